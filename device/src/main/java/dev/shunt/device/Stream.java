@@ -1,0 +1,31 @@
+package dev.shunt.device;
+
+import dev.shunt.device.internal.WorkQueue;
+import dev.shunt.device.internal.cuda.CudaDevices;
+
+/** A queue of work that runs in order. One thread at a time may use it. */
+public sealed interface Stream extends AutoCloseable permits WorkQueue {
+    /** Borrows a {@code CUstream} or {@code cudaStream_t} of a primary context; 0 is the default stream. */
+    static Stream wrap(long handle) {
+        return CudaDevices.wrapStream(handle);
+    }
+
+    /** The {@code CUstream}, for launching your own kernels; 0 on the host. */
+    long handle();
+
+    /** Blocks until all the work enqueued so far is done. */
+    void synchronize();
+
+    /**
+     * Makes later work on this stream wait for all that is now on {@code other}, without blocking the caller. During
+     * a capture, this is how a second stream joins the graph and rejoins the first.
+     */
+    void waitFor(Stream other);
+
+    /** Records what {@code work} enqueues on this stream, and runs none of it. */
+    Graph capture(Runnable work);
+
+    /** Destroys the stream once its work is done. A wrapped stream is left to its owner. */
+    @Override
+    void close();
+}

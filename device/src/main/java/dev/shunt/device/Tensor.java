@@ -1,0 +1,46 @@
+package dev.shunt.device;
+
+import dev.shunt.device.internal.DenseTensor;
+import java.nio.ByteBuffer;
+
+/** A dense, row-major array in the memory of a device. */
+public sealed interface Tensor extends AutoCloseable permits DenseTensor {
+    /**
+     * Borrows memory from any framework. It must stay valid while work that uses it is pending, and be aligned to
+     * one element. An empty tensor may have address 0.
+     */
+    static Tensor wrap(long address, DType dtype, long... shape) {
+        return DenseTensor.borrowing(address, dtype, shape);
+    }
+
+    long address();
+
+    DType dtype();
+
+    /** The number of dimensions. */
+    int dimensions();
+
+    /** The length of one dimension. */
+    long size(int dimension);
+
+    /** A copy of the shape. */
+    long[] shape();
+
+    long bytes();
+
+    /** A view of indices {@code [from, to)} of the first dimension. Make views at set-up: this allocates an object. */
+    Tensor slice(long from, long to);
+
+    /**
+     * Fills the tensor from the remaining bytes of {@code source}, which must be as many, after the work now on
+     * {@code stream}. Blocks, cannot be captured, and leaves the buffer's position alone.
+     */
+    void copyFrom(ByteBuffer source, Stream stream);
+
+    /** The reverse of {@link #copyFrom}, under the same rules. */
+    void copyTo(ByteBuffer target, Stream stream);
+
+    /** Frees the memory if Shunt allocated it for this tensor. Does nothing for views and wrapped memory. */
+    @Override
+    void close();
+}

@@ -1,0 +1,172 @@
+package dev.shunt.device.internal;
+
+import dev.shunt.device.DType;
+import dev.shunt.device.Stream;
+import dev.shunt.device.Tensor;
+import java.nio.ByteBuffer;
+import java.util.Arrays;
+import java.util.concurrent.atomic.AtomicBoolean;
+import org.jspecify.annotations.Nullable;
+
+/** The one implementation of {@link Tensor}. */
+public final class DenseTensor implements Tensor {
+    public static final int MAX_DIMENSIONS = 8;
+
+    private final long address;
+    private final DType dtype;
+    private final long[] shape;
+    private final long bytes;
+    private final DenseTensor root;
+    private final @Nullable Backend home;
+    private final @Nullable Runnable free;
+    private final AtomicBoolean closed = new AtomicBoolean();
+    private @Nullable Backend lastReachedBy;
+
+    private DenseTensor(
+            long address,
+            DType dtype,
+            long[] shape,
+            @Nullable DenseTensor viewed,
+            @Nullable Backend home,
+            @Nullable Runnable free) {
+        this.shape = shape.clone();
+        this.bytes = bytesOf(dtype, this.shape);
+        this.address = address;
+        this.dtype = dtype;
+        this.root = viewed == null ? this : viewed;
+        this.home = home;
+        this.free = free;
+    }
+
+    public static DenseTensor owning(Backend home, long address, Runnable free, DType dtype, long... shape) {
+        return new DenseTensor(address, dtype, shape, null, home, free);
+    }
+
+    public static DenseTensor borrowing(long address, DType dtype, long... shape) {
+        DenseTensor tensor = new DenseTensor(address, dtype, shape, null, null, null);
+        if (tensor.bytes > 0 && (address <= 0 || address % dtype.bytes() != 0 || address + tensor.bytes < 0)) {
+            throw new IllegalArgumentException(tensor + " needs a positive address that is a multiple of "
+                    + dtype.bytes() + ", but got 0x" + Long.toHexString(address));
+        }
+        return tensor;
+    }
+
+    public static DenseTensor of(Tensor tensor) {
+        return (DenseTensor) tensor;
+    }
+
+    /** The size of such a tensor; refuses a shape that no tensor can have. */
+    public static long bytesOf(DType dtype, long... shape) {
+        if (shape.length > MAX_DIMENSIONS || Arrays.stream(shape).anyMatch(length -> length < 0)) {
+            throw new IllegalArgumentException("a shape has at most " + MAX_DIMENSIONS
+                    + " lengths, none negative, but got " + Arrays.toString(shape));
+        }
+        try {
+            return Arrays.stream(shape).reduce(dtype.bytes(), Math::multiplyExact);
+        } catch (ArithmeticException e) {
+            throw new IllegalArgumentException(dtype + Arrays.toString(shape) + " is larger than 2^63 bytes", e);
+        }
+    }
+
+    /** The device that allocated the memory; null if it is borrowed. */
+    public @Nullable Backend home() {
+        return home;
+    }
+
+    public boolean isClosed() {
+        return root.closed.get();
+    }
+
+    /** Asks the backend once and remembers a yes, since for borrowed memory the answer costs a driver call. */
+    public boolean isReachedBy(Backend backend) {
+        if (bytes > 0 && lastReachedBy != backend) {
+            if (!backend.reaches(this)) {
+                return false;
+            }
+            lastReachedBy = backend;
+        }
+        return true;
+    }
+
+    public boolean overlaps(Tensor other) {
+        return Math.max(address, other.address()) < Math.min(address + bytes, other.address() + other.bytes());
+    }
+
+    @Override
+    public long address() {
+        return address;
+    }
+
+    @Override
+    public DType dtype() {
+        return dtype;
+    }
+
+    @Override
+    public int dimensions() {
+        return shape.length;
+    }
+
+    @Override
+    public long size(int dimension) {
+        return shape[dimension];
+    }
+
+    @Override
+    public long[] shape() {
+        return shape.clone();
+    }
+
+    @Override
+    public long bytes() {
+        return bytes;
+    }
+
+    @Override
+    public Tensor slice(long from, long to) {
+        if (shape.length == 0 || from < 0 || from > to || to > shape[0]) {
+            throw new IllegalArgumentException("[" + from + ", " + to + ") is outside the first dimension of " + this);
+        }
+        long[] sliced = shape();
+        sliced[0] = to - from;
+        return new DenseTensor(address + (from == 0 ? 0 : bytes / shape[0] * from), dtype, sliced, root, home, null);
+    }
+
+    @Override
+    public void copyFrom(ByteBuffer source, Stream stream) {
+        checkCopy(source, stream).upload(source, address);
+    }
+
+    @Override
+    public void copyTo(ByteBuffer target, Stream stream) {
+        checkCopy(target, stream).download(address, target);
+    }
+
+    private WorkQueue checkCopy(ByteBuffer buffer, Stream stream) {
+        WorkQueue queue = (WorkQueue) stream;
+        if (isClosed()) {
+            throw new IllegalStateException(this + " is closed");
+        }
+        if (buffer.remaining() != bytes) {
+            throw new IllegalArgumentException(this + " has " + bytes + " bytes, but the buffer has "
+                    + buffer.remaining() + " remaining; set its limit, or slice the tensor");
+        }
+        if (!isReachedBy(queue.backend())) {
+            throw new IllegalArgumentException(
+                    this + " is not in the memory of " + queue.backend() + "; use a stream of its own device");
+        }
+        return queue;
+    }
+
+    @Override
+    public void close() {
+        if (free != null && !closed.getAndSet(true)) {
+            free.run();
+        }
+    }
+
+    @Override
+    public String toString() {
+        return dtype + Arrays.toString(shape);
+    }
+}

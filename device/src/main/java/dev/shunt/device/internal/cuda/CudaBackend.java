@@ -1,0 +1,239 @@
+package dev.shunt.device.internal.cuda;
+
+import static dev.shunt.device.internal.cuda.Driver.check;
+
+import dev.shunt.device.ShuntException;
+import dev.shunt.device.Stream;
+import dev.shunt.device.internal.Allocation;
+import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.DenseTensor;
+import dev.shunt.device.internal.Kernel;
+import dev.shunt.device.internal.KernelSpec;
+import dev.shunt.device.internal.Reclaimer;
+import dev.shunt.device.internal.Settings;
+import dev.shunt.device.internal.Sizes;
+import dev.shunt.device.internal.Stopwatch;
+import dev.shunt.device.internal.host.HostMemory;
+import dev.shunt.device.internal.host.NativeHeap;
+import java.nio.ByteBuffer;
+import java.nio.charset.StandardCharsets;
+import java.util.List;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.IntSupplier;
+import org.bytedeco.cuda.cudart.CUctx_st;
+import org.bytedeco.cuda.global.cudart;
+import org.bytedeco.javacpp.Pointer;
+import org.bytedeco.javacpp.SizeTPointer;
+
+/** One GPU, through the driver API and in its primary context. */
+final class CudaBackend implements Backend {
+    private static final int LEAST_ARCHITECTURE = 80;
+    private static final int DEFAULT_CONNECTIONS = 8;
+    private static final int MAX_CONNECTIONS = 32;
+
+    private final int ordinal;
+    private final String name;
+    private final int processors;
+    private final CUctx_st context = new CUctx_st();
+    private final CudaModules modules;
+    private final CudaStream setUp;
+    private final Set<CudaBackend> accessors = ConcurrentHashMap.newKeySet();
+
+    CudaBackend(int ordinal) {
+        this.ordinal = ordinal;
+        byte[] text = new byte[256];
+        check(cudart.cuDeviceGetName(text, text.length, ordinal), "cuDeviceGetName");
+        name = new String(text, StandardCharsets.UTF_8).trim();
+        processors = attribute(cudart.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+        int architecture = 10 * attribute(cudart.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
+                + attribute(cudart.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+        if (architecture < LEAST_ARCHITECTURE) {
+            throw new ShuntException(
+                    "no usable GPU: " + name + " is sm_" + architecture + ", and Shunt needs sm_80 (A100) or later");
+        }
+        check(cudart.cuDevicePrimaryCtxRetain(context, ordinal), "cuDevicePrimaryCtxRetain");
+        modules = new CudaModules(this, architecture);
+        setUp = CudaStream.create(this);
+    }
+
+    /** Makes the context current on this thread. */
+    void bind() {
+        check(cudart.cuCtxSetCurrent(context), "cuCtxSetCurrent");
+    }
+
+    @Override
+    public String name() {
+        return name;
+    }
+
+    @Override
+    public boolean isCuda() {
+        return true;
+    }
+
+    @Override
+    public Stream newStream() {
+        return CudaStream.create(this);
+    }
+
+    @Override
+    public Allocation allocateBytes(long bytes) {
+        bind();
+        long[] address = new long[1];
+        int status = cudart.cuMemAlloc(address, Math.max(bytes, 1));
+        if (status == cudart.CUDA_ERROR_OUT_OF_MEMORY) {
+            throw new ShuntException("out of memory on " + this + ": cannot allocate " + Sizes.describe(bytes)
+                    + ", with " + Sizes.describe(freeBytes()) + " free");
+        }
+        check(status, "cuMemAlloc");
+        return new Allocation(address[0], bytes, () -> reclaim(() -> cudart.cuMemFree(address[0]), "cuMemFree"));
+    }
+
+    @Override
+    public Allocation allocateMapped(long bytes) {
+        bind();
+        Pointer memory = new Pointer();
+        int flags = cudart.CU_MEMHOSTALLOC_PORTABLE | cudart.CU_MEMHOSTALLOC_DEVICEMAP;
+        check(cudart.cuMemHostAlloc(memory, bytes, flags), "cuMemHostAlloc");
+        HostMemory.prepare(memory.address(), bytes);
+        HostMemory.fill(memory.address(), bytes, (byte) 0);
+        return new Allocation(
+                memory.address(), bytes, () -> reclaim(() -> cudart.cuMemFreeHost(memory), "cuMemFreeHost"));
+    }
+
+    /** Makes a call that blocks while kernels run, at a time when it may. */
+    void reclaim(IntSupplier release, String call) {
+        Reclaimer.submit(() -> {
+            // A free waits for this GPU's kernels, but other GPUs may be touching the memory too.
+            for (CudaBackend accessor : accessors) {
+                Driver.logFailure(cudart.cuCtxSynchronize_v2(accessor.context), "cuCtxSynchronize");
+            }
+            Driver.logFailure(cudart.cuCtxSetCurrent(context), "cuCtxSetCurrent");
+            Driver.logFailure(release.getAsInt(), call);
+        });
+    }
+
+    @Override
+    public void fill(long address, long bytes, byte value) {
+        setUp.fill(address, bytes, value);
+        setUp.synchronize();
+    }
+
+    @Override
+    public void write(long address, ByteBuffer source) {
+        setUp.upload(source, address);
+    }
+
+    @Override
+    public List<Kernel> load(List<KernelSpec> kernels) {
+        return modules.load(kernels);
+    }
+
+    @Override
+    public void synchronize() {
+        bind();
+        check(cudart.cuCtxSynchronize(), "cuCtxSynchronize");
+    }
+
+    @Override
+    public boolean reaches(DenseTensor tensor) {
+        if (tensor.home() != null) {
+            return tensor.home() == this;
+        }
+        bind();
+        return PointerQuery.isMapped(tensor.address()) && PointerQuery.isMapped(tensor.address() + tensor.bytes() - 1);
+    }
+
+    @Override
+    public boolean drives(Stream stream) {
+        return stream instanceof CudaStream cuda && cuda.backend() == this && cuda.isOpen();
+    }
+
+    @Override
+    public boolean enableAccessTo(Backend peer) {
+        if (peer == this) {
+            return true;
+        }
+        if (!(peer instanceof CudaBackend other)) {
+            return false;
+        }
+        bind();
+        other.accessors.add(this);
+        int status = cudart.cuCtxEnablePeerAccess(other.context, 0);
+        return status == cudart.CUDA_SUCCESS || status == cudart.CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
+    }
+
+    @Override
+    public boolean readsWellFrom(Backend peer) {
+        if (peer == this || !(peer instanceof CudaBackend other)) {
+            return peer == this;
+        }
+        // NVLink has native atomics and PCIe has not, which is the only sign of the link that the driver gives.
+        // The presets have this query only in its runtime form.
+        int[] supported = new int[1];
+        int attribute = cudart.cudaDevP2PAttrNativeAtomicSupported;
+        int status = cudart.cudaDeviceGetP2PAttribute(supported, attribute, ordinal, other.ordinal);
+        return status == cudart.cudaSuccess && supported[0] != 0;
+    }
+
+    @Override
+    public int processors() {
+        return processors;
+    }
+
+    @Override
+    public int concurrentStreams() {
+        long asked = Settings.ofEnvironment()
+                .number("CUDA_DEVICE_MAX_CONNECTIONS", 1, Integer.MAX_VALUE)
+                .orElse((long) DEFAULT_CONNECTIONS);
+        return (int) Math.min(asked, MAX_CONNECTIONS);
+    }
+
+    @Override
+    public long freeBytes() {
+        bind();
+        Allocation cells = NativeHeap.allocate(2 * Long.BYTES);
+        try {
+            SizeTPointer free = new SizeTPointer(NativeHeap.pointerTo(cells.address()));
+            SizeTPointer total = new SizeTPointer(NativeHeap.pointerTo(cells.address() + Long.BYTES));
+            check(cudart.cuMemGetInfo(free, total), "cuMemGetInfo");
+            return free.get();
+        } finally {
+            cells.release();
+        }
+    }
+
+    @Override
+    public Stopwatch newStopwatch() {
+        return new CudaStopwatch(this);
+    }
+
+    @Override
+    public void setProfiling(boolean on) {
+        bind();
+        Driver.callByName(on ? "cuProfilerStart" : "cuProfilerStop");
+    }
+
+    @Override
+    public String toString() {
+        return "cuda:" + ordinal + " (" + name + ")";
+    }
+
+    int attribute(int which) {
+        int[] value = new int[1];
+        check(cudart.cuDeviceGetAttribute(value, which, ordinal), "cuDeviceGetAttribute");
+        return value[0];
+    }
+
+    /** Asks whether the current context can touch an address, allocating nothing. */
+    private static final class PointerQuery {
+        private static final Pointer ANSWER =
+                NativeHeap.pointerTo(NativeHeap.allocate(Long.BYTES).address());
+
+        static synchronized boolean isMapped(long address) {
+            int status = cudart.cuPointerGetAttribute(ANSWER, cudart.CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address);
+            return status == cudart.CUDA_SUCCESS && HostMemory.getLong(ANSWER.address()) == address;
+        }
+    }
+}

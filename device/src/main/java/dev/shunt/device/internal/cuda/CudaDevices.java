@@ -1,0 +1,45 @@
+package dev.shunt.device.internal.cuda;
+
+import dev.shunt.device.ShuntException;
+import dev.shunt.device.Stream;
+import dev.shunt.device.internal.Backend;
+import java.util.HashMap;
+import java.util.Map;
+
+/** Starts the driver and keeps the one backend of each GPU. */
+public final class CudaDevices {
+    private static final Map<Integer, Backend> OPEN = new HashMap<>();
+
+    private CudaDevices() {}
+
+    public static synchronized int count() {
+        if (!CudaLibraries.hasDriver()) {
+            throw new ShuntException("no usable GPU: this machine has no NVIDIA driver (/dev/nvidiactl is missing)");
+        }
+        try {
+            CudaLibraries.load();
+            return Driver.start();
+        } catch (ShuntException e) {
+            throw new ShuntException("no usable GPU: " + e.getMessage(), e);
+        }
+    }
+
+    public static synchronized Backend get(int ordinal) {
+        Backend backend = OPEN.get(ordinal);
+        if (backend == null) {
+            int count = count();
+            if (ordinal < 0 || ordinal >= count) {
+                throw new ShuntException(
+                        "there is no GPU " + ordinal + ": " + count + " are visible; check CUDA_VISIBLE_DEVICES");
+            }
+            backend = new CudaBackend(ordinal);
+            OPEN.put(ordinal, backend);
+        }
+        return backend;
+    }
+
+    public static Stream wrapStream(long handle) {
+        int ordinal = count() == 1 ? 0 : Driver.deviceOfStream(handle);
+        return CudaStream.borrow((CudaBackend) get(ordinal), handle);
+    }
+}

@@ -1,0 +1,38 @@
+package dev.shunt.device.internal.cuda;
+
+import dev.shunt.device.Stream;
+import dev.shunt.device.internal.Recording;
+import org.bytedeco.cuda.cudart.CUgraphExec_st;
+import org.bytedeco.cuda.cudart.CUgraph_st;
+import org.bytedeco.cuda.global.cudart;
+
+/** An instantiated CUDA graph. */
+final class CudaGraph implements Recording {
+    private final CudaBackend device;
+    private final CUgraphExec_st executable = new CUgraphExec_st();
+    private boolean closed;
+
+    CudaGraph(CudaBackend device, CUgraph_st graph) {
+        this.device = device;
+        Driver.check(cudart.cuGraphInstantiate(executable, graph, 0), "cuGraphInstantiate");
+    }
+
+    @Override
+    public void launch(Stream stream) {
+        if (closed) {
+            throw new IllegalStateException("the graph is closed");
+        }
+        if (!device.drives(stream)) {
+            throw new IllegalArgumentException("a graph captured on " + device + " needs an open stream of that GPU");
+        }
+        Driver.check(cudart.cuGraphLaunch(executable, ((CudaStream) stream).raw()), "cuGraphLaunch");
+    }
+
+    @Override
+    public void close() {
+        if (!closed) {
+            closed = true;
+            device.reclaim(() -> cudart.cuGraphExecDestroy(executable), "cuGraphExecDestroy");
+        }
+    }
+}

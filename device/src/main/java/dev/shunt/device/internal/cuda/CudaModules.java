@@ -1,0 +1,128 @@
+package dev.shunt.device.internal.cuda;
+
+import static dev.shunt.device.internal.cuda.Driver.check;
+import static java.util.Objects.requireNonNull;
+
+import dev.shunt.device.Stream;
+import dev.shunt.device.internal.Allocation;
+import dev.shunt.device.internal.Kernel;
+import dev.shunt.device.internal.KernelSource;
+import dev.shunt.device.internal.KernelSpec;
+import dev.shunt.device.internal.Settings;
+import dev.shunt.device.internal.Sizes;
+import dev.shunt.device.internal.host.HostMemory;
+import dev.shunt.device.internal.host.NativeHeap;
+import dev.shunt.device.internal.jit.Binary;
+import dev.shunt.device.internal.jit.Jit;
+import dev.shunt.device.internal.jit.KernelCache;
+import java.lang.ref.Reference;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import org.bytedeco.cuda.cudart.CUfunc_st;
+import org.bytedeco.cuda.cudart.CUmod_st;
+import org.bytedeco.cuda.cudart.CUstream_st;
+import org.bytedeco.cuda.global.cudart;
+import org.bytedeco.javacpp.Pointer;
+import org.bytedeco.javacpp.PointerPointer;
+
+/** The kernels that one GPU has loaded. They stay for the life of the process, since any graph may name them. */
+final class CudaModules {
+    // Two blocks with all the static shared memory that one can have, and the driver's KiB for each.
+    private static final int SHARED_BYTES_PER_SM = 2 * 49 * 1024;
+
+    private final CudaBackend device;
+    private final int architecture;
+    private final Map<KernelSource, CUfunc_st> loaded = new HashMap<>();
+
+    CudaModules(CudaBackend device, int architecture) {
+        this.device = device;
+        this.architecture = architecture;
+    }
+
+    synchronized List<Kernel> load(List<KernelSpec> specs) {
+        List<KernelSource> missing = specs.stream()
+                .map(KernelSpec::source)
+                .filter(source -> !loaded.containsKey(source))
+                .distinct()
+                .toList();
+        if (!missing.isEmpty()) {
+            Jit jit = new Jit(
+                    new Nvrtc(), new KernelCache(Settings.ofEnvironment().cacheDirectory()));
+            List<Binary> binaries = jit.buildAll(missing, architecture);
+            for (int i = 0; i < missing.size(); i++) {
+                loaded.put(missing.get(i), load(binaries.get(i)));
+            }
+        }
+        return specs.stream()
+                .<Kernel>map(spec -> new CudaKernel(requireNonNull(loaded.get(spec.source())), spec))
+                .toList();
+    }
+
+    private CUfunc_st load(Binary binary) {
+        device.bind();
+        CUmod_st module = new CUmod_st();
+        Allocation image = NativeHeap.allocate(binary.cubin().remaining());
+        try {
+            HostMemory.write(image.address(), binary.cubin());
+            check(cudart.cuModuleLoadData(module, NativeHeap.pointerTo(image.address())), "cuModuleLoadData");
+            CUfunc_st function = new CUfunc_st();
+            check(cudart.cuModuleGetFunction(function, module, binary.symbol()), "cuModuleGetFunction");
+            // Lazy loading would leave this to the first launch, when a peer may already be spinning.
+            check(cudart.cuFuncLoad(function), "cuFuncLoad");
+            fixSharedMemorySplit(function);
+            return function;
+        } finally {
+            image.release();
+        }
+    }
+
+    /** Kernels that want different splits between L1 and shared memory cannot share an SM, and two lanes must. */
+    private void fixSharedMemorySplit(CUfunc_st function) {
+        int[] used = new int[1];
+        int usage = cudart.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES;
+        check(cudart.cuFuncGetAttribute(used, usage, function), "cuFuncGetAttribute");
+        if (used[0] > 0) {
+            int most = device.attribute(cudart.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR);
+            int percent = (int) Math.min(100, Sizes.ceilDiv(100L * SHARED_BYTES_PER_SM, most));
+            int carveout = cudart.CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT;
+            check(cudart.cuFuncSetAttribute(function, carveout, percent), "cuFuncSetAttribute");
+        }
+    }
+
+    private static final class CudaKernel implements Kernel {
+        private final CUfunc_st function;
+        private final int threads;
+        private final ByteBuffer arguments;
+        private final PointerPointer<Pointer> parameters;
+
+        CudaKernel(CUfunc_st function, KernelSpec spec) {
+            this.function = function;
+            threads = spec.threads();
+            // The driver wants an array of pointers to the parameters; this one has a single entry, before the struct.
+            ByteBuffer memory = ByteBuffer.allocateDirect(Long.BYTES + spec.argumentBytes());
+            long address = new Pointer(memory).address();
+            memory.order(ByteOrder.LITTLE_ENDIAN).putLong(0, address + Long.BYTES);
+            arguments = memory.slice(Long.BYTES, spec.argumentBytes()).order(ByteOrder.LITTLE_ENDIAN);
+            parameters = new PointerPointer<>(NativeHeap.pointerTo(address));
+        }
+
+        @Override
+        public ByteBuffer arguments() {
+            return arguments;
+        }
+
+        @Override
+        public void launch(int blocks, Stream stream) {
+            CUstream_st raw = ((CudaStream) stream).raw();
+            try {
+                int status = cudart.cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, raw, parameters, null);
+                check(status, "cuLaunchKernel");
+            } finally {
+                Reference.reachabilityFence(this); // the driver reads the buffer by its address
+            }
+        }
+    }
+}

@@ -1,0 +1,172 @@
+package dev.shunt.device.internal.cuda;
+
+import static dev.shunt.device.internal.cuda.Driver.check;
+
+import dev.shunt.device.Graph;
+import dev.shunt.device.Stream;
+import dev.shunt.device.internal.Allocation;
+import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.WorkQueue;
+import dev.shunt.device.internal.host.HostMemory;
+import dev.shunt.device.internal.host.NativeHeap;
+import java.nio.ByteBuffer;
+import org.bytedeco.cuda.cudart.CUevent_st;
+import org.bytedeco.cuda.cudart.CUgraph_st;
+import org.bytedeco.cuda.cudart.CUstream_st;
+import org.bytedeco.cuda.global.cudart;
+import org.bytedeco.javacpp.Pointer;
+import org.jspecify.annotations.Nullable;
+
+/** A {@code CUstream}, made here or borrowed. */
+final class CudaStream implements WorkQueue {
+    private static final int BOUNCE_BYTES = 16 << 20;
+
+    private final CudaBackend device;
+    private final CUstream_st raw;
+    private final boolean owned;
+    private @Nullable CUevent_st marker;
+    private boolean open = true;
+
+    private CudaStream(CudaBackend device, CUstream_st raw, boolean owned) {
+        this.device = device;
+        this.raw = raw;
+        this.owned = owned;
+    }
+
+    static CudaStream create(CudaBackend device) {
+        device.bind();
+        CUstream_st raw = new CUstream_st();
+        check(cudart.cuStreamCreate(raw, cudart.CU_STREAM_NON_BLOCKING), "cuStreamCreate");
+        return new CudaStream(device, raw, true);
+    }
+
+    static Stream borrow(CudaBackend device, long handle) {
+        return new CudaStream(device, new CUstream_st(NativeHeap.pointerTo(handle)), false);
+    }
+
+    /** The driver's stream, with its context made current. */
+    CUstream_st raw() {
+        if (!open) {
+            throw new IllegalStateException("the stream is closed");
+        }
+        device.bind();
+        return raw;
+    }
+
+    boolean isOpen() {
+        return open;
+    }
+
+    @Override
+    public Backend backend() {
+        return device;
+    }
+
+    @Override
+    public long handle() {
+        return raw.address();
+    }
+
+    @Override
+    public void synchronize() {
+        check(cudart.cuStreamSynchronize(raw()), "cuStreamSynchronize");
+    }
+
+    @Override
+    public void waitFor(Stream other) {
+        if (!(other instanceof CudaStream cuda)) {
+            throw new IllegalArgumentException(
+                    "a CUDA stream cannot wait for a host stream, whose work is done anyway");
+        }
+        CUevent_st event = cuda.mark();
+        check(cudart.cuStreamWaitEvent(raw(), event, 0), "cuStreamWaitEvent");
+    }
+
+    private CUevent_st mark() {
+        CUstream_st stream = raw();
+        if (marker == null) {
+            CUevent_st event = new CUevent_st();
+            check(cudart.cuEventCreate(event, cudart.CU_EVENT_DISABLE_TIMING), "cuEventCreate");
+            marker = event;
+        }
+        check(cudart.cuEventRecord(marker, stream), "cuEventRecord");
+        return marker;
+    }
+
+    @Override
+    public Graph capture(Runnable work) {
+        // Thread-local, so that other ranks of this process may go on allocating.
+        check(cudart.cuStreamBeginCapture(raw(), cudart.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL), "cuStreamBeginCapture");
+        CUgraph_st graph = new CUgraph_st();
+        try {
+            int status;
+            try {
+                work.run();
+            } finally {
+                status = cudart.cuStreamEndCapture(raw(), graph);
+            }
+            check(status, "cuStreamEndCapture");
+            return new CudaGraph(device, graph);
+        } finally {
+            if (!graph.isNull()) {
+                Driver.logFailure(cudart.cuGraphDestroy(graph), "cuGraphDestroy");
+            }
+        }
+    }
+
+    @Override
+    public void fill(long address, long bytes, byte value) {
+        check(cudart.cuMemsetD8Async(address, value, bytes, raw()), "cuMemsetD8Async");
+    }
+
+    @Override
+    public void upload(ByteBuffer source, long address) {
+        bounce(source, (host, part, offset) -> {
+            HostMemory.write(host.address(), part);
+            check(cudart.cuMemcpyHtoDAsync(address + offset, host, part.remaining(), raw), "cuMemcpyHtoDAsync");
+            synchronize();
+        });
+    }
+
+    @Override
+    public void download(long address, ByteBuffer target) {
+        bounce(target, (host, part, offset) -> {
+            check(cudart.cuMemcpyDtoHAsync(host, address + offset, part.remaining(), raw), "cuMemcpyDtoHAsync");
+            synchronize();
+            HostMemory.read(host.address(), part);
+        });
+    }
+
+    private interface PartCopy {
+        void copy(Pointer host, ByteBuffer part, long offset);
+    }
+
+    private void bounce(ByteBuffer buffer, PartCopy copy) {
+        // A pageable copy that waited for this stream inside the driver could hold up the ranks it is waiting for.
+        synchronize();
+        Allocation host = NativeHeap.allocate(Math.min(buffer.remaining(), BOUNCE_BYTES));
+        try {
+            for (long offset = 0; offset < buffer.remaining(); offset += BOUNCE_BYTES) {
+                int bytes = (int) Math.min(buffer.remaining() - offset, BOUNCE_BYTES);
+                ByteBuffer part = buffer.slice(buffer.position() + (int) offset, bytes);
+                copy.copy(NativeHeap.pointerTo(host.address()), part, offset);
+            }
+        } finally {
+            host.release();
+        }
+    }
+
+    @Override
+    public void close() {
+        if (!open) {
+            return;
+        }
+        open = false;
+        if (marker != null) {
+            Driver.logFailure(cudart.cuEventDestroy(marker), "cuEventDestroy");
+        }
+        if (owned) {
+            Driver.logFailure(cudart.cuStreamDestroy(raw), "cuStreamDestroy");
+        }
+    }
+}

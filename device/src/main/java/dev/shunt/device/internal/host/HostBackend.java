@@ -1,0 +1,157 @@
+package dev.shunt.device.internal.host;
+
+import dev.shunt.device.Stream;
+import dev.shunt.device.internal.Allocation;
+import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.DenseTensor;
+import dev.shunt.device.internal.Kernel;
+import dev.shunt.device.internal.KernelSpec;
+import dev.shunt.device.internal.Stopwatch;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.util.List;
+import java.util.function.Consumer;
+
+/** The host as a device: kernels are Java, and run on the thread that launches them. */
+public final class HostBackend implements Backend {
+    public static final HostBackend INSTANCE = new HostBackend();
+
+    private HostBackend() {}
+
+    @Override
+    public String name() {
+        return "cpu";
+    }
+
+    @Override
+    public boolean isCuda() {
+        return false;
+    }
+
+    @Override
+    public Stream newStream() {
+        return new HostStream();
+    }
+
+    @Override
+    public Allocation allocateBytes(long bytes) {
+        return NativeHeap.allocate(bytes);
+    }
+
+    @Override
+    public Allocation allocateMapped(long bytes) {
+        return NativeHeap.allocate(bytes);
+    }
+
+    @Override
+    public void fill(long address, long bytes, byte value) {
+        HostMemory.fill(address, bytes, value);
+    }
+
+    @Override
+    public void write(long address, ByteBuffer source) {
+        HostMemory.write(address, source);
+    }
+
+    @Override
+    public List<Kernel> load(List<KernelSpec> kernels) {
+        return kernels.stream().<Kernel>map(HostKernel::new).toList();
+    }
+
+    @Override
+    public void synchronize() {}
+
+    @Override
+    public boolean reaches(DenseTensor tensor) {
+        if (tensor.home() != null) {
+            return tensor.home() == this;
+        }
+        return HostMemory.isAddressable(tensor.address(), tensor.bytes());
+    }
+
+    @Override
+    public boolean drives(Stream stream) {
+        return stream instanceof HostStream host && host.isOpen();
+    }
+
+    @Override
+    public boolean enableAccessTo(Backend peer) {
+        return peer == this;
+    }
+
+    @Override
+    public boolean readsWellFrom(Backend peer) {
+        return true;
+    }
+
+    @Override
+    public int processors() {
+        return 1;
+    }
+
+    @Override
+    public int concurrentStreams() {
+        return Integer.MAX_VALUE;
+    }
+
+    @Override
+    public long freeBytes() {
+        return SystemMemory.availableBytes();
+    }
+
+    @Override
+    public Stopwatch newStopwatch() {
+        return new HostStopwatch();
+    }
+
+    @Override
+    public void setProfiling(boolean on) {}
+
+    @Override
+    public String toString() {
+        return name();
+    }
+
+    private static final class HostKernel implements Kernel {
+        private final ByteBuffer arguments;
+        private final Consumer<ByteBuffer> code;
+
+        HostKernel(KernelSpec spec) {
+            arguments = ByteBuffer.allocate(spec.argumentBytes()).order(ByteOrder.LITTLE_ENDIAN);
+            code = spec.hostTwin().get();
+        }
+
+        @Override
+        public ByteBuffer arguments() {
+            return arguments;
+        }
+
+        @Override
+        public void launch(int blocks, Stream stream) {
+            ((HostStream) stream).run(code, arguments);
+        }
+    }
+
+    private static final class HostStopwatch implements Stopwatch {
+        private long startNs;
+        private long stopNs;
+
+        @Override
+        public void start(Stream stream) {
+            startNs = System.nanoTime();
+        }
+
+        @Override
+        public void stop(Stream stream) {
+            stopNs = System.nanoTime();
+        }
+
+        @Override
+        public double elapsedMicros() {
+            return (stopNs - startNs) / 1e3;
+        }
+
+        @Override
+        public void close() {}
+    }
+}

@@ -1,0 +1,132 @@
+package dev.shunt.device.internal.host;
+
+import dev.shunt.device.Graph;
+import dev.shunt.device.Stream;
+import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.Recording;
+import dev.shunt.device.internal.WorkQueue;
+import java.nio.ByteBuffer;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.function.Consumer;
+import org.jspecify.annotations.Nullable;
+
+/** Runs each launch at once, or records it while a graph is being captured. */
+final class HostStream implements WorkQueue {
+    private @Nullable HostGraph capture;
+    private boolean open = true;
+
+    boolean isOpen() {
+        return open;
+    }
+
+    void run(Consumer<ByteBuffer> code, ByteBuffer arguments) {
+        HostGraph recording = recording();
+        if (recording == null) {
+            code.accept(arguments);
+        } else {
+            ByteBuffer copy = ByteBuffer.wrap(arguments.array().clone()).order(arguments.order());
+            recording.launches.add(new Launch(code, copy));
+        }
+    }
+
+    @Override
+    public Backend backend() {
+        return HostBackend.INSTANCE;
+    }
+
+    @Override
+    public long handle() {
+        return 0;
+    }
+
+    @Override
+    public void synchronize() {
+        checkNotCapturing();
+    }
+
+    @Override
+    public void waitFor(Stream other) {
+        if (!(other instanceof HostStream host)) {
+            throw new IllegalArgumentException("a host stream cannot wait for a CUDA stream; synchronize that instead");
+        }
+        if (host.recording() != null) {
+            capture = host.capture;
+        }
+    }
+
+    @Override
+    public Graph capture(Runnable work) {
+        checkNotCapturing();
+        HostGraph graph = new HostGraph();
+        capture = graph;
+        try {
+            work.run();
+        } finally {
+            graph.complete = true;
+        }
+        return graph;
+    }
+
+    @Override
+    public void fill(long address, long bytes, byte value) {
+        run(unused -> HostMemory.fill(address, bytes, value), ByteBuffer.allocate(0));
+    }
+
+    @Override
+    public void upload(ByteBuffer source, long address) {
+        checkNotCapturing();
+        HostMemory.write(address, source);
+    }
+
+    @Override
+    public void download(long address, ByteBuffer target) {
+        checkNotCapturing();
+        HostMemory.read(address, target);
+    }
+
+    @Override
+    public void close() {
+        open = false;
+    }
+
+    private @Nullable HostGraph recording() {
+        return capture == null || capture.complete ? null : capture;
+    }
+
+    private void checkNotCapturing() {
+        if (!open) {
+            throw new IllegalStateException("the stream is closed");
+        }
+        if (recording() != null) {
+            throw new IllegalStateException("a stream cannot block while it is being captured; do that outside");
+        }
+    }
+
+    private record Launch(Consumer<ByteBuffer> code, ByteBuffer arguments) {}
+
+    private static final class HostGraph implements Recording {
+        private final List<Launch> launches = new ArrayList<>();
+        private boolean complete;
+        private boolean closed;
+
+        @Override
+        public void launch(Stream stream) {
+            if (closed) {
+                throw new IllegalStateException("the graph is closed");
+            }
+            if (!HostBackend.INSTANCE.drives(stream)) {
+                throw new IllegalArgumentException("a graph captured on the host needs an open host stream");
+            }
+            for (int i = 0; i < launches.size(); i++) {
+                Launch launch = launches.get(i);
+                ((HostStream) stream).run(launch.code, launch.arguments);
+            }
+        }
+
+        @Override
+        public void close() {
+            closed = true;
+        }
+    }
+}

@@ -1,0 +1,21 @@
+import org.jspecify.annotations.NullMarked;
+
+/** Devices, streams, graphs and tensors, on the host and on CUDA. */
+@NullMarked
+@SuppressWarnings("module") // it exports to modules that are built after it
+module dev.shunt.device {
+    requires dev.shunt.headers;
+    requires org.bytedeco.cuda;
+    requires org.bytedeco.javacpp;
+    requires static transitive org.jspecify;
+
+    exports dev.shunt.device;
+    exports dev.shunt.device.internal to
+            dev.shunt.comm,
+            dev.shunt.ep.kernels,
+            dev.shunt.ep,
+            dev.shunt.io;
+    exports dev.shunt.device.internal.host to
+            dev.shunt.comm,
+            dev.shunt.ep.kernels;
+}

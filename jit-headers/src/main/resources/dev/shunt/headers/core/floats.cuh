@@ -1,0 +1,47 @@
+// Token types. Each converts between a 32-bit word of elements and FP32 values, rounding to nearest even.
+#pragma once
+
+#include "core/types.cuh"
+
+namespace shunt {
+
+struct Bf16 {
+    static constexpr u32 kBytes = 2;
+
+    static SHUNT_INLINE void unpack(u32 word, float* values) {
+        values[0] = __uint_as_float(word << 16);
+        values[1] = __uint_as_float(word & 0xffff0000u);
+    }
+
+    static SHUNT_INLINE u32 pack(const float* values) {
+        u32 word;
+        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(values[1]), "f"(values[0]));
+        return word;
+    }
+};
+
+struct Fp16 {
+    static constexpr u32 kBytes = 2;
+
+    static SHUNT_INLINE void unpack(u32 word, float* values) {
+        asm("{ .reg .f16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high; }"
+            : "=f"(values[0]), "=f"(values[1])
+            : "r"(word));
+    }
+
+    static SHUNT_INLINE u32 pack(const float* values) {
+        u32 word;
+        asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(values[1]), "f"(values[0]));
+        return word;
+    }
+};
+
+struct Fp32 {
+    static constexpr u32 kBytes = 4;
+
+    static SHUNT_INLINE void unpack(u32 word, float* values) { values[0] = __uint_as_float(word); }
+
+    static SHUNT_INLINE u32 pack(const float* values) { return __float_as_uint(values[0]); }
+};
+
+} // namespace shunt

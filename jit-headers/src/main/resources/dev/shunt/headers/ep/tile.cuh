@@ -1,0 +1,83 @@
+// How rows are divided among blocks, and a tile's entries among workers.
+#pragma once
+
+#include "ep/shape.cuh"
+
+namespace shunt::ep {
+
+// Rows [first, end), less the bytes at each end that belong to the neighbouring blocks.
+template <typename S>
+struct Span {
+    u32 first;
+    u32 end;
+    u32 headBytes;
+    u32 tailBytes;
+
+    // This block's even part of `rows`. Cutting inside rows keeps every SM busy when there are only a few.
+    static SHUNT_INLINE Span ofBlock(u32 rows) {
+        constexpr u32 kPieceBytes = 512;
+        constexpr u32 kRowPieces = ceilDiv(S::kRowBytes, kPieceBytes);
+        const u32 pieces = rows * kRowPieces;
+        const u32 each = ceilDiv(pieces, gridDim.x);
+        const u32 from = min(pieces, blockIdx.x * each);
+        const u32 to = min(pieces, from + each);
+        const u32 cut = to % kRowPieces * kPieceBytes;
+        return {from / kRowPieces, ceilDiv(to, kRowPieces), from % kRowPieces * kPieceBytes,
+                cut == 0 ? 0 : S::kRowBytes - cut};
+    }
+
+    SHUNT_INLINE Span tileAt(u32 row) const {
+        const u32 tileEnd = min(end, row + S::kTileRows);
+        return {row, tileEnd, row == first ? headBytes : 0, tileEnd == end ? tailBytes : 0};
+    }
+
+    SHUNT_INLINE u32 rows() const { return end - first; }
+
+    // Of the blocks that share a row, the one with its first byte does the row's bookkeeping.
+    SHUNT_INLINE u32 firstOwnedIndex() const { return headBytes == 0 ? 0 : 1; }
+};
+
+// A worker's top-k entry of a tile. The lanes of a row are neighbours, and whole warps call the methods together.
+template <typename S>
+struct Entry {
+    static SHUNT_INLINE u32 row() { return threadIdx.x / S::kLanesPerRow; }
+
+    static SHUNT_INLINE u32 k() { return threadIdx.x % S::kLanesPerRow; }
+
+    static SHUNT_INLINE bool isIn(const Span<S>& tile) { return row() < tile.rows() && k() < S::kTopK; }
+
+    static SHUNT_INLINE bool warpIsIn(const Span<S>& tile) {
+        return warpIndex() * kWarpSize < tile.rows() * S::kLanesPerRow;
+    }
+
+    template <typename T>
+    static SHUNT_INLINE T from(u32 other, T value) {
+        return __shfl_sync(kWholeWarp, value, other, S::kLanesPerRow);
+    }
+
+    // A mask of the row's entries for which `condition` holds.
+    static SHUNT_INLINE u32 where(bool condition) {
+        return __ballot_sync(kWholeWarp, condition) >> (laneIndex() - k()) & kWholeWarp >> (32 - S::kLanesPerRow);
+    }
+
+    // Masks of the row's entries whose value equals this one's, and is less than it.
+    static SHUNT_INLINE void compare(u32 value, u32& equal, u32& less) {
+        equal = less = 0;
+#pragma unroll 8
+        for (u32 other = 0; other < S::kTopK; ++other) {
+            const u32 theirs = from(other, value);
+            equal |= u32(theirs == value) << other;
+            less |= u32(theirs < value) << other;
+        }
+    }
+
+    static SHUNT_INLINE u32 countEarlier(u32 mask) {
+        return __popc(mask & ((1u << k()) - 1));
+    }
+
+    static SHUNT_INLINE bool isLastOf(u32 mask) {
+        return mask >> k() == 1;
+    }
+};
+
+} // namespace shunt::ep

@@ -1,0 +1,23 @@
+package dev.shunt.comm.internal;
+
+import java.util.List;
+
+/** How ranks talk during set-up. */
+public interface Bootstrap extends AutoCloseable {
+    int rank();
+
+    int size();
+
+    /**
+     * Every rank's message, by rank. Once it has failed, it always fails.
+     *
+     * @param purpose the user's call, for error messages
+     */
+    List<byte[]> allGather(String purpose, byte[] message);
+
+    /** Ends a wait in progress. Any thread may call it. */
+    void abort();
+
+    @Override
+    void close();
+}

@@ -1,0 +1,63 @@
+package dev.shunt.comm.internal;
+
+import dev.shunt.comm.Communicator;
+import dev.shunt.device.Device;
+import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.Cleanup;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.Collections;
+import java.util.LinkedHashSet;
+import java.util.List;
+import java.util.Set;
+import java.util.stream.IntStream;
+
+/** Makes the ranks that are threads of this process. */
+public final class LocalTeams {
+    private LocalTeams() {}
+
+    public static List<Communicator> create(int ranks, List<Device> devices, Duration timeout) {
+        if (ranks < 1 || ranks > Team.MAX_RANKS || devices.isEmpty()) {
+            throw new IllegalArgumentException("a communicator needs 1 to " + Team.MAX_RANKS
+                    + " ranks and at least one device, but got " + ranks + " and " + devices.size());
+        }
+        int used = Math.min(ranks, devices.size());
+        List<Backend> backends = IntStream.range(0, ranks)
+                .mapToObj(rank -> Backend.of(devices.get(rank * used / ranks)))
+                .toList();
+        Set<Backend> distinct = new LinkedHashSet<>(backends);
+        distinct.forEach(backend -> prepare(backend, backends, distinct));
+
+        ThreadExchange exchange = new ThreadExchange(ranks, timeout);
+        try (Cleanup onFailure = new Cleanup()) {
+            List<Communicator> teams = new ArrayList<>();
+            for (int rank = 0; rank < ranks; rank++) {
+                Backend backend = backends.get(rank);
+                Topology topology = new Topology(
+                        Collections.frequency(backends, backend),
+                        distinct.size() == 1,
+                        distinct.stream().allMatch(backend::readsWellFrom),
+                        ranks > 1 && backend.isCuda() ? exchange : null);
+                Team team = new Team(backend, exchange.endOf(rank), new ThreadSharing(backend), topology, timeout);
+                teams.add(onFailure.add(team, Team::close));
+            }
+            onFailure.transfer();
+            return List.copyOf(teams);
+        }
+    }
+
+    private static void prepare(Backend backend, List<Backend> backends, Set<Backend> distinct) {
+        int sharing = Collections.frequency(backends, backend);
+        if (sharing > backend.concurrentStreams()) {
+            throw new IllegalArgumentException(sharing + " ranks cannot share " + backend + ", which runs only "
+                    + backend.concurrentStreams() + " streams side by side; use fewer, or for up to 32 start the JVM"
+                    + " with CUDA_DEVICE_MAX_CONNECTIONS=32");
+        }
+        for (Backend peer : distinct) {
+            if (!backend.enableAccessTo(peer)) {
+                throw new IllegalArgumentException(
+                        backend + " has no peer access to " + peer + "; put the ranks on devices that have, or on one");
+            }
+        }
+    }
+}

@@ -1,0 +1,20 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<project xmlns="http://maven.apache.org/POM/4.0.0">
+  <modelVersion>4.0.0</modelVersion>
+  <parent>
+    <groupId>dev.shunt</groupId>
+    <artifactId>shunt</artifactId>
+    <version>0.1.0</version>
+  </parent>
+
+  <artifactId>ep-api</artifactId>
+  <description>Mixture-of-Experts dispatch and combine.</description>
+
+  <dependencies>
+    <dependency>
+      <groupId>dev.shunt</groupId>
+      <artifactId>ep-kernels</artifactId>
+      <version>${project.version}</version>
+    </dependency>
+  </dependencies>
+</project>

@@ -1,0 +1,63 @@
+package dev.shunt.ep;
+
+import dev.shunt.comm.Communicator;
+import dev.shunt.comm.internal.Team;
+import dev.shunt.device.ShuntException;
+import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.HandleConfig;
+import dev.shunt.ep.config.Layout;
+import dev.shunt.ep.config.Placement;
+import dev.shunt.ep.internal.Group;
+import dev.shunt.ep.internal.Lane;
+import dev.shunt.ep.kernels.internal.Geometry;
+
+/**
+ * The ranks of an expert-parallel layer, with their staging. One thread at a time may use a group and its handles.
+ *
+ * <p>A peer that misses the deadline fails the group for good: later kernels end at once, with counts of zero, and
+ * later calls throw. The device stays usable.
+ */
+public sealed interface EpGroup extends AutoCloseable permits Group {
+    /** Collective. Allocates staging only if the configuration has a budget. */
+    static EpGroup create(Communicator communicator, EpConfig config) {
+        return Group.create(Team.of(communicator), config);
+    }
+
+    /**
+     * The least {@link EpConfig.Builder#stagingBudget} that has room for such a handle on every lane. Without a
+     * budget, each lane in use takes its even part of this. Allocates nothing and needs no device.
+     */
+    static long stagingBytesFor(EpConfig config, int ranks, HandleConfig handle) {
+        return Lane.budgetFor(Geometry.of(config, ranks, handle));
+    }
+
+    EpConfig config();
+
+    Placement placement();
+
+    /** Collective. A handle on lane 0; see {@link #newHandle(HandleConfig)}. */
+    default EpHandle newHandle(Layout layout) {
+        return newHandle(HandleConfig.of(layout));
+    }
+
+    /**
+     * Collective. Compiles and loads the handle's kernels, and adds staging if its lane has too little. Live handles
+     * and captured graphs stay valid.
+     */
+    EpHandle newHandle(HandleConfig handle);
+
+    /** The staging that this rank holds now, over all lanes. */
+    long stagingBytes();
+
+    /**
+     * Throws what kernels have reported so far, without synchronizing: to cover a step, synchronize its stream first.
+     * Call it after replaying a graph, since a replay makes no other call that could throw.
+     *
+     * @throws ShuntException for a failed group, every time; for an id out of range, once
+     */
+    void checkErrors();
+
+    /** Closes the handles and frees the staging. It is not collective. Graphs that use the group must not run again. */
+    @Override
+    void close();
+}

@@ -1,0 +1,140 @@
+package dev.shunt.ep.internal;
+
+import static java.util.Objects.requireNonNull;
+
+import dev.shunt.comm.internal.Team;
+import dev.shunt.device.DType;
+import dev.shunt.device.Stream;
+import dev.shunt.device.Tensor;
+import dev.shunt.device.internal.DenseTensor;
+import dev.shunt.ep.Received;
+import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.kernels.internal.Geometry;
+import java.util.Arrays;
+import java.util.stream.LongStream;
+
+/** Checks the arguments of a step's calls. It allocates only when it throws. */
+final class CallChecker {
+    private static final long ABSENT = -1;
+
+    private final Team team;
+    private final Geometry geometry;
+    private final EpConfig config;
+    private final int groups;
+    private String call = "";
+
+    CallChecker(Team team, Geometry geometry) {
+        this.team = team;
+        this.geometry = geometry;
+        config = geometry.config();
+        groups = geometry.groups(team.rank());
+    }
+
+    /** Names the call that the following checks are for. */
+    void begin(String name, Stream stream) {
+        call = name;
+        if (!team.device().drives(requireNonNull(stream))) {
+            throw refusal("needs an open stream of " + team.device());
+        }
+    }
+
+    /** Returns the number of tokens. */
+    int routing(Tensor ids, Tensor weights) {
+        if (ids.dimensions() != 2) {
+            throw refusal("needs ids of shape [tokens, " + config.topK() + "], but got " + ids);
+        }
+        long batch = ids.size(0);
+        checkCapacity(batch);
+        tensor("ids", ids, idType("ids", ids), batch, config.topK(), ABSENT);
+        tensor("weights", weights, DType.FP32, batch, config.topK(), ABSENT);
+        return (int) batch;
+    }
+
+    /** This rank's own tokens, going out or coming home. */
+    void batch(String name, Tensor tokens, int batch) {
+        if (tokens.dimensions() == 2 && tokens.size(0) != batch) {
+            checkCapacity(tokens.size(0));
+            throw refusal("got " + name + " of " + tokens.size(0) + " rows, but route was given " + batch
+                    + "; slice the tensor, or route again");
+        }
+        tensor(name, tokens, config.dtype(), batch, config.hidden(), ABSENT);
+    }
+
+    void expertRows(String name, Tensor rows) {
+        tensor(name, rows, config.dtype(), groups, geometry.groupRows(), config.hidden());
+    }
+
+    void received(Received received) {
+        if (received.layout() != geometry.layout()) {
+            throw refusal(
+                    "is on a handle of layout " + geometry.layout() + ", but got tensors for " + received.layout());
+        }
+        expertRows("received tokens", received.tokens());
+        if (geometry.isExpertMajor()) {
+            tensor("expertCounts", received.expertCounts(), DType.INT32, groups, ABSENT, ABSENT);
+        } else {
+            DType idType = idType("received ids", received.ids());
+            tensor("rankCounts", received.rankCounts(), DType.INT32, groups, ABSENT, ABSENT);
+            tensor("received ids", received.ids(), idType, groups, geometry.groupRows(), config.topK());
+            tensor("received weights", received.weights(), DType.FP32, groups, geometry.groupRows(), config.topK());
+        }
+    }
+
+    void disjoint(String readName, Tensor read, String writtenName, Tensor written) {
+        if (DenseTensor.of(read).overlaps(written)) {
+            throw refusal(
+                    "reads " + readName + " while it writes " + writtenName + ", but they overlap; use two buffers");
+        }
+    }
+
+    void open(String name, Tensor tensor) {
+        if (DenseTensor.of(tensor).isClosed()) {
+            throw wrongState("needs " + name + ", which has been closed");
+        }
+    }
+
+    IllegalStateException wrongState(String problem) {
+        return new IllegalStateException("rank " + team.rank() + ": " + call + " " + problem);
+    }
+
+    private void checkCapacity(long tokens) {
+        if (tokens > geometry.maxTokens()) {
+            String owner = geometry.maxTokens() == config.maxTokens() ? "group" : "handle";
+            throw refusal("got " + tokens + " tokens, but the " + owner + " was created with maxTokens="
+                    + geometry.maxTokens() + "; raise it or split the batch");
+        }
+    }
+
+    private DType idType(String name, Tensor ids) {
+        if (ids.dtype() != DType.INT32 && ids.dtype() != DType.INT64) {
+            throw refusal("needs " + name + " to be INT32 or INT64, but got " + ids);
+        }
+        return ids.dtype();
+    }
+
+    private void tensor(String name, Tensor tensor, DType dtype, long first, long second, long third) {
+        if (tensor.dtype() != dtype
+                || tensor.dimensions() > 3
+                || lengthOf(tensor, 0) != first
+                || lengthOf(tensor, 1) != second
+                || lengthOf(tensor, 2) != third) {
+            long[] shape = LongStream.of(first, second, third)
+                    .filter(length -> length != ABSENT)
+                    .toArray();
+            throw refusal("needs " + name + " to be " + dtype + Arrays.toString(shape) + ", but got " + tensor);
+        }
+        open(name, tensor);
+        if (!DenseTensor.of(tensor).isReachedBy(team.device())) {
+            throw refusal("needs " + name + " to be in the memory of " + team.device() + ", but 0x"
+                    + Long.toHexString(tensor.address()) + " is not");
+        }
+    }
+
+    private static long lengthOf(Tensor tensor, int dimension) {
+        return dimension < tensor.dimensions() ? tensor.size(dimension) : ABSENT;
+    }
+
+    private IllegalArgumentException refusal(String problem) {
+        return new IllegalArgumentException("rank " + team.rank() + ": " + call + " " + problem);
+    }
+}

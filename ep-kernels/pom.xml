@@ -1,0 +1,20 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<project xmlns="http://maven.apache.org/POM/4.0.0">
+  <modelVersion>4.0.0</modelVersion>
+  <parent>
+    <groupId>dev.shunt</groupId>
+    <artifactId>shunt</artifactId>
+    <version>0.1.0</version>
+  </parent>
+
+  <artifactId>ep-kernels</artifactId>
+  <description>Expert-parallel configuration, buffer layouts, and kernels for CUDA and the host.</description>
+
+  <dependencies>
+    <dependency>
+      <groupId>dev.shunt</groupId>
+      <artifactId>comm</artifactId>
+      <version>${project.version}</version>
+    </dependency>
+  </dependencies>
+</project>

@@ -1,0 +1,229 @@
+package dev.shunt.ep.config;
+
+import static java.util.Objects.requireNonNull;
+
+import dev.shunt.comm.internal.Deadline;
+import dev.shunt.device.DType;
+import dev.shunt.ep.kernels.internal.Limit;
+import java.time.Duration;
+import java.util.Optional;
+import java.util.OptionalInt;
+import java.util.OptionalLong;
+import org.jspecify.annotations.Nullable;
+
+/** What a group is created with. Immutable. All ranks must agree, except on {@code maxSms} and {@code timeout}. */
+public final class EpConfig {
+    private final Builder values;
+
+    private EpConfig(Builder values) {
+        this.values = values;
+    }
+
+    /** For decoding: routing travels with the rows, in one trip. Set experts, topK, hidden and maxTokens. */
+    public static Builder lowLatency() {
+        return new Builder();
+    }
+
+    /** A builder that starts from these values. */
+    public Builder toBuilder() {
+        return values.copy();
+    }
+
+    public int experts() {
+        return values.experts;
+    }
+
+    public int topK() {
+        return values.topK;
+    }
+
+    public int hidden() {
+        return values.hidden;
+    }
+
+    public int maxTokens() {
+        return values.maxTokens;
+    }
+
+    public DType dtype() {
+        return values.dtype;
+    }
+
+    /** Where the experts are in a group of this many ranks. */
+    public Placement placement(int ranks) {
+        Placement chosen = values.placement;
+        if (chosen == null) {
+            return Placement.contiguous(ranks, experts());
+        }
+        if (chosen.ranks() != ranks) {
+            throw new IllegalArgumentException("the placement is of " + chosen + ", but the group has " + ranks);
+        }
+        return chosen;
+    }
+
+    public int lanes() {
+        return values.lanes;
+    }
+
+    public Transfer transfer() {
+        return values.transfer;
+    }
+
+    public ZeroCopy zeroCopy() {
+        return values.zeroCopy;
+    }
+
+    public ExpertIds expertIds() {
+        return values.expertIds;
+    }
+
+    public OptionalLong stagingBudget() {
+        return values.stagingBudget;
+    }
+
+    public OptionalInt maxSms() {
+        return values.maxSms;
+    }
+
+    public Optional<Duration> timeout() {
+        return Optional.ofNullable(values.timeout);
+    }
+
+    /** Each method refuses a value out of range with an {@link IllegalArgumentException}. */
+    public static final class Builder {
+        private int experts;
+        private int topK;
+        private int hidden;
+        private int maxTokens;
+        private DType dtype = DType.BF16;
+        private @Nullable Placement placement;
+        private int lanes = 2;
+        private Transfer transfer = Transfer.AUTO;
+        private ZeroCopy zeroCopy = ZeroCopy.AUTO;
+        private ExpertIds expertIds = ExpertIds.LOCAL;
+        private OptionalLong stagingBudget = OptionalLong.empty();
+        private OptionalInt maxSms = OptionalInt.empty();
+        private @Nullable Duration timeout;
+
+        private Builder() {}
+
+        /** The number of experts over all ranks. */
+        public Builder experts(int count) {
+            experts = Limit.EXPERTS.check(count);
+            return this;
+        }
+
+        /** The ids of one token. */
+        public Builder topK(int count) {
+            topK = Limit.TOP_K.check(count);
+            return this;
+        }
+
+        /** The elements of one token. */
+        public Builder hidden(int size) {
+            hidden = Limit.HIDDEN.check(size);
+            return this;
+        }
+
+        /** The most tokens that one rank sends in a step. */
+        public Builder maxTokens(int count) {
+            maxTokens = Limit.MAX_TOKENS.check(count);
+            return this;
+        }
+
+        /** The type of tokens: BF16 (the default), FP16 or FP32. */
+        public Builder dtype(DType type) {
+            if (type != DType.BF16 && type != DType.FP16 && type != DType.FP32) {
+                throw new IllegalArgumentException("tokens must be BF16, FP16 or FP32, but dtype is " + type);
+            }
+            dtype = type;
+            return this;
+        }
+
+        /** Where the experts are, instead of {@link Placement#contiguous}. */
+        public Builder placement(Placement table) {
+            placement = requireNonNull(table);
+            return this;
+        }
+
+        /** How many operations may be in flight at once; 2 by default. Past 2, each gets fewer SMs. */
+        public Builder lanes(int count) {
+            lanes = Limit.LANES.check(count);
+            return this;
+        }
+
+        /** {@link Transfer#AUTO} by default. */
+        public Builder transfer(Transfer choice) {
+            transfer = requireNonNull(choice);
+            return this;
+        }
+
+        /** {@link ZeroCopy#AUTO} by default. */
+        public Builder zeroCopy(ZeroCopy choice) {
+            zeroCopy = requireNonNull(choice);
+            return this;
+        }
+
+        /** {@link ExpertIds#LOCAL} by default. */
+        public Builder expertIds(ExpertIds numbering) {
+            expertIds = requireNonNull(numbering);
+            return this;
+        }
+
+        /**
+         * Allocates this much staging with the group, split evenly between its lanes, and never more. By default
+         * staging is allocated as handles need it.
+         */
+        public Builder stagingBudget(long bytes) {
+            stagingBudget = OptionalLong.of(Limit.STAGING_BUDGET.check(bytes));
+            return this;
+        }
+
+        /** The most SMs that one operation uses; by default, all of the rank's share of its GPU. */
+        public Builder maxSms(int count) {
+            maxSms = OptionalInt.of(Limit.MAX_SMS.check(count));
+            return this;
+        }
+
+        /** How long dispatch and combine wait for a peer; by default, the communicator's timeout. */
+        public Builder timeout(Duration deadline) {
+            timeout = Deadline.check(deadline);
+            return this;
+        }
+
+        public EpConfig build() {
+            requireSet("experts", experts);
+            requireSet("topK", topK);
+            requireSet("hidden", hidden);
+            requireSet("maxTokens", maxTokens);
+            if (placement != null && placement.experts() != experts) {
+                throw new IllegalArgumentException("the placement is of " + placement + ", but experts is " + experts);
+            }
+            return new EpConfig(copy());
+        }
+
+        private static void requireSet(String name, int value) {
+            if (value == 0) {
+                throw new IllegalArgumentException(name + " has no default; call " + name + "(...) before build()");
+            }
+        }
+
+        private Builder copy() {
+            Builder copy = new Builder();
+            copy.experts = experts;
+            copy.topK = topK;
+            copy.hidden = hidden;
+            copy.maxTokens = maxTokens;
+            copy.dtype = dtype;
+            copy.placement = placement;
+            copy.lanes = lanes;
+            copy.transfer = transfer;
+            copy.zeroCopy = zeroCopy;
+            copy.expertIds = expertIds;
+            copy.stagingBudget = stagingBudget;
+            copy.maxSms = maxSms;
+            copy.timeout = timeout;
+            return copy;
+        }
+    }
+}

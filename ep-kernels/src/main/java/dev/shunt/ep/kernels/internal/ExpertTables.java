@@ -1,0 +1,41 @@
+package dev.shunt.ep.kernels.internal;
+
+import dev.shunt.comm.internal.Team;
+import dev.shunt.device.internal.Allocation;
+import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.Cleanup;
+import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.ExpertIds;
+import dev.shunt.ep.config.Placement;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.util.stream.IntStream;
+
+/**
+ * A group's placement, in device memory.
+ *
+ * @param routes each expert's {@link Route}; 0 for contiguous placement, which kernels compute faster than they load
+ * @param receivedIds the id that the caller knows each local expert by
+ */
+public record ExpertTables(long routes, long receivedIds) {
+    public static ExpertTables upload(Team team, EpConfig config, Cleanup owner) {
+        Placement placement = config.placement(team.size());
+        boolean contiguous = placement.equals(Placement.contiguous(team.size(), config.experts()));
+        IntStream routes = IntStream.range(0, config.experts()).map(expert -> Route.to(placement, expert));
+        int[] own = placement.expertsOn(team.rank());
+        int[] ids = config.expertIds() == ExpertIds.GLOBAL
+                ? own
+                : IntStream.range(0, own.length).toArray();
+        return new ExpertTables(
+                contiguous ? 0 : upload(team.device(), routes.toArray(), owner), upload(team.device(), ids, owner));
+    }
+
+    private static long upload(Backend backend, int[] values, Cleanup owner) {
+        ByteBuffer bytes = ByteBuffer.allocate(values.length * Integer.BYTES).order(ByteOrder.LITTLE_ENDIAN);
+        bytes.asIntBuffer().put(values);
+        long address = owner.add(backend.allocateBytes(bytes.capacity()), Allocation::release)
+                .address();
+        backend.write(address, bytes);
+        return address;
+    }
+}

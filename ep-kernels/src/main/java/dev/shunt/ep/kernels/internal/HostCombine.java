@@ -1,0 +1,120 @@
+package dev.shunt.ep.kernels.internal;
+
+import dev.shunt.comm.internal.WindowTable;
+import dev.shunt.device.internal.host.HostMemory;
+import java.nio.ByteBuffer;
+
+/** The host's twin of {@code ll/combine.cuh}. */
+final class HostCombine extends HostStep {
+    private final HostReduce reduce;
+    private final long[] lent;
+    private final int[] rankOfShare;
+
+    HostCombine(Binding binding) {
+        super(binding);
+        reduce = new HostReduce(geometry.config());
+        lent = new long[geometry.ranks()];
+        rankOfShare = new int[topK];
+    }
+
+    @Override
+    void publish(ByteBuffer arguments) {
+        int first = geometry.maxTokens() - (split ? HostMemory.getInt(ownArrivalCount()) : 0);
+        int end = geometry.maxTokens() + HostMemory.getInt(peerArrivalCount());
+        for (int index = first; index < end; index++) {
+            int token = HostMemory.getInt(home(index) + HandleLayout.HOME_TOKEN);
+            int home = HostMemory.getShort(home(index) + HandleLayout.HOME_RANK);
+            if (note == WindowTable.NO_PLACE) {
+                pushShare(index, inboxRow(home, token, HostMemory.getShort(home(index) + HandleLayout.HOME_SHARE)));
+            } else {
+                pushSlots(index, stagedSlots(home, token));
+            }
+        }
+    }
+
+    private void pushShare(int index, long inboxRow) {
+        for (int k = 0; k < topK; k++) {
+            int slot = HostMemory.getInt(arrival(index, k) + HandleLayout.ARRIVAL_SLOT);
+            if (slot >= 0) {
+                float weight = HostMemory.getFloat(arrival(index, k) + HandleLayout.ARRIVAL_WEIGHT);
+                reduce.add(input + (long) slot * rowBytes, weight);
+            }
+        }
+        reduce.endShare();
+        reduce.sumInto(inboxRow);
+    }
+
+    private void pushSlots(int index, long slots) {
+        for (int k = 0; k < topK; k++) {
+            int slot = HostMemory.getInt(arrival(index, k) + HandleLayout.ARRIVAL_SLOT);
+            if (slot >= 0) {
+                HostMemory.putInt(entry(slots, k), slot);
+            }
+        }
+    }
+
+    @Override
+    void gather(ByteBuffer arguments) {
+        boolean borrows = false;
+        for (int source = 0; source < geometry.ranks(); source++) {
+            long place = noteFrom(source);
+            if (source == rank) {
+                lent[source] = split ? 0 : input;
+            } else {
+                lent[source] = place == WindowTable.NO_PLACE
+                        ? 0
+                        : binding.team().windows().resolve(source, place);
+                borrows |= place != WindowTable.NO_PLACE;
+            }
+        }
+        for (int token = 0; token < batch; token++) {
+            sumToken(token);
+        }
+        boolean lends = note != WindowTable.NO_PLACE;
+        if (borrows || lends) {
+            binding.signals().exchangeDone(epoch, operation, lends);
+        }
+    }
+
+    private void sumToken(int token) {
+        int shares = 0;
+        for (int k = 0; k < topK; k++) {
+            int route = HostMemory.getInt(entry(keptRoutes(token), k));
+            if (Route.leads(route)) {
+                rankOfShare[Route.share(route)] = Route.rank(route);
+                shares++;
+            }
+        }
+        for (int share = 0; share < shares; share++) {
+            if (lent[rankOfShare[share]] == 0) {
+                reduce.add(inboxRow(rank, token, share), 1);
+            } else {
+                addLentRows(token, rankOfShare[share]);
+            }
+            reduce.endShare();
+        }
+        reduce.sumInto(output + (long) token * rowBytes);
+    }
+
+    private void addLentRows(int token, int source) {
+        long slots = source == rank ? ownSlots(token) : stagedSlots(rank, token);
+        for (int k = 0; k < topK; k++) {
+            int route = HostMemory.getInt(entry(keptRoutes(token), k));
+            if (Route.rank(route) == source && (geometry.isExpertMajor() || Route.leads(route))) {
+                float weight = geometry.isExpertMajor() ? HostMemory.getFloat(entry(keptWeights(token), k)) : 1;
+                reduce.add(lent[source] + (long) HostMemory.getInt(entry(slots, k)) * rowBytes, weight);
+            }
+        }
+    }
+
+    @Override
+    void giveUp(ByteBuffer arguments) {}
+
+    private long inboxRow(int home, int token, int share) {
+        return staged(home, staging.rowsOffset() + ((long) token * staging.inboxShares() + share) * rowBytes);
+    }
+
+    private long stagedSlots(int home, int token) {
+        return staged(home, staging.slotsOffset() + entriesOf(token));
+    }
+}

@@ -1,0 +1,43 @@
+package dev.shunt.ep.kernels.internal;
+
+/** The ranges of sizes. Each is checked before anything is allocated. */
+public enum Limit {
+    RANKS("the number of ranks", 1, 1024),
+    EXPERTS("experts", 1, 65_536),
+    LOCAL_EXPERTS("the number of experts on one rank", 0, 2048),
+    TOP_K("topK", 1, 32),
+    HIDDEN("hidden", 1, 1 << 20),
+    MAX_TOKENS("maxTokens", 1, 1 << 20),
+    LANES("lanes", 1, 8),
+    MAX_SMS("maxSms", 1, 1 << 16),
+    STAGING_BUDGET("stagingBudget", 1, 1L << 44),
+    TOKEN_SLOTS("ranks * maxTokens", 1, 1 << 24),
+    TOKEN_BYTES("ranks * maxTokens * the bytes of a token", 1, 1L << 39),
+    RECEIVED_ROWS("local experts * ranks * maxTokens", 0, Integer.MAX_VALUE);
+
+    private final String quantity;
+    private final long least;
+    private final long most;
+
+    Limit(String quantity, long least, long most) {
+        this.quantity = quantity;
+        this.least = least;
+        this.most = most;
+    }
+
+    public long most() {
+        return most;
+    }
+
+    public long check(long value) {
+        if (value < least || value > most) {
+            throw new IllegalArgumentException(
+                    quantity + " must be from " + least + " to " + most + ", but is " + value);
+        }
+        return value;
+    }
+
+    public int check(int value) {
+        return (int) check((long) value);
+    }
+}

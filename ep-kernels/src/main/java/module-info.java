@@ -1,0 +1,12 @@
+import org.jspecify.annotations.NullMarked;
+
+/** The configuration of dispatch and combine, and the kernels that do them. Use it through {@code dev.shunt.ep}. */
+@NullMarked
+@SuppressWarnings("module") // it exports to modules that are built after it
+module dev.shunt.ep.kernels {
+    requires transitive dev.shunt.comm;
+
+    exports dev.shunt.ep.config;
+    exports dev.shunt.ep.kernels.internal to
+            dev.shunt.ep;
+}

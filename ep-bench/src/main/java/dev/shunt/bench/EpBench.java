@@ -1,0 +1,188 @@
+package dev.shunt.bench;
+
+import dev.shunt.cli.BaseCommand;
+import dev.shunt.cli.Commands;
+import dev.shunt.cli.JsonLine;
+import dev.shunt.cli.Machine;
+import dev.shunt.cli.RankOptions;
+import dev.shunt.comm.Communicator;
+import dev.shunt.comm.internal.Team;
+import dev.shunt.device.Device;
+import dev.shunt.ep.config.EpConfig;
+import dev.shunt.test.EpOptions;
+import dev.shunt.test.harness.Footprint;
+import dev.shunt.test.harness.Rig;
+import dev.shunt.test.harness.Step;
+import dev.shunt.test.reference.Batch;
+import java.util.List;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.Mixin;
+import picocli.CommandLine.Option;
+
+/** The {@code ep_bench} command. */
+@Command(name = "ep_bench", description = "Times dispatch and combine beside the floor: a plain copy of as many bytes.")
+public final class EpBench extends BaseCommand {
+    private static final EpOptions.Defaults FULL_SIZE = new EpOptions.Defaults(128, 7168, 8, 256);
+    private static final EpOptions.Defaults SMALL = new EpOptions.Defaults(128, 1024, 8, 32);
+    private static final int MOST_REPLAYS = 100_000;
+
+    @Mixin
+    private RankOptions where;
+
+    @Mixin
+    private EpOptions options;
+
+    @Mixin
+    private Workload workload;
+
+    @Option(
+            names = {"-w", "--warmup"},
+            paramLabel = "N",
+            description = "Replays before timing; 5 by default.")
+    private int warmups = 5;
+
+    @Option(
+            names = {"-i", "--iters"},
+            paramLabel = "N",
+            description = "Timed replays; 9 by default.")
+    private int replays = 9;
+
+    @Option(
+            names = {"-V", "--validate"},
+            description = "After timing, check a step on fresh input, bit for bit.")
+    private boolean validate;
+
+    @Option(names = "--dispatch-only", description = "Leave combine out.")
+    private boolean dispatchOnly;
+
+    @Option(names = "--profile", description = "Start and stop the CUDA profiler around the timed part.")
+    private boolean profile;
+
+    @Option(names = "--json", description = "Print one JSON object a line, and nothing else.")
+    private boolean json;
+
+    public static void main(String[] arguments) {
+        Commands.runAndExit(new EpBench(), arguments);
+    }
+
+    @Override
+    protected int execute() {
+        checkRange("--warmup", warmups, 0);
+        checkRange("--iters", replays, 1);
+        EpConfig fullSize = options.config(FULL_SIZE);
+        workload.check(fullSize);
+        Machine machine = where.machine();
+        int ranks = where.ranks().orElse(machine.naturalRanks(machine.isCuda() ? 1 : 2));
+        boolean hasRoom = bytesPerRank(fullSize, ranks) <= machine.freeBytesPerRank(ranks) * 0.8;
+        EpConfig config = hasRoom || options.namesASize() ? fullSize : options.config(SMALL);
+        Footprint.checkFits(bytesPerRank(config, ranks), ranks, machine);
+
+        machine.run(ranks, communicator -> {
+            List<Measurement> results = run(communicator, config);
+            if (communicator.rank() == 0) {
+                print(results, communicator, config);
+            }
+        });
+        return Commands.SUCCESS;
+    }
+
+    private static void checkRange(String flag, int value, int least) {
+        if (value < least || value > MOST_REPLAYS) {
+            throw new IllegalArgumentException(
+                    flag + " must be from " + least + " to " + MOST_REPLAYS + ", but is " + value);
+        }
+    }
+
+    private long bytesPerRank(EpConfig config, int ranks) {
+        long floor = (1L + config.topK())
+                * config.maxTokens()
+                * config.hidden()
+                * config.dtype().bytes();
+        return Footprint.of(config, ranks, options.layout()) + floor;
+    }
+
+    private List<Measurement> run(Communicator communicator, EpConfig config) {
+        Team team = Team.of(communicator);
+        try (Rig rig = new Rig(communicator, config)) {
+            Step step = rig.newStep(options.layout(), options.usage());
+            Timer timer = new Timer(team, rig.stream(), repeatsFor(team.device(), config), warmups, replays);
+            StepMeter meter = new StepMeter(rig, step, workload.batch(config, team.size(), 1), timer);
+
+            setProfiling(team, true);
+            List<Measurement> results =
+                    dispatchOnly ? List.of(meter.dispatch()) : List.of(meter.dispatch(), meter.combine());
+            setProfiling(team, false);
+
+            if (validate) {
+                validate(rig, step, workload.batch(config, team.size(), 2));
+            }
+            return results;
+        }
+    }
+
+    // Repeats spread a graph's launch over many operations. The host has no launch to hide.
+    private int repeatsFor(Device device, EpConfig config) {
+        if (!device.isCuda()) {
+            return 1;
+        }
+        return workload.tokensSent(config) >= 4096 ? 10 : 100;
+    }
+
+    private void setProfiling(Team team, boolean on) {
+        if (profile) {
+            team.barrier();
+            team.device().setProfiling(on);
+            team.barrier();
+        }
+    }
+
+    private void validate(Rig rig, Step step, Batch fresh) {
+        step.load(fresh);
+        rig.communicator().barrier();
+        step.route(rig.stream());
+        step.dispatch(rig.stream());
+        if (!dispatchOnly) {
+            step.combine(rig.stream());
+        }
+        step.checkErrors();
+        step.checkDispatch();
+        if (!dispatchOnly) {
+            step.checkCombine();
+        }
+        rig.communicator().barrier(); // nothing is printed until every rank has passed
+    }
+
+    private void print(List<Measurement> results, Communicator communicator, EpConfig config) {
+        if (json) {
+            results.forEach(result -> out().println(jsonOf(result, communicator, config)));
+            return;
+        }
+        out().println(options.describe(config, communicator.size()) + ", on "
+                + communicator.device().name());
+        out().println(Measurement.HEADING);
+        results.forEach(result -> out().println(result.tableRow()));
+        out().println(validate ? "validated on fresh input" : "not validated; add -V");
+    }
+
+    private JsonLine jsonOf(Measurement result, Communicator communicator, EpConfig config) {
+        Device device = communicator.device();
+        JsonLine line = new JsonLine()
+                .with("op", result.op())
+                .with("device", device.isCuda() ? "cuda" : "cpu")
+                .with("device_name", device.name())
+                .with("ranks", communicator.size())
+                .with("validated", validate)
+                .with("algorithm", options.algorithm())
+                .with("layout", EpOptions.nameOf(options.layout()))
+                .with("tokens", config.maxTokens())
+                .with("hidden", config.hidden())
+                .with("top_k", config.topK())
+                .with("experts", config.experts())
+                .with("datatype", EpOptions.nameOf(config.dtype()))
+                .with("zcopy", options.usage().inWindow())
+                .with("max_num_sms", config.maxSms().orElse(0));
+        workload.describe(line, config);
+        result.describe(line);
+        return line;
+    }
+}

@@ -1,0 +1,54 @@
+package dev.shunt.bench;
+
+import dev.shunt.cli.JsonLine;
+import dev.shunt.device.internal.Sizes;
+import java.util.Locale;
+
+/**
+ * What was measured of one operation, over all ranks.
+ *
+ * @param path how the rows moved
+ * @param movedBytes the least that the operation must read and write
+ * @param stagingBytes the most on one rank
+ */
+record Measurement(
+        String op, String path, Samples time, Samples floor, long movedBytes, long linkBytes, long stagingBytes) {
+    static final String HEADING = String.format(
+            Locale.ROOT,
+            "%-9s %-7s %10s %10s %10s %8s %9s %10s %10s",
+            "op",
+            "path",
+            "median us",
+            "p99 us",
+            "floor us",
+            "x floor",
+            "GB/s",
+            "link",
+            "staging");
+
+    String tableRow() {
+        return String.format(
+                Locale.ROOT,
+                "%-9s %-7s %10.1f %10.1f %10.1f %8.2f %9.1f %10s %10s",
+                op,
+                path,
+                time.median(),
+                time.p99(),
+                floor.median(),
+                time.median() / floor.median(),
+                movedBytes / time.median() / 1e3,
+                Sizes.describe(linkBytes),
+                Sizes.describe(stagingBytes));
+    }
+
+    void describe(JsonLine line) {
+        line.with("path", path)
+                .withMicros("median_us", time.median())
+                .withMicros("p99_us", time.p99())
+                .withMicros("floor_us", floor.median())
+                .with("floor_bytes", movedBytes)
+                .with("link_bytes", linkBytes)
+                .with("network_bytes", 0) // all ranks are on one node
+                .with("staging_bytes", stagingBytes);
+    }
+}

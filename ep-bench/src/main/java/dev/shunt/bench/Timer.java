@@ -1,0 +1,95 @@
+package dev.shunt.bench;
+
+import dev.shunt.comm.internal.Team;
+import dev.shunt.device.DType;
+import dev.shunt.device.Graph;
+import dev.shunt.device.Stream;
+import dev.shunt.device.Tensor;
+import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.Stopwatch;
+import java.nio.ByteBuffer;
+import java.util.List;
+import java.util.SplittableRandom;
+import java.util.stream.IntStream;
+
+/**
+ * Times work on all ranks at once, by replaying a graph of back-to-back repeats. Its methods are collective.
+ *
+ * @param repeats in one graph
+ * @param warmups replays that are not timed
+ * @param replays those that are, each giving one sample
+ */
+record Timer(Team team, Stream stream, int repeats, int warmups, int replays) {
+    private static final int RANDOM_BLOCK_BYTES = 1 << 22;
+
+    /** The time of one repeat, until the slowest rank is done. */
+    Samples time(Runnable work) {
+        long[] nanos = new long[replays];
+        try (Graph graph = stream.capture(() -> IntStream.range(0, repeats).forEach(repeat -> work.run()));
+                Stopwatch stopwatch = team.device().newStopwatch()) {
+            for (int replay = -warmups; replay < replays; replay++) {
+                team.barrier();
+                if (team.device().isCuda()) {
+                    graph.launch(stream); // lines the ranks up, and hides the launch of the one that is timed
+                }
+                stopwatch.start(stream);
+                graph.launch(stream);
+                stopwatch.stop(stream);
+                nanos[Math.max(replay, 0)] = Math.round(stopwatch.elapsedMicros() * 1e3);
+            }
+        }
+        List<long[]> all = gather(nanos);
+        return new Samples(IntStream.range(0, replays)
+                .mapToObj(replay ->
+                        all.stream().mapToLong(rank -> rank[replay]).max().orElseThrow() / 1e3 / repeats)
+                .toList());
+    }
+
+    /**
+     * Times a plain copy that reads and writes as many bytes as the ranks say they must. Ranks that share a GPU make
+     * one copy on all of it; on the host each copies its own.
+     */
+    Samples timeFloor(long movedBytes) {
+        Backend device = team.device();
+        long place = device.isCuda() ? device.toString().hashCode() : team.rank();
+        List<long[]> all = gather(new long[] {place, movedBytes});
+        List<Integer> sharing = IntStream.range(0, all.size())
+                .filter(rank -> all.get(rank)[0] == place)
+                .boxed()
+                .toList();
+        boolean copies = sharing.get(0) == team.rank();
+        long bytes = copies
+                ? Copy.bufferBytes(
+                        sharing.stream().mapToLong(rank -> all.get(rank)[1]).sum())
+                : 0;
+
+        Copy copy = team.collectives().together("the floor", () -> new Copy(device));
+        try (Tensor from = device.allocate(DType.UINT8, bytes);
+                Tensor to = device.allocate(DType.UINT8, bytes)) {
+            fillAtRandom(from);
+            return time(copies ? () -> copy.enqueue(from, to, stream) : () -> {});
+        }
+    }
+
+    /** Every rank's values. */
+    List<long[]> gather(long[] values) {
+        ByteBuffer mine = ByteBuffer.allocate(values.length * Long.BYTES);
+        mine.asLongBuffer().put(values);
+        return team.collectives().gather("the benchmark", mine::array).stream()
+                .map(bytes -> {
+                    long[] theirs = new long[values.length];
+                    ByteBuffer.wrap(bytes).asLongBuffer().get(theirs);
+                    return theirs;
+                })
+                .toList();
+    }
+
+    private void fillAtRandom(Tensor tensor) {
+        byte[] block = new byte[(int) Math.min(RANDOM_BLOCK_BYTES, tensor.bytes())];
+        new SplittableRandom(1).nextBytes(block);
+        for (long at = 0; at < tensor.bytes(); at += block.length) {
+            int bytes = (int) Math.min(block.length, tensor.bytes() - at);
+            tensor.slice(at, at + bytes).copyFrom(ByteBuffer.wrap(block, 0, bytes), stream);
+        }
+    }
+}

@@ -1,0 +1,62 @@
+package dev.shunt.bench;
+
+import dev.shunt.cli.JsonLine;
+import dev.shunt.ep.config.EpConfig;
+import dev.shunt.test.reference.Batch;
+import dev.shunt.test.reference.Routers;
+import java.util.Objects;
+import java.util.SplittableRandom;
+import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.Option;
+
+/** The flags that shape a benchmark's batches. */
+final class Workload {
+    @Option(
+            names = "--dispatch-less-than-max-tokens",
+            paramLabel = "N",
+            description = "Each rank sends N tokens; the capacity stays --tokens.")
+    private @Nullable Integer sent;
+
+    @Option(names = "--non-uniform-tokens", description = "Seeded token counts: the first rank full, the last empty.")
+    private boolean uneven;
+
+    @Option(names = "--disable-token-dropping", description = "Leave out the one id in a hundred that is otherwise -1.")
+    private boolean keepAll;
+
+    @Option(names = "--skew", paramLabel = "S", description = "The Zipf exponent of expert popularity; 0 is uniform.")
+    private double skew;
+
+    void check(EpConfig config) {
+        if (sent != null && (sent < 0 || sent > config.maxTokens())) {
+            throw new IllegalArgumentException("--dispatch-less-than-max-tokens must be from 0 to --tokens ("
+                    + config.maxTokens() + "), but is " + sent);
+        }
+        if (!Double.isFinite(skew) || skew < 0) {
+            throw new IllegalArgumentException("--skew must be a number from 0 up, but is " + skew);
+        }
+    }
+
+    int tokensSent(EpConfig config) {
+        return Objects.requireNonNullElse(sent, config.maxTokens());
+    }
+
+    /** The counts are the same for every seed. */
+    Batch batch(EpConfig config, int ranks, long seed) {
+        int[] counts = Batch.evenly(ranks, tokensSent(config));
+        SplittableRandom random = new SplittableRandom(ranks);
+        for (int rank = 1; uneven && rank < ranks; rank++) {
+            counts[rank] = rank == ranks - 1 ? 0 : random.nextInt(counts[0] + 1);
+        }
+        Batch.Router router = skew == 0
+                ? Routers.uniform(config.experts(), config.topK())
+                : Routers.zipf(config.experts(), config.topK(), skew);
+        return Batch.generate(seed, counts, keepAll ? router : Routers.dropping(router));
+    }
+
+    void describe(JsonLine line, EpConfig config) {
+        line.with("tokens_sent", tokensSent(config))
+                .with("non_uniform_tokens", uneven)
+                .with("token_dropping", !keepAll)
+                .with("skew", skew);
+    }
+}

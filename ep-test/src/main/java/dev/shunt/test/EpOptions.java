@@ -1,0 +1,175 @@
+package dev.shunt.test;
+
+import dev.shunt.cli.Choice;
+import dev.shunt.device.DType;
+import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.ExpertIds;
+import dev.shunt.ep.config.Layout;
+import dev.shunt.ep.config.Transfer;
+import dev.shunt.ep.config.ZeroCopy;
+import dev.shunt.test.harness.Usage;
+import java.util.List;
+import java.util.Locale;
+import java.util.Objects;
+import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.Option;
+
+/** The flags that {@code ep_test} and {@code ep_bench} share. */
+public final class EpOptions {
+    /** The sizes that a command uses where its user names none. */
+    public record Defaults(int tokens, int hidden, int topK, int experts) {}
+
+    @Option(
+            names = {"-a", "--algorithm"},
+            paramLabel = "ll",
+            converter = AlgorithmNames.class,
+            description = "The algorithm: ll (low-latency).")
+    private String algorithm = "ll";
+
+    @Option(
+            names = {"-L", "--layout"},
+            paramLabel = "em|rm",
+            converter = LayoutNames.class,
+            description = "What is received: em (expert-major, the default) or rm (rank-major).")
+    private Layout layout = Layout.EXPERT_MAJOR;
+
+    @Option(
+            names = {"-t", "--tokens"},
+            paramLabel = "N",
+            description = "The most tokens on a rank.")
+    private @Nullable Integer tokens;
+
+    @Option(
+            names = {"-d", "--hidden"},
+            paramLabel = "N",
+            description = "The hidden size.")
+    private @Nullable Integer hidden;
+
+    @Option(
+            names = {"-k", "--top-k"},
+            paramLabel = "N",
+            description = "Experts for each token.")
+    private @Nullable Integer topK;
+
+    @Option(
+            names = {"-e", "--experts"},
+            paramLabel = "N",
+            description = "Experts over all ranks.")
+    private @Nullable Integer experts;
+
+    @Option(
+            names = "--datatype",
+            paramLabel = "bf16|fp16|fp32",
+            converter = TypeNames.class,
+            description = "The type of tokens; bf16 by default.")
+    private DType dtype = DType.BF16;
+
+    @Option(names = "--topk-idx-int32", description = "Use 32-bit ids instead of 64-bit ones.")
+    private boolean narrowIds;
+
+    @Option(
+            names = "--expert-id-kind",
+            paramLabel = "auto|local|global",
+            converter = IdNames.class,
+            description = "The numbering of received ids; auto is local.")
+    private ExpertIds expertIds = ExpertIds.LOCAL;
+
+    @Option(names = "--max-num-sms", paramLabel = "N", description = "The most SMs for a rank; 0, the default, is all.")
+    private int maxSms;
+
+    @Option(names = "--zcopy", description = "Put the experts' output in a window, where combine reads it directly.")
+    private boolean zeroCopy;
+
+    @Option(
+            names = "--transfer",
+            paramLabel = "auto|push|pull",
+            converter = TransferNames.class,
+            description = "How dispatch moves rows to peers.")
+    private Transfer transfer = Transfer.AUTO;
+
+    public String algorithm() {
+        return algorithm;
+    }
+
+    public Layout layout() {
+        return layout;
+    }
+
+    public boolean namesASize() {
+        return tokens != null || hidden != null || experts != null;
+    }
+
+    public Usage usage() {
+        return Usage.PLAIN.withIds(narrowIds ? DType.INT32 : DType.INT64).withWindow(zeroCopy);
+    }
+
+    public EpConfig config(Defaults defaults) {
+        int expertCount = Objects.requireNonNullElse(experts, defaults.experts);
+        EpConfig config = builder()
+                .experts(expertCount)
+                .topK(Objects.requireNonNullElse(topK, Math.min(defaults.topK, expertCount)))
+                .hidden(Objects.requireNonNullElse(hidden, defaults.hidden))
+                .maxTokens(Objects.requireNonNullElse(tokens, defaults.tokens))
+                .dtype(dtype)
+                .build();
+        if (config.topK() > config.experts()) {
+            throw new IllegalArgumentException("--top-k is " + config.topK() + ", but there are only "
+                    + config.experts() + " experts to choose from; lower it, or raise --experts");
+        }
+        return config;
+    }
+
+    /** With everything set but the shape. */
+    public EpConfig.Builder builder() {
+        EpConfig.Builder builder = EpConfig.lowLatency()
+                .expertIds(expertIds)
+                .transfer(transfer)
+                .zeroCopy(zeroCopy ? ZeroCopy.AUTO : ZeroCopy.OFF);
+        return maxSms == 0 ? builder : builder.maxSms(maxSms);
+    }
+
+    /** A one-line description of a case. */
+    public String describe(EpConfig config, int ranks) {
+        return "low-latency " + nameOf(layout) + ", " + ranks + (ranks == 1 ? " rank, " : " ranks, ")
+                + config.maxTokens()
+                + " tokens, hidden " + config.hidden() + ", top-" + config.topK() + " of " + config.experts() + ", "
+                + nameOf(config.dtype());
+    }
+
+    /** A constant, as flags spell it. */
+    public static String nameOf(Enum<?> constant) {
+        return constant.name().toLowerCase(Locale.ROOT).replace('_', '-');
+    }
+
+    static final class AlgorithmNames extends Choice<String> {
+        AlgorithmNames() {
+            add("ll", "ll", "low-latency");
+        }
+    }
+
+    static final class LayoutNames extends Choice<Layout> {
+        LayoutNames() {
+            add(Layout.EXPERT_MAJOR, "em", "expert-major");
+            add(Layout.RANK_MAJOR, "rm", "rank-major");
+        }
+    }
+
+    static final class TypeNames extends Choice<DType> {
+        TypeNames() {
+            List.of(DType.BF16, DType.FP16, DType.FP32).forEach(type -> add(type, nameOf(type)));
+        }
+    }
+
+    static final class IdNames extends Choice<ExpertIds> {
+        IdNames() {
+            add(ExpertIds.LOCAL, "auto", "local");
+            add(ExpertIds.GLOBAL, "global");
+        }
+    }
+
+    static final class TransferNames extends Choice<Transfer> {
+        TransferNames() {
+            List.of(Transfer.values()).forEach(choice -> add(choice, nameOf(choice)));
+        }
+    }
+}

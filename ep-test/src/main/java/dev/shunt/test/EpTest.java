@@ -1,0 +1,180 @@
+package dev.shunt.test;
+
+import dev.shunt.cli.BaseCommand;
+import dev.shunt.cli.Choice;
+import dev.shunt.cli.Commands;
+import dev.shunt.cli.Machine;
+import dev.shunt.cli.RankOptions;
+import dev.shunt.device.Graph;
+import dev.shunt.ep.config.EpConfig;
+import dev.shunt.test.harness.Footprint;
+import dev.shunt.test.harness.Rig;
+import dev.shunt.test.harness.Split;
+import dev.shunt.test.harness.Step;
+import dev.shunt.test.layer.LayerFile;
+import dev.shunt.test.layer.LayerRun;
+import dev.shunt.test.reference.Batch;
+import dev.shunt.test.reference.Routers;
+import dev.shunt.test.suite.Case;
+import dev.shunt.test.suite.Suite;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.Locale;
+import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.Mixin;
+import picocli.CommandLine.Option;
+
+/** The {@code ep_test} command. */
+@Command(name = "ep_test", description = "Checks dispatch and combine against a plain reference, bit for bit.")
+public final class EpTest extends BaseCommand {
+    private static final EpOptions.Defaults DEFAULTS = new EpOptions.Defaults(32, 1024, 8, 32);
+    private static final int DEFAULT_RANKS = 4;
+    private static final int STEPS = 3;
+    private static final String[] SHAPE_FLAGS = {
+        "-t", "-d", "-k", "-e", "--datatype", "--topk-idx-int32", "-c", "-r", "-g"
+    };
+    private static final String[] MODE_FLAGS = {"-L", "-s", "--expert-id-kind", "--max-num-sms", "--zcopy", "--transfer"
+    };
+
+    @Mixin
+    private RankOptions where;
+
+    @Mixin
+    private EpOptions options;
+
+    @Option(
+            names = {"-s", "--split"},
+            paramLabel = "none|dispatch|combine|both",
+            converter = SplitNames.class,
+            description = "Which operations are split into a send and complete.")
+    private Split split = Split.NONE;
+
+    @Option(
+            names = {"-c", "--cached"},
+            description = "Repeat each step on the routing that the handle kept.")
+    private boolean cached;
+
+    @Option(
+            names = {"-r", "--random"},
+            description = "Route at random, instead of by a fixed pattern.")
+    private boolean random;
+
+    @Option(
+            names = {"-g", "--graph"},
+            description = "Capture the step in a graph, and replay it.")
+    private boolean inGraph;
+
+    @Option(names = "--suite", description = "Run the conformance suite. --ranks skips the cases that need more.")
+    private boolean suite;
+
+    @Option(names = "--list", description = "With --suite: print the cases instead of running them.")
+    private boolean list;
+
+    @Option(names = "--filter", paramLabel = "TEXT", description = "With --suite: only cases whose names contain TEXT.")
+    private String filter = "";
+
+    @Option(names = "--layer", paramLabel = "IN", description = "Compute the MoE layer in this safetensors file.")
+    private @Nullable Path layer;
+
+    @Option(names = "--output", paramLabel = "OUT", description = "With --layer: the safetensors file to write.")
+    private @Nullable Path output;
+
+    public static void main(String[] arguments) {
+        Commands.runAndExit(new EpTest(), arguments);
+    }
+
+    @Override
+    protected int execute() {
+        if (suite) {
+            String reason = "has no effect with --suite, whose cases choose their own; use --filter";
+            refuse(reason, SHAPE_FLAGS);
+            refuse(reason, MODE_FLAGS);
+            refuse("cannot be combined with --suite", "--layer", "--output");
+            return runSuite();
+        }
+        refuse("needs --suite", "--list", "--filter");
+        if (layer != null) {
+            refuse("has no effect with --layer, which takes shapes and routing from its file", SHAPE_FLAGS);
+            runLayer(layer);
+        } else {
+            refuse("needs --layer", "--output");
+            runOneCase();
+        }
+        return Commands.SUCCESS;
+    }
+
+    private int runSuite() {
+        String wanted = filter.toLowerCase(Locale.ROOT);
+        List<Case> cases = Suite.cases().stream()
+                .filter(test -> test.name().toLowerCase(Locale.ROOT).contains(wanted))
+                .toList();
+        if (cases.isEmpty()) {
+            throw new IllegalArgumentException("no case has '" + filter + "' in its name; see --suite --list");
+        }
+        if (list) {
+            cases.forEach(test -> out().println(test.name()));
+            return Commands.SUCCESS;
+        }
+        int mostRanks = where.ranks().orElse(Integer.MAX_VALUE);
+        return new SuiteRunner(where.machine(), mostRanks, out()).run(cases) ? Commands.SUCCESS : Commands.FAILURE;
+    }
+
+    private void runLayer(Path input) {
+        if (output == null) {
+            throw new IllegalArgumentException("--layer needs --output, the file to write its result to");
+        }
+        Path result = output;
+        try (LayerFile file = LayerFile.open(input)) {
+            file.checkOutput(result);
+            Machine machine = where.machine();
+            int ranks = where.ranks().or(file::ranks).orElse(machine.naturalRanks(DEFAULT_RANKS));
+            LayerRun run = new LayerRun(file, options.builder(), ranks, options.layout(), split);
+            Footprint.checkFits(Footprint.of(run.config(), ranks, options.layout()), ranks, machine);
+            machine.run(ranks, communicator -> run.computeAndWrite(communicator, result));
+            out().println("wrote " + result + ": " + options.describe(run.config(), ranks));
+        }
+    }
+
+    private void runOneCase() {
+        EpConfig config = options.config(DEFAULTS);
+        Machine machine = where.machine();
+        int ranks = where.ranks().orElse(machine.naturalRanks(DEFAULT_RANKS));
+        Footprint.checkFits(Footprint.of(config, ranks, options.layout()), ranks, machine);
+        machine.run(ranks, communicator -> {
+            try (Rig rig = new Rig(communicator, config)) {
+                runSteps(rig, rig.newStep(options.layout(), options.usage().withSplit(split)));
+            }
+        });
+        out().println("PASS " + options.describe(config, ranks));
+    }
+
+    private void runSteps(Rig rig, Step step) {
+        EpConfig config = rig.group().config();
+        int[] counts = Batch.evenly(rig.communicator().size(), config.maxTokens());
+        Batch.Router router = random
+                ? Routers.dropping(Routers.uniform(config.experts(), config.topK()))
+                : Routers.striped(config.experts(), config.topK());
+        Graph graph = null;
+        for (int seed = 0; seed < STEPS; seed++) {
+            Batch batch = Batch.generate(seed, counts, router);
+            step.load(batch);
+            if (inGraph) {
+                graph = graph != null ? graph : rig.capture(() -> step.enqueue(rig.stream()));
+                graph.launch(rig.stream());
+            } else {
+                step.enqueue(rig.stream());
+            }
+            step.check();
+            if (cached) {
+                step.runOnKeptRouting(batch);
+            }
+        }
+    }
+
+    static final class SplitNames extends Choice<Split> {
+        SplitNames() {
+            List.of(Split.values()).forEach(which -> add(which, EpOptions.nameOf(which)));
+        }
+    }
+}

@@ -1,0 +1,50 @@
+package dev.shunt.test;
+
+import dev.shunt.cli.Machine;
+import dev.shunt.test.harness.CheckFailure;
+import dev.shunt.test.suite.Case;
+import java.io.PrintWriter;
+import java.util.List;
+import java.util.Optional;
+
+/** Runs cases and prints a line for each. */
+final class SuiteRunner {
+    private final Machine machine;
+    private final int mostRanks;
+    private final PrintWriter out;
+    private int passed;
+    private int failed;
+    private int skipped;
+
+    SuiteRunner(Machine machine, int mostRanks, PrintWriter out) {
+        this.machine = machine;
+        this.mostRanks = mostRanks;
+        this.out = out;
+    }
+
+    /** Returns whether none failed. */
+    boolean run(List<Case> cases) {
+        cases.forEach(this::run);
+        out.println(passed + " passed, " + failed + " failed, " + skipped + " skipped");
+        return failed == 0;
+    }
+
+    private void run(Case test) {
+        Optional<String> obstacle =
+                test.ranks() > mostRanks ? Optional.of("it needs " + test.ranks() + " ranks") : test.obstacle(machine);
+        if (obstacle.isPresent()) {
+            skipped++;
+            out.println("SKIP " + test.name() + ": " + obstacle.get());
+            return;
+        }
+        long startNs = System.nanoTime();
+        try {
+            machine.run(test.ranks(), test.body());
+            passed++;
+            out.println("PASS " + test.name() + " (" + (System.nanoTime() - startNs) / 1_000_000 + " ms)");
+        } catch (RuntimeException e) {
+            failed++;
+            out.println("FAIL " + test.name() + ": " + (e instanceof CheckFailure ? e.getMessage() : e));
+        }
+    }
+}

@@ -1,0 +1,109 @@
+package dev.shunt.test.harness;
+
+import dev.shunt.comm.Communicator;
+import dev.shunt.device.DType;
+import dev.shunt.device.Graph;
+import dev.shunt.device.Stream;
+import dev.shunt.device.Tensor;
+import dev.shunt.device.internal.Cleanup;
+import dev.shunt.ep.EpGroup;
+import dev.shunt.ep.EpHandle;
+import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.HandleConfig;
+import dev.shunt.ep.config.Layout;
+import dev.shunt.test.reference.Batch;
+import dev.shunt.test.reference.Element;
+import dev.shunt.test.reference.Reference;
+import dev.shunt.test.reference.Routers;
+import java.util.List;
+import java.util.function.LongFunction;
+import java.util.stream.IntStream;
+
+/** One rank's group and stream, and all that is made on them. Creating one is collective. */
+public final class Rig implements AutoCloseable {
+    private final Cleanup cleanup = new Cleanup();
+    private final Communicator communicator;
+    private final EpGroup group;
+    private final Stream stream;
+
+    public Rig(Communicator communicator, EpConfig config) {
+        this.communicator = communicator;
+        group = cleanup.add(EpGroup.create(communicator, config), EpGroup::close);
+        stream = newStream();
+    }
+
+    public Communicator communicator() {
+        return communicator;
+    }
+
+    public EpGroup group() {
+        return group;
+    }
+
+    public Stream stream() {
+        return stream;
+    }
+
+    public Stream newStream() {
+        return cleanup.add(communicator.device().newStream(), Stream::close);
+    }
+
+    /** Collective. */
+    public Step newStep(Layout layout, Usage usage) {
+        return newStep(HandleConfig.of(layout), usage);
+    }
+
+    /** Collective: a new handle, and buffers for it. */
+    public Step newStep(HandleConfig handle, Usage usage) {
+        return new Step(this, cleanup.add(group.newHandle(handle), EpHandle::close), handle, usage);
+    }
+
+    public Graph capture(Runnable work) {
+        return cleanup.add(stream.capture(work), Graph::close);
+    }
+
+    /** {@code tokens} on every rank, with uniform routing. */
+    public Batch randomBatch(long seed, int tokens) {
+        return randomBatch(seed, Batch.evenly(communicator.size(), tokens));
+    }
+
+    public Batch randomBatch(long seed, int[] counts) {
+        return Batch.generate(
+                seed,
+                counts,
+                Routers.uniform(group.config().experts(), group.config().topK()));
+    }
+
+    Reference referenceFor(Layout layout) {
+        EpConfig config = group.config();
+        List<Integer> placement = IntStream.range(0, config.experts())
+                .mapToObj(group.placement()::rankOf)
+                .toList();
+        Element element = Element.valueOf(config.dtype().name());
+        return new Reference(communicator.size(), placement, element, config.hidden(), layout == Layout.EXPERT_MAJOR);
+    }
+
+    GuardedTensor allocate(String name, Usage usage, DType dtype, long... shape) {
+        return guard(name, bytes -> communicator.device().allocate(DType.UINT8, bytes), usage, dtype, shape);
+    }
+
+    /** Collective, since other ranks may want theirs in a window even if this one does not. */
+    GuardedTensor allocateLendable(String name, Usage usage, DType dtype, long... shape) {
+        if (usage.inWindow()) {
+            return guard(name, bytes -> communicator.allocate(DType.UINT8, bytes), usage, dtype, shape);
+        }
+        communicator.allocate(DType.UINT8, 0).close();
+        return allocate(name, usage, dtype, shape);
+    }
+
+    private GuardedTensor guard(String name, LongFunction<Tensor> allocator, Usage usage, DType dtype, long... shape) {
+        String label = "rank " + communicator.rank() + ": " + name;
+        return cleanup.add(
+                new GuardedTensor(label, allocator, usage.misaligned(), stream, dtype, shape), GuardedTensor::close);
+    }
+
+    @Override
+    public void close() {
+        cleanup.close();
+    }
+}

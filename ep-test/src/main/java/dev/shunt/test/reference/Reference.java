@@ -1,0 +1,102 @@
+package dev.shunt.test.reference;
+
+import java.util.ArrayList;
+import java.util.Collections;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.stream.IntStream;
+
+/**
+ * Dispatch and combine as the contract words them, on one thread, with no thought for speed.
+ *
+ * @param rankOfExpert the placement
+ */
+public record Reference(int ranks, List<Integer> rankOfExpert, Element element, int hidden, boolean expertMajor) {
+    /**
+     * A received row.
+     *
+     * @param producer the expert that it is for; in the rank-major layout, the rank
+     */
+    public record Row(Token token, int producer) {}
+
+    /** A top-k entry that counts: the first of its id, with the weights of all. */
+    public record Choice(int k, int expert, float weight) {}
+
+    /** The contract's default placement. */
+    public static List<Integer> contiguous(int ranks, int experts) {
+        List<Integer> table = new ArrayList<>();
+        for (int rank = 0; rank < ranks; rank++) {
+            table.addAll(Collections.nCopies(experts / ranks + (rank < experts % ranks ? 1 : 0), rank));
+        }
+        return table;
+    }
+
+    public List<Integer> expertsOn(int rank) {
+        return IntStream.range(0, rankOfExpert.size())
+                .filter(expert -> rankOfExpert.get(expert) == rank)
+                .boxed()
+                .toList();
+    }
+
+    /** A token's choices among the experts of one rank, in top-k order. */
+    public List<Choice> choicesOn(int rank, Token token) {
+        long[] ids = token.ids();
+        float[] weights = token.weights();
+        Map<Long, Choice> choices = new LinkedHashMap<>();
+        for (int k = 0; k < ids.length; k++) {
+            if (ids[k] >= 0 && ids[k] < rankOfExpert.size() && rankOfExpert.get((int) ids[k]) == rank) {
+                choices.merge(
+                        ids[k],
+                        new Choice(k, (int) ids[k], weights[k]),
+                        (first, again) -> new Choice(first.k, first.expert, first.weight + again.weight));
+            }
+        }
+        return List.copyOf(choices.values());
+    }
+
+    /** The rows that a rank receives, for each local expert or each source. */
+    public List<List<Row>> dispatch(Batch batch, int rank) {
+        List<Integer> experts = expertsOn(rank);
+        List<List<Row>> groups = new ArrayList<>();
+        while (groups.size() < (expertMajor ? experts.size() : ranks)) {
+            groups.add(new ArrayList<>());
+        }
+        for (int source = 0; source < ranks; source++) {
+            for (Token token : batch.of(source)) {
+                List<Choice> choices = choicesOn(rank, token);
+                if (expertMajor) {
+                    choices.forEach(
+                            choice -> groups.get(experts.indexOf(choice.expert)).add(new Row(token, choice.expert)));
+                } else if (!choices.isEmpty()) {
+                    groups.get(source).add(new Row(token, rank));
+                }
+            }
+        }
+        return groups;
+    }
+
+    /** A token's result. It depends on nothing but the token. */
+    public int[] combine(Token token) {
+        float[] total = new float[hidden];
+        for (int rank = 0; rank < ranks; rank++) {
+            List<Choice> choices = choicesOn(rank, token);
+            if (choices.isEmpty()) {
+                continue;
+            }
+            float[] share = new float[hidden];
+            for (Choice choice : expertMajor ? choices : List.of(new Choice(0, rank, 1))) {
+                int[] output = token.output(choice.expert, element, hidden);
+                for (int column = 0; column < hidden; column++) {
+                    share[column] = Math.fma(choice.weight, element.decode(output[column]), share[column]);
+                }
+            }
+            for (int column = 0; column < hidden; column++) {
+                total[column] += element.decode(element.encode(share[column]));
+            }
+        }
+        return IntStream.range(0, hidden)
+                .map(column -> element.encode(total[column]))
+                .toArray();
+    }
+}

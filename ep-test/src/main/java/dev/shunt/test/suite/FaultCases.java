@@ -1,0 +1,147 @@
+package dev.shunt.test.suite;
+
+import static dev.shunt.test.suite.Fixtures.small;
+
+import dev.shunt.comm.Communicator;
+import dev.shunt.device.DType;
+import dev.shunt.device.ShuntException;
+import dev.shunt.device.Tensor;
+import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.Layout;
+import dev.shunt.ep.internal.Handle;
+import dev.shunt.test.harness.Expect;
+import dev.shunt.test.harness.Rig;
+import dev.shunt.test.harness.Step;
+import dev.shunt.test.harness.Usage;
+import dev.shunt.test.reference.Batch;
+import dev.shunt.test.reference.Routers;
+import java.nio.ByteBuffer;
+import java.time.Duration;
+import java.util.List;
+import java.util.function.Consumer;
+import java.util.stream.IntStream;
+
+/** What only a kernel can find out. Each fault ends in the contract's error, and the device stays usable. */
+final class FaultCases {
+    private static final Duration SHORT = Duration.ofMillis(300);
+    private static final int LAYERS = 61;
+
+    private FaultCases() {}
+
+    static List<Case> all() {
+        return List.of(
+                new Case("fault/idOutOfRangeIsSkippedAndReportedByItsSender", 3, FaultCases::badIds),
+                thenUsable("fault/rankNeverCallsDispatch", FaultCases::missingDispatch),
+                thenUsable("fault/rankNeverCallsCombine", FaultCases::missingCombine),
+                thenUsable("fault/rankNeverFinishesReadingALentOutput", FaultCases::missingDone),
+                thenUsable("fault/ranksAreInDifferentOperations", FaultCases::outOfStep));
+    }
+
+    private static Case thenUsable(String name, Consumer<Communicator> fault) {
+        return new Case(name, 3, communicator -> {
+            fault.accept(communicator);
+            try (Rig rig = new Rig(communicator, small().build())) {
+                rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN).run(rig.randomBatch(1, 16));
+            }
+        });
+    }
+
+    private static void badIds(Communicator communicator) {
+        Fixtures.inEveryMode(communicator, small(), (rig, step) -> {
+            long tooWide = step.ids().dtype() == DType.INT64 ? (1L << 32) + 3 : Integer.MIN_VALUE;
+            for (long bad : new long[] {32, -2, tooWide}) {
+                step.load(Batch.generate(bad, Batch.evenly(3, 16), (rank, token, random) -> {
+                    long[] ids = Routers.uniform(32, 8).idsOf(rank, token, random);
+                    ids[2] = rank == 1 && token == 5 ? bad : ids[2];
+                    return ids;
+                }));
+                step.route(rig.stream());
+                step.dispatch(rig.stream());
+                rig.stream().synchronize(); // the report is in, and must not stop the step
+                step.combine(rig.stream());
+                if (communicator.rank() == 1) {
+                    Expect.refusal(
+                            ShuntException.class, step::checkErrors, "rank 1: token 5 has expert id " + bad + ",");
+                }
+                step.check();
+            }
+        });
+    }
+
+    private static void missingDispatch(Communicator communicator) {
+        try (Rig rig = new Rig(communicator, small().timeout(SHORT).build())) {
+            Step step = loadedStep(rig, Usage.PLAIN);
+            if (communicator.rank() != 2) {
+                // One deadline ends them all; waiting out each would pass the communicator's own at the barrier.
+                rig.capture(() -> IntStream.range(0, 2 * LAYERS).forEach(layer -> step.enqueue(rig.stream())))
+                        .launch(rig.stream());
+                expectTimeout(rig, step, "dispatch waited 300 ms for rank 2 (epoch 0, expected 1)");
+                Tensor counts = step.received().expertCounts();
+                ByteBuffer got = ByteBuffer.allocate((int) counts.bytes());
+                counts.copyTo(got, rig.stream());
+                Expect.that(got.equals(ByteBuffer.allocate(got.capacity())), "a failed dispatch counts no rows");
+            }
+            communicator.barrier();
+        }
+    }
+
+    private static void missingCombine(Communicator communicator) {
+        EpConfig config = small().timeout(SHORT.multipliedBy(4)).build();
+        try (Rig rig = new Rig(communicator, config)) {
+            Step step = loadedStep(rig, Usage.PLAIN);
+            step.route(rig.stream());
+            step.dispatch(rig.stream());
+            if (communicator.rank() != 0) {
+                step.combine(rig.stream());
+                expectTimeout(rig, step, "combine waited 1200 ms for rank 0 (epoch 1, expected 2)");
+            }
+            communicator.barrier();
+        }
+    }
+
+    private static void missingDone(Communicator communicator) {
+        EpConfig config = small().timeout(SHORT.multipliedBy(4)).build();
+        try (Rig rig = new Rig(communicator, config)) {
+            Step step = loadedStep(rig, Usage.PLAIN.withWindow(true));
+            step.route(rig.stream());
+            step.dispatch(rig.stream());
+            if (communicator.rank() == 1) {
+                step.handle().sendCombine(step.expertOutput(), step.output(), rig.stream());
+            } else {
+                step.combine(rig.stream());
+                if (((Handle) step.handle()).strategy().lends()) {
+                    expectTimeout(rig, step, "combine waited 1200 ms for rank 1");
+                }
+            }
+            communicator.barrier();
+        }
+    }
+
+    private static void outOfStep(Communicator communicator) {
+        try (Rig rig = new Rig(communicator, small().build())) {
+            Step step = loadedStep(rig, Usage.PLAIN);
+            step.route(rig.stream());
+            step.dispatch(rig.stream());
+            if (communicator.rank() == 2) {
+                step.dispatch(rig.stream());
+            } else {
+                step.combine(rig.stream());
+            }
+            Expect.refusal(ShuntException.class, step::checkErrors, "dispatch on handle 0", "combine on handle 0");
+            communicator.barrier();
+        }
+    }
+
+    private static Step loadedStep(Rig rig, Usage usage) {
+        Step step = rig.newStep(Layout.EXPERT_MAJOR, usage);
+        step.load(rig.randomBatch(1, 16));
+        rig.communicator().barrier();
+        return step;
+    }
+
+    private static void expectTimeout(Rig rig, Step step, String message) {
+        String prefix = "rank " + rig.communicator().rank() + ": ";
+        Expect.refusal(ShuntException.class, step::checkErrors, prefix + message);
+        Expect.refusal(ShuntException.class, () -> step.route(rig.stream()), prefix + message);
+    }
+}

@@ -1,0 +1,87 @@
+package dev.shunt.test.suite;
+
+import dev.shunt.comm.Communicator;
+import dev.shunt.device.DType;
+import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.ExpertIds;
+import dev.shunt.ep.config.HandleConfig;
+import dev.shunt.ep.config.Placement;
+import dev.shunt.ep.config.Transfer;
+import dev.shunt.ep.config.ZeroCopy;
+import dev.shunt.test.harness.Rig;
+import dev.shunt.test.harness.Split;
+import dev.shunt.test.harness.Step;
+import dev.shunt.test.harness.Usage;
+import dev.shunt.test.reference.Batch;
+import dev.shunt.test.reference.Routers;
+import java.util.List;
+import java.util.SplittableRandom;
+import java.util.stream.IntStream;
+
+/** Seeded random configurations, for the combinations that nobody thought of. */
+final class RandomCases {
+    private static final int CASES = 24;
+    private static final int STEPS = 4;
+
+    private RandomCases() {}
+
+    static List<Case> all() {
+        return IntStream.rangeClosed(1, CASES)
+                .mapToObj(
+                        seed -> new Case("random/seed=" + seed, 1 + seed % 7, communicator -> run(communicator, seed)))
+                .toList();
+    }
+
+    private static void run(Communicator communicator, long seed) {
+        SplittableRandom random = new SplittableRandom(seed);
+        int ranks = communicator.size();
+        EpConfig config = configuration(random, ranks);
+        SplittableRandom own = new SplittableRandom(seed * 1000 + communicator.rank());
+        Usage usage = new Usage(
+                pick(own, List.of(DType.INT32, DType.INT64)),
+                pick(own, List.of(Split.NONE, Split.NONE, Split.DISPATCH, Split.COMBINE, Split.BOTH)),
+                own.nextBoolean(),
+                own.nextInt(4) == 0);
+        try (Rig rig = new Rig(communicator, config)) {
+            HandleConfig handle =
+                    HandleConfig.of(pick(random, Fixtures.LAYOUTS)).withLane(random.nextInt(config.lanes()));
+            Step step = rig.newStep(handle, usage);
+            for (int round = 0; round < STEPS; round++) {
+                Batch.Router router = pick(
+                        random,
+                        List.of(
+                                Routers.uniform(config.experts(), config.topK()),
+                                Routers.messy(config.experts(), config.topK()),
+                                Routers.zipf(config.experts(), config.topK(), 2)));
+                int[] counts = random.ints(ranks, 0, config.maxTokens() + 1).toArray();
+                step.run(Batch.generate(random.nextLong(), counts, router));
+            }
+        }
+    }
+
+    private static EpConfig configuration(SplittableRandom random, int ranks) {
+        int experts = 1 + random.nextInt(70);
+        EpConfig.Builder config = EpConfig.lowLatency()
+                .experts(experts)
+                .topK(1 + random.nextInt(random.nextBoolean() ? 8 : 32))
+                .hidden((1 + random.nextInt(150)) * pick(random, List.of(1, 2, 4, 8)))
+                .maxTokens(1 + random.nextInt(90))
+                .dtype(pick(random, List.of(DType.BF16, DType.FP16, DType.FP32)))
+                .lanes(1 + random.nextInt(3))
+                .transfer(pick(random, List.of(Transfer.values())))
+                .zeroCopy(pick(random, List.of(ZeroCopy.AUTO, ZeroCopy.AUTO, ZeroCopy.OFF)))
+                .expertIds(pick(random, List.of(ExpertIds.values())));
+        if (random.nextBoolean()) {
+            config.placement(
+                    Placement.ofTable(ranks, random.ints(experts, 0, ranks).toArray()));
+        }
+        if (random.nextBoolean()) {
+            config.maxSms(1 + random.nextInt(5));
+        }
+        return config.build();
+    }
+
+    private static <T> T pick(SplittableRandom random, List<T> choices) {
+        return choices.get(random.nextInt(choices.size()));
+    }
+}

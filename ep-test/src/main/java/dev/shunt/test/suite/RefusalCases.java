@@ -1,0 +1,172 @@
+package dev.shunt.test.suite;
+
+import static dev.shunt.test.suite.Fixtures.small;
+
+import dev.shunt.comm.Communicator;
+import dev.shunt.device.DType;
+import dev.shunt.device.Device;
+import dev.shunt.device.Stream;
+import dev.shunt.device.Tensor;
+import dev.shunt.ep.EpGroup;
+import dev.shunt.ep.EpHandle;
+import dev.shunt.ep.Received;
+import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.Layout;
+import dev.shunt.ep.config.Placement;
+import dev.shunt.ep.config.Transfer;
+import dev.shunt.test.harness.Expect;
+import dev.shunt.test.harness.Rig;
+import dev.shunt.test.harness.Step;
+import dev.shunt.test.harness.Usage;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.function.BiConsumer;
+import java.util.function.Consumer;
+import java.util.function.UnaryOperator;
+
+/** Wrong calls. Each is refused with its reason, launches nothing, and leaves the step able to finish. */
+final class RefusalCases {
+    private static final Class<IllegalArgumentException> ARGUMENT = IllegalArgumentException.class;
+    private static final Class<IllegalStateException> STATE = IllegalStateException.class;
+
+    private RefusalCases() {}
+
+    static List<Case> all() {
+        return List.of(
+                onRankOne("refusal/moreTokensThanTheMaximum", RefusalCases::tooManyTokens),
+                onRankOne("refusal/wrongShapesTypesAndMemory", RefusalCases::wrongTensors),
+                new Case("refusal/callsOutOfOrder", 2, RefusalCases::outOfOrder),
+                new Case("refusal/useAfterClose", 2, RefusalCases::useAfterClose),
+                new Case("refusal/ranksDisagreeOnAField", 3, RefusalCases::disagreement));
+    }
+
+    /** Rank 1 makes its mistakes between route and dispatch, while its peers are already waiting. */
+    private static Case onRankOne(String name, BiConsumer<Rig, Step> mistakes) {
+        return new Case(
+                name,
+                3,
+                communicator -> Fixtures.inEveryMode(communicator, small(), (rig, step) -> {
+                    step.load(rig.randomBatch(1, 16));
+                    step.route(rig.stream());
+                    if (communicator.rank() == 1) {
+                        mistakes.accept(rig, step);
+                    }
+                    step.dispatch(rig.stream());
+                    step.combine(rig.stream());
+                    step.check();
+                }));
+    }
+
+    private static void tooManyTokens(Rig rig, Step step) {
+        Device device = rig.communicator().device();
+        try (Tensor ids = device.allocate(DType.INT64, 17, 8);
+                Tensor weights = device.allocate(DType.FP32, 17, 8);
+                Tensor tokens = device.allocate(DType.BF16, 17, 328)) {
+            Expect.refusal(
+                    ARGUMENT,
+                    () -> step.handle().route(ids, weights, rig.stream()),
+                    "rank 1: route got 17 tokens",
+                    "maxTokens=16");
+            Expect.refusal(
+                    ARGUMENT,
+                    () -> step.handle().dispatch(tokens, step.received(), rig.stream()),
+                    "rank 1: dispatch got 17 tokens",
+                    "maxTokens=16");
+        }
+    }
+
+    private static void wrongTensors(Rig rig, Step step) {
+        EpHandle handle = step.handle();
+        Stream stream = rig.stream();
+        long tokens = step.tokens().address();
+        Consumer<Tensor> dispatch = tensor -> handle.dispatch(tensor, step.received(), stream);
+        Expect.refusal(ARGUMENT, () -> dispatch.accept(step.tokens().slice(0, 15)), "15 rows", "route was given 16");
+        Expect.refusal(ARGUMENT, () -> dispatch.accept(Tensor.wrap(tokens, DType.FP16, 16, 328)), "BF16[16, 328]");
+        Expect.refusal(ARGUMENT, () -> dispatch.accept(Tensor.wrap(tokens, DType.BF16, 16, 327)), "BF16[16, 327]");
+        Expect.refusal(ARGUMENT, () -> dispatch.accept(Tensor.wrap(tokens, DType.BF16, 16, 328, 1)), "[16, 328, 1]");
+        Expect.refusal(ARGUMENT, () -> dispatch.accept(Tensor.wrap(64, DType.BF16, 16, 328)), "in the memory of");
+        Tensor aliased = Tensor.wrap(step.received().tokens().address(), DType.BF16, 16, 328);
+        Expect.refusal(ARGUMENT, () -> dispatch.accept(aliased), "overlap");
+        Expect.refusal(ARGUMENT, () -> handle.route(step.weights(), step.weights(), stream), "INT32 or INT64");
+        Expect.refusal(ARGUMENT, () -> handle.route(step.ids(), step.weights().slice(0, 3), stream), "FP32[16, 8]");
+        Received tooSmall = Received.expertMajor(step.tokens(), step.ids());
+        Expect.refusal(ARGUMENT, () -> handle.dispatch(step.tokens(), tooSmall, stream), "rank 1: dispatch");
+    }
+
+    private static void outOfOrder(Communicator communicator) {
+        try (Rig rig = new Rig(communicator, small().build())) {
+            Stream stream = rig.stream();
+            Step step = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
+            Step sameLane = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
+            step.load(rig.randomBatch(1, 16));
+            sameLane.load(rig.randomBatch(2, 16));
+            Expect.refusal(STATE, () -> step.dispatch(stream), "call route first");
+            step.route(stream);
+            sameLane.route(stream);
+            Expect.refusal(STATE, () -> step.combine(stream), "call dispatch");
+            Expect.refusal(STATE, () -> step.handle().complete(stream), "nothing pending");
+
+            step.handle().sendDispatch(step.tokens(), step.received(), stream);
+            Expect.refusal(STATE, () -> sameLane.dispatch(stream), "lane 0", "dispatch is pending");
+            Expect.refusal(STATE, () -> sameLane.handle().complete(stream), "nothing pending");
+            Expect.refusal(STATE, () -> step.combine(stream), "dispatch is pending");
+            Expect.refusal(STATE, () -> step.route(stream), "call complete first");
+            step.handle().complete(stream);
+
+            step.combine(stream);
+            sameLane.dispatch(stream);
+            sameLane.combine(stream);
+            step.check();
+            sameLane.check();
+        }
+    }
+
+    private static void useAfterClose(Communicator communicator) {
+        try (Rig rig = new Rig(communicator, small().build())) {
+            Stream stream = rig.stream();
+            Step step = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
+            Step other = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
+            step.load(rig.randomBatch(1, 16));
+            other.load(rig.randomBatch(2, 16));
+
+            Tensor ids = communicator.device().allocate(DType.INT64, 16, 8);
+            step.handle().route(ids.slice(0, 16), step.weights(), stream);
+            ids.close();
+            Expect.refusal(STATE, () -> step.dispatch(stream), "given to route", "closed");
+
+            step.route(stream);
+            step.handle().sendDispatch(step.tokens(), step.received(), stream);
+            step.handle().close();
+            step.handle().close();
+            Expect.refusal(STATE, () -> step.route(stream), "open handle");
+            Expect.refusal(STATE, () -> other.enqueue(stream), "closed with a dispatch pending");
+
+            rig.group().close();
+            Expect.refusal(STATE, () -> other.route(stream), "open group");
+        }
+    }
+
+    private static void disagreement(Communicator communicator) {
+        boolean odd = communicator.rank() == 2;
+        Map<String, UnaryOperator<EpConfig.Builder>> changes = new LinkedHashMap<>();
+        changes.put("hidden: rank 0 has 328, but rank 2 has 64", config -> config.hidden(64));
+        changes.put("experts", config -> config.experts(33));
+        changes.put("topK", config -> config.topK(4));
+        changes.put("maxTokens", config -> config.maxTokens(8));
+        changes.put("dtype", config -> config.dtype(DType.FP16));
+        changes.put("lanes", config -> config.lanes(1));
+        changes.put("transfer", config -> config.transfer(Transfer.PULL));
+        changes.put("stagingBudget", config -> config.stagingBudget(1 << 20));
+        changes.put("placement", config -> config.placement(Placement.ofTable(3, new int[32])));
+        changes.forEach((field, change) -> {
+            EpConfig config = (odd ? change.apply(small()) : small()).build();
+            Expect.refusal(ARGUMENT, () -> EpGroup.create(communicator, config), "disagree on " + field);
+        });
+        try (Rig rig = new Rig(communicator, small().build())) {
+            Layout layout = odd ? Layout.RANK_MAJOR : Layout.EXPERT_MAJOR;
+            Expect.refusal(ARGUMENT, () -> rig.group().newHandle(layout), "disagree on layout");
+            rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN).run(rig.randomBatch(1, 16));
+        }
+    }
+}

@@ -1,0 +1,98 @@
+package dev.shunt.test.suite;
+
+import static dev.shunt.test.suite.Fixtures.inEveryMode;
+import static dev.shunt.test.suite.Fixtures.small;
+
+import dev.shunt.comm.Communicator;
+import dev.shunt.device.DType;
+import dev.shunt.device.Tensor;
+import dev.shunt.test.reference.Batch;
+import dev.shunt.test.reference.Routers;
+import dev.shunt.test.reference.Token;
+import java.util.ArrayList;
+import java.util.List;
+
+/** Batches at the edges of what routing can be. */
+final class RoutingCases {
+    private RoutingCases() {}
+
+    static List<Case> all() {
+        return List.of(
+                batches("routing/someRanksSendNothing", Routers.uniform(32, 8), new int[] {32, 0, 16, 0}),
+                batches("routing/noTokensAnywhere", Routers.uniform(32, 8), new int[4]),
+                batches(
+                        "routing/everyTokenToOneExpert",
+                        (rank, token, random) -> new long[] {-1, 13, -1, -1, -1, -1, -1, -1},
+                        Batch.evenly(4, 32)),
+                batches(
+                        "routing/everyEntryToOneExpert",
+                        (rank, token, random) -> new long[] {9, 9, 9, 9, 9, 9, 9, 9},
+                        Batch.evenly(4, 32)),
+                batches("routing/droppedAndRepeatedIds", Routers.messy(32, 8), Batch.evenly(4, 32)),
+                batches(
+                        "routing/smallBatchAfterLargeOneSeesNoStaleRoutes",
+                        Routers.uniform(32, 8),
+                        Batch.evenly(4, 32),
+                        Batch.evenly(4, 1),
+                        new int[] {0, 0, 1, 0},
+                        new int[4],
+                        Batch.evenly(4, 32)),
+                new Case("routing/emptyTensorsMayHaveAddressZero", 2, RoutingCases::addressZero),
+                new Case("routing/tokenHasTheSameBitsAloneInABatchAndFromAnotherRank", 4, RoutingCases::sameBits),
+                new Case("routing/isKeptAfterItsTensorsAreReused", 3, RoutingCases::kept));
+    }
+
+    private static Case batches(String name, Batch.Router router, int[]... counts) {
+        return new Case(
+                name,
+                4,
+                communicator -> inEveryMode(communicator, small().maxTokens(32), (rig, step) -> {
+                    for (int i = 0; i < counts.length; i++) {
+                        step.run(Batch.generate(i, counts[i], router));
+                    }
+                }));
+    }
+
+    private static void addressZero(Communicator communicator) {
+        inEveryMode(communicator, small(), (rig, step) -> {
+            step.load(rig.randomBatch(1, new int[] {0, 16}));
+            if (communicator.rank() == 0) {
+                Tensor nothing = Tensor.wrap(0, DType.BF16, step.tokens().shape());
+                step.handle().route(Tensor.wrap(0, DType.INT64, 0, 8), Tensor.wrap(0, DType.FP32, 0, 8), rig.stream());
+                step.handle().dispatch(nothing, step.received(), rig.stream());
+                step.handle().combine(step.expertOutput(), nothing, rig.stream());
+            } else {
+                step.enqueue(rig.stream());
+            }
+            step.check();
+        });
+    }
+
+    // The reference's result is a function of the token alone, so matching it each time is matching each other.
+    private static void sameBits(Communicator communicator) {
+        inEveryMode(communicator, small(), (rig, step) -> {
+            Batch crowd = rig.randomBatch(7, 15);
+            Token token = rig.randomBatch(8, 1).of(0).get(0);
+            for (int home = 0; home < communicator.size(); home++) {
+                step.run(with(rig.randomBatch(0, 0), token, home, 0));
+                step.run(with(crowd, token, home, 5 * home));
+            }
+        });
+    }
+
+    private static Batch with(Batch batch, Token token, int rank, int index) {
+        List<List<Token>> byRank = new ArrayList<>(batch.byRank());
+        List<Token> tokens = new ArrayList<>(batch.of(rank));
+        tokens.add(index, token);
+        byRank.set(rank, tokens);
+        return new Batch(byRank);
+    }
+
+    private static void kept(Communicator communicator) {
+        inEveryMode(communicator, small(), (rig, step) -> {
+            Batch batch = Batch.generate(1, new int[] {16, 3, 11}, Routers.messy(32, 8));
+            step.run(batch);
+            step.runOnKeptRouting(batch);
+        });
+    }
+}

@@ -1,0 +1,30 @@
+package dev.shunt.io.internal;
+
+import java.io.IOException;
+import java.nio.file.AccessDeniedException;
+import java.nio.file.FileSystemException;
+import java.nio.file.NoSuchFileException;
+import java.nio.file.Path;
+
+/** A file that the user named cannot be used. The message names the file and the cause. */
+public final class BadFileException extends IllegalArgumentException {
+    private static final long serialVersionUID = 1L;
+
+    public BadFileException(Path file, String problem) {
+        super(file + ": " + problem);
+    }
+
+    public BadFileException(Path file, String action, IOException cause) {
+        super(file + ": " + action + ": " + reasonOf(cause), cause);
+    }
+
+    private static String reasonOf(IOException cause) {
+        if (cause instanceof NoSuchFileException) {
+            return "no such file or directory";
+        }
+        if (cause instanceof AccessDeniedException) {
+            return "permission denied";
+        }
+        return String.valueOf(cause instanceof FileSystemException system ? system.getReason() : cause.getMessage());
+    }
+}

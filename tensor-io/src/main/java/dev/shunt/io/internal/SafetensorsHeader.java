@@ -1,0 +1,132 @@
+package dev.shunt.io.internal;
+
+import com.fasterxml.jackson.core.JsonProcessingException;
+import com.fasterxml.jackson.core.StreamReadFeature;
+import com.fasterxml.jackson.databind.DeserializationFeature;
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.ObjectMapper;
+import com.fasterxml.jackson.databind.json.JsonMapper;
+import com.fasterxml.jackson.databind.node.ArrayNode;
+import com.fasterxml.jackson.databind.node.ObjectNode;
+import dev.shunt.device.internal.Sizes;
+import java.io.IOException;
+import java.nio.charset.StandardCharsets;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.Collection;
+import java.util.Comparator;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+
+/** The JSON that describes a safetensors file. */
+record SafetensorsHeader(Map<String, StoredTensor> tensors, Map<String, String> metadata) {
+    private static final String METADATA = "__metadata__";
+    private static final ObjectMapper JSON = JsonMapper.builder()
+            .enable(StreamReadFeature.STRICT_DUPLICATE_DETECTION)
+            .enable(DeserializationFeature.FAIL_ON_TRAILING_TOKENS)
+            .build();
+
+    /** Refuses a header that is malformed, or that does not fit {@code dataBytes} of data. */
+    static SafetensorsHeader parse(Path file, byte[] json, long dataBytes) {
+        JsonNode root;
+        try {
+            root = JSON.readTree(json);
+        } catch (IOException e) {
+            String reason = e instanceof JsonProcessingException syntax ? syntax.getOriginalMessage() : e.getMessage();
+            throw new BadFileException(file, "its header is not valid JSON: " + reason);
+        }
+        if (root == null || !root.isObject()) {
+            throw new BadFileException(file, "its header is not a JSON object, so it is not a safetensors file");
+        }
+        Map<String, StoredTensor> tensors = new LinkedHashMap<>();
+        Map<String, String> metadata = new LinkedHashMap<>();
+        for (Map.Entry<String, JsonNode> field : root.properties()) {
+            if (field.getKey().equals(METADATA)) {
+                field.getValue().properties().forEach(item -> metadata.put(item.getKey(), textOf(item.getValue())));
+            } else {
+                tensors.put(field.getKey(), parseTensor(file, field.getKey(), field.getValue()));
+            }
+        }
+        checkExtents(file, tensors.values(), dataBytes);
+        return new SafetensorsHeader(tensors, metadata);
+    }
+
+    private static String textOf(JsonNode value) {
+        return value.isTextual() ? value.textValue() : value.toString();
+    }
+
+    private static StoredTensor parseTensor(Path file, String name, JsonNode node) {
+        String dtype = node.path("dtype").asText();
+        StoredType type = StoredType.named(dtype)
+                .orElseThrow(
+                        () -> new BadFileException(file, "tensor '" + name + "' has unknown dtype '" + dtype + "'"));
+        List<Long> shape = naturals(file, name, node, "shape");
+        List<Long> offsets = naturals(file, name, node, "data_offsets");
+        long bits;
+        try {
+            bits = shape.stream().reduce((long) type.bits(), Math::multiplyExact);
+        } catch (ArithmeticException e) {
+            bits = -1;
+        }
+        if (offsets.size() != 2 || bits % Byte.SIZE != 0 || offsets.get(1) - offsets.get(0) != bits / Byte.SIZE) {
+            throw new BadFileException(
+                    file, "tensor '" + name + "' is " + type + shape + ", which does not fit data_offsets " + offsets);
+        }
+        return new StoredTensor(name, type, shape, offsets.get(0), bits / Byte.SIZE);
+    }
+
+    private static List<Long> naturals(Path file, String name, JsonNode tensor, String field) {
+        JsonNode array = tensor.path(field);
+        List<Long> values = new ArrayList<>();
+        for (JsonNode value : array) {
+            values.add(value.isIntegralNumber() && value.canConvertToLong() ? value.longValue() : -1);
+        }
+        if (!array.isArray() || values.stream().anyMatch(value -> value < 0)) {
+            throw new BadFileException(
+                    file, "the " + field + " of tensor '" + name + "' must be a list of whole numbers, none negative");
+        }
+        return List.copyOf(values);
+    }
+
+    private static void checkExtents(Path file, Collection<StoredTensor> tensors, long dataBytes) {
+        List<StoredTensor> inOrder = new ArrayList<>(tensors);
+        inOrder.sort(Comparator.comparingLong(StoredTensor::offset));
+        StoredTensor previous = null;
+        for (StoredTensor tensor : inOrder) {
+            long end = tensor.offset() + tensor.bytes();
+            if (end > dataBytes) {
+                throw new BadFileException(
+                        file,
+                        "it is truncated: tensor '" + tensor.name() + "' ends at byte " + end
+                                + " of the data, but there are only " + dataBytes + "; copy or download it again");
+            }
+            if (tensor.bytes() > 0) {
+                if (previous != null && tensor.offset() < previous.offset() + previous.bytes()) {
+                    throw new BadFileException(
+                            file, "tensors '" + previous.name() + "' and '" + tensor.name() + "' overlap");
+                }
+                previous = tensor;
+            }
+        }
+    }
+
+    /** Padded with spaces, so that the data starts at a multiple of 8. */
+    byte[] toJson() {
+        ObjectNode root = JSON.createObjectNode();
+        if (!metadata.isEmpty()) {
+            metadata.forEach(root.putObject(METADATA)::put);
+        }
+        tensors.forEach((name, tensor) -> {
+            ObjectNode node = root.putObject(name).put("dtype", tensor.type().name());
+            ArrayNode shape = node.putArray("shape");
+            tensor.shape().forEach(shape::add);
+            node.putArray("data_offsets").add(tensor.offset()).add(tensor.offset() + tensor.bytes());
+        });
+        byte[] json = root.toString().getBytes(StandardCharsets.UTF_8);
+        byte[] padded = Arrays.copyOf(json, (int) Sizes.roundUp(json.length, Long.BYTES));
+        Arrays.fill(padded, json.length, padded.length, (byte) ' ');
+        return padded;
+    }
+}

@@ -131,7 +131,9 @@ public final class EpBench extends BaseCommand {
     private void setProfiling(Team team, boolean on) {
         if (profile) {
             team.barrier();
-            team.device().setProfiling(on);
+            if (team.topology().firstOnDevice()) {
+                team.device().setProfiling(on);
+            }
             team.barrier();
         }
     }

@@ -35,7 +35,8 @@ public final class LocalTeams {
                 Backend backend = backends.get(rank);
                 Topology topology = new Topology(
                         Collections.frequency(backends, backend),
-                        distinct.size() == 1,
+                        backends.indexOf(backend) == rank,
+ distinct.size() == 1,
                         distinct.stream().allMatch(backend::readsWellFrom),
                         ranks > 1 && backend.isCuda() ? exchange : null);
                 Team team = new Team(backend, exchange.endOf(rank), new ThreadSharing(backend), topology, timeout);

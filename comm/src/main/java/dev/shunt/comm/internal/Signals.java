@@ -12,7 +12,7 @@ import java.nio.ByteBuffer;
  *
  * <pre>
  * window:    | epoch | counters of blocks | ... 128 bytes | from rank 0 | from rank 1 | ...
- * from rank: | note for even epochs | note for odd epochs | ready | done | ... 64 bytes
+ * from rank: | note for even epochs | note for odd epochs | ready | rows | done | ... 64 bytes
  * note:      | operation | value |
  * </pre>
  */
@@ -23,8 +23,9 @@ public final class Signals implements AutoCloseable {
 
     private static final StructLayout PEER = new StructLayout("shunt::PeerSignals", 64);
     private static final int NOTES = PEER.array("notes", NOTE, 2);
-    private static final int READY = PEER.int64("ready");
-    private static final int DONE = PEER.int64("done");
+    private static final int READY = PEER.int64("epochs[shunt::kReady]");
+    private static final int ROWS = PEER.int64("epochs[shunt::kRows]");
+    private static final int DONE = PEER.int64("epochs[shunt::kDone]");
 
     private static final StructLayout BOARD = new StructLayout("shunt::SignalBoard", 128);
     private static final int EPOCH = BOARD.int64("epoch");
@@ -80,9 +81,19 @@ public final class Signals implements AutoCloseable {
                 long there = slot(peer, rank);
                 HostMemory.putLong(noteIn(there, epoch) + OPERATION, operation);
                 HostMemory.putLong(noteIn(there, epoch) + VALUE, value);
-                HostMemory.storeRelease(there + READY, epoch);
             }
         }
+        raise(READY, epoch);
+    }
+
+    /** For host kernels: says that dispatch's lists and rows have followed its counts. */
+    public void raiseRows(long epoch) {
+        raise(ROWS, epoch);
+    }
+
+    /** For host kernels. False on failure. */
+    public boolean awaitRows(long epoch, int operation, int peer) {
+        return peer == rank || watch.await(slot(rank, peer) + ROWS, epoch, operation, peer);
     }
 
     /** For host kernels: waits for every peer. False on failure, and if one is in another operation. */
@@ -110,14 +121,18 @@ public final class Signals implements AutoCloseable {
 
     /** For host kernels: says that this rank has stopped reading peers' memory, and if they read its own, waits. */
     public void exchangeDone(long epoch, int operation, boolean lentMemory) {
-        for (int peer = 0; peer < ranks; peer++) {
-            if (peer != rank) {
-                HostMemory.storeRelease(slot(peer, rank) + DONE, epoch);
-            }
-        }
+        raise(DONE, epoch);
         for (int peer = 0; lentMemory && peer < ranks; peer++) {
             if (peer != rank && !watch.await(slot(rank, peer) + DONE, epoch, operation, peer)) {
                 return;
+            }
+        }
+    }
+
+    private void raise(int signal, long epoch) {
+        for (int peer = 0; peer < ranks; peer++) {
+            if (peer != rank) {
+                HostMemory.storeRelease(slot(peer, rank) + signal, epoch);
             }
         }
     }

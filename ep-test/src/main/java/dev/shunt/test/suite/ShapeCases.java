@@ -47,9 +47,7 @@ final class ShapeCases {
         cases.add(fullBatch("shape/placementTableWithAnEmptyRank", 4, scattered()));
         cases.add(fullBatch("shape/globalIdsUnderATable", 4, scattered().expertIds(ExpertIds.GLOBAL)));
         cases.add(fullBatch(
-                "shape/mostExpertsOnOneRank",
-                1,
-                small().experts(2048).hidden(37).maxTokens(24)));
+                "shape/mostExperts", 2, small().experts(4096).hidden(1).maxTokens(70)));
         cases.add(fullBatch(
                 "shape/manyTilesOnOneSm", 2, small().hidden(37).maxTokens(700).maxSms(1)));
         cases.add(

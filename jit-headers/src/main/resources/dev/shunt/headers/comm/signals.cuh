@@ -12,18 +12,23 @@ struct alignas(16) Note {
     u64 value;
 };
 
+enum Signal : u32 {
+    kReady, // the note is there, with dispatch's counts or combine's shares
+    kRows,  // dispatch's lists and rows are there too
+    kDone,  // this rank has stopped reading memory that peers lent
+    kSignalCount
+};
+
 // Written by one peer.
 struct alignas(64) PeerSignals {
     Note notes[2]; // by the epoch's parity, since a peer may be one operation ahead
-    u64 ready;
-    u64 done;
+    u64 epochs[kSignalCount];
 };
 
 // The start of a rank's signal window. One PeerSignals for each rank follows it.
 struct alignas(128) SignalBoard {
-    u64 epoch; // of the operation last sent
-    u32 publishedBlocks;
-    u32 finishedBlocks;
+    u64 epoch;                // of the operation last sent
+    u32 blocks[kSignalCount]; // how many have reached each signal
 
     SHUNT_INLINE PeerSignals& from(u32 rank) { return reinterpret_cast<PeerSignals*>(this + 1)[rank]; }
 };
@@ -34,25 +39,37 @@ struct Signals {
     u32 rank;
     u32 ranks;
 
-    // For the signalling warp of every block. The last block to have published signals for the whole grid, so no
+    // For one warp of every block. The last block to get here signals for the whole grid, and returns true; so no
     // block waits for another.
-    SHUNT_INLINE void raiseReady(const Watch& watch, u64 epoch, const Note& note) const {
-        awaitHandOff();
-        if (!isLastWarpAt(&own->publishedBlocks) || watch.hasFailed()) return;
-        if (laneIndex() == 0) own->epoch = epoch;
-        for (u32 peer = laneIndex(); peer < ranks; peer += kWarpSize) {
-            if (peer == rank) continue;
-            PeerSignals& there = boards[peer]->from(rank);
-            there.notes[epoch & 1] = note;
-            storeRelease(&there.ready, epoch);
-        }
+    SHUNT_INLINE bool raise(Signal signal, u64 epoch) const {
+        const bool last = laneIndex() == 0 && arriveLast(&own->blocks[signal]);
+        __syncwarp(); // passes what lane 0 acquired on to the other lanes
+        if (!__any_sync(kWholeWarp, last)) return false;
+        forEachPeer([&](u32 peer) { raiseAt(peer, signal, epoch); });
+        return true;
     }
 
-    // Waits for one peer and fetches its note. False on failure, and if the peer is in another operation.
-    SHUNT_INLINE bool awaitReady(const Watch& watch, u64 epoch, u32 operation, u32 peer, u64& value) const {
-        PeerSignals& here = own->from(peer);
-        if (!watch.await(&here.ready, epoch, operation, peer)) return false;
-        const Note note = here.notes[epoch & 1];
+    // The same, as the last thing that an operation sends. By then every block has read the lane's epoch.
+    SHUNT_INLINE void finishSending(Signal signal, u64 epoch) const {
+        if (raise(signal, epoch) && laneIndex() == 0) own->epoch = epoch;
+    }
+
+    // Covers only what this block has written.
+    SHUNT_INLINE void raiseAt(u32 peer, Signal signal, u64 epoch) const {
+        storeRelease(&boards[peer]->from(rank).epochs[signal], epoch);
+    }
+
+    SHUNT_INLINE void sendNote(u32 peer, u64 epoch, const Note& note) const {
+        boards[peer]->from(rank).notes[epoch & 1] = note;
+    }
+
+    SHUNT_INLINE bool await(const Watch& watch, Signal signal, u64 epoch, u32 operation, u32 peer) const {
+        return watch.await(&own->from(peer).epochs[signal], epoch, operation, peer);
+    }
+
+    // Fetches the note of a peer that is ready. False if the peer is in another operation.
+    SHUNT_INLINE bool readNote(const Watch& watch, u64 epoch, u32 operation, u32 peer, u64& value) const {
+        const Note note = own->from(peer).notes[epoch & 1];
         value = note.value;
         if (note.operation == operation) return true;
         watch.fail({kOutOfStep, operation, peer, i64(note.operation), operation});
@@ -62,20 +79,19 @@ struct Signals {
     // For one warp of every block, once the block has stopped reading peers' memory. The last block tells the peers,
     // and, if they read this rank's memory too, holds the kernel open until they have all said the same.
     SHUNT_INLINE void exchangeDone(const Watch& watch, u64 epoch, u32 operation, bool lentMemory) const {
-        if (!isLastWarpAt(&own->finishedBlocks)) return;
-        for (u32 peer = laneIndex(); peer < ranks; peer += kWarpSize) {
-            if (peer != rank) storeRelease(&boards[peer]->from(rank).done, epoch);
-        }
-        for (u32 peer = laneIndex(); lentMemory && peer < ranks; peer += kWarpSize) {
-            if (peer != rank) watch.await(&own->from(peer).done, epoch, operation, peer);
+        if (raise(kDone, epoch) && lentMemory) {
+            forEachPeer([&](u32 peer) { await(watch, kDone, epoch, operation, peer); });
         }
     }
 
-private:
-    static SHUNT_INLINE bool isLastWarpAt(u32* counter) {
-        const bool last = laneIndex() == 0 && arriveLast(counter);
-        __syncwarp(); // passes what lane 0 acquired on to the other lanes
-        return __any_sync(kWholeWarp, last);
+    // Shares the peers out among a warp's lanes; with `first` and `stride`, only some of them.
+    template <typename Action>
+    SHUNT_INLINE void forEachPeer(Action action, u32 first = 0, u32 stride = 1) const {
+#pragma unroll 1
+        for (u32 peer = first + laneIndex() * stride; peer < ranks; peer += kWarpSize * stride) {
+            if (peer != rank) action(peer);
+        }
+        __syncwarp();
     }
 };
 

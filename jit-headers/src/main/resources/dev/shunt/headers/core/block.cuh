@@ -16,35 +16,54 @@ SHUNT_INLINE u32 laneIndex() {
     return threadIdx.x % kWarpSize;
 }
 
+// For a value that a whole warp shares. It shows the compiler that a branch on the value cannot diverge; otherwise
+// every shuffle inside that branch gets a second, slow copy.
+SHUNT_INLINE u32 uniform(u32 value) {
+    return __shfl_sync(kWholeWarp, value, 0);
+}
+
 SHUNT_INLINE u32 warpIndex() {
-    return threadIdx.x / kWarpSize;
+    return uniform(threadIdx.x / kWarpSize);
+}
+
+// The sum over this lane and those below it.
+SHUNT_INLINE u32 warpPrefixSum(u32 value) {
+#pragma unroll
+    for (u32 distance = 1; distance < kWarpSize; distance *= 2) {
+        const u32 lower = __shfl_up_sync(kWholeWarp, value, distance);
+        if (laneIndex() >= distance) value += lower;
+    }
+    return value;
 }
 
 SHUNT_INLINE bool isSignaller() {
-    return threadIdx.x >= kWorkers;
+    return warpIndex() == kWorkerWarps;
 }
 
 SHUNT_INLINE void syncWorkers() {
-    asm volatile("barrier.sync 1, %0;" : : "n"(kWorkers) : "memory");
+    asm volatile("bar.sync 1, %0;" : : "n"(kWorkers) : "memory");
 }
 
 // A barrier that also says whether any worker brought `true`.
 SHUNT_INLINE bool anyWorker(bool condition) {
     u32 any;
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; barrier.red.or.pred p, 1, %2, p; selp.u32 %0, 1, 0, p; }"
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; bar.red.or.pred p, 1, %2, p; selp.u32 %0, 1, 0, p; }"
                  : "=r"(any)
                  : "r"(u32(condition)), "n"(kWorkers)
                  : "memory");
-    return any;
+    return uniform(any);
 }
 
-// Workers pass straight through; the signaller's `awaitHandOff` returns once all of them have.
+// Workers pass straight through; the signaller's `awaitHandOff` returns once all of them have. A kernel that hands
+// off more than once uses a different `kPoint` each time, since the signaller may still be busy with the last.
+template <u32 kPoint>
 SHUNT_INLINE void handOff() {
-    asm volatile("barrier.arrive 2, %0;" : : "n"(kThreads) : "memory");
+    asm volatile("bar.arrive %0, %1;" : : "n"(2 + kPoint), "n"(kThreads) : "memory");
 }
 
+template <u32 kPoint>
 SHUNT_INLINE void awaitHandOff() {
-    asm volatile("barrier.sync 2, %0;" : : "n"(kThreads) : "memory");
+    asm volatile("bar.sync %0, %1;" : : "n"(2 + kPoint), "n"(kThreads) : "memory");
 }
 
 } // namespace shunt

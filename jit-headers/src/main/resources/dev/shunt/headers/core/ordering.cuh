@@ -32,6 +32,14 @@ SHUNT_INLINE bool arriveLast(u32* counter) {
     return earlier == gridDim.x - 1;
 }
 
+// From sm_90, a kernel whose launcher allows it may start before the one ahead of it in the stream has ended. It
+// must call this before it touches memory.
+SHUNT_INLINE void awaitEarlierKernels() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" : : : "memory");
+#endif
+}
+
 SHUNT_INLINE u64 nowNs() {
     u64 time;
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));

@@ -5,43 +5,80 @@
 
 namespace shunt {
 
+// Whether data is touched for the last time, and so should be the first to leave L2, or will be read again soon.
+enum class Reuse { kNone, kSoon };
+
+template <Reuse kReuse>
+SHUNT_INLINE u64 cachePolicy() {
+    u64 policy;
+    if constexpr (kReuse == Reuse::kNone) {
+        asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    } else {
+        asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
+    }
+    return policy;
+}
+
+SHUNT_INLINE void prefetchToL2(const void* address) {
+    asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+}
+
+SHUNT_INLINE void prefetch(const void* address) {
+    asm volatile("prefetch.global.L1 [%0];" : : "l"(address));
+}
+
+// Never `ld.global.nc`: the address may be in a window that a peer wrote while this kernel was running.
+#define SHUNT_LOAD_IF(condition, access) \
+    "{ .reg .pred p; setp.ne.u32 p, " condition ", 0; @p ld.global.L1::no_allocate.L2::cache_hint." access "; }"
+
 template <u32 kBytes>
 struct Vector {
     static constexpr u32 kWords = ceilDiv(kBytes, 4);
     u32 words[kWords];
 
-    // Never `ld.global.nc`: the address may be in a window that a peer wrote while this kernel was running.
-    static SHUNT_INLINE Vector load(const u8* address) {
-        Vector loaded;
+    // The result is zero unless `condition` holds. A predicate, unlike a branch, lets loads issue back to back.
+    template <Reuse kReuse = Reuse::kSoon>
+    static SHUNT_INLINE Vector loadIf(bool condition, const u8* address) {
+        Vector loaded = {};
         u32* w = loaded.words;
+        const u32 on = condition;
+        const u64 policy = cachePolicy<kReuse>();
         if constexpr (kBytes == 16) {
-            asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
-                         : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])
-                         : "l"(address));
+            asm volatile(SHUNT_LOAD_IF("%4", "v4.u32 {%0, %1, %2, %3}, [%5], %6")
+                         : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3])
+                         : "r"(on), "l"(address), "l"(policy));
         } else if constexpr (kBytes == 8) {
-            asm volatile("ld.global.v2.u32 {%0, %1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "l"(address));
+            asm volatile(SHUNT_LOAD_IF("%2", "v2.u32 {%0, %1}, [%3], %4")
+                         : "+r"(w[0]), "+r"(w[1])
+                         : "r"(on), "l"(address), "l"(policy));
         } else if constexpr (kBytes == 4) {
-            asm volatile("ld.global.u32 %0, [%1];" : "=r"(w[0]) : "l"(address));
+            asm volatile(SHUNT_LOAD_IF("%1", "u32 %0, [%2], %3") : "+r"(w[0]) : "r"(on), "l"(address), "l"(policy));
         } else {
-            asm volatile("ld.global.u16 %0, [%1];" : "=r"(w[0]) : "l"(address));
+            asm volatile(SHUNT_LOAD_IF("%1", "u16 %0, [%2], %3") : "+r"(w[0]) : "r"(on), "l"(address), "l"(policy));
         }
         return loaded;
     }
 
+    template <Reuse kReuse = Reuse::kSoon>
     SHUNT_INLINE void store(u8* address) const {
         const u32* w = words;
+        const u64 policy = cachePolicy<kReuse>();
         if constexpr (kBytes == 16) {
-            asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};"
+            asm volatile("st.global.L2::cache_hint.v4.u32 [%0], {%1, %2, %3, %4}, %5;"
                          :
-                         : "l"(address), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]));
+                         : "l"(address), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]), "l"(policy));
         } else if constexpr (kBytes == 8) {
-            asm volatile("st.global.v2.u32 [%0], {%1, %2};" : : "l"(address), "r"(w[0]), "r"(w[1]));
+            asm volatile("st.global.L2::cache_hint.v2.u32 [%0], {%1, %2}, %3;"
+                         :
+                         : "l"(address), "r"(w[0]), "r"(w[1]), "l"(policy));
         } else if constexpr (kBytes == 4) {
-            asm volatile("st.global.u32 [%0], %1;" : : "l"(address), "r"(w[0]));
+            asm volatile("st.global.L2::cache_hint.u32 [%0], %1, %2;" : : "l"(address), "r"(w[0]), "l"(policy));
         } else {
-            asm volatile("st.global.u16 [%0], %1;" : : "l"(address), "r"(w[0]));
+            asm volatile("st.global.L2::cache_hint.u16 [%0], %1, %2;" : : "l"(address), "r"(w[0]), "l"(policy));
         }
     }
 };
+
+#undef SHUNT_LOAD_IF
 
 } // namespace shunt

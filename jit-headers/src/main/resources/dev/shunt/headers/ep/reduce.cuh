@@ -8,110 +8,131 @@
 namespace shunt::ep {
 
 struct alignas(16) Term {
-    const u8* row; // null stands for zeros
+    enum : u32 {
+        kEndsShare = 1,
+        kEndsRow = 2,
+        kWholeShare = 4, // already weighed and rounded
+        kAbsent = 8,     // stands in for the terms of a row that has none
+    };
+
+    const u8* row;
     float weight;
-    u32 endsShare;
+    u32 flags;
 };
+
+// The FP32 sum of vectors of tokens.
+template <typename Element, u32 kBytes>
+struct Sum {
+    using Data = Vector<kBytes>;
+    static constexpr u32 kPerWord = 4 / Element::kBytes;
+    float values[Data::kWords * kPerWord] = {};
+
+    SHUNT_INLINE void add(const Data& data, float weight) {
+#pragma unroll
+        for (u32 word = 0; word < Data::kWords; ++word) {
+            float unpacked[kPerWord];
+            Element::unpack(data.words[word], unpacked);
+#pragma unroll
+            for (u32 i = 0; i < kPerWord; ++i) {
+                values[word * kPerWord + i] = fmaf(weight, unpacked[i], values[word * kPerWord + i]);
+            }
+        }
+    }
+
+    // Rounds the sum and starts a new one.
+    SHUNT_INLINE Data take() {
+        Data data;
+#pragma unroll
+        for (u32 word = 0; word < Data::kWords; ++word) data.words[word] = Element::pack(values + word * kPerWord);
+        *this = {};
+        return data;
+    }
+};
+
+// What a tile's rows are: one rank's shares, on their way to an inbox, or whole tokens.
+enum class Rows { kShares, kTokens };
 
 // Lives in shared memory: workers describe the rows, synchronize, and then all call `run`.
 template <typename S>
 struct Reduce {
     Term terms[S::kTileRows * S::kTopK];
     u8* to[S::kTileRows];
-    u32 termCount[S::kTileRows];
 
     // Every entry of a row calls this. `counted` marks the entries that have a term; `order` is this term's place.
-    SHUNT_INLINE void describe(bool present, u32 counted, u32 order, const Term& term, u8* destination) {
+    SHUNT_INLINE void describe(bool present, u32 counted, u32 order, Term term, u8* destination) {
         using E = Entry<S>;
         if (!present) return;
         Term* ofRow = terms + E::row() * S::kTopK;
+        if (order + 1 == __popc(counted)) term.flags |= Term::kEndsRow;
         if (counted >> E::k() & 1) ofRow[order] = term;
         if (E::k() != 0) return;
-        if (counted == 0) ofRow[0] = {nullptr, 0.0f, true};
-        termCount[E::row()] = max(1, __popc(counted));
+        if (counted == 0) ofRow[0] = {nullptr, 0.0f, Term::kAbsent | Term::kEndsRow};
         to[E::row()] = destination;
     }
 
+    template <Rows kRows>
     SHUNT_INLINE void run(const Span<S>& tile, bool aligned) const {
-        const u32 end = tile.rows() * S::kRowBytes - tile.tailBytes;
+        const u32 end = tile.endByte();
         if (aligned || S::kVectorBytes == S::Element::kBytes) {
-            sum<S::kVectorBytes, 6>(tile.headBytes, end);
+            sum<kRows, S::kVectorBytes, 6>(tile.headBytes, end);
         } else {
-            sum<S::Element::kBytes, 2>(tile.headBytes, end);
+            sum<kRows, S::Element::kBytes, 1>(tile.headBytes, end);
         }
     }
 
 private:
     // Walks the terms of one worker's vectors as a single sequence, so that the number of loads in flight does not
-    // depend on how many terms a row has.
+    // depend on how many terms a row has. It has no branch, since one between two loads makes the second wait.
+    template <u32 kStride>
     struct Cursor {
         u32 at; // a byte of the rows, taken as if they were laid end to end
         u32 term;
-        u32 endTerm;
 
-        SHUNT_INLINE void moveTo(const Reduce& tile, u32 byte, u32 end) {
-            at = byte;
-            if (at >= end) return;
-            term = at / S::kRowBytes * S::kTopK;
-            endTerm = term + tile.termCount[at / S::kRowBytes];
+        SHUNT_INLINE explicit Cursor(u32 byte) : at(byte), term(min(row(), S::kTileRows - 1) * S::kTopK) {}
+
+        SHUNT_INLINE u32 row() const { return at / S::kRowBytes; }
+
+        SHUNT_INLINE u32 offset() const { return at % S::kRowBytes; }
+
+        SHUNT_INLINE void pass(u32 flags) {
+            const Cursor nextVector(at + kStride);
+            at = flags & Term::kEndsRow ? nextVector.at : at;
+            term = flags & Term::kEndsRow ? nextVector.term : term + 1;
         }
     };
 
-    template <u32 kBytes>
-    struct Sum {
-        using Element = typename S::Element;
-        using Data = Vector<kBytes>;
-        static constexpr u32 kPerWord = 4 / Element::kBytes;
-        float values[Data::kWords * kPerWord] = {};
-
-        SHUNT_INLINE void add(const Data& data, float weight) {
-#pragma unroll
-            for (u32 word = 0; word < Data::kWords; ++word) {
-                float unpacked[kPerWord];
-                Element::unpack(data.words[word], unpacked);
-#pragma unroll
-                for (u32 i = 0; i < kPerWord; ++i) {
-                    values[word * kPerWord + i] = fmaf(weight, unpacked[i], values[word * kPerWord + i]);
-                }
-            }
-        }
-
-        // Rounds the sum and starts a new one.
-        SHUNT_INLINE Data take() {
-            Data data;
-#pragma unroll
-            for (u32 word = 0; word < Data::kWords; ++word) data.words[word] = Element::pack(values + word * kPerWord);
-            *this = {};
-            return data;
-        }
-    };
-
-    template <u32 kBytes, u32 kInFlight>
+    template <Rows kRows, u32 kBytes, u32 kInFlight>
     SHUNT_INLINE void sum(u32 begin, u32 end) const {
-        constexpr u32 kStride = kWorkers * kBytes;
-        Sum<kBytes> share, total;
-        Cursor adding = {};
-        adding.moveTo(*this, begin + threadIdx.x * kBytes, end);
+        constexpr Reuse kWritten = kRows == Rows::kShares ? Reuse::kSoon : Reuse::kNone;
+        Sum<typename S::Element, kBytes> share, total;
+        Cursor<kWorkers * kBytes> adding(begin + threadIdx.x * kBytes);
         while (adding.at < end) {
             Vector<kBytes> data[kInFlight];
-            Cursor loading = adding;
+            auto loading = adding;
 #pragma unroll
             for (u32 i = 0; i < kInFlight; ++i) {
-                data[i] = {};
-                if (loading.at >= end) continue;
-                const u8* row = terms[loading.term].row;
-                if (row != nullptr) data[i] = Vector<kBytes>::load(row + loading.at % S::kRowBytes);
-                if (++loading.term == loading.endTerm) loading.moveTo(*this, loading.at + kStride, end);
+                const Term& term = terms[loading.term];
+                const u32 flags = loading.at < end ? term.flags : Term::kAbsent | Term::kEndsRow;
+                data[i] = Vector<kBytes>::template loadIf<Reuse::kNone>(!(flags & Term::kAbsent),
+                                                                        term.row + loading.offset());
+                loading.pass(flags);
             }
 #pragma unroll
-            for (u32 i = 0; i < kInFlight; ++i) {
-                if (adding.at >= end) break;
+            for (u32 i = 0; i < kInFlight && adding.at < end; ++i) {
                 const Term& term = terms[adding.term];
-                share.add(data[i], term.weight);
-                if (term.endsShare) total.add(share.take(), 1.0f);
-                if (++adding.term != adding.endTerm) continue;
-                total.take().store(to[adding.at / S::kRowBytes] + adding.at % S::kRowBytes);
-                adding.moveTo(*this, adding.at + kStride, end);
+                const u32 flags = term.flags;
+                if (kRows == Rows::kShares || !(flags & (Term::kWholeShare | Term::kAbsent))) {
+                    share.add(data[i], term.weight);
+                    if (kRows == Rows::kTokens && (flags & Term::kEndsShare)) total.add(share.take(), 1.0f);
+                } else if (flags & Term::kWholeShare) {
+                    total.add(data[i], 1.0f);
+                }
+                if (flags & Term::kEndsRow) {
+                    (kRows == Rows::kShares ? share : total)
+                        .take()
+                        .template store<kWritten>(to[adding.row()] + adding.offset());
+                }
+                adding.pass(flags);
             }
         }
     }

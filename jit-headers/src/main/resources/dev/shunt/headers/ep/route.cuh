@@ -27,38 +27,21 @@ struct Route {
 };
 
 struct Placement {
-    const u32* table; // each expert's route, or null for contiguous placement
+    const u32* table; // each expert's rank and local index, as a route
     u32 experts;
-    u32 fewest;    // contiguous: experts / ranks
-    u32 fullRanks; // contiguous: experts % ranks, the ranks that hold one more
 
     SHUNT_INLINE bool holds(i64 id) const { return u64(id) < experts; }
 
-    SHUNT_INLINE u32 wordOf(u32 expert) const {
-        if (table != nullptr) return table[expert];
-        const bool onFullRank = expert < fullRanks * (fewest + 1);
-        const u32 each = onFullRank ? fewest + 1 : fewest;
-        const u32 index = onFullRank ? expert : expert - fullRanks;
-        return index / each << Route::kRankShift | index % each;
-    }
+    SHUNT_INLINE Route locate(i64 id) const { return {holds(id) ? table[id] : Route::kNone}; }
 };
 
-// The rank and local expert of this worker's entry; none for a bad id, or one that repeats an earlier entry.
-// `repeats` gets the row's entries with the same id.
+// The whole route of this worker's entry; none if it repeats an earlier one. The weights of its own repeats are added
+// to `weight`, in top-k order.
 template <typename S>
-SHUNT_INLINE Route locate(const Placement& placement, i64 id, u32& repeats) {
-    const u32 word = placement.holds(id) ? placement.wordOf(u32(id)) : Route::kNone;
-    u32 unused;
-    Entry<S>::compare(word, repeats, unused);
-    return {Entry<S>::countEarlier(repeats) == 0 ? word : Route::kNone};
-}
-
-// The whole route of this worker's entry. The weights of its repeats are added to `weight`, in top-k order.
-template <typename S>
-SHUNT_INLINE Route resolve(const Placement& placement, i64 id, float& weight) {
+SHUNT_INLINE Route resolve(Route chosen, float& weight) {
     using E = Entry<S>;
-    u32 repeats;
-    const Route located = locate<S>(placement, id, repeats);
+    const u32 repeats = E::matching(chosen.word);
+    const Route located = {E::countEarlier(repeats) == 0 ? chosen.word : Route::kNone};
     if (__any_sync(kWholeWarp, located.exists() && !E::isLastOf(repeats))) {
         const float own = weight;
 #pragma unroll 1

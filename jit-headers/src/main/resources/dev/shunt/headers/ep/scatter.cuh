@@ -14,26 +14,27 @@ struct Scatter {
     u32 fanOut[S::kTileRows];
 
     // Every entry of the row calls this, with a destination or null.
-    SHUNT_INLINE void describe(bool present, u32 row, const u8* source, u8* destination) {
-        const u32 wanted = Entry<S>::where(destination != nullptr);
-        if (destination != nullptr) to[row][Entry<S>::countEarlier(wanted)] = destination;
-        if (present && Entry<S>::k() == 0) {
-            from[row] = source;
-            fanOut[row] = __popc(wanted);
+    SHUNT_INLINE void describe(bool present, const u8* source, u8* destination) {
+        using E = Entry<S>;
+        const u32 wanted = E::where(destination != nullptr);
+        if (destination != nullptr) to[E::row()][E::countEarlier(wanted)] = destination;
+        if (present && E::k() == 0) {
+            from[E::row()] = source;
+            fanOut[E::row()] = __popc(wanted);
         }
     }
 
-    // Moves bytes [begin, end) of the described rows, taken as if they were laid end to end.
-    SHUNT_INLINE void run(u32 begin, u32 end, bool aligned) const {
+    template <Reuse kWritten>
+    SHUNT_INLINE void run(const Span<S>& tile, bool aligned) const {
         if (aligned || S::kVectorBytes == S::Element::kBytes) {
-            move<S::kVectorBytes, 8>(begin, end);
+            move<S::kVectorBytes, 4, kWritten>(tile.headBytes, tile.endByte());
         } else {
-            move<S::Element::kBytes, 2>(begin, end);
+            move<S::Element::kBytes, 1, kWritten>(tile.headBytes, tile.endByte());
         }
     }
 
 private:
-    template <u32 kBytes, u32 kInFlight>
+    template <u32 kBytes, u32 kInFlight, Reuse kWritten>
     SHUNT_INLINE void move(u32 begin, u32 end) const {
         constexpr u32 kStride = kWorkers * kBytes;
         for (u32 first = begin + threadIdx.x * kBytes; first < end; first += kInFlight * kStride) {
@@ -41,8 +42,8 @@ private:
 #pragma unroll
             for (u32 i = 0; i < kInFlight; ++i) {
                 const u32 at = first + i * kStride;
-                data[i] = {};
-                if (at < end) data[i] = Vector<kBytes>::load(from[at / S::kRowBytes] + at % S::kRowBytes);
+                const u8* row = from[min(at, end - 1) / S::kRowBytes];
+                data[i] = Vector<kBytes>::loadIf(at < end, row + at % S::kRowBytes);
             }
 #pragma unroll
             for (u32 i = 0; i < kInFlight; ++i) {
@@ -51,7 +52,7 @@ private:
                 const u32 row = at / S::kRowBytes;
                 const u32 copies = fanOut[row];
 #pragma unroll 1
-                for (u32 copy = 0; copy < copies; ++copy) data[i].store(to[row][copy] + at % S::kRowBytes);
+                for (u32 copy = 0; copy < copies; ++copy) data[i].template store<kWritten>(to[row][copy] + at % S::kRowBytes);
             }
         }
     }

@@ -7,7 +7,6 @@
 namespace shunt::ep {
 
 constexpr u32 kMaxRanks = 1024;
-constexpr u32 kMaxLocalExperts = 2048;
 
 enum class Layout { kExpertMajor, kRankMajor };
 

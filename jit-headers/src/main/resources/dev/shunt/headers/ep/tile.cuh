@@ -13,10 +13,12 @@ struct Span {
     u32 headBytes;
     u32 tailBytes;
 
-    // This block's even part of `rows`. Cutting inside rows keeps every SM busy when there are only a few.
+    // Cutting inside rows keeps every SM busy when there are only a few.
+    static constexpr u32 kPieceBytes = 512;
+    static constexpr u32 kRowPieces = ceilDiv(S::kRowBytes, kPieceBytes);
+
+    // This block's even part of `rows`.
     static SHUNT_INLINE Span ofBlock(u32 rows) {
-        constexpr u32 kPieceBytes = 512;
-        constexpr u32 kRowPieces = ceilDiv(S::kRowBytes, kPieceBytes);
         const u32 pieces = rows * kRowPieces;
         const u32 each = ceilDiv(pieces, gridDim.x);
         const u32 from = min(pieces, blockIdx.x * each);
@@ -26,12 +28,15 @@ struct Span {
                 cut == 0 ? 0 : S::kRowBytes - cut};
     }
 
-    SHUNT_INLINE Span tileAt(u32 row) const {
-        const u32 tileEnd = min(end, row + S::kTileRows);
+    SHUNT_INLINE Span tileAt(u32 row, u32 limit = ~0u) const {
+        const u32 tileEnd = min(min(end, limit), row + S::kTileRows);
         return {row, tileEnd, row == first ? headBytes : 0, tileEnd == end ? tailBytes : 0};
     }
 
     SHUNT_INLINE u32 rows() const { return end - first; }
+
+    // Where the span ends, if its rows are taken as laid end to end. It begins at `headBytes`.
+    SHUNT_INLINE u32 endByte() const { return rows() * S::kRowBytes - tailBytes; }
 
     // Of the blocks that share a row, the one with its first byte does the row's bookkeeping.
     SHUNT_INLINE u32 firstOwnedIndex() const { return headBytes == 0 ? 0 : 1; }
@@ -69,6 +74,12 @@ struct Entry {
             equal |= u32(theirs == value) << other;
             less |= u32(theirs < value) << other;
         }
+    }
+
+    static SHUNT_INLINE u32 matching(u32 value) {
+        u32 equal, unused;
+        compare(value, equal, unused);
+        return equal;
     }
 
     static SHUNT_INLINE u32 countEarlier(u32 mask) {

@@ -15,14 +15,11 @@ struct Combiner {
 
     SHUNT_INLINE void publish(const Step& step) {
         const Arguments& a = step.a;
-        const u32 own = step.isSplit() ? a.kept.arrivalCounts[1] : 0;
-        const u32 arrivals = own + a.kept.arrivalCounts[0];
-        // A failed rank must not write to peers; the barrier makes the block agree on that.
-        if (anyWorker(step.failed)) return;
+        const Arrivals arrivals = *a.kept.arrivals;
         if (a.note == kNoPlace) {
-            pushShares(step, a.maxTokens - own, arrivals);
+            pushShares(step, arrivals);
         } else {
-            pushSlots(step, a.maxTokens, arrivals);
+            pushSlots(step, arrivals);
         }
     }
 
@@ -32,7 +29,7 @@ struct Combiner {
         // Learn where each rank's rows are.
         bool borrows = false;
         bool misaligned = !S::isAligned(a.output);
-        const bool ready = step.awaitSources([&](u32 source, u64 place) {
+        const bool ready = step.await(kReady) && step.readNotes([&](u32 source, u64 place) {
             const u8* rows = nullptr;
             if (source == step.rank()) {
                 if (!step.isSplit()) rows = a.input;
@@ -51,7 +48,7 @@ struct Combiner {
             if (token != span.first) syncWorkers();
             const auto tile = span.tileAt(token);
             if (E::warpIsIn(tile)) describeTokens(step, tile);
-            reduce.run(tile, !anyWorker(misaligned));
+            reduce.template run<Rows::kTokens>(tile, !anyWorker(misaligned));
         }
 
         // Give borrowed memory back, and wait for this rank's own.
@@ -67,35 +64,38 @@ private:
         return step.staged(home, staging.rowsOffset + (u64(token) * staging.inboxShares + share) * S::kRowBytes);
     }
 
-    SHUNT_INLINE void pushShares(const Step& step, u32 first, u32 arrivals) {
+    SHUNT_INLINE void pushShares(const Step& step, const Arrivals& arrivals) {
         const Arguments& a = step.a;
-        const auto span = Span<S>::ofBlock(arrivals);
+        const auto span = Span<S>::ofBlock(uniform(arrivals.staged(step.isSplit())));
         for (u32 index = span.first; index < span.end; index += S::kTileRows) {
             if (index != span.first) syncWorkers();
             const auto tile = span.tileAt(index);
             if (E::warpIsIn(tile)) {
                 const bool present = E::isIn(tile);
-                const u32 row = first + index + E::row();
-                const Arrival arrival = present ? a.kept.arrivals[row * S::kTopK + E::k()] : Arrival{-1, 0.0f};
+                const u32 row = arrivals.ofStaged(step.isSplit(), index + E::row());
+                const Output output = present ? a.kept.outputs[row * S::kTopK + E::k()] : Output{-1, 0.0f};
                 const Home home = present ? a.kept.homes[row] : Home{};
-                const u32 counted = E::where(arrival.slot >= 0);
-                const Term term = {a.input + i64(arrival.slot) * S::kRowBytes, arrival.weight, E::isLastOf(counted)};
+                const u32 counted = E::where(output.slot >= 0);
+                const Term term = {a.input + i64(output.slot) * S::kRowBytes, output.weight, 0};
                 reduce.describe(present, counted, E::countEarlier(counted), term,
                                 inboxRow(step, home.rank, home.token, home.share));
             }
             syncWorkers();
-            reduce.run(tile, S::isAligned(a.input));
+            reduce.template run<Rows::kShares>(tile, S::isAligned(a.input));
         }
     }
 
     // A home that reads this rank's output must be told which rows its tokens became.
-    static SHUNT_INLINE void pushSlots(const Step& step, u32 first, u32 arrivals) {
+    static SHUNT_INLINE void pushSlots(const Step& step, const Arrivals& arrivals) {
         const Arguments& a = step.a;
-        for (u32 i = blockIdx.x * kWorkers + threadIdx.x; i < arrivals * S::kTopK; i += gridDim.x * kWorkers) {
-            const int slot = a.kept.arrivals[first * S::kTopK + i].slot;
-            const Home home = a.kept.homes[first + i / S::kTopK];
-            if (slot >= 0)
-                step.staged<int>(home.rank, a.staging.slotsOffset)[home.token * S::kTopK + i % S::kTopK] = slot;
+        const u32 entries = arrivals.staged(false) * S::kTopK;
+#pragma unroll 1
+        for (u32 entry = blockIdx.x * kWorkers + threadIdx.x; entry < entries; entry += gridDim.x * kWorkers) {
+            const u32 arrival = arrivals.ofStaged(false, entry / S::kTopK);
+            const u32 k = entry % S::kTopK;
+            const int slot = a.kept.outputs[arrival * S::kTopK + k].slot;
+            const Home home = a.kept.homes[arrival];
+            if (slot >= 0) step.staged<int>(home.rank, a.staging.slotsOffset)[home.token * S::kTopK + k] = slot;
         }
     }
 
@@ -119,10 +119,11 @@ private:
         const u32 counted = E::where(S::kExpertMajor && rows != nullptr ? true : route.leads());
         u32 sameRank, lowerRank;
         E::compare(route.rank(), sameRank, lowerRank);
-        Term term = {inboxRow(step, step.rank(), token, route.share()), 1.0f, E::isLastOf(counted & sameRank)};
+        Term term = {inboxRow(step, step.rank(), token, route.share()), 1.0f, Term::kWholeShare};
         if (rows != nullptr) {
             term.row = rows + i64(route.rank() == step.rank() ? ownSlot : peerSlot) * S::kRowBytes;
             term.weight = weight;
+            term.flags = E::isLastOf(counted & sameRank) ? Term::kEndsShare : 0;
         }
         reduce.describe(present, counted, __popc(counted & lowerRank) + E::countEarlier(counted & sameRank), term,
                         a.output + u64(token) * S::kRowBytes);
@@ -132,15 +133,20 @@ private:
 template <typename S>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm) combine(const __grid_constant__ Arguments arguments) {
     __shared__ Combiner<S> combiner;
+    awaitEarlierKernels();
     const Step step(arguments);
 
+    if (step.failed) return;
     if (isSignaller()) {
-        if (step.sends()) step.raiseReady();
+        if (!step.sends()) return;
+        step.sendNotes();
+        awaitHandOff<kReady>();
+        arguments.signals.finishSending(kReady, step.epoch);
         return;
     }
     if (step.sends()) {
         combiner.publish(step);
-        handOff();
+        handOff<kReady>();
     }
     if (step.completes()) combiner.gather(step);
 }

@@ -1,4 +1,5 @@
 // Low-latency dispatch: publish, signal, gather. A split call launches it twice, with one phase each.
+// Counts are signalled first. They are all that a rank needs to place its own rows while its peers' are on their way.
 #pragma once
 
 #include "ll/gather.cuh"
@@ -7,20 +8,31 @@ namespace shunt::ll {
 
 template <typename S>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm) dispatch(const __grid_constant__ Arguments arguments) {
+    __shared__ Tally<S> tally;
     __shared__ Scatter<S> scatter;
-    __shared__ Publisher<S> publisher;
-    __shared__ Gatherer<S> gatherer;
+    __shared__ Span<S> ownList;
+    __shared__ bool pushed[kMaxRanks];
+    const auto span = Span<S>::ofBlock(arguments.batch);
+    awaitEarlierKernels();
+    if (arguments.phases & kSend) prefetchInput(arguments, span);
     const Step step(arguments);
+    const Gatherer<S> gatherer = {step, tally, scatter, ownList, pushed};
 
-    if (isSignaller()) {
-        if (step.sends()) step.raiseReady();
+    if (step.failed) {
+        if (step.completes()) gatherer.receiveNothing();
         return;
     }
-    if (step.sends()) {
-        publisher.run(step, scatter);
-        handOff();
+    if (isSignaller()) {
+        if (!step.sends()) return;
+        step.sendNotes();
+        awaitHandOff<kReady>();
+        step.forEachServedPeer([&](u32 peer) { arguments.signals.raiseAt(peer, kReady, step.epoch); });
+        awaitHandOff<kRows>();
+        arguments.signals.finishSending(kRows, step.epoch);
+        return;
     }
-    if (step.completes()) gatherer.run(step, scatter);
+    if (step.sends()) Publisher<S>{step, tally, scatter, ownList}.run(span);
+    if (step.completes()) gatherer.run();
 }
 
 } // namespace shunt::ll

@@ -1,97 +1,179 @@
-// The sending half of low-latency dispatch: routes to every peer, rows to the outbox or to peers' mirrors.
+// The sending half of low-latency dispatch. Each rank gets a list of the tokens that it needs, already numbered, and
+// the rows go to the outbox or to that rank's mirror.
 #pragma once
 
 #include "ep/scatter.cuh"
-#include "ll/step.cuh"
+#include "ll/tally.cuh"
 
 namespace shunt::ll {
 
-template <typename S>
-SHUNT_INLINE i64 loadId(const Arguments& a, bool present, u32 token) {
-    if (!present) return -1;
-    const u32 index = token * S::kTopK + Entry<S>::k();
-    return a.idBytes == 8 ? static_cast<const i64*>(a.ids)[index] : static_cast<const int*>(a.ids)[index];
-}
-
-// Where `source`'s rows are in the staging of `owner`: its outbox if they are the same rank, else a mirror of it.
+// Where `source`'s rows are in the staging of `owner`: its outbox, by token, or a mirror, in the order of the list.
 SHUNT_INLINE u8* stagedRows(const Step& step, u32 owner, u32 source) {
     return step.staged(owner, step.a.staging.rowsOffset + source * step.a.staging.mirrorBytes);
+}
+
+// Starts the reads that publishing would otherwise wait for one after another: the routing, then the first rows.
+template <typename S>
+SHUNT_INLINE void prefetchInput(const Arguments& a, const Span<S>& span) {
+    constexpr u32 kSectorBytes = 32;
+    constexpr u32 kLineBytes = 128;
+    const u32 offset = threadIdx.x * kSectorBytes;
+    const u32 entries = a.ids == nullptr ? 0 : a.batch * S::kTopK;
+    if (offset < entries * a.idBytes) prefetch(static_cast<const u8*>(a.ids) + offset);
+    if (offset < entries * sizeof(float)) prefetch(a.weights + offset / sizeof(float));
+    if (offset < a.placement.experts * sizeof(u32)) prefetch(a.placement.table + offset / sizeof(u32));
+#pragma unroll
+    for (u32 i = 0; i < 2; ++i) {
+        const u32 at = span.headBytes + (i * kThreads + threadIdx.x) * kLineBytes;
+        if (at < span.tileAt(span.first).endByte()) prefetchToL2(a.input + u64(span.first) * S::kRowBytes + at);
+    }
 }
 
 template <typename S>
 struct Publisher {
     using E = Entry<S>;
-    u32 routes[S::kTileRows * S::kTopK];
+    const Step& step;
+    Tally<S>& tally;
+    Scatter<S>& scatter;
+    Span<S>& ownList; // gets the part of the rank's list for itself that this block wrote
 
-    SHUNT_INLINE void run(const Step& step, Scatter<S>& scatter) {
-        const auto span = Span<S>::ofBlock(step.a.batch);
-        for (u32 token = span.first; token < span.end; token += S::kTileRows) {
-            if (token != span.first) syncWorkers();
-            const auto tile = span.tileAt(token);
-            const bool anyLeaves = anyWorker(E::warpIsIn(tile) && describe(step, tile, scatter));
-            broadcastRoutes(step, tile);
-            if (anyLeaves) {
-                scatter.run(tile.headBytes, tile.rows() * S::kRowBytes - tile.tailBytes, S::isAligned(step.a.input));
+    SHUNT_INLINE void run(const Span<S>& span) const {
+        if (threadIdx.x == 0) ownList = {};
+#pragma unroll 1
+        for (u32 chunk = 0; chunk == 0 || chunk < step.a.batch; chunk += tally.chunkTokens(step)) {
+            const u32 end = min(step.a.batch, chunk + tally.chunkTokens(step));
+            markChunk(chunk, end);
+            if (end == step.a.batch) sendCounts();
+#pragma unroll 1
+            for (u32 token = max(span.first, chunk); token < min(span.end, end); token += S::kTileRows) {
+                const auto tile = span.tileAt(token, end);
+                const bool anyLeaves = anyWorker(E::warpIsIn(tile) && describe(span, tile, chunk));
+                if (anyLeaves) {
+                    scatter.template run<Reuse::kSoon>(tile, S::isAligned(step.a.input));
+                    syncWorkers();
+                }
             }
         }
+        handOff<kRows>();
+        if (!step.isSplit()) tally.keepOwnTotals(step);
     }
 
 private:
+    SHUNT_INLINE i64 idAt(u32 index) const {
+        const Arguments& a = step.a;
+        return a.idBytes == 8 ? static_cast<const i64*>(a.ids)[index] : static_cast<const int*>(a.ids)[index];
+    }
+
+    SHUNT_INLINE Route routeAt(u32 index) const {
+        return step.a.ids == nullptr ? Route{step.a.kept.routes[index]} : step.a.placement.locate(idAt(index));
+    }
+
+    // Every block marks all of the rank's tokens, which is faster than hearing from the others. Synchronizes.
+    SHUNT_INLINE void markChunk(u32 first, u32 end) const {
+        constexpr u32 kInFlight = 3;
+        if (first != 0) syncWorkers();
+        tally.beginChunk(step, first == 0);
+        syncWorkers();
+        const u32 entries = (end - first) * S::kTopK;
+#pragma unroll 1
+        for (u32 base = threadIdx.x; base < entries; base += kInFlight * kWorkers) {
+            Route routes[kInFlight];
+#pragma unroll
+            for (u32 i = 0; i < kInFlight; ++i) {
+                routes[i] = routeAt(first * S::kTopK + min(base + i * kWorkers, entries - 1));
+            }
+#pragma unroll
+            for (u32 i = 0; i < kInFlight; ++i) {
+                if (base + i * kWorkers < entries) tally.mark(step, routes[i], (base + i * kWorkers) / S::kTopK);
+            }
+        }
+        syncWorkers();
+    }
+
+    // To the peers that this block serves, starting with the warps that are least likely to have a tile to describe.
+    SHUNT_INLINE void sendCounts() const {
+        const u32 first = (kWorkerWarps - 1 - warpIndex()) * gridDim.x + blockIdx.x;
+#pragma unroll 1
+        for (u32 peer = first; peer < step.ranks(); peer += kWorkerWarps * gridDim.x) {
+            if (peer == step.rank() && !step.isSplit()) continue;
+            u32* there = step.staged<u32>(peer, 0) + tally.bucketOf(step, step.rank());
+#pragma unroll 1
+            for (u32 column = laneIndex(); column < step.a.rankBuckets; column += kWarpSize) {
+                there[column] = tally.total(step, tally.bucketOf(step, peer) + column);
+            }
+        }
+        __syncwarp();
+        handOff<kReady>();
+    }
+
+    // The whole route of this worker's entry, which is kept for combine and for dispatching again.
+    SHUNT_INLINE Route resolveEntry(bool present, bool owned, u32 token, float& weight) const {
+        const Arguments& a = step.a;
+        const u32 index = token * S::kTopK + E::k();
+        if (present) weight = (a.ids != nullptr ? a.weights : a.kept.weights)[index];
+        if (a.ids == nullptr) return {present ? a.kept.routes[index] : Route::kNone};
+        const i64 id = present ? idAt(index) : -1;
+        const Route route = resolve<S>(a.placement.locate(id), weight);
+        if (owned) {
+            a.kept.routes[index] = route.word;
+            a.kept.weights[index] = weight;
+            if (id != -1 && !a.placement.holds(id)) {
+                a.watch.reportInput({kBadId, a.operation, token, id, a.placement.experts});
+            }
+        }
+        __syncwarp();
+        return route;
+    }
+
     // Returns whether this worker's entry needs its row staged.
-    SHUNT_INLINE bool describe(const Step& step, const Span<S>& tile, Scatter<S>& scatter) {
+    SHUNT_INLINE bool describe(const Span<S>& span, const Span<S>& tile, u32 chunk) const {
         const Arguments& a = step.a;
         const bool present = E::isIn(tile);
         const bool owned = present && E::row() >= tile.firstOwnedIndex();
         const u32 token = tile.first + E::row();
-        const u32 index = token * S::kTopK + E::k();
+        float weight = 0;
+        const Route route = resolveEntry(present, owned, token, weight);
+        const bool here = route.rank() == step.rank();
+        const u32 sameRank = E::matching(route.rank());
 
-        // Find the route, and keep it for combine and for dispatching again.
-        Route route = {Route::kNone};
-        float weight = present ? (a.ids != nullptr ? a.weights : a.kept.weights)[index] : 0.0f;
-        if (a.ids != nullptr) {
-            const i64 id = loadId<S>(a, present, token);
-            route = resolve<S>(a.placement, id, weight);
-            if (owned) {
-                a.kept.routes[index] = route.word;
-                a.kept.weights[index] = weight;
-                if (id != -1 && !a.placement.holds(id)) {
-                    a.watch.reportInput({kBadId, a.operation, token, id, a.placement.experts});
-                }
+        // Add the token to the list of each rank that it visits. A block reads its own list back, so writes all of it.
+        const u32 target = route.exists() ? route.rank() : step.rank();
+        const u32 position = present ? tally.indexIn(step, tally.bucketOf(step, target), token - chunk) : 0;
+        if (route.exists() && (owned || here)) {
+            const u32 index = S::kExpertMajor ? tally.indexIn(step, tally.bucketOf(step, route), token - chunk) : 0;
+            const u32 listed = step.rank() * a.maxTokens + position;
+            step.choices(target)[listed * S::kTopK + E::k()] = {
+                route.localExpert() << kIndexBits | index, weight};
+            if (route.leads()) {
+                step.listings(target)[listed] = {
+                    route.share() << kIndexBits | token, sameRank};
             }
-        } else if (present) {
-            route.word = a.kept.routes[index];
         }
-        if (present) routes[E::row() * S::kTopK + E::k()] = route.word;
 
-        // Only the expert's rank needs the weight.
-        const bool remote = route.exists() && route.rank() != step.rank();
-        if (owned && remote && !step.failed) {
-            step.staged<float>(route.rank(), a.staging.weightsOffset)[step.rank() * a.staging.sourceEntries + index] =
-                weight;
+        const bool staysToo = E::where(here) != 0;
+        if (present && E::k() == 0 && (token == span.first || token == span.end - 1)) {
+            const u32 before = tally.indexIn(step, tally.bucketOf(step, step.rank()), token - chunk);
+            if (token == span.first) {
+                ownList.first = before;
+                ownList.headBytes = staysToo ? span.headBytes : 0;
+            }
+            if (token == span.end - 1) {
+                ownList.end = before + staysToo;
+                ownList.tailBytes = staysToo ? span.tailBytes : 0;
+            }
         }
 
         // A pushed row goes to each rank that wants it; a pulled one goes to the outbox once.
-        const bool leaves = route.leads() && (remote || step.isSplit()) && !step.failed;
+        const bool leaves = route.leads() && (!here || step.isSplit());
         const bool isFirst = E::countEarlier(E::where(leaves)) == 0;
-        const bool pushed = a.note & kPushed;
-        const u64 rowOffset = u64(token) * S::kRowBytes;
+        const bool pushed = a.note == kPushed;
         u8* destination = nullptr;
         if (leaves && (pushed || isFirst)) {
-            destination = stagedRows(step, pushed ? route.rank() : step.rank(), step.rank()) + rowOffset;
+            destination = stagedRows(step, pushed ? target : step.rank(), step.rank()) +
+                          u64(pushed ? position : token) * S::kRowBytes;
         }
-        scatter.describe(present, E::row(), a.input + rowOffset, destination);
+        scatter.describe(present, a.input + u64(token) * S::kRowBytes, destination);
         return leaves;
-    }
-
-    SHUNT_INLINE void broadcastRoutes(const Step& step, const Span<S>& tile) const {
-        const u32 offset = step.rank() * step.a.staging.sourceEntries + tile.first * S::kTopK;
-        for (u32 peer = warpIndex(); peer < step.ranks() && !step.failed; peer += kWorkerWarps) {
-            if (peer == step.rank()) continue;
-            u32* there = step.staged<u32>(peer, 0) + offset;
-            for (u32 i = tile.firstOwnedIndex() * S::kTopK + laneIndex(); i < tile.rows() * S::kTopK; i += kWarpSize) {
-                there[i] = routes[i];
-            }
-        }
     }
 };
 

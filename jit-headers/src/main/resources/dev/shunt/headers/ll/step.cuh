@@ -12,19 +12,45 @@ using namespace ep;
 
 enum Phase : u32 { kSend = 1, kComplete = 2 };
 
-// Dispatch's note is the number of tokens, with this bit set if their rows were pushed.
-constexpr u64 kPushed = 1ull << 32;
+// Dispatch's note says how the rows moved.
+enum Transfer : u64 { kPulled, kPushed };
+
+constexpr u32 kMaxBuckets = 4608;
+
+// Tokens, and places in a bucket, have this many bits.
+constexpr u32 kIndexBits = 20;
 
 struct Staging {
     u8* own;
     u8* const* windows; // by rank
     u64 halfBytes;
-    u64 weightsOffset;
+    u64 listingsOffset;
+    u64 choicesOffset;
     u64 slotsOffset;
     u64 rowsOffset;
-    u64 mirrorBytes;   // from one source's rows to the next one's; 0 where there is only an outbox
-    u32 sourceEntries; // from one source's routes, or weights, to the next one's
-    u32 inboxShares;
+    u64 mirrorBytes; // from one source's rows to the next one's; 0 where there is only an outbox
+    u64 inboxShares;
+};
+
+// A token, in the list that its source sends to a rank.
+struct alignas(8) Listing {
+    u32 shareAndToken;
+    u32 choices; // a mask of its top-k entries that are routed to this rank
+
+    SHUNT_INLINE u32 share() const { return shareAndToken >> kIndexBits; }
+
+    SHUNT_INLINE u32 token() const { return shareAndToken & ((1u << kIndexBits) - 1); }
+};
+
+// One of those entries.
+struct alignas(8) Choice {
+    u32 expertAndIndex;
+    float weight;
+
+    SHUNT_INLINE u32 localExpert() const { return expertAndIndex >> kIndexBits; }
+
+    // How many earlier tokens of the source chose the same expert.
+    SHUNT_INLINE u32 index() const { return expertAndIndex & ((1u << kIndexBits) - 1); }
 };
 
 // A token that reached this rank, and the row of its home's inbox that this rank's share goes to.
@@ -35,20 +61,32 @@ struct alignas(8) Home {
 };
 
 // One top-k entry of such a token: the received row that it became (or -1), and that row's weight in combine.
-struct alignas(8) Arrival {
+struct alignas(8) Output {
     int slot;
     float weight;
 };
 
-// What a handle keeps from dispatch. Peers' tokens are listed upwards from index maxTokens and the rank's own
-// downwards from it, so that a combine which skips its own still has one range.
+// The tokens that reached a rank are numbered by source. Its own skip staging, unless the operation is split.
+struct Arrivals {
+    u32 total;
+    u32 ownFirst;
+    u32 ownCount;
+
+    SHUNT_INLINE u32 staged(bool split) const { return split ? total : total - ownCount; }
+
+    SHUNT_INLINE u32 ofStaged(bool split, u32 index) const {
+        return split || index < ownFirst ? index : index + ownCount;
+    }
+};
+
+// What a handle keeps from dispatch.
 struct Kept {
     u32* routes;
     float* weights;
     int* ownSlots;
-    u32* arrivalCounts; // from peers, then own
+    Arrivals* arrivals;
     Home* homes;
-    Arrival* arrivals;
+    Output* outputs;
 };
 
 struct Arguments {
@@ -61,6 +99,8 @@ struct Arguments {
     const int* expertIds; // the number that the caller knows each local expert by
     u32 maxTokens;
     u32 localExperts;
+    u32 rankBuckets; // see tally.cuh
+    u32 chunkWords;
 
     const u8* input;
     u8* output;
@@ -80,10 +120,11 @@ struct Arguments {
 struct Step {
     const Arguments& a;
     u64 epoch;
-    bool failed; // may differ between workers, so it must never decide whether one reaches a barrier
+    bool failed; // earlier, so this operation must touch no peer's memory
 
+    // Synchronizes the whole block.
     SHUNT_INLINE explicit Step(const Arguments& arguments)
-        : a(arguments), epoch(a.signals.own->epoch + sends()), failed(a.watch.hasFailed()) {}
+        : a(arguments), epoch(a.signals.own->epoch + sends()), failed(uniform(__syncthreads_or(a.watch.hasFailed()))) {}
 
     SHUNT_INLINE bool sends() const { return a.phases & kSend; }
 
@@ -103,17 +144,49 @@ struct Step {
         return reinterpret_cast<T*>(window + (epoch & 1) * a.staging.halfBytes + offset);
     }
 
-    SHUNT_INLINE void raiseReady() const { a.signals.raiseReady(a.watch, epoch, {a.operation, a.note}); }
+    SHUNT_INLINE Listing* listings(u32 owner) const { return staged<Listing>(owner, a.staging.listingsOffset); }
 
-    // Calls `accept(source, note)` for every rank once it is ready, then synchronizes. False for all on failure.
+    SHUNT_INLINE Choice* choices(u32 owner) const { return staged<Choice>(owner, a.staging.choicesOffset); }
+
+    // A block serves every peer whose rank is its index, modulo the grid.
+    template <typename Action>
+    SHUNT_INLINE void forEachServedPeer(Action action) const {
+        a.signals.forEachPeer(action, blockIdx.x, gridDim.x);
+    }
+
+    // For the signalling warp. Notes go early, so that no signal's fence has to wait for one.
+    SHUNT_INLINE void sendNotes() const {
+        forEachServedPeer([&](u32 peer) { a.signals.sendNote(peer, epoch, {a.operation, a.note}); });
+    }
+
+    // Waits for a signal from every peer, then synchronizes. False for all on failure.
+    SHUNT_INLINE bool await(Signal signal) const {
+        return forEachSource([&](u32 source) {
+            return source == rank() || a.signals.await(a.watch, signal, epoch, a.operation, source);
+        });
+    }
+
+    // Calls `accept(source, note)` for every rank, which must be ready, then synchronizes. False for all on failure.
     template <typename Accept>
-    SHUNT_INLINE bool awaitSources(Accept accept) const {
-        bool lost = failed;
-        for (u32 source = threadIdx.x; source < ranks() && !lost; source += kWorkers) {
+    SHUNT_INLINE bool readNotes(Accept accept) const {
+        return forEachSource([&](u32 source) {
             u64 note = a.note;
-            lost = source != rank() && !a.signals.awaitReady(a.watch, epoch, a.operation, source, note);
-            if (!lost) accept(source, note);
+            const bool inStep = source == rank() || a.signals.readNote(a.watch, epoch, a.operation, source, note);
+            if (inStep) accept(source, note);
+            return inStep;
+        });
+    }
+
+private:
+    // On the last workers, which other work leaves idle.
+    template <typename Action>
+    SHUNT_INLINE bool forEachSource(Action succeeds) const {
+        bool lost = false;
+#pragma unroll 1
+        for (u32 source = kWorkers - 1 - threadIdx.x; source < ranks() && !lost; source += kWorkers) {
+            lost = !succeeds(source);
         }
+        __syncwarp();
         return !anyWorker(lost);
     }
 };

@@ -30,8 +30,8 @@ import org.bytedeco.javacpp.PointerPointer;
 
 /** The kernels that one GPU has loaded. They stay for the life of the process, since any graph may name them. */
 final class CudaModules {
-    // Two blocks with all the static shared memory that one can have, and the driver's KiB for each.
-    private static final int SHARED_BYTES_PER_SM = 2 * 49 * 1024;
+    // Three of our largest blocks: a block needs one stretch, and the one beside it may sit in the middle.
+    private static final int SHARED_BYTES_PER_SM = 3 * 42 * 1024;
 
     private final CudaBackend device;
     private final int architecture;
@@ -57,7 +57,7 @@ final class CudaModules {
             }
         }
         return specs.stream()
-                .<Kernel>map(spec -> new CudaKernel(requireNonNull(loaded.get(spec.source())), spec))
+                .<Kernel>map(spec -> new CudaKernel(requireNonNull(loaded.get(spec.source())), spec, architecture))
                 .toList();
     }
 
@@ -92,37 +92,4 @@ final class CudaModules {
         }
     }
 
-    private static final class CudaKernel implements Kernel {
-        private final CUfunc_st function;
-        private final int threads;
-        private final ByteBuffer arguments;
-        private final PointerPointer<Pointer> parameters;
-
-        CudaKernel(CUfunc_st function, KernelSpec spec) {
-            this.function = function;
-            threads = spec.threads();
-            // The driver wants an array of pointers to the parameters; this one has a single entry, before the struct.
-            ByteBuffer memory = ByteBuffer.allocateDirect(Long.BYTES + spec.argumentBytes());
-            long address = new Pointer(memory).address();
-            memory.order(ByteOrder.LITTLE_ENDIAN).putLong(0, address + Long.BYTES);
-            arguments = memory.slice(Long.BYTES, spec.argumentBytes()).order(ByteOrder.LITTLE_ENDIAN);
-            parameters = new PointerPointer<>(NativeHeap.pointerTo(address));
-        }
-
-        @Override
-        public ByteBuffer arguments() {
-            return arguments;
-        }
-
-        @Override
-        public void launch(int blocks, Stream stream) {
-            CUstream_st raw = ((CudaStream) stream).raw();
-            try {
-                int status = cudart.cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, raw, parameters, null);
-                check(status, "cuLaunchKernel");
-            } finally {
-                Reference.reachabilityFence(this); // the driver reads the buffer by its address
-            }
-        }
-    }
 }

@@ -3,6 +3,7 @@ package dev.shunt.ep.kernels.internal;
 import dev.shunt.comm.internal.Signals;
 import dev.shunt.comm.internal.Watch;
 import dev.shunt.device.internal.KernelSource.Fact;
+import dev.shunt.device.internal.Sizes;
 import dev.shunt.device.internal.StructLayout;
 import java.nio.ByteBuffer;
 import java.util.List;
@@ -12,11 +13,15 @@ final class Arguments {
     static final int SEND = 1;
     static final int COMPLETE = 2;
 
-    /** Dispatch's note is the number of tokens, with this bit set if their rows were pushed. */
-    static final long PUSHED = 1L << 32;
+    // Dispatch's note.
+    static final long PULLED = 0;
+    static final long PUSHED = 1;
+
+    // Ordering marks this many 32-token words at a time, if they fit. More would lengthen every look-up.
+    private static final int MOST_CHUNK_WORDS = 8;
 
     static final StructLayout STRUCT =
-            new StructLayout("shunt::ll::Arguments").pointsTo(HandleLayout.HOME).pointsTo(HandleLayout.ARRIVAL);
+            new StructLayout("shunt::ll::Arguments").pointsTo(HandleLayout.HOME).pointsTo(HandleLayout.OUTPUT).pointsTo(HandleLayout.ARRIVALS).pointsTo(StagingLayout.LISTING).pointsTo(StagingLayout.CHOICE);
 
     // Written once.
     private static final int WATCH = STRUCT.struct("watch", Watch.ARGUMENT);
@@ -24,26 +29,26 @@ final class Arguments {
     private static final int STAGING_OWN = STRUCT.int64("staging.own");
     private static final int STAGING_WINDOWS = STRUCT.int64("staging.windows");
     private static final int HALF_BYTES = STRUCT.int64("staging.halfBytes");
-    private static final int WEIGHTS_OFFSET = STRUCT.int64("staging.weightsOffset");
+    private static final int LISTINGS_OFFSET = STRUCT.int64("staging.listingsOffset");
+    private static final int CHOICES_OFFSET = STRUCT.int64("staging.choicesOffset");
     private static final int SLOTS_OFFSET = STRUCT.int64("staging.slotsOffset");
     private static final int ROWS_OFFSET = STRUCT.int64("staging.rowsOffset");
     private static final int MIRROR_BYTES = STRUCT.int64("staging.mirrorBytes");
-    private static final int SOURCE_ENTRIES = STRUCT.int32("staging.sourceEntries");
-    private static final int INBOX_SHARES = STRUCT.int32("staging.inboxShares");
+    private static final int INBOX_SHARES = STRUCT.int64("staging.inboxShares");
     private static final int KEPT_ROUTES = STRUCT.int64("kept.routes");
     private static final int KEPT_WEIGHTS = STRUCT.int64("kept.weights");
     private static final int KEPT_OWN_SLOTS = STRUCT.int64("kept.ownSlots");
-    private static final int KEPT_ARRIVAL_COUNTS = STRUCT.int64("kept.arrivalCounts");
-    private static final int KEPT_HOMES = STRUCT.int64("kept.homes");
     private static final int KEPT_ARRIVALS = STRUCT.int64("kept.arrivals");
+    private static final int KEPT_HOMES = STRUCT.int64("kept.homes");
+    private static final int KEPT_OUTPUTS = STRUCT.int64("kept.outputs");
     private static final int PLACEMENT_TABLE = STRUCT.int64("placement.table");
     private static final int EXPERTS = STRUCT.int32("placement.experts");
-    private static final int FEWEST = STRUCT.int32("placement.fewest");
-    private static final int FULL_RANKS = STRUCT.int32("placement.fullRanks");
     private static final int WINDOW_TABLE = STRUCT.int64("windowTable");
     private static final int EXPERT_IDS = STRUCT.int64("expertIds");
     private static final int MAX_TOKENS = STRUCT.int32("maxTokens");
     private static final int LOCAL_EXPERTS = STRUCT.int32("localExperts");
+    private static final int RANK_BUCKETS = STRUCT.int32("rankBuckets");
+    private static final int CHUNK_WORDS = STRUCT.int32("chunkWords");
 
     // Written by each call.
     static final int INPUT = STRUCT.int64("input");
@@ -63,7 +68,7 @@ final class Arguments {
     static final List<Fact> FACTS = List.of(
             new Fact("shunt::ll::kSend", SEND),
             new Fact("shunt::ll::kComplete", COMPLETE),
-            new Fact("shunt::ll::kPushed", PUSHED));
+            new Fact("shunt::ll::kPushed", PUSHED), new Fact("shunt::ll::kIndexBits", StagingLayout.INDEX_BITS));
 
     private Arguments() {}
 
@@ -78,28 +83,27 @@ final class Arguments {
                 .putLong(STAGING_OWN, binding.segment().address())
                 .putLong(STAGING_WINDOWS, binding.segment().addressTable())
                 .putLong(HALF_BYTES, StagingLayout.halfBytesOf(binding.segment()))
-                .putLong(WEIGHTS_OFFSET, staging.weightsOffset())
+                .putLong(LISTINGS_OFFSET, staging.listingsOffset()).putLong(CHOICES_OFFSET, staging.choicesOffset())
                 .putLong(SLOTS_OFFSET, staging.slotsOffset())
                 .putLong(ROWS_OFFSET, staging.rowsOffset())
                 .putLong(MIRROR_BYTES, staging.mirrorBytes())
-                .putInt(SOURCE_ENTRIES, staging.sourceEntries())
-                .putInt(INBOX_SHARES, staging.inboxShares());
+                
+                .putLong(INBOX_SHARES, staging.inboxShares());
 
         HandleLayout kept = HandleLayout.of(geometry);
         arguments
                 .putLong(KEPT_ROUTES, binding.kept())
                 .putLong(KEPT_WEIGHTS, binding.kept() + kept.weights())
                 .putLong(KEPT_OWN_SLOTS, binding.kept() + kept.ownSlots())
-                .putLong(KEPT_ARRIVAL_COUNTS, binding.kept() + kept.arrivalCounts())
+                .putLong(KEPT_ARRIVALS, binding.kept() + kept.arrivals())
                 .putLong(KEPT_HOMES, binding.kept() + kept.homes())
-                .putLong(KEPT_ARRIVALS, binding.kept() + kept.arrivals());
+                .putLong(KEPT_OUTPUTS, binding.kept() + kept.outputs());
 
-        int experts = geometry.config().experts();
+        long wordsThatFit = 2 * Limit.BUCKETS.most() / ((long) geometry.ranks() * geometry.rankBuckets()) - 1;
+        long wordsNeeded = Math.min(Sizes.ceilDiv(geometry.maxTokens(), Integer.SIZE), MOST_CHUNK_WORDS);
         arguments
                 .putLong(PLACEMENT_TABLE, binding.tables().routes())
-                .putInt(EXPERTS, experts)
-                .putInt(FEWEST, experts / geometry.ranks())
-                .putInt(FULL_RANKS, experts % geometry.ranks())
+                .putInt(EXPERTS, geometry.config().experts()).putInt(RANK_BUCKETS, geometry.rankBuckets()).putInt(CHUNK_WORDS, (int) Math.min(wordsNeeded, wordsThatFit))
                 .putLong(WINDOW_TABLE, binding.team().windows().address())
                 .putLong(EXPERT_IDS, binding.tables().receivedIds())
                 .putInt(MAX_TOKENS, geometry.maxTokens())

@@ -14,20 +14,20 @@ import java.util.stream.IntStream;
 /**
  * A group's placement, in device memory.
  *
- * @param routes each expert's {@link Route}; 0 for contiguous placement, which kernels compute faster than they load
+ * @param routes each expert's {@link Route}
  * @param receivedIds the id that the caller knows each local expert by
  */
 public record ExpertTables(long routes, long receivedIds) {
     public static ExpertTables upload(Team team, EpConfig config, Cleanup owner) {
         Placement placement = config.placement(team.size());
-        boolean contiguous = placement.equals(Placement.contiguous(team.size(), config.experts()));
+        
         IntStream routes = IntStream.range(0, config.experts()).map(expert -> Route.to(placement, expert));
         int[] own = placement.expertsOn(team.rank());
         int[] ids = config.expertIds() == ExpertIds.GLOBAL
                 ? own
                 : IntStream.range(0, own.length).toArray();
         return new ExpertTables(
-                contiguous ? 0 : upload(team.device(), routes.toArray(), owner), upload(team.device(), ids, owner));
+                upload(team.device(), routes.toArray(), owner), upload(team.device(), ids, owner));
     }
 
     private static long upload(Backend backend, int[] values, Cleanup owner) {

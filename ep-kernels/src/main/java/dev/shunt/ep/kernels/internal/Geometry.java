@@ -23,11 +23,9 @@ public record Geometry(EpConfig config, Placement placement, Layout layout, int 
         Geometry geometry = new Geometry(config, config.placement(ranks), handle.layout(), maxTokens);
         long tokenSlots = Limit.TOKEN_SLOTS.check((long) ranks * maxTokens);
         Limit.TOKEN_BYTES.check(tokenSlots * geometry.rowBytes());
-        int[] experts = new int[ranks];
-        IntStream.range(0, config.experts()).forEach(expert -> experts[geometry.placement.rankOf(expert)]++);
-        int mostExperts = Limit.LOCAL_EXPERTS.check(Arrays.stream(experts).max().orElse(0));
         if (geometry.isExpertMajor()) {
-            Limit.RECEIVED_ROWS.check(mostExperts * tokenSlots);
+            Limit.BUCKETS.check(ranks * geometry.rankBuckets());
+            Limit.RECEIVED_ROWS.check((geometry.rankBuckets() - 1) * tokenSlots);
         }
         return geometry;
     }
@@ -46,6 +44,12 @@ public record Geometry(EpConfig config, Placement placement, Layout layout, int 
 
     public boolean isExpertMajor() {
         return layout == Layout.EXPERT_MAJOR;
+    }
+
+    /** What a source counts for each rank: its tokens, and in the expert-major layout those of each expert. */
+    int rankBuckets() {
+        IntStream localCounts = IntStream.range(0, config.experts()).map(expert -> placement.localIndexOf(expert) + 1);
+        return 1 + (isExpertMajor() ? localCounts.max().orElse(0) : 0);
     }
 
     /** The first dimension of what a rank receives: its experts, or the sources. */

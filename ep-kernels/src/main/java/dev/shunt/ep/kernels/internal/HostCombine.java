@@ -19,9 +19,11 @@ final class HostCombine extends HostStep {
 
     @Override
     void publish(ByteBuffer arguments) {
-        int first = geometry.maxTokens() - (split ? HostMemory.getInt(ownArrivalCount()) : 0);
-        int end = geometry.maxTokens() + HostMemory.getInt(peerArrivalCount());
-        for (int index = first; index < end; index++) {
+        int ownFirst = HostMemory.getInt(arrivals() + HandleLayout.ARRIVALS_OWN_FIRST);
+        int skipped = split ? 0 : HostMemory.getInt(arrivals() + HandleLayout.ARRIVALS_OWN_COUNT);
+        int staged = HostMemory.getInt(arrivals() + HandleLayout.ARRIVALS_TOTAL) - skipped;
+        for (int next = 0; next < staged; next++) {
+            int index = next < ownFirst ? next : next + skipped;
             int token = HostMemory.getInt(home(index) + HandleLayout.HOME_TOKEN);
             int home = HostMemory.getShort(home(index) + HandleLayout.HOME_RANK);
             if (note == WindowTable.NO_PLACE) {
@@ -30,13 +32,14 @@ final class HostCombine extends HostStep {
                 pushSlots(index, stagedSlots(home, token));
             }
         }
+        binding.signals().raiseReady(epoch, operation, note);
     }
 
     private void pushShare(int index, long inboxRow) {
         for (int k = 0; k < topK; k++) {
-            int slot = HostMemory.getInt(arrival(index, k) + HandleLayout.ARRIVAL_SLOT);
+            int slot = HostMemory.getInt(keptOutput(index, k) + HandleLayout.OUTPUT_SLOT);
             if (slot >= 0) {
-                float weight = HostMemory.getFloat(arrival(index, k) + HandleLayout.ARRIVAL_WEIGHT);
+                float weight = HostMemory.getFloat(keptOutput(index, k) + HandleLayout.OUTPUT_WEIGHT);
                 reduce.add(input + (long) slot * rowBytes, weight);
             }
         }
@@ -46,7 +49,7 @@ final class HostCombine extends HostStep {
 
     private void pushSlots(int index, long slots) {
         for (int k = 0; k < topK; k++) {
-            int slot = HostMemory.getInt(arrival(index, k) + HandleLayout.ARRIVAL_SLOT);
+            int slot = HostMemory.getInt(keptOutput(index, k) + HandleLayout.OUTPUT_SLOT);
             if (slot >= 0) {
                 HostMemory.putInt(entry(slots, k), slot);
             }

@@ -1,5 +1,7 @@
 package dev.shunt.ep.kernels.internal;
 
+import static dev.shunt.ep.kernels.internal.StagingLayout.INDEX_BITS;
+
 import dev.shunt.comm.internal.Fault;
 import dev.shunt.device.internal.host.HostMemory;
 import java.nio.ByteBuffer;
@@ -7,13 +9,17 @@ import java.util.Arrays;
 
 /** The host's twin of {@code ll/dispatch.cuh}. */
 final class HostDispatch extends HostStep {
+    private static final int INDEX_MASK = (1 << INDEX_BITS) - 1;
+
     private final HostRouter router;
     private final long[] ids;
     private final float[] weights;
     private final int[] routes;
-    private final int[] counts;
-    private int peerArrivals;
-    private int ownArrivals;
+    private final int rankBuckets;
+    private final int groups;
+
+    // While publishing, what this rank has counted in each bucket; while gathering, what the sources so far sent.
+    private final int[] tally;
 
     HostDispatch(Binding binding) {
         super(binding);
@@ -21,22 +27,30 @@ final class HostDispatch extends HostStep {
         ids = new long[topK];
         weights = new float[topK];
         routes = new int[topK];
-        counts = new int[geometry.groups(rank)];
+        rankBuckets = geometry.rankBuckets();
+        groups = geometry.groups(rank);
+        tally = new int[geometry.ranks() * rankBuckets];
     }
 
     @Override
     void publish(ByteBuffer arguments) {
+        Arrays.fill(tally, 0);
         for (int token = 0; token < batch; token++) {
             if (arguments.getLong(Arguments.IDS) != 0) {
                 keepRoutes(arguments, token);
             }
-            publishToken(token);
+            list(token);
         }
-        for (int peer = 0; peer < geometry.ranks(); peer++) {
-            if (peer != rank) {
-                HostMemory.copy(keptRoutes(0), stagedRoutes(peer, rank), entriesOf(batch));
-            }
+        for (int bucket = 0; bucket < tally.length; bucket++) {
+            HostMemory.putInt(entry(counts(bucket / rankBuckets, rank), bucket % rankBuckets), tally[bucket]);
         }
+        binding.signals().raiseReady(epoch, operation, note);
+
+        Arrays.fill(tally, 0);
+        for (int token = 0; token < batch; token++) {
+            publishRow(token);
+        }
+        binding.signals().raiseRows(epoch);
     }
 
     private void keepRoutes(ByteBuffer arguments, int token) {
@@ -57,132 +71,151 @@ final class HostDispatch extends HostStep {
         }
     }
 
-    private void publishToken(int token) {
-        boolean pushed = (note & Arguments.PUSHED) != 0;
-        boolean inOutbox = false;
-        long rowOffset = (long) token * rowBytes;
+    /** Adds a token to the list of each rank that it visits. */
+    private void list(int token) {
+        for (int k = 0; k < topK; k++) {
+            int route = HostMemory.getInt(entry(keptRoutes(token), k));
+            if (route == Route.NONE) {
+                continue;
+            }
+            int target = Route.rank(route);
+            int bucket = target * rankBuckets;
+            boolean leads = Route.leads(route);
+            int listed = rank * geometry.maxTokens() + (leads ? tally[bucket]++ : tally[bucket] - 1);
+            long listing = listing(target, listed);
+            int earlier = leads ? 0 : HostMemory.getInt(listing + StagingLayout.LISTING_CHOICES);
+            HostMemory.putInt(listing + StagingLayout.LISTING_SHARE_AND_TOKEN, (Route.share(route) << INDEX_BITS) | token);
+            HostMemory.putInt(listing + StagingLayout.LISTING_CHOICES, earlier | (1 << k));
+
+            int index = geometry.isExpertMajor() ? tally[bucket + 1 + Route.localExpert(route)]++ : 0;
+            long choice = choice(target, listed, k);
+            HostMemory.putInt(choice + StagingLayout.CHOICE_EXPERT_AND_INDEX, (Route.localExpert(route) << INDEX_BITS) | index);
+            HostMemory.putFloat(choice + StagingLayout.CHOICE_WEIGHT, HostMemory.getFloat(entry(keptWeights(token), k)));
+        }
+    }
+
+    private void publishRow(int token) {
+        long row = input + (long) token * rowBytes;
         for (int k = 0; k < topK; k++) {
             int route = HostMemory.getInt(entry(keptRoutes(token), k));
             int target = Route.rank(route);
-            if (route != Route.NONE && target != rank) {
-                float weight = HostMemory.getFloat(entry(keptWeights(token), k));
-                HostMemory.putFloat(entry(stagedWeights(target, rank) + entriesOf(token), k), weight);
+            if (!Route.leads(route) || (target == rank && !split)) {
+                continue;
             }
-            if (Route.leads(route) && (target != rank || split) && !inOutbox) {
-                HostMemory.copy(input + rowOffset, stagedRows(pushed ? target : rank, rank) + rowOffset, rowBytes);
-                inOutbox = !pushed;
+            if (note == Arguments.PULLED) {
+                HostMemory.copy(row, stagedRow(rank, rank, token), rowBytes);
+                return;
             }
+            HostMemory.copy(row, stagedRow(target, rank, tally[target]++), rowBytes);
         }
     }
 
     @Override
     void gather(ByteBuffer arguments) {
-        clearCounts();
+        Arrays.fill(tally, 0);
         for (int source = 0; source < geometry.ranks(); source++) {
-            long theirs = noteFrom(source);
-            boolean pushed = (theirs & Arguments.PUSHED) != 0;
-            long rows = source == rank && !split ? input : stagedRows(pushed ? rank : source, source);
-            for (int token = 0; token < (int) theirs; token++) {
-                if (readRoutes(source, token)) {
-                    gatherToken(arguments, source, token, rows + (long) token * rowBytes);
-                }
+            if (!binding.signals().awaitRows(epoch, operation, source)) {
+                giveUp(arguments);
+                return;
+            }
+            int listed = HostMemory.getInt(counts(rank, source));
+            for (int position = 0; position < listed; position++) {
+                gatherToken(arguments, source, position);
+            }
+            if (source == rank) {
+                HostMemory.putInt(arrivals() + HandleLayout.ARRIVALS_OWN_FIRST, tally[0]);
+                HostMemory.putInt(arrivals() + HandleLayout.ARRIVALS_OWN_COUNT, listed);
+            }
+            for (int column = 0; column < rankBuckets; column++) {
+                tally[column] += HostMemory.getInt(entry(counts(rank, source), column));
             }
             if (!geometry.isExpertMajor()) {
-                Arrays.fill(routes, Route.NONE);
-                for (int row = counts[source]; row < geometry.maxTokens(); row++) {
-                    writeIds(arguments, source * geometry.maxTokens() + row);
-                }
+                clearIds(arguments, source, listed);
             }
         }
-        writeCounts(arguments);
-    }
-
-    /** Loads the entries that are routed here, and says whether there are any. */
-    private boolean readRoutes(int source, int token) {
-        long theirRoutes = source == rank ? keptRoutes(token) : stagedRoutes(rank, source) + entriesOf(token);
-        long theirWeights = source == rank ? keptWeights(token) : stagedWeights(rank, source) + entriesOf(token);
-        boolean arrives = false;
-        for (int k = 0; k < topK; k++) {
-            int route = HostMemory.getInt(entry(theirRoutes, k));
-            boolean here = Route.rank(route) == rank;
-            routes[k] = here ? route : Route.NONE;
-            weights[k] = here ? HostMemory.getFloat(entry(theirWeights, k)) : 0;
-            arrives |= here;
+        HostMemory.putInt(arrivals() + HandleLayout.ARRIVALS_TOTAL, tally[0]);
+        for (int group = 0; group < groups; group++) {
+            int count = geometry.isExpertMajor() ? tally[1 + group] : HostMemory.getInt(counts(rank, group));
+            HostMemory.putInt(entry(arguments.getLong(Arguments.COUNTS), group), count);
         }
-        return arrives;
     }
 
-    private void gatherToken(ByteBuffer arguments, int source, int token, long row) {
-        boolean expertMajor = geometry.isExpertMajor();
-        int index = source == rank ? geometry.maxTokens() - ++ownArrivals : geometry.maxTokens() + peerArrivals++;
+    private void gatherToken(ByteBuffer arguments, int source, int position) {
+        int listed = source * geometry.maxTokens() + position;
+        int arrival = tally[0] + position;
+        int shareAndToken = HostMemory.getInt(listing(rank, listed) + StagingLayout.LISTING_SHARE_AND_TOKEN);
+        int choices = HostMemory.getInt(listing(rank, listed) + StagingLayout.LISTING_CHOICES);
+        int token = shareAndToken & INDEX_MASK;
+        HostMemory.putInt(home(arrival) + HandleLayout.HOME_TOKEN, token);
+        HostMemory.putShort(home(arrival) + HandleLayout.HOME_RANK, (short) source);
+        HostMemory.putShort(home(arrival) + HandleLayout.HOME_SHARE, (short) (shareAndToken >>> INDEX_BITS));
+
         for (int k = 0; k < topK; k++) {
-            int slot = -1;
-            if (expertMajor ? routes[k] != Route.NONE : Route.leads(routes[k])) {
-                int group = expertMajor ? Route.localExpert(routes[k]) : source;
-                slot = group * geometry.groupRows() + counts[group]++;
-                HostMemory.copy(row, output + (long) slot * rowBytes, rowBytes);
-                if (!expertMajor) {
-                    writeIds(arguments, slot);
-                }
+            boolean chosen = ((choices >>> k) & 1) != 0;
+            int expertAndIndex = HostMemory.getInt(choice(rank, listed, k) + StagingLayout.CHOICE_EXPERT_AND_INDEX);
+            int expert = expertAndIndex >>> INDEX_BITS;
+            float weight = chosen ? HostMemory.getFloat(choice(rank, listed, k) + StagingLayout.CHOICE_WEIGHT) : 0;
+            int slot;
+            if (geometry.isExpertMajor()) {
+                slot = chosen ? expert * geometry.groupRows() + tally[1 + expert] + (expertAndIndex & INDEX_MASK) : -1;
+            } else {
+                slot = k == Integer.numberOfTrailingZeros(choices) ? listed : -1;
+                int id = chosen ? HostMemory.getInt(entry(binding.tables().receivedIds(), expert)) : -1;
+                writeId(arguments, (long) listed * topK + k, id, weight);
             }
-            HostMemory.putInt(arrival(index, k) + HandleLayout.ARRIVAL_SLOT, slot);
-            HostMemory.putFloat(arrival(index, k) + HandleLayout.ARRIVAL_WEIGHT, expertMajor ? weights[k] : 1);
-            if (Route.leads(routes[k])) {
-                HostMemory.putInt(home(index) + HandleLayout.HOME_TOKEN, token);
-                HostMemory.putShort(home(index) + HandleLayout.HOME_RANK, (short) source);
-                HostMemory.putShort(home(index) + HandleLayout.HOME_SHARE, (short) Route.share(routes[k]));
+            if (slot >= 0) {
+                HostMemory.copy(rowOf(source, token, position), output + (long) slot * rowBytes, rowBytes);
             }
+            HostMemory.putInt(keptOutput(arrival, k) + HandleLayout.OUTPUT_SLOT, slot);
+            HostMemory.putFloat(keptOutput(arrival, k) + HandleLayout.OUTPUT_WEIGHT, geometry.isExpertMajor() ? weight : 1);
             if (source == rank) {
                 HostMemory.putInt(entry(ownSlots(token), k), slot);
             }
         }
     }
 
-    private void writeIds(ByteBuffer arguments, int slot) {
-        int idBytes = arguments.getInt(Arguments.RECEIVED_ID_BYTES);
-        for (int k = 0; k < topK; k++) {
-            boolean here = routes[k] != Route.NONE;
-            int id = here ? HostMemory.getInt(entry(binding.tables().receivedIds(), Route.localExpert(routes[k]))) : -1;
-            long address = arguments.getLong(Arguments.RECEIVED_IDS) + ((long) slot * topK + k) * idBytes;
-            if (idBytes == Long.BYTES) {
-                HostMemory.putLong(address, id);
-            } else {
-                HostMemory.putInt(address, id);
-            }
-            long weight = entry(arguments.getLong(Arguments.RECEIVED_WEIGHTS) + entriesOf(slot), k);
-            HostMemory.putFloat(weight, here ? weights[k] : 0);
+    private long rowOf(int source, int token, int position) {
+        if (source == rank && !split) {
+            return input + (long) token * rowBytes;
         }
+        return noteFrom(source) == Arguments.PUSHED ? stagedRow(rank, source, position) : stagedRow(source, source, token);
+    }
+
+    private void clearIds(ByteBuffer arguments, int source, int count) {
+        long first = (long) source * geometry.maxTokens();
+        for (long index = (first + count) * topK; index < (first + geometry.maxTokens()) * topK; index++) {
+            writeId(arguments, index, -1, 0);
+        }
+    }
+
+    private static void writeId(ByteBuffer arguments, long index, int id, float weight) {
+        if (arguments.getInt(Arguments.RECEIVED_ID_BYTES) == Long.BYTES) {
+            HostMemory.putLong(arguments.getLong(Arguments.RECEIVED_IDS) + index * Long.BYTES, id);
+        } else {
+            HostMemory.putInt(arguments.getLong(Arguments.RECEIVED_IDS) + index * Integer.BYTES, id);
+        }
+        HostMemory.putFloat(arguments.getLong(Arguments.RECEIVED_WEIGHTS) + index * Float.BYTES, weight);
     }
 
     @Override
     void giveUp(ByteBuffer arguments) {
-        clearCounts();
-        writeCounts(arguments);
+        HostMemory.fill(arguments.getLong(Arguments.COUNTS), (long) groups * Integer.BYTES, (byte) 0);
+        HostMemory.fill(arrivals(), HandleLayout.ARRIVALS.bytes(), (byte) 0);
     }
 
-    private void clearCounts() {
-        Arrays.fill(counts, 0);
-        peerArrivals = 0;
-        ownArrivals = 0;
+    private long counts(int owner, int source) {
+        return staged(owner, (long) source * rankBuckets * Integer.BYTES);
     }
 
-    private void writeCounts(ByteBuffer arguments) {
-        for (int group = 0; group < counts.length; group++) {
-            HostMemory.putInt(entry(arguments.getLong(Arguments.COUNTS), group), counts[group]);
-        }
-        HostMemory.putInt(peerArrivalCount(), peerArrivals);
-        HostMemory.putInt(ownArrivalCount(), ownArrivals);
+    private long listing(int owner, int listed) {
+        return staged(owner, staging.listingsOffset() + (long) listed * StagingLayout.LISTING.bytes());
     }
 
-    private long stagedRoutes(int owner, int source) {
-        return staged(owner, (long) source * staging.sourceEntries() * Integer.BYTES);
+    private long choice(int owner, int listed, int k) {
+        return staged(owner, staging.choicesOffset() + ((long) listed * topK + k) * StagingLayout.CHOICE.bytes());
     }
 
-    private long stagedWeights(int owner, int source) {
-        return stagedRoutes(owner, source) + staging.weightsOffset();
-    }
-
-    private long stagedRows(int owner, int source) {
-        return staged(owner, staging.rowsOffset() + source * staging.mirrorBytes());
+    private long stagedRow(int owner, int source, int row) {
+        return staged(owner, staging.rowsOffset() + source * staging.mirrorBytes() + (long) row * rowBytes);
     }
 }

@@ -33,6 +33,7 @@ abstract class HostStep implements Consumer<ByteBuffer> {
         kept = HandleLayout.of(geometry);
     }
 
+    /** Writes what peers will read, and signals it. */
     abstract void publish(ByteBuffer arguments);
 
     /** Runs once every peer is ready. */
@@ -57,7 +58,6 @@ abstract class HostStep implements Consumer<ByteBuffer> {
         boolean failed = binding.watch().hasFailed();
         if (sends && !failed) {
             publish(arguments);
-            binding.signals().raiseReady(epoch, operation, note);
         }
         if (completes && !failed && binding.signals().awaitReady(epoch, operation)) {
             gather(arguments);
@@ -96,19 +96,15 @@ abstract class HostStep implements Consumer<ByteBuffer> {
         return binding.kept() + kept.ownSlots() + entriesOf(token);
     }
 
-    final long peerArrivalCount() {
-        return binding.kept() + kept.arrivalCounts();
-    }
-
-    final long ownArrivalCount() {
-        return entry(peerArrivalCount(), 1);
+    final long arrivals() {
+        return binding.kept() + kept.arrivals();
     }
 
     final long home(int index) {
         return binding.kept() + kept.homes() + (long) index * HandleLayout.HOME.bytes();
     }
 
-    final long arrival(int index, int k) {
-        return binding.kept() + kept.arrivals() + ((long) index * topK + k) * HandleLayout.ARRIVAL.bytes();
+    final long keptOutput(int index, int k) {
+        return binding.kept() + kept.outputs() + ((long) index * topK + k) * HandleLayout.OUTPUT.bytes();
     }
 }

@@ -37,7 +37,7 @@ public record KernelShape(DType dtype, int hidden, int topK, Layout layout) {
         facts.add(new Fact("shunt::kThreads", THREADS));
         facts.add(new Fact("shunt::kBlocksPerSm", BLOCKS_PER_SM));
         facts.add(new Fact("shunt::ep::kMaxRanks", Limit.RANKS.most()));
-        facts.add(new Fact("shunt::ep::kMaxLocalExperts", Limit.LOCAL_EXPERTS.most()));
+        facts.add(new Fact("shunt::ll::kMaxBuckets", Limit.BUCKETS.most()));
         return new KernelSource("ll/" + operation + ".cuh", "shunt::ll::" + operation + "<" + shape + ">", facts);
     }
 }

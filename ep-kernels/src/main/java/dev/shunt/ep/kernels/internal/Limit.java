@@ -3,8 +3,8 @@ package dev.shunt.ep.kernels.internal;
 /** The ranges of sizes. Each is checked before anything is allocated. */
 public enum Limit {
     RANKS("the number of ranks", 1, 1024),
-    EXPERTS("experts", 1, 65_536),
-    LOCAL_EXPERTS("the number of experts on one rank", 0, 2048),
+    EXPERTS("experts", 1, 4096),
+    BUCKETS("ranks * (1 + the most experts on one rank)", 1, 4608),
     TOP_K("topK", 1, 32),
     HIDDEN("hidden", 1, 1 << 20),
     MAX_TOKENS("maxTokens", 1, 1 << 20),

@@ -37,7 +37,7 @@ public final class LowLatency {
     }
 
     private static KernelSpec spec(KernelShape shape, Operation operation, Supplier<Consumer<ByteBuffer>> hostTwin) {
-        return new KernelSpec(shape.sourceOf(operation), KernelShape.THREADS, Arguments.STRUCT.bytes(), hostTwin);
+        return new KernelSpec(shape.sourceOf(operation), KernelShape.THREADS, true, Arguments.STRUCT.bytes(), hostTwin);
     }
 
     public Strategy strategy() {
@@ -69,7 +69,7 @@ public final class LowLatency {
         dispatch.arguments()
                 .putLong(Arguments.INPUT, tokens.address())
                 .putInt(Arguments.BATCH, (int) tokens.size(0))
-                .putLong(Arguments.NOTE, tokens.size(0) | (pushes ? Arguments.PUSHED : 0));
+                .putLong(Arguments.NOTE, pushes ? Arguments.PUSHED : Arguments.PULLED);
         send(dispatch, split, stream);
         dispatch.arguments().putLong(Arguments.IDS, 0);
     }

@@ -3,47 +3,57 @@ package dev.shunt.ep.kernels.internal;
 import dev.shunt.comm.internal.Window;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Sizes;
+import dev.shunt.device.internal.StructLayout;
 import dev.shunt.ep.config.Transfer;
 
 /**
- * One half of a lane's staging, as one handle uses it. Operations alternate between the halves, and each uses its
- * rows for its own purpose. Nothing here depends on the number of experts.
+ * One half of a lane's staging, as one handle uses it. Operations alternate between the halves, and each uses the rows
+ * for its own purpose. Only the counts depend on the number of experts.
  *
  * <pre>
- * | routes [R][T·K] | weights [R][T·K] | slots [T·K] | rows |
+ * | counts [R][1 + L] | listings [R][T] | choices [R][T][K] | slots [T][K] | rows |
  *
- * rows, in dispatch:  [R][T], a mirror of each source's outbox, this rank's being the outbox; [T] if it only pulls
+ * rows, in dispatch:  [R][T], a mirror for each source, this rank's being its outbox; [T] if it only pulls
  * rows, in combine:   [T][min(K, R)], the inbox
  * </pre>
  *
- * @param sourceEntries T·K, rounded up so that each source's routes can be read 16 bytes at a time
  * @param mirrorBytes from one source's rows to the next one's; 0 where there is only an outbox
  */
 public record StagingLayout(
-        int sourceEntries,
-        long weightsOffset,
+        long listingsOffset,
+        long choicesOffset,
         long slotsOffset,
         long rowsOffset,
         long mirrorBytes,
         int inboxShares,
         long halfBytes) {
+    /** The low bits of a listing's or a choice's first word, which hold a token or an index. */
+    static final int INDEX_BITS = 20;
+
+    /** A token in a source's list, and a mask of its top-k entries that are routed here. */
+    static final StructLayout LISTING = new StructLayout("shunt::ll::Listing", 8);
+
+    static final int LISTING_SHARE_AND_TOKEN = LISTING.int32("shareAndToken");
+    static final int LISTING_CHOICES = LISTING.int32("choices");
+
+    /** One of those entries: its local expert, and how many earlier tokens of the source chose that. */
+    static final StructLayout CHOICE = new StructLayout("shunt::ll::Choice", 8);
+
+    static final int CHOICE_EXPERT_AND_INDEX = CHOICE.int32("expertAndIndex");
+    static final int CHOICE_WEIGHT = CHOICE.int32("weight");
+
     public static StagingLayout of(Geometry geometry) {
-        int ranks = geometry.ranks();
-        int sourceEntries = (int) Sizes.roundUp((long) geometry.maxTokens() * geometry.topK(), 4);
-        long tableBytes = aligned((long) sourceEntries * Integer.BYTES * ranks);
-        long rowsOffset = 2 * tableBytes + aligned((long) sourceEntries * Integer.BYTES);
-        long outboxBytes = aligned((long) geometry.maxTokens() * geometry.rowBytes());
+        long ranks = geometry.ranks();
+        long tokens = geometry.maxTokens();
+        long listings = aligned(ranks * geometry.rankBuckets() * Integer.BYTES);
+        long choices = listings + aligned(ranks * tokens * LISTING.bytes());
+        long slots = choices + aligned(ranks * tokens * geometry.topK() * CHOICE.bytes());
+        long rows = slots + aligned(tokens * geometry.topK() * Integer.BYTES);
+        long outboxBytes = aligned(tokens * geometry.rowBytes());
         boolean mirrored = geometry.config().transfer() != Transfer.PULL;
-        int inboxShares = Math.min(geometry.topK(), ranks);
-        long halfBytes = rowsOffset + outboxBytes * (mirrored ? ranks : inboxShares);
-        return new StagingLayout(
-                sourceEntries,
-                tableBytes,
-                2 * tableBytes,
-                rowsOffset,
-                mirrored ? outboxBytes : 0,
-                inboxShares,
-                halfBytes);
+        int inboxShares = Math.min(geometry.topK(), geometry.ranks());
+        long halfBytes = rows + outboxBytes * (mirrored ? ranks : inboxShares);
+        return new StagingLayout(listings, choices, slots, rows, mirrored ? outboxBytes : 0, inboxShares, halfBytes);
     }
 
     /** The size of a segment that holds both halves. */

@@ -6,7 +6,6 @@ import dev.shunt.comm.internal.Signals;
 public final class Traffic {
     private final Geometry geometry;
     private final int peers;
-    private long tokens;
     private long remoteEntries;
     private long remoteShares;
 
@@ -17,7 +16,6 @@ public final class Traffic {
         int[] routes = new int[geometry.topK()];
         for (long[] token : ids) {
             router.resolve(token, new float[token.length], routes);
-            tokens++;
             for (int route : routes) {
                 if (route != Route.NONE && Route.rank(route) != rank) {
                     remoteEntries++;
@@ -28,8 +26,9 @@ public final class Traffic {
     }
 
     public long dispatchBytes() {
-        long routes = tokens * geometry.topK() * Integer.BYTES * peers;
-        return remoteShares * geometry.rowBytes() + remoteEntries * Float.BYTES + routes + readyBytes();
+        long counts = (long) peers * geometry.rankBuckets() * Integer.BYTES;
+        long lists = remoteShares * StagingLayout.LISTING.bytes() + remoteEntries * StagingLayout.CHOICE.bytes();
+        return remoteShares * geometry.rowBytes() + counts + lists + readyBytes() + signalBytes();
     }
 
     public long combineBytes(boolean lent) {
@@ -37,7 +36,11 @@ public final class Traffic {
             return remoteShares * geometry.rowBytes() + readyBytes();
         }
         long rows = geometry.isExpertMajor() ? remoteEntries : remoteShares;
-        return rows * (geometry.rowBytes() + Integer.BYTES) + readyBytes() + (long) peers * Long.BYTES;
+        return rows * (geometry.rowBytes() + Integer.BYTES) + readyBytes() + signalBytes();
+    }
+
+    private long signalBytes() {
+        return (long) peers * Long.BYTES;
     }
 
     private long readyBytes() {

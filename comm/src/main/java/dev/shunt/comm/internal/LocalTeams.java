@@ -36,7 +36,7 @@ public final class LocalTeams {
                 Topology topology = new Topology(
                         Collections.frequency(backends, backend),
                         backends.indexOf(backend) == rank,
- distinct.size() == 1,
+                        distinct.size() == 1,
                         distinct.stream().allMatch(backend::readsWellFrom),
                         ranks > 1 && backend.isCuda() ? exchange : null);
                 Team team = new Team(backend, exchange.endOf(rank), new ThreadSharing(backend), topology, timeout);

@@ -92,6 +92,7 @@ final class ThreadExchange {
         }
 
         private ShuntException leave(String problem) {
+            posted.decrementAndGet(rank); // a peer that comes late must not succeed alone
             departures.compareAndSet(rank, null, "on rank " + rank + " " + problem);
             return new ShuntException("rank " + rank + ": " + problem);
         }

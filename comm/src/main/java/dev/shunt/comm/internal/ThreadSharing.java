@@ -28,13 +28,12 @@ final class ThreadSharing implements MemorySharing {
             memory.release();
         });
         OFFERED.put(ticket, shared);
-        return new Shared(
-                shared, ByteBuffer.allocate(Long.BYTES).putLong(ticket).array());
+        return new Shared(shared, ByteBuffer.allocate(Long.BYTES).putLong(0, ticket));
     }
 
     @Override
-    public Allocation map(byte[] ticket) {
-        Allocation memory = OFFERED.get(ByteBuffer.wrap(ticket).getLong());
+    public Allocation map(ByteBuffer ticket) {
+        Allocation memory = OFFERED.get(ticket.getLong(0));
         if (memory == null) {
             throw new ShuntException("a peer released its window before it could be mapped");
         }

@@ -12,7 +12,8 @@ import org.jspecify.annotations.Nullable;
  * @param process the same object for all ranks of this process that may wait on one another; null if it is alone
  */
 public record Topology(
-        int ranksOnDevice, boolean firstOnDevice,
+        int ranksOnDevice,
+        boolean firstOnDevice,
         boolean oneDevice,
         boolean readsWell,
         @Nullable Object process) {}

@@ -79,7 +79,9 @@ public final class WindowTable {
             List<byte[]> tickets = collectives.gather(call, () -> {
                 Shared shared = allocate.get();
                 own[0] = cleanup.add(shared.memory(), Allocation::release);
-                return shared.ticket();
+                byte[] ticket = new byte[shared.ticket().capacity()];
+                shared.ticket().get(0, ticket);
+                return ticket;
             });
             long[] addresses = collectives.together(call, () -> mapAll(id, own[0], tickets, cleanup));
             cleanup.add(() -> open.removeIf(window -> window.id() == id));
@@ -94,7 +96,7 @@ public final class WindowTable {
         for (int rank = 0; rank < addresses.length; rank++) {
             addresses[rank] = rank == bootstrap.rank()
                     ? own.address()
-                    : cleanup.add(sharing.map(tickets.get(rank)), Allocation::release)
+                    : cleanup.add(sharing.map(ByteBuffer.wrap(tickets.get(rank))), Allocation::release)
                             .address();
         }
         ByteBuffer row = ByteBuffer.allocate(addresses.length * Long.BYTES).order(ByteOrder.LITTLE_ENDIAN);

@@ -14,4 +14,8 @@ import java.util.function.Supplier;
  * @param hostTwin makes the code that the host runs instead, on the same struct
  */
 public record KernelSpec(
-        KernelSource source, int threads, boolean startsEarly, int argumentBytes, Supplier<Consumer<ByteBuffer>> hostTwin) {}
+        KernelSource source,
+        int threads,
+        boolean startsEarly,
+        int argumentBytes,
+        Supplier<Consumer<ByteBuffer>> hostTwin) {}

@@ -3,7 +3,6 @@ package dev.shunt.device.internal;
 import java.util.ArrayList;
 import java.util.IdentityHashMap;
 import java.util.List;
-import java.util.Map;
 
 /**
  * Puts off freeing GPU memory while ranks of this process may be waiting on one another.
@@ -13,7 +12,7 @@ import java.util.Map;
  * them are known to be idle.
  */
 public final class Reclaimer {
-    private static final Map<Object, Integer> HOLDS = new IdentityHashMap<>();
+    private static final IdentityHashMap<Object, Integer> HOLDS = new IdentityHashMap<>();
     private static final List<Runnable> DEFERRED = new ArrayList<>();
 
     private Reclaimer() {}

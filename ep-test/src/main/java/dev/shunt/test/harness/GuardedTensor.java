@@ -33,7 +33,7 @@ public final class GuardedTensor implements AutoCloseable {
             long... shape) {
         this.name = name;
         this.stream = stream;
-        start = GUARD_BYTES + (misaligned ? dtype.bytes() : 0);
+        start = GUARD_BYTES + (misaligned ? dtype.bytes() : 0L);
         memory = allocator.apply(start + DenseTensor.bytesOf(dtype, shape) + GUARD_BYTES);
         tensor = Tensor.wrap(memory.address() + start, dtype, shape);
     }
@@ -57,7 +57,8 @@ public final class GuardedTensor implements AutoCloseable {
     /** Expects all that was put into {@code expected} at a byte offset, and then poison up to {@code end}. */
     void expect(long offset, ByteBuffer expected, long end) {
         int untouched = (int) Math.min(end - offset - expected.position(), MOST_CHECKED_BYTES);
-        byte[] wanted = Arrays.copyOf(expected.array(), expected.position() + untouched);
+        byte[] wanted = new byte[expected.position() + untouched];
+        expected.get(0, wanted, 0, expected.position());
         Arrays.fill(wanted, expected.position(), wanted.length, POISON);
         byte[] got = new byte[wanted.length];
         memory.slice(start + offset, start + offset + got.length).copyTo(ByteBuffer.wrap(got), stream);

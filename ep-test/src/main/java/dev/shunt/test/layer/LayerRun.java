@@ -88,9 +88,10 @@ public final class LayerRun {
             new LocalExperts(file, group, communicator.rank(), stream).run(in, results);
             split.combine(handle, results, output, stream);
 
-            ByteBuffer home = LocalExperts.download(output, stream);
+            byte[] home = new byte[Math.toIntExact(output.bytes())];
+            output.copyTo(ByteBuffer.wrap(home), stream);
             group.checkErrors();
-            return home.array();
+            return home;
         }
     }
 }

@@ -30,7 +30,7 @@ final class LocalExperts {
         experts = group.placement().expertsOn(rank);
     }
 
-    static ByteBuffer download(Tensor tensor, Stream stream) {
+    private static ByteBuffer download(Tensor tensor, Stream stream) {
         ByteBuffer bytes = ByteBuffer.allocate(Math.toIntExact(tensor.bytes())).order(ByteOrder.LITTLE_ENDIAN);
         tensor.copyTo(bytes, stream);
         return bytes;

@@ -15,6 +15,11 @@ public record Case(String name, int ranks, int streams, Consumer<Communicator> b
         this(name, ranks, 1, body);
     }
 
+    @Override
+    public String toString() {
+        return name;
+    }
+
     /** Why this cannot run on {@code machine}, if it cannot. */
     public Optional<String> obstacle(Machine machine) {
         if ((long) ranks * streams <= machine.concurrentStreams()) {

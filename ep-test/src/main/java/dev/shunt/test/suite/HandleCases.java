@@ -155,7 +155,8 @@ final class HandleCases {
 
     private static void mixedUsage(Communicator communicator) {
         int rank = communicator.rank();
-        Usage usage = new Usage(rank < 2 ? DType.INT32 : DType.INT64, Split.values()[rank], rank != 1, rank == 0);
+        Usage usage = new Usage(
+                rank < 2 ? DType.INT32 : DType.INT64, List.of(Split.values()).get(rank), rank != 1, rank == 0);
         try (Rig rig = new Rig(communicator, small().maxSms(1 + 2 * rank).build())) {
             for (Layout layout : LAYOUTS) {
                 Step step = rig.newStep(layout, usage);

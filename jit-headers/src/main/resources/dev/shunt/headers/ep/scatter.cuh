@@ -24,17 +24,17 @@ struct Scatter {
         }
     }
 
-    template <Reuse kWritten>
+    template <Reuse kRead, Reuse kWritten>
     SHUNT_INLINE void run(const Span<S>& tile, bool aligned) const {
         if (aligned || S::kVectorBytes == S::Element::kBytes) {
-            move<S::kVectorBytes, 4, kWritten>(tile.headBytes, tile.endByte());
+            move<S::kVectorBytes, 4, kRead, kWritten>(tile.headBytes, tile.endByte());
         } else {
-            move<S::Element::kBytes, 1, kWritten>(tile.headBytes, tile.endByte());
+            move<S::Element::kBytes, 1, kRead, kWritten>(tile.headBytes, tile.endByte());
         }
     }
 
 private:
-    template <u32 kBytes, u32 kInFlight, Reuse kWritten>
+    template <u32 kBytes, u32 kInFlight, Reuse kRead, Reuse kWritten>
     SHUNT_INLINE void move(u32 begin, u32 end) const {
         constexpr u32 kStride = kWorkers * kBytes;
         for (u32 first = begin + threadIdx.x * kBytes; first < end; first += kInFlight * kStride) {
@@ -43,7 +43,7 @@ private:
             for (u32 i = 0; i < kInFlight; ++i) {
                 const u32 at = first + i * kStride;
                 const u8* row = from[min(at, end - 1) / S::kRowBytes];
-                data[i] = Vector<kBytes>::loadIf(at < end, row + at % S::kRowBytes);
+                data[i] = Vector<kBytes>::template loadIf<kRead>(at < end, row + at % S::kRowBytes);
             }
 #pragma unroll
             for (u32 i = 0; i < kInFlight; ++i) {
@@ -52,7 +52,8 @@ private:
                 const u32 row = at / S::kRowBytes;
                 const u32 copies = fanOut[row];
 #pragma unroll 1
-                for (u32 copy = 0; copy < copies; ++copy) data[i].template store<kWritten>(to[row][copy] + at % S::kRowBytes);
+                for (u32 copy = 0; copy < copies; ++copy)
+                    data[i].template store<kWritten>(to[row][copy] + at % S::kRowBytes);
             }
         }
     }

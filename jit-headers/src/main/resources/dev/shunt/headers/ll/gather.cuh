@@ -21,9 +21,10 @@ struct Gatherer {
         if (!step.readNotes([&](u32 source, u64 note) { pushed[source] = note == kPushed; })) return receiveNothing();
         tally.sumSources(step);
         const Arrivals arrivals = {uniform(tally.sentBefore(step, step.ranks())),
-                                   uniform(tally.sentBefore(step, step.rank())), uniform(tally.sentBy(step, step.rank()))};
+                                   uniform(tally.sentBefore(step, step.rank())),
+                                   uniform(tally.sentBy(step, step.rank()))};
 
-        // The rank's own rows go first: they are still in L2, and the peers' are still on their way.
+        // The rank's own rows go first: the peers' are still on their way.
 #pragma unroll 1
         for (u32 staged = step.isSplit(); staged < 2; ++staged) {
             const Walk walk = staged ? walkOfStaged(arrivals) : walkOfOwn(arrivals);
@@ -37,7 +38,8 @@ struct Gatherer {
                     describe(tile, staged ? arrivals.ofStaged(step.isSplit(), index) : index);
                 }
                 syncWorkers();
-                scatter.template run<Reuse::kNone>(tile, S::isAligned(step.a.input) && S::isAligned(step.a.output));
+                scatter.template run<Reuse::kSoon, Reuse::kNone>(
+                    tile, S::isAligned(step.a.input) && S::isAligned(step.a.output));
             }
         }
 
@@ -68,9 +70,8 @@ private:
     }
 
     SHUNT_INLINE Walk walkOfOwn(const Arrivals& arrivals) const {
-        return {{uniform(ownList.first), uniform(ownList.end), ownList.headBytes, ownList.tailBytes},
-                arrivals.ownFirst,
-                1};
+        return {
+            {uniform(ownList.first), uniform(ownList.end), ownList.headBytes, ownList.tailBytes}, arrivals.ownFirst, 1};
     }
 
     // Blocks take rows in turn. Every reader of a row then comes to it at about the same time, while it is in L2.
@@ -90,8 +91,7 @@ private:
         const u32 position = arrival - tally.sentBefore(step, source);
         const u32 listed = source * a.maxTokens + position;
         const Listing listing = step.listings(step.rank())[listed];
-        const Choice choice =
-            step.choices(step.rank())[listed * S::kTopK + min(E::k(), S::kTopK - 1)];
+        const Choice choice = step.choices(step.rank())[listed * S::kTopK + min(E::k(), S::kTopK - 1)];
         const bool chosen = present && (listing.choices >> E::k() & 1);
 
         int slot = -1;
@@ -103,7 +103,8 @@ private:
         }
         const u8* rows = a.input;
         u32 row = listing.token();
-        if (source != step.rank() || step.isSplit()) {
+        // Of an own row's two copies, the outbox's is the one still in L2. This block wrote its part of it.
+        if (source != step.rank() || step.isSplit() || (listing.shareAndToken & Listing::kInOutbox)) {
             rows = stagedRows(step, pushed[source] ? step.rank() : source, source);
             row = pushed[source] ? position : row;
         }

@@ -22,11 +22,8 @@ SHUNT_INLINE void prefetchInput(const Arguments& a, const Span<S>& span) {
     if (offset < entries * a.idBytes) prefetch(static_cast<const u8*>(a.ids) + offset);
     if (offset < entries * sizeof(float)) prefetch(a.weights + offset / sizeof(float));
     if (offset < a.placement.experts * sizeof(u32)) prefetch(a.placement.table + offset / sizeof(u32));
-#pragma unroll
-    for (u32 i = 0; i < 2; ++i) {
-        const u32 at = span.headBytes + (i * kThreads + threadIdx.x) * kLineBytes;
-        if (at < span.tileAt(span.first).endByte()) prefetchToL2(a.input + u64(span.first) * S::kRowBytes + at);
-    }
+    const u32 at = span.headBytes + threadIdx.x * kLineBytes;
+    if (at < span.tileAt(span.first).endByte()) prefetchToL2(a.input + u64(span.first) * S::kRowBytes + at);
 }
 
 template <typename S>
@@ -49,7 +46,7 @@ struct Publisher {
                 const auto tile = span.tileAt(token, end);
                 const bool anyLeaves = anyWorker(E::warpIsIn(tile) && describe(span, tile, chunk));
                 if (anyLeaves) {
-                    scatter.template run<Reuse::kSoon>(tile, S::isAligned(step.a.input));
+                    scatter.template run<Reuse::kNone, Reuse::kSoon>(tile, S::isAligned(step.a.input));
                     syncWorkers();
                 }
             }
@@ -135,6 +132,9 @@ private:
         const Route route = resolveEntry(present, owned, token, weight);
         const bool here = route.rank() == step.rank();
         const u32 sameRank = E::matching(route.rank());
+        const bool pushed = a.note == kPushed;
+        const bool leaves = route.leads() && (!here || step.isSplit());
+        const u32 leaving = E::where(leaves);
 
         // Add the token to the list of each rank that it visits. A block reads its own list back, so writes all of it.
         const u32 target = route.exists() ? route.rank() : step.rank();
@@ -142,11 +142,10 @@ private:
         if (route.exists() && (owned || here)) {
             const u32 index = S::kExpertMajor ? tally.indexIn(step, tally.bucketOf(step, route), token - chunk) : 0;
             const u32 listed = step.rank() * a.maxTokens + position;
-            step.choices(target)[listed * S::kTopK + E::k()] = {
-                route.localExpert() << kIndexBits | index, weight};
+            step.choices(target)[listed * S::kTopK + E::k()] = {route.localExpert() << kIndexBits | index, weight};
             if (route.leads()) {
                 step.listings(target)[listed] = {
-                    route.share() << kIndexBits | token, sameRank};
+                    (leaving != 0 && !pushed ? Listing::kInOutbox : 0) | route.share() << kIndexBits | token, sameRank};
             }
         }
 
@@ -164,11 +163,8 @@ private:
         }
 
         // A pushed row goes to each rank that wants it; a pulled one goes to the outbox once.
-        const bool leaves = route.leads() && (!here || step.isSplit());
-        const bool isFirst = E::countEarlier(E::where(leaves)) == 0;
-        const bool pushed = a.note == kPushed;
         u8* destination = nullptr;
-        if (leaves && (pushed || isFirst)) {
+        if (leaves && (pushed || E::countEarlier(leaving) == 0)) {
             destination = stagedRows(step, pushed ? target : step.rank(), step.rank()) +
                           u64(pushed ? position : token) * S::kRowBytes;
         }

@@ -34,10 +34,12 @@ struct Staging {
 
 // A token, in the list that its source sends to a rank.
 struct alignas(8) Listing {
+    static constexpr u32 kInOutbox = 1u << 31; // a hint for the source itself
+
     u32 shareAndToken;
     u32 choices; // a mask of its top-k entries that are routed to this rank
 
-    SHUNT_INLINE u32 share() const { return shareAndToken >> kIndexBits; }
+    SHUNT_INLINE u32 share() const { return shareAndToken >> kIndexBits & 31; }
 
     SHUNT_INLINE u32 token() const { return shareAndToken & ((1u << kIndexBits) - 1); }
 };

@@ -54,7 +54,9 @@ struct Tally {
         return count;
     }
 
-    SHUNT_INLINE u32 total(const Step& step, u32 bucket) { return indexIn(step, bucket, chunkTokens(step)); }
+    SHUNT_INLINE u32 total(const Step& step, u32 bucket) {
+        return indexIn(step, bucket, chunkTokens(step));
+    }
 
     // Keeps the totals of the rank's own buckets where `fetchSources` will look. Follows the last chunk.
     SHUNT_INLINE void keepOwnTotals(const Step& step) {
@@ -110,7 +112,9 @@ struct Tally {
     }
 
 private:
-    SHUNT_INLINE u32& before(u32 bucket) { return words[kWords - 1 - bucket]; }
+    SHUNT_INLINE u32& before(u32 bucket) {
+        return words[kWords - 1 - bucket];
+    }
 };
 
 } // namespace shunt::ll

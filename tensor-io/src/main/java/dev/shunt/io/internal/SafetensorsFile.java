@@ -40,8 +40,9 @@ public final class SafetensorsFile implements AutoCloseable {
             throw new BadFileException(path, diagnose(preview, headerBytes, size));
         }
         dataStart = Long.BYTES + headerBytes;
-        header = SafetensorsHeader.parse(
-                path, readAt(channel, Long.BYTES, (int) headerBytes).array(), size - dataStart);
+        byte[] json = new byte[(int) headerBytes];
+        fill(channel, Long.BYTES, ByteBuffer.wrap(json));
+        header = SafetensorsHeader.parse(path, json, size - dataStart);
     }
 
     /** Throws {@link BadFileException} unless the file is whole and consistent. */
@@ -63,7 +64,7 @@ public final class SafetensorsFile implements AutoCloseable {
     }
 
     private static String diagnose(ByteBuffer preview, long headerBytes, long size) {
-        String start = new String(preview.array(), StandardCharsets.ISO_8859_1);
+        String start = StandardCharsets.ISO_8859_1.decode(preview).toString();
         if (start.contains("version https://git-lfs")) {
             return "it is a Git LFS pointer, not the file itself; run git lfs pull";
         }
@@ -100,7 +101,10 @@ public final class SafetensorsFile implements AutoCloseable {
     }
 
     private static ByteBuffer readAt(FileChannel channel, long position, int bytes) throws IOException {
-        ByteBuffer buffer = ByteBuffer.allocate(bytes).order(ByteOrder.LITTLE_ENDIAN);
+        return fill(channel, position, ByteBuffer.allocate(bytes).order(ByteOrder.LITTLE_ENDIAN));
+    }
+
+    private static ByteBuffer fill(FileChannel channel, long position, ByteBuffer buffer) throws IOException {
         while (buffer.hasRemaining()) {
             if (channel.read(buffer, position + buffer.position()) < 0) {
                 throw new EOFException("the file shrank while it was being read");

@@ -60,7 +60,8 @@ final class CudaKernel implements Kernel {
 
     @Override
     public void launch(int blocks, Stream stream) {
-        memory.putInt(BLOCKS, blocks).putLong(STREAM, ((CudaStream) stream).raw().address());
+        memory.putInt(BLOCKS, blocks)
+                .putLong(STREAM, ((CudaStream) stream).raw().address());
         try {
             Driver.check(cudart.cuLaunchKernelEx(config, function, parameters, null), "cuLaunchKernelEx");
         } finally {

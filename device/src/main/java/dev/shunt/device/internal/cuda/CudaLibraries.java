@@ -24,7 +24,7 @@ public final class CudaLibraries {
             + " and if it is in an unusual place set CUDA_HOME";
 
     private static boolean loaded;
-    private static @Nullable ShuntException failure;
+    private static @Nullable String failure;
 
     private CudaLibraries() {}
 
@@ -41,11 +41,12 @@ public final class CudaLibraries {
                 loadFrom(places);
                 loaded = true;
             } catch (LinkageError e) {
-                failure = new ShuntException(explain(places, e), e);
+                failure = explain(places, e);
+                throw new ShuntException(failure, e);
             }
         }
         if (failure != null) {
-            throw new ShuntException(String.valueOf(failure.getMessage()), failure);
+            throw new ShuntException(failure);
         }
     }
 

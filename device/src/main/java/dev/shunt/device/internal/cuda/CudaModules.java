@@ -3,7 +3,6 @@ package dev.shunt.device.internal.cuda;
 import static dev.shunt.device.internal.cuda.Driver.check;
 import static java.util.Objects.requireNonNull;
 
-import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Kernel;
 import dev.shunt.device.internal.KernelSource;
@@ -15,23 +14,17 @@ import dev.shunt.device.internal.host.NativeHeap;
 import dev.shunt.device.internal.jit.Binary;
 import dev.shunt.device.internal.jit.Jit;
 import dev.shunt.device.internal.jit.KernelCache;
-import java.lang.ref.Reference;
-import java.nio.ByteBuffer;
-import java.nio.ByteOrder;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import org.bytedeco.cuda.cudart.CUfunc_st;
 import org.bytedeco.cuda.cudart.CUmod_st;
-import org.bytedeco.cuda.cudart.CUstream_st;
 import org.bytedeco.cuda.global.cudart;
-import org.bytedeco.javacpp.Pointer;
-import org.bytedeco.javacpp.PointerPointer;
 
 /** The kernels that one GPU has loaded. They stay for the life of the process, since any graph may name them. */
 final class CudaModules {
     // Three of our largest blocks: a block needs one stretch, and the one beside it may sit in the middle.
-    private static final int SHARED_BYTES_PER_SM = 3 * 42 * 1024;
+    private static final int SHARED_BYTES_PER_SM = 130 * 1024;
 
     private final CudaBackend device;
     private final int architecture;
@@ -91,5 +84,4 @@ final class CudaModules {
             check(cudart.cuFuncSetAttribute(function, carveout, percent), "cuFuncSetAttribute");
         }
     }
-
 }

@@ -25,7 +25,8 @@ final class HostStream implements WorkQueue {
         if (recording == null) {
             code.accept(arguments);
         } else {
-            ByteBuffer copy = ByteBuffer.wrap(arguments.array().clone()).order(arguments.order());
+            ByteBuffer copy = ByteBuffer.allocate(arguments.capacity()).order(arguments.order());
+            copy.put(0, arguments, 0, arguments.capacity());
             recording.launches.add(new Launch(code, copy));
         }
     }

@@ -20,8 +20,12 @@ final class Arguments {
     // Ordering marks this many 32-token words at a time, if they fit. More would lengthen every look-up.
     private static final int MOST_CHUNK_WORDS = 8;
 
-    static final StructLayout STRUCT =
-            new StructLayout("shunt::ll::Arguments").pointsTo(HandleLayout.HOME).pointsTo(HandleLayout.OUTPUT).pointsTo(HandleLayout.ARRIVALS).pointsTo(StagingLayout.LISTING).pointsTo(StagingLayout.CHOICE);
+    static final StructLayout STRUCT = new StructLayout("shunt::ll::Arguments")
+            .pointsTo(HandleLayout.HOME)
+            .pointsTo(HandleLayout.OUTPUT)
+            .pointsTo(HandleLayout.ARRIVALS)
+            .pointsTo(StagingLayout.LISTING)
+            .pointsTo(StagingLayout.CHOICE);
 
     // Written once.
     private static final int WATCH = STRUCT.struct("watch", Watch.ARGUMENT);
@@ -68,7 +72,8 @@ final class Arguments {
     static final List<Fact> FACTS = List.of(
             new Fact("shunt::ll::kSend", SEND),
             new Fact("shunt::ll::kComplete", COMPLETE),
-            new Fact("shunt::ll::kPushed", PUSHED), new Fact("shunt::ll::kIndexBits", StagingLayout.INDEX_BITS));
+            new Fact("shunt::ll::kPushed", PUSHED),
+            new Fact("shunt::ll::kIndexBits", StagingLayout.INDEX_BITS));
 
     private Arguments() {}
 
@@ -83,11 +88,11 @@ final class Arguments {
                 .putLong(STAGING_OWN, binding.segment().address())
                 .putLong(STAGING_WINDOWS, binding.segment().addressTable())
                 .putLong(HALF_BYTES, StagingLayout.halfBytesOf(binding.segment()))
-                .putLong(LISTINGS_OFFSET, staging.listingsOffset()).putLong(CHOICES_OFFSET, staging.choicesOffset())
+                .putLong(LISTINGS_OFFSET, staging.listingsOffset())
+                .putLong(CHOICES_OFFSET, staging.choicesOffset())
                 .putLong(SLOTS_OFFSET, staging.slotsOffset())
                 .putLong(ROWS_OFFSET, staging.rowsOffset())
                 .putLong(MIRROR_BYTES, staging.mirrorBytes())
-                
                 .putLong(INBOX_SHARES, staging.inboxShares());
 
         HandleLayout kept = HandleLayout.of(geometry);
@@ -103,7 +108,9 @@ final class Arguments {
         long wordsNeeded = Math.min(Sizes.ceilDiv(geometry.maxTokens(), Integer.SIZE), MOST_CHUNK_WORDS);
         arguments
                 .putLong(PLACEMENT_TABLE, binding.tables().routes())
-                .putInt(EXPERTS, geometry.config().experts()).putInt(RANK_BUCKETS, geometry.rankBuckets()).putInt(CHUNK_WORDS, (int) Math.min(wordsNeeded, wordsThatFit))
+                .putInt(EXPERTS, geometry.config().experts())
+                .putInt(RANK_BUCKETS, geometry.rankBuckets())
+                .putInt(CHUNK_WORDS, (int) Math.min(wordsNeeded, wordsThatFit))
                 .putLong(WINDOW_TABLE, binding.team().windows().address())
                 .putLong(EXPERT_IDS, binding.tables().receivedIds())
                 .putInt(MAX_TOKENS, geometry.maxTokens())

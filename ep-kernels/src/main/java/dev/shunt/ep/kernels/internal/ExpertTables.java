@@ -20,14 +20,13 @@ import java.util.stream.IntStream;
 public record ExpertTables(long routes, long receivedIds) {
     public static ExpertTables upload(Team team, EpConfig config, Cleanup owner) {
         Placement placement = config.placement(team.size());
-        
+
         IntStream routes = IntStream.range(0, config.experts()).map(expert -> Route.to(placement, expert));
         int[] own = placement.expertsOn(team.rank());
         int[] ids = config.expertIds() == ExpertIds.GLOBAL
                 ? own
                 : IntStream.range(0, own.length).toArray();
-        return new ExpertTables(
-                upload(team.device(), routes.toArray(), owner), upload(team.device(), ids, owner));
+        return new ExpertTables(upload(team.device(), routes.toArray(), owner), upload(team.device(), ids, owner));
     }
 
     private static long upload(Backend backend, int[] values, Cleanup owner) {

@@ -4,7 +4,6 @@ import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
 import dev.shunt.ep.config.Placement;
-import java.util.Arrays;
 import java.util.stream.IntStream;
 
 /** The sizes of one handle, which are the same on every rank. */

@@ -84,13 +84,16 @@ final class HostDispatch extends HostStep {
             int listed = rank * geometry.maxTokens() + (leads ? tally[bucket]++ : tally[bucket] - 1);
             long listing = listing(target, listed);
             int earlier = leads ? 0 : HostMemory.getInt(listing + StagingLayout.LISTING_CHOICES);
-            HostMemory.putInt(listing + StagingLayout.LISTING_SHARE_AND_TOKEN, (Route.share(route) << INDEX_BITS) | token);
+            HostMemory.putInt(
+                    listing + StagingLayout.LISTING_SHARE_AND_TOKEN, (Route.share(route) << INDEX_BITS) | token);
             HostMemory.putInt(listing + StagingLayout.LISTING_CHOICES, earlier | (1 << k));
 
             int index = geometry.isExpertMajor() ? tally[bucket + 1 + Route.localExpert(route)]++ : 0;
             long choice = choice(target, listed, k);
-            HostMemory.putInt(choice + StagingLayout.CHOICE_EXPERT_AND_INDEX, (Route.localExpert(route) << INDEX_BITS) | index);
-            HostMemory.putFloat(choice + StagingLayout.CHOICE_WEIGHT, HostMemory.getFloat(entry(keptWeights(token), k)));
+            HostMemory.putInt(
+                    choice + StagingLayout.CHOICE_EXPERT_AND_INDEX, (Route.localExpert(route) << INDEX_BITS) | index);
+            HostMemory.putFloat(
+                    choice + StagingLayout.CHOICE_WEIGHT, HostMemory.getFloat(entry(keptWeights(token), k)));
         }
     }
 
@@ -148,7 +151,7 @@ final class HostDispatch extends HostStep {
         int token = shareAndToken & INDEX_MASK;
         HostMemory.putInt(home(arrival) + HandleLayout.HOME_TOKEN, token);
         HostMemory.putShort(home(arrival) + HandleLayout.HOME_RANK, (short) source);
-        HostMemory.putShort(home(arrival) + HandleLayout.HOME_SHARE, (short) (shareAndToken >>> INDEX_BITS));
+        HostMemory.putShort(home(arrival) + HandleLayout.HOME_SHARE, (short) ((shareAndToken >>> INDEX_BITS) & 31));
 
         for (int k = 0; k < topK; k++) {
             boolean chosen = ((choices >>> k) & 1) != 0;
@@ -167,7 +170,8 @@ final class HostDispatch extends HostStep {
                 HostMemory.copy(rowOf(source, token, position), output + (long) slot * rowBytes, rowBytes);
             }
             HostMemory.putInt(keptOutput(arrival, k) + HandleLayout.OUTPUT_SLOT, slot);
-            HostMemory.putFloat(keptOutput(arrival, k) + HandleLayout.OUTPUT_WEIGHT, geometry.isExpertMajor() ? weight : 1);
+            HostMemory.putFloat(
+                    keptOutput(arrival, k) + HandleLayout.OUTPUT_WEIGHT, geometry.isExpertMajor() ? weight : 1);
             if (source == rank) {
                 HostMemory.putInt(entry(ownSlots(token), k), slot);
             }
@@ -178,7 +182,9 @@ final class HostDispatch extends HostStep {
         if (source == rank && !split) {
             return input + (long) token * rowBytes;
         }
-        return noteFrom(source) == Arguments.PUSHED ? stagedRow(rank, source, position) : stagedRow(source, source, token);
+        return noteFrom(source) == Arguments.PUSHED
+                ? stagedRow(rank, source, position)
+                : stagedRow(source, source, token);
     }
 
     private void clearIds(ByteBuffer arguments, int source, int count) {

@@ -1,0 +1,51 @@
+package dev.shunt.ep;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.HandleConfig;
+import dev.shunt.ep.config.Layout;
+import dev.shunt.ep.config.Transfer;
+import org.junit.jupiter.api.Test;
+
+class StagingQueryTest {
+    private static final HandleConfig HANDLE = HandleConfig.of(Layout.EXPERT_MAJOR);
+
+    @Test
+    void laneOfEightRanksIsSmallAndBarelyGrowsWithExperts() {
+        long lane = EpGroup.stagingBytesFor(decode().build(), 8, HANDLE);
+
+        assertThat(lane).isBetween(2L * 8 * 128 * 14336, 80_000_000L);
+        assertThat(EpGroup.stagingBytesFor(decode().experts(1024).build(), 8, HANDLE))
+                .isBetween(lane, lane * 101 / 100);
+    }
+
+    @Test
+    void rowsOfAPullingLaneStopGrowingOnceRanksPassTopK() {
+        EpConfig pulling = decode().transfer(Transfer.PULL).build();
+
+        assertThat(EpGroup.stagingBytesFor(pulling, 64, HANDLE))
+                .isLessThan(EpGroup.stagingBytesFor(pulling, 8, HANDLE) * 105 / 100);
+    }
+
+    @Test
+    void handleThatPassesALimitIsRefusedBeforeAnythingIsAllocated() {
+        assertThatThrownBy(() ->
+                        EpGroup.stagingBytesFor(decode().maxTokens(1 << 20).build(), 64, HANDLE))
+                .hasMessageContaining("ranks * maxTokens must be");
+        assertThatThrownBy(() -> EpGroup.stagingBytesFor(decode().build(), 8, HANDLE.withLane(1)))
+                .hasMessageContaining("lanes 0 to 0");
+        assertThatThrownBy(() -> EpGroup.stagingBytesFor(decode().build(), 8, HANDLE.withMaxTokens(129)))
+                .hasMessageContaining("maxTokens=128");
+    }
+
+    private static EpConfig.Builder decode() {
+        return EpConfig.lowLatency()
+                .experts(256)
+                .topK(8)
+                .hidden(7168)
+                .maxTokens(128)
+                .lanes(1);
+    }
+}

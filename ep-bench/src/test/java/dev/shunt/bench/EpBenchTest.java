@@ -1,0 +1,93 @@
+package dev.shunt.bench;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.ObjectMapper;
+import dev.shunt.cli.Commands;
+import java.io.IOException;
+import java.io.PrintWriter;
+import java.io.StringWriter;
+import java.util.List;
+import java.util.stream.IntStream;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+
+class EpBenchTest {
+    private static final String SMALL = "--device cpu -d 64 -e 16 -t 8 -w 0 -i 3 ";
+
+    private final StringWriter out = new StringWriter();
+    private final StringWriter err = new StringWriter();
+
+    @Test
+    void jsonHasALineForEachOperationWithTheContractsFields() throws IOException {
+        List<JsonNode> lines = json("--ranks 2 -V -k 16 --disable-token-dropping");
+
+        assertThat(lines).extracting(line -> line.get("op").asText()).containsExactly("dispatch", "combine");
+        for (JsonNode line : lines) {
+            assertThat(line.get("device").asText()).isEqualTo("cpu");
+            assertThat(line.get("ranks").asInt()).isEqualTo(2);
+            assertThat(line.get("validated").asBoolean()).isTrue();
+            assertThat(line.get("median_us").asDouble())
+                    .isPositive()
+                    .isLessThanOrEqualTo(line.get("p99_us").asDouble());
+            assertThat(line.get("floor_us").asDouble()).isPositive();
+            assertThat(line.get("floor_bytes").asLong()).isEqualTo(2 * 8 * (1 + 16) * 128);
+            assertThat(line.get("network_bytes").asLong()).isZero();
+            assertThat(line.get("staging_bytes").asLong()).isPositive();
+        }
+        assertThat(lines.get(1).get("link_bytes").asLong()).isEqualTo(2 * (8 * 128 + 24));
+    }
+
+    @ParameterizedTest
+    @CsvSource({
+        "--ranks 4 --non-uniform-tokens --skew 1.2 --zcopy, pull, window",
+        "--ranks 3 -L rm --transfer push --dispatch-less-than-max-tokens 3 --topk-idx-int32, push, staged",
+        "--ranks 1 --dispatch-less-than-max-tokens 0 --datatype fp32 --profile, pull, staged"
+    })
+    void flagsValidateAndChooseThePath(String flags, String dispatch, String combine) throws IOException {
+        assertThat(json("-V " + flags))
+                .extracting(line -> line.get("path").asText())
+                .containsExactly(dispatch, combine);
+    }
+
+    @Test
+    void runThatWasNotValidatedSaysSo() throws IOException {
+        assertThat(json("--dispatch-only")).singleElement().matches(line -> !line.get("validated")
+                .asBoolean());
+    }
+
+    @ParameterizedTest
+    @CsvSource({
+        "-i 0, --iters must be",
+        "--skew NaN, --skew must be",
+        "--dispatch-less-than-max-tokens 9, from 0 to --tokens (8)",
+        "-t 100000 -d 100000, this case needs"
+    })
+    void badUsageGetsStatusTwo(String flags, String cause) {
+        assertThat(run(flags)).isEqualTo(2);
+        assertThat(err.toString()).contains(cause);
+    }
+
+    @Test
+    void samplesGiveTheMedianAndTheNearestRank() {
+        Samples samples = new Samples(
+                IntStream.rangeClosed(1, 200).mapToObj(i -> 201.0 - i).toList());
+
+        assertThat(samples.median()).isEqualTo(100.5);
+        assertThat(samples.p99()).isEqualTo(198);
+    }
+
+    private List<JsonNode> json(String flags) throws IOException {
+        assertThat(run("--json " + flags)).as(err.toString()).isZero();
+        return new ObjectMapper()
+                .readerFor(JsonNode.class)
+                .<JsonNode>readValues(out.toString())
+                .readAll();
+    }
+
+    private int run(String flags) {
+        return Commands.run(new EpBench(), new PrintWriter(out), new PrintWriter(err), (SMALL + flags).split(" "));
+    }
+}

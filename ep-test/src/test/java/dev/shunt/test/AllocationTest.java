@@ -1,0 +1,63 @@
+package dev.shunt.test;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import com.sun.management.ThreadMXBean;
+import dev.shunt.cli.Machine;
+import dev.shunt.device.Device;
+import dev.shunt.device.Graph;
+import dev.shunt.device.Tensor;
+import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.Layout;
+import dev.shunt.test.harness.Rig;
+import dev.shunt.test.harness.Split;
+import dev.shunt.test.harness.Step;
+import dev.shunt.test.harness.Usage;
+import java.lang.management.ManagementFactory;
+import java.util.List;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.EnumSource;
+
+class AllocationTest {
+    private static final int STEPS = 200;
+
+    @ParameterizedTest
+    @EnumSource(Layout.class)
+    void stepAllocatesNothingOnTheHeap(Layout layout) {
+        EpConfig config =
+                EpConfig.lowLatency().experts(8).topK(2).hidden(64).maxTokens(4).build();
+        ThreadMXBean threads = (ThreadMXBean) ManagementFactory.getThreadMXBean();
+        new Machine(List.of(Device.cpu())).run(2, communicator -> {
+            try (Rig rig = new Rig(communicator, config)) {
+                Runnable steps = stepsOf(rig, rig.newStep(layout, Usage.PLAIN.withWindow(true)));
+                // The JVM allocates now and then as it links and compiles, so it is the quietest round that counts.
+                long least = Long.MAX_VALUE;
+                for (int round = 0; round < 10; round++) {
+                    long before = threads.getCurrentThreadAllocatedBytes();
+                    steps.run();
+                    least = Math.min(least, threads.getCurrentThreadAllocatedBytes() - before);
+                }
+                assertThat(least).isZero();
+            }
+        });
+    }
+
+    private static Runnable stepsOf(Rig rig, Step step) {
+        step.load(rig.randomBatch(1, 4));
+        Tensor ids = step.ids();
+        Tensor weights = step.weights();
+        Tensor tokens = step.tokens();
+        Tensor output = step.output();
+        Graph graph = rig.capture(() -> step.enqueue(rig.stream()));
+        return () -> {
+            for (int i = 0; i < STEPS; i++) {
+                Split split = i % 2 == 0 ? Split.NONE : Split.BOTH;
+                step.handle().route(ids, weights, rig.stream());
+                split.dispatch(step.handle(), tokens, step.received(), rig.stream());
+                split.combine(step.handle(), step.expertOutput(), output, rig.stream());
+                graph.launch(rig.stream());
+                rig.group().checkErrors();
+            }
+        };
+    }
+}

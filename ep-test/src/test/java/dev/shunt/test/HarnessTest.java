@@ -1,0 +1,51 @@
+package dev.shunt.test;
+
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import dev.shunt.comm.Communicator;
+import dev.shunt.device.Device;
+import dev.shunt.device.Tensor;
+import dev.shunt.device.internal.host.HostMemory;
+import dev.shunt.ep.Received;
+import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.Layout;
+import dev.shunt.test.harness.CheckFailure;
+import dev.shunt.test.harness.Rig;
+import dev.shunt.test.harness.Step;
+import dev.shunt.test.harness.Usage;
+import java.util.List;
+import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.Test;
+
+/** The checks must be able to fail. */
+class HarnessTest {
+    private final Communicator alone = Communicator.local(1, Device.cpu()).get(0);
+    private final Rig rig = new Rig(
+            alone,
+            EpConfig.lowLatency().experts(4).topK(2).hidden(8).maxTokens(4).build());
+
+    @AfterEach
+    void close() {
+        rig.close();
+        alone.close();
+    }
+
+    @Test
+    void oneWrongBitAnywhereIsFound() {
+        Step step = rig.newStep(Layout.RANK_MAJOR, Usage.PLAIN);
+        step.run(rig.randomBatch(1, 3));
+        Received in = step.received();
+        for (Tensor tensor : List.of(in.tokens(), in.rankCounts(), in.ids(), in.weights(), step.output())) {
+            for (long at = tensor.address() - 1; at <= tensor.address() + tensor.bytes(); at++) {
+                flipBit(at);
+                assertThatThrownBy(step::check).isInstanceOf(CheckFailure.class);
+                flipBit(at);
+            }
+        }
+        step.check();
+    }
+
+    private static void flipBit(long address) {
+        HostMemory.putShort(address, (short) (HostMemory.getShort(address) ^ 1));
+    }
+}

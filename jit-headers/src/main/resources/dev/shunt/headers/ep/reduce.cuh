@@ -103,7 +103,6 @@ private:
 
     template <Rows kRows, u32 kBytes, u32 kInFlight>
     SHUNT_INLINE void sum(u32 begin, u32 end) const {
-        constexpr Reuse kRead = kRows == Rows::kShares ? Reuse::kNone : Reuse::kSoon; // leaves L2 to the inbox
         constexpr Reuse kWritten = kRows == Rows::kShares ? Reuse::kSoon : Reuse::kNone;
         Sum<typename S::Element, kBytes> share, total;
         Cursor<kWorkers * kBytes> adding(begin + threadIdx.x * kBytes);
@@ -114,7 +113,8 @@ private:
             for (u32 i = 0; i < kInFlight; ++i) {
                 const Term& term = terms[loading.term];
                 const u32 flags = loading.at < end ? term.flags : Term::kAbsent | Term::kEndsRow;
-                data[i] = Vector<kBytes>::template loadIf<kRead>(!(flags & Term::kAbsent), term.row + loading.offset());
+                data[i] = Vector<kBytes>::template loadIf<Reuse::kNone>(!(flags & Term::kAbsent),
+                                                                        term.row + loading.offset());
                 loading.pass(flags);
             }
 #pragma unroll

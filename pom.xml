@@ -28,6 +28,7 @@
     <jackson.version>2.21.4</jackson.version>
     <javacpp.version>1.5.13</javacpp.version>
     <jmh.version>1.37</jmh.version>
+    <jna.version>5.18.1</jna.version>
     <picocli.version>4.7.7</picocli.version>
   </properties>
 

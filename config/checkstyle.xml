@@ -10,7 +10,9 @@
   <module name="LineLength">
     <property name="max" value="120"/>
   </module>
+  <module name="SuppressWarningsFilter"/>
   <module name="TreeWalker">
+    <module name="SuppressWarningsHolder"/>
     <module name="MethodLength">
       <property name="max" value="70"/>
     </module>

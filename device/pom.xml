@@ -40,5 +40,10 @@
       <classifier>linux-x86_64</classifier>
       <scope>runtime</scope>
     </dependency>
+    <dependency>
+      <groupId>net.java.dev.jna</groupId>
+      <artifactId>jna-jpms</artifactId>
+      <version>${jna.version}</version>
+    </dependency>
   </dependencies>
 </project>

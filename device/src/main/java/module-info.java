@@ -4,6 +4,7 @@ import org.jspecify.annotations.NullMarked;
 @NullMarked
 @SuppressWarnings("module") // it exports to modules that are built after it
 module dev.shunt.device {
+    requires com.sun.jna;
     requires dev.shunt.headers;
     requires org.bytedeco.cuda;
     requires org.bytedeco.javacpp;

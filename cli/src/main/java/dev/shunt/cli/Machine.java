@@ -1,89 +1,30 @@
 package dev.shunt.cli;
 
 import dev.shunt.comm.Communicator;
-import dev.shunt.device.Device;
-import dev.shunt.device.ShuntException;
-import dev.shunt.device.internal.Backend;
-import dev.shunt.device.internal.Sizes;
-import java.util.ArrayList;
-import java.util.List;
-import java.util.concurrent.atomic.AtomicReference;
+import java.util.Optional;
 import java.util.function.Consumer;
-import org.jspecify.annotations.Nullable;
 
-/** The devices that a command runs its ranks on. */
-public record Machine(List<Device> devices) {
-    public boolean isCuda() {
-        return devices.get(0).isCuda();
-    }
+/** Where a command runs its ranks. Under a launcher, every process must make the same calls on it. */
+public interface Machine extends AutoCloseable {
+    boolean isCuda();
 
-    /** A rank for each GPU if there are several; else {@code otherwise}. */
-    public int naturalRanks(int otherwise) {
-        return devices.size() > 1 ? devices.size() : otherwise;
-    }
+    /** The ranks of a run: what the user asked for, what the machine suggests, or {@code otherwise}. */
+    int ranks(Optional<Integer> asked, int otherwise);
+
+    int mostRanks();
 
     /** The most streams that the ranks can have at work together. */
-    public long concurrentStreams() {
-        return devices.stream()
-                .mapToLong(device -> Backend.of(device).concurrentStreams())
-                .sum();
-    }
+    long concurrentStreams();
 
     /** What each of this many ranks can allocate. */
-    public long freeBytesPerRank(int ranks) {
-        long least = devices.stream()
-                .mapToLong(device -> Backend.of(device).freeBytes())
-                .min()
-                .orElseThrow();
-        return least / Sizes.ceilDiv(ranks, devices.size());
-    }
+    long freeBytesPerRank(int ranks);
 
-    /**
-     * Runs {@code body} on a thread for each rank. The first failure aborts the other ranks, and is thrown once they
-     * have ended.
-     */
-    public void run(int ranks, Consumer<Communicator> body) {
-        List<Communicator> communicators = Communicator.local(ranks, devices.toArray(Device[]::new));
-        AtomicReference<@Nullable Throwable> failure = new AtomicReference<>();
-        Consumer<Throwable> fail = problem -> {
-            failure.compareAndSet(null, problem);
-            communicators.forEach(Communicator::abort);
-        };
-        List<Thread> threads = new ArrayList<>();
-        for (Communicator communicator : communicators) {
-            Thread thread = new Thread(() -> runRank(communicator, body, fail), "rank-" + communicator.rank());
-            thread.setDaemon(true);
-            thread.setUncaughtExceptionHandler((unused, problem) -> fail.accept(problem));
-            thread.start();
-            threads.add(thread);
-        }
-        try {
-            for (Thread thread : threads) {
-                thread.join();
-            }
-        } catch (InterruptedException e) {
-            Thread.currentThread().interrupt();
-            fail.accept(new ShuntException("interrupted while the ranks were running", e));
-        }
-        rethrow(failure.get());
-    }
+    /** Whether this is the process that prints results. */
+    boolean speaks();
 
-    private static void runRank(Communicator communicator, Consumer<Communicator> body, Consumer<Throwable> fail) {
-        try (communicator) {
-            try {
-                body.accept(communicator);
-            } catch (RuntimeException | Error e) {
-                fail.accept(e); // before closing, which gives the other ranks a failure of their own
-            }
-        }
-    }
+    /** Runs {@code body} on each rank, with a new communicator. Throws if it failed on any. */
+    void run(int ranks, Consumer<Communicator> body);
 
-    private static void rethrow(@Nullable Throwable failure) {
-        if (failure instanceof Error error) {
-            throw error;
-        }
-        if (failure != null) {
-            throw (RuntimeException) failure;
-        }
-    }
+    @Override
+    void close();
 }

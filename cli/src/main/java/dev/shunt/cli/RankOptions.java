@@ -1,7 +1,9 @@
 package dev.shunt.cli;
 
+import dev.shunt.comm.Communicator;
 import dev.shunt.comm.internal.Deadline;
 import dev.shunt.comm.internal.Team;
+import dev.shunt.comm.internal.launch.Job;
 import dev.shunt.device.Device;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Backend;
@@ -25,7 +27,7 @@ public final class RankOptions {
             description = "Where to compute. auto, the default, uses the GPUs if there are usable ones.")
     private DeviceChoice device = DeviceChoice.AUTO;
 
-    @Option(names = "--ranks", paramLabel = "N", description = "Run N ranks as threads, spread over the GPUs.")
+    @Option(names = "--ranks", paramLabel = "N", description = "Run N ranks as threads, spread over the GPUs. Under a launcher, each process is one rank.")
     private @Nullable Integer ranks;
 
     /** What {@code --ranks} said, if it was given. */
@@ -39,11 +41,12 @@ public final class RankOptions {
     /** Finds the devices, and says on standard error which they are. */
     public Machine machine() {
         Deadline.defaultTimeout(Settings.ofEnvironment()); // a bad setting is refused before any work
+        Job job = Job.of(Settings.ofEnvironment());
         List<Device> devices = List.of(Device.cpu());
         String reason = "";
         if (device != DeviceChoice.CPU) {
             try {
-                devices = connected(Device.allCuda());
+                devices = job.size() > 1 ? List.of(Backend.cudaFor(job.localRank())) : connected(Device.allCuda());
             } catch (ShuntException e) {
                 if (device == DeviceChoice.CUDA) {
                     throw e;
@@ -51,10 +54,13 @@ public final class RankOptions {
                 reason = " (" + e.getMessage() + ")";
             }
         }
-        LOG.log(
-                Level.INFO,
-                "using " + devices.stream().map(Device::toString).collect(Collectors.joining(", ")) + reason);
-        return new Machine(devices);
+        String names = devices.stream().map(Device::toString).collect(Collectors.joining(", "));
+        if (job.size() == 1) {
+            LOG.log(Level.INFO, "using " + names + reason);
+            return new ThreadMachine(devices);
+        }
+        LOG.log(Level.INFO, "rank " + job.rank() + " of " + job.size() + " is using " + names + reason);
+        return new JobMachine(Communicator.builder().device(devices.get(0)).connect());
     }
 
     private static List<Device> connected(List<Device> gpus) {

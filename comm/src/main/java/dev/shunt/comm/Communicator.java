@@ -1,14 +1,22 @@
 package dev.shunt.comm;
 
+import static java.util.Objects.requireNonNull;
+
 import dev.shunt.comm.internal.Deadline;
+import dev.shunt.comm.internal.Joining;
 import dev.shunt.comm.internal.LocalTeams;
 import dev.shunt.comm.internal.Team;
+import dev.shunt.comm.internal.TeamOptions;
+import dev.shunt.comm.internal.launch.Job;
 import dev.shunt.device.DType;
 import dev.shunt.device.Device;
 import dev.shunt.device.Tensor;
+import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Settings;
 import java.time.Duration;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -21,6 +29,11 @@ public sealed interface Communicator extends AutoCloseable permits Team {
     /** See {@link Builder#local}. */
     static List<Communicator> local(int ranks, Device... devices) {
         return builder().local(ranks, devices);
+    }
+
+    /** Collective. One rank a process, as a launcher's variables describe it; see {@link Builder#connect()}. */
+    static Communicator fromEnvironment() {
+        return builder().connect();
     }
 
     static Builder builder() {
@@ -36,9 +49,21 @@ public sealed interface Communicator extends AutoCloseable permits Team {
 
     /**
      * Collective. A new tensor in a window, which is memory that peers can reach directly. Its shape may differ between
-     * ranks, and its contents are undefined. It is freed when all ranks have closed it, or their communicators.
+     * ranks, and its contents are undefined. It is freed once all ranks have closed it; between processes, at their next collective call or close.
      */
     Tensor allocate(DType dtype, long... shape);
+
+    /**
+     * Collective. Makes the caller's own memory a window, and returns a view of it. Between processes it must be GPU
+     * memory that CUDA IPC can export. Close the view on every rank and pass a {@link #barrier()} before freeing it.
+     */
+    Tensor register(Tensor tensor);
+
+    /**
+     * Collective. A communicator of the ranks that gave the same {@code color}, ordered by {@code key} and then by
+     * their rank here. It is independent of this one: either may be closed first.
+     */
+    Communicator split(int color, int key);
 
     /** Collective. Returns when every rank has called it; it does not wait for streams. */
     void barrier();
@@ -50,15 +75,58 @@ public sealed interface Communicator extends AutoCloseable permits Team {
     @Override
     void close();
 
+    /** A way for ranks to reach one another that the caller already has, such as {@code MPI_Allgather}. */
+    @FunctionalInterface
+    interface AllGather {
+        /** Returns every rank's message, by rank. All have the same length. */
+        List<byte[]> exchange(byte[] message);
+    }
+
+    /** Where windows come from, and with them staging. Either method may be called on any rank's thread. */
+    interface Allocator {
+        /** The address of memory on the rank's device, aligned to 256 bytes. */
+        long allocate(long bytes);
+
+        void free(long address, long bytes);
+    }
+
     /** Settings that replace the environment's. */
     final class Builder {
-        private @Nullable Duration timeout;
+        private final Map<String, String> variables = new HashMap<>(System.getenv());
+        private @Nullable Device device;
+        private @Nullable Allocator allocator;
 
         private Builder() {}
 
         /** The deadline of every wait, instead of {@code SHUNT_TIMEOUT_MS} or 30 s. */
         public Builder timeout(Duration value) {
-            timeout = Deadline.check(value);
+            return set("SHUNT_TIMEOUT_MS", Deadline.check(value).toMillis());
+        }
+
+        /** Who this process is, instead of {@code RANK} and {@code WORLD_SIZE} or their equivalents. */
+        public Builder rank(int rank, int size) {
+            return set("RANK", rank).set("WORLD_SIZE", size);
+        }
+
+        /** This process's device, instead of the GPU that {@code LOCAL_RANK} selects. */
+        public Builder device(Device value) {
+            device = requireNonNull(value);
+            return this;
+        }
+
+        /** Where rank 0 listens, instead of {@code SHUNT_RENDEZVOUS}. */
+        public Builder rendezvous(String host, int port) {
+            return set("SHUNT_RENDEZVOUS", host + ":" + port);
+        }
+
+        /** The job's secret, instead of {@code SHUNT_TOKEN}. */
+        public Builder token(String secret) {
+            return set("SHUNT_TOKEN", secret);
+        }
+
+        /** Has windows allocated by the caller. Between processes, see {@link Communicator#register}. */
+        public Builder allocator(Allocator value) {
+            allocator = requireNonNull(value);
             return this;
         }
 
@@ -67,8 +135,39 @@ public sealed interface Communicator extends AutoCloseable permits Team {
          * evenly over {@code devices}, which must have peer access to one another.
          */
         public List<Communicator> local(int ranks, Device... devices) {
-            Duration deadline = timeout != null ? timeout : Deadline.defaultTimeout(Settings.ofEnvironment());
-            return LocalTeams.create(ranks, List.of(devices), deadline);
+            return LocalTeams.create(ranks, List.of(devices), options());
+        }
+
+        /**
+         * Collective. Meets the job's other ranks at rank 0; they may start in any order. With no launcher's variables
+         * and no {@link #rank}, the job is this process alone.
+         */
+        public Communicator connect() {
+            Job job = Job.of(new Settings(variables));
+            return Joining.atRendezvous(job, backendOf(job), options());
+        }
+
+        /**
+         * Collective. Meets them through the caller's all-gather instead, which is not used once this has returned and
+         * must have a deadline of its own.
+         */
+        public Communicator connect(AllGather allGather) {
+            Job job = Job.of(new Settings(variables));
+            return Joining.through(allGather, job.rank(), job.size(), backendOf(job), options());
+        }
+
+        private Builder set(String variable, Object value) {
+            variables.put(variable, value.toString());
+            return this;
+        }
+
+        private Backend backendOf(Job job) {
+            return device != null ? Backend.of(device) : Backend.autoFor(job.localRank());
+        }
+
+        private TeamOptions options() {
+            Settings settings = new Settings(variables);
+            return new TeamOptions(Deadline.defaultTimeout(settings), allocator, settings.text("SHUNT_TOKEN").orElse(""));
         }
     }
 }

@@ -13,12 +13,7 @@ import java.util.stream.IntStream;
 public sealed interface Device permits Backend {
     /** The first GPU if there is a usable one; else the host, with the reason logged. */
     static Device auto() {
-        try {
-            return cuda(0);
-        } catch (ShuntException e) {
-            System.getLogger("dev.shunt").log(Level.INFO, "using the host: " + e.getMessage());
-            return cpu();
-        }
+        return Backend.autoFor(0);
     }
 
     /** The host. Its streams run each call before returning from it. */

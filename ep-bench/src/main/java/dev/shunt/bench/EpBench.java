@@ -71,8 +71,14 @@ public final class EpBench extends BaseCommand {
         checkRange("--iters", replays, 1);
         EpConfig fullSize = options.config(FULL_SIZE);
         workload.check(fullSize);
-        Machine machine = where.machine();
-        int ranks = where.ranks().orElse(machine.naturalRanks(machine.isCuda() ? 1 : 2));
+        try (Machine machine = where.machine()) {
+            runOn(machine, fullSize);
+        }
+        return Commands.SUCCESS;
+    }
+
+    private void runOn(Machine machine, EpConfig fullSize) {
+        int ranks = machine.ranks(where.ranks(), machine.isCuda() ? 1 : 2);
         boolean hasRoom = bytesPerRank(fullSize, ranks) <= machine.freeBytesPerRank(ranks) * 0.8;
         EpConfig config = hasRoom || options.namesASize() ? fullSize : options.config(SMALL);
         Footprint.checkFits(bytesPerRank(config, ranks), ranks, machine);
@@ -83,7 +89,6 @@ public final class EpBench extends BaseCommand {
                 print(results, communicator, config);
             }
         });
-        return Commands.SUCCESS;
     }
 
     private static void checkRange(String flag, int value, int least) {

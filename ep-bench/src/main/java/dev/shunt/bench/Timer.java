@@ -51,7 +51,7 @@ record Timer(Team team, Stream stream, int repeats, int warmups, int replays) {
      */
     Samples timeFloor(long movedBytes) {
         Backend device = team.device();
-        long place = device.isCuda() ? device.toString().hashCode() : team.rank();
+        long place = device.isCuda() ? device.identity().hashCode() : team.rank();
         List<long[]> all = gather(new long[] {place, movedBytes});
         List<Integer> sharing = IntStream.range(0, all.size())
                 .filter(rank -> all.get(rank)[0] == place)

@@ -117,7 +117,9 @@ public final class EpTest extends BaseCommand {
             return Commands.SUCCESS;
         }
         int mostRanks = where.ranks().orElse(Integer.MAX_VALUE);
-        return new SuiteRunner(where.machine(), mostRanks, out()).run(cases) ? Commands.SUCCESS : Commands.FAILURE;
+        try (Machine machine = where.machine()) {
+ return new SuiteRunner(machine, mostRanks, out()).run(cases) ? Commands.SUCCESS : Commands.FAILURE;
+ }
     }
 
     private void runLayer(Path input) {
@@ -125,28 +127,34 @@ public final class EpTest extends BaseCommand {
             throw new IllegalArgumentException("--layer needs --output, the file to write its result to");
         }
         Path result = output;
-        try (LayerFile file = LayerFile.open(input)) {
+        try (LayerFile file = LayerFile.open(input); Machine machine = where.machine()) {
             file.checkOutput(result);
-            Machine machine = where.machine();
-            int ranks = where.ranks().or(file::ranks).orElse(machine.naturalRanks(DEFAULT_RANKS));
+            int ranks = machine.ranks(where.ranks().or(file::ranks), DEFAULT_RANKS);
             LayerRun run = new LayerRun(file, options.builder(), ranks, options.layout(), split);
             Footprint.checkFits(Footprint.of(run.config(), ranks, options.layout()), ranks, machine);
             machine.run(ranks, communicator -> run.computeAndWrite(communicator, result));
-            out().println("wrote " + result + ": " + options.describe(run.config(), ranks));
+            say(machine, "wrote " + result + ": " + options.describe(run.config(), ranks));
         }
     }
 
     private void runOneCase() {
         EpConfig config = options.config(DEFAULTS);
-        Machine machine = where.machine();
-        int ranks = where.ranks().orElse(machine.naturalRanks(DEFAULT_RANKS));
-        Footprint.checkFits(Footprint.of(config, ranks, options.layout()), ranks, machine);
-        machine.run(ranks, communicator -> {
-            try (Rig rig = new Rig(communicator, config)) {
-                runSteps(rig, rig.newStep(options.layout(), options.usage().withSplit(split)));
-            }
-        });
-        out().println("PASS " + options.describe(config, ranks));
+        try (Machine machine = where.machine()) {
+            int ranks = machine.ranks(where.ranks(), DEFAULT_RANKS);
+            Footprint.checkFits(Footprint.of(config, ranks, options.layout()), ranks, machine);
+            machine.run(ranks, communicator -> {
+                try (Rig rig = new Rig(communicator, config)) {
+                    runSteps(rig, rig.newStep(options.layout(), options.usage().withSplit(split)));
+                }
+            });
+            say(machine, "PASS " + options.describe(config, ranks));
+        }
+    }
+
+    private void say(Machine machine, String line) {
+        if (machine.speaks()) {
+            out().println(line);
+        }
     }
 
     private void runSteps(Rig rig, Step step) {

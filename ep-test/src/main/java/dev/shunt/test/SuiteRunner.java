@@ -3,7 +3,9 @@ package dev.shunt.test;
 import dev.shunt.cli.Machine;
 import dev.shunt.test.harness.CheckFailure;
 import dev.shunt.test.suite.Case;
+import java.io.OutputStream;
 import java.io.PrintWriter;
+import java.nio.charset.StandardCharsets;
 import java.util.List;
 import java.util.Optional;
 
@@ -18,8 +20,8 @@ final class SuiteRunner {
 
     SuiteRunner(Machine machine, int mostRanks, PrintWriter out) {
         this.machine = machine;
-        this.mostRanks = mostRanks;
-        this.out = out;
+        this.mostRanks = Math.min(mostRanks, machine.mostRanks());
+        this.out = machine.speaks() ? out : new PrintWriter(OutputStream.nullOutputStream(), false, StandardCharsets.UTF_8);
     }
 
     /** Returns whether none failed. */

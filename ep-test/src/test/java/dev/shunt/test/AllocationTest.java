@@ -4,6 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import com.sun.management.ThreadMXBean;
 import dev.shunt.cli.Machine;
+import dev.shunt.cli.ThreadMachine;
 import dev.shunt.device.Device;
 import dev.shunt.device.Graph;
 import dev.shunt.device.Tensor;
@@ -27,7 +28,7 @@ class AllocationTest {
         EpConfig config =
                 EpConfig.lowLatency().experts(8).topK(2).hidden(64).maxTokens(4).build();
         ThreadMXBean threads = (ThreadMXBean) ManagementFactory.getThreadMXBean();
-        new Machine(List.of(Device.cpu())).run(2, communicator -> {
+        new ThreadMachine(List.of(Device.cpu())).run(2, communicator -> {
             try (Rig rig = new Rig(communicator, config)) {
                 Runnable steps = stepsOf(rig, rig.newStep(layout, Usage.PLAIN.withWindow(true)));
                 // The JVM allocates now and then as it links and compiles, so it is the quietest round that counts.

@@ -4,6 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import dev.shunt.cli.Machine;
+import dev.shunt.cli.ThreadMachine;
 import dev.shunt.device.Device;
 import dev.shunt.test.suite.Case;
 import java.util.List;
@@ -17,7 +18,7 @@ class SuiteTest {
     @ParameterizedTest
     @MethodSource("dev.shunt.test.suite.Suite#cases")
     void holdsOnTheHost(Case test) {
-        new Machine(List.of(Device.cpu())).run(test.ranks(), test.body());
+        new ThreadMachine(List.of(Device.cpu())).run(test.ranks(), test.body());
     }
 
     @Test

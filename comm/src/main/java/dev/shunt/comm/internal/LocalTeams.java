@@ -16,7 +16,7 @@ import java.util.stream.IntStream;
 public final class LocalTeams {
     private LocalTeams() {}
 
-    public static List<Communicator> create(int ranks, List<Device> devices, Duration timeout) {
+    public static List<Communicator> create(int ranks, List<Device> devices, TeamOptions options) {
         if (ranks < 1 || ranks > Team.MAX_RANKS || devices.isEmpty()) {
             throw new IllegalArgumentException("a communicator needs 1 to " + Team.MAX_RANKS
                     + " ranks and at least one device, but got " + ranks + " and " + devices.size());
@@ -25,21 +25,15 @@ public final class LocalTeams {
         List<Backend> backends = IntStream.range(0, ranks)
                 .mapToObj(rank -> Backend.of(devices.get(rank * used / ranks)))
                 .toList();
-        Set<Backend> distinct = new LinkedHashSet<>(backends);
-        distinct.forEach(backend -> prepare(backend, backends, distinct));
+        List<Member> members = backends.stream().map(Member::on).toList();
+        backends.stream().distinct().forEach(backend -> prepare(backend, members));
 
-        ThreadExchange exchange = new ThreadExchange(ranks, timeout);
+        ThreadExchange exchange = new ThreadExchange(ranks, options.timeout());
         try (Cleanup onFailure = new Cleanup()) {
             List<Communicator> teams = new ArrayList<>();
             for (int rank = 0; rank < ranks; rank++) {
                 Backend backend = backends.get(rank);
-                Topology topology = new Topology(
-                        Collections.frequency(backends, backend),
-                        backends.indexOf(backend) == rank,
-                        distinct.size() == 1,
-                        distinct.stream().allMatch(backend::readsWellFrom),
-                        ranks > 1 && backend.isCuda() ? exchange : null);
-                Team team = new Team(backend, exchange.endOf(rank), new ThreadSharing(backend), topology, timeout);
+                Team team = new Team(backend, exchange.endOf(rank), Topology.of(members, rank, backend), options);
                 teams.add(onFailure.add(team, Team::close));
             }
             onFailure.transfer();
@@ -47,14 +41,16 @@ public final class LocalTeams {
         }
     }
 
-    private static void prepare(Backend backend, List<Backend> backends, Set<Backend> distinct) {
+    /** Readies a device for those of {@code members} that are threads of this process. */
+    static void prepare(Backend backend, List<Member> members) {
+        List<Backend> backends = members.stream().flatMap(member -> member.backend().stream()).toList();
         int sharing = Collections.frequency(backends, backend);
         if (sharing > backend.concurrentStreams()) {
             throw new IllegalArgumentException(sharing + " ranks cannot share " + backend + ", which runs only "
                     + backend.concurrentStreams() + " streams side by side; use fewer, or for up to 32 start the JVM"
                     + " with CUDA_DEVICE_MAX_CONNECTIONS=32");
         }
-        for (Backend peer : distinct) {
+        for (Backend peer : Set.copyOf(backends)) {
             if (!backend.enableAccessTo(peer)) {
                 throw new IllegalArgumentException(
                         backend + " has no peer access to " + peer + "; put the ranks on devices that have, or on one");

@@ -7,12 +7,15 @@ import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.DenseTensor;
 import dev.shunt.device.internal.Reclaimer;
+import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.Comparator;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
+import java.util.stream.IntStream;
 
 /** The one implementation of {@link Communicator}, with what Shunt's own modules need of it. */
 public final class Team implements Communicator {
@@ -21,7 +24,7 @@ public final class Team implements Communicator {
     private final Backend backend;
     private final Bootstrap bootstrap;
     private final Topology topology;
-    private final Duration timeout;
+    private final TeamOptions options;
     private final Collectives collectives;
     private final WindowTable windows;
     private final Set<Watch> watches = new HashSet<>();
@@ -29,12 +32,13 @@ public final class Team implements Communicator {
     private boolean aborted;
     private boolean closed;
 
-    Team(Backend backend, Bootstrap bootstrap, MemorySharing sharing, Topology topology, Duration timeout) {
+    Team(Backend backend, Bootstrap bootstrap, Topology topology, TeamOptions options) {
         this.backend = backend;
         this.bootstrap = bootstrap;
         this.topology = topology;
-        this.timeout = timeout;
+        this.options = options;
         collectives = new Collectives(bootstrap);
+        MemorySharing sharing = new MemorySharing(backend, options.allocator(), topology.manyProcesses());
         windows = new WindowTable(backend, bootstrap, collectives, sharing);
     }
 
@@ -62,7 +66,7 @@ public final class Team implements Communicator {
     }
 
     public Duration timeout() {
-        return timeout;
+        return options.timeout();
     }
 
     public Collectives collectives() {
@@ -82,10 +86,12 @@ public final class Team implements Communicator {
             throw new IllegalStateException("rank " + rank() + ": " + call + " needs an open communicator");
         }
         collectives.agree(call, fields);
-        Object process = topology.process();
-        if (process != null) {
+        if (topology.manyProcesses()) {
+            windows.releaseUnused(call);
+        }
+        if (topology.gpuThreads()) {
             collectives.together(call, () -> {
-                Reclaimer.drain(process);
+                Reclaimer.drain(topology.team());
                 return call;
             });
         }
@@ -93,10 +99,9 @@ public final class Team implements Communicator {
 
     /** A watch that {@link #abort()} reaches. While one is open, kernels of this rank may be waiting. */
     public Watch newWatch(Duration deadline, Cleanup owner) {
-        Object process = topology.process();
-        if (process != null) {
-            Reclaimer.hold(process);
-            owner.add(() -> Reclaimer.release(process));
+        if (topology.gpuThreads()) {
+            Reclaimer.hold(topology.team());
+            owner.add(() -> Reclaimer.release(topology.team()));
         }
         Watch watch = new Watch(backend, deadline, owner);
         synchronized (watches) {
@@ -122,7 +127,41 @@ public final class Team implements Communicator {
     @Override
     public Tensor allocate(DType dtype, long... shape) {
         beginCollective("allocate", Map.of());
-        Window window = windows.create("allocate", () -> DenseTensor.bytesOf(dtype, shape));
+        return tensorIn(windows.create("allocate", () -> DenseTensor.bytesOf(dtype, shape)), dtype, shape);
+    }
+
+    @Override
+    public Tensor register(Tensor tensor) {
+        beginCollective("register", Map.of());
+        return tensorIn(windows.register("register", DenseTensor.of(tensor)), tensor.dtype(), tensor.shape());
+    }
+
+    @Override
+    public Communicator split(int color, int key) {
+        return split(color, key, timeout());
+    }
+
+    /** The same, with another deadline. */
+    public Team split(int color, int key, Duration deadline) {
+        beginCollective("split", Map.of());
+        List<ByteBuffer> choices = collectives
+                .gather("split", () -> ByteBuffer.allocate(2 * Integer.BYTES).putInt(color).putInt(key).array())
+                .stream()
+                .map(ByteBuffer::wrap)
+                .toList();
+        List<Integer> members = IntStream.range(0, size())
+                .filter(rank -> choices.get(rank).getInt(0) == color)
+                .boxed()
+                .sorted(Comparator.comparingInt(rank -> choices.get(rank).getInt(Integer.BYTES)))
+                .toList();
+        AllGather amongMembers = message -> {
+            List<byte[]> all = bootstrap.allGather("split", message);
+            return members.stream().map(all::get).toList();
+        };
+        return Joining.through(amongMembers, members.indexOf(rank()), members.size(), backend, options.withTimeout(deadline));
+    }
+
+    private Tensor tensorIn(Window window, DType dtype, long[] shape) {
         Cleanup cleanup = new Cleanup();
         cleanup.add(window::close);
         Tensor tensor = DenseTensor.owning(backend, window.address(), cleanup::close, dtype, shape);

@@ -4,12 +4,18 @@ import dev.shunt.device.ShuntException;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.atomic.AtomicLongArray;
 import java.util.concurrent.atomic.AtomicReferenceArray;
 import org.jspecify.annotations.Nullable;
 
 /** The all-gather of ranks that are threads. */
 final class ThreadExchange {
+    private static final Map<String, ThreadExchange> GATHERING = new ConcurrentHashMap<>();
+
+    private final AtomicInteger joined = new AtomicInteger();
     private final int ranks;
     private final Duration timeout;
     private final AtomicLongArray posted;
@@ -26,6 +32,15 @@ final class ThreadExchange {
         posted = new AtomicLongArray(ranks);
         messages = new AtomicReferenceArray<>(2 * ranks);
         departures = new AtomicReferenceArray<>(ranks);
+    }
+
+    /** The end of an exchange that ranks find by name, made by whichever comes first. */
+    static Bootstrap join(String name, int rank, int ranks, Duration timeout) {
+        ThreadExchange exchange = GATHERING.computeIfAbsent(name, unused -> new ThreadExchange(ranks, timeout));
+        if (exchange.joined.incrementAndGet() == ranks) {
+            GATHERING.remove(name);
+        }
+        return exchange.endOf(rank);
     }
 
     Bootstrap endOf(int rank) {

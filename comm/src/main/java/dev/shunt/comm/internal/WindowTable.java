@@ -1,18 +1,23 @@
 package dev.shunt.comm.internal;
 
+import static java.util.Objects.requireNonNull;
+
 import dev.shunt.comm.internal.MemorySharing.Shared;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
+import dev.shunt.device.internal.DenseTensor;
 import dev.shunt.device.internal.KernelSource.Fact;
 import dev.shunt.device.internal.host.HostMemory;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.ArrayList;
 import java.util.BitSet;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
 import java.util.function.LongSupplier;
 import java.util.function.Supplier;
 
@@ -42,6 +47,9 @@ public final class WindowTable {
     private final Allocation table;
     private final List<Window> open = new ArrayList<>();
 
+    // Windows that this rank has closed, but that another process may still lend from or write to.
+    private final Map<Integer, Cleanup> retired = new HashMap<>();
+
     WindowTable(Backend backend, Bootstrap bootstrap, Collectives collectives, MemorySharing sharing) {
         this.backend = backend;
         this.bootstrap = bootstrap;
@@ -58,6 +66,11 @@ public final class WindowTable {
     /** Part of a collective: a window with undefined contents, and a size that may differ between ranks. */
     public Window create(String call, LongSupplier bytes) {
         return create(call, () -> sharing.allocate(bytes.getAsLong()), freeId(call));
+    }
+
+    /** Part of a collective: a window over the caller's memory. */
+    Window register(String call, DenseTensor tensor) {
+        return create(call, () -> sharing.borrow(tensor), freeId(call));
     }
 
     /** Part of a collective: a window that is zero on every rank before any returns. */
@@ -79,13 +92,14 @@ public final class WindowTable {
             List<byte[]> tickets = collectives.gather(call, () -> {
                 Shared shared = allocate.get();
                 own[0] = cleanup.add(shared.memory(), Allocation::release);
-                byte[] ticket = new byte[shared.ticket().capacity()];
-                shared.ticket().get(0, ticket);
-                return ticket;
+                return sharing.ticketOf(shared);
             });
             long[] addresses = collectives.together(call, () -> mapAll(id, own[0], tickets, cleanup));
-            cleanup.add(() -> open.removeIf(window -> window.id() == id));
-            Window window = new Window(id, own[0], addresses, rowOf(id), cleanup.transfer());
+            Cleanup memory = cleanup.transfer();
+            Cleanup onClose = new Cleanup();
+            onClose.add(sharing.crossesProcesses() ? () -> retired.put(id, memory) : memory::close);
+            onClose.add(() -> open.removeIf(window -> window.id() == id));
+            Window window = new Window(id, own[0], addresses, rowOf(id), onClose);
             open.add(window);
             return window;
         }
@@ -96,7 +110,7 @@ public final class WindowTable {
         for (int rank = 0; rank < addresses.length; rank++) {
             addresses[rank] = rank == bootstrap.rank()
                     ? own.address()
-                    : cleanup.add(sharing.map(ByteBuffer.wrap(tickets.get(rank))), Allocation::release)
+                    : cleanup.add(sharing.map(tickets.get(rank)), Allocation::release)
                             .address();
         }
         ByteBuffer row = ByteBuffer.allocate(addresses.length * Long.BYTES).order(ByteOrder.LITTLE_ENDIAN);
@@ -107,12 +121,22 @@ public final class WindowTable {
         return addresses;
     }
 
-    /** Ranks close windows when they like, so they must agree on an id that none still uses. */
-    private int freeId(String call) {
+    /** Part of a collective: releases the closed windows that no rank has open, and returns the ids still in use. */
+    BitSet releaseUnused(String call) {
         BitSet used = new BitSet();
         open.forEach(window -> used.set(window.id()));
         collectives.gather(call, used::toByteArray).forEach(theirs -> used.or(BitSet.valueOf(theirs)));
-        int id = used.nextClearBit(0);
+        for (int id : List.copyOf(retired.keySet())) {
+            if (!used.get(id)) {
+                requireNonNull(retired.remove(id)).close();
+            }
+        }
+        return used;
+    }
+
+    /** Ranks close windows when they like, so they must agree on an id that none still uses. */
+    private int freeId(String call) {
+        int id = releaseUnused(call).nextClearBit(0);
         if (id >= MAX_WINDOWS) {
             throw new ShuntException("rank " + bootstrap.rank() + ": " + call + " needs a window, but a communicator"
                     + " has at most " + MAX_WINDOWS + "; close some tensors, or allocate one and slice it");
@@ -144,6 +168,7 @@ public final class WindowTable {
 
     void close() {
         List.copyOf(open).forEach(Window::close);
+        retired.values().forEach(Cleanup::close);
         table.release();
     }
 }

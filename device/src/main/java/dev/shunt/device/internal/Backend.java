@@ -2,8 +2,12 @@ package dev.shunt.device.internal;
 
 import dev.shunt.device.DType;
 import dev.shunt.device.Device;
+import dev.shunt.device.ShuntException;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
+import dev.shunt.device.internal.cuda.CudaDevices;
+import dev.shunt.device.internal.host.HostBackend;
+import java.lang.System.Logger.Level;
 import java.nio.ByteBuffer;
 import java.util.List;
 
@@ -14,6 +18,21 @@ public non-sealed interface Backend extends Device {
 
     static Backend of(Device device) {
         return (Backend) device;
+    }
+
+    /** The GPU of one of a machine's processes. Throws if there is no usable one. */
+    static Backend cudaFor(int localRank) {
+        return CudaDevices.forLocalRank(localRank);
+    }
+
+    /** That GPU if there is one; else the host, with the reason logged. */
+    static Backend autoFor(int localRank) {
+        try {
+            return cudaFor(localRank);
+        } catch (ShuntException e) {
+            System.getLogger("dev.shunt").log(Level.INFO, "using the host: " + e.getMessage());
+            return HostBackend.INSTANCE;
+        }
     }
 
     /** Memory with undefined contents. */
@@ -43,8 +62,13 @@ public non-sealed interface Backend extends Device {
     /** Lets this device's kernels touch the memory of {@code peer}; false if the hardware cannot. */
     boolean enableAccessTo(Backend peer);
 
-    /** Whether reading from {@code peer} is about as fast as writing to it, which it is not over PCIe. */
-    boolean readsWellFrom(Backend peer);
+    /** What other processes of this machine know the device by: {@code cpu}, or a PCI address. */
+    String identity();
+
+    /** Whether reading from the device of that identity is about as fast as writing to it; over PCIe it is not. */
+    boolean readsWellFrom(String peer);
+
+    ProcessSharing processSharing();
 
     /** SMs; 1 for the host, where a rank is one thread. */
     int processors();

@@ -1,8 +1,10 @@
 package dev.shunt.device.internal;
 
 import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.IdentityHashMap;
 import java.util.List;
+import java.util.Map;
 
 /**
  * Puts off freeing GPU memory while ranks of this process may be waiting on one another.
@@ -12,7 +14,7 @@ import java.util.List;
  * them are known to be idle.
  */
 public final class Reclaimer {
-    private static final IdentityHashMap<Object, Integer> HOLDS = new IdentityHashMap<>();
+    private static final Map<Object, Integer> HOLDS = new HashMap<>();
     private static final List<Runnable> DEFERRED = new ArrayList<>();
 
     private Reclaimer() {}

@@ -13,7 +13,7 @@ public final class Suite {
                         HandleCases.all(),
                         GraphCases.all(),
                         RefusalCases.all(),
-                        FaultCases.all(),
+                        FaultCases.all(), CommunicatorCases.all(),
                         RandomCases.all())
                 .stream()
                 .flatMap(List::stream)

@@ -9,6 +9,7 @@ import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.DenseTensor;
 import dev.shunt.device.internal.Kernel;
 import dev.shunt.device.internal.KernelSpec;
+import dev.shunt.device.internal.ProcessSharing;
 import dev.shunt.device.internal.Reclaimer;
 import dev.shunt.device.internal.Settings;
 import dev.shunt.device.internal.Sizes;
@@ -165,15 +166,31 @@ final class CudaBackend implements Backend {
     }
 
     @Override
-    public boolean readsWellFrom(Backend peer) {
-        if (peer == this || !(peer instanceof CudaBackend other)) {
-            return peer == this;
+    public String identity() {
+        byte[] text = new byte[32];
+        check(cudart.cuDeviceGetPCIBusId(text, text.length, ordinal), "cuDeviceGetPCIBusId");
+        return new String(text, StandardCharsets.UTF_8).trim();
+    }
+
+    @Override
+    public ProcessSharing processSharing() {
+        return new CudaIpc(this);
+    }
+
+    @Override
+    public boolean readsWellFrom(String peer) {
+        int[] other = new int[1];
+        if (cudart.cuDeviceGetByPCIBusId(other, peer) != cudart.CUDA_SUCCESS) {
+            return false; // hidden from this process, so the link is unknown
+        }
+        if (other[0] == ordinal) {
+            return true;
         }
         // NVLink has native atomics and PCIe has not, which is the only sign of the link that the driver gives.
         // The presets have this query only in its runtime form.
         int[] supported = new int[1];
         int attribute = cudart.cudaDevP2PAttrNativeAtomicSupported;
-        int status = cudart.cudaDeviceGetP2PAttribute(supported, attribute, ordinal, other.ordinal);
+        int status = cudart.cudaDeviceGetP2PAttribute(supported, attribute, ordinal, other[0]);
         return status == cudart.cudaSuccess && supported[0] != 0;
     }
 

@@ -38,6 +38,11 @@ public final class CudaDevices {
         return backend;
     }
 
+    /** The GPU of one of a machine's processes, which take them in turn. It starts no context on the others. */
+    public static Backend forLocalRank(int localRank) {
+        return get(localRank % Math.max(1, count()));
+    }
+
     public static Stream wrapStream(long handle) {
         int ordinal = count() == 1 ? 0 : Driver.deviceOfStream(handle);
         return CudaStream.borrow((CudaBackend) get(ordinal), handle);

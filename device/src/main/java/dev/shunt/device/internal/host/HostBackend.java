@@ -6,6 +6,7 @@ import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.DenseTensor;
 import dev.shunt.device.internal.Kernel;
 import dev.shunt.device.internal.KernelSpec;
+import dev.shunt.device.internal.ProcessSharing;
 import dev.shunt.device.internal.Stopwatch;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
@@ -80,8 +81,18 @@ public final class HostBackend implements Backend {
     }
 
     @Override
-    public boolean readsWellFrom(Backend peer) {
+    public String identity() {
+        return name();
+    }
+
+    @Override
+    public boolean readsWellFrom(String peer) {
         return true;
+    }
+
+    @Override
+    public ProcessSharing processSharing() {
+        return new SharedMemory();
     }
 
     @Override

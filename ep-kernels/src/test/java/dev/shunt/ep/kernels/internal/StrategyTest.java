@@ -13,8 +13,8 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
 class StrategyTest {
-    private static final Topology NVLINK = new Topology(1, true, false, true, null);
-    private static final Topology PCIE = new Topology(1, true, false, false, null);
+    private static final Topology NVLINK = new Topology("", 1, true, false, true, false, true);
+    private static final Topology PCIE = new Topology("", 1, true, false, false, false, true);
 
     @ParameterizedTest
     @CsvSource({"1, 2, 132", "8, 2, 16", "8, 1, 16", "8, 4, 8", "1, 3, 88"})

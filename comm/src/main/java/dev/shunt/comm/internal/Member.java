@@ -1,0 +1,57 @@
+package dev.shunt.comm.internal;
+
+import dev.shunt.device.ShuntException;
+import dev.shunt.device.internal.Backend;
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import java.util.UUID;
+import java.util.concurrent.ConcurrentHashMap;
+
+/**
+ * What a rank tells the others about itself as a communicator is made.
+ *
+ * @param id unique to this rank of this communicator
+ * @param machine equal for ranks that can map one another's memory
+ */
+record Member(String id, String process, String machine, String device, boolean cuda) {
+    static final String THIS_PROCESS = UUID.randomUUID().toString();
+
+    private static final Map<String, Backend> BACKENDS = new ConcurrentHashMap<>();
+    private static final String THIS_MACHINE = findMachine();
+
+    static Member on(Backend backend) {
+        BACKENDS.put(backend.identity(), backend);
+        return new Member(UUID.randomUUID().toString(), THIS_PROCESS, THIS_MACHINE, backend.identity(), backend.isCuda());
+    }
+
+    static Member parse(String text) {
+        List<String> fields = text.lines().toList();
+        if (fields.size() != 5) {
+            throw new ShuntException("a rank's greeting is garbled; every rank must run the same version of Shunt");
+        }
+        return new Member(fields.get(0), fields.get(1), fields.get(2), fields.get(3), fields.get(4).equals("cuda"));
+    }
+
+    /** Its device, if it is a thread of this process. */
+    Optional<Backend> backend() {
+        return Optional.ofNullable(process.equals(THIS_PROCESS) ? BACKENDS.get(device) : null);
+    }
+
+    String format() {
+        return String.join("\n", id, process, machine, device, cuda ? "cuda" : "cpu");
+    }
+
+    // Containers of one host share its boot id, but reach each other's memory only if they see the same processes.
+    private static String findMachine() {
+        try {
+            return Files.readString(Path.of("/proc/sys/kernel/random/boot_id")).strip() + " "
+                    + Files.readSymbolicLink(Path.of("/proc/self/ns/pid"));
+        } catch (IOException e) {
+            return THIS_PROCESS;
+        }
+    }
+}

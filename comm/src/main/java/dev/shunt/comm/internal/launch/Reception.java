@@ -1,0 +1,182 @@
+package dev.shunt.comm.internal.launch;
+
+import dev.shunt.comm.internal.Bootstrap;
+import dev.shunt.comm.internal.Deadline;
+import dev.shunt.comm.internal.Team;
+import dev.shunt.device.ShuntException;
+import dev.shunt.device.internal.Cleanup;
+import java.io.IOException;
+import java.lang.System.Logger.Level;
+import java.net.InetSocketAddress;
+import java.net.StandardSocketOptions;
+import java.nio.ByteBuffer;
+import java.nio.channels.ServerSocketChannel;
+import java.nio.channels.SocketChannel;
+import java.security.MessageDigest;
+import java.util.ArrayDeque;
+import java.util.Deque;
+import java.util.List;
+import java.util.Map;
+import java.util.TreeMap;
+import java.util.stream.IntStream;
+
+/** Rank 0's side of the rendezvous. A stray connection can neither stall it nor end it. */
+public final class Reception implements AutoCloseable {
+    // Beyond the job's own ranks. Past this, the connection that has been unproved longest is dropped.
+    private static final int MOST_STRAYS = 64;
+
+    private final ServerSocketChannel listener;
+    private final Deque<Visitor> visitors = new ArrayDeque<>();
+    private final Map<Integer, Link> members = new TreeMap<>();
+    private int wrongSecrets;
+
+    private Reception(ServerSocketChannel listener) {
+        this.listener = listener;
+    }
+
+    public static Reception open(InetSocketAddress address) {
+        try (Cleanup onFailure = new Cleanup()) {
+            ServerSocketChannel listener = onFailure.add(ServerSocketChannel.open(), Link::closeQuietly);
+            listener.setOption(StandardSocketOptions.SO_REUSEADDR, true).configureBlocking(false);
+            listener.bind(
+                    Invitation.isLoopback(address) ? Invitation.resolve(address) : new InetSocketAddress(address.getPort()),
+                    Team.MAX_RANKS);
+            onFailure.transfer();
+            return new Reception(listener);
+        } catch (IOException e) {
+            throw new ShuntException("rank 0: cannot listen on port " + address.getPort() + " (" + e.getMessage()
+                    + "); another job or a second rank 0 may hold it, so set SHUNT_RENDEZVOUS to a free one", e);
+        }
+    }
+
+    public int port() {
+        return listener.socket().getLocalPort();
+    }
+
+    /** Waits for all the other ranks, and stops listening. */
+    public Bootstrap admit(Invitation invitation) {
+        try {
+            long startNs = System.nanoTime();
+            while (members.size() < invitation.size() - 1) {
+                accept(invitation);
+                visitors.removeIf(visitor -> visitor.isFinished(invitation));
+                if (Thread.currentThread().isInterrupted()) {
+                    throw new ShuntException("connect was interrupted");
+                }
+                if (!Deadline.pause(startNs, invitation.timeout().toNanos())) {
+                    throw new ShuntException(describeMissing(invitation));
+                }
+            }
+        } catch (ShuntException e) {
+            String reason = String.valueOf(e.getMessage());
+            members.values().forEach(member -> member.closeWith(reason));
+            throw new ShuntException("rank 0: " + reason, e);
+        } finally {
+            close(); // before the welcome, so that a rank's next rendezvous cannot reach this one
+        }
+        return Hub.welcome(List.copyOf(members.values()), invitation.timeout());
+    }
+
+    private void accept(Invitation invitation) {
+        try (Cleanup onFailure = new Cleanup()) {
+            SocketChannel channel = listener.accept();
+            if (channel != null) {
+                onFailure.add(() -> Link.closeQuietly(channel));
+                visitors.add(new Visitor(new Link(channel)));
+                onFailure.transfer();
+            }
+        } catch (IOException e) {
+            System.getLogger("dev.shunt").log(Level.DEBUG, "a connection was lost as it came in: " + e);
+        }
+        if (visitors.size() > invitation.size() + MOST_STRAYS) {
+            visitors.remove().link.close();
+        }
+    }
+
+    private String describeMissing(Invitation invitation) {
+        List<Integer> missing = IntStream.range(1, invitation.size()).filter(rank -> !members.containsKey(rank)).boxed().toList();
+        String hint = wrongSecrets == 0
+                ? "check that every rank has started, with the same SHUNT_RENDEZVOUS"
+                : wrongSecrets + " connected with the wrong secret, so check SHUNT_TOKEN";
+        return "connect waited " + Deadline.describe(invitation.timeout()) + " at " + invitation + " for rank "
+                + missing.get(0) + (missing.size() > 1 ? " and " + (missing.size() - 1) + " more" : "") + "; " + hint;
+    }
+
+    @Override
+    public void close() {
+        Link.closeQuietly(listener);
+        visitors.forEach(visitor -> visitor.link.close());
+        visitors.clear();
+    }
+
+    /** A connection that has not yet said which rank it is. */
+    private final class Visitor {
+        private final Link link;
+        private final byte[] nonce = Invitation.nonce();
+        private boolean proved;
+
+        Visitor(Link link) throws IOException {
+            this.link = link;
+            ByteBuffer challenge = ByteBuffer.allocate(Long.BYTES + nonce.length);
+            link.send(new Frame(Frame.CHALLENGE, challenge.putLong(Invitation.MAGIC).put(nonce).flip()));
+        }
+
+        boolean isFinished(Invitation invitation) {
+            try {
+                link.flush();
+                Frame frame = link.poll();
+                if (frame == null) {
+                    return false;
+                }
+                if (proved) {
+                    enrol(frame, invitation);
+                    return true;
+                }
+                proved = checkProof(frame, invitation);
+                return !proved;
+            } catch (IOException e) {
+                link.close();
+                return true;
+            }
+        }
+
+        private boolean checkProof(Frame frame, Invitation invitation) throws IOException {
+            if (!frame.is(Frame.PROOF, Invitation.NONCE_BYTES + Invitation.PROOF_BYTES)) {
+                throw new IOException("it is not a rank");
+            }
+            byte[] theirs = frame.take(Invitation.NONCE_BYTES);
+            if (!MessageDigest.isEqual(frame.take(Invitation.PROOF_BYTES), invitation.proof("member", nonce, theirs))) {
+                wrongSecrets++;
+                link.closeWith("wrong secret");
+                return false;
+            }
+            link.trust();
+            link.send(Frame.of(Frame.PROOF, invitation.proof("root", nonce, theirs)));
+            return true;
+        }
+
+        /** It has the secret, so it is of this job, and a mistake in its greeting is the job's. */
+        private void enrol(Frame hello, Invitation invitation) {
+            ByteBuffer body = hello.body();
+            int version = hello.kind() == Frame.HELLO && body.remaining() >= Integer.BYTES ? body.getInt() : -1;
+            if (version != Invitation.VERSION || body.remaining() != 2 * Integer.BYTES) {
+                throw refuse("a rank speaks protocol version " + version + ", but rank 0 speaks " + Invitation.VERSION
+                        + "; run the same version of Shunt on every rank");
+            }
+            int rank = body.getInt();
+            int size = body.getInt();
+            if (size != invitation.size()) {
+                throw refuse("rank " + rank + " has a world size of " + size + ", but rank 0 has " + invitation.size()
+                        + "; give every rank the same");
+            }
+            if (rank < 1 || rank >= size || members.putIfAbsent(rank, link) != null) {
+                throw refuse("two processes say that they are rank " + rank + "; give each a rank of its own");
+            }
+        }
+
+        private ShuntException refuse(String reason) {
+            link.closeWith(reason);
+            return new ShuntException(reason);
+        }
+    }
+}

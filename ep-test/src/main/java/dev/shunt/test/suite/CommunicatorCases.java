@@ -1,0 +1,89 @@
+package dev.shunt.test.suite;
+
+import static dev.shunt.test.suite.Fixtures.small;
+
+import dev.shunt.comm.Communicator;
+import dev.shunt.comm.internal.Team;
+import dev.shunt.comm.internal.WindowTable;
+import dev.shunt.device.Graph;
+import dev.shunt.device.ShuntException;
+import dev.shunt.device.Tensor;
+import dev.shunt.ep.config.Layout;
+import dev.shunt.test.harness.Expect;
+import dev.shunt.test.harness.Rig;
+import dev.shunt.test.harness.Step;
+import dev.shunt.test.harness.Usage;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.TimeUnit;
+
+/** Communicators that are split, and memory that is the caller's. */
+final class CommunicatorCases {
+    private CommunicatorCases() {}
+
+    static List<Case> all() {
+        return List.of(
+                new Case("communicator/splitHalvesWorkSideBySideAndOutliveTheirParent", 4, CommunicatorCases::halves),
+                new Case("communicator/registeredMemoryIsLentOrRefusedWithTheReason", 2, CommunicatorCases::registered),
+                new Case("communicator/windowStaysReadableAfterAPeerClosesItsPart", 2, CommunicatorCases::closedByAPeer),
+                new Case("communicator/abortEndsAKernelsWait", 2, CommunicatorCases::abort));
+    }
+
+    private static void halves(Communicator communicator) {
+        int rank = communicator.rank();
+        Communicator parent = communicator.split(0, 0);
+        try (Communicator half = parent.split(rank % 2, -rank);
+                Rig rig = new Rig(half, small().experts(8 + rank % 2).maxSms(8).build())) {
+            parent.close();
+            Expect.equal(List.of(half.rank(), half.size()), List.of(1 - rank / 2, 2), "the rank and size of a half");
+            Step step = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withWindow(true));
+            communicator.barrier(); // one half must not load kernels while the other's wait
+            for (int round = 0; round < 3 + rank % 2; round++) {
+                step.run(rig.randomBatch(round, 16));
+            }
+            communicator.barrier();
+        }
+    }
+
+    private static void registered(Communicator communicator) {
+        try (Rig rig = new Rig(communicator, small().build())) {
+            Step step = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
+            if (!communicator.device().isCuda() && Team.of(communicator).topology().manyProcesses()) {
+                Expect.refusal(IllegalArgumentException.class, () -> communicator.register(step.expertOutput()), "private to its process");
+                step.run(rig.randomBatch(1, 16));
+                return;
+            }
+            try (Tensor window = communicator.register(step.expertOutput())) {
+                Expect.that(Team.of(communicator).windows().placeOf(window) != WindowTable.NO_PLACE, "it is in a window");
+                step.run(rig.randomBatch(1, 16));
+            }
+            communicator.barrier();
+        }
+    }
+
+    private static void closedByAPeer(Communicator communicator) {
+        try (Rig rig = new Rig(communicator, small().build())) {
+            // Rank 1 closes its part of the window at once, and then borrows from rank 0's.
+            Step step = rig.newStep(Layout.RANK_MAJOR, Usage.PLAIN.withWindow(communicator.rank() == 0));
+            communicator.barrier();
+            step.run(rig.randomBatch(1, 16));
+        }
+    }
+
+    private static void abort(Communicator communicator) {
+        try (Communicator doomed = communicator.split(0, 0);
+                Rig rig = new Rig(doomed, small().build())) {
+            Step step = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
+            step.load(rig.randomBatch(1, 16));
+            if (doomed.rank() == 0) {
+                Graph graph = rig.capture(() -> step.enqueue(rig.stream()));
+                CompletableFuture<Void> aborting =
+                        CompletableFuture.runAsync(doomed::abort, CompletableFuture.delayedExecutor(50, TimeUnit.MILLISECONDS));
+                graph.launch(rig.stream());
+                Expect.refusal(ShuntException.class, step::checkErrors, "dispatch was aborted while it waited for rank 1");
+                aborting.join();
+            }
+            communicator.barrier();
+        }
+    }
+}

@@ -4,10 +4,14 @@ import org.jspecify.annotations.NullMarked;
 @NullMarked
 @SuppressWarnings("module") // it exports to modules that are built after it
 module dev.shunt.comm {
+    requires org.bytedeco.cuda;
     requires transitive dev.shunt.device;
 
     exports dev.shunt.comm;
     exports dev.shunt.comm.internal to
             dev.shunt.ep.kernels,
             dev.shunt.ep;
+    exports dev.shunt.comm.internal.far to dev.shunt.ep.kernels, dev.shunt.ep, dev.shunt.comm.verbs;
+
+    uses dev.shunt.comm.internal.far.TransportProvider;
 }

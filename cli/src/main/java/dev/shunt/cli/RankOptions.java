@@ -30,6 +30,12 @@ public final class RankOptions {
     @Option(names = "--ranks", paramLabel = "N", description = "Run N ranks as threads, spread over the GPUs. Under a launcher, each process is one rank.")
     private @Nullable Integer ranks;
 
+    @Option(names = "--ranks-per-node", paramLabel = "N", description = "Group the ranks into nodes of N, which reach one another over the network.")
+    private int ranksPerNode = Team.MAX_RANKS;
+
+    @Option(names = "--disable-nvlink", description = "Treat every peer as far.")
+    private boolean allFar;
+
     /** What {@code --ranks} said, if it was given. */
     public Optional<Integer> ranks() {
         if (ranks != null && (ranks < 1 || ranks > Team.MAX_RANKS)) {
@@ -41,12 +47,13 @@ public final class RankOptions {
     /** Finds the devices, and says on standard error which they are. */
     public Machine machine() {
         Deadline.defaultTimeout(Settings.ofEnvironment()); // a bad setting is refused before any work
+        Communicator.Builder builder = Communicator.builder().ranksPerNode(allFar ? 1 : ranksPerNode);
         Job job = Job.of(Settings.ofEnvironment());
         List<Device> devices = List.of(Device.cpu());
         String reason = "";
         if (device != DeviceChoice.CPU) {
             try {
-                devices = job.size() > 1 ? List.of(Backend.cudaFor(job.localRank())) : connected(Device.allCuda());
+                devices = job.size() > 1 ? List.of(Backend.cudaFor(job.localRank())) : Device.allCuda();
             } catch (ShuntException e) {
                 if (device == DeviceChoice.CUDA) {
                     throw e;
@@ -57,24 +64,10 @@ public final class RankOptions {
         String names = devices.stream().map(Device::toString).collect(Collectors.joining(", "));
         if (job.size() == 1) {
             LOG.log(Level.INFO, "using " + names + reason);
-            return new ThreadMachine(devices);
+            return new ThreadMachine(devices, builder);
         }
         LOG.log(Level.INFO, "rank " + job.rank() + " of " + job.size() + " is using " + names + reason);
-        return new JobMachine(Communicator.builder().device(devices.get(0)).connect());
-    }
-
-    private static List<Device> connected(List<Device> gpus) {
-        for (Device from : gpus) {
-            for (Device to : gpus) {
-                if (!Backend.of(from).enableAccessTo(Backend.of(to))) {
-                    LOG.log(
-                            Level.WARNING,
-                            from + " has no peer access to " + to + ", so all ranks share the first GPU");
-                    return gpus.subList(0, 1);
-                }
-            }
-        }
-        return gpus;
+        return new JobMachine(builder.device(devices.get(0)).connect());
     }
 
     private enum DeviceChoice {

@@ -14,7 +14,11 @@ import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
 /** Runs ranks as threads, spread over some devices. */
-public record ThreadMachine(List<Device> devices) implements Machine {
+public record ThreadMachine(List<Device> devices, Communicator.Builder builder) implements Machine {
+    public ThreadMachine(List<Device> devices) {
+ this(devices, Communicator.builder());
+}
+
     @Override
     public boolean isCuda() {
         return devices.get(0).isCuda();
@@ -57,7 +61,7 @@ public record ThreadMachine(List<Device> devices) implements Machine {
     /** The first failure aborts the other ranks, and is thrown once they have ended. */
     @Override
     public void run(int ranks, Consumer<Communicator> body) {
-        List<Communicator> communicators = Communicator.local(ranks, devices.toArray(Device[]::new));
+        List<Communicator> communicators = builder.local(ranks, devices.toArray(Device[]::new));
         AtomicReference<@Nullable Throwable> failure = new AtomicReference<>();
         Consumer<Throwable> fail = problem -> {
             failure.compareAndSet(null, problem);

@@ -8,6 +8,7 @@ import dev.shunt.comm.internal.LocalTeams;
 import dev.shunt.comm.internal.Team;
 import dev.shunt.comm.internal.TeamOptions;
 import dev.shunt.comm.internal.launch.Job;
+import dev.shunt.comm.internal.nccl.NcclAllGather;
 import dev.shunt.device.DType;
 import dev.shunt.device.Device;
 import dev.shunt.device.Tensor;
@@ -95,6 +96,7 @@ public sealed interface Communicator extends AutoCloseable permits Team {
         private final Map<String, String> variables = new HashMap<>(System.getenv());
         private @Nullable Device device;
         private @Nullable Allocator allocator;
+        private int ranksPerNode = Team.MAX_RANKS;
 
         private Builder() {}
 
@@ -124,6 +126,25 @@ public sealed interface Communicator extends AutoCloseable permits Team {
             return set("SHUNT_TOKEN", secret);
         }
 
+        /** This process's node, instead of {@code SHUNT_NODE}. Ranks on different nodes use the network. */
+        public Builder node(String name) {
+            return set("SHUNT_NODE", name);
+        }
+
+        /** Treats each run of this many ranks as a node, so that one machine can stand in for several. */
+        public Builder ranksPerNode(int count) {
+            if (count < 1) {
+                throw new IllegalArgumentException("a node needs at least 1 rank, but got " + count);
+            }
+            ranksPerNode = count;
+            return this;
+        }
+
+        /** Sets any variable that Shunt reads, such as {@code SHUNT_TRANSPORT} or {@code NCCL_SOCKET_IFNAME}. */
+        public Builder variable(String name, String value) {
+            return set(name, value);
+        }
+
         /** Has windows allocated by the caller. Between processes, see {@link Communicator#register}. */
         public Builder allocator(Allocator value) {
             allocator = requireNonNull(value);
@@ -132,7 +153,7 @@ public sealed interface Communicator extends AutoCloseable permits Team {
 
         /**
          * Ranks that are threads of this process: give each communicator to a thread of its own. They are spread
-         * evenly over {@code devices}, which must have peer access to one another.
+         * evenly over {@code devices}.
          */
         public List<Communicator> local(int ranks, Device... devices) {
             return LocalTeams.create(ranks, List.of(devices), options());
@@ -144,7 +165,7 @@ public sealed interface Communicator extends AutoCloseable permits Team {
          */
         public Communicator connect() {
             Job job = Job.of(new Settings(variables));
-            return Joining.atRendezvous(job, backendOf(job), options());
+            return Joining.atRendezvous(job, backendOf(job), options().forRank(job.rank()));
         }
 
         /**
@@ -153,7 +174,13 @@ public sealed interface Communicator extends AutoCloseable permits Team {
          */
         public Communicator connect(AllGather allGather) {
             Job job = Job.of(new Settings(variables));
-            return Joining.through(allGather, job.rank(), job.size(), backendOf(job), options());
+            return Joining.through(allGather, job.rank(), job.size(), backendOf(job), options().forRank(job.rank()));
+        }
+
+        /** Collective. Meets the ranks of an {@code ncclComm_t} through it, on its GPU. It stays the caller's. */
+        public Communicator connectThroughNccl(long ncclComm) {
+            NcclAllGather borrowed = new NcclAllGather(ncclComm);
+            return rank(borrowed.rank(), borrowed.size()).device(borrowed.device()).connect(borrowed);
         }
 
         private Builder set(String variable, Object value) {
@@ -166,8 +193,7 @@ public sealed interface Communicator extends AutoCloseable permits Team {
         }
 
         private TeamOptions options() {
-            Settings settings = new Settings(variables);
-            return new TeamOptions(Deadline.defaultTimeout(settings), allocator, settings.text("SHUNT_TOKEN").orElse(""));
+            return TeamOptions.of(new Settings(Map.copyOf(variables)), allocator, ranksPerNode);
         }
     }
 }

@@ -12,7 +12,7 @@ import java.util.Locale;
  * @param stagingBytes the most on one rank
  */
 record Measurement(
-        String op, String path, Samples time, Samples floor, long movedBytes, long linkBytes, long stagingBytes) {
+        String op, String path, Samples time, Samples floor, long movedBytes, long linkBytes, long networkBytes, long stagingBytes) {
     static final String HEADING = String.format(
             Locale.ROOT,
             "%-9s %-7s %10s %10s %10s %8s %9s %10s %10s",
@@ -48,7 +48,7 @@ record Measurement(
                 .withMicros("floor_us", floor.median())
                 .with("floor_bytes", movedBytes)
                 .with("link_bytes", linkBytes)
-                .with("network_bytes", 0) // all ranks are on one node
+                .with("network_bytes", networkBytes)
                 .with("staging_bytes", stagingBytes);
     }
 }

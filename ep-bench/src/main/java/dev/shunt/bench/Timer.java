@@ -1,5 +1,6 @@
 package dev.shunt.bench;
 
+import dev.shunt.comm.internal.Member;
 import dev.shunt.comm.internal.Team;
 import dev.shunt.device.DType;
 import dev.shunt.device.Graph;
@@ -51,7 +52,8 @@ record Timer(Team team, Stream stream, int repeats, int warmups, int replays) {
      */
     Samples timeFloor(long movedBytes) {
         Backend device = team.device();
-        long place = device.isCuda() ? device.identity().hashCode() : team.rank();
+        List<Member> members = team.topology().members();
+        long place = device.isCuda() ? IntStream.range(0, team.size()).filter(rank -> members.get(rank).sharesDeviceWith(members.get(team.rank()))).findFirst().orElseThrow() : team.rank();
         List<long[]> all = gather(new long[] {place, movedBytes});
         List<Integer> sharing = IntStream.range(0, all.size())
                 .filter(rank -> all.get(rank)[0] == place)

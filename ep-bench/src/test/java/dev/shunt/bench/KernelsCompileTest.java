@@ -24,14 +24,16 @@ import org.junit.jupiter.api.TestFactory;
 /** Every kernel template compiles, with no spills. It needs NVRTC but no GPU, and runs when asked for. */
 class KernelsCompileTest {
     private static final List<KernelShape> SHAPES = List.of(
-            new KernelShape(DType.BF16, 7168, 8, Layout.EXPERT_MAJOR),
-            new KernelShape(DType.BF16, 7168, 8, Layout.RANK_MAJOR),
-            new KernelShape(DType.BF16, 2880, 4, Layout.EXPERT_MAJOR),
-            new KernelShape(DType.BF16, 4096, 10, Layout.RANK_MAJOR),
-            new KernelShape(DType.FP16, 5120, 32, Layout.EXPERT_MAJOR),
-            new KernelShape(DType.FP16, 37, 22, Layout.RANK_MAJOR),
-            new KernelShape(DType.FP32, 1, 1, Layout.EXPERT_MAJOR),
-            new KernelShape(DType.FP32, 2048, 6, Layout.RANK_MAJOR));
+            new KernelShape(DType.BF16, 7168, 8, Layout.EXPERT_MAJOR, true),
+ new KernelShape(DType.FP16, 2880, 22, Layout.RANK_MAJOR, true),
+ new KernelShape(DType.BF16, 7168, 8, Layout.EXPERT_MAJOR, false),
+            new KernelShape(DType.BF16, 7168, 8, Layout.RANK_MAJOR, false),
+            new KernelShape(DType.BF16, 2880, 4, Layout.EXPERT_MAJOR, false),
+            new KernelShape(DType.BF16, 4096, 10, Layout.RANK_MAJOR, false),
+            new KernelShape(DType.FP16, 5120, 32, Layout.EXPERT_MAJOR, false),
+            new KernelShape(DType.FP16, 37, 22, Layout.RANK_MAJOR, false),
+            new KernelShape(DType.FP32, 1, 1, Layout.EXPERT_MAJOR, false),
+            new KernelShape(DType.FP32, 2048, 6, Layout.RANK_MAJOR, false));
 
     @TestFactory
     List<DynamicTest> compilesWithNoSpills() {

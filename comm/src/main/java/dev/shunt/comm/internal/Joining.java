@@ -1,6 +1,7 @@
 package dev.shunt.comm.internal;
 
 import dev.shunt.comm.Communicator.AllGather;
+import dev.shunt.comm.internal.launch.Hub;
 import dev.shunt.comm.internal.launch.Invitation;
 import dev.shunt.comm.internal.launch.Job;
 import dev.shunt.comm.internal.launch.Reception;
@@ -12,6 +13,7 @@ import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.nio.charset.StandardCharsets;
 import java.util.Arrays;
+import java.util.BitSet;
 import java.util.List;
 
 /** Makes communicators whose ranks each call for themselves: from a launcher, from a callback, or by a split. */
@@ -23,7 +25,7 @@ public final class Joining {
     private Joining() {}
 
     public static Team atRendezvous(Job job, Backend backend, TeamOptions options) {
-        Member own = Member.on(backend);
+        Member own = Member.on(backend, options.node());
         if (job.size() == 1) {
             Bootstrap alone = new ThreadExchange(1, options.timeout()).endOf(0);
             return assemble(alone, List.of(own), backend, options);
@@ -31,13 +33,13 @@ public final class Joining {
         Invitation invitation = new Invitation(job.rendezvous(), job.secret(), job.size(), options.timeout());
         try (Cleanup onFailure = new Cleanup()) {
             Bootstrap bootstrap = onFailure.add(
-                    job.rank() == 0 ? Reception.open(invitation.address()).admit(invitation) : Spoke.join(invitation, job.rank()),
+                    job.rank() == 0 ? Hub.at(Reception.open(invitation.address()), invitation) : Spoke.join(invitation, job.rank()),
                     Bootstrap::close);
             List<Member> members = exchange(message -> bootstrap.allGather(CALL, message), job.size(), own.format())
                     .stream()
                     .map(Member::parse)
                     .toList();
-            checkReachable(members, job.rank());
+            checkDevices(members, job.rank());
             onFailure.transfer();
             return assemble(bootstrap, members, backend, options.withToken(invitation.secret()));
         }
@@ -45,22 +47,20 @@ public final class Joining {
 
     /** Uses {@code allGather} exactly twice, whatever the members turn out to be, since a split shares it. */
     public static Team through(AllGather allGather, int rank, int size, Backend backend, TeamOptions options) {
-        List<Member> members = exchange(allGather, size, Member.on(backend).format()).stream().map(Member::parse).toList();
+        List<Member> members = exchange(allGather, size, Member.on(backend, options.node()).format()).stream().map(Member::parse).toList();
         boolean threads = members.stream().allMatch(member -> member.process().equals(Member.THIS_PROCESS));
         try (Cleanup cleanup = new Cleanup()) {
-            Reception reception = threads || rank != 0
-                    ? null
-                    : cleanup.add(Reception.open(new InetSocketAddress(InetAddress.getLoopbackAddress(), 0)), Reception::close);
-            int port = Integer.parseInt(exchange(allGather, size, String.valueOf(reception == null ? 0 : reception.port())).get(0));
-            checkReachable(members, rank);
+            Reception reception = threads || rank != 0 ? null : cleanup.add(Reception.openFor(members, options.settings()), Reception::close);
+            String address = exchange(allGather, size, reception == null ? "" : reception.address()).get(0);
+            checkDevices(members, rank);
             String name = members.get(0).id();
             if (threads) {
                 return assemble(ThreadExchange.join(name, rank, size, options.timeout()), members, backend, options);
             }
             // Rank 0's id is random, and has gone only to the ranks, so it makes a secret where the job has none.
-            InetSocketAddress address = new InetSocketAddress(InetAddress.getLoopbackAddress(), port);
-            Invitation invitation = new Invitation(address, options.token() + name, size, options.timeout());
-            Bootstrap bootstrap = reception == null ? Spoke.join(invitation, rank) : reception.admit(invitation);
+            
+            Invitation invitation = new Invitation(Invitation.parse(address), options.token() + name, size, options.timeout());
+            Bootstrap bootstrap = reception == null ? Spoke.join(invitation, rank) : Hub.at(reception, invitation);
             return assemble(bootstrap, members, backend, options);
         }
     }
@@ -75,7 +75,7 @@ public final class Joining {
         return all.stream().map(message -> new String(message, StandardCharsets.UTF_8).trim()).toList();
     }
 
-    private static void checkReachable(List<Member> members, int rank) {
+    private static void checkDevices(List<Member> members, int rank) {
         Member first = members.get(0);
         for (int other = 1; other < members.size(); other++) {
             Member member = members.get(other);
@@ -83,19 +83,17 @@ public final class Joining {
                 throw new ShuntException("rank " + rank + ": all ranks must use the same kind of device, but rank 0 is on "
                         + first.device() + " and rank " + other + " on " + member.device() + "; name the device");
             }
-            if (!member.machine().equals(first.machine())) {
-                throw new ShuntException("rank " + rank + ": all ranks must be on one machine, but rank " + other
-                        + " cannot map the memory of rank 0; containers must share a PID namespace");
-            }
         }
     }
 
     private static Team assemble(Bootstrap bootstrap, List<Member> members, Backend backend, TeamOptions options) {
         try (Cleanup onFailure = new Cleanup()) {
             onFailure.add(bootstrap::close);
-            Team team = new Collectives(bootstrap).together(CALL, () -> {
-                LocalTeams.prepare(backend, members);
-                Topology topology = Topology.of(members, bootstrap.rank(), backend);
+            Collectives collectives = new Collectives(bootstrap);
+            List<BitSet> unreachable = collectives.gather(CALL, () -> Topology.unreachableFrom(backend, members).toByteArray()).stream().map(BitSet::valueOf).toList();
+            Team team = collectives.together(CALL, () -> {
+                LocalTeams.checkRoom(backend, members);
+                Topology topology = Topology.of(members, bootstrap.rank(), backend, unreachable);
                 return onFailure.add(new Team(backend, bootstrap, topology, options), Team::close);
             });
             onFailure.transfer();

@@ -6,6 +6,7 @@ import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.BitSet;
 import java.util.Collections;
 import java.util.LinkedHashSet;
 import java.util.List;
@@ -25,15 +26,16 @@ public final class LocalTeams {
         List<Backend> backends = IntStream.range(0, ranks)
                 .mapToObj(rank -> Backend.of(devices.get(rank * used / ranks)))
                 .toList();
-        List<Member> members = backends.stream().map(Member::on).toList();
-        backends.stream().distinct().forEach(backend -> prepare(backend, members));
+        List<Member> members = IntStream.range(0, ranks).mapToObj(rank -> Member.on(backends.get(rank), options.forRank(rank).node())).toList();
+        backends.stream().distinct().forEach(backend -> checkRoom(backend, members));
 
+        List<BitSet> unreachable = backends.stream().map(backend -> Topology.unreachableFrom(backend, members)).toList();
         ThreadExchange exchange = new ThreadExchange(ranks, options.timeout());
         try (Cleanup onFailure = new Cleanup()) {
             List<Communicator> teams = new ArrayList<>();
             for (int rank = 0; rank < ranks; rank++) {
                 Backend backend = backends.get(rank);
-                Team team = new Team(backend, exchange.endOf(rank), Topology.of(members, rank, backend), options);
+                Team team = new Team(backend, exchange.endOf(rank), Topology.of(members, rank, backend, unreachable), options.forRank(rank));
                 teams.add(onFailure.add(team, Team::close));
             }
             onFailure.transfer();
@@ -41,20 +43,14 @@ public final class LocalTeams {
         }
     }
 
-    /** Readies a device for those of {@code members} that are threads of this process. */
-    static void prepare(Backend backend, List<Member> members) {
+    /** Checks that a device has room for those of {@code members} that are threads of this process. */
+    static void checkRoom(Backend backend, List<Member> members) {
         List<Backend> backends = members.stream().flatMap(member -> member.backend().stream()).toList();
         int sharing = Collections.frequency(backends, backend);
         if (sharing > backend.concurrentStreams()) {
             throw new IllegalArgumentException(sharing + " ranks cannot share " + backend + ", which runs only "
                     + backend.concurrentStreams() + " streams side by side; use fewer, or for up to 32 start the JVM"
                     + " with CUDA_DEVICE_MAX_CONNECTIONS=32");
-        }
-        for (Backend peer : Set.copyOf(backends)) {
-            if (!backend.enableAccessTo(peer)) {
-                throw new IllegalArgumentException(
-                        backend + " has no peer access to " + peer + "; put the ranks on devices that have, or on one");
-            }
         }
     }
 }

@@ -15,25 +15,38 @@ import java.util.concurrent.ConcurrentHashMap;
  * What a rank tells the others about itself as a communicator is made.
  *
  * @param id unique to this rank of this communicator
+ * @param node what the user calls its node; empty if nothing
  * @param machine equal for ranks that can map one another's memory
  */
-record Member(String id, String process, String machine, String device, boolean cuda) {
+public record Member(String id, String process, String machine, String node, String device, boolean cuda) {
     static final String THIS_PROCESS = UUID.randomUUID().toString();
 
     private static final Map<String, Backend> BACKENDS = new ConcurrentHashMap<>();
     private static final String THIS_MACHINE = findMachine();
 
-    static Member on(Backend backend) {
+    static Member on(Backend backend, String node) {
         BACKENDS.put(backend.identity(), backend);
-        return new Member(UUID.randomUUID().toString(), THIS_PROCESS, THIS_MACHINE, backend.identity(), backend.isCuda());
+        return new Member(UUID.randomUUID().toString(), THIS_PROCESS, THIS_MACHINE, node, backend.identity(), backend.isCuda());
     }
 
     static Member parse(String text) {
         List<String> fields = text.lines().toList();
-        if (fields.size() != 5) {
+        if (fields.size() != 6) {
             throw new ShuntException("a rank's greeting is garbled; every rank must run the same version of Shunt");
         }
-        return new Member(fields.get(0), fields.get(1), fields.get(2), fields.get(3), fields.get(4).equals("cuda"));
+        return new Member(fields.get(0), fields.get(1), fields.get(2), fields.get(3), fields.get(4), fields.get(5).equals("cuda"));
+    }
+
+    public boolean sharesMachineWith(Member other) {
+        return machine.equals(other.machine);
+    }
+
+    public boolean sharesNodeWith(Member other) {
+        return sharesMachineWith(other) && node.equals(other.node);
+    }
+
+    public boolean sharesDeviceWith(Member other) {
+        return sharesMachineWith(other) && device.equals(other.device);
     }
 
     /** Its device, if it is a thread of this process. */
@@ -42,7 +55,7 @@ record Member(String id, String process, String machine, String device, boolean 
     }
 
     String format() {
-        return String.join("\n", id, process, machine, device, cuda ? "cuda" : "cpu");
+        return String.join("\n", id, process, machine, node, device, cuda ? "cuda" : "cpu");
     }
 
     // Containers of one host share its boot id, but reach each other's memory only if they see the same processes.

@@ -1,10 +1,21 @@
 package dev.shunt.comm.internal;
 
+import static java.util.Objects.requireNonNull;
+
+import dev.shunt.comm.internal.far.Exchange;
+import dev.shunt.comm.internal.far.Network;
+import dev.shunt.comm.internal.far.ProxyNetwork;
+import dev.shunt.comm.internal.far.Region;
+import dev.shunt.comm.internal.far.Ring;
+import dev.shunt.comm.internal.nccl.NcclNetwork;
+import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.device.internal.StructLayout;
 import dev.shunt.device.internal.host.HostMemory;
 import java.nio.ByteBuffer;
+import org.jspecify.annotations.Nullable;
 
 /**
  * The epochs by which ranks order their operations on one lane. They only grow, which makes graph replay safe. The
@@ -32,24 +43,75 @@ public final class Signals implements AutoCloseable {
 
     /** Signals, as a kernel's argument. */
     public static final StructLayout ARGUMENT =
-            new StructLayout("shunt::Signals").pointsTo(BOARD).pointsTo(PEER);
+            new StructLayout("shunt::SignalArguments").pointsTo(BOARD).pointsTo(PEER);
 
     private static final int OWN = ARGUMENT.int64("own");
     private static final int BOARDS = ARGUMENT.int64("boards");
     private static final int RANK = ARGUMENT.int32("rank");
     private static final int RANKS = ARGUMENT.int32("ranks");
+    private static final int IS_FAR = ARGUMENT.int64("isFar");
+    private static final int FAR_BOARD = ARGUMENT.int64("farBoard");
+    private static final int GIN = ARGUMENT.struct("gin", Ring.ARGUMENT);
+    private static final int FAR_REGION = ARGUMENT.int32("farRegion");
 
     private final Window window;
     private final Watch watch;
     private final int rank;
     private final int ranks;
+    private final boolean[] far;
+    private final Cleanup cleanup;
+    private long farTable;
+    private @Nullable Region farBoard;
+    private @Nullable Ring ring;
+    private @Nullable Exchange exchange;
 
     /** Part of a collective. */
     public Signals(Team team, Watch watch, String call) {
         this.watch = watch;
         rank = team.rank();
         ranks = team.size();
-        window = team.windows().createZeroed(call, bytesFor(ranks));
+        far = new boolean[ranks];
+        try (Cleanup owned = new Cleanup()) {
+            window = owned.add(team.windows().createZeroed(call, bytesFor(ranks)), Window::close);
+            if (team.topology().anyFar()) {
+                reachFarPeers(team, call, owned);
+            }
+            cleanup = owned.transfer();
+        }
+    }
+
+    private void reachFarPeers(Team team, String call, Cleanup owned) {
+        ByteBuffer flags = ByteBuffer.allocate(ranks);
+        for (int peer : team.topology().farPeers()) {
+            far[peer] = true;
+            flags.put(peer, (byte) 1);
+        }
+        farTable = team.collectives().together(call, () -> {
+            long table = owned.add(team.device().allocateBytes(ranks), Allocation::release).address();
+            team.device().write(table, flags);
+            return table;
+        });
+        Network network = team.network(call);
+        if (network instanceof ProxyNetwork oneSided) {
+            farBoard = oneSided.newRegion(call, bytesFor(ranks), owned);
+            ring = team.collectives().together(call, () -> oneSided.newRing(watch, owned));
+        } else {
+            exchange = ((NcclNetwork) network).newExchange(call, watch, owned);
+        }
+    }
+
+    public boolean isFar(int peer) {
+        return far[peer];
+    }
+
+    /** The lane's way to far peers, where that is two-sided; then no signal goes to them. */
+    public @Nullable Exchange exchange() {
+        return exchange;
+    }
+
+    /** For host kernels: the lane's way to far peers. */
+    public Ring ring() {
+        return requireNonNull(ring);
     }
 
     public static long bytesFor(int ranks) {
@@ -66,6 +128,12 @@ public final class Signals implements AutoCloseable {
         arguments.putLong(offset + BOARDS, window.addressTable());
         arguments.putInt(offset + RANK, rank);
         arguments.putInt(offset + RANKS, ranks);
+        arguments.putLong(offset + IS_FAR, farTable);
+        if (farBoard != null) {
+            arguments.putLong(offset + FAR_BOARD, farBoard.address());
+            arguments.putInt(offset + FAR_REGION, farBoard.id());
+            ring().writeArgument(arguments, offset + GIN);
+        }
     }
 
     /** For host kernels: the epoch of the operation last sent. */
@@ -77,18 +145,20 @@ public final class Signals implements AutoCloseable {
     public void raiseReady(long epoch, int operation, long value) {
         HostMemory.putLong(window.address() + EPOCH, epoch);
         for (int peer = 0; peer < ranks; peer++) {
-            if (peer != rank) {
+            if (far[peer]) {
+                signalFar(operation, peer, noteIn(0, epoch) + OPERATION, operation);
+            } else if (peer != rank) {
                 long there = slot(peer, rank);
                 HostMemory.putLong(noteIn(there, epoch) + OPERATION, operation);
                 HostMemory.putLong(noteIn(there, epoch) + VALUE, value);
             }
         }
-        raise(READY, epoch);
+        raise(READY, epoch, operation);
     }
 
     /** For host kernels: says that dispatch's lists and rows have followed its counts. */
-    public void raiseRows(long epoch) {
-        raise(ROWS, epoch);
+    public void raiseRows(long epoch, int operation) {
+        raise(ROWS, epoch, operation);
     }
 
     /** For host kernels. False on failure. */
@@ -121,7 +191,7 @@ public final class Signals implements AutoCloseable {
 
     /** For host kernels: says that this rank has stopped reading peers' memory, and if they read its own, waits. */
     public void exchangeDone(long epoch, int operation, boolean lentMemory) {
-        raise(DONE, epoch);
+        raise(DONE, epoch, operation);
         for (int peer = 0; lentMemory && peer < ranks; peer++) {
             if (peer != rank && !watch.await(slot(rank, peer) + DONE, epoch, operation, peer)) {
                 return;
@@ -129,16 +199,26 @@ public final class Signals implements AutoCloseable {
         }
     }
 
-    private void raise(int signal, long epoch) {
+    private void raise(int signal, long epoch, int operation) {
         for (int peer = 0; peer < ranks; peer++) {
-            if (peer != rank) {
+            if (far[peer]) {
+                signalFar(operation, peer, signal, epoch);
+            } else if (peer != rank) {
                 HostMemory.storeRelease(slot(peer, rank) + signal, epoch);
             }
         }
     }
 
+    private void signalFar(int operation, int peer, long offsetInSlot, long value) {
+        ring().signal(operation, peer, requireNonNull(farBoard).id(), offsetOfSlot(rank) + offsetInSlot, value);
+    }
+
     private long slot(int owner, int writer) {
-        return window.addressOf(owner) + BOARD.bytes() + (long) writer * PEER.bytes();
+        return (far[writer] ? requireNonNull(farBoard).address() : window.addressOf(owner)) + offsetOfSlot(writer);
+    }
+
+    private static long offsetOfSlot(int writer) {
+        return BOARD.bytes() + (long) writer * PEER.bytes();
     }
 
     private static long noteIn(long slot, long epoch) {
@@ -147,6 +227,6 @@ public final class Signals implements AutoCloseable {
 
     @Override
     public void close() {
-        window.close();
+        cleanup.close();
     }
 }

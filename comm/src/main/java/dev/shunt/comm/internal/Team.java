@@ -1,6 +1,9 @@
 package dev.shunt.comm.internal;
 
 import dev.shunt.comm.Communicator;
+import dev.shunt.comm.internal.far.Network;
+import dev.shunt.comm.internal.far.Site;
+import dev.shunt.comm.internal.far.Transports;
 import dev.shunt.device.DType;
 import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.Backend;
@@ -16,6 +19,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.stream.IntStream;
+import org.jspecify.annotations.Nullable;
 
 /** The one implementation of {@link Communicator}, with what Shunt's own modules need of it. */
 public final class Team implements Communicator {
@@ -29,7 +33,8 @@ public final class Team implements Communicator {
     private final WindowTable windows;
     private final Set<Watch> watches = new HashSet<>();
     private final List<Runnable> dependents = new ArrayList<>();
-    private boolean aborted;
+    private @Nullable Network network;
+    private @Nullable String abortReason;
     private boolean closed;
 
     Team(Backend backend, Bootstrap bootstrap, Topology topology, TeamOptions options) {
@@ -39,7 +44,7 @@ public final class Team implements Communicator {
         this.options = options;
         collectives = new Collectives(bootstrap);
         MemorySharing sharing = new MemorySharing(backend, options.allocator(), topology.manyProcesses());
-        windows = new WindowTable(backend, bootstrap, collectives, sharing);
+        windows = new WindowTable(backend, bootstrap, collectives, sharing, topology);
     }
 
     public static Team of(Communicator communicator) {
@@ -106,8 +111,8 @@ public final class Team implements Communicator {
         Watch watch = new Watch(backend, deadline, owner);
         synchronized (watches) {
             watches.add(watch);
-            if (aborted) {
-                watch.abort();
+            if (abortReason != null) {
+                watch.abort(abortReason);
             }
         }
         owner.add(() -> {
@@ -177,10 +182,22 @@ public final class Team implements Communicator {
     @Override
     public void abort() {
         bootstrap.abort();
+        failWaits("the communicator was aborted");
+    }
+
+    private void failWaits(String reason) {
         synchronized (watches) {
-            aborted = true;
-            watches.forEach(Watch::abort);
+            abortReason = reason;
+            watches.forEach(watch -> watch.abort(reason));
         }
+    }
+
+    /** Part of a collective: the way to far peers, which is started when it is first asked for. */
+    public Network network(String call) {
+        if (network == null) {
+            network = Transports.start(new Site(rank(), topology, backend, collectives, options), call, this::failWaits);
+        }
+        return network;
     }
 
     @Override
@@ -195,6 +212,9 @@ public final class Team implements Communicator {
                 dependents.remove(dependents.size() - 1).run();
             }
         } finally {
+            if (network != null) {
+ network.close();
+}
             windows.close();
         }
     }

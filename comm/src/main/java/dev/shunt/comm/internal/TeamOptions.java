@@ -1,21 +1,40 @@
 package dev.shunt.comm.internal;
 
 import dev.shunt.comm.Communicator.Allocator;
+import dev.shunt.comm.internal.far.Transports;
+import dev.shunt.device.internal.Settings;
+import java.nio.charset.StandardCharsets;
 import java.time.Duration;
+import java.util.UUID;
 import org.jspecify.annotations.Nullable;
 
 /**
  * What a communicator passes on to those that are split from it.
  *
  * @param token the job's secret; empty if there is none
+ * @param node what the user calls this rank's node
  */
-public record TeamOptions(Duration timeout, @Nullable Allocator allocator, String token) {
+public record TeamOptions(
+        Settings settings, Duration timeout, @Nullable Allocator allocator, String token, String node, int ranksPerNode) {
+    public static TeamOptions of(Settings settings, @Nullable Allocator allocator, int ranksPerNode) {
+        Transports.chosenIn(settings); // a misspelt name is refused even where no peer is far
+        String token = settings.text("SHUNT_TOKEN").orElse("");
+        String node = settings.text("SHUNT_NODE").orElse("");
+        return new TeamOptions(settings, Deadline.defaultTimeout(settings), allocator, token, node, ranksPerNode);
+    }
+
+    /** With the node settled, as a short name that is safe to send. */
+    public TeamOptions forRank(int rank) {
+        UUID name = UUID.nameUUIDFromBytes((node + "/" + rank / ranksPerNode).getBytes(StandardCharsets.UTF_8));
+        return new TeamOptions(settings, timeout, allocator, token, name.toString(), ranksPerNode);
+    }
+
     TeamOptions withTimeout(Duration deadline) {
-        return new TeamOptions(deadline, allocator, token);
+        return new TeamOptions(settings, deadline, allocator, token, node, ranksPerNode);
     }
 
     TeamOptions withToken(String secret) {
-        return new TeamOptions(timeout, allocator, secret);
+        return new TeamOptions(settings, timeout, allocator, secret, node, ranksPerNode);
     }
 
     @Override

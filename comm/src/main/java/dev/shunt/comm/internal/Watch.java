@@ -9,6 +9,8 @@ import dev.shunt.device.internal.host.HostMemory;
 import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.List;
+import java.util.Objects;
+import java.util.concurrent.atomic.AtomicReference;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -50,6 +52,7 @@ public final class Watch {
 
     private static final List<Kind> KINDS = List.of(Kind.values());
 
+    private final AtomicReference<@Nullable String> abortReason = new AtomicReference<>();
     private final long board;
     private final long claims;
     private final Duration timeout;
@@ -75,8 +78,14 @@ public final class Watch {
         arguments.putLong(offset + TIMEOUT_NS, timeoutNs);
     }
 
-    void abort() {
+    /** Ends every wait. Any thread may call it. */
+    public void abort(String reason) {
+        abortReason.compareAndSet(null, reason);
         HostMemory.storeRelease(board + ABORTED, 1);
+    }
+
+    public String abortReason() {
+        return Objects.requireNonNullElse(abortReason.get(), "the thread was interrupted");
     }
 
     public boolean isAborted() {

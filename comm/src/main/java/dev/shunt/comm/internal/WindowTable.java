@@ -44,13 +44,15 @@ public final class WindowTable {
     private final Bootstrap bootstrap;
     private final Collectives collectives;
     private final MemorySharing sharing;
+    private final Topology topology;
     private final Allocation table;
     private final List<Window> open = new ArrayList<>();
 
     // Windows that this rank has closed, but that another process may still lend from or write to.
     private final Map<Integer, Cleanup> retired = new HashMap<>();
 
-    WindowTable(Backend backend, Bootstrap bootstrap, Collectives collectives, MemorySharing sharing) {
+    WindowTable(Backend backend, Bootstrap bootstrap, Collectives collectives, MemorySharing sharing, Topology topology) {
+ this.topology = topology;
         this.backend = backend;
         this.bootstrap = bootstrap;
         this.collectives = collectives;
@@ -108,6 +110,9 @@ public final class WindowTable {
     private long[] mapAll(int id, Allocation own, List<byte[]> tickets, Cleanup cleanup) {
         long[] addresses = new long[tickets.size()];
         for (int rank = 0; rank < addresses.length; rank++) {
+            if (topology.isFar(rank)) {
+ continue;
+}
             addresses[rank] = rank == bootstrap.rank()
                     ? own.address()
                     : cleanup.add(sharing.map(tickets.get(rank)), Allocation::release)

@@ -20,6 +20,11 @@ public non-sealed interface Backend extends Device {
         return (Backend) device;
     }
 
+    /** Loads CUDA, or throws saying why it cannot be. */
+    static void loadCuda() {
+ CudaDevices.count();
+}
+
     /** The GPU of one of a machine's processes. Throws if there is no usable one. */
     static Backend cudaFor(int localRank) {
         return CudaDevices.forLocalRank(localRank);
@@ -62,6 +67,9 @@ public non-sealed interface Backend extends Device {
     /** Lets this device's kernels touch the memory of {@code peer}; false if the hardware cannot. */
     boolean enableAccessTo(Backend peer);
 
+    /** Whether it may have peer access to the device of that identity, which is in another process. */
+    boolean mayAccess(String peer);
+
     /** What other processes of this machine know the device by: {@code cpu}, or a PCI address. */
     String identity();
 
@@ -77,6 +85,9 @@ public non-sealed interface Backend extends Device {
     int concurrentStreams();
 
     long freeBytes();
+
+    /** Makes the device's context current on this thread, for calls into other CUDA libraries. */
+    void bind();
 
     Stopwatch newStopwatch();
 

@@ -3,6 +3,7 @@ package dev.shunt.ep.internal;
 import dev.shunt.comm.internal.Team;
 import dev.shunt.comm.internal.Watch;
 import dev.shunt.comm.internal.Window;
+import dev.shunt.comm.internal.far.Region;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.ep.EpGroup;
 import dev.shunt.ep.EpHandle;
@@ -59,6 +60,9 @@ public final class Group implements EpGroup {
             onFailure.add(cleanup::close);
             Placement placement = team.collectives().together(call, () -> config.placement(team.size()));
             team.collectives().agree(call, Map.of("placement", digestOf(placement)));
+            if (team.topology().anyFar()) {
+ team.network(call); // a transport that cannot start is reported now
+}
             Group group = team.collectives().together(call, () -> new Group(team, config, cleanup));
             config.stagingBudget().ifPresent(budget -> group.lanes.forEach(lane -> lane.fix(call, config, budget)));
             onFailure.transfer();
@@ -114,11 +118,13 @@ public final class Group implements EpGroup {
         Lane lane = lanes.get(handle.lane());
         Window segment = lane.segmentFor(call, geometry);
 
+        Region mailboxes = lane.mailboxesFor(call, geometry);
+
         int id = handlesMade++;
         try (Cleanup owned = new Cleanup()) {
             LowLatency kernels = team.collectives().together(call, () -> {
                 long kept = handleMemory.take(HandleLayout.of(geometry).bytes(), owned);
-                return new LowLatency(new Binding(team, geometry, watch, lane.signals(), segment, kept, tables), id);
+                return new LowLatency(new Binding(team, geometry, watch, lane.signals(), segment, mailboxes, kept, tables), id);
             });
             return new Handle(this, lane, geometry, kernels, owned.transfer());
         }

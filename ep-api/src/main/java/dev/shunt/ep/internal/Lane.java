@@ -6,6 +6,7 @@ import dev.shunt.comm.internal.Signals;
 import dev.shunt.comm.internal.Team;
 import dev.shunt.comm.internal.Watch;
 import dev.shunt.comm.internal.Window;
+import dev.shunt.comm.internal.far.Region;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.kernels.internal.Geometry;
@@ -23,6 +24,7 @@ public final class Lane {
     private final int index;
     private final Cleanup owner;
     private final List<Window> segments = new ArrayList<>();
+    private final List<Region> mailboxes = new ArrayList<>();
     private @Nullable Signals signals;
     private @Nullable Operation pending;
     private boolean abandoned;
@@ -64,6 +66,19 @@ public final class Lane {
                     + "; raise it, or use fewer lanes or tokens");
         }
         return grow(call, needed);
+    }
+
+    /** Part of a collective: mailboxes with room for the handle, if there are far peers. */
+    @Nullable
+    Region mailboxesFor(String call, Geometry geometry) {
+        if (!team.topology().anyFar()) {
+            return null;
+        }
+        long needed = StagingLayout.of(geometry).regionBytes(team.size());
+        if (mailboxes.stream().noneMatch(region -> region.bytes() >= needed)) {
+            mailboxes.add(team.network(call).newRegion(call, needed, owner));
+        }
+        return mailboxes.stream().filter(region -> region.bytes() >= needed).findFirst().orElseThrow();
     }
 
     private Window grow(String call, long bytes) {

@@ -43,6 +43,8 @@ final class ShapeCases {
             cases.add(fullBatch("shape/transfer=" + transfer, 12, small().transfer(transfer)));
         }
         cases.add(new Case("shape/thirtyExpertsOnEightRanks", 8, ShapeCases::thirtyExperts));
+        cases.add(fullBatch("shape/fortyExpertsOnEightRanks", 8, small().experts(40)));
+        cases.add(fullBatch("shape/moreRanksThanTopK", 9, small().experts(36)));
         cases.add(fullBatch("shape/moreRanksThanExperts", 8, small().experts(5)));
         cases.add(fullBatch("shape/placementTableWithAnEmptyRank", 4, scattered()));
         cases.add(fullBatch("shape/globalIdsUnderATable", 4, scattered().expertIds(ExpertIds.GLOBAL)));

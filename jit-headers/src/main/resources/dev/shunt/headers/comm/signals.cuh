@@ -1,7 +1,7 @@
 // The epochs by which ranks order their operations on one lane. The host half is Signals.java.
 #pragma once
 
-#include "comm/watch.cuh"
+#include "comm/gin.cuh"
 #include "core/block.cuh"
 
 namespace shunt {
@@ -33,44 +33,78 @@ struct alignas(128) SignalBoard {
     SHUNT_INLINE PeerSignals& from(u32 rank) { return reinterpret_cast<PeerSignals*>(this + 1)[rank]; }
 };
 
-struct Signals {
+struct SignalArguments {
     SignalBoard* own;
-    SignalBoard* const* boards; // by rank
+    SignalBoard* const* boards; // of near peers, by rank
     u32 rank;
     u32 ranks;
 
-    // For one warp of every block. The last block to get here signals for the whole grid, and returns true; so no
-    // block waits for another.
-    SHUNT_INLINE bool raise(Signal signal, u64 epoch) const {
-        const bool last = laneIndex() == 0 && arriveLast(&own->blocks[signal]);
+    const bool* isFar;     // by rank
+    SignalBoard* farBoard; // what far peers write to; null if their data comes in stream order instead
+    Gin gin;
+    u32 farRegion;
+};
+
+// One operation's signals, to near peers and far ones alike.
+struct Signals {
+    const SignalArguments& a;
+    const Watch& watch;
+    const u64 epoch;
+    const u32 operation;
+    const bool anyFar; // a constant, so that a job with no far peers compiles all of that away
+
+    SHUNT_INLINE bool isFar(u32 peer) const { return anyFar && a.isFar[peer]; }
+
+    SHUNT_INLINE void put(u32 peer, u32 region, u64 offset, u64 source, u64 bytes) const {
+        if (a.farBoard != nullptr) a.gin.put(watch, operation, peer, region, offset, source, bytes);
+    }
+
+    // Far peers get only the operation: their rows always move the same way.
+    SHUNT_INLINE void sendNote(u32 peer, u64 value) const {
+        if (isFar(peer)) {
+            signalFar(peer, &a.own->from(a.rank).notes[epoch & 1].operation, operation);
+        } else {
+            a.boards[peer]->from(a.rank).notes[epoch & 1] = {operation, value};
+        }
+    }
+
+    // Covers only what this block has written, unless it was the last to `arrive`.
+    SHUNT_INLINE void raise(u32 peer, Signal signal) const {
+        if (isFar(peer)) {
+            signalFar(peer, &a.own->from(a.rank).epochs[signal], epoch);
+        } else {
+            storeRelease(&a.boards[peer]->from(a.rank).epochs[signal], epoch);
+        }
+    }
+
+    // For one warp of every block. The last to get here signals for the whole grid, so no block waits for another.
+    SHUNT_INLINE bool arrive(Signal signal) const {
+        const bool last = laneIndex() == 0 && arriveLast(&a.own->blocks[signal]);
         __syncwarp(); // passes what lane 0 acquired on to the other lanes
-        if (!__any_sync(kWholeWarp, last)) return false;
-        forEachPeer([&](u32 peer) { raiseAt(peer, signal, epoch); });
-        return true;
+        return __any_sync(kWholeWarp, last);
     }
 
-    // The same, as the last thing that an operation sends. By then every block has read the lane's epoch.
-    SHUNT_INLINE void finishSending(Signal signal, u64 epoch) const {
-        if (raise(signal, epoch) && laneIndex() == 0) own->epoch = epoch;
+    // The last thing that an operation sends. `sendFar(peer)` puts what a far peer is to have before the signal.
+    template <typename SendFar>
+    SHUNT_INLINE void finishSending(Signal signal, SendFar sendFar) const {
+        if (!arrive(signal)) return;
+        forEachPeer([&](u32 peer) {
+            if (isFar(peer)) sendFar(peer);
+            raise(peer, signal);
+        });
+        if (laneIndex() == 0) a.own->epoch = epoch; // every block has read it by now
     }
 
-    // Covers only what this block has written.
-    SHUNT_INLINE void raiseAt(u32 peer, Signal signal, u64 epoch) const {
-        storeRelease(&boards[peer]->from(rank).epochs[signal], epoch);
+    SHUNT_INLINE bool await(u32 peer, Signal signal) const {
+        if (isFar(peer) && a.farBoard == nullptr) return watch.checkNotAborted(operation, peer);
+        return watch.await(&from(peer).epochs[signal], epoch, operation, peer);
     }
 
-    SHUNT_INLINE void sendNote(u32 peer, u64 epoch, const Note& note) const {
-        boards[peer]->from(rank).notes[epoch & 1] = note;
-    }
-
-    SHUNT_INLINE bool await(const Watch& watch, Signal signal, u64 epoch, u32 operation, u32 peer) const {
-        return watch.await(&own->from(peer).epochs[signal], epoch, operation, peer);
-    }
-
-    // Fetches the note of a peer that is ready. False if the peer is in another operation.
-    SHUNT_INLINE bool readNote(const Watch& watch, u64 epoch, u32 operation, u32 peer, u64& value) const {
-        const Note note = own->from(peer).notes[epoch & 1];
-        value = note.value;
+    // Fetches the note of a near peer that is ready. False if a peer of either kind is in another operation.
+    SHUNT_INLINE bool readNote(u32 peer, u64& value) const {
+        if (isFar(peer) && a.farBoard == nullptr) return true;
+        const Note note = from(peer).notes[epoch & 1];
+        if (!isFar(peer)) value = note.value;
         if (note.operation == operation) return true;
         watch.fail({kOutOfStep, operation, peer, i64(note.operation), operation});
         return false;
@@ -78,20 +112,29 @@ struct Signals {
 
     // For one warp of every block, once the block has stopped reading peers' memory. The last block tells the peers,
     // and, if they read this rank's memory too, holds the kernel open until they have all said the same.
-    SHUNT_INLINE void exchangeDone(const Watch& watch, u64 epoch, u32 operation, bool lentMemory) const {
-        if (raise(kDone, epoch) && lentMemory) {
-            forEachPeer([&](u32 peer) { await(watch, kDone, epoch, operation, peer); });
-        }
+    SHUNT_INLINE void exchangeDone(bool lentMemory) const {
+        if (!arrive(kDone)) return;
+        forEachPeer([&](u32 peer) { raise(peer, kDone); });
+        if (lentMemory) forEachPeer([&](u32 peer) { await(peer, kDone); });
     }
 
     // Shares the peers out among a warp's lanes; with `first` and `stride`, only some of them.
     template <typename Action>
     SHUNT_INLINE void forEachPeer(Action action, u32 first = 0, u32 stride = 1) const {
 #pragma unroll 1
-        for (u32 peer = first + laneIndex() * stride; peer < ranks; peer += kWarpSize * stride) {
-            if (peer != rank) action(peer);
+        for (u32 peer = first + laneIndex() * stride; peer < a.ranks; peer += kWarpSize * stride) {
+            if (peer != a.rank) action(peer);
         }
         __syncwarp();
+    }
+
+private:
+    SHUNT_INLINE PeerSignals& from(u32 peer) const { return (isFar(peer) ? a.farBoard : a.own)->from(peer); }
+
+    // Boards are alike, so a word of this rank's own gives the offset of the peer's.
+    SHUNT_INLINE void signalFar(u32 peer, const u64* word, u64 value) const {
+        const u64 offset = reinterpret_cast<const u8*>(word) - reinterpret_cast<const u8*>(a.own);
+        if (a.farBoard != nullptr) a.gin.signal(watch, operation, peer, a.farRegion, offset, value);
     }
 };
 

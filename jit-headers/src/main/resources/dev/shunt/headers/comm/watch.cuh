@@ -65,6 +65,13 @@ struct Watch {
         }
     }
 
+    // For a wait that something else has made, such as NCCL: false if it ended by being aborted.
+    SHUNT_INLINE bool checkNotAborted(u32 operation, u32 peer) const {
+        if (loadAcquire(&board->aborted) == 0) return true;
+        fail({kAborted, operation, peer, 0, 0});
+        return false;
+    }
+
 private:
     static SHUNT_INLINE void post(Mailbox& mailbox, u64& claimed, const Fault& fault) {
         const u64 taken = loadAcquire(&mailbox.taken);

@@ -10,11 +10,12 @@ constexpr u32 kMaxRanks = 1024;
 
 enum class Layout { kExpertMajor, kRankMajor };
 
-template <typename ElementType, u32 kHidden, u32 kTopKValue, Layout kLayout>
+template <typename ElementType, u32 kHidden, u32 kTopKValue, Layout kLayout, bool kAnyFarPeer>
 struct Shape {
     using Element = ElementType;
     static constexpr u32 kTopK = kTopKValue;
     static constexpr bool kExpertMajor = kLayout == Layout::kExpertMajor;
+    static constexpr bool kAnyFar = kAnyFarPeer;
     static constexpr u32 kRowBytes = kHidden * Element::kBytes;
 
     // The widest access that divides a row. Buffers that are not aligned to it are moved an element at a time.

@@ -1,5 +1,6 @@
 // Low-latency combine. Each expert rank either pushes its share of every token to the token's home, or lends its
 // output and lets the home compute the same share. Its note says which: the place of the output, or none.
+// With far peers, all push.
 #pragma once
 
 #include "ep/reduce.cuh"
@@ -16,7 +17,7 @@ struct Combiner {
     SHUNT_INLINE void publish(const Step& step) {
         const Arguments& a = step.a;
         const Arrivals arrivals = *a.kept.arrivals;
-        if (a.note == kNoPlace) {
+        if (S::kAnyFar || a.note == kNoPlace) {
             pushShares(step, arrivals);
         } else {
             pushSlots(step, arrivals);
@@ -33,7 +34,7 @@ struct Combiner {
             const u8* rows = nullptr;
             if (source == step.rank()) {
                 if (!step.isSplit()) rows = a.input;
-            } else if (place != kNoPlace) {
+            } else if (!S::kAnyFar && place != kNoPlace) {
                 rows = resolvePlace(a.windowTable, step.ranks(), source, place);
                 borrows = true;
             }
@@ -52,9 +53,9 @@ struct Combiner {
         }
 
         // Give borrowed memory back, and wait for this rank's own.
-        const bool lends = a.note != kNoPlace;
+        const bool lends = !S::kAnyFar && a.note != kNoPlace;
         if (anyWorker(borrows || (lends && step.ranks() > 1)) && warpIndex() == 0) {
-            a.signals.exchangeDone(a.watch, step.epoch, a.operation, lends);
+            step.signals.exchangeDone(lends);
         }
     }
 
@@ -78,7 +79,7 @@ private:
                 const u32 counted = E::where(output.slot >= 0);
                 const Term term = {a.input + i64(output.slot) * S::kRowBytes, output.weight, 0};
                 reduce.describe(present, counted, E::countEarlier(counted), term,
-                                inboxRow(step, home.rank, home.token, home.share));
+                                step.isFar(home.rank) ? step.farRows(step.listFor(home.rank)) + u64(home.token) * S::kRowBytes : inboxRow(step, home.rank, home.token, home.share));
             }
             syncWorkers();
             reduce.template run<Rows::kShares>(tile, S::isAligned(a.input));
@@ -120,7 +121,9 @@ private:
         u32 sameRank, lowerRank;
         E::compare(route.rank(), sameRank, lowerRank);
         Term term = {inboxRow(step, step.rank(), token, route.share()), 1.0f, Term::kWholeShare};
-        if (rows != nullptr) {
+        if (route.exists() && step.isFar(route.rank())) {
+            term.row = step.farRows(step.listFrom(route.rank())) + i64(ownSlot) * S::kRowBytes;
+        } else if (rows != nullptr) {
             term.row = rows + i64(route.rank() == step.rank() ? ownSlot : peerSlot) * S::kRowBytes;
             term.weight = weight;
             term.flags = E::isLastOf(counted & sameRank) ? Term::kEndsShare : 0;
@@ -134,14 +137,16 @@ template <typename S>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm) combine(const __grid_constant__ Arguments arguments) {
     __shared__ Combiner<S> combiner;
     awaitEarlierKernels();
-    const Step step(arguments);
+    const Step step(arguments, S::kAnyFar);
 
     if (step.failed) return;
     if (isSignaller()) {
         if (!step.sends()) return;
         step.sendNotes();
         awaitHandOff<kReady>();
-        arguments.signals.finishSending(kReady, step.epoch);
+        step.signals.finishSending(kReady, [&](u32 peer) {
+            step.put(peer, arguments.staging.listBytes, u64(arguments.kept.sourceCounts[peer]) * S::kRowBytes);
+        });
         return;
     }
     if (step.sends()) {

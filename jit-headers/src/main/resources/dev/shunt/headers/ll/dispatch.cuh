@@ -7,6 +7,24 @@
 namespace shunt::ll {
 
 template <typename S>
+SHUNT_INLINE void signalDispatch(const Step& step) {
+    step.sendNotes();
+    awaitHandOff<kReady>();
+    step.forEachServedPeer([&](u32 peer) {
+        if (step.isFar(peer)) step.put(peer, 0, step.a.rankBuckets * sizeof(u32));
+        step.signals.raise(peer, kReady);
+    });
+
+    awaitHandOff<kRows>();
+    step.signals.finishSending(kRows, [&](u32 peer) {
+        const u64 listed = step.counts(step.listFor(peer))[0];
+        step.put(peer, step.a.staging.listingsOffset, listed * sizeof(Listing));
+        step.put(peer, step.a.staging.choicesOffset, listed * S::kTopK * sizeof(Choice));
+        step.put(peer, step.a.staging.listBytes, listed * S::kRowBytes);
+    });
+}
+
+template <typename S>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm) dispatch(const __grid_constant__ Arguments arguments) {
     __shared__ Tally<S> tally;
     __shared__ Scatter<S> scatter;
@@ -15,7 +33,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) dispatch(const __grid_
     const auto span = Span<S>::ofBlock(arguments.batch);
     awaitEarlierKernels();
     if (arguments.phases & kSend) prefetchInput(arguments, span);
-    const Step step(arguments);
+    const Step step(arguments, S::kAnyFar);
     const Gatherer<S> gatherer = {step, tally, scatter, ownList, pushed};
 
     if (step.failed) {
@@ -23,12 +41,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) dispatch(const __grid_
         return;
     }
     if (isSignaller()) {
-        if (!step.sends()) return;
-        step.sendNotes();
-        awaitHandOff<kReady>();
-        step.forEachServedPeer([&](u32 peer) { arguments.signals.raiseAt(peer, kReady, step.epoch); });
-        awaitHandOff<kRows>();
-        arguments.signals.finishSending(kRows, step.epoch);
+        if (step.sends()) signalDispatch<S>(step);
         return;
     }
     if (step.sends()) Publisher<S>{step, tally, scatter, ownList}.run(span);

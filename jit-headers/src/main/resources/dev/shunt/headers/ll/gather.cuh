@@ -28,7 +28,9 @@ struct Gatherer {
 #pragma unroll 1
         for (u32 staged = step.isSplit(); staged < 2; ++staged) {
             const Walk walk = staged ? walkOfStaged(arrivals) : walkOfOwn(arrivals);
-            if (staged && walk.span.rows() != 0 && !step.await(kRows)) return receiveNothing();
+            // Far peers reuse their mailboxes on the word of this rank's next signal, so their rows must have come.
+            const bool needsRows = walk.span.rows() != 0 || (S::kAnyFar && blockIdx.x == 0);
+            if (staged && needsRows && !step.await(kRows)) return receiveNothing();
 #pragma unroll 1
             for (u32 row = walk.span.first; row < walk.span.end; row += S::kTileRows) {
                 const auto tile = walk.span.tileAt(row);
@@ -43,6 +45,7 @@ struct Gatherer {
             }
         }
 
+        if constexpr (S::kAnyFar) keepSourceCounts();
         if constexpr (!S::kExpertMajor) clearIdsPastCounts();
         writeCounts(arrivals, [&](u32 group) {
             return S::kExpertMajor ? tally.sentBefore(step, step.ranks(), 1 + group) : tally.sentBy(step, group);
@@ -64,9 +67,9 @@ private:
 
     SHUNT_INLINE void prefetchOwnList() const {
         if (step.isSplit() || E::row() >= ownList.rows() || E::k() >= S::kTopK) return;
-        const u32 listed = step.rank() * step.a.maxTokens + ownList.first + E::row();
-        prefetch(step.listings(step.rank()) + listed);
-        prefetch(step.choices(step.rank()) + listed * S::kTopK + E::k());
+        u8* list = step.staged(step.rank(), step.rank() * step.a.staging.listBytes);
+        prefetch(step.listings(list) + ownList.first + E::row());
+        prefetch(step.choices(list) + (ownList.first + E::row()) * S::kTopK + E::k());
     }
 
     SHUNT_INLINE Walk walkOfOwn(const Arrivals& arrivals) const {
@@ -90,8 +93,9 @@ private:
         const u32 source = tally.sourceOf(step, arrival);
         const u32 position = arrival - tally.sentBefore(step, source);
         const u32 listed = source * a.maxTokens + position;
-        const Listing listing = step.listings(step.rank())[listed];
-        const Choice choice = step.choices(step.rank())[listed * S::kTopK + min(E::k(), S::kTopK - 1)];
+        u8* list = step.listFrom(source);
+        const Listing listing = step.listings(list)[position];
+        const Choice choice = step.choices(list)[position * S::kTopK + min(E::k(), S::kTopK - 1)];
         const bool chosen = present && (listing.choices >> E::k() & 1);
 
         int slot = -1;
@@ -103,8 +107,11 @@ private:
         }
         const u8* rows = a.input;
         u32 row = listing.token();
-        // Of an own row's two copies, the outbox's is the one still in L2. This block wrote its part of it.
-        if (source != step.rank() || step.isSplit() || (listing.shareAndToken & Listing::kInOutbox)) {
+        if (step.isFar(source)) {
+            rows = step.farRows(list);
+            row = position;
+        } else if (source != step.rank() || step.isSplit() || (listing.shareAndToken & Listing::kInOutbox)) {
+            // Of an own row's two copies, the outbox's is the one still in L2. This block wrote its part of it.
             rows = stagedRows(step, pushed[source] ? step.rank() : source, source);
             row = pushed[source] ? position : row;
         }
@@ -114,8 +121,10 @@ private:
         // Keep what combine will need.
         if (!present || E::row() < tile.firstOwnedIndex()) return;
         a.kept.outputs[arrival * S::kTopK + E::k()] = {slot, S::kExpertMajor ? choice.weight : 1.0f};
-        if (E::k() == 0) a.kept.homes[arrival] = {listing.token(), u16(source), u16(listing.share())};
-        if (source == step.rank()) a.kept.ownSlots[listing.token() * S::kTopK + E::k()] = slot;
+        if (E::k() == 0) {
+ a.kept.homes[arrival] = {step.isFar(source) ? position : listing.token(), u16(source), u16(listing.share())};
+}
+        if (chosen && source == step.rank()) a.kept.ownSlots[listing.token() * S::kTopK + E::k()] = slot;
         if constexpr (!S::kExpertMajor) {
             writeId(listed * S::kTopK + E::k(), chosen ? a.expertIds[choice.localExpert()] : -1,
                     chosen ? choice.weight : 0.0f);
@@ -129,6 +138,13 @@ private:
             static_cast<int*>(step.a.receivedIds)[index] = id;
         }
         step.a.receivedWeights[index] = weight;
+    }
+
+    SHUNT_INLINE void keepSourceCounts() const {
+#pragma unroll 1
+        for (u32 source = threadIdx.x; blockIdx.x == 0 && source < step.ranks(); source += kWorkers) {
+            step.a.kept.sourceCounts[source] = tally.sentBy(step, source);
+        }
     }
 
     SHUNT_INLINE void clearIdsPastCounts() const {

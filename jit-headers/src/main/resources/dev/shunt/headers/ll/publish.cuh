@@ -93,7 +93,7 @@ private:
 #pragma unroll 1
         for (u32 peer = first; peer < step.ranks(); peer += kWorkerWarps * gridDim.x) {
             if (peer == step.rank() && !step.isSplit()) continue;
-            u32* there = step.staged<u32>(peer, 0) + tally.bucketOf(step, step.rank());
+            u32* there = step.counts(step.listFor(peer));
 #pragma unroll 1
             for (u32 column = laneIndex(); column < step.a.rankBuckets; column += kWarpSize) {
                 there[column] = tally.total(step, tally.bucketOf(step, peer) + column);
@@ -134,17 +134,19 @@ private:
         const u32 sameRank = E::matching(route.rank());
         const bool pushed = a.note == kPushed;
         const bool leaves = route.leads() && (!here || step.isSplit());
-        const u32 leaving = E::where(leaves);
+        const bool far = route.exists() && step.isFar(route.rank());
+        const u32 leaving = E::where(leaves && !far);
 
         // Add the token to the list of each rank that it visits. A block reads its own list back, so writes all of it.
         const u32 target = route.exists() ? route.rank() : step.rank();
         const u32 position = present ? tally.indexIn(step, tally.bucketOf(step, target), token - chunk) : 0;
         if (route.exists() && (owned || here)) {
             const u32 index = S::kExpertMajor ? tally.indexIn(step, tally.bucketOf(step, route), token - chunk) : 0;
-            const u32 listed = step.rank() * a.maxTokens + position;
-            step.choices(target)[listed * S::kTopK + E::k()] = {route.localExpert() << kIndexBits | index, weight};
+            u8* list = step.listFor(target);
+            if (far) a.kept.ownSlots[token * S::kTopK + E::k()] = position;
+            step.choices(list)[position * S::kTopK + E::k()] = {route.localExpert() << kIndexBits | index, weight};
             if (route.leads()) {
-                step.listings(target)[listed] = {
+                step.listings(list)[position] = {
                     (leaving != 0 && !pushed ? Listing::kInOutbox : 0) | route.share() << kIndexBits | token, sameRank};
             }
         }
@@ -164,7 +166,9 @@ private:
 
         // A pushed row goes to each rank that wants it; a pulled one goes to the outbox once.
         u8* destination = nullptr;
-        if (leaves && (pushed || E::countEarlier(leaving) == 0)) {
+        if (leaves && far) {
+            destination = step.farRows(step.listFor(target)) + u64(position) * S::kRowBytes;
+        } else if (leaves && (pushed || E::countEarlier(leaving) == 0)) {
             destination = stagedRows(step, pushed ? target : step.rank(), step.rank()) +
                           u64(pushed ? position : token) * S::kRowBytes;
         }

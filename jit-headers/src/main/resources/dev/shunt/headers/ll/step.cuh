@@ -26,10 +26,19 @@ struct Staging {
     u64 halfBytes;
     u64 listingsOffset;
     u64 choicesOffset;
+    u64 listBytes;
     u64 slotsOffset;
     u64 rowsOffset;
     u64 mirrorBytes; // from one source's rows to the next one's; 0 where there is only an outbox
     u64 inboxShares;
+};
+
+// For each far peer, a mailbox to receive in and one to send from: a list, and then rows in its order.
+struct Mailboxes {
+    u8* base;
+    u64 halfBytes;
+    u64 mailboxBytes;
+    u64 region;
 };
 
 // A token, in the list that its source sends to a rank.
@@ -57,7 +66,7 @@ struct alignas(8) Choice {
 
 // A token that reached this rank, and the row of its home's inbox that this rank's share goes to.
 struct alignas(8) Home {
-    u32 token;
+    u32 token; // for a far home, its position in that rank's list instead
     u16 rank;
     u16 share;
 };
@@ -85,7 +94,8 @@ struct Arrivals {
 struct Kept {
     u32* routes;
     float* weights;
-    int* ownSlots;
+    int* ownSlots; // for an entry routed to a far rank, the token's position in that rank's list
+    u32* sourceCounts;
     Arrivals* arrivals;
     Home* homes;
     Output* outputs;
@@ -93,8 +103,9 @@ struct Kept {
 
 struct Arguments {
     Watch watch;
-    Signals signals;
+    SignalArguments signals;
     Staging staging;
+    Mailboxes mailboxes;
     Kept kept;
     Placement placement;
     u8* const* windowTable;
@@ -121,12 +132,14 @@ struct Arguments {
 
 struct Step {
     const Arguments& a;
-    u64 epoch;
-    bool failed; // earlier, so this operation must touch no peer's memory
+    const Signals signals;
+    const bool failed; // earlier, so this operation must touch no peer's memory
 
     // Synchronizes the whole block.
-    SHUNT_INLINE explicit Step(const Arguments& arguments)
-        : a(arguments), epoch(a.signals.own->epoch + sends()), failed(uniform(__syncthreads_or(a.watch.hasFailed()))) {}
+    SHUNT_INLINE Step(const Arguments& arguments, bool anyFar)
+        : a(arguments),
+          signals{a.signals, a.watch, a.signals.own->epoch + sends(), a.operation, anyFar},
+          failed(uniform(__syncthreads_or(a.watch.hasFailed()))) {}
 
     SHUNT_INLINE bool sends() const { return a.phases & kSend; }
 
@@ -143,28 +156,48 @@ struct Step {
     template <typename T = u8>
     SHUNT_INLINE T* staged(u32 owner, u64 offset) const {
         u8* window = owner == rank() ? a.staging.own : a.staging.windows[owner];
-        return reinterpret_cast<T*>(window + (epoch & 1) * a.staging.halfBytes + offset);
+        return reinterpret_cast<T*>(window + (signals.epoch & 1) * a.staging.halfBytes + offset);
     }
 
-    SHUNT_INLINE Listing* listings(u32 owner) const { return staged<Listing>(owner, a.staging.listingsOffset); }
+    SHUNT_INLINE bool isFar(u32 peer) const { return signals.isFar(peer); }
 
-    SHUNT_INLINE Choice* choices(u32 owner) const { return staged<Choice>(owner, a.staging.choicesOffset); }
+    // The list that this rank writes for a peer, and the one that it reads from a source. Counts come first.
+    SHUNT_INLINE u8* listFor(u32 peer) const {
+        return isFar(peer) ? a.mailboxes.base + mailbox(ranks() + peer) : staged(peer, rank() * a.staging.listBytes);
+    }
+
+    SHUNT_INLINE u8* listFrom(u32 source) const {
+        return isFar(source) ? a.mailboxes.base + mailbox(source) : staged(rank(), source * a.staging.listBytes);
+    }
+
+    static SHUNT_INLINE u32* counts(u8* list) { return reinterpret_cast<u32*>(list); }
+
+    SHUNT_INLINE Listing* listings(u8* list) const { return reinterpret_cast<Listing*>(list + a.staging.listingsOffset); }
+
+    SHUNT_INLINE Choice* choices(u8* list) const { return reinterpret_cast<Choice*>(list + a.staging.choicesOffset); }
+
+    SHUNT_INLINE u8* farRows(u8* list) const { return list + a.staging.listBytes; }
+
+    // Sends part of the mailbox for a far peer.
+    SHUNT_INLINE void put(u32 peer, u64 offset, u64 bytes) const {
+        signals.put(peer, a.mailboxes.region, mailbox(rank()) + offset, mailbox(ranks() + peer) + offset, bytes);
+    }
 
     // A block serves every peer whose rank is its index, modulo the grid.
     template <typename Action>
     SHUNT_INLINE void forEachServedPeer(Action action) const {
-        a.signals.forEachPeer(action, blockIdx.x, gridDim.x);
+        signals.forEachPeer(action, blockIdx.x, gridDim.x);
     }
 
     // For the signalling warp. Notes go early, so that no signal's fence has to wait for one.
     SHUNT_INLINE void sendNotes() const {
-        forEachServedPeer([&](u32 peer) { a.signals.sendNote(peer, epoch, {a.operation, a.note}); });
+        forEachServedPeer([&](u32 peer) { signals.sendNote(peer, a.note); });
     }
 
     // Waits for a signal from every peer, then synchronizes. False for all on failure.
     SHUNT_INLINE bool await(Signal signal) const {
         return forEachSource([&](u32 source) {
-            return source == rank() || a.signals.await(a.watch, signal, epoch, a.operation, source);
+            return source == rank() || signals.await(source, signal);
         });
     }
 
@@ -173,13 +206,17 @@ struct Step {
     SHUNT_INLINE bool readNotes(Accept accept) const {
         return forEachSource([&](u32 source) {
             u64 note = a.note;
-            const bool inStep = source == rank() || a.signals.readNote(a.watch, epoch, a.operation, source, note);
+            const bool inStep = source == rank() || signals.readNote(source, note);
             if (inStep) accept(source, note);
             return inStep;
         });
     }
 
 private:
+    SHUNT_INLINE u64 mailbox(u32 index) const {
+        return (signals.epoch & 1) * a.mailboxes.halfBytes + index * a.mailboxes.mailboxBytes;
+    }
+
     // On the last workers, which other work leaves idle.
     template <typename Action>
     SHUNT_INLINE bool forEachSource(Action succeeds) const {

@@ -70,11 +70,11 @@ struct Tally {
     // Fetches what each source counted for this rank.
     SHUNT_INLINE void fetchSources(const Step& step) {
         const u32 columns = step.a.rankBuckets;
-        const u32* sent = step.staged<u32>(step.rank(), 0);
 #pragma unroll 1
         for (u32 bucket = threadIdx.x; bucket < step.ranks() * columns; bucket += kWorkers) {
-            const bool own = !step.isSplit() && bucket - bucketOf(step, step.rank()) < columns;
-            words[bucket] = own ? before(bucket) : sent[bucket];
+            const u32 source = bucket / columns;
+            const bool own = source == step.rank() && !step.isSplit();
+            words[bucket] = own ? before(bucket) : step.counts(step.listFrom(source))[bucket - source * columns];
         }
     }
 

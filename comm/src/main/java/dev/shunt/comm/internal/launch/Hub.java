@@ -1,5 +1,6 @@
 package dev.shunt.comm.internal.launch;
 
+import dev.shunt.comm.internal.Bootstrap;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Sizes;
 import java.io.IOException;
@@ -11,7 +12,7 @@ import java.util.TreeMap;
 import java.util.stream.IntStream;
 
 /** Rank 0's end of the star. Its reply is each rank's message in turn, after its length. */
-final class Hub extends StarEnd {
+public final class Hub extends StarEnd {
     private final List<Link> members;
 
     private Hub(List<Link> members, Duration timeout) {
@@ -19,9 +20,15 @@ final class Hub extends StarEnd {
         this.members = members;
     }
 
-    /** Takes the connections of ranks 1 and up, in order. */
-    static Hub welcome(List<Link> members, Duration timeout) {
-        Hub hub = new Hub(members, timeout);
+    /** Waits for all the other ranks. */
+    public static Bootstrap at(Reception reception, Invitation invitation) {
+        List<Link> members;
+        try {
+            members = reception.admit(invitation, IntStream.range(1, invitation.size()).boxed().toList());
+        } catch (ShuntException e) {
+            throw new ShuntException("rank 0: " + e.getMessage(), e);
+        }
+        Hub hub = new Hub(members, invitation.timeout());
         try {
             hub.broadcast(Frame.of(Frame.WELCOME, new byte[0]), "connect");
             return hub;

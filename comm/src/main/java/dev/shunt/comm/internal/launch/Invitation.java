@@ -40,6 +40,12 @@ public record Invitation(InetSocketAddress address, String secret, int size, Dur
         return address.getHostString().matches("(?i)localhost|127\\.[0-9.]+|::1|0:0:0:0:0:0:0:1");
     }
 
+    /** The reverse of {@link Reception#address()}. */
+    public static InetSocketAddress parse(String address) {
+        int colon = address.lastIndexOf(':');
+        return InetSocketAddress.createUnresolved(address.substring(0, colon), Integer.parseInt(address.substring(colon + 1)));
+    }
+
     static InetSocketAddress resolve(InetSocketAddress address) {
         return address.isUnresolved() ? new InetSocketAddress(address.getHostString(), address.getPort()) : address;
     }

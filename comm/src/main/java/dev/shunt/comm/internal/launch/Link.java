@@ -12,7 +12,7 @@ import java.util.Deque;
 import org.jspecify.annotations.Nullable;
 
 /** Frames over one connection. It never blocks, so one thread can serve many, and no peer can stall it. */
-final class Link {
+public final class Link {
     /** Of all ranks' messages in one exchange together. */
     static final int MAX_FRAME_BYTES = (1 << 30) + (1 << 20);
 
@@ -32,6 +32,11 @@ final class Link {
         this.channel = channel;
         channel.configureBlocking(false);
         channel.setOption(StandardSocketOptions.TCP_NODELAY, true);
+    }
+
+    /** For a transport, which takes the connection over after the handshake. It is in non-blocking mode. */
+    public SocketChannel channel() {
+        return channel;
     }
 
     /** Allows frames of full size, once the other end has proved the secret. */
@@ -108,7 +113,7 @@ final class Link {
         close();
     }
 
-    void close() {
+    public void close() {
         closeQuietly(channel);
     }
 

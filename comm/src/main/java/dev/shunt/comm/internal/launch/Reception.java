@@ -2,9 +2,11 @@ package dev.shunt.comm.internal.launch;
 
 import dev.shunt.comm.internal.Bootstrap;
 import dev.shunt.comm.internal.Deadline;
+import dev.shunt.comm.internal.Member;
 import dev.shunt.comm.internal.Team;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Cleanup;
+import dev.shunt.device.internal.Settings;
 import java.io.IOException;
 import java.lang.System.Logger.Level;
 import java.net.InetSocketAddress;
@@ -20,7 +22,7 @@ import java.util.Map;
 import java.util.TreeMap;
 import java.util.stream.IntStream;
 
-/** Rank 0's side of the rendezvous. A stray connection can neither stall it nor end it. */
+/** The listening side of the handshake in {@link Invitation}. A stray connection can neither stall it nor end it. */
 public final class Reception implements AutoCloseable {
     // Beyond the job's own ranks. Past this, the connection that has been unproved longest is dropped.
     private static final int MOST_STRAYS = 64;
@@ -28,9 +30,12 @@ public final class Reception implements AutoCloseable {
     private final ServerSocketChannel listener;
     private final Deque<Visitor> visitors = new ArrayDeque<>();
     private final Map<Integer, Link> members = new TreeMap<>();
+    private final String host;
+    private List<Integer> expected = List.of();
     private int wrongSecrets;
 
-    private Reception(ServerSocketChannel listener) {
+    private Reception(ServerSocketChannel listener, String host) {
+ this.host = host;
         this.listener = listener;
     }
 
@@ -42,22 +47,29 @@ public final class Reception implements AutoCloseable {
                     Invitation.isLoopback(address) ? Invitation.resolve(address) : new InetSocketAddress(address.getPort()),
                     Team.MAX_RANKS);
             onFailure.transfer();
-            return new Reception(listener);
+            return new Reception(listener, address.getHostString());
         } catch (IOException e) {
             throw new ShuntException("rank 0: cannot listen on port " + address.getPort() + " (" + e.getMessage()
                     + "); another job or a second rank 0 may hold it, so set SHUNT_RENDEZVOUS to a free one", e);
         }
     }
 
-    public int port() {
-        return listener.socket().getLocalPort();
+    /** Listens on a free port that all of {@code members} can reach. */
+    public static Reception openFor(List<Member> members, Settings settings) {
+        boolean oneMachine = members.stream().allMatch(members.get(0)::sharesMachineWith);
+        return open(InetSocketAddress.createUnresolved(oneMachine ? "127.0.0.1" : Interfaces.choose(settings), 0));
     }
 
-    /** Waits for all the other ranks, and stops listening. */
-    public Bootstrap admit(Invitation invitation) {
+    public String address() {
+        return host + ":" + listener.socket().getLocalPort();
+    }
+
+    /** Waits for the given ranks, stops listening, and returns their connections in the order of their ranks. */
+    public List<Link> admit(Invitation invitation, List<Integer> ranks) {
+        expected = ranks;
         try {
             long startNs = System.nanoTime();
-            while (members.size() < invitation.size() - 1) {
+            while (members.size() < expected.size()) {
                 accept(invitation);
                 visitors.removeIf(visitor -> visitor.isFinished(invitation));
                 if (Thread.currentThread().isInterrupted()) {
@@ -70,11 +82,11 @@ public final class Reception implements AutoCloseable {
         } catch (ShuntException e) {
             String reason = String.valueOf(e.getMessage());
             members.values().forEach(member -> member.closeWith(reason));
-            throw new ShuntException("rank 0: " + reason, e);
+            throw e;
         } finally {
             close(); // before the welcome, so that a rank's next rendezvous cannot reach this one
         }
-        return Hub.welcome(List.copyOf(members.values()), invitation.timeout());
+        return List.copyOf(members.values());
     }
 
     private void accept(Invitation invitation) {
@@ -94,7 +106,7 @@ public final class Reception implements AutoCloseable {
     }
 
     private String describeMissing(Invitation invitation) {
-        List<Integer> missing = IntStream.range(1, invitation.size()).filter(rank -> !members.containsKey(rank)).boxed().toList();
+        List<Integer> missing = expected.stream().filter(rank -> !members.containsKey(rank)).toList();
         String hint = wrongSecrets == 0
                 ? "check that every rank has started, with the same SHUNT_RENDEZVOUS"
                 : wrongSecrets + " connected with the wrong secret, so check SHUNT_TOKEN";
@@ -169,7 +181,7 @@ public final class Reception implements AutoCloseable {
                 throw refuse("rank " + rank + " has a world size of " + size + ", but rank 0 has " + invitation.size()
                         + "; give every rank the same");
             }
-            if (rank < 1 || rank >= size || members.putIfAbsent(rank, link) != null) {
+            if (!expected.contains(rank) || members.putIfAbsent(rank, link) != null) {
                 throw refuse("two processes say that they are rank " + rank + "; give each a rank of its own");
             }
         }

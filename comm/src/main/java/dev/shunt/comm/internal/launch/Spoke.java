@@ -30,6 +30,23 @@ public final class Spoke extends StarEnd {
 
     /** Connects to rank 0, which may not have started yet, and waits until all ranks have. */
     public static Bootstrap join(Invitation invitation, int rank) {
+        Spoke spoke = dial(invitation, rank, 0);
+        try {
+            expect(Frame.WELCOME, spoke.receive(System.nanoTime() + GRACE_NS));
+            return spoke;
+        } catch (IOException | ShuntException e) {
+            spoke.close();
+            String reason = e instanceof IOException broken ? lost(0, broken).getMessage() : e.getMessage();
+            throw new ShuntException("rank " + rank + ": " + reason, e);
+        }
+    }
+
+    /** A proved connection to the {@link Reception} of any peer. */
+    public static Link connect(Invitation invitation, int rank, int peer) {
+        return dial(invitation, rank, peer).root;
+    }
+
+    private static Spoke dial(Invitation invitation, int rank, int peer) {
         long startNs = System.nanoTime();
         while (true) {
             try (Cleanup onFailure = new Cleanup()) {
@@ -44,7 +61,7 @@ public final class Spoke extends StarEnd {
             } catch (IOException e) {
                 if (Thread.currentThread().isInterrupted() || !Deadline.pause(startNs, invitation.timeout().toNanos())) {
                     throw new ShuntException("rank " + rank + ": connect waited " + Deadline.describe(invitation.timeout())
-                            + " for rank 0 at " + invitation + " (" + e.getMessage() + "); check that it has started,"
+                            + " for rank " + peer + " at " + invitation + " (" + e.getMessage() + "); check that it has started,"
                             + " with the same SHUNT_RENDEZVOUS, and that no other process had this rank", e);
                 }
                 LockSupport.parkNanos(RETRY_NS);
@@ -73,15 +90,9 @@ public final class Spoke extends StarEnd {
         root.trust();
     }
 
-    private void greet(Invitation invitation) {
+    private void greet(Invitation invitation) throws IOException {
         ByteBuffer hello = ByteBuffer.allocate(3 * Integer.BYTES);
-        hello.putInt(Invitation.VERSION).putInt(rank()).putInt(invitation.size());
-        try {
-            root.send(new Frame(Frame.HELLO, hello.flip()));
-            expect(Frame.WELCOME, receive(System.nanoTime() + GRACE_NS));
-        } catch (IOException e) {
-            throw lost(0, e);
-        }
+        root.send(new Frame(Frame.HELLO, hello.putInt(Invitation.VERSION).putInt(rank()).putInt(invitation.size()).flip()));
     }
 
     @Override

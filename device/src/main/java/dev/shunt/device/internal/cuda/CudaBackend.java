@@ -58,8 +58,8 @@ final class CudaBackend implements Backend {
         setUp = CudaStream.create(this);
     }
 
-    /** Makes the context current on this thread. */
-    void bind() {
+    @Override
+    public void bind() {
         check(cudart.cuCtxSetCurrent(context), "cuCtxSetCurrent");
     }
 
@@ -163,6 +163,17 @@ final class CudaBackend implements Backend {
         other.accessors.add(this);
         int status = cudart.cuCtxEnablePeerAccess(other.context, 0);
         return status == cudart.CUDA_SUCCESS || status == cudart.CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
+    }
+
+    @Override
+    public boolean mayAccess(String peer) {
+        int[] other = new int[1];
+        if (cudart.cuDeviceGetByPCIBusId(other, peer) != cudart.CUDA_SUCCESS || other[0] == ordinal) {
+            return true; // of a GPU that is hidden from this process, only mapping its memory can tell
+        }
+        int[] able = new int[1];
+        check(cudart.cuDeviceCanAccessPeer(able, ordinal, other[0]), "cuDeviceCanAccessPeer");
+        return able[0] != 0;
     }
 
     @Override

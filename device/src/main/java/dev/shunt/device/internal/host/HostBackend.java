@@ -60,6 +60,9 @@ public final class HostBackend implements Backend {
     }
 
     @Override
+    public void bind() {}
+
+    @Override
     public void synchronize() {}
 
     @Override
@@ -79,6 +82,11 @@ public final class HostBackend implements Backend {
     public boolean enableAccessTo(Backend peer) {
         return peer == this;
     }
+
+    @Override
+    public boolean mayAccess(String peer) {
+ return true;
+}
 
     @Override
     public String identity() {

@@ -1,7 +1,10 @@
 package dev.shunt.ep.kernels.internal;
 
+import static java.util.Objects.requireNonNull;
+
 import dev.shunt.comm.internal.Signals;
 import dev.shunt.comm.internal.Watch;
+import dev.shunt.comm.internal.far.Region;
 import dev.shunt.device.internal.KernelSource.Fact;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.device.internal.StructLayout;
@@ -35,13 +38,19 @@ final class Arguments {
     private static final int HALF_BYTES = STRUCT.int64("staging.halfBytes");
     private static final int LISTINGS_OFFSET = STRUCT.int64("staging.listingsOffset");
     private static final int CHOICES_OFFSET = STRUCT.int64("staging.choicesOffset");
+    private static final int LIST_BYTES = STRUCT.int64("staging.listBytes");
     private static final int SLOTS_OFFSET = STRUCT.int64("staging.slotsOffset");
     private static final int ROWS_OFFSET = STRUCT.int64("staging.rowsOffset");
     private static final int MIRROR_BYTES = STRUCT.int64("staging.mirrorBytes");
     private static final int INBOX_SHARES = STRUCT.int64("staging.inboxShares");
+    private static final int MAILBOXES = STRUCT.int64("mailboxes.base");
+    private static final int MAILBOXES_HALF_BYTES = STRUCT.int64("mailboxes.halfBytes");
+    private static final int MAILBOX_BYTES = STRUCT.int64("mailboxes.mailboxBytes");
+    private static final int MAILBOXES_REGION = STRUCT.int64("mailboxes.region");
     private static final int KEPT_ROUTES = STRUCT.int64("kept.routes");
     private static final int KEPT_WEIGHTS = STRUCT.int64("kept.weights");
     private static final int KEPT_OWN_SLOTS = STRUCT.int64("kept.ownSlots");
+    private static final int KEPT_SOURCE_COUNTS = STRUCT.int64("kept.sourceCounts");
     private static final int KEPT_ARRIVALS = STRUCT.int64("kept.arrivals");
     private static final int KEPT_HOMES = STRUCT.int64("kept.homes");
     private static final int KEPT_OUTPUTS = STRUCT.int64("kept.outputs");
@@ -77,6 +86,11 @@ final class Arguments {
 
     private Arguments() {}
 
+    /** A captured exchange cannot follow the epoch; but it runs in stream order, so it needs only one half. */
+    static long mailboxHalfBytes(Binding binding) {
+        return binding.signals().exchange() != null ? 0 : requireNonNull(binding.mailboxes()).bytes() / 2;
+    }
+
     /** Writes what stays the same from call to call. */
     static void bind(ByteBuffer arguments, Binding binding) {
         Geometry geometry = binding.geometry();
@@ -90,10 +104,15 @@ final class Arguments {
                 .putLong(HALF_BYTES, StagingLayout.halfBytesOf(binding.segment()))
                 .putLong(LISTINGS_OFFSET, staging.listingsOffset())
                 .putLong(CHOICES_OFFSET, staging.choicesOffset())
-                .putLong(SLOTS_OFFSET, staging.slotsOffset())
+                .putLong(LIST_BYTES, staging.listBytes()).putLong(SLOTS_OFFSET, staging.slotsOffset())
                 .putLong(ROWS_OFFSET, staging.rowsOffset())
                 .putLong(MIRROR_BYTES, staging.mirrorBytes())
                 .putLong(INBOX_SHARES, staging.inboxShares());
+
+        Region mailboxes = binding.mailboxes();
+        if (mailboxes != null) {
+            arguments.putLong(MAILBOXES, mailboxes.address()).putLong(MAILBOXES_HALF_BYTES, mailboxHalfBytes(binding)).putLong(MAILBOX_BYTES, staging.mailboxBytes()).putLong(MAILBOXES_REGION, mailboxes.id());
+        }
 
         HandleLayout kept = HandleLayout.of(geometry);
         arguments
@@ -101,7 +120,7 @@ final class Arguments {
                 .putLong(KEPT_WEIGHTS, binding.kept() + kept.weights())
                 .putLong(KEPT_OWN_SLOTS, binding.kept() + kept.ownSlots())
                 .putLong(KEPT_ARRIVALS, binding.kept() + kept.arrivals())
-                .putLong(KEPT_HOMES, binding.kept() + kept.homes())
+                .putLong(KEPT_SOURCE_COUNTS, binding.kept() + kept.sourceCounts()).putLong(KEPT_HOMES, binding.kept() + kept.homes())
                 .putLong(KEPT_OUTPUTS, binding.kept() + kept.outputs());
 
         long wordsThatFit = 2 * Limit.BUCKETS.most() / ((long) geometry.ranks() * geometry.rankBuckets()) - 1;

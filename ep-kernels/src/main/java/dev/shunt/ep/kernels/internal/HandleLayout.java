@@ -8,12 +8,13 @@ import dev.shunt.device.internal.StructLayout;
  * The device memory in which a handle keeps what dispatch learned, for combine and for dispatching again.
  *
  * <pre>
- * | routes [T][K] | weights [T][K] | own slots [T][K] | arrivals | homes [R·T] | outputs [R·T][K] |
+ * | routes [T][K] | weights [T][K] | own slots [T][K] |
+ * | arrivals | source counts [R] | homes [R·T] | outputs [R·T][K] |
  * </pre>
  *
  * The first three are about this rank's tokens, and the rest about the tokens that reached it, in order of source.
  */
-public record HandleLayout(long weights, long ownSlots, long arrivals, long homes, long outputs, long bytes) {
+public record HandleLayout(long weights, long ownSlots, long arrivals, long sourceCounts, long homes, long outputs, long bytes) {
     /** How many tokens arrived, and which of them are the rank's own. */
     static final StructLayout ARRIVALS = new StructLayout("shunt::ll::Arrivals");
 
@@ -37,9 +38,10 @@ public record HandleLayout(long weights, long ownSlots, long arrivals, long home
     public static HandleLayout of(Geometry geometry) {
         long table = Sizes.roundUp((long) geometry.maxTokens() * geometry.topK() * Integer.BYTES, Backend.ALIGNMENT);
         long tokens = (long) geometry.ranks() * geometry.maxTokens();
-        long homes = 3 * table + Backend.ALIGNMENT;
+        long counts = 3 * table + Backend.ALIGNMENT;
+        long homes = counts + Sizes.roundUp((long) geometry.ranks() * Integer.BYTES, Backend.ALIGNMENT);
         long outputs = homes + Sizes.roundUp(tokens * HOME.bytes(), Backend.ALIGNMENT);
         return new HandleLayout(
-                table, 2 * table, 3 * table, homes, outputs, outputs + tokens * geometry.topK() * OUTPUT.bytes());
+                table, 2 * table, 3 * table, counts, homes, outputs, outputs + tokens * geometry.topK() * OUTPUT.bytes());
     }
 }

@@ -9,12 +9,14 @@ final class HostCombine extends HostStep {
     private final HostReduce reduce;
     private final long[] lent;
     private final int[] rankOfShare;
+    private final int[] positionOfShare;
 
     HostCombine(Binding binding) {
         super(binding);
         reduce = new HostReduce(geometry.config());
         lent = new long[geometry.ranks()];
         rankOfShare = new int[topK];
+ positionOfShare = new int[topK];
     }
 
     @Override
@@ -26,10 +28,17 @@ final class HostCombine extends HostStep {
             int index = next < ownFirst ? next : next + skipped;
             int token = HostMemory.getInt(home(index) + HandleLayout.HOME_TOKEN);
             int home = HostMemory.getShort(home(index) + HandleLayout.HOME_RANK);
-            if (note == WindowTable.NO_PLACE) {
+            if (isFar(home)) {
+ pushShare(index, farRow(listFor(home), token));
+ } else if (note == WindowTable.NO_PLACE) {
                 pushShare(index, inboxRow(home, token, HostMemory.getShort(home(index) + HandleLayout.HOME_SHARE)));
             } else {
                 pushSlots(index, stagedSlots(home, token));
+            }
+        }
+        for (int peer = 0; peer < geometry.ranks(); peer++) {
+            if (isFar(peer)) {
+                put(peer, staging.listBytes(), (long) HostMemory.getInt(sourceCount(peer)) * rowBytes);
             }
         }
         binding.signals().raiseReady(epoch, operation, note);
@@ -60,7 +69,7 @@ final class HostCombine extends HostStep {
     void gather(ByteBuffer arguments) {
         boolean borrows = false;
         for (int source = 0; source < geometry.ranks(); source++) {
-            long place = noteFrom(source);
+            long place = isFar(source) ? WindowTable.NO_PLACE : noteFrom(source);
             if (source == rank) {
                 lent[source] = split ? 0 : input;
             } else {
@@ -85,11 +94,14 @@ final class HostCombine extends HostStep {
             int route = HostMemory.getInt(entry(keptRoutes(token), k));
             if (Route.leads(route)) {
                 rankOfShare[Route.share(route)] = Route.rank(route);
+ positionOfShare[Route.share(route)] = HostMemory.getInt(entry(ownSlots(token), k));
                 shares++;
             }
         }
         for (int share = 0; share < shares; share++) {
-            if (lent[rankOfShare[share]] == 0) {
+            if (isFar(rankOfShare[share])) {
+ reduce.add(farRow(listFrom(rankOfShare[share]), positionOfShare[share]), 1);
+ } else if (lent[rankOfShare[share]] == 0) {
                 reduce.add(inboxRow(rank, token, share), 1);
             } else {
                 addLentRows(token, rankOfShare[share]);

@@ -42,7 +42,12 @@ final class HostDispatch extends HostStep {
             list(token);
         }
         for (int bucket = 0; bucket < tally.length; bucket++) {
-            HostMemory.putInt(entry(counts(bucket / rankBuckets, rank), bucket % rankBuckets), tally[bucket]);
+            HostMemory.putInt(entry(listFor(bucket / rankBuckets), bucket % rankBuckets), tally[bucket]);
+        }
+        for (int peer = 0; peer < geometry.ranks(); peer++) {
+            if (isFar(peer)) {
+                put(peer, 0, (long) rankBuckets * Integer.BYTES);
+            }
         }
         binding.signals().raiseReady(epoch, operation, note);
 
@@ -50,7 +55,15 @@ final class HostDispatch extends HostStep {
         for (int token = 0; token < batch; token++) {
             publishRow(token);
         }
-        binding.signals().raiseRows(epoch);
+        for (int peer = 0; peer < geometry.ranks(); peer++) {
+            if (isFar(peer)) {
+                long listed = tally[peer];
+                put(peer, staging.listingsOffset(), listed * StagingLayout.LISTING.bytes());
+                put(peer, staging.choicesOffset(), listed * topK * StagingLayout.CHOICE.bytes());
+                put(peer, staging.listBytes(), listed * rowBytes);
+            }
+        }
+        binding.signals().raiseRows(epoch, operation);
     }
 
     private void keepRoutes(ByteBuffer arguments, int token) {
@@ -81,15 +94,18 @@ final class HostDispatch extends HostStep {
             int target = Route.rank(route);
             int bucket = target * rankBuckets;
             boolean leads = Route.leads(route);
-            int listed = rank * geometry.maxTokens() + (leads ? tally[bucket]++ : tally[bucket] - 1);
-            long listing = listing(target, listed);
+            int position = leads ? tally[bucket]++ : tally[bucket] - 1;
+ if (isFar(target)) {
+ HostMemory.putInt(entry(ownSlots(token), k), position);
+}
+            long listing = listing(listFor(target), position);
             int earlier = leads ? 0 : HostMemory.getInt(listing + StagingLayout.LISTING_CHOICES);
             HostMemory.putInt(
                     listing + StagingLayout.LISTING_SHARE_AND_TOKEN, (Route.share(route) << INDEX_BITS) | token);
             HostMemory.putInt(listing + StagingLayout.LISTING_CHOICES, earlier | (1 << k));
 
             int index = geometry.isExpertMajor() ? tally[bucket + 1 + Route.localExpert(route)]++ : 0;
-            long choice = choice(target, listed, k);
+            long choice = choice(listFor(target), position, k);
             HostMemory.putInt(
                     choice + StagingLayout.CHOICE_EXPERT_AND_INDEX, (Route.localExpert(route) << INDEX_BITS) | index);
             HostMemory.putFloat(
@@ -99,17 +115,21 @@ final class HostDispatch extends HostStep {
 
     private void publishRow(int token) {
         long row = input + (long) token * rowBytes;
+        boolean inOutbox = false;
         for (int k = 0; k < topK; k++) {
             int route = HostMemory.getInt(entry(keptRoutes(token), k));
             int target = Route.rank(route);
             if (!Route.leads(route) || (target == rank && !split)) {
                 continue;
             }
-            if (note == Arguments.PULLED) {
+            if (isFar(target)) {
+                HostMemory.copy(row, farRow(listFor(target), tally[target]++), rowBytes);
+            } else if (note == Arguments.PUSHED) {
+                HostMemory.copy(row, stagedRow(target, rank, tally[target]++), rowBytes);
+            } else if (!inOutbox) {
                 HostMemory.copy(row, stagedRow(rank, rank, token), rowBytes);
-                return;
+                inOutbox = true;
             }
-            HostMemory.copy(row, stagedRow(target, rank, tally[target]++), rowBytes);
         }
     }
 
@@ -121,7 +141,8 @@ final class HostDispatch extends HostStep {
                 giveUp(arguments);
                 return;
             }
-            int listed = HostMemory.getInt(counts(rank, source));
+            int listed = HostMemory.getInt(listFrom(source));
+            HostMemory.putInt(sourceCount(source), listed);
             for (int position = 0; position < listed; position++) {
                 gatherToken(arguments, source, position);
             }
@@ -130,7 +151,7 @@ final class HostDispatch extends HostStep {
                 HostMemory.putInt(arrivals() + HandleLayout.ARRIVALS_OWN_COUNT, listed);
             }
             for (int column = 0; column < rankBuckets; column++) {
-                tally[column] += HostMemory.getInt(entry(counts(rank, source), column));
+                tally[column] += HostMemory.getInt(entry(listFrom(source), column));
             }
             if (!geometry.isExpertMajor()) {
                 clearIds(arguments, source, listed);
@@ -138,26 +159,27 @@ final class HostDispatch extends HostStep {
         }
         HostMemory.putInt(arrivals() + HandleLayout.ARRIVALS_TOTAL, tally[0]);
         for (int group = 0; group < groups; group++) {
-            int count = geometry.isExpertMajor() ? tally[1 + group] : HostMemory.getInt(counts(rank, group));
+            int count = geometry.isExpertMajor() ? tally[1 + group] : HostMemory.getInt(listFrom(group));
             HostMemory.putInt(entry(arguments.getLong(Arguments.COUNTS), group), count);
         }
     }
 
     private void gatherToken(ByteBuffer arguments, int source, int position) {
         int listed = source * geometry.maxTokens() + position;
+        long list = listFrom(source);
         int arrival = tally[0] + position;
-        int shareAndToken = HostMemory.getInt(listing(rank, listed) + StagingLayout.LISTING_SHARE_AND_TOKEN);
-        int choices = HostMemory.getInt(listing(rank, listed) + StagingLayout.LISTING_CHOICES);
+        int shareAndToken = HostMemory.getInt(listing(list, position) + StagingLayout.LISTING_SHARE_AND_TOKEN);
+        int choices = HostMemory.getInt(listing(list, position) + StagingLayout.LISTING_CHOICES);
         int token = shareAndToken & INDEX_MASK;
-        HostMemory.putInt(home(arrival) + HandleLayout.HOME_TOKEN, token);
+        HostMemory.putInt(home(arrival) + HandleLayout.HOME_TOKEN, isFar(source) ? position : token);
         HostMemory.putShort(home(arrival) + HandleLayout.HOME_RANK, (short) source);
         HostMemory.putShort(home(arrival) + HandleLayout.HOME_SHARE, (short) ((shareAndToken >>> INDEX_BITS) & 31));
 
         for (int k = 0; k < topK; k++) {
             boolean chosen = ((choices >>> k) & 1) != 0;
-            int expertAndIndex = HostMemory.getInt(choice(rank, listed, k) + StagingLayout.CHOICE_EXPERT_AND_INDEX);
+            int expertAndIndex = HostMemory.getInt(choice(list, position, k) + StagingLayout.CHOICE_EXPERT_AND_INDEX);
             int expert = expertAndIndex >>> INDEX_BITS;
-            float weight = chosen ? HostMemory.getFloat(choice(rank, listed, k) + StagingLayout.CHOICE_WEIGHT) : 0;
+            float weight = chosen ? HostMemory.getFloat(choice(list, position, k) + StagingLayout.CHOICE_WEIGHT) : 0;
             int slot;
             if (geometry.isExpertMajor()) {
                 slot = chosen ? expert * geometry.groupRows() + tally[1 + expert] + (expertAndIndex & INDEX_MASK) : -1;
@@ -172,13 +194,16 @@ final class HostDispatch extends HostStep {
             HostMemory.putInt(keptOutput(arrival, k) + HandleLayout.OUTPUT_SLOT, slot);
             HostMemory.putFloat(
                     keptOutput(arrival, k) + HandleLayout.OUTPUT_WEIGHT, geometry.isExpertMajor() ? weight : 1);
-            if (source == rank) {
+            if (chosen && source == rank) {
                 HostMemory.putInt(entry(ownSlots(token), k), slot);
             }
         }
     }
 
     private long rowOf(int source, int token, int position) {
+        if (isFar(source)) {
+ return farRow(listFrom(source), position);
+}
         if (source == rank && !split) {
             return input + (long) token * rowBytes;
         }
@@ -209,16 +234,12 @@ final class HostDispatch extends HostStep {
         HostMemory.fill(arrivals(), HandleLayout.ARRIVALS.bytes(), (byte) 0);
     }
 
-    private long counts(int owner, int source) {
-        return staged(owner, (long) source * rankBuckets * Integer.BYTES);
+    private long listing(long list, int position) {
+        return list + staging.listingsOffset() + (long) position * StagingLayout.LISTING.bytes();
     }
 
-    private long listing(int owner, int listed) {
-        return staged(owner, staging.listingsOffset() + (long) listed * StagingLayout.LISTING.bytes());
-    }
-
-    private long choice(int owner, int listed, int k) {
-        return staged(owner, staging.choicesOffset() + ((long) listed * topK + k) * StagingLayout.CHOICE.bytes());
+    private long choice(long list, int position, int k) {
+        return list + staging.choicesOffset() + ((long) position * topK + k) * StagingLayout.CHOICE.bytes();
     }
 
     private long stagedRow(int owner, int source, int row) {

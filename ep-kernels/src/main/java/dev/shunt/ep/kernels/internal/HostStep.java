@@ -1,5 +1,8 @@
 package dev.shunt.ep.kernels.internal;
 
+import static java.util.Objects.requireNonNull;
+
+import dev.shunt.comm.internal.far.Region;
 import java.nio.ByteBuffer;
 import java.util.function.Consumer;
 
@@ -72,6 +75,40 @@ abstract class HostStep implements Consumer<ByteBuffer> {
 
     final long staged(int owner, long offset) {
         return binding.segment().addressOf(owner) + (epoch & 1) * StagingLayout.halfBytesOf(binding.segment()) + offset;
+    }
+
+    final boolean isFar(int peer) {
+        return binding.signals().isFar(peer);
+    }
+
+    /** The list that this rank writes for a peer. */
+    final long listFor(int peer) {
+        return isFar(peer) ? mailboxes().address() + mailbox(geometry.ranks() + peer) : staged(peer, rank * staging.listBytes());
+    }
+
+    final long listFrom(int source) {
+        return isFar(source) ? mailboxes().address() + mailbox(source) : staged(rank, source * staging.listBytes());
+    }
+
+    final long farRow(long list, int position) {
+        return list + staging.listBytes() + (long) position * rowBytes;
+    }
+
+    /** Sends part of the mailbox for a far peer. */
+    final void put(int peer, long offset, long bytes) {
+        binding.signals().ring().put(operation, peer, mailboxes().id(), mailbox(rank) + offset, mailbox(geometry.ranks() + peer) + offset, bytes);
+    }
+
+    private Region mailboxes() {
+        return requireNonNull(binding.mailboxes());
+    }
+
+    private long mailbox(int index) {
+        return (epoch & 1) * Arguments.mailboxHalfBytes(binding) + index * staging.mailboxBytes();
+    }
+
+    final long sourceCount(int source) {
+        return entry(binding.kept() + kept.sourceCounts(), source);
     }
 
     /** From the start of a table of 32-bit values to those of a token. */

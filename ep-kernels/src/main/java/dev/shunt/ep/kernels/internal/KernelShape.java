@@ -1,6 +1,7 @@
 package dev.shunt.ep.kernels.internal;
 
 import dev.shunt.comm.internal.WindowTable;
+import dev.shunt.comm.internal.far.Ring;
 import dev.shunt.device.DType;
 import dev.shunt.device.internal.KernelSource;
 import dev.shunt.device.internal.KernelSource.Fact;
@@ -9,13 +10,13 @@ import java.util.ArrayList;
 import java.util.List;
 
 /** What an EP kernel is compiled for. The device half is {@code ep/shape.cuh}. */
-public record KernelShape(DType dtype, int hidden, int topK, Layout layout) {
+public record KernelShape(DType dtype, int hidden, int topK, Layout layout, boolean anyFar) {
     static final int THREADS = 512;
     static final int BLOCKS_PER_SM = 2;
 
-    static KernelShape of(Geometry geometry) {
+    static KernelShape of(Geometry geometry, boolean anyFar) {
         return new KernelShape(
-                geometry.config().dtype(), geometry.config().hidden(), geometry.topK(), geometry.layout());
+                geometry.config().dtype(), geometry.config().hidden(), geometry.topK(), geometry.layout(), anyFar);
     }
 
     public KernelSource sourceOf(Operation operation) {
@@ -28,11 +29,12 @@ public record KernelShape(DType dtype, int hidden, int topK, Layout layout) {
                 };
         String arrangement = layout == Layout.EXPERT_MAJOR ? "kExpertMajor" : "kRankMajor";
         String shape = "shunt::ep::Shape<shunt::" + element + ", " + hidden + ", " + topK + ", shunt::ep::Layout::"
-                + arrangement + ">";
+                + arrangement + ", " + anyFar + ">";
 
         List<Fact> facts = new ArrayList<>(Arguments.STRUCT.facts());
         facts.addAll(Arguments.FACTS);
         facts.addAll(Route.FACTS);
+        facts.addAll(Ring.FACTS);
         facts.addAll(WindowTable.FACTS);
         facts.add(new Fact("shunt::kThreads", THREADS));
         facts.add(new Fact("shunt::kBlocksPerSm", BLOCKS_PER_SM));

@@ -16,6 +16,7 @@ import org.jspecify.annotations.Nullable;
 public final class LowLatency {
     private final Strategy strategy;
     private final WindowTable windows;
+    private final @Nullable MailboxExchange exchange;
     private final Kernel dispatch;
     private final Kernel combine;
 
@@ -24,7 +25,8 @@ public final class LowLatency {
         Team team = binding.team();
         strategy = Strategy.choose(binding.geometry(), team.topology(), team.device());
         windows = team.windows();
-        KernelShape shape = KernelShape.of(binding.geometry());
+        exchange = MailboxExchange.ifNeeded(binding);
+        KernelShape shape = KernelShape.of(binding.geometry(), team.topology().anyFar());
         List<Kernel> kernels = team.device()
                 .load(List.of(
                         spec(shape, Operation.DISPATCH, () -> new HostDispatch(binding)),
@@ -91,7 +93,15 @@ public final class LowLatency {
     }
 
     private void send(Kernel kernel, boolean split, Stream stream) {
-        launch(kernel, split ? Arguments.SEND : Arguments.SEND | Arguments.COMPLETE, stream);
+        if (exchange == null) {
+            launch(kernel, split ? Arguments.SEND : Arguments.SEND | Arguments.COMPLETE, stream);
+            return;
+        }
+        launch(kernel, Arguments.SEND, stream);
+        exchange.enqueue(stream);
+        if (!split) {
+            launch(kernel, Arguments.COMPLETE, stream);
+        }
     }
 
     private void launch(Kernel kernel, int phases, Stream stream) {

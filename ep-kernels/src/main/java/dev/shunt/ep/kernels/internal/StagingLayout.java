@@ -11,10 +11,18 @@ import dev.shunt.ep.config.Transfer;
  * for its own purpose. Only the counts depend on the number of experts.
  *
  * <pre>
- * | counts [R][1 + L] | listings [R][T] | choices [R][T][K] | slots [T][K] | rows |
+ * half:  | lists [R] | slots [T][K] | rows |
+ * list:  | counts [1 + L] | listings [T] | choices [T][K] |
  *
  * rows, in dispatch:  [R][T], a mirror for each source, this rank's being its outbox; [T] if it only pulls
  * rows, in combine:   [T][min(K, R)], the inbox
+ * </pre>
+ *
+ * <p>Far peers use mailboxes instead, in memory that the network can reach.
+ *
+ * <pre>
+ * half:     | mailboxes to receive in [R] | mailboxes to send from [R] |
+ * mailbox:  | list | rows [T], in the order of the list |
  * </pre>
  *
  * @param mirrorBytes from one source's rows to the next one's; 0 where there is only an outbox
@@ -22,6 +30,8 @@ import dev.shunt.ep.config.Transfer;
 public record StagingLayout(
         long listingsOffset,
         long choicesOffset,
+        long listBytes,
+        long mailboxBytes,
         long slotsOffset,
         long rowsOffset,
         long mirrorBytes,
@@ -45,20 +55,26 @@ public record StagingLayout(
     public static StagingLayout of(Geometry geometry) {
         long ranks = geometry.ranks();
         long tokens = geometry.maxTokens();
-        long listings = aligned(ranks * geometry.rankBuckets() * Integer.BYTES);
-        long choices = listings + aligned(ranks * tokens * LISTING.bytes());
-        long slots = choices + aligned(ranks * tokens * geometry.topK() * CHOICE.bytes());
+        long listings = aligned((long) geometry.rankBuckets() * Integer.BYTES);
+        long choices = listings + aligned(tokens * LISTING.bytes());
+        long list = choices + aligned(tokens * geometry.topK() * CHOICE.bytes());
+        long slots = ranks * list;
         long rows = slots + aligned(tokens * geometry.topK() * Integer.BYTES);
         long outboxBytes = aligned(tokens * geometry.rowBytes());
         boolean mirrored = geometry.config().transfer() != Transfer.PULL;
         int inboxShares = Math.min(geometry.topK(), geometry.ranks());
         long halfBytes = rows + outboxBytes * (mirrored ? ranks : inboxShares);
-        return new StagingLayout(listings, choices, slots, rows, mirrored ? outboxBytes : 0, inboxShares, halfBytes);
+        return new StagingLayout(listings, choices, list, list + outboxBytes, slots, rows, mirrored ? outboxBytes : 0, inboxShares, halfBytes);
     }
 
     /** The size of a segment that holds both halves. */
     public long segmentBytes() {
         return 2 * halfBytes;
+    }
+
+    /** The size of a region that holds both halves of the mailboxes. */
+    public long regionBytes(int ranks) {
+        return 2 * 2 * mailboxBytes * ranks;
     }
 
     /** Where the second half starts. It belongs to the segment, so that handles of all sizes keep the halves apart. */

@@ -26,7 +26,8 @@ public record Strategy(int blocks, boolean pushesWhole, boolean pushesSplit, boo
         EpConfig config = geometry.config();
         Transfer transfer = config.transfer();
         boolean lends = config.zeroCopy() != ZeroCopy.OFF
-                && topology.readsWell()
+                && !topology.anyFar()
+ && topology.readsWell()
                 && (topology.oneDevice() || lentRowsPerStagedRow(geometry) <= LENDING_ALLOWANCE);
         return new Strategy(
                 backend.isCuda() ? blocks(geometry, backend.processors(), topology.ranksOnDevice()) : 1,

@@ -8,13 +8,14 @@ import dev.shunt.device.internal.Backend;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
+import java.util.List;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
 class StrategyTest {
-    private static final Topology NVLINK = new Topology("", 1, true, false, true, false, true);
-    private static final Topology PCIE = new Topology("", 1, true, false, false, false, true);
+    private static final Topology NVLINK = new Topology(List.of(), List.of(), 1, true, false, true, false);
+    private static final Topology PCIE = new Topology(List.of(), List.of(), 1, true, false, false, false);
 
     @ParameterizedTest
     @CsvSource({"1, 2, 132", "8, 2, 16", "8, 1, 16", "8, 4, 8", "1, 3, 88"})
@@ -41,12 +42,13 @@ class StrategyTest {
     @Test
     void tokenCrossesToARankOnceHoweverManyOfItsExpertsLiveThere() {
         long[][] ids = {{32, 33, 34, 34, 64, 0, 1, -1}};
-        Traffic traffic = new Traffic(geometry(8, 2, Layout.EXPERT_MAJOR), 0, ids);
-        Traffic headers = new Traffic(geometry(8, 2, Layout.EXPERT_MAJOR), 0, new long[0][]);
+        Traffic traffic = new Traffic(geometry(8, 2, Layout.EXPERT_MAJOR), ids);
+        Traffic.Way near = Traffic.Way.MAPPED;
 
-        assertThat(traffic.dispatchBytes() - headers.dispatchBytes()).isEqualTo(2 * (14336 + 8) + 4 * 8);
-        assertThat(traffic.combineBytes(false) - headers.combineBytes(false)).isEqualTo(2 * 14336);
-        assertThat(traffic.combineBytes(true) - headers.combineBytes(true)).isEqualTo(4 * (14336 + 4));
+        // Rank 1 hosts three of the token's experts, and rank 3 none.
+        assertThat(traffic.dispatchBytes(1, near) - traffic.dispatchBytes(3, near)).isEqualTo(14336 + 8 + 3 * 8);
+        assertThat(traffic.combineBytes(1, near, false) - traffic.combineBytes(3, near, false)).isEqualTo(14336);
+        assertThat(traffic.combineBytes(1, near, true) - traffic.combineBytes(3, near, true)).isEqualTo(3 * (14336 + 4));
     }
 
     private static Strategy choose(int ranks, Layout layout, Topology topology) {

@@ -1,0 +1,42 @@
+package dev.shunt.comm.internal.far;
+
+import dev.shunt.comm.internal.Collectives;
+import dev.shunt.comm.internal.TeamOptions;
+import dev.shunt.comm.internal.Topology;
+import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.Settings;
+import java.nio.charset.StandardCharsets;
+import java.time.Duration;
+import java.util.List;
+import java.util.function.Supplier;
+
+/** What a transport needs to know of the rank that starts it. */
+public record Site(int rank, Topology topology, Backend backend, Collectives collectives, TeamOptions options) {
+    public int size() {
+        return topology.members().size();
+    }
+
+    public List<Integer> farPeers() {
+        return topology.farPeers();
+    }
+
+    public Settings settings() {
+        return options.settings();
+    }
+
+    public Duration timeout() {
+        return options.timeout();
+    }
+
+    /** Collective: runs a step that may fail, and returns every rank's result. */
+    public List<byte[]> gather(String call, Supplier<byte[]> step) {
+        return collectives.gather(call, step);
+    }
+
+    /** The same, for text. */
+    public List<String> gatherText(String call, Supplier<String> step) {
+        return gather(call, () -> step.get().getBytes(StandardCharsets.UTF_8)).stream()
+                .map(bytes -> new String(bytes, StandardCharsets.UTF_8))
+                .toList();
+    }
+}

@@ -1,0 +1,36 @@
+package dev.shunt.comm.internal.far;
+
+import dev.shunt.device.ShuntException;
+import java.util.List;
+
+/**
+ * Carries one-sided writes. Once started it is used by the proxy thread alone. Its data path neither blocks nor
+ * allocates, and throws a {@link ShuntException} that names the peer if the network fails.
+ */
+public interface Transport extends AutoCloseable {
+    String describe();
+
+    /** Lets peers write to a region. Returns what they need for that. */
+    byte[] register(Region region);
+
+    /** Takes what every rank's {@link #register} returned. */
+    void connect(Region region, List<byte[]> descriptors);
+
+    /** Whatever peers write to it afterwards never reaches its memory. */
+    void unregister(Region region);
+
+    /** Starts a write from this rank's part of a region to a peer's. Returns how many bytes it took, if any. */
+    long put(int peer, int region, long offset, long source, long bytes);
+
+    /** Writes a word that the peer sees only after all earlier puts. False if there is no room yet. */
+    boolean signal(int peer, int region, long offset, long value);
+
+    /** Moves things along, and says whether anything happened. */
+    boolean progress();
+
+    /** Whether all that it has taken has left this rank, or never will. */
+    boolean isIdle();
+
+    @Override
+    void close();
+}

@@ -1,0 +1,21 @@
+package dev.shunt.comm.internal.far;
+
+import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.Settings;
+import java.util.Optional;
+import java.util.function.Consumer;
+
+/** One of the transports that {@code SHUNT_TRANSPORT} can name. */
+public interface TransportProvider {
+    String name();
+
+    /** Why this rank cannot use it, with the remedy; empty if nothing is known to be in the way. */
+    Optional<String> obstacle(Backend backend, Settings settings);
+
+    /**
+     * Part of a collective.
+     *
+     * @param onFailure is told, from another thread, if the network fails later
+     */
+    Network start(Site site, String call, Consumer<String> onFailure);
+}

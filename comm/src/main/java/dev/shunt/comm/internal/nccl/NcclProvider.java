@@ -1,0 +1,41 @@
+package dev.shunt.comm.internal.nccl;
+
+import dev.shunt.comm.internal.far.Network;
+import dev.shunt.comm.internal.far.Site;
+import dev.shunt.comm.internal.far.TransportProvider;
+import dev.shunt.device.ShuntException;
+import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.Settings;
+import java.util.Optional;
+import java.util.function.Consumer;
+
+/** Reaches far peers over any fabric that NCCL, or a drop-in replacement, drives. */
+public final class NcclProvider implements TransportProvider {
+    @Override
+    public String name() {
+        return "nccl";
+    }
+
+    @Override
+    public Optional<String> obstacle(Backend backend, Settings settings) {
+        if (!backend.isCuda()) {
+            return Optional.of("it moves only GPU memory, and this rank is on the host");
+        }
+        try {
+            Nccl.load();
+            return Optional.empty();
+        } catch (ShuntException e) {
+            return Optional.of(String.valueOf(e.getMessage()));
+        }
+    }
+
+    @Override
+    public Network start(Site site, String call, Consumer<String> onFailure) {
+        return site.collectives().together(call, () -> {
+            if (site.topology().ranksOnDevice() > 1 && site.settings().text("NCCL_HOSTID").isEmpty()) {
+                throw new ShuntException("NCCL refuses ranks that share a GPU, unless each process has its own NCCL_HOSTID");
+            }
+            return new NcclNetwork(site);
+        });
+    }
+}

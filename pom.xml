@@ -13,6 +13,7 @@
     <module>jit-headers</module>
     <module>device</module>
     <module>comm</module>
+    <module>comm-verbs</module>
     <module>ep-kernels</module>
     <module>ep-api</module>
     <module>tensor-io</module>

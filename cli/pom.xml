@@ -26,5 +26,10 @@
       <artifactId>picocli</artifactId>
       <version>${picocli.version}</version>
     </dependency>
+    <dependency>
+      <groupId>dev.shunt</groupId>
+      <artifactId>comm-verbs</artifactId>
+      <version>${project.version}</version>
+    </dependency>
   </dependencies>
 </project>

@@ -34,7 +34,7 @@ public abstract class BaseCommand implements Callable<Integer> {
 
     @Override
     public final Integer call() {
-        LogRedirect log = new LogRedirect(spec.name(), err(), verbose);
+        LogRedirect log = new LogRedirect(spec.root().name(), err(), verbose);
         try {
             return execute();
         } finally {

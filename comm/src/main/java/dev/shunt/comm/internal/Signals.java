@@ -94,7 +94,7 @@ public final class Signals implements AutoCloseable {
         Network network = team.network(call);
         if (network instanceof ProxyNetwork oneSided) {
             farBoard = oneSided.newRegion(call, bytesFor(ranks), owned);
-            ring = team.collectives().together(call, () -> oneSided.newRing(watch, owned));
+            ring = team.collectives().together(call, () -> oneSided.newRing(team.device(), watch, owned));
         } else {
             exchange = ((NcclNetwork) network).newExchange(call, watch, owned);
         }

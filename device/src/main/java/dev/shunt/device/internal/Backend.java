@@ -10,6 +10,7 @@ import dev.shunt.device.internal.host.HostBackend;
 import java.lang.System.Logger.Level;
 import java.nio.ByteBuffer;
 import java.util.List;
+import java.util.Optional;
 
 /** What Shunt's own modules need of a device, beyond what users see. */
 public non-sealed interface Backend extends Device {
@@ -19,6 +20,11 @@ public non-sealed interface Backend extends Device {
     static Backend of(Device device) {
         return (Backend) device;
     }
+
+    /** The versions of the driver and of NVRTC. */
+    static String cudaVersions() {
+ return CudaDevices.versions();
+}
 
     /** Loads CUDA, or throws saying why it cannot be. */
     static void loadCuda() {
@@ -77,6 +83,12 @@ public non-sealed interface Backend extends Device {
     boolean readsWellFrom(String peer);
 
     ProcessSharing processSharing();
+
+    /** Why a network card must not write to this device's memory while kernels poll it; empty if it may. */
+    Optional<String> gpuDirectObstacle();
+
+    /** A dma-buf descriptor for whole pages of device memory, which {@code owner} closes; -1 if there can be none. */
+    int dmaBuffer(long address, long bytes, Cleanup owner);
 
     /** SMs; 1 for the host, where a rank is one thread. */
     int processors();

@@ -8,6 +8,9 @@ import java.nio.ByteBuffer;
 public non-sealed interface WorkQueue extends Stream {
     Backend backend();
 
+    /** Enqueues a copy between addresses that the device reaches. */
+    void copy(long from, long to, long bytes);
+
     /** Enqueues a fill. */
     void fill(long address, long bytes, byte value);
 

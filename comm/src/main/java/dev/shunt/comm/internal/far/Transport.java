@@ -10,8 +10,15 @@ import java.util.List;
 public interface Transport extends AutoCloseable {
     String describe();
 
-    /** Lets peers write to a region. Returns what they need for that. */
-    byte[] register(Region region);
+    /** Whether its regions are device memory, instead of pinned host memory that kernels bounce through. */
+    boolean reachesDevice();
+
+    /**
+     * Lets peers write to a region. Returns what they need for that.
+     *
+     * @param dmaBuffer a descriptor for the region's memory, or -1
+     */
+    byte[] register(Region region, int dmaBuffer);
 
     /** Takes what every rank's {@link #register} returned. */
     void connect(Region region, List<byte[]> descriptors);

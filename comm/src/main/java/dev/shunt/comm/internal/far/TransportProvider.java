@@ -12,6 +12,9 @@ public interface TransportProvider {
     /** Why this rank cannot use it, with the remedy; empty if nothing is known to be in the way. */
     Optional<String> obstacle(Backend backend, Settings settings);
 
+    /** What it would run on, for people. Only if there is no obstacle. */
+    String describe(Backend backend, Settings settings);
+
     /**
      * Part of a collective.
      *

@@ -39,7 +39,7 @@ public final class Transports {
     public static Optional<String> obstacle(String name, Backend backend, Settings settings) {
         Optional<TransportProvider> provider = find(name);
         if (provider.isEmpty()) {
-            return Optional.of("comm-verbs is not on the class path; install g++ and libibverbs-dev, and build again");
+            return Optional.of("it is in a jar of its own; add dev.shunt:comm-verbs to the class path");
         }
         return provider.get().obstacle(backend, settings);
     }
@@ -78,7 +78,7 @@ public final class Transports {
         }
     }
 
-    private static Optional<TransportProvider> find(String name) {
+    public static Optional<TransportProvider> find(String name) {
         List<TransportProvider> providers = new ArrayList<>(List.of(new NcclProvider(), new TcpProvider()));
         ServiceLoader.load(TransportProvider.class, Transports.class.getClassLoader()).forEach(providers::add);
         return providers.stream().filter(provider -> provider.name().equals(name)).findFirst();

@@ -30,6 +30,11 @@ public final class NcclProvider implements TransportProvider {
     }
 
     @Override
+    public String describe(Backend backend, Settings settings) {
+        return Nccl.load();
+    }
+
+    @Override
     public Network start(Site site, String call, Consumer<String> onFailure) {
         return site.collectives().together(call, () -> {
             if (site.topology().ranksOnDevice() > 1 && site.settings().text("NCCL_HOSTID").isEmpty()) {

@@ -4,6 +4,7 @@ import dev.shunt.comm.internal.far.Network;
 import dev.shunt.comm.internal.far.ProxyNetwork;
 import dev.shunt.comm.internal.far.Site;
 import dev.shunt.comm.internal.far.TransportProvider;
+import dev.shunt.comm.internal.launch.Interfaces;
 import dev.shunt.comm.internal.launch.Invitation;
 import dev.shunt.comm.internal.launch.Link;
 import dev.shunt.comm.internal.launch.Reception;
@@ -30,6 +31,11 @@ public final class TcpProvider implements TransportProvider {
     @Override
     public Optional<String> obstacle(Backend backend, Settings settings) {
         return Optional.empty();
+    }
+
+    @Override
+    public String describe(Backend backend, Settings settings) {
+        return "loopback within a machine, and between machines " + Interfaces.choose(settings);
     }
 
     @Override

@@ -52,7 +52,12 @@ final class TcpTransport implements Transport {
     }
 
     @Override
-    public byte[] register(Region region) {
+    public boolean reachesDevice() {
+ return false;
+}
+
+    @Override
+    public byte[] register(Region region, int dmaBuffer) {
         regions.put(region.id(), region);
         return new byte[0];
     }

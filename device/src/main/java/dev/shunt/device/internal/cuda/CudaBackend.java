@@ -6,6 +6,7 @@ import dev.shunt.device.ShuntException;
 import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.DenseTensor;
 import dev.shunt.device.internal.Kernel;
 import dev.shunt.device.internal.KernelSpec;
@@ -16,9 +17,11 @@ import dev.shunt.device.internal.Sizes;
 import dev.shunt.device.internal.Stopwatch;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.device.internal.host.NativeHeap;
+import dev.shunt.device.internal.host.SharedMemory;
 import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
 import java.util.List;
+import java.util.Optional;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.IntSupplier;
@@ -203,6 +206,28 @@ final class CudaBackend implements Backend {
         int attribute = cudart.cudaDevP2PAttrNativeAtomicSupported;
         int status = cudart.cudaDeviceGetP2PAttribute(supported, attribute, ordinal, other[0]);
         return status == cudart.cudaSuccess && supported[0] != 0;
+    }
+
+    @Override
+    public Optional<String> gpuDirectObstacle() {
+        if (attribute(cudart.CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED) == 0) {
+            return Optional.of(name + " does not support it here");
+        }
+        if (attribute(cudart.CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) < cudart.CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER) {
+            return Optional.of(name + " may show a card's writes to a running kernel out of order");
+        }
+        return Optional.empty();
+    }
+
+    @Override
+    public int dmaBuffer(long address, long bytes, Cleanup owner) {
+        bind();
+        long cell = owner.add(NativeHeap.allocate(Integer.BYTES), Allocation::release).address();
+        int type = cudart.CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD;
+        if (cudart.cuMemGetHandleForAddressRange(NativeHeap.pointerTo(cell), address, bytes, type, 0) != cudart.CUDA_SUCCESS) {
+            return -1;
+        }
+        return owner.add(HostMemory.getInt(cell), SharedMemory::closeDescriptor);
     }
 
     @Override

@@ -38,6 +38,11 @@ public final class CudaDevices {
         return backend;
     }
 
+    public static String versions() {
+ count();
+ return "driver for CUDA " + Driver.version() + ", " + new Nvrtc().version();
+}
+
     /** The GPU of one of a machine's processes, which take them in turn. It starts no context on the others. */
     public static Backend forLocalRank(int localRank) {
         return get(localRank % Math.max(1, count()));

@@ -115,6 +115,11 @@ final class CudaStream implements WorkQueue {
     }
 
     @Override
+    public void copy(long from, long to, long bytes) {
+ check(cudart.cuMemcpyAsync(to, from, bytes, raw()), "cuMemcpyAsync");
+}
+
+    @Override
     public void fill(long address, long bytes, byte value) {
         check(cudart.cuMemsetD8Async(address, value, bytes, raw()), "cuMemsetD8Async");
     }

@@ -3,6 +3,7 @@ package dev.shunt.device.internal.host;
 import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.DenseTensor;
 import dev.shunt.device.internal.Kernel;
 import dev.shunt.device.internal.KernelSpec;
@@ -11,6 +12,7 @@ import dev.shunt.device.internal.Stopwatch;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.List;
+import java.util.Optional;
 import java.util.function.Consumer;
 
 /** The host as a device: kernels are Java, and run on the thread that launches them. */
@@ -101,6 +103,16 @@ public final class HostBackend implements Backend {
     @Override
     public ProcessSharing processSharing() {
         return new SharedMemory();
+    }
+
+    @Override
+    public Optional<String> gpuDirectObstacle() {
+        return Optional.of("this rank is on the host");
+    }
+
+    @Override
+    public int dmaBuffer(long address, long bytes, Cleanup owner) {
+        return -1;
     }
 
     @Override

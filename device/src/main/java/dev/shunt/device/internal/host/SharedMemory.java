@@ -19,7 +19,7 @@ import java.util.regex.Pattern;
  * Host memory that other processes can map. It is a {@code memfd}, which has no name in any file system, so nothing is
  * left however its process ends. Peers open it through {@code /proc}, which only the same user may.
  */
-final class SharedMemory implements ProcessSharing {
+public final class SharedMemory implements ProcessSharing {
     // From Linux's headers.
     private static final int MFD_CLOEXEC = 1;
     private static final int O_RDWR_CLOEXEC = 0x80002;
@@ -72,6 +72,10 @@ final class SharedMemory implements ProcessSharing {
                     + "); the peer has died, or runs as another user", e);
         }
     }
+
+    public static void closeDescriptor(int file) {
+ Libc.close(file);
+}
 
     private static long map(int file, long bytes, Cleanup owner) {
         long address = Libc.mmap(0, bytes, PROT_READ_WRITE, MAP_SHARED, file, 0);

@@ -1,0 +1,83 @@
+package dev.shunt.comm.verbs;
+
+import dev.shunt.comm.internal.ProcessLimits;
+import dev.shunt.device.ShuntException;
+import org.bytedeco.javacpp.Loader;
+import org.bytedeco.javacpp.annotation.Namespace;
+import org.bytedeco.javacpp.annotation.NoException;
+import org.bytedeco.javacpp.annotation.Platform;
+
+/** The functions of {@code verbs_shim.h}, which documents them. */
+@Platform(include = "verbs_shim.h", link = "ibverbs", compiler = "cpp11")
+@Namespace("shunt")
+@NoException
+final class Ibverbs {
+    static final int ENOMEM = 12;
+    static final int ENODEV = 19;
+    static final int MOST_COMPLETIONS = 32;
+
+    static {
+        Loader.load();
+    }
+
+    private Ibverbs() {}
+
+    /** Returns a call's result, unless that is an error. */
+    static long check(long result, String what) {
+        if (result < 0) {
+            String hint = result == -ENOMEM ? "; RDMA locks its memory, so raise ulimit -l" + lockLimit() : "";
+            throw new ShuntException(what + " failed: " + errorText((int) -result) + hint);
+        }
+        return result;
+    }
+
+    private static String lockLimit() {
+        return ProcessLimits.lockedMemory().map(limit -> ", which is " + limit + ", to unlimited").orElse("");
+    }
+
+    static native String errorText(int error);
+
+    static native String statusText(int status);
+
+    static native long openDevice(int index);
+
+    static native void closeDevice(long context);
+
+    static native String deviceName(long context);
+
+    static native int portCount(long context);
+
+    static native int queryPort(long context, int port, long[] facts);
+
+    static native int queryGid(long context, int port, int index, byte[] gid);
+
+    static native long createDomain(long context);
+
+    static native void destroyDomain(long domain);
+
+    static native long createCompletionQueue(long context, int entries);
+
+    static native void destroyCompletionQueue(long queue);
+
+    static native long registerMemory(long domain, long address, long bytes, int dmaBuffer);
+
+    static native void deregisterMemory(long memory);
+
+    static native int localKey(long memory);
+
+    static native int remoteKey(long memory);
+
+    static native long createQueuePair(long domain, long completions, int depth);
+
+    static native void destroyQueuePair(long pair);
+
+    static native int queuePairNumber(long pair);
+
+    static native int connectQueuePair(long pair, int port, int mtu, int gidIndex, int peerNumber, int peerLid, byte[] peerGid);
+
+    static native int write(long pair, long id, long source, int bytes, int sourceKey, long target, int targetKey);
+
+    static native int writeWord(long pair, long id, long value, long target, int targetKey);
+
+    static native int poll(long completions, long results);
+}

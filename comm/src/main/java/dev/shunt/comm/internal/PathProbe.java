@@ -1,0 +1,75 @@
+package dev.shunt.comm.internal;
+
+import dev.shunt.comm.internal.far.Exchange;
+import dev.shunt.comm.internal.far.Network;
+import dev.shunt.comm.internal.far.ProxyNetwork;
+import dev.shunt.comm.internal.far.Region;
+import dev.shunt.comm.internal.nccl.NcclNetwork;
+import dev.shunt.device.Device;
+import dev.shunt.device.Stream;
+import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.Cleanup;
+import dev.shunt.device.internal.WorkQueue;
+import java.time.Duration;
+import java.util.Map;
+
+/**
+ * The path from rank 0 of a pair to rank 1, and its measured bandwidth.
+ *
+ * @param gigabytesPerSecond meaningful on rank 0
+ */
+public record PathProbe(String path, double gigabytesPerSecond) {
+    private static final String CALL = "measuring";
+    private static final long BYTES = 8 << 20;
+    private static final int REPEATS = 4;
+
+    /** Collective. */
+    public static PathProbe of(Team pair) {
+        pair.beginCollective(CALL, Map.of());
+        try (Cleanup cleanup = new Cleanup()) {
+            Stream stream = cleanup.add(pair.device().newStream(), Stream::close);
+            String path = pair.topology().anyFar() ? pair.network(CALL).describe() : nearPath(pair);
+            Runnable send = pair.topology().anyFar() ? farSend(pair, stream, cleanup) : nearSend(pair, stream, cleanup);
+            long startNs = 0;
+            for (int repeat = -1; repeat < REPEATS; repeat++) {
+                startNs = repeat == 0 ? System.nanoTime() : startNs;
+                send.run();
+                stream.synchronize();
+            }
+            double speed = (double) REPEATS * BYTES / (System.nanoTime() - startNs);
+            pair.barrier();
+            return new PathProbe(path, speed);
+        }
+    }
+
+    private static String nearPath(Team pair) {
+        if (!pair.topology().manyProcesses()) {
+            return "the same process";
+        }
+        return pair.device().isCuda() ? "CUDA IPC" : "shared memory";
+    }
+
+    private static Runnable nearSend(Team pair, Stream stream, Cleanup cleanup) {
+        Window window = cleanup.add(pair.windows().createZeroed(CALL, BYTES), Window::close);
+        return pair.rank() == 0 ? () -> ((WorkQueue) stream).copy(window.address(), window.addressOf(1), BYTES) : () -> {};
+    }
+
+    private static Runnable farSend(Team pair, Stream stream, Cleanup cleanup) {
+        Network network = pair.network(CALL);
+        if (network instanceof ProxyNetwork oneSided) {
+            Region region = oneSided.newRegion(CALL, BYTES, cleanup);
+            return pair.rank() == 0 ? () -> putFromHost(oneSided, region, pair.timeout()) : () -> {};
+        }
+        long address = network.newRegion(CALL, 4 * BYTES, cleanup).address();
+        Exchange exchange = ((NcclNetwork) network).newExchange(CALL, pair.newWatch(pair.timeout(), cleanup), cleanup);
+        return () -> exchange.enqueue(address, address + 2 * BYTES, BYTES, stream);
+    }
+
+    // Letting go of a ring waits until it has been sent.
+    private static void putFromHost(ProxyNetwork network, Region region, Duration timeout) {
+        try (Cleanup cleanup = new Cleanup()) {
+            Backend host = Backend.of(Device.cpu());
+            network.newRing(host, new Watch(host, timeout, cleanup), cleanup).put(0, 1, region.id(), 0, 0, BYTES);
+        }
+    }
+}

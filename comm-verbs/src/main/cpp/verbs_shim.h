@@ -158,7 +158,8 @@ inline int connectQueuePair(Word pair, int port, int mtu, int gidIndex, int peer
     a.timeout = 18; // 4.096 us * 2^18, about a second, before each of the retries
     a.retry_cnt = a.rnr_retry = 7;
     a.max_rd_atomic = 1;
-    mask = IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC;
+    mask =
+        IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC;
     return -ibv_modify_qp(qp, &a, mask);
 }
 

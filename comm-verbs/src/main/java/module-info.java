@@ -6,7 +6,9 @@ module dev.shunt.comm.verbs {
     requires dev.shunt.comm;
     requires org.bytedeco.javacpp;
 
-    opens dev.shunt.comm.verbs to org.bytedeco.javacpp;
+    opens dev.shunt.comm.verbs to
+            org.bytedeco.javacpp;
 
-    provides dev.shunt.comm.internal.far.TransportProvider with dev.shunt.comm.verbs.VerbsProvider;
+    provides dev.shunt.comm.internal.far.TransportProvider with
+            dev.shunt.comm.verbs.VerbsProvider;
 }

@@ -10,8 +10,12 @@ module dev.shunt.comm {
     exports dev.shunt.comm;
     exports dev.shunt.comm.internal to
             dev.shunt.ep.kernels,
-            dev.shunt.ep, dev.shunt.comm.verbs;
-    exports dev.shunt.comm.internal.far to dev.shunt.ep.kernels, dev.shunt.ep, dev.shunt.comm.verbs;
+            dev.shunt.ep,
+            dev.shunt.comm.verbs;
+    exports dev.shunt.comm.internal.far to
+            dev.shunt.ep.kernels,
+            dev.shunt.ep,
+            dev.shunt.comm.verbs;
 
     uses dev.shunt.comm.internal.far.TransportProvider;
 }

@@ -15,8 +15,10 @@ module dev.shunt.device {
             dev.shunt.comm,
             dev.shunt.ep.kernels,
             dev.shunt.ep,
-            dev.shunt.io, dev.shunt.comm.verbs;
+            dev.shunt.io,
+            dev.shunt.comm.verbs;
     exports dev.shunt.device.internal.host to
             dev.shunt.comm,
-            dev.shunt.ep.kernels, dev.shunt.comm.verbs;
+            dev.shunt.ep.kernels,
+            dev.shunt.comm.verbs;
 }

@@ -33,7 +33,8 @@ public final class Commands {
             err.println("Run " + name + " --help for its options.");
             return BAD_INPUT;
         });
-        line.setExecutionExceptionHandler((problem, failed, unusedResult) -> report(failed.getCommand(), name, problem, err));
+        line.setExecutionExceptionHandler(
+                (problem, failed, unusedResult) -> report(failed.getCommand(), name, problem, err));
         try {
             return line.execute(arguments);
         } catch (OutOfMemoryError e) {

@@ -21,11 +21,21 @@ import picocli.CommandLine.Command;
 import picocli.CommandLine.Mixin;
 
 /** The {@code shunt doctor} command. */
-@Command(name = "doctor", description = "Shows what this machine offers, and under a launcher measures rank 0's path to each other rank.")
+@Command(
+        name = "doctor",
+        description = "Shows what this machine offers, and under a launcher measures rank 0's path to each other rank.")
 final class Doctor extends BaseCommand {
     private static final List<String> VARIABLES = List.of(
-            "SHUNT_RENDEZVOUS", "SHUNT_TRANSPORT", "SHUNT_NODE", "NCCL_SOCKET_IFNAME", "NCCL_IB_HCA", "NCCL_IB_GID_INDEX",
-            "NCCL_IB_DISABLE", "CUDA_HOME", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_MAX_CONNECTIONS");
+            "SHUNT_RENDEZVOUS",
+            "SHUNT_TRANSPORT",
+            "SHUNT_NODE",
+            "NCCL_SOCKET_IFNAME",
+            "NCCL_IB_HCA",
+            "NCCL_IB_GID_INDEX",
+            "NCCL_IB_DISABLE",
+            "CUDA_HOME",
+            "CUDA_VISIBLE_DEVICES",
+            "CUDA_DEVICE_MAX_CONNECTIONS");
 
     private final Settings settings = Settings.ofEnvironment();
 
@@ -36,7 +46,8 @@ final class Doctor extends BaseCommand {
     protected int execute() {
         try (Machine machine = where.machine()) {
             if (machine.speaks()) {
-                Backend device = machine.isCuda() ? Backend.cudaFor(Job.of(settings).localRank()) : Backend.of(Device.cpu());
+                Backend device =
+                        machine.isCuda() ? Backend.cudaFor(Job.of(settings).localRank()) : Backend.of(Device.cpu());
                 describeGpus();
                 describeTransports(device);
                 describeSettings();
@@ -54,12 +65,18 @@ final class Doctor extends BaseCommand {
             List<Backend> gpus = Device.allCuda().stream().map(Backend::of).toList();
             for (Backend gpu : gpus) {
                 List<Integer> peers = IntStream.range(0, gpus.size())
-                        .filter(other -> gpus.get(other) != gpu && gpu.mayAccess(gpus.get(other).identity()))
+                        .filter(other -> gpus.get(other) != gpu
+                                && gpu.mayAccess(gpus.get(other).identity()))
                         .boxed()
                         .toList();
-                line("GPU", gpu + " at " + gpu.identity() + ", " + gpu.processors() + " SMs, " + Sizes.describe(gpu.freeBytes())
-                        + " free; peer access to " + (peers.isEmpty() ? "none" : peers));
-                line("  GPUDirect", gpu.gpuDirectObstacle().map(reason -> "no: " + reason).orElse("the GPU allows it"));
+                line(
+                        "GPU",
+                        gpu + " at " + gpu.identity() + ", " + gpu.processors() + " SMs, "
+                                + Sizes.describe(gpu.freeBytes()) + " free; peer access to "
+                                + (peers.isEmpty() ? "none" : peers));
+                line(
+                        "  GPUDirect",
+                        gpu.gpuDirectObstacle().map(reason -> "no: " + reason).orElse("the GPU allows it"));
             }
         } catch (ShuntException e) {
             line("CUDA", String.valueOf(e.getMessage()));
@@ -75,11 +92,14 @@ final class Doctor extends BaseCommand {
             }
             line(name, obstacle.map(reason -> "no: " + reason).orElseGet(() -> describeUsable(name, device)));
         }
-        line("far peers", Transports.chosenIn(settings).stream()
-                .filter(usable::contains)
-                .findFirst()
-                .map(name -> "would use " + name + (name.equals("tcp") ? ", which is far slower than RDMA" : ""))
-                .orElse("cannot be reached, since SHUNT_TRANSPORT names a transport that cannot start"));
+        line(
+                "far peers",
+                Transports.chosenIn(settings).stream()
+                        .filter(usable::contains)
+                        .findFirst()
+                        .map(name ->
+                                "would use " + name + (name.equals("tcp") ? ", which is far slower than RDMA" : ""))
+                        .orElse("cannot be reached, since SHUNT_TRANSPORT names a transport that cannot start"));
     }
 
     private String describeUsable(String name, Backend device) {
@@ -106,7 +126,9 @@ final class Doctor extends BaseCommand {
             try (Communicator pair = world.split(inPair ? 0 : 1 + world.rank(), 0)) {
                 PathProbe probe = inPair ? PathProbe.of(Team.of(pair)) : null;
                 if (probe != null && world.rank() == 0) {
-                    line("rank 0 to " + peer, String.format(Locale.ROOT, "%.2f GB/s over %s", probe.gigabytesPerSecond(), probe.path()));
+                    line(
+                            "rank 0 to " + peer,
+                            String.format(Locale.ROOT, "%.2f GB/s over %s", probe.gigabytesPerSecond(), probe.path()));
                 }
             }
         }

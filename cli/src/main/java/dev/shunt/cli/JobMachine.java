@@ -31,8 +31,9 @@ final class JobMachine implements Machine {
     @Override
     public int ranks(Optional<Integer> asked, int otherwise) {
         if (asked.orElse(world.size()) != world.size()) {
-            throw new IllegalArgumentException("this run is for " + asked.orElseThrow() + " ranks, but the launcher started "
-                    + world.size() + " processes, each of which is one; start as many, or leave out --ranks");
+            throw new IllegalArgumentException(
+                    "this run is for " + asked.orElseThrow() + " ranks, but the launcher started " + world.size()
+                            + " processes, each of which is one; start as many, or leave out --ranks");
         }
         return world.size();
     }
@@ -50,7 +51,12 @@ final class JobMachine implements Machine {
     @Override
     public long freeBytesPerRank(int ranks) {
         long own = world.device().freeBytes() / world.topology().ranksOnDevice();
-        return world.collectives().gather("sizing", () -> ByteBuffer.allocate(Long.BYTES).putLong(own).array()).stream()
+        return world
+                .collectives()
+                .gather(
+                        "sizing",
+                        () -> ByteBuffer.allocate(Long.BYTES).putLong(own).array())
+                .stream()
                 .mapToLong(bytes -> ByteBuffer.wrap(bytes).getLong())
                 .min()
                 .orElseThrow();

@@ -27,10 +27,16 @@ public final class RankOptions {
             description = "Where to compute. auto, the default, uses the GPUs if there are usable ones.")
     private DeviceChoice device = DeviceChoice.AUTO;
 
-    @Option(names = "--ranks", paramLabel = "N", description = "Run N ranks as threads, spread over the GPUs. Under a launcher, each process is one rank.")
+    @Option(
+            names = "--ranks",
+            paramLabel = "N",
+            description = "Run N ranks as threads, spread over the GPUs. Under a launcher, each process is one rank.")
     private @Nullable Integer ranks;
 
-    @Option(names = "--ranks-per-node", paramLabel = "N", description = "Group the ranks into nodes of N, which reach one another over the network.")
+    @Option(
+            names = "--ranks-per-node",
+            paramLabel = "N",
+            description = "Group the ranks into nodes of N, which reach one another over the network.")
     private int ranksPerNode = Team.MAX_RANKS;
 
     @Option(names = "--disable-nvlink", description = "Treat every peer as far.")

@@ -16,8 +16,8 @@ import org.jspecify.annotations.Nullable;
 /** Runs ranks as threads, spread over some devices. */
 public record ThreadMachine(List<Device> devices, Communicator.Builder builder) implements Machine {
     public ThreadMachine(List<Device> devices) {
- this(devices, Communicator.builder());
-}
+        this(devices, Communicator.builder());
+    }
 
     @Override
     public boolean isCuda() {

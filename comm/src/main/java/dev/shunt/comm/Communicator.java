@@ -174,13 +174,16 @@ public sealed interface Communicator extends AutoCloseable permits Team {
          */
         public Communicator connect(AllGather allGather) {
             Job job = Job.of(new Settings(variables));
-            return Joining.through(allGather, job.rank(), job.size(), backendOf(job), options().forRank(job.rank()));
+            return Joining.through(
+                    allGather, job.rank(), job.size(), backendOf(job), options().forRank(job.rank()));
         }
 
         /** Collective. Meets the ranks of an {@code ncclComm_t} through it, on its GPU. It stays the caller's. */
         public Communicator connectThroughNccl(long ncclComm) {
             NcclAllGather borrowed = new NcclAllGather(ncclComm);
-            return rank(borrowed.rank(), borrowed.size()).device(borrowed.device()).connect(borrowed);
+            return rank(borrowed.rank(), borrowed.size())
+                    .device(borrowed.device())
+                    .connect(borrowed);
         }
 
         private Builder set(String variable, Object value) {

@@ -4,7 +4,6 @@ import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Settings;
 import dev.shunt.device.internal.cuda.CudaDevices;
 import dev.shunt.device.internal.host.HostBackend;
-import java.lang.System.Logger.Level;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.stream.IntStream;

@@ -46,7 +46,7 @@ public sealed interface EpGroup extends AutoCloseable permits Group {
      */
     EpHandle newHandle(HandleConfig handle);
 
-    /** The staging that this rank holds now, over all lanes. */
+    /** The staging that this rank holds now, over all lanes. Mailboxes for far peers are not part of it. */
     long stagingBytes();
 
     /**

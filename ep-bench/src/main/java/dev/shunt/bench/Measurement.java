@@ -12,7 +12,14 @@ import java.util.Locale;
  * @param stagingBytes the most on one rank
  */
 record Measurement(
-        String op, String path, Samples time, Samples floor, long movedBytes, long linkBytes, long networkBytes, long stagingBytes) {
+        String op,
+        String path,
+        Samples time,
+        Samples floor,
+        long movedBytes,
+        long linkBytes,
+        long networkBytes,
+        long stagingBytes) {
     static final String HEADING = String.format(
             Locale.ROOT,
             "%-9s %-7s %10s %10s %10s %8s %9s %10s %10s",

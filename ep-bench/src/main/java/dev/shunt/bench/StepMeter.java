@@ -3,6 +3,7 @@ package dev.shunt.bench;
 import dev.shunt.comm.internal.Member;
 import dev.shunt.comm.internal.Team;
 import dev.shunt.comm.internal.far.ProxyNetwork;
+import dev.shunt.ep.internal.Group;
 import dev.shunt.ep.internal.Handle;
 import dev.shunt.ep.kernels.internal.Strategy;
 import dev.shunt.ep.kernels.internal.Traffic;
@@ -45,38 +46,56 @@ final class StepMeter {
             step.route(rig.stream());
             step.dispatch(rig.stream());
         };
-        return measure("dispatch", strategy.pushesWhole() ? "push" : "pull", work, peer -> traffic.dispatchBytes(peer, linkTo(peer)));
+        return measure(
+                "dispatch",
+                strategy.pushesWhole() ? "push" : "pull",
+                work,
+                peer -> traffic.dispatchBytes(peer, linkTo(peer)));
     }
 
     /** Follows {@link #dispatch}. */
     Measurement combine() {
         String path = strategy.lends() ? "window" : "staged";
-        return measure("combine", path, () -> step.combine(rig.stream()), peer -> traffic.combineBytes(peer, linkTo(peer), strategy.lends()));
+        return measure(
+                "combine",
+                path,
+                () -> step.combine(rig.stream()),
+                peer -> traffic.combineBytes(peer, linkTo(peer), strategy.lends()));
     }
 
     private Traffic.Way linkTo(int peer) {
         if (!timer.team().topology().isFar(peer)) {
             return Traffic.Way.MAPPED;
         }
-        return timer.team().network("the benchmark") instanceof ProxyNetwork ? Traffic.Way.PUT : Traffic.Way.FULL_MAILBOX;
+        return timer.team().network("the benchmark") instanceof ProxyNetwork
+                ? Traffic.Way.PUT
+                : Traffic.Way.FULL_MAILBOX;
     }
 
     private Measurement measure(String op, String path, Runnable work, IntToLongFunction bytesWith) {
         Team team = timer.team();
         List<Member> members = team.topology().members();
-        long linkBytes = IntStream.range(0, team.size()).filter(peer -> peer != team.rank()).mapToLong(bytesWith).sum();
-        long networkBytes = IntStream.range(0, team.size()).filter(peer -> !members.get(peer).sharesNodeWith(members.get(team.rank()))).mapToLong(bytesWith).sum();
+        long linkBytes = IntStream.range(0, team.size())
+                .filter(peer -> peer != team.rank())
+                .mapToLong(bytesWith)
+                .sum();
+        long networkBytes = IntStream.range(0, team.size())
+                .filter(peer -> !members.get(peer).sharesNodeWith(members.get(team.rank())))
+                .mapToLong(bytesWith)
+                .sum();
         Samples time = timer.time(work);
         step.checkErrors();
-        List<long[]> all =
-                timer.gather(new long[] {movedBytes, linkBytes, rig.group().stagingBytes(), networkBytes});
+        List<long[]> all = timer.gather(new long[] {
+            movedBytes, linkBytes, rig.group().stagingBytes() + ((Group) rig.group()).mailboxBytes(), networkBytes
+        });
         return new Measurement(
                 op,
                 path,
                 time,
                 floor,
                 all.stream().mapToLong(rank -> rank[0]).sum(),
-                all.stream().mapToLong(rank -> rank[1]).sum(), all.stream().mapToLong(rank -> rank[3]).sum(),
+                all.stream().mapToLong(rank -> rank[1]).sum(),
+                all.stream().mapToLong(rank -> rank[3]).sum(),
                 all.stream().mapToLong(rank -> rank[2]).max().orElseThrow());
     }
 }

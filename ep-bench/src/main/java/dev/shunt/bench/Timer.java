@@ -53,7 +53,12 @@ record Timer(Team team, Stream stream, int repeats, int warmups, int replays) {
     Samples timeFloor(long movedBytes) {
         Backend device = team.device();
         List<Member> members = team.topology().members();
-        long place = device.isCuda() ? IntStream.range(0, team.size()).filter(rank -> members.get(rank).sharesDeviceWith(members.get(team.rank()))).findFirst().orElseThrow() : team.rank();
+        long place = device.isCuda()
+                ? IntStream.range(0, team.size())
+                        .filter(rank -> members.get(rank).sharesDeviceWith(members.get(team.rank())))
+                        .findFirst()
+                        .orElseThrow()
+                : team.rank();
         List<long[]> all = gather(new long[] {place, movedBytes});
         List<Integer> sharing = IntStream.range(0, all.size())
                 .filter(rank -> all.get(rank)[0] == place)

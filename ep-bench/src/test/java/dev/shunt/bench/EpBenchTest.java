@@ -53,6 +53,16 @@ class EpBenchTest {
     }
 
     @Test
+    void tokenCrossesTheNetworkToARankOnceHoweverManyOfItsExpertsLiveThere() throws IOException {
+        long minimum = 4 * 3 * 8 * 14336; // every token visits every rank, through four experts each
+
+        for (JsonNode line : json("--ranks 4 --ranks-per-node 2 -V -d 7168 -k 16 --disable-token-dropping")) {
+            assertThat(line.get("link_bytes").asLong()).isBetween(minimum, minimum * 103 / 100);
+            assertThat(line.get("network_bytes").asLong()).isBetween(minimum * 2 / 3, minimum * 2 / 3 * 103 / 100);
+        }
+    }
+
+    @Test
     void runThatWasNotValidatedSaysSo() throws IOException {
         assertThat(json("--dispatch-only")).singleElement().matches(line -> !line.get("validated")
                 .asBoolean());

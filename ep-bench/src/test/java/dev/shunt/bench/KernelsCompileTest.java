@@ -14,6 +14,7 @@ import dev.shunt.device.internal.jit.Jit;
 import dev.shunt.ep.config.Layout;
 import dev.shunt.ep.kernels.internal.KernelShape;
 import dev.shunt.ep.kernels.internal.Operation;
+import dev.shunt.test.harness.Flood;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.stream.IntStream;
@@ -25,8 +26,8 @@ import org.junit.jupiter.api.TestFactory;
 class KernelsCompileTest {
     private static final List<KernelShape> SHAPES = List.of(
             new KernelShape(DType.BF16, 7168, 8, Layout.EXPERT_MAJOR, true),
- new KernelShape(DType.FP16, 2880, 22, Layout.RANK_MAJOR, true),
- new KernelShape(DType.BF16, 7168, 8, Layout.EXPERT_MAJOR, false),
+            new KernelShape(DType.FP16, 2880, 22, Layout.RANK_MAJOR, true),
+            new KernelShape(DType.BF16, 7168, 8, Layout.EXPERT_MAJOR, false),
             new KernelShape(DType.BF16, 7168, 8, Layout.RANK_MAJOR, false),
             new KernelShape(DType.BF16, 2880, 4, Layout.EXPERT_MAJOR, false),
             new KernelShape(DType.BF16, 4096, 10, Layout.RANK_MAJOR, false),
@@ -37,7 +38,7 @@ class KernelsCompileTest {
 
     @TestFactory
     List<DynamicTest> compilesWithNoSpills() {
-        List<KernelSource> sources = new ArrayList<>(List.of(Copy.SOURCE));
+        List<KernelSource> sources = new ArrayList<>(List.of(Copy.SOURCE, Flood.SOURCE));
         SHAPES.forEach(shape -> List.of(Operation.values()).forEach(kernel -> sources.add(shape.sourceOf(kernel))));
         return sources.stream()
                 .map(source -> DynamicTest.dynamicTest(source.instance(), () -> compileForEachArchitecture(source)))

@@ -118,8 +118,8 @@ public final class EpTest extends BaseCommand {
         }
         int mostRanks = where.ranks().orElse(Integer.MAX_VALUE);
         try (Machine machine = where.machine()) {
- return new SuiteRunner(machine, mostRanks, out()).run(cases) ? Commands.SUCCESS : Commands.FAILURE;
- }
+            return new SuiteRunner(machine, mostRanks, out()).run(cases) ? Commands.SUCCESS : Commands.FAILURE;
+        }
     }
 
     private void runLayer(Path input) {
@@ -127,7 +127,8 @@ public final class EpTest extends BaseCommand {
             throw new IllegalArgumentException("--layer needs --output, the file to write its result to");
         }
         Path result = output;
-        try (LayerFile file = LayerFile.open(input); Machine machine = where.machine()) {
+        try (LayerFile file = LayerFile.open(input);
+                Machine machine = where.machine()) {
             file.checkOutput(result);
             int ranks = machine.ranks(where.ranks().or(file::ranks), DEFAULT_RANKS);
             LayerRun run = new LayerRun(file, options.builder(), ranks, options.layout(), split);

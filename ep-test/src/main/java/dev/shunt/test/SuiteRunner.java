@@ -21,7 +21,9 @@ final class SuiteRunner {
     SuiteRunner(Machine machine, int mostRanks, PrintWriter out) {
         this.machine = machine;
         this.mostRanks = Math.min(mostRanks, machine.mostRanks());
-        this.out = machine.speaks() ? out : new PrintWriter(OutputStream.nullOutputStream(), false, StandardCharsets.UTF_8);
+        this.out = machine.speaks()
+                ? out
+                : new PrintWriter(OutputStream.nullOutputStream(), false, StandardCharsets.UTF_8);
     }
 
     /** Returns whether none failed. */

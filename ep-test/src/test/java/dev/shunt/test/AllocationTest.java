@@ -3,7 +3,6 @@ package dev.shunt.test;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import com.sun.management.ThreadMXBean;
-import dev.shunt.cli.Machine;
 import dev.shunt.cli.ThreadMachine;
 import dev.shunt.device.Device;
 import dev.shunt.device.Graph;

@@ -28,7 +28,8 @@ class ArchitectureTest {
     void javaCppStaysInTheBackends() {
         noClasses()
                 .that()
-                .resideOutsideOfPackages("..device.internal.cuda", "..device.internal.host", "..comm.internal.nccl", "..comm.verbs..")
+                .resideOutsideOfPackages(
+                        "..device.internal.cuda", "..device.internal.host", "..comm.internal.nccl", "..comm.verbs..")
                 .should()
                 .dependOnClassesThat()
                 .resideInAPackage("org.bytedeco..")

@@ -3,11 +3,15 @@ package dev.shunt.test;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
-import dev.shunt.cli.Machine;
 import dev.shunt.cli.ThreadMachine;
+import dev.shunt.comm.Communicator;
 import dev.shunt.device.Device;
 import dev.shunt.test.suite.Case;
+import dev.shunt.test.suite.Suite;
+import java.util.ArrayList;
+import java.util.Collections;
 import java.util.List;
+import java.util.Random;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -19,6 +23,21 @@ class SuiteTest {
     @MethodSource("dev.shunt.test.suite.Suite#cases")
     void holdsOnTheHost(Case test) {
         new ThreadMachine(List.of(Device.cpu())).run(test.ranks(), test.body());
+    }
+
+    /** A seeded sample; {@code ci/full} runs all of them. */
+    @ParameterizedTest
+    @MethodSource("sample")
+    void holdsOnNodesOfTwoRanksOverTcp(Case test) {
+        Communicator.Builder nodes = Communicator.builder().ranksPerNode(2).variable("SHUNT_TRANSPORT", "tcp");
+        new ThreadMachine(List.of(Device.cpu()), nodes).run(test.ranks(), test.body());
+    }
+
+    static List<Case> sample() {
+        List<Case> cases = new ArrayList<>(
+                Suite.cases().stream().filter(test -> test.ranks() > 2).toList());
+        Collections.shuffle(cases, new Random(1));
+        return cases.subList(0, 24);
     }
 
     @Test

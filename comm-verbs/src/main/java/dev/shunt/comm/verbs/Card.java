@@ -1,6 +1,6 @@
 package dev.shunt.comm.verbs;
 
-import static dev.shunt.comm.verbs.Ibverbs.check;
+import static dev.shunt.comm.verbs.VerbsErrors.check;
 
 import dev.shunt.comm.internal.far.ProxyNetwork;
 import dev.shunt.device.internal.Allocation;
@@ -19,7 +19,8 @@ final class Card {
 
     Card(PortChoice choice, Backend backend, Cleanup owner) {
         this.choice = choice;
-        context = owner.add(check(Ibverbs.openDevice(choice.port().device()), "opening " + choice.port()), Ibverbs::closeDevice);
+        context = owner.add(
+                check(Ibverbs.openDevice(choice.port().device()), "opening " + choice.port()), Ibverbs::closeDevice);
         domain = owner.add(check(Ibverbs.createDomain(context), "ibv_alloc_pd"), Ibverbs::destroyDomain);
         bounceReason = backend.gpuDirectObstacle().or(() -> tryDeviceMemory(backend));
     }
@@ -33,7 +34,8 @@ final class Card {
     private Optional<String> tryDeviceMemory(Backend backend) {
         try (Cleanup cleanup = new Cleanup()) {
             long bytes = ProxyNetwork.DEVICE_BLOCK_BYTES;
-            long address = cleanup.add(backend.allocateBytes(bytes), Allocation::release).address();
+            long address = cleanup.add(backend.allocateBytes(bytes), Allocation::release)
+                    .address();
             long memory = register(address, bytes, backend.dmaBuffer(address, bytes, cleanup));
             if (memory < 0) {
                 return Optional.of("the card cannot register GPU memory; load nvidia-peermem, or use the open driver");
@@ -45,6 +47,9 @@ final class Card {
 
     @Override
     public String toString() {
-        return choice + bounceReason.map(reason -> ", through host memory since " + reason).orElse(", with GPUDirect");
+        return choice
+                + bounceReason
+                        .map(reason -> ", through host memory since " + reason)
+                        .orElse(", with GPUDirect");
     }
 }

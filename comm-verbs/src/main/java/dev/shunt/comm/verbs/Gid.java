@@ -14,7 +14,9 @@ record Gid(int index, boolean roceV2, String hex) {
     static Optional<Gid> best(List<Gid> table) {
         return table.stream()
                 .filter(gid -> !gid.hex.matches("(0000|fe80)0{28}"))
-                .min(Comparator.comparing((Gid gid) -> !gid.roceV2).thenComparing(Gid::isLinkLocal).thenComparing(gid -> !gid.isIpv4()));
+                .min(Comparator.comparing((Gid gid) -> !gid.roceV2)
+                        .thenComparing(Gid::isLinkLocal)
+                        .thenComparing(gid -> !gid.isIpv4()));
     }
 
     private boolean isIpv4() {

@@ -1,13 +1,11 @@
 package dev.shunt.comm.verbs;
 
-import dev.shunt.comm.internal.ProcessLimits;
-import dev.shunt.device.ShuntException;
 import org.bytedeco.javacpp.Loader;
 import org.bytedeco.javacpp.annotation.Namespace;
 import org.bytedeco.javacpp.annotation.NoException;
 import org.bytedeco.javacpp.annotation.Platform;
 
-/** The functions of {@code verbs_shim.h}, which documents them. */
+/** The functions of {@code verbs_shim.h}, which documents them. It names no other class of Shunt, since the generator loads it alone. */
 @Platform(include = "verbs_shim.h", link = "ibverbs", compiler = "cpp11")
 @Namespace("shunt")
 @NoException
@@ -21,19 +19,6 @@ final class Ibverbs {
     }
 
     private Ibverbs() {}
-
-    /** Returns a call's result, unless that is an error. */
-    static long check(long result, String what) {
-        if (result < 0) {
-            String hint = result == -ENOMEM ? "; RDMA locks its memory, so raise ulimit -l" + lockLimit() : "";
-            throw new ShuntException(what + " failed: " + errorText((int) -result) + hint);
-        }
-        return result;
-    }
-
-    private static String lockLimit() {
-        return ProcessLimits.lockedMemory().map(limit -> ", which is " + limit + ", to unlimited").orElse("");
-    }
 
     static native String errorText(int error);
 
@@ -73,7 +58,8 @@ final class Ibverbs {
 
     static native int queuePairNumber(long pair);
 
-    static native int connectQueuePair(long pair, int port, int mtu, int gidIndex, int peerNumber, int peerLid, byte[] peerGid);
+    static native int connectQueuePair(
+            long pair, int port, int mtu, int gidIndex, int peerNumber, int peerLid, byte[] peerGid);
 
     static native int write(long pair, long id, long source, int bytes, int sourceKey, long target, int targetKey);
 

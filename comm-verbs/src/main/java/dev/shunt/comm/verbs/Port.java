@@ -11,7 +11,8 @@ import java.util.List;
  * @param mtu as libibverbs numbers them, larger being larger
  * @param gids those of its table that could be read
  */
-record Port(int device, String name, int number, boolean ethernet, int lid, int mtu, long maxMessageBytes, List<Gid> gids) {
+record Port(
+        int device, String name, int number, boolean ethernet, int lid, int mtu, long maxMessageBytes, List<Gid> gids) {
     static List<Port> findActive() {
         List<Port> ports = new ArrayList<>();
         for (int device = 0; ; device++) {
@@ -40,7 +41,15 @@ record Port(int device, String name, int number, boolean ethernet, int lid, int 
                     gids.add(new Gid(index, type == 1, HexFormat.of().formatHex(raw)));
                 }
             }
-            ports.add(new Port(device, Ibverbs.deviceName(context), number, facts[1] != 0, (int) facts[2], (int) facts[3], facts[4], gids));
+            ports.add(new Port(
+                    device,
+                    Ibverbs.deviceName(context),
+                    number,
+                    facts[1] != 0,
+                    (int) facts[2],
+                    (int) facts[3],
+                    facts[4],
+                    gids));
         }
     }
 

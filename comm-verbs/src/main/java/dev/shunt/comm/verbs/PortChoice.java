@@ -23,7 +23,9 @@ record PortChoice(Port port, Gid gid) {
             throw new ShuntException("no RDMA port is active; check ibv_devinfo, and in a container /dev/infiniband");
         }
         String wanted = settings.text("NCCL_IB_HCA").orElse("");
-        List<Port> allowed = active.stream().filter(port -> NameFilter.parse(wanted).accepts(port.name(), port.number())).toList();
+        List<Port> allowed = active.stream()
+                .filter(port -> NameFilter.parse(wanted).accepts(port.name(), port.number()))
+                .toList();
         if (allowed.isEmpty()) {
             throw new ShuntException("NCCL_IB_HCA='" + wanted + "' matches none of the active ports, " + active);
         }
@@ -31,11 +33,15 @@ record PortChoice(Port port, Gid gid) {
                 .flatMap(port -> gidOf(port, settings).stream().map(gid -> new PortChoice(port, gid)))
                 .toList();
         if (usable.isEmpty()) {
-            throw new ShuntException("none of " + allowed + " has a usable GID; give its interface an address, and check"
-                    + " NCCL_IB_GID_INDEX against show_gids");
+            throw new ShuntException(
+                    "none of " + allowed + " has a usable GID; give its interface an address, and check"
+                            + " NCCL_IB_GID_INDEX against show_gids");
         }
-        int nearest = usable.stream().map(PortChoice::port).mapToInt(nearness).max().orElseThrow();
-        List<PortChoice> best = usable.stream().filter(choice -> nearness.applyAsInt(choice.port) == nearest).toList();
+        int nearest =
+                usable.stream().map(PortChoice::port).mapToInt(nearness).max().orElseThrow();
+        List<PortChoice> best = usable.stream()
+                .filter(choice -> nearness.applyAsInt(choice.port) == nearest)
+                .toList();
         return best.get(rank % best.size());
     }
 
@@ -55,12 +61,15 @@ record PortChoice(Port port, Gid gid) {
     static int nearness(Port port, String pciAddress) {
         try {
             Path card = Path.of("/sys/class/infiniband", port.name(), "device").toRealPath();
-            Path gpu = Path.of("/sys/bus/pci/devices", pciAddress.toLowerCase(Locale.ROOT)).toRealPath();
+            Path gpu = Path.of("/sys/bus/pci/devices", pciAddress.toLowerCase(Locale.ROOT))
+                    .toRealPath();
             int shared = 0;
-            while (shared < Math.min(card.getNameCount(), gpu.getNameCount()) && card.getName(shared).equals(gpu.getName(shared))) {
+            while (shared < Math.min(card.getNameCount(), gpu.getNameCount())
+                    && card.getName(shared).equals(gpu.getName(shared))) {
                 shared++;
             }
-            boolean sameSocket = Files.readString(card.resolve("numa_node")).equals(Files.readString(gpu.resolve("numa_node")));
+            boolean sameSocket =
+                    Files.readString(card.resolve("numa_node")).equals(Files.readString(gpu.resolve("numa_node")));
             return 2 * shared + (sameSocket ? 1 : 0);
         } catch (IOException e) {
             return 0;

@@ -30,7 +30,8 @@ public final class VerbsProvider implements TransportProvider {
             return Optional.of("NCCL_IB_DISABLE is set; unset it");
         }
         if (!Files.isDirectory(Path.of("/dev/infiniband"))) {
-            return Optional.of("this machine has no RDMA device (/dev/infiniband is missing); in a container, pass it in");
+            return Optional.of(
+                    "this machine has no RDMA device (/dev/infiniband is missing); in a container, pass it in");
         }
         try {
             choose(backend, settings, 0);
@@ -67,6 +68,7 @@ public final class VerbsProvider implements TransportProvider {
     }
 
     private static PortChoice choose(Backend backend, Settings settings, int rank) {
-        return PortChoice.among(Port.findActive(), settings, port -> PortChoice.nearness(port, backend.identity()), rank);
+        return PortChoice.among(
+                Port.findActive(), settings, port -> PortChoice.nearness(port, backend.identity()), rank);
     }
 }

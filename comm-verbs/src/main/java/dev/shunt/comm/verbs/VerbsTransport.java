@@ -1,6 +1,6 @@
 package dev.shunt.comm.verbs;
 
-import static dev.shunt.comm.verbs.Ibverbs.check;
+import static dev.shunt.comm.verbs.VerbsErrors.check;
 import static java.util.Objects.requireNonNull;
 
 import dev.shunt.comm.internal.far.Region;
@@ -53,12 +53,18 @@ final class VerbsTransport implements Transport {
         this.resources = resources;
         pairs = new long[site.size() * PAIRS];
         outstanding = new int[pairs.length];
-        results = resources.add(NativeHeap.allocate(2L * Long.BYTES * Ibverbs.MOST_COMPLETIONS), Allocation::release).address();
+        results = resources
+                .add(NativeHeap.allocate(2L * Long.BYTES * Ibverbs.MOST_COMPLETIONS), Allocation::release)
+                .address();
         int entries = Math.max(1, site.farPeers().size()) * PAIRS * DEPTH;
-        completions = resources.add(check(Ibverbs.createCompletionQueue(card.context, entries), "ibv_create_cq"), Ibverbs::destroyCompletionQueue);
+        completions = resources.add(
+                check(Ibverbs.createCompletionQueue(card.context, entries), "ibv_create_cq"),
+                Ibverbs::destroyCompletionQueue);
         for (int peer : site.farPeers()) {
             for (int id = peer * PAIRS; id < (peer + 1) * PAIRS; id++) {
-                pairs[id] = resources.add(check(Ibverbs.createQueuePair(card.domain, completions, DEPTH), "ibv_create_qp"), Ibverbs::destroyQueuePair);
+                pairs[id] = resources.add(
+                        check(Ibverbs.createQueuePair(card.domain, completions, DEPTH), "ibv_create_qp"),
+                        Ibverbs::destroyQueuePair);
             }
         }
     }
@@ -67,7 +73,9 @@ final class VerbsTransport implements Transport {
     byte[] address() {
         Port port = card.choice.port();
         ByteBuffer address = ByteBuffer.allocate(2 * Integer.BYTES + GID_BYTES + pairs.length * Integer.BYTES);
-        address.putInt(port.lid()).putInt(port.mtu()).put(HexFormat.of().parseHex(card.choice.gid().hex()));
+        address.putInt(port.lid())
+                .putInt(port.mtu())
+                .put(HexFormat.of().parseHex(card.choice.gid().hex()));
         Arrays.stream(pairs).forEach(pair -> address.putInt(pair == 0 ? 0 : Ibverbs.queuePairNumber(pair)));
         return address.array();
     }
@@ -85,7 +93,8 @@ final class VerbsTransport implements Transport {
             for (int pair = 0; pair < PAIRS; pair++) {
                 int number = theirs.getInt(theirs.position() + (site.rank() * PAIRS + pair) * Integer.BYTES);
                 check(
-                        Ibverbs.connectQueuePair(pairs[peer * PAIRS + pair], port.number(), mtu, gidIndex, number, lid, gid),
+                        Ibverbs.connectQueuePair(
+                                pairs[peer * PAIRS + pair], port.number(), mtu, gidIndex, number, lid, gid),
                         "connecting " + card.choice + " to rank " + peer);
             }
         }
@@ -104,9 +113,14 @@ final class VerbsTransport implements Transport {
 
     @Override
     public byte[] register(Region region, int dmaBuffer) {
-        long memory = check(card.register(region.address(), region.bytes(), dmaBuffer), "registering " + Sizes.describe(region.bytes()));
+        long memory = check(
+                card.register(region.address(), region.bytes(), dmaBuffer),
+                "registering " + Sizes.describe(region.bytes()));
         regions.put(region.id(), new Registration(region.address(), memory, site.size()));
-        return ByteBuffer.allocate(Long.BYTES + Integer.BYTES).putLong(region.address()).putInt(Ibverbs.remoteKey(memory)).array();
+        return ByteBuffer.allocate(Long.BYTES + Integer.BYTES)
+                .putLong(region.address())
+                .putInt(Ibverbs.remoteKey(memory))
+                .array();
     }
 
     @Override
@@ -138,8 +152,18 @@ final class VerbsTransport implements Transport {
         if (outstanding[id] == DEPTH) {
             return 0;
         }
-        int taken = (int) Math.min(Math.min(bytes, STRIPE_BYTES), card.choice.port().maxMessageBytes());
-        posted(id, Ibverbs.write(pairs[id], id, own.address + source, taken, own.key, own.addresses[peer] + offset, own.keys[peer]));
+        int taken =
+                (int) Math.min(Math.min(bytes, STRIPE_BYTES), card.choice.port().maxMessageBytes());
+        posted(
+                id,
+                Ibverbs.write(
+                        pairs[id],
+                        id,
+                        own.address + source,
+                        taken,
+                        own.key,
+                        own.addresses[peer] + offset,
+                        own.keys[peer]));
         return taken;
     }
 
@@ -175,7 +199,8 @@ final class VerbsTransport implements Transport {
             int status = (int) HostMemory.getLong(entry + Long.BYTES);
             if (status != 0) {
                 throw new ShuntException("an RDMA write from " + card.choice + " to rank " + id / PAIRS + " failed: "
-                        + Ibverbs.statusText(status) + " (status " + status + "); it has died, or cannot be reached from there");
+                        + Ibverbs.statusText(status) + " (status " + status
+                        + "); it has died, or cannot be reached from there");
             }
             outstanding[id]--;
             allOutstanding--;

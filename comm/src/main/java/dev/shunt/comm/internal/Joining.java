@@ -9,8 +9,6 @@ import dev.shunt.comm.internal.launch.Spoke;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
-import java.net.InetAddress;
-import java.net.InetSocketAddress;
 import java.nio.charset.StandardCharsets;
 import java.util.Arrays;
 import java.util.BitSet;
@@ -33,12 +31,14 @@ public final class Joining {
         Invitation invitation = new Invitation(job.rendezvous(), job.secret(), job.size(), options.timeout());
         try (Cleanup onFailure = new Cleanup()) {
             Bootstrap bootstrap = onFailure.add(
-                    job.rank() == 0 ? Hub.at(Reception.open(invitation.address()), invitation) : Spoke.join(invitation, job.rank()),
+                    job.rank() == 0
+                            ? Hub.at(Reception.open(invitation.address()), invitation)
+                            : Spoke.join(invitation, job.rank()),
                     Bootstrap::close);
-            List<Member> members = exchange(message -> bootstrap.allGather(CALL, message), job.size(), own.format())
-                    .stream()
-                    .map(Member::parse)
-                    .toList();
+            List<Member> members =
+                    exchange(message -> bootstrap.allGather(CALL, message), job.size(), own.format()).stream()
+                            .map(Member::parse)
+                            .toList();
             checkDevices(members, job.rank());
             onFailure.transfer();
             return assemble(bootstrap, members, backend, options.withToken(invitation.secret()));
@@ -47,19 +47,27 @@ public final class Joining {
 
     /** Uses {@code allGather} exactly twice, whatever the members turn out to be, since a split shares it. */
     public static Team through(AllGather allGather, int rank, int size, Backend backend, TeamOptions options) {
-        List<Member> members = exchange(allGather, size, Member.on(backend, options.node()).format()).stream().map(Member::parse).toList();
+        List<Member> members = exchange(
+                        allGather, size, Member.on(backend, options.node()).format())
+                .stream()
+                .map(Member::parse)
+                .toList();
         boolean threads = members.stream().allMatch(member -> member.process().equals(Member.THIS_PROCESS));
         try (Cleanup cleanup = new Cleanup()) {
-            Reception reception = threads || rank != 0 ? null : cleanup.add(Reception.openFor(members, options.settings()), Reception::close);
-            String address = exchange(allGather, size, reception == null ? "" : reception.address()).get(0);
+            Reception reception = threads || rank != 0
+                    ? null
+                    : cleanup.add(Reception.openFor(members, options.settings()), Reception::close);
+            String address = exchange(allGather, size, reception == null ? "" : reception.address())
+                    .get(0);
             checkDevices(members, rank);
             String name = members.get(0).id();
             if (threads) {
                 return assemble(ThreadExchange.join(name, rank, size, options.timeout()), members, backend, options);
             }
             // Rank 0's id is random, and has gone only to the ranks, so it makes a secret where the job has none.
-            
-            Invitation invitation = new Invitation(Invitation.parse(address), options.token() + name, size, options.timeout());
+
+            Invitation invitation =
+                    new Invitation(Invitation.parse(address), options.token() + name, size, options.timeout());
             Bootstrap bootstrap = reception == null ? Spoke.join(invitation, rank) : Hub.at(reception, invitation);
             return assemble(bootstrap, members, backend, options);
         }
@@ -72,7 +80,9 @@ public final class Joining {
                     + " bytes, one for each rank, but returned " + all.size() + " of "
                     + all.stream().map(message -> message.length).distinct().toList());
         }
-        return all.stream().map(message -> new String(message, StandardCharsets.UTF_8).trim()).toList();
+        return all.stream()
+                .map(message -> new String(message, StandardCharsets.UTF_8).trim())
+                .toList();
     }
 
     private static void checkDevices(List<Member> members, int rank) {
@@ -80,8 +90,9 @@ public final class Joining {
         for (int other = 1; other < members.size(); other++) {
             Member member = members.get(other);
             if (member.cuda() != first.cuda()) {
-                throw new ShuntException("rank " + rank + ": all ranks must use the same kind of device, but rank 0 is on "
-                        + first.device() + " and rank " + other + " on " + member.device() + "; name the device");
+                throw new ShuntException("rank " + rank
+                        + ": all ranks must use the same kind of device, but rank 0 is on " + first.device()
+                        + " and rank " + other + " on " + member.device() + "; name the device");
             }
         }
     }
@@ -90,7 +101,13 @@ public final class Joining {
         try (Cleanup onFailure = new Cleanup()) {
             onFailure.add(bootstrap::close);
             Collectives collectives = new Collectives(bootstrap);
-            List<BitSet> unreachable = collectives.gather(CALL, () -> Topology.unreachableFrom(backend, members).toByteArray()).stream().map(BitSet::valueOf).toList();
+            List<BitSet> unreachable =
+                    collectives
+                            .gather(CALL, () -> Topology.unreachableFrom(backend, members)
+                                    .toByteArray())
+                            .stream()
+                            .map(BitSet::valueOf)
+                            .toList();
             Team team = collectives.together(CALL, () -> {
                 LocalTeams.checkRoom(backend, members);
                 Topology topology = Topology.of(members, bootstrap.rank(), backend, unreachable);

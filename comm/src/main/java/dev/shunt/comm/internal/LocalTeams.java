@@ -4,13 +4,10 @@ import dev.shunt.comm.Communicator;
 import dev.shunt.device.Device;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
-import java.time.Duration;
 import java.util.ArrayList;
 import java.util.BitSet;
 import java.util.Collections;
-import java.util.LinkedHashSet;
 import java.util.List;
-import java.util.Set;
 import java.util.stream.IntStream;
 
 /** Makes the ranks that are threads of this process. */
@@ -26,16 +23,25 @@ public final class LocalTeams {
         List<Backend> backends = IntStream.range(0, ranks)
                 .mapToObj(rank -> Backend.of(devices.get(rank * used / ranks)))
                 .toList();
-        List<Member> members = IntStream.range(0, ranks).mapToObj(rank -> Member.on(backends.get(rank), options.forRank(rank).node())).toList();
+        List<Member> members = IntStream.range(0, ranks)
+                .mapToObj(rank ->
+                        Member.on(backends.get(rank), options.forRank(rank).node()))
+                .toList();
         backends.stream().distinct().forEach(backend -> checkRoom(backend, members));
 
-        List<BitSet> unreachable = backends.stream().map(backend -> Topology.unreachableFrom(backend, members)).toList();
+        List<BitSet> unreachable = backends.stream()
+                .map(backend -> Topology.unreachableFrom(backend, members))
+                .toList();
         ThreadExchange exchange = new ThreadExchange(ranks, options.timeout());
         try (Cleanup onFailure = new Cleanup()) {
             List<Communicator> teams = new ArrayList<>();
             for (int rank = 0; rank < ranks; rank++) {
                 Backend backend = backends.get(rank);
-                Team team = new Team(backend, exchange.endOf(rank), Topology.of(members, rank, backend, unreachable), options.forRank(rank));
+                Team team = new Team(
+                        backend,
+                        exchange.endOf(rank),
+                        Topology.of(members, rank, backend, unreachable),
+                        options.forRank(rank));
                 teams.add(onFailure.add(team, Team::close));
             }
             onFailure.transfer();
@@ -45,7 +51,8 @@ public final class LocalTeams {
 
     /** Checks that a device has room for those of {@code members} that are threads of this process. */
     static void checkRoom(Backend backend, List<Member> members) {
-        List<Backend> backends = members.stream().flatMap(member -> member.backend().stream()).toList();
+        List<Backend> backends =
+                members.stream().flatMap(member -> member.backend().stream()).toList();
         int sharing = Collections.frequency(backends, backend);
         if (sharing > backend.concurrentStreams()) {
             throw new IllegalArgumentException(sharing + " ranks cannot share " + backend + ", which runs only "

@@ -26,7 +26,8 @@ public record Member(String id, String process, String machine, String node, Str
 
     static Member on(Backend backend, String node) {
         BACKENDS.put(backend.identity(), backend);
-        return new Member(UUID.randomUUID().toString(), THIS_PROCESS, THIS_MACHINE, node, backend.identity(), backend.isCuda());
+        return new Member(
+                UUID.randomUUID().toString(), THIS_PROCESS, THIS_MACHINE, node, backend.identity(), backend.isCuda());
     }
 
     static Member parse(String text) {
@@ -34,7 +35,13 @@ public record Member(String id, String process, String machine, String node, Str
         if (fields.size() != 6) {
             throw new ShuntException("a rank's greeting is garbled; every rank must run the same version of Shunt");
         }
-        return new Member(fields.get(0), fields.get(1), fields.get(2), fields.get(3), fields.get(4), fields.get(5).equals("cuda"));
+        return new Member(
+                fields.get(0),
+                fields.get(1),
+                fields.get(2),
+                fields.get(3),
+                fields.get(4),
+                fields.get(5).equals("cuda"));
     }
 
     public boolean sharesMachineWith(Member other) {

@@ -80,8 +80,8 @@ final class MemorySharing {
 
     private String export(DenseTensor tensor) {
         if (tensor.isClosed() || !tensor.isReachedBy(backend)) {
-            throw new IllegalArgumentException(
-                    "a window must be open memory of " + backend + ", but 0x" + Long.toHexString(tensor.address()) + " is not");
+            throw new IllegalArgumentException("a window must be open memory of " + backend + ", but 0x"
+                    + Long.toHexString(tensor.address()) + " is not");
         }
         return crossesProcesses && tensor.bytes() > 0
                 ? backend.processSharing().export(tensor.address(), tensor.bytes())
@@ -106,7 +106,9 @@ final class MemorySharing {
     Allocation map(byte[] ticket) {
         List<String> parts = new String(ticket, StandardCharsets.UTF_8).lines().toList();
         if (!parts.get(0).equals(Member.THIS_PROCESS)) {
-            return parts.get(2).equals(NOTHING) ? new Allocation(0, 0, () -> {}) : backend.processSharing().map(parts.get(2));
+            return parts.get(2).equals(NOTHING)
+                    ? new Allocation(0, 0, () -> {})
+                    : backend.processSharing().map(parts.get(2));
         }
         Allocation memory = OFFERED.get(parts.get(1));
         if (memory == null) {

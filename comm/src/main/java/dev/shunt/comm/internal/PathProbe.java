@@ -51,7 +51,9 @@ public record PathProbe(String path, double gigabytesPerSecond) {
 
     private static Runnable nearSend(Team pair, Stream stream, Cleanup cleanup) {
         Window window = cleanup.add(pair.windows().createZeroed(CALL, BYTES), Window::close);
-        return pair.rank() == 0 ? () -> ((WorkQueue) stream).copy(window.address(), window.addressOf(1), BYTES) : () -> {};
+        return pair.rank() == 0
+                ? () -> ((WorkQueue) stream).copy(window.address(), window.addressOf(1), BYTES)
+                : () -> {};
     }
 
     private static Runnable farSend(Team pair, Stream stream, Cleanup cleanup) {

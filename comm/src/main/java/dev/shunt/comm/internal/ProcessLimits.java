@@ -13,7 +13,8 @@ public final class ProcessLimits {
     private ProcessLimits() {}
 
     public static Optional<String> lockedMemory() {
-        return find("Max locked memory").map(limit -> limit.matches("\\d+") ? Sizes.describe(Long.parseLong(limit)) : limit);
+        return find("Max locked memory")
+                .map(limit -> limit.matches("\\d+") ? Sizes.describe(Long.parseLong(limit)) : limit);
     }
 
     public static Optional<String> openFiles() {

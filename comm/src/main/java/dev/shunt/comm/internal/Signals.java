@@ -87,7 +87,8 @@ public final class Signals implements AutoCloseable {
             flags.put(peer, (byte) 1);
         }
         farTable = team.collectives().together(call, () -> {
-            long table = owned.add(team.device().allocateBytes(ranks), Allocation::release).address();
+            long table = owned.add(team.device().allocateBytes(ranks), Allocation::release)
+                    .address();
             team.device().write(table, flags);
             return table;
         });

@@ -150,7 +150,10 @@ public final class Team implements Communicator {
     public Team split(int color, int key, Duration deadline) {
         beginCollective("split", Map.of());
         List<ByteBuffer> choices = collectives
-                .gather("split", () -> ByteBuffer.allocate(2 * Integer.BYTES).putInt(color).putInt(key).array())
+                .gather("split", () -> ByteBuffer.allocate(2 * Integer.BYTES)
+                        .putInt(color)
+                        .putInt(key)
+                        .array())
                 .stream()
                 .map(ByteBuffer::wrap)
                 .toList();
@@ -163,7 +166,8 @@ public final class Team implements Communicator {
             List<byte[]> all = bootstrap.allGather("split", message);
             return members.stream().map(all::get).toList();
         };
-        return Joining.through(amongMembers, members.indexOf(rank()), members.size(), backend, options.withTimeout(deadline));
+        return Joining.through(
+                amongMembers, members.indexOf(rank()), members.size(), backend, options.withTimeout(deadline));
     }
 
     private Tensor tensorIn(Window window, DType dtype, long[] shape) {
@@ -195,7 +199,8 @@ public final class Team implements Communicator {
     /** Part of a collective: the way to far peers, which is started when it is first asked for. */
     public Network network(String call) {
         if (network == null) {
-            network = Transports.start(new Site(rank(), topology, backend, collectives, options), call, this::failWaits);
+            network =
+                    Transports.start(new Site(rank(), topology, backend, collectives, options), call, this::failWaits);
         }
         return network;
     }
@@ -213,8 +218,8 @@ public final class Team implements Communicator {
             }
         } finally {
             if (network != null) {
- network.close();
-}
+                network.close();
+            }
             windows.close();
         }
     }

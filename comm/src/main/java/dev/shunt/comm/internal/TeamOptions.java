@@ -15,7 +15,12 @@ import org.jspecify.annotations.Nullable;
  * @param node what the user calls this rank's node
  */
 public record TeamOptions(
-        Settings settings, Duration timeout, @Nullable Allocator allocator, String token, String node, int ranksPerNode) {
+        Settings settings,
+        Duration timeout,
+        @Nullable Allocator allocator,
+        String token,
+        String node,
+        int ranksPerNode) {
     public static TeamOptions of(Settings settings, @Nullable Allocator allocator, int ranksPerNode) {
         Transports.chosenIn(settings); // a misspelt name is refused even where no peer is far
         String token = settings.text("SHUNT_TOKEN").orElse("");

@@ -29,7 +29,9 @@ public record Topology(
         BitSet unreachable = new BitSet();
         for (int rank = 0; rank < members.size(); rank++) {
             Member member = members.get(rank);
-            unreachable.set(rank, !member.backend().map(backend::enableAccessTo).orElseGet(() -> backend.mayAccess(member.device())));
+            unreachable.set(
+                    rank,
+                    !member.backend().map(backend::enableAccessTo).orElseGet(() -> backend.mayAccess(member.device())));
         }
         return unreachable;
     }
@@ -39,17 +41,26 @@ public record Topology(
         Member own = members.get(rank);
         List<Integer> ranks = IntStream.range(0, members.size()).boxed().toList();
         List<Integer> far = ranks.stream()
-                .filter(peer -> !own.sharesNodeWith(members.get(peer)) || unreachable.get(rank).get(peer) || unreachable.get(peer).get(rank))
+                .filter(peer -> !own.sharesNodeWith(members.get(peer))
+                        || unreachable.get(rank).get(peer)
+                        || unreachable.get(peer).get(rank))
                 .toList();
-        List<Integer> sharing = ranks.stream().filter(peer -> own.sharesDeviceWith(members.get(peer))).toList();
+        List<Integer> sharing = ranks.stream()
+                .filter(peer -> own.sharesDeviceWith(members.get(peer)))
+                .toList();
         return new Topology(
                 members,
                 far,
                 sharing.size(),
                 sharing.get(0) == rank,
                 sharing.size() == members.size(),
-                ranks.stream().filter(peer -> !far.contains(peer)).map(peer -> members.get(peer).device()).distinct().allMatch(backend::readsWellFrom),
-                !members.stream().allMatch(own::sharesNodeWith) || !unreachable.stream().allMatch(BitSet::isEmpty));
+                ranks.stream()
+                        .filter(peer -> !far.contains(peer))
+                        .map(peer -> members.get(peer).device())
+                        .distinct()
+                        .allMatch(backend::readsWellFrom),
+                !members.stream().allMatch(own::sharesNodeWith)
+                        || !unreachable.stream().allMatch(BitSet::isEmpty));
     }
 
     /** A name that all ranks of the communicator share. */

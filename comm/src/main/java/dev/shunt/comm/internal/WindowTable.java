@@ -51,8 +51,9 @@ public final class WindowTable {
     // Windows that this rank has closed, but that another process may still lend from or write to.
     private final Map<Integer, Cleanup> retired = new HashMap<>();
 
-    WindowTable(Backend backend, Bootstrap bootstrap, Collectives collectives, MemorySharing sharing, Topology topology) {
- this.topology = topology;
+    WindowTable(
+            Backend backend, Bootstrap bootstrap, Collectives collectives, MemorySharing sharing, Topology topology) {
+        this.topology = topology;
         this.backend = backend;
         this.bootstrap = bootstrap;
         this.collectives = collectives;
@@ -111,8 +112,8 @@ public final class WindowTable {
         long[] addresses = new long[tickets.size()];
         for (int rank = 0; rank < addresses.length; rank++) {
             if (topology.isFar(rank)) {
- continue;
-}
+                continue;
+            }
             addresses[rank] = rank == bootstrap.rank()
                     ? own.address()
                     : cleanup.add(sharing.map(tickets.get(rank)), Allocation::release)

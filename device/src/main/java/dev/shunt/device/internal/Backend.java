@@ -23,13 +23,13 @@ public non-sealed interface Backend extends Device {
 
     /** The versions of the driver and of NVRTC. */
     static String cudaVersions() {
- return CudaDevices.versions();
-}
+        return CudaDevices.versions();
+    }
 
     /** Loads CUDA, or throws saying why it cannot be. */
     static void loadCuda() {
- CudaDevices.count();
-}
+        CudaDevices.count();
+    }
 
     /** The GPU of one of a machine's processes. Throws if there is no usable one. */
     static Backend cudaFor(int localRank) {

@@ -2,7 +2,6 @@ package dev.shunt.device.internal;
 
 import java.util.ArrayList;
 import java.util.HashMap;
-import java.util.IdentityHashMap;
 import java.util.List;
 import java.util.Map;
 

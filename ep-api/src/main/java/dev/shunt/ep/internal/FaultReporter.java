@@ -41,7 +41,8 @@ final class FaultReporter {
                 operation + " waited " + Deadline.describe(watch.timeout()) + " for rank " + fault.subject()
                         + " (epoch " + fault.seen() + ", expected " + fault.expected()
                         + "); it has died or did not call " + operation;
-            case ABORTED -> operation + " was aborted while it waited for rank " + fault.subject() + ": " + watch.abortReason();
+            case ABORTED ->
+                operation + " was aborted while it waited for rank " + fault.subject() + ": " + watch.abortReason();
             case OUT_OF_STEP ->
                 operation + " on handle " + Operation.handleOf(fault.expected()) + " met rank " + fault.subject()
                         + " in " + Operation.of(fault.seen()) + " on handle " + Operation.handleOf(fault.seen())

@@ -61,8 +61,8 @@ public final class Group implements EpGroup {
             Placement placement = team.collectives().together(call, () -> config.placement(team.size()));
             team.collectives().agree(call, Map.of("placement", digestOf(placement)));
             if (team.topology().anyFar()) {
- team.network(call); // a transport that cannot start is reported now
-}
+                team.network(call); // a transport that cannot start is reported now
+            }
             Group group = team.collectives().together(call, () -> new Group(team, config, cleanup));
             config.stagingBudget().ifPresent(budget -> group.lanes.forEach(lane -> lane.fix(call, config, budget)));
             onFailure.transfer();
@@ -124,7 +124,8 @@ public final class Group implements EpGroup {
         try (Cleanup owned = new Cleanup()) {
             LowLatency kernels = team.collectives().together(call, () -> {
                 long kept = handleMemory.take(HandleLayout.of(geometry).bytes(), owned);
-                return new LowLatency(new Binding(team, geometry, watch, lane.signals(), segment, mailboxes, kept, tables), id);
+                return new LowLatency(
+                        new Binding(team, geometry, watch, lane.signals(), segment, mailboxes, kept, tables), id);
             });
             return new Handle(this, lane, geometry, kernels, owned.transfer());
         }
@@ -133,6 +134,11 @@ public final class Group implements EpGroup {
     @Override
     public long stagingBytes() {
         return closed ? 0 : lanes.stream().mapToLong(Lane::bytes).sum();
+    }
+
+    /** What this rank holds for far peers, beside its staging. */
+    public long mailboxBytes() {
+        return lanes.stream().mapToLong(Lane::mailboxBytes).sum();
     }
 
     @Override

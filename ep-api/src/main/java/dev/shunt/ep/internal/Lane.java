@@ -78,7 +78,10 @@ public final class Lane {
         if (mailboxes.stream().noneMatch(region -> region.bytes() >= needed)) {
             mailboxes.add(team.network(call).newRegion(call, needed, owner));
         }
-        return mailboxes.stream().filter(region -> region.bytes() >= needed).findFirst().orElseThrow();
+        return mailboxes.stream()
+                .filter(region -> region.bytes() >= needed)
+                .findFirst()
+                .orElseThrow();
     }
 
     private Window grow(String call, long bytes) {
@@ -97,6 +100,10 @@ public final class Lane {
     long bytes() {
         return (signals == null ? 0 : Signals.bytesFor(team.size()))
                 + segments.stream().mapToLong(Window::bytes).sum();
+    }
+
+    long mailboxBytes() {
+        return mailboxes.stream().mapToLong(Region::bytes).sum();
     }
 
     void checkFree(String call) {

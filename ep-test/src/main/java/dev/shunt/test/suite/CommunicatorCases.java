@@ -25,7 +25,8 @@ final class CommunicatorCases {
         return List.of(
                 new Case("communicator/splitHalvesWorkSideBySideAndOutliveTheirParent", 4, CommunicatorCases::halves),
                 new Case("communicator/registeredMemoryIsLentOrRefusedWithTheReason", 2, CommunicatorCases::registered),
-                new Case("communicator/windowStaysReadableAfterAPeerClosesItsPart", 2, CommunicatorCases::closedByAPeer),
+                new Case(
+                        "communicator/windowStaysReadableAfterAPeerClosesItsPart", 2, CommunicatorCases::closedByAPeer),
                 new Case("communicator/abortEndsAKernelsWait", 2, CommunicatorCases::abort));
     }
 
@@ -48,13 +49,18 @@ final class CommunicatorCases {
     private static void registered(Communicator communicator) {
         try (Rig rig = new Rig(communicator, small().build())) {
             Step step = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
-            if (!communicator.device().isCuda() && Team.of(communicator).topology().manyProcesses()) {
-                Expect.refusal(IllegalArgumentException.class, () -> communicator.register(step.expertOutput()), "private to its process");
+            if (!communicator.device().isCuda()
+                    && Team.of(communicator).topology().manyProcesses()) {
+                Expect.refusal(
+                        IllegalArgumentException.class,
+                        () -> communicator.register(step.expertOutput()),
+                        "private to its process");
                 step.run(rig.randomBatch(1, 16));
                 return;
             }
             try (Tensor window = communicator.register(step.expertOutput())) {
-                Expect.that(Team.of(communicator).windows().placeOf(window) != WindowTable.NO_PLACE, "it is in a window");
+                Expect.that(
+                        Team.of(communicator).windows().placeOf(window) != WindowTable.NO_PLACE, "it is in a window");
                 step.run(rig.randomBatch(1, 16));
             }
             communicator.barrier();
@@ -77,10 +83,11 @@ final class CommunicatorCases {
             step.load(rig.randomBatch(1, 16));
             if (doomed.rank() == 0) {
                 Graph graph = rig.capture(() -> step.enqueue(rig.stream()));
-                CompletableFuture<Void> aborting =
-                        CompletableFuture.runAsync(doomed::abort, CompletableFuture.delayedExecutor(50, TimeUnit.MILLISECONDS));
+                CompletableFuture<Void> aborting = CompletableFuture.runAsync(
+                        doomed::abort, CompletableFuture.delayedExecutor(50, TimeUnit.MILLISECONDS));
                 graph.launch(rig.stream());
-                Expect.refusal(ShuntException.class, step::checkErrors, "dispatch was aborted while it waited for rank 1");
+                Expect.refusal(
+                        ShuntException.class, step::checkErrors, "dispatch was aborted while it waited for rank 1");
                 aborting.join();
             }
             communicator.barrier();

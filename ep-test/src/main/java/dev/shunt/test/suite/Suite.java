@@ -13,7 +13,9 @@ public final class Suite {
                         HandleCases.all(),
                         GraphCases.all(),
                         RefusalCases.all(),
-                        FaultCases.all(), CommunicatorCases.all(),
+                        FaultCases.all(),
+                        CommunicatorCases.all(),
+                        NetworkCases.all(),
                         RandomCases.all())
                 .stream()
                 .flatMap(List::stream)

@@ -9,11 +9,12 @@ namespace shunt {
 struct alignas(32) Command {
     u64 offset; // in the peer's part of the region
     u64 source; // a put: the offset in this rank's part; a signal: the value
-    u64 bytes;  // 0 for a signal
+    u64 bytes;  // 0 for a signal, and kFlush for a flush
     u64 commit; // written last: region, peer, and the parity of the lap, so that no slot is ever cleared
 };
 
 constexpr u32 kRingCommands = 1024;
+constexpr u64 kFlush = ~0ull;
 constexpr u32 kCommitPeerShift = 1;
 constexpr u32 kCommitRegionShift = 32;
 
@@ -43,11 +44,17 @@ struct Gin {
         append(watch, operation, peer, region, {offset, value, 0});
     }
 
+    // Waits until the sources of all earlier puts may be overwritten. `peer` is only for the report of a timeout.
+    SHUNT_INLINE void flush(const Watch& watch, u32 operation, u32 peer) const {
+        watch.await(&ring->consumed, append(watch, operation, peer, 0, {0, 0, kFlush}) + 1, operation, peer);
+    }
+
 private:
-    SHUNT_INLINE void append(const Watch& watch, u32 operation, u32 peer, u32 region, const Command& command) const {
+    // Returns the command's ticket.
+    SHUNT_INLINE u64 append(const Watch& watch, u32 operation, u32 peer, u32 region, const Command& command) const {
         const u64 ticket = atomicAdd(&cursor->tickets, 1);
         if (ticket >= loadAcquire(&cursor->knownConsumed) + kRingCommands) {
-            if (!watch.await(&ring->consumed, ticket + 1 - kRingCommands, operation, peer)) return;
+            if (!watch.await(&ring->consumed, ticket + 1 - kRingCommands, operation, peer)) return ticket;
             storeRelease(&cursor->knownConsumed, loadAcquire(&ring->consumed));
         }
         Command& slot = ring->commands[ticket % kRingCommands];
@@ -56,6 +63,7 @@ private:
         slot.bytes = command.bytes;
         const u64 lap = ticket / kRingCommands + 1;
         storeRelease(&slot.commit, u64(region) << kCommitRegionShift | peer << kCommitPeerShift | (lap & 1));
+        return ticket;
     }
 };
 

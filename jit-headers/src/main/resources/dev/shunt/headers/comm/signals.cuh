@@ -129,7 +129,9 @@ struct Signals {
     }
 
 private:
-    SHUNT_INLINE PeerSignals& from(u32 peer) const { return (isFar(peer) ? a.farBoard : a.own)->from(peer); }
+    SHUNT_INLINE PeerSignals& from(u32 peer) const {
+        return (isFar(peer) ? a.farBoard : a.own)->from(peer);
+    }
 
     // Boards are alike, so a word of this rank's own gives the offset of the peer's.
     SHUNT_INLINE void signalFar(u32 peer, const u64* word, u64 value) const {

@@ -79,7 +79,9 @@ private:
                 const u32 counted = E::where(output.slot >= 0);
                 const Term term = {a.input + i64(output.slot) * S::kRowBytes, output.weight, 0};
                 reduce.describe(present, counted, E::countEarlier(counted), term,
-                                step.isFar(home.rank) ? step.farRows(step.listFor(home.rank)) + u64(home.token) * S::kRowBytes : inboxRow(step, home.rank, home.token, home.share));
+                                step.isFar(home.rank)
+                                    ? step.farRows(step.listFor(home.rank)) + u64(home.token) * S::kRowBytes
+                                    : inboxRow(step, home.rank, home.token, home.share));
             }
             syncWorkers();
             reduce.template run<Rows::kShares>(tile, S::isAligned(a.input));

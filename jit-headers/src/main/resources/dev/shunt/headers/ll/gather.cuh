@@ -122,8 +122,9 @@ private:
         if (!present || E::row() < tile.firstOwnedIndex()) return;
         a.kept.outputs[arrival * S::kTopK + E::k()] = {slot, S::kExpertMajor ? choice.weight : 1.0f};
         if (E::k() == 0) {
- a.kept.homes[arrival] = {step.isFar(source) ? position : listing.token(), u16(source), u16(listing.share())};
-}
+            a.kept.homes[arrival] = {step.isFar(source) ? position : listing.token(), u16(source),
+                                     u16(listing.share())};
+        }
         if (chosen && source == step.rank()) a.kept.ownSlots[listing.token() * S::kTopK + E::k()] = slot;
         if constexpr (!S::kExpertMajor) {
             writeId(listed * S::kTopK + E::k(), chosen ? a.expertIds[choice.localExpert()] : -1,

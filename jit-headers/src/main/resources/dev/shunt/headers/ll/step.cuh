@@ -172,7 +172,9 @@ struct Step {
 
     static SHUNT_INLINE u32* counts(u8* list) { return reinterpret_cast<u32*>(list); }
 
-    SHUNT_INLINE Listing* listings(u8* list) const { return reinterpret_cast<Listing*>(list + a.staging.listingsOffset); }
+    SHUNT_INLINE Listing* listings(u8* list) const {
+        return reinterpret_cast<Listing*>(list + a.staging.listingsOffset);
+    }
 
     SHUNT_INLINE Choice* choices(u8* list) const { return reinterpret_cast<Choice*>(list + a.staging.choicesOffset); }
 
@@ -196,9 +198,7 @@ struct Step {
 
     // Waits for a signal from every peer, then synchronizes. False for all on failure.
     SHUNT_INLINE bool await(Signal signal) const {
-        return forEachSource([&](u32 source) {
-            return source == rank() || signals.await(source, signal);
-        });
+        return forEachSource([&](u32 source) { return source == rank() || signals.await(source, signal); });
     }
 
     // Calls `accept(source, note)` for every rank, which must be ready, then synchronizes. False for all on failure.

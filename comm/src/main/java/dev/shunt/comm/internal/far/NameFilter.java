@@ -14,7 +14,14 @@ public record NameFilter(boolean excludes, boolean exact, List<String> entries) 
         boolean excludes = text.startsWith("^");
         boolean exact = text.startsWith("=", excludes ? 1 : 0);
         String list = text.substring((excludes ? 1 : 0) + (exact ? 1 : 0));
-        return new NameFilter(excludes, exact, Pattern.compile(",").splitAsStream(list).map(String::strip).filter(entry -> !entry.isEmpty()).toList());
+        return new NameFilter(
+                excludes,
+                exact,
+                Pattern.compile(",")
+                        .splitAsStream(list)
+                        .map(String::strip)
+                        .filter(entry -> !entry.isEmpty())
+                        .toList());
     }
 
     public boolean accepts(String name, int port) {

@@ -70,7 +70,8 @@ public final class ProxyNetwork implements Network {
         if (!onDevice) {
             return owner.add(backend.allocateMapped(bytes), Allocation::release).address();
         }
-        long address = owner.add(backend.allocateBytes(bytes), Allocation::release).address();
+        long address =
+                owner.add(backend.allocateBytes(bytes), Allocation::release).address();
         backend.fill(address, bytes, (byte) 0);
         return address;
     }

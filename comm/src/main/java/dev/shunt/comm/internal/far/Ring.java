@@ -15,7 +15,7 @@ import java.util.List;
  *
  * <pre>
  * ring (pinned):    | consumed | ... 128 bytes | commands [1024] |
- * command:          | offset | source, or a signal's value | bytes, 0 for a signal | commit |
+ * command:          | offset | source, or a signal's value | bytes; 0 signals, -1 flushes | commit |
  * commit:           | region (32) | peer (31) | the lap's parity (1) |
  * cursor (device):  | tickets | known to be consumed |
  * </pre>
@@ -23,6 +23,7 @@ import java.util.List;
 public final class Ring {
     public static final int COMMANDS = 1024;
 
+    private static final long FLUSH = -1;
     private static final int PEER_SHIFT = 1;
     private static final int REGION_SHIFT = 32;
 
@@ -39,13 +40,15 @@ public final class Ring {
     private static final int KNOWN_CONSUMED = CURSOR.int64("knownConsumed");
 
     /** A ring, as a kernel's argument. */
-    public static final StructLayout ARGUMENT = new StructLayout("shunt::Gin").pointsTo(COMMAND).pointsTo(CURSOR);
+    public static final StructLayout ARGUMENT =
+            new StructLayout("shunt::Gin").pointsTo(COMMAND).pointsTo(CURSOR);
 
     private static final int RING_ADDRESS = ARGUMENT.int64("ring");
     private static final int CURSOR_ADDRESS = ARGUMENT.int64("cursor");
 
     public static final List<Fact> FACTS = List.of(
             new Fact("shunt::kRingCommands", COMMANDS),
+            new Fact("shunt::i64(shunt::kFlush)", FLUSH),
             new Fact("shunt::kCommitPeerShift", PEER_SHIFT),
             new Fact("shunt::kCommitRegionShift", REGION_SHIFT),
             new Fact("SHUNT_OFFSET(shunt::Ring, consumed)", 0),
@@ -61,8 +64,10 @@ public final class Ring {
 
     public Ring(Backend backend, Watch watch, Cleanup owner) {
         this.watch = watch;
-        ring = owner.add(backend.allocateMapped(FIRST_COMMAND + (long) COMMANDS * COMMAND_BYTES), Allocation::release).address();
-        cursor = owner.add(backend.allocateBytes(CURSOR.bytes()), Allocation::release).address();
+        ring = owner.add(backend.allocateMapped(FIRST_COMMAND + (long) COMMANDS * COMMAND_BYTES), Allocation::release)
+                .address();
+        cursor = owner.add(backend.allocateBytes(CURSOR.bytes()), Allocation::release)
+                .address();
         backend.fill(cursor, CURSOR.bytes(), (byte) 0);
     }
 
@@ -82,6 +87,12 @@ public final class Ring {
         append(operation, peer, region, offset, value, 0);
     }
 
+    /** For host kernels: waits until the sources of all earlier puts may be overwritten. */
+    public void flush(int operation, int peer) {
+        append(operation, peer, 0, 0, 0, FLUSH);
+        watch.await(ring, HostMemory.getLong(cursor + TICKETS), operation, peer);
+    }
+
     // A lane has one host kernel at a time, so tickets need no atomic here.
     private void append(int operation, int peer, int region, long offset, long source, long bytes) {
         long ticket = HostMemory.getLong(cursor + TICKETS);
@@ -96,7 +107,8 @@ public final class Ring {
         HostMemory.putLong(slot + OFFSET, offset);
         HostMemory.putLong(slot + SOURCE, source);
         HostMemory.putLong(slot + BYTES, bytes);
-        HostMemory.storeRelease(slot + COMMIT, ((long) region << REGION_SHIFT) | ((long) peer << PEER_SHIFT) | parityOf(ticket));
+        HostMemory.storeRelease(
+                slot + COMMIT, ((long) region << REGION_SHIFT) | ((long) peer << PEER_SHIFT) | parityOf(ticket));
     }
 
     /** For the proxy: hands the transport what it will take of one lap at most, and says whether it took anything. */
@@ -125,6 +137,9 @@ public final class Ring {
         long offset = HostMemory.getLong(slot + OFFSET);
         long source = HostMemory.getLong(slot + SOURCE);
         long bytes = HostMemory.getLong(slot + BYTES);
+        if (bytes == FLUSH) {
+            return transport.isIdle();
+        }
         if (bytes == 0) {
             return transport.signal(peer, region, offset, source);
         }

@@ -30,7 +30,8 @@ public final class Transports {
     public static List<String> chosenIn(Settings settings) {
         String name = settings.text("SHUNT_TRANSPORT").orElse("auto").toLowerCase(Locale.ROOT);
         if (!name.equals("auto") && !FASTEST_FIRST.contains(name)) {
-            throw new IllegalArgumentException("SHUNT_TRANSPORT must be auto, verbs, nccl or tcp, but is '" + name + "'");
+            throw new IllegalArgumentException(
+                    "SHUNT_TRANSPORT must be auto, verbs, nccl or tcp, but is '" + name + "'");
         }
         return name.equals("auto") ? FASTEST_FIRST : List.of(name);
     }
@@ -50,8 +51,12 @@ public final class Transports {
         site.collectives().agree(call, Map.of("SHUNT_TRANSPORT", names.size() == 1 ? names.get(0) : "auto"));
         List<String> passedOver = new ArrayList<>();
         for (String name : names) {
-            List<String> obstacles = site.gatherText(call, () -> obstacle(name, site.backend(), site.settings()).orElse(""));
-            int blocked = IntStream.range(0, obstacles.size()).filter(rank -> !obstacles.get(rank).isEmpty()).findFirst().orElse(-1);
+            List<String> obstacles = site.gatherText(
+                    call, () -> obstacle(name, site.backend(), site.settings()).orElse(""));
+            int blocked = IntStream.range(0, obstacles.size())
+                    .filter(rank -> !obstacles.get(rank).isEmpty())
+                    .findFirst()
+                    .orElse(-1);
             if (blocked >= 0) {
                 passedOver.add(name + " cannot start on rank " + blocked + ": " + obstacles.get(blocked));
                 continue;
@@ -64,7 +69,8 @@ public final class Transports {
                 passedOver.add(name + " cannot start: " + e.getMessage());
             }
         }
-        throw new ShuntException("rank " + site.rank() + ": " + call + " has far peers, but " + String.join(". ", passedOver));
+        throw new ShuntException(
+                "rank " + site.rank() + ": " + call + " has far peers, but " + String.join(". ", passedOver));
     }
 
     private static void announce(Site site, String name, Network network, List<String> passedOver) {
@@ -72,15 +78,20 @@ public final class Transports {
         log.log(Level.DEBUG, "rank " + site.rank() + " reaches far peers over " + network.describe());
         if (site.rank() == 0 && !passedOver.isEmpty() && WARNED.add(name)) {
             boolean slow = name.equals("tcp");
-            log.log(slow ? Level.WARNING : Level.INFO, "far peers are reached over " + name
-                    + (slow ? ", which is far slower than RDMA. " : ". ") + String.join(". ", passedOver)
-                    + ". Set SHUNT_TRANSPORT=" + name + " if this is intended");
+            log.log(
+                    slow ? Level.WARNING : Level.INFO,
+                    "far peers are reached over " + name
+                            + (slow ? ", which is far slower than RDMA. " : ". ") + String.join(". ", passedOver)
+                            + ". Set SHUNT_TRANSPORT=" + name + " if this is intended");
         }
     }
 
     public static Optional<TransportProvider> find(String name) {
         List<TransportProvider> providers = new ArrayList<>(List.of(new NcclProvider(), new TcpProvider()));
-        ServiceLoader.load(TransportProvider.class, Transports.class.getClassLoader()).forEach(providers::add);
-        return providers.stream().filter(provider -> provider.name().equals(name)).findFirst();
+        ServiceLoader.load(TransportProvider.class, Transports.class.getClassLoader())
+                .forEach(providers::add);
+        return providers.stream()
+                .filter(provider -> provider.name().equals(name))
+                .findFirst();
     }
 }

@@ -24,7 +24,8 @@ public final class Hub extends StarEnd {
     public static Bootstrap at(Reception reception, Invitation invitation) {
         List<Link> members;
         try {
-            members = reception.admit(invitation, IntStream.range(1, invitation.size()).boxed().toList());
+            members = reception.admit(
+                    invitation, IntStream.range(1, invitation.size()).boxed().toList());
         } catch (ShuntException e) {
             throw new ShuntException("rank 0: " + e.getMessage(), e);
         }
@@ -47,15 +48,21 @@ public final class Hub extends StarEnd {
             for (int rank = 1; rank < size(); rank++) {
                 patient &= collect(rank, messages);
             }
-            int missing = IntStream.range(0, size()).filter(rank -> !messages.containsKey(rank)).findFirst().orElse(0);
+            int missing = IntStream.range(0, size())
+                    .filter(rank -> !messages.containsKey(rank))
+                    .findFirst()
+                    .orElse(0);
             if (!patient || (missing != 0 && !pause(startNs))) {
                 throw new ShuntException(missed(missing, purpose));
             }
         }
 
-        long bytes = messages.values().stream().mapToLong(each -> Integer.BYTES + (long) each.length).sum();
+        long bytes = messages.values().stream()
+                .mapToLong(each -> Integer.BYTES + (long) each.length)
+                .sum();
         if (bytes > Link.MAX_FRAME_BYTES) {
-            throw new ShuntException("the ranks' messages are " + Sizes.describe(bytes) + " in all, but the limit is 1 GiB");
+            throw new ShuntException(
+                    "the ranks' messages are " + Sizes.describe(bytes) + " in all, but the limit is 1 GiB");
         }
         ByteBuffer reply = ByteBuffer.allocate((int) bytes);
         messages.values().forEach(each -> reply.putInt(each.length).put(each));
@@ -73,7 +80,8 @@ public final class Hub extends StarEnd {
             if (frame.kind() == Frame.ERROR) {
                 throw new ShuntException(frame.text());
             }
-            if (frame.kind() != Frame.MESSAGE || messages.put(rank, frame.take(frame.body().remaining())) != null) {
+            if (frame.kind() != Frame.MESSAGE
+                    || messages.put(rank, frame.take(frame.body().remaining())) != null) {
                 throw new IOException("it sent a frame out of turn");
             }
             return true;

@@ -26,7 +26,10 @@ public final class Interfaces {
             all.sort(Comparator.comparingInt(NetworkInterface::getIndex));
             for (NetworkInterface candidate : all) {
                 if (candidate.isUp() && NameFilter.parse(wanted).accepts(candidate.getName(), NameFilter.ANY_PORT)) {
-                    candidate.inetAddresses().filter(address -> !address.isLinkLocalAddress()).forEach(addresses::add);
+                    candidate
+                            .inetAddresses()
+                            .filter(address -> !address.isLinkLocalAddress())
+                            .forEach(addresses::add);
                 }
             }
         } catch (SocketException e) {

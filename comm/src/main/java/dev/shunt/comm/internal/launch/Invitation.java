@@ -43,7 +43,8 @@ public record Invitation(InetSocketAddress address, String secret, int size, Dur
     /** The reverse of {@link Reception#address()}. */
     public static InetSocketAddress parse(String address) {
         int colon = address.lastIndexOf(':');
-        return InetSocketAddress.createUnresolved(address.substring(0, colon), Integer.parseInt(address.substring(colon + 1)));
+        return InetSocketAddress.createUnresolved(
+                address.substring(0, colon), Integer.parseInt(address.substring(colon + 1)));
     }
 
     static InetSocketAddress resolve(InetSocketAddress address) {

@@ -24,8 +24,8 @@ public final class Job {
             new Launcher("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"),
             new Launcher("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"));
 
-    private static final List<String> JOB_IDS = List.of(
-            "TORCHELASTIC_RUN_ID", "OMPI_MCA_orte_precondition_transports", "PMIX_NAMESPACE", "SLURM_JOB_ID");
+    private static final List<String> JOB_IDS =
+            List.of("TORCHELASTIC_RUN_ID", "OMPI_MCA_orte_precondition_transports", "PMIX_NAMESPACE", "SLURM_JOB_ID");
 
     private static final Pattern ADDRESS = Pattern.compile("\\[?(.+?)]?:(\\d{1,5})");
     private static final Pattern FIRST_NODE = Pattern.compile("(?:[^,\\[]|\\[[^]]*])+");
@@ -50,7 +50,8 @@ public final class Job {
                 long rank = settings.number(launcher.rank, 0, size.get() - 1)
                         .orElseThrow(() -> new IllegalArgumentException(
                                 launcher.size + " is set, but " + launcher.rank + " is not; set both, or neither"));
-                long localRank = settings.number(launcher.localRank, 0, Team.MAX_RANKS - 1).orElse(rank);
+                long localRank = settings.number(launcher.localRank, 0, Team.MAX_RANKS - 1)
+                        .orElse(rank);
                 return new Job(settings, (int) rank, size.get().intValue(), (int) localRank);
             }
         }
@@ -77,7 +78,8 @@ public final class Job {
             int port = parts.matches() ? Integer.parseInt(parts.group(2)) : 0;
             if (port < 1 || port > 65_535) {
                 throw new IllegalArgumentException(
-                        "SHUNT_RENDEZVOUS must be host:port, with a port from 1 to 65535, but is '" + named.get() + "'");
+                        "SHUNT_RENDEZVOUS must be host:port, with a port from 1 to 65535, but is '" + named.get()
+                                + "'");
             }
             return InetSocketAddress.createUnresolved(parts.group(1), port);
         }
@@ -102,7 +104,8 @@ public final class Job {
     public String secret() {
         return settings.text("SHUNT_TOKEN").orElseGet(() -> {
             if (rank == 0 && !Invitation.isLoopback(rendezvous())) {
-                String warning = "SHUNT_TOKEN is not set, so anyone who can reach " + rendezvous().getHostString()
+                String warning = "SHUNT_TOKEN is not set, so anyone who can reach "
+                        + rendezvous().getHostString()
                         + " and guess the job's id could join it; set it to a random secret on every rank";
                 System.getLogger("dev.shunt").log(Level.WARNING, warning);
             }
@@ -111,8 +114,12 @@ public final class Job {
     }
 
     private String jobId() {
-        boolean startedBySlurm = LAUNCHERS.subList(0, 2).stream().allMatch(outer -> settings.text(outer.size).isEmpty());
+        boolean startedBySlurm = LAUNCHERS.subList(0, 2).stream()
+                .allMatch(outer -> settings.text(outer.size).isEmpty());
         String step = startedBySlurm ? settings.text("SLURM_STEP_ID").orElse("") : "";
-        return JOB_IDS.stream().flatMap(name -> settings.text(name).stream()).findFirst().orElse("") + "." + step;
+        return JOB_IDS.stream()
+                        .flatMap(name -> settings.text(name).stream())
+                        .findFirst()
+                        .orElse("") + "." + step;
     }
 }

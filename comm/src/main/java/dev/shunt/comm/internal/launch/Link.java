@@ -45,7 +45,10 @@ public final class Link {
     }
 
     void send(Frame frame) throws IOException {
-        unsent.add(ByteBuffer.allocate(HEADER_BYTES).put(frame.kind()).putInt(frame.body().remaining()).flip());
+        unsent.add(ByteBuffer.allocate(HEADER_BYTES)
+                .put(frame.kind())
+                .putInt(frame.body().remaining())
+                .flip());
         unsent.add(frame.body().duplicate());
         flush();
     }

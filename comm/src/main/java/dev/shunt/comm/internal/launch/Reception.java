@@ -1,6 +1,5 @@
 package dev.shunt.comm.internal.launch;
 
-import dev.shunt.comm.internal.Bootstrap;
 import dev.shunt.comm.internal.Deadline;
 import dev.shunt.comm.internal.Member;
 import dev.shunt.comm.internal.Team;
@@ -20,7 +19,6 @@ import java.util.Deque;
 import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
-import java.util.stream.IntStream;
 
 /** The listening side of the handshake in {@link Invitation}. A stray connection can neither stall it nor end it. */
 public final class Reception implements AutoCloseable {
@@ -35,7 +33,7 @@ public final class Reception implements AutoCloseable {
     private int wrongSecrets;
 
     private Reception(ServerSocketChannel listener, String host) {
- this.host = host;
+        this.host = host;
         this.listener = listener;
     }
 
@@ -44,13 +42,17 @@ public final class Reception implements AutoCloseable {
             ServerSocketChannel listener = onFailure.add(ServerSocketChannel.open(), Link::closeQuietly);
             listener.setOption(StandardSocketOptions.SO_REUSEADDR, true).configureBlocking(false);
             listener.bind(
-                    Invitation.isLoopback(address) ? Invitation.resolve(address) : new InetSocketAddress(address.getPort()),
+                    Invitation.isLoopback(address)
+                            ? Invitation.resolve(address)
+                            : new InetSocketAddress(address.getPort()),
                     Team.MAX_RANKS);
             onFailure.transfer();
             return new Reception(listener, address.getHostString());
         } catch (IOException e) {
-            throw new ShuntException("rank 0: cannot listen on port " + address.getPort() + " (" + e.getMessage()
-                    + "); another job or a second rank 0 may hold it, so set SHUNT_RENDEZVOUS to a free one", e);
+            throw new ShuntException(
+                    "rank 0: cannot listen on port " + address.getPort() + " (" + e.getMessage()
+                            + "); another job or a second rank 0 may hold it, so set SHUNT_RENDEZVOUS to a free one",
+                    e);
         }
     }
 
@@ -106,7 +108,8 @@ public final class Reception implements AutoCloseable {
     }
 
     private String describeMissing(Invitation invitation) {
-        List<Integer> missing = expected.stream().filter(rank -> !members.containsKey(rank)).toList();
+        List<Integer> missing =
+                expected.stream().filter(rank -> !members.containsKey(rank)).toList();
         String hint = wrongSecrets == 0
                 ? "check that every rank has started, with the same SHUNT_RENDEZVOUS"
                 : wrongSecrets + " connected with the wrong secret, so check SHUNT_TOKEN";
@@ -130,7 +133,9 @@ public final class Reception implements AutoCloseable {
         Visitor(Link link) throws IOException {
             this.link = link;
             ByteBuffer challenge = ByteBuffer.allocate(Long.BYTES + nonce.length);
-            link.send(new Frame(Frame.CHALLENGE, challenge.putLong(Invitation.MAGIC).put(nonce).flip()));
+            link.send(new Frame(
+                    Frame.CHALLENGE,
+                    challenge.putLong(Invitation.MAGIC).put(nonce).flip()));
         }
 
         boolean isFinished(Invitation invitation) {

@@ -52,17 +52,22 @@ public final class Spoke extends StarEnd {
             try (Cleanup onFailure = new Cleanup()) {
                 SocketChannel channel = onFailure.add(SocketChannel.open(), Link::closeQuietly);
                 long leftMs = invitation.timeout().toMillis() - (System.nanoTime() - startNs) / 1_000_000;
-                channel.socket().connect(Invitation.resolve(invitation.address()), (int) Math.max(1, Math.min(leftMs, 5000)));
+                channel.socket()
+                        .connect(Invitation.resolve(invitation.address()), (int) Math.max(1, Math.min(leftMs, 5000)));
                 Spoke spoke = new Spoke(rank, new Link(channel), invitation);
                 spoke.prove(invitation, startNs);
                 spoke.greet(invitation);
                 onFailure.transfer();
                 return spoke;
             } catch (IOException e) {
-                if (Thread.currentThread().isInterrupted() || !Deadline.pause(startNs, invitation.timeout().toNanos())) {
-                    throw new ShuntException("rank " + rank + ": connect waited " + Deadline.describe(invitation.timeout())
-                            + " for rank " + peer + " at " + invitation + " (" + e.getMessage() + "); check that it has started,"
-                            + " with the same SHUNT_RENDEZVOUS, and that no other process had this rank", e);
+                if (Thread.currentThread().isInterrupted()
+                        || !Deadline.pause(startNs, invitation.timeout().toNanos())) {
+                    throw new ShuntException(
+                            "rank " + rank + ": connect waited " + Deadline.describe(invitation.timeout())
+                                    + " for rank " + peer + " at " + invitation + " (" + e.getMessage()
+                                    + "); check that it has started,"
+                                    + " with the same SHUNT_RENDEZVOUS, and that no other process had this rank",
+                            e);
                 }
                 LockSupport.parkNanos(RETRY_NS);
             } catch (ShuntException e) {
@@ -73,17 +78,21 @@ public final class Spoke extends StarEnd {
 
     private void prove(Invitation invitation, long startNs) throws IOException {
         Frame challenge = receive(startNs);
-        if (!challenge.is(Frame.CHALLENGE, Long.BYTES + Invitation.NONCE_BYTES) || challenge.body().getLong() != Invitation.MAGIC) {
+        if (!challenge.is(Frame.CHALLENGE, Long.BYTES + Invitation.NONCE_BYTES)
+                || challenge.body().getLong() != Invitation.MAGIC) {
             throw new IOException("what listens there is not Shunt");
         }
         byte[] theirs = challenge.take(Invitation.NONCE_BYTES);
         byte[] nonce = Invitation.nonce();
         ByteBuffer proof = ByteBuffer.allocate(Invitation.NONCE_BYTES + Invitation.PROOF_BYTES);
-        root.send(new Frame(Frame.PROOF, proof.put(nonce).put(invitation.proof("member", theirs, nonce)).flip()));
+        root.send(new Frame(
+                Frame.PROOF,
+                proof.put(nonce).put(invitation.proof("member", theirs, nonce)).flip()));
 
         Frame answer = receive(startNs);
         if (!answer.is(Frame.PROOF, Invitation.PROOF_BYTES)
-                || !MessageDigest.isEqual(answer.take(Invitation.PROOF_BYTES), invitation.proof("root", theirs, nonce))) {
+                || !MessageDigest.isEqual(
+                        answer.take(Invitation.PROOF_BYTES), invitation.proof("root", theirs, nonce))) {
             throw new ShuntException("the process at " + invitation + " has another secret; give every rank the same"
                     + " SHUNT_TOKEN, or if it belongs to another job, set SHUNT_RENDEZVOUS to a free port");
         }
@@ -92,7 +101,12 @@ public final class Spoke extends StarEnd {
 
     private void greet(Invitation invitation) throws IOException {
         ByteBuffer hello = ByteBuffer.allocate(3 * Integer.BYTES);
-        root.send(new Frame(Frame.HELLO, hello.putInt(Invitation.VERSION).putInt(rank()).putInt(invitation.size()).flip()));
+        root.send(new Frame(
+                Frame.HELLO,
+                hello.putInt(Invitation.VERSION)
+                        .putInt(rank())
+                        .putInt(invitation.size())
+                        .flip()));
     }
 
     @Override
@@ -127,7 +141,9 @@ public final class Spoke extends StarEnd {
         while (frame == null && Deadline.pause(startNs, GRACE_NS)) {
             frame = root.poll();
         }
-        return Optional.ofNullable(frame).filter(answer -> answer.kind() == Frame.ERROR).map(Frame::text);
+        return Optional.ofNullable(frame)
+                .filter(answer -> answer.kind() == Frame.ERROR)
+                .map(Frame::text);
     }
 
     private List<byte[]> unpack(Frame reply) throws IOException {

@@ -53,7 +53,8 @@ abstract class StarEnd implements Bootstrap {
     }
 
     static ShuntException lost(int peer, IOException cause) {
-        return new ShuntException("rank " + peer + " has died or closed its communicator (" + cause.getMessage() + ")", cause);
+        return new ShuntException(
+                "rank " + peer + " has died or closed its communicator (" + cause.getMessage() + ")", cause);
     }
 
     private void checkNotStopped() {

@@ -19,7 +19,8 @@ import org.bytedeco.cuda.global.nccl;
 
 /** Whichever {@code libnccl.so.2} the loader or {@code LD_PRELOAD} gives. */
 public final class Nccl {
-    private static final Pattern MAPPED = Pattern.compile("/\\S*/lib(?!jni)\\w*ccl[^/\\s]*\\.so\\S*", Pattern.CASE_INSENSITIVE);
+    private static final Pattern MAPPED =
+            Pattern.compile("/\\S*/lib(?!jni)\\w*ccl[^/\\s]*\\.so\\S*", Pattern.CASE_INSENSITIVE);
 
     private Nccl() {}
 
@@ -31,12 +32,17 @@ public final class Nccl {
         } catch (LinkageError e) {
             throw new ShuntException("cannot load libnccl.so.2; install NCCL, or add its folder to LD_LIBRARY_PATH", e);
         }
-        return "NCCL " + version[0] / 10_000 + "." + version[0] / 100 % 100 + "." + version[0] % 100 + " from " + paths();
+        return "NCCL " + version[0] / 10_000 + "." + version[0] / 100 % 100 + "." + version[0] % 100 + " from "
+                + paths();
     }
 
     private static String paths() {
         try {
-            return MAPPED.matcher(Files.readString(Path.of("/proc/self/maps"))).results().map(found -> found.group()).distinct().collect(Collectors.joining(" and "));
+            return MAPPED.matcher(Files.readString(Path.of("/proc/self/maps")))
+                    .results()
+                    .map(found -> found.group())
+                    .distinct()
+                    .collect(Collectors.joining(" and "));
         } catch (IOException e) {
             return "an unknown path";
         }
@@ -44,16 +50,19 @@ public final class Nccl {
 
     static void check(int status, String call) {
         if (status != nccl.ncclSuccess) {
-            throw new ShuntException(call + " failed: " + nccl.ncclGetErrorString(status).getString() + "; NCCL_DEBUG=WARN shows why");
+            throw new ShuntException(
+                    call + " failed: " + nccl.ncclGetErrorString(status).getString() + "; NCCL_DEBUG=WARN shows why");
         }
     }
 
     /** Runs a call that has no deadline of its own on another thread, and gives up on it at the deadline. */
     static void within(Duration timeout, Backend backend, String what, Runnable call) {
-        FutureTask<Boolean> task = new FutureTask<>(() -> {
-            backend.bind();
-            call.run();
-        }, true);
+        FutureTask<Boolean> task = new FutureTask<>(
+                () -> {
+                    backend.bind();
+                    call.run();
+                },
+                true);
         Thread thread = new Thread(task, "shunt-nccl");
         thread.setDaemon(true);
         thread.start();

@@ -56,7 +56,15 @@ public final class NcclAllGather implements AllGather {
             Tensor own = all.slice(rank(), rank() + 1L);
             own.copyFrom(ByteBuffer.wrap(message), stream);
             CUstream_st on = new CUstream_st(NativeHeap.pointerTo(stream.handle()));
-            check(nccl.ncclAllGather(NativeHeap.pointerTo(own.address()), NativeHeap.pointerTo(all.address()), message.length, nccl.ncclUint8, communicator, on), "ncclAllGather");
+            check(
+                    nccl.ncclAllGather(
+                            NativeHeap.pointerTo(own.address()),
+                            NativeHeap.pointerTo(all.address()),
+                            message.length,
+                            nccl.ncclUint8,
+                            communicator,
+                            on),
+                    "ncclAllGather");
             List<byte[]> messages = new ArrayList<>();
             for (int peer = 0; peer < size(); peer++) {
                 messages.add(new byte[message.length]);

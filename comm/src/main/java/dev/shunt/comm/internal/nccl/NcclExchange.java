@@ -54,8 +54,10 @@ final class NcclExchange implements Exchange {
         this.watch = watch;
         backend = site.backend();
         peers = site.farPeers().stream().mapToInt(Integer::intValue).toArray();
-        flag = owner.add(backend.allocateMapped(Long.BYTES), Allocation::release).address();
-        long scratch = owner.add(backend.allocateMapped(ID_BYTES + 2L * site.size()), Allocation::release).address();
+        flag = owner.add(backend.allocateMapped(Long.BYTES), Allocation::release)
+                .address();
+        long scratch = owner.add(backend.allocateMapped(ID_BYTES + 2L * site.size()), Allocation::release)
+                .address();
         HostMemory.write(scratch, ByteBuffer.wrap(id));
         Nccl.within(site.timeout(), backend, "starting NCCL", () -> {
             ncclUniqueId unique = new ncclUniqueId(NativeHeap.pointerTo(scratch));
@@ -94,8 +96,24 @@ final class NcclExchange implements Exchange {
         check(nccl.ncclGroupStart(), "ncclGroupStart");
         try {
             for (int peer : peers) {
-                check(nccl.ncclSend(cursor.at(sendAddress + peer * bytes), bytes, nccl.ncclUint8, peer, communicator, stream), "ncclSend");
-                check(nccl.ncclRecv(cursor.at(receiveAddress + peer * bytes), bytes, nccl.ncclUint8, peer, communicator, stream), "ncclRecv");
+                check(
+                        nccl.ncclSend(
+                                cursor.at(sendAddress + peer * bytes),
+                                bytes,
+                                nccl.ncclUint8,
+                                peer,
+                                communicator,
+                                stream),
+                        "ncclSend");
+                check(
+                        nccl.ncclRecv(
+                                cursor.at(receiveAddress + peer * bytes),
+                                bytes,
+                                nccl.ncclUint8,
+                                peer,
+                                communicator,
+                                stream),
+                        "ncclRecv");
             }
         } finally {
             check(nccl.ncclGroupEnd(), "ncclGroupEnd");
@@ -108,7 +126,8 @@ final class NcclExchange implements Exchange {
         while (!closed) {
             if (HostMemory.compareAndSet(flag, RUNNING, SEEN) || HostMemory.loadAcquire(flag) == IDLE) {
                 seenNs = System.nanoTime();
-            } else if (watch.isAborted() || System.nanoTime() - seenNs > watch.timeout().toNanos()) {
+            } else if (watch.isAborted()
+                    || System.nanoTime() - seenNs > watch.timeout().toNanos()) {
                 // First, so that the kernel after the exchange does not read what never came.
                 watch.abort("NCCL waited " + Deadline.describe(watch.timeout()) + " for one of ranks "
                         + Arrays.toString(peers) + "; it has died or did not make the same call");
@@ -137,7 +156,11 @@ final class NcclExchange implements Exchange {
             released = true;
         }
         try {
-            Nccl.within(CLOSING_TIME, backend, "closing NCCL", () -> check(nccl.ncclCommAbort(communicator), "ncclCommAbort"));
+            Nccl.within(
+                    CLOSING_TIME,
+                    backend,
+                    "closing NCCL",
+                    () -> check(nccl.ncclCommAbort(communicator), "ncclCommAbort"));
         } catch (ShuntException e) {
             System.getLogger("dev.shunt").log(Level.DEBUG, e.getMessage() + "; a graph may still hold it");
         }

@@ -24,7 +24,8 @@ public final class NcclNetwork implements Network {
     @Override
     public Region newRegion(String call, long bytes, Cleanup owner) {
         return site.collectives().together(call, () -> {
-            long address = owner.add(site.backend().allocateBytes(bytes), Allocation::release).address();
+            long address = owner.add(site.backend().allocateBytes(bytes), Allocation::release)
+                    .address();
             site.backend().fill(address, bytes, (byte) 0);
             return new Region(0, address, bytes);
         });
@@ -32,7 +33,8 @@ public final class NcclNetwork implements Network {
 
     /** Part of a collective. */
     public Exchange newExchange(String call, Watch watch, Cleanup owner) {
-        byte[] id = site.gather(call, () -> site.rank() == 0 ? NcclExchange.newId() : new byte[0]).get(0);
+        byte[] id = site.gather(call, () -> site.rank() == 0 ? NcclExchange.newId() : new byte[0])
+                .get(0);
         return site.collectives().together(call, () -> new NcclExchange(site, id, watch, owner));
     }
 

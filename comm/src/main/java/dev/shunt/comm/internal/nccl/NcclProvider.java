@@ -37,8 +37,10 @@ public final class NcclProvider implements TransportProvider {
     @Override
     public Network start(Site site, String call, Consumer<String> onFailure) {
         return site.collectives().together(call, () -> {
-            if (site.topology().ranksOnDevice() > 1 && site.settings().text("NCCL_HOSTID").isEmpty()) {
-                throw new ShuntException("NCCL refuses ranks that share a GPU, unless each process has its own NCCL_HOSTID");
+            if (site.topology().ranksOnDevice() > 1
+                    && site.settings().text("NCCL_HOSTID").isEmpty()) {
+                throw new ShuntException(
+                        "NCCL refuses ranks that share a GPU, unless each process has its own NCCL_HOSTID");
             }
             return new NcclNetwork(site);
         });

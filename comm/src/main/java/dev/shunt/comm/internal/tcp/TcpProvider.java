@@ -42,10 +42,17 @@ public final class TcpProvider implements TransportProvider {
     public Network start(Site site, String call, Consumer<String> onFailure) {
         try (Cleanup listening = new Cleanup();
                 Cleanup unlessStarted = new Cleanup()) {
-            Reception reception = site.collectives().together(call, () -> listening.add(Reception.openFor(site.topology().members(), site.settings()), Reception::close));
+            Reception reception = site.collectives()
+                    .together(
+                            call,
+                            () -> listening.add(
+                                    Reception.openFor(site.topology().members(), site.settings()), Reception::close));
             List<String> addresses = site.gatherText(call, reception::address);
             IntFunction<Invitation> invitationOf = rank -> new Invitation(
-                    Invitation.parse(addresses.get(rank)), site.options().token() + site.topology().team(), site.size(), site.timeout());
+                    Invitation.parse(addresses.get(rank)),
+                    site.options().token() + site.topology().team(),
+                    site.size(),
+                    site.timeout());
 
             Map<Integer, SocketChannel> channels = site.collectives().together(call, () -> {
                 Map<Integer, SocketChannel> connected = new TreeMap<>();
@@ -54,17 +61,24 @@ public final class TcpProvider implements TransportProvider {
                     if (peer > site.rank()) {
                         above.add(peer);
                     } else {
-                        connected.put(peer, unlessStarted.add(Spoke.connect(invitationOf.apply(peer), site.rank(), peer), Link::close).channel());
+                        connected.put(
+                                peer,
+                                unlessStarted
+                                        .add(Spoke.connect(invitationOf.apply(peer), site.rank(), peer), Link::close)
+                                        .channel());
                     }
                 }
                 List<Link> admitted = reception.admit(invitationOf.apply(site.rank()), above);
                 for (int i = 0; i < above.size(); i++) {
-                    connected.put(above.get(i), unlessStarted.add(admitted.get(i), Link::close).channel());
+                    connected.put(
+                            above.get(i),
+                            unlessStarted.add(admitted.get(i), Link::close).channel());
                 }
                 return connected;
             });
             String host = Invitation.parse(addresses.get(site.rank())).getHostString();
-            return new ProxyNetwork(site, new TcpTransport(host, site.size(), channels, unlessStarted.transfer()), onFailure);
+            return new ProxyNetwork(
+                    site, new TcpTransport(host, site.size(), channels, unlessStarted.transfer()), onFailure);
         }
     }
 }

@@ -53,8 +53,8 @@ final class TcpTransport implements Transport {
 
     @Override
     public boolean reachesDevice() {
- return false;
-}
+        return false;
+    }
 
     @Override
     public byte[] register(Region region, int dmaBuffer) {
@@ -114,7 +114,12 @@ final class TcpTransport implements Transport {
 
     @Override
     public boolean isIdle() {
-        return connections.stream().allMatch(connection -> connection.closed || connection.out.position() == 0);
+        for (int i = 0; i < connections.size(); i++) {
+            if (!connections.get(i).closed && connections.get(i).out.position() > 0) {
+                return false;
+            }
+        }
+        return true;
     }
 
     @Override

@@ -213,7 +213,8 @@ final class CudaBackend implements Backend {
         if (attribute(cudart.CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED) == 0) {
             return Optional.of(name + " does not support it here");
         }
-        if (attribute(cudart.CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) < cudart.CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER) {
+        if (attribute(cudart.CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING)
+                < cudart.CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER) {
             return Optional.of(name + " may show a card's writes to a running kernel out of order");
         }
         return Optional.empty();
@@ -222,9 +223,11 @@ final class CudaBackend implements Backend {
     @Override
     public int dmaBuffer(long address, long bytes, Cleanup owner) {
         bind();
-        long cell = owner.add(NativeHeap.allocate(Integer.BYTES), Allocation::release).address();
+        long cell = owner.add(NativeHeap.allocate(Integer.BYTES), Allocation::release)
+                .address();
         int type = cudart.CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD;
-        if (cudart.cuMemGetHandleForAddressRange(NativeHeap.pointerTo(cell), address, bytes, type, 0) != cudart.CUDA_SUCCESS) {
+        if (cudart.cuMemGetHandleForAddressRange(NativeHeap.pointerTo(cell), address, bytes, type, 0)
+                != cudart.CUDA_SUCCESS) {
             return -1;
         }
         return owner.add(HostMemory.getInt(cell), SharedMemory::closeDescriptor);

@@ -39,9 +39,9 @@ public final class CudaDevices {
     }
 
     public static String versions() {
- count();
- return "driver for CUDA " + Driver.version() + ", " + new Nvrtc().version();
-}
+        count();
+        return "driver for CUDA " + Driver.version() + ", " + new Nvrtc().version();
+    }
 
     /** The GPU of one of a machine's processes, which take them in turn. It starts no context on the others. */
     public static Backend forLocalRank(int localRank) {

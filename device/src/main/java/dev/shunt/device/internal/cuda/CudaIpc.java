@@ -34,7 +34,8 @@ final class CudaIpc implements ProcessSharing {
     public Exported allocate(long bytes) {
         try (Cleanup cleanup = new Cleanup()) {
             long rounded = bytes > Long.MAX_VALUE / 2 ? bytes : Sizes.roundUp(Math.max(bytes, 1), BLOCK_BYTES);
-            long address = cleanup.add(device.allocateBytes(rounded), Allocation::release).address();
+            long address = cleanup.add(device.allocateBytes(rounded), Allocation::release)
+                    .address();
             String ticket = export(address, bytes);
             return new Exported(new Allocation(address, bytes, cleanup.transfer()::close), ticket);
         }
@@ -91,6 +92,7 @@ final class CudaIpc implements ProcessSharing {
     }
 
     private static long scratch(Cleanup cleanup) {
-        return cleanup.add(NativeHeap.allocate(HANDLE_BYTES), Allocation::release).address();
+        return cleanup.add(NativeHeap.allocate(HANDLE_BYTES), Allocation::release)
+                .address();
     }
 }

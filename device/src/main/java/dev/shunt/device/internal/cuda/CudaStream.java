@@ -116,8 +116,8 @@ final class CudaStream implements WorkQueue {
 
     @Override
     public void copy(long from, long to, long bytes) {
- check(cudart.cuMemcpyAsync(to, from, bytes, raw()), "cuMemcpyAsync");
-}
+        check(cudart.cuMemcpyAsync(to, from, bytes, raw()), "cuMemcpyAsync");
+    }
 
     @Override
     public void fill(long address, long bytes, byte value) {

@@ -36,17 +36,18 @@ final class Driver {
         int[] value = new int[1];
         check(cudart.cuDriverGetVersion(value), "cuDriverGetVersion");
         if (value[0] < LEAST_VERSION) {
-            throw new ShuntException("the driver supports CUDA " + version() + ", but Shunt needs 13.0; install driver 580 or later");
+            throw new ShuntException(
+                    "the driver supports CUDA " + version() + ", but Shunt needs 13.0; install driver 580 or later");
         }
         check(cudart.cuDeviceGetCount(value), "cuDeviceGetCount");
         return value[0];
     }
 
     static String version() {
- int[] value = new int[1];
- check(cudart.cuDriverGetVersion(value), "cuDriverGetVersion");
- return value[0] / 1000 + "." + value[0] % 1000 / 10;
-}
+        int[] value = new int[1];
+        check(cudart.cuDriverGetVersion(value), "cuDriverGetVersion");
+        return value[0] / 1000 + "." + value[0] % 1000 / 10;
+    }
 
     /** The default streams belong to the calling thread's current device, or to the first if it has none. */
     static int deviceOfStream(long handle) {

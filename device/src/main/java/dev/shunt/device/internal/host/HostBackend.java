@@ -87,8 +87,8 @@ public final class HostBackend implements Backend {
 
     @Override
     public boolean mayAccess(String peer) {
- return true;
-}
+        return true;
+    }
 
     @Override
     public String identity() {

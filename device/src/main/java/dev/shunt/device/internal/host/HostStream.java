@@ -71,8 +71,8 @@ final class HostStream implements WorkQueue {
 
     @Override
     public void copy(long from, long to, long bytes) {
- run(unused -> HostMemory.copy(from, to, bytes), ByteBuffer.allocate(0));
-}
+        run(unused -> HostMemory.copy(from, to, bytes), ByteBuffer.allocate(0));
+    }
 
     @Override
     public void fill(long address, long bytes, byte value) {

@@ -63,19 +63,23 @@ public final class SharedMemory implements ProcessSharing {
                 Cleanup mapped = new Cleanup()) {
             int file = opened.add(Libc.open(parts.group(1), O_RDWR_CLOEXEC), Libc::close);
             // Its owner may have died, and another process have taken its number.
-            if (!Files.readSymbolicLink(Path.of("/proc/self/fd/" + file)).toString().contains(parts.group(2))) {
+            if (!Files.readSymbolicLink(Path.of("/proc/self/fd/" + file))
+                    .toString()
+                    .contains(parts.group(2))) {
                 throw new ShuntException("a peer released its window before it could be mapped");
             }
             return new Allocation(map(file, bytes, mapped), bytes, mapped.transfer()::close);
         } catch (LastErrorException | IOException e) {
-            throw new ShuntException("cannot map a peer's window through " + parts.group(1) + " (" + e.getMessage()
-                    + "); the peer has died, or runs as another user", e);
+            throw new ShuntException(
+                    "cannot map a peer's window through " + parts.group(1) + " (" + e.getMessage()
+                            + "); the peer has died, or runs as another user",
+                    e);
         }
     }
 
     public static void closeDescriptor(int file) {
- Libc.close(file);
-}
+        Libc.close(file);
+    }
 
     private static long map(int file, long bytes, Cleanup owner) {
         long address = Libc.mmap(0, bytes, PROT_READ_WRITE, MAP_SHARED, file, 0);

@@ -88,7 +88,9 @@ final class Arguments {
 
     /** A captured exchange cannot follow the epoch; but it runs in stream order, so it needs only one half. */
     static long mailboxHalfBytes(Binding binding) {
-        return binding.signals().exchange() != null ? 0 : requireNonNull(binding.mailboxes()).bytes() / 2;
+        return binding.signals().exchange() != null
+                ? 0
+                : requireNonNull(binding.mailboxes()).bytes() / 2;
     }
 
     /** Writes what stays the same from call to call. */
@@ -104,14 +106,19 @@ final class Arguments {
                 .putLong(HALF_BYTES, StagingLayout.halfBytesOf(binding.segment()))
                 .putLong(LISTINGS_OFFSET, staging.listingsOffset())
                 .putLong(CHOICES_OFFSET, staging.choicesOffset())
-                .putLong(LIST_BYTES, staging.listBytes()).putLong(SLOTS_OFFSET, staging.slotsOffset())
+                .putLong(LIST_BYTES, staging.listBytes())
+                .putLong(SLOTS_OFFSET, staging.slotsOffset())
                 .putLong(ROWS_OFFSET, staging.rowsOffset())
                 .putLong(MIRROR_BYTES, staging.mirrorBytes())
                 .putLong(INBOX_SHARES, staging.inboxShares());
 
         Region mailboxes = binding.mailboxes();
         if (mailboxes != null) {
-            arguments.putLong(MAILBOXES, mailboxes.address()).putLong(MAILBOXES_HALF_BYTES, mailboxHalfBytes(binding)).putLong(MAILBOX_BYTES, staging.mailboxBytes()).putLong(MAILBOXES_REGION, mailboxes.id());
+            arguments
+                    .putLong(MAILBOXES, mailboxes.address())
+                    .putLong(MAILBOXES_HALF_BYTES, mailboxHalfBytes(binding))
+                    .putLong(MAILBOX_BYTES, staging.mailboxBytes())
+                    .putLong(MAILBOXES_REGION, mailboxes.id());
         }
 
         HandleLayout kept = HandleLayout.of(geometry);
@@ -120,7 +127,8 @@ final class Arguments {
                 .putLong(KEPT_WEIGHTS, binding.kept() + kept.weights())
                 .putLong(KEPT_OWN_SLOTS, binding.kept() + kept.ownSlots())
                 .putLong(KEPT_ARRIVALS, binding.kept() + kept.arrivals())
-                .putLong(KEPT_SOURCE_COUNTS, binding.kept() + kept.sourceCounts()).putLong(KEPT_HOMES, binding.kept() + kept.homes())
+                .putLong(KEPT_SOURCE_COUNTS, binding.kept() + kept.sourceCounts())
+                .putLong(KEPT_HOMES, binding.kept() + kept.homes())
                 .putLong(KEPT_OUTPUTS, binding.kept() + kept.outputs());
 
         long wordsThatFit = 2 * Limit.BUCKETS.most() / ((long) geometry.ranks() * geometry.rankBuckets()) - 1;

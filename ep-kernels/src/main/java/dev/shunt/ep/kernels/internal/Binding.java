@@ -15,4 +15,11 @@ import org.jspecify.annotations.Nullable;
  * @param kept the address of the {@link HandleLayout}
  */
 public record Binding(
-        Team team, Geometry geometry, Watch watch, Signals signals, Window segment, @Nullable Region mailboxes, long kept, ExpertTables tables) {}
+        Team team,
+        Geometry geometry,
+        Watch watch,
+        Signals signals,
+        Window segment,
+        @Nullable Region mailboxes,
+        long kept,
+        ExpertTables tables) {}

@@ -14,7 +14,8 @@ import dev.shunt.device.internal.StructLayout;
  *
  * The first three are about this rank's tokens, and the rest about the tokens that reached it, in order of source.
  */
-public record HandleLayout(long weights, long ownSlots, long arrivals, long sourceCounts, long homes, long outputs, long bytes) {
+public record HandleLayout(
+        long weights, long ownSlots, long arrivals, long sourceCounts, long homes, long outputs, long bytes) {
     /** How many tokens arrived, and which of them are the rank's own. */
     static final StructLayout ARRIVALS = new StructLayout("shunt::ll::Arrivals");
 
@@ -42,6 +43,12 @@ public record HandleLayout(long weights, long ownSlots, long arrivals, long sour
         long homes = counts + Sizes.roundUp((long) geometry.ranks() * Integer.BYTES, Backend.ALIGNMENT);
         long outputs = homes + Sizes.roundUp(tokens * HOME.bytes(), Backend.ALIGNMENT);
         return new HandleLayout(
-                table, 2 * table, 3 * table, counts, homes, outputs, outputs + tokens * geometry.topK() * OUTPUT.bytes());
+                table,
+                2 * table,
+                3 * table,
+                counts,
+                homes,
+                outputs,
+                outputs + tokens * geometry.topK() * OUTPUT.bytes());
     }
 }

@@ -16,7 +16,7 @@ final class HostCombine extends HostStep {
         reduce = new HostReduce(geometry.config());
         lent = new long[geometry.ranks()];
         rankOfShare = new int[topK];
- positionOfShare = new int[topK];
+        positionOfShare = new int[topK];
     }
 
     @Override
@@ -29,8 +29,8 @@ final class HostCombine extends HostStep {
             int token = HostMemory.getInt(home(index) + HandleLayout.HOME_TOKEN);
             int home = HostMemory.getShort(home(index) + HandleLayout.HOME_RANK);
             if (isFar(home)) {
- pushShare(index, farRow(listFor(home), token));
- } else if (note == WindowTable.NO_PLACE) {
+                pushShare(index, farRow(listFor(home), token));
+            } else if (note == WindowTable.NO_PLACE) {
                 pushShare(index, inboxRow(home, token, HostMemory.getShort(home(index) + HandleLayout.HOME_SHARE)));
             } else {
                 pushSlots(index, stagedSlots(home, token));
@@ -94,14 +94,14 @@ final class HostCombine extends HostStep {
             int route = HostMemory.getInt(entry(keptRoutes(token), k));
             if (Route.leads(route)) {
                 rankOfShare[Route.share(route)] = Route.rank(route);
- positionOfShare[Route.share(route)] = HostMemory.getInt(entry(ownSlots(token), k));
+                positionOfShare[Route.share(route)] = HostMemory.getInt(entry(ownSlots(token), k));
                 shares++;
             }
         }
         for (int share = 0; share < shares; share++) {
             if (isFar(rankOfShare[share])) {
- reduce.add(farRow(listFrom(rankOfShare[share]), positionOfShare[share]), 1);
- } else if (lent[rankOfShare[share]] == 0) {
+                reduce.add(farRow(listFrom(rankOfShare[share]), positionOfShare[share]), 1);
+            } else if (lent[rankOfShare[share]] == 0) {
                 reduce.add(inboxRow(rank, token, share), 1);
             } else {
                 addLentRows(token, rankOfShare[share]);

@@ -95,9 +95,9 @@ final class HostDispatch extends HostStep {
             int bucket = target * rankBuckets;
             boolean leads = Route.leads(route);
             int position = leads ? tally[bucket]++ : tally[bucket] - 1;
- if (isFar(target)) {
- HostMemory.putInt(entry(ownSlots(token), k), position);
-}
+            if (isFar(target)) {
+                HostMemory.putInt(entry(ownSlots(token), k), position);
+            }
             long listing = listing(listFor(target), position);
             int earlier = leads ? 0 : HostMemory.getInt(listing + StagingLayout.LISTING_CHOICES);
             HostMemory.putInt(
@@ -202,8 +202,8 @@ final class HostDispatch extends HostStep {
 
     private long rowOf(int source, int token, int position) {
         if (isFar(source)) {
- return farRow(listFrom(source), position);
-}
+            return farRow(listFrom(source), position);
+        }
         if (source == rank && !split) {
             return input + (long) token * rowBytes;
         }

@@ -83,7 +83,9 @@ abstract class HostStep implements Consumer<ByteBuffer> {
 
     /** The list that this rank writes for a peer. */
     final long listFor(int peer) {
-        return isFar(peer) ? mailboxes().address() + mailbox(geometry.ranks() + peer) : staged(peer, rank * staging.listBytes());
+        return isFar(peer)
+                ? mailboxes().address() + mailbox(geometry.ranks() + peer)
+                : staged(peer, rank * staging.listBytes());
     }
 
     final long listFrom(int source) {
@@ -96,7 +98,15 @@ abstract class HostStep implements Consumer<ByteBuffer> {
 
     /** Sends part of the mailbox for a far peer. */
     final void put(int peer, long offset, long bytes) {
-        binding.signals().ring().put(operation, peer, mailboxes().id(), mailbox(rank) + offset, mailbox(geometry.ranks() + peer) + offset, bytes);
+        binding.signals()
+                .ring()
+                .put(
+                        operation,
+                        peer,
+                        mailboxes().id(),
+                        mailbox(rank) + offset,
+                        mailbox(geometry.ranks() + peer) + offset,
+                        bytes);
     }
 
     private Region mailboxes() {

@@ -14,7 +14,8 @@ record MailboxExchange(Exchange exchange, long sendAddress, long receiveAddress,
             return null;
         }
         long bytes = StagingLayout.of(binding.geometry()).mailboxBytes();
-        return new MailboxExchange(exchange, mailboxes.address() + binding.geometry().ranks() * bytes, mailboxes.address(), bytes);
+        return new MailboxExchange(
+                exchange, mailboxes.address() + binding.geometry().ranks() * bytes, mailboxes.address(), bytes);
     }
 
     void enqueue(Stream stream) {

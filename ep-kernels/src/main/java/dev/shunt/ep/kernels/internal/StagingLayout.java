@@ -64,7 +64,16 @@ public record StagingLayout(
         boolean mirrored = geometry.config().transfer() != Transfer.PULL;
         int inboxShares = Math.min(geometry.topK(), geometry.ranks());
         long halfBytes = rows + outboxBytes * (mirrored ? ranks : inboxShares);
-        return new StagingLayout(listings, choices, list, list + outboxBytes, slots, rows, mirrored ? outboxBytes : 0, inboxShares, halfBytes);
+        return new StagingLayout(
+                listings,
+                choices,
+                list,
+                list + outboxBytes,
+                slots,
+                rows,
+                mirrored ? outboxBytes : 0,
+                inboxShares,
+                halfBytes);
     }
 
     /** The size of a segment that holds both halves. */

@@ -27,7 +27,7 @@ public record Strategy(int blocks, boolean pushesWhole, boolean pushesSplit, boo
         Transfer transfer = config.transfer();
         boolean lends = config.zeroCopy() != ZeroCopy.OFF
                 && !topology.anyFar()
- && topology.readsWell()
+                && topology.readsWell()
                 && (topology.oneDevice() || lentRowsPerStagedRow(geometry) <= LENDING_ALLOWANCE);
         return new Strategy(
                 backend.isCuda() ? blocks(geometry, backend.processors(), topology.ranksOnDevice()) : 1,

@@ -46,9 +46,12 @@ class StrategyTest {
         Traffic.Way near = Traffic.Way.MAPPED;
 
         // Rank 1 hosts three of the token's experts, and rank 3 none.
-        assertThat(traffic.dispatchBytes(1, near) - traffic.dispatchBytes(3, near)).isEqualTo(14336 + 8 + 3 * 8);
-        assertThat(traffic.combineBytes(1, near, false) - traffic.combineBytes(3, near, false)).isEqualTo(14336);
-        assertThat(traffic.combineBytes(1, near, true) - traffic.combineBytes(3, near, true)).isEqualTo(3 * (14336 + 4));
+        assertThat(traffic.dispatchBytes(1, near) - traffic.dispatchBytes(3, near))
+                .isEqualTo(14336 + 8 + 3 * 8);
+        assertThat(traffic.combineBytes(1, near, false) - traffic.combineBytes(3, near, false))
+                .isEqualTo(14336);
+        assertThat(traffic.combineBytes(1, near, true) - traffic.combineBytes(3, near, true))
+                .isEqualTo(3 * (14336 + 4));
     }
 
     private static Strategy choose(int ranks, Layout layout, Topology topology) {

@@ -1,0 +1,86 @@
+package dev.shunt.comm.internal.tcp;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import dev.shunt.comm.internal.far.Region;
+import dev.shunt.device.internal.Allocation;
+import dev.shunt.device.internal.Cleanup;
+import dev.shunt.device.internal.host.HostMemory;
+import dev.shunt.device.internal.host.NativeHeap;
+import java.io.IOException;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.nio.channels.ServerSocketChannel;
+import java.nio.channels.SocketChannel;
+import java.util.Map;
+import java.util.stream.IntStream;
+import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.BeforeEach;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+
+class TcpTransportTest {
+    private final Cleanup cleanup = new Cleanup();
+    private final Allocation memory = cleanup.add(NativeHeap.allocate(128), Allocation::release);
+    private SocketChannel peer;
+    private TcpTransport transport;
+
+    @BeforeEach
+    void connect() throws IOException {
+        try (ServerSocketChannel listener =
+                ServerSocketChannel.open().bind(new InetSocketAddress(InetAddress.getLoopbackAddress(), 0))) {
+            peer = SocketChannel.open(listener.getLocalAddress());
+            SocketChannel own = listener.accept();
+            own.configureBlocking(false);
+            transport = new TcpTransport("loopback", 2, Map.of(1, own), cleanup);
+            transport.register(new Region(7, memory.address(), 64), -1);
+        }
+    }
+
+    @AfterEach
+    void close() throws IOException {
+        peer.close();
+        transport.close();
+    }
+
+    @Test
+    void frameMayArriveAByteAtATime() throws IOException {
+        ByteBuffer frame = frame(7, 8, 56);
+        for (int i = 0; i < frame.capacity(); i++) {
+            assertThat(HostMemory.getLong(memory.address() + 56)).isZero();
+            peer.write(frame.slice(i, 1));
+            receive();
+        }
+        assertThat(HostMemory.getLong(memory.address() + 56)).isEqualTo(42);
+    }
+
+    @ParameterizedTest
+    @CsvSource({"8, 57", "8, -8", "0, 64", "0, 4", "-1, 0", "2147483647, 0", "8, 9223372036854775807"})
+    void frameOutsideItsRegionIsRefusedAndWritesNothing(int bytes, long offset) throws IOException {
+        peer.write(frame(7, bytes, offset));
+
+        assertThatThrownBy(this::receive).hasMessageContainingAll("rank 1", "corrupt");
+        assertThat(IntStream.range(0, 16).mapToLong(word -> HostMemory.getLong(memory.address() + 8L * word)))
+                .containsOnly(0L);
+    }
+
+    private void receive() {
+        while (!transport.progress()) {
+            Thread.onSpinWait();
+        }
+    }
+
+    private static ByteBuffer frame(int region, int bytes, long offset) {
+        return ByteBuffer.allocate(24)
+                .order(ByteOrder.LITTLE_ENDIAN)
+                .putInt(region)
+                .putInt(bytes)
+                .putLong(offset)
+                .putLong(42)
+                .flip();
+    }
+}

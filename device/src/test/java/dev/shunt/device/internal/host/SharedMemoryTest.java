@@ -1,0 +1,35 @@
+package dev.shunt.device.internal.host;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import dev.shunt.device.ShuntException;
+import dev.shunt.device.internal.Allocation;
+import dev.shunt.device.internal.ProcessSharing.Exported;
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.nio.file.attribute.PosixFilePermissions;
+import org.junit.jupiter.api.Test;
+
+class SharedMemoryTest {
+    @Test
+    void windowPastTwoGibibytesIsPrivateToItsUserHasNoNameAndOutlivesItsOwner() throws IOException {
+        SharedMemory sharing = new SharedMemory();
+        Exported owned = sharing.allocate(5L << 30);
+        Allocation mapped = sharing.map(owned.ticket());
+        Path file = Path.of(owned.ticket().split(" ")[0]);
+        HostMemory.putLong(owned.memory().address() + (5L << 30) - 8, 42);
+
+        assertThat(PosixFilePermissions.toString(Files.getPosixFilePermissions(file)))
+                .isEqualTo("rw-------");
+        assertThat(Files.readSymbolicLink(file).toString())
+                .startsWith("/memfd:")
+                .endsWith("(deleted)");
+        owned.memory().release();
+        assertThat(HostMemory.getLong(mapped.address() + (5L << 30) - 8)).isEqualTo(42);
+        mapped.release();
+        assertThatThrownBy(() -> sharing.map(owned.ticket())).isInstanceOf(ShuntException.class);
+        assertThat(Files.readString(Path.of("/proc/self/maps"))).doesNotContain("memfd:shunt");
+    }
+}

@@ -1,0 +1,56 @@
+package dev.shunt.test.suite;
+
+import static dev.shunt.test.suite.Fixtures.small;
+
+import dev.shunt.comm.Communicator;
+import dev.shunt.comm.internal.Team;
+import dev.shunt.comm.internal.far.Transports;
+import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.Settings;
+import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.Layout;
+import dev.shunt.test.harness.Flood;
+import dev.shunt.test.harness.Rig;
+import dev.shunt.test.harness.Usage;
+import java.util.List;
+import java.util.function.Consumer;
+
+/** Far peers, whatever the job's own nodes are. Each case makes its communicator as an embedding server would. */
+final class NetworkCases {
+    private NetworkCases() {}
+
+    static List<Case> all() {
+        return List.of(
+                onNodes("network/fullRingHoldsAKernelBackAndLosesNothing", 2, 1, far -> Flood.check(Team.of(far))),
+                onNodes("network/fortyExpertsOnTwoNodesOfFour", 8, 4, far -> fullBatch(far, small().experts(40))),
+                onNodes("network/nineNodesWithTopEight", 9, 1, far -> fullBatch(far, small().experts(36))),
+                onNodes("network/rowsLargerThanAnyOneMessage", 2, 1, NetworkCases::largeRows));
+    }
+
+    private static Case onNodes(String name, int ranks, int ranksPerNode, Consumer<Communicator> body) {
+        return new Case(name, ranks, communicator -> {
+            // NCCL has no ring, and refuses ranks that share a GPU.
+            boolean verbs = Transports.obstacle("verbs", Backend.of(communicator.device()), Settings.ofEnvironment())
+                    .isEmpty();
+            try (Communicator far = Communicator.builder()
+                    .rank(communicator.rank(), ranks)
+                    .device(communicator.device())
+                    .ranksPerNode(ranksPerNode)
+                    .variable("SHUNT_TRANSPORT", verbs ? "verbs" : "tcp")
+                    .connect(message -> Team.of(communicator).collectives().gather("the case", () -> message))) {
+                body.accept(far);
+                far.barrier();
+            }
+        });
+    }
+
+    private static void fullBatch(Communicator communicator, EpConfig.Builder config) {
+        Fixtures.inEveryMode(communicator, config, (rig, step) -> step.run(rig.randomBatch(1, 16)));
+    }
+
+    private static void largeRows(Communicator communicator) {
+        try (Rig rig = new Rig(communicator, small().hidden(7168).maxTokens(200).build())) {
+            rig.newStep(Layout.RANK_MAJOR, Usage.PLAIN).run(rig.randomBatch(1, new int[] {200, 3}));
+        }
+    }
+}

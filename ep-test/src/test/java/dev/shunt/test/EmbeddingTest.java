@@ -1,0 +1,81 @@
+package dev.shunt.test;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import dev.shunt.cli.Commands;
+import dev.shunt.cli.Shunt;
+import dev.shunt.cli.ThreadMachine;
+import dev.shunt.comm.Communicator;
+import dev.shunt.device.DType;
+import dev.shunt.device.Device;
+import dev.shunt.device.Tensor;
+import dev.shunt.ep.EpGroup;
+import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.Layout;
+import dev.shunt.test.harness.Rig;
+import dev.shunt.test.harness.Usage;
+import java.io.PrintWriter;
+import java.io.StringWriter;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
+import org.junit.jupiter.api.Test;
+
+class EmbeddingTest {
+    private static final EpConfig CONFIG =
+            EpConfig.lowLatency().experts(8).topK(2).hidden(64).maxTokens(4).build();
+
+    @Test
+    void stagingComesFromTheCallersAllocatorAndAllOfItGoesBack() {
+        Map<Long, Tensor> lent = new ConcurrentHashMap<>();
+        Communicator.Allocator allocator = new Communicator.Allocator() {
+            @Override
+            public long allocate(long bytes) {
+                Tensor memory = Device.cpu().allocate(DType.UINT8, bytes);
+                lent.put(memory.address(), memory);
+                return memory.address();
+            }
+
+            @Override
+            public void free(long address, long bytes) {
+                assertThat(lent.get(address).bytes()).isEqualTo(bytes);
+                lent.remove(address).close();
+            }
+        };
+
+        new ThreadMachine(List.of(Device.cpu()), Communicator.builder().allocator(allocator)).run(2, communicator -> {
+            try (Rig rig = new Rig(communicator, CONFIG)) {
+                rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withWindow(true)).run(rig.randomBatch(1, 4));
+                assertThat(lent.values().stream().mapToLong(Tensor::bytes).sum())
+                        .isGreaterThan(2 * rig.group().stagingBytes());
+            }
+        });
+
+        assertThat(lent).isEmpty();
+    }
+
+    @Test
+    void namedTransportThatCannotStartIsAnErrorOnEveryRank() {
+        Communicator.Builder builder = Communicator.builder().ranksPerNode(1).variable("SHUNT_TRANSPORT", "NCCL");
+
+        new ThreadMachine(List.of(Device.cpu()), builder)
+                .run(2, communicator -> assertThatThrownBy(() -> EpGroup.create(communicator, CONFIG))
+                        .hasMessageContaining("nccl cannot start on rank 0: it moves only GPU memory"));
+        assertThatThrownBy(() -> builder.variable("SHUNT_TRANSPORT", "ib").local(1, Device.cpu()))
+                .hasMessageContaining("SHUNT_TRANSPORT must be");
+    }
+
+    @Test
+    void doctorSaysWhyEachTransportWouldNotBeUsedAndMeasuresEachPath() {
+        StringWriter out = new StringWriter();
+        String[] arguments = {"doctor", "--device", "cpu", "--ranks", "3", "--ranks-per-node", "2"};
+
+        assertThat(Commands.run(new Shunt(), new PrintWriter(out), new PrintWriter(new StringWriter()), arguments))
+                .isZero();
+        assertThat(out.toString())
+                .containsPattern("nccl +no: it moves only GPU memory")
+                .containsPattern("rank 0 to 1 +[0-9.]+ GB/s over the same process")
+                .containsPattern("rank 0 to 2 +[0-9.]+ GB/s over (tcp|verbs)");
+    }
+}

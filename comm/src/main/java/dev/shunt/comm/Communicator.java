@@ -50,7 +50,8 @@ public sealed interface Communicator extends AutoCloseable permits Team {
 
     /**
      * Collective. A new tensor in a window, which is memory that peers can reach directly. Its shape may differ between
-     * ranks, and its contents are undefined. It is freed once all ranks have closed it; between processes, at their next collective call or close.
+     * ranks, and its contents are undefined. It is freed once all ranks have closed it; between
+     * processes, at their next collective call or close.
      */
     Tensor allocate(DType dtype, long... shape);
 

@@ -5,7 +5,10 @@ import org.bytedeco.javacpp.annotation.Namespace;
 import org.bytedeco.javacpp.annotation.NoException;
 import org.bytedeco.javacpp.annotation.Platform;
 
-/** The functions of {@code verbs_shim.h}, which documents them. It names no other class of Shunt, since the generator loads it alone. */
+/**
+ * The functions of {@code verbs_shim.h}, which documents them. It names no other class of Shunt, since the generator
+ * loads it alone.
+ */
 @Platform(include = "verbs_shim.h", link = "ibverbs", compiler = "cpp11")
 @Namespace("shunt")
 @NoException

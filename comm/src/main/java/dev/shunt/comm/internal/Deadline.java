@@ -9,10 +9,12 @@ public final class Deadline {
     private static final Duration DEFAULT = Duration.ofSeconds(30);
     private static final Duration LONGEST = Duration.ofDays(365);
 
-    // Spin while the peer is probably running, yield while it may need this core, and then sleep.
+    // Spin while the peer is probably running, yield while it may need this core, and then sleep: for a small part
+    // of the time already waited, so that a long wait costs next to nothing and a short one is not drawn out.
     private static final long SPIN_NS = 5_000;
     private static final long YIELD_NS = 2_000_000;
-    private static final long SLEEP_NS = 100_000;
+    private static final long SLEEP_DIVISOR = 64;
+    private static final long LONGEST_SLEEP_NS = 2_000_000;
 
     private Deadline() {}
 
@@ -37,7 +39,7 @@ public final class Deadline {
         } else if (waitedNs < YIELD_NS) {
             yieldCore();
         } else {
-            LockSupport.parkNanos(SLEEP_NS);
+            LockSupport.parkNanos(Math.min(waitedNs / SLEEP_DIVISOR, LONGEST_SLEEP_NS));
         }
         return waitedNs < timeoutNs;
     }

@@ -17,22 +17,31 @@ import java.util.concurrent.ConcurrentHashMap;
  * @param id unique to this rank of this communicator
  * @param node what the user calls its node; empty if nothing
  * @param machine equal for ranks that can map one another's memory
+ * @param loopback equal for ranks that reach one another at 127.0.0.1
  */
-public record Member(String id, String process, String machine, String node, String device, boolean cuda) {
+public record Member(
+        String id, String process, String machine, String loopback, String node, String device, boolean cuda) {
     static final String THIS_PROCESS = UUID.randomUUID().toString();
 
     private static final Map<String, Backend> BACKENDS = new ConcurrentHashMap<>();
-    private static final String THIS_MACHINE = findMachine();
+    private static final String THIS_MACHINE = namespace("pid");
+    private static final String THIS_LOOPBACK = namespace("net");
 
     static Member on(Backend backend, String node) {
         BACKENDS.put(backend.identity(), backend);
         return new Member(
-                UUID.randomUUID().toString(), THIS_PROCESS, THIS_MACHINE, node, backend.identity(), backend.isCuda());
+                UUID.randomUUID().toString(),
+                THIS_PROCESS,
+                THIS_MACHINE,
+                THIS_LOOPBACK,
+                node,
+                backend.identity(),
+                backend.isCuda());
     }
 
     static Member parse(String text) {
         List<String> fields = text.lines().toList();
-        if (fields.size() != 6) {
+        if (fields.size() != 7) {
             throw new ShuntException("a rank's greeting is garbled; every rank must run the same version of Shunt");
         }
         return new Member(
@@ -41,10 +50,15 @@ public record Member(String id, String process, String machine, String node, Str
                 fields.get(2),
                 fields.get(3),
                 fields.get(4),
-                fields.get(5).equals("cuda"));
+                fields.get(5),
+                fields.get(6).equals("cuda"));
     }
 
-    public boolean sharesMachineWith(Member other) {
+    public boolean sharesLoopbackWith(Member other) {
+        return loopback.equals(other.loopback);
+    }
+
+    private boolean sharesMachineWith(Member other) {
         return machine.equals(other.machine);
     }
 
@@ -62,14 +76,14 @@ public record Member(String id, String process, String machine, String node, Str
     }
 
     String format() {
-        return String.join("\n", id, process, machine, node, device, cuda ? "cuda" : "cpu");
+        return String.join("\n", id, process, machine, loopback, node, device, cuda ? "cuda" : "cpu");
     }
 
-    // Containers of one host share its boot id, but reach each other's memory only if they see the same processes.
-    private static String findMachine() {
+    // Containers of one host share its boot id, but may each have processes and a network of their own.
+    private static String namespace(String kind) {
         try {
             return Files.readString(Path.of("/proc/sys/kernel/random/boot_id")).strip() + " "
-                    + Files.readSymbolicLink(Path.of("/proc/self/ns/pid"));
+                    + Files.readSymbolicLink(Path.of("/proc/self/ns", kind));
         } catch (IOException e) {
             return THIS_PROCESS;
         }

@@ -21,10 +21,6 @@ import java.util.function.Consumer;
  * could queue behind the kernel that awaits it.
  */
 public final class Proxy implements AutoCloseable {
-    // Past this long with nothing to do, it sleeps for longer at a time.
-    private static final long DROWSY_NS = 200_000_000;
-    private static final long LONG_SLEEP_NS = 1_000_000;
-
     private final Transport transport;
     private final long timeoutNs;
     private final Consumer<String> onFailure;
@@ -95,8 +91,8 @@ public final class Proxy implements AutoCloseable {
             }
             if (work() || task != null) {
                 lastWorkNs = System.nanoTime();
-            } else if (!Deadline.pause(lastWorkNs, DROWSY_NS)) {
-                LockSupport.parkNanos(LONG_SLEEP_NS);
+            } else {
+                Deadline.pause(lastWorkNs, Long.MAX_VALUE);
             }
         }
     }

@@ -11,6 +11,7 @@ import java.util.ArrayList;
 import java.util.Collections;
 import java.util.Comparator;
 import java.util.List;
+import java.util.Optional;
 
 /** Chooses the address at which other machines reach this one. */
 public final class Interfaces {
@@ -19,7 +20,16 @@ public final class Interfaces {
     private Interfaces() {}
 
     public static String choose(Settings settings) {
-        String wanted = settings.text(VARIABLE).orElse("^lo,docker,virbr,veth");
+        Optional<String> wanted = settings.text(VARIABLE);
+        Optional<String> found = wanted.isPresent()
+                ? find(wanted.get())
+                : find("^lo,docker,virbr,veth").or(() -> find("^=lo"));
+        return found.orElseThrow(() -> new ShuntException("no network interface "
+                + wanted.map(names -> "that matches '" + names + "' ").orElse("") + "has an address; set " + VARIABLE
+                + " to one that the other nodes can reach"));
+    }
+
+    private static Optional<String> find(String wanted) {
         List<InetAddress> addresses = new ArrayList<>();
         try {
             List<NetworkInterface> all = Collections.list(NetworkInterface.getNetworkInterfaces());
@@ -37,8 +47,6 @@ public final class Interfaces {
         }
         return addresses.stream()
                 .min(Comparator.comparing(address -> address instanceof Inet6Address))
-                .map(address -> address.getHostAddress().replaceFirst("%.*", ""))
-                .orElseThrow(() -> new ShuntException("no network interface with an address matches '" + wanted
-                        + "'; set " + VARIABLE + " to one that the other nodes can reach"));
+                .map(address -> address.getHostAddress().replaceFirst("%.*", ""));
     }
 }

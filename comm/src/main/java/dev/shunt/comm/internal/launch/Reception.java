@@ -58,8 +58,8 @@ public final class Reception implements AutoCloseable {
 
     /** Listens on a free port that all of {@code members} can reach. */
     public static Reception openFor(List<Member> members, Settings settings) {
-        boolean oneMachine = members.stream().allMatch(members.get(0)::sharesMachineWith);
-        return open(InetSocketAddress.createUnresolved(oneMachine ? "127.0.0.1" : Interfaces.choose(settings), 0));
+        boolean overLoopback = members.stream().allMatch(members.get(0)::sharesLoopbackWith);
+        return open(InetSocketAddress.createUnresolved(overLoopback ? "127.0.0.1" : Interfaces.choose(settings), 0));
     }
 
     public String address() {

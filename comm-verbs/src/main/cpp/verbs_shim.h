@@ -155,8 +155,9 @@ inline int connectQueuePair(Word pair, int port, int mtu, int gidIndex, int peer
     if (const int error = ibv_modify_qp(qp, &a, mask)) return -error;
 
     a.qp_state = IBV_QPS_RTS;
-    a.timeout = 18; // 4.096 us * 2^18, about a second, before each of the retries
-    a.retry_cnt = a.rnr_retry = 7;
+    a.timeout = 18;  // 4.096 us * 2^18, about a second, before each of the retries
+    a.retry_cnt = 6; // Soft-RoCE takes 7 to mean for ever
+    a.rnr_retry = 7;
     a.max_rd_atomic = 1;
     mask =
         IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC;

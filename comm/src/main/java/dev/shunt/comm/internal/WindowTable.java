@@ -1,7 +1,5 @@
 package dev.shunt.comm.internal;
 
-import static java.util.Objects.requireNonNull;
-
 import dev.shunt.comm.internal.MemorySharing.Shared;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.Tensor;
@@ -15,9 +13,7 @@ import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.ArrayList;
 import java.util.BitSet;
-import java.util.HashMap;
 import java.util.List;
-import java.util.Map;
 import java.util.function.LongSupplier;
 import java.util.function.Supplier;
 
@@ -47,9 +43,7 @@ public final class WindowTable {
     private final Topology topology;
     private final Allocation table;
     private final List<Window> open = new ArrayList<>();
-
-    // Windows that this rank has closed, but that another process may still lend from or write to.
-    private final Map<Integer, Cleanup> retired = new HashMap<>();
+    private final Leases leases;
 
     WindowTable(
             Backend backend, Bootstrap bootstrap, Collectives collectives, MemorySharing sharing, Topology topology) {
@@ -58,6 +52,7 @@ public final class WindowTable {
         this.bootstrap = bootstrap;
         this.collectives = collectives;
         this.sharing = sharing;
+        leases = new Leases(collectives);
         table = backend.allocateBytes((long) MAX_WINDOWS * bootstrap.size() * Long.BYTES);
     }
 
@@ -100,7 +95,10 @@ public final class WindowTable {
             long[] addresses = collectives.together(call, () -> mapAll(id, own[0], tickets, cleanup));
             Cleanup memory = cleanup.transfer();
             Cleanup onClose = new Cleanup();
-            onClose.add(sharing.crossesProcesses() ? () -> retired.put(id, memory) : memory::close);
+            leases.hold(id, memory, onClose);
+            if (!sharing.crossesProcesses()) {
+                onClose.add(memory::close); // threads count references, so they need not wait
+            }
             onClose.add(() -> open.removeIf(window -> window.id() == id));
             Window window = new Window(id, own[0], addresses, rowOf(id), onClose);
             open.add(window);
@@ -129,15 +127,7 @@ public final class WindowTable {
 
     /** Part of a collective: releases the closed windows that no rank has open, and returns the ids still in use. */
     BitSet releaseUnused(String call) {
-        BitSet used = new BitSet();
-        open.forEach(window -> used.set(window.id()));
-        collectives.gather(call, used::toByteArray).forEach(theirs -> used.or(BitSet.valueOf(theirs)));
-        for (int id : List.copyOf(retired.keySet())) {
-            if (!used.get(id)) {
-                requireNonNull(retired.remove(id)).close();
-            }
-        }
-        return used;
+        return leases.releaseUnused(call);
     }
 
     /** Ranks close windows when they like, so they must agree on an id that none still uses. */
@@ -174,7 +164,7 @@ public final class WindowTable {
 
     void close() {
         List.copyOf(open).forEach(Window::close);
-        retired.values().forEach(Cleanup::close);
+        leases.close();
         table.release();
     }
 }

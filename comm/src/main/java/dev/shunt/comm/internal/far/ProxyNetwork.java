@@ -1,16 +1,12 @@
 package dev.shunt.comm.internal.far;
 
-import static java.util.Objects.requireNonNull;
-
+import dev.shunt.comm.internal.Leases;
 import dev.shunt.comm.internal.Watch;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.Sizes;
-import java.util.BitSet;
-import java.util.HashMap;
 import java.util.List;
-import java.util.Map;
 import java.util.function.Consumer;
 
 /** A one-sided network: kernels append to rings, and the proxy carries that out. */
@@ -23,15 +19,15 @@ public final class ProxyNetwork implements Network {
     private final String description;
     private final Proxy proxy;
     private final boolean onDevice;
-    private final BitSet open = new BitSet();
 
-    // A region stays until every rank has closed it: an RDMA write to one that is gone breaks the connection.
-    private final Map<Integer, Cleanup> held = new HashMap<>();
+    // An RDMA write to a region that is gone would break the connection.
+    private final Leases leases;
     private int regionsMade;
 
     public ProxyNetwork(Site site, Transport transport, Consumer<String> onFailure) {
         this.site = site;
         this.transport = transport;
+        leases = new Leases(site.collectives());
         description = transport.describe();
         onDevice = transport.reachesDevice();
         proxy = new Proxy(transport, site.timeout(), onFailure);
@@ -44,13 +40,11 @@ public final class ProxyNetwork implements Network {
 
     @Override
     public Region newRegion(String call, long bytes, Cleanup owner) {
-        releaseUnused(call);
+        leases.releaseUnused(call);
         int id = regionsMade++;
         Cleanup memory = new Cleanup();
-        held.put(id, memory);
-        open.set(id);
+        leases.hold(id, memory, owner);
         owner.add(() -> proxy.afterFlush(() -> {}));
-        owner.add(() -> open.clear(id));
 
         long size = onDevice ? Sizes.roundUp(bytes, DEVICE_BLOCK_BYTES) : bytes;
         Region region = site.collectives().together(call, () -> new Region(id, allocate(size, memory), bytes));
@@ -76,16 +70,6 @@ public final class ProxyNetwork implements Network {
         return address;
     }
 
-    private void releaseUnused(String call) {
-        BitSet used = new BitSet();
-        site.gather(call, open::toByteArray).forEach(theirs -> used.or(BitSet.valueOf(theirs)));
-        for (int id : List.copyOf(held.keySet())) {
-            if (!used.get(id)) {
-                requireNonNull(held.remove(id)).close();
-            }
-        }
-    }
-
     /** A ring for one lane, which is drained until {@code owner} is cleaned up. */
     public Ring newRing(Backend producer, Watch watch, Cleanup owner) {
         Ring ring = new Ring(producer, watch, owner);
@@ -98,6 +82,6 @@ public final class ProxyNetwork implements Network {
     @Override
     public void close() {
         proxy.close();
-        held.values().forEach(Cleanup::close);
+        leases.close();
     }
 }

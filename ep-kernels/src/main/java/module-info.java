@@ -9,4 +9,8 @@ module dev.shunt.ep.kernels {
     exports dev.shunt.ep.config;
     exports dev.shunt.ep.kernels.internal to
             dev.shunt.ep;
+    exports dev.shunt.ep.kernels.internal.ht to
+            dev.shunt.ep;
+    exports dev.shunt.ep.kernels.internal.ll to
+            dev.shunt.ep;
 }

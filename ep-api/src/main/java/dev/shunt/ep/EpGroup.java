@@ -3,13 +3,18 @@ package dev.shunt.ep;
 import dev.shunt.comm.Communicator;
 import dev.shunt.comm.internal.Team;
 import dev.shunt.device.ShuntException;
+import dev.shunt.device.Tensor;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
 import dev.shunt.ep.config.Placement;
 import dev.shunt.ep.internal.Group;
-import dev.shunt.ep.internal.Lane;
+import dev.shunt.ep.internal.Staging;
 import dev.shunt.ep.kernels.internal.Geometry;
+import dev.shunt.ep.kernels.internal.Limit;
+import java.util.ArrayList;
+import java.util.Collections;
+import java.util.List;
 
 /**
  * The ranks of an expert-parallel layer, with their staging. One thread at a time may use a group and its handles.
@@ -24,11 +29,22 @@ public sealed interface EpGroup extends AutoCloseable permits Group {
     }
 
     /**
-     * The least {@link EpConfig.Builder#stagingBudget} that has room for such a handle on every lane. Without a
+     * The least {@link EpConfig.Builder#stagingBudget} that has room for such a handle on every lane, with all ranks on one
+     * node. Without a
      * budget, each lane in use takes its even part of this. Allocates nothing and needs no device.
      */
     static long stagingBytesFor(EpConfig config, int ranks, HandleConfig handle) {
-        return Lane.budgetFor(Geometry.of(config, ranks, handle));
+        return Staging.budgetFor(Geometry.of(config, ranks, handle));
+    }
+
+    /** The same, for nodes with these numbers of ranks. It matters only to high throughput. */
+    static long stagingBytesFor(EpConfig config, List<Integer> ranksOfEachNode, HandleConfig handle) {
+        List<Integer> nodeOfRank = new ArrayList<>();
+        for (int node = 0; node < ranksOfEachNode.size(); node++) {
+            nodeOfRank.addAll(Collections.nCopies(Limit.RANKS.check(ranksOfEachNode.get(node)), node));
+            Limit.RANKS.check(nodeOfRank.size());
+        }
+        return Staging.budgetFor(Geometry.of(config, nodeOfRank, handle));
     }
 
     EpConfig config();
@@ -46,14 +62,23 @@ public sealed interface EpGroup extends AutoCloseable permits Group {
      */
     EpHandle newHandle(HandleConfig handle);
 
-    /** The staging that this rank holds now, over all lanes. Mailboxes for far peers are not part of it. */
+    /**
+     * Collective. The same, but the handle keeps its routing in {@code memory}: at least {@link #handleBytes}, aligned to
+     * 16, and left alone until the handle's last work has run.
+     */
+    EpHandle newHandle(HandleConfig handle, Tensor memory);
+
+    /** The device memory in which such a handle keeps its routing. Not collective. */
+    long handleBytes(HandleConfig handle);
+
+    /** The staging that this rank holds now, over all lanes. Low latency's mailboxes for far peers are not in it. */
     long stagingBytes();
 
     /**
      * Throws what kernels have reported so far, without synchronizing: to cover a step, synchronize its stream first.
      * Call it after replaying a graph, since a replay makes no other call that could throw.
      *
-     * @throws ShuntException for a failed group, every time; for an id out of range, once
+     * @throws ShuntException for a failed group, every time; for an id out of range or an overflow, once
      */
     void checkErrors();
 

@@ -8,10 +8,13 @@ import dev.shunt.ep.internal.Handle;
  * The routing of one batch: {@link #route}, {@link #dispatch}, your experts, {@link #combine}.
  *
  * <p>Every rank makes the same dispatch and combine calls on a lane, in the same order, and calls on one lane must be
- * ordered by their streams. None allocates or synchronizes, and all may be captured in a graph. A call that throws
+ * ordered by their streams. With high throughput that includes {@code route}. None allocates or
+ * synchronizes, and all may be captured in a graph. A call that throws
  * has launched nothing and changed nothing, so the rank can call again and its peers still finish.
  *
- * <p>B is this step's number of tokens, from 0 to {@code maxTokens}, and may differ between ranks.
+ * <p>B is this step's number of tokens, from 0 to {@code maxTokens}, and may differ between ranks. N is the
+ * number of rows in a high-throughput tensor on the experts' side: at least the handle's capacity, or what
+ * {@link #receivedRows} has said since the last {@code route}.
  */
 public sealed interface EpHandle extends AutoCloseable permits Handle {
     /** Collective. What {@link #dispatch} fills, with the tokens in a window and any ids as INT32. */
@@ -20,9 +23,15 @@ public sealed interface EpHandle extends AutoCloseable permits Handle {
     /** Collective. What {@link #combine} reads, in a window, so that peers can read it without staging. */
     Tensor allocateExpertOutput();
 
+    /** Collective; high throughput. With this many rows, which may differ between ranks, instead of the capacity. */
+    Received allocateReceived(long rows);
+
+    /** Collective; high throughput. Likewise. */
+    Tensor allocateExpertOutput(long rows);
+
     /**
      * Sets the routing of the calls that follow. Both tensors may be reused once the stream has passed the first
-     * dispatch.
+     * dispatch, or with high throughput this call, which exchanges the routing and fills {@link #counts()}.
      *
      * @param ids {@code [B, K]}, INT32 or INT64. -1 is no route. A repeated id delivers the token once, with the
      *     weights added. Any other id that names no expert is skipped, and reported by a later {@code route} or
@@ -30,6 +39,15 @@ public sealed interface EpHandle extends AutoCloseable permits Handle {
      * @param weights {@code [B, K]}, FP32
      */
     void route(Tensor ids, Tensor weights, Stream stream);
+
+    /** High throughput. Always the same tensors, which each {@link #route} fills again. */
+    Counts counts();
+
+    /**
+     * High throughput. Waits for the stream, and returns how many rows this rank receives: its total, or the capacity
+     * if that is less. Tensors of that many rows then do until the next {@link #route}. It cannot be captured.
+     */
+    long receivedRows(Stream stream);
 
     /** Sends each of {@code tokens}, {@code [B, H]}, to its experts, and receives this rank's. */
     void dispatch(Tensor tokens, Received received, Stream stream);
@@ -43,16 +61,34 @@ public sealed interface EpHandle extends AutoCloseable permits Handle {
     void combine(Tensor expertOutput, Tensor output, Stream stream);
 
     /**
-     * The half of {@link #dispatch} that waits for no one. {@code tokens} may be reused once the stream has passed it;
-     * {@code received} is filled by {@link #complete}.
+     * The half of {@link #dispatch} that waits for no one. With low latency, {@code tokens} may be reused once the
+     * stream has passed it, and {@link #complete} fills {@code received}. With high throughput it sends what staging
+     * holds, and both are in use until {@code complete}.
      */
     void sendDispatch(Tensor tokens, Received received, Stream stream);
 
     /**
-     * The half of {@link #combine} that waits for no one. {@code expertOutput} may be reused once the stream has passed
-     * it; {@code output} is filled by {@link #complete}.
+     * The half of {@link #combine} that waits for no one. The same holds for its two tensors.
      */
     void sendCombine(Tensor expertOutput, Tensor output, Stream stream);
+
+    /**
+     * High throughput: the backward pass of {@link #combine}. Sends each of {@code outputGradients}, {@code [B, H]}, to
+     * the rows of {@code rowGradients}, {@code [N, H]}, that its token became. No weight is sent or applied.
+     */
+    void dispatchBackward(Tensor outputGradients, Tensor rowGradients, Stream stream);
+
+    /**
+     * High throughput: the backward pass of {@link #dispatch}. Sums the gradients of each token's rows, with no weights,
+     * and returns those of its weights: the same for each entry of a repeated id, and 0 for an entry with no row.
+     */
+    void combineBackward(Gradients ofRows, Gradients ofTokens, Stream stream);
+
+    /** The half of {@link #dispatchBackward} that waits for no one. */
+    void sendDispatchBackward(Tensor outputGradients, Tensor rowGradients, Stream stream);
+
+    /** The half of {@link #combineBackward} that waits for no one. */
+    void sendCombineBackward(Gradients ofRows, Gradients ofTokens, Stream stream);
 
     /** Finishes the pending send. Until then the lane takes no other operation, and holds no SM. */
     void complete(Stream stream);

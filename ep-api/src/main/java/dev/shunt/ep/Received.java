@@ -3,6 +3,7 @@ package dev.shunt.ep;
 import static java.util.Objects.requireNonNull;
 
 import dev.shunt.device.Tensor;
+import dev.shunt.ep.config.Algorithm;
 import dev.shunt.ep.config.Layout;
 import java.util.Arrays;
 import org.jspecify.annotations.Nullable;
@@ -11,30 +12,31 @@ import org.jspecify.annotations.Nullable;
 public final class Received implements AutoCloseable {
     private final Layout layout;
     private final Tensor tokens;
-    private final Tensor counts;
+    private final @Nullable Tensor counts;
     private final @Nullable Tensor ids;
     private final @Nullable Tensor weights;
 
-    private Received(Layout layout, Tensor tokens, Tensor counts, @Nullable Tensor ids, @Nullable Tensor weights) {
+    private Received(
+            Layout layout, Tensor tokens, @Nullable Tensor counts, @Nullable Tensor ids, @Nullable Tensor weights) {
         this.layout = layout;
         this.tokens = requireNonNull(tokens);
-        this.counts = requireNonNull(counts);
+        this.counts = counts;
         this.ids = ids;
         this.weights = weights;
     }
 
     /**
-     * Your own tensors, in any memory of the device.
+     * Your own tensors for low latency, in any memory of the device.
      *
      * @param tokens {@code [L, R·T, H]}
      * @param expertCounts {@code [L]}, INT32
      */
     public static Received expertMajor(Tensor tokens, Tensor expertCounts) {
-        return new Received(Layout.EXPERT_MAJOR, tokens, expertCounts, null, null);
+        return new Received(Layout.EXPERT_MAJOR, tokens, requireNonNull(expertCounts), null, null);
     }
 
     /**
-     * Your own tensors, in any memory of the device.
+     * Your own tensors for low latency, in any memory of the device.
      *
      * @param tokens {@code [R, T, H]}
      * @param rankCounts {@code [R]}, INT32
@@ -42,7 +44,34 @@ public final class Received implements AutoCloseable {
      * @param weights {@code [R, T, K]}, FP32
      */
     public static Received rankMajor(Tensor tokens, Tensor rankCounts, Tensor ids, Tensor weights) {
-        return new Received(Layout.RANK_MAJOR, tokens, rankCounts, requireNonNull(ids), requireNonNull(weights));
+        return new Received(
+                Layout.RANK_MAJOR, tokens, requireNonNull(rankCounts), requireNonNull(ids), requireNonNull(weights));
+    }
+
+    /**
+     * Your own tensors for high throughput, in the expert-major layout.
+     *
+     * @param tokens {@code [N, H]}
+     * @param weights {@code [N]}, FP32
+     */
+    public static Received packed(Tensor tokens, Tensor weights) {
+        return new Received(Layout.EXPERT_MAJOR, tokens, null, null, requireNonNull(weights));
+    }
+
+    /**
+     * Your own tensors for high throughput, in the flat layout.
+     *
+     * @param tokens {@code [N, H]}
+     * @param ids {@code [N, K]}, INT32 or INT64
+     * @param weights {@code [N, K]}, FP32
+     */
+    public static Received flat(Tensor tokens, Tensor ids, Tensor weights) {
+        return new Received(Layout.FLAT, tokens, null, requireNonNull(ids), requireNonNull(weights));
+    }
+
+    /** The one that these tensors are for. */
+    public Algorithm algorithm() {
+        return counts == null ? Algorithm.HIGH_THROUGHPUT : Algorithm.LOW_LATENCY;
     }
 
     public Layout layout() {
@@ -53,7 +82,7 @@ public final class Received implements AutoCloseable {
         return tokens;
     }
 
-    /** Expert-major: the rows that each local expert received. */
+    /** Low latency, expert-major: the rows that each local expert received. See also {@link EpHandle#counts()}. */
     public Tensor expertCounts() {
         return present(layout == Layout.EXPERT_MAJOR ? counts : null, "expertCounts");
     }
@@ -63,19 +92,19 @@ public final class Received implements AutoCloseable {
         return present(layout == Layout.RANK_MAJOR ? counts : null, "rankCounts");
     }
 
-    /** Rank-major: each row's top-k ids; -1 where the entry is not routed here, and past the count. */
+    /** Rank-major and flat: each row's top-k ids; -1 where the entry is not routed here, and past the count. */
     public Tensor ids() {
         return present(ids, "ids");
     }
 
-    /** Rank-major: the weights of those ids; 0 where the id is -1. */
+    /** The weights of those ids, 0 where the id is -1; or with high throughput and expert-major, of each row. */
     public Tensor weights() {
         return present(weights, "weights");
     }
 
     private Tensor present(@Nullable Tensor tensor, String name) {
         if (tensor == null) {
-            throw new IllegalStateException("the " + layout + " layout has no " + name);
+            throw new IllegalStateException("the " + layout + " layout has no " + name + " with " + algorithm());
         }
         return tensor;
     }

@@ -10,11 +10,16 @@ import dev.shunt.comm.internal.Team;
 import dev.shunt.device.Device;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.test.EpOptions;
+import dev.shunt.test.HighThroughputOptions;
 import dev.shunt.test.harness.Footprint;
 import dev.shunt.test.harness.Rig;
 import dev.shunt.test.harness.Step;
+import dev.shunt.test.harness.Usage;
 import dev.shunt.test.reference.Batch;
+import java.lang.System.Logger.Level;
+import java.util.ArrayList;
 import java.util.List;
+import java.util.Optional;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Option;
@@ -22,7 +27,8 @@ import picocli.CommandLine.Option;
 /** The {@code ep_bench} command. */
 @Command(name = "ep_bench", description = "Times dispatch and combine beside the floor: a plain copy of as many bytes.")
 public final class EpBench extends BaseCommand {
-    private static final EpOptions.Defaults FULL_SIZE = new EpOptions.Defaults(128, 7168, 8, 256);
+    private static final EpOptions.Defaults DECODE = new EpOptions.Defaults(128, 7168, 8, 256);
+    private static final EpOptions.Defaults PREFILL = new EpOptions.Defaults(4096, 7168, 8, 256);
     private static final EpOptions.Defaults SMALL = new EpOptions.Defaults(128, 1024, 8, 32);
     private static final int MOST_REPLAYS = 100_000;
 
@@ -69,7 +75,10 @@ public final class EpBench extends BaseCommand {
     protected int execute() {
         checkRange("--warmup", warmups, 0);
         checkRange("--iters", replays, 1);
-        EpConfig fullSize = options.config(FULL_SIZE);
+        if (!options.isHighThroughput()) {
+            refuse("needs -a ht", HighThroughputOptions.flags());
+        }
+        EpConfig fullSize = options.config(options.isHighThroughput() ? PREFILL : DECODE);
         workload.check(fullSize);
         try (Machine machine = where.machine()) {
             runOn(machine, fullSize);
@@ -79,16 +88,30 @@ public final class EpBench extends BaseCommand {
 
     private void runOn(Machine machine, EpConfig fullSize) {
         int ranks = machine.ranks(where.ranks(), machine.isCuda() ? 1 : 2);
-        boolean hasRoom = bytesPerRank(fullSize, ranks) <= machine.freeBytesPerRank(ranks) * 0.8;
-        EpConfig config = hasRoom || options.namesASize() ? fullSize : options.config(SMALL);
-        Footprint.checkFits(bytesPerRank(config, ranks), ranks, machine);
+        Setup setup = fitting(machine, ranks, fullSize);
+        workload.check(setup.config);
+        Footprint.checkFits(bytesPerRank(setup, ranks), ranks, machine);
+        machine.run(ranks, communicator -> run(communicator, setup));
+    }
 
-        machine.run(ranks, communicator -> {
-            List<Measurement> results = run(communicator, config);
-            if (communicator.rank() == 0) {
-                print(results, communicator, config);
+    private record Setup(EpConfig config, Usage usage) {}
+
+    /** What was asked for; or if that does not fit, and the flags leave it open, something that does. */
+    private Setup fitting(Machine machine, int ranks, EpConfig fullSize) {
+        double room = machine.freeBytesPerRank(ranks) * 0.8;
+        Setup asked = new Setup(fullSize, options.usage());
+        if (bytesPerRank(asked, ranks) <= room) {
+            return asked;
+        }
+        if (options.isHighThroughput() && !options.namesACapacity()) {
+            Setup exact = new Setup(fullSize, asked.usage.withExactRows(true));
+            if (options.namesASize() || bytesPerRank(exact, ranks) <= room) {
+                System.getLogger("dev.shunt")
+                        .log(Level.INFO, "the worst case does not fit, so rows are allocated exactly");
+                return exact;
             }
-        });
+        }
+        return options.namesASize() ? asked : new Setup(options.config(SMALL), asked.usage);
     }
 
     private static void checkRange(String flag, int value, int least) {
@@ -98,30 +121,43 @@ public final class EpBench extends BaseCommand {
         }
     }
 
-    private long bytesPerRank(EpConfig config, int ranks) {
+    private long bytesPerRank(Setup setup, int ranks) {
+        EpConfig config = setup.config;
         long floor = (1L + config.topK())
                 * config.maxTokens()
                 * config.hidden()
                 * config.dtype().bytes();
-        return Footprint.of(config, ranks, options.layout()) + floor;
+        long worstCase = Footprint.of(config, ranks, options.handle(), Optional.empty());
+        if (!setup.usage.exact()) {
+            return worstCase + floor;
+        }
+        return Footprint.of(config, ranks, options.handle(), Optional.of(workload.batch(config, ranks, 1))) + floor;
     }
 
-    private List<Measurement> run(Communicator communicator, EpConfig config) {
+    private void run(Communicator communicator, Setup setup) {
         Team team = Team.of(communicator);
+        EpConfig config = setup.config;
         try (Rig rig = new Rig(communicator, config)) {
-            Step step = rig.newStep(options.layout(), options.usage());
+            Step step = rig.newStep(options.handle(), setup.usage);
             Timer timer = new Timer(team, rig.stream(), repeatsFor(team.device(), config), warmups, replays);
             StepMeter meter = new StepMeter(rig, step, workload.batch(config, team.size(), 1), timer);
-
+            List<Measurement> results = new ArrayList<>();
             setProfiling(team, true);
-            List<Measurement> results =
-                    dispatchOnly ? List.of(meter.dispatch()) : List.of(meter.dispatch(), meter.combine());
+            if (options.isHighThroughput()) {
+                results.add(meter.route());
+            }
+            results.add(meter.dispatch());
+            if (!dispatchOnly) {
+                results.add(meter.combine());
+            }
             setProfiling(team, false);
-
+            Memory memory = Memory.of(rig, step, timer);
             if (validate) {
                 validate(rig, step, workload.batch(config, team.size(), 2));
             }
-            return results;
+            if (team.rank() == 0) {
+                print(results, memory, communicator, setup);
+            }
         }
     }
 
@@ -159,19 +195,22 @@ public final class EpBench extends BaseCommand {
         rig.communicator().barrier(); // nothing is printed until every rank has passed
     }
 
-    private void print(List<Measurement> results, Communicator communicator, EpConfig config) {
+    private void print(List<Measurement> results, Memory memory, Communicator communicator, Setup setup) {
+        EpConfig config = setup.config;
         if (json) {
-            results.forEach(result -> out().println(jsonOf(result, communicator, config)));
+            results.forEach(result -> out().println(jsonOf(result, memory, communicator, setup)));
             return;
         }
         out().println(options.describe(config, communicator.size()) + ", on "
                 + communicator.device().name());
         out().println(Measurement.HEADING);
         results.forEach(result -> out().println(result.tableRow()));
+        memory.table().forEach(out()::println);
         out().println(validate ? "validated on fresh input" : "not validated; add -V");
     }
 
-    private JsonLine jsonOf(Measurement result, Communicator communicator, EpConfig config) {
+    private JsonLine jsonOf(Measurement result, Memory memory, Communicator communicator, Setup setup) {
+        EpConfig config = setup.config;
         Device device = communicator.device();
         JsonLine line = new JsonLine()
                 .with("op", result.op())
@@ -186,10 +225,13 @@ public final class EpBench extends BaseCommand {
                 .with("top_k", config.topK())
                 .with("experts", config.experts())
                 .with("datatype", EpOptions.nameOf(config.dtype()))
-                .with("zcopy", options.usage().inWindow())
+                .with("zcopy", setup.usage.expertsInWindow())
+                .with("dynamic_tokens", setup.usage.exact())
+                .with("expert_major_alignment", options.handle().alignment())
                 .with("max_num_sms", config.maxSms().orElse(0));
         workload.describe(line, config);
         result.describe(line);
+        memory.describe(line);
         return line;
     }
 }

@@ -2,6 +2,7 @@ package dev.shunt.bench;
 
 import dev.shunt.cli.JsonLine;
 import dev.shunt.device.internal.Sizes;
+import dev.shunt.ep.kernels.internal.Traffic;
 import java.util.Locale;
 
 /**
@@ -9,17 +10,8 @@ import java.util.Locale;
  *
  * @param path how the rows moved
  * @param movedBytes the least that the operation must read and write
- * @param stagingBytes the most on one rank
  */
-record Measurement(
-        String op,
-        String path,
-        Samples time,
-        Samples floor,
-        long movedBytes,
-        long linkBytes,
-        long networkBytes,
-        long stagingBytes) {
+record Measurement(String op, String path, Samples time, Samples floor, long movedBytes, Traffic.Bytes traffic) {
     static final String HEADING = String.format(
             Locale.ROOT,
             "%-9s %-7s %10s %10s %10s %8s %9s %10s %10s",
@@ -31,7 +23,7 @@ record Measurement(
             "x floor",
             "GB/s",
             "link",
-            "staging");
+            "network");
 
     String tableRow() {
         return String.format(
@@ -44,8 +36,8 @@ record Measurement(
                 floor.median(),
                 time.median() / floor.median(),
                 movedBytes / time.median() / 1e3,
-                Sizes.describe(linkBytes),
-                Sizes.describe(stagingBytes));
+                Sizes.describe(traffic.link()),
+                Sizes.describe(traffic.network()));
     }
 
     void describe(JsonLine line) {
@@ -54,8 +46,7 @@ record Measurement(
                 .withMicros("p99_us", time.p99())
                 .withMicros("floor_us", floor.median())
                 .with("floor_bytes", movedBytes)
-                .with("link_bytes", linkBytes)
-                .with("network_bytes", networkBytes)
-                .with("staging_bytes", stagingBytes);
+                .with("link_bytes", traffic.link())
+                .with("network_bytes", traffic.network());
     }
 }

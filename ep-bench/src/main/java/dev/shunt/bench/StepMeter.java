@@ -1,101 +1,73 @@
 package dev.shunt.bench;
 
-import dev.shunt.comm.internal.Member;
-import dev.shunt.comm.internal.Team;
-import dev.shunt.comm.internal.far.ProxyNetwork;
-import dev.shunt.ep.internal.Group;
+import dev.shunt.device.Stream;
 import dev.shunt.ep.internal.Handle;
-import dev.shunt.ep.kernels.internal.Strategy;
+import dev.shunt.ep.kernels.internal.Operation;
+import dev.shunt.ep.kernels.internal.RowPath;
 import dev.shunt.ep.kernels.internal.Traffic;
+import dev.shunt.test.EpOptions;
 import dev.shunt.test.harness.Rig;
 import dev.shunt.test.harness.Step;
 import dev.shunt.test.reference.Batch;
-import dev.shunt.test.reference.Token;
 import java.util.List;
 import java.util.function.IntToLongFunction;
-import java.util.stream.IntStream;
 
-/** Measures dispatch and combine on one loaded batch. Its methods are collective. */
+/** Measures the operations of a step on one batch. Its methods are collective, and are called in the step's order. */
 final class StepMeter {
-    private final Rig rig;
+    private final Stream stream;
     private final Step step;
+    private final Handle handle;
     private final Timer timer;
-    private final Strategy strategy;
     private final Traffic traffic;
-    private final long movedBytes;
-    private final Samples floor;
+    private final long rowBytes;
+    private final Samples rowFloor;
 
     StepMeter(Rig rig, Step step, Batch batch, Timer timer) {
-        this.rig = rig;
         this.step = step;
         this.timer = timer;
-        Handle handle = (Handle) step.handle();
-        int rank = rig.communicator().rank();
-        List<Token> own = batch.of(rank);
-        strategy = handle.strategy();
-        traffic = new Traffic(handle.geometry(), own.stream().map(Token::ids).toArray(long[][]::new));
+        stream = rig.stream();
+        handle = (Handle) step.handle();
+        traffic = step.trafficOf(batch);
         step.load(batch);
         // Combine moves the same rows as dispatch, the other way.
-        movedBytes = (own.size() + step.receivedRows()) * handle.geometry().rowBytes();
-        floor = timer.timeFloor(movedBytes);
+        rowBytes = (step.tokens().size(0) + step.receivedRows())
+                * handle.geometry().rowBytes();
+        rowFloor = timer.timeFloor(rowBytes);
     }
 
-    /** Routing is counted in. */
+    /** High throughput's. Its floor reads the ids and weights, and writes as much. */
+    Measurement route() {
+        long movedBytes = 2 * (step.ids().bytes() + step.weights().bytes());
+        Samples floor = timer.timeFloor(movedBytes);
+        Samples time = timer.time(() -> handle.route(step.ids(), step.weights(), stream));
+        step.route(stream);
+        return summed("route", "pull", time, floor, movedBytes, traffic.route());
+    }
+
+    /** Low latency's routing is counted in. */
     Measurement dispatch() {
-        Runnable work = () -> {
-            step.route(rig.stream());
-            step.dispatch(rig.stream());
-        };
-        return measure(
-                "dispatch",
-                strategy.pushesWhole() ? "push" : "pull",
-                work,
-                peer -> traffic.dispatchBytes(peer, linkTo(peer)));
-    }
-
-    /** Follows {@link #dispatch}. */
-    Measurement combine() {
-        String path = strategy.lends() ? "window" : "staged";
-        return measure(
-                "combine",
-                path,
-                () -> step.combine(rig.stream()),
-                peer -> traffic.combineBytes(peer, linkTo(peer), strategy.lends()));
-    }
-
-    private Traffic.Way linkTo(int peer) {
-        if (!timer.team().topology().isFar(peer)) {
-            return Traffic.Way.MAPPED;
-        }
-        return timer.team().network("the benchmark") instanceof ProxyNetwork
-                ? Traffic.Way.PUT
-                : Traffic.Way.FULL_MAILBOX;
-    }
-
-    private Measurement measure(String op, String path, Runnable work, IntToLongFunction bytesWith) {
-        Team team = timer.team();
-        List<Member> members = team.topology().members();
-        long linkBytes = IntStream.range(0, team.size())
-                .filter(peer -> peer != team.rank())
-                .mapToLong(bytesWith)
-                .sum();
-        long networkBytes = IntStream.range(0, team.size())
-                .filter(peer -> !members.get(peer).sharesNodeWith(members.get(team.rank())))
-                .mapToLong(bytesWith)
-                .sum();
-        Samples time = timer.time(work);
-        step.checkErrors();
-        List<long[]> all = timer.gather(new long[] {
-            movedBytes, linkBytes, rig.group().stagingBytes() + ((Group) rig.group()).mailboxBytes(), networkBytes
+        Samples time = timer.time(() -> {
+            if (!handle.geometry().isHighThroughput()) {
+                step.route(stream);
+            }
+            step.dispatch(stream);
         });
+        String path = EpOptions.nameOf(handle.pathOf(Operation.DISPATCH));
+        return summed("dispatch", path, time, rowFloor, rowBytes, traffic.dispatch());
+    }
+
+    Measurement combine() {
+        Samples time = timer.time(() -> step.combine(stream));
+        RowPath path = handle.pathOf(Operation.COMBINE);
+        return summed("combine", EpOptions.nameOf(path), time, rowFloor, rowBytes, traffic.combine(path));
+    }
+
+    private Measurement summed(String op, String path, Samples time, Samples floor, long moved, Traffic.Bytes sent) {
+        step.checkErrors();
+        List<long[]> all = timer.gather(new long[] {moved, sent.link(), sent.network()});
+        IntToLongFunction sum =
+                index -> all.stream().mapToLong(rank -> rank[index]).sum();
         return new Measurement(
-                op,
-                path,
-                time,
-                floor,
-                all.stream().mapToLong(rank -> rank[0]).sum(),
-                all.stream().mapToLong(rank -> rank[1]).sum(),
-                all.stream().mapToLong(rank -> rank[3]).sum(),
-                all.stream().mapToLong(rank -> rank[2]).max().orElseThrow());
+                op, path, time, floor, sum.applyAsLong(0), new Traffic.Bytes(sum.applyAsLong(1), sum.applyAsLong(2)));
     }
 }

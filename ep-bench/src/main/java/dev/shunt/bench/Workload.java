@@ -1,6 +1,7 @@
 package dev.shunt.bench;
 
 import dev.shunt.cli.JsonLine;
+import dev.shunt.ep.config.Algorithm;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.test.reference.Batch;
 import dev.shunt.test.reference.Routers;
@@ -20,7 +21,9 @@ final class Workload {
     @Option(names = "--non-uniform-tokens", description = "Seeded token counts: the first rank full, the last empty.")
     private boolean uneven;
 
-    @Option(names = "--disable-token-dropping", description = "Leave out the one id in a hundred that is otherwise -1.")
+    @Option(
+            names = "--disable-token-dropping",
+            description = "Leave out the one id in a hundred that is -1 with -a ll.")
     private boolean keepAll;
 
     @Option(names = "--skew", paramLabel = "S", description = "The Zipf exponent of expert popularity; 0 is uniform.")
@@ -50,13 +53,17 @@ final class Workload {
         Batch.Router router = skew == 0
                 ? Routers.uniform(config.experts(), config.topK())
                 : Routers.zipf(config.experts(), config.topK(), skew);
-        return Batch.generate(seed, counts, keepAll ? router : Routers.dropping(router));
+        return Batch.generate(seed, counts, drops(config) ? Routers.dropping(router) : router);
     }
 
     void describe(JsonLine line, EpConfig config) {
         line.with("tokens_sent", tokensSent(config))
                 .with("non_uniform_tokens", uneven)
-                .with("token_dropping", !keepAll)
+                .with("token_dropping", drops(config))
                 .with("skew", skew);
+    }
+
+    private boolean drops(EpConfig config) {
+        return !keepAll && config.algorithm() == Algorithm.LOW_LATENCY;
     }
 }

@@ -11,12 +11,13 @@ import dev.shunt.device.internal.StructLayout;
 import dev.shunt.device.internal.cuda.Nvrtc;
 import dev.shunt.device.internal.jit.Binary;
 import dev.shunt.device.internal.jit.Jit;
-import dev.shunt.ep.config.Layout;
 import dev.shunt.ep.kernels.internal.KernelShape;
-import dev.shunt.ep.kernels.internal.Operation;
+import dev.shunt.ep.kernels.internal.ht.HighThroughput;
+import dev.shunt.ep.kernels.internal.ll.LowLatency;
 import dev.shunt.test.harness.Flood;
-import java.util.ArrayList;
+import java.util.LinkedHashSet;
 import java.util.List;
+import java.util.Set;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.DynamicTest;
 import org.junit.jupiter.api.Test;
@@ -25,21 +26,22 @@ import org.junit.jupiter.api.TestFactory;
 /** Every kernel template compiles, with no spills. It needs NVRTC but no GPU, and runs when asked for. */
 class KernelsCompileTest {
     private static final List<KernelShape> SHAPES = List.of(
-            new KernelShape(DType.BF16, 7168, 8, Layout.EXPERT_MAJOR, true),
-            new KernelShape(DType.FP16, 2880, 22, Layout.RANK_MAJOR, true),
-            new KernelShape(DType.BF16, 7168, 8, Layout.EXPERT_MAJOR, false),
-            new KernelShape(DType.BF16, 7168, 8, Layout.RANK_MAJOR, false),
-            new KernelShape(DType.BF16, 2880, 4, Layout.EXPERT_MAJOR, false),
-            new KernelShape(DType.BF16, 4096, 10, Layout.RANK_MAJOR, false),
-            new KernelShape(DType.FP16, 5120, 32, Layout.EXPERT_MAJOR, false),
-            new KernelShape(DType.FP16, 37, 22, Layout.RANK_MAJOR, false),
-            new KernelShape(DType.FP32, 1, 1, Layout.EXPERT_MAJOR, false),
-            new KernelShape(DType.FP32, 2048, 6, Layout.RANK_MAJOR, false));
+            new KernelShape(DType.BF16, 7168, 8, true, true),
+            new KernelShape(DType.FP16, 2880, 22, false, true),
+            new KernelShape(DType.BF16, 7168, 8, true, false),
+            new KernelShape(DType.BF16, 7168, 8, false, false),
+            new KernelShape(DType.BF16, 2880, 4, true, false),
+            new KernelShape(DType.BF16, 4096, 10, false, false),
+            new KernelShape(DType.FP16, 5120, 32, true, false),
+            new KernelShape(DType.FP16, 37, 22, false, false),
+            new KernelShape(DType.FP32, 1, 1, true, false),
+            new KernelShape(DType.FP32, 2048, 6, false, false));
 
     @TestFactory
     List<DynamicTest> compilesWithNoSpills() {
-        List<KernelSource> sources = new ArrayList<>(List.of(Copy.SOURCE, Flood.SOURCE));
-        SHAPES.forEach(shape -> List.of(Operation.values()).forEach(kernel -> sources.add(shape.sourceOf(kernel))));
+        Set<KernelSource> sources = new LinkedHashSet<>(List.of(Copy.SOURCE, Flood.SOURCE));
+        SHAPES.forEach(shape -> sources.addAll(LowLatency.sourcesOf(shape)));
+        SHAPES.forEach(shape -> sources.addAll(HighThroughput.sourcesOf(shape)));
         return sources.stream()
                 .map(source -> DynamicTest.dynamicTest(source.instance(), () -> compileForEachArchitecture(source)))
                 .toList();

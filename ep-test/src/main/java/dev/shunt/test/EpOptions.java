@@ -2,8 +2,10 @@ package dev.shunt.test;
 
 import dev.shunt.cli.Choice;
 import dev.shunt.device.DType;
+import dev.shunt.ep.config.Algorithm;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.ExpertIds;
+import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
 import dev.shunt.ep.config.Transfer;
 import dev.shunt.ep.config.ZeroCopy;
@@ -12,6 +14,7 @@ import java.util.List;
 import java.util.Locale;
 import java.util.Objects;
 import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Option;
 
 /** The flags that {@code ep_test} and {@code ep_bench} share. */
@@ -21,16 +24,17 @@ public final class EpOptions {
 
     @Option(
             names = {"-a", "--algorithm"},
-            paramLabel = "ll",
+            paramLabel = "ll|ht",
             converter = AlgorithmNames.class,
-            description = "The algorithm: ll (low-latency).")
-    private String algorithm = "ll";
+            description = "The algorithm: ll (low-latency, the default) or ht (high-throughput).")
+    private Algorithm algorithm = Algorithm.LOW_LATENCY;
 
     @Option(
             names = {"-L", "--layout"},
-            paramLabel = "em|rm",
+            paramLabel = "em|rm|fl",
             converter = LayoutNames.class,
-            description = "What is received: em (expert-major, the default) or rm (rank-major).")
+            description =
+                    "What is received: em (expert-major, the default), rm (rank-major, for ll) or fl (flat, for ht).")
     private Layout layout = Layout.EXPERT_MAJOR;
 
     @Option(
@@ -77,7 +81,7 @@ public final class EpOptions {
     @Option(names = "--max-num-sms", paramLabel = "N", description = "The most SMs for a rank; 0, the default, is all.")
     private int maxSms;
 
-    @Option(names = "--zcopy", description = "Put the experts' output in a window, where combine reads it directly.")
+    @Option(names = "--zcopy", description = "Put the buffers in windows, which near peers reach directly.")
     private boolean zeroCopy;
 
     @Option(
@@ -87,8 +91,27 @@ public final class EpOptions {
             description = "How dispatch moves rows to peers.")
     private Transfer transfer = Transfer.AUTO;
 
+    @Option(names = "--user-handle-mem", description = "Give the handle its memory, instead of letting it allocate.")
+    private boolean ownsMemory;
+
+    @Mixin
+    private HighThroughputOptions packing;
+
+    public boolean isHighThroughput() {
+        return algorithm == Algorithm.HIGH_THROUGHPUT;
+    }
+
+    /** As {@code -a} spells it. */
     public String algorithm() {
-        return algorithm;
+        return isHighThroughput() ? "ht" : "ll";
+    }
+
+    public HandleConfig handle() {
+        return packing.handle(layout);
+    }
+
+    public boolean namesACapacity() {
+        return packing.namesACapacity();
     }
 
     public Layout layout() {
@@ -100,7 +123,19 @@ public final class EpOptions {
     }
 
     public Usage usage() {
-        return Usage.PLAIN.withIds(narrowIds ? DType.INT32 : DType.INT64).withWindow(zeroCopy);
+        return Usage.PLAIN
+                .withIds(narrowIds ? DType.INT32 : DType.INT64)
+                .withWindows(windows())
+                .withExactRows(packing.isExact())
+                .withOwnMemory(ownsMemory);
+    }
+
+    // Tokens that are to be pushed gain nothing from a window.
+    private Usage.Windows windows() {
+        if (!zeroCopy) {
+            return Usage.Windows.NONE;
+        }
+        return transfer == Transfer.PUSH ? Usage.Windows.EXPERTS_SIDE : Usage.Windows.ALL;
     }
 
     public EpConfig config(Defaults defaults) {
@@ -121,7 +156,7 @@ public final class EpOptions {
 
     /** With everything set but the shape. */
     public EpConfig.Builder builder() {
-        EpConfig.Builder builder = EpConfig.lowLatency()
+        EpConfig.Builder builder = (isHighThroughput() ? packing.builder() : EpConfig.lowLatency())
                 .expertIds(expertIds)
                 .transfer(transfer)
                 .zeroCopy(zeroCopy ? ZeroCopy.AUTO : ZeroCopy.OFF);
@@ -130,7 +165,7 @@ public final class EpOptions {
 
     /** A one-line description of a case. */
     public String describe(EpConfig config, int ranks) {
-        return "low-latency " + nameOf(layout) + ", " + ranks + (ranks == 1 ? " rank, " : " ranks, ")
+        return nameOf(algorithm) + " " + nameOf(layout) + ", " + ranks + (ranks == 1 ? " rank, " : " ranks, ")
                 + config.maxTokens()
                 + " tokens, hidden " + config.hidden() + ", top-" + config.topK() + " of " + config.experts() + ", "
                 + nameOf(config.dtype());
@@ -141,9 +176,10 @@ public final class EpOptions {
         return constant.name().toLowerCase(Locale.ROOT).replace('_', '-');
     }
 
-    static final class AlgorithmNames extends Choice<String> {
+    static final class AlgorithmNames extends Choice<Algorithm> {
         AlgorithmNames() {
-            add("ll", "ll", "low-latency");
+            add(Algorithm.LOW_LATENCY, "ll", "low-latency");
+            add(Algorithm.HIGH_THROUGHPUT, "ht", "high-throughput");
         }
     }
 
@@ -151,6 +187,7 @@ public final class EpOptions {
         LayoutNames() {
             add(Layout.EXPERT_MAJOR, "em", "expert-major");
             add(Layout.RANK_MAJOR, "rm", "rank-major");
+            add(Layout.FLAT, "fl", "flat");
         }
     }
 

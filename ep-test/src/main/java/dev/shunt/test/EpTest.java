@@ -6,6 +6,7 @@ import dev.shunt.cli.Commands;
 import dev.shunt.cli.Machine;
 import dev.shunt.cli.RankOptions;
 import dev.shunt.device.Graph;
+import dev.shunt.device.Stream;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.test.harness.Footprint;
 import dev.shunt.test.harness.Rig;
@@ -20,6 +21,7 @@ import dev.shunt.test.suite.Suite;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.Locale;
+import java.util.Optional;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Mixin;
@@ -34,7 +36,8 @@ public final class EpTest extends BaseCommand {
     private static final String[] SHAPE_FLAGS = {
         "-t", "-d", "-k", "-e", "--datatype", "--topk-idx-int32", "-c", "-r", "-g"
     };
-    private static final String[] MODE_FLAGS = {"-L", "-s", "--expert-id-kind", "--max-num-sms", "--zcopy", "--transfer"
+    private static final String[] MODE_FLAGS = {
+        "-L", "-s", "--expert-id-kind", "--max-num-sms", "--zcopy", "--transfer", "--user-handle-mem"
     };
 
     @Mixin
@@ -52,7 +55,7 @@ public final class EpTest extends BaseCommand {
 
     @Option(
             names = {"-c", "--cached"},
-            description = "Repeat each step on the routing that the handle kept.")
+            description = "Repeat each step on the routing that the handle kept; with -a ht, backward too.")
     private boolean cached;
 
     @Option(
@@ -90,10 +93,14 @@ public final class EpTest extends BaseCommand {
             String reason = "has no effect with --suite, whose cases choose their own; use --filter";
             refuse(reason, SHAPE_FLAGS);
             refuse(reason, MODE_FLAGS);
+            refuse(reason, HighThroughputOptions.flags());
             refuse("cannot be combined with --suite", "--layer", "--output");
             return runSuite();
         }
         refuse("needs --suite", "--list", "--filter");
+        if (!options.isHighThroughput()) {
+            refuse("needs -a ht", HighThroughputOptions.flags());
+        }
         if (layer != null) {
             refuse("has no effect with --layer, which takes shapes and routing from its file", SHAPE_FLAGS);
             runLayer(layer);
@@ -131,8 +138,13 @@ public final class EpTest extends BaseCommand {
                 Machine machine = where.machine()) {
             file.checkOutput(result);
             int ranks = machine.ranks(where.ranks().or(file::ranks), DEFAULT_RANKS);
-            LayerRun run = new LayerRun(file, options.builder(), ranks, options.layout(), split);
-            Footprint.checkFits(Footprint.of(run.config(), ranks, options.layout()), ranks, machine);
+            LayerRun run = new LayerRun(
+                    file,
+                    options.builder(),
+                    ranks,
+                    options.handle(),
+                    options.usage().withSplit(split));
+            Footprint.checkFits(Footprint.of(run.config(), ranks, options.handle(), Optional.empty()), ranks, machine);
             machine.run(ranks, communicator -> run.computeAndWrite(communicator, result));
             say(machine, "wrote " + result + ": " + options.describe(run.config(), ranks));
         }
@@ -142,10 +154,13 @@ public final class EpTest extends BaseCommand {
         EpConfig config = options.config(DEFAULTS);
         try (Machine machine = where.machine()) {
             int ranks = machine.ranks(where.ranks(), DEFAULT_RANKS);
-            Footprint.checkFits(Footprint.of(config, ranks, options.layout()), ranks, machine);
+            Footprint.of(config, ranks, options.handle(), Optional.empty()); // refuses a size before a batch is made
+            Optional<Batch> exactFor =
+                    options.usage().exact() ? Optional.of(batch(config, ranks, 0)) : Optional.empty();
+            Footprint.checkFits(Footprint.of(config, ranks, options.handle(), exactFor), ranks, machine);
             machine.run(ranks, communicator -> {
                 try (Rig rig = new Rig(communicator, config)) {
-                    runSteps(rig, rig.newStep(options.layout(), options.usage().withSplit(split)));
+                    runSteps(rig, rig.newStep(options.handle(), options.usage().withSplit(split)));
                 }
             });
             say(machine, "PASS " + options.describe(config, ranks));
@@ -158,25 +173,34 @@ public final class EpTest extends BaseCommand {
         }
     }
 
-    private void runSteps(Rig rig, Step step) {
-        EpConfig config = rig.group().config();
-        int[] counts = Batch.evenly(rig.communicator().size(), config.maxTokens());
+    private Batch batch(EpConfig config, int ranks, int seed) {
         Batch.Router router = random
                 ? Routers.dropping(Routers.uniform(config.experts(), config.topK()))
                 : Routers.striped(config.experts(), config.topK());
+        return Batch.generate(seed, Batch.evenly(ranks, config.maxTokens()), router);
+    }
+
+    private void runSteps(Rig rig, Step step) {
+        Stream stream = rig.stream();
         Graph graph = null;
         for (int seed = 0; seed < STEPS; seed++) {
-            Batch batch = Batch.generate(seed, counts, router);
+            Batch batch = batch(rig.group().config(), rig.communicator().size(), seed);
             step.load(batch);
-            if (inGraph) {
-                graph = graph != null ? graph : rig.capture(() -> step.enqueue(rig.stream()));
-                graph.launch(rig.stream());
+            if (!inGraph) {
+                step.enqueue(stream);
+            } else if (step.usage().exact()) {
+                step.route(stream); // it waits for the total, so it stays outside
+                rig.capture(() -> step.move(stream)).launch(stream);
             } else {
-                step.enqueue(rig.stream());
+                graph = graph != null ? graph : rig.capture(() -> step.enqueue(stream));
+                graph.launch(stream);
             }
             step.check();
             if (cached) {
                 step.runOnKeptRouting(batch);
+            }
+            if (cached && options.isHighThroughput()) {
+                step.runBackward(batch);
             }
         }
     }

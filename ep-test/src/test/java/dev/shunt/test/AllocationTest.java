@@ -13,6 +13,7 @@ import dev.shunt.test.harness.Rig;
 import dev.shunt.test.harness.Split;
 import dev.shunt.test.harness.Step;
 import dev.shunt.test.harness.Usage;
+import dev.shunt.test.harness.Usage.Windows;
 import java.lang.management.ManagementFactory;
 import java.util.List;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -29,7 +30,7 @@ class AllocationTest {
         ThreadMXBean threads = (ThreadMXBean) ManagementFactory.getThreadMXBean();
         new ThreadMachine(List.of(Device.cpu())).run(2, communicator -> {
             try (Rig rig = new Rig(communicator, config)) {
-                Runnable steps = stepsOf(rig, rig.newStep(layout, Usage.PLAIN.withWindow(true)));
+                Runnable steps = stepsOf(rig, rig.newStep(layout, Usage.PLAIN.withWindows(Windows.ALL)));
                 // The JVM allocates now and then as it links and compiles, so it is the quietest round that counts.
                 long least = Long.MAX_VALUE;
                 for (int round = 0; round < 10; round++) {

@@ -15,6 +15,7 @@ import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.Layout;
 import dev.shunt.test.harness.Rig;
 import dev.shunt.test.harness.Usage;
+import dev.shunt.test.harness.Usage.Windows;
 import java.io.PrintWriter;
 import java.io.StringWriter;
 import java.util.List;
@@ -46,7 +47,8 @@ class EmbeddingTest {
 
         new ThreadMachine(List.of(Device.cpu()), Communicator.builder().allocator(allocator)).run(2, communicator -> {
             try (Rig rig = new Rig(communicator, CONFIG)) {
-                rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withWindow(true)).run(rig.randomBatch(1, 4));
+                rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withWindows(Windows.ALL))
+                        .run(rig.randomBatch(1, 4));
                 assertThat(lent.values().stream().mapToLong(Tensor::bytes).sum())
                         .isGreaterThan(2 * rig.group().stagingBytes());
             }

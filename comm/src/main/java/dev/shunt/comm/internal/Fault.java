@@ -4,7 +4,7 @@ package dev.shunt.comm.internal;
  * What a kernel reported.
  *
  * @param operation the operation that it was in, as its launcher numbers them
- * @param subject a peer; for a bad id, a token
+ * @param subject a peer; for a bad id, a token; for tensors that do not fit the routing, its batch
  */
 public record Fault(Kind kind, int operation, long subject, long seen, long expected) {
     /** In the order of {@code FaultKind} in {@code comm/watch.cuh}. */
@@ -12,6 +12,8 @@ public record Fault(Kind kind, int operation, long subject, long seen, long expe
         TIMEOUT,
         ABORTED,
         OUT_OF_STEP,
-        BAD_ID
+        BAD_ID,
+        OVERFLOW,
+        MISFIT
     }
 }

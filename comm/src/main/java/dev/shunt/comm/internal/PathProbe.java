@@ -4,6 +4,7 @@ import dev.shunt.comm.internal.far.Exchange;
 import dev.shunt.comm.internal.far.Network;
 import dev.shunt.comm.internal.far.ProxyNetwork;
 import dev.shunt.comm.internal.far.Region;
+import dev.shunt.comm.internal.far.Swap;
 import dev.shunt.comm.internal.nccl.NcclNetwork;
 import dev.shunt.device.Device;
 import dev.shunt.device.Stream;
@@ -64,7 +65,8 @@ public record PathProbe(String path, double gigabytesPerSecond) {
         }
         long address = network.newRegion(CALL, 4 * BYTES, cleanup).address();
         Exchange exchange = ((NcclNetwork) network).newExchange(CALL, pair.newWatch(pair.timeout(), cleanup), cleanup);
-        return () -> exchange.enqueue(address, address + 2 * BYTES, BYTES, stream);
+        Swap swap = Swap.among(pair.topology().farPeers(), address, address + 2 * BYTES, BYTES);
+        return () -> exchange.enqueue(swap, 0, BYTES, stream);
     }
 
     // Letting go of a ring waits until it has been sent.

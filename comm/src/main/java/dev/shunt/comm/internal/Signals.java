@@ -11,10 +11,12 @@ import dev.shunt.comm.internal.nccl.NcclNetwork;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
+import dev.shunt.device.internal.KernelSource.Fact;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.device.internal.StructLayout;
 import dev.shunt.device.internal.host.HostMemory;
 import java.nio.ByteBuffer;
+import java.util.List;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -23,7 +25,8 @@ import org.jspecify.annotations.Nullable;
  *
  * <pre>
  * window:    | epoch | counters of blocks | ... 128 bytes | from rank 0 | from rank 1 | ...
- * from rank: | note for even epochs | note for odd epochs | ready | rows | done | ... 64 bytes
+ * from rank: | note for even epochs | note for odd epochs | two offers | ready | rows | done |
+ *            | filled | drained | ... 128 bytes
  * note:      | operation | value |
  * </pre>
  */
@@ -34,12 +37,32 @@ public final class Signals implements AutoCloseable {
 
     private static final StructLayout PEER = new StructLayout("shunt::PeerSignals", 64);
     private static final int NOTES = PEER.array("notes", NOTE, 2);
+    private static final int OFFERS = PEER.int64("offers[0]");
+    private static final int OFFER_BYTES = PEER.int64("offers[1]") - OFFERS;
     private static final int READY = PEER.int64("epochs[shunt::kReady]");
     private static final int ROWS = PEER.int64("epochs[shunt::kRows]");
     private static final int DONE = PEER.int64("epochs[shunt::kDone]");
 
+    /** The signal that counts the rounds whose rows a rank has made ready for a peer. */
+    public static final int FILLED = PEER.int64("epochs[shunt::kFilled]");
+
+    /** The signal that counts the rounds whose rows it has stopped reading. */
+    public static final int DRAINED = PEER.int64("epochs[shunt::kDrained]");
+
+    // The value of those two is this mark, the epoch, and then the count.
+    private static final long ROUNDS_MARK = 1L << 62;
+    private static final int ROUND_BITS = 12;
+
+    public static final List<Fact> FACTS =
+            List.of(new Fact("shunt::kRoundsMark", ROUNDS_MARK), new Fact("shunt::kRoundBits", ROUND_BITS));
+
     private static final StructLayout BOARD = new StructLayout("shunt::SignalBoard", 128);
     private static final int EPOCH = BOARD.int64("epoch");
+
+    /** What one ready signal sends to a near peer, and to a far one, which gets only half of the note. */
+    public static final int NEAR_READY_BYTES = NOTE.bytes() + Long.BYTES;
+
+    public static final int FAR_READY_BYTES = NEAR_READY_BYTES - Long.BYTES;
 
     /** Signals, as a kernel's argument. */
     public static final StructLayout ARGUMENT =
@@ -119,11 +142,6 @@ public final class Signals implements AutoCloseable {
         return Sizes.roundUp(BOARD.bytes() + (long) ranks * PEER.bytes(), Backend.ALIGNMENT);
     }
 
-    /** What one ready signal sends to one peer. */
-    public static int readyBytes() {
-        return NOTE.bytes() + Long.BYTES;
-    }
-
     public void writeArgument(ByteBuffer arguments, int offset) {
         arguments.putLong(offset + OWN, window.address());
         arguments.putLong(offset + BOARDS, window.addressTable());
@@ -198,6 +216,47 @@ public final class Signals implements AutoCloseable {
                 return;
             }
         }
+    }
+
+    /** For host kernels, before they are ready: the place of an output that near peers may write. */
+    public void offer(long epoch, long place) {
+        for (int peer = 0; peer < ranks; peer++) {
+            if (!far[peer]) {
+                HostMemory.putLong(slot(peer, rank) + OFFERS + (epoch & 1) * OFFER_BYTES, place);
+            }
+        }
+    }
+
+    /** For host kernels: what a near rank that is ready offered. */
+    public long offerFrom(int peer, long epoch) {
+        return HostMemory.getLong(slot(rank, peer) + OFFERS + (epoch & 1) * OFFER_BYTES);
+    }
+
+    /** For host kernels. */
+    public void raiseRounds(int signal, long epoch, int operation, int peer, int rounds) {
+        if (far[peer]) {
+            signalFar(operation, peer, signal, progress(epoch, rounds));
+        } else {
+            HostMemory.storeRelease(slot(peer, rank) + signal, progress(epoch, rounds));
+        }
+    }
+
+    /** For host kernels. False on failure. */
+    public boolean awaitRounds(int signal, long epoch, int operation, int peer, int rounds) {
+        return rounds <= 0 || watch.await(slot(rank, peer) + signal, progress(epoch, rounds), operation, peer);
+    }
+
+    /** What a wait that timed out had seen and expected, in words. */
+    public static String describeWait(long seen, long expected) {
+        if ((expected & ROUNDS_MARK) == 0) {
+            return "epoch " + seen + ", expected " + expected;
+        }
+        return "chunk " + (expected & ((1 << ROUND_BITS) - 1)) + " of epoch "
+                + ((expected ^ ROUNDS_MARK) >> ROUND_BITS);
+    }
+
+    private static long progress(long epoch, int rounds) {
+        return ROUNDS_MARK | (epoch << ROUND_BITS) | rounds;
     }
 
     private void raise(int signal, long epoch, int operation) {

@@ -1,29 +1,31 @@
 package dev.shunt.comm.internal;
 
 import dev.shunt.device.internal.Backend;
+import java.util.ArrayList;
 import java.util.BitSet;
 import java.util.Collections;
 import java.util.List;
+import java.util.function.Predicate;
 import java.util.stream.IntStream;
 
 /**
  * Where a rank stands among its peers.
  *
- * @param farPeers those whose windows it cannot map, in order
+ * @param nodeOfRank ranks that all reach one another's memory form a node; nodes are numbered by their lowest ranks
+ * @param farPeers those of other nodes, in order
  * @param ranksOnDevice ranks that share its device, itself included
  * @param firstOnDevice whether it is the lowest of those
  * @param oneDevice whether all ranks share it, so that no link lies between them
  * @param readsWell whether reading from near peers is about as fast as writing to them
- * @param anyFar whether any two ranks are far from one another
  */
 public record Topology(
         List<Member> members,
+        List<Integer> nodeOfRank,
         List<Integer> farPeers,
         int ranksOnDevice,
         boolean firstOnDevice,
         boolean oneDevice,
-        boolean readsWell,
-        boolean anyFar) {
+        boolean readsWell) {
     /** The members whose device this one cannot reach, were they on its node. It enables access to the others. */
     static BitSet unreachableFrom(Backend backend, List<Member> members) {
         BitSet unreachable = new BitSet();
@@ -40,16 +42,16 @@ public record Topology(
     static Topology of(List<Member> members, int rank, Backend backend, List<BitSet> unreachable) {
         Member own = members.get(rank);
         List<Integer> ranks = IntStream.range(0, members.size()).boxed().toList();
+        List<Integer> nodes = nodesOf(members, unreachable);
         List<Integer> far = ranks.stream()
-                .filter(peer -> !own.sharesNodeWith(members.get(peer))
-                        || unreachable.get(rank).get(peer)
-                        || unreachable.get(peer).get(rank))
+                .filter(peer -> !nodes.get(peer).equals(nodes.get(rank)))
                 .toList();
         List<Integer> sharing = ranks.stream()
                 .filter(peer -> own.sharesDeviceWith(members.get(peer)))
                 .toList();
         return new Topology(
                 members,
+                nodes,
                 far,
                 sharing.size(),
                 sharing.get(0) == rank,
@@ -58,9 +60,33 @@ public record Topology(
                         .filter(peer -> !far.contains(peer))
                         .map(peer -> members.get(peer).device())
                         .distinct()
-                        .allMatch(backend::readsWellFrom),
-                !members.stream().allMatch(own::sharesNodeWith)
-                        || !unreachable.stream().allMatch(BitSet::isEmpty));
+                        .allMatch(backend::readsWellFrom));
+    }
+
+    /** Each rank joins the first node that it is near to all of. */
+    static List<Integer> nodesOf(List<Member> members, List<BitSet> unreachable) {
+        List<List<Integer>> nodes = new ArrayList<>();
+        List<Integer> nodeOfRank = new ArrayList<>();
+        for (int next = 0; next < members.size(); next++) {
+            int rank = next;
+            Predicate<Integer> near = peer -> members.get(rank).sharesNodeWith(members.get(peer))
+                    && !unreachable.get(rank).get(peer)
+                    && !unreachable.get(peer).get(rank);
+            int node = IntStream.range(0, nodes.size())
+                    .filter(candidate -> nodes.get(candidate).stream().allMatch(near))
+                    .findFirst()
+                    .orElse(nodes.size());
+            if (node == nodes.size()) {
+                nodes.add(new ArrayList<>());
+            }
+            nodes.get(node).add(rank);
+            nodeOfRank.add(node);
+        }
+        return List.copyOf(nodeOfRank);
+    }
+
+    public boolean anyFar() {
+        return !farPeers.isEmpty();
     }
 
     /** A name that all ranks of the communicator share. */

@@ -3,6 +3,7 @@ package dev.shunt.ep.internal;
 import static java.util.Objects.requireNonNull;
 
 import dev.shunt.comm.internal.Team;
+import dev.shunt.comm.internal.WindowTable;
 import dev.shunt.device.DType;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
@@ -11,6 +12,7 @@ import dev.shunt.ep.Received;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.kernels.internal.Geometry;
 import java.util.Arrays;
+import java.util.List;
 import java.util.stream.LongStream;
 
 /** Checks the arguments of a step's calls. It allocates only when it throws. */
@@ -20,14 +22,13 @@ final class CallChecker {
     private final Team team;
     private final Geometry geometry;
     private final EpConfig config;
-    private final int groups;
+
     private String call = "";
 
     CallChecker(Team team, Geometry geometry) {
         this.team = team;
         this.geometry = geometry;
         config = geometry.config();
-        groups = geometry.groups(team.rank());
     }
 
     /** Names the call that the following checks are for. */
@@ -60,30 +61,44 @@ final class CallChecker {
         tensor(name, tokens, config.dtype(), batch, config.hidden(), ABSENT);
     }
 
-    void expertRows(String name, Tensor rows) {
-        tensor(name, rows, config.dtype(), groups, geometry.groupRows(), config.hidden());
-    }
-
-    void received(Received received) {
+    /** Checks that the tensors are those of this handle's algorithm and layout. */
+    void arrangement(Received received) {
         if (received.layout() != geometry.layout()) {
             throw refusal(
                     "is on a handle of layout " + geometry.layout() + ", but got tensors for " + received.layout());
         }
-        expertRows("received tokens", received.tokens());
-        if (geometry.isExpertMajor()) {
-            tensor("expertCounts", received.expertCounts(), DType.INT32, groups, ABSENT, ABSENT);
-        } else {
-            DType idType = idType("received ids", received.ids());
-            tensor("rankCounts", received.rankCounts(), DType.INT32, groups, ABSENT, ABSENT);
-            tensor("received ids", received.ids(), idType, groups, geometry.groupRows(), config.topK());
-            tensor("received weights", received.weights(), DType.FP32, groups, geometry.groupRows(), config.topK());
+        if (received.algorithm() != config.algorithm()) {
+            throw refusal("is on a " + config.algorithm() + " handle, but got tensors for " + received.algorithm()
+                    + "; use Received." + (geometry.isHighThroughput() ? "packed" : "expertMajor"));
         }
+    }
+
+    /** With zero-copy {@code ON}, peers must be able to read an input. */
+    void lendable(String name, Tensor input) {
+        if (!geometry.stagesRows() && input.bytes() > 0 && team.windows().placeOf(input) == WindowTable.NO_PLACE) {
+            throw refusal("needs " + name + " to be in a window, since zero-copy is ON; use Communicator.allocate or"
+                    + " register, or ZeroCopy.AUTO");
+        }
+    }
+
+    void vector(String name, Tensor tensor, DType dtype, long length) {
+        tensor(name, tensor, dtype, length, ABSENT, ABSENT);
+    }
+
+    void matrix(String name, Tensor tensor, DType dtype, long rows, long columns) {
+        tensor(name, tensor, dtype, rows, columns, ABSENT);
     }
 
     void disjoint(String readName, Tensor read, String writtenName, Tensor written) {
         if (DenseTensor.of(read).overlaps(written)) {
             throw refusal(
                     "reads " + readName + " while it writes " + writtenName + ", but they overlap; use two buffers");
+        }
+    }
+
+    void open(String name, List<Tensor> tensors) {
+        for (int i = 0; i < tensors.size(); i++) {
+            open(name, tensors.get(i));
         }
     }
 
@@ -105,14 +120,14 @@ final class CallChecker {
         }
     }
 
-    private DType idType(String name, Tensor ids) {
+    DType idType(String name, Tensor ids) {
         if (ids.dtype() != DType.INT32 && ids.dtype() != DType.INT64) {
             throw refusal("needs " + name + " to be INT32 or INT64, but got " + ids);
         }
         return ids.dtype();
     }
 
-    private void tensor(String name, Tensor tensor, DType dtype, long first, long second, long third) {
+    void tensor(String name, Tensor tensor, DType dtype, long first, long second, long third) {
         if (tensor.dtype() != dtype
                 || tensor.dimensions() > 3
                 || lengthOf(tensor, 0) != first
@@ -134,7 +149,7 @@ final class CallChecker {
         return dimension < tensor.dimensions() ? tensor.size(dimension) : ABSENT;
     }
 
-    private IllegalArgumentException refusal(String problem) {
+    IllegalArgumentException refusal(String problem) {
         return new IllegalArgumentException("rank " + team.rank() + ": " + call + " " + problem);
     }
 }

@@ -8,23 +8,20 @@ import dev.shunt.comm.internal.Watch;
 import dev.shunt.comm.internal.Window;
 import dev.shunt.comm.internal.far.Region;
 import dev.shunt.device.internal.Cleanup;
-import dev.shunt.ep.config.EpConfig;
-import dev.shunt.ep.kernels.internal.Geometry;
+import dev.shunt.ep.kernels.internal.Needs;
 import dev.shunt.ep.kernels.internal.Operation;
-import dev.shunt.ep.kernels.internal.StagingLayout;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.OptionalLong;
 import org.jspecify.annotations.Nullable;
 
 /** Two halves of staging, their epochs, and one operation in flight. Growing adds a segment: none is ever moved. */
-public final class Lane {
+final class Lane {
     private final Team team;
     private final Watch watch;
     private final int index;
     private final Cleanup owner;
     private final List<Window> segments = new ArrayList<>();
-    private final List<Region> mailboxes = new ArrayList<>();
+    private final List<Region> regions = new ArrayList<>();
     private @Nullable Signals signals;
     private @Nullable Operation pending;
     private boolean abandoned;
@@ -36,50 +33,31 @@ public final class Lane {
         this.owner = owner;
     }
 
-    /** The budget that gives every lane room for such a handle. */
-    public static long budgetFor(Geometry geometry) {
-        long lane =
-                Signals.bytesFor(geometry.ranks()) + StagingLayout.of(geometry).segmentBytes();
-        return lane * geometry.config().lanes();
-    }
-
     /** Part of a collective: allocates this lane's part of a budget. */
-    void fix(String call, EpConfig config, long budget) {
-        long bytes = budget / config.lanes() - Signals.bytesFor(team.size());
-        if (bytes > 0) {
-            grow(call, bytes);
+    void fix(String call, Needs part) {
+        if (part.segment() > 0) {
+            grow(call, part.segment());
+        }
+        if (part.region() > 0) {
+            regionFor(call, part.region());
         }
     }
 
-    /** Part of a collective: a segment with room for the handle. */
-    Window segmentFor(String call, Geometry geometry) {
-        long needed = StagingLayout.of(geometry).segmentBytes();
-        for (Window segment : segments) {
-            if (segment.bytes() >= needed) {
-                return segment;
-            }
-        }
-        OptionalLong budget = geometry.config().stagingBudget();
-        if (budget.isPresent()) {
-            throw new IllegalArgumentException("rank " + team.rank() + ": this handle needs a stagingBudget of "
-                    + budgetFor(geometry) + " bytes, but the group was created with " + budget.getAsLong()
-                    + "; raise it, or use fewer lanes or tokens");
-        }
-        return grow(call, needed);
+    /** Part of a collective: a segment of at least this size. */
+    Window segmentFor(String call, long bytes) {
+        return segments.stream()
+                .filter(segment -> segment.bytes() >= bytes)
+                .findFirst()
+                .orElseGet(() -> grow(call, bytes));
     }
 
-    /** Part of a collective: mailboxes with room for the handle, if there are far peers. */
-    @Nullable
-    Region mailboxesFor(String call, Geometry geometry) {
-        if (!team.topology().anyFar()) {
-            return null;
+    /** Part of a collective: memory of at least this size that the network can reach. */
+    Region regionFor(String call, long bytes) {
+        if (regions.stream().noneMatch(region -> region.bytes() >= bytes)) {
+            regions.add(team.network(call).newRegion(call, bytes, owner));
         }
-        long needed = StagingLayout.of(geometry).regionBytes(team.size());
-        if (mailboxes.stream().noneMatch(region -> region.bytes() >= needed)) {
-            mailboxes.add(team.network(call).newRegion(call, needed, owner));
-        }
-        return mailboxes.stream()
-                .filter(region -> region.bytes() >= needed)
+        return regions.stream()
+                .filter(region -> region.bytes() >= bytes)
                 .findFirst()
                 .orElseThrow();
     }
@@ -102,8 +80,8 @@ public final class Lane {
                 + segments.stream().mapToLong(Window::bytes).sum();
     }
 
-    long mailboxBytes() {
-        return mailboxes.stream().mapToLong(Region::bytes).sum();
+    long regionBytes() {
+        return regions.stream().mapToLong(Region::bytes).sum();
     }
 
     void checkFree(String call) {

@@ -15,6 +15,7 @@ import dev.shunt.ep.config.Layout;
 import dev.shunt.test.harness.Rig;
 import dev.shunt.test.harness.Step;
 import dev.shunt.test.harness.Usage;
+import dev.shunt.test.harness.Usage.Windows;
 import java.util.concurrent.TimeUnit;
 import org.openjdk.jmh.annotations.Benchmark;
 import org.openjdk.jmh.annotations.BenchmarkMode;
@@ -72,7 +73,7 @@ public class StepBenchmark {
                         .maxTokens(8)
                         .build());
         stream = rig.stream();
-        Step step = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withWindow(true));
+        Step step = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withWindows(Windows.ALL));
         step.load(rig.randomBatch(1, device.isCuda() ? 8 : 0));
         handle = step.handle();
         ids = step.ids();

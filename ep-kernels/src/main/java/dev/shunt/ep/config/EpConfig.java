@@ -21,12 +21,21 @@ public final class EpConfig {
 
     /** For decoding: routing travels with the rows, in one trip. Set experts, topK, hidden and maxTokens. */
     public static Builder lowLatency() {
-        return new Builder();
+        return new Builder(Algorithm.LOW_LATENCY);
+    }
+
+    /** For prefill and training: routing goes first, and rows follow in chunks. Set the same four. */
+    public static Builder highThroughput() {
+        return new Builder(Algorithm.HIGH_THROUGHPUT);
     }
 
     /** A builder that starts from these values. */
     public Builder toBuilder() {
         return values.copy();
+    }
+
+    public Algorithm algorithm() {
+        return values.algorithm;
     }
 
     public int experts() {
@@ -81,6 +90,10 @@ public final class EpConfig {
         return values.stagingBudget;
     }
 
+    public OptionalInt chunkTokens() {
+        return values.chunkTokens;
+    }
+
     public OptionalInt maxSms() {
         return values.maxSms;
     }
@@ -91,6 +104,7 @@ public final class EpConfig {
 
     /** Each method refuses a value out of range with an {@link IllegalArgumentException}. */
     public static final class Builder {
+        private final Algorithm algorithm;
         private int experts;
         private int topK;
         private int hidden;
@@ -102,10 +116,13 @@ public final class EpConfig {
         private ZeroCopy zeroCopy = ZeroCopy.AUTO;
         private ExpertIds expertIds = ExpertIds.LOCAL;
         private OptionalLong stagingBudget = OptionalLong.empty();
+        private OptionalInt chunkTokens = OptionalInt.empty();
         private OptionalInt maxSms = OptionalInt.empty();
         private @Nullable Duration timeout;
 
-        private Builder() {}
+        private Builder(Algorithm algorithm) {
+            this.algorithm = algorithm;
+        }
 
         /** The number of experts over all ranks. */
         public Builder experts(int count) {
@@ -179,6 +196,18 @@ public final class EpConfig {
             return this;
         }
 
+        /**
+         * High throughput only: how many of a rank's tokens move together. Staging holds four such chunks. By default
+         * it follows from the shape and the nodes.
+         */
+        public Builder chunkTokens(int count) {
+            if (algorithm != Algorithm.HIGH_THROUGHPUT) {
+                throw new IllegalArgumentException("chunkTokens is for highThroughput(); low latency has no chunks");
+            }
+            chunkTokens = OptionalInt.of(Limit.CHUNK_TOKENS.check(count));
+            return this;
+        }
+
         /** The most SMs that one operation uses; by default, all of the rank's share of its GPU. */
         public Builder maxSms(int count) {
             maxSms = OptionalInt.of(Limit.MAX_SMS.check(count));
@@ -209,7 +238,7 @@ public final class EpConfig {
         }
 
         private Builder copy() {
-            Builder copy = new Builder();
+            Builder copy = new Builder(algorithm);
             copy.experts = experts;
             copy.topK = topK;
             copy.hidden = hidden;
@@ -221,6 +250,7 @@ public final class EpConfig {
             copy.zeroCopy = zeroCopy;
             copy.expertIds = expertIds;
             copy.stagingBudget = stagingBudget;
+            copy.chunkTokens = chunkTokens;
             copy.maxSms = maxSms;
             copy.timeout = timeout;
             return copy;

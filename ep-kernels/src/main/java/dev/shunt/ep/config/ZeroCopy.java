@@ -1,10 +1,15 @@
 package dev.shunt.ep.config;
 
-/** Whether peers may read the caller's tensors that are in a window. The choice never shows in the result. */
+/** Whether peers may touch the caller's tensors that are in a window. The choice never shows in the result. */
 public enum ZeroCopy {
     /** Everything goes through staging. */
     OFF,
 
     /** Where it is possible, and would not move more bytes over a link. */
-    AUTO
+    AUTO,
+    /**
+     * Always, so no staging is allocated for rows. Tokens and the experts' output must be in windows, every peer must
+     * be near, and a low-latency call must not be split. Anything else is refused.
+     */
+    ON
 }

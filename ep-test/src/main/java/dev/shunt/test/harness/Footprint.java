@@ -4,10 +4,12 @@ import dev.shunt.cli.Machine;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
-import dev.shunt.ep.config.Layout;
-import dev.shunt.ep.internal.Lane;
+import dev.shunt.ep.internal.Staging;
 import dev.shunt.ep.kernels.internal.Geometry;
-import dev.shunt.ep.kernels.internal.HandleLayout;
+import dev.shunt.test.reference.Batch;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Optional;
 
 /** What a {@link Step} and its handle allocate on one rank. */
 public final class Footprint {
@@ -16,14 +18,29 @@ public final class Footprint {
     /**
      * The bytes that must really be there. Every buffer is poisoned, so the host's are touched in full as well.
      *
+     * @param exactFor the batch that high throughput's rows are allocated for, if not for the capacity
      * @throws IllegalArgumentException if the handle passes a limit
      */
-    public static long of(EpConfig config, int ranks, Layout layout) {
-        Geometry geometry = Geometry.of(config, ranks, HandleConfig.of(layout));
-        long rows = 2L * geometry.groups(0) * geometry.groupRows() + 2L * config.maxTokens();
-        return rows * geometry.rowBytes()
-                + Lane.budgetFor(geometry) / config.lanes()
-                + HandleLayout.of(geometry).bytes();
+    public static long of(EpConfig config, int ranks, HandleConfig handle, Optional<Batch> exactFor) {
+        Geometry geometry = Geometry.of(config, ranks, handle);
+        long received = geometry.isHighThroughput()
+                ? exactFor.map(batch -> mostRows(geometry, batch)).orElse(geometry.capacity(0))
+                : (long) geometry.groups(0) * geometry.groupRows();
+        return 2 * (received + config.maxTokens()) * geometry.rowBytes()
+                + Staging.bytesFor(geometry)
+                + Staging.needsOf(geometry).kept();
+    }
+
+    // At most: every entry is taken to be a row.
+    private static long mostRows(Geometry geometry, Batch batch) {
+        long[] entries = new long[geometry.ranks()];
+        batch.byRank().stream()
+                .flatMap(List::stream)
+                .flatMapToLong(token -> Arrays.stream(token.ids()))
+                .filter(id -> id >= 0)
+                .forEach(id -> entries[geometry.placement().rankOf((int) id)]++);
+        long padding = geometry.localExperts(0) * (geometry.handle().alignment() - 1L);
+        return Math.min(Arrays.stream(entries).max().orElseThrow() + padding, geometry.capacity(0));
     }
 
     public static void checkFits(long bytesPerRank, int ranks, Machine machine) {
@@ -32,7 +49,8 @@ public final class Footprint {
             throw new IllegalArgumentException(
                     "this case needs " + Sizes.describe(bytesPerRank) + " on each of " + ranks
                             + " ranks, but there is room for " + Sizes.describe(free)
-                            + "; use fewer tokens, experts or ranks, a smaller hidden size, or the rank-major layout");
+                            + "; use fewer tokens, experts or ranks, a"
+                            + " smaller hidden size, the rank-major layout, or with -a ht --dynamic-tokens");
         }
     }
 }

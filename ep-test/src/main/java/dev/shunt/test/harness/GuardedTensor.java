@@ -70,6 +70,11 @@ public final class GuardedTensor implements AutoCloseable {
         }
     }
 
+    /** The same, for the whole tensor. */
+    void expectAll(ByteBuffer expected) {
+        expect(0, expected, tensor.bytes());
+    }
+
     void expectGuardsIntact() {
         expect(-GUARD_BYTES, ByteBuffer.allocate(0), 0);
         expect(tensor.bytes(), ByteBuffer.allocate(0), tensor.bytes() + GUARD_BYTES);

@@ -1,6 +1,7 @@
 package dev.shunt.test.harness;
 
 import dev.shunt.comm.Communicator;
+import dev.shunt.comm.internal.Team;
 import dev.shunt.device.DType;
 import dev.shunt.device.Graph;
 import dev.shunt.device.Stream;
@@ -15,6 +16,9 @@ import dev.shunt.test.reference.Batch;
 import dev.shunt.test.reference.Element;
 import dev.shunt.test.reference.Reference;
 import dev.shunt.test.reference.Routers;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.function.LongFunction;
 import java.util.stream.IntStream;
@@ -25,6 +29,7 @@ public final class Rig implements AutoCloseable {
     private final Communicator communicator;
     private final EpGroup group;
     private final Stream stream;
+    private final List<GuardedTensor> handleMemory = new ArrayList<>();
 
     public Rig(Communicator communicator, EpConfig config) {
         this.communicator = communicator;
@@ -55,7 +60,35 @@ public final class Rig implements AutoCloseable {
 
     /** Collective: a new handle, and buffers for it. */
     public Step newStep(HandleConfig handle, Usage usage) {
-        return new Step(this, cleanup.add(group.newHandle(handle), EpHandle::close), handle, usage);
+        return new Step(this, newHandle(handle, usage), usage);
+    }
+
+    /** Collective. */
+    public EpHandle newHandle(HandleConfig handle, Usage usage) {
+        if (!usage.ownsMemory()) {
+            return cleanup.add(group.newHandle(handle), EpHandle::close);
+        }
+        GuardedTensor memory = allocate("the handle's memory", Usage.PLAIN, DType.UINT8, group.handleBytes(handle));
+        memory.poison();
+        stream.synchronize();
+        handleMemory.add(memory);
+        return cleanup.add(group.newHandle(handle, memory.tensor()), EpHandle::close);
+    }
+
+    public List<Integer> readIntegers(Tensor tensor) {
+        ByteBuffer bytes = ByteBuffer.allocate((int) tensor.bytes()).order(ByteOrder.LITTLE_ENDIAN);
+        tensor.copyTo(bytes, stream);
+        return IntStream.range(0, bytes.capacity() / Integer.BYTES)
+                .mapToObj(bytes.asIntBuffer()::get)
+                .toList();
+    }
+
+    void checkHandleMemory() {
+        handleMemory.forEach(GuardedTensor::expectGuardsIntact);
+    }
+
+    List<Integer> nodeOfRank() {
+        return Team.of(communicator).topology().nodeOfRank();
     }
 
     public Graph capture(Runnable work) {
@@ -88,8 +121,8 @@ public final class Rig implements AutoCloseable {
     }
 
     /** Collective, since other ranks may want theirs in a window even if this one does not. */
-    GuardedTensor allocateLendable(String name, Usage usage, DType dtype, long... shape) {
-        if (usage.inWindow()) {
+    GuardedTensor allocateShared(String name, Usage usage, boolean inWindow, DType dtype, long... shape) {
+        if (inWindow) {
             return guard(name, bytes -> communicator.allocate(DType.UINT8, bytes), usage, dtype, shape);
         }
         communicator.allocate(DType.UINT8, 0).close();

@@ -3,6 +3,7 @@ package dev.shunt.test.harness;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
 import dev.shunt.ep.EpHandle;
+import dev.shunt.ep.Gradients;
 import dev.shunt.ep.Received;
 
 /** Which operations are split into a send and {@code complete}. */
@@ -13,7 +14,7 @@ public enum Split {
     BOTH;
 
     public void dispatch(EpHandle handle, Tensor tokens, Received received, Stream stream) {
-        if (this == DISPATCH || this == BOTH) {
+        if (includes(DISPATCH)) {
             handle.sendDispatch(tokens, received, stream);
             handle.complete(stream);
         } else {
@@ -22,11 +23,33 @@ public enum Split {
     }
 
     public void combine(EpHandle handle, Tensor expertOutput, Tensor output, Stream stream) {
-        if (this == COMBINE || this == BOTH) {
+        if (includes(COMBINE)) {
             handle.sendCombine(expertOutput, output, stream);
             handle.complete(stream);
         } else {
             handle.combine(expertOutput, output, stream);
         }
+    }
+
+    public void dispatchBackward(EpHandle handle, Tensor outputGradients, Tensor rowGradients, Stream stream) {
+        if (includes(DISPATCH)) {
+            handle.sendDispatchBackward(outputGradients, rowGradients, stream);
+            handle.complete(stream);
+        } else {
+            handle.dispatchBackward(outputGradients, rowGradients, stream);
+        }
+    }
+
+    public void combineBackward(EpHandle handle, Gradients ofRows, Gradients ofTokens, Stream stream) {
+        if (includes(COMBINE)) {
+            handle.sendCombineBackward(ofRows, ofTokens, stream);
+            handle.complete(stream);
+        } else {
+            handle.combineBackward(ofRows, ofTokens, stream);
+        }
+    }
+
+    private boolean includes(Split operation) {
+        return this == operation || this == BOTH;
     }
 }

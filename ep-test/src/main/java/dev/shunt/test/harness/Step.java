@@ -1,5 +1,7 @@
 package dev.shunt.test.harness;
 
+import dev.shunt.comm.internal.Team;
+import dev.shunt.comm.internal.far.ProxyNetwork;
 import dev.shunt.device.DType;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
@@ -7,12 +9,16 @@ import dev.shunt.device.internal.WorkQueue;
 import dev.shunt.ep.EpHandle;
 import dev.shunt.ep.Received;
 import dev.shunt.ep.config.EpConfig;
-import dev.shunt.ep.config.HandleConfig;
+import dev.shunt.ep.config.ExpertIds;
+import dev.shunt.ep.internal.Handle;
+import dev.shunt.ep.kernels.internal.Geometry;
+import dev.shunt.ep.kernels.internal.Traffic;
+import dev.shunt.ep.kernels.internal.ht.HighThroughputTraffic;
+import dev.shunt.ep.kernels.internal.ll.LowLatencyTraffic;
 import dev.shunt.test.reference.Batch;
 import dev.shunt.test.reference.Reference;
-import dev.shunt.test.reference.Reference.Row;
+import dev.shunt.test.reference.Summing;
 import dev.shunt.test.reference.Token;
-import java.nio.ByteBuffer;
 import java.util.List;
 
 /**
@@ -22,45 +28,39 @@ import java.util.List;
 public final class Step {
     private final Rig rig;
     private final EpHandle handle;
-    private final HandleConfig handleConfig;
+    private final Geometry geometry;
     private final Usage usage;
     private final Reference reference;
     private final Encoder encoder;
-    private final int rank;
     private final GuardedTensor ids;
     private final GuardedTensor weights;
     private final GuardedTensor tokens;
-    private final GuardedTensor expertOutput;
     private final GuardedTensor output;
-    private final ReceivedBuffers received;
+    private final ExpertSide side;
     private List<Token> own = List.of();
-    private List<List<Row>> arrivals = List.of();
 
-    Step(Rig rig, EpHandle handle, HandleConfig handleConfig, Usage usage) {
+    Step(Rig rig, EpHandle handle, Usage usage) {
         this.rig = rig;
         this.handle = handle;
-        this.handleConfig = handleConfig;
         this.usage = usage;
-        EpConfig config = rig.group().config();
-        int maxTokens = handleConfig.maxTokens().orElse(config.maxTokens());
-        rank = rig.communicator().rank();
-        reference = rig.referenceFor(handleConfig.layout());
-        encoder = new Encoder(reference, config.topK(), usage.idType());
+        geometry = ((Handle) handle).geometry();
+        EpConfig config = geometry.config();
+        int maxTokens = geometry.maxTokens();
+        reference = rig.referenceFor(geometry.layout());
+        encoder = new Encoder(reference, config.topK(), usage.idType(), config.expertIds() == ExpertIds.GLOBAL);
         ids = rig.allocate("ids", usage, usage.idType(), maxTokens, config.topK());
         weights = rig.allocate("weights", usage, DType.FP32, maxTokens, config.topK());
-        tokens = rig.allocate("tokens", usage, config.dtype(), maxTokens, config.hidden());
+        tokens =
+                rig.allocateShared("tokens", usage, usage.tokensInWindow(), config.dtype(), maxTokens, config.hidden());
         output = rig.allocate("output", usage, config.dtype(), maxTokens, config.hidden());
-        received = new ReceivedBuffers(rig, usage, reference, encoder, maxTokens);
-        expertOutput = rig.allocateLendable(
-                "expertOutput",
-                usage,
-                config.dtype(),
-                received.tensors().tokens().shape());
+        side = geometry.isHighThroughput()
+                ? new PackedRows(rig, usage, encoder, (Handle) handle)
+                : new GroupedRows(rig, usage, encoder, maxTokens);
     }
 
     /** Collective: other buffers for the same handle. */
     public Step sibling(Usage other) {
-        return new Step(rig, handle, handleConfig, other);
+        return new Step(rig, handle, other);
     }
 
     /** Loads a batch, runs a whole step on the rig's stream, and checks it. */
@@ -75,36 +75,53 @@ public final class Step {
         load(batch.map(Token::withOtherRows));
         scribbleOn(ids());
         scribbleOn(weights());
-        dispatch(rig.stream());
-        combine(rig.stream());
+        move(rig.stream());
         check();
+    }
+
+    /** High throughput: runs and checks a backward pass on the routing of {@code batch}, which the handle has kept. */
+    public void runBackward(Batch batch) {
+        load(batch.map(Token::withOtherRows));
+        Backward backward = backward();
+        backward.enqueue(rig.stream());
+        backward.check();
+    }
+
+    /** High throughput: for the loaded batch. */
+    public Backward backward() {
+        return new Backward(rig, this, (PackedRows) side, encoder, own);
     }
 
     /** Poisons every buffer, and writes the inputs. Blocks until that is done. */
     public void load(Batch batch) {
-        own = batch.of(rank);
-        arrivals = reference.dispatch(batch, rank);
-        List.of(ids, weights, tokens, expertOutput, output).forEach(GuardedTensor::poison);
-        received.poison();
+        own = batch.of(rig.communicator().rank());
+        List.of(ids, weights, tokens, output).forEach(GuardedTensor::poison);
         ids.write(0, encoder.ids(own.stream().map(Token::ids).toList()));
         weights.write(0, encoder.weights(own.stream().map(Token::weights).toList()));
-        tokens.write(0, encoder.rows(own, token -> token.row(reference.element(), reference.hidden())));
-        for (int group = 0; group < arrivals.size(); group++) {
-            ByteBuffer rows = encoder.rows(arrivals.get(group), row -> row.token()
-                    .output(row.producer(), reference.element(), reference.hidden()));
-            expertOutput.write(group * (expertOutput.tensor().bytes() / arrivals.size()), rows);
-        }
+        encoder.writeRows(tokens, 0, own, reference::rowOf);
+        side.load(batch);
         rig.stream().synchronize();
     }
 
     public void enqueue(Stream stream) {
         route(stream);
+        move(stream);
+    }
+
+    /** Dispatch and combine. */
+    public void move(Stream stream) {
         dispatch(stream);
         combine(stream);
     }
 
     public void route(Stream stream) {
         handle.route(ids(), weights(), stream);
+        if (usage.exact()) {
+            Expect.equal(
+                    handle.receivedRows(stream),
+                    side.rows(),
+                    "rank " + rig.communicator().rank() + ": receivedRows");
+        }
     }
 
     public void dispatch(Stream stream) {
@@ -128,13 +145,29 @@ public final class Step {
     }
 
     public void checkDispatch() {
-        received.check(arrivals);
+        side.checkDispatch();
         List.of(ids, weights, tokens).forEach(GuardedTensor::expectGuardsIntact);
+        rig.checkHandleMemory();
     }
 
     public void checkCombine() {
-        output.expect(0, encoder.rows(own, reference::combine), output.tensor().bytes());
-        List.of(expertOutput, output).forEach(GuardedTensor::expectGuardsIntact);
+        checkOutput(side.summing());
+    }
+
+    void checkOutput(Summing summing) {
+        encoder.expectRows(output, 0, geometry.maxTokens(), own, token -> reference.combine(token, summing));
+        List.of(side.expertOutput(), output).forEach(GuardedTensor::expectGuardsIntact);
+    }
+
+    /** Part of a collective: what this rank's tokens of a batch put on links. */
+    public Traffic trafficOf(Batch batch) {
+        Team team = Team.of(rig.communicator());
+        long[][] chosen = batch.of(team.rank()).stream().map(Token::ids).toArray(long[][]::new);
+        boolean twoSided = team.topology().anyFar() && !(team.network("counting bytes") instanceof ProxyNetwork);
+        int mostTokens = batch.byRank().stream().mapToInt(List::size).max().orElseThrow();
+        return geometry.isHighThroughput()
+                ? new HighThroughputTraffic(geometry, team, twoSided, chosen, mostTokens)
+                : new LowLatencyTraffic(geometry, team.rank(), twoSided, chosen);
     }
 
     /** Enqueues the overwriting of one of this step's inputs, as a caller that reuses it would. */
@@ -144,7 +177,11 @@ public final class Step {
 
     /** The rows that this rank receives from the loaded batch. */
     public long receivedRows() {
-        return arrivals.stream().mapToLong(List::size).sum();
+        return side.rows();
+    }
+
+    public Usage usage() {
+        return usage;
     }
 
     public EpHandle handle() {
@@ -164,11 +201,11 @@ public final class Step {
     }
 
     public Received received() {
-        return received.tensors();
+        return side.received();
     }
 
     public Tensor expertOutput() {
-        return expertOutput.tensor();
+        return side.expertOutput().tensor();
     }
 
     public Tensor output() {

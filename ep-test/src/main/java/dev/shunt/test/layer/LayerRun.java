@@ -6,14 +6,14 @@ import dev.shunt.device.DType;
 import dev.shunt.device.Device;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
-import dev.shunt.ep.EpGroup;
 import dev.shunt.ep.EpHandle;
 import dev.shunt.ep.Received;
 import dev.shunt.ep.config.EpConfig;
-import dev.shunt.ep.config.Layout;
+import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.io.internal.SafetensorsWriter;
 import dev.shunt.io.internal.StoredType;
-import dev.shunt.test.harness.Split;
+import dev.shunt.test.harness.Rig;
+import dev.shunt.test.harness.Usage;
 import java.nio.ByteBuffer;
 import java.nio.file.Path;
 import java.util.List;
@@ -24,13 +24,13 @@ public final class LayerRun {
     private final LayerFile file;
     private final int[] boundaries;
     private final EpConfig config;
-    private final Layout layout;
-    private final Split split;
+    private final HandleConfig handleConfig;
+    private final Usage usage;
 
-    public LayerRun(LayerFile file, EpConfig.Builder settings, int ranks, Layout layout, Split split) {
+    public LayerRun(LayerFile file, EpConfig.Builder settings, int ranks, HandleConfig handleConfig, Usage usage) {
         this.file = file;
-        this.layout = layout;
-        this.split = split;
+        this.handleConfig = handleConfig;
+        this.usage = usage;
         boundaries = file.boundaries(ranks);
         int most = IntStream.range(0, ranks)
                 .map(rank -> boundaries[rank + 1] - boundaries[rank])
@@ -68,30 +68,36 @@ public final class LayerRun {
         int from = boundaries[communicator.rank()];
         int to = boundaries[communicator.rank() + 1];
         Device device = communicator.device();
-        try (Stream stream = device.newStream();
-                EpGroup group = EpGroup.create(communicator, config);
-                EpHandle handle = group.newHandle(layout);
-                Received in = handle.allocateReceived();
-                Tensor results = handle.allocateExpertOutput();
-                Tensor ids = device.allocate(file.idType(), to - from, config.topK());
-                Tensor weights = device.allocate(DType.FP32, to - from, config.topK());
-                Tensor tokens = device.allocate(config.dtype(), to - from, config.hidden());
-                Tensor output = device.allocate(config.dtype(), to - from, config.hidden())) {
+        int batch = to - from;
+        try (Rig rig = new Rig(communicator, config);
+                Tensor ids = device.allocate(file.idType(), batch, config.topK());
+                Tensor weights = device.allocate(DType.FP32, batch, config.topK());
+                Tensor tokens = usage.tokensInWindow()
+                        ? communicator.allocate(config.dtype(), batch, config.hidden())
+                        : device.allocate(config.dtype(), batch, config.hidden());
+                Tensor output = device.allocate(config.dtype(), batch, config.hidden())) {
+            EpHandle handle = rig.newHandle(handleConfig, usage);
+            Stream stream = rig.stream();
             ids.copyFrom(file.ids(from, to), stream);
             weights.copyFrom(file.weights(from, to), stream);
             tokens.copyFrom(file.tokens(from, to), stream);
 
             handle.route(ids, weights, stream);
-            split.dispatch(handle, tokens, in, stream);
-            stream.synchronize();
-            group.checkErrors();
-            new LocalExperts(file, group, communicator.rank(), stream).run(in, results);
-            split.combine(handle, results, output, stream);
+            long rows = usage.exact() ? handle.receivedRows(stream) : -1;
+            try (Received in = usage.exact() ? handle.allocateReceived(rows) : handle.allocateReceived();
+                    Tensor results =
+                            usage.exact() ? handle.allocateExpertOutput(rows) : handle.allocateExpertOutput()) {
+                usage.split().dispatch(handle, tokens, in, stream);
+                stream.synchronize();
+                rig.group().checkErrors();
+                new LocalExperts(file, rig, handleConfig).run(handle, in, results);
+                usage.split().combine(handle, results, output, stream);
 
-            byte[] home = new byte[Math.toIntExact(output.bytes())];
-            output.copyTo(ByteBuffer.wrap(home), stream);
-            group.checkErrors();
-            return home;
+                byte[] home = new byte[Math.toIntExact(output.bytes())];
+                output.copyTo(ByteBuffer.wrap(home), stream);
+                rig.group().checkErrors();
+                return home;
+            }
         }
     }
 }

@@ -1,101 +1,115 @@
 package dev.shunt.test.layer;
 
-import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
-import dev.shunt.ep.EpGroup;
+import dev.shunt.ep.EpHandle;
 import dev.shunt.ep.Received;
+import dev.shunt.ep.config.Algorithm;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.ExpertIds;
+import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
+import dev.shunt.test.harness.Rig;
 import dev.shunt.test.reference.Element;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.FloatBuffer;
-import java.nio.IntBuffer;
+import java.util.List;
+import java.util.Map;
+import java.util.TreeMap;
+import java.util.function.IntUnaryOperator;
 import java.util.stream.IntStream;
 
 /** Runs one rank's experts on what it received, holding one expert's weights at a time. */
 final class LocalExperts {
     private final LayerFile file;
+    private final Rig rig;
     private final EpConfig config;
     private final Element element;
     private final int[] experts;
-    private final Stream stream;
+    private final boolean weighsRows;
 
-    LocalExperts(LayerFile file, EpGroup group, int rank, Stream stream) {
+    LocalExperts(LayerFile file, Rig rig, HandleConfig handle) {
         this.file = file;
-        this.stream = stream;
-        config = group.config();
+        this.rig = rig;
+        config = rig.group().config();
         element = Element.valueOf(config.dtype().name());
-        experts = group.placement().expertsOn(rank);
+        experts = rig.group().placement().expertsOn(rig.communicator().rank());
+        weighsRows = config.algorithm() == Algorithm.HIGH_THROUGHPUT && !handle.weightsInCombine();
     }
 
-    private static ByteBuffer download(Tensor tensor, Stream stream) {
-        ByteBuffer bytes = ByteBuffer.allocate(Math.toIntExact(tensor.bytes())).order(ByteOrder.LITTLE_ENDIAN);
-        tensor.copyTo(bytes, stream);
-        return bytes;
-    }
-
-    void run(Received in, Tensor results) {
-        if (in.layout() == Layout.EXPERT_MAJOR) {
-            runExpertMajor(in, results);
+    void run(EpHandle handle, Received in, Tensor results) {
+        if (in.layout() != Layout.EXPERT_MAJOR) {
+            runByToken(in, results);
+        } else if (in.algorithm() == Algorithm.HIGH_THROUGHPUT) {
+            runByExpert(
+                    in,
+                    results,
+                    handle.counts().expertCounts(),
+                    rig.readIntegers(handle.counts().offsets())::get);
         } else {
-            runRankMajor(in, results);
+            runByExpert(
+                    in,
+                    results,
+                    in.expertCounts(),
+                    local -> local * (int) in.tokens().size(1));
         }
     }
 
-    private void runExpertMajor(Received in, Tensor results) {
-        IntBuffer counts = download(in.expertCounts(), stream).asIntBuffer();
+    private void runByExpert(Received in, Tensor results, Tensor expertCounts, IntUnaryOperator firstRowOf) {
+        List<Integer> counts = rig.readIntegers(expertCounts);
+        FloatBuffer weights = weighsRows ? download(in.weights()).asFloatBuffer() : FloatBuffer.allocate(0);
         for (int local = 0; local < experts.length; local++) {
             Expert expert = file.expert(experts[local]);
-            for (int row = 0; row < counts.get(local); row++) {
+            int first = firstRowOf.applyAsInt(local);
+            for (int row = first; row < first + counts.get(local); row++) {
                 float[] output = new float[config.hidden()];
-                expert.addTo(output, 1, read(in.tokens(), local, row));
-                write(results, local, row, output);
+                expert.addTo(output, weighsRows ? weights.get(row) : 1, read(in.tokens(), row));
+                write(results, row, output);
             }
         }
     }
 
-    // In this layout the caller applies the weights and sums its own experts.
-    private void runRankMajor(Received in, Tensor results) {
-        IntBuffer counts = download(in.rankCounts(), stream).asIntBuffer();
-        IntBuffer ids = download(in.ids(), stream).asIntBuffer();
-        FloatBuffer weights = download(in.weights(), stream).asFloatBuffer();
-        int rows = config.maxTokens();
-        float[][] sums = new float[counts.capacity() * rows][config.hidden()];
+    // In these layouts the caller applies the weights and sums its own experts.
+    private void runByToken(Received in, Tensor results) {
+        List<Integer> ids = rig.readIntegers(in.ids());
+        FloatBuffer weights = download(in.weights()).asFloatBuffer();
+        Map<Integer, float[]> sums = new TreeMap<>();
         for (int local = 0; local < experts.length; local++) {
             Expert expert = file.expert(experts[local]);
             int id = config.expertIds() == ExpertIds.GLOBAL ? experts[local] : local;
-            for (int entry = 0; entry < ids.capacity(); entry++) {
-                int slot = entry / config.topK();
+            for (int entry = 0; entry < ids.size(); entry++) {
+                int row = entry / config.topK();
                 if (ids.get(entry) == id) {
-                    expert.addTo(sums[slot], weights.get(entry), read(in.tokens(), slot / rows, slot % rows));
+                    float[] sum = sums.computeIfAbsent(row, unused -> new float[config.hidden()]);
+                    expert.addTo(sum, weights.get(entry), read(in.tokens(), row));
                 }
             }
         }
-        for (int source = 0; source < counts.capacity(); source++) {
-            for (int row = 0; row < counts.get(source); row++) {
-                write(results, source, row, sums[source * rows + row]);
-            }
-        }
+        sums.forEach((row, sum) -> write(results, row, sum));
     }
 
-    private float[] read(Tensor rows, int group, int row) {
-        return element.decodeAll(download(rowOf(rows, group, row), stream));
+    private ByteBuffer download(Tensor tensor) {
+        ByteBuffer bytes = ByteBuffer.allocate(Math.toIntExact(tensor.bytes())).order(ByteOrder.LITTLE_ENDIAN);
+        tensor.copyTo(bytes, rig.stream());
+        return bytes;
     }
 
-    private void write(Tensor rows, int group, int row, float[] values) {
+    private float[] read(Tensor rows, int row) {
+        return element.decodeAll(download(rowOf(rows, row)));
+    }
+
+    private void write(Tensor rows, int row, float[] values) {
         ByteBuffer bytes = ByteBuffer.allocate(values.length * element.bytes()).order(ByteOrder.LITTLE_ENDIAN);
         element.put(
                 bytes,
                 IntStream.range(0, values.length)
                         .map(i -> element.encode(values[i]))
                         .toArray());
-        rowOf(rows, group, row).copyFrom(bytes.flip(), stream);
+        rowOf(rows, row).copyFrom(bytes.flip(), rig.stream());
     }
 
-    private Tensor rowOf(Tensor rows, int group, int row) {
-        long offset = (group * rows.size(1) + row) * config.hidden() * element.bytes();
-        return Tensor.wrap(rows.address() + offset, rows.dtype(), config.hidden());
+    /** Rows are counted through all of the leading dimensions. */
+    private Tensor rowOf(Tensor rows, long row) {
+        return Tensor.wrap(rows.address() + row * config.hidden() * element.bytes(), rows.dtype(), config.hidden());
     }
 }

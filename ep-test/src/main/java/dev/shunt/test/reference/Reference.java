@@ -76,27 +76,73 @@ public record Reference(int ranks, List<Integer> rankOfExpert, Element element, 
         return groups;
     }
 
-    /** A token's result. It depends on nothing but the token. */
-    public int[] combine(Token token) {
+    public int[] rowOf(Token token) {
+        return token.row(element, hidden);
+    }
+
+    public int[] outputFor(Row row) {
+        return row.token.output(row.producer, element, hidden);
+    }
+
+    /** Of an expert-major row. */
+    public float weightOf(int rank, Row row) {
+        return choicesOn(rank, row.token).stream()
+                .filter(choice -> choice.expert == row.producer)
+                .findFirst()
+                .orElseThrow()
+                .weight;
+    }
+
+    /** A token's result. It depends on nothing but the token, and which of its rows were dropped. */
+    public int[] combine(Token token, Summing summing) {
         float[] total = new float[hidden];
-        for (int rank = 0; rank < ranks; rank++) {
-            List<Choice> choices = choicesOn(rank, token);
-            if (choices.isEmpty()) {
-                continue;
-            }
-            float[] share = new float[hidden];
-            for (Choice choice : expertMajor ? choices : List.of(new Choice(0, rank, 1))) {
-                int[] output = token.output(choice.expert, element, hidden);
-                for (int column = 0; column < hidden; column++) {
-                    share[column] = Math.fma(choice.weight, element.decode(output[column]), share[column]);
+        for (int node = 0; node <= Collections.max(summing.nodeOfRank()); node++) {
+            float[] ofNode = new float[hidden];
+            for (int rank = 0; rank < ranks; rank++) {
+                if (summing.nodeOfRank().get(rank) == node
+                        && !choicesOn(rank, token).isEmpty()) {
+                    addRounded(shareOf(rank, token, summing), ofNode);
                 }
             }
-            for (int column = 0; column < hidden; column++) {
-                total[column] += element.decode(element.encode(share[column]));
-            }
+            addRounded(ofNode, total);
         }
         return IntStream.range(0, hidden)
                 .map(column -> element.encode(total[column]))
                 .toArray();
+    }
+
+    /** What backward combine returns for a token's weights. */
+    public float[] weightGradients(Token token, Summing summing) {
+        long[] ids = token.ids();
+        float[] gradients = new float[ids.length];
+        for (int k = 0; k < ids.length; k++) {
+            if (ids[k] >= 0 && ids[k] < rankOfExpert.size()) {
+                int expert = (int) ids[k];
+                Row row = new Row(token, expertMajor ? expert : rankOfExpert.get(expert));
+                gradients[k] = summing.dropped().contains(row) ? 0 : token.weightGradient(expert);
+            }
+        }
+        return gradients;
+    }
+
+    private float[] shareOf(int rank, Token token, Summing summing) {
+        float[] share = new float[hidden];
+        for (Choice choice : expertMajor ? choicesOn(rank, token) : List.of(new Choice(0, rank, 1))) {
+            Row row = new Row(token, choice.expert);
+            if (!summing.dropped().contains(row)) {
+                int[] output = outputFor(row);
+                float weight = summing.weighted() ? choice.weight : 1;
+                for (int column = 0; column < hidden; column++) {
+                    share[column] = Math.fma(weight, element.decode(output[column]), share[column]);
+                }
+            }
+        }
+        return share;
+    }
+
+    private void addRounded(float[] part, float[] sum) {
+        for (int column = 0; column < hidden; column++) {
+            sum[column] += element.decode(element.encode(part[column]));
+        }
     }
 }

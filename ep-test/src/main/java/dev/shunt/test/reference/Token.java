@@ -56,4 +56,9 @@ public final class Token {
                 column -> extreme ? element.anyValue(random.nextLong()) : element.ordinaryValue(random.nextLong()));
         return row;
     }
+
+    /** The gradient of the weight that this token gave an expert. */
+    public float weightGradient(int expert) {
+        return (float) new SplittableRandom(key * 31 + expert).nextDouble(-1, 1);
+    }
 }

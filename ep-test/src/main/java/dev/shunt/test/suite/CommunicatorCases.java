@@ -13,6 +13,7 @@ import dev.shunt.test.harness.Expect;
 import dev.shunt.test.harness.Rig;
 import dev.shunt.test.harness.Step;
 import dev.shunt.test.harness.Usage;
+import dev.shunt.test.harness.Usage.Windows;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeUnit;
@@ -37,7 +38,7 @@ final class CommunicatorCases {
                 Rig rig = new Rig(half, small().experts(8 + rank % 2).maxSms(8).build())) {
             parent.close();
             Expect.equal(List.of(half.rank(), half.size()), List.of(1 - rank / 2, 2), "the rank and size of a half");
-            Step step = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withWindow(true));
+            Step step = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withWindows(Windows.ALL));
             communicator.barrier(); // one half must not load kernels while the other's wait
             for (int round = 0; round < 3 + rank % 2; round++) {
                 step.run(rig.randomBatch(round, 16));
@@ -70,7 +71,9 @@ final class CommunicatorCases {
     private static void closedByAPeer(Communicator communicator) {
         try (Rig rig = new Rig(communicator, small().build())) {
             // Rank 1 closes its part of the window at once, and then borrows from rank 0's.
-            Step step = rig.newStep(Layout.RANK_MAJOR, Usage.PLAIN.withWindow(communicator.rank() == 0));
+            Step step = rig.newStep(
+                    Layout.RANK_MAJOR,
+                    Usage.PLAIN.withWindows(communicator.rank() == 0 ? Usage.Windows.ALL : Usage.Windows.NONE));
             communicator.barrier();
             step.run(rig.randomBatch(1, 16));
         }

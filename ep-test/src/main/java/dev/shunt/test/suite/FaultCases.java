@@ -9,10 +9,13 @@ import dev.shunt.device.Tensor;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.Layout;
 import dev.shunt.ep.internal.Handle;
+import dev.shunt.ep.kernels.internal.Operation;
+import dev.shunt.ep.kernels.internal.RowPath;
 import dev.shunt.test.harness.Expect;
 import dev.shunt.test.harness.Rig;
 import dev.shunt.test.harness.Step;
 import dev.shunt.test.harness.Usage;
+import dev.shunt.test.harness.Usage.Windows;
 import dev.shunt.test.reference.Batch;
 import dev.shunt.test.reference.Routers;
 import java.nio.ByteBuffer;
@@ -30,14 +33,14 @@ final class FaultCases {
 
     static List<Case> all() {
         return List.of(
-                new Case("fault/idOutOfRangeIsSkippedAndReportedByItsSender", 3, FaultCases::badIds),
+                new Case("fault/idOutOfRangeIsSkippedAndReportedByItsSender", 3, ranks -> badIds(ranks, small())),
                 thenUsable("fault/rankNeverCallsDispatch", FaultCases::missingDispatch),
                 thenUsable("fault/rankNeverCallsCombine", FaultCases::missingCombine),
                 thenUsable("fault/rankNeverFinishesReadingALentOutput", FaultCases::missingDone),
                 thenUsable("fault/ranksAreInDifferentOperations", FaultCases::outOfStep));
     }
 
-    private static Case thenUsable(String name, Consumer<Communicator> fault) {
+    static Case thenUsable(String name, Consumer<Communicator> fault) {
         return new Case(name, 3, communicator -> {
             fault.accept(communicator);
             try (Rig rig = new Rig(communicator, small().build())) {
@@ -46,8 +49,8 @@ final class FaultCases {
         });
     }
 
-    private static void badIds(Communicator communicator) {
-        Fixtures.inEveryMode(communicator, small(), (rig, step) -> {
+    static void badIds(Communicator communicator, EpConfig.Builder config) {
+        Fixtures.inEveryMode(communicator, config, (rig, step) -> {
             long tooWide = step.ids().dtype() == DType.INT64 ? (1L << 32) + 3 : Integer.MIN_VALUE;
             for (long bad : new long[] {32, -2, tooWide}) {
                 step.load(Batch.generate(bad, Batch.evenly(3, 16), (rank, token, random) -> {
@@ -102,14 +105,14 @@ final class FaultCases {
     private static void missingDone(Communicator communicator) {
         EpConfig config = small().timeout(SHORT.multipliedBy(4)).build();
         try (Rig rig = new Rig(communicator, config)) {
-            Step step = loadedStep(rig, Usage.PLAIN.withWindow(true));
+            Step step = loadedStep(rig, Usage.PLAIN.withWindows(Windows.ALL));
             step.route(rig.stream());
             step.dispatch(rig.stream());
             if (communicator.rank() == 1) {
                 step.handle().sendCombine(step.expertOutput(), step.output(), rig.stream());
             } else {
                 step.combine(rig.stream());
-                if (((Handle) step.handle()).strategy().lends()) {
+                if (((Handle) step.handle()).pathOf(Operation.COMBINE) == RowPath.WINDOW) {
                     expectTimeout(rig, step, "combine waited 1200 ms for rank 1");
                 }
             }
@@ -132,14 +135,14 @@ final class FaultCases {
         }
     }
 
-    private static Step loadedStep(Rig rig, Usage usage) {
+    static Step loadedStep(Rig rig, Usage usage) {
         Step step = rig.newStep(Layout.EXPERT_MAJOR, usage);
         step.load(rig.randomBatch(1, 16));
         rig.communicator().barrier();
         return step;
     }
 
-    private static void expectTimeout(Rig rig, Step step, String message) {
+    static void expectTimeout(Rig rig, Step step, String message) {
         String prefix = "rank " + rig.communicator().rank() + ": ";
         Expect.refusal(ShuntException.class, step::checkErrors, prefix + message);
         Expect.refusal(ShuntException.class, () -> step.route(rig.stream()), prefix + message);

@@ -2,28 +2,53 @@ package dev.shunt.test.suite;
 
 import dev.shunt.comm.Communicator;
 import dev.shunt.device.DType;
+import dev.shunt.ep.config.Algorithm;
 import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
 import dev.shunt.test.harness.Rig;
 import dev.shunt.test.harness.Split;
 import dev.shunt.test.harness.Step;
 import dev.shunt.test.harness.Usage;
+import dev.shunt.test.harness.Usage.Windows;
 import java.util.List;
 import java.util.concurrent.locks.LockSupport;
 import java.util.function.BiConsumer;
 
 /** What many cases share. */
 final class Fixtures {
-    static final List<Layout> LAYOUTS = List.of(Layout.EXPERT_MAJOR, Layout.RANK_MAJOR);
-
     private Fixtures() {}
 
     /** A small shape. Cases keep its hidden size and top-k unless those are the point, so few kernels are compiled. */
     static EpConfig.Builder small() {
-        return EpConfig.lowLatency().experts(32).topK(8).hidden(328).maxTokens(16);
+        return small(Algorithm.LOW_LATENCY);
     }
 
-    /** Runs {@code steps} on both layouts, each plain and staged, from a window, and split. */
+    /** With high throughput a full batch has more chunks than staging has slots, and the last is partial. */
+    static EpConfig.Builder small(Algorithm algorithm) {
+        EpConfig.Builder config = algorithm == Algorithm.LOW_LATENCY
+                ? EpConfig.lowLatency()
+                : EpConfig.highThroughput().chunkTokens(3);
+        return config.experts(32).topK(8).hidden(328).maxTokens(16);
+    }
+
+    static EpConfig.Builder chunked() {
+        return small(Algorithm.HIGH_THROUGHPUT);
+    }
+
+    static List<Layout> layoutsOf(Algorithm algorithm) {
+        return List.of(Layout.EXPERT_MAJOR, algorithm == Algorithm.LOW_LATENCY ? Layout.RANK_MAJOR : Layout.FLAT);
+    }
+
+    /** A handle of that layout with all that it can have: padding, and the weights in combine. */
+    static HandleConfig fullest(Algorithm algorithm, Layout layout) {
+        HandleConfig handle = HandleConfig.of(layout);
+        return algorithm == Algorithm.HIGH_THROUGHPUT && layout == Layout.EXPERT_MAJOR
+                ? handle.withAlignment(4).withWeightsInCombine()
+                : handle;
+    }
+
+    /** Runs {@code steps} on both layouts, each plain and staged, through windows, and split. */
     static void inEveryMode(Communicator communicator, EpConfig.Builder config, BiConsumer<Rig, Step> steps) {
         inEveryMode(communicator, config, Usage.PLAIN, steps);
     }
@@ -31,11 +56,15 @@ final class Fixtures {
     static void inEveryMode(
             Communicator communicator, EpConfig.Builder config, Usage usage, BiConsumer<Rig, Step> steps) {
         try (Rig rig = new Rig(communicator, config.build())) {
-            for (Layout layout : LAYOUTS) {
-                Step step = rig.newStep(layout, usage);
+            Algorithm algorithm = rig.group().config().algorithm();
+            for (Layout layout : layoutsOf(algorithm)) {
+                Step step = rig.newStep(fullest(algorithm, layout), usage);
                 steps.accept(rig, step);
-                steps.accept(rig, step.sibling(usage.withWindow(true).withIds(DType.INT32)));
+                steps.accept(rig, step.sibling(usage.withWindows(Windows.ALL).withIds(DType.INT32)));
                 steps.accept(rig, step.sibling(usage.withSplit(Split.BOTH)));
+                if (layout == Layout.FLAT) {
+                    steps.accept(rig, step.sibling(usage.withWindows(Windows.EXPERTS_SIDE)));
+                }
             }
         }
     }

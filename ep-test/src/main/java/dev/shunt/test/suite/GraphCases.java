@@ -13,6 +13,7 @@ import dev.shunt.test.harness.Rig;
 import dev.shunt.test.harness.Split;
 import dev.shunt.test.harness.Step;
 import dev.shunt.test.harness.Usage;
+import dev.shunt.test.harness.Usage.Windows;
 import dev.shunt.test.reference.Batch;
 import dev.shunt.test.reference.Routers;
 import java.util.ArrayList;
@@ -72,24 +73,30 @@ final class GraphCases {
 
     private static void twoStreams(Communicator communicator) {
         try (Rig rig = new Rig(communicator, small().build())) {
-            Stream side = rig.newStream();
+
             Step first = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withSplit(Split.DISPATCH));
-            Step second = rig.newStep(HandleConfig.of(Layout.RANK_MAJOR).withLane(1), Usage.PLAIN.withWindow(true));
-            first.load(rig.randomBatch(0, 16));
-            second.load(rig.randomBatch(0, 9));
-            Graph graph = rig.capture(() -> {
-                side.waitFor(rig.stream());
-                first.enqueue(rig.stream());
-                second.enqueue(side);
-                rig.stream().waitFor(side);
-            });
-            for (int round = 1; round <= 10; round++) {
-                first.load(rig.randomBatch(round, 16));
-                second.load(rig.randomBatch(-round, 9));
-                graph.launch(rig.stream());
-                first.check();
-                second.check();
-            }
+            Step second =
+                    rig.newStep(HandleConfig.of(Layout.RANK_MAJOR).withLane(1), Usage.PLAIN.withWindows(Windows.ALL));
+            replaySideBySide(rig, first, second);
+        }
+    }
+
+    static void replaySideBySide(Rig rig, Step first, Step second) {
+        Stream side = rig.newStream();
+        first.load(rig.randomBatch(0, 16));
+        second.load(rig.randomBatch(0, 9));
+        Graph graph = rig.capture(() -> {
+            side.waitFor(rig.stream());
+            first.enqueue(rig.stream());
+            second.enqueue(side);
+            rig.stream().waitFor(side);
+        });
+        for (int round = 1; round <= 10; round++) {
+            first.load(rig.randomBatch(round, 16));
+            second.load(rig.randomBatch(-round, 9));
+            graph.launch(rig.stream());
+            first.check();
+            second.check();
         }
     }
 
@@ -102,8 +109,9 @@ final class GraphCases {
             List<Runnable> launches = new ArrayList<>(List.of(() -> eager.enqueue(rig.stream())));
             int[] sizes = {3, 1, 2, 4};
             for (int kind = 1; kind < sizes.length; kind++) {
-                Step step =
-                        eager.sibling(Usage.PLAIN.withWindow(kind == 2).withSplit(kind == 3 ? Split.BOTH : Split.NONE));
+                Step step = eager.sibling(Usage.PLAIN
+                        .withWindows(kind == 2 ? Windows.ALL : Windows.NONE)
+                        .withSplit(kind == 3 ? Split.BOTH : Split.NONE));
                 step.load(rig.randomBatch(0, sizes[kind]));
                 Graph graph = rig.capture(() -> step.enqueue(rig.stream()));
                 steps.add(step);

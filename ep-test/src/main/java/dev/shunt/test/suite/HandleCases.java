@@ -1,6 +1,5 @@
 package dev.shunt.test.suite;
 
-import static dev.shunt.test.suite.Fixtures.LAYOUTS;
 import static dev.shunt.test.suite.Fixtures.sleepMicros;
 import static dev.shunt.test.suite.Fixtures.small;
 
@@ -10,6 +9,7 @@ import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
 import dev.shunt.ep.EpGroup;
 import dev.shunt.ep.Received;
+import dev.shunt.ep.config.Algorithm;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
@@ -19,6 +19,7 @@ import dev.shunt.test.harness.Rig;
 import dev.shunt.test.harness.Split;
 import dev.shunt.test.harness.Step;
 import dev.shunt.test.harness.Usage;
+import dev.shunt.test.harness.Usage.Windows;
 import dev.shunt.test.reference.Batch;
 import dev.shunt.test.reference.Routers;
 import dev.shunt.test.reference.Token;
@@ -49,7 +50,7 @@ final class HandleCases {
             List<Step> steps = List.of(
                     rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN),
                     rig.newStep(HandleConfig.of(Layout.RANK_MAJOR).withMaxTokens(5), Usage.PLAIN),
-                    rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withWindow(true)));
+                    rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withWindows(Windows.ALL)));
             for (int round = 0; round < 10; round++) {
                 for (int i = 0; i < steps.size(); i++) {
                     steps.get(i).load(rig.randomBatch(10L * round + i, i == 1 ? 5 : 16));
@@ -71,7 +72,8 @@ final class HandleCases {
         try (Rig rig = new Rig(communicator, small().hidden(7168).build())) {
             Stream side = rig.newStream();
             Step first = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
-            Step second = rig.newStep(HandleConfig.of(Layout.RANK_MAJOR).withLane(1), Usage.PLAIN.withWindow(true));
+            Step second =
+                    rig.newStep(HandleConfig.of(Layout.RANK_MAJOR).withLane(1), Usage.PLAIN.withWindows(Windows.ALL));
             for (int round = 0; round < 3; round++) {
                 first.load(rig.randomBatch(2L * round, 16));
                 second.load(rig.randomBatch(2L * round + 1, 11));
@@ -135,8 +137,8 @@ final class HandleCases {
 
     private static void slowReader(Communicator communicator) {
         try (Rig rig = new Rig(communicator, small().build())) {
-            for (Layout layout : LAYOUTS) {
-                Step step = rig.newStep(layout, Usage.PLAIN.withWindow(true));
+            for (Layout layout : Fixtures.layoutsOf(Algorithm.LOW_LATENCY)) {
+                Step step = rig.newStep(layout, Usage.PLAIN.withWindows(Windows.ALL));
                 step.load(rig.randomBatch(1, 16));
                 step.route(rig.stream());
                 step.dispatch(rig.stream());
@@ -156,9 +158,14 @@ final class HandleCases {
     private static void mixedUsage(Communicator communicator) {
         int rank = communicator.rank();
         Usage usage = new Usage(
-                rank < 2 ? DType.INT32 : DType.INT64, List.of(Split.values()).get(rank), rank != 1, rank == 0);
+                rank < 2 ? DType.INT32 : DType.INT64,
+                List.of(Split.values()).get(rank),
+                rank != 1 ? Usage.Windows.ALL : Usage.Windows.NONE,
+                rank == 0,
+                false,
+                rank == 2);
         try (Rig rig = new Rig(communicator, small().maxSms(1 + 2 * rank).build())) {
-            for (Layout layout : LAYOUTS) {
+            for (Layout layout : Fixtures.layoutsOf(Algorithm.LOW_LATENCY)) {
                 Step step = rig.newStep(layout, usage);
                 for (int round = 0; round < 4; round++) {
                     step.run(rig.randomBatch(round, 16 - round));
@@ -170,8 +177,8 @@ final class HandleCases {
     private static void twoGroups(Communicator communicator) {
         try (Rig one = new Rig(communicator, small().build());
                 Rig other = new Rig(communicator, small().experts(9).hidden(37).build())) {
-            Step first = one.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withWindow(true));
-            Step second = other.newStep(Layout.RANK_MAJOR, Usage.PLAIN.withWindow(true));
+            Step first = one.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withWindows(Windows.ALL));
+            Step second = other.newStep(Layout.RANK_MAJOR, Usage.PLAIN.withWindows(Windows.ALL));
             for (int round = 0; round < 3; round++) {
                 first.run(one.randomBatch(round, 16));
                 second.run(other.randomBatch(round, 16));
@@ -184,7 +191,7 @@ final class HandleCases {
         try (Rig rig = new Rig(communicator, small().build())) {
             Batch batch = Batch.generate(1, Batch.evenly(3, 16), Routers.uniform(32, 8))
                     .map(token -> new Token(0, onlyFirst(token.ids()), new float[] {1, 0, 0, 0, 0, 0, 0, 0}));
-            for (Layout layout : LAYOUTS) {
+            for (Layout layout : Fixtures.layoutsOf(Algorithm.LOW_LATENCY)) {
                 Step step = rig.newStep(layout, Usage.PLAIN);
                 step.load(batch);
                 ByteBuffer sent = ByteBuffer.allocate((int) step.tokens().bytes());

@@ -14,6 +14,7 @@ import dev.shunt.test.harness.Rig;
 import dev.shunt.test.harness.Usage;
 import java.util.List;
 import java.util.function.Consumer;
+import java.util.stream.IntStream;
 
 /** Far peers, whatever the job's own nodes are. Each case makes its communicator as an embedding server would. */
 final class NetworkCases {
@@ -28,6 +29,12 @@ final class NetworkCases {
     }
 
     private static Case onNodes(String name, int ranks, int ranksPerNode, Consumer<Communicator> body) {
+        return onNodes(
+                name, IntStream.range(0, ranks).map(rank -> rank / ranksPerNode).toArray(), body);
+    }
+
+    static Case onNodes(String name, int[] nodeOfRank, Consumer<Communicator> body) {
+        int ranks = nodeOfRank.length;
         return new Case(name, ranks, communicator -> {
             // NCCL has no ring, and refuses ranks that share a GPU.
             boolean verbs = Transports.obstacle("verbs", Backend.of(communicator.device()), Settings.ofEnvironment())
@@ -35,7 +42,7 @@ final class NetworkCases {
             try (Communicator far = Communicator.builder()
                     .rank(communicator.rank(), ranks)
                     .device(communicator.device())
-                    .ranksPerNode(ranksPerNode)
+                    .node("node " + nodeOfRank[communicator.rank()])
                     .variable("SHUNT_TRANSPORT", verbs ? "verbs" : "tcp")
                     .connect(message -> Team.of(communicator).collectives().gather("the case", () -> message))) {
                 body.accept(far);

@@ -2,9 +2,12 @@ package dev.shunt.test.suite;
 
 import dev.shunt.comm.Communicator;
 import dev.shunt.device.DType;
+import dev.shunt.ep.config.Algorithm;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.ExpertIds;
 import dev.shunt.ep.config.HandleConfig;
+import dev.shunt.ep.config.Layout;
+import dev.shunt.ep.config.Overflow;
 import dev.shunt.ep.config.Placement;
 import dev.shunt.ep.config.Transfer;
 import dev.shunt.ep.config.ZeroCopy;
@@ -19,33 +22,34 @@ import java.util.SplittableRandom;
 import java.util.stream.IntStream;
 
 /** Seeded random configurations, for the combinations that nobody thought of. */
-final class RandomCases {
+record RandomCases(Algorithm algorithm) {
     private static final int CASES = 24;
     private static final int STEPS = 4;
 
-    private RandomCases() {}
-
-    static List<Case> all() {
+    List<Case> all() {
         return IntStream.rangeClosed(1, CASES)
                 .mapToObj(
                         seed -> new Case("random/seed=" + seed, 1 + seed % 7, communicator -> run(communicator, seed)))
                 .toList();
     }
 
-    private static void run(Communicator communicator, long seed) {
+    private void run(Communicator communicator, long seed) {
         SplittableRandom random = new SplittableRandom(seed);
         int ranks = communicator.size();
         EpConfig config = configuration(random, ranks);
         SplittableRandom own = new SplittableRandom(seed * 1000 + communicator.rank());
+        boolean packs = algorithm == Algorithm.HIGH_THROUGHPUT;
         Usage usage = new Usage(
                 pick(own, List.of(DType.INT32, DType.INT64)),
                 pick(own, List.of(Split.NONE, Split.NONE, Split.DISPATCH, Split.COMBINE, Split.BOTH)),
-                own.nextBoolean(),
+                pick(own, List.of(Usage.Windows.values())),
+                own.nextInt(4) == 0,
+                packs && random.nextBoolean(),
                 own.nextInt(4) == 0);
         try (Rig rig = new Rig(communicator, config)) {
-            HandleConfig handle =
-                    HandleConfig.of(pick(random, Fixtures.LAYOUTS)).withLane(random.nextInt(config.lanes()));
-            Step step = rig.newStep(handle, usage);
+            HandleConfig handle = HandleConfig.of(pick(random, Fixtures.layoutsOf(algorithm)))
+                    .withLane(random.nextInt(config.lanes()));
+            Step step = rig.newStep(packs ? withPacking(handle, random) : handle, usage);
             for (int round = 0; round < STEPS; round++) {
                 Batch.Router router = pick(
                         random,
@@ -54,14 +58,28 @@ final class RandomCases {
                                 Routers.messy(config.experts(), config.topK()),
                                 Routers.zipf(config.experts(), config.topK(), 2)));
                 int[] counts = random.ints(ranks, 0, config.maxTokens() + 1).toArray();
-                step.run(Batch.generate(random.nextLong(), counts, router));
+                Batch batch = Batch.generate(random.nextLong(), counts, router);
+                step.run(batch);
+                if (packs && round % 2 == 0) {
+                    step.runBackward(batch);
+                }
             }
         }
     }
 
-    private static EpConfig configuration(SplittableRandom random, int ranks) {
+    private static HandleConfig withPacking(HandleConfig plain, SplittableRandom random) {
+        HandleConfig handle =
+                random.nextInt(3) == 0 ? plain.withCapacity(1 + random.nextInt(200), Overflow.DROP) : plain;
+        if (handle.layout() == Layout.FLAT) {
+            return handle;
+        }
+        handle = handle.withAlignment(1 << random.nextInt(6));
+        return random.nextBoolean() ? handle.withWeightsInCombine() : handle;
+    }
+
+    private EpConfig configuration(SplittableRandom random, int ranks) {
         int experts = 1 + random.nextInt(70);
-        EpConfig.Builder config = EpConfig.lowLatency()
+        EpConfig.Builder config = Fixtures.small(algorithm)
                 .experts(experts)
                 .topK(1 + random.nextInt(random.nextBoolean() ? 8 : 32))
                 .hidden((1 + random.nextInt(150)) * pick(random, List.of(1, 2, 4, 8)))
@@ -77,6 +95,9 @@ final class RandomCases {
         }
         if (random.nextBoolean()) {
             config.maxSms(1 + random.nextInt(5));
+        }
+        if (algorithm == Algorithm.HIGH_THROUGHPUT) {
+            config.chunkTokens(1 + random.nextInt(random.nextBoolean() ? 8 : 100));
         }
         return config.build();
     }

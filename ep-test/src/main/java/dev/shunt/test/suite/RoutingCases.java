@@ -1,11 +1,12 @@
 package dev.shunt.test.suite;
 
 import static dev.shunt.test.suite.Fixtures.inEveryMode;
-import static dev.shunt.test.suite.Fixtures.small;
 
 import dev.shunt.comm.Communicator;
 import dev.shunt.device.DType;
 import dev.shunt.device.Tensor;
+import dev.shunt.ep.config.Algorithm;
+import dev.shunt.ep.config.EpConfig;
 import dev.shunt.test.reference.Batch;
 import dev.shunt.test.reference.Routers;
 import dev.shunt.test.reference.Token;
@@ -13,10 +14,9 @@ import java.util.ArrayList;
 import java.util.List;
 
 /** Batches at the edges of what routing can be. */
-final class RoutingCases {
-    private RoutingCases() {}
+record RoutingCases(Algorithm algorithm) {
 
-    static List<Case> all() {
+    List<Case> all() {
         return List.of(
                 batches("routing/someRanksSendNothing", Routers.uniform(32, 8), new int[] {32, 0, 16, 0}),
                 batches("routing/noTokensAnywhere", Routers.uniform(32, 8), new int[4]),
@@ -37,12 +37,12 @@ final class RoutingCases {
                         new int[] {0, 0, 1, 0},
                         new int[4],
                         Batch.evenly(4, 32)),
-                new Case("routing/emptyTensorsMayHaveAddressZero", 2, RoutingCases::addressZero),
-                new Case("routing/tokenHasTheSameBitsAloneInABatchAndFromAnotherRank", 4, RoutingCases::sameBits),
-                new Case("routing/isKeptAfterItsTensorsAreReused", 3, RoutingCases::kept));
+                new Case("routing/emptyTensorsMayHaveAddressZero", 2, this::addressZero),
+                new Case("routing/tokenHasTheSameBitsAloneInABatchAndFromAnotherRank", 4, this::sameBits),
+                new Case("routing/isKeptAfterItsTensorsAreReused", 3, this::kept));
     }
 
-    private static Case batches(String name, Batch.Router router, int[]... counts) {
+    private Case batches(String name, Batch.Router router, int[]... counts) {
         return new Case(
                 name,
                 4,
@@ -53,7 +53,7 @@ final class RoutingCases {
                 }));
     }
 
-    private static void addressZero(Communicator communicator) {
+    private void addressZero(Communicator communicator) {
         inEveryMode(communicator, small(), (rig, step) -> {
             step.load(rig.randomBatch(1, new int[] {0, 16}));
             if (communicator.rank() == 0) {
@@ -69,7 +69,7 @@ final class RoutingCases {
     }
 
     // The reference's result is a function of the token alone, so matching it each time is matching each other.
-    private static void sameBits(Communicator communicator) {
+    private void sameBits(Communicator communicator) {
         inEveryMode(communicator, small(), (rig, step) -> {
             Batch crowd = rig.randomBatch(7, 15);
             Token token = rig.randomBatch(8, 1).of(0).get(0);
@@ -88,11 +88,15 @@ final class RoutingCases {
         return new Batch(byRank);
     }
 
-    private static void kept(Communicator communicator) {
+    private void kept(Communicator communicator) {
         inEveryMode(communicator, small(), (rig, step) -> {
             Batch batch = Batch.generate(1, new int[] {16, 3, 11}, Routers.messy(32, 8));
             step.run(batch);
             step.runOnKeptRouting(batch);
         });
+    }
+
+    private EpConfig.Builder small() {
+        return Fixtures.small(algorithm);
     }
 }

@@ -2,10 +2,10 @@ package dev.shunt.test.suite;
 
 import static dev.shunt.test.suite.Fixtures.fullBatch;
 import static dev.shunt.test.suite.Fixtures.inEveryMode;
-import static dev.shunt.test.suite.Fixtures.small;
 
 import dev.shunt.comm.Communicator;
 import dev.shunt.device.DType;
+import dev.shunt.ep.config.Algorithm;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.ExpertIds;
 import dev.shunt.ep.config.Placement;
@@ -19,10 +19,9 @@ import java.util.List;
 import java.util.stream.IntStream;
 
 /** Every size and type that the contract allows. */
-final class ShapeCases {
-    private ShapeCases() {}
+record ShapeCases(Algorithm algorithm) {
 
-    static List<Case> all() {
+    List<Case> all() {
         List<Case> cases = new ArrayList<>();
         for (int ranks : new int[] {1, 2, 3, 8, 16}) {
             cases.add(fullBatch("shape/ranks=" + ranks, ranks, small()));
@@ -42,7 +41,7 @@ final class ShapeCases {
         for (Transfer transfer : List.of(Transfer.PUSH, Transfer.PULL)) {
             cases.add(fullBatch("shape/transfer=" + transfer, 12, small().transfer(transfer)));
         }
-        cases.add(new Case("shape/thirtyExpertsOnEightRanks", 8, ShapeCases::thirtyExperts));
+        cases.add(new Case("shape/thirtyExpertsOnEightRanks", 8, this::thirtyExperts));
         cases.add(fullBatch("shape/fortyExpertsOnEightRanks", 8, small().experts(40)));
         cases.add(fullBatch("shape/moreRanksThanTopK", 9, small().experts(36)));
         cases.add(fullBatch("shape/moreRanksThanExperts", 8, small().experts(5)));
@@ -61,14 +60,14 @@ final class ShapeCases {
         return cases;
     }
 
-    private static EpConfig.Builder scattered() {
+    private EpConfig.Builder scattered() {
         int[] table = IntStream.range(0, 32)
                 .map(expert -> new int[] {3, 0, 0, 2, 3, 3, 0}[expert % 7])
                 .toArray();
         return small().placement(Placement.ofTable(4, table));
     }
 
-    private static void thirtyExperts(Communicator communicator) {
+    private void thirtyExperts(Communicator communicator) {
         inEveryMode(communicator, small().experts(30), (rig, step) -> {
             List<Integer> table = IntStream.range(0, 30)
                     .mapToObj(rig.group().placement()::rankOf)
@@ -78,7 +77,7 @@ final class ShapeCases {
         });
     }
 
-    private static void extremes(Communicator communicator, DType dtype) {
+    private void extremes(Communicator communicator, DType dtype) {
         inEveryMode(communicator, small().dtype(dtype), (rig, step) -> {
             step.run(rig.randomBatch(1, 16));
             step.run(rig.randomBatch(2, 16).map(Token::withExtremeOutputs));
@@ -86,8 +85,12 @@ final class ShapeCases {
     }
 
     // One rank stays aligned, and must still notice when the rows that it borrows are not.
-    private static void misaligned(Communicator communicator, DType dtype) {
+    private void misaligned(Communicator communicator, DType dtype) {
         Usage usage = Usage.PLAIN.withMisalignment(communicator.rank() != 1);
         inEveryMode(communicator, small().dtype(dtype), usage, (rig, step) -> step.run(rig.randomBatch(3, 16)));
+    }
+
+    private EpConfig.Builder small() {
+        return Fixtures.small(algorithm);
     }
 }

@@ -13,15 +13,22 @@ struct alignas(16) Note {
 };
 
 enum Signal : u32 {
-    kReady, // the note is there, with dispatch's counts or combine's shares
-    kRows,  // dispatch's lists and rows are there too
-    kDone,  // this rank has stopped reading memory that peers lent
+    kReady,   // the note is there, with dispatch's counts or combine's shares
+    kRows,    // dispatch's lists and rows are there too
+    kDone,    // this rank has stopped reading memory that peers lent
+    kFilled,  // rounds whose rows this rank has made ready for the peer
+    kDrained, // rounds whose rows it has stopped reading
     kSignalCount
 };
+
+// The last two signals count rounds: their value is this mark, the epoch, and then the count.
+constexpr u64 kRoundsMark = 1ull << 62;
+constexpr u32 kRoundBits = 12;
 
 // Written by one peer.
 struct alignas(64) PeerSignals {
     Note notes[2]; // by the epoch's parity, since a peer may be one operation ahead
+    u64 offers[2]; // the place of an output that the peer may write
     u64 epochs[kSignalCount];
 };
 
@@ -68,20 +75,34 @@ struct Signals {
         }
     }
 
+    SHUNT_INLINE void sendOffer(u32 peer, u64 place) const {
+        if (!isFar(peer)) a.boards[peer]->from(a.rank).offers[epoch & 1] = place;
+    }
+
+    // Of a near peer that is ready.
+    SHUNT_INLINE u64 noteOf(u32 peer) const { return a.own->from(peer).notes[epoch & 1].value; }
+
+    SHUNT_INLINE u64 offerOf(u32 peer) const { return a.own->from(peer).offers[epoch & 1]; }
+
     // Covers only what this block has written, unless it was the last to `arrive`.
-    SHUNT_INLINE void raise(u32 peer, Signal signal) const {
-        if (isFar(peer)) {
-            signalFar(peer, &a.own->from(a.rank).epochs[signal], epoch);
-        } else {
-            storeRelease(&a.boards[peer]->from(a.rank).epochs[signal], epoch);
-        }
+    SHUNT_INLINE void raise(u32 peer, Signal signal) const { raiseTo(peer, signal, epoch); }
+
+    SHUNT_INLINE void raiseRounds(u32 peer, Signal signal, u32 rounds) const {
+        raiseTo(peer, signal, progress(rounds));
     }
 
     // For one warp of every block. The last to get here signals for the whole grid, so no block waits for another.
-    SHUNT_INLINE bool arrive(Signal signal) const {
-        const bool last = laneIndex() == 0 && arriveLast(&a.own->blocks[signal]);
+    static SHUNT_INLINE bool arrive(u32* counter) {
+        const bool last = laneIndex() == 0 && arriveLast(counter);
         __syncwarp(); // passes what lane 0 acquired on to the other lanes
         return __any_sync(kWholeWarp, last);
+    }
+
+    SHUNT_INLINE bool arrive(Signal signal) const { return arrive(&a.own->blocks[signal]); }
+
+    // For one warp of every block, once the block has read the epoch.
+    SHUNT_INLINE void advanceEpoch() const {
+        if (arrive(kReady) && laneIndex() == 0) a.own->epoch = epoch;
     }
 
     // The last thing that an operation sends. `sendFar(peer)` puts what a far peer is to have before the signal.
@@ -95,9 +116,10 @@ struct Signals {
         if (laneIndex() == 0) a.own->epoch = epoch; // every block has read it by now
     }
 
-    SHUNT_INLINE bool await(u32 peer, Signal signal) const {
-        if (isFar(peer) && a.farBoard == nullptr) return watch.checkNotAborted(operation, peer);
-        return watch.await(&from(peer).epochs[signal], epoch, operation, peer);
+    SHUNT_INLINE bool await(u32 peer, Signal signal) const { return awaitValue(peer, signal, epoch); }
+
+    SHUNT_INLINE bool awaitRounds(u32 peer, Signal signal, u32 rounds) const {
+        return rounds == 0 || awaitValue(peer, signal, progress(rounds));
     }
 
     // Fetches the note of a near peer that is ready. False if a peer of either kind is in another operation.
@@ -129,6 +151,23 @@ struct Signals {
     }
 
 private:
+    SHUNT_INLINE u64 progress(u32 rounds) const {
+        return kRoundsMark | epoch << kRoundBits | rounds;
+    }
+
+    SHUNT_INLINE void raiseTo(u32 peer, Signal signal, u64 value) const {
+        if (isFar(peer)) {
+            signalFar(peer, &a.own->from(a.rank).epochs[signal], value);
+        } else {
+            storeRelease(&a.boards[peer]->from(a.rank).epochs[signal], value);
+        }
+    }
+
+    SHUNT_INLINE bool awaitValue(u32 peer, Signal signal, u64 value) const {
+        if (isFar(peer) && a.farBoard == nullptr) return watch.checkNotAborted(operation, peer);
+        return watch.await(&from(peer).epochs[signal], value, operation, peer);
+    }
+
     SHUNT_INLINE PeerSignals& from(u32 peer) const {
         return (isFar(peer) ? a.farBoard : a.own)->from(peer);
     }

@@ -5,7 +5,7 @@
 
 namespace shunt {
 
-enum FaultKind : u32 { kTimeout, kAborted, kOutOfStep, kBadId };
+enum FaultKind : u32 { kTimeout, kAborted, kOutOfStep, kBadId, kOverflow, kMisfit };
 
 struct Fault {
     u64 kind;

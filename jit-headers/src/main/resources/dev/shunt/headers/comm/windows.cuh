@@ -10,7 +10,7 @@ constexpr u32 kPlaceOffsetBits = 48;
 constexpr u64 kNoPlace = ~0ull;
 
 // `table` is [window][rank]: where this rank has mapped each rank's part of each window.
-SHUNT_INLINE const u8* resolvePlace(u8* const* table, u32 ranks, u32 owner, u64 place) {
+SHUNT_INLINE u8* resolvePlace(u8* const* table, u32 ranks, u32 owner, u64 place) {
     return table[(place >> kPlaceOffsetBits) * ranks + owner] + (place & ((1ull << kPlaceOffsetBits) - 1));
 }
 

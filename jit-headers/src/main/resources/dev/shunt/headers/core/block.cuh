@@ -54,6 +54,23 @@ SHUNT_INLINE bool anyWorker(bool condition) {
     return uniform(any);
 }
 
+// Running sums over the workers. Lives in shared memory.
+struct BlockSum {
+    u32 ofWarp[kWorkerWarps];
+
+    // `total`, plus the values of the workers below this one. All their values are then added to `total`.
+    SHUNT_INLINE u32 before(u32 value, u32& total) {
+        const u32 through = warpPrefixSum(value);
+        if (laneIndex() == kWarpSize - 1) ofWarp[warpIndex()] = through;
+        syncWorkers();
+        const u32 theirs = laneIndex() < kWorkerWarps ? ofWarp[laneIndex()] : 0;
+        const u32 lower = total + __reduce_add_sync(kWholeWarp, laneIndex() < warpIndex() ? theirs : 0);
+        total += __reduce_add_sync(kWholeWarp, theirs);
+        syncWorkers();
+        return lower + through - value;
+    }
+};
+
 // Workers pass straight through; the signaller's `awaitHandOff` returns once all of them have. A kernel that hands
 // off more than once uses a different `kPoint` each time, since the signaller may still be busy with the last.
 template <u32 kPoint>

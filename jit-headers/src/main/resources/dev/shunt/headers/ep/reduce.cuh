@@ -70,6 +70,18 @@ struct Reduce {
         to[E::row()] = destination;
     }
 
+    // The same, for a row that is a sum of shares, in the order of their `owner`s; that is all ones for no share. A
+    // share is made of the terms of all its entries if `weighed`, and otherwise is the row of its first.
+    SHUNT_INLINE void describeSum(bool present, u32 owner, bool weighed, Term term, u8* destination) {
+        using E = Entry<S>;
+        u32 sameOwner, lowerOwner;
+        E::compare(owner, sameOwner, lowerOwner);
+        const u32 counted = E::where(owner != ~0u && (weighed || E::countEarlier(sameOwner) == 0));
+        term.flags = !weighed ? Term::kWholeShare : E::isLastOf(sameOwner) ? Term::kEndsShare : 0;
+        describe(present, counted, __popc(counted & lowerOwner) + E::countEarlier(counted & sameOwner), term,
+                 destination);
+    }
+
     template <Rows kRows>
     SHUNT_INLINE void run(const Span<S>& tile, bool aligned) const {
         const u32 end = tile.endByte();

@@ -24,6 +24,21 @@ struct Route {
 
     // Whether this is the token's first entry for its rank.
     SHUNT_INLINE bool leads() const { return exists() && (word >> kLeadsShift & 1); }
+
+    SHUNT_INLINE Route withShare(u32 share) const {
+        return {exists() ? (word & ~(31u << kShareShift)) | share << kShareShift : kNone};
+    }
+};
+
+// The caller's routing.
+struct TopK {
+    const void* ids;
+    const float* weights;
+    u32 idBytes;
+
+    SHUNT_INLINE i64 idAt(u32 index) const {
+        return idBytes == 8 ? static_cast<const i64*>(ids)[index] : static_cast<const int*>(ids)[index];
+    }
 };
 
 struct Placement {

@@ -6,6 +6,15 @@
 
 namespace shunt::ep {
 
+// For one warp.
+template <typename S, u32 kBytes>
+SHUNT_INLINE void clearRow(u8* row) {
+#pragma unroll 4
+    for (u32 at = laneIndex() * kBytes; at < S::kRowBytes; at += kWarpSize * kBytes) {
+        Vector<kBytes>{}.template store<Reuse::kNone>(row + at);
+    }
+}
+
 // Lives in shared memory: workers describe the rows, synchronize, and then all call `run`.
 template <typename S>
 struct Scatter {
@@ -19,7 +28,7 @@ struct Scatter {
         const u32 wanted = E::where(destination != nullptr);
         if (destination != nullptr) to[E::row()][E::countEarlier(wanted)] = destination;
         if (present && E::k() == 0) {
-            from[E::row()] = source;
+            from[E::row()] = wanted != 0 ? source : nullptr;
             fanOut[E::row()] = __popc(wanted);
         }
     }
@@ -43,7 +52,7 @@ private:
             for (u32 i = 0; i < kInFlight; ++i) {
                 const u32 at = first + i * kStride;
                 const u8* row = from[min(at, end - 1) / S::kRowBytes];
-                data[i] = Vector<kBytes>::template loadIf<kRead>(at < end, row + at % S::kRowBytes);
+                data[i] = Vector<kBytes>::template loadIf<kRead>(at < end && row != nullptr, row + at % S::kRowBytes);
             }
 #pragma unroll
             for (u32 i = 0; i < kInFlight; ++i) {

@@ -8,6 +8,7 @@ namespace shunt::ep {
 
 constexpr u32 kMaxRanks = 1024;
 
+// Whether a token becomes a row for each of its experts, or one for each rank: rank-major, or flat.
 enum class Layout { kExpertMajor, kRankMajor };
 
 template <typename ElementType, u32 kHidden, u32 kTopKValue, Layout kLayout, bool kAnyFarPeer>

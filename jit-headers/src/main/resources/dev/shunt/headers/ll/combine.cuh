@@ -17,10 +17,10 @@ struct Combiner {
     SHUNT_INLINE void publish(const Step& step) {
         const Arguments& a = step.a;
         const Arrivals arrivals = *a.kept.arrivals;
-        if (S::kAnyFar || a.note == kNoPlace) {
-            pushShares(step, arrivals);
-        } else {
+        if (step.lends()) {
             pushSlots(step, arrivals);
+        } else {
+            pushShares(step, arrivals);
         }
     }
 
@@ -34,8 +34,8 @@ struct Combiner {
             const u8* rows = nullptr;
             if (source == step.rank()) {
                 if (!step.isSplit()) rows = a.input;
-            } else if (!S::kAnyFar && place != kNoPlace) {
-                rows = resolvePlace(a.windowTable, step.ranks(), source, place);
+            } else if (!S::kAnyFar && isLent(place)) {
+                rows = step.resolve(source, place);
                 borrows = true;
             }
             lent[source] = rows;
@@ -52,11 +52,7 @@ struct Combiner {
             reduce.template run<Rows::kTokens>(tile, !anyWorker(misaligned));
         }
 
-        // Give borrowed memory back, and wait for this rank's own.
-        const bool lends = !S::kAnyFar && a.note != kNoPlace;
-        if (anyWorker(borrows || (lends && step.ranks() > 1)) && warpIndex() == 0) {
-            step.signals.exchangeDone(lends);
-        }
+        step.settle(borrows);
     }
 
 private:
@@ -119,19 +115,14 @@ private:
         }
 
         const u8* rows = route.exists() ? lent[route.rank()] : nullptr;
-        const u32 counted = E::where(S::kExpertMajor && rows != nullptr ? true : route.leads());
-        u32 sameRank, lowerRank;
-        E::compare(route.rank(), sameRank, lowerRank);
-        Term term = {inboxRow(step, step.rank(), token, route.share()), 1.0f, Term::kWholeShare};
+        Term term = {inboxRow(step, step.rank(), token, route.share()), weight};
         if (route.exists() && step.isFar(route.rank())) {
             term.row = step.farRows(step.listFrom(route.rank())) + i64(ownSlot) * S::kRowBytes;
         } else if (rows != nullptr) {
             term.row = rows + i64(route.rank() == step.rank() ? ownSlot : peerSlot) * S::kRowBytes;
-            term.weight = weight;
-            term.flags = E::isLastOf(counted & sameRank) ? Term::kEndsShare : 0;
         }
-        reduce.describe(present, counted, __popc(counted & lowerRank) + E::countEarlier(counted & sameRank), term,
-                        a.output + u64(token) * S::kRowBytes);
+        reduce.describeSum(present, route.exists() ? route.rank() : Route::kNone, S::kExpertMajor && rows != nullptr,
+                           term, a.output + u64(token) * S::kRowBytes);
     }
 };
 

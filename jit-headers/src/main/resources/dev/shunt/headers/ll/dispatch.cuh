@@ -26,15 +26,15 @@ SHUNT_INLINE void signalDispatch(const Step& step) {
 
 template <typename S>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm) dispatch(const __grid_constant__ Arguments arguments) {
-    __shared__ Tally<S> tally;
+    __shared__ Numbering<S> tally;
     __shared__ Scatter<S> scatter;
     __shared__ Span<S> ownList;
-    __shared__ bool pushed[kMaxRanks];
+    __shared__ Passages passages;
     const auto span = Span<S>::ofBlock(arguments.batch);
     awaitEarlierKernels();
-    if (arguments.phases & kSend) prefetchInput(arguments, span);
+    if (arguments.frame.phases & kSend) prefetchInput(arguments, span);
     const Step step(arguments, S::kAnyFar);
-    const Gatherer<S> gatherer = {step, tally, scatter, ownList, pushed};
+    const Gatherer<S> gatherer = {step, tally, scatter, ownList, passages};
 
     if (step.failed) {
         if (step.completes()) gatherer.receiveNothing();

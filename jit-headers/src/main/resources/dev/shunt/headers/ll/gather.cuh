@@ -9,16 +9,24 @@ template <typename S>
 struct Gatherer {
     using E = Entry<S>;
     const Step& step;
-    Tally<S>& tally;
+    Numbering<S>& tally;
     Scatter<S>& scatter;
     const Span<S>& ownList;
-    bool* pushed; // by source
+    Passages& passages;
 
     SHUNT_INLINE void run() const {
         if (!step.await(kReady)) return receiveNothing();
         prefetchOwnList();
         tally.fetchSources(step);
-        if (!step.readNotes([&](u32 source, u64 note) { pushed[source] = note == kPushed; })) return receiveNothing();
+        bool borrows = false;
+        bool misaligned = !S::isAligned(step.a.input) || !S::isAligned(step.a.output);
+        const bool inStep = step.readNotes([&](u32 source, u64 note) {
+            passages.keep(source, note);
+            if (S::kAnyFar || source == step.rank() || !isLent(note)) return;
+            borrows = true;
+            misaligned |= !S::isAligned(step.resolve(source, note));
+        });
+        if (!inStep) return receiveNothing();
         tally.sumSources(step);
         const Arrivals arrivals = {uniform(tally.sentBefore(step, step.ranks())),
                                    uniform(tally.sentBefore(step, step.rank())),
@@ -39,9 +47,7 @@ struct Gatherer {
                     const u32 index = walk.offset + (row + min(E::row(), tile.rows() - 1)) * walk.stride;
                     describe(tile, staged ? arrivals.ofStaged(step.isSplit(), index) : index);
                 }
-                syncWorkers();
-                scatter.template run<Reuse::kSoon, Reuse::kNone>(
-                    tile, S::isAligned(step.a.input) && S::isAligned(step.a.output));
+                scatter.template run<Reuse::kSoon, Reuse::kNone>(tile, !anyWorker(misaligned));
             }
         }
 
@@ -50,6 +56,7 @@ struct Gatherer {
         writeCounts(arrivals, [&](u32 group) {
             return S::kExpertMajor ? tally.sentBefore(step, step.ranks(), 1 + group) : tally.sentBy(step, group);
         });
+        if constexpr (!S::kAnyFar) step.settle(borrows);
     }
 
     // After a failure the counts are zero, so that the caller's kernels have nothing to do.
@@ -110,10 +117,13 @@ private:
         if (step.isFar(source)) {
             rows = step.farRows(list);
             row = position;
+        } else if (!S::kAnyFar && source != step.rank() && !passages.says(source, kStaged)) {
+            rows = step.resolve(source, step.signals.noteOf(source));
         } else if (source != step.rank() || step.isSplit() || (listing.shareAndToken & Listing::kInOutbox)) {
             // Of an own row's two copies, the outbox's is the one still in L2. This block wrote its part of it.
-            rows = stagedRows(step, pushed[source] ? step.rank() : source, source);
-            row = pushed[source] ? position : row;
+            const bool pushed = passages.says(source, kPushed);
+            rows = stagedRows(step, pushed ? step.rank() : source, source);
+            row = pushed ? position : row;
         }
         scatter.describe(present, rows + u64(row) * S::kRowBytes,
                          slot < 0 ? nullptr : a.output + u64(slot) * S::kRowBytes);
@@ -127,18 +137,9 @@ private:
         }
         if (chosen && source == step.rank()) a.kept.ownSlots[listing.token() * S::kTopK + E::k()] = slot;
         if constexpr (!S::kExpertMajor) {
-            writeId(listed * S::kTopK + E::k(), chosen ? a.expertIds[choice.localExpert()] : -1,
-                    chosen ? choice.weight : 0.0f);
+            const u32 index = listed * S::kTopK + E::k();
+            chosen ? a.labels.write(index, choice.localExpert(), choice.weight) : a.labels.clear(index);
         }
-    }
-
-    SHUNT_INLINE void writeId(u32 index, int id, float weight) const {
-        if (step.a.receivedIdBytes == 8) {
-            static_cast<i64*>(step.a.receivedIds)[index] = id;
-        } else {
-            static_cast<int*>(step.a.receivedIds)[index] = id;
-        }
-        step.a.receivedWeights[index] = weight;
     }
 
     SHUNT_INLINE void keepSourceCounts() const {
@@ -153,7 +154,8 @@ private:
         const u32 entries = step.ranks() * sourceEntries;
 #pragma unroll 1
         for (u32 index = blockIdx.x * kWorkers + threadIdx.x; index < entries; index += gridDim.x * kWorkers) {
-            if (index % sourceEntries >= tally.sentBy(step, index / sourceEntries) * S::kTopK) writeId(index, -1, 0);
+            if (index % sourceEntries >= tally.sentBy(step, index / sourceEntries) * S::kTopK)
+                step.a.labels.clear(index);
         }
     }
 

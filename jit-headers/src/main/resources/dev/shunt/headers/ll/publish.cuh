@@ -1,5 +1,5 @@
 // The sending half of low-latency dispatch. Each rank gets a list of the tokens that it needs, already numbered, and
-// the rows go to the outbox or to that rank's mirror.
+// the rows go to the outbox or to that rank's mirror, unless they are lent where they lie.
 #pragma once
 
 #include "ep/scatter.cuh"
@@ -18,9 +18,9 @@ SHUNT_INLINE void prefetchInput(const Arguments& a, const Span<S>& span) {
     constexpr u32 kSectorBytes = 32;
     constexpr u32 kLineBytes = 128;
     const u32 offset = threadIdx.x * kSectorBytes;
-    const u32 entries = a.ids == nullptr ? 0 : a.batch * S::kTopK;
-    if (offset < entries * a.idBytes) prefetch(static_cast<const u8*>(a.ids) + offset);
-    if (offset < entries * sizeof(float)) prefetch(a.weights + offset / sizeof(float));
+    const u32 entries = a.topK.ids == nullptr ? 0 : a.batch * S::kTopK;
+    if (offset < entries * a.topK.idBytes) prefetch(static_cast<const u8*>(a.topK.ids) + offset);
+    if (offset < entries * sizeof(float)) prefetch(a.topK.weights + offset / sizeof(float));
     if (offset < a.placement.experts * sizeof(u32)) prefetch(a.placement.table + offset / sizeof(u32));
     const u32 at = span.headBytes + threadIdx.x * kLineBytes;
     if (at < span.tileAt(span.first).endByte()) prefetchToL2(a.input + u64(span.first) * S::kRowBytes + at);
@@ -30,15 +30,15 @@ template <typename S>
 struct Publisher {
     using E = Entry<S>;
     const Step& step;
-    Tally<S>& tally;
+    Numbering<S>& tally;
     Scatter<S>& scatter;
     Span<S>& ownList; // gets the part of the rank's list for itself that this block wrote
 
     SHUNT_INLINE void run(const Span<S>& span) const {
         if (threadIdx.x == 0) ownList = {};
 #pragma unroll 1
-        for (u32 chunk = 0; chunk == 0 || chunk < step.a.batch; chunk += tally.chunkTokens(step)) {
-            const u32 end = min(step.a.batch, chunk + tally.chunkTokens(step));
+        for (u32 chunk = 0; chunk == 0 || chunk < step.a.batch; chunk += step.a.buckets.chunkTokens()) {
+            const u32 end = min(step.a.batch, chunk + step.a.buckets.chunkTokens());
             markChunk(chunk, end);
             if (end == step.a.batch) sendCounts();
 #pragma unroll 1
@@ -56,20 +56,16 @@ struct Publisher {
     }
 
 private:
-    SHUNT_INLINE i64 idAt(u32 index) const {
-        const Arguments& a = step.a;
-        return a.idBytes == 8 ? static_cast<const i64*>(a.ids)[index] : static_cast<const int*>(a.ids)[index];
-    }
-
     SHUNT_INLINE Route routeAt(u32 index) const {
-        return step.a.ids == nullptr ? Route{step.a.kept.routes[index]} : step.a.placement.locate(idAt(index));
+        return step.a.topK.ids == nullptr ? Route{step.a.kept.routes[index]}
+                                          : step.a.placement.locate(step.a.topK.idAt(index));
     }
 
     // Every block marks all of the rank's tokens, which is faster than hearing from the others. Synchronizes.
     SHUNT_INLINE void markChunk(u32 first, u32 end) const {
         constexpr u32 kInFlight = 3;
         if (first != 0) syncWorkers();
-        tally.beginChunk(step, first == 0);
+        tally.beginChunk(step.a.buckets, first == 0);
         syncWorkers();
         const u32 entries = (end - first) * S::kTopK;
 #pragma unroll 1
@@ -81,7 +77,7 @@ private:
             }
 #pragma unroll
             for (u32 i = 0; i < kInFlight; ++i) {
-                if (base + i * kWorkers < entries) tally.mark(step, routes[i], (base + i * kWorkers) / S::kTopK);
+                if (base + i * kWorkers < entries) tally.markRoute(step, routes[i], (base + i * kWorkers) / S::kTopK);
             }
         }
         syncWorkers();
@@ -96,7 +92,7 @@ private:
             u32* there = step.counts(step.listFor(peer));
 #pragma unroll 1
             for (u32 column = laneIndex(); column < step.a.rankBuckets; column += kWarpSize) {
-                there[column] = tally.total(step, tally.bucketOf(step, peer) + column);
+                there[column] = tally.total(step.a.buckets, tally.bucketOf(step, peer) + column);
             }
         }
         __syncwarp();
@@ -107,16 +103,14 @@ private:
     SHUNT_INLINE Route resolveEntry(bool present, bool owned, u32 token, float& weight) const {
         const Arguments& a = step.a;
         const u32 index = token * S::kTopK + E::k();
-        if (present) weight = (a.ids != nullptr ? a.weights : a.kept.weights)[index];
-        if (a.ids == nullptr) return {present ? a.kept.routes[index] : Route::kNone};
-        const i64 id = present ? idAt(index) : -1;
+        if (present) weight = (a.topK.ids != nullptr ? a.topK.weights : a.kept.weights)[index];
+        if (a.topK.ids == nullptr) return {present ? a.kept.routes[index] : Route::kNone};
+        const i64 id = present ? a.topK.idAt(index) : -1;
         const Route route = resolve<S>(a.placement.locate(id), weight);
         if (owned) {
             a.kept.routes[index] = route.word;
             a.kept.weights[index] = weight;
-            if (id != -1 && !a.placement.holds(id)) {
-                a.watch.reportInput({kBadId, a.operation, token, id, a.placement.experts});
-            }
+            if (id != -1 && !a.placement.holds(id)) step.reportInput(kBadId, token, id, a.placement.experts);
         }
         __syncwarp();
         return route;
@@ -132,16 +126,17 @@ private:
         const Route route = resolveEntry(present, owned, token, weight);
         const bool here = route.rank() == step.rank();
         const u32 sameRank = E::matching(route.rank());
-        const bool pushed = a.note == kPushed;
-        const bool leaves = route.leads() && (!here || step.isSplit());
+        const bool pushed = step.note() & kPushed;
+        const bool leaves = route.leads() && (!here || step.isSplit()) && !step.lends();
         const bool far = route.exists() && step.isFar(route.rank());
         const u32 leaving = E::where(leaves && !far);
 
         // Add the token to the list of each rank that it visits. A block reads its own list back, so writes all of it.
         const u32 target = route.exists() ? route.rank() : step.rank();
-        const u32 position = present ? tally.indexIn(step, tally.bucketOf(step, target), token - chunk) : 0;
+        const u32 position = present ? tally.indexIn(step.a.buckets, tally.bucketOf(step, target), token - chunk) : 0;
         if (route.exists() && (owned || here)) {
-            const u32 index = S::kExpertMajor ? tally.indexIn(step, tally.bucketOf(step, route), token - chunk) : 0;
+            const u32 index =
+                S::kExpertMajor ? tally.indexIn(step.a.buckets, tally.bucketOf(step, route), token - chunk) : 0;
             u8* list = step.listFor(target);
             if (far) a.kept.ownSlots[token * S::kTopK + E::k()] = position;
             step.choices(list)[position * S::kTopK + E::k()] = {route.localExpert() << kIndexBits | index, weight};
@@ -153,7 +148,7 @@ private:
 
         const bool staysToo = E::where(here) != 0;
         if (present && E::k() == 0 && (token == span.first || token == span.end - 1)) {
-            const u32 before = tally.indexIn(step, tally.bucketOf(step, step.rank()), token - chunk);
+            const u32 before = tally.indexIn(step.a.buckets, tally.bucketOf(step, step.rank()), token - chunk);
             if (token == span.first) {
                 ownList.first = before;
                 ownList.headBytes = staysToo ? span.headBytes : 0;

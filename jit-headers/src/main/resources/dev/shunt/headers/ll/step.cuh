@@ -2,28 +2,19 @@
 // Arguments.java, StagingLayout.java and HandleLayout.java describe the memory.
 #pragma once
 
-#include "comm/signals.cuh"
-#include "comm/windows.cuh"
+#include "ep/labels.cuh"
 #include "ep/route.cuh"
+#include "ep/step.cuh"
+#include "ep/tally.cuh"
 
 namespace shunt::ll {
 
 using namespace ep;
 
-enum Phase : u32 { kSend = 1, kComplete = 2 };
-
-// Dispatch's note says how the rows moved.
-enum Transfer : u64 { kPulled, kPushed };
-
-constexpr u32 kMaxBuckets = 4608;
-
 // Tokens, and places in a bucket, have this many bits.
 constexpr u32 kIndexBits = 20;
 
 struct Staging {
-    u8* own;
-    u8* const* windows; // by rank
-    u64 halfBytes;
     u64 listingsOffset;
     u64 choicesOffset;
     u64 listBytes;
@@ -102,64 +93,37 @@ struct Kept {
 };
 
 struct Arguments {
-    Watch watch;
-    SignalArguments signals;
+    Frame frame;
     Staging staging;
     Mailboxes mailboxes;
     Kept kept;
     Placement placement;
-    u8* const* windowTable;
-    const int* expertIds; // the number that the caller knows each local expert by
+    Buckets buckets; // see ll/tally.cuh
+    u32 rankBuckets;
     u32 maxTokens;
     u32 localExperts;
-    u32 rankBuckets; // see tally.cuh
-    u32 chunkWords;
 
+    TopK topK; // with null ids when the kept routes are to be used
+    Labels labels;
     const u8* input;
     u8* output;
-    const void* ids; // null when the kept routes are to be used
-    const float* weights;
     int* counts;
-    void* receivedIds;
-    float* receivedWeights;
-    u64 note;
-    u32 operation;
-    u32 phases;
     u32 batch;
-    u32 idBytes;
-    u32 receivedIdBytes;
 };
 
-struct Step {
-    const Arguments& a;
-    const Signals signals;
-    const bool failed; // earlier, so this operation must touch no peer's memory
-
-    // Synchronizes the whole block.
-    SHUNT_INLINE Step(const Arguments& arguments, bool anyFar)
-        : a(arguments),
-          signals{a.signals, a.watch, a.signals.own->epoch + sends(), a.operation, anyFar},
-          failed(uniform(__syncthreads_or(a.watch.hasFailed()))) {}
-
-    SHUNT_INLINE bool sends() const { return a.phases & kSend; }
-
-    SHUNT_INLINE bool completes() const { return a.phases & kComplete; }
+struct Step : LaneStep<Arguments> {
+    using LaneStep::LaneStep;
 
     // A split operation stages the rank's own rows too, so that the caller may reuse its input after the send.
-    SHUNT_INLINE bool isSplit() const { return a.phases != (kSend | kComplete); }
+    SHUNT_INLINE bool isSplit() const { return a.frame.phases != (kSend | kComplete); }
 
-    SHUNT_INLINE u32 rank() const { return a.signals.rank; }
+    // With far peers, none does.
+    SHUNT_INLINE bool lends() const { return !signals.anyFar && isLent(note()); }
 
-    SHUNT_INLINE u32 ranks() const { return a.signals.ranks; }
-
-    // Two halves suffice: a peer signals step n+1 only after it has finished reading step n.
-    template <typename T = u8>
-    SHUNT_INLINE T* staged(u32 owner, u64 offset) const {
-        u8* window = owner == rank() ? a.staging.own : a.staging.windows[owner];
-        return reinterpret_cast<T*>(window + (signals.epoch & 1) * a.staging.halfBytes + offset);
+    // For workers, once they have stopped reading: gives borrowed memory back, and waits for this rank's own.
+    SHUNT_INLINE void settle(bool borrows) const {
+        if (anyWorker(borrows || (lends() && ranks() > 1)) && warpIndex() == 0) signals.exchangeDone(lends());
     }
-
-    SHUNT_INLINE bool isFar(u32 peer) const { return signals.isFar(peer); }
 
     // The list that this rank writes for a peer, and the one that it reads from a source. Counts come first.
     SHUNT_INLINE u8* listFor(u32 peer) const {
@@ -185,48 +149,9 @@ struct Step {
         signals.put(peer, a.mailboxes.region, mailbox(rank()) + offset, mailbox(ranks() + peer) + offset, bytes);
     }
 
-    // A block serves every peer whose rank is its index, modulo the grid.
-    template <typename Action>
-    SHUNT_INLINE void forEachServedPeer(Action action) const {
-        signals.forEachPeer(action, blockIdx.x, gridDim.x);
-    }
-
-    // For the signalling warp. Notes go early, so that no signal's fence has to wait for one.
-    SHUNT_INLINE void sendNotes() const {
-        forEachServedPeer([&](u32 peer) { signals.sendNote(peer, a.note); });
-    }
-
-    // Waits for a signal from every peer, then synchronizes. False for all on failure.
-    SHUNT_INLINE bool await(Signal signal) const {
-        return forEachSource([&](u32 source) { return source == rank() || signals.await(source, signal); });
-    }
-
-    // Calls `accept(source, note)` for every rank, which must be ready, then synchronizes. False for all on failure.
-    template <typename Accept>
-    SHUNT_INLINE bool readNotes(Accept accept) const {
-        return forEachSource([&](u32 source) {
-            u64 note = a.note;
-            const bool inStep = source == rank() || signals.readNote(source, note);
-            if (inStep) accept(source, note);
-            return inStep;
-        });
-    }
-
 private:
     SHUNT_INLINE u64 mailbox(u32 index) const {
         return (signals.epoch & 1) * a.mailboxes.halfBytes + index * a.mailboxes.mailboxBytes;
-    }
-
-    // On the last workers, which other work leaves idle.
-    template <typename Action>
-    SHUNT_INLINE bool forEachSource(Action succeeds) const {
-        bool lost = false;
-#pragma unroll 1
-        for (u32 source = kWorkers - 1 - threadIdx.x; source < ranks() && !lost; source += kWorkers) {
-            lost = !succeeds(source);
-        }
-        __syncwarp();
-        return !anyWorker(lost);
     }
 };
 

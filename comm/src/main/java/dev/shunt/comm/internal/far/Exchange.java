@@ -2,8 +2,8 @@ package dev.shunt.comm.internal.far;
 
 import dev.shunt.device.Stream;
 
-/** A two-sided swap with every far peer, in stream order. */
+/** Two-sided transfers with far peers, in stream order. */
 public interface Exchange {
-    /** Sends the {@code bytes} at index {@code peer} of one array, and receives those at that index of the other. */
-    void enqueue(long sendAddress, long receiveAddress, long bytes, Stream stream);
+    /** Sends and receives {@code bytes} at each end of the swap, from {@code offset} past its address. */
+    void enqueue(Swap swap, long offset, long bytes, Stream stream);
 }

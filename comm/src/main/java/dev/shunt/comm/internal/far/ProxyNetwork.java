@@ -44,7 +44,7 @@ public final class ProxyNetwork implements Network {
         int id = regionsMade++;
         Cleanup memory = new Cleanup();
         leases.hold(id, memory, owner);
-        owner.add(() -> proxy.afterFlush(() -> {}));
+        owner.add(this::flush);
 
         long size = onDevice ? Sizes.roundUp(bytes, DEVICE_BLOCK_BYTES) : bytes;
         Region region = site.collectives().together(call, () -> new Region(id, allocate(size, memory), bytes));
@@ -68,6 +68,11 @@ public final class ProxyNetwork implements Network {
                 owner.add(backend.allocateBytes(bytes), Allocation::release).address();
         backend.fill(address, bytes, (byte) 0);
         return address;
+    }
+
+    /** Waits until all that kernels have appended so far has left this rank. */
+    public void flush() {
+        proxy.afterFlush(() -> {});
     }
 
     /** A ring for one lane, which is drained until {@code owner} is cleaned up. */

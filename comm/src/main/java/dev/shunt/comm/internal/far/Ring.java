@@ -61,6 +61,7 @@ public final class Ring {
     // The proxy's own.
     private long consumed;
     private long sentOfCommand;
+    private volatile long sentBytes;
 
     public Ring(Backend backend, Watch watch, Cleanup owner) {
         this.watch = watch;
@@ -115,14 +116,23 @@ public final class Ring {
     boolean drainInto(Transport transport) {
         long first = consumed;
         long sentBefore = sentOfCommand;
+        long sent = sentBytes;
         while (consumed - first < COMMANDS && hasCommand() && offer(slotOf(consumed), transport)) {
+            long bytes = HostMemory.getLong(slotOf(consumed) + BYTES);
+            sent += bytes == 0 ? Long.BYTES : Math.max(bytes, 0);
             consumed++;
             sentOfCommand = 0;
         }
         if (consumed != first) {
+            sentBytes = sent;
             HostMemory.storeRelease(ring, consumed);
         }
         return consumed != first || sentOfCommand != sentBefore;
+    }
+
+    /** The bytes of all puts and signals that the transport has taken. */
+    public long sentBytes() {
+        return sentBytes;
     }
 
     /** For the proxy. */

@@ -6,6 +6,7 @@ import dev.shunt.comm.internal.Deadline;
 import dev.shunt.comm.internal.Watch;
 import dev.shunt.comm.internal.far.Exchange;
 import dev.shunt.comm.internal.far.Site;
+import dev.shunt.comm.internal.far.Swap;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Allocation;
@@ -17,7 +18,7 @@ import dev.shunt.device.internal.host.NativeHeap;
 import java.lang.System.Logger.Level;
 import java.nio.ByteBuffer;
 import java.time.Duration;
-import java.util.Arrays;
+import java.util.List;
 import java.util.concurrent.locks.LockSupport;
 import org.bytedeco.cuda.cudart.CUstream_st;
 import org.bytedeco.cuda.global.nccl;
@@ -41,7 +42,7 @@ final class NcclExchange implements Exchange {
 
     private final Backend backend;
     private final Watch watch;
-    private final int[] peers;
+    private final List<Integer> peers;
     private final long flag;
     private final ncclComm communicator = new ncclComm();
     private final Cursor cursor = new Cursor();
@@ -53,7 +54,7 @@ final class NcclExchange implements Exchange {
     NcclExchange(Site site, byte[] id, Watch watch, Cleanup owner) {
         this.watch = watch;
         backend = site.backend();
-        peers = site.farPeers().stream().mapToInt(Integer::intValue).toArray();
+        peers = site.farPeers();
         flag = owner.add(backend.allocateMapped(Long.BYTES), Allocation::release)
                 .address();
         long scratch = owner.add(backend.allocateMapped(ID_BYTES + 2L * site.size()), Allocation::release)
@@ -64,7 +65,7 @@ final class NcclExchange implements Exchange {
             check(nccl.ncclCommInitRank(communicator, site.size(), unique, site.rank()), "ncclCommInitRank");
             // NCCL connects to a peer at the first exchange, which must not be in a step.
             try (Stream warmUp = backend.newStream()) {
-                enqueue(scratch + ID_BYTES, scratch + ID_BYTES + site.size(), 1, warmUp);
+                enqueue(Swap.among(peers, scratch + ID_BYTES, scratch + ID_BYTES + site.size(), 1), 0, 1, warmUp);
                 warmUp.synchronize();
             }
         });
@@ -86,7 +87,7 @@ final class NcclExchange implements Exchange {
     }
 
     @Override
-    public synchronized void enqueue(long sendAddress, long receiveAddress, long bytes, Stream on) {
+    public synchronized void enqueue(Swap swap, long offset, long bytes, Stream on) {
         if (released) {
             throw new ShuntException(watch.abortReason());
         }
@@ -95,22 +96,26 @@ final class NcclExchange implements Exchange {
         stream.moveTo(on.handle());
         check(nccl.ncclGroupStart(), "ncclGroupStart");
         try {
-            for (int peer : peers) {
+            for (int i = 0; i < swap.sends().size(); i++) {
+                Swap.End end = swap.sends().get(i);
                 check(
                         nccl.ncclSend(
-                                cursor.at(sendAddress + peer * bytes),
+                                cursor.at(end.address() + offset),
                                 bytes,
                                 nccl.ncclUint8,
-                                peer,
+                                end.peer(),
                                 communicator,
                                 stream),
                         "ncclSend");
+            }
+            for (int i = 0; i < swap.receives().size(); i++) {
+                Swap.End end = swap.receives().get(i);
                 check(
                         nccl.ncclRecv(
-                                cursor.at(receiveAddress + peer * bytes),
+                                cursor.at(end.address() + offset),
                                 bytes,
                                 nccl.ncclUint8,
-                                peer,
+                                end.peer(),
                                 communicator,
                                 stream),
                         "ncclRecv");
@@ -129,8 +134,8 @@ final class NcclExchange implements Exchange {
             } else if (watch.isAborted()
                     || System.nanoTime() - seenNs > watch.timeout().toNanos()) {
                 // First, so that the kernel after the exchange does not read what never came.
-                watch.abort("NCCL waited " + Deadline.describe(watch.timeout()) + " for one of ranks "
-                        + Arrays.toString(peers) + "; it has died or did not make the same call");
+                watch.abort("NCCL waited " + Deadline.describe(watch.timeout()) + " for one of ranks " + peers
+                        + "; it has died or did not make the same call");
                 release();
                 return;
             }

@@ -24,6 +24,7 @@ public final class HostMemory {
 
     private static final AtomicReferenceArray<@Nullable ByteBuffer> VIEWS =
             new AtomicReferenceArray<>(1 << (ADDRESS_BITS - VIEW_SHIFT));
+    private static final byte[] ZEROS = new byte[4096];
     private static final VarHandle LONGS = MethodHandles.byteBufferViewVarHandle(long[].class, ByteOrder.LITTLE_ENDIAN);
 
     private HostMemory() {}
@@ -111,6 +112,13 @@ public final class HostMemory {
     public static void fill(long address, long bytes, byte value) {
         if (bytes > 0) {
             Pointer.memset(NativeHeap.pointerTo(address), value, bytes);
+        }
+    }
+
+    /** Fills with zeros. Unlike {@link #fill}, it allocates nothing. */
+    public static void clear(long address, long bytes) {
+        for (long done = 0; done < bytes; done += ZEROS.length) {
+            viewOf(address + done).put(indexOf(address + done), ZEROS, 0, (int) Math.min(bytes - done, ZEROS.length));
         }
     }
 

@@ -4,6 +4,7 @@ import dev.shunt.comm.internal.Team;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
+import dev.shunt.device.internal.StructLayout;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.ExpertIds;
 import dev.shunt.ep.config.Placement;
@@ -17,7 +18,17 @@ import java.util.stream.IntStream;
  * @param routes each expert's {@link Route}
  * @param receivedIds the id that the caller knows each local expert by
  */
-public record ExpertTables(long routes, long receivedIds) {
+public record ExpertTables(int experts, long routes, long receivedIds) {
+    /** The placement, as a kernel's argument. */
+    public static final StructLayout PLACEMENT = new StructLayout("shunt::ep::Placement");
+
+    private static final int TABLE = PLACEMENT.int64("table");
+    private static final int EXPERTS = PLACEMENT.int32("experts");
+
+    public void writePlacement(ByteBuffer arguments, int offset) {
+        arguments.putLong(offset + TABLE, routes).putInt(offset + EXPERTS, experts);
+    }
+
     public static ExpertTables upload(Team team, EpConfig config, Cleanup owner) {
         Placement placement = config.placement(team.size());
 
@@ -26,7 +37,8 @@ public record ExpertTables(long routes, long receivedIds) {
         int[] ids = config.expertIds() == ExpertIds.GLOBAL
                 ? own
                 : IntStream.range(0, own.length).toArray();
-        return new ExpertTables(upload(team.device(), routes.toArray(), owner), upload(team.device(), ids, owner));
+        return new ExpertTables(
+                config.experts(), upload(team.device(), routes.toArray(), owner), upload(team.device(), ids, owner));
     }
 
     private static long upload(Backend backend, int[] values, Cleanup owner) {

@@ -6,7 +6,7 @@ import dev.shunt.ep.config.EpConfig;
 import java.util.Arrays;
 
 /** Sums rows with combine's rounding, as {@code ep/reduce.cuh} does. Name a row's terms, then call {@link #sumInto}. */
-final class HostReduce {
+public final class HostReduce {
     // Columns summed at a time: both sums stay in L1.
     private static final int CHUNK = 2048;
 
@@ -20,7 +20,7 @@ final class HostReduce {
     private final float[] total = new float[CHUNK];
     private int terms;
 
-    HostReduce(EpConfig config) {
+    public HostReduce(EpConfig config) {
         dtype = config.dtype();
         hidden = config.hidden();
         rows = new long[config.topK()];
@@ -28,17 +28,17 @@ final class HostReduce {
         endsShare = new boolean[config.topK()];
     }
 
-    void add(long row, float weight) {
+    public void add(long row, float weight) {
         rows[terms] = row;
         weights[terms] = weight;
         endsShare[terms++] = false;
     }
 
-    void endShare() {
+    public void endShare() {
         endsShare[terms - 1] = true;
     }
 
-    void sumInto(long destination) {
+    public void sumInto(long destination) {
         for (int first = 0; first < hidden; first += CHUNK) {
             int columns = Math.min(CHUNK, hidden - first);
             long offset = (long) first * dtype.bytes();

@@ -1,25 +1,48 @@
 package dev.shunt.ep.kernels.internal;
 
+import dev.shunt.comm.internal.Signals;
 import dev.shunt.comm.internal.WindowTable;
 import dev.shunt.comm.internal.far.Ring;
 import dev.shunt.device.DType;
 import dev.shunt.device.internal.KernelSource;
 import dev.shunt.device.internal.KernelSource.Fact;
-import dev.shunt.ep.config.Layout;
+import dev.shunt.device.internal.KernelSpec;
+import dev.shunt.device.internal.StructLayout;
+import dev.shunt.ep.config.EpConfig;
+import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.function.Consumer;
+import java.util.function.Supplier;
 
 /** What an EP kernel is compiled for. The device half is {@code ep/shape.cuh}. */
-public record KernelShape(DType dtype, int hidden, int topK, Layout layout, boolean anyFar) {
-    static final int THREADS = 512;
+public record KernelShape(DType dtype, int hidden, int topK, boolean expertMajor, boolean anyFar) {
     static final int BLOCKS_PER_SM = 2;
 
-    static KernelShape of(Geometry geometry, boolean anyFar) {
+    private static final int THREADS = 512;
+
+    public static KernelShape of(Geometry geometry) {
+        EpConfig config = geometry.config();
         return new KernelShape(
-                geometry.config().dtype(), geometry.config().hidden(), geometry.topK(), geometry.layout(), anyFar);
+                config.dtype(), config.hidden(), config.topK(), geometry.isExpertMajor(), geometry.nodes() > 1);
     }
 
-    public KernelSource sourceOf(Operation operation) {
+    /** The most words that {@code ep/tally.cuh} has for the bitmap of each of this many buckets. */
+    public static int tallyWordsFor(int buckets) {
+        return (int) (2 * Limit.BUCKETS.most() / buckets - 1);
+    }
+
+    public static KernelSpec specOf(KernelSource source, StructLayout arguments, Supplier<Consumer<ByteBuffer>> twin) {
+        return new KernelSpec(source, THREADS, true, arguments.bytes(), twin);
+    }
+
+    /** For a kernel that never touches a row, so that all types and hidden sizes share its binary. */
+    public KernelShape withoutRows() {
+        return new KernelShape(DType.FP32, 1, topK, expertMajor, anyFar);
+    }
+
+    /** The kernel {@code shunt::FOLDER::NAME}, which is in {@code FOLDER/NAME.cuh}. */
+    public KernelSource sourceOf(String folder, String name, StructLayout arguments, List<Fact> ownFacts) {
         String element =
                 switch (dtype) {
                     case BF16 -> "Bf16";
@@ -27,19 +50,16 @@ public record KernelShape(DType dtype, int hidden, int topK, Layout layout, bool
                     case FP32 -> "Fp32";
                     default -> throw new IllegalArgumentException(dtype + " is not a type of tokens");
                 };
-        String arrangement = layout == Layout.EXPERT_MAJOR ? "kExpertMajor" : "kRankMajor";
         String shape = "shunt::ep::Shape<shunt::" + element + ", " + hidden + ", " + topK + ", shunt::ep::Layout::"
-                + arrangement + ", " + anyFar + ">";
-
-        List<Fact> facts = new ArrayList<>(Arguments.STRUCT.facts());
-        facts.addAll(Arguments.FACTS);
-        facts.addAll(Route.FACTS);
-        facts.addAll(Ring.FACTS);
-        facts.addAll(WindowTable.FACTS);
+                + (expertMajor ? "kExpertMajor" : "kRankMajor") + ", " + anyFar + ">";
+        List<Fact> facts = new ArrayList<>(arguments.facts());
+        List.of(ownFacts, Frame.FACTS, Passage.FACTS, Route.FACTS, Ring.FACTS, Signals.FACTS, WindowTable.FACTS)
+                .forEach(facts::addAll);
         facts.add(new Fact("shunt::kThreads", THREADS));
         facts.add(new Fact("shunt::kBlocksPerSm", BLOCKS_PER_SM));
         facts.add(new Fact("shunt::ep::kMaxRanks", Limit.RANKS.most()));
-        facts.add(new Fact("shunt::ll::kMaxBuckets", Limit.BUCKETS.most()));
-        return new KernelSource("ll/" + operation + ".cuh", "shunt::ll::" + operation + "<" + shape + ">", facts);
+        facts.add(new Fact("shunt::ep::kMaxBuckets", Limit.BUCKETS.most()));
+        return new KernelSource(
+                folder + "/" + name + ".cuh", "shunt::" + folder + "::" + name + "<" + shape + ">", facts);
     }
 }

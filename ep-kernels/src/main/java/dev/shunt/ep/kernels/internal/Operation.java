@@ -1,26 +1,37 @@
 package dev.shunt.ep.kernels.internal;
 
-import java.util.Locale;
+import java.util.List;
 
-/** The two operations. Ranks tell each other which they are in, and on which handle, as one number. */
+/** What a lane can be doing. Ranks tell each other which they are in, and on which handle, as one number. */
 public enum Operation {
-    DISPATCH,
-    COMBINE;
+    DISPATCH("dispatch"),
+    COMBINE("combine"),
+    ROUTE("route"),
+    COMBINE_BACKWARD("combineBackward"),
+    WEIGHT_GRADIENTS("combineBackward");
+
+    private static final List<Operation> ALL = List.of(values());
+
+    private final String call;
+
+    Operation(String call) {
+        this.call = call;
+    }
 
     public int onHandle(int handle) {
-        return 2 * handle + (this == COMBINE ? 1 : 0);
+        return ALL.size() * handle + ALL.indexOf(this);
     }
 
     public static Operation of(long number) {
-        return number % 2 == 0 ? DISPATCH : COMBINE;
+        return ALL.get(Math.floorMod(number, ALL.size()));
     }
 
     public static long handleOf(long number) {
-        return number / 2;
+        return number / ALL.size();
     }
 
     @Override
     public String toString() {
-        return name().toLowerCase(Locale.ROOT);
+        return call;
     }
 }

@@ -14,42 +14,46 @@ import java.util.List;
  * An entry <em>leads</em> if it is its token's first for that rank. Its <em>share</em> is how many lower ranks the
  * token also visits, which is the row of the home's inbox that this rank's sum goes to.
  */
-final class Route {
-    static final int NONE = -1;
+public final class Route {
+    public static final int NONE = -1;
 
     private static final int SHARE_SHIFT = 12;
     private static final int LEADS_SHIFT = 17;
     private static final int RANK_SHIFT = 18;
 
-    static final List<Fact> FACTS = List.of(
+    public static final List<Fact> FACTS = List.of(
             new Fact("shunt::ep::Route::kShareShift", SHARE_SHIFT),
             new Fact("shunt::ep::Route::kLeadsShift", LEADS_SHIFT),
             new Fact("shunt::ep::Route::kRankShift", RANK_SHIFT));
 
     private Route() {}
 
-    static int to(Placement placement, int expert) {
+    public static int to(Placement placement, int expert) {
         return (placement.rankOf(expert) << RANK_SHIFT) | placement.localIndexOf(expert);
     }
 
-    static int complete(int route, boolean leads, int share) {
+    public static int complete(int route, boolean leads, int share) {
         return route | (leads ? 1 << LEADS_SHIFT : 0) | (share << SHARE_SHIFT);
     }
 
     /** Larger than every real rank when there is no route. */
-    static int rank(int route) {
+    public static int rank(int route) {
         return route >>> RANK_SHIFT;
     }
 
-    static int localExpert(int route) {
+    public static int localExpert(int route) {
         return route & ((1 << SHARE_SHIFT) - 1);
     }
 
-    static int share(int route) {
+    public static int share(int route) {
         return (route >>> SHARE_SHIFT) & 31;
     }
 
-    static boolean leads(int route) {
+    public static boolean leads(int route) {
         return route != NONE && ((route >>> LEADS_SHIFT) & 1) != 0;
+    }
+
+    public static int withShare(int route, int share) {
+        return route == NONE ? NONE : (route & ~(31 << SHARE_SHIFT)) | (share << SHARE_SHIFT);
     }
 }

@@ -1,9 +1,11 @@
 package dev.shunt.ep.kernels.internal;
 
 import dev.shunt.comm.internal.Topology;
+import dev.shunt.comm.internal.WindowTable;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.Layout;
 import dev.shunt.ep.config.Transfer;
 import dev.shunt.ep.config.ZeroCopy;
 
@@ -11,11 +13,11 @@ import dev.shunt.ep.config.ZeroCopy;
  * How one rank runs a handle's operations. Ranks need not agree: each tells the others what it did.
  *
  * @param blocks the size of the grid
- * @param pushesWhole whether a dispatch that is not split pushes its rows
- * @param pushesSplit whether a split one does
- * @param lends whether combine lets peers read an input that is in a window
+ * @param readsWell whether reading from near peers is about as fast as writing to them
+ * @param zeroCopy the group's choice, or {@code OFF} where the ranks cannot have it
+ * @param lendingPays whether peers that read the experts' output move hardly more over a link than staging would
  */
-public record Strategy(int blocks, boolean pushesWhole, boolean pushesSplit, boolean lends) {
+public record Strategy(Geometry geometry, int blocks, boolean readsWell, ZeroCopy zeroCopy, boolean lendingPays) {
     // Lending saves a pass over the rows, which is worth about this many more bytes on the link.
     private static final double LENDING_ALLOWANCE = 1.1;
 
@@ -23,17 +25,51 @@ public record Strategy(int blocks, boolean pushesWhole, boolean pushesSplit, boo
     private static final int LEAST_BLOCK_BYTES = 1024;
 
     public static Strategy choose(Geometry geometry, Topology topology, Backend backend) {
-        EpConfig config = geometry.config();
-        Transfer transfer = config.transfer();
-        boolean lends = config.zeroCopy() != ZeroCopy.OFF
-                && !topology.anyFar()
-                && topology.readsWell()
-                && (topology.oneDevice() || lentRowsPerStagedRow(geometry) <= LENDING_ALLOWANCE);
         return new Strategy(
+                geometry,
                 backend.isCuda() ? blocks(geometry, backend.processors(), topology.ranksOnDevice()) : 1,
-                transfer == Transfer.PUSH || (transfer == Transfer.AUTO && !topology.readsWell()),
-                transfer != Transfer.PULL,
-                lends);
+                topology.readsWell(),
+                topology.anyFar() && !geometry.isHighThroughput()
+                        ? ZeroCopy.OFF
+                        : geometry.config().zeroCopy(),
+                topology.oneDevice() || lentRowsPerStagedRow(geometry) <= LENDING_ALLOWANCE);
+    }
+
+    /** What dispatch tells its peers, given the place of its tokens. A split one's rows are to move at once. */
+    public long dispatchNote(long place, boolean split) {
+        Transfer transfer = geometry.config().transfer();
+        if (lends(place, !split && transfer != Transfer.PUSH)) {
+            return lent(place);
+        }
+        boolean pushes = transfer == Transfer.PUSH || (transfer == Transfer.AUTO && (split || !readsWell));
+        return Passage.STAGED | (pushes ? Passage.PUSHED : 0) | (!split && writesOutputs() ? Passage.DIRECT : 0);
+    }
+
+    /** What dispatch lets its peers write, given the place of its output. */
+    public long offer(long place) {
+        return writesOutputs() ? place : WindowTable.NO_PLACE;
+    }
+
+    /** What combine tells its peers, given the place of the experts' output. */
+    public long combineNote(long place, boolean split) {
+        return lends(place, !split && lendingPays) ? lent(place) : Passage.STAGED;
+    }
+
+    private boolean lends(long place, boolean worthwhile) {
+        return zeroCopy == ZeroCopy.ON
+                || (zeroCopy == ZeroCopy.AUTO && readsWell && worthwhile && place != WindowTable.NO_PLACE);
+    }
+
+    // An empty tensor needs no window: any place will do for it.
+    private static long lent(long place) {
+        return place == WindowTable.NO_PLACE ? 0 : place;
+    }
+
+    // Elsewhere a token would cross once for each of its experts, or wait a trip to learn where to.
+    private boolean writesOutputs() {
+        return zeroCopy == ZeroCopy.AUTO
+                && geometry.layout() == Layout.FLAT
+                && geometry.config().transfer() != Transfer.PULL;
     }
 
     /** Blocks wait for peers, so the grids of all lanes of all ranks on the GPU must fit on it together. */

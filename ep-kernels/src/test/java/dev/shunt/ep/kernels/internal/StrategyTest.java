@@ -3,19 +3,22 @@ package dev.shunt.ep.kernels.internal;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import dev.shunt.comm.internal.Topology;
+import dev.shunt.comm.internal.WindowTable;
 import dev.shunt.device.Device;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
+import dev.shunt.ep.kernels.internal.ll.LowLatencyTraffic;
 import java.util.List;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
 class StrategyTest {
-    private static final Topology NVLINK = new Topology(List.of(), List.of(), 1, true, false, true, false);
-    private static final Topology PCIE = new Topology(List.of(), List.of(), 1, true, false, false, false);
+    private static final long IN_A_WINDOW = 4096;
+    private static final Topology NVLINK = new Topology(List.of(), List.of(), List.of(), 1, true, false, true);
+    private static final Topology PCIE = new Topology(List.of(), List.of(), List.of(), 1, true, false, false);
 
     @ParameterizedTest
     @CsvSource({"1, 2, 132", "8, 2, 16", "8, 1, 16", "8, 4, 8", "1, 3, 88"})
@@ -26,32 +29,44 @@ class StrategyTest {
 
     @Test
     void outputIsLentOnlyWhereThatMovesNoMoreOverTheLink() {
-        assertThat(choose(8, Layout.EXPERT_MAJOR, NVLINK).lends()).isFalse();
-        assertThat(choose(64, Layout.EXPERT_MAJOR, NVLINK).lends()).isTrue();
-        assertThat(choose(8, Layout.RANK_MAJOR, NVLINK).lends()).isTrue();
-        assertThat(choose(8, Layout.RANK_MAJOR, PCIE).lends()).isFalse();
+        assertThat(combinePath(choose(8, Layout.EXPERT_MAJOR, NVLINK))).isEqualTo(RowPath.STAGED);
+        assertThat(combinePath(choose(64, Layout.EXPERT_MAJOR, NVLINK))).isEqualTo(RowPath.WINDOW);
+        assertThat(combinePath(choose(8, Layout.RANK_MAJOR, NVLINK))).isEqualTo(RowPath.WINDOW);
+        assertThat(combinePath(choose(8, Layout.RANK_MAJOR, PCIE))).isEqualTo(RowPath.STAGED);
     }
 
     @Test
     void rowsArePushedOverPcieAndInSplitSends() {
-        assertThat(choose(8, Layout.EXPERT_MAJOR, PCIE).pushesWhole()).isTrue();
-        assertThat(choose(8, Layout.EXPERT_MAJOR, NVLINK).pushesWhole()).isFalse();
-        assertThat(choose(8, Layout.EXPERT_MAJOR, NVLINK).pushesSplit()).isTrue();
+        Strategy overNvlink = choose(8, Layout.EXPERT_MAJOR, NVLINK);
+        assertThat(dispatchPath(choose(8, Layout.EXPERT_MAJOR, PCIE), IN_A_WINDOW, false))
+                .isEqualTo(RowPath.PUSH);
+        assertThat(dispatchPath(overNvlink, WindowTable.NO_PLACE, false)).isEqualTo(RowPath.PULL);
+        assertThat(dispatchPath(overNvlink, IN_A_WINDOW, false)).isEqualTo(RowPath.WINDOW);
+        assertThat(dispatchPath(overNvlink, IN_A_WINDOW, true)).isEqualTo(RowPath.PUSH);
     }
 
     @Test
     void tokenCrossesToARankOnceHoweverManyOfItsExpertsLiveThere() {
-        long[][] ids = {{32, 33, 34, 34, 64, 0, 1, -1}};
-        Traffic traffic = new Traffic(geometry(8, 2, Layout.EXPERT_MAJOR), ids);
-        Traffic.Way near = Traffic.Way.MAPPED;
+        Geometry geometry = geometry(8, 2, Layout.EXPERT_MAJOR);
+        Traffic none = new LowLatencyTraffic(geometry, 0, false, new long[0][]);
+        // Rank 1 hosts three of the token's experts, and its own rank the others.
+        Traffic one = new LowLatencyTraffic(geometry, 0, false, new long[][] {{32, 33, 34, 34, 2, 0, 1, -1}});
 
-        // Rank 1 hosts three of the token's experts, and rank 3 none.
-        assertThat(traffic.dispatchBytes(1, near) - traffic.dispatchBytes(3, near))
-                .isEqualTo(14336 + 8 + 3 * 8);
-        assertThat(traffic.combineBytes(1, near, false) - traffic.combineBytes(3, near, false))
+        assertThat(one.dispatch().link() - none.dispatch().link()).isEqualTo(14336 + 8 + 3 * 8);
+        assertThat(one.combine(RowPath.STAGED).link()
+                        - none.combine(RowPath.STAGED).link())
                 .isEqualTo(14336);
-        assertThat(traffic.combineBytes(1, near, true) - traffic.combineBytes(3, near, true))
+        assertThat(one.combine(RowPath.WINDOW).link()
+                        - none.combine(RowPath.WINDOW).link())
                 .isEqualTo(3 * (14336 + 4));
+    }
+
+    private static RowPath dispatchPath(Strategy strategy, long place, boolean split) {
+        return RowPath.ofDispatch(strategy.dispatchNote(place, split), WindowTable.NO_PLACE);
+    }
+
+    private static RowPath combinePath(Strategy strategy) {
+        return RowPath.ofCombine(strategy.combineNote(IN_A_WINDOW, false));
     }
 
     private static Strategy choose(int ranks, Layout layout, Topology topology) {

@@ -1,11 +1,13 @@
-package dev.shunt.ep.kernels.internal;
+package dev.shunt.ep.kernels.internal.ll;
 
-import dev.shunt.comm.internal.WindowTable;
 import dev.shunt.device.internal.host.HostMemory;
+import dev.shunt.ep.kernels.internal.Binding;
+import dev.shunt.ep.kernels.internal.HostReduce;
+import dev.shunt.ep.kernels.internal.Route;
 import java.nio.ByteBuffer;
 
 /** The host's twin of {@code ll/combine.cuh}. */
-final class HostCombine extends HostStep {
+final class HostCombine extends HostPhases {
     private final HostReduce reduce;
     private final long[] lent;
     private final int[] rankOfShare;
@@ -30,7 +32,7 @@ final class HostCombine extends HostStep {
             int home = HostMemory.getShort(home(index) + HandleLayout.HOME_RANK);
             if (isFar(home)) {
                 pushShare(index, farRow(listFor(home), token));
-            } else if (note == WindowTable.NO_PLACE) {
+            } else if (!lends(rank)) {
                 pushShare(index, inboxRow(home, token, HostMemory.getShort(home(index) + HandleLayout.HOME_SHARE)));
             } else {
                 pushSlots(index, stagedSlots(home, token));
@@ -67,25 +69,17 @@ final class HostCombine extends HostStep {
 
     @Override
     void gather(ByteBuffer arguments) {
-        boolean borrows = false;
         for (int source = 0; source < geometry.ranks(); source++) {
-            long place = isFar(source) ? WindowTable.NO_PLACE : noteFrom(source);
             if (source == rank) {
                 lent[source] = split ? 0 : input;
             } else {
-                lent[source] = place == WindowTable.NO_PLACE
-                        ? 0
-                        : binding.team().windows().resolve(source, place);
-                borrows |= place != WindowTable.NO_PLACE;
+                lent[source] = lends(source) ? resolve(source, noteFrom(source)) : 0;
             }
         }
         for (int token = 0; token < batch; token++) {
             sumToken(token);
         }
-        boolean lends = note != WindowTable.NO_PLACE;
-        if (borrows || lends) {
-            binding.signals().exchangeDone(epoch, operation, lends);
-        }
+        settle();
     }
 
     private void sumToken(int token) {

@@ -1,10 +1,10 @@
-package dev.shunt.ep.kernels.internal;
+package dev.shunt.ep.kernels.internal.ll;
 
-import dev.shunt.comm.internal.Window;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.device.internal.StructLayout;
 import dev.shunt.ep.config.Transfer;
+import dev.shunt.ep.kernels.internal.Geometry;
 
 /**
  * One half of a lane's staging, as one handle uses it. Operations alternate between the halves, and each uses the rows
@@ -18,7 +18,7 @@ import dev.shunt.ep.config.Transfer;
  * rows, in combine:   [T][min(K, R)], the inbox
  * </pre>
  *
- * <p>Far peers use mailboxes instead, in memory that the network can reach.
+ * <p>With {@code ZeroCopy.ON} there are no rows. Far peers use mailboxes instead, in memory that the network can reach.
  *
  * <pre>
  * half:     | mailboxes to receive in [R] | mailboxes to send from [R] |
@@ -63,7 +63,7 @@ public record StagingLayout(
         long outboxBytes = aligned(tokens * geometry.rowBytes());
         boolean mirrored = geometry.config().transfer() != Transfer.PULL;
         int inboxShares = Math.min(geometry.topK(), geometry.ranks());
-        long halfBytes = rows + outboxBytes * (mirrored ? ranks : inboxShares);
+        long halfBytes = rows + (geometry.stagesRows() ? outboxBytes * (mirrored ? ranks : inboxShares) : 0);
         return new StagingLayout(
                 listings,
                 choices,
@@ -84,11 +84,6 @@ public record StagingLayout(
     /** The size of a region that holds both halves of the mailboxes. */
     public long regionBytes(int ranks) {
         return 2 * 2 * mailboxBytes * ranks;
-    }
-
-    /** Where the second half starts. It belongs to the segment, so that handles of all sizes keep the halves apart. */
-    static long halfBytesOf(Window segment) {
-        return segment.bytes() / 2 / Backend.ALIGNMENT * Backend.ALIGNMENT;
     }
 
     private static long aligned(long bytes) {

@@ -1,8 +1,9 @@
-package dev.shunt.ep.kernels.internal;
+package dev.shunt.ep.kernels.internal.ll;
 
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.device.internal.StructLayout;
+import dev.shunt.ep.kernels.internal.Geometry;
 
 /**
  * The device memory in which a handle keeps what dispatch learned, for combine and for dispatching again.

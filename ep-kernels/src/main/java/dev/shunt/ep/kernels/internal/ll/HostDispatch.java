@@ -1,20 +1,21 @@
-package dev.shunt.ep.kernels.internal;
+package dev.shunt.ep.kernels.internal.ll;
 
-import static dev.shunt.ep.kernels.internal.StagingLayout.INDEX_BITS;
+import static dev.shunt.ep.kernels.internal.ll.StagingLayout.INDEX_BITS;
 
-import dev.shunt.comm.internal.Fault;
 import dev.shunt.device.internal.host.HostMemory;
+import dev.shunt.ep.kernels.internal.Binding;
+import dev.shunt.ep.kernels.internal.HostRouter;
+import dev.shunt.ep.kernels.internal.Passage;
+import dev.shunt.ep.kernels.internal.Route;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
 
 /** The host's twin of {@code ll/dispatch.cuh}. */
-final class HostDispatch extends HostStep {
+final class HostDispatch extends HostPhases {
     private static final int INDEX_MASK = (1 << INDEX_BITS) - 1;
 
     private final HostRouter router;
-    private final long[] ids;
-    private final float[] weights;
-    private final int[] routes;
+
     private final int rankBuckets;
     private final int groups;
 
@@ -24,9 +25,7 @@ final class HostDispatch extends HostStep {
     HostDispatch(Binding binding) {
         super(binding);
         router = new HostRouter(geometry);
-        ids = new long[topK];
-        weights = new float[topK];
-        routes = new int[topK];
+
         rankBuckets = geometry.rankBuckets();
         groups = geometry.groups(rank);
         tally = new int[geometry.ranks() * rankBuckets];
@@ -36,7 +35,7 @@ final class HostDispatch extends HostStep {
     void publish(ByteBuffer arguments) {
         Arrays.fill(tally, 0);
         for (int token = 0; token < batch; token++) {
-            if (arguments.getLong(Arguments.IDS) != 0) {
+            if (Arguments.TOP_K.isSet(arguments)) {
                 keepRoutes(arguments, token);
             }
             list(token);
@@ -67,20 +66,10 @@ final class HostDispatch extends HostStep {
     }
 
     private void keepRoutes(ByteBuffer arguments, int token) {
-        int idBytes = arguments.getInt(Arguments.ID_BYTES);
+        router.read(Arguments.TOP_K, arguments, token, binding.watch(), operation);
         for (int k = 0; k < topK; k++) {
-            long id = arguments.getLong(Arguments.IDS) + ((long) token * topK + k) * idBytes;
-            ids[k] = idBytes == Long.BYTES ? HostMemory.getLong(id) : HostMemory.getInt(id);
-            weights[k] = HostMemory.getFloat(entry(arguments.getLong(Arguments.WEIGHTS) + entriesOf(token), k));
-            if (ids[k] != -1 && !router.holds(ids[k])) {
-                int experts = geometry.config().experts();
-                binding.watch().reportInput(new Fault(Fault.Kind.BAD_ID, operation, token, ids[k], experts));
-            }
-        }
-        router.resolve(ids, weights, routes);
-        for (int k = 0; k < topK; k++) {
-            HostMemory.putInt(entry(keptRoutes(token), k), routes[k]);
-            HostMemory.putFloat(entry(keptWeights(token), k), weights[k]);
+            HostMemory.putInt(entry(keptRoutes(token), k), router.route(k));
+            HostMemory.putFloat(entry(keptWeights(token), k), router.weight(k));
         }
     }
 
@@ -119,12 +108,12 @@ final class HostDispatch extends HostStep {
         for (int k = 0; k < topK; k++) {
             int route = HostMemory.getInt(entry(keptRoutes(token), k));
             int target = Route.rank(route);
-            if (!Route.leads(route) || (target == rank && !split)) {
+            if (!Route.leads(route) || (target == rank && !split) || lends(rank)) {
                 continue;
             }
             if (isFar(target)) {
                 HostMemory.copy(row, farRow(listFor(target), tally[target]++), rowBytes);
-            } else if (note == Arguments.PUSHED) {
+            } else if (Passage.isPushed(note)) {
                 HostMemory.copy(row, stagedRow(target, rank, tally[target]++), rowBytes);
             } else if (!inOutbox) {
                 HostMemory.copy(row, stagedRow(rank, rank, token), rowBytes);
@@ -162,6 +151,7 @@ final class HostDispatch extends HostStep {
             int count = geometry.isExpertMajor() ? tally[1 + group] : HostMemory.getInt(listFrom(group));
             HostMemory.putInt(entry(arguments.getLong(Arguments.COUNTS), group), count);
         }
+        settle();
     }
 
     private void gatherToken(ByteBuffer arguments, int source, int position) {
@@ -185,8 +175,7 @@ final class HostDispatch extends HostStep {
                 slot = chosen ? expert * geometry.groupRows() + tally[1 + expert] + (expertAndIndex & INDEX_MASK) : -1;
             } else {
                 slot = k == Integer.numberOfTrailingZeros(choices) ? listed : -1;
-                int id = chosen ? HostMemory.getInt(entry(binding.tables().receivedIds(), expert)) : -1;
-                writeId(arguments, (long) listed * topK + k, id, weight);
+                Arguments.LABELS.write(arguments, (long) listed * topK + k, chosen ? expert : -1, weight);
             }
             if (slot >= 0) {
                 HostMemory.copy(rowOf(source, token, position), output + (long) slot * rowBytes, rowBytes);
@@ -207,7 +196,10 @@ final class HostDispatch extends HostStep {
         if (source == rank && !split) {
             return input + (long) token * rowBytes;
         }
-        return noteFrom(source) == Arguments.PUSHED
+        if (lends(source)) {
+            return resolve(source, noteFrom(source)) + (long) token * rowBytes;
+        }
+        return Passage.isPushed(noteFrom(source))
                 ? stagedRow(rank, source, position)
                 : stagedRow(source, source, token);
     }
@@ -215,17 +207,8 @@ final class HostDispatch extends HostStep {
     private void clearIds(ByteBuffer arguments, int source, int count) {
         long first = (long) source * geometry.maxTokens();
         for (long index = (first + count) * topK; index < (first + geometry.maxTokens()) * topK; index++) {
-            writeId(arguments, index, -1, 0);
+            Arguments.LABELS.write(arguments, index, -1, 0);
         }
-    }
-
-    private static void writeId(ByteBuffer arguments, long index, int id, float weight) {
-        if (arguments.getInt(Arguments.RECEIVED_ID_BYTES) == Long.BYTES) {
-            HostMemory.putLong(arguments.getLong(Arguments.RECEIVED_IDS) + index * Long.BYTES, id);
-        } else {
-            HostMemory.putInt(arguments.getLong(Arguments.RECEIVED_IDS) + index * Integer.BYTES, id);
-        }
-        HostMemory.putFloat(arguments.getLong(Arguments.RECEIVED_WEIGHTS) + index * Float.BYTES, weight);
     }
 
     @Override

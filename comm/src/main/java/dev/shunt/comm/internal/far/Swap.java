@@ -1,0 +1,19 @@
+package dev.shunt.comm.internal.far;
+
+import java.util.List;
+
+/** The peers of an {@link Exchange}, and the memory for each. */
+public record Swap(List<End> sends, List<End> receives) {
+    public record End(int peer, long address) {}
+
+    /** Both ways with each of {@code peers}, between two arrays that have {@code strideBytes} for every rank. */
+    public static Swap among(List<Integer> peers, long sendAddress, long receiveAddress, long strideBytes) {
+        return new Swap(
+                peers.stream()
+                        .map(peer -> new End(peer, sendAddress + peer * strideBytes))
+                        .toList(),
+                peers.stream()
+                        .map(peer -> new End(peer, receiveAddress + peer * strideBytes))
+                        .toList());
+    }
+}

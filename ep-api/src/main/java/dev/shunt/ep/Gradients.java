@@ -1,0 +1,18 @@
+package dev.shunt.ep;
+
+import static java.util.Objects.requireNonNull;
+
+import dev.shunt.device.Tensor;
+
+/**
+ * The gradients of some rows and of their top-k weights.
+ *
+ * @param rows {@code [N, H]} on the experts' side, and {@code [B, H]} at home, in the type of the tokens
+ * @param weights FP32: on the experts' side shaped as {@link Received#weights()}, and {@code [B, K]} at home
+ */
+public record Gradients(Tensor rows, Tensor weights) {
+    public Gradients {
+        requireNonNull(rows);
+        requireNonNull(weights);
+    }
+}

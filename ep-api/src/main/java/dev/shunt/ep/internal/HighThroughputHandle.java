@@ -1,0 +1,226 @@
+package dev.shunt.ep.internal;
+
+import dev.shunt.device.DType;
+import dev.shunt.device.Stream;
+import dev.shunt.device.Tensor;
+import dev.shunt.ep.Counts;
+import dev.shunt.ep.Gradients;
+import dev.shunt.ep.Received;
+import dev.shunt.ep.kernels.internal.Limit;
+import dev.shunt.ep.kernels.internal.Operation;
+import dev.shunt.ep.kernels.internal.RowPath;
+import dev.shunt.ep.kernels.internal.ht.HighThroughput;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+
+/** A handle whose routing is exchanged by {@code route}, and serves any number of calls in either direction. */
+final class HighThroughputHandle extends Handle {
+    private final HighThroughput kernels;
+    private final Counts counts;
+    private final long capacity;
+    private final ByteBuffer total = ByteBuffer.allocate(Integer.BYTES).order(ByteOrder.LITTLE_ENDIAN);
+
+    // What the experts' tensors need room for: the capacity, until the caller has asked how many rows there are.
+    private long neededRows;
+    private boolean askedRows;
+
+    HighThroughputHandle(Parts parts, HighThroughput kernels) {
+        super(parts);
+        this.kernels = kernels;
+        counts = new PlanCounts(geometry.layout(), kernels.counts());
+        capacity = geometry.capacity(team.rank());
+    }
+
+    @Override
+    public RowPath pathOf(Operation operation) {
+        return kernels.pathOf(operation);
+    }
+
+    @Override
+    public Received allocateReceived() {
+        return allocateReceived(capacity);
+    }
+
+    @Override
+    public Received allocateReceived(long rows) {
+        return allocateReceived(new long[] {rows, geometry.config().hidden()}, (tokens, owner) -> {
+            if (geometry.isExpertMajor()) {
+                return Received.packed(tokens, allocate(owner, DType.FP32, rows));
+            }
+            return Received.flat(
+                    tokens,
+                    allocate(owner, DType.INT32, rows, geometry.topK()),
+                    allocate(owner, DType.FP32, rows, geometry.topK()));
+        });
+    }
+
+    @Override
+    public Tensor allocateExpertOutput() {
+        return allocateExpertOutput(capacity);
+    }
+
+    @Override
+    public Tensor allocateExpertOutput(long rows) {
+        return allocateRows(
+                "allocateExpertOutput", new long[] {rows, geometry.config().hidden()});
+    }
+
+    @Override
+    void reroute(Tensor ids, Tensor weights, Stream stream) {
+        kernels.route(ids, weights, stream);
+        neededRows = capacity;
+        askedRows = false;
+    }
+
+    @Override
+    public Counts counts() {
+        checkOpen("counts");
+        return counts;
+    }
+
+    @Override
+    public long receivedRows(Stream stream) {
+        begin("receivedRows", stream);
+        routedBatch();
+        counts.total().copyTo(total, stream);
+        checkOpen("receivedRows"); // route may have failed meanwhile
+        neededRows = Math.min(total.getInt(0), capacity);
+        askedRows = true;
+        return neededRows;
+    }
+
+    @Override
+    public void dispatch(Tensor tokens, Received received, Stream stream) {
+        dispatch("dispatch", tokens, received, false, stream);
+    }
+
+    @Override
+    public void sendDispatch(Tensor tokens, Received received, Stream stream) {
+        dispatch("sendDispatch", tokens, received, true, stream);
+        setPending(Operation.DISPATCH, tokens, received.tokens());
+        awaitsComplete(received.weights());
+        awaitsComplete(geometry.isExpertMajor() ? null : received.ids());
+    }
+
+    private void dispatch(String call, Tensor tokens, Received received, boolean split, Stream stream) {
+        int batch = beginMove(call, stream);
+        check.arrangement(received);
+        long rows = checkOutward("tokens", tokens, batch, "received tokens", received.tokens());
+        checkWeights("received weights", received.weights(), rows);
+        Tensor ids = geometry.isExpertMajor() ? null : received.ids();
+        if (ids != null) {
+            check.matrix("received ids", ids, check.idType("received ids", ids), rows, geometry.topK());
+        }
+        kernels.labelInto(ids, received.weights());
+        kernels.dispatch(tokens, received.tokens(), split, stream);
+    }
+
+    @Override
+    public void dispatchBackward(Tensor outputGradients, Tensor rowGradients, Stream stream) {
+        dispatchBackward("dispatchBackward", outputGradients, rowGradients, false, stream);
+    }
+
+    @Override
+    public void sendDispatchBackward(Tensor outputGradients, Tensor rowGradients, Stream stream) {
+        dispatchBackward("sendDispatchBackward", outputGradients, rowGradients, true, stream);
+        setPending(Operation.DISPATCH, outputGradients, rowGradients);
+    }
+
+    private void dispatchBackward(
+            String call, Tensor outputGradients, Tensor rowGradients, boolean split, Stream stream) {
+        checkOutward("outputGradients", outputGradients, beginMove(call, stream), "rowGradients", rowGradients);
+        kernels.labelInto(null, null);
+        kernels.dispatch(outputGradients, rowGradients, split, stream);
+    }
+
+    @Override
+    public void combine(Tensor expertOutput, Tensor output, Stream stream) {
+        checkHomeward("expertOutput", expertOutput, "output", output, beginMove("combine", stream));
+        kernels.combine(Operation.COMBINE, expertOutput, output, false, stream);
+    }
+
+    @Override
+    public void sendCombine(Tensor expertOutput, Tensor output, Stream stream) {
+        checkHomeward("expertOutput", expertOutput, "output", output, beginMove("sendCombine", stream));
+        kernels.combine(Operation.COMBINE, expertOutput, output, true, stream);
+        setPending(Operation.COMBINE, expertOutput, output);
+    }
+
+    @Override
+    public void combineBackward(Gradients ofRows, Gradients ofTokens, Stream stream) {
+        combineBackward("combineBackward", ofRows, ofTokens, false, stream);
+        kernels.bringGradientsHome(stream);
+    }
+
+    @Override
+    public void sendCombineBackward(Gradients ofRows, Gradients ofTokens, Stream stream) {
+        combineBackward("sendCombineBackward", ofRows, ofTokens, true, stream);
+        setPending(Operation.COMBINE_BACKWARD, ofRows.rows(), ofTokens.rows());
+        awaitsComplete(ofRows.weights());
+        awaitsComplete(ofTokens.weights());
+    }
+
+    private void combineBackward(String call, Gradients ofRows, Gradients ofTokens, boolean split, Stream stream) {
+        int batch = beginMove(call, stream);
+        long rows = checkHomeward("ofRows.rows", ofRows.rows(), "ofTokens.rows", ofTokens.rows(), batch);
+        checkWeights("ofRows.weights", ofRows.weights(), rows);
+        check.matrix("ofTokens.weights", ofTokens.weights(), DType.FP32, batch, geometry.topK());
+        check.disjoint("ofRows.weights", ofRows.weights(), "ofTokens.weights", ofTokens.weights());
+        kernels.returnGradients(ofRows.weights(), ofTokens.weights());
+        kernels.combine(Operation.COMBINE_BACKWARD, ofRows.rows(), ofTokens.rows(), split, stream);
+    }
+
+    @Override
+    void finish(Operation operation, Stream stream) {
+        kernels.complete(operation, stream);
+        if (operation == Operation.COMBINE_BACKWARD) {
+            kernels.bringGradientsHome(stream);
+        }
+    }
+
+    private void setPending(Operation operation, Tensor input, Tensor output) {
+        setPending(operation);
+        awaitsComplete(input);
+        awaitsComplete(output);
+    }
+
+    /** Returns N. */
+    private long checkOutward(String inputName, Tensor input, int batch, String outputName, Tensor output) {
+        check.batch(inputName, input, batch);
+        long rows = checkRows(outputName, output);
+        check.disjoint(inputName, input, outputName, output);
+        check.lendable(inputName, input);
+        return rows;
+    }
+
+    /** Returns N. */
+    private long checkHomeward(String inputName, Tensor input, String outputName, Tensor output, int batch) {
+        long rows = checkRows(inputName, input);
+        check.batch(outputName, output, batch);
+        check.disjoint(inputName, input, outputName, output);
+        check.lendable(inputName, input);
+        return rows;
+    }
+
+    private long checkRows(String name, Tensor tensor) {
+        long rows = tensor.dimensions() == 2 ? tensor.size(0) : neededRows;
+        check.matrix(
+                name, tensor, geometry.config().dtype(), rows, geometry.config().hidden());
+        if (rows < neededRows) {
+            String rule = askedRows
+                    ? neededRows + " were routed here; allocate as many as receivedRows says"
+                    : "the handle's capacity is " + capacity + "; allocate that many, lower it with withCapacity, or"
+                            + " ask receivedRows after each route";
+            throw check.refusal("got " + name + " of " + rows + " rows, but " + rule);
+        }
+        return Limit.RECEIVED_TENSOR_ROWS.check(rows);
+    }
+
+    private void checkWeights(String name, Tensor weights, long rows) {
+        if (geometry.isExpertMajor()) {
+            check.vector(name, weights, DType.FP32, rows);
+        } else {
+            check.matrix(name, weights, DType.FP32, rows, geometry.topK());
+        }
+    }
+}

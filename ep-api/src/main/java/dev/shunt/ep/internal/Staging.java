@@ -1,0 +1,76 @@
+package dev.shunt.ep.internal;
+
+import dev.shunt.comm.internal.Signals;
+import dev.shunt.ep.config.Algorithm;
+import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.HandleConfig;
+import dev.shunt.ep.config.Layout;
+import dev.shunt.ep.config.Placement;
+import dev.shunt.ep.kernels.internal.Geometry;
+import dev.shunt.ep.kernels.internal.Needs;
+import dev.shunt.ep.kernels.internal.ht.HighThroughput;
+import dev.shunt.ep.kernels.internal.ll.LowLatency;
+import java.math.BigInteger;
+import java.util.Collections;
+import java.util.List;
+
+/** How much staging a lane needs, and how a budget is shared out. */
+public final class Staging {
+    private Staging() {}
+
+    public static Needs needsOf(Geometry geometry) {
+        return geometry.isHighThroughput() ? HighThroughput.needsOf(geometry) : LowLatency.needsOf(geometry);
+    }
+
+    /** What a lane takes for such a handle when there is no budget, its mailboxes included. */
+    public static long bytesFor(Geometry geometry) {
+        Needs needs = needsOf(geometry);
+        return Signals.bytesFor(geometry.ranks()) + needs.segment() + needs.region();
+    }
+
+    /** The least budget that gives every lane room for such a handle. */
+    public static long budgetFor(Geometry geometry) {
+        Needs needs = needsOf(geometry);
+        Needs largest = proportionsOf(geometry.config(), geometry.nodeOfRank());
+        long whole = largest.segment() + largest.region();
+        long bytes = leastWithPart(needs.segment(), largest.segment(), whole);
+        if (largest.region() > 0) {
+            bytes = Math.max(bytes, leastWithPart(needs.region(), largest.region(), whole));
+        }
+        return (Signals.bytesFor(geometry.ranks()) + bytes) * geometry.config().lanes();
+    }
+
+    /** One lane's segment and region, out of a budget. */
+    static Needs partOf(long budget, EpConfig config, List<Integer> nodeOfRank) {
+        long bytes = Math.max(0, budget / config.lanes() - Signals.bytesFor(nodeOfRank.size()));
+        Needs largest = proportionsOf(config, nodeOfRank);
+        long whole = largest.segment() + largest.region();
+        return new Needs(part(bytes, largest.segment(), whole), part(bytes, largest.region(), whole), 0);
+    }
+
+    /** A budget is split as the group's largest handle needs. Low latency's mailboxes are not part of it. */
+    private static Needs proportionsOf(EpConfig config, List<Integer> nodeOfRank) {
+        if (config.algorithm() == Algorithm.LOW_LATENCY || Collections.max(nodeOfRank) == 0) {
+            return new Needs(1, 0, 0);
+        }
+        Placement placement = config.placement(nodeOfRank.size());
+        return needsOf(new Geometry(config, placement, HandleConfig.of(Layout.FLAT), nodeOfRank));
+    }
+
+    private static long part(long bytes, long share, long whole) {
+        return product(bytes, share).divide(BigInteger.valueOf(whole)).longValueExact();
+    }
+
+    private static long leastWithPart(long needed, long share, long whole) {
+        BigInteger divisor = BigInteger.valueOf(share);
+        return product(needed, whole)
+                .add(divisor)
+                .subtract(BigInteger.ONE)
+                .divide(divisor)
+                .longValueExact();
+    }
+
+    private static BigInteger product(long left, long right) {
+        return BigInteger.valueOf(left).multiply(BigInteger.valueOf(right));
+    }
+}

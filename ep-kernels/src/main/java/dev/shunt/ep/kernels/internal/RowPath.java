@@ -1,0 +1,30 @@
+package dev.shunt.ep.kernels.internal;
+
+import dev.shunt.comm.internal.WindowTable;
+
+/** How an operation's rows reached near peers. */
+public enum RowPath {
+    PULL,
+    PUSH,
+    /** Read from the caller's input. */
+    WINDOW,
+    /** Written into the caller's output. */
+    DIRECT,
+    /** Combine's shares, through the inbox. */
+    STAGED;
+
+    /** For ranks that all call alike. */
+    public static RowPath ofDispatch(long note, long offer) {
+        if (Passage.isLent(note)) {
+            return WINDOW;
+        }
+        if (Passage.isDirect(note) && offer != WindowTable.NO_PLACE) {
+            return DIRECT;
+        }
+        return Passage.isPushed(note) ? PUSH : PULL;
+    }
+
+    public static RowPath ofCombine(long note) {
+        return Passage.isLent(note) ? WINDOW : STAGED;
+    }
+}

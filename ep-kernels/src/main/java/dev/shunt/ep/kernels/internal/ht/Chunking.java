@@ -1,0 +1,41 @@
+package dev.shunt.ep.kernels.internal.ht;
+
+import dev.shunt.device.internal.Sizes;
+import dev.shunt.ep.kernels.internal.Geometry;
+import dev.shunt.ep.kernels.internal.Limit;
+
+/**
+ * How a handle's tokens are cut up. A chunk of every rank's moves in one round, through one of a few slots of staging.
+ *
+ * @param tokens in a chunk
+ * @param count of chunks in a full batch
+ * @param lag the rounds by which a stage follows the one before it
+ */
+record Chunking(int tokens, int count, int lag) {
+    static final int SLOTS = 4;
+
+    // A round costs some microseconds of waiting, so it should hold a link for many more; within this much staging.
+    private static final int MOST_TOKENS = 256;
+    private static final long HALF_BYTES = 256L << 20;
+
+    // With no link between the ranks, what counts is that a chunk is still in L2 when it is read.
+    private static final int MOST_TOKENS_ON_ONE_DEVICE = 60;
+
+    static Chunking of(Geometry geometry, Rails rails, boolean oneDevice) {
+        long rows = SLOTS * Math.max(1, StagingLayout.rowsPerToken(geometry, rails));
+        long fitting = Math.min(
+                HALF_BYTES / (rows * geometry.rowBytes()), oneDevice ? MOST_TOKENS_ON_ONE_DEVICE : MOST_TOKENS);
+        int usual = (int) Math.max(fitting, Sizes.ceilDiv(geometry.maxTokens(), Limit.CHUNKS.most()));
+        int tokens = Math.min(geometry.config().chunkTokens().orElse(usual), geometry.maxTokens());
+        return new Chunking(tokens, (int) Sizes.ceilDiv(geometry.maxTokens(), tokens), rails.nodes() > 1 ? 2 : 1);
+    }
+
+    int slots() {
+        return Math.min(SLOTS, count);
+    }
+
+    /** How many of a batch's tokens are in a chunk. */
+    int tokensIn(int chunk, int batch) {
+        return Math.max(0, Math.min(tokens, batch - chunk * tokens));
+    }
+}

@@ -1,0 +1,156 @@
+package dev.shunt.ep.kernels.internal.ht;
+
+import dev.shunt.comm.internal.Signals;
+import dev.shunt.comm.internal.WindowTable;
+import dev.shunt.device.internal.host.HostMemory;
+import dev.shunt.ep.kernels.internal.Binding;
+import dev.shunt.ep.kernels.internal.Passage;
+import dev.shunt.ep.kernels.internal.Route;
+import java.nio.ByteBuffer;
+
+/** The host's twin of {@code ht/dispatch.cuh}. */
+final class HostDispatch extends HostPipeline {
+    private final int localExperts;
+
+    HostDispatch(Binding binding, Scheme scheme) {
+        super(binding, scheme);
+        localExperts = geometry.localExperts(rank);
+    }
+
+    @Override
+    boolean turn(ByteBuffer arguments, int stage, int round) {
+        return switch (scheme.anyFar() ? stage : stage + 1) {
+            case 0 -> export(round);
+            case 1 -> publish(arguments, round);
+            default -> gather(arguments, round);
+        };
+    }
+
+    private boolean export(int round) {
+        if (!awaitSlot(forwarders, round)) {
+            return false;
+        }
+        int first = plan.start(PlanLayout.CARRIED, round);
+        for (int visit = first; visit < first + chunking.tokensIn(round, batch); visit++) {
+            int token = plan.token(visit);
+            for (int k = 0; k < topK; k++) {
+                int far = nodeOf(plan.route(visit, k));
+                if (far != node && firstLegOn(far, visit) == k) {
+                    HostMemory.copy(
+                            rowOf(input, token), outBox(far) + packed(round, plan.position(token, k)), rowBytes);
+                }
+            }
+        }
+        send(forwarders, streamsThere, scheme.plan().exported(), round);
+        return true;
+    }
+
+    private boolean publish(ByteBuffer arguments, int round) {
+        if (!awaitOthers(sources, Signals.FILLED, round + 1) || !awaitSlot(neighbours, round)) {
+            return false;
+        }
+        int end = plan.start(PlanLayout.CARRIED, round + 1);
+        for (int visit = plan.start(PlanLayout.CARRIED, round); visit < end; visit++) {
+            int stream = plan.stream(visit);
+            long row = stream == 0 ? rowOf(input, plan.token(visit)) : inBox(stream) + packed(round, plan.via(visit));
+            receive(arguments, visit, row);
+            if (stream != 0 || !Passage.isLent(note)) {
+                passOn(visit, row);
+            }
+        }
+        tellOthers(neighbours, Signals.FILLED, round + 1);
+        tellOthers(sources, Signals.DRAINED, round + 1);
+        return true;
+    }
+
+    private void passOn(int visit, long row) {
+        boolean inOutbox = false;
+        for (int k = 0; k < topK; k++) {
+            int target = plan.rankWithRow(visit, k);
+            if (target == rank || !plan.leads(visit, k)) {
+                continue;
+            }
+            if (isDelivered(rank, target)) {
+                long offered = resolve(target, binding.signals().offerFrom(target, epoch));
+                HostMemory.copy(row, rowOf(offered, plan.slot(visit, k)), rowBytes);
+            } else if (Passage.isPushed(note) || !inOutbox) {
+                HostMemory.copy(row, stagedFor(rank, target, visit), rowBytes);
+                inOutbox = true;
+            }
+        }
+    }
+
+    private boolean gather(ByteBuffer arguments, int round) {
+        if (!awaitOthers(neighbours, Signals.FILLED, round + 1)) {
+            return false;
+        }
+        int end = plan.start(PlanLayout.ARRIVING, round + 1);
+        for (int visit = plan.start(PlanLayout.ARRIVING, round); visit < end; visit++) {
+            int agent = plan.via(visit);
+            if (plan.stream(visit) == 0 && Passage.isLent(noteFrom(agent))) {
+                receive(arguments, visit, rowOf(resolve(agent, noteFrom(agent)), plan.token(visit)));
+            } else {
+                receive(arguments, visit, isDelivered(agent, rank) ? 0 : stagedFor(agent, rank, visit));
+            }
+        }
+        tellOthers(neighbours, Signals.DRAINED, round + 1);
+        return true;
+    }
+
+    /** Whether an agent writes straight into the output of a neighbour. */
+    private boolean isDelivered(int agent, int target) {
+        return Passage.isDirect(noteFrom(agent)) && binding.signals().offerFrom(target, epoch) != WindowTable.NO_PLACE;
+    }
+
+    private long stagedFor(int agent, int target, int visit) {
+        int column = StagingLayout.isMirrored(geometry) ? rails.seatOf(agent) : 0;
+        return stagedRow(Passage.isPushed(noteFrom(agent)) ? target : agent, column, visit);
+    }
+
+    /** Fills this rank's slots for a token. Its row is 0 if that is there already. */
+    private void receive(ByteBuffer arguments, int visit, long row) {
+        for (int k = 0; k < topK; k++) {
+            if (plan.rankWithRow(visit, k) != rank || !(geometry.isExpertMajor() || plan.leads(visit, k))) {
+                continue;
+            }
+            int slot = plan.slot(visit, k);
+            if (row != 0) {
+                HostMemory.copy(row, rowOf(output, slot), rowBytes);
+            }
+            if (geometry.isExpertMajor()) {
+                Arguments.LABELS.write(arguments, slot, -1, plan.weight(visit, k));
+            } else {
+                labelFlatRow(arguments, visit, slot);
+            }
+        }
+    }
+
+    private void labelFlatRow(ByteBuffer arguments, int visit, long slot) {
+        for (int k = 0; k < topK; k++) {
+            boolean here = plan.rankWithRow(visit, k) == rank;
+            int expert = here ? Route.localExpert(plan.route(visit, k)) : -1;
+            Arguments.LABELS.write(arguments, slot * topK + k, expert, here ? plan.weight(visit, k) : 0);
+        }
+    }
+
+    /** Fills what no token does: the padding of each expert's rows, or the ids past the total. */
+    @Override
+    void finish(ByteBuffer arguments) {
+        if (!geometry.isExpertMajor()) {
+            long entries = (long) arguments.getInt(Arguments.ROWS) * topK;
+            for (long index = (long) receivedRows() * topK; index < entries; index++) {
+                Arguments.LABELS.write(arguments, index, -1, 0);
+            }
+            return;
+        }
+        PlanLayout layout = scheme.plan();
+        for (int expert = 0; expert < localExperts; expert++) {
+            int offset = HostMemory.getInt(plan.word(layout.offsets(), expert));
+            int end = offset + HostMemory.getInt(plan.word(layout.paddedCounts(), expert));
+            for (int slot = offset + HostMemory.getInt(plan.word(layout.counts(), expert)); slot < end; slot++) {
+                HostMemory.clear(rowOf(output, slot), rowBytes);
+                Arguments.LABELS.write(arguments, slot, -1, 0);
+            }
+        }
+    }
+}

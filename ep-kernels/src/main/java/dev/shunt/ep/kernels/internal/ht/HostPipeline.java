@@ -1,0 +1,100 @@
+package dev.shunt.ep.kernels.internal.ht;
+
+import dev.shunt.comm.internal.Fault;
+import dev.shunt.comm.internal.Signals;
+import dev.shunt.device.internal.host.HostMemory;
+import dev.shunt.ep.kernels.internal.Binding;
+import dev.shunt.ep.kernels.internal.Passage;
+import java.nio.ByteBuffer;
+
+/** The host's twin of {@code ht/pipeline.cuh}. Its rounds are always single chunks. */
+abstract class HostPipeline extends HostRailStep {
+    private final int stages;
+    private final int streamLimit;
+
+    HostPipeline(Binding binding, Scheme scheme) {
+        super(binding, scheme);
+        stages = scheme.anyFar() ? 3 : 2;
+        streamLimit = rails.mostStreams();
+    }
+
+    /** Waits, moves the rows of one stage of one round, and signals. False on failure. */
+    abstract boolean turn(ByteBuffer arguments, int stage, int round);
+
+    /** Follows the last turn. */
+    void finish(ByteBuffer arguments) {}
+
+    @Override
+    final void work(ByteBuffer arguments) {
+        if (!fitsPlan(arguments.getInt(Arguments.ROWS))) {
+            return;
+        }
+        if (sends) {
+            binding.signals().offer(epoch, arguments.getLong(Arguments.OFFER));
+            binding.signals().raiseReady(epoch, operation, note);
+        }
+        if (completes && !binding.signals().awaitReady(epoch, operation)) {
+            return;
+        }
+        int rounds = HostMemory.getInt(plan.summary(PlanLayout.SUMMARY_ROUNDS));
+        for (int tick = 0; tick < rounds + (stages - 1) * chunking.lag(); tick++) {
+            for (int stage = 0; stage < stages; stage++) {
+                int round = tick - stage * chunking.lag();
+                boolean sentEarly = stage == 0 && round < arguments.getInt(Arguments.EARLY_ROUNDS);
+                if (round >= 0 && round < rounds && sentEarly != completes && !turn(arguments, stage, round)) {
+                    return;
+                }
+            }
+        }
+        // The caller gets a lent input back only once every neighbour has stopped reading it.
+        if (completes && (!Passage.isLent(note) || awaitOthers(neighbours, Signals.DRAINED, rounds))) {
+            finish(arguments);
+        }
+    }
+
+    final int receivedRows() {
+        return Math.min(HostMemory.getInt(plan.summary(PlanLayout.SUMMARY_TOTAL)), geometry.rowLimit());
+    }
+
+    /** Waits until the slot of a round has been read by all of {@code readers}. */
+    final boolean awaitSlot(int[] readers, int round) {
+        return awaitOthers(readers, Signals.DRAINED, round + 1 - Chunking.SLOTS);
+    }
+
+    /** A row in {@code owner}'s staging. The column is a share of the inbox, or the seat of a mirror's writer. */
+    final long stagedRow(int owner, int column, int visit) {
+        int token = plan.token(visit);
+        long slot = token / chunking.tokens() % Chunking.SLOTS;
+        long row = (slot * streamLimit + plan.stream(visit)) * chunking.tokens() + token % chunking.tokens();
+        return staged(owner, column * staging.columnBytes() + row * rowBytes);
+    }
+
+    /** Where a row of a round is in a box, or among the node's sums. */
+    final long packed(int round, int position) {
+        return round % Chunking.SLOTS * scheme.slotBytes() + (long) position * rowBytes;
+    }
+
+    /** Sends a round's rows to each far rank of {@code peers}; {@code counts} is the plan's table of how many. */
+    final void send(int[] peers, int[] boxesThere, long counts, int round) {
+        for (int box = 0; box < peers.length; box++) {
+            if (peers[box] != rank) {
+                long rows = HostMemory.getInt(plan.word(counts, (long) round * peers.length + box));
+                put(peers[box], box, boxesThere[box], packed(round, 0), rows * rowBytes);
+                tell(peers[box], Signals.FILLED, round + 1);
+            }
+        }
+    }
+
+    final long rowOf(long rows, int index) {
+        return rows + (long) index * rowBytes;
+    }
+
+    private boolean fitsPlan(int rows) {
+        int planned = HostMemory.getInt(plan.summary(PlanLayout.SUMMARY_BATCH));
+        if (planned == batch && receivedRows() <= rows) {
+            return true;
+        }
+        binding.watch().fail(new Fault(Fault.Kind.MISFIT, operation, planned, rows, receivedRows()));
+        return false;
+    }
+}

@@ -1,0 +1,51 @@
+package dev.shunt.ep.kernels.internal.ht;
+
+import dev.shunt.device.Stream;
+import dev.shunt.device.internal.Kernel;
+import dev.shunt.ep.kernels.internal.Frame;
+import dev.shunt.ep.kernels.internal.Passage;
+
+/**
+ * Launches a kernel of {@code ht/pipeline.cuh}.
+ *
+ * @param crossingStage the stage whose rows go on over the network
+ */
+record Pipeline(Kernel kernel, int blocks, Scheme scheme, Crossing crossing, int crossingStage) {
+    void run(Stream stream) {
+        kernel.arguments().putInt(Arguments.EARLY_ROUNDS, 0);
+        finish(Frame.SEND | Frame.COMPLETE, stream);
+    }
+
+    /** Runs the first stage for as many rounds as staging holds, if it stages anything. */
+    void send(Stream stream) {
+        boolean lends = Passage.isLent(kernel.arguments().getLong(Frame.NOTE));
+        int early = scheme.anyFar() || (scheme.geometry().ranks() > 1 && !lends) ? Chunking.SLOTS : 0;
+        kernel.arguments().putInt(Arguments.EARLY_ROUNDS, early);
+        launch(Frame.SEND, 0, early, stream);
+    }
+
+    void complete(Stream stream) {
+        finish(Frame.COMPLETE, stream);
+    }
+
+    private void finish(int firstPhases, Stream stream) {
+        int phases = firstPhases;
+        int tick = 0;
+        for (int round = 0; crossing.isTwoSided() && round < scheme.chunking().count(); round++) {
+            int next = round + crossingStage * scheme.chunking().lag() + 1;
+            launch(phases, tick, next, stream);
+            crossing.enqueue(round % Chunking.SLOTS * scheme.slotBytes(), scheme.slotBytes(), stream);
+            phases = Frame.COMPLETE;
+            tick = next;
+        }
+        launch(phases, tick, Arguments.LAST_TICK, stream);
+    }
+
+    private void launch(int phases, int fromTick, int toTick, Stream stream) {
+        kernel.arguments()
+                .putInt(Frame.PHASES, phases)
+                .putInt(Arguments.FROM_TICK, fromTick)
+                .putInt(Arguments.TO_TICK, toTick);
+        kernel.launch(blocks, stream);
+    }
+}

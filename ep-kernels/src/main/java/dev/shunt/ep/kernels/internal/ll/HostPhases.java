@@ -1,0 +1,132 @@
+package dev.shunt.ep.kernels.internal.ll;
+
+import dev.shunt.ep.kernels.internal.Binding;
+import dev.shunt.ep.kernels.internal.HostStep;
+import dev.shunt.ep.kernels.internal.Passage;
+import java.nio.ByteBuffer;
+
+/** What the host's low-latency kernels share: the order of an operation, and its addresses. See {@code ll/step.cuh}. */
+abstract class HostPhases extends HostStep {
+    final StagingLayout staging;
+
+    // Of the operation in progress.
+    long input;
+    long output;
+    int batch;
+    boolean split;
+
+    private final HandleLayout kept;
+
+    HostPhases(Binding binding) {
+        super(binding);
+        staging = StagingLayout.of(geometry);
+        kept = HandleLayout.of(geometry);
+    }
+
+    /** Writes what peers will read, and signals it. */
+    abstract void publish(ByteBuffer arguments);
+
+    /** Runs once every peer is ready. */
+    abstract void gather(ByteBuffer arguments);
+
+    /** Runs instead of {@link #gather} after a failure. */
+    abstract void giveUp(ByteBuffer arguments);
+
+    @Override
+    protected final void run(ByteBuffer arguments) {
+        input = arguments.getLong(Arguments.INPUT);
+        output = arguments.getLong(Arguments.OUTPUT);
+        batch = arguments.getInt(Arguments.BATCH);
+        split = sends != completes;
+
+        boolean failed = binding.watch().hasFailed();
+        if (sends && !failed) {
+            publish(arguments);
+        }
+        if (completes && !failed && binding.signals().awaitReady(epoch, operation)) {
+            gather(arguments);
+        } else if (completes) {
+            giveUp(arguments);
+        }
+    }
+
+    /** With far peers, none does. */
+    final boolean lends(int source) {
+        return !binding.team().topology().anyFar() && Passage.isLent(noteFrom(source));
+    }
+
+    /** Once this rank has stopped reading: gives borrowed memory back, and waits for its own. */
+    final void settle() {
+        for (int source = 0; source < geometry.ranks(); source++) {
+            if (lends(source)) {
+                binding.signals().exchangeDone(epoch, operation, lends(rank));
+                return;
+            }
+        }
+    }
+
+    /** The list that this rank writes for a peer. */
+    final long listFor(int peer) {
+        return isFar(peer)
+                ? binding.regionAddress() + mailbox(geometry.ranks() + peer)
+                : staged(peer, rank * staging.listBytes());
+    }
+
+    final long listFrom(int source) {
+        return isFar(source) ? binding.regionAddress() + mailbox(source) : staged(rank, source * staging.listBytes());
+    }
+
+    final long farRow(long list, int position) {
+        return list + staging.listBytes() + (long) position * rowBytes;
+    }
+
+    /** Sends part of the mailbox for a far peer. */
+    final void put(int peer, long offset, long bytes) {
+        binding.signals()
+                .ring()
+                .put(
+                        operation,
+                        peer,
+                        binding.regionId(),
+                        mailbox(rank) + offset,
+                        mailbox(geometry.ranks() + peer) + offset,
+                        bytes);
+    }
+
+    private long mailbox(int index) {
+        return (epoch & 1) * binding.regionHalfBytes() + index * staging.mailboxBytes();
+    }
+
+    final long sourceCount(int source) {
+        return entry(binding.kept() + kept.sourceCounts(), source);
+    }
+
+    /** From the start of a table of 32-bit values to those of a token. */
+    final long entriesOf(int token) {
+        return (long) token * topK * Integer.BYTES;
+    }
+
+    final long keptRoutes(int token) {
+        return binding.kept() + entriesOf(token);
+    }
+
+    final long keptWeights(int token) {
+        return binding.kept() + kept.weights() + entriesOf(token);
+    }
+
+    final long ownSlots(int token) {
+        return binding.kept() + kept.ownSlots() + entriesOf(token);
+    }
+
+    final long arrivals() {
+        return binding.kept() + kept.arrivals();
+    }
+
+    final long home(int index) {
+        return binding.kept() + kept.homes() + (long) index * HandleLayout.HOME.bytes();
+    }
+
+    final long keptOutput(int index, int k) {
+        return binding.kept() + kept.outputs() + ((long) index * topK + k) * HandleLayout.OUTPUT.bytes();
+    }
+}

@@ -1,0 +1,67 @@
+package dev.shunt.test;
+
+import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.HandleConfig;
+import dev.shunt.ep.config.Layout;
+import dev.shunt.ep.config.Overflow;
+import java.util.Objects;
+import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.Option;
+
+/** The flags that only {@code -a ht} takes. */
+public final class HighThroughputOptions {
+    @Option(
+            names = "--max-recv-token-slots-per-rank",
+            paramLabel = "N",
+            description = "The rows that a rank can receive; 0 allocates exactly. By default, the worst case.")
+    private @Nullable Integer capacity;
+
+    @Option(
+            names = {"-q", "--dynamic-tokens"},
+            description = "Ask for the total after route, and allocate exactly.")
+    private boolean exact;
+
+    @Option(
+            names = "--expert-major-alignment",
+            paramLabel = "N",
+            description = "Pad each expert's rows to a multiple of this power of two; 0 is none.")
+    private int alignment;
+
+    @Option(names = "--weights-in-combine", description = "Expert-major: combine applies the weights.")
+    private boolean weightsInCombine;
+
+    @Option(names = "--chunk-tokens", paramLabel = "N", description = "How many of a rank's tokens move together.")
+    private @Nullable Integer chunkTokens;
+
+    public static String[] flags() {
+        return new String[] {
+            "--max-recv-token-slots-per-rank",
+            "--dynamic-tokens",
+            "--expert-major-alignment",
+            "--weights-in-combine",
+            "--chunk-tokens"
+        };
+    }
+
+    EpConfig.Builder builder() {
+        return chunkTokens == null
+                ? EpConfig.highThroughput()
+                : EpConfig.highThroughput().chunkTokens(chunkTokens);
+    }
+
+    HandleConfig handle(Layout layout) {
+        HandleConfig handle = HandleConfig.of(layout).withAlignment(alignment == 0 ? 1 : alignment);
+        if (capacity != null && capacity != 0) {
+            handle = handle.withCapacity(capacity, Overflow.FAIL);
+        }
+        return weightsInCombine ? handle.withWeightsInCombine() : handle;
+    }
+
+    boolean isExact() {
+        return exact || Objects.equals(capacity, 0);
+    }
+
+    boolean namesACapacity() {
+        return exact || capacity != null;
+    }
+}

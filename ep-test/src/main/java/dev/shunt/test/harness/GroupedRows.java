@@ -1,0 +1,92 @@
+package dev.shunt.test.harness;
+
+import dev.shunt.device.DType;
+import dev.shunt.ep.Received;
+import dev.shunt.ep.config.EpConfig;
+import dev.shunt.test.reference.Batch;
+import dev.shunt.test.reference.Reference;
+import dev.shunt.test.reference.Reference.Row;
+import dev.shunt.test.reference.Summing;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Optional;
+
+/** Low latency's side of the experts: room for the worst case, for each expert or each source. */
+final class GroupedRows implements ExpertSide {
+    private final Reference reference;
+    private final Encoder encoder;
+    private final int rank;
+    private final int groupRows;
+    private final GuardedTensor tokens;
+    private final GuardedTensor expertOutput;
+    private final GuardedTensor counts;
+    private final GuardedTensor ids;
+    private final GuardedTensor weights;
+    private final Received received;
+    private List<List<Row>> groups = List.of();
+
+    GroupedRows(Rig rig, Usage usage, Encoder encoder, int maxTokens) {
+        this.encoder = encoder;
+        reference = encoder.reference();
+        EpConfig config = rig.group().config();
+        rank = rig.communicator().rank();
+        boolean expertMajor = reference.expertMajor();
+        int count = expertMajor ? reference.expertsOn(rank).size() : reference.ranks();
+        groupRows = expertMajor ? reference.ranks() * maxTokens : maxTokens;
+        long[] rows = {count, groupRows, config.hidden()};
+        long[] entries = {expertMajor ? 0 : count, groupRows, config.topK()};
+        tokens = rig.allocate("received tokens", usage, config.dtype(), rows);
+        expertOutput = rig.allocateShared("expertOutput", usage, usage.expertsInWindow(), config.dtype(), rows);
+        counts = rig.allocate("counts", usage, DType.INT32, count);
+        ids = rig.allocate("received ids", usage, usage.idType(), entries);
+        weights = rig.allocate("received weights", usage, DType.FP32, entries);
+        received = expertMajor
+                ? Received.expertMajor(tokens.tensor(), counts.tensor())
+                : Received.rankMajor(tokens.tensor(), counts.tensor(), ids.tensor(), weights.tensor());
+    }
+
+    @Override
+    public void load(Batch batch) {
+        groups = reference.dispatch(batch, rank);
+        List.of(tokens, expertOutput, counts, ids, weights).forEach(GuardedTensor::poison);
+        for (int group = 0; group < groups.size(); group++) {
+            encoder.writeRows(expertOutput, (long) group * groupRows, groups.get(group), reference::outputFor);
+        }
+    }
+
+    @Override
+    public Received received() {
+        return received;
+    }
+
+    @Override
+    public GuardedTensor expertOutput() {
+        return expertOutput;
+    }
+
+    @Override
+    public long rows() {
+        return groups.stream().mapToLong(List::size).sum();
+    }
+
+    @Override
+    public Summing summing() {
+        return Summing.direct(reference.ranks());
+    }
+
+    @Override
+    public void checkDispatch() {
+        counts.expectAll(Encoder.integers(groups.stream().map(List::size).toList()));
+        List<Optional<Row>> slots = new ArrayList<>();
+        for (int group = 0; group < groups.size(); group++) {
+            List<Row> rows = groups.get(group);
+            long first = (long) group * groupRows;
+            encoder.expectRows(tokens, first, first + groupRows, rows, row -> reference.rowOf(row.token()));
+            for (int row = 0; row < groupRows && !reference.expertMajor(); row++) {
+                slots.add(row < rows.size() ? Optional.of(rows.get(row)) : Optional.empty());
+            }
+        }
+        encoder.expectLabels(ids, weights, rank, slots);
+        List.of(tokens, counts, ids, weights).forEach(GuardedTensor::expectGuardsIntact);
+    }
+}

@@ -1,0 +1,184 @@
+package dev.shunt.test.harness;
+
+import dev.shunt.device.DType;
+import dev.shunt.device.Tensor;
+import dev.shunt.ep.Counts;
+import dev.shunt.ep.Received;
+import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.HandleConfig;
+import dev.shunt.ep.internal.Handle;
+import dev.shunt.test.reference.Batch;
+import dev.shunt.test.reference.Packed;
+import dev.shunt.test.reference.Reference;
+import dev.shunt.test.reference.Reference.Choice;
+import dev.shunt.test.reference.Reference.Row;
+import dev.shunt.test.reference.Summing;
+import java.nio.ByteBuffer;
+import java.util.ArrayList;
+import java.util.Collections;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Optional;
+import java.util.Set;
+import java.util.stream.IntStream;
+
+/** High throughput's side of the experts: one run of rows, sized for the capacity or exactly for each batch. */
+final class PackedRows implements ExpertSide {
+    private final Rig rig;
+    private final Usage usage;
+    private final Encoder encoder;
+    private final Reference reference;
+    private final Handle handle;
+    private final HandleConfig config;
+    private final int rank;
+    private Buffers buffers;
+    private Packed packed = Packed.of(List.of(), 1, 0);
+    private Set<Row> dropped = Set.of();
+
+    private record Buffers(
+            GuardedTensor tokens,
+            GuardedTensor expertOutput,
+            GuardedTensor ids,
+            GuardedTensor weights,
+            Received received) {
+        List<GuardedTensor> all() {
+            return List.of(tokens, expertOutput, ids, weights);
+        }
+    }
+
+    PackedRows(Rig rig, Usage usage, Encoder encoder, Handle handle) {
+        this.rig = rig;
+        this.usage = usage;
+        this.encoder = encoder;
+        this.handle = handle;
+        reference = encoder.reference();
+        config = handle.geometry().handle();
+        rank = rig.communicator().rank();
+        buffers = allocate(usage.exact() ? 0 : handle.geometry().capacity(rank));
+    }
+
+    private Buffers allocate(long rows) {
+        EpConfig group = rig.group().config();
+        boolean inWindow = usage.expertsInWindow();
+        GuardedTensor tokens =
+                rig.allocateShared("received tokens", usage, inWindow, group.dtype(), rows, group.hidden());
+        GuardedTensor output = rig.allocateShared("expertOutput", usage, inWindow, group.dtype(), rows, group.hidden());
+        boolean expertMajor = reference.expertMajor();
+        long[] entries = expertMajor ? new long[] {rows} : new long[] {rows, group.topK()};
+        GuardedTensor ids = rig.allocate("received ids", usage, usage.idType(), expertMajor ? new long[1] : entries);
+        GuardedTensor weights = rig.allocate("received weights", usage, DType.FP32, entries);
+        Received received = expertMajor
+                ? Received.packed(tokens.tensor(), weights.tensor())
+                : Received.flat(tokens.tensor(), ids.tensor(), weights.tensor());
+        return new Buffers(tokens, output, ids, weights, received);
+    }
+
+    /** Collective, if the rows are allocated exactly. */
+    @Override
+    public void load(Batch batch) {
+        packed = pack(batch, rank);
+        dropped = new HashSet<>();
+        for (int other = 0; other < reference.ranks() && config.capacity().isPresent(); other++) {
+            dropped.addAll(pack(batch, other).dropped());
+        }
+        if (usage.exact()) {
+            buffers.all().forEach(GuardedTensor::close);
+            buffers = allocate(rows());
+        }
+        buffers.all().forEach(GuardedTensor::poison);
+        encoder.writeRows(buffers.expertOutput, 0, packed.slots(), slot -> slot.map(reference::outputFor)
+                .orElseGet(this::junk));
+    }
+
+    private Packed pack(Batch batch, int receiver) {
+        return Packed.of(
+                reference.dispatch(batch, receiver),
+                config.alignment(),
+                config.capacity().orElse(Integer.MAX_VALUE));
+    }
+
+    // An expert's output for padding must not matter.
+    private int[] junk() {
+        return IntStream.range(0, reference.hidden())
+                .map(column -> reference.element().encode(Float.NaN))
+                .toArray();
+    }
+
+    @Override
+    public Received received() {
+        return buffers.received;
+    }
+
+    @Override
+    public GuardedTensor expertOutput() {
+        return buffers.expertOutput;
+    }
+
+    @Override
+    public long rows() {
+        return packed.slots().size();
+    }
+
+    List<Optional<Row>> slots() {
+        return packed.slots();
+    }
+
+    @Override
+    public Summing summing() {
+        return new Summing(rig.nodeOfRank(), config.weightsInCombine(), dropped);
+    }
+
+    @Override
+    public void checkDispatch() {
+        checkCounts();
+        checkRows();
+        if (reference.expertMajor()) {
+            List<float[]> weights = slots().stream()
+                    .map(slot -> new float[] {
+                        slot.map(row -> reference.weightOf(rank, row)).orElse(0f)
+                    })
+                    .toList();
+            buffers.weights.expectAll(encoder.weights(weights));
+        } else {
+            List<Optional<Row>> slots = new ArrayList<>(slots());
+            slots.addAll(Collections.nCopies((int) (buffers.tokens.tensor().size(0) - rows()), Optional.empty()));
+            encoder.expectLabels(buffers.ids, buffers.weights, rank, slots);
+        }
+    }
+
+    /** What a backward dispatch leaves: rows, and no ids or weights. */
+    void checkRowsAlone() {
+        checkRows();
+        List.of(buffers.ids, buffers.weights).forEach(labels -> labels.expectAll(ByteBuffer.allocate(0)));
+    }
+
+    private void checkRows() {
+        long capacity = buffers.tokens.tensor().size(0);
+        encoder.expectRows(buffers.tokens, 0, capacity, slots(), slot -> slot.map(row -> reference.rowOf(row.token()))
+                .orElseGet(() -> new int[reference.hidden()]));
+        buffers.all().forEach(GuardedTensor::expectGuardsIntact);
+    }
+
+    private void checkCounts() {
+        Counts counts = handle.counts();
+        expect(counts.total(), List.of(packed.total()), "the total");
+        if (reference.expertMajor()) {
+            expect(counts.expertCounts(), packed.counts(), "expertCounts");
+            expect(counts.paddedCounts(), packed.paddedCounts(), "paddedCounts");
+            expect(counts.offsets(), packed.offsets(), "offsets");
+            return;
+        }
+        List<Integer> chosen = slots().stream()
+                .flatMap(slot -> reference.choicesOn(rank, slot.orElseThrow().token()).stream())
+                .map(Choice::expert)
+                .toList();
+        List<Integer> ofEach = reference.expertsOn(rank).stream()
+                .map(expert -> Collections.frequency(chosen, expert))
+                .toList();
+        expect(counts.expertCounts(), ofEach, "expertCounts");
+    }
+
+    private void expect(Tensor tensor, List<Integer> expected, String name) {
+        Expect.equal(rig.readIntegers(tensor), expected, "rank " + rank + ": " + name);
+    }
+}

@@ -1,0 +1,24 @@
+package dev.shunt.test.reference;
+
+import dev.shunt.test.reference.Reference.Row;
+import java.util.Collections;
+import java.util.List;
+import java.util.Set;
+
+/**
+ * How combine adds up a token's rows.
+ *
+ * @param nodeOfRank the ranks whose shares are added, and rounded, before the rest; numbered from 0
+ * @param weighted whether expert-major rows are multiplied by their weights
+ * @param dropped rows that never arrived
+ */
+public record Summing(List<Integer> nodeOfRank, boolean weighted, Set<Row> dropped) {
+    /** As low latency does. */
+    public static Summing direct(int ranks) {
+        return new Summing(Collections.nCopies(ranks, 0), true, Set.of());
+    }
+
+    public Summing withoutWeights() {
+        return new Summing(nodeOfRank, false, dropped);
+    }
+}

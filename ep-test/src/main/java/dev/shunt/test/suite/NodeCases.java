@@ -1,0 +1,129 @@
+package dev.shunt.test.suite;
+
+import static dev.shunt.test.suite.Fixtures.chunked;
+import static dev.shunt.test.suite.NetworkCases.onNodes;
+
+import dev.shunt.comm.Communicator;
+import dev.shunt.comm.internal.Team;
+import dev.shunt.device.Stream;
+import dev.shunt.ep.config.Algorithm;
+import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.Layout;
+import dev.shunt.ep.config.Transfer;
+import dev.shunt.ep.internal.Group;
+import dev.shunt.ep.kernels.internal.RowPath;
+import dev.shunt.ep.kernels.internal.Traffic;
+import dev.shunt.test.harness.Expect;
+import dev.shunt.test.harness.Rig;
+import dev.shunt.test.harness.Step;
+import dev.shunt.test.harness.Usage;
+import dev.shunt.test.reference.Batch;
+import java.nio.ByteBuffer;
+import java.util.Arrays;
+import java.util.List;
+import java.util.function.Consumer;
+import java.util.stream.IntStream;
+
+/** High throughput across nodes, where a forwarder carries each token for its node. */
+final class NodeCases {
+    private static final int[] UNEQUAL = {0, 1, 1, 1, 1, 2, 2};
+    private static final int[] SCATTERED = {0, 1, 2, 1, 0, 0, 2};
+    private static final int[] TWO_OF_TWO = {0, 0, 1, 1};
+
+    private NodeCases() {}
+
+    static List<Case> all() {
+        return List.of(
+                onNodes(
+                        "nodes/fiveOfTwoRanksWithTopEight",
+                        nodesOf(5, 2),
+                        ranks -> bothWays(ranks, chunked().experts(40))),
+                onNodes(
+                        "nodes/nineWithTopEight",
+                        nodesOf(9, 1),
+                        ranks -> bothWays(ranks, chunked().experts(36))),
+                onNodes(
+                        "nodes/seventeenWithTopEight",
+                        nodesOf(17, 1),
+                        ranks -> bothWays(ranks, chunked().experts(34))),
+                onNodes("nodes/withUnequalNumbersOfRanks", UNEQUAL, BackwardCases::messy),
+                onNodes("nodes/whoseRanksAreNotConsecutive", SCATTERED, BackwardCases::messy),
+                onNodes(
+                        "nodes/withAForwarderThatHasNoExperts",
+                        UNEQUAL,
+                        ranks -> bothWays(ranks, chunked().experts(4))),
+                onNodes(
+                        "nodes/transfer=PUSH",
+                        SCATTERED,
+                        ranks -> bothWays(ranks, chunked().transfer(Transfer.PUSH))),
+                onNodes(
+                        "nodes/transfer=PULL",
+                        SCATTERED,
+                        ranks -> bothWays(ranks, chunked().transfer(Transfer.PULL))),
+                onNodes("nodes/ranksMayDifferInHowTheyCall", TWO_OF_TWO, PipelineCases::mixedUsage),
+                onNodes("nodes/graphReplaysOnNewRouting", TWO_OF_TWO, PipelineCases::replay),
+                onNodes("nodes/manyStepsWithDelayedRanks", new int[] {0, 1, 0}, PipelineCases::delayed),
+                onNodes("nodes/dropRowsPastTheCapacity", TWO_OF_TWO, PackingCases::mostDropped),
+                onNodes("nodes/budgetFitsExactlyWhatTheQuerySays", new int[] {0, 1, 1}, PackingCases::budget),
+                onNodes(
+                        "nodes/gradientsAgreeWithFiniteDifferences",
+                        new int[] {0, 1, 0},
+                        BackwardCases::finiteDifferences),
+                onNodes("nodes/aTokenCrossesOnceANode", nodesOf(2, 4), NodeCases::crossings));
+    }
+
+    private static int[] nodesOf(int nodes, int ranksPerNode) {
+        return IntStream.range(0, nodes * ranksPerNode)
+                .map(rank -> rank / ranksPerNode)
+                .toArray();
+    }
+
+    private static void bothWays(Communicator communicator, EpConfig.Builder config) {
+        try (Rig rig = new Rig(communicator, config.build())) {
+            for (Layout layout : Fixtures.layoutsOf(Algorithm.HIGH_THROUGHPUT)) {
+                Step step = rig.newStep(Fixtures.fullest(Algorithm.HIGH_THROUGHPUT, layout), Usage.PLAIN);
+                Batch batch = rig.randomBatch(1, 16);
+                step.run(batch);
+                step.runBackward(batch);
+            }
+        }
+    }
+
+    // What the proxies have really sent is held against the ideal, and against what ep_bench reports.
+    private static void crossings(Communicator communicator) {
+        try (Rig rig = new Rig(communicator, chunked().hidden(2880).build())) {
+            Step step = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
+            Batch batch = rig.randomBatch(1, 16);
+            Traffic traffic = step.trafficOf(batch);
+            long crossing = batch.of(communicator.rank()).stream()
+                    .filter(token -> Arrays.stream(token.ids()).anyMatch(id -> id / 16 != communicator.rank() / 4))
+                    .count();
+            long ideal = sum(communicator, crossing * 2880 * 2);
+            step.load(batch);
+            expectSent(rig, step::route, traffic.route());
+            for (long sent : List.of(
+                    expectSent(rig, step::dispatch, traffic.dispatch()),
+                    expectSent(rig, step::combine, traffic.combine(RowPath.STAGED)))) {
+                Expect.that(sent >= ideal && sent <= 1.03 * ideal, sent + " bytes are within 3% of " + ideal);
+            }
+            step.check();
+        }
+    }
+
+    private static long expectSent(Rig rig, Consumer<Stream> call, Traffic.Bytes counted) {
+        Group group = (Group) rig.group();
+        long before = group.sentBytes(0);
+        call.accept(rig.stream());
+        rig.stream().synchronize();
+        long sent = sum(rig.communicator(), group.sentBytes(0) - before);
+        Expect.equal(sent, sum(rig.communicator(), counted.network()), "what crossed the network");
+        return sent;
+    }
+
+    private static long sum(Communicator communicator, long value) {
+        byte[] own = ByteBuffer.allocate(Long.BYTES).putLong(value).array();
+        return Team.of(communicator).collectives().gather("the case", () -> own).stream()
+                .mapToLong(bytes -> ByteBuffer.wrap(bytes).getLong())
+                .sum();
+    }
+}

@@ -1,0 +1,164 @@
+package dev.shunt.test.suite;
+
+import dev.shunt.comm.Communicator;
+import dev.shunt.comm.internal.Team;
+import dev.shunt.comm.internal.Topology;
+import dev.shunt.device.Stream;
+import dev.shunt.ep.EpGroup;
+import dev.shunt.ep.config.Algorithm;
+import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.HandleConfig;
+import dev.shunt.ep.config.Layout;
+import dev.shunt.ep.config.ZeroCopy;
+import dev.shunt.ep.internal.Handle;
+import dev.shunt.ep.kernels.internal.Operation;
+import dev.shunt.ep.kernels.internal.RowPath;
+import dev.shunt.test.harness.Expect;
+import dev.shunt.test.harness.Rig;
+import dev.shunt.test.harness.Split;
+import dev.shunt.test.harness.Step;
+import dev.shunt.test.harness.Usage;
+import dev.shunt.test.reference.Batch;
+import dev.shunt.test.reference.Routers;
+import dev.shunt.test.reference.Token;
+import java.util.List;
+import java.util.function.BiConsumer;
+
+/** Peers that touch the caller's own tensors. */
+record ZeroCopyCases(Algorithm algorithm) {
+    private static final Usage IN_WINDOWS = Usage.PLAIN.withWindows(Usage.Windows.ALL);
+
+    List<Case> all() {
+        return List.of(
+                new Case("zeroCopy/tokensAreHeldUntilASlowReaderIsDone", 3, this::slowReader),
+                new Case("zeroCopy/outputIsNotWrittenBeforeItsOwnerIsReady", 3, this::slowOwner),
+                new Case("zeroCopy/eachChoiceTakesItsPath", 3, this::paths),
+                new Case("zeroCopy/onStagesNoRows", 4, this::on),
+                new Case("zeroCopy/onNamesATensorOutsideAWindow", 2, this::outsideAWindow),
+                NetworkCases.onNodes("zeroCopy/onNamesAFarPeer", new int[] {0, 0, 1}, this::farPeer));
+    }
+
+    // Dispatch alone, so nothing else holds the fast ranks back from overwriting their tokens.
+    private void slowReader(Communicator communicator) {
+        forEachLayout(communicator, ZeroCopy.AUTO, IN_WINDOWS, (rig, step) -> {
+            for (int round = 0; round < 6; round++) {
+                step.load(rig.randomBatch(round, 16));
+                step.route(rig.stream());
+                if (communicator.rank() == round % 3) {
+                    step.handle().sendDispatch(step.tokens(), step.received(), rig.stream());
+                    rig.stream().synchronize();
+                    Fixtures.sleepMicros(20_000);
+                    step.handle().complete(rig.stream());
+                } else {
+                    step.dispatch(rig.stream());
+                }
+                step.scribbleOn(step.tokens());
+                step.checkErrors();
+                step.checkDispatch();
+            }
+        });
+    }
+
+    private void slowOwner(Communicator communicator) {
+        forEachLayout(communicator, ZeroCopy.AUTO, Usage.PLAIN.withWindows(Usage.Windows.EXPERTS_SIDE), (rig, step) -> {
+            Batch batch = rig.randomBatch(1, 16);
+            step.run(batch);
+            for (int round = 0; round < 6; round++) {
+                Fixtures.sleepMicros(communicator.rank() == round % 3 ? 20_000 : 0);
+                step.checkDispatch(); // of the round before, which the fast ranks have left
+                step.load(round % 2 == 0 ? batch.map(Token::withOtherRows) : batch);
+                step.dispatch(rig.stream());
+                step.checkErrors();
+            }
+        });
+    }
+
+    private void paths(Communicator communicator) {
+        Topology topology = Team.of(communicator).topology();
+        for (ZeroCopy choice : List.of(ZeroCopy.OFF, ZeroCopy.AUTO)) {
+            boolean reaches = choice == ZeroCopy.AUTO && (algorithm == Algorithm.HIGH_THROUGHPUT || !topology.anyFar());
+            forEachLayout(communicator, choice, IN_WINDOWS, (rig, step) -> {
+                step.run(rig.randomBatch(1, 16));
+                Handle handle = (Handle) step.handle();
+                boolean lent = handle.pathOf(Operation.DISPATCH) == RowPath.WINDOW;
+                Expect.equal(lent, reaches && topology.readsWell(), "whether " + choice + " lent the tokens");
+
+                step.sibling(Usage.PLAIN.withWindows(Usage.Windows.EXPERTS_SIDE))
+                        .run(rig.randomBatch(2, 16));
+                boolean direct = handle.pathOf(Operation.DISPATCH) == RowPath.DIRECT;
+                Expect.equal(
+                        direct,
+                        reaches && handle.geometry().layout() == Layout.FLAT,
+                        "whether " + choice + " wrote outputs");
+            });
+        }
+    }
+
+    private void on(Communicator communicator) {
+        if (isRefusedForFarPeers(communicator)) {
+            return;
+        }
+        forEachLayout(communicator, ZeroCopy.ON, IN_WINDOWS, (rig, step) -> {
+            step.run(rig.randomBatch(1, 16));
+            step.run(Batch.generate(2, new int[] {16, 0, 3, 0}, Routers.messy(32, 8)));
+            if (algorithm == Algorithm.HIGH_THROUGHPUT) {
+                step.sibling(IN_WINDOWS.withSplit(Split.BOTH)).run(rig.randomBatch(3, 16));
+            }
+            EpConfig wide = rig.group().config().toBuilder().hidden(7168).build();
+            HandleConfig handle = HandleConfig.of(Layout.EXPERT_MAJOR);
+            long bytes = EpGroup.stagingBytesFor(rig.group().config(), 4, handle);
+            Expect.equal(EpGroup.stagingBytesFor(wide, 4, handle), bytes, "the staging for wider rows");
+            Expect.equal(rig.group().stagingBytes(), bytes / wide.lanes(), "the staging");
+        });
+    }
+
+    private void outsideAWindow(Communicator communicator) {
+        if (isRefusedForFarPeers(communicator)) {
+            return;
+        }
+        forEachLayout(communicator, ZeroCopy.ON, IN_WINDOWS, (rig, step) -> {
+            Step outside = step.sibling(Usage.PLAIN);
+            Batch batch = rig.randomBatch(1, 16);
+            List.of(step, outside).forEach(either -> either.load(batch));
+            Stream stream = rig.stream();
+            step.route(stream);
+            refused(() -> outside.dispatch(stream), "needs tokens to be in a window");
+            step.dispatch(stream);
+            refused(() -> outside.combine(stream), "needs expertOutput to be in a window");
+            if (algorithm == Algorithm.LOW_LATENCY) {
+                refused(() -> step.handle().sendDispatch(step.tokens(), step.received(), stream), "do not split");
+                refused(() -> step.handle().sendCombine(step.expertOutput(), step.output(), stream), "do not split");
+            } else {
+                refused(() -> outside.backward().enqueue(stream), "needs outputGradients to be in a window");
+            }
+            step.combine(stream);
+            step.check();
+        });
+    }
+
+    private void farPeer(Communicator communicator) {
+        Expect.that(isRefusedForFarPeers(communicator), "a peer is far");
+    }
+
+    private boolean isRefusedForFarPeers(Communicator communicator) {
+        List<Integer> far = Team.of(communicator).topology().farPeers();
+        if (!far.isEmpty()) {
+            EpConfig config = Fixtures.small(algorithm).zeroCopy(ZeroCopy.ON).build();
+            refused(() -> EpGroup.create(communicator, config), "rank " + far.get(0) + " is far");
+        }
+        return !far.isEmpty();
+    }
+
+    private static void refused(Runnable call, String condition) {
+        Expect.refusal(IllegalArgumentException.class, call, "zero-copy is ON", condition);
+    }
+
+    private void forEachLayout(Communicator communicator, ZeroCopy choice, Usage usage, BiConsumer<Rig, Step> steps) {
+        try (Rig rig =
+                new Rig(communicator, Fixtures.small(algorithm).zeroCopy(choice).build())) {
+            for (Layout layout : Fixtures.layoutsOf(algorithm)) {
+                steps.accept(rig, rig.newStep(Fixtures.fullest(algorithm, layout), usage));
+            }
+        }
+    }
+}

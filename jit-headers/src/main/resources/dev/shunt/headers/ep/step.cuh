@@ -1,0 +1,124 @@
+// One operation's view of its lane. `A` is the kernel's argument struct. The host half is HostStep.java.
+#pragma once
+
+#include "comm/signals.cuh"
+#include "comm/windows.cuh"
+#include "ep/shape.cuh"
+
+namespace shunt::ep {
+
+enum Phase : u32 { kSend = 1, kComplete = 2 };
+
+// A note says how its rank's rows reach near peers: it is the place of a tensor that they may read, or these bits.
+enum Passage : u64 {
+    kStaged = 1ull << 63,
+    kPushed = 1ull << 62, // into each peer's mirror, instead of the outbox
+    kDirect = 1ull << 61, // straight into the output of each peer that offers one
+};
+
+SHUNT_INLINE bool isLent(u64 note) {
+    return !(note & kStaged);
+}
+
+// Those bits of every rank's note. Lives in shared memory.
+struct Passages {
+    static constexpr u32 kShift = 56;
+    u8 bits[kMaxRanks];
+
+    SHUNT_INLINE void keep(u32 rank, u64 note) { bits[rank] = note >> kShift; }
+
+    SHUNT_INLINE bool says(u32 rank, Passage bit) const { return bits[rank] & bit >> kShift; }
+};
+
+// What the arguments of every kernel begin with. The host half is Frame.java.
+struct Frame {
+    Watch watch;
+    SignalArguments signals;
+    u8* own;             // this rank's staging
+    u8* const* segments; // that of every near rank
+    u64 halfBytes;
+    u8* const* windowTable;
+    u64 note;
+    u32 operation;
+    u32 phases;
+};
+
+template <typename A>
+struct LaneStep {
+    const A& a;
+    const Signals signals;
+    const bool failed; // earlier, so this operation must touch no peer's memory
+
+    // Synchronizes the whole block.
+    SHUNT_INLINE LaneStep(const A& arguments, bool anyFar)
+        : a(arguments),
+          signals{a.frame.signals, a.frame.watch, a.frame.signals.own->epoch + sends(), a.frame.operation, anyFar},
+          failed(uniform(__syncthreads_or(a.frame.watch.hasFailed()))) {}
+
+    SHUNT_INLINE bool sends() const { return a.frame.phases & kSend; }
+
+    SHUNT_INLINE bool completes() const { return a.frame.phases & kComplete; }
+
+    SHUNT_INLINE u64 note() const { return a.frame.note; }
+
+    SHUNT_INLINE u32 rank() const { return a.frame.signals.rank; }
+
+    SHUNT_INLINE u32 ranks() const { return a.frame.signals.ranks; }
+
+    SHUNT_INLINE bool isFar(u32 peer) const { return signals.isFar(peer); }
+
+    // Two halves suffice: a peer signals step n+1 only after it has finished reading step n.
+    template <typename T = u8>
+    SHUNT_INLINE T* staged(u32 owner, u64 offset) const {
+        u8* segment = owner == rank() ? a.frame.own : a.frame.segments[owner];
+        return reinterpret_cast<T*>(segment + (signals.epoch & 1) * a.frame.halfBytes + offset);
+    }
+
+    SHUNT_INLINE u8* resolve(u32 owner, u64 place) const {
+        return resolvePlace(a.frame.windowTable, ranks(), owner, place);
+    }
+
+    SHUNT_INLINE void reportInput(FaultKind kind, i64 subject, i64 seen, i64 expected) const {
+        a.frame.watch.reportInput({kind, a.frame.operation, subject, seen, expected});
+    }
+
+    // A block serves every peer whose rank is its index, modulo the grid.
+    template <typename Action>
+    SHUNT_INLINE void forEachServedPeer(Action action) const {
+        signals.forEachPeer(action, blockIdx.x, gridDim.x);
+    }
+
+    // For the signalling warp. Notes go early, so that no signal's fence has to wait for one.
+    SHUNT_INLINE void sendNotes() const {
+        forEachServedPeer([&](u32 peer) { signals.sendNote(peer, note()); });
+    }
+
+    // Waits for a signal from every peer, then synchronizes. False for all on failure.
+    SHUNT_INLINE bool await(Signal signal) const {
+        return !anyWorker(
+            !holdsForAll(ranks(), [&](u32 source) { return source == rank() || signals.await(source, signal); }));
+    }
+
+    // Calls `accept(source, note)` for every rank, which must be ready, then synchronizes. False for all on failure.
+    template <typename Accept>
+    SHUNT_INLINE bool readNotes(Accept accept) const {
+        return !anyWorker(!holdsForAll(ranks(), [&](u32 source) {
+            u64 theirs = source == rank() ? note() : kStaged;
+            const bool inStep = source == rank() || signals.readNote(source, theirs);
+            if (inStep) accept(source, theirs);
+            return inStep;
+        }));
+    }
+
+    // Shares `count` checks out among the last workers, which other work leaves idle. False for one whose check fails.
+    template <typename Check>
+    static SHUNT_INLINE bool holdsForAll(u32 count, Check holds) {
+        bool held = true;
+#pragma unroll 1
+        for (u32 index = kWorkers - 1 - threadIdx.x; index < count && held; index += kWorkers) held = holds(index);
+        __syncwarp();
+        return held;
+    }
+};
+
+} // namespace shunt::ep

@@ -1,0 +1,205 @@
+// The second half of `route`: from every source's manifest, a rank works out its node's received rows, and files what
+// it will have to do with each token. The ranks of a node all find the same slots, so none needs to tell another.
+#pragma once
+
+#include "ht/manifest.cuh"
+
+namespace shunt::ht {
+
+// Sums over the sources, which planning leaves in the rank's staging for filing.
+struct Totals {
+    const Step& step;
+
+    // The rows that lower sources send to a bucket of a neighbour. Past the last source: where the bucket starts.
+    SHUNT_INLINE u32& base(u32 source, u32 seat, u32 column) const {
+        const Arguments& a = step.a;
+        return step.staged<u32>(step.rank(),
+                                a.staging.basesOffset)[(source * a.rails.seats + seat) * a.rankBuckets + column];
+    }
+
+    // Where a source's visits start, among those of their kind in a chunk.
+    SHUNT_INLINE u32& place(u32 source, u32 chunk) const {
+        return step.staged<u32>(step.rank(), step.a.staging.placesOffset)[source * step.a.chunks + chunk];
+    }
+};
+
+template <typename S>
+struct Planner {
+    const Step& step;
+    BlockSum& sums;
+
+    // Each neighbour is a job for one block, and so are the visits.
+    SHUNT_INLINE void run() const {
+#pragma unroll 1
+        for (u32 job = blockIdx.x; job <= step.a.rails.seats; job += gridDim.x) {
+            if (job < step.a.rails.seats) {
+                placeRows(job);
+            } else {
+                placeVisits();
+            }
+        }
+    }
+
+private:
+    SHUNT_INLINE void placeRows(u32 seat) const {
+        const Arguments& a = step.a;
+        const Totals totals = {step};
+        const u32 neighbour = a.rails.neighbours[seat];
+        u32 paddedRows = 0, tokens = 0;
+#pragma unroll 1
+        for (u32 first = 0; first < a.rankBuckets; first += kWorkers) {
+            const u32 column = first + threadIdx.x;
+            u32 count = 0;
+#pragma unroll 4
+            for (u32 source = 0; column < a.rankBuckets && source < step.ranks(); ++source) {
+                const u32 sent = manifestOf(step, source).total(rankBucket(step, neighbour) + column);
+                totals.base(source, seat, column) = count;
+                count += sent;
+            }
+            if (column == 0) tokens = count;
+            const u32 padded = column == 0 ? 0 : (count + a.alignment - 1) & (0u - a.alignment);
+            const u32 offset = sums.before(padded, paddedRows);
+            if (column < a.rankBuckets) totals.base(step.ranks(), seat, column) = offset;
+            if (neighbour == step.rank() && column - 1 < a.localExperts) writeCounts(column - 1, count, padded, offset);
+        }
+        if (neighbour != step.rank() || threadIdx.x != 0) return;
+        const u32 total = S::kExpertMajor ? paddedRows : tokens;
+        a.plan.summary->total = total;
+        if (total > a.capacity && a.failsOnOverflow) step.reportInput(kOverflow, 0, total, a.capacity);
+    }
+
+    // Counts are of the rows that fit. Flat rows that do not are taken off as they are filed.
+    SHUNT_INLINE void writeCounts(u32 expert, u32 count, u32 padded, u32 offset) const {
+        const Plan& plan = step.a.plan;
+        const u32 start = min(offset, step.a.capacity);
+        const u32 room = S::kExpertMajor ? step.a.capacity - start : ~0u;
+        plan.counts[expert] = min(count, room);
+        plan.paddedCounts[expert] = min(padded, room);
+        plan.offsets[expert] = start;
+    }
+
+    SHUNT_INLINE void placeVisits() const {
+        const Arguments& a = step.a;
+        u32 visits = 0;
+#pragma unroll 1
+        for (u32 kind = kCarried; kind <= kArriving; ++kind) {
+#pragma unroll 1
+            for (u32 first = 0; first <= a.chunks; first += kWorkers) {
+                const u32 chunk = first + threadIdx.x;
+                const u32 count = chunk >= a.chunks ? 0 : kind == kCarried ? placeCarried(chunk) : placeArriving(chunk);
+                const u32 start = sums.before(count, visits);
+                if (chunk <= a.chunks) a.plan.starts[kind * (a.chunks + 1) + chunk] = start;
+            }
+        }
+        if (warpIndex() != 0) return;
+        u32 most = 1;
+        Step::forEachLane(step.ranks(), [&](u32 source) { most = max(most, manifestOf(step, source).batch()); });
+        most = __reduce_max_sync(kWholeWarp, most);
+        if (laneIndex() != 0) return;
+        a.plan.summary->rounds = ceilDiv(most, a.chunkTokens);
+        a.plan.summary->batch = a.batch;
+    }
+
+    SHUNT_INLINE u32 placeCarried(u32 chunk) const {
+        const Arguments& a = step.a;
+        u32 count = min(a.chunkTokens, a.batch - min(a.batch, chunk * a.chunkTokens));
+#pragma unroll 1
+        for (u32 stream = 1; S::kAnyFar && stream < a.rails.streams; ++stream) {
+            const u32 rows = manifestAt(step, step.rank(), stream).countIn(nodeBucket(step, a.rails.node), chunk);
+            Totals{step}.place(a.rails.sources[stream], chunk) = count;
+            a.plan.imported[chunk * a.rails.streams + stream] = rows;
+            count += rows;
+        }
+#pragma unroll 1
+        for (u32 node = 0; S::kAnyFar && node < a.rails.nodes; ++node) {
+            a.plan.exported[chunk * a.rails.nodes + node] =
+                manifestAt(step, step.rank(), 0).countIn(nodeBucket(step, node), chunk);
+        }
+        return count;
+    }
+
+    SHUNT_INLINE u32 placeArriving(u32 chunk) const {
+        u32 count = 0;
+#pragma unroll 4
+        for (u32 source = 0; source < step.ranks(); ++source) {
+            if (step.peer(source).agent == step.rank()) continue;
+            const u32 rows = manifestOf(step, source).countIn(rankBucket(step, step.rank()), chunk);
+            Totals{step}.place(source, chunk) = count;
+            count += rows;
+        }
+        return count;
+    }
+};
+
+// Turns claims into visits and legs. A warp takes as many tokens as it has lanes for.
+template <typename S>
+struct Filer {
+    using E = Entry<S>;
+    static constexpr u32 kWarpTokens = kWarpSize / S::kLanesPerRow;
+    const Step& step;
+
+    SHUNT_INLINE void run() const {
+        const Arguments& a = step.a;
+        const u32 turns = ceilDiv(min(a.maxTokens, a.plan.summary->rounds * a.chunkTokens), kWarpTokens);
+#pragma unroll 1
+        for (u32 turn = warpIndex() * gridDim.x + blockIdx.x; turn < turns * step.ranks();
+             turn += kWorkerWarps * gridDim.x) {
+            file(turn % step.ranks(), turn / step.ranks() * kWarpTokens + laneIndex() / S::kLanesPerRow);
+        }
+    }
+
+    // After a failure the counts are zero, so that the caller's kernels have nothing to do.
+    SHUNT_INLINE void fileNothing() const {
+        const Plan& plan = step.a.plan;
+        if (threadIdx.x == 0) plan.summary->total = 0;
+        Step::forEachOfGrid(step.a.localExperts, [&](u64 expert) {
+            plan.counts[expert] = plan.paddedCounts[expert] = plan.offsets[expert] = 0;
+        });
+    }
+
+private:
+    SHUNT_INLINE void file(u32 source, u32 token) const {
+        const Arguments& a = step.a;
+        const Peer from = step.peer(source);
+        const Manifest manifest = manifestAt(step, from.agent, from.stream);
+        const u32 chunk = token / a.chunkTokens;
+        Claim claim = manifest.claims()[min(token, a.maxTokens - 1) * S::kTopK + min(E::k(), S::kTopK - 1)];
+        const bool present = token < manifest.batch() && E::k() < S::kTopK;
+        if (!present) claim.route = {Route::kNone};
+        const Route route = claim.route;
+
+        const Peer to = step.peer(route.exists() ? route.rank() : step.rank());
+        const bool inNode = route.exists() && to.node == a.rails.node;
+        const bool carried = from.agent == step.rank();
+        const bool own = source == step.rank();
+        const bool mine = carried ? inNode : route.rank() == step.rank();
+        const u32 wanted = E::where(mine);
+        const u32 position = E::from(__ffs(wanted) - 1, u32(carried ? claim.inNode : claim.inRank));
+        u32 sameRank, lowerRank;
+        E::compare(route.rank(), sameRank, lowerRank);
+        const u32 share = __popc(E::where(inNode && route.leads()) & lowerRank);
+        if (!present || (wanted == 0 && !own)) return;
+
+        const u32 visit =
+            own ? step.visitOf(token)
+                : step.start(carried ? kCarried : kArriving, chunk) + Totals{step}.place(source, chunk) + position;
+        const int slot = mine ? slotOf(manifest, claim, source, to.seat, chunk) : -1;
+        a.plan.legs[visit * S::kTopK + E::k()] = {route.withShare(share), slot, claim.weight};
+        if (E::k() == 0) a.plan.visits[visit] = {token, u16(from.stream), u16(carried ? position : from.agent)};
+        if (own) a.plan.origins[token * S::kTopK + E::k()] = {claim.inNode, claim.first};
+        if (!S::kExpertMajor && slot < 0 && route.rank() == step.rank()) {
+            atomicSub(&a.plan.counts[route.localExpert()], 1);
+        }
+    }
+
+    SHUNT_INLINE int slotOf(const Manifest& manifest, const Claim& claim, u32 source, u32 seat, u32 chunk) const {
+        const Totals totals = {step};
+        const u32 column = S::kExpertMajor ? 1 + claim.route.localExpert() : 0;
+        const u32 slot = totals.base(step.ranks(), seat, column) + totals.base(source, seat, column) +
+                         manifest.before(rankBucket(step, claim.route.rank()) + column)[chunk] +
+                         (S::kExpertMajor ? claim.inExpert : claim.inRank);
+        return slot < step.a.capacity ? slot : -1;
+    }
+};
+
+} // namespace shunt::ht

@@ -7,6 +7,8 @@ import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
 import dev.shunt.ep.config.Transfer;
+import java.util.Collections;
+import java.util.List;
 import org.junit.jupiter.api.Test;
 
 class StagingQueryTest {
@@ -38,6 +40,38 @@ class StagingQueryTest {
                 .hasMessageContaining("lanes 0 to 0");
         assertThatThrownBy(() -> EpGroup.stagingBytesFor(decode().build(), 8, HANDLE.withMaxTokens(129)))
                 .hasMessageContaining("maxTokens=128");
+    }
+
+    @Test
+    void highThroughputLaneOfSixtyFourRanksOnEightNodesIsWithinAGibibyte() {
+        List<Integer> nodes = Collections.nCopies(8, 8);
+        long lane = EpGroup.stagingBytesFor(prefill().build(), nodes, HANDLE);
+
+        assertThat(lane).isLessThanOrEqualTo(1L << 30);
+        assertThat(EpGroup.stagingBytesFor(prefill().maxTokens(32_768).build(), nodes, HANDLE))
+                .isLessThan(lane * 105 / 100);
+    }
+
+    @Test
+    void highThroughputStagingFollowsTheChunk() {
+        long rows = 2L * 4 * 8 * 14336; // two halves of four slots, with a column for each rank
+
+        assertThat(EpGroup.stagingBytesFor(prefill().chunkTokens(512).build(), 8, HANDLE))
+                .isBetween(512 * rows, 513 * rows);
+        assertThatThrownBy(
+                        () -> EpGroup.stagingBytesFor(prefill().chunkTokens(3).build(), 8, HANDLE))
+                .hasMessageContaining("maxTokens / chunkTokens must be from 1 to 1024");
+        assertThatThrownBy(() -> EpGroup.stagingBytesFor(prefill().build(), List.of(8, 0), HANDLE))
+                .hasMessageContaining("the number of ranks");
+    }
+
+    private static EpConfig.Builder prefill() {
+        return EpConfig.highThroughput()
+                .experts(256)
+                .topK(8)
+                .hidden(7168)
+                .maxTokens(4096)
+                .lanes(1);
     }
 
     private static EpConfig.Builder decode() {

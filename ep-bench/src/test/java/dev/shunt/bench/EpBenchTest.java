@@ -42,7 +42,7 @@ class EpBenchTest {
 
     @ParameterizedTest
     @CsvSource({
-        "--ranks 4 --non-uniform-tokens --skew 1.2 --zcopy, pull, window",
+        "--ranks 4 --non-uniform-tokens --skew 1.2 --zcopy, window, window",
         "--ranks 3 -L rm --transfer push --dispatch-less-than-max-tokens 3 --topk-idx-int32, push, staged",
         "--ranks 1 --dispatch-less-than-max-tokens 0 --datatype fp32 --profile, pull, staged"
     })
@@ -62,6 +62,45 @@ class EpBenchTest {
         }
     }
 
+    @ParameterizedTest
+    @CsvSource({
+        "--ranks 3 --expert-major-alignment 16 --user-handle-mem --chunk-tokens 1, pull, staged",
+        "--ranks 3 --zcopy --dynamic-tokens --non-uniform-tokens, window, window",
+        "--ranks 2 -L fl --zcopy --transfer push --max-recv-token-slots-per-rank 0, direct, window",
+        "--ranks 2 -L flat --transfer push --max-recv-token-slots-per-rank 16 --expert-id-kind global, push, staged"
+    })
+    void highThroughputTimesRouteAloneAndSaysWhichPathRan(String flags, String dispatch, String combine)
+            throws IOException {
+        List<JsonNode> lines = json("-a ht -V " + flags);
+
+        assertThat(lines).extracting(line -> line.get("op").asText()).containsExactly("route", "dispatch", "combine");
+        assertThat(lines).extracting(line -> line.get("path").asText()).endsWith(dispatch, combine);
+    }
+
+    @Test
+    void tokenCrossesTheNetworkOnceANodeWithHighThroughput() throws IOException {
+        long minimum = 8 * 8 * 14336; // every token visits every rank
+
+        for (JsonNode line :
+                json("-a ht --ranks 8 --ranks-per-node 4 -V -d 7168 -k 16").subList(1, 3)) {
+            assertThat(line.get("network_bytes").asLong()).isBetween(minimum, minimum * 103 / 100);
+            assertThat(line.get("link_bytes").asLong()).isBetween(7 * minimum, 7 * minimum * 103 / 100);
+        }
+    }
+
+    @Test
+    void capacityThatOverflowsFailsTheRun() {
+        assertThat(run("-a ht --max-recv-token-slots-per-rank 3")).isEqualTo(1);
+        assertThat(err.toString()).contains("the handle's capacity is 3");
+    }
+
+    @Test
+    void tableShowsMemoryByPurpose() {
+        assertThat(run("-a ht --ranks 2")).isZero();
+        assertThat(out.toString())
+                .contains("x floor", "GB/s", "staging for near peers", "the handle's routing", "received rows");
+    }
+
     @Test
     void runThatWasNotValidatedSaysSo() throws IOException {
         assertThat(json("--dispatch-only")).singleElement().matches(line -> !line.get("validated")
@@ -72,6 +111,10 @@ class EpBenchTest {
     @CsvSource({
         "-i 0, --iters must be",
         "--skew NaN, --skew must be",
+        "--dynamic-tokens, needs -a ht",
+        "-a ht -L rm, use FLAT",
+        "-a ht --expert-major-alignment 3, power of two",
+        "-a ht --max-recv-token-slots-per-rank -1, capacity must be",
         "--dispatch-less-than-max-tokens 9, from 0 to --tokens (8)",
         "-t 100000 -d 100000, this case needs"
     })

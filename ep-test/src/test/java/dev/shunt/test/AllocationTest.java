@@ -8,6 +8,7 @@ import dev.shunt.device.Device;
 import dev.shunt.device.Graph;
 import dev.shunt.device.Tensor;
 import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
 import dev.shunt.test.harness.Rig;
 import dev.shunt.test.harness.Split;
@@ -17,20 +18,26 @@ import dev.shunt.test.harness.Usage.Windows;
 import java.lang.management.ManagementFactory;
 import java.util.List;
 import org.junit.jupiter.params.ParameterizedTest;
-import org.junit.jupiter.params.provider.EnumSource;
+import org.junit.jupiter.params.provider.CsvSource;
 
 class AllocationTest {
     private static final int STEPS = 200;
 
     @ParameterizedTest
-    @EnumSource(Layout.class)
-    void stepAllocatesNothingOnTheHeap(Layout layout) {
-        EpConfig config =
-                EpConfig.lowLatency().experts(8).topK(2).hidden(64).maxTokens(4).build();
+    @CsvSource({"false, EXPERT_MAJOR", "false, RANK_MAJOR", "true, EXPERT_MAJOR", "true, FLAT"})
+    void stepAllocatesNothingOnTheHeap(boolean highThroughput, Layout layout) {
+        EpConfig config = (highThroughput ? EpConfig.highThroughput() : EpConfig.lowLatency())
+                .experts(8)
+                .topK(2)
+                .hidden(64)
+                .maxTokens(4)
+                .build();
+        HandleConfig handle =
+                HandleConfig.of(layout).withAlignment(highThroughput && layout == Layout.EXPERT_MAJOR ? 8 : 1);
         ThreadMXBean threads = (ThreadMXBean) ManagementFactory.getThreadMXBean();
         new ThreadMachine(List.of(Device.cpu())).run(2, communicator -> {
             try (Rig rig = new Rig(communicator, config)) {
-                Runnable steps = stepsOf(rig, rig.newStep(layout, Usage.PLAIN.withWindows(Windows.ALL)));
+                Runnable steps = stepsOf(rig, rig.newStep(handle, Usage.PLAIN.withWindows(Windows.ALL)));
                 // The JVM allocates now and then as it links and compiles, so it is the quietest round that counts.
                 long least = Long.MAX_VALUE;
                 for (int round = 0; round < 10; round++) {

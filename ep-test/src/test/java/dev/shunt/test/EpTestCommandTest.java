@@ -15,7 +15,9 @@ class EpTestCommandTest {
                 "-a LL -L RM -t 5 -d 37 -e 30 --ranks 8 -r",
                 "-L em -s both -c -g --datatype fp16 -d 64",
                 "-L rank-major -s combine -g -r --zcopy --topk-idx-int32 --expert-id-kind global -d 64",
-                "-e 3 --transfer push -s dispatch -d 8"
+                "-e 3 --transfer push -s dispatch -d 8",
+                "-a ht -c -r -q -g -d 64 --expert-major-alignment 8 --weights-in-combine",
+                "-a HT -L fl -s both -c -g -d 37 --chunk-tokens 5 --user-handle-mem --zcopy"
             })
     void flagsCombine(String flags) {
         Outcome outcome = Outcome.of(("--device cpu " + flags).split(" "));
@@ -35,6 +37,8 @@ class EpTestCommandTest {
         "--device tpu, is not one of",
         "--frobnicate, Unknown option",
         "--list, needs --suite",
+        "-q, needs -a ht",
+        "-L fl, use RANK_MAJOR",
         "--suite -t 4, no effect with --suite",
         "--suite --filter nothing-like-it, no case",
         "--layer in, needs --output",
@@ -49,6 +53,6 @@ class EpTestCommandTest {
         assertThat(Outcome.of("--suite", "--list").out().lines().distinct()).hasSameSizeAs(Suite.cases());
         assertThat(Outcome.of("--suite", "--device", "cpu", "--filter", "SHAPE/ranks=", "--ranks", "3")
                         .out())
-                .contains("SKIP shape/ranks=8: it needs 8 ranks", "3 passed, 0 failed, 2 skipped");
+                .contains("SKIP shape/ranks=8: it needs 8 ranks", "6 passed, 0 failed, 4 skipped");
     }
 }

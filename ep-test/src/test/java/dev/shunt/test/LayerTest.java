@@ -35,7 +35,11 @@ class LayerTest {
                 "--ranks 8 -L rm",
                 "--ranks 1",
                 "--ranks 5 -L rm --expert-id-kind global --zcopy",
-                "--ranks 7 -s both"
+                "--ranks 7 -s both",
+                "--ranks 8 -a ht -L em -q --expert-major-alignment 16",
+                "--ranks 8 -a ht -L fl",
+                "--ranks 5 -a ht --weights-in-combine --zcopy -s both --user-handle-mem",
+                "--ranks 6 --ranks-per-node 2 -a ht -L fl --expert-id-kind global --chunk-tokens 3"
             })
     void everyRowIsWithinOnePercentOfTransformers(String flags) {
         assertMatches(run(LAYER, flags));

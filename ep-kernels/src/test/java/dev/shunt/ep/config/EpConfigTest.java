@@ -37,6 +37,9 @@ class EpConfigTest {
     @Test
     void valuesOutOfRangeAreRefusedAtOnce() {
         assertThatThrownBy(() -> valid().topK(33)).hasMessage("topK must be from 1 to 32, but is 33");
+        assertThatThrownBy(() -> valid().chunkTokens(8)).hasMessageContaining("low latency has no chunks");
+        assertThatThrownBy(() -> HandleConfig.of(Layout.EXPERT_MAJOR).withAlignment(12))
+                .hasMessageContaining("power of two");
         assertThatThrownBy(() -> valid().hidden(0)).hasMessageContaining("hidden");
         assertThatThrownBy(() -> valid().dtype(DType.INT32)).hasMessageContaining("BF16, FP16 or FP32");
         assertThatThrownBy(() -> valid().timeout(Duration.ZERO)).hasMessageContaining("from 1 ms");

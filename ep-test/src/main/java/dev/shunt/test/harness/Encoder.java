@@ -12,6 +12,7 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.Optional;
 import java.util.function.Function;
+import java.util.stream.IntStream;
 
 /** Lays the reference's values out as bytes. Each buffer is returned with its position at the end. */
 record Encoder(Reference reference, int topK, DType idType, boolean globalIds) {
@@ -88,10 +89,11 @@ record Encoder(Reference reference, int topK, DType idType, boolean globalIds) {
     private <T> ByteBuffer piece(List<T> items, int first, Function<T, int[]> rowOf) {
         List<T> some = items.subList(first, Math.min(items.size(), first + pieceRows()));
         ByteBuffer bytes = allocate(some.size() * rowBytes());
-        some.parallelStream().map(rowOf).toList().forEach(row -> reference
+        int length = (int) rowBytes();
+        IntStream.range(0, some.size()).parallel().forEach(row -> reference
                 .element()
-                .put(bytes, row));
-        return bytes;
+                .put(bytes.slice(row * length, length).order(ByteOrder.LITTLE_ENDIAN), rowOf.apply(some.get(row))));
+        return bytes.position(bytes.capacity());
     }
 
     private long rowBytes() {

@@ -22,6 +22,7 @@ SHUNT_INLINE u32 uniform(u32 value) {
     return __shfl_sync(kWholeWarp, value, 0);
 }
 
+// The whole warp must call it.
 SHUNT_INLINE u32 warpIndex() {
     return uniform(threadIdx.x / kWarpSize);
 }
@@ -60,11 +61,12 @@ struct BlockSum {
 
     // `total`, plus the values of the workers below this one. All their values are then added to `total`.
     SHUNT_INLINE u32 before(u32 value, u32& total) {
+        const u32 warp = warpIndex();
         const u32 through = warpPrefixSum(value);
-        if (laneIndex() == kWarpSize - 1) ofWarp[warpIndex()] = through;
+        if (laneIndex() == kWarpSize - 1) ofWarp[warp] = through;
         syncWorkers();
         const u32 theirs = laneIndex() < kWorkerWarps ? ofWarp[laneIndex()] : 0;
-        const u32 lower = total + __reduce_add_sync(kWholeWarp, laneIndex() < warpIndex() ? theirs : 0);
+        const u32 lower = total + __reduce_add_sync(kWholeWarp, laneIndex() < warp ? theirs : 0);
         total += __reduce_add_sync(kWholeWarp, theirs);
         syncWorkers();
         return lower + through - value;

@@ -47,7 +47,7 @@ struct Links : Passages {
         }
         misaligned = anyWorker(misaligned);
         anyStages = S::kAnyFar || (step.ranks() > 1 && anyWorker(anyStages));
-        const bool inRounds = S::kAnyFar || (anyStages && anyWorker(anyIndirect || anyWithholds));
+        const bool inRounds = S::kAnyFar || a.paced || (anyStages && anyWorker(anyIndirect || anyWithholds));
         if (threadIdx.x == 0) {
             rounds = inRounds ? planned : 1;
             chunksPerRound = inRounds ? 1 : planned;
@@ -128,9 +128,8 @@ struct Pipeline {
         if (!__syncthreads_and(isSignaller() || links.learn<S>(step))) return;
         if (isSignaller() && step.sends()) step.signals.advanceEpoch();
 
-        const u32 ticks = uniform(min(a.toTick, links.rounds + (Stages::kStages - 1) * a.lag));
 #pragma unroll 1
-        for (u32 turn = a.fromTick * Stages::kStages; turn < ticks * Stages::kStages; ++turn) {
+        for (u32 turn = a.fromTick * Stages::kStages; turn < endTick() * Stages::kStages; ++turn) {
             const u32 stage = turn % Stages::kStages;
             const u32 round = turn / Stages::kStages - stage * a.lag;
             const bool sentEarly = stage == 0 && round < a.earlyRounds;
@@ -148,6 +147,10 @@ struct Pipeline {
     }
 
 private:
+    SHUNT_INLINE u32 endTick() const {
+        return uniform(min(step.a.toTick, links.rounds + (Stages::kStages - 1) * step.a.lag));
+    }
+
     SHUNT_INLINE void announce() const {
         step.forEachServedPeer([&](u32 peer) {
             step.signals.sendNote(peer, step.note());
@@ -158,14 +161,15 @@ private:
 
     // The first tile is described while the last workers wait, since that needs only the plan.
     SHUNT_INLINE bool work(u32 stage, const Round<S>& round) const {
-        const auto range = stages.range(stage, round);
-        const auto span = Span<S>::ofBlock(range.count);
-        const bool lost = !stages.await(stage, round);
 #pragma unroll 1
-        for (u32 row = span.first;; row += S::kTileRows) {
-            const auto tile = span.tileAt(row);
+        for (u32 done = 0;; done += S::kTileRows) {
+            // Found again for each tile, since combine has no registers to keep them in.
+            const auto range = stages.range(stage, round);
+            const auto span = Span<S>::ofBlock(range.count);
+            const auto tile = span.tileAt(span.first + done);
+            const bool lost = done == 0 && !stages.await(stage, round);
             if (E::warpIsIn(tile)) {
-                const u32 index = range.first + row + min(E::row(), tile.rows() - 1);
+                const u32 index = range.first + tile.first + min(E::row(), tile.rows() - 1);
                 Leg leg = step.a.plan.legs[index * S::kTopK + min(E::k(), S::kTopK - 1)];
                 if (!E::isIn(tile)) leg = {{Route::kNone}, -1, 0.0f};
                 stages.describe(stage, round, E::isIn(tile), step.a.plan.visits[index], leg);

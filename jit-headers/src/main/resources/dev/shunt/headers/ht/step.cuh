@@ -115,6 +115,7 @@ struct Arguments {
     u32 capacity;
     u32 failsOnOverflow;
     u32 lag;
+    u32 paced; // whether to keep to rounds even if no row is staged
 
     TopK topK;
     Labels labels; // with null weights if there are none to write

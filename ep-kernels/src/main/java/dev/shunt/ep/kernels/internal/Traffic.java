@@ -3,6 +3,8 @@ package dev.shunt.ep.kernels.internal;
 /** Counts the bytes that one rank's tokens put on links, payload and headers, as the kernels move them. */
 public interface Traffic {
     /**
+     * What one operation moves.
+     *
      * @param link between any two ranks
      * @param network the part of that between nodes
      */

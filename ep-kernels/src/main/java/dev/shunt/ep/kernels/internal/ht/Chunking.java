@@ -19,7 +19,7 @@ record Chunking(int tokens, int count, int lag) {
     private static final long HALF_BYTES = 256L << 20;
 
     // With no link between the ranks, what counts is that a chunk is still in L2 when it is read.
-    private static final int MOST_TOKENS_ON_ONE_DEVICE = 60;
+    private static final int MOST_TOKENS_ON_ONE_DEVICE = 32;
 
     static Chunking of(Geometry geometry, Rails rails, boolean oneDevice) {
         long rows = SLOTS * Math.max(1, StagingLayout.rowsPerToken(geometry, rails));

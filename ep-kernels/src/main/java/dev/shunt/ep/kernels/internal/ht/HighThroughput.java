@@ -63,6 +63,8 @@ public final class HighThroughput {
         route.arguments().putInt(Frame.OPERATION, Operation.ROUTE.onHandle(handle));
         gradients.arguments().putInt(Frame.OPERATION, Operation.WEIGHT_GRADIENTS.onHandle(handle));
         dispatch.kernel().arguments().putInt(Frame.OPERATION, Operation.DISPATCH.onHandle(handle));
+        // Readers that share a cache should come to a lent row together.
+        dispatch.kernel().arguments().putInt(Arguments.PACED, team.topology().oneDevice() && team.size() > 1 ? 1 : 0);
     }
 
     public static List<KernelSource> sourcesOf(KernelShape shape) {

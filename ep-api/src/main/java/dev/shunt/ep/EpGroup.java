@@ -29,9 +29,8 @@ public sealed interface EpGroup extends AutoCloseable permits Group {
     }
 
     /**
-     * The least {@link EpConfig.Builder#stagingBudget} that has room for such a handle on every lane, with all ranks on one
-     * node. Without a
-     * budget, each lane in use takes its even part of this. Allocates nothing and needs no device.
+     * The least {@link EpConfig.Builder#stagingBudget} that has room for such a handle on every lane, with all ranks on
+     * one node. Without a budget, each lane in use takes its even part of this. Allocates nothing and needs no device.
      */
     static long stagingBytesFor(EpConfig config, int ranks, HandleConfig handle) {
         return Staging.budgetFor(Geometry.of(config, ranks, handle));
@@ -63,8 +62,8 @@ public sealed interface EpGroup extends AutoCloseable permits Group {
     EpHandle newHandle(HandleConfig handle);
 
     /**
-     * Collective. The same, but the handle keeps its routing in {@code memory}: at least {@link #handleBytes}, aligned to
-     * 16, and left alone until the handle's last work has run.
+     * Collective. The same, but the handle keeps its routing in {@code memory}: at least {@link #handleBytes}, aligned
+     * to 16, and left alone until the handle's last work has run.
      */
     EpHandle newHandle(HandleConfig handle, Tensor memory);
 

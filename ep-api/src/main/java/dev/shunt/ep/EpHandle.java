@@ -79,8 +79,8 @@ public sealed interface EpHandle extends AutoCloseable permits Handle {
     void dispatchBackward(Tensor outputGradients, Tensor rowGradients, Stream stream);
 
     /**
-     * High throughput: the backward pass of {@link #dispatch}. Sums the gradients of each token's rows, with no weights,
-     * and returns those of its weights: the same for each entry of a repeated id, and 0 for an entry with no row.
+     * High throughput: the backward pass of {@link #dispatch}. Sums the gradients of each token's rows, with no
+     * weights, and returns those of its weights: the same for each entry of a repeated id, and 0 for one with no row.
      */
     void combineBackward(Gradients ofRows, Gradients ofTokens, Stream stream);
 

@@ -63,7 +63,7 @@ public final class HighThroughputTraffic implements Traffic {
     @Override
     public Bytes route() {
         long manifest = HostManifests.of(scheme).bytes(batch);
-        long readers = scheme.geometry().ranks() - scheme.rails().nodes();
+        long readers = (long) scheme.geometry().ranks() - scheme.rails().nodes();
         long near = readers * manifest + neighbours * (Signals.NEAR_READY_BYTES + (farNodes > 0 ? Long.BYTES : 0L));
         long far = twoSided
                 ? farNodes * scheme.staging().manifestBytes()

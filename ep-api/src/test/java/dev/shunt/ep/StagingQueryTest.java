@@ -49,7 +49,8 @@ class StagingQueryTest {
 
         assertThat(lane).isLessThanOrEqualTo(1L << 30);
         assertThat(EpGroup.stagingBytesFor(prefill().maxTokens(32_768).build(), nodes, HANDLE))
-                .isLessThan(lane * 105 / 100);
+                .as("with eight times the tokens, of which only the routing is staged whole")
+                .isLessThanOrEqualTo(1L << 30);
     }
 
     @Test

@@ -86,13 +86,16 @@ struct Reduce {
     SHUNT_INLINE void run(const Span<S>& tile, bool aligned) const {
         const u32 end = tile.endByte();
         if (aligned || S::kVectorBytes == S::Element::kBytes) {
-            sum<kRows, S::kVectorBytes, 6>(tile.headBytes, end);
+            sum<kRows, S::kVectorBytes, kMostInFlight>(tile.headBytes, end);
         } else {
             sum<kRows, S::Element::kBytes, 1>(tile.headBytes, end);
         }
     }
 
 private:
+    // As many as there are registers for.
+    static constexpr u32 kMostInFlight = S::kAnyFar || __CUDA_ARCH__ < 900 ? 5 : 6;
+
     // Walks the terms of one worker's vectors as a single sequence, so that the number of loads in flight does not
     // depend on how many terms a row has. It has no branch, since one between two loads makes the second wait.
     template <u32 kStride>
@@ -118,17 +121,20 @@ private:
         constexpr Reuse kWritten = kRows == Rows::kShares ? Reuse::kSoon : Reuse::kNone;
         Sum<typename S::Element, kBytes> share, total;
         Cursor<kWorkers * kBytes> adding(begin + threadIdx.x * kBytes);
-        while (adding.at < end) {
-            Vector<kBytes> data[kInFlight];
-            auto loading = adding;
+        auto loading = adding;
+        const auto loadNext = [&] {
+            const Term& term = terms[loading.term];
+            const u32 flags = loading.at < end ? term.flags : Term::kAbsent | Term::kEndsRow;
+            const u8* address = term.row + loading.offset();
+            loading.pass(flags);
+            return Vector<kBytes>::template loadIf<Reuse::kNone>(!(flags & Term::kAbsent), address);
+        };
+
+        // A vector is replaced as soon as it has been added, so that loads are in flight during the arithmetic too.
+        Vector<kBytes> data[kInFlight];
 #pragma unroll
-            for (u32 i = 0; i < kInFlight; ++i) {
-                const Term& term = terms[loading.term];
-                const u32 flags = loading.at < end ? term.flags : Term::kAbsent | Term::kEndsRow;
-                data[i] = Vector<kBytes>::template loadIf<Reuse::kNone>(!(flags & Term::kAbsent),
-                                                                        term.row + loading.offset());
-                loading.pass(flags);
-            }
+        for (u32 i = 0; i < kInFlight; ++i) data[i] = loadNext();
+        while (adding.at < end) {
 #pragma unroll
             for (u32 i = 0; i < kInFlight && adding.at < end; ++i) {
                 const Term& term = terms[adding.term];
@@ -145,6 +151,7 @@ private:
                         .template store<kWritten>(to[adding.row()] + adding.offset());
                 }
                 adding.pass(flags);
+                data[i] = loadNext();
             }
         }
     }

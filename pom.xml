@@ -12,6 +12,7 @@
   <modules>
     <module>jit-headers</module>
     <module>device</module>
+    <module>quant-fp8</module>
     <module>comm</module>
     <module>comm-verbs</module>
     <module>ep-kernels</module>

@@ -31,5 +31,10 @@
       <artifactId>comm-verbs</artifactId>
       <version>${project.version}</version>
     </dependency>
+    <dependency>
+      <groupId>me.tongfei</groupId>
+      <artifactId>progressbar</artifactId>
+      <version>0.10.1</version>
+    </dependency>
   </dependencies>
 </project>

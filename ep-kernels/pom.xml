@@ -16,5 +16,10 @@
       <artifactId>comm</artifactId>
       <version>${project.version}</version>
     </dependency>
+    <dependency>
+      <groupId>dev.shunt</groupId>
+      <artifactId>quant-fp8</artifactId>
+      <version>${project.version}</version>
+    </dependency>
   </dependencies>
 </project>

@@ -13,7 +13,7 @@
   <dependencies>
     <dependency>
       <groupId>dev.shunt</groupId>
-      <artifactId>device</artifactId>
+      <artifactId>quant-fp8</artifactId>
       <version>${project.version}</version>
     </dependency>
     <dependency>

@@ -12,13 +12,16 @@ module dev.shunt.device {
 
     exports dev.shunt.device;
     exports dev.shunt.device.internal to
+            dev.shunt.quant,
             dev.shunt.comm,
             dev.shunt.ep.kernels,
             dev.shunt.ep,
             dev.shunt.io,
             dev.shunt.comm.verbs;
     exports dev.shunt.device.internal.host to
+            dev.shunt.quant,
             dev.shunt.comm,
             dev.shunt.ep.kernels,
+            dev.shunt.io,
             dev.shunt.comm.verbs;
 }

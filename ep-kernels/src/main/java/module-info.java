@@ -5,6 +5,7 @@ import org.jspecify.annotations.NullMarked;
 @SuppressWarnings("module") // it exports to modules that are built after it
 module dev.shunt.ep.kernels {
     requires transitive dev.shunt.comm;
+    requires transitive dev.shunt.quant;
 
     exports dev.shunt.ep.config;
     exports dev.shunt.ep.kernels.internal to

@@ -5,27 +5,18 @@ import dev.shunt.comm.internal.Deadline;
 import dev.shunt.comm.internal.Team;
 import dev.shunt.comm.internal.launch.Job;
 import dev.shunt.device.Device;
-import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Settings;
-import java.lang.System.Logger;
-import java.lang.System.Logger.Level;
 import java.util.List;
 import java.util.Optional;
-import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Option;
 
 /** The flags that say where ranks run. */
 public final class RankOptions {
-    private static final Logger LOG = System.getLogger("dev.shunt");
-
-    @Option(
-            names = "--device",
-            paramLabel = "auto|cpu|cuda",
-            converter = DeviceNames.class,
-            description = "Where to compute. auto, the default, uses the GPUs if there are usable ones.")
-    private DeviceChoice device = DeviceChoice.AUTO;
+    @Mixin
+    private DeviceOption device;
 
     @Option(
             names = "--ranks",
@@ -55,38 +46,11 @@ public final class RankOptions {
         Deadline.defaultTimeout(Settings.ofEnvironment()); // a bad setting is refused before any work
         Communicator.Builder builder = Communicator.builder().ranksPerNode(allFar ? 1 : ranksPerNode);
         Job job = Job.of(Settings.ofEnvironment());
-        List<Device> devices = List.of(Device.cpu());
-        String reason = "";
-        if (device != DeviceChoice.CPU) {
-            try {
-                devices = job.size() > 1 ? List.of(Backend.cudaFor(job.localRank())) : Device.allCuda();
-            } catch (ShuntException e) {
-                if (device == DeviceChoice.CUDA) {
-                    throw e;
-                }
-                reason = " (" + e.getMessage() + ")";
-            }
-        }
-        String names = devices.stream().map(Device::toString).collect(Collectors.joining(", "));
         if (job.size() == 1) {
-            LOG.log(Level.INFO, "using " + names + reason);
-            return new ThreadMachine(devices, builder);
+            return new ThreadMachine(device.choose("", Device::allCuda), builder);
         }
-        LOG.log(Level.INFO, "rank " + job.rank() + " of " + job.size() + " is using " + names + reason);
+        String subject = "rank " + job.rank() + " of " + job.size() + " is ";
+        List<Device> devices = device.choose(subject, () -> List.of(Backend.cudaFor(job.localRank())));
         return new JobMachine(builder.device(devices.get(0)).connect());
-    }
-
-    private enum DeviceChoice {
-        AUTO,
-        CPU,
-        CUDA
-    }
-
-    static final class DeviceNames extends Choice<DeviceChoice> {
-        DeviceNames() {
-            add(DeviceChoice.AUTO, "auto");
-            add(DeviceChoice.CPU, "cpu");
-            add(DeviceChoice.CUDA, "cuda");
-        }
     }
 }

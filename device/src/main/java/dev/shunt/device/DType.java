@@ -7,7 +7,15 @@ public enum DType {
     FP32(4),
     INT32(4),
     INT64(8),
-    UINT8(1);
+    UINT8(1),
+    /** FP8 with no infinity, up to 448. */
+    E4M3(1),
+    /** FP8 with infinities, up to 57344. */
+    E5M2(1),
+    /** A power of two from 2^-127 to 2^127, or NaN. */
+    E8M0(1),
+    /** Two E2M1 numbers, the first in the low bits. */
+    FP4X2(1);
 
     private final int bytes;
 

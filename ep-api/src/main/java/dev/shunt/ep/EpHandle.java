@@ -2,7 +2,10 @@ package dev.shunt.ep;
 
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
+import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.internal.Handle;
+import dev.shunt.quant.Quantized;
+import dev.shunt.quant.ScaleLayout;
 
 /**
  * The routing of one batch: {@link #route}, {@link #dispatch}, your experts, {@link #combine}.
@@ -18,15 +21,25 @@ import dev.shunt.ep.internal.Handle;
  */
 public sealed interface EpHandle extends AutoCloseable permits Handle {
     /** Collective. What {@link #dispatch} fills, with the tokens in a window and any ids as INT32. */
-    Received allocateReceived();
+    default Received allocateReceived() {
+        return allocateReceived(ScaleLayout.ROW_MAJOR);
+    }
+
+    /** Collective. The same, with any scales in this layout. */
+    Received allocateReceived(ScaleLayout scaleLayout);
 
     /** Collective. What {@link #combine} reads, in a window, so that peers can read it without staging. */
     Tensor allocateExpertOutput();
 
     /** Collective; high throughput. With this many rows, which may differ between ranks, instead of the capacity. */
-    Received allocateReceived(long rows);
+    default Received allocateReceived(long rows) {
+        return allocateReceived(rows, ScaleLayout.ROW_MAJOR);
+    }
 
-    /** Collective; high throughput. Likewise. */
+    /** Collective; high throughput. The same, with any scales in this layout. */
+    Received allocateReceived(long rows, ScaleLayout scaleLayout);
+
+    /** Collective; high throughput. With this many rows. */
     Tensor allocateExpertOutput(long rows);
 
     /**
@@ -52,6 +65,9 @@ public sealed interface EpHandle extends AutoCloseable permits Handle {
     /** Sends each of {@code tokens}, {@code [B, H]}, to its experts, and receives this rank's. */
     void dispatch(Tensor tokens, Received received, Stream stream);
 
+    /** The same, on a handle {@link HandleConfig#withForwardedDispatch}: payload and scales arrive untouched. */
+    void dispatch(Quantized tokens, Received received, Stream stream);
+
     /**
      * Brings the experts' outputs home and sums them. The result has the same bits on every run, in any batch.
      *
@@ -67,6 +83,9 @@ public sealed interface EpHandle extends AutoCloseable permits Handle {
      */
     void sendDispatch(Tensor tokens, Received received, Stream stream);
 
+    /** The same, for tokens that are forwarded with their scales. */
+    void sendDispatch(Quantized tokens, Received received, Stream stream);
+
     /**
      * The half of {@link #combine} that waits for no one. The same holds for its two tensors.
      */
@@ -74,7 +93,8 @@ public sealed interface EpHandle extends AutoCloseable permits Handle {
 
     /**
      * High throughput: the backward pass of {@link #combine}. Sends each of {@code outputGradients}, {@code [B, H]}, to
-     * the rows of {@code rowGradients}, {@code [N, H]}, that its token became. No weight is sent or applied.
+     * the rows of {@code rowGradients}, {@code [N, H]}, that its token became. No weight is sent or applied, and
+     * gradients are never quantized.
      */
     void dispatchBackward(Tensor outputGradients, Tensor rowGradients, Stream stream);
 

@@ -5,6 +5,8 @@ import static java.util.Objects.requireNonNull;
 import dev.shunt.device.Tensor;
 import dev.shunt.ep.config.Algorithm;
 import dev.shunt.ep.config.Layout;
+import dev.shunt.quant.Quantized;
+import dev.shunt.quant.ScaleLayout;
 import java.util.Arrays;
 import org.jspecify.annotations.Nullable;
 
@@ -15,6 +17,7 @@ public final class Received implements AutoCloseable {
     private final @Nullable Tensor counts;
     private final @Nullable Tensor ids;
     private final @Nullable Tensor weights;
+    private final @Nullable Quantized quantized;
 
     private Received(
             Layout layout, Tensor tokens, @Nullable Tensor counts, @Nullable Tensor ids, @Nullable Tensor weights) {
@@ -23,6 +26,16 @@ public final class Received implements AutoCloseable {
         this.counts = counts;
         this.ids = ids;
         this.weights = weights;
+        quantized = null;
+    }
+
+    private Received(Received plain, Quantized quantized) {
+        layout = plain.layout;
+        tokens = plain.tokens;
+        counts = plain.counts;
+        ids = plain.ids;
+        weights = plain.weights;
+        this.quantized = quantized;
     }
 
     /**
@@ -69,6 +82,27 @@ public final class Received implements AutoCloseable {
         return new Received(Layout.FLAT, tokens, null, requireNonNull(ids), requireNonNull(weights));
     }
 
+    /**
+     * The same tensors, for a dispatch that quantizes or forwards: the tokens are then the payload.
+     *
+     * @param scales if row-major, shaped as the tokens, with a row's scales as the last dimension
+     */
+    public Received withScales(Tensor scales, ScaleLayout scaleLayout) {
+        return new Received(this, new Quantized(tokens, scales, scaleLayout));
+    }
+
+    public boolean hasScales() {
+        return quantized != null;
+    }
+
+    /** The tokens, with their scales. */
+    public Quantized quantized() {
+        if (quantized == null) {
+            throw new IllegalStateException("these tokens have no scales; see HandleConfig.withQuantizedDispatch");
+        }
+        return quantized;
+    }
+
     /** The one that these tensors are for. */
     public Algorithm algorithm() {
         return counts == null ? Algorithm.HIGH_THROUGHPUT : Algorithm.LOW_LATENCY;
@@ -112,7 +146,8 @@ public final class Received implements AutoCloseable {
     /** Closes its tensors. */
     @Override
     public void close() {
-        for (Tensor tensor : Arrays.asList(tokens, counts, ids, weights)) {
+        for (Tensor tensor :
+                Arrays.asList(tokens, counts, ids, weights, quantized == null ? null : quantized.scales())) {
             if (tensor != null) {
                 tensor.close();
             }

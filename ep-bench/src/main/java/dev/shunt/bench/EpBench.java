@@ -30,7 +30,6 @@ public final class EpBench extends BaseCommand {
     private static final EpOptions.Defaults DECODE = new EpOptions.Defaults(128, 7168, 8, 256);
     private static final EpOptions.Defaults PREFILL = new EpOptions.Defaults(4096, 7168, 8, 256);
     private static final EpOptions.Defaults SMALL = new EpOptions.Defaults(128, 1024, 8, 32);
-    private static final int MOST_REPLAYS = 100_000;
 
     @Mixin
     private RankOptions where;
@@ -73,25 +72,24 @@ public final class EpBench extends BaseCommand {
 
     @Override
     protected int execute() {
-        checkRange("--warmup", warmups, 0);
-        checkRange("--iters", replays, 1);
+        Replays counts = Replays.of(warmups, "--iters", replays);
         if (!options.isHighThroughput()) {
             refuse("needs -a ht", HighThroughputOptions.flags());
         }
         EpConfig fullSize = options.config(options.isHighThroughput() ? PREFILL : DECODE);
         workload.check(fullSize);
         try (Machine machine = where.machine()) {
-            runOn(machine, fullSize);
+            runOn(machine, fullSize, counts);
         }
         return Commands.SUCCESS;
     }
 
-    private void runOn(Machine machine, EpConfig fullSize) {
+    private void runOn(Machine machine, EpConfig fullSize, Replays counts) {
         int ranks = machine.ranks(where.ranks(), machine.isCuda() ? 1 : 2);
         Setup setup = fitting(machine, ranks, fullSize);
         workload.check(setup.config);
         Footprint.checkFits(bytesPerRank(setup, ranks), ranks, machine);
-        machine.run(ranks, communicator -> run(communicator, setup));
+        machine.run(ranks, communicator -> run(communicator, setup, counts));
     }
 
     private record Setup(EpConfig config, Usage usage) {}
@@ -114,32 +112,27 @@ public final class EpBench extends BaseCommand {
         return options.namesASize() ? asked : new Setup(options.config(SMALL), asked.usage);
     }
 
-    private static void checkRange(String flag, int value, int least) {
-        if (value < least || value > MOST_REPLAYS) {
-            throw new IllegalArgumentException(
-                    flag + " must be from " + least + " to " + MOST_REPLAYS + ", but is " + value);
-        }
-    }
-
     private long bytesPerRank(Setup setup, int ranks) {
         EpConfig config = setup.config;
         long floor = (1L + config.topK())
                 * config.maxTokens()
                 * config.hidden()
                 * config.dtype().bytes();
-        long worstCase = Footprint.of(config, ranks, options.handle(), Optional.empty());
+        long worstCase = Footprint.of(config, ranks, options.handle(config.hidden()), Optional.empty());
         if (!setup.usage.exact()) {
             return worstCase + floor;
         }
-        return Footprint.of(config, ranks, options.handle(), Optional.of(workload.batch(config, ranks, 1))) + floor;
+        return Footprint.of(
+                        config, ranks, options.handle(config.hidden()), Optional.of(workload.batch(config, ranks, 1)))
+                + floor;
     }
 
-    private void run(Communicator communicator, Setup setup) {
+    private void run(Communicator communicator, Setup setup, Replays counts) {
         Team team = Team.of(communicator);
         EpConfig config = setup.config;
         try (Rig rig = new Rig(communicator, config)) {
-            Step step = rig.newStep(options.handle(), setup.usage);
-            Timer timer = new Timer(team, rig.stream(), repeatsFor(team.device(), config), warmups, replays);
+            Step step = rig.newStep(options.handle(config.hidden()), setup.usage);
+            Timer timer = new Timer(team, rig.stream(), repeatsFor(team.device(), config), counts);
             StepMeter meter = new StepMeter(rig, step, workload.batch(config, team.size(), 1), timer);
             List<Measurement> results = new ArrayList<>();
             setProfiling(team, true);
@@ -211,13 +204,7 @@ public final class EpBench extends BaseCommand {
 
     private JsonLine jsonOf(Measurement result, Memory memory, Communicator communicator, Setup setup) {
         EpConfig config = setup.config;
-        Device device = communicator.device();
-        JsonLine line = new JsonLine()
-                .with("op", result.op())
-                .with("device", device.isCuda() ? "cuda" : "cpu")
-                .with("device_name", device.name())
-                .with("ranks", communicator.size())
-                .with("validated", validate)
+        JsonLine line = result.openLine(communicator.device(), communicator.size(), validate)
                 .with("algorithm", options.algorithm())
                 .with("layout", EpOptions.nameOf(options.layout()))
                 .with("tokens", config.maxTokens())
@@ -227,8 +214,9 @@ public final class EpBench extends BaseCommand {
                 .with("datatype", EpOptions.nameOf(config.dtype()))
                 .with("zcopy", setup.usage.expertsInWindow())
                 .with("dynamic_tokens", setup.usage.exact())
-                .with("expert_major_alignment", options.handle().alignment())
+                .with("expert_major_alignment", options.handle(config.hidden()).alignment())
                 .with("max_num_sms", config.maxSms().orElse(0));
+        options.quantization().describe(line);
         workload.describe(line, config);
         result.describe(line);
         memory.describe(line);

@@ -1,6 +1,7 @@
 package dev.shunt.bench;
 
 import dev.shunt.cli.JsonLine;
+import dev.shunt.device.Device;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.ep.kernels.internal.Traffic;
 import java.util.Locale;
@@ -14,7 +15,7 @@ import java.util.Locale;
 record Measurement(String op, String path, Samples time, Samples floor, long movedBytes, Traffic.Bytes traffic) {
     static final String HEADING = String.format(
             Locale.ROOT,
-            "%-9s %-7s %10s %10s %10s %8s %9s %10s %10s",
+            "%-10s %-7s %10s %10s %10s %8s %9s %10s %10s",
             "op",
             "path",
             "median us",
@@ -28,7 +29,7 @@ record Measurement(String op, String path, Samples time, Samples floor, long mov
     String tableRow() {
         return String.format(
                 Locale.ROOT,
-                "%-9s %-7s %10.1f %10.1f %10.1f %8.2f %9.1f %10s %10s",
+                "%-10s %-7s %10.1f %10.1f %10.1f %8.2f %9.1f %10s %10s",
                 op,
                 path,
                 time.median(),
@@ -38,6 +39,16 @@ record Measurement(String op, String path, Samples time, Samples floor, long mov
                 movedBytes / time.median() / 1e3,
                 Sizes.describe(traffic.link()),
                 Sizes.describe(traffic.network()));
+    }
+
+    /** A line with the fields that come before the case's parameters. */
+    JsonLine openLine(Device device, int ranks, boolean validated) {
+        return new JsonLine()
+                .with("op", op)
+                .with("device", device.isCuda() ? "cuda" : "cpu")
+                .with("device_name", device.name())
+                .with("ranks", ranks)
+                .with("validated", validated);
     }
 
     void describe(JsonLine line) {

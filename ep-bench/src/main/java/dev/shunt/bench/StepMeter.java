@@ -3,6 +3,7 @@ package dev.shunt.bench;
 import dev.shunt.device.Stream;
 import dev.shunt.ep.internal.Handle;
 import dev.shunt.ep.kernels.internal.Operation;
+import dev.shunt.ep.kernels.internal.RowFormat;
 import dev.shunt.ep.kernels.internal.RowPath;
 import dev.shunt.ep.kernels.internal.Traffic;
 import dev.shunt.test.EpOptions;
@@ -19,8 +20,8 @@ final class StepMeter {
     private final Handle handle;
     private final Timer timer;
     private final Traffic traffic;
-    private final long rowBytes;
-    private final Samples rowFloor;
+    private final long sent;
+    private final long received;
 
     StepMeter(Rig rig, Step step, Batch batch, Timer timer) {
         this.step = step;
@@ -29,10 +30,8 @@ final class StepMeter {
         handle = (Handle) step.handle();
         traffic = step.trafficOf(batch);
         step.load(batch);
-        // Combine moves the same rows as dispatch, the other way.
-        rowBytes = (step.tokens().size(0) + step.receivedRows())
-                * handle.geometry().rowBytes();
-        rowFloor = timer.timeFloor(rowBytes);
+        sent = step.tokens().size(0);
+        received = step.receivedRows();
     }
 
     /** High throughput's. Its floor reads the ids and weights, and writes as much. */
@@ -46,6 +45,10 @@ final class StepMeter {
 
     /** Low latency's routing is counted in. */
     Measurement dispatch() {
+        RowFormat rows = handle.geometry().dispatchRows();
+        long movedBytes = sent * (rows.inputBytes() + (rows.forwards() ? rows.scaleBytes() : 0))
+                + received * (rows.outputBytes() + rows.scaleBytes());
+        Samples floor = timer.timeFloor(movedBytes);
         Samples time = timer.time(() -> {
             if (!handle.geometry().isHighThroughput()) {
                 step.route(stream);
@@ -53,18 +56,20 @@ final class StepMeter {
             step.dispatch(stream);
         });
         String path = EpOptions.nameOf(handle.pathOf(Operation.DISPATCH));
-        return summed("dispatch", path, time, rowFloor, rowBytes, traffic.dispatch());
+        return summed("dispatch", path, time, floor, movedBytes, traffic.dispatch());
     }
 
     Measurement combine() {
+        long movedBytes = (sent + received) * handle.geometry().rowBytes();
+        Samples floor = timer.timeFloor(movedBytes);
         Samples time = timer.time(() -> step.combine(stream));
         RowPath path = handle.pathOf(Operation.COMBINE);
-        return summed("combine", EpOptions.nameOf(path), time, rowFloor, rowBytes, traffic.combine(path));
+        return summed("combine", EpOptions.nameOf(path), time, floor, movedBytes, traffic.combine(path));
     }
 
-    private Measurement summed(String op, String path, Samples time, Samples floor, long moved, Traffic.Bytes sent) {
+    private Measurement summed(String op, String path, Samples time, Samples floor, long moved, Traffic.Bytes linked) {
         step.checkErrors();
-        List<long[]> all = timer.gather(new long[] {moved, sent.link(), sent.network()});
+        List<long[]> all = timer.gather(new long[] {moved, linked.link(), linked.network()});
         IntToLongFunction sum =
                 index -> all.stream().mapToLong(rank -> rank[index]).sum();
         return new Measurement(

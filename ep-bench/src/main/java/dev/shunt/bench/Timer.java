@@ -17,18 +17,17 @@ import java.util.stream.IntStream;
  * Times work on all ranks at once, by replaying a graph of back-to-back repeats. Its methods are collective.
  *
  * @param repeats in one graph
- * @param warmups replays that are not timed
- * @param replays those that are, each giving one sample
+ * @param replays of the graph; each timed one gives a sample
  */
-record Timer(Team team, Stream stream, int repeats, int warmups, int replays) {
+record Timer(Team team, Stream stream, int repeats, Replays replays) {
     private static final int RANDOM_BLOCK_BYTES = 1 << 22;
 
     /** The time of one repeat, until the slowest rank is done. */
     Samples time(Runnable work) {
-        long[] nanos = new long[replays];
+        long[] nanos = new long[replays.timed()];
         try (Graph graph = stream.capture(() -> IntStream.range(0, repeats).forEach(repeat -> work.run()));
                 Stopwatch stopwatch = team.device().newStopwatch()) {
-            for (int replay = -warmups; replay < replays; replay++) {
+            for (int replay = -replays.warmups(); replay < replays.timed(); replay++) {
                 team.barrier();
                 if (team.device().isCuda()) {
                     graph.launch(stream); // lines the ranks up, and hides the launch of the one that is timed
@@ -40,7 +39,7 @@ record Timer(Team team, Stream stream, int repeats, int warmups, int replays) {
             }
         }
         List<long[]> all = gather(nanos);
-        return new Samples(IntStream.range(0, replays)
+        return new Samples(IntStream.range(0, replays.timed())
                 .mapToObj(replay ->
                         all.stream().mapToLong(rank -> rank[replay]).max().orElseThrow() / 1e3 / repeats)
                 .toList());
@@ -73,7 +72,7 @@ record Timer(Team team, Stream stream, int repeats, int warmups, int replays) {
         Copy copy = team.collectives().together("the floor", () -> new Copy(device));
         try (Tensor from = device.allocate(DType.UINT8, bytes);
                 Tensor to = device.allocate(DType.UINT8, bytes)) {
-            fillAtRandom(from);
+            fillAtRandom(from, 0xff);
             return time(copies ? () -> copy.enqueue(from, to, stream) : () -> {});
         }
     }
@@ -91,9 +90,13 @@ record Timer(Team team, Stream stream, int repeats, int warmups, int replays) {
                 .toList();
     }
 
-    private void fillAtRandom(Tensor tensor) {
+    /** Fills a vector of bytes. Only the bits of {@code mask} are ever set. */
+    void fillAtRandom(Tensor tensor, int mask) {
         byte[] block = new byte[(int) Math.min(RANDOM_BLOCK_BYTES, tensor.bytes())];
         new SplittableRandom(1).nextBytes(block);
+        for (int i = 0; i < block.length; i++) {
+            block[i] &= (byte) mask;
+        }
         for (long at = 0; at < tensor.bytes(); at += block.length) {
             int bytes = (int) Math.min(block.length, tensor.bytes() - at);
             tensor.slice(at, at + bytes).copyFrom(ByteBuffer.wrap(block, 0, bytes), stream);

@@ -11,9 +11,19 @@ import dev.shunt.device.internal.StructLayout;
 import dev.shunt.device.internal.cuda.Nvrtc;
 import dev.shunt.device.internal.jit.Binary;
 import dev.shunt.device.internal.jit.Jit;
+import dev.shunt.ep.config.CombineFormat;
+import dev.shunt.ep.config.Forwarding;
+import dev.shunt.ep.config.HandleConfig;
+import dev.shunt.ep.config.Layout;
 import dev.shunt.ep.kernels.internal.KernelShape;
+import dev.shunt.ep.kernels.internal.RowFormat;
 import dev.shunt.ep.kernels.internal.ht.HighThroughput;
 import dev.shunt.ep.kernels.internal.ll.LowLatency;
+import dev.shunt.quant.Recipe;
+import dev.shunt.quant.internal.BlockKernels;
+import dev.shunt.quant.internal.Blocks;
+import dev.shunt.quant.internal.ConvertKernel;
+import dev.shunt.quant.internal.MatrixKernels;
 import dev.shunt.test.harness.Flood;
 import java.util.LinkedHashSet;
 import java.util.List;
@@ -26,22 +36,53 @@ import org.junit.jupiter.api.TestFactory;
 /** Every kernel template compiles, with no spills. It needs NVRTC but no GPU, and runs when asked for. */
 class KernelsCompileTest {
     private static final List<KernelShape> SHAPES = List.of(
-            new KernelShape(DType.BF16, 7168, 8, true, true),
-            new KernelShape(DType.FP16, 2880, 22, false, true),
-            new KernelShape(DType.BF16, 7168, 8, true, false),
-            new KernelShape(DType.BF16, 7168, 8, false, false),
-            new KernelShape(DType.BF16, 2880, 4, true, false),
-            new KernelShape(DType.BF16, 4096, 10, false, false),
-            new KernelShape(DType.FP16, 5120, 32, true, false),
-            new KernelShape(DType.FP16, 37, 22, false, false),
-            new KernelShape(DType.FP32, 1, 1, true, false),
-            new KernelShape(DType.FP32, 2048, 6, false, false));
+            new KernelShape(RowFormat.plain(DType.BF16, 7168), 8, true, true),
+            new KernelShape(RowFormat.plain(DType.FP16, 2880), 22, false, true),
+            new KernelShape(RowFormat.plain(DType.BF16, 7168), 8, true, false),
+            new KernelShape(RowFormat.plain(DType.BF16, 7168), 8, false, false),
+            new KernelShape(RowFormat.plain(DType.BF16, 2880), 4, true, false),
+            new KernelShape(RowFormat.plain(DType.BF16, 4096), 10, false, false),
+            new KernelShape(RowFormat.plain(DType.FP16, 5120), 32, true, false),
+            new KernelShape(RowFormat.plain(DType.FP16, 37), 22, false, false),
+            new KernelShape(RowFormat.plain(DType.FP32, 1), 1, true, false),
+            new KernelShape(RowFormat.plain(DType.FP32, 2048), 6, false, false));
+
+    private static final HandleConfig PLAIN = HandleConfig.of(Layout.EXPERT_MAJOR);
+    private static final HandleConfig FP8 = PLAIN.withQuantizedDispatch(Recipe.fp8(1, 128));
+    private static final HandleConfig MXFP8 = PLAIN.withQuantizedDispatch(Recipe.mxfp8());
+    private static final HandleConfig FORWARDED =
+            PLAIN.withForwardedDispatch(new Forwarding(DType.FP4X2, DType.E4M3, 180));
+    private static final List<KernelShape> DISPATCHES = List.of(
+            new KernelShape(RowFormat.ofDispatch(DType.BF16, 7168, FP8), 8, true, false),
+            new KernelShape(RowFormat.ofDispatch(DType.BF16, 7168, MXFP8), 8, true, true),
+            new KernelShape(RowFormat.ofDispatch(DType.FP32, 37, FP8), 22, false, false),
+            new KernelShape(RowFormat.ofDispatch(DType.BF16, 2880, FORWARDED), 4, false, true));
+    private static final List<KernelShape> COMBINES = List.of(
+            new KernelShape(RowFormat.ofCombine(DType.BF16, 7168, CombineFormat.FP8), 8, true, true),
+            new KernelShape(RowFormat.ofCombine(DType.BF16, 7168, CombineFormat.NVFP4), 8, true, true),
+            new KernelShape(RowFormat.ofCombine(DType.FP16, 2880, CombineFormat.NVFP4), 4, false, false),
+            new KernelShape(RowFormat.ofCombine(DType.FP32, 2048, CombineFormat.FP8), 6, true, false));
+    private static final List<Recipe> RECIPES = List.of(
+            Recipe.fp8(1, 128), Recipe.fp8(128, 1), Recipe.fp8(128, 128), Recipe.mxfp8(), Recipe.fp8(1, Recipe.WHOLE));
 
     @TestFactory
     List<DynamicTest> compilesWithNoSpills() {
         Set<KernelSource> sources = new LinkedHashSet<>(List.of(Copy.SOURCE, Flood.SOURCE));
-        SHAPES.forEach(shape -> sources.addAll(LowLatency.sourcesOf(shape)));
-        SHAPES.forEach(shape -> sources.addAll(HighThroughput.sourcesOf(shape)));
+        SHAPES.forEach(shape -> sources.addAll(HighThroughput.routingSources(shape)));
+        for (List<KernelShape> shapes : List.of(SHAPES, DISPATCHES)) {
+            shapes.forEach(shape ->
+                    sources.addAll(List.of(LowLatency.dispatchSource(shape), HighThroughput.dispatchSource(shape))));
+        }
+        for (List<KernelShape> shapes : List.of(SHAPES, COMBINES)) {
+            shapes.forEach(shape ->
+                    sources.addAll(List.of(LowLatency.combineSource(shape), HighThroughput.combineSource(shape))));
+        }
+        for (DType dtype : List.of(DType.BF16, DType.FP32)) {
+            RECIPES.forEach(recipe -> sources.addAll(MatrixKernels.sourcesOf(
+                    Blocks.of(recipe), new BlockKernels.Types(dtype, DType.E4M3, recipe.scaleType()))));
+        }
+        sources.add(ConvertKernel.sourceOf(DType.E5M2, DType.FP4X2, ConvertKernel.Instructions.BEST));
+        sources.add(ConvertKernel.sourceOf(DType.FP4X2, DType.E8M0, ConvertKernel.Instructions.BEST));
         return sources.stream()
                 .map(source -> DynamicTest.dynamicTest(source.instance(), () -> compileForEachArchitecture(source)))
                 .toList();

@@ -1,6 +1,7 @@
 package dev.shunt.test;
 
 import dev.shunt.cli.Choice;
+import dev.shunt.cli.FloatNames;
 import dev.shunt.device.DType;
 import dev.shunt.ep.config.Algorithm;
 import dev.shunt.ep.config.EpConfig;
@@ -64,7 +65,7 @@ public final class EpOptions {
     @Option(
             names = "--datatype",
             paramLabel = "bf16|fp16|fp32",
-            converter = TypeNames.class,
+            converter = FloatNames.class,
             description = "The type of tokens; bf16 by default.")
     private DType dtype = DType.BF16;
 
@@ -97,6 +98,9 @@ public final class EpOptions {
     @Mixin
     private HighThroughputOptions packing;
 
+    @Mixin
+    private QuantizationOptions quantization;
+
     public boolean isHighThroughput() {
         return algorithm == Algorithm.HIGH_THROUGHPUT;
     }
@@ -106,8 +110,12 @@ public final class EpOptions {
         return isHighThroughput() ? "ht" : "ll";
     }
 
-    public HandleConfig handle() {
-        return packing.handle(layout);
+    public HandleConfig handle(int hiddenSize) {
+        return quantization.applyTo(packing.handle(layout), hiddenSize);
+    }
+
+    public QuantizationOptions quantization() {
+        return quantization;
     }
 
     public boolean namesACapacity() {
@@ -127,7 +135,8 @@ public final class EpOptions {
                 .withIds(narrowIds ? DType.INT32 : DType.INT64)
                 .withWindows(windows())
                 .withExactRows(packing.isExact())
-                .withOwnMemory(ownsMemory);
+                .withOwnMemory(ownsMemory)
+                .withScales(quantization.scaleLayout());
     }
 
     // Tokens that are to be pushed gain nothing from a window.
@@ -168,7 +177,7 @@ public final class EpOptions {
         return nameOf(algorithm) + " " + nameOf(layout) + ", " + ranks + (ranks == 1 ? " rank, " : " ranks, ")
                 + config.maxTokens()
                 + " tokens, hidden " + config.hidden() + ", top-" + config.topK() + " of " + config.experts() + ", "
-                + nameOf(config.dtype());
+                + nameOf(config.dtype()) + quantization.describe();
     }
 
     /** A constant, as flags spell it. */
@@ -188,12 +197,6 @@ public final class EpOptions {
             add(Layout.EXPERT_MAJOR, "em", "expert-major");
             add(Layout.RANK_MAJOR, "rm", "rank-major");
             add(Layout.FLAT, "fl", "flat");
-        }
-    }
-
-    static final class TypeNames extends Choice<DType> {
-        TypeNames() {
-            List.of(DType.BF16, DType.FP16, DType.FP32).forEach(type -> add(type, nameOf(type)));
         }
     }
 

@@ -8,6 +8,7 @@ import dev.shunt.cli.RankOptions;
 import dev.shunt.device.Graph;
 import dev.shunt.device.Stream;
 import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.test.harness.Footprint;
 import dev.shunt.test.harness.Rig;
 import dev.shunt.test.harness.Split;
@@ -37,7 +38,14 @@ public final class EpTest extends BaseCommand {
         "-t", "-d", "-k", "-e", "--datatype", "--topk-idx-int32", "-c", "-r", "-g"
     };
     private static final String[] MODE_FLAGS = {
-        "-L", "-s", "--expert-id-kind", "--max-num-sms", "--zcopy", "--transfer", "--user-handle-mem"
+        "-L",
+        "-s",
+        "--expert-id-kind",
+        "--max-num-sms",
+        "--zcopy",
+        "--transfer",
+        "--user-handle-mem",
+        "--combine-quantization"
     };
 
     @Mixin
@@ -94,6 +102,7 @@ public final class EpTest extends BaseCommand {
             refuse(reason, SHAPE_FLAGS);
             refuse(reason, MODE_FLAGS);
             refuse(reason, HighThroughputOptions.flags());
+            refuse(reason, QuantizationOptions.dispatchFlags());
             refuse("cannot be combined with --suite", "--layer", "--output");
             return runSuite();
         }
@@ -103,6 +112,9 @@ public final class EpTest extends BaseCommand {
         }
         if (layer != null) {
             refuse("has no effect with --layer, which takes shapes and routing from its file", SHAPE_FLAGS);
+            refuse(
+                    "cannot be combined with --layer, whose experts take unquantized tokens",
+                    QuantizationOptions.dispatchFlags());
             runLayer(layer);
         } else {
             refuse("needs --layer", "--output");
@@ -138,13 +150,10 @@ public final class EpTest extends BaseCommand {
                 Machine machine = where.machine()) {
             file.checkOutput(result);
             int ranks = machine.ranks(where.ranks().or(file::ranks), DEFAULT_RANKS);
+            HandleConfig handle = options.handle(file.hidden());
             LayerRun run = new LayerRun(
-                    file,
-                    options.builder(),
-                    ranks,
-                    options.handle(),
-                    options.usage().withSplit(split));
-            Footprint.checkFits(Footprint.of(run.config(), ranks, options.handle(), Optional.empty()), ranks, machine);
+                    file, options.builder(), ranks, handle, options.usage().withSplit(split));
+            Footprint.checkFits(Footprint.of(run.config(), ranks, handle, Optional.empty()), ranks, machine);
             machine.run(ranks, communicator -> run.computeAndWrite(communicator, result));
             say(machine, "wrote " + result + ": " + options.describe(run.config(), ranks));
         }
@@ -152,15 +161,16 @@ public final class EpTest extends BaseCommand {
 
     private void runOneCase() {
         EpConfig config = options.config(DEFAULTS);
+        HandleConfig handle = options.handle(config.hidden());
         try (Machine machine = where.machine()) {
             int ranks = machine.ranks(where.ranks(), DEFAULT_RANKS);
-            Footprint.of(config, ranks, options.handle(), Optional.empty()); // refuses a size before a batch is made
+            Footprint.of(config, ranks, handle, Optional.empty()); // refuses a size before a batch is made
             Optional<Batch> exactFor =
                     options.usage().exact() ? Optional.of(batch(config, ranks, 0)) : Optional.empty();
-            Footprint.checkFits(Footprint.of(config, ranks, options.handle(), exactFor), ranks, machine);
+            Footprint.checkFits(Footprint.of(config, ranks, handle, exactFor), ranks, machine);
             machine.run(ranks, communicator -> {
                 try (Rig rig = new Rig(communicator, config)) {
-                    runSteps(rig, rig.newStep(options.handle(), options.usage().withSplit(split)));
+                    runSteps(rig, rig.newStep(handle, options.usage().withSplit(split)));
                 }
             });
             say(machine, "PASS " + options.describe(config, ranks));

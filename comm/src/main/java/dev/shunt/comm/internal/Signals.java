@@ -218,7 +218,7 @@ public final class Signals implements AutoCloseable {
         }
     }
 
-    /** For host kernels, before they are ready: the place of an output that near peers may write. */
+    /** For host kernels, before they are ready: the place of a second tensor that near peers may touch. */
     public void offer(long epoch, long place) {
         for (int peer = 0; peer < ranks; peer++) {
             if (!far[peer]) {

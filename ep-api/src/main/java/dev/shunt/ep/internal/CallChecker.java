@@ -53,12 +53,16 @@ final class CallChecker {
 
     /** This rank's own tokens, going out or coming home. */
     void batch(String name, Tensor tokens, int batch) {
+        batch(name, tokens, batch, config.dtype(), config.hidden());
+    }
+
+    void batch(String name, Tensor tokens, int batch, DType dtype, int length) {
         if (tokens.dimensions() == 2 && tokens.size(0) != batch) {
             checkCapacity(tokens.size(0));
             throw refusal("got " + name + " of " + tokens.size(0) + " rows, but route was given " + batch
                     + "; slice the tensor, or route again");
         }
-        tensor(name, tokens, config.dtype(), batch, config.hidden(), ABSENT);
+        tensor(name, tokens, dtype, batch, length, ABSENT);
     }
 
     /** Checks that the tensors are those of this handle's algorithm and layout. */
@@ -138,6 +142,10 @@ final class CallChecker {
                     .toArray();
             throw refusal("needs " + name + " to be " + dtype + Arrays.toString(shape) + ", but got " + tensor);
         }
+        usable(name, tensor);
+    }
+
+    void usable(String name, Tensor tensor) {
         open(name, tensor);
         if (!DenseTensor.of(tensor).isReachedBy(team.device())) {
             throw refusal("needs " + name + " to be in the memory of " + team.device() + ", but 0x"

@@ -119,6 +119,11 @@ public final class Group implements EpGroup {
         fields.put("capacity", handle.capacity().isPresent() ? handle.capacity().getAsInt() : "none");
         fields.put("overflow", handle.overflow());
         fields.put("weightsInCombine", handle.weightsInCombine());
+        fields.put(
+                "the dispatch recipe",
+                handle.dispatchRecipe().map(Object::toString).orElse("none"));
+        fields.put("forwarding", handle.forwarding().map(Object::toString).orElse("none"));
+        fields.put("the combine format", handle.combineFormat());
         return fields;
     }
 

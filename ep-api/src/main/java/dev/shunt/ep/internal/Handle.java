@@ -9,10 +9,15 @@ import dev.shunt.ep.EpHandle;
 import dev.shunt.ep.Received;
 import dev.shunt.ep.kernels.internal.Geometry;
 import dev.shunt.ep.kernels.internal.Operation;
+import dev.shunt.ep.kernels.internal.RowFormat;
 import dev.shunt.ep.kernels.internal.RowPath;
+import dev.shunt.quant.Quantized;
+import dev.shunt.quant.ScaleLayout;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.List;
 import java.util.function.BiFunction;
+import java.util.stream.LongStream;
 import org.jspecify.annotations.Nullable;
 
 /** What the handles of both algorithms share. Each call validates, launches, and only then changes any state. */
@@ -32,6 +37,7 @@ public abstract sealed class Handle implements EpHandle permits LowLatencyHandle
     final Geometry geometry;
     final Team team;
     final CallChecker check;
+    final Shipping shipping;
 
     private final Parts parts;
     private int batch = -1;
@@ -39,13 +45,14 @@ public abstract sealed class Handle implements EpHandle permits LowLatencyHandle
     private @Nullable Operation pending;
 
     // Tensors that complete will touch, kept to see that they are still open then.
-    private final List<Tensor> unfinished = new ArrayList<>(4);
+    private final List<Tensor> unfinished = new ArrayList<>(6);
 
     Handle(Parts parts) {
         this.parts = parts;
         geometry = parts.geometry;
         team = parts.group.team();
         check = new CallChecker(team, geometry);
+        shipping = new Shipping(check, geometry);
     }
 
     public final Geometry geometry() {
@@ -57,6 +64,12 @@ public abstract sealed class Handle implements EpHandle permits LowLatencyHandle
 
     /** Enqueues the rest of a split operation. */
     abstract void finish(Operation operation, Stream stream);
+
+    /** Checks the shape of what is received, and launches a dispatch of {@link #shipping}'s tensors. */
+    abstract void dispatch(Received received, boolean split, Stream stream);
+
+    /** Names the tensors of a split dispatch that {@link #complete} will touch, apart from the received rows. */
+    abstract void awaitsComplete(Received received, Tensor tokens, @Nullable Tensor scales);
 
     /** Takes routing that has been checked. */
     abstract void reroute(Tensor ids, Tensor weights, Stream stream);
@@ -75,6 +88,37 @@ public abstract sealed class Handle implements EpHandle permits LowLatencyHandle
         parts.group.checkErrors();
         reroute(ids, weights, stream);
         batch = tokens;
+    }
+
+    @Override
+    public final void dispatch(Tensor tokens, Received received, Stream stream) {
+        shipping.load(tokens, null, received, beginMove("dispatch", stream));
+        dispatch(received, false, stream);
+    }
+
+    @Override
+    public final void dispatch(Quantized tokens, Received received, Stream stream) {
+        shipping.load(tokens.payload(), tokens, received, beginMove("dispatch", stream));
+        dispatch(received, false, stream);
+    }
+
+    @Override
+    public final void sendDispatch(Tensor tokens, Received received, Stream stream) {
+        sendDispatch(tokens, null, received, stream);
+    }
+
+    @Override
+    public final void sendDispatch(Quantized tokens, Received received, Stream stream) {
+        sendDispatch(tokens.payload(), tokens, received, stream);
+    }
+
+    private void sendDispatch(Tensor tokens, @Nullable Quantized forwarded, Received received, Stream stream) {
+        shipping.load(tokens, forwarded, received, beginMove("sendDispatch", stream));
+        dispatch(received, true, stream);
+        setPending(Operation.DISPATCH);
+        awaitsComplete(received.tokens());
+        awaitsComplete(received.hasScales() ? received.quantized().scales() : null);
+        awaitsComplete(received, tokens, forwarded == null ? null : forwarded.scales());
     }
 
     @Override
@@ -115,20 +159,34 @@ public abstract sealed class Handle implements EpHandle permits LowLatencyHandle
         }
     }
 
-    /** Collective: tokens in a window, and what {@code withLabels} allocates beside them. */
-    final Received allocateReceived(long[] shape, BiFunction<Tensor, Cleanup, Received> withLabels) {
+    /** Collective: tokens in a window, any scales, and what {@code withLabels} allocates beside them. */
+    final Received allocateReceived(
+            long[] rows, ScaleLayout scaleLayout, BiFunction<Tensor, Cleanup, Received> withLabels) {
+        checkOpen("allocateReceived");
+        RowFormat format = shipping.format();
         try (Cleanup onFailure = new Cleanup()) {
-            Tensor tokens = onFailure.add(allocateRows("allocateReceived", shape), Tensor::close);
-            Received received =
-                    team.collectives().together("allocateReceived", () -> withLabels.apply(tokens, onFailure));
+            Tensor tokens =
+                    onFailure.add(team.allocate(format.outputType(), shapeOf(rows, format.length())), Tensor::close);
+            Received received = team.collectives().together("allocateReceived", () -> {
+                Received plain = withLabels.apply(tokens, onFailure);
+                long[] shape = scaleLayout.shapeFor(format.scaleType(), shapeOf(rows, format.scales()));
+                return format.isScaled()
+                        ? plain.withScales(allocate(onFailure, format.scaleType(), shape), scaleLayout)
+                        : plain;
+            });
             onFailure.transfer();
             return received;
         }
     }
 
-    final Tensor allocateRows(String call, long[] shape) {
-        checkOpen(call);
-        return team.allocate(geometry.config().dtype(), shape);
+    final Tensor allocateExpertRows(long... rows) {
+        checkOpen("allocateExpertOutput");
+        return team.allocate(
+                geometry.config().dtype(), shapeOf(rows, geometry.config().hidden()));
+    }
+
+    private static long[] shapeOf(long[] rows, int length) {
+        return LongStream.concat(Arrays.stream(rows), LongStream.of(length)).toArray();
     }
 
     final Tensor allocate(Cleanup owner, DType dtype, long... shape) {

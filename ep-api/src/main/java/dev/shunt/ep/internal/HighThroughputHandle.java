@@ -6,18 +6,24 @@ import dev.shunt.device.Tensor;
 import dev.shunt.ep.Counts;
 import dev.shunt.ep.Gradients;
 import dev.shunt.ep.Received;
+import dev.shunt.ep.kernels.internal.Consignment;
 import dev.shunt.ep.kernels.internal.Limit;
 import dev.shunt.ep.kernels.internal.Operation;
+import dev.shunt.ep.kernels.internal.RowFormat;
 import dev.shunt.ep.kernels.internal.RowPath;
 import dev.shunt.ep.kernels.internal.ht.HighThroughput;
+import dev.shunt.quant.ScaleLayout;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
+import org.jspecify.annotations.Nullable;
 
 /** A handle whose routing is exchanged by {@code route}, and serves any number of calls in either direction. */
 final class HighThroughputHandle extends Handle {
     private final HighThroughput kernels;
     private final Counts counts;
     private final long capacity;
+    private final RowFormat plain;
+    private final Consignment gradients = new Consignment();
     private final ByteBuffer total = ByteBuffer.allocate(Integer.BYTES).order(ByteOrder.LITTLE_ENDIAN);
 
     // What the experts' tensors need room for: the capacity, until the caller has asked how many rows there are.
@@ -29,6 +35,7 @@ final class HighThroughputHandle extends Handle {
         this.kernels = kernels;
         counts = new PlanCounts(geometry.layout(), kernels.counts());
         capacity = geometry.capacity(team.rank());
+        plain = geometry.plainRows();
     }
 
     @Override
@@ -37,13 +44,13 @@ final class HighThroughputHandle extends Handle {
     }
 
     @Override
-    public Received allocateReceived() {
-        return allocateReceived(capacity);
+    public Received allocateReceived(ScaleLayout scaleLayout) {
+        return allocateReceived(capacity, scaleLayout);
     }
 
     @Override
-    public Received allocateReceived(long rows) {
-        return allocateReceived(new long[] {rows, geometry.config().hidden()}, (tokens, owner) -> {
+    public Received allocateReceived(long rows, ScaleLayout scaleLayout) {
+        return allocateReceived(new long[] {rows}, scaleLayout, (tokens, owner) -> {
             if (geometry.isExpertMajor()) {
                 return Received.packed(tokens, allocate(owner, DType.FP32, rows));
             }
@@ -61,8 +68,7 @@ final class HighThroughputHandle extends Handle {
 
     @Override
     public Tensor allocateExpertOutput(long rows) {
-        return allocateRows(
-                "allocateExpertOutput", new long[] {rows, geometry.config().hidden()});
+        return allocateExpertRows(rows);
     }
 
     @Override
@@ -90,29 +96,24 @@ final class HighThroughputHandle extends Handle {
     }
 
     @Override
-    public void dispatch(Tensor tokens, Received received, Stream stream) {
-        dispatch("dispatch", tokens, received, false, stream);
-    }
-
-    @Override
-    public void sendDispatch(Tensor tokens, Received received, Stream stream) {
-        dispatch("sendDispatch", tokens, received, true, stream);
-        setPending(Operation.DISPATCH, tokens, received.tokens());
+    void awaitsComplete(Received received, Tensor tokens, @Nullable Tensor scales) {
+        awaitsComplete(tokens);
+        awaitsComplete(scales);
         awaitsComplete(received.weights());
         awaitsComplete(geometry.isExpertMajor() ? null : received.ids());
     }
 
-    private void dispatch(String call, Tensor tokens, Received received, boolean split, Stream stream) {
-        int batch = beginMove(call, stream);
-        check.arrangement(received);
-        long rows = checkOutward("tokens", tokens, batch, "received tokens", received.tokens());
+    @Override
+    void dispatch(Received received, boolean split, Stream stream) {
+        long rows = checkRows("received tokens", received.tokens(), shipping.format());
+        Consignment consignment = shipping.seal(received);
         checkWeights("received weights", received.weights(), rows);
         Tensor ids = geometry.isExpertMajor() ? null : received.ids();
         if (ids != null) {
             check.matrix("received ids", ids, check.idType("received ids", ids), rows, geometry.topK());
         }
         kernels.labelInto(ids, received.weights());
-        kernels.dispatch(tokens, received.tokens(), split, stream);
+        kernels.dispatch(Operation.DISPATCH, consignment, split, stream);
     }
 
     @Override
@@ -123,14 +124,17 @@ final class HighThroughputHandle extends Handle {
     @Override
     public void sendDispatchBackward(Tensor outputGradients, Tensor rowGradients, Stream stream) {
         dispatchBackward("sendDispatchBackward", outputGradients, rowGradients, true, stream);
-        setPending(Operation.DISPATCH, outputGradients, rowGradients);
+        setPending(Operation.DISPATCH_BACKWARD, outputGradients, rowGradients);
     }
 
     private void dispatchBackward(
             String call, Tensor outputGradients, Tensor rowGradients, boolean split, Stream stream) {
-        checkOutward("outputGradients", outputGradients, beginMove(call, stream), "rowGradients", rowGradients);
-        kernels.labelInto(null, null);
-        kernels.dispatch(outputGradients, rowGradients, split, stream);
+        check.batch("outputGradients", outputGradients, beginMove(call, stream));
+        checkRows("rowGradients", rowGradients, plain);
+        check.disjoint("outputGradients", outputGradients, "rowGradients", rowGradients);
+        check.lendable("outputGradients", outputGradients);
+        gradients.set(outputGradients, rowGradients);
+        kernels.dispatch(Operation.DISPATCH_BACKWARD, gradients, split, stream);
     }
 
     @Override
@@ -185,27 +189,17 @@ final class HighThroughputHandle extends Handle {
     }
 
     /** Returns N. */
-    private long checkOutward(String inputName, Tensor input, int batch, String outputName, Tensor output) {
-        check.batch(inputName, input, batch);
-        long rows = checkRows(outputName, output);
-        check.disjoint(inputName, input, outputName, output);
-        check.lendable(inputName, input);
-        return rows;
-    }
-
-    /** Returns N. */
     private long checkHomeward(String inputName, Tensor input, String outputName, Tensor output, int batch) {
-        long rows = checkRows(inputName, input);
+        long rows = checkRows(inputName, input, plain);
         check.batch(outputName, output, batch);
         check.disjoint(inputName, input, outputName, output);
         check.lendable(inputName, input);
         return rows;
     }
 
-    private long checkRows(String name, Tensor tensor) {
+    private long checkRows(String name, Tensor tensor, RowFormat format) {
         long rows = tensor.dimensions() == 2 ? tensor.size(0) : neededRows;
-        check.matrix(
-                name, tensor, geometry.config().dtype(), rows, geometry.config().hidden());
+        check.matrix(name, tensor, format.outputType(), rows, format.length());
         if (rows < neededRows) {
             String rule = askedRows
                     ? neededRows + " were routed here; allocate as many as receivedRows says"

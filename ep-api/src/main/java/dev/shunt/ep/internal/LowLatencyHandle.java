@@ -6,11 +6,16 @@ import dev.shunt.device.Tensor;
 import dev.shunt.ep.Counts;
 import dev.shunt.ep.Gradients;
 import dev.shunt.ep.Received;
+import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.kernels.internal.Consignment;
 import dev.shunt.ep.kernels.internal.Operation;
+import dev.shunt.ep.kernels.internal.RowFormat;
 import dev.shunt.ep.kernels.internal.RowPath;
 import dev.shunt.ep.kernels.internal.ll.LowLatency;
+import dev.shunt.quant.ScaleLayout;
 import java.util.ArrayList;
 import java.util.List;
+import org.jspecify.annotations.Nullable;
 
 /** A handle whose routing travels with its first dispatch. */
 final class LowLatencyHandle extends Handle {
@@ -33,8 +38,8 @@ final class LowLatencyHandle extends Handle {
     }
 
     @Override
-    public Received allocateReceived() {
-        return allocateReceived(shapeOfRows(), (tokens, owner) -> {
+    public Received allocateReceived(ScaleLayout scaleLayout) {
+        return allocateReceived(new long[] {groups, geometry.groupRows()}, scaleLayout, (tokens, owner) -> {
             Tensor counts = allocate(owner, DType.INT32, groups);
             if (geometry.isExpertMajor()) {
                 return Received.expertMajor(tokens, counts);
@@ -47,11 +52,7 @@ final class LowLatencyHandle extends Handle {
 
     @Override
     public Tensor allocateExpertOutput() {
-        return allocateRows("allocateExpertOutput", shapeOfRows());
-    }
-
-    private long[] shapeOfRows() {
-        return new long[] {groups, geometry.groupRows(), geometry.config().hidden()};
+        return allocateExpertRows(groups, geometry.groupRows());
     }
 
     @Override
@@ -64,15 +65,7 @@ final class LowLatencyHandle extends Handle {
     }
 
     @Override
-    public void dispatch(Tensor tokens, Received received, Stream stream) {
-        dispatch("dispatch", tokens, received, false, stream);
-    }
-
-    @Override
-    public void sendDispatch(Tensor tokens, Received received, Stream stream) {
-        dispatch("sendDispatch", tokens, received, true, stream);
-        setPending(Operation.DISPATCH);
-        awaitsComplete(received.tokens());
+    void awaitsComplete(Received received, Tensor tokens, @Nullable Tensor scales) {
         awaitsComplete(countsOf(received));
         if (!geometry.isExpertMajor()) {
             awaitsComplete(received.ids());
@@ -80,25 +73,31 @@ final class LowLatencyHandle extends Handle {
         }
     }
 
-    private void dispatch(String call, Tensor tokens, Received received, boolean split, Stream stream) {
-        check.batch("tokens", tokens, beginMove(call, stream));
+    @Override
+    void dispatch(Received received, boolean split, Stream stream) {
         checkReceived(received);
-        check.disjoint("tokens", tokens, "received tokens", received.tokens());
+        Consignment rows = shipping.seal(received);
         check.open("the ids and weights given to route", unreadRouting);
-        checkLendable("tokens", tokens, split);
+        checkSplittable(split);
         if (geometry.isExpertMajor()) {
-            kernels.receiveInto(received.tokens(), countsOf(received), null, null);
+            kernels.labelInto(countsOf(received), null, null);
         } else {
-            kernels.receiveInto(received.tokens(), countsOf(received), received.ids(), received.weights());
+            kernels.labelInto(countsOf(received), received.ids(), received.weights());
         }
-        kernels.dispatch(tokens, split, stream);
+        kernels.dispatch(rows, split, stream);
         dispatched = true;
         unreadRouting.clear();
     }
 
     private void checkReceived(Received received) {
-        check.arrangement(received);
-        checkRows("received tokens", received.tokens());
+        RowFormat format = shipping.format();
+        check.tensor(
+                "received tokens",
+                received.tokens(),
+                format.outputType(),
+                groups,
+                geometry.groupRows(),
+                format.length());
         check.vector(geometry.isExpertMajor() ? "expertCounts" : "rankCounts", countsOf(received), DType.INT32, groups);
         if (!geometry.isExpertMajor()) {
             DType idType = check.idType("received ids", received.ids());
@@ -129,10 +128,12 @@ final class LowLatencyHandle extends Handle {
         if (!dispatched) {
             throw check.wrongState("has nothing to bring home; call dispatch after route");
         }
-        checkRows("expertOutput", expertOutput);
+        EpConfig config = geometry.config();
+        check.tensor("expertOutput", expertOutput, config.dtype(), groups, geometry.groupRows(), config.hidden());
         check.batch("output", output, batch);
         check.disjoint("expertOutput", expertOutput, "output", output);
-        checkLendable("expertOutput", expertOutput, split);
+        checkSplittable(split);
+        check.lendable("expertOutput", expertOutput);
         kernels.combine(expertOutput, output, split, stream);
     }
 
@@ -141,22 +142,11 @@ final class LowLatencyHandle extends Handle {
         kernels.complete(operation, stream);
     }
 
-    private void checkRows(String name, Tensor rows) {
-        check.tensor(
-                name,
-                rows,
-                geometry.config().dtype(),
-                groups,
-                geometry.groupRows(),
-                geometry.config().hidden());
-    }
-
-    private void checkLendable(String name, Tensor input, boolean split) {
+    private void checkSplittable(boolean split) {
         if (split && !geometry.stagesRows()) {
             throw check.refusal("needs staging, since a low-latency send frees its input before complete, but zero-copy"
                     + " is ON; do not split the call, or use ZeroCopy.AUTO");
         }
-        check.lendable(name, input);
     }
 
     @Override
@@ -170,7 +160,7 @@ final class LowLatencyHandle extends Handle {
     }
 
     @Override
-    public Received allocateReceived(long rows) {
+    public Received allocateReceived(long rows, ScaleLayout scaleLayout) {
         throw needsHighThroughput("allocateReceived with a number of rows");
     }
 

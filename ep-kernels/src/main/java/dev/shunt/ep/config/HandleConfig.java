@@ -3,50 +3,50 @@ package dev.shunt.ep.config;
 import static java.util.Objects.requireNonNull;
 
 import dev.shunt.ep.kernels.internal.Limit;
+import dev.shunt.quant.Recipe;
+import java.util.List;
+import java.util.Optional;
 import java.util.OptionalInt;
+import java.util.function.Consumer;
 
 /** What a handle is created with. Immutable: each {@code with} method returns a copy. All ranks must agree. */
 public final class HandleConfig {
-    private final Layout layout;
-    private final int lane;
-    private final OptionalInt maxTokens;
-    private final int alignment;
-    private final OptionalInt capacity;
-    private final Overflow overflow;
-    private final boolean weightsInCombine;
+    private static final List<Recipe> DISPATCH_RECIPES =
+            List.of(Recipe.fp8(1, 128), Recipe.fp8(1, 128).withRoundScales(), Recipe.mxfp8());
 
-    private HandleConfig(
-            Layout layout,
-            int lane,
-            OptionalInt maxTokens,
-            int alignment,
-            OptionalInt capacity,
-            Overflow overflow,
-            boolean weightsInCombine) {
-        this.layout = layout;
-        this.lane = lane;
-        this.maxTokens = maxTokens;
-        this.alignment = alignment;
-        this.capacity = capacity;
-        this.overflow = overflow;
-        this.weightsInCombine = weightsInCombine;
+    private final Layout layout;
+    private final Values values;
+
+    private static final class Values {
+        int lane;
+        OptionalInt maxTokens = OptionalInt.empty();
+        int alignment = 1;
+        OptionalInt capacity = OptionalInt.empty();
+        Overflow overflow = Overflow.FAIL;
+        boolean weightsInCombine;
+        Optional<Recipe> dispatchRecipe = Optional.empty();
+        Optional<Forwarding> forwarding = Optional.empty();
+        CombineFormat combineFormat = CombineFormat.PLAIN;
     }
 
-    /** On lane 0, with the group's {@code maxTokens}, no padding, and room for the worst case. */
+    private HandleConfig(Layout layout, Values values) {
+        this.layout = layout;
+        this.values = values;
+    }
+
+    /** On lane 0, with the group's {@code maxTokens}, no padding or quantization, and room for the worst case. */
     public static HandleConfig of(Layout layout) {
-        return new HandleConfig(
-                requireNonNull(layout), 0, OptionalInt.empty(), 1, OptionalInt.empty(), Overflow.FAIL, false);
+        return new HandleConfig(requireNonNull(layout), new Values());
     }
 
     /** Handles on different lanes can be in flight together. */
     public HandleConfig withLane(int index) {
-        return new HandleConfig(layout, index, maxTokens, alignment, capacity, overflow, weightsInCombine);
+        return with(copy -> copy.lane = index);
     }
 
     /** Fewer tokens than the group allows, for smaller buffers. */
     public HandleConfig withMaxTokens(int count) {
-        OptionalInt checked = OptionalInt.of(Limit.MAX_TOKENS.check(count));
-        return new HandleConfig(layout, lane, checked, alignment, capacity, overflow, weightsInCombine);
+        return with(copy -> copy.maxTokens = OptionalInt.of(Limit.MAX_TOKENS.check(count)));
     }
 
     /** High throughput, expert-major: pads each expert's rows with zeros, to a multiple of this power of two. */
@@ -54,18 +54,49 @@ public final class HandleConfig {
         if (Integer.bitCount(Limit.ALIGNMENT.check(rows)) != 1) {
             throw new IllegalArgumentException("alignment must be a power of two, but is " + rows);
         }
-        return new HandleConfig(layout, lane, maxTokens, rows, capacity, overflow, weightsInCombine);
+        return with(copy -> copy.alignment = rows);
     }
 
     /** High throughput: a rank receives at most this many rows, padding included. */
     public HandleConfig withCapacity(int rows, Overflow policy) {
-        OptionalInt checked = OptionalInt.of(Limit.CAPACITY.check(rows));
-        return new HandleConfig(layout, lane, maxTokens, alignment, checked, requireNonNull(policy), weightsInCombine);
+        return with(copy -> {
+            copy.capacity = OptionalInt.of(Limit.CAPACITY.check(rows));
+            copy.overflow = requireNonNull(policy);
+        });
     }
 
     /** Expert-major: combine multiplies each row by its weight, as with low latency it always does. */
     public HandleConfig withWeightsInCombine() {
-        return new HandleConfig(layout, lane, maxTokens, alignment, capacity, overflow, true);
+        return with(copy -> copy.weightsInCombine = true);
+    }
+
+    /**
+     * Dispatch quantizes the tokens as it sends them, and delivers E4M3 with scales. It replaces any forwarding.
+     *
+     * @param recipe {@code fp8(1, 128)}, with round scales or without, or {@code mxfp8()}
+     */
+    public HandleConfig withQuantizedDispatch(Recipe recipe) {
+        if (!DISPATCH_RECIPES.contains(recipe)) {
+            throw new IllegalArgumentException("dispatch quantizes by one of " + DISPATCH_RECIPES + ", but got "
+                    + recipe + "; use a Quantizer first, and withForwardedDispatch");
+        }
+        return with(copy -> {
+            copy.dispatchRecipe = Optional.of(recipe);
+            copy.forwarding = Optional.empty();
+        });
+    }
+
+    /** Dispatch takes tokens that are quantized already, with their scales. It replaces any recipe. */
+    public HandleConfig withForwardedDispatch(Forwarding tokens) {
+        return with(copy -> {
+            copy.forwarding = Optional.of(tokens);
+            copy.dispatchRecipe = Optional.empty();
+        });
+    }
+
+    /** Combine compresses each rank's share of a token. Its tensors keep the group's type. */
+    public HandleConfig withQuantizedCombine(CombineFormat format) {
+        return with(copy -> copy.combineFormat = requireNonNull(format));
     }
 
     public Layout layout() {
@@ -73,26 +104,53 @@ public final class HandleConfig {
     }
 
     public int lane() {
-        return lane;
+        return values.lane;
     }
 
     public OptionalInt maxTokens() {
-        return maxTokens;
+        return values.maxTokens;
     }
 
     public int alignment() {
-        return alignment;
+        return values.alignment;
     }
 
     public OptionalInt capacity() {
-        return capacity;
+        return values.capacity;
     }
 
     public Overflow overflow() {
-        return overflow;
+        return values.overflow;
     }
 
     public boolean weightsInCombine() {
-        return weightsInCombine;
+        return values.weightsInCombine;
+    }
+
+    public Optional<Recipe> dispatchRecipe() {
+        return values.dispatchRecipe;
+    }
+
+    public Optional<Forwarding> forwarding() {
+        return values.forwarding;
+    }
+
+    public CombineFormat combineFormat() {
+        return values.combineFormat;
+    }
+
+    private HandleConfig with(Consumer<Values> change) {
+        Values copy = new Values();
+        copy.lane = values.lane;
+        copy.maxTokens = values.maxTokens;
+        copy.alignment = values.alignment;
+        copy.capacity = values.capacity;
+        copy.overflow = values.overflow;
+        copy.weightsInCombine = values.weightsInCombine;
+        copy.dispatchRecipe = values.dispatchRecipe;
+        copy.forwarding = values.forwarding;
+        copy.combineFormat = values.combineFormat;
+        change.accept(copy);
+        return new HandleConfig(layout, copy);
     }
 }

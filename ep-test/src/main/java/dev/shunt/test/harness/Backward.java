@@ -94,7 +94,7 @@ public final class Backward {
     public void check() {
         step.checkErrors();
         side.checkRowsAlone();
-        Summing summing = side.summing().withoutWeights();
+        Summing summing = side.summing().backward();
         step.checkOutput(summing);
         ofTokens.expectAll(encoder.weights(own.stream()
                 .map(token -> encoder.reference().weightGradients(token, summing))

@@ -11,28 +11,12 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Optional;
-import java.util.function.Function;
-import java.util.stream.IntStream;
 
 /** Lays the reference's values out as bytes. Each buffer is returned with its position at the end. */
-record Encoder(Reference reference, int topK, DType idType, boolean globalIds) {
-    // Rows are made a few at a time, since there may be more of them than the heap holds.
-    private static final int PIECE_BYTES = 8 << 20;
-
-    <T> void writeRows(GuardedTensor tensor, long firstRow, List<T> items, Function<T, int[]> rowOf) {
-        for (int first = 0; first < items.size(); first += pieceRows()) {
-            tensor.write((firstRow + first) * rowBytes(), piece(items, first, rowOf));
-        }
-    }
-
-    /** Expects the rows of {@code items}, and then untouched ones up to {@code endRow}. */
-    <T> void expectRows(GuardedTensor tensor, long firstRow, long endRow, List<T> items, Function<T, int[]> rowOf) {
-        for (int first = 0; first < items.size(); first += pieceRows()) {
-            ByteBuffer rows = piece(items, first, rowOf);
-            long offset = (firstRow + first) * rowBytes();
-            tensor.expect(offset, rows, offset + rows.position());
-        }
-        tensor.expect((firstRow + items.size()) * rowBytes(), allocate(0), endRow * rowBytes());
+record Encoder(Reference reference, Shipment shipment, int topK, DType idType, boolean globalIds) {
+    /** An expert's output for a row. */
+    byte[] outputFor(Row row) {
+        return reference.element().bytesOf(reference.outputFor(row));
     }
 
     /** Expects the top-k entries that each of a rank's slots is labelled with. */
@@ -84,24 +68,6 @@ record Encoder(Reference reference, int topK, DType idType, boolean globalIds) {
         ByteBuffer bytes = allocate((long) values.size() * Integer.BYTES);
         values.forEach(bytes::putInt);
         return bytes;
-    }
-
-    private <T> ByteBuffer piece(List<T> items, int first, Function<T, int[]> rowOf) {
-        List<T> some = items.subList(first, Math.min(items.size(), first + pieceRows()));
-        ByteBuffer bytes = allocate(some.size() * rowBytes());
-        int length = (int) rowBytes();
-        IntStream.range(0, some.size()).parallel().forEach(row -> reference
-                .element()
-                .put(bytes.slice(row * length, length).order(ByteOrder.LITTLE_ENDIAN), rowOf.apply(some.get(row))));
-        return bytes.position(bytes.capacity());
-    }
-
-    private long rowBytes() {
-        return (long) reference.hidden() * reference.element().bytes();
-    }
-
-    private int pieceRows() {
-        return (int) Math.max(1, PIECE_BYTES / rowBytes());
     }
 
     private static ByteBuffer allocate(long bytes) {

@@ -6,6 +6,7 @@ import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.internal.Staging;
 import dev.shunt.ep.kernels.internal.Geometry;
+import dev.shunt.ep.kernels.internal.RowFormat;
 import dev.shunt.test.reference.Batch;
 import java.util.Arrays;
 import java.util.List;
@@ -26,7 +27,10 @@ public final class Footprint {
         long received = geometry.isHighThroughput()
                 ? exactFor.map(batch -> mostRows(geometry, batch)).orElse(geometry.capacity(0))
                 : (long) geometry.groups(0) * geometry.groupRows();
-        return 2 * (received + config.maxTokens()) * geometry.rowBytes()
+        RowFormat rows = geometry.dispatchRows();
+        long scalesAndCombined = (long) rows.scaleBytes() + geometry.rowBytes();
+        return received * (rows.outputBytes() + scalesAndCombined)
+                + config.maxTokens() * (rows.inputBytes() + scalesAndCombined)
                 + Staging.bytesFor(geometry)
                 + Staging.needsOf(geometry).kept();
     }

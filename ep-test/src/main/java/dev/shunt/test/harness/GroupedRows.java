@@ -3,7 +3,9 @@ package dev.shunt.test.harness;
 import dev.shunt.device.DType;
 import dev.shunt.ep.Received;
 import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.kernels.internal.Geometry;
 import dev.shunt.test.reference.Batch;
+import dev.shunt.test.reference.Compression;
 import dev.shunt.test.reference.Reference;
 import dev.shunt.test.reference.Reference.Row;
 import dev.shunt.test.reference.Summing;
@@ -17,7 +19,8 @@ final class GroupedRows implements ExpertSide {
     private final Encoder encoder;
     private final int rank;
     private final int groupRows;
-    private final GuardedTensor tokens;
+    private final Compression compression;
+    private final ParcelTensors tokens;
     private final GuardedTensor expertOutput;
     private final GuardedTensor counts;
     private final GuardedTensor ids;
@@ -25,7 +28,9 @@ final class GroupedRows implements ExpertSide {
     private final Received received;
     private List<List<Row>> groups = List.of();
 
-    GroupedRows(Rig rig, Usage usage, Encoder encoder, int maxTokens) {
+    GroupedRows(Rig rig, Usage usage, Encoder encoder, Geometry geometry) {
+        int maxTokens = geometry.maxTokens();
+        compression = Recipes.of(geometry.handle().combineFormat());
         this.encoder = encoder;
         reference = encoder.reference();
         EpConfig config = rig.group().config();
@@ -35,22 +40,30 @@ final class GroupedRows implements ExpertSide {
         groupRows = expertMajor ? reference.ranks() * maxTokens : maxTokens;
         long[] rows = {count, groupRows, config.hidden()};
         long[] entries = {expertMajor ? 0 : count, groupRows, config.topK()};
-        tokens = rig.allocate("received tokens", usage, config.dtype(), rows);
+        tokens = ParcelTensors.toReceive(
+                (name, dtype, shape) -> rig.allocate(name, usage, dtype, shape),
+                encoder.shipment(),
+                usage.scaleLayout(),
+                count,
+                groupRows);
         expertOutput = rig.allocateShared("expertOutput", usage, usage.expertsInWindow(), config.dtype(), rows);
         counts = rig.allocate("counts", usage, DType.INT32, count);
         ids = rig.allocate("received ids", usage, usage.idType(), entries);
         weights = rig.allocate("received weights", usage, DType.FP32, entries);
-        received = expertMajor
-                ? Received.expertMajor(tokens.tensor(), counts.tensor())
-                : Received.rankMajor(tokens.tensor(), counts.tensor(), ids.tensor(), weights.tensor());
+        received = tokens.withScales(
+                expertMajor
+                        ? Received.expertMajor(tokens.rows(), counts.tensor())
+                        : Received.rankMajor(tokens.rows(), counts.tensor(), ids.tensor(), weights.tensor()));
     }
 
     @Override
     public void load(Batch batch) {
         groups = reference.dispatch(batch, rank);
-        List.of(tokens, expertOutput, counts, ids, weights).forEach(GuardedTensor::poison);
+        List.of(expertOutput, counts, ids, weights).forEach(GuardedTensor::poison);
+        tokens.both().forEach(GuardedTensor::poison);
         for (int group = 0; group < groups.size(); group++) {
-            encoder.writeRows(expertOutput, (long) group * groupRows, groups.get(group), reference::outputFor);
+            List<Row> rows = groups.get(group);
+            expertOutput.writeRows((long) group * groupRows, rows.size(), row -> encoder.outputFor(rows.get(row)));
         }
     }
 
@@ -71,7 +84,7 @@ final class GroupedRows implements ExpertSide {
 
     @Override
     public Summing summing() {
-        return Summing.direct(reference.ranks());
+        return Summing.direct(reference.ranks(), compression);
     }
 
     @Override
@@ -80,13 +93,13 @@ final class GroupedRows implements ExpertSide {
         List<Optional<Row>> slots = new ArrayList<>();
         for (int group = 0; group < groups.size(); group++) {
             List<Row> rows = groups.get(group);
-            long first = (long) group * groupRows;
-            encoder.expectRows(tokens, first, first + groupRows, rows, row -> reference.rowOf(row.token()));
+            tokens.expect(group, rows, row -> encoder.shipment().freight().delivered(row.token()));
             for (int row = 0; row < groupRows && !reference.expertMajor(); row++) {
                 slots.add(row < rows.size() ? Optional.of(rows.get(row)) : Optional.empty());
             }
         }
         encoder.expectLabels(ids, weights, rank, slots);
-        List.of(tokens, counts, ids, weights).forEach(GuardedTensor::expectGuardsIntact);
+        List.of(counts, ids, weights).forEach(GuardedTensor::expectGuardsIntact);
+        tokens.both().forEach(GuardedTensor::expectGuardsIntact);
     }
 }

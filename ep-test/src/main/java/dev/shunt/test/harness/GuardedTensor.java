@@ -8,7 +8,9 @@ import dev.shunt.device.internal.WorkQueue;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
 import java.util.HexFormat;
+import java.util.function.IntFunction;
 import java.util.function.LongFunction;
+import java.util.stream.IntStream;
 
 /** A tensor between guard bytes, which can be poisoned and compared, a run of elements at a time. */
 public final class GuardedTensor implements AutoCloseable {
@@ -18,13 +20,16 @@ public final class GuardedTensor implements AutoCloseable {
     // Past this, only the start of a stretch that should be untouched is read back.
     private static final int MOST_CHECKED_BYTES = 1 << 20;
 
+    // Rows are made a few at a time, since there may be more of them than the heap holds.
+    private static final int PIECE_BYTES = 8 << 20;
+
     private final String name;
     private final Tensor memory;
     private final Tensor tensor;
     private final long start;
     private final Stream stream;
 
-    GuardedTensor(
+    public GuardedTensor(
             String name,
             LongFunction<Tensor> allocator,
             boolean misaligned,
@@ -70,14 +75,58 @@ public final class GuardedTensor implements AutoCloseable {
         }
     }
 
-    /** The same, for the whole tensor. */
+    /** Expects these bytes, and nothing of those after them. */
+    public void expectAt(long offset, byte[] expected) {
+        expect(offset, ByteBuffer.wrap(expected).position(expected.length), offset + expected.length);
+    }
+
+    /** Expects all that was put into {@code expected}, and then poison. */
     void expectAll(ByteBuffer expected) {
         expect(0, expected, tensor.bytes());
     }
 
-    void expectGuardsIntact() {
+    public void expectGuardsIntact() {
         expect(-GUARD_BYTES, ByteBuffer.allocate(0), 0);
         expect(tensor.bytes(), ByteBuffer.allocate(0), tensor.bytes() + GUARD_BYTES);
+    }
+
+    /** Bytes as {@link #poison} leaves them. */
+    static byte[] untouched(int count) {
+        byte[] bytes = new byte[count];
+        Arrays.fill(bytes, POISON);
+        return bytes;
+    }
+
+    /** Rows are of the last dimension, and {@code rowOf} counts from {@code firstRow}. */
+    void writeRows(long firstRow, int count, IntFunction<byte[]> rowOf) {
+        for (int first = 0; first < count; first += pieceRows()) {
+            write((firstRow + first) * rowBytes(), piece(first, count, rowOf));
+        }
+    }
+
+    /** Expects {@code count} rows, and then untouched ones until there are {@code room}. */
+    void expectRows(long firstRow, int count, long room, IntFunction<byte[]> rowOf) {
+        for (int first = 0; first < count; first += pieceRows()) {
+            ByteBuffer rows = piece(first, count, rowOf);
+            long offset = (firstRow + first) * rowBytes();
+            expect(offset, rows, offset + rows.position());
+        }
+        expect((firstRow + count) * rowBytes(), ByteBuffer.allocate(0), (firstRow + room) * rowBytes());
+    }
+
+    private ByteBuffer piece(int first, int count, IntFunction<byte[]> rowOf) {
+        int rows = Math.min(count - first, pieceRows());
+        ByteBuffer bytes = ByteBuffer.allocate(rows * rowBytes());
+        IntStream.range(0, rows).parallel().forEach(row -> bytes.put(row * rowBytes(), rowOf.apply(first + row)));
+        return bytes.position(bytes.capacity());
+    }
+
+    private int rowBytes() {
+        return (int) tensor.size(tensor.dimensions() - 1) * tensor.dtype().bytes();
+    }
+
+    private int pieceRows() {
+        return Math.max(1, PIECE_BYTES / rowBytes());
     }
 
     private String describe(long offset) {

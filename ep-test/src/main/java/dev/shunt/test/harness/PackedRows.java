@@ -15,12 +15,12 @@ import dev.shunt.test.reference.Reference.Row;
 import dev.shunt.test.reference.Summing;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.Collections;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Optional;
 import java.util.Set;
-import java.util.stream.IntStream;
 
 /** High throughput's side of the experts: one run of rows, sized for the capacity or exactly for each batch. */
 final class PackedRows implements ExpertSide {
@@ -36,13 +36,15 @@ final class PackedRows implements ExpertSide {
     private Set<Row> dropped = Set.of();
 
     private record Buffers(
-            GuardedTensor tokens,
+            ParcelTensors tokens,
             GuardedTensor expertOutput,
             GuardedTensor ids,
             GuardedTensor weights,
             Received received) {
         List<GuardedTensor> all() {
-            return List.of(tokens, expertOutput, ids, weights);
+            List<GuardedTensor> all = new ArrayList<>(tokens.both());
+            all.addAll(List.of(expertOutput, ids, weights));
+            return all;
         }
     }
 
@@ -60,17 +62,17 @@ final class PackedRows implements ExpertSide {
     private Buffers allocate(long rows) {
         EpConfig group = rig.group().config();
         boolean inWindow = usage.expertsInWindow();
-        GuardedTensor tokens =
-                rig.allocateShared("received tokens", usage, inWindow, group.dtype(), rows, group.hidden());
+        ParcelTensors tokens = ParcelTensors.toReceive(
+                rig.sharedAllocator(usage, inWindow), encoder.shipment(), usage.scaleLayout(), rows);
         GuardedTensor output = rig.allocateShared("expertOutput", usage, inWindow, group.dtype(), rows, group.hidden());
         boolean expertMajor = reference.expertMajor();
         long[] entries = expertMajor ? new long[] {rows} : new long[] {rows, group.topK()};
         GuardedTensor ids = rig.allocate("received ids", usage, usage.idType(), expertMajor ? new long[1] : entries);
         GuardedTensor weights = rig.allocate("received weights", usage, DType.FP32, entries);
         Received received = expertMajor
-                ? Received.packed(tokens.tensor(), weights.tensor())
-                : Received.flat(tokens.tensor(), ids.tensor(), weights.tensor());
-        return new Buffers(tokens, output, ids, weights, received);
+                ? Received.packed(tokens.rows(), weights.tensor())
+                : Received.flat(tokens.rows(), ids.tensor(), weights.tensor());
+        return new Buffers(tokens, output, ids, weights, tokens.withScales(received));
     }
 
     /** Collective, if the rows are allocated exactly. */
@@ -86,7 +88,8 @@ final class PackedRows implements ExpertSide {
             buffers = allocate(rows());
         }
         buffers.all().forEach(GuardedTensor::poison);
-        encoder.writeRows(buffers.expertOutput, 0, packed.slots(), slot -> slot.map(reference::outputFor)
+        buffers.expertOutput.writeRows(0, slots().size(), slot -> slots().get(slot)
+                .map(encoder::outputFor)
                 .orElseGet(this::junk));
     }
 
@@ -98,10 +101,10 @@ final class PackedRows implements ExpertSide {
     }
 
     // An expert's output for padding must not matter.
-    private int[] junk() {
-        return IntStream.range(0, reference.hidden())
-                .map(column -> reference.element().encode(Float.NaN))
-                .toArray();
+    private byte[] junk() {
+        byte[] nans = new byte[reference.hidden() * reference.element().bytes()];
+        Arrays.fill(nans, (byte) -1);
+        return nans;
     }
 
     @Override
@@ -125,7 +128,7 @@ final class PackedRows implements ExpertSide {
 
     @Override
     public Summing summing() {
-        return new Summing(rig.nodeOfRank(), config.weightsInCombine(), dropped);
+        return new Summing(rig.nodeOfRank(), config.weightsInCombine(), dropped, Recipes.of(config.combineFormat()));
     }
 
     @Override
@@ -141,7 +144,7 @@ final class PackedRows implements ExpertSide {
             buffers.weights.expectAll(encoder.weights(weights));
         } else {
             List<Optional<Row>> slots = new ArrayList<>(slots());
-            slots.addAll(Collections.nCopies((int) (buffers.tokens.tensor().size(0) - rows()), Optional.empty()));
+            slots.addAll(Collections.nCopies((int) (buffers.tokens.rows().size(0) - rows()), Optional.empty()));
             encoder.expectLabels(buffers.ids, buffers.weights, rank, slots);
         }
     }
@@ -153,9 +156,10 @@ final class PackedRows implements ExpertSide {
     }
 
     private void checkRows() {
-        long capacity = buffers.tokens.tensor().size(0);
-        encoder.expectRows(buffers.tokens, 0, capacity, slots(), slot -> slot.map(row -> reference.rowOf(row.token()))
-                .orElseGet(() -> new int[reference.hidden()]));
+        Shipment shipment = encoder.shipment();
+        buffers.tokens.expect(
+                0, slots(), slot -> slot.map(row -> shipment.freight().delivered(row.token()))
+                        .orElseGet(shipment::zeros));
         buffers.all().forEach(GuardedTensor::expectGuardsIntact);
     }
 

@@ -60,7 +60,7 @@ public final class Rig implements AutoCloseable {
 
     /** Collective: a new handle, and buffers for it. */
     public Step newStep(HandleConfig handle, Usage usage) {
-        return new Step(this, newHandle(handle, usage), usage);
+        return new Step(this, newHandle(handle, usage), usage, Shipment.of(group.config(), handle));
     }
 
     /** Collective. */
@@ -112,7 +112,7 @@ public final class Rig implements AutoCloseable {
         List<Integer> placement = IntStream.range(0, config.experts())
                 .mapToObj(group.placement()::rankOf)
                 .toList();
-        Element element = Element.valueOf(config.dtype().name());
+        Element element = Recipes.elementOf(config.dtype());
         return new Reference(communicator.size(), placement, element, config.hidden(), layout == Layout.EXPERT_MAJOR);
     }
 
@@ -127,6 +127,11 @@ public final class Rig implements AutoCloseable {
         }
         communicator.allocate(DType.UINT8, 0).close();
         return allocate(name, usage, dtype, shape);
+    }
+
+    /** Collective, as each allocation of the result is. */
+    ParcelTensors.Allocator sharedAllocator(Usage usage, boolean inWindow) {
+        return (name, dtype, shape) -> allocateShared(name, usage, inWindow, dtype, shape);
     }
 
     private GuardedTensor guard(String name, LongFunction<Tensor> allocator, Usage usage, DType dtype, long... shape) {

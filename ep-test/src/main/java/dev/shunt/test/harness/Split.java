@@ -5,6 +5,7 @@ import dev.shunt.device.Tensor;
 import dev.shunt.ep.EpHandle;
 import dev.shunt.ep.Gradients;
 import dev.shunt.ep.Received;
+import dev.shunt.quant.Quantized;
 
 /** Which operations are split into a send and {@code complete}. */
 public enum Split {
@@ -14,6 +15,15 @@ public enum Split {
     BOTH;
 
     public void dispatch(EpHandle handle, Tensor tokens, Received received, Stream stream) {
+        if (includes(DISPATCH)) {
+            handle.sendDispatch(tokens, received, stream);
+            handle.complete(stream);
+        } else {
+            handle.dispatch(tokens, received, stream);
+        }
+    }
+
+    public void dispatch(EpHandle handle, Quantized tokens, Received received, Stream stream) {
         if (includes(DISPATCH)) {
             handle.sendDispatch(tokens, received, stream);
             handle.complete(stream);

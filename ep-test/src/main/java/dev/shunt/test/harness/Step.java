@@ -15,6 +15,7 @@ import dev.shunt.ep.kernels.internal.Geometry;
 import dev.shunt.ep.kernels.internal.Traffic;
 import dev.shunt.ep.kernels.internal.ht.HighThroughputTraffic;
 import dev.shunt.ep.kernels.internal.ll.LowLatencyTraffic;
+import dev.shunt.quant.Quantized;
 import dev.shunt.test.reference.Batch;
 import dev.shunt.test.reference.Reference;
 import dev.shunt.test.reference.Summing;
@@ -34,12 +35,12 @@ public final class Step {
     private final Encoder encoder;
     private final GuardedTensor ids;
     private final GuardedTensor weights;
-    private final GuardedTensor tokens;
+    private final ParcelTensors tokens;
     private final GuardedTensor output;
     private final ExpertSide side;
     private List<Token> own = List.of();
 
-    Step(Rig rig, EpHandle handle, Usage usage) {
+    Step(Rig rig, EpHandle handle, Usage usage, Shipment shipment) {
         this.rig = rig;
         this.handle = handle;
         this.usage = usage;
@@ -47,20 +48,21 @@ public final class Step {
         EpConfig config = geometry.config();
         int maxTokens = geometry.maxTokens();
         reference = rig.referenceFor(geometry.layout());
-        encoder = new Encoder(reference, config.topK(), usage.idType(), config.expertIds() == ExpertIds.GLOBAL);
+        encoder =
+                new Encoder(reference, shipment, config.topK(), usage.idType(), config.expertIds() == ExpertIds.GLOBAL);
         ids = rig.allocate("ids", usage, usage.idType(), maxTokens, config.topK());
         weights = rig.allocate("weights", usage, DType.FP32, maxTokens, config.topK());
-        tokens =
-                rig.allocateShared("tokens", usage, usage.tokensInWindow(), config.dtype(), maxTokens, config.hidden());
+        tokens = ParcelTensors.toSend(
+                rig.sharedAllocator(usage, usage.tokensInWindow()), shipment, usage.scaleLayout(), maxTokens);
         output = rig.allocate("output", usage, config.dtype(), maxTokens, config.hidden());
         side = geometry.isHighThroughput()
                 ? new PackedRows(rig, usage, encoder, (Handle) handle)
-                : new GroupedRows(rig, usage, encoder, maxTokens);
+                : new GroupedRows(rig, usage, encoder, geometry);
     }
 
     /** Collective: other buffers for the same handle. */
     public Step sibling(Usage other) {
-        return new Step(rig, handle, other);
+        return new Step(rig, handle, other, encoder.shipment());
     }
 
     /** Loads a batch, runs a whole step on the rig's stream, and checks it. */
@@ -81,8 +83,12 @@ public final class Step {
 
     /** High throughput: runs and checks a backward pass on the routing of {@code batch}, which the handle has kept. */
     public void runBackward(Batch batch) {
-        load(batch.map(Token::withOtherRows));
-        Backward backward = backward();
+        // Gradients are never quantized, so they may need other buffers.
+        Step step = encoder.shipment().scales() == 0
+                ? this
+                : new Step(rig, handle, usage, Shipment.plain(geometry.config()));
+        step.load(batch.map(Token::withOtherRows));
+        Backward backward = step.backward();
         backward.enqueue(rig.stream());
         backward.check();
     }
@@ -95,10 +101,11 @@ public final class Step {
     /** Poisons every buffer, and writes the inputs. Blocks until that is done. */
     public void load(Batch batch) {
         own = batch.of(rig.communicator().rank());
-        List.of(ids, weights, tokens, output).forEach(GuardedTensor::poison);
+        List.of(ids, weights, output).forEach(GuardedTensor::poison);
+        tokens.both().forEach(GuardedTensor::poison);
         ids.write(0, encoder.ids(own.stream().map(Token::ids).toList()));
         weights.write(0, encoder.weights(own.stream().map(Token::weights).toList()));
-        encoder.writeRows(tokens, 0, own, reference::rowOf);
+        tokens.write(own, encoder.shipment().freight()::sent);
         side.load(batch);
         rig.stream().synchronize();
     }
@@ -125,7 +132,11 @@ public final class Step {
     }
 
     public void dispatch(Stream stream) {
-        usage.split().dispatch(handle, tokens(), received(), stream);
+        if (encoder.shipment().forwarded()) {
+            usage.split().dispatch(handle, quantizedTokens(), received(), stream);
+        } else {
+            usage.split().dispatch(handle, tokens(), received(), stream);
+        }
     }
 
     public void combine(Stream stream) {
@@ -146,7 +157,8 @@ public final class Step {
 
     public void checkDispatch() {
         side.checkDispatch();
-        List.of(ids, weights, tokens).forEach(GuardedTensor::expectGuardsIntact);
+        List.of(ids, weights).forEach(GuardedTensor::expectGuardsIntact);
+        tokens.both().forEach(GuardedTensor::expectGuardsIntact);
         rig.checkHandleMemory();
     }
 
@@ -155,7 +167,9 @@ public final class Step {
     }
 
     void checkOutput(Summing summing) {
-        encoder.expectRows(output, 0, geometry.maxTokens(), own, token -> reference.combine(token, summing));
+        output.expectRows(0, own.size(), geometry.maxTokens(), token -> reference
+                .element()
+                .bytesOf(reference.combine(own.get(token), summing)));
         List.of(side.expertOutput(), output).forEach(GuardedTensor::expectGuardsIntact);
     }
 
@@ -197,7 +211,12 @@ public final class Step {
     }
 
     public Tensor tokens() {
-        return tokens.tensor().slice(0, own.size());
+        return tokens.rows().slice(0, own.size());
+    }
+
+    /** On a handle that forwards scales. */
+    public Quantized quantizedTokens() {
+        return tokens.first(own.size());
     }
 
     public Received received() {

@@ -152,7 +152,7 @@ public final class LayerFile implements AutoCloseable {
         return tokens.shape().get(0).intValue();
     }
 
-    int hidden() {
+    public int hidden() {
         return tokens.shape().get(1).intValue();
     }
 

@@ -1,6 +1,8 @@
 package dev.shunt.test.reference;
 
 import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.util.SplittableRandom;
 
 /** The token types, defined by arithmetic on doubles and by nothing that the library uses. */
 public enum Element {
@@ -42,6 +44,50 @@ public enum Element {
         double steps = Math.rint(Math.abs((double) value) * powerOfTwo(mantissaBits - exponent));
         double magnitude = (exponent + bias() - 1) * powerOfTwo(mantissaBits) + steps;
         return (Math.copySign(1, value) < 0 ? sign() : 0) | (int) Math.min(magnitude, infinity());
+    }
+
+    /** The same, but nothing becomes infinite. */
+    public int encodeSaturating(float value) {
+        int bits = encode(value);
+        return (bits & ~sign()) == infinity() ? bits - 1 : bits;
+    }
+
+    public float[] decode(int[] row) {
+        float[] values = new float[row.length];
+        for (int i = 0; i < row.length; i++) {
+            values[i] = decode(row[i]);
+        }
+        return values;
+    }
+
+    public byte[] bytesOf(int[] row) {
+        ByteBuffer buffer = ByteBuffer.allocate(row.length * bytes()).order(ByteOrder.LITTLE_ENDIAN);
+        put(buffer, row);
+        return buffer.array();
+    }
+
+    /**
+     * A row worth quantizing. Its stretches differ in size, from zeros through subnormals to the largest numbers; an
+     * {@code extreme} one has a few infinities and NaNs too.
+     */
+    public int[] variedRow(SplittableRandom random, int length, boolean extreme) {
+        int[] row = new int[length];
+        int largest = (infinity() >>> mantissaBits) - 1;
+        for (int from = 0; from < length; ) {
+            int to = Math.min(length, from + 1 + random.nextInt(400));
+            int kind = random.nextInt(8);
+            int top = kind == 0 ? largest : kind == 1 ? random.nextInt(largest) : bias() - 4 + random.nextInt(8);
+            for (; from < to; from++) {
+                long bits = random.nextLong();
+                int exponent = Math.max(0, top - (int) ((bits >>> Integer.SIZE) & 15));
+                row[from] =
+                        kind == 2 ? (int) bits & sign() : (anyValue(bits) & ~infinity()) | (exponent << mantissaBits);
+            }
+            if (extreme && kind % 4 == 3) {
+                row[to - 1] = infinity() | (row[to - 1] & (kind == 3 ? sign() : -1));
+            }
+        }
+        return row;
     }
 
     /** Any value at all, from random bits. */

@@ -76,10 +76,6 @@ public record Reference(int ranks, List<Integer> rankOfExpert, Element element, 
         return groups;
     }
 
-    public int[] rowOf(Token token) {
-        return token.row(element, hidden);
-    }
-
     public int[] outputFor(Row row) {
         return row.token.output(row.producer, element, hidden);
     }
@@ -96,15 +92,16 @@ public record Reference(int ranks, List<Integer> rankOfExpert, Element element, 
     /** A token's result. It depends on nothing but the token, and which of its rows were dropped. */
     public int[] combine(Token token, Summing summing) {
         float[] total = new float[hidden];
-        for (int node = 0; node <= Collections.max(summing.nodeOfRank()); node++) {
+        int nodes = Collections.max(summing.nodeOfRank()) + 1;
+        for (int node = 0; node < nodes; node++) {
             float[] ofNode = new float[hidden];
             for (int rank = 0; rank < ranks; rank++) {
                 if (summing.nodeOfRank().get(rank) == node
                         && !choicesOn(rank, token).isEmpty()) {
-                    addRounded(shareOf(rank, token, summing), ofNode);
+                    addRounded(shareOf(rank, token, summing), summing.compression(), ofNode);
                 }
             }
-            addRounded(ofNode, total);
+            addRounded(ofNode, nodes > 1 ? summing.compression() : Compression.NONE, total);
         }
         return IntStream.range(0, hidden)
                 .map(column -> element.encode(total[column]))
@@ -140,9 +137,13 @@ public record Reference(int ranks, List<Integer> rankOfExpert, Element element, 
         return share;
     }
 
-    private void addRounded(float[] part, float[] sum) {
+    private void addRounded(float[] part, Compression compression, float[] sum) {
         for (int column = 0; column < hidden; column++) {
-            sum[column] += element.decode(element.encode(part[column]));
+            part[column] = element.decode(element.encode(part[column]));
+        }
+        float[] arrived = compression.roundTrip(part, element);
+        for (int column = 0; column < hidden; column++) {
+            sum[column] += arrived[column];
         }
     }
 }

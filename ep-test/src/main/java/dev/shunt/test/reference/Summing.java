@@ -12,13 +12,14 @@ import java.util.Set;
  * @param weighted whether expert-major rows are multiplied by their weights
  * @param dropped rows that never arrived
  */
-public record Summing(List<Integer> nodeOfRank, boolean weighted, Set<Row> dropped) {
+public record Summing(List<Integer> nodeOfRank, boolean weighted, Set<Row> dropped, Compression compression) {
     /** As low latency does. */
-    public static Summing direct(int ranks) {
-        return new Summing(Collections.nCopies(ranks, 0), true, Set.of());
+    public static Summing direct(int ranks, Compression compression) {
+        return new Summing(Collections.nCopies(ranks, 0), true, Set.of(), compression);
     }
 
-    public Summing withoutWeights() {
-        return new Summing(nodeOfRank, false, dropped);
+    /** With no weights, and no compression. */
+    public Summing backward() {
+        return new Summing(nodeOfRank, false, dropped, Compression.NONE);
     }
 }

@@ -8,27 +8,38 @@ public final class Token {
     private final long key;
     private final long[] ids;
     private final float[] weights;
-    private final boolean extreme;
+    private final Outputs outputs;
 
-    public Token(long key, long[] ids, float[] weights) {
-        this(key, ids.clone(), weights.clone(), false);
+    private enum Outputs {
+        ORDINARY,
+        EXTREME,
+        VARIED
     }
 
-    private Token(long key, long[] ids, float[] weights, boolean extreme) {
+    public Token(long key, long[] ids, float[] weights) {
+        this(key, ids.clone(), weights.clone(), Outputs.ORDINARY);
+    }
+
+    private Token(long key, long[] ids, float[] weights, Outputs outputs) {
         this.key = key;
         this.ids = ids;
         this.weights = weights;
-        this.extreme = extreme;
+        this.outputs = outputs;
     }
 
     /** The same token, but its experts' outputs include subnormals, infinities and NaNs. */
     public Token withExtremeOutputs() {
-        return new Token(key, ids, weights, true);
+        return new Token(key, ids, weights, Outputs.EXTREME);
+    }
+
+    /** The same token, but its experts' outputs are of all sizes. Its own row may have infinities and NaNs. */
+    public Token withVariedOutputs() {
+        return new Token(key, ids, weights, Outputs.VARIED);
     }
 
     /** Another token with the same routing. */
     public Token withOtherRows() {
-        return new Token(~key, ids, weights, extreme);
+        return new Token(~key, ids, weights, outputs);
     }
 
     public long[] ids() {
@@ -39,18 +50,26 @@ public final class Token {
         return weights.clone();
     }
 
-    /** Any bits at all, since dispatch must not care. */
-    public int[] row(Element element, int hidden) {
-        SplittableRandom random = new SplittableRandom(key);
-        int[] row = new int[hidden];
-        Arrays.setAll(row, column -> element.anyValue(random.nextLong()));
-        return row;
+    /** Random bytes, which differ from stream to stream. */
+    byte[] noise(int stream, int length) {
+        byte[] bytes = new byte[length];
+        new SplittableRandom(key + stream).split().nextBytes(bytes);
+        return bytes;
+    }
+
+    /** Its row, if that is to be quantized. */
+    int[] activations(Element element, int hidden) {
+        return element.variedRow(new SplittableRandom(key), hidden, outputs != Outputs.ORDINARY);
     }
 
     /** What an expert (in the rank-major layout, a rank) makes of this token. */
     public int[] output(int producer, Element element, int hidden) {
         SplittableRandom random = new SplittableRandom(key * 65_537 + producer + 1).split();
         int[] row = new int[hidden];
+        if (outputs == Outputs.VARIED) {
+            return element.variedRow(random, hidden, key % 4 == 0);
+        }
+        boolean extreme = outputs == Outputs.EXTREME;
         Arrays.setAll(
                 row,
                 column -> extreme ? element.anyValue(random.nextLong()) : element.ordinaryValue(random.nextLong()));

@@ -14,6 +14,7 @@ import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
 import dev.shunt.ep.config.Transfer;
+import dev.shunt.quant.ScaleLayout;
 import dev.shunt.test.harness.Expect;
 import dev.shunt.test.harness.Rig;
 import dev.shunt.test.harness.Split;
@@ -163,7 +164,8 @@ final class HandleCases {
                 rank != 1 ? Usage.Windows.ALL : Usage.Windows.NONE,
                 rank == 0,
                 false,
-                rank == 2);
+                rank == 2,
+                ScaleLayout.ROW_MAJOR);
         try (Rig rig = new Rig(communicator, small().maxSms(1 + 2 * rank).build())) {
             for (Layout layout : Fixtures.layoutsOf(Algorithm.LOW_LATENCY)) {
                 Step step = rig.newStep(layout, usage);

@@ -3,14 +3,18 @@ package dev.shunt.test.suite;
 import dev.shunt.comm.Communicator;
 import dev.shunt.device.DType;
 import dev.shunt.ep.config.Algorithm;
+import dev.shunt.ep.config.CombineFormat;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.ExpertIds;
+import dev.shunt.ep.config.Forwarding;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
 import dev.shunt.ep.config.Overflow;
 import dev.shunt.ep.config.Placement;
 import dev.shunt.ep.config.Transfer;
 import dev.shunt.ep.config.ZeroCopy;
+import dev.shunt.quant.Recipe;
+import dev.shunt.quant.ScaleLayout;
 import dev.shunt.test.harness.Rig;
 import dev.shunt.test.harness.Split;
 import dev.shunt.test.harness.Step;
@@ -24,10 +28,12 @@ import java.util.stream.IntStream;
 /** Seeded random configurations, for the combinations that nobody thought of. */
 record RandomCases(Algorithm algorithm) {
     private static final int CASES = 24;
+    // Seeds past those also quantize.
+    private static final int QUANTIZED_CASES = 12;
     private static final int STEPS = 4;
 
     List<Case> all() {
-        return IntStream.rangeClosed(1, CASES)
+        return IntStream.rangeClosed(1, CASES + QUANTIZED_CASES)
                 .mapToObj(
                         seed -> new Case("random/seed=" + seed, 1 + seed % 7, communicator -> run(communicator, seed)))
                 .toList();
@@ -45,10 +51,12 @@ record RandomCases(Algorithm algorithm) {
                 pick(own, List.of(Usage.Windows.values())),
                 own.nextInt(4) == 0,
                 packs && random.nextBoolean(),
-                own.nextInt(4) == 0);
+                own.nextInt(4) == 0,
+                pick(own, List.of(ScaleLayout.values())));
         try (Rig rig = new Rig(communicator, config)) {
             HandleConfig handle = HandleConfig.of(pick(random, Fixtures.layoutsOf(algorithm)))
                     .withLane(random.nextInt(config.lanes()));
+            handle = seed > CASES ? withQuantization(handle, random) : handle;
             Step step = rig.newStep(packs ? withPacking(handle, random) : handle, usage);
             for (int round = 0; round < STEPS; round++) {
                 Batch.Router router = pick(
@@ -75,6 +83,15 @@ record RandomCases(Algorithm algorithm) {
         }
         handle = handle.withAlignment(1 << random.nextInt(6));
         return random.nextBoolean() ? handle.withWeightsInCombine() : handle;
+    }
+
+    private static HandleConfig withQuantization(HandleConfig plain, SplittableRandom random) {
+        List<DType> types = List.of(DType.E4M3, DType.FP16, DType.FP32);
+        HandleConfig handle = plain.withQuantizedCombine(pick(random, List.of(CombineFormat.FP8, CombineFormat.NVFP4)));
+        return random.nextInt(3) == 0
+                ? handle.withForwardedDispatch(
+                        new Forwarding(pick(random, types), pick(random, types), 1 + random.nextInt(40)))
+                : handle.withQuantizedDispatch(pick(random, List.of(Recipe.fp8(1, 128), Recipe.mxfp8())));
     }
 
     private EpConfig configuration(SplittableRandom random, int ranks) {

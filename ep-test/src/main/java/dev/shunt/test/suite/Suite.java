@@ -16,6 +16,7 @@ public final class Suite {
                 FaultCases.all(),
                 CommunicatorCases.all(),
                 NetworkCases.all(),
+                QuantizerCases.all(),
                 highThroughput()));
     }
 
@@ -24,6 +25,7 @@ public final class Suite {
                 new ShapeCases(algorithm).all(),
                 new RoutingCases(algorithm).all(),
                 new ZeroCopyCases(algorithm).all(),
+                new QuantizedCases(algorithm).all(),
                 new RandomCases(algorithm).all()));
     }
 

@@ -28,7 +28,7 @@ constexpr u32 kRoundBits = 12;
 // Written by one peer.
 struct alignas(64) PeerSignals {
     Note notes[2]; // by the epoch's parity, since a peer may be one operation ahead
-    u64 offers[2]; // the place of an output that the peer may write
+    u64 offers[2]; // the place of a second tensor that the peer may touch
     u64 epochs[kSignalCount];
 };
 

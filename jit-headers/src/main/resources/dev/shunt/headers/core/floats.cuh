@@ -5,8 +5,13 @@
 
 namespace shunt {
 
+constexpr u32 kInfinityBits = 0x7f800000;
+constexpr u32 kNanBits = 0x7fc00000;
+
 struct Bf16 {
     static constexpr u32 kBytes = 2;
+    static constexpr u32 kBits = 16;
+    static constexpr float kMax = 0x1.fep127f;
 
     static SHUNT_INLINE void unpack(u32 word, float* values) {
         values[0] = __uint_as_float(word << 16);
@@ -22,6 +27,8 @@ struct Bf16 {
 
 struct Fp16 {
     static constexpr u32 kBytes = 2;
+    static constexpr u32 kBits = 16;
+    static constexpr float kMax = 65504.0f;
 
     static SHUNT_INLINE void unpack(u32 word, float* values) {
         asm("{ .reg .f16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high; }"
@@ -38,6 +45,8 @@ struct Fp16 {
 
 struct Fp32 {
     static constexpr u32 kBytes = 4;
+    static constexpr u32 kBits = 32;
+    static constexpr float kMax = 0x1.fffffep127f;
 
     static SHUNT_INLINE void unpack(u32 word, float* values) { values[0] = __uint_as_float(word); }
 

@@ -22,8 +22,29 @@ __host__ __device__ constexpr u32 ceilDiv(u32 value, u32 divisor) {
     return (value + divisor - 1) / divisor;
 }
 
+__host__ __device__ constexpr u32 roundUp(u32 value, u32 multiple) {
+    return ceilDiv(value, multiple) * multiple;
+}
+
+__host__ __device__ constexpr u32 lesserOf(u32 left, u32 right) {
+    return left < right ? left : right;
+}
+
 __host__ __device__ constexpr u32 ceilPowerOfTwo(u32 value) {
     return value <= 1 ? 1 : 2 * ceilPowerOfTwo(ceilDiv(value, 2));
 }
+
+template <bool kCondition, typename Then, typename Else>
+struct Choose {
+    using Type = Then;
+};
+
+template <typename Then, typename Else>
+struct Choose<false, Then, Else> {
+    using Type = Else;
+};
+
+template <bool kCondition, typename Then, typename Else>
+using Conditional = typename Choose<kCondition, Then, Else>::Type;
 
 } // namespace shunt

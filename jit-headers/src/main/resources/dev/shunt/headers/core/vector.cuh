@@ -1,4 +1,4 @@
-// The unit in which a thread moves data: 2, 4, 8 or 16 bytes.
+// The unit in which a thread moves data: 1, 2, 4, 8 or 16 bytes.
 #pragma once
 
 #include "core/types.cuh"
@@ -53,6 +53,8 @@ struct Vector {
                          : "r"(on), "l"(address), "l"(policy));
         } else if constexpr (kBytes == 4) {
             asm volatile(SHUNT_LOAD_IF("%1", "u32 %0, [%2], %3") : "+r"(w[0]) : "r"(on), "l"(address), "l"(policy));
+        } else if constexpr (kBytes == 1) {
+            asm volatile(SHUNT_LOAD_IF("%1", "u8 %0, [%2], %3") : "+r"(w[0]) : "r"(on), "l"(address), "l"(policy));
         } else {
             asm volatile(SHUNT_LOAD_IF("%1", "u16 %0, [%2], %3") : "+r"(w[0]) : "r"(on), "l"(address), "l"(policy));
         }
@@ -73,6 +75,8 @@ struct Vector {
                          : "l"(address), "r"(w[0]), "r"(w[1]), "l"(policy));
         } else if constexpr (kBytes == 4) {
             asm volatile("st.global.L2::cache_hint.u32 [%0], %1, %2;" : : "l"(address), "r"(w[0]), "l"(policy));
+        } else if constexpr (kBytes == 1) {
+            asm volatile("st.global.L2::cache_hint.u8 [%0], %1, %2;" : : "l"(address), "r"(w[0]), "l"(policy));
         } else {
             asm volatile("st.global.L2::cache_hint.u16 [%0], %1, %2;" : : "l"(address), "r"(w[0]), "l"(policy));
         }

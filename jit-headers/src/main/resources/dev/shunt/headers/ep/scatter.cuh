@@ -1,19 +1,10 @@
 // Copies each row of a tile to all of its destinations, reading it once.
 #pragma once
 
-#include "core/vector.cuh"
+#include "ep/cargo.cuh"
 #include "ep/tile.cuh"
 
 namespace shunt::ep {
-
-// For one warp.
-template <typename S, u32 kBytes>
-SHUNT_INLINE void clearRow(u8* row) {
-#pragma unroll 4
-    for (u32 at = laneIndex() * kBytes; at < S::kRowBytes; at += kWarpSize * kBytes) {
-        Vector<kBytes>{}.template store<Reuse::kNone>(row + at);
-    }
-}
 
 // Lives in shared memory: workers describe the rows, synchronize, and then all call `run`.
 template <typename S>
@@ -22,27 +13,41 @@ struct Scatter {
     u8* to[S::kTileRows][S::kTopK];
     u32 fanOut[S::kTileRows];
 
-    // Every entry of the row calls this, with a destination or null.
-    SHUNT_INLINE void describe(bool present, const u8* source, u8* destination) {
+    // Every entry of the row calls this, with a destination or none.
+    SHUNT_INLINE void describe(bool present, const Source<S>& source, const Destination<S>& destination) {
         using E = Entry<S>;
-        const u32 wanted = E::where(destination != nullptr);
-        if (destination != nullptr) to[E::row()][E::countEarlier(wanted)] = destination;
+        const u32 wanted = E::where(destination.row != nullptr);
+        if (destination.row != nullptr) to[E::row()][E::countEarlier(wanted)] = destination.row;
         if (present && E::k() == 0) {
-            from[E::row()] = wanted != 0 ? source : nullptr;
+            from[E::row()] = wanted != 0 ? source.row : nullptr;
             fanOut[E::row()] = __popc(wanted);
         }
     }
 
     template <Reuse kRead, Reuse kWritten>
-    SHUNT_INLINE void run(const Span<S>& tile, bool aligned) const {
-        if (aligned || S::kVectorBytes == S::Element::kBytes) {
+    SHUNT_INLINE void run(const Span<S>& tile, bool aligned, const Cargo&) const {
+        if (aligned || S::kVectorBytes == S::kUnitBytes) {
             move<S::kVectorBytes, 4, kRead, kWritten>(tile.headBytes, tile.endByte());
         } else {
-            move<S::Element::kBytes, 1, kRead, kWritten>(tile.headBytes, tile.endByte());
+            move<S::kUnitBytes, 1, kRead, kWritten>(tile.headBytes, tile.endByte());
         }
     }
 
+    // For one warp: fills a row of the output with zeros.
+    static SHUNT_INLINE void clear(const Cargo& cargo, u32 slot) {
+        u8* row = cargo.output + u64(slot) * S::kRowBytes;
+        S::isAligned(cargo.output) ? clearRow<S::kVectorBytes>(row) : clearRow<S::kUnitBytes>(row);
+    }
+
 private:
+    template <u32 kBytes>
+    static SHUNT_INLINE void clearRow(u8* row) {
+#pragma unroll 4
+        for (u32 at = laneIndex() * kBytes; at < S::kRowBytes; at += kWarpSize * kBytes) {
+            Vector<kBytes>{}.template store<Reuse::kNone>(row + at);
+        }
+    }
+
     template <u32 kBytes, u32 kInFlight, Reuse kRead, Reuse kWritten>
     SHUNT_INLINE void move(u32 begin, u32 end) const {
         constexpr u32 kStride = kWorkers * kBytes;
@@ -59,7 +64,7 @@ private:
                 const u32 at = first + i * kStride;
                 if (at >= end) break;
                 const u32 row = at / S::kRowBytes;
-                const u32 copies = fanOut[row];
+                const u32 copies = S::kQuantizes && from[row] == nullptr ? 0 : fanOut[row];
 #pragma unroll 1
                 for (u32 copy = 0; copy < copies; ++copy)
                     data[i].template store<kWritten>(to[row][copy] + at % S::kRowBytes);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/block.cuh"
-#include "core/floats.cuh"
+#include "ep/rows.cuh"
 
 namespace shunt::ep {
 
@@ -11,22 +11,19 @@ constexpr u32 kMaxRanks = 1024;
 // Whether a token becomes a row for each of its experts, or one for each rank: rank-major, or flat.
 enum class Layout { kExpertMajor, kRankMajor };
 
-template <typename ElementType, u32 kHidden, u32 kTopKValue, Layout kLayout, bool kAnyFarPeer>
-struct Shape {
-    using Element = ElementType;
+template <typename Format, u32 kTopKValue, Layout kLayout, bool kAnyFarPeer>
+struct Shape : Format {
     static constexpr u32 kTopK = kTopKValue;
     static constexpr bool kExpertMajor = kLayout == Layout::kExpertMajor;
     static constexpr bool kAnyFar = kAnyFarPeer;
-    static constexpr u32 kRowBytes = kHidden * Element::kBytes;
+    static constexpr bool kScaled = Format::kForwards || Format::kQuantizes;
 
-    // The widest access that divides a row. Buffers that are not aligned to it are moved an element at a time.
-    static constexpr u32 kVectorBytes = kRowBytes % 16 == 0 ? 16 : kRowBytes & (0u - kRowBytes);
-
-    // A tile is the rows that a block describes at once, with a worker for each top-k entry of each row.
+    // A tile is the rows that a block describes at once, with a worker for each top-k entry of each row. Rows with
+    // scales take more shared memory to describe.
     static constexpr u32 kLanesPerRow = ceilPowerOfTwo(kTopK);
-    static constexpr u32 kTileRows = kWorkers / kLanesPerRow < 64 ? kWorkers / kLanesPerRow : 64;
+    static constexpr u32 kTileRows = lesserOf(kWorkers / kLanesPerRow, 64) * (kScaled ? 4 : 5) / 5;
 
-    static SHUNT_INLINE bool isAligned(const void* address) { return u64(address) % kVectorBytes == 0; }
+    static SHUNT_INLINE bool isAligned(const void* address) { return u64(address) % Format::kAlignment == 0; }
 };
 
 } // namespace shunt::ep

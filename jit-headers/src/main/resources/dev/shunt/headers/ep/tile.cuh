@@ -14,7 +14,7 @@ struct Span {
     u32 tailBytes;
 
     // Cutting inside rows keeps every SM busy when there are only a few.
-    static constexpr u32 kPieceBytes = 512;
+    static constexpr u32 kPieceBytes = S::kPieceBytes;
     static constexpr u32 kRowPieces = ceilDiv(S::kRowBytes, kPieceBytes);
 
     // This block's even part of `rows`.
@@ -37,6 +37,12 @@ struct Span {
 
     // Where the span ends, if its rows are taken as laid end to end. It begins at `headBytes`.
     SHUNT_INLINE u32 endByte() const { return rows() * S::kRowBytes - tailBytes; }
+
+    // The same in elements, for rows that are padded to `kPitch` of them.
+    template <u32 kPitch>
+    SHUNT_INLINE u32 endElement() const {
+        return rows() * kPitch - (tailBytes == 0 ? 0 : kPitch - (S::kRowBytes - tailBytes) / S::kUnitBytes);
+    }
 
     // Of the blocks that share a row, the one with its first byte does the row's bookkeeping.
     SHUNT_INLINE u32 firstOwnedIndex() const { return headBytes == 0 ? 0 : 1; }

@@ -2,7 +2,7 @@
 // output and lets the agent compute the same share. The agent sums its node's shares, and the home its nodes' sums.
 #pragma once
 
-#include "ep/reduce.cuh"
+#include "ep/compressing_reduce.cuh"
 #include "ht/pipeline.cuh"
 
 namespace shunt::ht {
@@ -13,7 +13,7 @@ struct CombineStages {
     static constexpr u32 kShare = 0;
     static constexpr u32 kSumNode = 1;
     static constexpr u32 kStages = S::kAnyFar ? 3 : 2;
-    Reduce<S> reduce;
+    ReduceFor<S> reduce;
 
     static SHUNT_INLINE bool sumsNodes(u32 stage) { return S::kAnyFar && stage == 2; }
 
@@ -41,12 +41,9 @@ struct CombineStages {
         }
     }
 
-    SHUNT_INLINE void move(u32 stage, const Span<S>& tile, bool aligned) const {
-        if (stage == kShare) {
-            reduce.template run<Rows::kShares>(tile, aligned);
-        } else {
-            reduce.template run<Rows::kTokens>(tile, aligned);
-        }
+    SHUNT_INLINE void move(u32 stage, const Span<S>& tile, bool aligned, const Cargo&) {
+        const Rows sums = S::kAnyFar && stage == kSumNode ? Rows::kNodeSums : Rows::kTokens;
+        reduce.run(stage == kShare ? Rows::kShares : sums, tile, aligned);
     }
 
     SHUNT_INLINE void signal(u32 stage, const Round<S>& round) const {
@@ -71,7 +68,7 @@ private:
         const u32 here = E::where(leg.route.rank() == step.rank());
         const u32 share = E::from(__ffs(here) - 1, leg.route.share());
         const u32 counted = E::where(leg.slot >= 0 && (S::kExpertMajor || leg.route.leads()));
-        reduce.describe(present, counted, E::countEarlier(counted), termOf(step, step.a.input, leg),
+        reduce.describe(present, counted, E::countEarlier(counted), termOf(step, step.a.cargo.input, leg),
                         round.stagedRow(visit.via, share, visit));
     }
 
@@ -80,13 +77,13 @@ private:
         const u8* rows = leg.slot >= 0 ? round.links.lent[leg.route.rank()] : nullptr;
         Term term = termOf(step, rows, leg);
         if (rows == nullptr) term.row = round.stagedRow(step.rank(), leg.route.share(), visit);
-        u8* destination = step.a.output + u64(visit.token) * S::kRowBytes;
+        u8* destination = step.a.cargo.output + u64(visit.token) * S::kRowBytes;
         if constexpr (S::kAnyFar) {
             destination =
                 visit.stream == 0 ? nodeSum(round, visit) : step.outBox(visit.stream) + round.packed(visit.via);
         }
-        reduce.describeSum(present, leg.slot >= 0 ? leg.route.rank() : Route::kNone, S::kExpertMajor && rows != nullptr,
-                           term, destination);
+        reduce.describeSum(present, leg.slot >= 0 ? leg.route.rank() : Route::kNone, rows == nullptr, term,
+                           destination);
     }
 
     SHUNT_INLINE void describeToken(const Round<S>& round, bool present, Visit visit, const Leg& leg) {
@@ -96,7 +93,7 @@ private:
         if (leg.route.exists() && node != step.a.rails.node) {
             row = step.inBox(node) + round.packed(step.a.plan.origins[visit.token * S::kTopK + E::k()].position);
         }
-        reduce.describeSum(present, node, false, {row}, step.a.output + u64(visit.token) * S::kRowBytes);
+        reduce.describeSum(present, node, true, {row}, step.a.cargo.output + u64(visit.token) * S::kRowBytes);
     }
 
     // Where the sum over this rank's own node waits for the others.

@@ -2,7 +2,7 @@
 // into its own output, and to the neighbours that want it, which gather it into theirs.
 #pragma once
 
-#include "ep/scatter.cuh"
+#include "ep/scaled_scatter.cuh"
 #include "ht/pipeline.cuh"
 
 namespace shunt::ht {
@@ -13,7 +13,7 @@ struct DispatchStages {
     static constexpr u32 kPublish = S::kAnyFar ? 1 : 0;
     static constexpr u32 kGather = kPublish + 1;
     static constexpr u32 kStages = kGather + 1;
-    Scatter<S> scatter;
+    ScatterFor<S> scatter;
 
     static SHUNT_INLINE bool exports(u32 stage) { return S::kAnyFar && stage == 0; }
 
@@ -43,11 +43,11 @@ struct DispatchStages {
         }
     }
 
-    SHUNT_INLINE void move(u32 stage, const Span<S>& tile, bool aligned) const {
+    SHUNT_INLINE void move(u32 stage, const Span<S>& tile, bool aligned, const Cargo& cargo) const {
         if (stage == kGather) {
-            scatter.template run<Reuse::kSoon, Reuse::kNone>(tile, aligned);
+            scatter.template run<Reuse::kSoon, Reuse::kNone>(tile, aligned, cargo);
         } else {
-            scatter.template run<Reuse::kNone, Reuse::kSoon>(tile, aligned);
+            scatter.template run<Reuse::kNone, Reuse::kSoon>(tile, aligned, cargo);
         }
     }
 
@@ -74,7 +74,7 @@ private:
             destination =
                 step.outBox(node) + round.packed(step.a.plan.origins[visit.token * S::kTopK + E::k()].position);
         }
-        scatter.describe(present, step.a.input + u64(visit.token) * S::kRowBytes, destination);
+        scatter.describe(present, Source<S>::ofToken(step.a.cargo, visit.token), Destination<S>::onWire(destination));
     }
 
     SHUNT_INLINE void describePublish(const Round<S>& round, bool present, Visit visit, const Leg& leg, bool leads) {
@@ -84,15 +84,16 @@ private:
         u8* output = leg.slot >= 0 ? round.links.offered[leg.route.rank()] : nullptr;
         const bool stages = leads && output == nullptr && (forwarded || !isLent(step.note()));
         const bool firstToStage = E::countEarlier(E::where(stages)) == 0;
-        u8* destination = nullptr;
+        Destination<S> destination;
         if (output != nullptr && (S::kExpertMajor || leads)) {
-            destination = output + u64(leg.slot) * S::kRowBytes;
+            destination = Destination<S>::ofSlot(step.a.cargo, output, leg.slot);
         } else if (stages && (pushed || firstToStage)) {
-            destination = round.stagedRow(pushed ? leg.route.rank() : step.rank(), columnOf(step, step.rank()), visit);
+            destination = Destination<S>::onWire(
+                round.stagedRow(pushed ? leg.route.rank() : step.rank(), columnOf(step, step.rank()), visit));
         }
         scatter.describe(present,
-                         forwarded ? step.inBox(visit.stream) + round.packed(visit.via)
-                                   : step.a.input + u64(visit.token) * S::kRowBytes,
+                         forwarded ? Source<S>::onWire(step.inBox(visit.stream) + round.packed(visit.via))
+                                   : Source<S>::ofToken(step.a.cargo, visit.token),
                          destination);
     }
 
@@ -102,11 +103,13 @@ private:
         const u32 agent = visit.via;
         const bool delivered = links.says(agent, kDirect) && step.a.offer != kNoPlace;
         const bool wanted = !delivered && (S::kExpertMajor ? leg.slot >= 0 : leads);
-        const u8* row =
-            visit.stream == 0 && !links.says(agent, kStaged)
-                ? links.lent[agent] + u64(visit.token) * S::kRowBytes
-                : round.stagedRow(links.says(agent, kPushed) ? step.rank() : agent, columnOf(step, agent), visit);
-        scatter.describe(present, row, wanted ? step.a.output + u64(leg.slot) * S::kRowBytes : nullptr);
+        const u32 holder = links.says(agent, kPushed) ? step.rank() : agent;
+        const Cargo& cargo = step.a.cargo;
+        scatter.describe(present,
+                         visit.stream == 0 && !links.says(agent, kStaged)
+                             ? Source<S>::lentBy(step, agent, links.lent[agent], visit.token)
+                             : Source<S>::onWire(round.stagedRow(holder, columnOf(step, agent), visit)),
+                         wanted ? Destination<S>::ofSlot(cargo, cargo.output, leg.slot) : Destination<S>{});
     }
 
     static SHUNT_INLINE u32 columnOf(const Step& step, u32 agent) {
@@ -139,13 +142,9 @@ SHUNT_INLINE void fillGaps(const Step& step) {
             const u32 expert = gap % a.localExperts;
             const u32 row = a.plan.counts[expert] + gap / a.localExperts;
             if (row >= a.plan.paddedCounts[expert]) continue;
-            const u64 slot = a.plan.offsets[expert] + row;
+            const u32 slot = a.plan.offsets[expert] + row;
             if (a.labels.weights != nullptr) a.labels.weights[slot] = 0.0f;
-            if (S::isAligned(a.output)) {
-                clearRow<S, S::kVectorBytes>(a.output + slot * S::kRowBytes);
-            } else {
-                clearRow<S, S::Element::kBytes>(a.output + slot * S::kRowBytes);
-            }
+            ScatterFor<S>::clear(a.cargo, slot);
         }
     } else if (a.labels.weights != nullptr) {
         const u64 filled = u64(min(a.plan.summary->total, a.capacity)) * S::kTopK;

@@ -62,12 +62,12 @@ private:
         const u32 k = a.plan.origins[index].first;
         const Leg leg = a.plan.legs[step.visitOf(token) * S::kTopK + k];
         const u32 node = leg.route.exists() ? step.peer(leg.route.rank()).node : a.rails.node;
-        reinterpret_cast<float*>(a.output)[index] =
+        reinterpret_cast<float*>(a.cargo.output)[index] =
             node == a.rails.node ? ofNode({token, 0, 0}, leg, k) : boxed(step.inBox(node), token, k);
     }
 
     SHUNT_INLINE float given(const Leg& leg, u32 k) const {
-        return reinterpret_cast<const float*>(step.a.input)[S::kExpertMajor ? leg.slot : leg.slot * S::kTopK + k];
+        return reinterpret_cast<const float*>(step.a.cargo.input)[S::kExpertMajor ? leg.slot : leg.slot * S::kTopK + k];
     }
 
     SHUNT_INLINE float ofNode(const Visit& visit, const Leg& leg, u32 k) const {

@@ -18,6 +18,12 @@ struct Links : Passages {
     bool allLend;
     bool aligned;
 
+    // Where the workers are to go on, while rows move and every register is taken.
+    struct {
+        u32 turn;
+        u32 done;
+    } parked;
+
     // For workers. A split send waits for no one, and so goes by its own note alone. False for all on failure.
     template <typename S>
     SHUNT_INLINE bool learn(const Step& step) {
@@ -29,8 +35,8 @@ struct Links : Passages {
             const bool own = source == step.rank();
             const u64 offer = own ? a.offer : listens && !step.isFar(source) ? step.signals.offerOf(source) : kNoPlace;
             const bool writes = (step.note() & kDirect) && offer != kNoPlace;
-            lent[source] = own ? a.input : isLent(note) ? step.resolve(source, note) : nullptr;
-            offered[source] = own ? a.output : writes ? step.resolve(source, offer) : nullptr;
+            lent[source] = own ? a.cargo.input : isLent(note) ? step.resolve(source, note) : nullptr;
+            offered[source] = own ? a.cargo.output : writes ? step.resolve(source, offer) : nullptr;
             keep(source, note);
             misaligned |= !S::isAligned(lent[source]) || !S::isAligned(offered[source]);
             anyStages |= !isLent(note);
@@ -88,19 +94,19 @@ struct Round {
     SHUNT_INLINE u8* stagedRow(u32 owner, u32 column, const Visit& visit) const {
         const Arguments& a = step.a;
         const u32 row = (index % kSlots * a.staging.streamLimit + visit.stream) * a.chunkTokens + offsetOf(visit);
-        return step.staged(owner, column * a.staging.columnBytes + u64(row) * S::kRowBytes);
+        return step.staged(owner, column * a.staging.columnBytes + u64(row) * S::kWireBytes);
     }
 
     SHUNT_INLINE u32 offsetOf(const Visit& visit) const { return visit.token - index * step.a.chunkTokens; }
 
     // Where a row of this round is in a box, or among the node's sums.
     SHUNT_INLINE u64 packed(u32 position) const {
-        return u64(index % kSlots * step.a.chunkTokens + position) * S::kRowBytes;
+        return u64(index % kSlots * step.a.chunkTokens + position) * S::kWireBytes;
     }
 
     // For the signaller of the last block: sends this round's rows to a far rank, and says that they have come.
     SHUNT_INLINE void send(u32 peer, u32 fromBox, u32 toBox, u32 rows) const {
-        if (peer != step.rank()) step.put(peer, fromBox, toBox, packed(0), u64(rows) * S::kRowBytes);
+        if (peer != step.rank()) step.put(peer, fromBox, toBox, packed(0), u64(rows) * S::kWireBytes);
         step.signals.raiseRounds(peer, kFilled, index + 1);
     }
 
@@ -130,13 +136,12 @@ struct Pipeline {
 
 #pragma unroll 1
         for (u32 turn = a.fromTick * Stages::kStages; turn < endTick() * Stages::kStages; ++turn) {
-            const u32 stage = turn % Stages::kStages;
-            const u32 round = turn / Stages::kStages - stage * a.lag;
-            const bool sentEarly = stage == 0 && round < a.earlyRounds;
-            if (round >= uniform(links.rounds) || sentEarly == step.completes()) continue;
-            if (!__syncthreads_and(isSignaller() || work(stage, {step, links, round}))) return;
-            if (isSignaller() && step.ranks() > 1 && Signals::arrive(&a.plan.tickets[stage * a.chunks + round])) {
-                stages.signal(stage, {step, links, round});
+            const bool sentEarly = stageOf(turn) == 0 && roundOf(turn).index < a.earlyRounds;
+            if (roundOf(turn).index >= uniform(links.rounds) || sentEarly == step.completes()) continue;
+            if (!__syncthreads_and(isSignaller() || work(turn))) return;
+            if (isSignaller() && step.ranks() > 1 &&
+                Signals::arrive(&a.plan.tickets[stageOf(turn) * a.chunks + roundOf(turn).index])) {
+                stages.signal(stageOf(turn), roundOf(turn));
             }
         }
 
@@ -147,6 +152,14 @@ struct Pipeline {
     }
 
 private:
+    static SHUNT_INLINE u32 stageOf(u32 turn) {
+        return turn % Stages::kStages;
+    }
+
+    SHUNT_INLINE Round<S> roundOf(u32 turn) const {
+        return {step, links, turn / Stages::kStages - stageOf(turn) * step.a.lag};
+    }
+
     SHUNT_INLINE u32 endTick() const {
         return uniform(min(step.a.toTick, links.rounds + (Stages::kStages - 1) * step.a.lag));
     }
@@ -160,10 +173,11 @@ private:
     }
 
     // The first tile is described while the last workers wait, since that needs only the plan.
-    SHUNT_INLINE bool work(u32 stage, const Round<S>& round) const {
+    SHUNT_INLINE bool work(u32& turn) const {
 #pragma unroll 1
-        for (u32 done = 0;; done += S::kTileRows) {
-            // Found again for each tile, since combine has no registers to keep them in.
+        for (u32 done = 0;;) {
+            const u32 stage = stageOf(turn);
+            const Round<S> round = roundOf(turn);
             const auto range = stages.range(stage, round);
             const auto span = Span<S>::ofBlock(range.count);
             const auto tile = span.tileAt(span.first + done);
@@ -174,9 +188,12 @@ private:
                 if (!E::isIn(tile)) leg = {{Route::kNone}, -1, 0.0f};
                 stages.describe(stage, round, E::isIn(tile), step.a.plan.visits[index], leg);
             }
+            if (threadIdx.x == 0) links.parked = {turn, tile.end == span.end ? 0 : done + S::kTileRows};
             if (anyWorker(lost)) return false;
-            stages.move(stage, tile, links.aligned);
-            if (tile.end == span.end) return true;
+            stages.move(stage, tile, links.aligned, step.a.cargo);
+            turn = uniform(links.parked.turn);
+            done = uniform(links.parked.done);
+            if (done == 0) return true;
             syncWorkers();
         }
     }

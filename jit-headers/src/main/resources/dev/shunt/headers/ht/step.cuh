@@ -2,6 +2,7 @@
 // Arguments.java, Rails.java, StagingLayout.java and PlanLayout.java describe the memory.
 #pragma once
 
+#include "ep/cargo.cuh"
 #include "ep/labels.cuh"
 #include "ep/route.cuh"
 #include "ep/step.cuh"
@@ -119,9 +120,8 @@ struct Arguments {
 
     TopK topK;
     Labels labels; // with null weights if there are none to write
-    const u8* input;
-    u8* output;
-    u64 offer; // the place of an output that peers may write
+    Cargo cargo;
+    u64 offer; // the place of an output that peers may write, or of scales that are lent
     u32 batch;
     u32 rows; // of the tensor on the experts' side
     u32 weighted;

@@ -3,7 +3,7 @@
 // With far peers, all push.
 #pragma once
 
-#include "ep/reduce.cuh"
+#include "ep/compressing_reduce.cuh"
 #include "ll/step.cuh"
 
 namespace shunt::ll {
@@ -11,7 +11,7 @@ namespace shunt::ll {
 template <typename S>
 struct Combiner {
     using E = Entry<S>;
-    Reduce<S> reduce;
+    ReduceFor<S> reduce;
     const u8* lent[kMaxRanks]; // each rank's expert output, or null if its shares are in the inbox
 
     SHUNT_INLINE void publish(const Step& step) {
@@ -29,11 +29,11 @@ struct Combiner {
 
         // Learn where each rank's rows are.
         bool borrows = false;
-        bool misaligned = !S::isAligned(a.output);
+        bool misaligned = !S::isAligned(a.cargo.output);
         const bool ready = step.await(kReady) && step.readNotes([&](u32 source, u64 place) {
             const u8* rows = nullptr;
             if (source == step.rank()) {
-                if (!step.isSplit()) rows = a.input;
+                if (!step.isSplit()) rows = a.cargo.input;
             } else if (!S::kAnyFar && isLent(place)) {
                 rows = step.resolve(source, place);
                 borrows = true;
@@ -49,7 +49,7 @@ struct Combiner {
             if (token != span.first) syncWorkers();
             const auto tile = span.tileAt(token);
             if (E::warpIsIn(tile)) describeTokens(step, tile);
-            reduce.template run<Rows::kTokens>(tile, !anyWorker(misaligned));
+            reduce.run(Rows::kTokens, tile, !anyWorker(misaligned));
         }
 
         step.settle(borrows);
@@ -58,7 +58,7 @@ struct Combiner {
 private:
     static SHUNT_INLINE u8* inboxRow(const Step& step, u32 home, u32 token, u32 share) {
         const Staging& staging = step.a.staging;
-        return step.staged(home, staging.rowsOffset + (u64(token) * staging.inboxShares + share) * S::kRowBytes);
+        return step.staged(home, staging.rowsOffset + (u64(token) * staging.inboxShares + share) * S::kWireBytes);
     }
 
     SHUNT_INLINE void pushShares(const Step& step, const Arrivals& arrivals) {
@@ -73,14 +73,14 @@ private:
                 const Output output = present ? a.kept.outputs[row * S::kTopK + E::k()] : Output{-1, 0.0f};
                 const Home home = present ? a.kept.homes[row] : Home{};
                 const u32 counted = E::where(output.slot >= 0);
-                const Term term = {a.input + i64(output.slot) * S::kRowBytes, output.weight, 0};
+                const Term term = {a.cargo.input + i64(output.slot) * S::kRowBytes, output.weight, 0};
                 reduce.describe(present, counted, E::countEarlier(counted), term,
                                 step.isFar(home.rank)
-                                    ? step.farRows(step.listFor(home.rank)) + u64(home.token) * S::kRowBytes
+                                    ? step.farRows(step.listFor(home.rank)) + u64(home.token) * S::kWireBytes
                                     : inboxRow(step, home.rank, home.token, home.share));
             }
             syncWorkers();
-            reduce.template run<Rows::kShares>(tile, S::isAligned(a.input));
+            reduce.run(Rows::kShares, tile, S::isAligned(a.cargo.input));
         }
     }
 
@@ -117,12 +117,12 @@ private:
         const u8* rows = route.exists() ? lent[route.rank()] : nullptr;
         Term term = {inboxRow(step, step.rank(), token, route.share()), weight};
         if (route.exists() && step.isFar(route.rank())) {
-            term.row = step.farRows(step.listFrom(route.rank())) + i64(ownSlot) * S::kRowBytes;
+            term.row = step.farRows(step.listFrom(route.rank())) + i64(ownSlot) * S::kWireBytes;
         } else if (rows != nullptr) {
             term.row = rows + i64(route.rank() == step.rank() ? ownSlot : peerSlot) * S::kRowBytes;
         }
-        reduce.describeSum(present, route.exists() ? route.rank() : Route::kNone, S::kExpertMajor && rows != nullptr,
-                           term, a.output + u64(token) * S::kRowBytes);
+        reduce.describeSum(present, route.exists() ? route.rank() : Route::kNone, rows == nullptr, term,
+                           a.cargo.output + u64(token) * S::kRowBytes);
     }
 };
 
@@ -138,7 +138,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) combine(const __grid_c
         step.sendNotes();
         awaitHandOff<kReady>();
         step.signals.finishSending(kReady, [&](u32 peer) {
-            step.put(peer, arguments.staging.listBytes, u64(arguments.kept.sourceCounts[peer]) * S::kRowBytes);
+            step.put(peer, arguments.staging.listBytes, u64(arguments.kept.sourceCounts[peer]) * S::kWireBytes);
         });
         return;
     }

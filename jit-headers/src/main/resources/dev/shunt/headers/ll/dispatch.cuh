@@ -9,6 +9,7 @@ namespace shunt::ll {
 template <typename S>
 SHUNT_INLINE void signalDispatch(const Step& step) {
     step.sendNotes();
+    if constexpr (S::kForwards) step.forEachServedPeer([&](u32 peer) { step.signals.sendOffer(peer, step.a.offer); });
     awaitHandOff<kReady>();
     step.forEachServedPeer([&](u32 peer) {
         if (step.isFar(peer)) step.put(peer, 0, step.a.rankBuckets * sizeof(u32));
@@ -20,14 +21,14 @@ SHUNT_INLINE void signalDispatch(const Step& step) {
         const u64 listed = step.counts(step.listFor(peer))[0];
         step.put(peer, step.a.staging.listingsOffset, listed * sizeof(Listing));
         step.put(peer, step.a.staging.choicesOffset, listed * S::kTopK * sizeof(Choice));
-        step.put(peer, step.a.staging.listBytes, listed * S::kRowBytes);
+        step.put(peer, step.a.staging.listBytes, listed * S::kWireBytes);
     });
 }
 
 template <typename S>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm) dispatch(const __grid_constant__ Arguments arguments) {
     __shared__ Numbering<S> tally;
-    __shared__ Scatter<S> scatter;
+    __shared__ ScatterFor<S> scatter;
     __shared__ Span<S> ownList;
     __shared__ Passages passages;
     const auto span = Span<S>::ofBlock(arguments.batch);

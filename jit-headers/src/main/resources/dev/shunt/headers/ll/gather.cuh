@@ -10,7 +10,7 @@ struct Gatherer {
     using E = Entry<S>;
     const Step& step;
     Numbering<S>& tally;
-    Scatter<S>& scatter;
+    ScatterFor<S>& scatter;
     const Span<S>& ownList;
     Passages& passages;
 
@@ -19,7 +19,7 @@ struct Gatherer {
         prefetchOwnList();
         tally.fetchSources(step);
         bool borrows = false;
-        bool misaligned = !S::isAligned(step.a.input) || !S::isAligned(step.a.output);
+        bool misaligned = !S::isAligned(step.a.cargo.input) || !S::isAligned(step.a.cargo.output);
         const bool inStep = step.readNotes([&](u32 source, u64 note) {
             passages.keep(source, note);
             if (S::kAnyFar || source == step.rank() || !isLent(note)) return;
@@ -47,7 +47,7 @@ struct Gatherer {
                     const u32 index = walk.offset + (row + min(E::row(), tile.rows() - 1)) * walk.stride;
                     describe(tile, staged ? arrivals.ofStaged(step.isSplit(), index) : index);
                 }
-                scatter.template run<Reuse::kSoon, Reuse::kNone>(tile, !anyWorker(misaligned));
+                scatter.template run<Reuse::kSoon, Reuse::kNone>(tile, !anyWorker(misaligned), step.a.cargo);
             }
         }
 
@@ -112,21 +112,8 @@ private:
         } else if (chosen && E::countEarlier(listing.choices) == 0) {
             slot = listed;
         }
-        const u8* rows = a.input;
-        u32 row = listing.token();
-        if (step.isFar(source)) {
-            rows = step.farRows(list);
-            row = position;
-        } else if (!S::kAnyFar && source != step.rank() && !passages.says(source, kStaged)) {
-            rows = step.resolve(source, step.signals.noteOf(source));
-        } else if (source != step.rank() || step.isSplit() || (listing.shareAndToken & Listing::kInOutbox)) {
-            // Of an own row's two copies, the outbox's is the one still in L2. This block wrote its part of it.
-            const bool pushed = passages.says(source, kPushed);
-            rows = stagedRows(step, pushed ? step.rank() : source, source);
-            row = pushed ? position : row;
-        }
-        scatter.describe(present, rows + u64(row) * S::kRowBytes,
-                         slot < 0 ? nullptr : a.output + u64(slot) * S::kRowBytes);
+        scatter.describe(present, locate(source, list, position, listing),
+                         slot < 0 ? Destination<S>{} : Destination<S>::ofSlot(a.cargo, a.cargo.output, slot));
 
         // Keep what combine will need.
         if (!present || E::row() < tile.firstOwnedIndex()) return;
@@ -140,6 +127,21 @@ private:
             const u32 index = listed * S::kTopK + E::k();
             chosen ? a.labels.write(index, choice.localExpert(), choice.weight) : a.labels.clear(index);
         }
+    }
+
+    SHUNT_INLINE Source<S> locate(u32 source, u8* list, u32 position, const Listing& listing) const {
+        const bool own = source == step.rank();
+        if (step.isFar(source)) return Source<S>::onWire(step.farRows(list) + u64(position) * S::kWireBytes);
+        if (!S::kAnyFar && !own && !passages.says(source, kStaged)) {
+            return Source<S>::lentBy(step, source, step.resolve(source, step.signals.noteOf(source)), listing.token());
+        }
+        // Of an own row's two copies, the outbox's is the one still in L2. This block wrote its part of it.
+        if (own && !step.isSplit() && !(listing.shareAndToken & Listing::kInOutbox)) {
+            return Source<S>::ofToken(step.a.cargo, listing.token());
+        }
+        const bool pushed = passages.says(source, kPushed);
+        return Source<S>::onWire(stagedRows(step, pushed ? step.rank() : source, source) +
+                                 u64(pushed ? position : listing.token()) * S::kWireBytes);
     }
 
     SHUNT_INLINE void keepSourceCounts() const {

@@ -2,7 +2,7 @@
 // the rows go to the outbox or to that rank's mirror, unless they are lent where they lie.
 #pragma once
 
-#include "ep/scatter.cuh"
+#include "ep/scaled_scatter.cuh"
 #include "ll/tally.cuh"
 
 namespace shunt::ll {
@@ -22,8 +22,11 @@ SHUNT_INLINE void prefetchInput(const Arguments& a, const Span<S>& span) {
     if (offset < entries * a.topK.idBytes) prefetch(static_cast<const u8*>(a.topK.ids) + offset);
     if (offset < entries * sizeof(float)) prefetch(a.topK.weights + offset / sizeof(float));
     if (offset < a.placement.experts * sizeof(u32)) prefetch(a.placement.table + offset / sizeof(u32));
-    const u32 at = span.headBytes + threadIdx.x * kLineBytes;
-    if (at < span.tileAt(span.first).endByte()) prefetchToL2(a.input + u64(span.first) * S::kRowBytes + at);
+    constexpr u32 kWidening = S::kInputBytes / S::kRowBytes;
+    const u32 at = span.headBytes * kWidening + threadIdx.x * kLineBytes;
+    if (at < span.tileAt(span.first).endByte() * kWidening) {
+        prefetchToL2(a.cargo.input + u64(span.first) * S::kInputBytes + at);
+    }
 }
 
 template <typename S>
@@ -31,7 +34,7 @@ struct Publisher {
     using E = Entry<S>;
     const Step& step;
     Numbering<S>& tally;
-    Scatter<S>& scatter;
+    ScatterFor<S>& scatter;
     Span<S>& ownList; // gets the part of the rank's list for itself that this block wrote
 
     SHUNT_INLINE void run(const Span<S>& span) const {
@@ -46,7 +49,8 @@ struct Publisher {
                 const auto tile = span.tileAt(token, end);
                 const bool anyLeaves = anyWorker(E::warpIsIn(tile) && describe(span, tile, chunk));
                 if (anyLeaves) {
-                    scatter.template run<Reuse::kNone, Reuse::kSoon>(tile, S::isAligned(step.a.input));
+                    scatter.template run<Reuse::kNone, Reuse::kSoon>(tile, S::isAligned(step.a.cargo.input),
+                                                                     step.a.cargo);
                     syncWorkers();
                 }
             }
@@ -162,12 +166,12 @@ private:
         // A pushed row goes to each rank that wants it; a pulled one goes to the outbox once.
         u8* destination = nullptr;
         if (leaves && far) {
-            destination = step.farRows(step.listFor(target)) + u64(position) * S::kRowBytes;
+            destination = step.farRows(step.listFor(target)) + u64(position) * S::kWireBytes;
         } else if (leaves && (pushed || E::countEarlier(leaving) == 0)) {
             destination = stagedRows(step, pushed ? target : step.rank(), step.rank()) +
-                          u64(pushed ? position : token) * S::kRowBytes;
+                          u64(pushed ? position : token) * S::kWireBytes;
         }
-        scatter.describe(present, a.input + u64(token) * S::kRowBytes, destination);
+        scatter.describe(present, Source<S>::ofToken(a.cargo, token), Destination<S>::onWire(destination));
         return leaves;
     }
 };

@@ -2,6 +2,7 @@
 // Arguments.java, StagingLayout.java and HandleLayout.java describe the memory.
 #pragma once
 
+#include "ep/cargo.cuh"
 #include "ep/labels.cuh"
 #include "ep/route.cuh"
 #include "ep/step.cuh"
@@ -105,8 +106,8 @@ struct Arguments {
 
     TopK topK; // with null ids when the kept routes are to be used
     Labels labels;
-    const u8* input;
-    u8* output;
+    Cargo cargo;
+    u64 offer; // the place of scales that are lent
     int* counts;
     u32 batch;
 };

@@ -36,7 +36,8 @@ public final class Jit {
                 .distinct()
                 .forEach(fact -> text.append("static_assert(" + fact.expression() + " == " + fact.value() + "ll);\n"));
         List<String> options = new ArrayList<>(OPTIONS);
-        options.add("--gpu-architecture=sm_" + architecture);
+        // From sm_100, the FP4 conversions are only in the variant that later GPUs need not run.
+        options.add("--gpu-architecture=sm_" + architecture + (architecture >= 100 ? "a" : ""));
         options.addAll(List.of(moreOptions));
         return new Unit(text.toString(), HeaderBundle.withIncludes(source.header()), source.instance(), options);
     }

@@ -48,6 +48,10 @@ public record Geometry(EpConfig config, Placement placement, HandleConfig handle
             throw new IllegalArgumentException(
                     "alignment and capacity are for high throughput, but the group is low-latency; leave them out");
         }
+        if (!stagesRows() && dispatchRows().quantizes()) {
+            throw new IllegalArgumentException("a dispatch that quantizes needs staging, but zero-copy is ON; use"
+                    + " ZeroCopy.AUTO, or quantize into windows first and use withForwardedDispatch");
+        }
         if (!isExpertMajor() && (handle.alignment() != 1 || handle.weightsInCombine())) {
             throw new IllegalArgumentException("alignment and weights in combine are for the EXPERT_MAJOR layout, but"
                     + " this handle is " + layout() + ", where a row stands for all of a rank's experts");
@@ -56,7 +60,7 @@ public record Geometry(EpConfig config, Placement placement, HandleConfig handle
 
     private void checkLimits() {
         long tokenSlots = Limit.TOKEN_SLOTS.check((long) ranks() * maxTokens());
-        Limit.TOKEN_BYTES.check(tokenSlots * rowBytes());
+        Limit.TOKEN_BYTES.check(tokenSlots * wireBytes());
         if (isHighThroughput()) {
             Limit.NODE_BUCKETS.check(ranks() * rankBuckets() + nodes());
             config.chunkTokens().ifPresent(tokens -> Limit.CHUNKS.check(Sizes.ceilDiv(maxTokens(), tokens)));
@@ -86,8 +90,28 @@ public record Geometry(EpConfig config, Placement placement, HandleConfig handle
         return config.topK();
     }
 
+    /** Of a token in the group's type. */
     public int rowBytes() {
         return config.hidden() * config.dtype().bytes();
+    }
+
+    public RowFormat dispatchRows() {
+        return RowFormat.ofDispatch(config.dtype(), config.hidden(), handle);
+    }
+
+    public RowFormat combineRows() {
+        return RowFormat.ofCombine(config.dtype(), config.hidden(), handle.combineFormat());
+    }
+
+    /** Those of the backward pass, which is never quantized. */
+    public RowFormat plainRows() {
+        return RowFormat.plain(config.dtype(), config.hidden());
+    }
+
+    /** What staging holds for a row: enough for any of the handle's operations. */
+    public int wireBytes() {
+        int forward = Math.max(dispatchRows().wireBytes(), combineRows().wireBytes());
+        return isHighThroughput() ? Math.max(forward, rowBytes()) : forward;
     }
 
     public boolean isHighThroughput() {

@@ -2,57 +2,116 @@ package dev.shunt.ep.kernels.internal;
 
 import dev.shunt.device.DType;
 import dev.shunt.device.internal.host.Floats;
-import dev.shunt.ep.config.EpConfig;
+import dev.shunt.device.internal.host.HostMemory;
+import dev.shunt.quant.internal.RowCodec;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
 import java.util.Arrays;
+import org.jspecify.annotations.Nullable;
 
-/** Sums rows with combine's rounding, as {@code ep/reduce.cuh} does. Name a row's terms, then call {@link #sumInto}. */
+/**
+ * Sums rows with combine's rounding, as {@code ep/reduce.cuh} and {@code ep/compressing_reduce.cuh} do. Name a row's
+ * terms, and then say where their sum goes.
+ */
 public final class HostReduce {
-    // Columns summed at a time: both sums stay in L1.
+    // Columns summed at a time: both sums stay in L1. A codec needs whole rows.
     private static final int CHUNK = 2048;
 
     private final DType dtype;
     private final int hidden;
+    private final @Nullable RowCodec codec;
+    private final ByteBuffer compressed;
     private final long[] rows;
     private final float[] weights;
-    private final boolean[] endsShare;
-    private final float[] values = new float[CHUNK];
-    private final float[] share = new float[CHUNK];
-    private final float[] total = new float[CHUNK];
+    private final Kind[] kinds;
+    private final float[] values;
+    private final float[] share;
+    private final float[] total;
     private int terms;
 
-    public HostReduce(EpConfig config) {
-        dtype = config.dtype();
-        hidden = config.hidden();
-        rows = new long[config.topK()];
-        weights = new float[config.topK()];
-        endsShare = new boolean[config.topK()];
+    private enum Kind {
+        PART,
+        LAST_PART,
+        SENT
     }
 
+    public HostReduce(RowFormat format, int topK) {
+        dtype = format.inputType();
+        hidden = format.length();
+        codec = format.codec();
+        compressed = ByteBuffer.allocate(codec == null ? 0 : format.wireBytes()).order(ByteOrder.LITTLE_ENDIAN);
+        rows = new long[topK];
+        weights = new float[topK];
+        kinds = new Kind[topK];
+        values = new float[codec == null ? CHUNK : hidden];
+        share = new float[values.length];
+        total = new float[values.length];
+    }
+
+    /** A row of the experts' output. */
     public void add(long row, float weight) {
         rows[terms] = row;
         weights[terms] = weight;
-        endsShare[terms++] = false;
+        kinds[terms++] = Kind.PART;
     }
 
     public void endShare() {
-        endsShare[terms - 1] = true;
+        kinds[terms - 1] = Kind.LAST_PART;
     }
 
+    /** A whole share, or a node's sum, that is on the wire. */
+    public void addSent(long row) {
+        rows[terms] = row;
+        kinds[terms++] = Kind.SENT;
+    }
+
+    /** Puts the share that has not been ended on the wire. */
+    public void sendShare(long destination) {
+        finish(share, destination, codec);
+    }
+
+    /** Puts the sum of the shares on the wire. */
+    public void sendSum(long destination) {
+        finish(total, destination, codec);
+    }
+
+    /** Writes the sum of the shares as a token. */
     public void sumInto(long destination) {
-        for (int first = 0; first < hidden; first += CHUNK) {
-            int columns = Math.min(CHUNK, hidden - first);
+        finish(total, destination, null);
+    }
+
+    private void finish(float[] result, long destination, @Nullable RowCodec encoding) {
+        for (int first = 0; first < hidden; first += values.length) {
+            int columns = Math.min(values.length, hidden - first);
             long offset = (long) first * dtype.bytes();
-            Arrays.fill(total, 0, columns, 0);
             for (int term = 0; term < terms; term++) {
-                Floats.load(dtype, rows[term] + offset, values, columns);
-                accumulate(weights[term], columns);
-                if (endsShare[term]) {
-                    takeShare(columns);
-                }
+                addTerm(term, offset, columns);
             }
-            Floats.store(dtype, total, columns, destination + offset);
+            if (encoding == null) {
+                Floats.store(dtype, result, columns, destination + offset);
+            } else {
+                Floats.round(dtype, result, columns);
+                encoding.encode(result, HostMemory.viewOf(destination), HostMemory.indexOf(destination));
+            }
+            Arrays.fill(result, 0, columns, 0);
         }
         terms = 0;
+    }
+
+    private void addTerm(int term, long offset, int columns) {
+        if (kinds[term] == Kind.SENT && codec != null) {
+            codec.decode(HostMemory.viewOf(rows[term]), HostMemory.indexOf(rows[term]), dtype, values);
+        } else {
+            Floats.load(dtype, rows[term] + offset, values, columns);
+        }
+        if (kinds[term] == Kind.SENT) {
+            addToTotal(values, columns);
+            return;
+        }
+        accumulate(weights[term], columns);
+        if (kinds[term] == Kind.LAST_PART) {
+            takeShare(columns);
+        }
     }
 
     private void accumulate(float weight, int columns) {
@@ -63,9 +122,17 @@ public final class HostReduce {
 
     private void takeShare(int columns) {
         Floats.round(dtype, share, columns);
+        if (codec != null) {
+            codec.encode(share, compressed, 0);
+            codec.decode(compressed, 0, dtype, share);
+        }
+        addToTotal(share, columns);
+        Arrays.fill(share, 0, columns, 0);
+    }
+
+    private void addToTotal(float[] part, int columns) {
         for (int i = 0; i < columns; i++) {
-            total[i] += share[i];
-            share[i] = 0;
+            total[i] += part[i];
         }
     }
 }

@@ -10,6 +10,8 @@ public abstract class HostStep implements Consumer<ByteBuffer> {
     protected final int rank;
     protected final int topK;
     protected final int rowBytes;
+    protected final int wireBytes;
+    private final boolean forwards;
 
     // Of the operation in progress.
     protected long note;
@@ -18,12 +20,14 @@ public abstract class HostStep implements Consumer<ByteBuffer> {
     protected boolean sends;
     protected boolean completes;
 
-    protected HostStep(Binding binding) {
+    protected HostStep(Binding binding, RowFormat format) {
         this.binding = binding;
         geometry = binding.geometry();
         rank = binding.team().rank();
         topK = geometry.topK();
         rowBytes = geometry.rowBytes();
+        wireBytes = format.wireBytes();
+        forwards = format.forwards();
     }
 
     protected abstract void run(ByteBuffer arguments);
@@ -52,6 +56,11 @@ public abstract class HostStep implements Consumer<ByteBuffer> {
 
     protected final long resolve(int owner, long place) {
         return binding.team().windows().resolve(owner, place);
+    }
+
+    /** The scales that go with the tokens of a peer that lends them, if there are any. */
+    protected final long lentScales(int owner) {
+        return forwards ? resolve(owner, binding.signals().offerFrom(owner, epoch)) : 0;
     }
 
     protected final boolean isFar(int peer) {

@@ -8,7 +8,6 @@ import dev.shunt.device.internal.KernelSource;
 import dev.shunt.device.internal.KernelSource.Fact;
 import dev.shunt.device.internal.KernelSpec;
 import dev.shunt.device.internal.StructLayout;
-import dev.shunt.ep.config.EpConfig;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.List;
@@ -16,15 +15,13 @@ import java.util.function.Consumer;
 import java.util.function.Supplier;
 
 /** What an EP kernel is compiled for. The device half is {@code ep/shape.cuh}. */
-public record KernelShape(DType dtype, int hidden, int topK, boolean expertMajor, boolean anyFar) {
+public record KernelShape(RowFormat rows, int topK, boolean expertMajor, boolean anyFar) {
     static final int BLOCKS_PER_SM = 2;
 
     private static final int THREADS = 512;
 
-    public static KernelShape of(Geometry geometry) {
-        EpConfig config = geometry.config();
-        return new KernelShape(
-                config.dtype(), config.hidden(), config.topK(), geometry.isExpertMajor(), geometry.nodes() > 1);
+    public static KernelShape of(Geometry geometry, RowFormat rows) {
+        return new KernelShape(rows, geometry.topK(), geometry.isExpertMajor(), geometry.nodes() > 1);
     }
 
     /** The most words that {@code ep/tally.cuh} has for the bitmap of each of this many buckets. */
@@ -38,23 +35,17 @@ public record KernelShape(DType dtype, int hidden, int topK, boolean expertMajor
 
     /** For a kernel that never touches a row, so that all types and hidden sizes share its binary. */
     public KernelShape withoutRows() {
-        return new KernelShape(DType.FP32, 1, topK, expertMajor, anyFar);
+        return new KernelShape(RowFormat.plain(DType.FP32, 1), topK, expertMajor, anyFar);
     }
 
     /** The kernel {@code shunt::FOLDER::NAME}, which is in {@code FOLDER/NAME.cuh}. */
     public KernelSource sourceOf(String folder, String name, StructLayout arguments, List<Fact> ownFacts) {
-        String element =
-                switch (dtype) {
-                    case BF16 -> "Bf16";
-                    case FP16 -> "Fp16";
-                    case FP32 -> "Fp32";
-                    default -> throw new IllegalArgumentException(dtype + " is not a type of tokens");
-                };
-        String shape = "shunt::ep::Shape<shunt::" + element + ", " + hidden + ", " + topK + ", shunt::ep::Layout::"
+        String shape = "shunt::ep::Shape<" + rows.cppName() + ", " + topK + ", shunt::ep::Layout::"
                 + (expertMajor ? "kExpertMajor" : "kRankMajor") + ", " + anyFar + ">";
         List<Fact> facts = new ArrayList<>(arguments.facts());
         List.of(ownFacts, Frame.FACTS, Passage.FACTS, Route.FACTS, Ring.FACTS, Signals.FACTS, WindowTable.FACTS)
                 .forEach(facts::addAll);
+        facts.add(new Fact(rows.cppName() + "::kWireBytes", rows.wireBytes()));
         facts.add(new Fact("shunt::kThreads", THREADS));
         facts.add(new Fact("shunt::kBlocksPerSm", BLOCKS_PER_SM));
         facts.add(new Fact("shunt::ep::kMaxRanks", Limit.RANKS.most()));

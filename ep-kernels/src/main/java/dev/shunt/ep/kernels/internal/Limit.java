@@ -7,6 +7,8 @@ public enum Limit {
     BUCKETS("ranks * (1 + the most experts on one rank)", 1, 4608),
     TOP_K("topK", 1, 32),
     HIDDEN("hidden", 1, 1 << 20),
+    SCALES_PER_TOKEN("scalesPerToken", 1, 1 << 20),
+    SCALES("the elements of a tensor of scales", 0, (1L << 32) - 1),
     MAX_TOKENS("maxTokens", 1, 1 << 20),
     CHUNK_TOKENS("chunkTokens", 1, 4096),
     CHUNKS("maxTokens / chunkTokens", 1, 1024),

@@ -7,6 +7,7 @@ public enum Operation {
     DISPATCH("dispatch"),
     COMBINE("combine"),
     ROUTE("route"),
+    DISPATCH_BACKWARD("dispatchBackward"),
     COMBINE_BACKWARD("combineBackward"),
     WEIGHT_GRADIENTS("combineBackward");
 
@@ -16,6 +17,11 @@ public enum Operation {
 
     Operation(String call) {
         this.call = call;
+    }
+
+    /** Whether its rows go out to the experts. */
+    public boolean dispatches() {
+        return this == DISPATCH || this == DISPATCH_BACKWARD;
     }
 
     public int onHandle(int handle) {

@@ -32,7 +32,9 @@ public record Strategy(Geometry geometry, int blocks, boolean readsWell, ZeroCop
                 topology.anyFar() && !geometry.isHighThroughput()
                         ? ZeroCopy.OFF
                         : geometry.config().zeroCopy(),
-                topology.oneDevice() || lentRowsPerStagedRow(geometry) <= LENDING_ALLOWANCE);
+                topology.oneDevice()
+                        || lentRowsPerStagedRow(geometry) * geometry.rowBytes()
+                                <= LENDING_ALLOWANCE * geometry.combineRows().wireBytes());
     }
 
     /** What dispatch tells its peers, given the place of its tokens. A split one's rows are to move at once. */
@@ -65,10 +67,13 @@ public record Strategy(Geometry geometry, int blocks, boolean readsWell, ZeroCop
         return place == WindowTable.NO_PLACE ? 0 : place;
     }
 
-    // Elsewhere a token would cross once for each of its experts, or wait a trip to learn where to.
+    // Elsewhere a token would cross once for each of its experts, or wait a trip to learn where to; and scales
+    // would need a second offer.
     private boolean writesOutputs() {
         return zeroCopy == ZeroCopy.AUTO
                 && geometry.layout() == Layout.FLAT
+                && geometry.handle().dispatchRecipe().isEmpty()
+                && geometry.handle().forwarding().isEmpty()
                 && geometry.config().transfer() != Transfer.PULL;
     }
 

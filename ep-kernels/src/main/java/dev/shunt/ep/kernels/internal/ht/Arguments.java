@@ -5,6 +5,7 @@ import dev.shunt.device.internal.KernelSource.Fact;
 import dev.shunt.device.internal.StructLayout;
 import dev.shunt.ep.config.Overflow;
 import dev.shunt.ep.kernels.internal.Binding;
+import dev.shunt.ep.kernels.internal.Cargo;
 import dev.shunt.ep.kernels.internal.ExpertTables;
 import dev.shunt.ep.kernels.internal.Frame;
 import dev.shunt.ep.kernels.internal.Geometry;
@@ -71,8 +72,7 @@ final class Arguments {
     // Written by each call.
     static final TopK TOP_K = new TopK(STRUCT);
     static final Labels LABELS = new Labels(STRUCT);
-    static final int INPUT = STRUCT.int64("input");
-    static final int OUTPUT = STRUCT.int64("output");
+    static final Cargo CARGO = new Cargo(STRUCT);
     static final int OFFER = STRUCT.int64("offer");
     static final int BATCH = STRUCT.int32("batch");
     static final int ROWS = STRUCT.int32("rows");

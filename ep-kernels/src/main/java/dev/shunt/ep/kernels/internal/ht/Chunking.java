@@ -24,7 +24,7 @@ record Chunking(int tokens, int count, int lag) {
     static Chunking of(Geometry geometry, Rails rails, boolean oneDevice) {
         long rows = SLOTS * Math.max(1, StagingLayout.rowsPerToken(geometry, rails));
         long fitting = Math.min(
-                HALF_BYTES / (rows * geometry.rowBytes()), oneDevice ? MOST_TOKENS_ON_ONE_DEVICE : MOST_TOKENS);
+                HALF_BYTES / (rows * geometry.wireBytes()), oneDevice ? MOST_TOKENS_ON_ONE_DEVICE : MOST_TOKENS);
         int usual = (int) Math.max(fitting, Sizes.ceilDiv(geometry.maxTokens(), Limit.CHUNKS.most()));
         int tokens = Math.min(geometry.config().chunkTokens().orElse(usual), geometry.maxTokens());
         return new Chunking(tokens, (int) Sizes.ceilDiv(geometry.maxTokens(), tokens), rails.nodes() > 1 ? 2 : 1);

@@ -1,5 +1,7 @@
 package dev.shunt.ep.kernels.internal.ht;
 
+import static java.util.Objects.requireNonNull;
+
 import dev.shunt.comm.internal.Team;
 import dev.shunt.comm.internal.WindowTable;
 import dev.shunt.device.DType;
@@ -8,21 +10,29 @@ import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.Kernel;
 import dev.shunt.device.internal.KernelSource;
 import dev.shunt.device.internal.KernelSource.Fact;
+import dev.shunt.device.internal.KernelSpec;
 import dev.shunt.ep.kernels.internal.Binding;
+import dev.shunt.ep.kernels.internal.Consignment;
 import dev.shunt.ep.kernels.internal.Frame;
 import dev.shunt.ep.kernels.internal.Geometry;
 import dev.shunt.ep.kernels.internal.KernelShape;
 import dev.shunt.ep.kernels.internal.Needs;
 import dev.shunt.ep.kernels.internal.Operation;
+import dev.shunt.ep.kernels.internal.RowFormat;
 import dev.shunt.ep.kernels.internal.RowPath;
 import dev.shunt.ep.kernels.internal.Strategy;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
+import java.util.EnumMap;
 import java.util.List;
+import java.util.Map;
 import org.jspecify.annotations.Nullable;
 
 /** Launches one handle's high-throughput kernels. Its callers have validated everything; it allocates nothing. */
 public final class HighThroughput {
+    private static final List<Operation> MOVES =
+            List.of(Operation.DISPATCH, Operation.COMBINE, Operation.DISPATCH_BACKWARD, Operation.COMBINE_BACKWARD);
+
     private final Binding binding;
     private final Scheme scheme;
     private final Strategy strategy;
@@ -30,8 +40,7 @@ public final class HighThroughput {
     private final int handle;
     private final Kernel route;
     private final Kernel gradients;
-    private final Pipeline dispatch;
-    private final Pipeline combine;
+    private final Map<Operation, Pipeline> pipelines = new EnumMap<>(Operation.class);
     private final Crossing manifests;
 
     /** Loads the kernels, so it belongs inside a collective. */
@@ -42,13 +51,13 @@ public final class HighThroughput {
         scheme = Scheme.of(binding.geometry(), team.topology().oneDevice());
         strategy = Strategy.choose(binding.geometry(), team.topology(), team.device());
         windows = team.windows();
-        List<KernelSource> sources = sourcesOf(KernelShape.of(binding.geometry()));
-        List<Kernel> kernels = team.device()
-                .load(List.of(
-                        KernelShape.specOf(sources.get(0), Arguments.STRUCT, () -> new HostRoute(binding, scheme)),
-                        KernelShape.specOf(sources.get(1), Arguments.STRUCT, () -> new HostGradients(binding, scheme)),
-                        KernelShape.specOf(sources.get(2), Arguments.STRUCT, () -> new HostDispatch(binding, scheme)),
-                        KernelShape.specOf(sources.get(3), Arguments.STRUCT, () -> new HostCombine(binding, scheme))));
+        Geometry geometry = binding.geometry();
+        List<KernelSource> labelling = routingSources(KernelShape.of(geometry, geometry.plainRows()));
+        List<KernelSpec> specs = new ArrayList<>(List.of(
+                KernelShape.specOf(labelling.get(0), Arguments.STRUCT, () -> new HostRoute(binding, scheme)),
+                KernelShape.specOf(labelling.get(1), Arguments.STRUCT, () -> new HostGradients(binding, scheme))));
+        MOVES.forEach(operation -> specs.add(specOf(operation)));
+        List<Kernel> kernels = team.device().load(specs);
         ByteBuffer rails = scheme.rails()
                 .upload(
                         team.rank(),
@@ -57,22 +66,61 @@ public final class HighThroughput {
         kernels.forEach(kernel -> Arguments.bind(kernel.arguments(), binding, scheme, rails));
         route = kernels.get(0);
         gradients = kernels.get(1);
-        dispatch = new Pipeline(kernels.get(2), strategy.blocks(), scheme, Crossing.outward(binding, scheme, false), 0);
-        combine = new Pipeline(kernels.get(3), strategy.blocks(), scheme, Crossing.homeward(binding, scheme), 1);
+        MOVES.forEach(operation ->
+                pipelines.put(operation, newPipeline(operation, kernels.get(2 + MOVES.indexOf(operation)))));
         manifests = Crossing.outward(binding, scheme, true);
         route.arguments().putInt(Frame.OPERATION, Operation.ROUTE.onHandle(handle));
         gradients.arguments().putInt(Frame.OPERATION, Operation.WEIGHT_GRADIENTS.onHandle(handle));
-        dispatch.kernel().arguments().putInt(Frame.OPERATION, Operation.DISPATCH.onHandle(handle));
-        // Readers that share a cache should come to a lent row together.
-        dispatch.kernel().arguments().putInt(Arguments.PACED, team.topology().oneDevice() && team.size() > 1 ? 1 : 0);
     }
 
-    public static List<KernelSource> sourcesOf(KernelShape shape) {
+    private KernelSpec specOf(Operation operation) {
+        RowFormat rows = rowsOf(operation);
+        KernelShape shape = KernelShape.of(scheme.geometry(), rows);
+        return operation.dispatches()
+                ? KernelShape.specOf(
+                        dispatchSource(shape), Arguments.STRUCT, () -> new HostDispatch(binding, scheme, rows))
+                : KernelShape.specOf(
+                        combineSource(shape), Arguments.STRUCT, () -> new HostCombine(binding, scheme, rows));
+    }
+
+    private Pipeline newPipeline(Operation operation, Kernel kernel) {
+        Team team = binding.team();
+        boolean weighted =
+                operation == Operation.COMBINE && scheme.geometry().handle().weightsInCombine();
+        // Readers that share a cache should come to a lent row together.
+        boolean paced = operation.dispatches() && team.topology().oneDevice() && team.size() > 1;
+        kernel.arguments()
+                .putInt(Frame.OPERATION, operation.onHandle(handle))
+                .putInt(Arguments.WEIGHTED, weighted ? 1 : 0)
+                .putInt(Arguments.PACED, paced ? 1 : 0);
+        long slotBytes = scheme.slotBytes(rowsOf(operation));
+        return operation.dispatches()
+                ? new Pipeline(
+                        kernel, strategy.blocks(), scheme, slotBytes, Crossing.outward(binding, scheme, false), 0)
+                : new Pipeline(kernel, strategy.blocks(), scheme, slotBytes, Crossing.homeward(binding, scheme), 1);
+    }
+
+    private RowFormat rowsOf(Operation operation) {
+        return switch (operation) {
+            case DISPATCH -> scheme.geometry().dispatchRows();
+            case COMBINE -> scheme.geometry().combineRows();
+            default -> scheme.geometry().plainRows();
+        };
+    }
+
+    /** Those of {@code route}, and of the weights' gradients. */
+    public static List<KernelSource> routingSources(KernelShape shape) {
         return List.of(
                 sourceOf(shape.withoutRows(), "route", HostRoute.FACTS),
-                sourceOf(shape.withoutRows(), "gradients", HostGradients.FACTS),
-                sourceOf(shape, "dispatch", List.of()),
-                sourceOf(shape, "combine", List.of()));
+                sourceOf(shape.withoutRows(), "gradients", HostGradients.FACTS));
+    }
+
+    public static KernelSource dispatchSource(KernelShape shape) {
+        return sourceOf(shape, "dispatch", List.of());
+    }
+
+    public static KernelSource combineSource(KernelShape shape) {
+        return sourceOf(shape, "combine", List.of());
     }
 
     private static KernelSource sourceOf(KernelShape shape, String name, List<Fact> ownFacts) {
@@ -104,10 +152,10 @@ public final class HighThroughput {
 
     /** Of the last such call. */
     public RowPath pathOf(Operation operation) {
-        ByteBuffer dispatched = dispatch.kernel().arguments();
-        return operation == Operation.DISPATCH
-                ? RowPath.ofDispatch(dispatched.getLong(Frame.NOTE), dispatched.getLong(Arguments.OFFER))
-                : RowPath.ofCombine(combine.kernel().arguments().getLong(Frame.NOTE));
+        ByteBuffer arguments = argumentsOf(operation);
+        return operation.dispatches()
+                ? RowPath.ofDispatch(arguments.getLong(Frame.NOTE), arguments.getLong(Arguments.OFFER))
+                : RowPath.ofCombine(arguments.getLong(Frame.NOTE));
     }
 
     public void route(Tensor ids, Tensor weights, Stream stream) {
@@ -124,50 +172,44 @@ public final class HighThroughput {
         launch(route, HostRoute.FILE_VISITS, Frame.COMPLETE, stream);
     }
 
-    /** Says where the next dispatch puts the ids and weights of its rows. With no weights it writes neither. */
-    public void labelInto(@Nullable Tensor ids, @Nullable Tensor weights) {
-        Arguments.LABELS.set(dispatch.kernel().arguments(), ids, weights);
+    /** Says where the next dispatch puts the ids and weights of its rows.  A backward one writes neither. */
+    public void labelInto(@Nullable Tensor ids, Tensor weights) {
+        Arguments.LABELS.set(argumentsOf(Operation.DISPATCH), ids, weights);
     }
 
-    public void dispatch(Tensor tokens, Tensor received, boolean split, Stream stream) {
-        dispatch.kernel()
-                .arguments()
-                .putLong(Arguments.INPUT, tokens.address())
-                .putLong(Arguments.OUTPUT, received.address())
-                .putInt(Arguments.BATCH, (int) tokens.size(0))
-                .putInt(Arguments.ROWS, (int) received.size(0))
-                .putLong(Frame.NOTE, strategy.dispatchNote(windows.placeOf(tokens), split))
-                .putLong(Arguments.OFFER, strategy.offer(windows.placeOf(received)));
-        start(dispatch, split, stream);
+    /** Forward or backward. */
+    public void dispatch(Operation operation, Consignment rows, boolean split, Stream stream) {
+        long note = strategy.dispatchNote(rows.lendable(windows), split);
+        long scales = rows.lendableScales(windows);
+        rows.writeTo(Arguments.CARGO, argumentsOf(operation));
+        argumentsOf(operation)
+                .putInt(Arguments.BATCH, (int) rows.input().size(0))
+                .putInt(Arguments.ROWS, (int) rows.output().size(0))
+                .putLong(Frame.NOTE, note)
+                .putLong(
+                        Arguments.OFFER,
+                        scales != WindowTable.NO_PLACE ? scales : strategy.offer(windows.placeOf(rows.output())));
+        start(operation, split, stream);
     }
 
-    /** The operation is {@code COMBINE}, or {@code COMBINE_BACKWARD}, which never applies the weights. */
+    /** Forward or backward. */
     public void combine(Operation operation, Tensor expertRows, Tensor output, boolean split, Stream stream) {
-        boolean weighted =
-                operation == Operation.COMBINE && scheme.geometry().handle().weightsInCombine();
-        combine.kernel()
-                .arguments()
-                .putInt(Frame.OPERATION, operation.onHandle(handle))
-                .putLong(Arguments.INPUT, expertRows.address())
-                .putLong(Arguments.OUTPUT, output.address())
+        Arguments.CARGO.set(argumentsOf(operation), expertRows, output);
+        argumentsOf(operation)
                 .putInt(Arguments.BATCH, (int) output.size(0))
                 .putInt(Arguments.ROWS, (int) expertRows.size(0))
-                .putInt(Arguments.WEIGHTED, weighted ? 1 : 0)
                 .putLong(Frame.NOTE, strategy.combineNote(windows.placeOf(expertRows), split));
-        start(combine, split, stream);
+        start(operation, split, stream);
     }
 
     /** Says what the next backward combine brings home after its rows. */
     public void returnGradients(Tensor ofRows, Tensor ofTokens) {
-        gradients
-                .arguments()
-                .putLong(Arguments.INPUT, ofRows.address())
-                .putLong(Arguments.OUTPUT, ofTokens.address())
-                .putInt(Arguments.BATCH, (int) ofTokens.size(0));
+        Arguments.CARGO.set(gradients.arguments(), ofRows, ofTokens);
+        gradients.arguments().putInt(Arguments.BATCH, (int) ofTokens.size(0));
     }
 
     public void complete(Operation operation, Stream stream) {
-        (operation == Operation.DISPATCH ? dispatch : combine).complete(stream);
+        pipelineOf(operation).complete(stream);
     }
 
     /** Follows a backward combine. */
@@ -176,17 +218,27 @@ public final class HighThroughput {
         if (scheme.anyFar()) {
             launch(gradients, HostGradients.TO_SOURCES, Frame.COMPLETE, stream);
             Geometry geometry = scheme.geometry();
-            combine.crossing().enqueue(0, (long) geometry.maxTokens() * geometry.topK() * Float.BYTES, stream);
+            pipelineOf(Operation.COMBINE)
+                    .crossing()
+                    .enqueue(0, (long) geometry.maxTokens() * geometry.topK() * Float.BYTES, stream);
         }
         launch(gradients, HostGradients.COLLECT, Frame.COMPLETE, stream);
     }
 
-    private static void start(Pipeline pipeline, boolean split, Stream stream) {
+    private void start(Operation operation, boolean split, Stream stream) {
         if (split) {
-            pipeline.send(stream);
+            pipelineOf(operation).send(stream);
         } else {
-            pipeline.run(stream);
+            pipelineOf(operation).run(stream);
         }
+    }
+
+    private Pipeline pipelineOf(Operation operation) {
+        return requireNonNull(pipelines.get(operation));
+    }
+
+    private ByteBuffer argumentsOf(Operation operation) {
+        return pipelineOf(operation).kernel().arguments();
     }
 
     private void launch(Kernel kernel, int stage, int phases, Stream stream) {

@@ -6,6 +6,7 @@ import dev.shunt.device.internal.Sizes;
 import dev.shunt.ep.kernels.internal.Geometry;
 import dev.shunt.ep.kernels.internal.HostRouter;
 import dev.shunt.ep.kernels.internal.Route;
+import dev.shunt.ep.kernels.internal.RowFormat;
 import dev.shunt.ep.kernels.internal.RowPath;
 import dev.shunt.ep.kernels.internal.Traffic;
 import java.util.BitSet;
@@ -73,22 +74,25 @@ public final class HighThroughputTraffic implements Traffic {
 
     @Override
     public Bytes dispatch() {
-        return withSignals(rankVisits);
+        RowFormat rows = scheme.geometry().dispatchRows();
+        return withSignals(rankVisits * rows.wireBytes(), rows);
     }
 
     @Override
     public Bytes combine(RowPath path) {
-        return withSignals(path == RowPath.WINDOW && scheme.geometry().isExpertMajor() ? expertVisits : rankVisits);
+        Geometry geometry = scheme.geometry();
+        RowFormat shares = geometry.combineRows();
+        long lentBytes = (geometry.isExpertMajor() ? expertVisits : rankVisits) * geometry.rowBytes();
+        return withSignals(path == RowPath.WINDOW ? lentBytes : rankVisits * shares.wireBytes(), shares);
     }
 
     // Each round is signalled as filled, and as drained.
-    private Bytes withSignals(long nearRows) {
-        long rowBytes = scheme.geometry().rowBytes();
+    private Bytes withSignals(long nearRowBytes, RowFormat rows) {
         long signals = 2L * rounds * Long.BYTES;
-        long near = nearRows * rowBytes + neighbours * (Signals.NEAR_READY_BYTES + Long.BYTES + signals);
+        long near = nearRowBytes + neighbours * (Signals.NEAR_READY_BYTES + Long.BYTES + signals);
         long far = twoSided
-                ? farNodes * scheme.slotBytes() * scheme.chunking().count()
-                : crossings * rowBytes + farNodes * signals + (long) farRanks * Signals.FAR_READY_BYTES;
+                ? farNodes * scheme.slotBytes(rows) * scheme.chunking().count()
+                : crossings * rows.wireBytes() + farNodes * signals + (long) farRanks * Signals.FAR_READY_BYTES;
         return Bytes.of(near, far);
     }
 }

@@ -5,6 +5,7 @@ import dev.shunt.ep.kernels.internal.Binding;
 import dev.shunt.ep.kernels.internal.HostReduce;
 import dev.shunt.ep.kernels.internal.Passage;
 import dev.shunt.ep.kernels.internal.Route;
+import dev.shunt.ep.kernels.internal.RowFormat;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
 
@@ -14,9 +15,9 @@ final class HostCombine extends HostPipeline {
     private final int[] boxesAtSources;
     private boolean weighted;
 
-    HostCombine(Binding binding, Scheme scheme) {
-        super(binding, scheme);
-        reduce = new HostReduce(geometry.config());
+    HostCombine(Binding binding, Scheme scheme, RowFormat format) {
+        super(binding, scheme, format);
+        reduce = new HostReduce(format, topK);
         boxesAtSources = Arrays.stream(sources).map(source -> node).toArray();
     }
 
@@ -38,8 +39,8 @@ final class HostCombine extends HostPipeline {
         for (int visit = plan.start(PlanLayout.ARRIVING, round); visit < end && !Passage.isLent(note); visit++) {
             int leader = leaderOn(rank, visit);
             if (leader >= 0) {
-                addShare(visit, rank, input);
-                reduce.sumInto(stagedRow(plan.via(visit), Route.share(plan.route(visit, leader)), visit));
+                addRows(visit, rank, input);
+                reduce.sendShare(stagedRow(plan.via(visit), Route.share(plan.route(visit, leader)), visit));
             }
         }
         tellOthers(neighbours, Signals.FILLED, round + 1);
@@ -56,9 +57,11 @@ final class HostCombine extends HostPipeline {
                 addShareOf(neighbour, visit);
             }
             if (plan.stream(visit) != 0) {
-                reduce.sumInto(outBox(plan.stream(visit)) + packed(round, plan.via(visit)));
+                reduce.sendSum(outBox(plan.stream(visit)) + packed(round, plan.via(visit)));
+            } else if (scheme.anyFar()) {
+                reduce.sendSum(nodeSum(round, plan.token(visit)));
             } else {
-                reduce.sumInto(scheme.anyFar() ? nodeSum(round, plan.token(visit)) : rowOf(output, plan.token(visit)));
+                reduce.sumInto(rowOf(output, plan.token(visit)));
             }
         }
         tellOthers(neighbours, Signals.DRAINED, round + 1);
@@ -76,10 +79,8 @@ final class HostCombine extends HostPipeline {
             for (int far = 0; far < forwarders.length; far++) {
                 int k = firstLegOn(far, visit);
                 if (k >= 0) {
-                    reduce.add(
-                            far == node ? nodeSum(round, token) : inBox(far) + packed(round, plan.position(token, k)),
-                            1);
-                    reduce.endShare();
+                    reduce.addSent(
+                            far == node ? nodeSum(round, token) : inBox(far) + packed(round, plan.position(token, k)));
                 }
             }
             reduce.sumInto(rowOf(output, token));
@@ -94,20 +95,19 @@ final class HostCombine extends HostPipeline {
             return;
         }
         if (neighbour == rank || Passage.isLent(noteFrom(neighbour))) {
-            addShare(visit, neighbour, neighbour == rank ? input : resolve(neighbour, noteFrom(neighbour)));
-        } else {
-            reduce.add(stagedRow(rank, Route.share(plan.route(visit, leader)), visit), 1);
+            addRows(visit, neighbour, neighbour == rank ? input : resolve(neighbour, noteFrom(neighbour)));
             reduce.endShare();
+        } else {
+            reduce.addSent(stagedRow(rank, Route.share(plan.route(visit, leader)), visit));
         }
     }
 
-    private void addShare(int visit, int owner, long rows) {
+    private void addRows(int visit, int owner, long rows) {
         for (int k = 0; k < topK; k++) {
             if (plan.rankWithRow(visit, k) == owner && (geometry.isExpertMajor() || plan.leads(visit, k))) {
                 reduce.add(rowOf(rows, plan.slot(visit, k)), weighted ? plan.weight(visit, k) : 1);
             }
         }
-        reduce.endShare();
     }
 
     /** The first leg that has a row on a rank, or -1. */
@@ -123,5 +123,9 @@ final class HostCombine extends HostPipeline {
     // Where the sum over this rank's own node waits for the others.
     private long nodeSum(int round, int token) {
         return staged(rank, staging.nodeSumsOffset() + packed(round, token % chunking.tokens()));
+    }
+
+    private long rowOf(long rows, int index) {
+        return rows + (long) index * rowBytes;
     }
 }

@@ -4,21 +4,26 @@ import dev.shunt.comm.internal.Signals;
 import dev.shunt.comm.internal.WindowTable;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.ep.kernels.internal.Binding;
+import dev.shunt.ep.kernels.internal.HostScatter;
 import dev.shunt.ep.kernels.internal.Passage;
 import dev.shunt.ep.kernels.internal.Route;
+import dev.shunt.ep.kernels.internal.RowFormat;
 import java.nio.ByteBuffer;
 
 /** The host's twin of {@code ht/dispatch.cuh}. */
 final class HostDispatch extends HostPipeline {
     private final int localExperts;
+    private final HostScatter scatter;
 
-    HostDispatch(Binding binding, Scheme scheme) {
-        super(binding, scheme);
+    HostDispatch(Binding binding, Scheme scheme, RowFormat format) {
+        super(binding, scheme, format);
+        scatter = new HostScatter(format, Arguments.CARGO);
         localExperts = geometry.localExperts(rank);
     }
 
     @Override
     boolean turn(ByteBuffer arguments, int stage, int round) {
+        scatter.begin(arguments);
         return switch (scheme.anyFar() ? stage : stage + 1) {
             case 0 -> export(round);
             case 1 -> publish(arguments, round);
@@ -33,11 +38,11 @@ final class HostDispatch extends HostPipeline {
         int first = plan.start(PlanLayout.CARRIED, round);
         for (int visit = first; visit < first + chunking.tokensIn(round, batch); visit++) {
             int token = plan.token(visit);
+            scatter.fromToken(token);
             for (int k = 0; k < topK; k++) {
                 int far = nodeOf(plan.route(visit, k));
                 if (far != node && firstLegOn(far, visit) == k) {
-                    HostMemory.copy(
-                            rowOf(input, token), outBox(far) + packed(round, plan.position(token, k)), rowBytes);
+                    scatter.toWire(outBox(far) + packed(round, plan.position(token, k)));
                 }
             }
         }
@@ -52,10 +57,14 @@ final class HostDispatch extends HostPipeline {
         int end = plan.start(PlanLayout.CARRIED, round + 1);
         for (int visit = plan.start(PlanLayout.CARRIED, round); visit < end; visit++) {
             int stream = plan.stream(visit);
-            long row = stream == 0 ? rowOf(input, plan.token(visit)) : inBox(stream) + packed(round, plan.via(visit));
-            receive(arguments, visit, row);
+            if (stream == 0) {
+                scatter.fromToken(plan.token(visit));
+            } else {
+                scatter.fromWire(inBox(stream) + packed(round, plan.via(visit)));
+            }
+            receive(arguments, visit, true);
             if (stream != 0 || !Passage.isLent(note)) {
-                passOn(visit, row);
+                passOn(visit);
             }
         }
         tellOthers(neighbours, Signals.FILLED, round + 1);
@@ -63,7 +72,7 @@ final class HostDispatch extends HostPipeline {
         return true;
     }
 
-    private void passOn(int visit, long row) {
+    private void passOn(int visit) {
         boolean inOutbox = false;
         for (int k = 0; k < topK; k++) {
             int target = plan.rankWithRow(visit, k);
@@ -72,9 +81,9 @@ final class HostDispatch extends HostPipeline {
             }
             if (isDelivered(rank, target)) {
                 long offered = resolve(target, binding.signals().offerFrom(target, epoch));
-                HostMemory.copy(row, rowOf(offered, plan.slot(visit, k)), rowBytes);
+                scatter.toSlot(offered, plan.slot(visit, k));
             } else if (Passage.isPushed(note) || !inOutbox) {
-                HostMemory.copy(row, stagedFor(rank, target, visit), rowBytes);
+                scatter.toWire(stagedFor(rank, target, visit));
                 inOutbox = true;
             }
         }
@@ -88,10 +97,11 @@ final class HostDispatch extends HostPipeline {
         for (int visit = plan.start(PlanLayout.ARRIVING, round); visit < end; visit++) {
             int agent = plan.via(visit);
             if (plan.stream(visit) == 0 && Passage.isLent(noteFrom(agent))) {
-                receive(arguments, visit, rowOf(resolve(agent, noteFrom(agent)), plan.token(visit)));
+                scatter.fromLent(resolve(agent, noteFrom(agent)), lentScales(agent), plan.token(visit));
             } else {
-                receive(arguments, visit, isDelivered(agent, rank) ? 0 : stagedFor(agent, rank, visit));
+                scatter.fromWire(stagedFor(agent, rank, visit));
             }
+            receive(arguments, visit, !isDelivered(agent, rank));
         }
         tellOthers(neighbours, Signals.DRAINED, round + 1);
         return true;
@@ -107,15 +117,15 @@ final class HostDispatch extends HostPipeline {
         return stagedRow(Passage.isPushed(noteFrom(agent)) ? target : agent, column, visit);
     }
 
-    /** Fills this rank's slots for a token. Its row is 0 if that is there already. */
-    private void receive(ByteBuffer arguments, int visit, long row) {
+    /** Fills this rank's slots for a token. An agent may have written the row already. */
+    private void receive(ByteBuffer arguments, int visit, boolean needsRow) {
         for (int k = 0; k < topK; k++) {
             if (plan.rankWithRow(visit, k) != rank || !(geometry.isExpertMajor() || plan.leads(visit, k))) {
                 continue;
             }
             int slot = plan.slot(visit, k);
-            if (row != 0) {
-                HostMemory.copy(row, rowOf(output, slot), rowBytes);
+            if (needsRow) {
+                scatter.toSlot(output, slot);
             }
             if (geometry.isExpertMajor()) {
                 Arguments.LABELS.write(arguments, slot, -1, plan.weight(visit, k));
@@ -148,7 +158,7 @@ final class HostDispatch extends HostPipeline {
             int offset = HostMemory.getInt(plan.word(layout.offsets(), expert));
             int end = offset + HostMemory.getInt(plan.word(layout.paddedCounts(), expert));
             for (int slot = offset + HostMemory.getInt(plan.word(layout.counts(), expert)); slot < end; slot++) {
-                HostMemory.clear(rowOf(output, slot), rowBytes);
+                scatter.clear(slot);
                 Arguments.LABELS.write(arguments, slot, -1, 0);
             }
         }

@@ -17,7 +17,7 @@ final class HostGradients extends HostRailStep {
             List.of(new Fact("shunt::ht::kToSources", TO_SOURCES), new Fact("shunt::ht::kCollect", COLLECT));
 
     HostGradients(Binding binding, Scheme scheme) {
-        super(binding, scheme);
+        super(binding, scheme, scheme.geometry().plainRows());
     }
 
     @Override

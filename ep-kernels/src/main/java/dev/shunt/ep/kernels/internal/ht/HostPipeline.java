@@ -5,6 +5,7 @@ import dev.shunt.comm.internal.Signals;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.ep.kernels.internal.Binding;
 import dev.shunt.ep.kernels.internal.Passage;
+import dev.shunt.ep.kernels.internal.RowFormat;
 import java.nio.ByteBuffer;
 
 /** The host's twin of {@code ht/pipeline.cuh}. Its rounds are always single chunks. */
@@ -12,8 +13,8 @@ abstract class HostPipeline extends HostRailStep {
     private final int stages;
     private final int streamLimit;
 
-    HostPipeline(Binding binding, Scheme scheme) {
-        super(binding, scheme);
+    HostPipeline(Binding binding, Scheme scheme, RowFormat format) {
+        super(binding, scheme, format);
         stages = scheme.anyFar() ? 3 : 2;
         streamLimit = rails.mostStreams();
     }
@@ -66,12 +67,12 @@ abstract class HostPipeline extends HostRailStep {
         int token = plan.token(visit);
         long slot = token / chunking.tokens() % Chunking.SLOTS;
         long row = (slot * streamLimit + plan.stream(visit)) * chunking.tokens() + token % chunking.tokens();
-        return staged(owner, column * staging.columnBytes() + row * rowBytes);
+        return staged(owner, column * staging.columnBytes() + row * wireBytes);
     }
 
     /** Where a row of a round is in a box, or among the node's sums. */
     final long packed(int round, int position) {
-        return round % Chunking.SLOTS * scheme.slotBytes() + (long) position * rowBytes;
+        return ((long) round % Chunking.SLOTS * chunking.tokens() + position) * wireBytes;
     }
 
     /** Sends a round's rows to each far rank of {@code peers}; {@code counts} is the plan's table of how many. */
@@ -79,14 +80,10 @@ abstract class HostPipeline extends HostRailStep {
         for (int box = 0; box < peers.length; box++) {
             if (peers[box] != rank) {
                 long rows = HostMemory.getInt(plan.word(counts, (long) round * peers.length + box));
-                put(peers[box], box, boxesThere[box], packed(round, 0), rows * rowBytes);
+                put(peers[box], box, boxesThere[box], packed(round, 0), rows * wireBytes);
                 tell(peers[box], Signals.FILLED, round + 1);
             }
         }
-    }
-
-    final long rowOf(long rows, int index) {
-        return rows + (long) index * rowBytes;
     }
 
     private boolean fitsPlan(int rows) {

@@ -3,6 +3,7 @@ package dev.shunt.ep.kernels.internal.ht;
 import dev.shunt.ep.kernels.internal.Binding;
 import dev.shunt.ep.kernels.internal.HostStep;
 import dev.shunt.ep.kernels.internal.Route;
+import dev.shunt.ep.kernels.internal.RowFormat;
 import java.nio.ByteBuffer;
 
 /** What the host's high-throughput kernels share. The device half is {@code ht/step.cuh}. */
@@ -23,8 +24,8 @@ abstract class HostRailStep extends HostStep {
     long output;
     int batch;
 
-    HostRailStep(Binding binding, Scheme scheme) {
-        super(binding);
+    HostRailStep(Binding binding, Scheme scheme, RowFormat format) {
+        super(binding, format);
         this.scheme = scheme;
         rails = scheme.rails();
         chunking = scheme.chunking();
@@ -44,8 +45,8 @@ abstract class HostRailStep extends HostStep {
 
     @Override
     protected final void run(ByteBuffer arguments) {
-        input = arguments.getLong(Arguments.INPUT);
-        output = arguments.getLong(Arguments.OUTPUT);
+        input = Arguments.CARGO.input(arguments);
+        output = Arguments.CARGO.output(arguments);
         batch = arguments.getInt(Arguments.BATCH);
         if (binding.watch().hasFailed()) {
             giveUp(arguments);

@@ -34,7 +34,7 @@ final class HostRoute extends HostRailStep {
     private final int[] lastToken;
 
     HostRoute(Binding binding, Scheme scheme) {
-        super(binding, scheme);
+        super(binding, scheme, scheme.geometry().plainRows());
         manifests = HostManifests.of(scheme);
         router = new HostRouter(geometry);
         streamHere = IntStream.range(0, geometry.ranks())

@@ -8,9 +8,10 @@ import dev.shunt.ep.kernels.internal.Passage;
 /**
  * Launches a kernel of {@code ht/pipeline.cuh}.
  *
+ * @param slotBytes of a slot of its packed rows
  * @param crossingStage the stage whose rows go on over the network
  */
-record Pipeline(Kernel kernel, int blocks, Scheme scheme, Crossing crossing, int crossingStage) {
+record Pipeline(Kernel kernel, int blocks, Scheme scheme, long slotBytes, Crossing crossing, int crossingStage) {
     void run(Stream stream) {
         kernel.arguments().putInt(Arguments.EARLY_ROUNDS, 0);
         finish(Frame.SEND | Frame.COMPLETE, stream);
@@ -34,7 +35,7 @@ record Pipeline(Kernel kernel, int blocks, Scheme scheme, Crossing crossing, int
         for (int round = 0; crossing.isTwoSided() && round < scheme.chunking().count(); round++) {
             int next = round + crossingStage * scheme.chunking().lag() + 1;
             launch(phases, tick, next, stream);
-            crossing.enqueue(round % Chunking.SLOTS * scheme.slotBytes(), scheme.slotBytes(), stream);
+            crossing.enqueue(round % Chunking.SLOTS * slotBytes, slotBytes, stream);
             phases = Frame.COMPLETE;
             tick = next;
         }

@@ -1,6 +1,7 @@
 package dev.shunt.ep.kernels.internal.ht;
 
 import dev.shunt.ep.kernels.internal.Geometry;
+import dev.shunt.ep.kernels.internal.RowFormat;
 
 /** Everything that follows from a handle's geometry, and from whether its ranks all share one device. */
 record Scheme(Geometry geometry, Rails rails, Chunking chunking, StagingLayout staging, PlanLayout plan) {
@@ -20,8 +21,8 @@ record Scheme(Geometry geometry, Rails rails, Chunking chunking, StagingLayout s
     }
 
     /** The bytes of a slot of packed rows. */
-    long slotBytes() {
-        return (long) chunking.tokens() * geometry.rowBytes();
+    long slotBytes(RowFormat rows) {
+        return (long) chunking.tokens() * rows.wireBytes();
     }
 
     long inBoxOffset(int index) {

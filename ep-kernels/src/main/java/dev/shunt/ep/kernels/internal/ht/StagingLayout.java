@@ -57,7 +57,7 @@ record StagingLayout(
         long places = bases + aligned((ranks + 1) * rails.mostSeats() * geometry.rankBuckets() * Integer.BYTES);
         long routing = places + aligned(ranks * chunking.count() * Integer.BYTES);
 
-        long packed = aligned((long) chunking.slots() * chunking.tokens() * geometry.rowBytes());
+        long packed = aligned((long) chunking.slots() * chunking.tokens() * geometry.wireBytes());
         long column = rails.mostStreams() * packed;
         long nodeSums = columns(geometry, rails) * column;
         long rows = nodeSums + (rails.nodes() > 1 ? packed : 0);

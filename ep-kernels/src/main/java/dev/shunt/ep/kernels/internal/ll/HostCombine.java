@@ -14,8 +14,8 @@ final class HostCombine extends HostPhases {
     private final int[] positionOfShare;
 
     HostCombine(Binding binding) {
-        super(binding);
-        reduce = new HostReduce(geometry.config());
+        super(binding, binding.geometry().combineRows());
+        reduce = new HostReduce(geometry.combineRows(), topK);
         lent = new long[geometry.ranks()];
         rankOfShare = new int[topK];
         positionOfShare = new int[topK];
@@ -40,7 +40,7 @@ final class HostCombine extends HostPhases {
         }
         for (int peer = 0; peer < geometry.ranks(); peer++) {
             if (isFar(peer)) {
-                put(peer, staging.listBytes(), (long) HostMemory.getInt(sourceCount(peer)) * rowBytes);
+                put(peer, staging.listBytes(), (long) HostMemory.getInt(sourceCount(peer)) * wireBytes);
             }
         }
         binding.signals().raiseReady(epoch, operation, note);
@@ -54,8 +54,7 @@ final class HostCombine extends HostPhases {
                 reduce.add(input + (long) slot * rowBytes, weight);
             }
         }
-        reduce.endShare();
-        reduce.sumInto(inboxRow);
+        reduce.sendShare(inboxRow);
     }
 
     private void pushSlots(int index, long slots) {
@@ -94,13 +93,13 @@ final class HostCombine extends HostPhases {
         }
         for (int share = 0; share < shares; share++) {
             if (isFar(rankOfShare[share])) {
-                reduce.add(farRow(listFrom(rankOfShare[share]), positionOfShare[share]), 1);
+                reduce.addSent(farRow(listFrom(rankOfShare[share]), positionOfShare[share]));
             } else if (lent[rankOfShare[share]] == 0) {
-                reduce.add(inboxRow(rank, token, share), 1);
+                reduce.addSent(inboxRow(rank, token, share));
             } else {
                 addLentRows(token, rankOfShare[share]);
+                reduce.endShare();
             }
-            reduce.endShare();
         }
         reduce.sumInto(output + (long) token * rowBytes);
     }
@@ -120,7 +119,7 @@ final class HostCombine extends HostPhases {
     void giveUp(ByteBuffer arguments) {}
 
     private long inboxRow(int home, int token, int share) {
-        return staged(home, staging.rowsOffset() + ((long) token * staging.inboxShares() + share) * rowBytes);
+        return staged(home, staging.rowsOffset() + ((long) token * staging.inboxShares() + share) * wireBytes);
     }
 
     private long stagedSlots(int home, int token) {

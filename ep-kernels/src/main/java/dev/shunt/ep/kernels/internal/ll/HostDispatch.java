@@ -5,6 +5,7 @@ import static dev.shunt.ep.kernels.internal.ll.StagingLayout.INDEX_BITS;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.ep.kernels.internal.Binding;
 import dev.shunt.ep.kernels.internal.HostRouter;
+import dev.shunt.ep.kernels.internal.HostScatter;
 import dev.shunt.ep.kernels.internal.Passage;
 import dev.shunt.ep.kernels.internal.Route;
 import java.nio.ByteBuffer;
@@ -15,6 +16,7 @@ final class HostDispatch extends HostPhases {
     private static final int INDEX_MASK = (1 << INDEX_BITS) - 1;
 
     private final HostRouter router;
+    private final HostScatter scatter;
 
     private final int rankBuckets;
     private final int groups;
@@ -23,7 +25,8 @@ final class HostDispatch extends HostPhases {
     private final int[] tally;
 
     HostDispatch(Binding binding) {
-        super(binding);
+        super(binding, binding.geometry().dispatchRows());
+        scatter = new HostScatter(geometry.dispatchRows(), Arguments.CARGO);
         router = new HostRouter(geometry);
 
         rankBuckets = geometry.rankBuckets();
@@ -33,6 +36,7 @@ final class HostDispatch extends HostPhases {
 
     @Override
     void publish(ByteBuffer arguments) {
+        scatter.begin(arguments);
         Arrays.fill(tally, 0);
         for (int token = 0; token < batch; token++) {
             if (Arguments.TOP_K.isSet(arguments)) {
@@ -48,6 +52,7 @@ final class HostDispatch extends HostPhases {
                 put(peer, 0, (long) rankBuckets * Integer.BYTES);
             }
         }
+        binding.signals().offer(epoch, arguments.getLong(Arguments.OFFER));
         binding.signals().raiseReady(epoch, operation, note);
 
         Arrays.fill(tally, 0);
@@ -59,7 +64,7 @@ final class HostDispatch extends HostPhases {
                 long listed = tally[peer];
                 put(peer, staging.listingsOffset(), listed * StagingLayout.LISTING.bytes());
                 put(peer, staging.choicesOffset(), listed * topK * StagingLayout.CHOICE.bytes());
-                put(peer, staging.listBytes(), listed * rowBytes);
+                put(peer, staging.listBytes(), listed * wireBytes);
             }
         }
         binding.signals().raiseRows(epoch, operation);
@@ -103,7 +108,7 @@ final class HostDispatch extends HostPhases {
     }
 
     private void publishRow(int token) {
-        long row = input + (long) token * rowBytes;
+        scatter.fromToken(token);
         boolean inOutbox = false;
         for (int k = 0; k < topK; k++) {
             int route = HostMemory.getInt(entry(keptRoutes(token), k));
@@ -112,11 +117,11 @@ final class HostDispatch extends HostPhases {
                 continue;
             }
             if (isFar(target)) {
-                HostMemory.copy(row, farRow(listFor(target), tally[target]++), rowBytes);
+                scatter.toWire(farRow(listFor(target), tally[target]++));
             } else if (Passage.isPushed(note)) {
-                HostMemory.copy(row, stagedRow(target, rank, tally[target]++), rowBytes);
+                scatter.toWire(stagedRow(target, rank, tally[target]++));
             } else if (!inOutbox) {
-                HostMemory.copy(row, stagedRow(rank, rank, token), rowBytes);
+                scatter.toWire(stagedRow(rank, rank, token));
                 inOutbox = true;
             }
         }
@@ -124,6 +129,7 @@ final class HostDispatch extends HostPhases {
 
     @Override
     void gather(ByteBuffer arguments) {
+        scatter.begin(arguments);
         Arrays.fill(tally, 0);
         for (int source = 0; source < geometry.ranks(); source++) {
             if (!binding.signals().awaitRows(epoch, operation, source)) {
@@ -165,6 +171,7 @@ final class HostDispatch extends HostPhases {
         HostMemory.putShort(home(arrival) + HandleLayout.HOME_RANK, (short) source);
         HostMemory.putShort(home(arrival) + HandleLayout.HOME_SHARE, (short) ((shareAndToken >>> INDEX_BITS) & 31));
 
+        locate(source, token, position);
         for (int k = 0; k < topK; k++) {
             boolean chosen = ((choices >>> k) & 1) != 0;
             int expertAndIndex = HostMemory.getInt(choice(list, position, k) + StagingLayout.CHOICE_EXPERT_AND_INDEX);
@@ -178,7 +185,7 @@ final class HostDispatch extends HostPhases {
                 Arguments.LABELS.write(arguments, (long) listed * topK + k, chosen ? expert : -1, weight);
             }
             if (slot >= 0) {
-                HostMemory.copy(rowOf(source, token, position), output + (long) slot * rowBytes, rowBytes);
+                scatter.toSlot(output, slot);
             }
             HostMemory.putInt(keptOutput(arrival, k) + HandleLayout.OUTPUT_SLOT, slot);
             HostMemory.putFloat(
@@ -189,19 +196,18 @@ final class HostDispatch extends HostPhases {
         }
     }
 
-    private long rowOf(int source, int token, int position) {
+    private void locate(int source, int token, int position) {
         if (isFar(source)) {
-            return farRow(listFrom(source), position);
+            scatter.fromWire(farRow(listFrom(source), position));
+        } else if (source == rank && !split) {
+            scatter.fromToken(token);
+        } else if (lends(source)) {
+            scatter.fromLent(resolve(source, noteFrom(source)), lentScales(source), token);
+        } else if (Passage.isPushed(noteFrom(source))) {
+            scatter.fromWire(stagedRow(rank, source, position));
+        } else {
+            scatter.fromWire(stagedRow(source, source, token));
         }
-        if (source == rank && !split) {
-            return input + (long) token * rowBytes;
-        }
-        if (lends(source)) {
-            return resolve(source, noteFrom(source)) + (long) token * rowBytes;
-        }
-        return Passage.isPushed(noteFrom(source))
-                ? stagedRow(rank, source, position)
-                : stagedRow(source, source, token);
     }
 
     private void clearIds(ByteBuffer arguments, int source, int count) {
@@ -226,6 +232,6 @@ final class HostDispatch extends HostPhases {
     }
 
     private long stagedRow(int owner, int source, int row) {
-        return staged(owner, staging.rowsOffset() + source * staging.mirrorBytes() + (long) row * rowBytes);
+        return staged(owner, staging.rowsOffset() + source * staging.mirrorBytes() + (long) row * wireBytes);
     }
 }

@@ -3,6 +3,7 @@ package dev.shunt.ep.kernels.internal.ll;
 import dev.shunt.ep.kernels.internal.Binding;
 import dev.shunt.ep.kernels.internal.HostStep;
 import dev.shunt.ep.kernels.internal.Passage;
+import dev.shunt.ep.kernels.internal.RowFormat;
 import java.nio.ByteBuffer;
 
 /** What the host's low-latency kernels share: the order of an operation, and its addresses. See {@code ll/step.cuh}. */
@@ -17,8 +18,8 @@ abstract class HostPhases extends HostStep {
 
     private final HandleLayout kept;
 
-    HostPhases(Binding binding) {
-        super(binding);
+    HostPhases(Binding binding, RowFormat format) {
+        super(binding, format);
         staging = StagingLayout.of(geometry);
         kept = HandleLayout.of(geometry);
     }
@@ -34,8 +35,8 @@ abstract class HostPhases extends HostStep {
 
     @Override
     protected final void run(ByteBuffer arguments) {
-        input = arguments.getLong(Arguments.INPUT);
-        output = arguments.getLong(Arguments.OUTPUT);
+        input = Arguments.CARGO.input(arguments);
+        output = Arguments.CARGO.output(arguments);
         batch = arguments.getInt(Arguments.BATCH);
         split = sends != completes;
 
@@ -77,7 +78,7 @@ abstract class HostPhases extends HostStep {
     }
 
     final long farRow(long list, int position) {
-        return list + staging.listBytes() + (long) position * rowBytes;
+        return list + staging.listBytes() + (long) position * wireBytes;
     }
 
     /** Sends part of the mailbox for a far peer. */

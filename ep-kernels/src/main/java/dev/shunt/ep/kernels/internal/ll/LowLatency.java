@@ -9,6 +9,7 @@ import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.Kernel;
 import dev.shunt.device.internal.KernelSource;
 import dev.shunt.ep.kernels.internal.Binding;
+import dev.shunt.ep.kernels.internal.Consignment;
 import dev.shunt.ep.kernels.internal.Frame;
 import dev.shunt.ep.kernels.internal.Geometry;
 import dev.shunt.ep.kernels.internal.KernelShape;
@@ -25,7 +26,8 @@ public final class LowLatency {
     private final WindowTable windows;
     private final @Nullable Exchange exchange;
     private final Swap mailboxes;
-    private final long mailboxBytes;
+    private final long dispatchedBytes;
+    private final long combinedBytes;
     private final Kernel dispatch;
     private final Kernel combine;
 
@@ -35,15 +37,20 @@ public final class LowLatency {
         strategy = Strategy.choose(binding.geometry(), team.topology(), team.device());
         windows = team.windows();
         exchange = binding.signals().exchange();
-        mailboxBytes = StagingLayout.of(binding.geometry()).mailboxBytes();
+        Geometry geometry = binding.geometry();
+        StagingLayout staging = StagingLayout.of(geometry);
+        long mailboxBytes = staging.mailboxBytes();
+        dispatchedBytes = staging.usedMailboxBytes(geometry, geometry.dispatchRows());
+        combinedBytes = staging.usedMailboxBytes(geometry, geometry.combineRows());
         long toReceiveIn = binding.regionAddress();
         mailboxes = Swap.among(
                 team.topology().farPeers(), toReceiveIn + team.size() * mailboxBytes, toReceiveIn, mailboxBytes);
-        List<KernelSource> sources = sourcesOf(KernelShape.of(binding.geometry()));
+        KernelSource dispatching = dispatchSource(KernelShape.of(geometry, geometry.dispatchRows()));
+        KernelSource combining = combineSource(KernelShape.of(geometry, geometry.combineRows()));
         List<Kernel> kernels = team.device()
                 .load(List.of(
-                        KernelShape.specOf(sources.get(0), Arguments.STRUCT, () -> new HostDispatch(binding)),
-                        KernelShape.specOf(sources.get(1), Arguments.STRUCT, () -> new HostCombine(binding))));
+                        KernelShape.specOf(dispatching, Arguments.STRUCT, () -> new HostDispatch(binding)),
+                        KernelShape.specOf(combining, Arguments.STRUCT, () -> new HostCombine(binding))));
         kernels.forEach(kernel -> Arguments.bind(kernel.arguments(), binding));
         dispatch = kernels.get(0);
         combine = kernels.get(1);
@@ -51,10 +58,12 @@ public final class LowLatency {
         combine.arguments().putInt(Frame.OPERATION, Operation.COMBINE.onHandle(handle));
     }
 
-    public static List<KernelSource> sourcesOf(KernelShape shape) {
-        return List.of("dispatch", "combine").stream()
-                .map(name -> shape.sourceOf("ll", name, Arguments.STRUCT, Arguments.FACTS))
-                .toList();
+    public static KernelSource dispatchSource(KernelShape shape) {
+        return shape.sourceOf("ll", "dispatch", Arguments.STRUCT, Arguments.FACTS);
+    }
+
+    public static KernelSource combineSource(KernelShape shape) {
+        return shape.sourceOf("ll", "combine", Arguments.STRUCT, Arguments.FACTS);
     }
 
     public static Needs needsOf(Geometry geometry) {
@@ -78,34 +87,34 @@ public final class LowLatency {
     }
 
     /** Says where the next dispatch puts its counts and, in the rank-major layout, its ids and weights. */
-    public void receiveInto(Tensor tokens, Tensor counts, @Nullable Tensor ids, @Nullable Tensor weights) {
-        dispatch.arguments().putLong(Arguments.OUTPUT, tokens.address()).putLong(Arguments.COUNTS, counts.address());
+    public void labelInto(Tensor counts, @Nullable Tensor ids, @Nullable Tensor weights) {
+        dispatch.arguments().putLong(Arguments.COUNTS, counts.address());
         Arguments.LABELS.set(dispatch.arguments(), ids, weights);
     }
 
-    public void dispatch(Tensor tokens, boolean split, Stream stream) {
+    public void dispatch(Consignment rows, boolean split, Stream stream) {
+        rows.writeTo(Arguments.CARGO, dispatch.arguments());
         dispatch.arguments()
-                .putLong(Arguments.INPUT, tokens.address())
-                .putInt(Arguments.BATCH, (int) tokens.size(0))
-                .putLong(Frame.NOTE, strategy.dispatchNote(windows.placeOf(tokens), split));
-        send(dispatch, split, stream);
+                .putInt(Arguments.BATCH, (int) rows.input().size(0))
+                .putLong(Frame.NOTE, strategy.dispatchNote(rows.lendable(windows), split))
+                .putLong(Arguments.OFFER, rows.lendableScales(windows));
+        send(dispatch, dispatchedBytes, split, stream);
         Arguments.TOP_K.clear(dispatch.arguments());
     }
 
     public void combine(Tensor expertOutput, Tensor output, boolean split, Stream stream) {
+        Arguments.CARGO.set(combine.arguments(), expertOutput, output);
         combine.arguments()
-                .putLong(Arguments.INPUT, expertOutput.address())
-                .putLong(Arguments.OUTPUT, output.address())
                 .putInt(Arguments.BATCH, (int) output.size(0))
                 .putLong(Frame.NOTE, strategy.combineNote(windows.placeOf(expertOutput), split));
-        send(combine, split, stream);
+        send(combine, combinedBytes, split, stream);
     }
 
     public void complete(Operation operation, Stream stream) {
         launch(operation == Operation.DISPATCH ? dispatch : combine, Frame.COMPLETE, stream);
     }
 
-    private void send(Kernel kernel, boolean split, Stream stream) {
+    private void send(Kernel kernel, long mailboxBytes, boolean split, Stream stream) {
         if (exchange == null) {
             launch(kernel, split ? Frame.SEND : Frame.SEND | Frame.COMPLETE, stream);
             return;

@@ -4,6 +4,7 @@ import dev.shunt.comm.internal.Signals;
 import dev.shunt.ep.kernels.internal.Geometry;
 import dev.shunt.ep.kernels.internal.HostRouter;
 import dev.shunt.ep.kernels.internal.Route;
+import dev.shunt.ep.kernels.internal.RowFormat;
 import dev.shunt.ep.kernels.internal.RowPath;
 import dev.shunt.ep.kernels.internal.Traffic;
 import java.util.function.IntToLongFunction;
@@ -44,24 +45,26 @@ public final class LowLatencyTraffic implements Traffic {
     @Override
     public Bytes dispatch() {
         long counts = (long) geometry.rankBuckets() * Integer.BYTES;
-        return sum(peer -> {
+        RowFormat rows = geometry.dispatchRows();
+        return sum(rows, peer -> {
             long choices = isFar(peer) ? tokens[peer] * geometry.topK() : entries[peer];
             long list = counts + tokens[peer] * StagingLayout.LISTING.bytes() + choices * StagingLayout.CHOICE.bytes();
-            return tokens[peer] * geometry.rowBytes() + list + Long.BYTES;
+            return tokens[peer] * rows.wireBytes() + list + Long.BYTES;
         });
     }
 
     @Override
     public Bytes combine(RowPath path) {
+        RowFormat shares = geometry.combineRows();
         if (path != RowPath.WINDOW) {
-            return sum(peer -> tokens[peer] * geometry.rowBytes());
+            return sum(shares, peer -> tokens[peer] * shares.wireBytes());
         }
         long[] rows = geometry.isExpertMajor() ? entries : tokens;
-        return sum(peer -> rows[peer] * (geometry.rowBytes() + Integer.BYTES) + Long.BYTES);
+        return sum(shares, peer -> rows[peer] * (geometry.rowBytes() + Integer.BYTES) + Long.BYTES);
     }
 
-    private Bytes sum(IntToLongFunction bytesWith) {
-        long mailbox = StagingLayout.of(geometry).mailboxBytes();
+    private Bytes sum(RowFormat rows, IntToLongFunction bytesWith) {
+        long mailbox = StagingLayout.of(geometry).usedMailboxBytes(geometry, rows);
         long near = 0;
         long far = 0;
         for (int peer = 0; peer < geometry.ranks(); peer++) {

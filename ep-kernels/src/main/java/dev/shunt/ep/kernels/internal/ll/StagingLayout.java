@@ -5,6 +5,7 @@ import dev.shunt.device.internal.Sizes;
 import dev.shunt.device.internal.StructLayout;
 import dev.shunt.ep.config.Transfer;
 import dev.shunt.ep.kernels.internal.Geometry;
+import dev.shunt.ep.kernels.internal.RowFormat;
 
 /**
  * One half of a lane's staging, as one handle uses it. Operations alternate between the halves, and each uses the rows
@@ -60,7 +61,7 @@ public record StagingLayout(
         long list = choices + aligned(tokens * geometry.topK() * CHOICE.bytes());
         long slots = ranks * list;
         long rows = slots + aligned(tokens * geometry.topK() * Integer.BYTES);
-        long outboxBytes = aligned(tokens * geometry.rowBytes());
+        long outboxBytes = aligned(tokens * geometry.wireBytes());
         boolean mirrored = geometry.config().transfer() != Transfer.PULL;
         int inboxShares = Math.min(geometry.topK(), geometry.ranks());
         long halfBytes = rows + (geometry.stagesRows() ? outboxBytes * (mirrored ? ranks : inboxShares) : 0);
@@ -74,6 +75,11 @@ public record StagingLayout(
                 mirrored ? outboxBytes : 0,
                 inboxShares,
                 halfBytes);
+    }
+
+    /** The part of a mailbox that a full batch of such rows takes. */
+    long usedMailboxBytes(Geometry geometry, RowFormat rows) {
+        return listBytes + (long) geometry.maxTokens() * rows.wireBytes();
     }
 
     /** The size of a segment that holds both halves. */

@@ -1,0 +1,19 @@
+package dev.shunt.bench;
+
+/** How often work is run before it is timed, and how often it is timed. */
+record Replays(int warmups, int timed) {
+    private static final int MOST = 100_000;
+
+    /** Refuses a count that is out of range, naming its flag. */
+    static Replays of(int warmups, String timedFlag, int timed) {
+        checkRange("--warmup", warmups, 0);
+        checkRange(timedFlag, timed, 1);
+        return new Replays(warmups, timed);
+    }
+
+    private static void checkRange(String flag, int value, int least) {
+        if (value < least || value > MOST) {
+            throw new IllegalArgumentException(flag + " must be from " + least + " to " + MOST + ", but is " + value);
+        }
+    }
+}

@@ -1,0 +1,75 @@
+package dev.shunt.test.reference;
+
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.util.stream.IntStream;
+
+/** Quantization of a matrix as the contract words it. */
+public record BlockRecipe(int rows, int columns, Scale scale) {
+    public enum Scale {
+        EXACT,
+        POWER_OF_TWO,
+        E8M0
+    }
+
+    /** A row-major payload, and the values of its row-major scales. */
+    public record Result(byte[] payload, float[] scales) {}
+
+    public int scalesDown(int height) {
+        return (int) ((height - 1L + rows) / rows);
+    }
+
+    public int scalesAcross(int width) {
+        return (int) ((width - 1L + columns) / columns);
+    }
+
+    public Result quantize(float[] values, int width) {
+        float[] peaks = new float[scalesDown(values.length / width) * scalesAcross(width)];
+        for (int i = 0; i < values.length; i++) {
+            peaks[blockOf(i, width)] = Math.max(peaks[blockOf(i, width)], Math.abs(values[i]));
+        }
+        float[] scales = new float[peaks.length];
+        float[] multipliers = new float[peaks.length];
+        for (int block = 0; block < peaks.length; block++) {
+            float amax = Float.isFinite(peaks[block]) ? Math.max(1e-4f, peaks[block]) : Float.NaN;
+            scales[block] = scale == Scale.EXACT ? amax * (1f / 448f) : powerOfTwoFrom(amax * (1f / 448f));
+            multipliers[block] = scale == Scale.EXACT ? 448f / amax : 1 / scales[block];
+        }
+        byte[] payload = new byte[values.length];
+        for (int i = 0; i < values.length; i++) {
+            payload[i] = (byte) Narrow.E4M3.encode(values[i] * multipliers[blockOf(i, width)]);
+        }
+        return new Result(payload, scales);
+    }
+
+    /** The bits of each value. */
+    public int[] dequantize(Result quantized, int width, Element target) {
+        return IntStream.range(0, quantized.payload.length)
+                .map(i -> target.encodeSaturating(
+                        Narrow.E4M3.decode(quantized.payload[i]) * quantized.scales[blockOf(i, width)]))
+                .toArray();
+    }
+
+    /** Scales as they are stored. */
+    public byte[] bytesOf(float[] scales) {
+        ByteBuffer bytes = ByteBuffer.allocate(scales.length * (scale == Scale.E8M0 ? 1 : Float.BYTES))
+                .order(ByteOrder.LITTLE_ENDIAN);
+        for (float value : scales) {
+            if (scale == Scale.E8M0) {
+                bytes.put((byte) (Float.isNaN(value) ? 255 : Math.getExponent(value) + 127));
+            } else {
+                bytes.putInt(Float.floatToIntBits(value));
+            }
+        }
+        return bytes.array();
+    }
+
+    private int blockOf(int index, int width) {
+        return index / width / rows * scalesAcross(width) + index % width / columns;
+    }
+
+    private static float powerOfTwoFrom(float value) {
+        float below = Math.scalb(1f, Math.getExponent(value));
+        return Float.isNaN(value) || below == value ? value : 2 * below;
+    }
+}

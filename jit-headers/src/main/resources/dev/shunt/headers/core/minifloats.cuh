@@ -1,0 +1,146 @@
+// Floats of a byte or less, packed into words as the token types are. Encoding rounds to nearest even and saturates,
+// at infinity too. The host half is Minifloat.java.
+#pragma once
+
+#include "core/floats.cuh"
+
+namespace shunt {
+
+// For GPUs that have no instruction for the format. Codes above `kMaxCode` are NaN, except `kInfinityCode`.
+template <u32 kExponentBits, u32 kMantissaBits, u32 kMaxCode, u32 kInfinityCode = 0>
+struct Minifloat {
+    static constexpr u32 kBits = 1 + kExponentBits + kMantissaBits;
+
+    static SHUNT_INLINE void unpack(u32 word, float* values) {
+#pragma unroll
+        for (u32 i = 0; i < 32 / kBits; ++i) values[i] = decode(word >> i * kBits);
+    }
+
+    static SHUNT_INLINE u32 pack(const float* values) {
+        u32 word = 0;
+#pragma unroll
+        for (u32 i = 0; i < 32 / kBits; ++i) word |= encode(values[i]) << i * kBits;
+        return word;
+    }
+
+private:
+    static constexpr u32 kSign = 1u << (kBits - 1);
+    static constexpr u32 kDroppedBits = 23 - kMantissaBits;
+    static constexpr u32 kRebias = (128 - (1u << (kExponentBits - 1))) << 23;
+
+    static SHUNT_INLINE u32 encode(float value) {
+        // Beside this power of two, a float's last place is worth the least subnormal, so an addition does the
+        // rounding.
+        constexpr u32 kAnchor = kRebias + ((1 + kDroppedBits) << 23);
+        const u32 bits = __float_as_uint(value);
+        const u32 magnitude = bits & 0x7fffffff;
+        const u32 subnormal = __float_as_uint(fabsf(value) + __uint_as_float(kAnchor)) - kAnchor;
+        const u32 tieToEven = (1u << (kDroppedBits - 1)) - 1 + (magnitude >> kDroppedBits & 1);
+        const u32 normal = (magnitude - kRebias + tieToEven) >> kDroppedBits;
+        const u32 code = magnitude < kRebias + (1u << 23) ? subnormal : min(normal, kMaxCode);
+        return magnitude > kInfinityBits ? kSign - 1 : code | (bits >> (32 - kBits) & kSign);
+    }
+
+    static SHUNT_INLINE float decode(u32 code) {
+        const u32 magnitude = code & (kSign - 1);
+        const u32 special = magnitude == kInfinityCode ? kInfinityBits : kNanBits;
+        const u32 bits = (code & kSign) << (32 - kBits) | (magnitude > kMaxCode ? special : magnitude << kDroppedBits);
+        return __uint_as_float(bits) * __uint_as_float(kRebias + (127u << 23));
+    }
+};
+
+using SoftE4m3 = Minifloat<4, 3, 0x7e>;
+using SoftE5m2 = Minifloat<5, 2, 0x7b, 0x7c>;
+using SoftE2m1 = Minifloat<2, 1, 0x7>;
+
+#if __CUDA_ARCH__ >= 890
+#define SHUNT_FP8(Type, name)                                                      \
+    struct Type {                                                                  \
+        static constexpr u32 kBits = 8;                                            \
+                                                                                   \
+        static SHUNT_INLINE void unpack(u32 word, float* values) {                 \
+            u32 low, high;                                                         \
+            asm("{ .reg .b16 a, b; mov.b32 {a, b}, %2;"                            \
+                "cvt.rn.f16x2." name " %0, a; cvt.rn.f16x2." name " %1, b; }"      \
+                : "=r"(low), "=r"(high)                                            \
+                : "r"(word));                                                      \
+            Fp16::unpack(low, values);                                             \
+            Fp16::unpack(high, values + 2);                                        \
+        }                                                                          \
+                                                                                   \
+        static SHUNT_INLINE u32 pack(const float* values) {                        \
+            u32 word;                                                              \
+            asm("{ .reg .b16 a, b; cvt.rn.satfinite." name                         \
+                ".f32 a, %2, %1;"                                                  \
+                "cvt.rn.satfinite." name ".f32 b, %4, %3; mov.b32 %0, {a, b}; }"   \
+                : "=r"(word)                                                       \
+                : "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3])); \
+            return word;                                                           \
+        }                                                                          \
+    }
+SHUNT_FP8(E4m3, "e4m3x2");
+SHUNT_FP8(E5m2, "e5m2x2");
+#undef SHUNT_FP8
+#else
+using E4m3 = SoftE4m3;
+using E5m2 = SoftE5m2;
+#endif
+
+#if __CUDA_ARCH__ >= 1000 && defined(__CUDA_ARCH_SPECIFIC__)
+struct E2m1 {
+    static constexpr u32 kBits = 4;
+
+    static SHUNT_INLINE void unpack(u32 word, float* values) {
+#pragma unroll
+        for (u32 pair = 0; pair < 4; ++pair) {
+            u32 halves;
+            asm("{ .reg .b8 a, b, c, d; mov.b32 {a, b, c, d}, %1; cvt.rn.f16x2.e2m1x2 %0, a; }"
+                : "=r"(halves)
+                : "r"(word >> 8 * pair));
+            Fp16::unpack(halves, values + 2 * pair);
+        }
+    }
+
+    static SHUNT_INLINE u32 pack(const float* v) {
+        u32 word;
+        asm("{ .reg .b8 a, b, c, d;"
+            "cvt.rn.satfinite.e2m1x2.f32 a, %2, %1; cvt.rn.satfinite.e2m1x2.f32 b, %4, %3;"
+            "cvt.rn.satfinite.e2m1x2.f32 c, %6, %5; cvt.rn.satfinite.e2m1x2.f32 d, %8, %7;"
+            "mov.b32 %0, {a, b, c, d}; }"
+            : "=r"(word)
+            : "f"(v[0]), "f"(v[1]), "f"(v[2]), "f"(v[3]), "f"(v[4]), "f"(v[5]), "f"(v[6]), "f"(v[7]));
+        return word;
+    }
+};
+#else
+using E2m1 = SoftE2m1;
+#endif
+
+// A power of two, from 2^-127. Encoding takes the least one that is not below the magnitude.
+struct E8m0 {
+    static constexpr u32 kBits = 8;
+
+    static SHUNT_INLINE void unpack(u32 word, float* values) {
+#pragma unroll
+        for (u32 i = 0; i < 4; ++i) {
+            const u32 code = word >> 8 * i & 0xff;
+            values[i] = __uint_as_float(code == 0xff ? kNanBits : max(code << 23, kLeastBits));
+        }
+    }
+
+    static SHUNT_INLINE u32 pack(const float* values) {
+        u32 word = 0;
+#pragma unroll
+        for (u32 i = 0; i < 4; ++i) {
+            const u32 magnitude = __float_as_uint(values[i]) & 0x7fffffff;
+            const u32 code = magnitude <= kLeastBits ? 0 : min((magnitude + 0x7fffff) >> 23, 0xfeu);
+            word |= (magnitude > kInfinityBits ? 0xff : code) << 8 * i;
+        }
+        return word;
+    }
+
+private:
+    static constexpr u32 kLeastBits = 1u << 22;
+};
+
+} // namespace shunt

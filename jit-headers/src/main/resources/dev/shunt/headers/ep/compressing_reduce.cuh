@@ -1,0 +1,215 @@
+// A reduce whose shares, and sums of nodes, are compressed. One that never travels is encoded and decoded all the same,
+// so that a token's result does not depend on its home, or on zero-copy.
+#pragma once
+
+#include "ep/reduce.cuh"
+
+namespace shunt::ep {
+
+// Lives in shared memory: workers describe the rows, synchronize, and then all call `run`.
+template <typename S>
+struct CompressingReduce : Terms<S> {
+    // For a codec with a factor for each row.
+    u32 sharePeaks[S::kTileRows * S::kTopK]; // by the share's last term
+    u32 sumPeaks[S::kTileRows];
+    u32 tileBegin; // kept here, since a walk takes every register
+    u32 tileEnd;
+
+    SHUNT_INLINE void run(Rows rows, const Span<S>& tile, bool aligned) {
+        const u32 begin = tile.headBytes / Element::kBytes;
+        const u32 end = tile.template endElement<kPitch>();
+        if constexpr (Codec::kHasFactor) {
+            if (threadIdx.x < S::kTileRows * S::kTopK) sharePeaks[threadIdx.x] = 0;
+            if (threadIdx.x < S::kTileRows) sumPeaks[threadIdx.x] = 0;
+            if (threadIdx.x == 0) tileBegin = begin, tileEnd = end;
+            runWithPeaks(rows, aligned);
+        } else {
+            walk(aligned, rows, rows == Rows::kTokens ? kTokens : kWire, begin, end);
+        }
+    }
+
+private:
+    using Element = typename S::Element;
+    using Codec = typename S::Codec;
+    using Payload = typename Codec::Payload;
+    using Code = quant::Code<Payload>;
+
+    // Rows are taken as padded to what a warp encodes, so that its lanes always take the same branches.
+    static constexpr u32 kPitch = roundUp(S::kHidden, kWarpSize* kOctet);
+
+    // Peaks take walks of their own, over few enough rows that the next walk finds them in L2.
+    static constexpr u32 kCachedRows = ceilDiv(96 * 1024, S::kRowBytes);
+
+    // As many as there are registers for.
+    static constexpr u32 kMostInFlight = (Element::kBytes == 4 ? 2 : 3) - (Codec::kHasFactor ? 1 : 0) -
+                                         (Codec::kHasFactor && Element::kBytes == 2 && __CUDA_ARCH__ < 890 ? 1 : 0);
+
+    // What a walk makes.
+    enum Sink : u32 { kSharePeaks, kSumPeaks, kWire, kTokens, kSinks };
+
+    // An octet of a term. Both kinds of term take the same loads, since a branch would make each wait for the last.
+    struct Packet {
+        Octet<Element> data; // of a compressed row, the 16 bytes that hold the octet
+        u32 scale;
+        u32 factor;
+
+        template <bool kAligned>
+        static SHUNT_INLINE Packet load(bool wanted, bool compressed, const u8* row, u32 column) {
+            constexpr Reuse kReuse = Codec::kHasFactor ? Reuse::kSoon : Reuse::kNone;
+            const bool inRow = wanted && column < S::kHidden;
+            const int count = !inRow ? 0 : compressed ? kOctet : S::kHidden - column;
+            const u32 offset = compressed ? payloadOffset(column) / 16 * 16 : column * Element::kBytes;
+            return {Octet<Element>::template load<kAligned, kReuse>(count, row + offset),
+                    Vector<Codec::kScaleBytes>::loadIf(inRow && compressed, row + scaleOffset(column)).words[0],
+                    Codec::kHasFactor ? Vector<4>::loadIf(wanted && compressed, row + S::kFactorOffset).words[0] : 0};
+        }
+
+        SHUNT_INLINE Code code(u32 column) const {
+            constexpr u32 kWords = Octet<Payload>::kWords;
+            Code code = {{}, scale, __uint_as_float(factor)};
+#pragma unroll
+            for (u32 word = 0; word < 4; ++word) {
+                if (word / kWords == column / kOctet % (4 / kWords))
+                    code.payload.words[word % kWords] = data.words[word];
+            }
+            return code;
+        }
+    };
+
+    static SHUNT_INLINE u32 payloadOffset(u32 column) {
+        return column / kOctet * Octet<Payload>::kBytes;
+    }
+
+    static SHUNT_INLINE u32 scaleOffset(u32 column) {
+        return S::kScalesOffset + column / Codec::kBlock * Codec::kScaleBytes;
+    }
+
+    static SHUNT_INLINE void send(const Code& code, u8* row, u32 column) {
+        if (column >= S::kHidden) return;
+        code.payload.template store<true, Reuse::kSoon>(kOctet, row + payloadOffset(column));
+        if (column % Codec::kBlock == 0) Vector<Codec::kScaleBytes>{code.scale}.store(row + scaleOffset(column));
+        if (Codec::kHasFactor && column == 0) Vector<4>{__float_as_uint(code.factor)}.store(row + S::kFactorOffset);
+    }
+
+    static SHUNT_INLINE void raise(u32& peak, const Floats& values) {
+        const float ofWarp = quant::peakAcross<kWarpSize>(quant::peakOf(values));
+        if (laneIndex() == 0) atomicMax(&peak, __float_as_uint(ofWarp));
+    }
+
+    static SHUNT_INLINE Code encode(const Floats& values, const u32& peak) {
+        return Codec::encode(values, Codec::kHasFactor ? __uint_as_float(peak) : 0);
+    }
+
+    static SHUNT_INLINE void addDecoded(const Code& code, Floats& sum) {
+        Floats values;
+        Codec::decode(code, values);
+#pragma unroll
+        for (float& value : values) value = quant::saturate<Element>(value);
+        roundTo<Element>(values);
+#pragma unroll
+        for (u32 i = 0; i < kOctet; ++i) sum[i] += values[i];
+    }
+
+    SHUNT_INLINE void runWithPeaks(Rows rows, bool aligned) {
+#pragma unroll 1
+        for (u32 turn = 0;; ++turn) {
+            const Sink sink = Sink(turn % kSinks);
+            const bool needed = rows == Rows::kTokens
+                                    ? sink == kSharePeaks || sink == kTokens
+                                    : sink != kTokens && (sink != kSharePeaks || rows != Rows::kShares);
+            if (!needed) continue;
+            syncWorkers();
+            const u32 from = turn / kSinks * kCachedRows * kPitch;
+            if (from >= tileEnd) return;
+            // A peak is of the whole row, even if another block writes part of it.
+            const bool whole = sink == kSharePeaks || sink == kSumPeaks;
+            walk(aligned, rows, sink, whole ? from : max(from, tileBegin),
+                 min(from + kCachedRows * kPitch, whole ? roundUp(tileEnd, kPitch) : tileEnd));
+        }
+    }
+
+    SHUNT_INLINE void walk(bool aligned, Rows rows, Sink sink, u32 begin, u32 end) {
+        if (aligned && S::kHidden % kOctet == 0) {
+            walk<true, kMostInFlight>(rows == Rows::kShares, sink, begin, end);
+        } else {
+            walk<false, 1>(rows == Rows::kShares, sink, begin, end);
+        }
+    }
+
+    template <bool kAligned, u32 kInFlight>
+    SHUNT_INLINE void walk(bool ofShares, Sink sink, u32 begin, u32 end) {
+        TermCursor<S, kPitch, kWorkers * kOctet> adding(begin + threadIdx.x * kOctet);
+        auto loading = adding;
+        const u32 skipped = Term::kAbsent | (sink == kSharePeaks ? Term::kWholeShare : 0);
+        const auto loadNext = [&] {
+            const Term& term = this->terms[loading.term];
+            const u32 flags = loading.at < end ? term.flags : Term::kAbsent | Term::kEndsRow;
+            const u32 column = loading.offset();
+            loading.pass(flags);
+            return Packet::template load<kAligned>(!(flags & skipped), flags & Term::kWholeShare, term.row, column);
+        };
+
+        Floats share = {}, total = {};
+        Packet packets[kInFlight];
+#pragma unroll
+        for (u32 i = 0; i < kInFlight; ++i) packets[i] = loadNext();
+        while (adding.at < end) {
+#pragma unroll
+            for (u32 i = 0; i < kInFlight && adding.at < end; ++i) {
+                const u32 flags = this->terms[adding.term].flags;
+                Code code = packets[i].code(adding.offset());
+                if (!(flags & (Term::kWholeShare | Term::kAbsent))) {
+                    Floats values;
+                    packets[i].data.unpack(values);
+                    const float weight = this->terms[adding.term].weight;
+#pragma unroll
+                    for (u32 j = 0; j < kOctet; ++j) share[j] = fmaf(weight, values[j], share[j]);
+                }
+                if (flags & Term::kEndsShare) endShare(sink, share, sharePeaks[adding.term], code);
+                if ((flags & (Term::kWholeShare | Term::kEndsShare)) && sink != kSharePeaks) addDecoded(code, total);
+                if ((flags & Term::kEndsRow) && sink != kSharePeaks) {
+                    Floats sum;
+#pragma unroll
+                    for (u32 j = 0; j < kOctet; ++j) {
+                        sum[j] = ofShares ? share[j] : total[j];
+                        share[j] = total[j] = 0;
+                    }
+                    endRow<kAligned>(sink, sum, adding.row(), adding.offset());
+                }
+                adding.pass(flags);
+                packets[i] = loadNext();
+            }
+        }
+    }
+
+    static SHUNT_INLINE void endShare(Sink sink, Floats& share, u32& peak, Code& code) {
+        roundTo<Element>(share);
+        if (sink == kSharePeaks) {
+            raise(peak, share);
+        } else {
+            code = encode(share, peak);
+        }
+#pragma unroll
+        for (float& value : share) value = 0;
+    }
+
+    template <bool kAligned>
+    SHUNT_INLINE void endRow(Sink sink, Floats& sum, u32 row, u32 column) {
+        const auto rounded = Octet<Element>::of(sum);
+        if (sink == kTokens) {
+            u8* address = this->to[row] + column * Element::kBytes;
+            return rounded.template store<kAligned, Reuse::kNone>(S::kHidden - column, address);
+        }
+        rounded.unpack(sum);
+        if (sink == kSumPeaks) {
+            raise(sumPeaks[row], sum);
+        } else {
+            send(encode(sum, sumPeaks[row]), this->to[row], column);
+        }
+    }
+};
+
+template <typename S>
+using ReduceFor = Conditional<S::kCompresses, CompressingReduce<S>, Reduce<S>>;
+
+} // namespace shunt::ep

@@ -1,0 +1,75 @@
+// What a kernel's rows are. The host half is RowFormat.java.
+//
+// In staging and on the network a row is "on the wire": | payload | scales | factor |, each padded to 16 bytes if
+// there is more than the first.
+#pragma once
+
+#include "quant/codecs.cuh"
+
+namespace shunt::ep {
+
+// Moved bit for bit. The other formats hide the members that differ.
+template <u32 kUnitBytesValue, u32 kBytes>
+struct RawRows {
+    static constexpr u32 kUnitBytes = kUnitBytesValue; // to which the output is always aligned
+    static constexpr u32 kInputBytes = kBytes;
+    static constexpr u32 kRowBytes = kBytes; // of the output
+    static constexpr u32 kWireBytes = kBytes;
+
+    // Blocks of threads may part a row at multiples of this.
+    static constexpr u32 kPieceBytes = 512;
+
+    // The widest access that divides a row. Buffers that lack `kAlignment` are moved an element at a time.
+    static constexpr u32 kVectorBytes = kBytes % 16 == 0 ? 16 : kBytes & (0u - kBytes);
+    static constexpr u32 kAlignment = kVectorBytes;
+
+    static constexpr bool kForwards = false;
+    static constexpr bool kQuantizes = false;
+    static constexpr bool kCompresses = false;
+    static constexpr u32 kScalesOffset = 0;
+};
+
+template <typename ElementType, u32 kHiddenValue>
+struct PlainRows : RawRows<ElementType::kBytes, kHiddenValue * ElementType::kBytes> {
+    using Element = ElementType;
+    static constexpr u32 kHidden = kHiddenValue;
+};
+
+// Dispatch of the caller's payload and scales.
+template <u32 kUnit, u32 kBytes, u32 kScaleBytesValue, u32 kScalesValue>
+struct ForwardedRows : RawRows<kUnit, kBytes> {
+    static constexpr bool kForwards = true;
+    static constexpr u32 kScaleBytes = kScaleBytesValue;
+    static constexpr u32 kScales = kScalesValue;
+    static constexpr u32 kScalesOffset = roundUp(kBytes, 16);
+    static constexpr u32 kWireBytes = kScalesOffset + roundUp(kScales * kScaleBytes, 16);
+
+    // A scale goes with the payload's byte at its index times this.
+    static constexpr u32 kScaleSpacing = 0;
+};
+
+// Dispatch that quantizes.
+template <typename ElementType, u32 kHidden, typename RecipeType>
+struct QuantizedRows : ForwardedRows<1, kHidden, RecipeType::kScaleBytes, ceilDiv(kHidden, RecipeType::kColumns)> {
+    using Element = ElementType;
+    using Recipe = RecipeType;
+    static constexpr bool kForwards = false;
+    static constexpr bool kQuantizes = true;
+    static constexpr u32 kInputBytes = kHidden * Element::kBytes;
+    static constexpr u32 kAlignment = kHidden % kOctet == 0 ? 16 : kHidden & (0u - kHidden);
+    static constexpr u32 kScaleSpacing = Recipe::kColumns;
+};
+
+// Combine that compresses its shares.
+template <typename Element, u32 kHidden, typename CodecType>
+struct CompressedRows : PlainRows<Element, kHidden> {
+    using Codec = CodecType;
+    static constexpr bool kCompresses = true;
+    static constexpr u32 kPieceBytes = kWarpSize * kOctet * Element::kBytes;
+    static constexpr u32 kScalesOffset = roundUp(ceilDiv(kHidden * Codec::Payload::kBits, 8), 16);
+    static constexpr u32 kFactorOffset =
+        kScalesOffset + roundUp(ceilDiv(kHidden, Codec::kBlock) * Codec::kScaleBytes, 16);
+    static constexpr u32 kWireBytes = kFactorOffset + (Codec::kHasFactor ? 16 : 0);
+};
+
+} // namespace shunt::ep

@@ -1,0 +1,88 @@
+// Quantizes aligned matrices whose blocks tile a patch. The patch stays in registers, so memory is read once.
+#pragma once
+
+#include "quant/matrices.cuh"
+
+namespace shunt::quant {
+
+// Raises each element of `peaks` to the magnitude of that of `octet`. Unpacked, a tall block would not fit in
+// registers.
+template <typename Element>
+SHUNT_INLINE void raise(Octet<Element>& peaks, const Octet<Element>& octet) {
+#pragma unroll
+    for (u32 i = 0; i < Octet<Element>::kWords; ++i) {
+        peaks.words[i] = Element::kBytes == 2 ? __vmaxu2(peaks.words[i], octet.words[i] & 0x7fff7fff)
+                                              : max(peaks.words[i], octet.words[i] & 0x7fffffff);
+    }
+}
+
+// Turns the peaks of a thread's rows into those of its blocks, which are taller. All threads must call it.
+template <typename R, typename P, u32 kGroups>
+SHUNT_INLINE void peakDown(float (&peaks)[kGroups]) {
+    constexpr u32 kBlockSlots = kGroups * P::kAcross;
+    __shared__ u32 shared[P::kRows / R::kRows * kBlockSlots];
+    for (u32 slot = threadIdx.x; slot < P::kRows / R::kRows * kBlockSlots; slot += kThreads) shared[slot] = 0;
+    __syncthreads();
+    u32* own = shared + threadIdx.x / P::kAcross * P::kPasses / R::kRows * kBlockSlots + threadIdx.x % P::kAcross;
+#pragma unroll
+    for (u32 group = 0; group < kGroups; ++group) atomicMax(own + group * P::kAcross, __float_as_uint(peaks[group]));
+    __syncthreads();
+#pragma unroll
+    for (u32 group = 0; group < kGroups; ++group) peaks[group] = __uint_as_float(own[group * P::kAcross]);
+}
+
+template <typename Element, typename R, typename P>
+__global__ void __launch_bounds__(kThreads, Element::kBytes == 4 ? 2
+                                            : P::kPasses > 4     ? 3
+                                                                 : 5) quantizePatches(const Matrices m) {
+    // The part of a block that one thread holds.
+    constexpr u32 kOwnRows = lesserOf(R::kRows, P::kPasses);
+    constexpr u32 kOwnColumns = lesserOf(R::kColumns, kOctet);
+    constexpr u32 kGroups = kOctet / kOwnColumns;
+    const P patch(m);
+    awaitEarlierKernels();
+
+    Octet<Element> data[P::kPasses];
+#pragma unroll
+    for (u32 pass = 0; pass < P::kPasses; ++pass) {
+        data[pass] = Octet<Element>::template load<true, Reuse::kNone>(
+            patch.count(m, pass), m.values + patch.index(m, pass) * Element::kBytes);
+    }
+
+#pragma unroll
+    for (u32 top = 0; top < P::kPasses; top += kOwnRows) {
+        // Find the peaks.
+        Octet<Element> ofColumns = kOwnRows == 1 ? data[top] : Octet<Element>{};
+#pragma unroll
+        for (u32 pass = top; kOwnRows > 1 && pass < top + kOwnRows; ++pass) raise(ofColumns, data[pass]);
+        Floats values;
+        ofColumns.unpack(values);
+        float peaks[kGroups] = {};
+#pragma unroll
+        for (u32 i = 0; i < kOctet; ++i) peaks[i / kOwnColumns] = greater(peaks[i / kOwnColumns], fabsf(values[i]));
+        peaks[0] = peakAcross<R::kColumns / kOwnColumns>(peaks[0]);
+        if constexpr (R::kRows > kOwnRows) peakDown<R, P>(peaks);
+
+        // The thread with a block's first element writes its scale.
+        float multipliers[kGroups];
+        const bool first =
+            patch.count(m, top) > 0 && (patch.row + top) % R::kRows == 0 && patch.column % R::kColumns == 0;
+#pragma unroll
+        for (u32 group = 0; group < kGroups; ++group) {
+            const BlockScale scale = R::scaleFor(peaks[group]);
+            multipliers[group] = scale.multiplier;
+            u8* address = m.scaleOf<R>(patch.matrix, patch.row + top, patch.column + group * kOwnColumns);
+            if (first) Vector<R::kScaleBytes>{scale.stored}.store(address);
+        }
+
+#pragma unroll
+        for (u32 pass = top; pass < top + kOwnRows; ++pass) {
+            data[pass].unpack(values);
+#pragma unroll
+            for (u32 i = 0; i < kOctet; ++i) values[i] *= multipliers[i / kOwnColumns];
+            Octet<E4m3>::of(values).store<true, Reuse::kSoon>(patch.count(m, pass), m.payload + patch.index(m, pass));
+        }
+    }
+}
+
+} // namespace shunt::quant

@@ -1,0 +1,119 @@
+// The arithmetic of quantization, for every kernel that needs it. The host half is Scaling.java.
+#pragma once
+
+#include "core/minifloats.cuh"
+#include "core/octet.cuh"
+
+namespace shunt::quant {
+
+constexpr float kLeastPeak = 1e-4f;
+constexpr float kMaxE4m3 = 448.0f;
+
+// Unlike fmaxf and fminf, these keep a NaN.
+SHUNT_INLINE float greater(float left, float right) {
+    float result;
+    asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(left), "f"(right));
+    return result;
+}
+
+SHUNT_INLINE float lesser(float left, float right) {
+    float result;
+    asm("min.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(left), "f"(right));
+    return result;
+}
+
+// A peak is the greatest magnitude of some values. Peaks are ordered as their bits are, with NaN last.
+SHUNT_INLINE float peakOf(const Floats& values) {
+    float peak = fabsf(values[0]);
+#pragma unroll
+    for (u32 i = 1; i < kOctet; ++i) peak = greater(peak, fabsf(values[i]));
+    return peak;
+}
+
+// Over each group of `kLanes` neighbouring lanes. The whole warp must call it.
+template <u32 kLanes>
+SHUNT_INLINE float peakAcross(float peak) {
+    if constexpr (kLanes == kWarpSize) {
+        peak = __uint_as_float(__reduce_max_sync(kWholeWarp, __float_as_uint(peak)));
+    } else if constexpr (kLanes > 1) {
+        peak = peakAcross<kLanes / 2>(greater(peak, __shfl_xor_sync(kWholeWarp, peak, kLanes / 2)));
+    }
+    return peak;
+}
+
+// IEEE division, by the steps that the compiler emits, less its subroutine for extreme exponents: that takes a dozen
+// registers, and every zero. The divisor, its reciprocal and the quotient must be normal, and the dividend from 2^-100.
+struct Divisor {
+    float value;
+    float reciprocal;
+
+    SHUNT_INLINE explicit Divisor(float divisor) : value(divisor) {
+        float rough;
+        asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(rough) : "f"(divisor));
+        reciprocal = fmaf(rough, fmaf(-divisor, rough, 1.0f), rough);
+    }
+
+    SHUNT_INLINE float into(float dividend) const {
+        const float rough = dividend * reciprocal;
+        return fmaf(reciprocal, fmaf(-value, rough, dividend), rough);
+    }
+};
+
+// `target / amax`, or NaN if `amax` is not finite. Both are scaled down, since the largest floats have no reciprocal.
+SHUNT_INLINE float stretchTo(float target, float amax) {
+    return Divisor(amax * 0x1p-32f).into(target * 0x1p-32f);
+}
+
+struct BlockScale {
+    float multiplier; // of the values
+    u32 stored;
+};
+
+// Blocks of E4M3, with scales of type `ScaleType`.
+template <u32 kBlockRows, u32 kBlockColumns, typename ScaleType, bool kPowerOfTwo>
+struct Recipe {
+    using Scale = ScaleType;
+    static constexpr u32 kRows = kBlockRows;
+    static constexpr u32 kColumns = kBlockColumns;
+    static constexpr u32 kScaleBytes = Scale::kBits / 8;
+
+    static SHUNT_INLINE BlockScale scaleFor(float peak) {
+        const float amax = greater(peak, kLeastPeak);
+        u32 bits = __float_as_uint(amax * (1.0f / kMaxE4m3));
+        if (kPowerOfTwo) bits = (bits + 0x7fffff) & kInfinityBits;
+        float multiplier = kPowerOfTwo ? __uint_as_float((254u << 23) - bits) : stretchTo(kMaxE4m3, amax);
+        if (__float_as_uint(amax) >= kInfinityBits) {
+            bits = kNanBits;
+            multiplier = __uint_as_float(kNanBits);
+        }
+        return {multiplier, kScaleBytes == 1 ? bits >> 23 : bits};
+    }
+};
+
+SHUNT_INLINE Octet<E4m3> quantize(const Floats& values, float multiplier) {
+    Floats scaled;
+#pragma unroll
+    for (u32 i = 0; i < kOctet; ++i) scaled[i] = values[i] * multiplier;
+    return Octet<E4m3>::of(scaled);
+}
+
+template <typename Scale>
+SHUNT_INLINE float valueOf(u32 stored) {
+    float values[32 / Scale::kBits];
+    Scale::unpack(stored, values);
+    return values[0];
+}
+
+template <typename Element>
+SHUNT_INLINE float saturate(float value) {
+    return lesser(greater(value, -Element::kMax), Element::kMax);
+}
+
+// Still to be rounded to `Element`, where it is infinite only if a factor is.
+template <typename Element>
+SHUNT_INLINE float dequantize(float payload, float scale) {
+    const float value = payload * scale;
+    return isinf(payload) || isinf(scale) ? value : saturate<Element>(value);
+}
+
+} // namespace shunt::quant

@@ -1,0 +1,26 @@
+package dev.shunt.quant;
+
+import static java.util.Objects.requireNonNull;
+
+import dev.shunt.device.Tensor;
+
+/** A payload, and the scales that its blocks are to be multiplied by. */
+public record Quantized(Tensor payload, Tensor scales, ScaleLayout scaleLayout) implements AutoCloseable {
+    public Quantized {
+        requireNonNull(payload);
+        requireNonNull(scales);
+        requireNonNull(scaleLayout);
+    }
+
+    /** With row-major scales. */
+    public Quantized(Tensor payload, Tensor scales) {
+        this(payload, scales, ScaleLayout.ROW_MAJOR);
+    }
+
+    /** Closes both tensors. */
+    @Override
+    public void close() {
+        payload.close();
+        scales.close();
+    }
+}

@@ -1,0 +1,57 @@
+package dev.shunt.quant;
+
+import dev.shunt.device.DType;
+import dev.shunt.device.Device;
+import dev.shunt.device.Stream;
+import dev.shunt.device.Tensor;
+import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.Cleanup;
+import dev.shunt.quant.internal.BlockKernels;
+
+/**
+ * Quantizes and dequantizes tensors of one type by one recipe. The host and every GPU give the same bytes.
+ *
+ * <p>Calls enqueue work and return. They neither allocate nor synchronize, and may be captured in a graph. One thread at
+ * a time may use a quantizer.
+ */
+public final class Quantizer {
+    private final Backend device;
+    private final Recipe recipe;
+    private final BlockKernels kernels;
+
+    private Quantizer(Backend device, Recipe recipe, DType dtype) {
+        this.device = device;
+        this.recipe = recipe;
+        kernels = BlockKernels.forBothWays(device, recipe, dtype);
+    }
+
+    /**
+     * Compiles and loads the kernels, so call it at set-up.
+     *
+     * @param dtype BF16, FP16 or FP32
+     */
+    public static Quantizer create(Device device, Recipe recipe, DType dtype) {
+        return new Quantizer(Backend.of(device), recipe, dtype);
+    }
+
+    /** An E4M3 payload of this shape, and its scales. */
+    public Quantized allocate(ScaleLayout layout, long... shape) {
+        long[] scaleShape = layout.shapeFor(recipe.scaleType(), recipe.scaleShape(shape));
+        try (Cleanup onFailure = new Cleanup()) {
+            Tensor payload = onFailure.add(device.allocate(DType.E4M3, shape), Tensor::close);
+            Tensor scales = device.allocate(recipe.scaleType(), scaleShape);
+            onFailure.transfer();
+            return new Quantized(payload, scales, layout);
+        }
+    }
+
+    /** A block that holds a NaN or an infinity becomes all NaN, scale included. Other blocks are not affected. */
+    public void quantize(Tensor values, Quantized result, Stream stream) {
+        kernels.quantize(values, result, stream);
+    }
+
+    /** Multiplies in FP32 and rounds. A finite value saturates instead of becoming infinite. */
+    public void dequantize(Quantized source, Tensor values, Stream stream) {
+        kernels.dequantize(source, values, stream);
+    }
+}

@@ -1,0 +1,125 @@
+package dev.shunt.quant;
+
+import dev.shunt.device.DType;
+import dev.shunt.device.internal.Sizes;
+import java.util.Arrays;
+import java.util.Objects;
+import java.util.OptionalInt;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * How a tensor becomes E4M3, with a scale for each block. Blocks are laid from index 0, and the last may be partial.
+ * Immutable.
+ */
+public final class Recipe {
+    /** The length of a block that spans its dimension: {@code fp8(1, WHOLE)} has a scale for each row. */
+    public static final int WHOLE = Integer.MAX_VALUE;
+
+    private static final int MX_BLOCK = 32;
+
+    private final int blockRows;
+    private final int blockColumns;
+    private final DType scaleType;
+    private final boolean roundsScales;
+    private final OptionalInt dimension;
+
+    private Recipe(int blockRows, int blockColumns, DType scaleType, boolean roundsScales, OptionalInt dimension) {
+        this.blockRows = blockRows;
+        this.blockColumns = blockColumns;
+        this.scaleType = scaleType;
+        this.roundsScales = roundsScales;
+        this.dimension = dimension;
+    }
+
+    /** FP32 scales, for blocks over the last two dimensions. A vector is one row. */
+    public static Recipe fp8(int blockRows, int blockColumns) {
+        if (blockRows < 1 || blockColumns < 1) {
+            throw new IllegalArgumentException(
+                    "a block has at least one row and one column, but got " + blockRows + "x" + blockColumns);
+        }
+        return new Recipe(blockRows, blockColumns, DType.FP32, false, OptionalInt.empty());
+    }
+
+    /** An E8M0 scale for each 32 elements of a row. */
+    public static Recipe mxfp8() {
+        return new Recipe(1, MX_BLOCK, DType.E8M0, true, OptionalInt.empty());
+    }
+
+    /** Each scale is rounded up to a power of two, as those of {@link #mxfp8} always are. */
+    public Recipe withRoundScales() {
+        return new Recipe(blockRows, blockColumns, scaleType, true, dimension);
+    }
+
+    /** Lays blocks of one row along another dimension instead of the last. A negative one counts from the end. */
+    public Recipe along(int axis) {
+        if (blockRows != 1) {
+            throw new IllegalArgumentException("only a block of one row can be laid along a dimension, but this is "
+                    + this + "; use fp8(1, length)");
+        }
+        OptionalInt chosen = axis == -1 ? OptionalInt.empty() : OptionalInt.of(axis);
+        return new Recipe(blockRows, blockColumns, scaleType, roundsScales, chosen);
+    }
+
+    public int blockRows() {
+        return blockRows;
+    }
+
+    public int blockColumns() {
+        return blockColumns;
+    }
+
+    /** The dimension that a block's columns lie along: -1, unless {@link #along} has changed it. */
+    public int dimension() {
+        return dimension.orElse(-1);
+    }
+
+    /** FP32, or E8M0. */
+    public DType scaleType() {
+        return scaleType;
+    }
+
+    public boolean roundsScales() {
+        return roundsScales;
+    }
+
+    /** The shape of a tensor's scales, when they are row-major. */
+    public long[] scaleShape(long... shape) {
+        int axis = dimension() < 0 ? shape.length + dimension() : dimension();
+        if (axis < 0 || axis >= shape.length) {
+            throw new IllegalArgumentException(
+                    this + " needs dimension " + dimension() + ", which shape " + Arrays.toString(shape) + " lacks");
+        }
+        long[] scales = shape.clone();
+        scales[axis] = Sizes.ceilDiv(shape[axis], blockColumns);
+        if (axis > 0) {
+            scales[axis - 1] = Sizes.ceilDiv(shape[axis - 1], blockRows);
+        }
+        return scales;
+    }
+
+    @Override
+    public boolean equals(@Nullable Object other) {
+        return other instanceof Recipe that
+                && blockRows == that.blockRows
+                && blockColumns == that.blockColumns
+                && scaleType == that.scaleType
+                && roundsScales == that.roundsScales
+                && dimension.equals(that.dimension);
+    }
+
+    @Override
+    public int hashCode() {
+        return Objects.hash(blockRows, blockColumns, scaleType, roundsScales, dimension);
+    }
+
+    @Override
+    public String toString() {
+        String block = nameOf(blockRows) + "x" + nameOf(blockColumns);
+        String name = scaleType == DType.E8M0 ? "mxfp8" : "fp8 " + block + (roundsScales ? " with round scales" : "");
+        return name + (dimension.isPresent() ? " along dimension " + dimension() : "");
+    }
+
+    private static String nameOf(int length) {
+        return length == WHOLE ? "all" : Integer.toString(length);
+    }
+}

@@ -1,0 +1,25 @@
+package dev.shunt.quant.internal;
+
+import dev.shunt.device.DType;
+import dev.shunt.quant.Recipe;
+
+/** A recipe as kernels see it: blocks of matrices. The device half is {@code Recipe} in {@code quant/scaling.cuh}. */
+public record Blocks(int rows, int columns, DType scaleType, boolean powerOfTwo) {
+    /** For a recipe whose blocks lie along the last dimension. */
+    public static Blocks of(Recipe recipe) {
+        return new Blocks(recipe.blockRows(), recipe.blockColumns(), recipe.scaleType(), recipe.roundsScales());
+    }
+
+    public Blocks transposed() {
+        return new Blocks(columns, rows, scaleType, powerOfTwo);
+    }
+
+    public Blocks withScaleType(DType type) {
+        return new Blocks(rows, columns, type, powerOfTwo);
+    }
+
+    public String cppName() {
+        return "shunt::quant::Recipe<" + rows + ", " + columns + ", " + FloatTypes.cppNameOf(scaleType) + ", "
+                + powerOfTwo + ">";
+    }
+}

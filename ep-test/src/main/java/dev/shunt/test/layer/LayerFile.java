@@ -1,5 +1,8 @@
 package dev.shunt.test.layer;
 
+
+import dev.shunt.io.internal.Destination;
+
 import dev.shunt.comm.internal.Team;
 import dev.shunt.device.DType;
 import dev.shunt.device.internal.Cleanup;
@@ -119,7 +122,7 @@ public final class LayerFile implements AutoCloseable {
 
     /** Refuses an output that cannot be written, or that is this file. */
     public void checkOutput(Path output) {
-        SafetensorsWriter.checkWritable(output);
+        Destination.checkFile(output);
         try {
             if (Files.exists(output) && Files.isSameFile(output, file.path())) {
                 throw new BadFileException(output, "it is the input; write the result to another file");

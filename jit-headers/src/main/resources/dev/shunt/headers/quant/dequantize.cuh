@@ -44,8 +44,12 @@ SHUNT_INLINE void dequantizePatch(const Matrices& m, const WidePatch& patch) {
     }
 }
 
+// As many as there are registers for.
+template <typename Element, typename R>
+constexpr u32 kDequantizersPerSm = R::kColumns % kOctet != 0 ? 2 : Element::kBytes == 2 ? 5 : 4;
+
 template <typename Element, typename R, typename Payload>
-__global__ void __launch_bounds__(kThreads, R::kColumns % kOctet == 0 ? 5 : 2) dequantizePatches(const Matrices m) {
+__global__ void __launch_bounds__(kThreads, kDequantizersPerSm<Element, R>) dequantizePatches(const Matrices m) {
     const WidePatch patch(m);
     awaitEarlierKernels();
     if (m.isAligned()) {

@@ -31,10 +31,12 @@ SHUNT_INLINE void peakDown(float (&peaks)[kGroups]) {
     for (u32 group = 0; group < kGroups; ++group) peaks[group] = __uint_as_float(own[group * P::kAcross]);
 }
 
+// As many as there are registers for.
+template <typename Element, typename P>
+constexpr u32 kQuantizersPerSm = Element::kBytes == 4 ? 2 : P::kPasses > 4 || __CUDA_ARCH__ < 890 ? 3 : 4;
+
 template <typename Element, typename R, typename P>
-__global__ void __launch_bounds__(kThreads, Element::kBytes == 4 ? 2
-                                            : P::kPasses > 4     ? 3
-                                                                 : 5) quantizePatches(const Matrices m) {
+__global__ void __launch_bounds__(kThreads, kQuantizersPerSm<Element, P>) quantizePatches(const Matrices m) {
     // The part of a block that one thread holds.
     constexpr u32 kOwnRows = lesserOf(R::kRows, P::kPasses);
     constexpr u32 kOwnColumns = lesserOf(R::kColumns, kOctet);
@@ -49,27 +51,30 @@ __global__ void __launch_bounds__(kThreads, Element::kBytes == 4 ? 2
             patch.count(m, pass), m.values + patch.index(m, pass) * Element::kBytes);
     }
 
+    // Find every peak before encoding anything, or the compiler puts the later loads off.
+    float peaks[P::kPasses / kOwnRows][kGroups] = {};
 #pragma unroll
     for (u32 top = 0; top < P::kPasses; top += kOwnRows) {
-        // Find the peaks.
-        Octet<Element> ofColumns = kOwnRows == 1 ? data[top] : Octet<Element>{};
+        Octet<Element> ofColumns = {};
 #pragma unroll
-        for (u32 pass = top; kOwnRows > 1 && pass < top + kOwnRows; ++pass) raise(ofColumns, data[pass]);
+        for (u32 pass = top; pass < top + kOwnRows; ++pass) raise(ofColumns, data[pass]);
         Floats values;
         ofColumns.unpack(values);
-        float peaks[kGroups] = {};
+        float(&own)[kGroups] = peaks[top / kOwnRows];
 #pragma unroll
-        for (u32 i = 0; i < kOctet; ++i) peaks[i / kOwnColumns] = greater(peaks[i / kOwnColumns], fabsf(values[i]));
-        peaks[0] = peakAcross<R::kColumns / kOwnColumns>(peaks[0]);
-        if constexpr (R::kRows > kOwnRows) peakDown<R, P>(peaks);
+        for (u32 i = 0; i < kOctet; ++i) own[i / kOwnColumns] = greater(own[i / kOwnColumns], values[i]);
+        own[0] = peakAcross<R::kColumns / kOwnColumns>(own[0]);
+    }
+    if constexpr (R::kRows > kOwnRows) peakDown<R, P>(peaks[0]);
 
+#pragma unroll
+    for (u32 top = 0; top < P::kPasses; top += kOwnRows) {
         // The thread with a block's first element writes its scale.
         float multipliers[kGroups];
-        const bool first =
-            patch.count(m, top) > 0 && (patch.row + top) % R::kRows == 0 && patch.column % R::kColumns == 0;
+        const bool first = patch.count(m, top) > 0 && (patch.row + top) % R::kRows == 0 && patch.column % R::kColumns == 0;
 #pragma unroll
         for (u32 group = 0; group < kGroups; ++group) {
-            const BlockScale scale = R::scaleFor(peaks[group]);
+            const BlockScale scale = R::scaleFor(peaks[top / kOwnRows][group]);
             multipliers[group] = scale.multiplier;
             u8* address = m.scaleOf<R>(patch.matrix, patch.row + top, patch.column + group * kOwnColumns);
             if (first) Vector<R::kScaleBytes>{scale.stored}.store(address);
@@ -77,6 +82,7 @@ __global__ void __launch_bounds__(kThreads, Element::kBytes == 4 ? 2
 
 #pragma unroll
         for (u32 pass = top; pass < top + kOwnRows; ++pass) {
+            Floats values;
             data[pass].unpack(values);
 #pragma unroll
             for (u32 i = 0; i < kOctet; ++i) values[i] *= multipliers[i / kOwnColumns];

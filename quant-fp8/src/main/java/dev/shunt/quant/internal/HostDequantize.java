@@ -1,5 +1,6 @@
 package dev.shunt.quant.internal;
 
+
 import dev.shunt.device.DType;
 import dev.shunt.device.internal.host.Floats;
 import java.util.Arrays;
@@ -26,30 +27,16 @@ public final class HostDequantize {
         this.blocks = blocks;
     }
 
-    /** The sums of the squares of some values, and of their errors. */
-    public record Error(double ofErrors, double ofValues) {
-        public static final Error NONE = new Error(0, 0);
-
-        public Error plus(Error other) {
-            return new Error(ofErrors + other.ofErrors, ofValues + other.ofValues);
-        }
-
-        /** The norm of the errors over that of the values; NaN if any of either is not finite. */
-        public double relative() {
-            return ofErrors == 0 ? 0 : Math.sqrt(ofErrors / ofValues);
-        }
-    }
-
     public void run(Matrices matrices) {
         walk(matrices, false);
     }
 
-    /** Writes nothing, but compares the values with payload times scale. Runs that are not finite are left out. */
-    public Error measure(Matrices matrices) {
+    /** Writes nothing, but compares the values with payload times scale.  */
+    public RoundingError measure(Matrices matrices) {
         ofErrors = 0;
         ofValues = 0;
         walk(matrices, true);
-        return new Error(ofErrors, ofValues);
+        return new RoundingError(ofErrors, ofValues);
     }
 
     private void walk(Matrices matrices, boolean measuring) {

@@ -1,5 +1,8 @@
 package dev.shunt.io.internal;
 
+
+import java.util.stream.Collectors;
+
 import java.io.IOException;
 import java.nio.file.AccessDeniedException;
 import java.nio.file.FileSystemException;
@@ -11,14 +14,19 @@ public final class BadFileException extends IllegalArgumentException {
     private static final long serialVersionUID = 1L;
 
     public BadFileException(Path file, String problem) {
-        super(file + ": " + problem);
+        super(printable(file + ": " + problem));
     }
 
     public BadFileException(Path file, String action, IOException cause) {
-        super(file + ": " + action + ": " + reasonOf(cause), cause);
+        super(printable(file + ": " + action + ": " + reasonOf(cause)), cause);
     }
 
-    private static String reasonOf(IOException cause) {
+    /** Text from a file, with nothing in it that a terminal would obey. */
+public static String printable(String text) {
+return text.chars().mapToObj(c -> Character.isISOControl(c) ? String.format("\\x%02x", c) : String.valueOf((char) c)).collect(Collectors.joining());
+}
+
+static String reasonOf(IOException cause) {
         if (cause instanceof NoSuchFileException) {
             return "no such file or directory";
         }

@@ -1,5 +1,6 @@
 package dev.shunt.io.internal;
 
+
 import java.io.EOFException;
 import java.io.IOException;
 import java.nio.ByteBuffer;
@@ -23,7 +24,10 @@ public final class SafetensorsFile implements AutoCloseable {
     /** The format's own limit. */
     public static final int MAX_HEADER_BYTES = 100_000_000;
 
-    private static final int PREVIEW_BYTES = 32;
+    static final String LFS_START = "version https://git-lfs";
+static final String LFS_PROBLEM = "it is a Git LFS pointer, not the file itself; run git lfs pull";
+
+private static final int PREVIEW_BYTES = 32;
 
     private final Path path;
     private final FileChannel channel;
@@ -65,8 +69,8 @@ public final class SafetensorsFile implements AutoCloseable {
 
     private static String diagnose(ByteBuffer preview, long headerBytes, long size) {
         String start = StandardCharsets.ISO_8859_1.decode(preview).toString();
-        if (start.contains("version https://git-lfs")) {
-            return "it is a Git LFS pointer, not the file itself; run git lfs pull";
+        if (start.contains(LFS_START)) {
+            return LFS_PROBLEM;
         }
         if (start.startsWith("PK\3\4")) {
             return "it is a zip archive, as torch.save writes; save it with safetensors instead";
@@ -92,10 +96,17 @@ public final class SafetensorsFile implements AutoCloseable {
 
     /** Part of a tensor's bytes, in a little-endian buffer. */
     public ByteBuffer read(StoredTensor tensor, long offset, int bytes) {
-        Objects.checkFromIndexSize(offset, bytes, tensor.bytes());
-        try {
-            return readAt(channel, dataStart + tensor.offset() + offset, bytes);
-        } catch (IOException e) {
+        ByteBuffer buffer = ByteBuffer.allocate(bytes).order(ByteOrder.LITTLE_ENDIAN);
+read(tensor, offset, buffer);
+return buffer;
+}
+
+/** Fills a buffer that is at position 0, and leaves it there. */
+void read(StoredTensor tensor, long offset, ByteBuffer buffer) {
+Objects.checkFromIndexSize(offset, buffer.remaining(), tensor.bytes());
+try {
+fill(channel, dataStart + tensor.offset() + offset, buffer);
+} catch (IOException e) {
             throw new BadFileException(path, "cannot read tensor '" + tensor.name() + "'", e);
         }
     }

@@ -1,5 +1,6 @@
 package dev.shunt.io.internal;
 
+
 import java.util.List;
 
 /**
@@ -8,7 +9,12 @@ import java.util.List;
  * @param offset of its first byte, from the start of the file's data
  */
 public record StoredTensor(String name, StoredType type, List<Long> shape, long offset, long bytes) {
-    @Override
+    /** One that has no place in a file yet. */
+static StoredTensor of(String name, StoredType type, List<Long> shape) {
+return new StoredTensor(name, type, List.copyOf(shape), 0, shape.stream().reduce((long) type.bits(), Math::multiplyExact) / Byte.SIZE);
+}
+
+@Override
     public String toString() {
         return type + shape.toString();
     }

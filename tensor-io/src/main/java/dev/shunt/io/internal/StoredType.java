@@ -1,11 +1,12 @@
 package dev.shunt.io.internal;
 
+
 import dev.shunt.device.DType;
 import java.util.Arrays;
 import java.util.Optional;
 import org.jspecify.annotations.Nullable;
 
-/** The element types of safetensors, under its names. */
+/** The element types of safetensors, under its names and in its order. */
 public enum StoredType {
     BOOL(8, null),
     F4(4, null),
@@ -13,9 +14,7 @@ public enum StoredType {
     F6_E3M2(6, null),
     U8(8, DType.UINT8),
     I8(8, null),
-    F8_E5M2(8, null),
-    F8_E4M3(8, null),
-    F8_E8M0(8, null),
+    F8_E5M2(8, DType.E5M2), F8_E4M3(8, DType.E4M3), F8_E8M0(8, DType.E8M0),
     F8_E4M3FNUZ(8, null),
     F8_E5M2FNUZ(8, null),
     I16(16, null),

@@ -1,5 +1,6 @@
 package dev.shunt.io.internal;
 
+
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
@@ -34,7 +35,7 @@ class SafetensorsTest {
                 .write(path);
 
         try (SafetensorsFile file = SafetensorsFile.open(path)) {
-            assertThat(file.tensors().keySet()).containsExactly(name, "empty", "scalar");
+            assertThat(file.tensors().keySet()).containsExactly("empty", "scalar", name);
             assertThat(file.read(file.tensors().get(name), 1, 2)).isEqualTo(bytes(2, 3));
             assertThat(file.read(file.tensors().get("scalar"), 0, 2)).isEqualTo(bytes(4, 5));
         }

@@ -1,0 +1,34 @@
+package dev.shunt.cli;
+
+
+import java.util.ArrayList;
+
+import picocli.CommandLine.Command;
+import java.util.List;
+import picocli.CommandLine.Mixin;
+import picocli.CommandLine.Option;
+import java.util.regex.Pattern;
+import dev.shunt.quant.Recipe;
+import dev.shunt.io.internal.Rewrite;
+
+/** The {@code shunt quantize} command. */
+@Command(
+        name = "quantize",
+        description = "Quantizes each float tensor of two or more dimensions to NAME (F8_E4M3) and NAME_scale_inv.",
+        footer = "In a folder, the embeddings, the output head and the routers are spared unless --include names them.")
+final class Quantize extends RewriteCommand {
+    @Mixin
+    private RecipeOptions recipeOptions;
+
+    @Option(names = "--include", paramLabel = "REGEX", description = "Only tensors with a match in their names. Repeatable.")
+    private List<Pattern> include = new ArrayList<>();
+
+    @Option(names = "--exclude", paramLabel = "REGEX", description = "No tensor with a match in its name. Repeatable.")
+    private List<Pattern> exclude = new ArrayList<>();
+
+    @Override
+    protected int execute() {
+        Recipe recipe = recipeOptions.recipe();
+        return rewrite("quantiz", input -> Rewrite.quantizing(input, recipe, new Rewrite.Selection(include, exclude)));
+    }
+}

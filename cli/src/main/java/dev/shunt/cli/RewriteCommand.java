@@ -1,0 +1,75 @@
+package dev.shunt.cli;
+
+
+import dev.shunt.io.internal.BadFileException;
+import dev.shunt.io.internal.Checkpoint;
+import java.util.stream.Collectors;
+import dev.shunt.device.Device;
+import java.util.function.Function;
+import java.util.List;
+import java.util.Locale;
+import java.util.Map;
+import picocli.CommandLine.Mixin;
+import picocli.CommandLine.Parameters;
+import java.nio.file.Path;
+import dev.shunt.io.internal.Rewrite;
+import dev.shunt.io.internal.Rewriter;
+import dev.shunt.device.internal.Sizes;
+import static java.util.Objects.requireNonNull;
+
+/** What the commands that turn one checkpoint into another share. */
+abstract class RewriteCommand extends BaseCommand {
+    @Parameters(index = "0", paramLabel = "IN", description = "A safetensors file, or a Hugging Face folder.")
+    private Path input = Path.of("");
+
+    @Parameters(index = "1", paramLabel = "OUT", description = "The file, or the folder, to write.")
+    private Path output = Path.of("");
+
+    @Mixin
+    private DeviceOption device;
+
+    /** @param verb as in {@code quantiz}, to which endings are added */
+    final int rewrite(String verb, Function<Checkpoint, Rewrite> plan) {
+        if (input.toString().isEmpty() || output.toString().isEmpty()) {
+            throw new IllegalArgumentException("IN and OUT must not be empty; the working directory is .");
+        }
+        try (Checkpoint checkpoint = Checkpoint.open(input);
+                Rewriter rewriter = new Rewriter(plan.apply(checkpoint), output)) {
+            Device chosen = device.choose();
+            long startNs = System.nanoTime();
+            Rewriter.Summary summary;
+            try (Progress progress = new Progress(verb + "ing", rewriter.bytesToRead(), err())) {
+                summary = rewriter.run(chosen, progress::advance);
+            }
+            print(verb + "ed", summary, (System.nanoTime() - startNs) / 1e9);
+        }
+        return Commands.SUCCESS;
+    }
+
+    private void print(String done, Rewriter.Summary summary, double seconds) {
+        out().printf(
+                Locale.ROOT,
+                "wrote %s: %d tensors %s and %d copied, %s to %s, in %.1f s%n",
+                output,
+                summary.converted(),
+                done,
+                summary.copied(),
+                Sizes.describe(summary.bytesRead()),
+                Sizes.describe(summary.bytesWritten()),
+                seconds);
+        Map<Boolean, List<Map.Entry<String, Double>>> byFiniteness =
+                summary.errors().entrySet().stream().collect(Collectors.partitioningBy(error -> !error.getValue().isNaN()));
+        requireNonNull(byFiniteness.get(true)).stream()
+                .max(Map.Entry.comparingByValue())
+                .ifPresent(worst -> out().printf(
+                        Locale.ROOT,
+                        "worst relative error: %.2f%%, in %s%n",
+                        100 * worst.getValue(),
+                        BadFileException.printable(worst.getKey())));
+        List<Map.Entry<String, Double>> spoilt = requireNonNull(byFiniteness.get(false));
+        if (!spoilt.isEmpty()) {
+            out().println("tensors with NaNs or infinities, left out of that figure: " + spoilt.size() + ", such as "
+                    + BadFileException.printable(spoilt.get(0).getKey()));
+        }
+    }
+}

@@ -1,0 +1,76 @@
+package dev.shunt.io.internal;
+
+
+import dev.shunt.quant.internal.BlockKernels;
+import dev.shunt.quant.internal.Blocks;
+import dev.shunt.device.DType;
+import java.util.List;
+import dev.shunt.quant.Recipe;
+
+/** What becomes of one tensor of a checkpoint. */
+sealed interface Job {
+    /** The tensor, whose shard the results go to. */
+    Checkpoint.Entry source();
+
+    List<StoredTensor> results();
+
+    default String name() {
+        return source().tensor().name();
+    }
+
+    record Copy(Checkpoint.Entry source) implements Job {
+        @Override
+        public List<StoredTensor> results() {
+            return List.of(source.tensor());
+        }
+    }
+
+    /** A job with values on one side, and a payload and scales on the other. */
+    sealed interface Recode extends Job {
+        Recipe recipe();
+
+        BlockKernels.Types types();
+
+        default Pieces pieces() {
+            return new Pieces(source().tensor().shape(), blocks());
+        }
+
+        default Blocks blocks() {
+            Blocks blocks = Blocks.of(recipe()).withScaleType(types().scales());
+            return recipe().dimension() == -1 ? blocks : blocks.transposed();
+        }
+    }
+
+    record Quantize(Checkpoint.Entry source, Recipe recipe) implements Recode {
+        @Override
+        public BlockKernels.Types types() {
+            return new BlockKernels.Types(source.tensor().type().dtype().orElseThrow(), DType.E4M3, recipe.scaleType());
+        }
+
+        String scalesName() {
+            return name() + Weights.SCALES_SUFFIX;
+        }
+
+        @Override
+        public List<StoredTensor> results() {
+            StoredType scaleType = recipe.scaleType() == DType.E8M0 ? StoredType.U8 : StoredType.F32;
+            return List.of(
+                    StoredTensor.of(name(), StoredType.F8_E4M3, source.tensor().shape()),
+                    StoredTensor.of(scalesName(), scaleType, Weights.scaleShapeOf(source.tensor(), recipe)));
+        }
+    }
+
+    record Dequantize(Checkpoint.Entry source, Checkpoint.Entry scales, Recipe recipe, DType dtype) implements Recode {
+        @Override
+        public BlockKernels.Types types() {
+            DType scaleType = scales.tensor().type().dtype().orElseThrow();
+            return new BlockKernels.Types(
+                    dtype, source.tensor().type().dtype().orElseThrow(), scaleType == DType.UINT8 ? DType.E8M0 : scaleType);
+        }
+
+        @Override
+        public List<StoredTensor> results() {
+            return List.of(StoredTensor.of(name(), StoredType.of(dtype), source.tensor().shape()));
+        }
+    }
+}

@@ -1,0 +1,68 @@
+package dev.shunt.io.internal;
+import java.io.ByteArrayOutputStream;
+import com.fasterxml.jackson.databind.DeserializationFeature;
+import com.fasterxml.jackson.core.json.JsonWriteFeature;
+import com.fasterxml.jackson.core.util.Separators;
+import com.fasterxml.jackson.core.util.DefaultPrettyPrinter;
+import com.fasterxml.jackson.core.json.JsonReadFeature;
+
+
+import java.nio.file.Files;
+import java.io.IOException;
+import com.fasterxml.jackson.databind.json.JsonMapper;
+import com.fasterxml.jackson.core.JsonProcessingException;
+import com.fasterxml.jackson.databind.ObjectMapper;
+import com.fasterxml.jackson.databind.node.ObjectNode;
+import java.nio.file.Path;
+import dev.shunt.device.internal.Sizes;
+import java.nio.charset.StandardCharsets;
+
+/** Reads and writes the JSON files of a checkpoint, as Python does: NaN and Infinity are numbers. */
+final class JsonFiles {
+    private static final long MAX_BYTES = 100_000_000;
+    private static final ObjectMapper JSON = JsonMapper.builder()
+            .enable(JsonReadFeature.ALLOW_NON_NUMERIC_NUMBERS)
+            .disable(JsonWriteFeature.WRITE_NAN_AS_STRINGS)
+            .enable(DeserializationFeature.FAIL_ON_TRAILING_TOKENS)
+            .build();
+
+    private JsonFiles() {}
+
+    static ObjectNode read(Path file) {
+        byte[] bytes;
+        try {
+            if (Files.size(file) > MAX_BYTES) {
+                throw new BadFileException(file, "it is larger than " + Sizes.describe(MAX_BYTES) + ", the limit for JSON");
+            }
+            bytes = Files.readAllBytes(file);
+        } catch (IOException e) {
+            throw new BadFileException(file, "cannot read it", e);
+        }
+        try {
+            if (JSON.readTree(bytes) instanceof ObjectNode object) {
+                return object;
+            }
+            throw new BadFileException(file, "it is not a JSON object");
+        } catch (IOException e) {
+            throw new BadFileException(file, diagnose(bytes, e));
+        }
+    }
+
+    private static String diagnose(byte[] bytes, IOException problem) {
+        if (new String(bytes, StandardCharsets.ISO_8859_1).startsWith(SafetensorsFile.LFS_START)) {
+            return SafetensorsFile.LFS_PROBLEM;
+        }
+        return problem instanceof JsonProcessingException syntax && syntax.getLocation() != null
+                ? "it is not valid JSON, at line " + syntax.getLocation().getLineNr() + ": " + syntax.getOriginalMessage()
+                : "it is not valid JSON: " + problem.getMessage();
+    }
+
+    static byte[] bytesOf(ObjectNode object) throws IOException {
+        DefaultPrettyPrinter printer = new DefaultPrettyPrinter(
+                Separators.createDefaultInstance().withObjectFieldValueSpacing(Separators.Spacing.AFTER));
+        ByteArrayOutputStream bytes = new ByteArrayOutputStream();
+        bytes.writeBytes(JSON.writer(printer).writeValueAsBytes(object));
+        bytes.write('\n');
+        return bytes.toByteArray();
+    }
+}

@@ -1,0 +1,153 @@
+package dev.shunt.io.internal;
+import java.lang.System.Logger.Level;
+
+
+import java.util.function.Predicate;
+
+import java.util.ArrayList;
+import dev.shunt.device.DType;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import com.fasterxml.jackson.databind.node.ObjectNode;
+import java.util.Optional;
+import java.nio.file.Path;
+import java.util.regex.Pattern;
+import dev.shunt.quant.Recipe;
+
+/** How one checkpoint is to become another. Making one refuses whatever would stop it midway. */
+public final class Rewrite {
+    private static final System.Logger LOG = System.getLogger("dev.shunt");
+
+    private final Checkpoint input;
+    private final List<Job> jobs;
+    private final Optional<ObjectNode> config;
+
+    /**
+     * Which tensors are quantized, by a search of their names.
+     *
+     * @param include if there are any, only these; and even if a folder's would be spared
+     * @param exclude never these
+     */
+    public record Selection(List<Pattern> include, List<Pattern> exclude) {
+        boolean chooses(String name, boolean inFolder) {
+            Predicate<Pattern> matches = pattern -> pattern.matcher(name).find();
+boolean wanted = include.isEmpty() ? !inFolder || !Weights.isSensitive(name) : include.stream().anyMatch(matches);
+return wanted && exclude.stream().noneMatch(matches);
+}
+    }
+
+    private Rewrite(Checkpoint input, List<Job> jobs, Optional<ObjectNode> config) {
+        this.input = input;
+        this.jobs = jobs;
+        this.config = config;
+        for (Job job : jobs) {
+            if (job instanceof Job.Recode recode && recode.pieces().blockElements() > Pieces.MAX_BLOCK) {
+                throw new BadFileException(
+                        input.path(),
+                        "a block has at most " + Pieces.MAX_BLOCK + " elements, but those of tensor '" + job.name()
+                                + "' have " + recode.pieces().blockElements() + "; use a smaller --block");
+            }
+        }
+    }
+
+    public static Rewrite quantizing(Checkpoint input, Recipe recipe, Selection selection) {
+        Weights weights = new Weights(input);
+        List<Job> jobs = new ArrayList<>();
+        List<String> spared = new ArrayList<>();
+        List<String> misfits = new ArrayList<>();
+        input.tensors().forEach((name, entry) -> {
+            StoredTensor tensor = entry.tensor();
+            boolean eligible = Weights.isWide(tensor) && tensor.shape().size() > 1 && !weights.isScales(name);
+            if (eligible && selection.chooses(name, input.isFolder())) {
+                jobs.add(quantizing(input, entry, recipe));
+                return;
+            }
+            jobs.add(new Job.Copy(entry));
+            if (eligible) {
+                spared.add(name);
+            } else if (weights.isScaledFp8(tensor) && !weights.hasBlocksOf(tensor, recipe)) {
+                misfits.add(name);
+            }
+        });
+
+        List<String> chosen = jobs.stream().filter(Job.Quantize.class::isInstance).map(Job::name).toList();
+        if (chosen.isEmpty()) {
+            LOG.log(Level.WARNING, "no float tensor of two or more dimensions is chosen, so all are copied");
+            return new Rewrite(input, jobs, input.config());
+        }
+        if (!misfits.isEmpty()) {
+            LOG.log(
+                    Level.WARNING,
+                    misfits.size() + " weights are in FP8 already, in other blocks than " + recipe
+                            + ", and are copied as they are; for one recipe throughout, dequantize first");
+        }
+        Path file = input.path().resolve(Checkpoint.CONFIG);
+        return new Rewrite(input, jobs, input.config().map(json -> ModelConfig.quantized(file, json, recipe, chosen, spared)));
+    }
+
+    private static Job quantizing(Checkpoint input, Checkpoint.Entry entry, Recipe recipe) {
+        Job.Quantize job = new Job.Quantize(entry, recipe);
+        if (input.tensors().containsKey(job.scalesName())) {
+            throw new BadFileException(
+                    input.path(),
+                    "tensor '" + job.name() + "' is " + entry.tensor().type() + ", yet '" + job.scalesName()
+                            + "', the name for its scales, is taken; leave both out with --exclude");
+        }
+        return job;
+    }
+
+    /** @param blocks those of the scales; by default, what a folder's configuration says */
+    public static Rewrite dequantizing(Checkpoint input, Optional<Recipe> blocks, DType dtype) {
+        Optional<Recipe> configured = input.config().flatMap(ModelConfig::blocksOf);
+        Recipe recipe = blocks.or(() -> configured)
+                .orElseThrow(() -> new BadFileException(
+                        input.path(), "no config.json gives the size of its blocks; add one such as --block 128x128"));
+        if (configured.filter(other -> !other.equals(recipe)).isPresent()) {
+            LOG.log(Level.WARNING, "config.json says " + configured.get() + ", but --block is used");
+        }
+
+        Weights weights = new Weights(input);
+        Map<String, Job> jobs = new LinkedHashMap<>();
+        input.tensors().forEach((name, entry) -> jobs.put(name, new Job.Copy(entry)));
+        input.tensors().forEach((name, entry) -> {
+            if (weights.isScaledFp8(entry.tensor())) {
+                Checkpoint.Entry scales = weights.scalesOf(name).orElseThrow();
+                checkScales(input, weights, entry.tensor(), scales.tensor(), recipe);
+                jobs.put(name, new Job.Dequantize(entry, scales, recipe, dtype));
+                jobs.remove(scales.tensor().name());
+            }
+        });
+        boolean any = jobs.size() < input.tensors().size();
+        if (!any) {
+            LOG.log(Level.WARNING, "no tensor is F8_E4M3 or F8_E5M2 with scales, so all are copied");
+        }
+        return new Rewrite(input, List.copyOf(jobs.values()), any ? input.config().map(ModelConfig::dequantized) : input.config());
+    }
+
+    private static void checkScales(Checkpoint input, Weights weights, StoredTensor weight, StoredTensor scales, Recipe recipe) {
+        String subject = "the scales of tensor '" + weight.name() + "', " + weight + ", are " + scales;
+        if (!Weights.isWide(scales) && scales.type() != StoredType.U8 && scales.type() != StoredType.F8_E8M0) {
+            throw new BadFileException(input.path(), subject + ", but must be F32, BF16, F16, F8_E8M0 or U8");
+        }
+        if (!weights.hasBlocksOf(weight, recipe)) {
+            throw new BadFileException(
+                    input.path(),
+                    subject + ", but " + recipe + " needs " + Weights.scaleShapeOf(weight, recipe)
+                            + "; give the --block that it was quantized with");
+        }
+    }
+
+    Checkpoint input() {
+        return input;
+    }
+
+    List<Job> jobs() {
+        return jobs;
+    }
+
+    /** That of the output. */
+    Optional<ObjectNode> config() {
+        return config;
+    }
+}

@@ -1,0 +1,113 @@
+package dev.shunt.io.internal;
+
+
+import java.util.Arrays;
+import dev.shunt.quant.internal.FloatTypes;
+import java.util.HashMap;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Map;
+import java.util.Objects;
+import java.util.Optional;
+import java.util.regex.Pattern;
+import dev.shunt.quant.Recipe;
+import java.util.Set;
+
+/** What the names and types of a checkpoint's tensors mean. */
+final class Weights {
+    static final String SCALES_SUFFIX = "_scale_inv";
+
+    private static final String WEIGHT = ".weight";
+    private static final Pattern EMBEDDING = Pattern.compile("embed|(^|\\.)(wte|wpe|shared)\\.weight$");
+    private static final Pattern HEAD =
+            Pattern.compile("(^|\\.)(lm_head|shared_head|score|classifier)\\.|^(model\\.)?(output|head)\\.weight$");
+    private static final Pattern ROUTER =
+            Pattern.compile("(^|\\.)router[._]|(^|\\.)(gate|gate\\.wg|shared_expert_gate)\\.weight$");
+
+    private final Checkpoint checkpoint;
+    private final Map<String, Checkpoint.Entry> scalesOfWeight = new HashMap<>();
+    private final Set<String> scales = new HashSet<>();
+
+    /** Refuses an FP8 weight that has no scales. */
+    Weights(Checkpoint checkpoint) {
+        this.checkpoint = checkpoint;
+        checkpoint.tensors().forEach((name, entry) -> {
+            if (!isWide(entry.tensor())) {
+                findScales(name).ifPresent(found -> {
+                    scalesOfWeight.put(name, found);
+                    scales.add(found.tensor().name());
+                });
+            }
+        });
+        checkpoint.tensors().forEach((name, entry) -> {
+            if (isFp8(entry.tensor()) && entry.tensor().shape().size() > 1 && !isScales(name) && scalesOf(name).isEmpty()) {
+                throw new BadFileException(
+                        checkpoint.path(),
+                        "tensor '" + name + "' is " + entry.tensor().type() + ", but its scales, '" + name + SCALES_SUFFIX
+                                + "', are missing"
+                                + (checkpoint.isFolder() ? "" : "; if they are in another shard, name the folder"));
+            }
+        });
+    }
+
+    // As transformers, compressed-tensors and DeepSeek's own code name them.
+    private Optional<Checkpoint.Entry> findScales(String name) {
+        return List.of(name + SCALES_SUFFIX, name + "_scale", moduleOf(name) + ".scale").stream()
+                .filter(candidate -> name.endsWith(WEIGHT) || !candidate.endsWith(".scale"))
+                .map(checkpoint.tensors()::get)
+                .filter(Objects::nonNull)
+                .findFirst();
+    }
+
+    Optional<Checkpoint.Entry> scalesOf(String name) {
+        return Optional.ofNullable(scalesOfWeight.get(name));
+    }
+
+    /** Whether it holds the scales of a tensor that is quantized in any way. */
+    boolean isScales(String name) {
+        return scales.contains(name);
+    }
+
+    /** Whether it is an FP8 tensor that has scales, and is not itself another's. */
+    boolean isScaledFp8(StoredTensor tensor) {
+        return isFp8(tensor) && !tensor.shape().isEmpty() && !isScales(tensor.name()) && scalesOf(tensor.name()).isPresent();
+    }
+
+    /** Whether the scales of such a tensor have the shape that a recipe's would. One scale may have any. */
+    boolean hasBlocksOf(StoredTensor tensor, Recipe recipe) {
+        List<Long> found = scalesOf(tensor.name()).orElseThrow().tensor().shape();
+        List<Long> wanted = scaleShapeOf(tensor, recipe);
+        return found.equals(wanted) || (isOne(found) && isOne(wanted));
+    }
+
+    private static boolean isOne(List<Long> shape) {
+        return shape.stream().allMatch(length -> length == 1);
+    }
+
+    static List<Long> scaleShapeOf(StoredTensor tensor, Recipe recipe) {
+        return Arrays.stream(recipe.scaleShape(tensor.shape().stream().mapToLong(Long::longValue).toArray()))
+                .boxed()
+                .toList();
+    }
+
+    static boolean isWide(StoredTensor tensor) {
+        return tensor.type().dtype().filter(FloatTypes::isWide).isPresent();
+    }
+
+    private static boolean isFp8(StoredTensor tensor) {
+        return tensor.type() == StoredType.F8_E4M3 || tensor.type() == StoredType.F8_E5M2;
+    }
+
+    static boolean isEmbedding(String name) {
+        return EMBEDDING.matcher(name).find();
+    }
+
+    /** Embeddings, output heads and routers: a model loses the most by rounding those. */
+    static boolean isSensitive(String name) {
+        return isEmbedding(name) || HEAD.matcher(name).find() || ROUTER.matcher(name).find();
+    }
+
+    static String moduleOf(String name) {
+        return name.endsWith(WEIGHT) ? name.substring(0, name.length() - WEIGHT.length()) : name;
+    }
+}

@@ -1,13 +1,12 @@
 package dev.shunt.cli;
 
-
-import picocli.CommandLine.Command;
 import dev.shunt.device.DType;
-import org.jspecify.annotations.Nullable;
-import picocli.CommandLine.Option;
-import java.util.Optional;
-import dev.shunt.quant.Recipe;
 import dev.shunt.io.internal.Rewrite;
+import dev.shunt.quant.Recipe;
+import java.util.Optional;
+import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.Option;
 
 /** The {@code shunt dequantize} command. */
 @Command(name = "dequantize", description = "Multiplies each FP8 weight by its scales, and drops the scales.")

@@ -1,15 +1,14 @@
 package dev.shunt.cli;
-import me.tongfei.progressbar.ProgressBar;
+
+import java.io.IOException;
+import java.io.PrintWriter;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.Optional;
 import me.tongfei.progressbar.DelegatingProgressBarConsumer;
+import me.tongfei.progressbar.ProgressBar;
 import me.tongfei.progressbar.ProgressBarBuilder;
 import me.tongfei.progressbar.ProgressBarStyle;
-
-
-import java.nio.file.Files;
-import java.io.IOException;
-import java.util.Optional;
-import java.nio.file.Path;
-import java.io.PrintWriter;
 
 /** A progress bar of bytes on standard error, if that is a terminal. Any thread may advance it. */
 public final class Progress implements AutoCloseable {

@@ -1,15 +1,16 @@
 package dev.shunt.cli;
 
-
+import dev.shunt.io.internal.Rewrite;
+import dev.shunt.quant.Recipe;
 import java.util.ArrayList;
-
-import picocli.CommandLine.Command;
 import java.util.List;
+import java.util.regex.Pattern;
+import java.util.regex.PatternSyntaxException;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.ITypeConverter;
 import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Option;
-import java.util.regex.Pattern;
-import dev.shunt.quant.Recipe;
-import dev.shunt.io.internal.Rewrite;
+import picocli.CommandLine.TypeConversionException;
 
 /** The {@code shunt quantize} command. */
 @Command(
@@ -20,15 +21,34 @@ final class Quantize extends RewriteCommand {
     @Mixin
     private RecipeOptions recipeOptions;
 
-    @Option(names = "--include", paramLabel = "REGEX", description = "Only tensors with a match in their names. Repeatable.")
+    @Option(
+            names = "--include",
+            paramLabel = "REGEX",
+            converter = Regex.class,
+            description = "Only tensors with a match in their names. Repeatable.")
     private List<Pattern> include = new ArrayList<>();
 
-    @Option(names = "--exclude", paramLabel = "REGEX", description = "No tensor with a match in its name. Repeatable.")
+    @Option(
+            names = "--exclude",
+            paramLabel = "REGEX",
+            converter = Regex.class,
+            description = "No tensor with a match in its name. Repeatable.")
     private List<Pattern> exclude = new ArrayList<>();
 
     @Override
     protected int execute() {
         Recipe recipe = recipeOptions.recipe();
         return rewrite("quantiz", input -> Rewrite.quantizing(input, recipe, new Rewrite.Selection(include, exclude)));
+    }
+
+    static final class Regex implements ITypeConverter<Pattern> {
+        @Override
+        public Pattern convert(String text) {
+            try {
+                return Pattern.compile(text);
+            } catch (PatternSyntaxException e) {
+                throw new TypeConversionException("'" + text + "' is not a regular expression: " + e.getDescription());
+            }
+        }
     }
 }

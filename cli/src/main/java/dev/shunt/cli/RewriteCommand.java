@@ -1,21 +1,21 @@
 package dev.shunt.cli;
 
+import static java.util.Objects.requireNonNull;
 
+import dev.shunt.device.Device;
+import dev.shunt.device.internal.Sizes;
 import dev.shunt.io.internal.BadFileException;
 import dev.shunt.io.internal.Checkpoint;
-import java.util.stream.Collectors;
-import dev.shunt.device.Device;
-import java.util.function.Function;
+import dev.shunt.io.internal.Rewrite;
+import dev.shunt.io.internal.Rewriter;
+import java.nio.file.Path;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
+import java.util.function.Function;
+import java.util.stream.Collectors;
 import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Parameters;
-import java.nio.file.Path;
-import dev.shunt.io.internal.Rewrite;
-import dev.shunt.io.internal.Rewriter;
-import dev.shunt.device.internal.Sizes;
-import static java.util.Objects.requireNonNull;
 
 /** What the commands that turn one checkpoint into another share. */
 abstract class RewriteCommand extends BaseCommand {
@@ -48,24 +48,24 @@ abstract class RewriteCommand extends BaseCommand {
 
     private void print(String done, Rewriter.Summary summary, double seconds) {
         out().printf(
-                Locale.ROOT,
-                "wrote %s: %d tensors %s and %d copied, %s to %s, in %.1f s%n",
-                output,
-                summary.converted(),
-                done,
-                summary.copied(),
-                Sizes.describe(summary.bytesRead()),
-                Sizes.describe(summary.bytesWritten()),
-                seconds);
-        Map<Boolean, List<Map.Entry<String, Double>>> byFiniteness =
-                summary.errors().entrySet().stream().collect(Collectors.partitioningBy(error -> !error.getValue().isNaN()));
+                        Locale.ROOT,
+                        "wrote %s: %d tensors %s and %d copied, %s to %s, in %.1f s%n",
+                        output,
+                        summary.converted(),
+                        done,
+                        summary.copied(),
+                        Sizes.describe(summary.bytesRead()),
+                        Sizes.describe(summary.bytesWritten()),
+                        seconds);
+        Map<Boolean, List<Map.Entry<String, Double>>> byFiniteness = summary.errors().entrySet().stream()
+                .collect(Collectors.partitioningBy(error -> !error.getValue().isNaN()));
         requireNonNull(byFiniteness.get(true)).stream()
                 .max(Map.Entry.comparingByValue())
                 .ifPresent(worst -> out().printf(
-                        Locale.ROOT,
-                        "worst relative error: %.2f%%, in %s%n",
-                        100 * worst.getValue(),
-                        BadFileException.printable(worst.getKey())));
+                                Locale.ROOT,
+                                "worst relative error: %.2f%%, in %s%n",
+                                100 * worst.getValue(),
+                                BadFileException.printable(worst.getKey())));
         List<Map.Entry<String, Double>> spoilt = requireNonNull(byFiniteness.get(false));
         if (!spoilt.isEmpty()) {
             out().println("tensors with NaNs or infinities, left out of that figure: " + spoilt.size() + ", such as "

@@ -1,10 +1,12 @@
 package dev.shunt.cli;
 
-
 import picocli.CommandLine.Command;
 
 /** The {@code shunt} command. */
-@Command(name = "shunt", description = "Shunt's tools.", subcommands = {Doctor.class, Quantize.class, Dequantize.class})
+@Command(
+        name = "shunt",
+        description = "Shunt's tools.",
+        subcommands = {Doctor.class, Quantize.class, Dequantize.class})
 public final class Shunt extends BaseCommand {
     public static void main(String[] arguments) {
         Commands.runAndExit(new Shunt(), arguments);

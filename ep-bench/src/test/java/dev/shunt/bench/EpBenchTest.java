@@ -9,6 +9,7 @@ import java.io.IOException;
 import java.io.PrintWriter;
 import java.io.StringWriter;
 import java.util.List;
+import java.util.function.IntToDoubleFunction;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -119,6 +120,37 @@ class EpBenchTest {
         "-t 100000 -d 100000, this case needs"
     })
     void badUsageGetsStatusTwo(String flags, String cause) {
+        assertThat(run(flags)).isEqualTo(2);
+        assertThat(err.toString()).contains(cause);
+    }
+
+    @ParameterizedTest
+    @CsvSource({
+        "--dispatch-quantization ds-fp8e3m4 --combine-quantization fp8, 0.54, 0.54",
+        "-a ht --ranks-per-node 1 --dispatch-quantization mxfp8 --combine-quantization nvfp4, 0.54, 0.3",
+        "-L rm --mxfp8 --column-major-scales --combine-quantization fp8, 0.54, 0.54",
+        "-a ht -L fl --dispatch-quantization scales-forward --scales-forward-token-dtype fp4x2, 0.27, 1"
+    })
+    void quantizedRowsValidateAndTakeLessOfTheLink(String flags, double dispatch, double combine) throws IOException {
+        String shape = "--ranks 2 -d 7168 -i 1 -V ";
+        List<JsonNode> quantized = json(shape + flags);
+        out.getBuffer().setLength(0);
+        List<JsonNode> plain = json(shape + flags.replaceAll("--(dispatch-q|mxfp8).*", "--combine-quantization none"));
+
+        IntToDoubleFunction ratio =
+                line -> quantized.get(line).get("link_bytes").asDouble()
+                        / plain.get(line).get("link_bytes").asDouble();
+        assertThat(ratio.applyAsDouble(plain.size() - 2)).isBetween(0.25, dispatch);
+        assertThat(ratio.applyAsDouble(plain.size() - 1)).isBetween(0.25, combine);
+    }
+
+    @ParameterizedTest
+    @CsvSource({
+        "--mxfp8 --dispatch-quantization fp8, takes no other",
+        "--scales-forward-token-dtype fp16, need --dispatch-quantization scales-forward",
+        "--dispatch-quantization scales-forward --scales-forward-token-dtype fp4x2 -d 37, holds pairs"
+    })
+    void quantizationFlagsThatConflictAreRefused(String flags, String cause) {
         assertThat(run(flags)).isEqualTo(2);
         assertThat(err.toString()).contains(cause);
     }

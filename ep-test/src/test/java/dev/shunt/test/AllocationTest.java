@@ -7,9 +7,11 @@ import dev.shunt.cli.ThreadMachine;
 import dev.shunt.device.Device;
 import dev.shunt.device.Graph;
 import dev.shunt.device.Tensor;
+import dev.shunt.ep.config.CombineFormat;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
+import dev.shunt.quant.Recipe;
 import dev.shunt.test.harness.Rig;
 import dev.shunt.test.harness.Split;
 import dev.shunt.test.harness.Step;
@@ -24,16 +26,26 @@ class AllocationTest {
     private static final int STEPS = 200;
 
     @ParameterizedTest
-    @CsvSource({"false, EXPERT_MAJOR", "false, RANK_MAJOR", "true, EXPERT_MAJOR", "true, FLAT"})
-    void stepAllocatesNothingOnTheHeap(boolean highThroughput, Layout layout) {
+    @CsvSource({
+        "false, EXPERT_MAJOR, PLAIN",
+        "false, RANK_MAJOR, PLAIN",
+        "true, EXPERT_MAJOR, PLAIN",
+        "true, FLAT, PLAIN",
+        "false, EXPERT_MAJOR, FP8",
+        "true, FLAT, NVFP4"
+    })
+    void stepAllocatesNothingOnTheHeap(boolean highThroughput, Layout layout, CombineFormat format) {
         EpConfig config = (highThroughput ? EpConfig.highThroughput() : EpConfig.lowLatency())
                 .experts(8)
                 .topK(2)
                 .hidden(64)
                 .maxTokens(4)
                 .build();
-        HandleConfig handle =
+        HandleConfig plain =
                 HandleConfig.of(layout).withAlignment(highThroughput && layout == Layout.EXPERT_MAJOR ? 8 : 1);
+        HandleConfig handle = format == CombineFormat.PLAIN
+                ? plain
+                : plain.withQuantizedDispatch(Recipe.mxfp8()).withQuantizedCombine(format);
         ThreadMXBean threads = (ThreadMXBean) ManagementFactory.getThreadMXBean();
         new ThreadMachine(List.of(Device.cpu())).run(2, communicator -> {
             try (Rig rig = new Rig(communicator, config)) {

@@ -11,8 +11,8 @@ import dev.shunt.quant.internal.BlockKernels;
 /**
  * Quantizes and dequantizes tensors of one type by one recipe. The host and every GPU give the same bytes.
  *
- * <p>Calls enqueue work and return. They neither allocate nor synchronize, and may be captured in a graph. One thread at
- * a time may use a quantizer.
+ * <p>Calls enqueue work and return. They neither allocate nor synchronize, and may be captured in a graph. One thread
+ * at a time may use a quantizer.
  */
 public final class Quantizer {
     private final Backend device;

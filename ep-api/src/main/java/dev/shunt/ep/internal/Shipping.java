@@ -37,7 +37,7 @@ final class Shipping {
             throw check.refusal(
                     quantized == null
                             ? "is on a handle that forwards scales, but got tokens with none; pass a Quantized"
-                            : "got quantized tokens, but its handle does not forward scales; create one withForwardedDispatch");
+                            : "got scales, but its handle forwards none; create one withForwardedDispatch");
         }
         check.batch("tokens", tokens, batch, format.inputType(), format.length());
         check.arrangement(received);

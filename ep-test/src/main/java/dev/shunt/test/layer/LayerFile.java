@@ -1,15 +1,12 @@
 package dev.shunt.test.layer;
 
-
-import dev.shunt.io.internal.Destination;
-
 import dev.shunt.comm.internal.Team;
 import dev.shunt.device.DType;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.ep.kernels.internal.Limit;
 import dev.shunt.io.internal.BadFileException;
+import dev.shunt.io.internal.Destination;
 import dev.shunt.io.internal.SafetensorsFile;
-import dev.shunt.io.internal.SafetensorsWriter;
 import dev.shunt.io.internal.StoredTensor;
 import dev.shunt.io.internal.StoredType;
 import dev.shunt.test.reference.Element;

@@ -165,7 +165,7 @@ final class MisuseCases {
             Consumer<Stream> calls = communicator.rank() == 2 ? backward::enqueue : step::move;
             rig.capture(() -> calls.accept(rig.stream())).launch(rig.stream());
             Expect.refusal(
-                    ShuntException.class, step::checkErrors, "combine on handle 0", "combineBackward on handle 0");
+                    ShuntException.class, step::checkErrors, "dispatch on handle 0", "dispatchBackward on handle 0");
             communicator.barrier();
         }
     }

@@ -19,7 +19,7 @@ SHUNT_INLINE void dequantizePatch(const Matrices& m, const WidePatch& patch) {
     Octet<Payload> data[kPasses];
 #pragma unroll
     for (u32 pass = 0; pass < kPasses; ++pass) {
-        data[pass] = Octet<Payload>::template load<kAligned, Reuse::kNone>(patch.count(m, pass),
+        data[pass] = Octet<Payload>::template load<kAligned, Reuse::kSoon>(patch.count(m, pass),
                                                                            m.payload + patch.index(m, pass));
     }
 
@@ -46,7 +46,9 @@ SHUNT_INLINE void dequantizePatch(const Matrices& m, const WidePatch& patch) {
 
 // As many as there are registers for.
 template <typename Element, typename R>
-constexpr u32 kDequantizersPerSm = R::kColumns % kOctet != 0 ? 2 : Element::kBytes == 2 ? 5 : 4;
+constexpr u32 kDequantizersPerSm = R::kColumns % kOctet != 0 ? 2
+                                   : Element::kBytes == 2    ? 5
+                                                             : 4;
 
 template <typename Element, typename R, typename Payload>
 __global__ void __launch_bounds__(kThreads, kDequantizersPerSm<Element, R>) dequantizePatches(const Matrices m) {

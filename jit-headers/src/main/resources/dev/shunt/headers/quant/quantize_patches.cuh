@@ -33,7 +33,9 @@ SHUNT_INLINE void peakDown(float (&peaks)[kGroups]) {
 
 // As many as there are registers for.
 template <typename Element, typename P>
-constexpr u32 kQuantizersPerSm = Element::kBytes == 4 ? 2 : P::kPasses > 4 || __CUDA_ARCH__ < 890 ? 3 : 4;
+constexpr u32 kQuantizersPerSm = Element::kBytes == 4                    ? 2
+                                 : P::kPasses > 4 || __CUDA_ARCH__ < 890 ? 3
+                                                                         : 4;
 
 template <typename Element, typename R, typename P>
 __global__ void __launch_bounds__(kThreads, kQuantizersPerSm<Element, P>) quantizePatches(const Matrices m) {
@@ -47,7 +49,7 @@ __global__ void __launch_bounds__(kThreads, kQuantizersPerSm<Element, P>) quanti
     Octet<Element> data[P::kPasses];
 #pragma unroll
     for (u32 pass = 0; pass < P::kPasses; ++pass) {
-        data[pass] = Octet<Element>::template load<true, Reuse::kNone>(
+        data[pass] = Octet<Element>::template load<true, Reuse::kSoon>(
             patch.count(m, pass), m.values + patch.index(m, pass) * Element::kBytes);
     }
 
@@ -71,7 +73,8 @@ __global__ void __launch_bounds__(kThreads, kQuantizersPerSm<Element, P>) quanti
     for (u32 top = 0; top < P::kPasses; top += kOwnRows) {
         // The thread with a block's first element writes its scale.
         float multipliers[kGroups];
-        const bool first = patch.count(m, top) > 0 && (patch.row + top) % R::kRows == 0 && patch.column % R::kColumns == 0;
+        const bool first =
+            patch.count(m, top) > 0 && (patch.row + top) % R::kRows == 0 && patch.column % R::kColumns == 0;
 #pragma unroll
         for (u32 group = 0; group < kGroups; ++group) {
             const BlockScale scale = R::scaleFor(peaks[top / kOwnRows][group]);

@@ -1,6 +1,5 @@
 package dev.shunt.quant.internal;
 
-
 import dev.shunt.device.DType;
 import dev.shunt.device.internal.host.Floats;
 import java.util.Arrays;
@@ -28,44 +27,63 @@ public final class HostDequantize {
     }
 
     public void run(Matrices matrices) {
-        walk(matrices, false);
+        walk(matrices, 1, false);
     }
 
-    /** Writes nothing, but compares the values with payload times scale.  */
-    public RoundingError measure(Matrices matrices) {
+    /** Writes nothing, but compares the values of every {@code step}th row with payload times scale. */
+    public RoundingError measure(Matrices matrices, int step) {
         ofErrors = 0;
         ofValues = 0;
-        walk(matrices, true);
+        walk(matrices, step, true);
         return new RoundingError(ofErrors, ofValues);
     }
 
-    private void walk(Matrices matrices, boolean measuring) {
+    /** Whether any block's scale is NaN. The scales must be row-major. */
+    public boolean hasNanScale(Matrices matrices) {
+        long first = matrices.scaleOf(blocks, 0, 0, 0);
+        int size = blocks.scaleType().bytes();
+        long count = (matrices.scaleOf(blocks, matrices.count(), 0, 0) - first) / size;
+        for (long done = 0; done < count; done += RUN) {
+            int length = (int) Math.min(RUN, count - done);
+            FloatTypes.load(blocks.scaleType(), first + done * size, scales, length);
+            if (Float.isNaN(Float.intBitsToFloat(Scaling.peakOf(scales, 0, length)))) {
+                return true;
+            }
+        }
+        return false;
+    }
+
+    private void walk(Matrices matrices, int step, boolean measuring) {
         for (int matrix = 0; matrix < matrices.count(); matrix++) {
-            for (long top = 0; top < matrices.rows(); top += blocks.rows()) {
-                for (long left = 0; left < matrices.columns(); left += RUN) {
-                    walkStrip(matrices, matrix, (int) top, (int) left, measuring);
-                }
+            for (int left = 0; left < matrices.columns(); left += RUN) {
+                walkStrip(matrices, matrix, left, step, measuring);
             }
         }
     }
 
-    private void walkStrip(Matrices matrices, int matrix, int top, int left, boolean measuring) {
+    private void walkStrip(Matrices matrices, int matrix, int left, int step, boolean measuring) {
         int count = Math.min(RUN, matrices.columns() - left);
-        long stride = matrices.columnStride() * blocks.scaleType().bytes();
-        long address = matrices.scaleOf(blocks, matrix, top, left);
-        for (long from = -(left % blocks.columns()); from < count; from += blocks.columns()) {
-            FloatTypes.load(blocks.scaleType(), address, scale, 1);
-            Arrays.fill(scales, (int) Math.max(from, 0), (int) Math.min(from + blocks.columns(), count), scale[0]);
-            address += stride;
-        }
-        for (int row = 0; row < Math.min(blocks.rows(), matrices.rows() - top); row++) {
-            long index = matrices.indexOf(matrix, top + row, left);
+        for (int row = 0; row < matrices.rows(); row += step) {
+            if (row % blocks.rows() < step) {
+                spreadScales(matrices.scaleOf(blocks, matrix, row, left), matrices.columnStride(), left, count);
+            }
+            long index = matrices.indexOf(matrix, row, left);
             FloatTypes.load(payloadType, matrices.payload() + index, payload, count);
             if (measuring) {
                 compare(count, matrices.values() + index * dtype.bytes());
             } else {
                 write(count, matrices.values() + index * dtype.bytes());
             }
+        }
+    }
+
+    /** Gives each column of a strip its scale. */
+    private void spreadScales(long first, long stride, int left, int count) {
+        long address = first;
+        for (long from = -(left % blocks.columns()); from < count; from += blocks.columns()) {
+            FloatTypes.load(blocks.scaleType(), address, scale, 1);
+            Arrays.fill(scales, (int) Math.max(from, 0), (int) Math.min(from + blocks.columns(), count), scale[0]);
+            address += stride * blocks.scaleType().bytes();
         }
     }
 

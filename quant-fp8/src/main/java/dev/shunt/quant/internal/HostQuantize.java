@@ -1,27 +1,33 @@
 package dev.shunt.quant.internal;
 
 import dev.shunt.device.DType;
-import dev.shunt.device.internal.host.Floats;
 import dev.shunt.device.internal.host.HostMemory;
-import java.nio.ByteBuffer;
 import java.util.Arrays;
 
 /** The host's twin of the kernels that quantize. It works on strips: as many whole blocks as fit a run, or one. */
 public final class HostQuantize {
-    // Columns at a time, so that the arrays stay in L1.
-    private static final int RUN = 2048;
+    private static final int RUN = FloatRun.LENGTH;
 
     private final DType dtype;
     private final Blocks blocks;
     private final int stripColumns;
-    private final float[] values = new float[RUN];
-    private final int[] peaks = new int[RUN];
-    private final float[] multipliers = new float[RUN];
+    private final FloatRun values = new FloatRun();
+    private final int[] blockPeaks = new int[RUN];
+
+    // Of each column, in the planes of the run. Where both of a pair are in one block, they share a plane.
+    private final int planes;
+    private final int[][] peaks;
+    private final float[][] multipliers;
 
     public HostQuantize(DType dtype, Blocks blocks) {
         this.dtype = dtype;
         this.blocks = blocks;
         stripColumns = Math.max(1, RUN / blocks.columns()) * blocks.columns();
+        planes = blocks.columns() % 2 == 0 || blocks.columns() >= RUN ? 1 : 2;
+        peaks = new int[2][FloatRun.PAIRS];
+        multipliers = new float[2][FloatRun.PAIRS];
+        peaks[1] = peaks[planes - 1];
+        multipliers[1] = multipliers[planes - 1];
     }
 
     public void run(Matrices matrices) {
@@ -42,69 +48,71 @@ public final class HostQuantize {
         for (int row = 0; row < rows; row++) {
             for (long done = 0; done < columns; done += RUN) {
                 int count = (int) Math.min(RUN, columns - done);
-                Floats.load(
-                        dtype,
-                        matrices.values() + (matrices.indexOf(matrix, top + row, left) + done) * dtype.bytes(),
-                        values,
-                        count);
-                if (!staysLoaded) {
-                    raisePeaks(count);
-                }
+                long index = matrices.indexOf(matrix, top + row, left) + done;
+                values.load(dtype, matrices.values() + index * dtype.bytes(), count);
+                values.raise(peaks);
             }
         }
         long scaleStride = matrices.columnStride() * blocks.scaleType().bytes();
-        takeScales(Math.min(RUN, columns), staysLoaded, matrices.scaleOf(blocks, matrix, top, left), scaleStride);
+        takeScales(Math.min(RUN, columns), matrices.scaleOf(blocks, matrix, top, left), scaleStride);
 
         for (int row = 0; row < rows; row++) {
             for (long done = 0; done < columns; done += RUN) {
                 int count = (int) Math.min(RUN, columns - done);
                 long index = matrices.indexOf(matrix, top + row, left) + done;
                 if (!staysLoaded) {
-                    Floats.load(dtype, matrices.values() + index * dtype.bytes(), values, count);
+                    values.load(dtype, matrices.values() + index * dtype.bytes(), count);
                 }
-                encode(count, matrices.payload() + index);
+                values.storeE4m3(multipliers, matrices.payload() + index);
             }
-        }
-    }
-
-    private void raisePeaks(int count) {
-        for (int i = 0; i < count; i++) {
-            peaks[i] = Math.max(peaks[i], Scaling.peakOf(values[i]));
         }
     }
 
     /** Writes the strip's scales, and sets each column's multiplier. */
-    private void takeScales(int columns, boolean fromValues, long firstScale, long stride) {
+    private void takeScales(int columns, long firstScale, long stride) {
         int width = Math.min(blocks.columns(), columns);
-        long address = firstScale;
-        for (int from = 0; from < columns; from += width) {
+        int count = (columns + width - 1) / width;
+        for (int block = 0; block < count; block++) {
+            int from = block * width;
             int to = Math.min(from + width, columns);
-            int peak = fromValues ? Scaling.peakOf(values, from, to) : takePeak(from, to);
-            Arrays.fill(multipliers, from, to, Scaling.multiplierFor(peak, blocks.powerOfTwo()));
-            float scale = Scaling.scaleFor(peak, blocks.powerOfTwo());
-            if (blocks.scaleType() == DType.E8M0) {
-                HostMemory.viewOf(address).put(HostMemory.indexOf(address), (byte) Minifloat.toE8m0(scale));
-            } else {
-                HostMemory.putFloat(address, scale);
+            int even = maxOf(peaks[0], indexIn(0, from), indexIn(0, to));
+            blockPeaks[block] = planes == 1 ? even : Math.max(even, maxOf(peaks[1], indexIn(1, from), indexIn(1, to)));
+        }
+        for (int plane = 0; plane < planes; plane++) {
+            Arrays.fill(peaks[plane], 0, indexIn(0, columns), 0);
+            for (int block = 0; block < count; block++) {
+                int from = block * width;
+                float multiplier = Scaling.multiplierFor(blockPeaks[block], blocks.powerOfTwo());
+                Arrays.fill(
+                        multipliers[plane],
+                        indexIn(plane, from),
+                        indexIn(plane, Math.min(from + width, columns)),
+                        multiplier);
             }
-            address += stride;
+        }
+        for (int block = 0; block < count; block++) {
+            writeScale(firstScale + block * stride, Scaling.scaleFor(blockPeaks[block], blocks.powerOfTwo()));
         }
     }
 
-    private int takePeak(int from, int to) {
-        int peak = 0;
+    private void writeScale(long address, float scale) {
+        if (blocks.scaleType() == DType.E8M0) {
+            HostMemory.viewOf(address).put(HostMemory.indexOf(address), (byte) (Float.floatToRawIntBits(scale) >>> 23));
+        } else {
+            HostMemory.putFloat(address, scale);
+        }
+    }
+
+    /** How many of the columns before this one are in a plane. */
+    private static int indexIn(int plane, int column) {
+        return (column + 1 - plane) >> 1;
+    }
+
+    private static int maxOf(int[] peaks, int from, int to) {
+        int max = 0;
         for (int i = from; i < to; i++) {
-            peak = Math.max(peak, peaks[i]);
-            peaks[i] = 0;
+            max = Math.max(max, peaks[i]);
         }
-        return peak;
-    }
-
-    private void encode(int count, long address) {
-        ByteBuffer view = HostMemory.viewOf(address);
-        int first = HostMemory.indexOf(address);
-        for (int i = 0; i < count; i++) {
-            view.put(first + i, Minifloat.toE4m3(values[i] * multipliers[i]));
-        }
+        return max;
     }
 }

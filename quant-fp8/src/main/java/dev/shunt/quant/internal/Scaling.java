@@ -39,7 +39,13 @@ final class Scaling {
 
     /** What the block's values are multiplied by. */
     static float multiplierFor(int peak, boolean powerOfTwo) {
-        return powerOfTwo ? 1 / scaleFor(peak, true) : MAX_E4M3 / amaxOf(peak);
+        return powerOfTwo ? reciprocalOf(scaleFor(peak, true)) : MAX_E4M3 / amaxOf(peak);
+    }
+
+    private static float reciprocalOf(float powerOfTwo) {
+        return Float.isNaN(powerOfTwo)
+                ? powerOfTwo
+                : Float.intBitsToFloat((254 << 23) - Float.floatToRawIntBits(powerOfTwo));
     }
 
     static float saturate(float value, float max) {

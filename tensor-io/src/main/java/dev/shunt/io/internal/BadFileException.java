@@ -1,13 +1,11 @@
 package dev.shunt.io.internal;
 
-
-import java.util.stream.Collectors;
-
 import java.io.IOException;
 import java.nio.file.AccessDeniedException;
 import java.nio.file.FileSystemException;
 import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
+import java.util.stream.Collectors;
 
 /** A file that the user named cannot be used. The message names the file and the cause. */
 public final class BadFileException extends IllegalArgumentException {
@@ -22,11 +20,13 @@ public final class BadFileException extends IllegalArgumentException {
     }
 
     /** Text from a file, with nothing in it that a terminal would obey. */
-public static String printable(String text) {
-return text.chars().mapToObj(c -> Character.isISOControl(c) ? String.format("\\x%02x", c) : String.valueOf((char) c)).collect(Collectors.joining());
-}
+    public static String printable(String text) {
+        return text.chars()
+                .mapToObj(c -> Character.isISOControl(c) ? String.format("\\x%02x", c) : String.valueOf((char) c))
+                .collect(Collectors.joining());
+    }
 
-static String reasonOf(IOException cause) {
+    static String reasonOf(IOException cause) {
         if (cause instanceof NoSuchFileException) {
             return "no such file or directory";
         }

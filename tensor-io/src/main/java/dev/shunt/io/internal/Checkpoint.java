@@ -1,25 +1,25 @@
 package dev.shunt.io.internal;
-import java.lang.System.Logger.Level;
 
+import static java.util.Objects.requireNonNull;
 
-import java.util.ArrayList;
+import com.fasterxml.jackson.databind.node.ObjectNode;
 import dev.shunt.device.internal.Cleanup;
+import java.io.IOException;
+import java.lang.System.Logger.Level;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
 import java.util.Collection;
 import java.util.Collections;
-import java.nio.file.Files;
-import java.io.IOException;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
-import java.util.regex.Matcher;
-import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.util.Optional;
-import java.nio.file.Path;
-import java.util.regex.Pattern;
 import java.util.TreeMap;
 import java.util.TreeSet;
-import static java.util.Objects.requireNonNull;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
 
 /** A safetensors file, or a Hugging Face folder. Opening one checks all of it, but reads no tensor. */
 public final class Checkpoint implements AutoCloseable {
@@ -66,16 +66,21 @@ public final class Checkpoint implements AutoCloseable {
     }
 
     private void openFolder() throws IOException {
-        List<String> names = Folders.namesIn(path).stream().filter(name -> !name.startsWith(".")).toList();
+        List<String> names = Folders.namesIn(path).stream()
+                .filter(name -> !name.startsWith("."))
+                .toList();
         index = ShardIndex.find(path, names);
-        index.<Collection<String>>map(found -> new TreeSet<>(found.fileOfTensor().values()))
+        index.<Collection<String>>map(
+                        found -> new TreeSet<>(found.fileOfTensor().values()))
                 .orElseGet(() -> unindexedShards(names))
                 .forEach(this::openShard);
         index.ifPresent(this::checkListed);
         config = names.contains(CONFIG) ? Optional.of(JsonFiles.read(path.resolve(CONFIG))) : Optional.empty();
 
         for (String file : Folders.filesIn(path)) {
-            if (shards.containsKey(file) || file.equals(CONFIG) || index.filter(found -> found.name().equals(file)).isPresent()) {
+            if (shards.containsKey(file)
+                    || file.equals(CONFIG)
+                    || index.filter(found -> found.name().equals(file)).isPresent()) {
                 continue;
             }
             if (file.equals(UNSHARDED)) {
@@ -91,7 +96,9 @@ public final class Checkpoint implements AutoCloseable {
     private List<String> unindexedShards(List<String> names) {
         List<String> found = names.contains(UNSHARDED)
                 ? List.of(UNSHARDED)
-                : names.stream().filter(name -> name.toLowerCase(Locale.ROOT).endsWith(".safetensors")).toList();
+                : names.stream()
+                        .filter(name -> name.toLowerCase(Locale.ROOT).endsWith(".safetensors"))
+                        .toList();
         if (found.isEmpty()) {
             throw new BadFileException(
                     path, "it holds no .safetensors file; name the folder that does, or save the model as safetensors");
@@ -110,7 +117,8 @@ public final class Checkpoint implements AutoCloseable {
         SafetensorsFile file = cleanup.add(SafetensorsFile.open(path.resolve(name)), SafetensorsFile::close);
         shards.put(name, file);
         for (StoredTensor tensor : file.tensors().values()) {
-            String listedIn = index.map(found -> found.fileOfTensor().get(tensor.name())).orElse(name);
+            String listedIn =
+                    index.map(found -> found.fileOfTensor().get(tensor.name())).orElse(name);
             Entry earlier = listedIn.equals(name) ? tensors.put(tensor.name(), new Entry(name, file, tensor)) : null;
             if (earlier != null) {
                 throw new BadFileException(
@@ -125,7 +133,8 @@ public final class Checkpoint implements AutoCloseable {
         listing.fileOfTensor().forEach((tensor, shard) -> {
             if (!tensors.containsKey(tensor)) {
                 throw new BadFileException(
-                        path.resolve(listing.name()), "it puts tensor '" + tensor + "' in " + shard + ", where it is missing");
+                        path.resolve(listing.name()),
+                        "it puts tensor '" + tensor + "' in " + shard + ", where it is missing");
             }
         });
     }
@@ -169,7 +178,9 @@ public final class Checkpoint implements AutoCloseable {
         if (!exists && (parent == null || !Files.exists(parent))) {
             return;
         }
-        Path real = exists ? output.toRealPath() : requireNonNull(parent).toRealPath().resolve(absolute.getFileName());
+        Path real = exists
+                ? output.toRealPath()
+                : requireNonNull(parent).toRealPath().resolve(absolute.getFileName());
         boolean overlaps = real.startsWith(path.toRealPath()) || (exists && Files.isSameFile(path, output));
         List<String> files = new ArrayList<>(shards.keySet());
         files.addAll(otherFiles);
@@ -177,7 +188,8 @@ public final class Checkpoint implements AutoCloseable {
             overlaps |= path.resolve(file).toRealPath().startsWith(real);
         }
         if (overlaps || (isFolder && path.toRealPath().startsWith(real))) {
-            throw new BadFileException(output, "it is the input, or one of the two is inside the other; write somewhere else");
+            throw new BadFileException(
+                    output, "it is the input, or one of the two is inside the other; write somewhere else");
         }
     }
 

@@ -1,21 +1,21 @@
 package dev.shunt.io.internal;
 
+import static java.util.Objects.requireNonNull;
 
+import dev.shunt.device.ShuntException;
+import dev.shunt.device.internal.Sizes;
+import java.io.IOException;
+import java.nio.channels.FileChannel;
+import java.nio.file.Files;
+import java.nio.file.LinkOption;
+import java.nio.file.Path;
+import java.nio.file.StandardCopyOption;
+import java.nio.file.StandardOpenOption;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.Deque;
-import java.nio.channels.FileChannel;
-import java.nio.file.Files;
-import java.io.IOException;
-import java.nio.file.LinkOption;
 import java.util.List;
-import java.nio.file.Path;
 import java.util.regex.Pattern;
-import dev.shunt.device.ShuntException;
-import dev.shunt.device.internal.Sizes;
-import java.nio.file.StandardCopyOption;
-import java.nio.file.StandardOpenOption;
-import static java.util.Objects.requireNonNull;
 
 /** Where output goes: one file, or a folder. Nothing shows there until {@link #publish}. */
 public final class Destination implements AutoCloseable {
@@ -32,7 +32,8 @@ public final class Destination implements AutoCloseable {
         this.path = path;
         this.intoExistingFolder = intoExistingFolder;
         // An existing folder may be a mount point, or someone's working directory, so it is never renamed.
-        draft = new Draft(intoExistingFolder ? path : requireNonNull(path.toAbsolutePath().getParent()));
+        draft = new Draft(
+                intoExistingFolder ? path : requireNonNull(path.toAbsolutePath().getParent()));
         staged = draft.path().resolve("new");
     }
 
@@ -86,7 +87,7 @@ public final class Destination implements AutoCloseable {
         return FileChannel.open(file, StandardOpenOption.WRITE);
     }
 
-    /** In an existing folder it replaces the earlier checkpoint's weights, and what has the same name. The rest stays. */
+    /** In an existing folder it replaces only the earlier checkpoint's weights, and what has the same name. */
     void publish() throws IOException {
         draft.change(() -> {
             if (intoExistingFolder) {

@@ -1,15 +1,14 @@
 package dev.shunt.io.internal;
-import java.lang.System.Logger.Level;
-import java.util.stream.Stream;
 
-
-import java.util.Comparator;
-import java.nio.file.Files;
 import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.lang.System.Logger.Level;
+import java.nio.file.Files;
 import java.nio.file.LinkOption;
 import java.nio.file.Path;
+import java.util.Comparator;
 import java.util.UUID;
-import java.io.UncheckedIOException;
+import java.util.stream.Stream;
 
 /** A hidden file or folder that output is written to. It is deleted when closed, or if the JVM is told to stop. */
 final class Draft implements AutoCloseable {

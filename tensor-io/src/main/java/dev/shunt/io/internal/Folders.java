@@ -1,13 +1,12 @@
 package dev.shunt.io.internal;
-import java.util.stream.Stream;
 
-
-import java.util.ArrayList;
-import java.nio.file.Files;
 import java.io.IOException;
-import java.util.List;
+import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
 import java.util.regex.Pattern;
+import java.util.stream.Stream;
 
 /** Lists folders. */
 final class Folders {

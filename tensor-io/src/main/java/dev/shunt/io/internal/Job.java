@@ -1,11 +1,10 @@
 package dev.shunt.io.internal;
 
-
+import dev.shunt.device.DType;
+import dev.shunt.quant.Recipe;
 import dev.shunt.quant.internal.BlockKernels;
 import dev.shunt.quant.internal.Blocks;
-import dev.shunt.device.DType;
 import java.util.List;
-import dev.shunt.quant.Recipe;
 
 /** What becomes of one tensor of a checkpoint. */
 sealed interface Job {
@@ -65,12 +64,15 @@ sealed interface Job {
         public BlockKernels.Types types() {
             DType scaleType = scales.tensor().type().dtype().orElseThrow();
             return new BlockKernels.Types(
-                    dtype, source.tensor().type().dtype().orElseThrow(), scaleType == DType.UINT8 ? DType.E8M0 : scaleType);
+                    dtype,
+                    source.tensor().type().dtype().orElseThrow(),
+                    scaleType == DType.UINT8 ? DType.E8M0 : scaleType);
         }
 
         @Override
         public List<StoredTensor> results() {
-            return List.of(StoredTensor.of(name(), StoredType.of(dtype), source.tensor().shape()));
+            return List.of(StoredTensor.of(
+                    name(), StoredType.of(dtype), source.tensor().shape()));
         }
     }
 }

@@ -1,21 +1,20 @@
 package dev.shunt.io.internal;
-import java.io.ByteArrayOutputStream;
-import com.fasterxml.jackson.databind.DeserializationFeature;
-import com.fasterxml.jackson.core.json.JsonWriteFeature;
-import com.fasterxml.jackson.core.util.Separators;
-import com.fasterxml.jackson.core.util.DefaultPrettyPrinter;
-import com.fasterxml.jackson.core.json.JsonReadFeature;
 
-
-import java.nio.file.Files;
-import java.io.IOException;
-import com.fasterxml.jackson.databind.json.JsonMapper;
 import com.fasterxml.jackson.core.JsonProcessingException;
+import com.fasterxml.jackson.core.json.JsonReadFeature;
+import com.fasterxml.jackson.core.json.JsonWriteFeature;
+import com.fasterxml.jackson.core.util.DefaultPrettyPrinter;
+import com.fasterxml.jackson.core.util.Separators;
+import com.fasterxml.jackson.databind.DeserializationFeature;
 import com.fasterxml.jackson.databind.ObjectMapper;
+import com.fasterxml.jackson.databind.json.JsonMapper;
 import com.fasterxml.jackson.databind.node.ObjectNode;
-import java.nio.file.Path;
 import dev.shunt.device.internal.Sizes;
+import java.io.ByteArrayOutputStream;
+import java.io.IOException;
 import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
+import java.nio.file.Path;
 
 /** Reads and writes the JSON files of a checkpoint, as Python does: NaN and Infinity are numbers. */
 final class JsonFiles {
@@ -32,7 +31,8 @@ final class JsonFiles {
         byte[] bytes;
         try {
             if (Files.size(file) > MAX_BYTES) {
-                throw new BadFileException(file, "it is larger than " + Sizes.describe(MAX_BYTES) + ", the limit for JSON");
+                throw new BadFileException(
+                        file, "it is larger than " + Sizes.describe(MAX_BYTES) + ", the limit for JSON");
             }
             bytes = Files.readAllBytes(file);
         } catch (IOException e) {
@@ -53,7 +53,8 @@ final class JsonFiles {
             return SafetensorsFile.LFS_PROBLEM;
         }
         return problem instanceof JsonProcessingException syntax && syntax.getLocation() != null
-                ? "it is not valid JSON, at line " + syntax.getLocation().getLineNr() + ": " + syntax.getOriginalMessage()
+                ? "it is not valid JSON, at line " + syntax.getLocation().getLineNr() + ": "
+                        + syntax.getOriginalMessage()
                 : "it is not valid JSON: " + problem.getMessage();
     }
 

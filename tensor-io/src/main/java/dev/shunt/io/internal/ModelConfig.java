@@ -1,15 +1,14 @@
 package dev.shunt.io.internal;
 
-
-import dev.shunt.quant.internal.Blocks;
-import dev.shunt.device.DType;
 import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.node.ObjectNode;
+import dev.shunt.device.DType;
+import dev.shunt.quant.Recipe;
+import dev.shunt.quant.internal.Blocks;
+import java.nio.file.Path;
 import java.util.List;
 import java.util.Locale;
-import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.util.Optional;
-import java.nio.file.Path;
-import dev.shunt.quant.Recipe;
 import java.util.Set;
 import java.util.TreeSet;
 
@@ -33,8 +32,11 @@ final class ModelConfig {
         ObjectNode settings = result.putObject(KEY)
                 .put(METHOD, mx ? "mxfp8" : "fp8")
                 .put("fmt", "e4m3")
-                .put("activation_scheme", config.path(KEY).path("activation_scheme").asText("dynamic"));
-        Blocks blocks = recipe.dimension() == -1 ? Blocks.of(recipe) : Blocks.of(recipe).transposed();
+                .put(
+                        "activation_scheme",
+                        config.path(KEY).path("activation_scheme").asText("dynamic"));
+        Blocks blocks =
+                recipe.dimension() == -1 ? Blocks.of(recipe) : Blocks.of(recipe).transposed();
         settings.putArray(BLOCK).add(blocks.rows()).add(blocks.columns());
         if (mx) {
             settings.put("scale_fmt", "ue8m0");
@@ -46,7 +48,10 @@ final class ModelConfig {
             plain.add(HEAD);
         }
         plain.forEach(settings.putArray("modules_to_not_convert")::add);
-        List<String> embeddings = chosen.stream().filter(Weights::isEmbedding).map(Weights::moduleOf).toList();
+        List<String> embeddings = chosen.stream()
+                .filter(Weights::isEmbedding)
+                .map(Weights::moduleOf)
+                .toList();
         if (!embeddings.isEmpty()) {
             embeddings.forEach(settings.putArray("modules_to_convert")::add);
         }

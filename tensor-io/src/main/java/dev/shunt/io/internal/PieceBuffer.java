@@ -1,14 +1,13 @@
 package dev.shunt.io.internal;
 
-
-import java.nio.ByteBuffer;
-import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.DType;
 import dev.shunt.device.Device;
-import dev.shunt.device.internal.host.HostMemory;
-import java.io.IOException;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
+import dev.shunt.device.internal.Cleanup;
+import dev.shunt.device.internal.host.HostMemory;
+import java.io.IOException;
+import java.nio.ByteBuffer;
 
 /** Native memory for a box of one tensor, with its counterpart on a GPU if the work is done there. It only grows. */
 final class PieceBuffer implements AutoCloseable {
@@ -39,8 +38,12 @@ final class PieceBuffer implements AutoCloseable {
         if (bytes() > capacity) {
             memory.close();
             capacity = bytes();
-            onHost = memory.add(Device.cpu().allocate(DType.UINT8, capacity), Tensor::close).address();
-            onDevice = device.isCuda() ? memory.add(device.allocate(DType.UINT8, capacity), Tensor::close).address() : onHost;
+            onHost = memory.add(Device.cpu().allocate(DType.UINT8, capacity), Tensor::close)
+                    .address();
+            onDevice = device.isCuda()
+                    ? memory.add(device.allocate(DType.UINT8, capacity), Tensor::close)
+                            .address()
+                    : onHost;
         }
         return tensor();
     }

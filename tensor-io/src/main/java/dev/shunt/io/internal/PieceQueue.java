@@ -1,11 +1,10 @@
 package dev.shunt.io.internal;
 
-
-import java.util.concurrent.CompletableFuture;
 import java.io.IOException;
 import java.util.List;
-import org.jspecify.annotations.Nullable;
 import java.util.Objects;
+import java.util.concurrent.CompletableFuture;
+import org.jspecify.annotations.Nullable;
 
 /** Hands the pieces of some jobs out to workers, in order, until one fails. */
 final class PieceQueue {
@@ -27,7 +26,8 @@ final class PieceQueue {
     /** Runs each worker on a thread. Returns, or throws the first failure, only once all have stopped. */
     void drain(List<PieceWorker> workers, Action action) throws IOException {
         workers.stream()
-                .map(worker -> CompletableFuture.runAsync(() -> work(worker, action), task -> new Thread(task, "shunt-rewrite").start()))
+                .map(worker -> CompletableFuture.runAsync(
+                        () -> work(worker, action), task -> new Thread(task, "shunt-rewrite").start()))
                 .toList()
                 .forEach(CompletableFuture::join);
         if (failure instanceof IOException problem) {

@@ -1,25 +1,27 @@
 package dev.shunt.io.internal;
 
-
-import dev.shunt.device.internal.Backend;
-import dev.shunt.quant.internal.BlockKernels;
-import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.DType;
 import dev.shunt.device.Device;
-import java.util.HashMap;
-import dev.shunt.quant.internal.HostDequantize;
-import java.io.IOException;
-import java.util.Map;
-import dev.shunt.quant.internal.Matrices;
-import dev.shunt.quant.Quantized;
-import dev.shunt.quant.internal.RoundingError;
-import dev.shunt.device.internal.Sizes;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
+import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.Cleanup;
+import dev.shunt.device.internal.Sizes;
+import dev.shunt.quant.Quantized;
+import dev.shunt.quant.internal.BlockKernels;
+import dev.shunt.quant.internal.HostDequantize;
+import dev.shunt.quant.internal.Matrices;
+import dev.shunt.quant.internal.RoundingError;
+import java.io.IOException;
+import java.util.HashMap;
+import java.util.Map;
 
 /** One thread's buffers and kernels, for doing jobs a piece at a time. */
 final class PieceWorker implements AutoCloseable {
     private static final int COPY_BYTES = 1 << 22;
+
+    // Measuring every row of a large tensor would take longer than converting it.
+    private static final int SAMPLING_STEP = 17;
 
     private final Backend device;
     private final Cleanup cleanup = new Cleanup();
@@ -63,7 +65,8 @@ final class PieceWorker implements AutoCloseable {
     private Outcome recode(Job.Recode job, Pieces.Piece piece, SafetensorsOutput file) throws IOException {
         BlockKernels.Types types = job.types();
         Tensor wide = values.hold(piece.values(), types.values());
-        Quantized narrow = new Quantized(payload.hold(piece.values(), types.payload()), scales.hold(piece.scales(), types.scales()));
+        Quantized narrow = new Quantized(
+                payload.hold(piece.values(), types.payload()), scales.hold(piece.scales(), types.scales()));
         if (job instanceof Job.Dequantize from) {
             payload.read(from.source());
             scales.read(from.scales());
@@ -83,11 +86,15 @@ final class PieceWorker implements AutoCloseable {
     private RoundingError errorOf(Job.Recode job, Pieces.Piece piece) {
         Pieces.Box box = piece.values();
         int across = piece.scales().columns();
-        return new HostDequantize(job.types().values(), job.types().payload(), job.blocks())
-                .measure(new Matrices()
-                        .at(values.hostAddress(), payload.hostAddress(), scales.hostAddress())
-                        .shape(box.matrices(), box.rows(), box.columns())
-                        .strides((long) piece.scales().rows() * across, across, 1));
+        Matrices matrices = new Matrices()
+                .at(values.hostAddress(), payload.hostAddress(), scales.hostAddress())
+                .shape(box.matrices(), box.rows(), box.columns())
+                .strides((long) piece.scales().rows() * across, across, 1);
+        HostDequantize meter =
+                new HostDequantize(job.types().values(), job.types().payload(), job.blocks());
+        return meter.hasNanScale(matrices)
+                ? RoundingError.UNDEFINED
+                : meter.measure(matrices, job.pieces().count() > 1 ? SAMPLING_STEP : 1);
     }
 
     @Override

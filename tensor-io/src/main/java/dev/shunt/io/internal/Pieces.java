@@ -1,9 +1,8 @@
 package dev.shunt.io.internal;
 
-
+import dev.shunt.device.internal.Sizes;
 import dev.shunt.quant.internal.Blocks;
 import java.util.List;
-import dev.shunt.device.internal.Sizes;
 
 /** Cuts a stack of matrices into boxes of whole blocks, small enough to work on in memory. */
 final class Pieces {

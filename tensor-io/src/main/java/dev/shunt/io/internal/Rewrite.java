@@ -1,19 +1,17 @@
 package dev.shunt.io.internal;
-import java.lang.System.Logger.Level;
 
-
-import java.util.function.Predicate;
-
-import java.util.ArrayList;
+import com.fasterxml.jackson.databind.node.ObjectNode;
 import dev.shunt.device.DType;
+import dev.shunt.quant.Recipe;
+import java.lang.System.Logger.Level;
+import java.nio.file.Path;
+import java.util.ArrayList;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
-import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.util.Optional;
-import java.nio.file.Path;
+import java.util.function.Predicate;
 import java.util.regex.Pattern;
-import dev.shunt.quant.Recipe;
 
 /** How one checkpoint is to become another. Making one refuses whatever would stop it midway. */
 public final class Rewrite {
@@ -32,9 +30,11 @@ public final class Rewrite {
     public record Selection(List<Pattern> include, List<Pattern> exclude) {
         boolean chooses(String name, boolean inFolder) {
             Predicate<Pattern> matches = pattern -> pattern.matcher(name).find();
-boolean wanted = include.isEmpty() ? !inFolder || !Weights.isSensitive(name) : include.stream().anyMatch(matches);
-return wanted && exclude.stream().noneMatch(matches);
-}
+            boolean wanted = include.isEmpty()
+                    ? !inFolder || !Weights.isSensitive(name)
+                    : include.stream().anyMatch(matches);
+            return wanted && exclude.stream().noneMatch(matches);
+        }
     }
 
     private Rewrite(Checkpoint input, List<Job> jobs, Optional<ObjectNode> config) {
@@ -71,7 +71,10 @@ return wanted && exclude.stream().noneMatch(matches);
             }
         });
 
-        List<String> chosen = jobs.stream().filter(Job.Quantize.class::isInstance).map(Job::name).toList();
+        List<String> chosen = jobs.stream()
+                .filter(Job.Quantize.class::isInstance)
+                .map(Job::name)
+                .toList();
         if (chosen.isEmpty()) {
             LOG.log(Level.WARNING, "no float tensor of two or more dimensions is chosen, so all are copied");
             return new Rewrite(input, jobs, input.config());
@@ -83,7 +86,8 @@ return wanted && exclude.stream().noneMatch(matches);
                             + ", and are copied as they are; for one recipe throughout, dequantize first");
         }
         Path file = input.path().resolve(Checkpoint.CONFIG);
-        return new Rewrite(input, jobs, input.config().map(json -> ModelConfig.quantized(file, json, recipe, chosen, spared)));
+        return new Rewrite(
+                input, jobs, input.config().map(json -> ModelConfig.quantized(file, json, recipe, chosen, spared)));
     }
 
     private static Job quantizing(Checkpoint input, Checkpoint.Entry entry, Recipe recipe) {
@@ -122,10 +126,12 @@ return wanted && exclude.stream().noneMatch(matches);
         if (!any) {
             LOG.log(Level.WARNING, "no tensor is F8_E4M3 or F8_E5M2 with scales, so all are copied");
         }
-        return new Rewrite(input, List.copyOf(jobs.values()), any ? input.config().map(ModelConfig::dequantized) : input.config());
+        return new Rewrite(
+                input, List.copyOf(jobs.values()), any ? input.config().map(ModelConfig::dequantized) : input.config());
     }
 
-    private static void checkScales(Checkpoint input, Weights weights, StoredTensor weight, StoredTensor scales, Recipe recipe) {
+    private static void checkScales(
+            Checkpoint input, Weights weights, StoredTensor weight, StoredTensor scales, Recipe recipe) {
         String subject = "the scales of tensor '" + weight.name() + "', " + weight + ", are " + scales;
         if (!Weights.isWide(scales) && scales.type() != StoredType.U8 && scales.type() != StoredType.F8_E8M0) {
             throw new BadFileException(input.path(), subject + ", but must be F32, BF16, F16, F8_E8M0 or U8");

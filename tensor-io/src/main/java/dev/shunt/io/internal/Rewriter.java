@@ -1,25 +1,25 @@
 package dev.shunt.io.internal;
-import java.nio.channels.Channels;
 
+import static java.util.Objects.requireNonNull;
 
-import java.util.ArrayList;
-import java.nio.ByteBuffer;
-import dev.shunt.device.internal.Cleanup;
-import java.util.concurrent.ConcurrentHashMap;
+import com.fasterxml.jackson.databind.node.ObjectNode;
 import dev.shunt.device.Device;
+import dev.shunt.device.internal.Cleanup;
+import dev.shunt.quant.internal.RoundingError;
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.nio.channels.Channels;
 import java.nio.channels.FileChannel;
 import java.nio.file.Files;
-import java.util.HashMap;
-import java.io.IOException;
-import java.util.stream.IntStream;
-import java.util.List;
-import java.util.function.LongConsumer;
-import java.util.Map;
-import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.nio.file.Path;
-import dev.shunt.quant.internal.RoundingError;
+import java.util.ArrayList;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
 import java.util.TreeMap;
-import static java.util.Objects.requireNonNull;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.LongConsumer;
+import java.util.stream.IntStream;
 
 /** Carries a {@link Rewrite} out, shard by shard, on a few threads. The output appears whole or not at all. */
 public final class Rewriter implements AutoCloseable {
@@ -40,12 +40,17 @@ public final class Rewriter implements AutoCloseable {
         this.rewrite = rewrite;
         input = rewrite.input();
         input.shards().keySet().forEach(shard -> jobsOfShard.put(shard, new ArrayList<>()));
-        rewrite.jobs().forEach(job -> requireNonNull(jobsOfShard.get(job.source().shard())).add(job));
+        rewrite.jobs()
+                .forEach(job ->
+                        requireNonNull(jobsOfShard.get(job.source().shard())).add(job));
         // One that held only scales.
-        jobsOfShard.entrySet().removeIf(shard -> shard.getValue().isEmpty() && input.index().isPresent());
+        jobsOfShard
+                .entrySet()
+                .removeIf(shard -> shard.getValue().isEmpty() && input.index().isPresent());
         try (Cleanup onFailure = new Cleanup()) {
             input.checkApartFrom(output);
-            destination = onFailure.add(input.isFolder() ? Destination.ofFolder(output) : Destination.ofFile(output), Destination::close);
+            destination = onFailure.add(
+                    input.isFolder() ? Destination.ofFolder(output) : Destination.ofFile(output), Destination::close);
             long bytes = bytesOf(resultsOf(rewrite.jobs()));
             for (String file : input.otherFiles()) {
                 bytes += Files.size(input.path().resolve(file));
@@ -80,11 +85,13 @@ public final class Rewriter implements AutoCloseable {
         long copied = rewrite.jobs().stream().filter(Job.Copy.class::isInstance).count();
         Map<String, Double> relative = new TreeMap<>();
         errors.forEach((name, error) -> relative.put(name, error.relative()));
-        long read = bytesOf(input.tensors().values().stream().map(Checkpoint.Entry::tensor).toList());
+        long read = bytesOf(
+                input.tensors().values().stream().map(Checkpoint.Entry::tensor).toList());
         return new Summary(rewrite.jobs().size() - copied, copied, read, bytesOf(resultsOf(rewrite.jobs())), relative);
     }
 
-    private void writeShard(String name, List<Job> jobs, List<PieceWorker> workers, LongConsumer progress) throws IOException {
+    private void writeShard(String name, List<Job> jobs, List<PieceWorker> workers, LongConsumer progress)
+            throws IOException {
         Map<String, String> metadata = requireNonNull(input.shards().get(name)).metadata();
         SafetensorsHeader header = SafetensorsHeader.layOut(resultsOf(jobs), metadata);
         try (SafetensorsOutput file = new SafetensorsOutput(destination.create(name), header)) {

@@ -1,6 +1,5 @@
 package dev.shunt.io.internal;
 
-
 import java.io.EOFException;
 import java.io.IOException;
 import java.nio.ByteBuffer;
@@ -25,9 +24,9 @@ public final class SafetensorsFile implements AutoCloseable {
     public static final int MAX_HEADER_BYTES = 100_000_000;
 
     static final String LFS_START = "version https://git-lfs";
-static final String LFS_PROBLEM = "it is a Git LFS pointer, not the file itself; run git lfs pull";
+    static final String LFS_PROBLEM = "it is a Git LFS pointer, not the file itself; run git lfs pull";
 
-private static final int PREVIEW_BYTES = 32;
+    private static final int PREVIEW_BYTES = 32;
 
     private final Path path;
     private final FileChannel channel;
@@ -97,16 +96,16 @@ private static final int PREVIEW_BYTES = 32;
     /** Part of a tensor's bytes, in a little-endian buffer. */
     public ByteBuffer read(StoredTensor tensor, long offset, int bytes) {
         ByteBuffer buffer = ByteBuffer.allocate(bytes).order(ByteOrder.LITTLE_ENDIAN);
-read(tensor, offset, buffer);
-return buffer;
-}
+        read(tensor, offset, buffer);
+        return buffer;
+    }
 
-/** Fills a buffer that is at position 0, and leaves it there. */
-void read(StoredTensor tensor, long offset, ByteBuffer buffer) {
-Objects.checkFromIndexSize(offset, buffer.remaining(), tensor.bytes());
-try {
-fill(channel, dataStart + tensor.offset() + offset, buffer);
-} catch (IOException e) {
+    /** Fills a buffer that is at position 0, and leaves it there. */
+    void read(StoredTensor tensor, long offset, ByteBuffer buffer) {
+        Objects.checkFromIndexSize(offset, buffer.remaining(), tensor.bytes());
+        try {
+            fill(channel, dataStart + tensor.offset() + offset, buffer);
+        } catch (IOException e) {
             throw new BadFileException(path, "cannot read tensor '" + tensor.name() + "'", e);
         }
     }

@@ -1,6 +1,5 @@
 package dev.shunt.io.internal;
 
-
 import com.fasterxml.jackson.core.JsonProcessingException;
 import com.fasterxml.jackson.core.StreamReadFeature;
 import com.fasterxml.jackson.databind.DeserializationFeature;
@@ -68,12 +67,15 @@ record SafetensorsHeader(Map<String, StoredTensor> tensors, Map<String, String> 
         long bits;
         try {
             // Even an empty tensor's other lengths must have a product, for the shape of its scales.
-bits = shape.stream().filter(length -> length > 0).reduce((long) type.bits(), Math::multiplyExact);
-bits = shape.contains(0L) ? 0 : bits;
+            bits = shape.stream().filter(length -> length > 0).reduce((long) type.bits(), Math::multiplyExact);
+            bits = shape.contains(0L) ? 0 : bits;
         } catch (ArithmeticException e) {
             bits = -1;
         }
-        if (offsets.size() != 2 || bits < 0 || bits % Byte.SIZE != 0 || offsets.get(1) - offsets.get(0) != bits / Byte.SIZE) {
+        if (offsets.size() != 2
+                || bits < 0
+                || bits % Byte.SIZE != 0
+                || offsets.get(1) - offsets.get(0) != bits / Byte.SIZE) {
             throw new BadFileException(
                     file, "tensor '" + name + "' is " + type + shape + ", which does not fit data_offsets " + offsets);
         }
@@ -116,19 +118,21 @@ bits = shape.contains(0L) ? 0 : bits;
     }
 
     /** Places tensors as the format's own library does: the widest types first, which aligns them all. */
-static SafetensorsHeader layOut(List<StoredTensor> unplaced, Map<String, String> metadata) {
-List<StoredTensor> inOrder = new ArrayList<>(unplaced);
-inOrder.sort(Comparator.comparing(StoredTensor::type).reversed().thenComparing(StoredTensor::name));
-Map<String, StoredTensor> tensors = new LinkedHashMap<>();
-long offset = 0;
-for (StoredTensor tensor : inOrder) {
-tensors.put(tensor.name(), new StoredTensor(tensor.name(), tensor.type(), tensor.shape(), offset, tensor.bytes()));
-offset += tensor.bytes();
-}
-return new SafetensorsHeader(tensors, metadata);
-}
+    static SafetensorsHeader layOut(List<StoredTensor> unplaced, Map<String, String> metadata) {
+        List<StoredTensor> inOrder = new ArrayList<>(unplaced);
+        inOrder.sort(Comparator.comparing(StoredTensor::type).reversed().thenComparing(StoredTensor::name));
+        Map<String, StoredTensor> tensors = new LinkedHashMap<>();
+        long offset = 0;
+        for (StoredTensor tensor : inOrder) {
+            tensors.put(
+                    tensor.name(),
+                    new StoredTensor(tensor.name(), tensor.type(), tensor.shape(), offset, tensor.bytes()));
+            offset += tensor.bytes();
+        }
+        return new SafetensorsHeader(tensors, metadata);
+    }
 
-/** Padded with spaces, so that the data starts at a multiple of 8. */
+    /** Padded with spaces, so that the data starts at a multiple of 8. */
     byte[] toJson() {
         ObjectNode root = JSON.createObjectNode();
         if (!metadata.isEmpty()) {

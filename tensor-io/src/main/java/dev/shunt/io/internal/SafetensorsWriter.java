@@ -1,14 +1,13 @@
 package dev.shunt.io.internal;
 
-
-import java.util.ArrayList;
-import java.nio.ByteBuffer;
-import java.util.HashMap;
 import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
-import java.nio.file.Path;
 
 /** Writes one safetensors file from memory. It appears whole or not at all. */
 public final class SafetensorsWriter {
@@ -38,7 +37,8 @@ public final class SafetensorsWriter {
     /** Replaces {@code path}, once the new file is complete and on disk. */
     public void write(Path path) {
         try (Destination destination = Destination.ofFile(path)) {
-            try (SafetensorsOutput file = new SafetensorsOutput(destination.create(""), SafetensorsHeader.layOut(tensors, metadata))) {
+            try (SafetensorsOutput file =
+                    new SafetensorsOutput(destination.create(""), SafetensorsHeader.layOut(tensors, metadata))) {
                 for (Map.Entry<String, List<ByteBuffer>> tensor : data.entrySet()) {
                     long offset = 0;
                     for (ByteBuffer part : tensor.getValue()) {

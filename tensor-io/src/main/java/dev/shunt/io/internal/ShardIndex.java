@@ -1,15 +1,14 @@
 package dev.shunt.io.internal;
 
-
-import java.nio.file.Files;
 import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.node.ObjectNode;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
-import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.util.Optional;
-import java.nio.file.Path;
 import java.util.TreeMap;
 
 /**
@@ -26,7 +25,9 @@ record ShardIndex(String name, ObjectNode json, Map<String, String> fileOfTensor
     static Optional<ShardIndex> find(Path folder, List<String> names) {
         List<String> indexes = names.contains(USUAL_NAME)
                 ? List.of(USUAL_NAME)
-                : names.stream().filter(name -> name.toLowerCase(Locale.ROOT).endsWith(".safetensors.index.json")).toList();
+                : names.stream()
+                        .filter(name -> name.toLowerCase(Locale.ROOT).endsWith(".safetensors.index.json"))
+                        .toList();
         if (indexes.size() > 1) {
             throw new BadFileException(folder, "it has several indexes, " + indexes + "; move all but one away");
         }

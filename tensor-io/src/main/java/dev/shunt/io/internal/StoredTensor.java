@@ -1,6 +1,5 @@
 package dev.shunt.io.internal;
 
-
 import java.util.List;
 
 /**
@@ -10,11 +9,16 @@ import java.util.List;
  */
 public record StoredTensor(String name, StoredType type, List<Long> shape, long offset, long bytes) {
     /** One that has no place in a file yet. */
-static StoredTensor of(String name, StoredType type, List<Long> shape) {
-return new StoredTensor(name, type, List.copyOf(shape), 0, shape.stream().reduce((long) type.bits(), Math::multiplyExact) / Byte.SIZE);
-}
+    static StoredTensor of(String name, StoredType type, List<Long> shape) {
+        return new StoredTensor(
+                name,
+                type,
+                List.copyOf(shape),
+                0,
+                shape.stream().reduce((long) type.bits(), Math::multiplyExact) / Byte.SIZE);
+    }
 
-@Override
+    @Override
     public String toString() {
         return type + shape.toString();
     }

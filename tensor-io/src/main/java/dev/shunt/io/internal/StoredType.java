@@ -1,6 +1,5 @@
 package dev.shunt.io.internal;
 
-
 import dev.shunt.device.DType;
 import java.util.Arrays;
 import java.util.Optional;
@@ -14,7 +13,9 @@ public enum StoredType {
     F6_E3M2(6, null),
     U8(8, DType.UINT8),
     I8(8, null),
-    F8_E5M2(8, DType.E5M2), F8_E4M3(8, DType.E4M3), F8_E8M0(8, DType.E8M0),
+    F8_E5M2(8, DType.E5M2),
+    F8_E4M3(8, DType.E4M3),
+    F8_E8M0(8, DType.E8M0),
     F8_E4M3FNUZ(8, null),
     F8_E5M2FNUZ(8, null),
     I16(16, null),

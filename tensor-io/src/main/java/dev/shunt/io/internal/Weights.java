@@ -1,17 +1,16 @@
 package dev.shunt.io.internal;
 
-
-import java.util.Arrays;
+import dev.shunt.quant.Recipe;
 import dev.shunt.quant.internal.FloatTypes;
+import java.util.Arrays;
 import java.util.HashMap;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
 import java.util.Optional;
-import java.util.regex.Pattern;
-import dev.shunt.quant.Recipe;
 import java.util.Set;
+import java.util.regex.Pattern;
 
 /** What the names and types of a checkpoint's tensors mean. */
 final class Weights {
@@ -40,10 +39,14 @@ final class Weights {
             }
         });
         checkpoint.tensors().forEach((name, entry) -> {
-            if (isFp8(entry.tensor()) && entry.tensor().shape().size() > 1 && !isScales(name) && scalesOf(name).isEmpty()) {
+            if (isFp8(entry.tensor())
+                    && entry.tensor().shape().size() > 1
+                    && !isScales(name)
+                    && scalesOf(name).isEmpty()) {
                 throw new BadFileException(
                         checkpoint.path(),
-                        "tensor '" + name + "' is " + entry.tensor().type() + ", but its scales, '" + name + SCALES_SUFFIX
+                        "tensor '" + name + "' is " + entry.tensor().type() + ", but its scales, '" + name
+                                + SCALES_SUFFIX
                                 + "', are missing"
                                 + (checkpoint.isFolder() ? "" : "; if they are in another shard, name the folder"));
             }
@@ -70,7 +73,10 @@ final class Weights {
 
     /** Whether it is an FP8 tensor that has scales, and is not itself another's. */
     boolean isScaledFp8(StoredTensor tensor) {
-        return isFp8(tensor) && !tensor.shape().isEmpty() && !isScales(tensor.name()) && scalesOf(tensor.name()).isPresent();
+        return isFp8(tensor)
+                && !tensor.shape().isEmpty()
+                && !isScales(tensor.name())
+                && scalesOf(tensor.name()).isPresent();
     }
 
     /** Whether the scales of such a tensor have the shape that a recipe's would. One scale may have any. */
@@ -85,7 +91,8 @@ final class Weights {
     }
 
     static List<Long> scaleShapeOf(StoredTensor tensor, Recipe recipe) {
-        return Arrays.stream(recipe.scaleShape(tensor.shape().stream().mapToLong(Long::longValue).toArray()))
+        return Arrays.stream(recipe.scaleShape(
+                        tensor.shape().stream().mapToLong(Long::longValue).toArray()))
                 .boxed()
                 .toList();
     }
@@ -104,7 +111,9 @@ final class Weights {
 
     /** Embeddings, output heads and routers: a model loses the most by rounding those. */
     static boolean isSensitive(String name) {
-        return isEmbedding(name) || HEAD.matcher(name).find() || ROUTER.matcher(name).find();
+        return isEmbedding(name)
+                || HEAD.matcher(name).find()
+                || ROUTER.matcher(name).find();
     }
 
     static String moduleOf(String name) {

@@ -49,7 +49,7 @@ class JitTest {
     void unitHasTheArchitectureAndEveryHeaderThatIsIncluded() {
         Unit unit = Jit.unitOf(new KernelSource("comm/watch.cuh", "kernel", List.of()), 100);
 
-        assertThat(unit.options()).contains("--gpu-architecture=sm_100");
+        assertThat(unit.options()).contains("--gpu-architecture=sm_100a");
         assertThat(unit.headers()).containsKeys("comm/watch.cuh", "core/ordering.cuh", "core/types.cuh");
     }
 

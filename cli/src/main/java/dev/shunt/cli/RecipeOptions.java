@@ -9,6 +9,7 @@ import picocli.CommandLine.Option;
 public final class RecipeOptions {
     private static final Block USUAL = new Block(128, 128);
     private static final Block MX = new Block(1, 32);
+    private static final Block MX_DOWN = new Block(32, 1);
 
     @Option(
             names = "--recipe",
@@ -41,7 +42,7 @@ public final class RecipeOptions {
         if (block == null || block.equals(MX)) {
             return Recipe.mxfp8();
         }
-        if (block.equals(new Block(MX.columns(), MX.rows()))) {
+        if (block.equals(MX_DOWN)) {
             return Recipe.mxfp8().along(-2);
         }
         throw new IllegalArgumentException("mxfp8 has blocks of 1x32 or 32x1, but --block is " + block.rows() + "x"

@@ -13,6 +13,7 @@ public record BlockRecipe(int rows, int columns, Scale scale) {
     }
 
     /** A row-major payload, and the values of its row-major scales. */
+    @SuppressWarnings("ArrayRecordComponent") // never compared
     public record Result(byte[] payload, float[] scales) {}
 
     public int scalesDown(int height) {

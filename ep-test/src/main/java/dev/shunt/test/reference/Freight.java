@@ -3,6 +3,7 @@ package dev.shunt.test.reference;
 /** What a dispatch is given for a token, and what it must deliver. */
 public interface Freight {
     /** A row's bytes, and those of its scales, if it has any. */
+    @SuppressWarnings("ArrayRecordComponent") // never compared
     record Parcel(byte[] row, byte[] scales) {}
 
     Parcel sent(Token token);

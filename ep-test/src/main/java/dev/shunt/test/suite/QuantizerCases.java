@@ -84,7 +84,7 @@ final class QuantizerCases {
     private static void conversions(Device device, Stream stream, Instructions instructions) {
         // Every BF16, and the floats on either side of it: so every tie, and every near miss.
         int[] bits = IntStream.range(0, 3 << 16)
-                .map(index -> (index / 3 << 16) + index % 3 - 1)
+                .map(index -> ((index / 3) << 16) + index % 3 - 1)
                 .toArray();
         float[] values = Element.FP32.decode(bits);
         byte[] codes = new byte[256];
@@ -99,7 +99,7 @@ final class QuantizerCases {
                     .forEach(i -> encoded[i / perByte] |= (byte) (format.encode(values[i]) << (i % perByte * 4)));
             conversion.expect(DType.FP32, Element.FP32.bytesOf(bits), dtype, encoded);
             int[] decoded = IntStream.range(0, codes.length * perByte)
-                    .map(i -> Element.FP32.encode(format.decode(i / perByte >> (i % perByte * 4))))
+                    .map(i -> Element.FP32.encode(format.decode((i / perByte) >> (i % perByte * 4))))
                     .toArray();
             conversion.expect(dtype, codes, DType.FP32, Element.FP32.bytesOf(decoded));
         });

@@ -71,7 +71,7 @@ private:
         };
 
         // Half the vectors are replaced while the other half are added, so that loads are always in flight. Replacing
-        // each at once is faster where the SMs are the limit, but 8% slower where memory is.
+        // each at once is faster where the SMs are the limit, but a tenth slower where memory is.
         constexpr u32 kGroup = kInFlight % 3 == 0 ? 3 : 1;
         Vector<kBytes> data[kInFlight];
 #pragma unroll

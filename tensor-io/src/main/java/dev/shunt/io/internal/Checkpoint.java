@@ -38,7 +38,7 @@ public final class Checkpoint implements AutoCloseable {
     private Optional<ShardIndex> index = Optional.empty();
     private Optional<ObjectNode> config = Optional.empty();
 
-    /** @param shard its file's path from the folder; empty if the checkpoint is one file */
+    /** A tensor. Its {@code shard} is its file's path from the folder, and empty if the checkpoint is one file. */
     public record Entry(String shard, SafetensorsFile file, StoredTensor tensor) {}
 
     private Checkpoint(Path path) {

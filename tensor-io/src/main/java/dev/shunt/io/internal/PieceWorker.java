@@ -32,7 +32,7 @@ final class PieceWorker implements AutoCloseable {
     private final PieceBuffer scales;
     private final Map<BlockKernels.Types, BlockKernels> kernels = new HashMap<>();
 
-    /** @param bytes of the job's tensor */
+    /** How many bytes of the job's tensor a piece had, and how well they were kept. */
     record Outcome(long bytes, RoundingError error) {}
 
     PieceWorker(Device device) {

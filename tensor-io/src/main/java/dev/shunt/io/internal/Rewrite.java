@@ -101,7 +101,7 @@ public final class Rewrite {
         return job;
     }
 
-    /** @param blocks those of the scales; by default, what a folder's configuration says */
+    /** Without {@code blocks}, it takes those that a folder's configuration gives. */
     public static Rewrite dequantizing(Checkpoint input, Optional<Recipe> blocks, DType dtype) {
         Optional<Recipe> configured = input.config().flatMap(ModelConfig::blocksOf);
         Recipe recipe = blocks.or(() -> configured)

@@ -32,7 +32,7 @@ public final class Rewriter implements AutoCloseable {
     private final Map<String, List<Job>> jobsOfShard = new TreeMap<>();
     private final Map<String, RoundingError> errors = new ConcurrentHashMap<>();
 
-    /** @param errors each converted tensor's relative one, which is NaN if it has values that are not finite */
+    /** What was done. Each converted tensor has a relative error, which is NaN if a value is not finite. */
     public record Summary(long converted, long copied, long bytesRead, long bytesWritten, Map<String, Double> errors) {}
 
     /** Refuses an output that it could not write. */

@@ -25,7 +25,7 @@ final class SafetensorsOutput implements AutoCloseable {
         this.channel = channel;
         this.header = header;
         byte[] json = header.toJson();
-        dataStart = Long.BYTES + json.length;
+        dataStart = (long) Long.BYTES + json.length;
         try {
             writeAt(
                     channel,

@@ -34,7 +34,7 @@ public final class Cargo {
 
     /** Where a caller's tensor of scales is described. */
     public record Scales(int offset) {
-        /** @param groupRows the rows of each matrix, if the tensor is a stack of them */
+        /** {@code groupRows} is the rows of each matrix, if the tensor is a stack of them. */
         public void set(ByteBuffer arguments, Tensor scales, ScaleLayout layout, int groupRows) {
             arguments
                     .putLong(offset + BASE, scales.address())

@@ -48,7 +48,8 @@ SHUNT_INLINE void dequantizePatch(const Matrices& m, const WidePatch& patch) {
 template <typename Element, typename R>
 constexpr u32 kDequantizersPerSm = R::kColumns % kOctet != 0 ? 2
                                    : Element::kBytes == 2    ? 5
-                                                             : 4;
+                                   : __CUDA_ARCH__ < 1000    ? 4
+                                                             : 3;
 
 template <typename Element, typename R, typename Payload>
 __global__ void __launch_bounds__(kThreads, kDequantizersPerSm<Element, R>) dequantizePatches(const Matrices m) {

@@ -17,6 +17,7 @@
     <module>comm-verbs</module>
     <module>ep-kernels</module>
     <module>ep-api</module>
+    <module>reshard</module>
     <module>tensor-io</module>
     <module>cli</module>
     <module>ep-test</module>

@@ -13,7 +13,7 @@
   <dependencies>
     <dependency>
       <groupId>dev.shunt</groupId>
-      <artifactId>quant-fp8</artifactId>
+      <artifactId>reshard</artifactId>
       <version>${project.version}</version>
     </dependency>
     <dependency>

@@ -10,12 +10,17 @@ module dev.shunt.comm {
     exports dev.shunt.comm;
     exports dev.shunt.comm.internal to
             dev.shunt.ep.kernels,
+            dev.shunt.reshard,
+            dev.shunt.io,
             dev.shunt.ep,
             dev.shunt.comm.verbs;
     exports dev.shunt.comm.internal.far to
             dev.shunt.ep.kernels,
+            dev.shunt.reshard,
             dev.shunt.ep,
             dev.shunt.comm.verbs;
+
+    exports dev.shunt.comm.internal.nccl to dev.shunt.reshard;
 
     uses dev.shunt.comm.internal.far.TransportProvider;
 }

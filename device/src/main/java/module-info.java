@@ -15,6 +15,7 @@ module dev.shunt.device {
             dev.shunt.quant,
             dev.shunt.comm,
             dev.shunt.ep.kernels,
+            dev.shunt.reshard,
             dev.shunt.ep,
             dev.shunt.io,
             dev.shunt.comm.verbs;
@@ -22,6 +23,7 @@ module dev.shunt.device {
             dev.shunt.quant,
             dev.shunt.comm,
             dev.shunt.ep.kernels,
+            dev.shunt.reshard,
             dev.shunt.io,
             dev.shunt.comm.verbs;
 }

@@ -4,5 +4,5 @@ import org.jspecify.annotations.NullMarked;
 @NullMarked
 module dev.shunt.io {
     requires com.fasterxml.jackson.databind;
-    requires dev.shunt.quant;
+    requires dev.shunt.reshard;
 }

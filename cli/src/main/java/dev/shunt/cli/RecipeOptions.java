@@ -6,7 +6,7 @@ import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Option;
 
 /** The flags that name a recipe. */
-public final class RecipeOptions {
+final class RecipeOptions {
     private static final Block USUAL = new Block(128, 128);
     private static final Block MX = new Block(1, 32);
     private static final Block MX_DOWN = new Block(32, 1);
@@ -30,7 +30,11 @@ public final class RecipeOptions {
         MXFP8
     }
 
-    public Recipe recipe() {
+    boolean anyGiven() {
+return kind != null || block != null || roundsScales;
+}
+
+Recipe recipe() {
         if (kind == null) {
             throw new IllegalArgumentException("name a recipe: --recipe fp8 [--block 128x128], or --recipe mxfp8");
         }

@@ -15,7 +15,14 @@ public enum DType {
     /** A power of two from 2^-127 to 2^127, or NaN. */
     E8M0(1),
     /** Two E2M1 numbers, the first in the low bits. */
-    FP4X2(1);
+    FP4X2(1),
+BOOL(1),
+INT8(1),
+INT16(2),
+UINT16(2),
+UINT32(4),
+UINT64(8),
+FP64(8);
 
     private final int bytes;
 

@@ -1,59 +1,50 @@
 package dev.shunt.bench;
 
-import dev.shunt.cli.BaseCommand;
-import dev.shunt.cli.Commands;
-import dev.shunt.cli.FloatNames;
-import dev.shunt.cli.JsonLine;
-import dev.shunt.cli.Machine;
-import dev.shunt.cli.RankOptions;
-import dev.shunt.cli.RecipeOptions;
-import dev.shunt.comm.internal.Team;
-import dev.shunt.device.DType;
-import dev.shunt.device.Device;
-import dev.shunt.device.Stream;
-import dev.shunt.device.Tensor;
-import dev.shunt.device.internal.DenseTensor;
-import dev.shunt.device.internal.Sizes;
-import dev.shunt.ep.kernels.internal.Traffic;
-import dev.shunt.quant.Quantized;
-import dev.shunt.quant.Quantizer;
-import dev.shunt.quant.Recipe;
-import dev.shunt.quant.ScaleLayout;
-import dev.shunt.test.EpOptions;
-import dev.shunt.test.harness.QuantizerCheck;
 import java.util.Arrays;
-import java.util.List;
+import dev.shunt.cli.BaseCommand;
 import picocli.CommandLine.Command;
+import dev.shunt.cli.Commands;
+import dev.shunt.comm.Communicator;
+import dev.shunt.test.EpOptions;
+import dev.shunt.cli.JsonLine;
+import java.util.List;
+import dev.shunt.cli.Machine;
 import picocli.CommandLine.Mixin;
+import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Option;
+import dev.shunt.cli.RankOptions;
+import dev.shunt.quant.Recipe;
+import dev.shunt.reshard.ReshardConfig;
+import dev.shunt.device.internal.Sizes;
+import dev.shunt.comm.internal.Team;
+import java.util.function.UnaryOperator;
+import dev.shunt.cli.WireOptions;
 
 /** The {@code reshard_bench} command. */
-@Command(
-        name = "reshard_bench",
-        description = "Times quantize and dequantize beside the floor: a plain copy of as many bytes.")
+@Command(name = "reshard_bench", description = "Times a reshard beside the floor: a plain copy of as many bytes.")
 public final class ReshardBench extends BaseCommand {
-    private static final int REPEATS = 10;
+    private static final int USUAL_NODE = 8;
 
     @Mixin
     private RankOptions where;
 
-    @Option(
-            names = "--quantize-only",
-            description = "Time quantize and dequantize alone. Each rank has its own tensor.")
-    private boolean quantizeOnly;
-
-    @Option(names = "--tensor-dims", paramLabel = "N", split = ",", description = "The shape; 16384,7168 by default.")
-    private long[] shape = {16384, 7168};
-
-    @Option(
-            names = "--dtype",
-            paramLabel = "bf16|fp16|fp32",
-            converter = FloatNames.class,
-            description = "The type of the tensor; bf16 by default.")
-    private DType dtype = DType.BF16;
+    @Mixin
+    private ReshardWorkload workload;
 
     @Mixin
-    private RecipeOptions recipeOptions;
+    private WireOptions wire;
+
+    @Mixin
+    private ReshardSettings settings;
+
+    @Option(names = "--plan-only", description = "Move nothing, and say what the plan would.")
+    private boolean planOnly;
+
+    @Option(names = "--gpus-per-node", paramLabel = "N", description = "The same as --ranks-per-node; with --plan-only, 8 by default.")
+    private @Nullable Integer gpusPerNode;
+
+    @Option(names = "--quantize-only", description = "Time quantize and dequantize alone. Each rank has its own tensor.")
+    private boolean quantizeOnly;
 
     @Option(names = "--warmup", paramLabel = "N", description = "Replays before timing; 5 by default.")
     private int warmups = 5;
@@ -61,7 +52,7 @@ public final class ReshardBench extends BaseCommand {
     @Option(names = "--iterations", paramLabel = "N", description = "Timed replays; 9 by default.")
     private int iterations = 9;
 
-    @Option(names = "--validate", description = "After timing, check fresh input, bit for bit.")
+    @Option(names = "--validate", description = "After timing, check a run on fresh input, bit for bit.")
     private boolean validate;
 
     @Option(names = "--json", description = "Print one JSON object a line, and nothing else.")
@@ -73,82 +64,114 @@ public final class ReshardBench extends BaseCommand {
 
     @Override
     protected int execute() {
-        if (!quantizeOnly) {
-            throw new IllegalArgumentException("say what to time, such as: --quantize-only --recipe fp8");
-        }
         Replays replays = Replays.of(warmups, "--iterations", iterations);
-        Recipe recipe = recipeOptions.recipe();
-        long bytes = DenseTensor.bytesOf(dtype, shape);
-        if (bytes == 0) {
-            throw new IllegalArgumentException("--tensor-dims must all be from 1, but are " + Arrays.toString(shape));
+        if (gpusPerNode != null) {
+            where.groupBy(gpusPerNode);
         }
-        long scaleBytes = DenseTensor.bytesOf(recipe.scaleType(), recipe.scaleShape(shape));
-        try (Machine machine = where.machine()) {
-            int ranks = machine.ranks(where.ranks(), 1);
-            // The tensors, and then as much for the floor, or a little more for the check.
-            double needed = 3.0 * bytes + 2.0 * scaleBytes;
-            if (needed > machine.freeBytesPerRank(ranks)) {
-                throw new IllegalArgumentException("this case needs " + Sizes.describe((long) needed)
-                        + " on a rank, but there is room for " + Sizes.describe(machine.freeBytesPerRank(ranks))
-                        + "; use smaller --tensor-dims");
-            }
-            machine.run(ranks, communicator -> run(Team.of(communicator), recipe, replays));
+        if (quantizeOnly) {
+            List.of(ReshardWorkload.MESH_FLAGS, ReshardWorkload.MODEL_FLAGS, ReshardSettings.FLAGS, new String[] {"--plan-only"})
+                    .forEach(flags -> refuse("has no effect with --quantize-only", flags));
+            timeQuantizing(new QuantizeMeter(wire.requiredRecipe(), workload.dtype(), workload.shape(16384, 7168)), replays);
+            return Commands.SUCCESS;
+        }
+        if (workload.namesAModel()) {
+            List.of(ReshardWorkload.MESH_FLAGS, ReshardWorkload.TENSOR_FLAGS).forEach(flags -> refuse("has no effect with a model's files", flags));
+        }
+        ReshardWorkload.Job job = workload.job(wire.recipe(), wire.dequantizes());
+        if (planOnly) {
+            refuse("has nothing to check with --plan-only", "--validate");
+            reportPlan(job);
+        } else {
+            timeReshard(job, replays);
         }
         return Commands.SUCCESS;
     }
 
-    private void run(Team team, Recipe recipe, Replays replays) {
-        Device device = team.device();
-        try (Stream stream = device.newStream()) {
-            QuantizerCheck check = QuantizerCheck.of(device, stream, recipe, dtype);
-            List<Measurement> results =
-                    measure(check.quantizer(), new Timer(team, stream, device.isCuda() ? REPEATS : 1, replays));
-            if (validate) {
-                check.run(ScaleLayout.ROW_MAJOR, false, shape);
-                team.barrier(); // nothing is printed until every rank has passed
-            }
-            if (team.rank() == 0) {
-                print(results, team, recipe);
-            }
+    private void reportPlan(ReshardWorkload.Job job) {
+        int ranksPerNode = where.ranksPerNode().orElse(USUAL_NODE);
+        PlanReport report = PlanReport.of(job, ranksPerNode, settings.config(), settings.inWindows());
+        if (json) {
+            JsonLine line = withParameters(new JsonLine().with("op", "plan").with("ranks", job.ranks()), job).with("gpus_per_node", ranksPerNode);
+            report.describe(line);
+            out().println(line);
+        } else {
+            out().println(titleOf(job) + ", in nodes of " + ranksPerNode);
+            report.table().forEach(out()::println);
         }
     }
 
-    private List<Measurement> measure(Quantizer quantizer, Timer timer) {
-        Stream stream = timer.stream();
-        try (Tensor values = timer.team().device().allocate(dtype, shape);
-                Quantized quantized = quantizer.allocate(ScaleLayout.ROW_MAJOR, shape)) {
-            long movedBytes = values.bytes()
-                    + quantized.payload().bytes()
-                    + quantized.scales().bytes();
-            Samples floor = timer.timeFloor(movedBytes);
-            // Any bits, but for each element's highest of the exponent: so that all are finite.
-            timer.fillAtRandom(Tensor.wrap(values.address(), DType.UINT8, values.bytes()), 0xbf);
-            Samples quantizing = timer.time(() -> quantizer.quantize(values, quantized, stream));
-            Samples dequantizing = timer.time(() -> quantizer.dequantize(quantized, values, stream));
-            long total = movedBytes * timer.team().size();
-            Traffic.Bytes none = Traffic.Bytes.of(0, 0);
-            return List.of(
-                    new Measurement("quantize", "local", quantizing, floor, total, none),
-                    new Measurement("dequantize", "local", dequantizing, floor, total, none));
+    private void timeReshard(ReshardWorkload.Job job, Replays replays) {
+        ReshardMeter meter = new ReshardMeter(job);
+        ReshardConfig config = settings.config();
+        try (Machine machine = where.machine()) {
+            int ranks = machine.ranks(where.ranks(), job.ranks());
+            if (where.ranks().orElse(job.ranks()) != job.ranks() || machine.mostRanks() < job.ranks()) {
+                throw new IllegalArgumentException("the two meshes have " + job.ranks() + " ranks, but there are " + ranks + "; start as many, or use --plan-only");
+            }
+            if (job.ranks() > machine.concurrentStreams()) {
+                throw new IllegalArgumentException(job.ranks() + " ranks are too many for this machine's GPUs; use --device cpu, or --plan-only");
+            }
+            checkFits(meter.bytes() / job.ranks() + (long) config.buckets() * config.bucketBytes(), job.ranks(), machine);
+            machine.run(job.ranks(), communicator -> {
+                ReshardMeter.Result result = meter.measure(Team.of(communicator), config, settings.inWindows(), replays, validate);
+                print(communicator, titleOf(job), List.of(result.measurement()), line -> withParameters(line, job)
+                        .with("staging_bytes", result.stagingBytes())
+                        .with("launches", result.launches()));
+            });
         }
     }
 
-    private void print(List<Measurement> results, Team team, Recipe recipe) {
-        Device device = team.device();
+    private void timeQuantizing(QuantizeMeter meter, Replays replays) {
+        try (Machine machine = where.machine()) {
+            int ranks = machine.ranks(where.ranks(), 1);
+            checkFits(meter.bytes(), ranks, machine);
+            machine.run(ranks, communicator -> print(
+                    communicator,
+                    meter.dtype() + Arrays.toString(meter.shape()) + ", " + meter.recipe(),
+                    meter.measure(Team.of(communicator), replays, validate),
+                    line -> line.with("tensor_dims", meter.shape())
+                            .with("dtype", EpOptions.nameOf(meter.dtype()))
+                            .with("recipe", meter.recipe().toString())
+                            .with("staging_bytes", 0)));
+        }
+    }
+
+    private static void checkFits(long bytesPerRank, int ranks, Machine machine) {
+        if (bytesPerRank > machine.freeBytesPerRank(ranks)) {
+            throw new IllegalArgumentException("this case needs " + Sizes.describe(bytesPerRank) + " on each of " + ranks
+                    + " ranks, but there is room for " + Sizes.describe(machine.freeBytesPerRank(ranks))
+                    + "; use smaller tensors or fewer ranks, or --plan-only");
+        }
+    }
+
+    private String titleOf(ReshardWorkload.Job job) {
+        return job.journeys().size() + (job.journeys().size() == 1 ? " tensor, " : " tensors, ") + Sizes.describe(job.bytes()) + ", from "
+                + job.sourceRanks() + " ranks to " + job.targetRanks() + wire.recipe().map(recipe -> ", as " + recipe).orElse("");
+    }
+
+    private JsonLine withParameters(JsonLine line, ReshardWorkload.Job job) {
+        workload.describe(line);
+        return line.with("num_tensors", job.journeys().size())
+                .with("api", settings.inWindows() ? "window" : "default")
+                .with("recipe", wire.recipe().map(Recipe::toString).orElse("none"))
+                .with("dequantize", wire.dequantizes());
+    }
+
+    private void print(Communicator communicator, String title, List<Measurement> results, UnaryOperator<JsonLine> parameters) {
+        if (communicator.rank() != 0) {
+            return;
+        }
         if (!json) {
-            out().println(dtype + Arrays.toString(shape) + ", " + recipe + ", on " + device.name());
+            out().println(title + ", on " + communicator.device().name());
             out().println(Measurement.HEADING);
             results.forEach(result -> out().println(result.tableRow()));
             out().println(validate ? "validated on fresh input" : "not validated; add --validate");
             return;
         }
         for (Measurement result : results) {
-            JsonLine line = result.openLine(device, team.size(), validate)
-                    .with("tensor_dims", shape)
-                    .with("dtype", EpOptions.nameOf(dtype))
-                    .with("recipe", recipe.toString());
+            JsonLine line = parameters.apply(result.openLine(communicator.device(), communicator.size(), validate));
             result.describe(line);
-            out().println(line.with("staging_bytes", 0));
+            out().println(line);
         }
     }
 }

@@ -1,5 +1,7 @@
 package dev.shunt.bench;
 
+import dev.shunt.test.harness.Noise;
+
 import dev.shunt.comm.internal.Member;
 import dev.shunt.comm.internal.Team;
 import dev.shunt.device.DType;
@@ -20,7 +22,7 @@ import java.util.stream.IntStream;
  * @param replays of the graph; each timed one gives a sample
  */
 record Timer(Team team, Stream stream, int repeats, Replays replays) {
-    private static final int RANDOM_BLOCK_BYTES = 1 << 22;
+    
 
     /** The time of one repeat, until the slowest rank is done. */
     Samples time(Runnable work) {
@@ -72,7 +74,7 @@ record Timer(Team team, Stream stream, int repeats, Replays replays) {
         Copy copy = team.collectives().together("the floor", () -> new Copy(device));
         try (Tensor from = device.allocate(DType.UINT8, bytes);
                 Tensor to = device.allocate(DType.UINT8, bytes)) {
-            fillAtRandom(from, 0xff);
+            Noise.ANY.fill(from, stream);
             return time(copies ? () -> copy.enqueue(from, to, stream) : () -> {});
         }
     }
@@ -90,16 +92,4 @@ record Timer(Team team, Stream stream, int repeats, Replays replays) {
                 .toList();
     }
 
-    /** Fills a vector of bytes. Only the bits of {@code mask} are ever set. */
-    void fillAtRandom(Tensor tensor, int mask) {
-        byte[] block = new byte[(int) Math.min(RANDOM_BLOCK_BYTES, tensor.bytes())];
-        new SplittableRandom(1).nextBytes(block);
-        for (int i = 0; i < block.length; i++) {
-            block[i] &= (byte) mask;
-        }
-        for (long at = 0; at < tensor.bytes(); at += block.length) {
-            int bytes = (int) Math.min(block.length, tensor.bytes() - at);
-            tensor.slice(at, at + bytes).copyFrom(ByteBuffer.wrap(block, 0, bytes), stream);
-        }
-    }
 }

@@ -1,5 +1,7 @@
 package dev.shunt.bench;
 
+import dev.shunt.reshard.internal.program.Launcher;
+
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
@@ -67,7 +69,7 @@ class KernelsCompileTest {
 
     @TestFactory
     List<DynamicTest> compilesWithNoSpills() {
-        Set<KernelSource> sources = new LinkedHashSet<>(List.of(Copy.SOURCE, Flood.SOURCE));
+        Set<KernelSource> sources = new LinkedHashSet<>(List.of(Copy.SOURCE, Flood.SOURCE, Launcher.sourceOf(false), Launcher.sourceOf(true)));
         SHAPES.forEach(shape -> sources.addAll(HighThroughput.routingSources(shape)));
         for (List<KernelShape> shapes : List.of(SHAPES, DISPATCHES)) {
             shapes.forEach(shape ->

@@ -1,5 +1,9 @@
 package dev.shunt.comm.internal;
 
+import java.util.HashMap;
+import java.util.Map;
+import static java.util.Objects.requireNonNull;
+
 import dev.shunt.comm.internal.MemorySharing.Shared;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.Tensor;
@@ -43,6 +47,7 @@ public final class WindowTable {
     private final Topology topology;
     private final Allocation table;
     private final List<Window> open = new ArrayList<>();
+private final Map<Integer, long[]> lastAddresses = new HashMap<>();
     private final Leases leases;
 
     WindowTable(
@@ -102,6 +107,7 @@ public final class WindowTable {
             onClose.add(() -> open.removeIf(window -> window.id() == id));
             Window window = new Window(id, own[0], addresses, rowOf(id), onClose);
             open.add(window);
+lastAddresses.put(id, addresses);
             return window;
         }
     }
@@ -156,7 +162,12 @@ public final class WindowTable {
         return NO_PLACE;
     }
 
-    /** For host kernels: where a place of {@code owner} is mapped here. */
+    /** For set-up: where a place of a near rank is mapped here. That rank must have its part of the window open. */
+public long addressOf(int owner, long place) {
+return requireNonNull(lastAddresses.get((int) (place >>> OFFSET_BITS)))[owner] + (place & ((1L << OFFSET_BITS) - 1));
+}
+
+/** For host kernels: where a place of {@code owner} is mapped here. */
     public long resolve(int owner, long place) {
         long base = HostMemory.getLong(rowOf((int) (place >>> OFFSET_BITS)) + (long) owner * Long.BYTES);
         return base + (place & ((1L << OFFSET_BITS) - 1));

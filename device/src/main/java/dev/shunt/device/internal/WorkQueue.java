@@ -8,7 +8,10 @@ import java.nio.ByteBuffer;
 public non-sealed interface WorkQueue extends Stream {
     Backend backend();
 
-    /** Enqueues a copy between addresses that the device reaches. */
+    /** Whether work is being recorded for a graph, by Shunt or by another framework. */
+boolean isCapturing();
+
+/** Enqueues a copy between addresses that the device reaches. */
     void copy(long from, long to, long bytes);
 
     /** Enqueues a fill. */

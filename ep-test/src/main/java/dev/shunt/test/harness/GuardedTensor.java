@@ -75,13 +75,17 @@ public final class GuardedTensor implements AutoCloseable {
         }
     }
 
-    /** Expects these bytes, and nothing of those after them. */
+    public void writeAll(byte[] bytes) {
+write(0, ByteBuffer.wrap(bytes).position(bytes.length));
+}
+
+/** Expects these bytes, and nothing of those after them. */
     public void expectAt(long offset, byte[] expected) {
         expect(offset, ByteBuffer.wrap(expected).position(expected.length), offset + expected.length);
     }
 
     /** Expects all that was put into {@code expected}, and then poison. */
-    void expectAll(ByteBuffer expected) {
+    public void expectAll(ByteBuffer expected) {
         expect(0, expected, tensor.bytes());
     }
 
@@ -91,21 +95,21 @@ public final class GuardedTensor implements AutoCloseable {
     }
 
     /** Bytes as {@link #poison} leaves them. */
-    static byte[] untouched(int count) {
+    public static byte[] untouched(int count) {
         byte[] bytes = new byte[count];
         Arrays.fill(bytes, POISON);
         return bytes;
     }
 
     /** Rows are of the last dimension, and {@code rowOf} counts from {@code firstRow}. */
-    void writeRows(long firstRow, int count, IntFunction<byte[]> rowOf) {
+    public void writeRows(long firstRow, int count, IntFunction<byte[]> rowOf) {
         for (int first = 0; first < count; first += pieceRows()) {
             write((firstRow + first) * rowBytes(), piece(first, count, rowOf));
         }
     }
 
     /** Expects {@code count} rows, and then untouched ones until there are {@code room}. */
-    void expectRows(long firstRow, int count, long room, IntFunction<byte[]> rowOf) {
+    public void expectRows(long firstRow, int count, long room, IntFunction<byte[]> rowOf) {
         for (int first = 0; first < count; first += pieceRows()) {
             ByteBuffer rows = piece(first, count, rowOf);
             long offset = (firstRow + first) * rowBytes();

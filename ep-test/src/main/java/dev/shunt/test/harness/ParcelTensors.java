@@ -22,11 +22,6 @@ final class ParcelTensors {
     private final long matrixRows;
     private final int scalesPerRow;
 
-    /** Makes a guarded tensor. */
-    interface Allocator {
-        GuardedTensor allocate(String name, DType dtype, long... shape);
-    }
-
     private ParcelTensors(GuardedTensor rows, GuardedTensor scales, ScaleLayout layout, int scalesPerRow) {
         this.rows = rows;
         this.scales = scales;

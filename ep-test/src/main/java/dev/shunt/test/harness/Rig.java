@@ -130,7 +130,7 @@ public final class Rig implements AutoCloseable {
     }
 
     /** Collective, as each allocation of the result is. */
-    ParcelTensors.Allocator sharedAllocator(Usage usage, boolean inWindow) {
+    Allocator sharedAllocator(Usage usage, boolean inWindow) {
         return (name, dtype, shape) -> allocateShared(name, usage, inWindow, dtype, shape);
     }
 

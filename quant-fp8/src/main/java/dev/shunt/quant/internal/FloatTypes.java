@@ -35,12 +35,12 @@ public final class FloatTypes {
     }
 
     /** The largest finite value of a wide type. */
-    static float maxOf(DType dtype) {
+    public static float maxOf(DType dtype) {
         return dtype == DType.BF16 ? 0x1.fep127f : dtype == DType.FP16 ? 65504f : Float.MAX_VALUE;
     }
 
     /** Reads {@code count} numbers of any float type from host memory. */
-    static void load(DType dtype, long address, float[] values, int count) {
+    public static void load(DType dtype, long address, float[] values, int count) {
         if (isWide(dtype)) {
             Floats.load(dtype, address, values, count);
             return;
@@ -64,7 +64,7 @@ public final class FloatTypes {
     }
 
     /** The reverse of {@link #load}. */
-    static void store(DType dtype, float[] values, int count, long address) {
+    public static void store(DType dtype, float[] values, int count, long address) {
         if (isWide(dtype)) {
             Floats.store(dtype, values, count, address);
             return;

@@ -4,7 +4,7 @@ package dev.shunt.quant.internal;
  * The arithmetic of quantization, as {@code quant/scaling.cuh} does it. A peak is the bits of the greatest magnitude of
  * some values: they are ordered as integers, with NaN last.
  */
-final class Scaling {
+public final class Scaling {
     static final float MAX_E4M3 = 448f;
 
     private static final int LEAST_PEAK = Float.floatToRawIntBits(1e-4f);
@@ -16,7 +16,7 @@ final class Scaling {
         return Float.floatToRawIntBits(value) & Integer.MAX_VALUE;
     }
 
-    static int peakOf(float[] values, int from, int to) {
+    public static int peakOf(float[] values, int from, int to) {
         int peak = 0;
         for (int i = from; i < to; i++) {
             peak = Math.max(peak, peakOf(values[i]));
@@ -29,7 +29,7 @@ final class Scaling {
         return peak >= INFINITY ? Float.NaN : Float.intBitsToFloat(Math.max(peak, LEAST_PEAK));
     }
 
-    static float scaleFor(int peak, boolean powerOfTwo) {
+    public static float scaleFor(int peak, boolean powerOfTwo) {
         if (peak >= INFINITY) {
             return Float.NaN;
         }
@@ -38,7 +38,7 @@ final class Scaling {
     }
 
     /** What the block's values are multiplied by. */
-    static float multiplierFor(int peak, boolean powerOfTwo) {
+    public static float multiplierFor(int peak, boolean powerOfTwo) {
         return powerOfTwo ? reciprocalOf(scaleFor(peak, true)) : MAX_E4M3 / amaxOf(peak);
     }
 
@@ -53,7 +53,7 @@ final class Scaling {
     }
 
     /** Still to be rounded to the type whose largest value is {@code max}. */
-    static float dequantize(float payload, float scale, float max) {
+    public static float dequantize(float payload, float scale, float max) {
         float value = payload * scale;
         return Math.abs(value) > max && Float.isFinite(payload) && Float.isFinite(scale) ? saturate(value, max) : value;
     }

@@ -1,5 +1,7 @@
 package dev.shunt.io.internal;
 
+import java.util.function.Predicate;
+
 import static java.util.Objects.requireNonNull;
 
 import dev.shunt.device.ShuntException;
@@ -19,17 +21,14 @@ import java.util.regex.Pattern;
 
 /** Where output goes: one file, or a folder. Nothing shows there until {@link #publish}. */
 public final class Destination implements AutoCloseable {
-    // What an earlier checkpoint leaves that could be taken for part of the new one.
-    private static final Pattern WEIGHTS =
-            Pattern.compile("model\\.safetensors|.*-\\d+-of-\\d+\\.safetensors|.*\\.safetensors\\.index\\.json");
-
     private final Path path;
     private final boolean intoExistingFolder;
+private final Predicate<String> isStale;
     private final Draft draft;
     private final Path staged;
 
-    private Destination(Path path, boolean intoExistingFolder) {
-        this.path = path;
+    private Destination(Path path, boolean intoExistingFolder, Predicate<String> isStale) { this.path = path;
+this.isStale = isStale;
         this.intoExistingFolder = intoExistingFolder;
         // An existing folder may be a mount point, or someone's working directory, so it is never renamed.
         draft = new Draft(
@@ -46,19 +45,18 @@ public final class Destination implements AutoCloseable {
     }
 
     static Destination ofFile(Path path) {
-        checkFile(path);
-        return new Destination(path, false);
+        checkFile(path); return new Destination(path, false, name -> false);
     }
 
-    static Destination ofFolder(Path path) {
+    /** {@code stale} names what earlier output leaves that could be taken for part of the new. */
+static Destination ofFolder(Path path, Pattern stale) {
         if (!Files.exists(path, LinkOption.NOFOLLOW_LINKS)) {
             checkParent(path);
-            return new Destination(path, false);
-        }
+            return new Destination(path, false, stale.asMatchPredicate()); }
         if (!Files.isDirectory(path) || !Files.isWritable(path)) {
-            throw new BadFileException(path, "the input is a folder, so this must be a writable folder, or a new name");
+            throw new BadFileException(path, "it must be a writable folder, or a new name");
         }
-        return new Destination(path, true);
+        return new Destination(path, true, stale.asMatchPredicate());
     }
 
     private static void checkParent(Path path) {
@@ -87,7 +85,7 @@ public final class Destination implements AutoCloseable {
         return FileChannel.open(file, StandardOpenOption.WRITE);
     }
 
-    /** In an existing folder it replaces only the earlier checkpoint's weights, and what has the same name. */
+    /** In an existing folder it replaces only what is stale, and what has the same name. */
     void publish() throws IOException {
         draft.change(() -> {
             if (intoExistingFolder) {
@@ -106,7 +104,7 @@ public final class Destination implements AutoCloseable {
         List<String> names = Folders.namesIn(staged);
         List<Move> moves = new ArrayList<>();
         for (String name : Folders.namesIn(path)) {
-            if (names.contains(name) || WEIGHTS.matcher(name).matches()) {
+            if (names.contains(name) || isStale.test(name)) {
                 moves.add(new Move(path.resolve(name), retired.resolve(name)));
             }
         }

@@ -1,5 +1,10 @@
 package dev.shunt.io.internal;
 
+import java.math.BigDecimal;
+import com.fasterxml.jackson.databind.JsonNode;
+import java.util.Map;
+import java.util.OptionalLong;
+
 import com.fasterxml.jackson.core.JsonProcessingException;
 import com.fasterxml.jackson.core.json.JsonReadFeature;
 import com.fasterxml.jackson.core.json.JsonWriteFeature;
@@ -48,7 +53,21 @@ final class JsonFiles {
         }
     }
 
-    private static String diagnose(byte[] bytes, IOException problem) {
+    /** In any case, since people type these files. */
+static JsonNode field(JsonNode object, String name) {
+return object.propertyStream().filter(entry -> entry.getKey().strip().equalsIgnoreCase(name)).map(Map.Entry::getValue).findFirst().orElse(object.path(name));
+}
+
+/** Of 4, 4.0 or "4". */
+static OptionalLong wholeNumber(JsonNode value) {
+try {
+return OptionalLong.of(new BigDecimal(value.asText().strip()).longValueExact());
+} catch (NumberFormatException | ArithmeticException e) {
+return OptionalLong.empty();
+}
+}
+
+private static String diagnose(byte[] bytes, IOException problem) {
         if (new String(bytes, StandardCharsets.ISO_8859_1).startsWith(SafetensorsFile.LFS_START)) {
             return SafetensorsFile.LFS_PROBLEM;
         }

@@ -83,7 +83,7 @@ final class PieceBuffer implements AutoCloseable {
     }
 
     private ByteBuffer view(long offset, long length) {
-        return HostMemory.viewOf(onHost + offset).slice(HostMemory.indexOf(onHost + offset), (int) length);
+        return HostMemory.slice(onHost + offset, (int) length);
     }
 
     @Override

@@ -1,5 +1,7 @@
 package dev.shunt.io.internal;
 
+import java.util.regex.Pattern;
+
 import static java.util.Objects.requireNonNull;
 
 import com.fasterxml.jackson.databind.node.ObjectNode;
@@ -26,6 +28,8 @@ public final class Rewriter implements AutoCloseable {
     // More only wait for the disk.
     private static final int MOST_THREADS = 8;
 
+private static final Pattern WEIGHTS = Pattern.compile("model\\.safetensors|.*-\\d+-of-\\d+\\.safetensors|.*\\.safetensors\\.index\\.json");
+
     private final Rewrite rewrite;
     private final Checkpoint input;
     private final Destination destination;
@@ -50,7 +54,7 @@ public final class Rewriter implements AutoCloseable {
         try (Cleanup onFailure = new Cleanup()) {
             input.checkApartFrom(output);
             destination = onFailure.add(
-                    input.isFolder() ? Destination.ofFolder(output) : Destination.ofFile(output), Destination::close);
+                    input.isFolder() ? Destination.ofFolder(output, WEIGHTS) : Destination.ofFile(output), Destination::close);
             long bytes = bytesOf(resultsOf(rewrite.jobs()));
             for (String file : input.otherFiles()) {
                 bytes += Files.size(input.path().resolve(file));

@@ -100,8 +100,7 @@ final class NcclExchange implements Exchange {
                 Swap.End end = swap.sends().get(i);
                 check(
                         nccl.ncclSend(
-                                cursor.at(end.address() + offset),
-                                bytes,
+                                cursor.at(end.address() + offset), Math.min(bytes, end.mostBytes()),
                                 nccl.ncclUint8,
                                 end.peer(),
                                 communicator,
@@ -112,8 +111,7 @@ final class NcclExchange implements Exchange {
                 Swap.End end = swap.receives().get(i);
                 check(
                         nccl.ncclRecv(
-                                cursor.at(end.address() + offset),
-                                bytes,
+                                cursor.at(end.address() + offset), Math.min(bytes, end.mostBytes()),
                                 nccl.ncclUint8,
                                 end.peer(),
                                 communicator,

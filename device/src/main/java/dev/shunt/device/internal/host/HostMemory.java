@@ -57,7 +57,12 @@ public final class HostMemory {
         return (int) (address - ORIGIN) & MAX_RUN_BYTES;
     }
 
-    public static short getShort(long address) {
+    /** A buffer of its own over less than 1 GiB. */
+public static ByteBuffer slice(long address, int bytes) {
+return viewOf(address).slice(indexOf(address), bytes);
+}
+
+public static short getShort(long address) {
         return viewOf(address).getShort(indexOf(address));
     }
 

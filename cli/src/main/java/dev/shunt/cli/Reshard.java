@@ -1,0 +1,132 @@
+package dev.shunt.cli;
+
+import java.util.Arrays;
+import dev.shunt.io.internal.Checkpoint;
+import dev.shunt.io.internal.CheckpointReshard;
+import picocli.CommandLine.Command;
+import dev.shunt.comm.Communicator;
+import dev.shunt.device.Device;
+import java.time.Duration;
+import java.util.List;
+import java.util.Locale;
+import java.util.regex.Matcher;
+import picocli.CommandLine.Mixin;
+import dev.shunt.io.internal.Model;
+import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.Option;
+import java.util.Optional;
+import picocli.CommandLine.Parameters;
+import java.nio.file.Path;
+import java.util.regex.Pattern;
+import dev.shunt.io.internal.Placements;
+import dev.shunt.quant.Recipe;
+import dev.shunt.device.ShuntException;
+import dev.shunt.device.internal.Sizes;
+import dev.shunt.io.internal.Spread;
+import dev.shunt.io.internal.SystemConfig;
+
+/** The {@code shunt reshard} command. */
+@Command(
+        name = "reshard",
+        description = "Loads a checkpoint's shards on some ranks, reshards them, and writes a file for each target rank.",
+        footer = "A placement is R, or S and a dimension. A tensor that lacks the dimension is replicated on that axis.")
+final class Reshard extends BaseCommand {
+    // Ranks wait for one another's reading and writing, which a slow disk draws out.
+    private static final Duration PATIENCE = Duration.ofMinutes(30);
+
+    @Parameters(index = "0", paramLabel = "IN", description = "A safetensors file, or a Hugging Face folder.")
+    private Path input = Path.of("");
+
+    @Parameters(index = "1", paramLabel = "OUT_DIR", description = "The folder for rank-0.safetensors and so on.")
+    private Path output = Path.of("");
+
+    @Option(names = "--system-config", paramLabel = "FILE", description = "A trainer's and a server's parallelism.")
+    private @Nullable Path system;
+
+    @Option(names = "--src-mesh", paramLabel = "2x2", description = "Instead: the shape of the source's mesh.")
+    private String sourceMesh = "";
+
+    @Option(names = "--src-placement", paramLabel = "S0,R", description = "What each of its axes does.")
+    private String sourcePlacement = "";
+
+    @Option(names = "--dst-mesh", paramLabel = "3", description = "The shape of the target's mesh.")
+    private String targetMesh = "";
+
+    @Option(names = "--dst-placement", paramLabel = "S1", description = "What each of its axes does.")
+    private String targetPlacement = "";
+
+    @Mixin
+    private WireOptions wire;
+
+    @Mixin
+    private DeviceOption device;
+
+    @Override
+    protected int execute() {
+        RewriteCommand.checkNamed(input, output);
+        Optional<Recipe> recipe = wire.recipe();
+        Optional<Path> file = Optional.ofNullable(system);
+        if (file.isPresent()) {
+            refuse("cannot be combined with --system-config", "--src-mesh", "--src-placement", "--dst-mesh", "--dst-placement");
+        }
+        try (Checkpoint checkpoint = Checkpoint.open(input)) {
+            Model model = Model.of(checkpoint, file.isPresent() ? Model.Experts.STACKED : Model.Experts.APART);
+            Placements placements = file.<Placements>map(path -> new SystemConfig(path, model)).orElseGet(this::explicitPlacements);
+            try (CheckpointReshard job = new CheckpointReshard(checkpoint, model, placements, recipe, wire.dequantizes(), output)) {
+                run(job);
+                out().println("wrote " + output + ": " + model.tensors().size() + " tensors from " + placements.sourceRanks()
+                        + " ranks to " + placements.targetRanks() + ", " + Sizes.describe(job.bytesToWrite()) + " in all");
+            }
+        }
+        return Commands.SUCCESS;
+    }
+
+    private void run(CheckpointReshard job) {
+        List<Device> devices = device.choose("", () -> withRoomFor(job, Device.allCuda()));
+        Communicator.Builder builder = Communicator.builder().timeout(PATIENCE);
+        try (Machine machine = new ThreadMachine(withRoomFor(job, devices), builder);
+                Progress progress = new Progress("resharding", job.bytesToRead(), err())) {
+            machine.run(job.ranks(), communicator -> job.runRank(communicator, progress::advance));
+        }
+        job.publish();
+    }
+
+    private static List<Device> withRoomFor(CheckpointReshard job, List<Device> devices) {
+        Machine machine = new ThreadMachine(devices);
+        long room = machine.freeBytesPerRank(job.ranks()) * job.ranks();
+        if (2L * job.ranks() > machine.concurrentStreams()) {
+            throw new ShuntException(job.ranks() + " ranks are too many for this machine's GPUs; use --device cpu");
+        }
+        if (job.peakBytes() > room) {
+            throw new ShuntException("the ranks need " + Sizes.describe(job.peakBytes()) + " at once, but there is room for "
+                    + Sizes.describe(room) + "; use fewer replicas, or a larger machine");
+        }
+        return devices;
+    }
+
+    private Placements explicitPlacements() {
+        if (List.of(sourceMesh, sourcePlacement, targetMesh, targetPlacement).contains("")) {
+            throw new IllegalArgumentException("say how the tensors lie: --system-config FILE, or all four of --src-mesh,"
+                    + " --src-placement, --dst-mesh and --dst-placement");
+        }
+        Spread source = spreadOf("--src", 0, sourceMesh, sourcePlacement);
+        return Placements.uniform(source, spreadOf("--dst", source.ranks(), targetMesh, targetPlacement));
+    }
+
+    private static Spread spreadOf(String flag, int firstRank, String mesh, String placement) {
+        List<Integer> shape = itemsOf(flag + "-mesh", mesh, "[x×,]", "(\\d{1,4})", "lengths, as in 2x4");
+        List<Integer> dimensions = itemsOf(flag + "-placement", placement, ",", "r|s(\\d{1,4})", "R or S<dimension> for each axis, as in R,S0");
+        return new Spread(firstRank, shape, dimensions);
+    }
+
+    /** The number in each item, or {@link Spread#REPLICATE} for one that has none. */
+    private static List<Integer> itemsOf(String flag, String text, String separator, String syntax, String expected) {
+        return Arrays.stream(text.toLowerCase(Locale.ROOT).split(separator, -1)).map(item -> {
+            Matcher match = Pattern.compile(syntax).matcher(item.strip());
+            if (!match.matches()) {
+                throw new IllegalArgumentException(flag + " needs " + expected + ", but is '" + text + "'");
+            }
+            return match.group(1) == null ? Spread.REPLICATE : Integer.parseInt(match.group(1));
+        }).toList();
+    }
+}

@@ -1,0 +1,28 @@
+package dev.shunt.cli;
+
+import picocli.CommandLine.Mixin;
+import picocli.CommandLine.Option;
+import java.util.Optional;
+import dev.shunt.quant.Recipe;
+
+/** The flags that quantize a reshard. */
+public final class WireOptions {
+    @Mixin
+    private RecipeOptions recipeOptions;
+
+    @Option(names = "--dequantize", description = "With a recipe: FP8 crosses the link, and the targets get their own type back.")
+    private boolean dequantizes;
+
+    /** Nothing if none of the flags was given. */
+    public Optional<Recipe> recipe() {
+        return dequantizes || recipeOptions.anyGiven() ? Optional.of(recipeOptions.recipe()) : Optional.empty();
+    }
+
+    public Recipe requiredRecipe() {
+        return recipeOptions.recipe();
+    }
+
+    public boolean dequantizes() {
+        return dequantizes;
+    }
+}

@@ -1,0 +1,104 @@
+package dev.shunt.bench;
+
+import java.util.function.BiFunction;
+import dev.shunt.device.DType;
+import dev.shunt.test.reshard.Errand;
+import dev.shunt.test.reference.GlobalTensor;
+import java.util.function.IntFunction;
+import java.util.stream.IntStream;
+import java.util.List;
+import java.util.stream.LongStream;
+import dev.shunt.io.internal.ModelTensor;
+import dev.shunt.io.internal.Journey;
+import dev.shunt.test.harness.Recipes;
+import dev.shunt.reshard.ReshardConfig;
+import dev.shunt.reshard.ReshardPlan;
+import dev.shunt.reshard.Resharder;
+import dev.shunt.quant.ScaleLayout;
+import dev.shunt.test.reshard.Side;
+import dev.shunt.io.internal.Spread;
+import dev.shunt.device.Stream;
+import dev.shunt.comm.internal.Team;
+import dev.shunt.ep.kernels.internal.Traffic;
+import dev.shunt.test.reshard.Trial;
+
+/** Times a job's plan on guarded tensors. */
+final class ReshardMeter {
+    // Below this, one run is too short to time alone.
+    private static final long REPEATED_BYTES = 4L << 30;
+
+    private final ReshardWorkload.Job job;
+    private final List<Errand> errands;
+
+    /** The bytes are the most on one rank. */
+    record Result(Measurement measurement, long stagingBytes, long launches) {}
+
+    ReshardMeter(ReshardWorkload.Job job) {
+        this.job = job;
+        errands = job.journeys().stream().map(ReshardMeter::errandOf).toList();
+    }
+
+    /** What all ranks' tensors take, and so about what the floor does, before them. */
+    long bytes() {
+        return IntStream.range(0, job.ranks()).mapToLong(rank -> errands.stream().mapToLong(errand -> errand.bytesOn(rank, false) + errand.bytesOn(rank, true)).sum()).sum();
+    }
+
+    /** Collective. */
+    Result measure(Team team, ReshardConfig config, boolean inWindows, Replays replays, boolean validate) {
+        int repeats = team.device().isCuda() && job.bytes() < REPEATED_BYTES ? 10 : 1;
+        long movedBytes = leastBytesOf(team.rank());
+        Samples floor;
+        try (Stream stream = team.device().newStream()) {
+            floor = new Timer(team, stream, repeats, replays).timeFloor(movedBytes);
+        }
+        try (Trial trial = new Trial(team, errands, inWindows ? Trial.Memory.WINDOWS : Trial.Memory.PLAIN);
+                Resharder resharder = Resharder.create(team, config);
+                ReshardPlan plan = trial.plan(resharder).build()) {
+            Timer timer = new Timer(team, trial.stream(), repeats, replays);
+            trial.fillSourcesAtRandom();
+            Samples time = timer.time(() -> plan.run(trial.stream()));
+            resharder.checkErrors();
+            if (validate) {
+                trial.load(1);
+                team.barrier();
+                plan.run(trial.stream());
+                trial.checkTargets(resharder, 1);
+            }
+            List<long[]> all = timer.gather(new long[] {movedBytes, resharder.stagingBytes(), plan.launches()});
+            IntFunction<LongStream> each = index -> all.stream().mapToLong(rank -> rank[index]);
+            long staging = each.apply(1).max().orElseThrow();
+            Traffic.Bytes traffic = new Traffic.Bytes(plan.linkBytes(), plan.networkBytes());
+            return new Result(
+                    new Measurement("reshard", staging == 0 ? "direct" : "staged", time, floor, each.apply(0).sum(), traffic),
+                    staging,
+                    each.apply(2).max().orElseThrow());
+        }
+    }
+
+    /** Each target is written once, and each byte of a tensor read once, whichever replica has it. */
+    private long leastBytesOf(int rank) {
+        return IntStream.range(0, errands.size())
+                .mapToLong(index -> errands.get(index).bytesOn(rank, true) + errands.get(index).bytesOn(rank, false) / job.journeys().get(index).source().replicas())
+                .sum();
+    }
+
+    private static Errand errandOf(Journey journey) {
+        ModelTensor tensor = journey.tensor();
+        GlobalTensor global = journey.recipe().isPresent()
+                ? GlobalTensor.ofValues(tensor.name(), Recipes.elementOf(tensor.dtype()), tensor.lengths())
+                : GlobalTensor.ofBits(tensor.name(), tensor.dtype().bytes(), tensor.lengths());
+        DType scaleType = tensor.scaled().map(scaled -> scaled.scales().dtype()).orElse(DType.FP32);
+        BiFunction<Spread, DType, Side> side = (spread, dtype) -> Side.from(spread.firstRank(), global, dtype, arrayOf(spread.mesh()), arrayOf(spread.placements()))
+                .map(local -> local.withScales(scaleType, ScaleLayout.ROW_MAJOR));
+        return new Errand(
+                tensor.name(),
+                side.apply(journey.source(), tensor.dtype()),
+                side.apply(journey.target(), journey.targetType()),
+                journey.blocks(),
+                tensor.scaled().isPresent());
+    }
+
+    private static int[] arrayOf(List<Integer> values) {
+        return values.stream().mapToInt(Integer::intValue).toArray();
+    }
+}

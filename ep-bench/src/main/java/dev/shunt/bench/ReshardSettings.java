@@ -1,0 +1,58 @@
+package dev.shunt.bench;
+
+import dev.shunt.cli.Choice;
+import dev.shunt.test.EpOptions;
+import java.util.List;
+import picocli.CommandLine.Option;
+import dev.shunt.reshard.ReshardConfig;
+
+/** The flags that set a {@link ReshardConfig}, and say where the tensors are. */
+final class ReshardSettings {
+    static final String[] FLAGS = {"--api", "--path", "--buckets", "--bucket-bytes", "--chunk-bytes", "--max-num-sms"};
+
+    private static final ReshardConfig DEFAULTS = ReshardConfig.defaults();
+
+    @Option(names = "--api", paramLabel = "default|window", converter = ApiNames.class, description = "Whether the tensors are in plain memory, or in windows.")
+    private Api api = Api.DEFAULT;
+
+    @Option(names = "--path", paramLabel = "auto|direct|staged", converter = PathNames.class, description = "How data reaches other ranks.")
+    private ReshardConfig.Path path = DEFAULTS.path();
+
+    @Option(names = "--buckets", paramLabel = "N", description = "How many buckets a rank stages in; 4 by default.")
+    private int buckets = DEFAULTS.buckets();
+
+    @Option(names = "--bucket-bytes", paramLabel = "N", description = "The size of each; 32 MiB by default.")
+    private int bucketBytes = DEFAULTS.bucketBytes();
+
+    @Option(names = "--chunk-bytes", paramLabel = "N", description = "What a warp moves at a time; 8192 by default.")
+    private int chunkBytes = DEFAULTS.chunkBytes();
+
+    @Option(names = "--max-num-sms", paramLabel = "N", description = "The most SMs for a rank; 0, the default, is all.")
+    private int maxSms;
+
+    private enum Api {
+        DEFAULT,
+        WINDOW
+    }
+
+    ReshardConfig config() {
+        ReshardConfig config = DEFAULTS.withPath(path).withBuckets(buckets, bucketBytes).withChunkBytes(chunkBytes);
+        return maxSms == 0 ? config : config.withMaxSms(maxSms);
+    }
+
+    boolean inWindows() {
+        return api == Api.WINDOW;
+    }
+
+    static final class ApiNames extends Choice<Api> {
+        ApiNames() {
+            List.of(Api.values()).forEach(choice -> add(choice, EpOptions.nameOf(choice)));
+        }
+    }
+
+    static final class PathNames extends Choice<ReshardConfig.Path> {
+        PathNames() {
+            List.of(ReshardConfig.Path.values()).forEach(choice -> add(choice, EpOptions.nameOf(choice)));
+        }
+    }
+}

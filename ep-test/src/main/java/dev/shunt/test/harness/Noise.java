@@ -1,0 +1,41 @@
+package dev.shunt.test.harness;
+
+import java.nio.ByteBuffer;
+import java.util.SplittableRandom;
+import dev.shunt.device.Stream;
+import dev.shunt.device.Tensor;
+import dev.shunt.device.internal.WorkQueue;
+
+/** Random bytes for work that is timed and not checked. */
+public enum Noise {
+    ANY(0xff),
+
+    /** With the highest bit of every float's exponent clear. */
+    FINITE(0xbf);
+
+    private static final int BLOCK_BYTES = 1 << 22;
+
+    private final int mask;
+
+    Noise(int mask) {
+        this.mask = mask;
+    }
+
+    /** Blocks until it is done. */
+    public void fill(Tensor tensor, Stream stream) {
+        if (tensor.bytes() == 0) {
+return;
+}
+byte[] block = new byte[(int) Math.min(BLOCK_BYTES, tensor.bytes())];
+        new SplittableRandom(1).nextBytes(block);
+        for (int i = 0; i < block.length; i++) {
+            block[i] &= (byte) mask;
+        }
+        WorkQueue queue = (WorkQueue) stream;
+        queue.upload(ByteBuffer.wrap(block), tensor.address());
+        for (long done = block.length; done < tensor.bytes(); done *= 2) {
+            queue.copy(tensor.address(), tensor.address() + done, Math.min(done, tensor.bytes() - done));
+        }
+        stream.synchronize();
+    }
+}

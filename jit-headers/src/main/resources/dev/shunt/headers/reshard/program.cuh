@@ -1,0 +1,119 @@
+// One rank's part of a plan, as tables in device memory. The host half is Tables.java.
+#pragma once
+
+#include "comm/gin.cuh"
+
+namespace shunt::reshard {
+
+enum Kind : u32 {
+    kCopy,
+    kCast,       // from FP32
+    kMax,        // raises the 32-bit words that it is copied to
+    kPeak,       // raises each cell's peak to its greatest magnitude
+    kQuantize,   // by the cell's peak if it has one, and otherwise as a whole block
+    kPlace,      // copies a quantized cell and its scale
+    kDequantize,
+};
+
+enum Type : u32 { kBf16, kFp16, kFp32 };
+
+enum Array : u32 { kFrom, kTo, kScales, kPeaks, kArrays };
+
+struct Axis {
+    u64 strides[kArrays]; // in bytes
+    u32 extent;
+};
+
+// A grid of units: short runs of elements or, from kPeak on, cells, which are rectangles within one block.
+// An array with no base is on the wire, where a segment's units lie end to end, and then their scales.
+struct Move {
+    u8* bases[kArrays];
+    u64 rowStrides[2]; // in a cell, of kFrom and kTo
+    u64 columnStrides[2];
+    u32 kind;
+    u32 firstAxis; // the innermost
+    u32 axes;
+    u32 width; // of an access: bytes for a copy, and otherwise elements
+    u32 type;  // that a cast gives, or of a cell's values
+    u32 rows;
+    u32 columns;
+    u32 team; // the lanes that share a cell
+    u32 scaleBytes;
+    u32 powerOfTwo;
+};
+
+// Some consecutive units of a move. A warp takes a tile of them at a time.
+struct Segment {
+    u8* wire;
+    u32 move;
+    u32 first;
+    u32 count;
+    u32 tileUnits;
+    u32 firstTile; // among those of its step
+};
+
+// A signal's value is | the pair's epoch (32) | how many of its kind this run has had (22) | the plan's tag (10) |.
+constexpr u32 kTagBits = 10;
+
+struct Wait {
+    const u64* word;
+    u32 peer;
+    u32 count;
+};
+
+// A signal, after a put if the peer is far; or with a count of 0, the end of the pair's epoch.
+struct Post {
+    u64* word; // null if the peer is far
+    u64 farWord;
+    u64 putOffset;
+    u64 putSource;
+    u64 putBytes;
+    u32 peer;
+    u32 count;
+};
+
+// Every block waits and moves its tiles, and the last to finish posts. Each list ends where the next step's begins.
+struct Step {
+    u32 firstWait;
+    u32 firstSegment;
+    u32 firstPost;
+    u32 tiles;
+    u32 arrivals;
+};
+
+struct Arguments {
+    Watch watch;
+    Gin gin;
+    u64* epochs; // by peer: the runs that this rank has had with it
+    const Axis* axes;
+    const Move* moves;
+    const Segment* segments;
+    const Wait* waits;
+    const Post* posts;
+    Step* steps;
+    u32 signalRegion;
+    u32 bucketRegion;
+    u32 tag;
+    u32 firstStep;
+    u32 endStep;
+};
+
+// Adds the place of each of `kCount` units to its offsets in the first `kUsed` arrays.
+template <u32 kCount, u32 kUsed>
+SHUNT_INLINE void locate(const Arguments& a, const Move& move, u32 (&units)[kCount], u64 (&offsets)[kCount][kUsed]) {
+#pragma unroll 1
+    for (u32 index = 0; index < move.axes; ++index) {
+        const Axis& axis = a.axes[move.firstAxis + index];
+        const bool outermost = index + 1 == move.axes;
+#pragma unroll
+        for (u32 i = 0; i < kCount; ++i) {
+            const u32 outer = outermost ? 0 : units[i] / axis.extent;
+            const u32 coordinate = units[i] - outer * axis.extent;
+#pragma unroll
+            for (u32 array = 0; array < kUsed; ++array) offsets[i][array] += coordinate * axis.strides[array];
+            units[i] = outer;
+        }
+    }
+}
+
+} // namespace shunt::reshard

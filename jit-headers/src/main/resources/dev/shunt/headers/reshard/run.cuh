@@ -1,0 +1,99 @@
+// Runs some steps of a rank's program. Every block must be resident, since they wait for one another's posts.
+// The host half is HostRun.java.
+#pragma once
+
+#include "reshard/cells.cuh"
+
+namespace shunt::reshard {
+
+struct Runner {
+    const Arguments& a;
+
+    // False for a thread whose wait failed.
+    SHUNT_INLINE bool await(u32 first, u32 end) const {
+#pragma unroll 1
+        for (u32 index = first + threadIdx.x; index < end; index += blockDim.x) {
+            const Wait wait = a.waits[index];
+            const u64 wanted = valueFor(wait.peer, wait.count);
+            if (!a.watch.await(wait.word, wanted, a.tag, wait.peer)) return false;
+            // A peer that is in a later run has finished this one.
+            const u64 seen = loadRelaxed(wait.word);
+            const u32 theirs = seen & ((1u << kTagBits) - 1);
+            if (seen >> 32 == wanted >> 32 && theirs != a.tag) {
+                a.watch.fail({kOutOfStep, a.tag, wait.peer, theirs, a.tag});
+                return false;
+            }
+        }
+        return true;
+    }
+
+    // Neighbouring tiles go to different blocks, so that a small step still uses every SM.
+    template <bool kHasCells>
+    SHUNT_INLINE void move(u32 step) const {
+        const u32 warps = gridDim.x * blockDim.x / kWarpSize;
+#pragma unroll 1
+        for (u32 tile = warpIndex() * gridDim.x + blockIdx.x; tile < a.steps[step].tiles; tile += warps) {
+            const Segment& segment = a.segments[segmentOf(step, tile)];
+            const u32 first = (tile - segment.firstTile) * segment.tileUnits;
+            const Tile work = {a, a.moves[segment.move], segment, first, min(segment.count, first + segment.tileUnits)};
+            if (!kHasCells || work.move.kind < kPeak) {
+                moveRuns(work);
+            } else {
+                moveCells(work);
+            }
+            __syncwarp();
+        }
+    }
+
+    // For one warp of every block, once the block has finished the step.
+    SHUNT_INLINE void post(u32 step) const {
+        const bool last = laneIndex() == 0 && arriveLast(&a.steps[step].arrivals);
+        __syncwarp(); // passes what lane 0 acquired on to the other lanes
+        if (!__any_sync(kWholeWarp, last)) return;
+#pragma unroll 1
+        for (u32 index = a.steps[step].firstPost + laneIndex(); index < a.steps[step + 1].firstPost; index += kWarpSize) {
+            const Post& post = a.posts[index];
+            const u64 value = valueFor(post.peer, post.count) | a.tag;
+            if (post.count == 0) {
+                ++a.epochs[post.peer];
+            } else if (post.word != nullptr) {
+                storeRelease(post.word, value);
+            } else {
+                a.gin.put(a.watch, a.tag, post.peer, a.bucketRegion, post.putOffset, post.putSource, post.putBytes);
+                a.gin.signal(a.watch, a.tag, post.peer, a.signalRegion, post.farWord, value);
+            }
+        }
+        __syncwarp();
+    }
+
+private:
+    SHUNT_INLINE u64 valueFor(u32 peer, u32 count) const { return (a.epochs[peer] + 1) << 32 | count << kTagBits; }
+
+    SHUNT_INLINE u32 segmentOf(u32 step, u32 tile) const {
+        u32 low = a.steps[step].firstSegment;
+        u32 high = a.steps[step + 1].firstSegment;
+        while (high - low > 1) {
+            const u32 middle = (low + high) / 2;
+            (a.segments[middle].firstTile <= tile ? low : high) = middle;
+        }
+        return low;
+    }
+};
+
+template <u32 kBlockThreads, bool kHasCells>
+__global__ void __launch_bounds__(kBlockThreads, 1) run(const __grid_constant__ Arguments a) {
+    const Runner runner = {a};
+    // An exchange before this launch may have ended by being aborted.
+    const bool lost = threadIdx.x == 0 && (a.watch.hasFailed() || !a.watch.checkNotAborted(a.tag, 0));
+    if (__syncthreads_or(lost)) return;
+#pragma unroll 1
+    for (u32 step = a.firstStep; step < a.endStep; ++step) {
+        if (!__syncthreads_and(runner.await(a.steps[step].firstWait, a.steps[step + 1].firstWait))) return;
+        runner.move<kHasCells>(step);
+        if (a.steps[step].firstPost == a.steps[step + 1].firstPost) continue;
+        __syncthreads();
+        if (warpIndex() == 0) runner.post(step);
+    }
+}
+
+} // namespace shunt::reshard

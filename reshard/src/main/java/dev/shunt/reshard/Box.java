@@ -1,0 +1,55 @@
+package dev.shunt.reshard;
+
+
+import java.util.Arrays;
+import dev.shunt.device.DType;
+import dev.shunt.device.internal.DenseTensor;
+
+/** A rectangular part of a global tensor. Immutable. */
+public final class Box {
+    private final long[] globalShape;
+    private final long[] offset;
+    private final long[] shape;
+
+    private Box(long[] globalShape, long[] offset, long[] shape) {
+        this.globalShape = globalShape;
+        this.offset = offset;
+        this.shape = shape;
+    }
+
+    /** All of a tensor of this shape. */
+    public static Box whole(long... globalShape) {
+        DenseTensor.bytesOf(DType.INT64, globalShape);
+        return new Box(globalShape.clone(), new long[globalShape.length], globalShape.clone());
+    }
+
+    /** Indices {@code [start, start + length)} of one dimension, counted from this box's own start. */
+    public Box narrow(int dimension, long start, long length) {
+        if (dimension < 0 || dimension >= shape.length || start < 0 || length < 0 || start > shape[dimension] - length) {
+            throw new IllegalArgumentException(
+                    length + " indices from " + start + " of dimension " + dimension + " are not inside " + this);
+        }
+        Box narrowed = new Box(globalShape, offset(), shape());
+        narrowed.offset[dimension] += start;
+        narrowed.shape[dimension] = length;
+        return narrowed;
+    }
+
+    public long[] globalShape() {
+        return globalShape.clone();
+    }
+
+    /** Of its first element, in the global tensor. */
+    public long[] offset() {
+        return offset.clone();
+    }
+
+    public long[] shape() {
+        return shape.clone();
+    }
+
+    @Override
+    public String toString() {
+        return Arrays.toString(shape) + " at " + Arrays.toString(offset) + " of " + Arrays.toString(globalShape);
+    }
+}

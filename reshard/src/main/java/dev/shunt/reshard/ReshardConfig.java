@@ -1,0 +1,105 @@
+package dev.shunt.reshard;
+
+
+import dev.shunt.comm.internal.Deadline;
+import java.time.Duration;
+import java.util.Optional;
+import java.util.OptionalInt;
+import static java.util.Objects.requireNonNull;
+
+/**
+ * What a {@link Resharder} is created with. Immutable: each {@code with} method returns a copy, and refuses a value out of
+ * range. All ranks must agree, except on the chunk, the SMs and the timeout.
+ */
+public final class ReshardConfig {
+    private static final ReshardConfig DEFAULTS = new ReshardConfig(32 << 20, 4, 8192, OptionalInt.empty(), Path.AUTO, Optional.empty());
+
+    private final int bucketBytes;
+    private final int buckets;
+    private final int chunkBytes;
+    private final OptionalInt maxSms;
+    private final Path path;
+    private final Optional<Duration> timeout;
+
+    /** How data reaches other ranks. The choice never shows in the result. */
+    public enum Path {
+        /** Directly where it can, and otherwise staged. */
+        AUTO,
+        /** Only between near ranks' windows. A plan that would stage any of its data is refused. */
+        DIRECT,
+        /** Always through buckets. */
+        STAGED
+    }
+
+    private ReshardConfig(int bucketBytes, int buckets, int chunkBytes, OptionalInt maxSms, Path path, Optional<Duration> timeout) {
+        this.bucketBytes = bucketBytes;
+        this.buckets = buckets;
+        this.chunkBytes = chunkBytes;
+        this.maxSms = maxSms;
+        this.path = path;
+        this.timeout = timeout;
+    }
+
+    /** Four buckets of 32 MiB, chunks of 8 KiB, all of the rank's SMs, and the communicator's timeout. */
+    public static ReshardConfig defaults() {
+        return DEFAULTS;
+    }
+
+    /** All of a rank's staging. More buckets let a sender run further ahead of its receivers. */
+    public ReshardConfig withBuckets(int count, int bytes) {
+        checkRange("the number of buckets", count, 1, 64);
+        checkRange("the size of a bucket", bytes, 256, 1 << 30);
+        return new ReshardConfig(bytes, count, chunkBytes, maxSms, path, timeout);
+    }
+
+    /** How much one warp moves at a time. */
+    public ReshardConfig withChunkBytes(int bytes) {
+        checkRange("the size of a chunk", bytes, 512, 1 << 24);
+        return new ReshardConfig(bucketBytes, buckets, bytes, maxSms, path, timeout);
+    }
+
+    /** The most SMs that a run uses. */
+    public ReshardConfig withMaxSms(int count) {
+        checkRange("maxSms", count, 1, 1 << 16);
+        return new ReshardConfig(bucketBytes, buckets, chunkBytes, OptionalInt.of(count), path, timeout);
+    }
+
+    public ReshardConfig withPath(Path choice) {
+        return new ReshardConfig(bucketBytes, buckets, chunkBytes, maxSms, requireNonNull(choice), timeout);
+    }
+
+    /** How long a run waits for a peer. */
+    public ReshardConfig withTimeout(Duration deadline) {
+        return new ReshardConfig(bucketBytes, buckets, chunkBytes, maxSms, path, Optional.of(Deadline.check(deadline)));
+    }
+
+    public int bucketBytes() {
+        return bucketBytes;
+    }
+
+    public int buckets() {
+        return buckets;
+    }
+
+    public int chunkBytes() {
+        return chunkBytes;
+    }
+
+    public OptionalInt maxSms() {
+        return maxSms;
+    }
+
+    public Path path() {
+        return path;
+    }
+
+    public Optional<Duration> timeout() {
+        return timeout;
+    }
+
+    private static void checkRange(String quantity, int value, int least, int most) {
+        if (value < least || value > most) {
+            throw new IllegalArgumentException(quantity + " must be from " + least + " to " + most + ", but is " + value);
+        }
+    }
+}

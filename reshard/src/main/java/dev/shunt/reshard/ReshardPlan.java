@@ -1,0 +1,103 @@
+package dev.shunt.reshard;
+
+
+import java.util.ArrayList;
+import java.util.List;
+import dev.shunt.quant.Recipe;
+import dev.shunt.device.Stream;
+import static java.util.Objects.requireNonNull;
+
+/** Many tensors' reshards, checked together and fused, to be run again and again on the same memory. */
+public final class ReshardPlan implements AutoCloseable {
+    private final Resharder resharder;
+    private final PlanMaker.Made made;
+    private int launches;
+    private boolean closed;
+
+    ReshardPlan(Resharder resharder, PlanMaker.Made made) {
+        this.resharder = resharder;
+        this.made = made;
+    }
+
+    /**
+     * Enqueues this rank's part. It neither allocates nor synchronizes, and may be captured in a graph. Sources may be
+     * reused, and targets read, once the stream has passed it. A rank waits only for those that it exchanges data with,
+     * and all must run a resharder's plans in the same order. Runs follow one another whatever their streams, but a
+     * graph's replays are for the caller to order.
+     */
+    public void run(Stream stream) {
+        if (closed) {
+            throw new IllegalStateException("the plan is closed");
+        }
+        launches = resharder.run(made, stream);
+    }
+
+    /** How many kernels, fills and network exchanges this rank's last run enqueued. */
+    public int launches() {
+        return launches;
+    }
+
+    /** The payload and scales that a run passes between different ranks, over all ranks. */
+    public long linkBytes() {
+        return made.linkBytes();
+    }
+
+    /** The part of that between nodes. */
+    public long networkBytes() {
+        return made.networkBytes();
+    }
+
+    /** Waits for the resharder's runs. It is not collective. Graphs that use the plan must not run again. */
+    @Override
+    public void close() {
+        closed = true;
+        resharder.release(this, made.memory());
+    }
+
+    /**
+     * Each rank adds only what it holds or wants, in any order: sides are matched by the names of their global tensors.
+     * A side that the rank has no part in is {@link Shard#NONE}.
+     */
+    public static final class Builder {
+        private final Resharder resharder;
+        private final List<Entry> entries = new ArrayList<>();
+
+        Builder(Resharder resharder) {
+            this.resharder = resharder;
+        }
+
+        /** Moves elements bit for bit; or from FP32 to a BF16 or FP16 target, rounding them before they are sent. */
+        public Builder add(String name, Shard source, Shard target) {
+            entries.add(new Entry(name, source, target, null, false));
+            return this;
+        }
+
+        /**
+         * Quantizes on the way, with the result of quantizing the target's whole local tensor. An E4M3 target keeps the
+         * payload, and needs {@link Shard#withScales}; one of the source's type gets it dequantized.
+         */
+        public Builder add(String name, Shard source, Shard target, Recipe recipe) {
+            entries.add(new Entry(name, source, target, requireNonNull(recipe), false));
+            return this;
+        }
+
+        /**
+         * Moves a payload and its scales untouched. No shard may end inside a block.
+         *
+         * @param blocks only its blocks count: the scales may be of any type
+         */
+        public Builder addScaled(String name, Shard source, Shard target, Recipe blocks) {
+            entries.add(new Entry(name, source, target, requireNonNull(blocks), true));
+            return this;
+        }
+
+        /**
+         * Collective.
+         *
+         * @throws IllegalArgumentException on every rank, with every error of every entry
+         */
+        public ReshardPlan build() {
+            return resharder.build(entries, List.of(), () -> {});
+        }
+    }
+}

@@ -1,0 +1,184 @@
+package dev.shunt.reshard;
+
+
+import java.util.ArrayList;
+import dev.shunt.reshard.internal.program.Buckets;
+import dev.shunt.device.internal.Cleanup;
+import dev.shunt.reshard.internal.plan.Cluster;
+import dev.shunt.comm.Communicator;
+import dev.shunt.device.internal.DenseTensor;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Map;
+import org.jspecify.annotations.Nullable;
+import dev.shunt.quant.Recipe;
+import java.util.Set;
+import dev.shunt.device.ShuntException;
+import dev.shunt.reshard.internal.program.Station;
+import dev.shunt.device.Stream;
+import dev.shunt.comm.internal.Team;
+import dev.shunt.comm.internal.Topology;
+import java.util.TreeMap;
+import dev.shunt.device.internal.WorkQueue;
+import static java.util.Objects.requireNonNull;
+
+/**
+ * Moves tensors between the ranks of a communicator, from one sharding to another. One thread at a time may use it and
+ * its plans.
+ *
+ * <p>The three one-shot calls are collective: each builds a plan of one entry, runs it, and keeps it until the next.
+ * They wait for the one before, allocate, and so cannot be captured. For work that repeats, build a {@link #plan}.
+ */
+public final class Resharder implements AutoCloseable {
+    private static final String ONE_SHOT = "tensor";
+
+    private final Team team;
+    private final Station station;
+    private final PlanMaker maker;
+    private final Cleanup cleanup;
+    private final Set<ReshardPlan> plans = new HashSet<>();
+
+    // Runs share the buckets, so each waits for this stream, which then waits for it.
+    private final Stream order;
+    private @Nullable ReshardPlan lastOneShot;
+    private boolean closed;
+
+    private Resharder(Team team, ReshardConfig config, String call, Cleanup cleanup) {
+        this.team = team;
+        this.cleanup = cleanup;
+        Topology topology = team.topology();
+        Cluster cluster = new Cluster(
+                topology.nodeOfRank(), topology.oneDevice() && team.device().isCuda(), config.path() != ReshardConfig.Path.STAGED);
+        Buckets buckets = new Buckets(cluster, config.buckets(), config.bucketBytes());
+        station = new Station(team, buckets, config.timeout().orElse(team.timeout()), call, cleanup);
+        maker = new PlanMaker(team, config, station);
+        order = team.collectives().together(call, () -> cleanup.add(team.device().newStream(), Stream::close));
+        team.closeFirst(this::close, cleanup);
+    }
+
+    /** Collective. */
+    public static Resharder create(Communicator communicator) {
+        return create(communicator, ReshardConfig.defaults());
+    }
+
+    /** Collective. Buckets are allocated with the first plan that needs them. */
+    public static Resharder create(Communicator communicator, ReshardConfig config) {
+        String call = "Resharder.create";
+        Team team = Team.of(communicator);
+        team.beginCollective(
+                call, new TreeMap<>(Map.of("buckets", config.buckets(), "bucketBytes", config.bucketBytes(), "path", config.path())));
+        Cleanup cleanup = new Cleanup();
+        try (Cleanup onFailure = new Cleanup()) {
+            onFailure.add(cleanup::close);
+            Resharder resharder = new Resharder(team, config, call, cleanup);
+            onFailure.transfer();
+            return resharder;
+        }
+    }
+
+    /** It holds nothing until it is built. */
+    public ReshardPlan.Builder plan() {
+        return new ReshardPlan.Builder(this);
+    }
+
+    /** See {@link ReshardPlan.Builder#add(String, Shard, Shard)}. */
+    public void reshard(Shard source, Shard target, Stream stream) {
+        runOnce(new Entry(ONE_SHOT, source, target, null, false), stream);
+    }
+
+    /** See {@link ReshardPlan.Builder#addScaled}. */
+    public void reshardScaled(Shard source, Shard target, Recipe blocks, Stream stream) {
+        runOnce(new Entry(ONE_SHOT, source, target, requireNonNull(blocks), true), stream);
+    }
+
+    /** See {@link ReshardPlan.Builder#add(String, Shard, Shard, Recipe)}. */
+    public void reshardQuantized(Shard source, Shard target, Recipe recipe, Stream stream) {
+        runOnce(new Entry(ONE_SHOT, source, target, requireNonNull(recipe), false), stream);
+    }
+
+    /** What this rank's buckets take now. */
+    public long stagingBytes() {
+        return station.stagingBytes();
+    }
+
+    /**
+     * Throws if a run has failed, as far as kernels have reported: to cover a run, synchronize its stream first. After a
+     * failure its targets are undefined, the buckets are released, and every call throws.
+     */
+    public void checkErrors() {
+        if (closed) {
+            throw new IllegalStateException("rank " + team.rank() + ": the resharder is closed");
+        }
+        String failure = station.failure();
+        if (failure != null) {
+            // Each later wait ends at once, so this is short.
+            order.synchronize();
+            station.releaseBuckets();
+            throw new ShuntException("rank " + team.rank() + ": a reshard " + failure
+                    + ". Its targets are undefined; close this resharder, and create another");
+        }
+    }
+
+    /** Waits for its runs, and closes its plans. It is not collective. Graphs that use them must not run again. */
+    @Override
+    public void close() {
+        try {
+            List.copyOf(plans).forEach(ReshardPlan::close);
+        } finally {
+            closed = true;
+            cleanup.close();
+        }
+    }
+
+    private void runOnce(Entry entry, Stream stream) {
+        List<String> errors = new ArrayList<>();
+        if (!team.device().drives(requireNonNull(stream))) {
+            errors.add("rank " + team.rank() + " needs an open stream of " + team.device());
+        } else if (((WorkQueue) stream).isCapturing()) {
+            errors.add("rank " + team.rank() + " is capturing its stream, but a one-shot call allocates;"
+                    + " build a plan first, and capture its run");
+        }
+        ReshardPlan previous = lastOneShot;
+        lastOneShot = build(List.of(entry), errors, previous == null ? () -> {} : previous::close);
+        lastOneShot.run(stream);
+    }
+
+    /** {@code onceAccepted} runs when the plan is known to be sound. */
+    ReshardPlan build(List<Entry> entries, List<String> errors, Runnable onceAccepted) {
+        checkErrors();
+        ReshardPlan plan = new ReshardPlan(this, maker.make(entries, errors, onceAccepted));
+        plans.add(plan);
+        return plan;
+    }
+
+    /** Returns how much it enqueued. */
+    int run(PlanMaker.Made plan, Stream stream) {
+        checkErrors();
+        if (!team.device().drives(requireNonNull(stream))) {
+            throw new IllegalArgumentException("rank " + team.rank() + ": run needs an open stream of " + team.device());
+        }
+        for (int index = 0; index < plan.tensors().size(); index++) {
+            if (DenseTensor.of(plan.tensors().get(index)).isClosed()) {
+                throw new IllegalStateException("rank " + team.rank() + ": run needs " + plan.tensors().get(index)
+                        + ", which has been closed since the plan was built");
+            }
+        }
+        boolean eager = !((WorkQueue) stream).isCapturing();
+        if (eager) {
+            stream.waitFor(order);
+        }
+        int launches = plan.launcher().run(stream);
+        if (eager) {
+            order.waitFor(stream);
+        }
+        return launches;
+    }
+
+    void release(ReshardPlan plan, Cleanup memory) {
+        if (plans.remove(plan)) {
+            try (memory) {
+                order.synchronize();
+            }
+        }
+    }
+}

@@ -1,0 +1,73 @@
+package dev.shunt.reshard.internal.plan;
+
+
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.Comparator;
+import java.util.LinkedHashSet;
+import java.util.List;
+import org.jspecify.annotations.Nullable;
+import java.util.Optional;
+import java.util.Set;
+import java.util.function.ToLongFunction;
+
+/** Finds the targets of one rank that share memory with its other targets or with its sources. */
+public final class Aliasing {
+    private Aliasing() {}
+
+    /** Two claims with equal mappings have each element of a global tensor at the same address. */
+    private record Claim(Declaration owner, Footprint memory, @Nullable List<Object> mapping) {}
+
+    public static List<String> errorsIn(List<Declaration> declarations, ToLongFunction<View> addresses) {
+        List<Claim> claims = new ArrayList<>();
+        declarations.forEach(declaration -> addClaims(declaration, addresses, claims));
+        claims.sort(Comparator.comparingLong(claim -> claim.memory.address()));
+        Set<String> errors = new LinkedHashSet<>();
+        List<Claim> open = new ArrayList<>();
+        for (Claim claim : claims) {
+            if (claim.owner.isTarget() && claim.memory.mayOverlapItself()) {
+                errors.add(claim.owner + " has strides by which its elements overlap");
+            }
+            open.removeIf(earlier -> earlier.memory.end() <= claim.memory.address());
+            open.forEach(earlier -> conflict(earlier, claim).ifPresent(errors::add));
+            open.add(claim);
+        }
+        return List.copyOf(errors);
+    }
+
+    private static Optional<String> conflict(Claim first, Claim second) {
+        Claim target = second.owner.isTarget() ? second : first;
+        Claim other = second.owner.isTarget() ? first : second;
+        if (!target.owner.isTarget() || !first.memory.mayOverlap(second.memory)) {
+            return Optional.empty();
+        }
+        if (other.owner.isTarget()) {
+            return Optional.of(target.owner + " overlaps " + other.owner + "; each byte of a target is written once");
+        }
+        return target.mapping != null && target.mapping.equals(other.mapping)
+                ? Optional.empty()
+                : Optional.of(target.owner + " aliases " + other.owner
+                        + "; use separate memory, unless every element is to stay where it is");
+    }
+
+    private static void addClaims(Declaration owner, ToLongFunction<View> addresses, List<Claim> claims) {
+        View view = owner.view();
+        Coding coding = owner.coding();
+        for (Part part : owner.parts()) {
+            long address = addresses.applyAsLong(view) + view.offsetOf(part.localOffset());
+            long[] strides = view.byteStrides(part.box().dimensions());
+            long origin = address;
+            for (int dimension = 0; dimension < strides.length; dimension++) {
+                origin -= part.box().from()[dimension] * strides[dimension];
+            }
+            Footprint memory = Footprint.of(address, part.box().shape(), strides, view.dtype().bytes());
+            List<Object> mapping = List.of(part.tensor(), view.dtype(), origin, Arrays.toString(strides));
+            claims.add(new Claim(owner, memory, coding == null ? mapping : null));
+        }
+        View scales = coding == null || owner.parts().isEmpty() ? null : coding.scales();
+        if (scales != null) {
+            long[] strides = scales.byteStrides(scales.shape().length);
+            claims.add(new Claim(owner, Footprint.of(addresses.applyAsLong(scales), scales.shape(), strides, scales.dtype().bytes()), null));
+        }
+    }
+}

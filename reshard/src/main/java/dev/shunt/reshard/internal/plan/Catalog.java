@@ -1,0 +1,149 @@
+package dev.shunt.reshard.internal.plan;
+
+
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.Collection;
+import dev.shunt.device.DType;
+import dev.shunt.quant.internal.FloatTypes;
+import java.util.HashMap;
+import java.util.HashSet;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import java.util.Set;
+
+/** Every rank's declarations, matched by the names of their global tensors and checked against one another. */
+public final class Catalog {
+    private final Map<String, List<Holding>> sources = new LinkedHashMap<>();
+    private final Map<String, List<Holding.Atom>> held = new HashMap<>();
+    private final Map<String, List<Holding>> plainTargets = new LinkedHashMap<>();
+    private final List<Declaration> quantizedTargets = new ArrayList<>();
+    private final List<String> errors = new ArrayList<>();
+
+    private Catalog(List<Declaration> declarations) {
+        Map<String, Holding> firstOfEach = new HashMap<>();
+        Set<String> disputed = new HashSet<>();
+        for (boolean targets : new boolean[] {false, true}) {
+            for (Declaration declaration : declarations) {
+                for (Part part : declaration.isTarget() == targets ? declaration.parts() : List.<Part>of()) {
+                    Holding holding = new Holding(declaration, part);
+                    if (agrees(holding, firstOfEach.computeIfAbsent(part.tensor(), unused -> holding))) {
+                        file(holding);
+                    } else {
+                        disputed.add(part.tensor());
+                    }
+                }
+                if (targets && declaration.coding() != null && !declaration.parts().isEmpty()) {
+                    quantizedTargets.add(declaration);
+                }
+            }
+        }
+        sources.forEach((tensor, holdings) -> held.put(tensor, Holding.atomsOf(holdings)));
+        checkCoverage(declarations, disputed);
+    }
+
+    /** From every rank's {@link Manifest#toBytes}. It throws with all their errors, and those between them. */
+public static Catalog of(List<byte[]> manifests, int rank) {
+List<Declaration> declarations = new ArrayList<>();
+List<String> errors = new ArrayList<>();
+for (int sender = 0; sender < manifests.size(); sender++) {
+Manifest manifest = Manifest.of(sender, manifests.get(sender));
+declarations.addAll(manifest.declarations());
+errors.addAll(manifest.errors());
+}
+Catalog catalog = new Catalog(declarations);
+errors.addAll(catalog.errors);
+Refusal.of(rank, errors);
+return catalog;
+}
+
+/** What the sources have of a tensor. */
+    List<Holding.Atom> held(String tensor) {
+        return held.getOrDefault(tensor, List.of());
+    }
+
+    /** Each list is of one tensor, in one type. */
+    Collection<List<Holding>> plainTargets() {
+        return plainTargets.values();
+    }
+
+    List<Declaration> quantizedTargets() {
+        return quantizedTargets;
+    }
+
+    private void file(Holding holding) {
+        Declaration owner = holding.owner();
+        if (!owner.isTarget()) {
+            sources.computeIfAbsent(holding.part().tensor(), unused -> new ArrayList<>()).add(holding);
+        } else if (owner.coding() == null) {
+            String key = owner.view().dtype() + " " + holding.part().tensor();
+            plainTargets.computeIfAbsent(key, unused -> new ArrayList<>()).add(holding);
+        }
+    }
+
+    private boolean agrees(Holding holding, Holding first) {
+        Part part = holding.part();
+        String problem = "";
+        if (!Arrays.equals(part.globalShape(), first.part().globalShape())) {
+            problem = "with the global shape " + Arrays.toString(part.globalShape()) + ", but " + first.owner() + " has "
+                    + Arrays.toString(first.part().globalShape());
+        } else if (!part.blocks().equals(first.part().blocks())) {
+            problem = scalesOf(part) + ", but " + first.owner() + " has it " + scalesOf(first.part());
+        } else if (!first.owner().isTarget() && !canBeMadeFrom(holding.owner(), first.owner().view().dtype())) {
+            problem = "as " + holding.owner().view().dtype() + ", but " + first.owner() + " has "
+                    + first.owner().view().dtype() + ruleFor(holding.owner());
+        }
+        if (!problem.isEmpty()) {
+            errors.add(holding.owner() + " has '" + part.tensor() + "' " + problem);
+        }
+        return problem.isEmpty();
+    }
+
+    private static String scalesOf(Part part) {
+        return part.blocks().isEmpty() ? "without scales" : "with scales for blocks of " + part.blocks();
+    }
+
+    private static boolean canBeMadeFrom(Declaration declaration, DType source) {
+        DType own = declaration.view().dtype();
+        Coding coding = declaration.coding();
+        if (coding != null) {
+            return coding.scales() == null ? own == source : FloatTypes.isWide(source);
+        }
+        boolean mayCast = declaration.isTarget() && declaration.parts().get(0).blocks().isEmpty();
+        return own == source || (mayCast && source == DType.FP32 && FloatTypes.isWide(own));
+    }
+
+    private static String ruleFor(Declaration declaration) {
+        return declaration.coding() == null
+                ? "; types must match, except that FP32 with no scales may become BF16 or FP16"
+                : "; BF16, FP16 and FP32 can be quantized, into E4M3 or back into their own type";
+    }
+
+    private void checkCoverage(List<Declaration> declarations, Set<String> disputed) {
+        Map<String, Map<Cuboid, Optional<Cuboid>>> gaps = new HashMap<>();
+        for (Declaration target : declarations) {
+            for (Part part : target.isTarget() ? target.parts() : List.<Part>of()) {
+                if (!disputed.contains(part.tensor())) {
+                    gaps.computeIfAbsent(part.tensor(), unused -> new HashMap<>())
+                            .computeIfAbsent(part.box(), box -> gapIn(box, held(part.tensor())))
+                            .ifPresent(gap -> errors.add(target + " wants " + gap + " of '" + part.tensor()
+                                    + "', which no source covers"));
+                }
+            }
+        }
+    }
+
+    private static Optional<Cuboid> gapIn(Cuboid box, List<Holding.Atom> atoms) {
+        List<Cuboid> met = atoms.stream().map(Holding.Atom::box).filter(box::meets).toList();
+        if (met.stream().mapToLong(atom -> atom.intersect(box).volume()).sum() == box.volume()) {
+            return Optional.empty();
+        }
+        List<Cuboid> rest = List.of(box);
+        for (Cuboid atom : met) {
+            rest = rest.stream().flatMap(part -> part.minus(atom).stream()).toList();
+        }
+        return Optional.of(rest.get(0));
+    }
+}

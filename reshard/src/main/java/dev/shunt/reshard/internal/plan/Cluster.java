@@ -1,0 +1,39 @@
+package dev.shunt.reshard.internal.plan;
+
+
+import java.util.List;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * What the planner knows of the ranks.
+ *
+ * @param nodeOfRank numbered from 0
+ * @param oneGpu whether they all share one, so that each has only a few of its SMs
+ * @param direct whether a rank may touch a near peer's windows
+ */
+public record Cluster(List<Integer> nodeOfRank, boolean oneGpu, boolean direct) {
+    public int ranks() {
+        return nodeOfRank.size();
+    }
+
+    public boolean areNear(int rank, int peer) {
+        return nodeOfRank.get(rank).equals(nodeOfRank.get(peer));
+    }
+
+    /** What is quantized or cast is converted at its source, so that the narrower type crosses the link. */
+    Transfer.Way wayOf(View from, View to, @Nullable Coding coding) {
+        View scales = coding == null ? to : coding.scales();
+        if (scales == null) {
+            return Transfer.Way.STAGED;
+        }
+        boolean reaches = direct && areNear(from.rank(), to.rank());
+        if (from.rank() == to.rank() || (reaches && to.isInWindow() && scales.isInWindow())) {
+            return Transfer.Way.PUSHED;
+        }
+        return reaches && canBePulled(from, to, coding) ? Transfer.Way.PULLED : Transfer.Way.STAGED;
+    }
+
+    static boolean canBePulled(View from, View to, @Nullable Coding coding) {
+        return coding == null && from.isInWindow() && from.dtype() == to.dtype();
+    }
+}

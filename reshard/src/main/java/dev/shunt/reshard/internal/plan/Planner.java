@@ -1,0 +1,237 @@
+package dev.shunt.reshard.internal.plan;
+import java.util.IdentityHashMap;
+
+
+import java.util.Collections;
+
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.Collection;
+import java.util.stream.Collectors;
+import java.util.function.Function;
+import java.util.LinkedHashMap;
+import java.util.LinkedHashSet;
+import java.util.List;
+import java.util.Set;
+import java.util.function.ToLongFunction;
+import static java.util.Objects.requireNonNull;
+
+/**
+ * Chooses where each wanted box comes from. It is pure, and every rank makes the same choices.
+ *
+ * <p>A box comes from the rank itself, or else its node, if either has it. Otherwise it crosses the network once, to one
+ * of the node's targets, which forwards it. Ties go to whoever has carried least so far.
+ */
+public final class Planner {
+    // A transfer's units are counted in 32 bits.
+    private static final long MOST_ELEMENTS = 1L << 30;
+
+    // Less than this is not worth sharing between ranks.
+    private static final long LEAST_SHARED_BYTES = 1 << 18;
+
+    private final Catalog catalog;
+    private final Cluster cluster;
+    private final int rank;
+    private final int[] nodeOf;
+    private final Schedule.Stage first;
+    private final Schedule.Stage forwarded;
+    private final Traffic all;
+    private final Traffic quantized;
+    private final long[] sentNear;
+    private final long[] sentFar;
+    private final long[] receivedFar;
+    private final Set<Declaration> staged = Collections.newSetFromMap(new IdentityHashMap<>());
+    private long leastNetworkBytes;
+
+    /** For a catalog with no errors. Only the transfers that {@code rank} has a part in are kept. */
+    public Planner(Catalog catalog, Cluster cluster, int rank) {
+        this.catalog = catalog;
+        this.cluster = cluster;
+        this.rank = rank;
+        int ranks = cluster.ranks();
+        nodeOf = cluster.nodeOfRank().stream().mapToInt(Integer::intValue).toArray();
+        first = new Schedule.Stage(new ArrayList<>(), new Traffic(ranks));
+        forwarded = new Schedule.Stage(new ArrayList<>(), new Traffic(ranks));
+        all = new Traffic(ranks);
+        quantized = new Traffic(ranks);
+        sentNear = new long[ranks];
+        sentFar = new long[ranks];
+        receivedFar = new long[ranks];
+    }
+
+    public Schedule plan() {
+        for (List<Holding> targets : catalog.plainTargets()) {
+            List<Holding.Atom> held = catalog.held(targets.get(0).part().tensor());
+            for (Holding.Atom wanted : Holding.atomsOf(targets)) {
+                Collection<List<Holding>> byNode = groupsOf(wanted.holdings(), holding -> nodeOf[holding.rank()]);
+                for (Holding.Atom source : held) {
+                    if (source.box().meets(wanted.box())) {
+                        Cuboid box = source.box().intersect(wanted.box());
+                        byNode.forEach(neighbours -> deliver(box, source.holdings(), neighbours));
+                    }
+                }
+            }
+        }
+        groupsOf(catalog.quantizedTargets(), target -> List.of(nodeOf[target.rank()], likenessOf(target)))
+                .forEach(this::deliverQuantized);
+        return new Schedule(first, forwarded, all, quantized, leastNetworkBytes);
+    }
+
+    /** The targets that {@link #plan} could not reach without staging, in words. */
+public List<String> stagedTargets() {
+return staged.stream().map(Declaration::toString).distinct().sorted().toList();
+}
+
+    private void deliver(Cuboid box, List<Holding> holders, List<Holding> neighbours) {
+        if (isOnNode(holders, neighbours.get(0).rank())) {
+            neighbours.forEach(target -> send(first, choose(holders, target.rank()), target, box));
+            return;
+        }
+        long bytes = wireBytes(neighbours.get(0).owner(), box);
+        leastNetworkBytes += bytes;
+        boolean shared = neighbours.size() > 1 && bytes >= LEAST_SHARED_BYTES * neighbours.size();
+        for (Cuboid share : shared ? box.split(neighbours.size()) : List.of(box)) {
+            int chosen = indexOfLeast(neighbours, target -> receivedFar[target.rank()]);
+Holding leader = neighbours.get(chosen);
+            send(first, choose(holders, leader.rank()), leader, share);
+            for (int index = 0; index < neighbours.size(); index++) {
+if (index != chosen) {
+send(forwarded, leader, neighbours.get(index), share);
+}
+}
+}
+    }
+
+    /** Quantized bytes depend on a target's whole layout, so only replicas can share them. */
+    private void deliverQuantized(List<Declaration> replicas) {
+List<Declaration> others = new ArrayList<>(replicas);
+Declaration leader = others.remove(indexOfLeast(replicas, target -> receivedFar[target.rank()]));
+        long before = receivedFar[leader.rank()];
+        sendQuantized(leader);
+        long crossed = receivedFar[leader.rank()] - before;
+        leastNetworkBytes += crossed;
+        for (Declaration target : others) {
+            if (crossed == 0) {
+                sendQuantized(target);
+                continue;
+            }
+            send(forwarded, wholeOf(leader, leader.view()), wholeOf(target, target.view()));
+            View scales = requireNonNull(target.coding()).scales();
+            if (scales != null) {
+                View theirs = requireNonNull(requireNonNull(leader.coding()).scales());
+                send(forwarded, wholeOf(leader, theirs), wholeOf(target, scales));
+            }
+        }
+    }
+
+    private void sendQuantized(Declaration target) {
+        for (Part part : target.parts()) {
+            for (Holding.Atom source : catalog.held(part.tensor())) {
+                if (source.box().meets(part.box())) {
+                    send(first, choose(source.holdings(), target.rank()), new Holding(target, part), source.box().intersect(part.box()));
+                }
+            }
+        }
+    }
+
+    private static String likenessOf(Declaration target) {
+        Coding coding = requireNonNull(target.coding());
+        StringBuilder text = new StringBuilder().append(target.view().dtype()).append(Arrays.toString(target.view().shape()));
+        text.append(Arrays.toString(coding.blocks())).append(coding.scaleBytes()).append(coding.powerOfTwo());
+        target.parts().forEach(part -> text.append('\0').append(part.tensor()).append(part.box()).append(part.localBox()));
+        return text.toString();
+    }
+
+    /** One of a target's views, as a plain tensor. */
+    private static Holding wholeOf(Declaration target, View view) {
+        long[] origin = new long[view.shape().length];
+        Part part = new Part(target.name(), view.shape(), "", Cuboid.at(origin, view.shape()), origin);
+        return new Holding(new Declaration(target.entry(), target.name(), true, view, List.of(part), null), part);
+    }
+
+    private boolean isOnNode(List<Holding> holders, int target) {
+        for (Holding holder : holders) {
+            if (nodeOf[holder.rank()] == nodeOf[target]) {
+                return true;
+            }
+        }
+        return false;
+    }
+
+    private Holding choose(List<Holding> holders, int target) {
+        return holders.get(indexOfLeast(holders, holder -> {
+            int source = holder.rank();
+            if (source == target) {
+                return -1;
+            }
+            return nodeOf[source] == nodeOf[target] ? sentNear[source] : Long.MAX_VALUE / 2 + sentFar[source]; }));
+    }
+
+    private void send(Schedule.Stage stage, Holding from, Holding to) {
+        send(stage, from, to, to.part().box());
+    }
+
+    private void send(Schedule.Stage stage, Holding from, Holding to, Cuboid box) {
+        if (box.volume() > MOST_ELEMENTS) {
+            box.split(2).forEach(half -> send(stage, from, to, half));
+            return;
+        }
+        View source = from.owner().view();
+        View target = to.owner().view();
+        Coding coding = to.owner().coding();
+        Transfer.Way way = cluster.wayOf(source, target, coding);
+        long bytes = wireBytes(to.owner(), box);
+        count(source.rank(), target.rank(), bytes);
+        if (way == Transfer.Way.STAGED) {
+            stage.staged().add(source.rank(), target.rank(), bytes);
+            staged.add(to.owner());
+        }
+        if (coding != null) {
+            quantized.add(source.rank(), target.rank(), bytes);
+        }
+        if (source.rank() != rank && target.rank() != rank) {
+            return;
+        }
+
+        // On one GPU the sources' SMs alone cannot keep its memory busy.
+        boolean bothMove = cluster.oneGpu()
+                && way == Transfer.Way.PUSHED
+                && source.rank() != target.rank()
+                && bytes >= LEAST_SHARED_BYTES
+                && Cluster.canBePulled(source, target, coding);
+        for (Cuboid share : bothMove ? box.split(2) : List.of(box)) {
+            Cuboid local = Cuboid.at(to.part().localIndexOf(share), View.lastOf(share.shape(), target.shape().length, 1));
+            stage.transfers().add(new Transfer(source, from.part().localIndexOf(share), target, local, coding, way));
+            way = Transfer.Way.PULLED;
+        }
+    }
+
+    private void count(int source, int target, long bytes) {
+        all.add(source, target, bytes);
+        if (nodeOf[source] != nodeOf[target]) {
+            sentFar[source] += bytes;
+            receivedFar[target] += bytes;
+        } else if (source != target) {
+            sentNear[source] += bytes;
+        }
+    }
+
+    private static long wireBytes(Declaration target, Cuboid box) {
+        Coding coding = target.coding();
+        return coding == null
+                ? box.volume() * target.view().dtype().bytes()
+                : coding.wireBytes(box.volume(), target.view().shape());
+    }
+
+    private static <T> int indexOfLeast(List<T> items, ToLongFunction<T> cost) {
+int best = 0;
+for (int index = 1; index < items.size(); index++) {
+best = cost.applyAsLong(items.get(index)) < cost.applyAsLong(items.get(best)) ? index : best;
+}
+return best;
+}
+
+private static <T> Collection<List<T>> groupsOf(List<T> items, Function<T, Object> keyOf) {
+        return items.stream().collect(Collectors.groupingBy(keyOf, LinkedHashMap::new, Collectors.toList())).values();
+    }
+}

@@ -1,0 +1,20 @@
+package dev.shunt.reshard.internal.plan;
+
+import java.util.stream.Collectors;
+import java.util.List;
+
+/** Words the errors of a plan. */
+public final class Refusal {
+    private static final int MOST_SHOWN = 1000;
+
+    private Refusal() {}
+
+    /** Throws if there are any. */
+    public static void of(int rank, List<String> errors) {
+        if (!errors.isEmpty()) {
+            String more = errors.size() > MOST_SHOWN ? "\n  and " + (errors.size() - MOST_SHOWN) + " more" : "";
+            throw new IllegalArgumentException("rank " + rank + ": the reshard is refused, and nothing has moved:\n  "
+                    + errors.stream().limit(MOST_SHOWN).collect(Collectors.joining("\n  ")) + more);
+        }
+    }
+}

@@ -1,0 +1,48 @@
+package dev.shunt.reshard.internal.program;
+
+
+import java.util.function.IntToLongFunction;
+
+/**
+ * Where a resharder's signals and buckets are. Near peers write the signals in the window, and far ones their twins in
+ * the network's reach.
+ *
+ * <pre>
+ * signals:    | from rank 0 | from rank 1 | ... | epochs [ranks], the rank's own |
+ * from rank:  | ready | done | filled | drained | ... 64 bytes
+ * </pre>
+ *
+ * @param signals the address of each near rank's
+ * @param outboxes the address of each near rank's buckets
+ * @param twoSided whether far peers' data comes in stream order, with no signals
+ */
+public record Board(IntToLongFunction signals, IntToLongFunction outboxes, long farSignals, long farBuckets, boolean twoSided) {
+    private static final int PEER_BYTES = 64;
+
+    enum Signal {
+        /** The rank has finished all earlier phases, so its tensors and buckets may be touched. */
+        READY(0),
+        /** It has finished its direct moves. */
+        DONE(8),
+        FILLED(16),
+        DRAINED(24);
+
+        private final int offset;
+
+        Signal(int offset) {
+            this.offset = offset;
+        }
+
+        long offsetFrom(int writer) {
+            return (long) writer * PEER_BYTES + offset;
+        }
+    }
+
+    public static long epochsOffset(int ranks) {
+        return (long) ranks * PEER_BYTES;
+    }
+
+    public static long signalBytes(int ranks) {
+        return epochsOffset(ranks) + (long) ranks * Long.BYTES;
+    }
+}

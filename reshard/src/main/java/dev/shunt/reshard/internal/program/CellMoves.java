@@ -1,0 +1,136 @@
+package dev.shunt.reshard.internal.program;
+
+
+import java.util.Arrays;
+import dev.shunt.reshard.internal.plan.Coding;
+import dev.shunt.device.DType;
+import java.util.stream.IntStream;
+import java.util.List;
+import java.util.function.ToLongFunction;
+import dev.shunt.reshard.internal.plan.Transfer;
+import dev.shunt.reshard.internal.plan.View;
+import static java.util.Objects.requireNonNull;
+
+/** Makes the moves of one grid of a transfer that is quantized. Each is for the rank that can reach its arrays. */
+record CellMoves(Transfer transfer, Coding coding, CellGrid grid, ToLongFunction<View> addresses) {
+    private static final int OCTET = 8;
+
+    /** Where an array's first cell is, the bytes of each of the grid's steps, and those within a cell. */
+    @SuppressWarnings("ArrayRecordComponent") // never compared or changed
+    private record Array(long address, long[] steps, long rowStride, long columnStride, int elementBytes) {}
+
+    /** The size of the source's peaks: one for each block that the grid touches. */
+    long sourcePeakBytes() {
+        return Arrays.stream(blockCounts()).reduce(Integer.BYTES, Math::multiplyExact);
+    }
+
+    Move measure(long sourcePeaks) {
+        return move(Move.Kind.PEAK, source(), wire(), wire(), ownPeaks(sourcePeaks));
+    }
+
+    /** {@code sourcePeaks} counts only if the grid is cut. */
+    Move quantize(long sourcePeaks) {
+        boolean staged = transfer.way() == Transfer.Way.STAGED;
+        Array peaks = grid.cut() ? ownPeaks(sourcePeaks) : wire();
+        return move(Move.Kind.QUANTIZE, source(), staged ? wire() : target(), staged ? wire() : scales(), peaks);
+    }
+
+    Move unpack() {
+        return coding.scales() == null
+                ? move(Move.Kind.DEQUANTIZE, wire(), target(), wire(), wire())
+                : move(Move.Kind.PLACE, wire(), target(), scales(), wire());
+    }
+
+    long[] blockCounts() {
+        return grid.blockSteps().stream().mapToLong(CellGrid.Step::count).toArray();
+    }
+
+    /** The peaks of the grid's blocks, as the source keeps them. */
+    Copies.End atSource(long peaks) {
+        long[] strides = Arrays.stream(View.denseStrides(blockCounts())).map(stride -> stride * Integer.BYTES).toArray();
+        return new Copies.End(peaks, strides, DType.INT32);
+    }
+
+    /** The same, among the target's: those have the shape of its scales. */
+    Copies.End atTarget(long peaks) {
+        long[] shape = coding.scaleShape(transfer.to().shape());
+        View all = new View(0, 0, -1, DType.INT32, shape, View.denseStrides(shape));
+        long[] strides = all.byteStrides(shape.length);
+        return new Copies.End(
+                peaks + all.offsetOf(firstBlock()),
+                grid.blockSteps().stream().mapToLong(step -> strides[step.dimension()]).toArray(),
+                DType.INT32);
+    }
+
+    private Array source() {
+        View from = transfer.from();
+        long[] strides = from.byteStrides(grid.origin().length);
+        long address = addresses.applyAsLong(from) + from.offsetOf(transfer.fromIndex());
+        for (int dimension = 0; dimension < strides.length; dimension++) {
+            address += (grid.origin()[dimension] - transfer.box().from()[dimension]) * strides[dimension];
+        }
+        return elementsAt(address, strides, from.dtype());
+    }
+
+    private Array target() {
+        View to = transfer.to();
+        return elementsAt(addresses.applyAsLong(to) + to.offsetOf(grid.origin()), to.byteStrides(grid.origin().length), to.dtype());
+    }
+
+    private Array elementsAt(long address, long[] strides, DType dtype) {
+        return new Array(
+                address,
+                grid.steps().stream().mapToLong(step -> step.elements() * strides[step.dimension()]).toArray(),
+                grid.rows() == 1 ? 0 : strides[grid.rowDimension()],
+                strides[strides.length - 1],
+                dtype.bytes());
+    }
+
+    private Array scales() {
+        View scales = requireNonNull(coding.scales());
+        long[] strides = scales.byteStrides(grid.origin().length);
+        long[] steps = grid.steps().stream().mapToLong(step -> step.toNextBlock() ? strides[step.dimension()] : 0).toArray();
+        return new Array(addresses.applyAsLong(scales) + scales.offsetOf(firstBlock()), steps, 0, 0, coding.scaleBytes());
+    }
+
+    private Array ownPeaks(long address) {
+        long[] strides = atSource(address).strides();
+        long[] steps = grid.steps().stream().mapToLong(step -> step.toNextBlock() ? strides[grid.blockSteps().indexOf(step)] : 0).toArray();
+        return new Array(address, steps, 0, 0, Integer.BYTES);
+    }
+
+    private Array wire() {
+        return new Array(Move.WIRE, new long[grid.steps().size()], grid.columns(), 1, 1);
+    }
+
+    private long[] firstBlock() {
+        long[] index = grid.origin().clone();
+        Arrays.setAll(index, dimension -> grid.origin()[dimension] / coding.blocks()[dimension]);
+        return index;
+    }
+
+    private Move move(Move.Kind kind, Array... arrays) {
+        long[] bases = Arrays.stream(arrays).mapToLong(Array::address).toArray();
+        List<Move.Axis> axes = Move.merged(IntStream.range(0, grid.steps().size())
+                .mapToObj(step -> new Move.Axis(
+                        grid.steps().get(step).count(), Arrays.stream(arrays).mapToLong(array -> array.steps[step]).toArray()))
+                .toList());
+        boolean wide = grid.columns() % OCTET == 0 && IntStream.of(Move.FROM, Move.TO).allMatch(index -> {
+            Array array = arrays[index];
+            int access = Math.min(Move.GRAIN, OCTET * array.elementBytes);
+            return array.columnStride == array.elementBytes
+                    && array.rowStride % access == 0
+                    && Move.isAligned(bases, axes, index, access);
+        });
+        Array from = arrays[Move.FROM];
+        Array to = arrays[Move.TO];
+        Move.Cell cell = new Move.Cell(
+                grid.rows(),
+                grid.columns(),
+                new long[] {from.rowStride, to.rowStride},
+                new long[] {from.columnStride, to.columnStride},
+                coding.scaleBytes(),
+                coding.powerOfTwo());
+        return new Move(kind, bases, axes, wide ? OCTET : 1, transfer.from().dtype(), cell);
+    }
+}

@@ -1,0 +1,72 @@
+package dev.shunt.reshard.internal.program;
+
+
+import java.nio.ByteBuffer;
+import dev.shunt.device.DType;
+import dev.shunt.device.internal.host.HostMemory;
+
+/** A host kernel's view of one segment and its move. */
+final class HostSegment {
+    private static final int MOVE_BYTES = Tables.MOVE.bytes();
+    private static final int AXIS_BYTES = Tables.AXIS.bytes();
+
+    /** Where the unit that was last located is, in each array that is not on the wire. */
+    final long[] at = new long[Move.ARRAYS];
+
+    long wire;
+    int count;
+    Move.Kind kind = Move.Kind.COPY;
+    DType type = DType.BF16;
+    private long move;
+    private long axes;
+    private int first;
+
+    void open(ByteBuffer arguments, long segment) {
+        wire = HostMemory.getLong(segment + Tables.SEGMENT_WIRE);
+        first = HostMemory.getInt(segment + Tables.SEGMENT_FIRST);
+        count = HostMemory.getInt(segment + Tables.SEGMENT_COUNT);
+        move = arguments.getLong(Tables.MOVES) + (long) HostMemory.getInt(segment + Tables.SEGMENT_MOVE) * MOVE_BYTES;
+        axes = arguments.getLong(Tables.AXES) + (long) field(Tables.MOVE_FIRST_AXIS) * AXIS_BYTES;
+        kind = Tables.KINDS.get(field(Tables.MOVE_KIND));
+        type = Tables.TYPES.get(field(Tables.MOVE_TYPE));
+    }
+
+    int field(int offset) {
+        return HostMemory.getInt(move + offset);
+    }
+
+    /** Of a field that has a value for each array. */
+    long field(int offset, int array) {
+        return HostMemory.getLong(move + offset + (long) array * Long.BYTES);
+    }
+
+    boolean isOnWire(int array) {
+        return field(Tables.MOVE_BASES, array) == Move.WIRE;
+    }
+
+    /** Takes a unit counted from the segment's first. Returns how many there are from it to the end of its innermost axis. */
+    int locate(int unit) {
+        for (int array = 0; array < Move.ARRAYS; array++) {
+            at[array] = field(Tables.MOVE_BASES, array);
+        }
+        int rest = first + unit;
+        int inLine = 1;
+        for (int index = 0; index < field(Tables.MOVE_AXES); index++) {
+            int extent = HostMemory.getInt(axes + (long) index * AXIS_BYTES + Tables.AXIS_EXTENT);
+            for (int array = 0; array < Move.ARRAYS; array++) {
+                at[array] += rest % extent * strideOf(index, array);
+            }
+            inLine = index == 0 ? extent - rest % extent : inLine;
+            rest /= extent;
+        }
+        return Math.min(inLine, count - unit);
+    }
+
+    long innermostStride(int array) {
+        return field(Tables.MOVE_AXES) == 0 ? 0 : strideOf(0, array);
+    }
+
+    private long strideOf(int axis, int array) {
+        return HostMemory.getLong(axes + (long) axis * AXIS_BYTES + Tables.AXIS_STRIDES + (long) array * Long.BYTES);
+    }
+}

@@ -1,0 +1,75 @@
+package dev.shunt.reshard.internal.program;
+
+
+import dev.shunt.device.internal.Allocation;
+import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.Cleanup;
+import dev.shunt.device.internal.Kernel;
+import dev.shunt.device.internal.KernelSource;
+import dev.shunt.device.internal.KernelSpec;
+import java.util.List;
+import dev.shunt.device.Stream;
+import dev.shunt.comm.internal.far.Swap;
+import dev.shunt.device.internal.WorkQueue;
+
+/** A program on its device. Running it allocates nothing. */
+public final class Launcher {
+    private static final int THREADS = 1024;
+
+    private final Station station;
+    private final List<Program.Launch> launches;
+    private final Kernel kernel;
+    private final int blocks;
+    private final Allocation scratch;
+
+    /**
+     * Loads the kernel, so it belongs inside a collective.
+     *
+     * @param number the same on every rank, and different for each plan
+     */
+    public Launcher(Station station, Program program, Allocation scratch, int blocks, int number, Cleanup owner) {
+        this.station = station;
+        this.scratch = scratch;
+        this.blocks = blocks;
+        launches = program.launches();
+        Backend device = station.team.device();
+        kernel = device.load(List.of(new KernelSpec(
+                        sourceOf(program.hasCells()),
+                        THREADS,
+                        false,
+                        Tables.ARGUMENTS.bytes(),
+                        () -> new HostRun(station.watch, station.ring()))))
+                .get(0);
+        station.bind(kernel.arguments());
+        kernel.arguments().putInt(Tables.TAG, number & ((1 << Tables.TAG_BITS) - 1));
+        program.upload(device, owner.add(device.allocateBytes(program.bytes()), Allocation::release).address(), kernel.arguments());
+    }
+
+    /** Without cells it is much smaller. */
+    public static KernelSource sourceOf(boolean hasCells) {
+        return new KernelSource("reshard/run.cuh", "shunt::reshard::run<" + THREADS + ", " + hasCells + ">", Tables.facts());
+    }
+
+    /** Returns how many kernels, fills and exchanges it enqueued. */
+    public int run(Stream stream) {
+        int enqueued = 0;
+        if (scratch.bytes() > 0) {
+            ((WorkQueue) stream).fill(scratch.address(), scratch.bytes(), (byte) 0);
+            enqueued++;
+        }
+        for (int index = 0; index < launches.size(); index++) {
+            Program.Launch launch = launches.get(index);
+            if (launch.firstStep() < launch.endStep()) {
+                kernel.arguments().putInt(Tables.FIRST_STEP, launch.firstStep()).putInt(Tables.END_STEP, launch.endStep());
+                kernel.launch(blocks, stream);
+                enqueued++;
+            }
+            Swap swap = launch.swap();
+            if (swap != null) {
+                station.exchange().enqueue(swap, 0, Long.MAX_VALUE, stream);
+                enqueued++;
+            }
+        }
+        return enqueued;
+    }
+}

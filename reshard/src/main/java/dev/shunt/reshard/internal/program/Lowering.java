@@ -1,0 +1,150 @@
+package dev.shunt.reshard.internal.program;
+
+
+import dev.shunt.reshard.internal.plan.Coding;
+import dev.shunt.device.DType;
+import dev.shunt.device.internal.DenseTensor;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import dev.shunt.reshard.internal.plan.Schedule;
+import dev.shunt.device.internal.Sizes;
+import java.util.function.Supplier;
+import java.util.function.ToLongFunction;
+import dev.shunt.reshard.internal.plan.Traffic;
+import dev.shunt.reshard.internal.plan.Transfer;
+import dev.shunt.reshard.internal.plan.View;
+
+/**
+ * Turns one rank's transfers into the moves of five phases. The first three are for blocks that are cut: each source
+ * measures its part, the target takes the greatest, and tells the sources. Then the data moves, and last is forwarded.
+ */
+public final class Lowering {
+    // A warp takes a cell, so a larger block is cut even if one source has all of it.
+    static final int MOST_CELL_ELEMENTS = 128 * 128;
+
+    private final int rank;
+    private final ToLongFunction<View> addresses;
+    private final long scratch;
+    private final Phase measuring;
+    private final Phase agreeing;
+    private final Phase telling;
+    private final Phase moving;
+    private final Phase forwarding;
+    private final int mostStagedElements;
+    private final Map<Integer, Long> peaksOfTarget = new HashMap<>();
+    private long scratchBytes;
+
+    /** {@code scratch} is the address of {@link #scratchBytes}, which are zero when a run starts. */
+    public Lowering(Schedule schedule, Buckets buckets, int rank, ToLongFunction<View> addresses, long scratch) {
+        this.rank = rank;
+        this.addresses = addresses;
+        this.scratch = scratch;
+        measuring = new Phase(schedule.quantized());
+        agreeing = new Phase(schedule.quantized());
+        telling = new Phase(new Traffic(buckets.cluster().ranks()).addAll(schedule.quantized(), true));
+        moving = new Phase(schedule.first().staged());
+        forwarding = new Phase(schedule.forwarded().staged());
+        mostStagedElements = Math.min(MOST_CELL_ELEMENTS, new Areas(moving.traffic, buckets).leastBytes() - 2 * Integer.BYTES);
+        schedule.first().transfers().forEach(transfer -> lower(transfer, moving));
+        schedule.forwarded().transfers().forEach(transfer -> lower(transfer, forwarding));
+    }
+
+    public long scratchBytes() {
+        return scratchBytes;
+    }
+
+    public boolean needsBuckets() {
+        return phases().stream().anyMatch(phase -> !phase.sends.isEmpty() || !phase.receives.isEmpty());
+    }
+
+    List<Phase> phases() {
+        return List.of(measuring, agreeing, telling, moving, forwarding).stream().filter(phase -> !phase.isEmpty()).toList();
+    }
+
+    private void lower(Transfer transfer, Phase phase) {
+        int source = transfer.from().rank();
+        int target = transfer.to().rank();
+        if (transfer.way() != Transfer.Way.STAGED && source != target) {
+            int mover = transfer.way() == Transfer.Way.PUSHED ? source : target;
+            (mover == rank ? phase.visited : phase.visitors).add(source == rank ? target : source);
+        }
+        Coding coding = transfer.coding();
+        if (coding == null) {
+            lowerCopy(transfer, phase);
+            return;
+        }
+        int most = transfer.way() == Transfer.Way.STAGED ? mostStagedElements : MOST_CELL_ELEMENTS;
+        for (CellGrid grid : CellGrid.of(transfer.box(), transfer.to().shape(), coding.blocks(), most)) {
+            CellMoves moves = new CellMoves(transfer, coding, grid, addresses);
+            if (source == rank) {
+                lowerAtSource(moves, target);
+            }
+            if (target == rank) {
+                lowerAtTarget(moves, source);
+            }
+        }
+    }
+
+    private void lowerCopy(Transfer transfer, Phase phase) {
+        long[] shape = transfer.box().shape();
+        View from = transfer.from();
+        View to = transfer.to();
+        Supplier<Copies.End> source = () -> endOf(from, transfer.fromIndex(), shape.length);
+        Supplier<Copies.End> target = () -> endOf(to, transfer.box().from(), shape.length);
+        if (transfer.way() == Transfer.Way.STAGED) {
+            Copies.End wire = Copies.End.wire(shape.length, to.dtype());
+            if (from.rank() == rank) {
+                phase.send(to.rank(), Copies.copy(shape, source.get(), wire));
+            } else {
+                phase.receive(from.rank(), Copies.copy(shape, wire, target.get()));
+            }
+        } else if ((transfer.way() == Transfer.Way.PUSHED ? from : to).rank() == rank) {
+            // Where a source is its own target, the data is in place.
+            if (from.rank() != to.rank() || source.get().address() != target.get().address()) {
+                phase.direct.add(Copies.copy(shape, source.get(), target.get()));
+            }
+        }
+    }
+
+    private Copies.End endOf(View view, long[] index, int dimensions) {
+        return new Copies.End(addresses.applyAsLong(view) + view.offsetOf(index), view.byteStrides(dimensions), view.dtype());
+    }
+
+    private void lowerAtSource(CellMoves moves, int target) {
+        long peaks = 0;
+        if (moves.grid().cut()) {
+            peaks = take(moves.sourcePeakBytes());
+            long[] blocks = moves.blockCounts();
+            Copies.End wire = Copies.End.wire(blocks.length, DType.INT32);
+            measuring.direct.add(moves.measure(peaks));
+            agreeing.send(target, Copies.copy(blocks, moves.atSource(peaks), wire));
+            telling.receive(target, Copies.copy(blocks, wire, moves.atSource(peaks)));
+        }
+        if (moves.transfer().way() == Transfer.Way.STAGED) {
+            moving.send(target, moves.quantize(peaks));
+        } else {
+            moving.direct.add(moves.quantize(peaks));
+        }
+    }
+
+    private void lowerAtTarget(CellMoves moves, int source) {
+        if (moves.grid().cut()) {
+            View to = moves.transfer().to();
+            long bytes = DenseTensor.bytesOf(DType.INT32, moves.coding().scaleShape(to.shape()));
+            Copies.End peaks = moves.atTarget(peaksOfTarget.computeIfAbsent(to.slot(), unused -> take(bytes)));
+            long[] blocks = moves.blockCounts();
+            agreeing.receive(source, Copies.max(blocks, peaks));
+            telling.send(source, Copies.copy(blocks, peaks, Copies.End.wire(blocks.length, DType.INT32)));
+        }
+        if (moves.transfer().way() == Transfer.Way.STAGED) {
+            moving.receive(source, moves.unpack());
+        }
+    }
+
+    private long take(long bytes) {
+        long address = scratch + scratchBytes;
+        scratchBytes += Sizes.roundUp(bytes, Move.GRAIN);
+        return address;
+    }
+}

@@ -1,0 +1,98 @@
+package dev.shunt.reshard.internal.program;
+
+
+import java.util.ArrayList;
+import dev.shunt.device.DType;
+import java.util.stream.IntStream;
+import java.util.List;
+import dev.shunt.device.internal.Sizes;
+
+/**
+ * A grid of units that a kernel moves in one way. The device half is {@code Move} in {@code reshard/program.cuh}.
+ *
+ * @param bases of each array; {@link #WIRE} for one that is on the wire, or that the move does not have
+ * @param axes from the outermost
+ * @param width of an access: bytes for a copy, and otherwise elements
+ * @param type that a cast gives, or of a cell's values
+ */
+@SuppressWarnings("ArrayRecordComponent") // never compared or changed
+record Move(Kind kind, long[] bases, List<Axis> axes, int width, DType type, Cell cell) {
+    static final int FROM = 0;
+    static final int TO = 1;
+    static final int SCALES = 2;
+    static final int PEAKS = 3;
+    static final int ARRAYS = 4;
+    static final long WIRE = 0;
+
+    /** What the wire is cut at, and every segment on it aligned to. */
+    static final int GRAIN = 16;
+
+    /** In the order of the kernel's. */
+    enum Kind {
+        COPY,
+        CAST,
+        MAX,
+        PEAK,
+        QUANTIZE,
+        PLACE,
+        DEQUANTIZE
+    }
+
+    /** With the bytes from one index to the next, in each array. */
+    record Axis(long extent, long[] strides) {}
+
+    /** A rectangle within one block, with its strides in the first two arrays. */
+    record Cell(int rows, int columns, long[] rowStrides, long[] columnStrides, int scaleBytes, boolean powerOfTwo) {
+        /** That of a move whose units are runs of elements. */
+        static final Cell NONE = new Cell(0, 0, new long[2], new long[2], 0, false);
+
+        int elements() {
+            return rows * columns;
+        }
+    }
+
+    /** Drops axes of one index, and joins neighbours that lie end to end in every array. */
+    static List<Axis> merged(List<Axis> axes) {
+        List<Axis> merged = new ArrayList<>();
+        for (Axis inner : axes) {
+            if (inner.extent == 1) {
+                continue;
+            }
+            Axis outer = merged.isEmpty() ? null : merged.get(merged.size() - 1);
+            if (outer != null && IntStream.range(0, ARRAYS).allMatch(array -> outer.strides[array] == inner.extent * inner.strides[array])) {
+                merged.set(merged.size() - 1, new Axis(outer.extent * inner.extent, inner.strides));
+            } else {
+                merged.add(inner);
+            }
+        }
+        return merged;
+    }
+
+    /** Whether every unit starts at a multiple of {@code bytes} in one array. */
+    static boolean isAligned(long[] bases, List<Axis> axes, int array, long bytes) {
+        return bases[array] % bytes == 0 && axes.stream().allMatch(axis -> axis.strides[array] % bytes == 0);
+    }
+
+    boolean hasCells() {
+        return cell.elements() > 0;
+    }
+
+    long units() {
+        return axes.stream().mapToLong(Axis::extent).reduce(1, Math::multiplyExact);
+    }
+
+    /** On the wire, without a scale. */
+    int unitBytes() {
+        return hasCells() ? cell.elements() : kind == Kind.CAST ? width * type.bytes() : width;
+    }
+
+    /** Padded. Both ends of a stream get the same for the same data, even where their units differ. */
+    long wireBytes(long units) {
+        return Sizes.roundUp(Sizes.roundUp(units * unitBytes(), Integer.BYTES) + units * cell.scaleBytes, GRAIN);
+    }
+
+    /** How many units fit in some grains. */
+    long unitsIn(long bytes) {
+        return hasCells() ? Math.max(0, bytes - (Integer.BYTES - 1)) / (unitBytes() + cell.scaleBytes) : bytes / unitBytes();
+    }
+}

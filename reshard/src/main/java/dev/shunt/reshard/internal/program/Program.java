@@ -1,0 +1,195 @@
+package dev.shunt.reshard.internal.program;
+
+
+import java.util.ArrayList;
+import dev.shunt.device.internal.Backend;
+import java.nio.ByteBuffer;
+import java.util.stream.IntStream;
+import java.util.IdentityHashMap;
+import java.util.List;
+import org.jspecify.annotations.Nullable;
+import dev.shunt.device.internal.Sizes;
+import dev.shunt.comm.internal.far.Swap;
+
+/** One rank's part of a plan: steps that each wait, move and post, in as few launches as its network allows. */
+public final class Program {
+    private static final int WARP = 32;
+
+    private final int chunkBytes;
+    private final Table axes = new Table(Tables.AXIS);
+    private final Table moves = new Table(Tables.MOVE);
+    private final Table segments = new Table(Tables.SEGMENT);
+    private final Table waits = new Table(Tables.WAIT);
+    private final Table posts = new Table(Tables.POST);
+    private final Table steps = new Table(Tables.STEP);
+    private final IdentityHashMap<Move, Integer> indexOfMove = new IdentityHashMap<>();
+    private final List<Launch> launches = new ArrayList<>();
+    private boolean hasCells;
+    
+    private long allTiles;
+
+    // Of the step in the making.
+    private int firstWait;
+    private int firstSegment;
+    private int firstPost;
+    private long tiles;
+
+    /** Some steps, and then perhaps an exchange. */
+    record Launch(int firstStep, int endStep, @Nullable Swap swap) {}
+
+    /** Between offsets in the far buckets of the peer and of this rank. */
+    record Put(long offset, long source, long bytes) {}
+
+    Program(int chunkBytes) {
+        this.chunkBytes = chunkBytes;
+    }
+
+    void await(int peer, int count, long word) {
+        waits.add().putLong(Tables.WAIT_WORD, word).putInt(Tables.WAIT_PEER, peer).putInt(Tables.WAIT_COUNT, count);
+    }
+
+    void move(Move move, long first, long count, long wire) {
+        int tileUnits = Math.max(WARP / teamOf(move), chunkBytes / move.unitBytes());
+        segments.add()
+                .putLong(Tables.SEGMENT_WIRE, wire)
+                .putInt(Tables.SEGMENT_MOVE, indexOfMove.computeIfAbsent(move, this::add))
+                .putInt(Tables.SEGMENT_FIRST, Math.toIntExact(first))
+                .putInt(Tables.SEGMENT_COUNT, Math.toIntExact(count))
+                .putInt(Tables.SEGMENT_TILE_UNITS, tileUnits)
+                .putInt(Tables.SEGMENT_FIRST_TILE, Math.toIntExact(tiles));
+        tiles += Sizes.ceilDiv(count, tileUnits);
+    }
+
+    /** {@code word} is 0 if the peer is far. */
+    void post(int peer, int count, long word, long farWord, Put put) {
+        if (count > Tables.MOST_COUNT) {
+            throw new IllegalArgumentException(
+                    "a plan has at most " + Tables.MOST_COUNT + " rounds, but this one has more; use larger buckets");
+        }
+        posts.add()
+                .putLong(Tables.POST_WORD, word)
+                .putLong(Tables.POST_FAR_WORD, farWord)
+                .putLong(Tables.POST_PUT_OFFSET, put.offset)
+                .putLong(Tables.POST_PUT_SOURCE, put.source)
+                .putLong(Tables.POST_PUT_BYTES, put.bytes)
+                .putInt(Tables.POST_PEER, peer)
+                .putInt(Tables.POST_COUNT, count);
+    }
+
+    /** Only in the last step, whose other posts must be of this kind. */
+    void endEpoch(int peer) {
+        posts.add().putInt(Tables.POST_PEER, peer);
+    }
+
+    void endStep() {
+        if (firstWait < waits.rows() || firstSegment < segments.rows() || firstPost < posts.rows()) {
+            addStep();
+        }
+    }
+
+    /** Follows the steps so far, if there is anything to exchange. */
+    void exchange(Swap swap) {
+        if (!swap.sends().isEmpty() || !swap.receives().isEmpty()) {
+            endLaunch(swap);
+        }
+    }
+
+    void finish() {
+        endStep();
+        if (stepsLaunched() < steps.rows()) {
+            endLaunch(null);
+        }
+        addStep(); // where the last one's lists end
+    }
+
+    boolean hasCells() {
+        return hasCells;
+    }
+
+    List<Launch> launches() {
+        return launches;
+    }
+
+    /** How many pieces of work its warps take in a run. */
+    public long tiles() {
+        return allTiles;
+    }
+
+    long bytes() {
+        return inOrder().stream().mapToLong(table -> Sizes.roundUp(table.bytes(), Move.GRAIN)).sum();
+    }
+
+    /** Writes the tables from an address, and says in a kernel's arguments where they are. */
+    void upload(Backend device, long address, ByteBuffer arguments) {
+        List<Integer> fields = List.of(Tables.AXES, Tables.MOVES, Tables.SEGMENTS, Tables.WAITS, Tables.POSTS, Tables.STEPS);
+        ByteBuffer all = ByteBuffer.allocate(Math.toIntExact(bytes()));
+        for (int index = 0, offset = 0; index < fields.size(); index++) {
+            Table table = inOrder().get(index);
+            all.put(offset, table.contents(), 0, table.bytes());
+            arguments.putLong(fields.get(index), address + offset);
+            offset += (int) Sizes.roundUp(table.bytes(), Move.GRAIN);
+        }
+        device.write(address, all);
+    }
+
+    private List<Table> inOrder() {
+        return List.of(axes, moves, segments, waits, posts, steps);
+    }
+
+    private int stepsLaunched() {
+        return launches.isEmpty() ? 0 : launches.get(launches.size() - 1).endStep;
+    }
+
+    private void endLaunch(@Nullable Swap swap) {
+        launches.add(new Launch(stepsLaunched(), steps.rows(), swap));
+    }
+
+    private void addStep() {
+        steps.add()
+                .putInt(Tables.STEP_FIRST_WAIT, firstWait)
+                .putInt(Tables.STEP_FIRST_SEGMENT, firstSegment)
+                .putInt(Tables.STEP_FIRST_POST, firstPost)
+                .putInt(Tables.STEP_TILES, Math.toIntExact(tiles))
+                .putInt(Tables.STEP_ARRIVALS, 0);
+        firstWait = waits.rows();
+        firstSegment = segments.rows();
+        firstPost = posts.rows();
+        allTiles += tiles;
+        tiles = 0;
+    }
+
+    private int add(Move move) {
+        hasCells |= move.hasCells();
+        ByteBuffer row = moves.add()
+                .putInt(Tables.MOVE_KIND, Tables.KINDS.indexOf(move.kind()))
+                .putInt(Tables.MOVE_FIRST_AXIS, axes.rows())
+                .putInt(Tables.MOVE_AXES, move.axes().size())
+                .putInt(Tables.MOVE_WIDTH, move.width())
+                .putInt(Tables.MOVE_TYPE, Math.max(0, Tables.TYPES.indexOf(move.type())))
+                .putInt(Tables.MOVE_ROWS, move.cell().rows())
+                .putInt(Tables.MOVE_COLUMNS, move.cell().columns())
+                .putInt(Tables.MOVE_TEAM, teamOf(move))
+                .putInt(Tables.MOVE_SCALE_BYTES, move.cell().scaleBytes())
+                .putInt(Tables.MOVE_POWER_OF_TWO, move.cell().powerOfTwo() ? 1 : 0);
+        put(row, Tables.MOVE_BASES, move.bases());
+        put(row, Tables.MOVE_ROW_STRIDES, move.cell().rowStrides());
+        put(row, Tables.MOVE_COLUMN_STRIDES, move.cell().columnStrides());
+        for (int index = move.axes().size() - 1; index >= 0; index--) {
+            Move.Axis axis = move.axes().get(index);
+            put(axes.add().putInt(Tables.AXIS_EXTENT, Math.toIntExact(axis.extent())), Tables.AXIS_STRIDES, axis.strides());
+        }
+        return moves.rows() - 1;
+    }
+
+    /** A lane has two accesses in flight. Narrow cells get a lane each, since then neighbours read neighbouring columns. */
+    private static int teamOf(Move move) {
+        if (move.cell().columns() <= move.width()) {
+            return 1;
+        }
+        return Math.min(WARP, Integer.highestOneBit(move.cell().elements() / move.width() / 2));
+    }
+
+    private static void put(ByteBuffer row, int offset, long[] values) {
+        IntStream.range(0, values.length).forEach(index -> row.putLong(offset + index * Long.BYTES, values[index]));
+    }
+}

@@ -1,0 +1,120 @@
+package dev.shunt.reshard.internal.program;
+
+
+import java.nio.ByteBuffer;
+import dev.shunt.device.internal.Cleanup;
+import dev.shunt.comm.internal.Deadline;
+import java.time.Duration;
+import dev.shunt.comm.internal.far.Exchange;
+import dev.shunt.comm.internal.Fault;
+import dev.shunt.comm.internal.nccl.NcclNetwork;
+import org.jspecify.annotations.Nullable;
+import dev.shunt.comm.internal.far.ProxyNetwork;
+import dev.shunt.comm.internal.far.Region;
+import dev.shunt.comm.internal.far.Ring;
+import dev.shunt.comm.internal.Team;
+import dev.shunt.comm.internal.Watch;
+import dev.shunt.comm.internal.Window;
+import static java.util.Objects.requireNonNull;
+
+/** What all of a resharder's plans share on one rank: its signals, its buckets, and its way to far peers. */
+public final class Station {
+    final Team team;
+    final Watch watch;
+    private final Buckets buckets;
+    private final Window signals;
+    private final Cleanup staging = new Cleanup();
+    private @Nullable Region farSignals;
+    private @Nullable Ring ring;
+    private @Nullable Exchange exchange;
+    private @Nullable Window outboxes;
+    private @Nullable Region farBuckets;
+
+    /** Part of a collective. */
+    public Station(Team team, Buckets buckets, Duration timeout, String call, Cleanup owner) {
+        this.team = team;
+        this.buckets = buckets;
+        watch = team.collectives().together(call, () -> team.newWatch(timeout, owner));
+        long bytes = Board.signalBytes(team.size());
+        signals = owner.add(team.windows().createZeroed(call, bytes), Window::close);
+        owner.add(this::releaseBuckets);
+        if (!buckets.anyFar()) {
+            return;
+        }
+        if (team.network(call) instanceof ProxyNetwork oneSided) {
+            farSignals = oneSided.newRegion(call, bytes, owner);
+            ring = team.collectives().together(call, () -> oneSided.newRing(team.device(), watch, owner));
+        } else {
+            exchange = ((NcclNetwork) team.network(call)).newExchange(call, watch, owner);
+        }
+    }
+
+    /** Part of a collective. They are kept from then on. */
+    public void ensureBuckets(String call) {
+        if (outboxes != null) {
+            return;
+        }
+        try (Cleanup onFailure = new Cleanup()) {
+            Window window = onFailure.add(team.windows().create(call, buckets::windowBytes), Window::close);
+            farBuckets = buckets.anyFar() ? team.network(call).newRegion(call, buckets.regionBytes(), onFailure) : null;
+            outboxes = window;
+            staging.add(onFailure.transfer()::close);
+        }
+    }
+
+    /** No kernel may be running. */
+    public void releaseBuckets() {
+        outboxes = null;
+        farBuckets = null;
+        staging.close();
+    }
+
+    public long stagingBytes() {
+        return outboxes == null ? 0 : buckets.windowBytes() + buckets.regionBytes();
+    }
+
+    public Buckets buckets() {
+        return buckets;
+    }
+
+    public Board board() {
+        return new Board(
+                signals::addressOf,
+                rank -> requireNonNull(outboxes).addressOf(rank),
+                farSignals == null ? 0 : farSignals.address(),
+                farBuckets == null ? 0 : farBuckets.address(),
+                exchange != null);
+    }
+
+    /** Why runs have failed, if they have. Makes no CUDA call. */
+    public @Nullable String failure() {
+        Fault fault = watch.fatalFault();
+        if (fault == null || fault.kind() == Fault.Kind.ABORTED) {
+            return fault != null || watch.isAborted() ? "was aborted: " + watch.abortReason() : null;
+        }
+        return fault.kind() == Fault.Kind.TIMEOUT
+                ? "waited " + Deadline.describe(watch.timeout()) + " for rank " + fault.subject()
+                        + ", which has died or did not run the plan"
+                : "met rank " + fault.subject() + " in another plan; ranks must run their plans in the same order";
+    }
+
+    @Nullable
+    Ring ring() {
+        return ring;
+    }
+
+    Exchange exchange() {
+        return requireNonNull(exchange);
+    }
+
+    void bind(ByteBuffer arguments) {
+        watch.writeArgument(arguments, Tables.WATCH);
+        arguments.putLong(Tables.EPOCHS, signals.address() + Board.epochsOffset(team.size()));
+        if (ring != null) {
+            ring.writeArgument(arguments, Tables.GIN);
+            arguments
+                    .putInt(Tables.SIGNAL_REGION, requireNonNull(farSignals).id())
+                    .putInt(Tables.BUCKET_REGION, farBuckets == null ? 0 : farBuckets.id());
+        }
+    }
+}

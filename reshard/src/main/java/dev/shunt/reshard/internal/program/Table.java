@@ -1,0 +1,43 @@
+package dev.shunt.reshard.internal.program;
+
+
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import dev.shunt.device.internal.StructLayout;
+
+/** A growing array of structs. */
+final class Table {
+    private static final int MOST_BYTES = 1 << 28;
+
+    private final int rowBytes;
+    private ByteBuffer bytes = ByteBuffer.allocate(1024).order(ByteOrder.LITTLE_ENDIAN);
+    private int rows;
+
+    Table(StructLayout row) {
+        rowBytes = row.bytes();
+    }
+
+    int rows() {
+        return rows;
+    }
+
+    int bytes() {
+        return rows * rowBytes;
+    }
+
+    /** A new row, all zeros, to be filled before the next is added. */
+    ByteBuffer add() {
+        if (bytes() + rowBytes > bytes.capacity()) {
+            if (bytes.capacity() >= MOST_BYTES) {
+                throw new IllegalArgumentException("a plan's tables hold at most " + rows
+                        + " pieces, but this one has more; use larger buckets, or several plans");
+            }
+            bytes = ByteBuffer.allocate(2 * bytes.capacity()).order(ByteOrder.LITTLE_ENDIAN).put(0, bytes, 0, bytes());
+        }
+        return bytes.slice(rows++ * rowBytes, rowBytes).order(ByteOrder.LITTLE_ENDIAN);
+    }
+
+    ByteBuffer contents() {
+        return bytes.slice(0, bytes());
+    }
+}

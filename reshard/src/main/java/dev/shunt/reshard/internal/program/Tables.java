@@ -1,0 +1,111 @@
+package dev.shunt.reshard.internal.program;
+
+
+import java.util.ArrayList;
+import dev.shunt.device.DType;
+import dev.shunt.device.internal.KernelSource.Fact;
+import java.util.stream.IntStream;
+import java.util.List;
+import java.util.Locale;
+import dev.shunt.comm.internal.far.Ring;
+import dev.shunt.device.internal.StructLayout;
+import dev.shunt.comm.internal.Watch;
+
+/** The structs of {@code reshard/program.cuh}. */
+final class Tables {
+    static final int TAG_BITS = 10;
+    static final int MOST_COUNT = (1 << (Integer.SIZE - TAG_BITS)) - 1;
+    static final List<Move.Kind> KINDS = List.of(Move.Kind.values());
+    static final List<DType> TYPES = List.of(DType.BF16, DType.FP16, DType.FP32);
+
+    static final StructLayout AXIS = new StructLayout("shunt::reshard::Axis");
+    static final int AXIS_STRIDES = int64s(AXIS, "strides", Move.ARRAYS);
+    static final int AXIS_EXTENT = AXIS.int32("extent");
+
+    static final StructLayout MOVE = new StructLayout("shunt::reshard::Move");
+    static final int MOVE_BASES = int64s(MOVE, "bases", Move.ARRAYS);
+    static final int MOVE_ROW_STRIDES = int64s(MOVE, "rowStrides", 2);
+    static final int MOVE_COLUMN_STRIDES = int64s(MOVE, "columnStrides", 2);
+    static final int MOVE_KIND = MOVE.int32("kind");
+    static final int MOVE_FIRST_AXIS = MOVE.int32("firstAxis");
+    static final int MOVE_AXES = MOVE.int32("axes");
+    static final int MOVE_WIDTH = MOVE.int32("width");
+    static final int MOVE_TYPE = MOVE.int32("type");
+    static final int MOVE_ROWS = MOVE.int32("rows");
+    static final int MOVE_COLUMNS = MOVE.int32("columns");
+    static final int MOVE_TEAM = MOVE.int32("team");
+    static final int MOVE_SCALE_BYTES = MOVE.int32("scaleBytes");
+    static final int MOVE_POWER_OF_TWO = MOVE.int32("powerOfTwo");
+
+    static final StructLayout SEGMENT = new StructLayout("shunt::reshard::Segment");
+    static final int SEGMENT_WIRE = SEGMENT.int64("wire");
+    static final int SEGMENT_MOVE = SEGMENT.int32("move");
+    static final int SEGMENT_FIRST = SEGMENT.int32("first");
+    static final int SEGMENT_COUNT = SEGMENT.int32("count");
+    static final int SEGMENT_TILE_UNITS = SEGMENT.int32("tileUnits");
+    static final int SEGMENT_FIRST_TILE = SEGMENT.int32("firstTile");
+
+    static final StructLayout WAIT = new StructLayout("shunt::reshard::Wait");
+    static final int WAIT_WORD = WAIT.int64("word");
+    static final int WAIT_PEER = WAIT.int32("peer");
+    static final int WAIT_COUNT = WAIT.int32("count");
+
+    static final StructLayout POST = new StructLayout("shunt::reshard::Post");
+    static final int POST_WORD = POST.int64("word");
+    static final int POST_FAR_WORD = POST.int64("farWord");
+    static final int POST_PUT_OFFSET = POST.int64("putOffset");
+    static final int POST_PUT_SOURCE = POST.int64("putSource");
+    static final int POST_PUT_BYTES = POST.int64("putBytes");
+    static final int POST_PEER = POST.int32("peer");
+    static final int POST_COUNT = POST.int32("count");
+
+    static final StructLayout STEP = new StructLayout("shunt::reshard::Step");
+    static final int STEP_FIRST_WAIT = STEP.int32("firstWait");
+    static final int STEP_FIRST_SEGMENT = STEP.int32("firstSegment");
+    static final int STEP_FIRST_POST = STEP.int32("firstPost");
+    static final int STEP_TILES = STEP.int32("tiles");
+    static final int STEP_ARRIVALS = STEP.int32("arrivals");
+
+    static final StructLayout ARGUMENTS = new StructLayout("shunt::reshard::Arguments")
+            .pointsTo(AXIS)
+            .pointsTo(MOVE)
+            .pointsTo(SEGMENT)
+            .pointsTo(WAIT)
+            .pointsTo(POST)
+            .pointsTo(STEP);
+    static final int WATCH = ARGUMENTS.struct("watch", Watch.ARGUMENT);
+    static final int GIN = ARGUMENTS.struct("gin", Ring.ARGUMENT);
+    static final int EPOCHS = ARGUMENTS.int64("epochs");
+    static final int AXES = ARGUMENTS.int64("axes");
+    static final int MOVES = ARGUMENTS.int64("moves");
+    static final int SEGMENTS = ARGUMENTS.int64("segments");
+    static final int WAITS = ARGUMENTS.int64("waits");
+    static final int POSTS = ARGUMENTS.int64("posts");
+    static final int STEPS = ARGUMENTS.int64("steps");
+    static final int SIGNAL_REGION = ARGUMENTS.int32("signalRegion");
+    static final int BUCKET_REGION = ARGUMENTS.int32("bucketRegion");
+    static final int TAG = ARGUMENTS.int32("tag");
+    static final int FIRST_STEP = ARGUMENTS.int32("firstStep");
+    static final int END_STEP = ARGUMENTS.int32("endStep");
+
+    private Tables() {}
+
+    static List<Fact> facts() {
+        List<Fact> facts = new ArrayList<>(ARGUMENTS.facts());
+        facts.addAll(Ring.FACTS);
+        facts.add(new Fact("shunt::reshard::kTagBits", TAG_BITS));
+        KINDS.forEach(kind -> facts.add(new Fact(cppNameOf(kind), KINDS.indexOf(kind))));
+        TYPES.forEach(type -> facts.add(new Fact(cppNameOf(type), TYPES.indexOf(type))));
+        return facts;
+    }
+
+    private static String cppNameOf(Enum<?> constant) {
+        return "shunt::reshard::k" + constant.name().charAt(0) + constant.name().substring(1).toLowerCase(Locale.ROOT);
+    }
+
+    private static int int64s(StructLayout struct, String field, int length) {
+        int first = struct.int64(field + "[0]");
+        IntStream.range(1, length).forEach(index -> struct.int64(field + "[" + index + "]"));
+        return first;
+    }
+}

@@ -1,0 +1,51 @@
+package dev.shunt.io.internal;
+
+import java.util.ArrayList;
+import java.util.Arrays;
+import dev.shunt.device.DType;
+import dev.shunt.device.internal.DenseTensor;
+import dev.shunt.quant.internal.FloatTypes;
+import java.util.List;
+import java.util.Optional;
+import dev.shunt.quant.Recipe;
+
+/**
+ * A tensor of a model, as it is resharded.
+ *
+ * @param shape in elements of {@link #dtype}
+ * @param members the stored tensors that it is made of: itself, or the experts that it is a stack of
+ * @param scaled its scales, if it has any for its blocks
+ */
+public record ModelTensor(String name, StoredType type, List<Long> shape, List<String> members, Optional<Scaled> scaled) {
+    public record Scaled(ModelTensor scales, Recipe blocks) {}
+
+    /** A type to move it as. */
+    public DType dtype() {
+        return type.dtype().orElse(type.bits() == Long.SIZE ? DType.INT64 : DType.UINT8);
+    }
+
+    public long[] lengths() {
+        return shape.stream().mapToLong(Long::longValue).toArray();
+    }
+
+    public long bytes() {
+        return DenseTensor.bytesOf(dtype(), lengths());
+    }
+
+    public boolean canBeQuantized() {
+        return FloatTypes.isWide(dtype()) && shape.size() > 1 && scaled.isEmpty() && !name.endsWith(Weights.SCALES_SUFFIX);
+    }
+
+    boolean isStack() {
+        return !members.equals(List.of(name));
+    }
+
+    /** A part of it, as a file describes it. */
+    StoredTensor stored(long[] lengths) {
+        List<Long> stored = new ArrayList<>(Arrays.stream(lengths).boxed().toList());
+        if (type == StoredType.F4) {
+            stored.add(2 * stored.remove(stored.size() - 1));
+        }
+        return StoredTensor.of(name, type, stored);
+    }
+}

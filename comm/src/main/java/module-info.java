@@ -19,8 +19,8 @@ module dev.shunt.comm {
             dev.shunt.reshard,
             dev.shunt.ep,
             dev.shunt.comm.verbs;
-
-    exports dev.shunt.comm.internal.nccl to dev.shunt.reshard;
+    exports dev.shunt.comm.internal.nccl to
+            dev.shunt.reshard;
 
     uses dev.shunt.comm.internal.far.TransportProvider;
 }

@@ -42,22 +42,23 @@ public final class RankOptions {
     }
 
     /** As {@code --ranks-per-node} does, for a command that has another name for it. */
-public void groupBy(int count) {
-ranksPerNode = count;
-}
+    public void groupBy(int count) {
+        ranksPerNode = count;
+    }
 
-/** What the flags said, if they group the ranks. */
-public Optional<Integer> ranksPerNode() {
-if (ranksPerNode != null && ranksPerNode < 1) {
-throw new IllegalArgumentException("a node has at least 1 rank, but got " + ranksPerNode);
-}
-return allFar ? Optional.of(1) : Optional.ofNullable(ranksPerNode);
-}
+    /** What the flags said, if they group the ranks. */
+    public Optional<Integer> ranksPerNode() {
+        if (ranksPerNode != null && ranksPerNode < 1) {
+            throw new IllegalArgumentException("a node has at least 1 rank, but got " + ranksPerNode);
+        }
+        return allFar ? Optional.of(1) : Optional.ofNullable(ranksPerNode);
+    }
 
-/** Finds the devices, and says on standard error which they are. */
+    /** Finds the devices, and says on standard error which they are. */
     public Machine machine() {
         Deadline.defaultTimeout(Settings.ofEnvironment()); // a bad setting is refused before any work
-        Communicator.Builder builder = Communicator.builder().ranksPerNode(ranksPerNode().orElse(Team.MAX_RANKS));
+        Communicator.Builder builder =
+                Communicator.builder().ranksPerNode(ranksPerNode().orElse(Team.MAX_RANKS));
         Job job = Job.of(Settings.ofEnvironment());
         if (job.size() == 1) {
             return new ThreadMachine(device.choose("", Device::allCuda), builder);

@@ -31,10 +31,10 @@ final class RecipeOptions {
     }
 
     boolean anyGiven() {
-return kind != null || block != null || roundsScales;
-}
+        return kind != null || block != null || roundsScales;
+    }
 
-Recipe recipe() {
+    Recipe recipe() {
         if (kind == null) {
             throw new IllegalArgumentException("name a recipe: --recipe fp8 [--block 128x128], or --recipe mxfp8");
         }

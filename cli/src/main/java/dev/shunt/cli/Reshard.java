@@ -1,35 +1,37 @@
 package dev.shunt.cli;
 
-import java.util.Arrays;
-import dev.shunt.io.internal.Checkpoint;
-import dev.shunt.io.internal.CheckpointReshard;
-import picocli.CommandLine.Command;
 import dev.shunt.comm.Communicator;
 import dev.shunt.device.Device;
-import java.time.Duration;
-import java.util.List;
-import java.util.Locale;
-import java.util.regex.Matcher;
-import picocli.CommandLine.Mixin;
-import dev.shunt.io.internal.Model;
-import org.jspecify.annotations.Nullable;
-import picocli.CommandLine.Option;
-import java.util.Optional;
-import picocli.CommandLine.Parameters;
-import java.nio.file.Path;
-import java.util.regex.Pattern;
-import dev.shunt.io.internal.Placements;
-import dev.shunt.quant.Recipe;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Sizes;
+import dev.shunt.io.internal.Checkpoint;
+import dev.shunt.io.internal.CheckpointReshard;
+import dev.shunt.io.internal.Model;
+import dev.shunt.io.internal.Placements;
 import dev.shunt.io.internal.Spread;
 import dev.shunt.io.internal.SystemConfig;
+import dev.shunt.quant.Recipe;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Locale;
+import java.util.Optional;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
+import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.Mixin;
+import picocli.CommandLine.Option;
+import picocli.CommandLine.Parameters;
 
 /** The {@code shunt reshard} command. */
 @Command(
         name = "reshard",
-        description = "Loads a checkpoint's shards on some ranks, reshards them, and writes a file for each target rank.",
-        footer = "A placement is R, or S and a dimension. A tensor that lacks the dimension is replicated on that axis.")
+        description =
+                "Loads a checkpoint's shards on some ranks, reshards them, and writes a file for each target rank.",
+        footer =
+                "A placement is R, or S and a dimension. A tensor that lacks the dimension is replicated on that axis.")
 final class Reshard extends BaseCommand {
     // Ranks wait for one another's reading and writing, which a slow disk draws out.
     private static final Duration PATIENCE = Duration.ofMinutes(30);
@@ -67,15 +69,23 @@ final class Reshard extends BaseCommand {
         Optional<Recipe> recipe = wire.recipe();
         Optional<Path> file = Optional.ofNullable(system);
         if (file.isPresent()) {
-            refuse("cannot be combined with --system-config", "--src-mesh", "--src-placement", "--dst-mesh", "--dst-placement");
+            refuse(
+                    "cannot be combined with --system-config",
+                    "--src-mesh",
+                    "--src-placement",
+                    "--dst-mesh",
+                    "--dst-placement");
         }
         try (Checkpoint checkpoint = Checkpoint.open(input)) {
             Model model = Model.of(checkpoint, file.isPresent() ? Model.Experts.STACKED : Model.Experts.APART);
-            Placements placements = file.<Placements>map(path -> new SystemConfig(path, model)).orElseGet(this::explicitPlacements);
-            try (CheckpointReshard job = new CheckpointReshard(checkpoint, model, placements, recipe, wire.dequantizes(), output)) {
+            Placements placements =
+                    file.<Placements>map(path -> new SystemConfig(path, model)).orElseGet(this::explicitPlacements);
+            try (CheckpointReshard job =
+                    new CheckpointReshard(checkpoint, model, placements, recipe, wire.dequantizes(), output)) {
                 run(job);
-                out().println("wrote " + output + ": " + model.tensors().size() + " tensors from " + placements.sourceRanks()
-                        + " ranks to " + placements.targetRanks() + ", " + Sizes.describe(job.bytesToWrite()) + " in all");
+                out().println("wrote " + output + ": " + model.tensors().size() + " tensors from "
+                        + placements.sourceRanks() + " ranks to " + placements.targetRanks() + ", "
+                        + Sizes.describe(job.bytesToWrite()) + " in all");
             }
         }
         return Commands.SUCCESS;
@@ -98,16 +108,18 @@ final class Reshard extends BaseCommand {
             throw new ShuntException(job.ranks() + " ranks are too many for this machine's GPUs; use --device cpu");
         }
         if (job.peakBytes() > room) {
-            throw new ShuntException("the ranks need " + Sizes.describe(job.peakBytes()) + " at once, but there is room for "
-                    + Sizes.describe(room) + "; use fewer replicas, or a larger machine");
+            throw new ShuntException(
+                    "the ranks need " + Sizes.describe(job.peakBytes()) + " at once, but there is room for "
+                            + Sizes.describe(room) + "; use fewer replicas, or a larger machine");
         }
         return devices;
     }
 
     private Placements explicitPlacements() {
         if (List.of(sourceMesh, sourcePlacement, targetMesh, targetPlacement).contains("")) {
-            throw new IllegalArgumentException("say how the tensors lie: --system-config FILE, or all four of --src-mesh,"
-                    + " --src-placement, --dst-mesh and --dst-placement");
+            throw new IllegalArgumentException(
+                    "say how the tensors lie: --system-config FILE, or all four of --src-mesh,"
+                            + " --src-placement, --dst-mesh and --dst-placement");
         }
         Spread source = spreadOf("--src", 0, sourceMesh, sourcePlacement);
         return Placements.uniform(source, spreadOf("--dst", source.ranks(), targetMesh, targetPlacement));
@@ -115,18 +127,21 @@ final class Reshard extends BaseCommand {
 
     private static Spread spreadOf(String flag, int firstRank, String mesh, String placement) {
         List<Integer> shape = itemsOf(flag + "-mesh", mesh, "[x×,]", "(\\d{1,4})", "lengths, as in 2x4");
-        List<Integer> dimensions = itemsOf(flag + "-placement", placement, ",", "r|s(\\d{1,4})", "R or S<dimension> for each axis, as in R,S0");
+        List<Integer> dimensions = itemsOf(
+                flag + "-placement", placement, ",", "r|s(\\d{1,4})", "R or S<dimension> for each axis, as in R,S0");
         return new Spread(firstRank, shape, dimensions);
     }
 
     /** The number in each item, or {@link Spread#REPLICATE} for one that has none. */
     private static List<Integer> itemsOf(String flag, String text, String separator, String syntax, String expected) {
-        return Arrays.stream(text.toLowerCase(Locale.ROOT).split(separator, -1)).map(item -> {
-            Matcher match = Pattern.compile(syntax).matcher(item.strip());
-            if (!match.matches()) {
-                throw new IllegalArgumentException(flag + " needs " + expected + ", but is '" + text + "'");
-            }
-            return match.group(1) == null ? Spread.REPLICATE : Integer.parseInt(match.group(1));
-        }).toList();
+        return Arrays.stream(text.toLowerCase(Locale.ROOT).split(separator, -1))
+                .map(item -> {
+                    Matcher match = Pattern.compile(syntax).matcher(item.strip());
+                    if (!match.matches()) {
+                        throw new IllegalArgumentException(flag + " needs " + expected + ", but is '" + text + "'");
+                    }
+                    return match.group(1) == null ? Spread.REPLICATE : Integer.parseInt(match.group(1));
+                })
+                .toList();
     }
 }

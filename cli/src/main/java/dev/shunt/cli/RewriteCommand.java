@@ -31,7 +31,7 @@ abstract class RewriteCommand extends BaseCommand {
     /** @param verb as in {@code quantiz}, to which endings are added */
     final int rewrite(String verb, Function<Checkpoint, Rewrite> plan) {
         checkNamed(input, output);
-try (Checkpoint checkpoint = Checkpoint.open(input);
+        try (Checkpoint checkpoint = Checkpoint.open(input);
                 Rewriter rewriter = new Rewriter(plan.apply(checkpoint), output)) {
             Device chosen = device.choose();
             long startNs = System.nanoTime();
@@ -45,12 +45,12 @@ try (Checkpoint checkpoint = Checkpoint.open(input);
     }
 
     static void checkNamed(Path input, Path output) {
-if (input.toString().isEmpty() || output.toString().isEmpty()) {
-throw new IllegalArgumentException("IN and OUT must not be empty; the working directory is .");
-}
-}
+        if (input.toString().isEmpty() || output.toString().isEmpty()) {
+            throw new IllegalArgumentException("IN and OUT must not be empty; the working directory is .");
+        }
+    }
 
-private void print(String done, Rewriter.Summary summary, double seconds) {
+    private void print(String done, Rewriter.Summary summary, double seconds) {
         out().printf(
                         Locale.ROOT,
                         "wrote %s: %d tensors %s and %d copied, %s to %s, in %.1f s%n",

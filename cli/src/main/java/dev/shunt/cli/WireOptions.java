@@ -1,16 +1,18 @@
 package dev.shunt.cli;
 
+import dev.shunt.quant.Recipe;
+import java.util.Optional;
 import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Option;
-import java.util.Optional;
-import dev.shunt.quant.Recipe;
 
 /** The flags that quantize a reshard. */
 public final class WireOptions {
     @Mixin
     private RecipeOptions recipeOptions;
 
-    @Option(names = "--dequantize", description = "With a recipe: FP8 crosses the link, and the targets get their own type back.")
+    @Option(
+            names = "--dequantize",
+            description = "With a recipe: FP8 crosses the link, and the targets get their own type back.")
     private boolean dequantizes;
 
     /** Nothing if none of the flags was given. */

@@ -16,13 +16,13 @@ public enum DType {
     E8M0(1),
     /** Two E2M1 numbers, the first in the low bits. */
     FP4X2(1),
-BOOL(1),
-INT8(1),
-INT16(2),
-UINT16(2),
-UINT32(4),
-UINT64(8),
-FP64(8);
+    BOOL(1),
+    INT8(1),
+    INT16(2),
+    UINT16(2),
+    UINT32(4),
+    UINT64(8),
+    FP64(8);
 
     private final int bytes;
 

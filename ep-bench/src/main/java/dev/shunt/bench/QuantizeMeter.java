@@ -1,19 +1,19 @@
 package dev.shunt.bench;
 
+import dev.shunt.comm.internal.Team;
 import dev.shunt.device.DType;
-import dev.shunt.device.internal.DenseTensor;
 import dev.shunt.device.Device;
-import java.util.List;
-import dev.shunt.test.harness.Noise;
+import dev.shunt.device.Stream;
+import dev.shunt.device.Tensor;
+import dev.shunt.device.internal.DenseTensor;
+import dev.shunt.ep.kernels.internal.Traffic;
 import dev.shunt.quant.Quantized;
 import dev.shunt.quant.Quantizer;
-import dev.shunt.test.harness.QuantizerCheck;
 import dev.shunt.quant.Recipe;
 import dev.shunt.quant.ScaleLayout;
-import dev.shunt.device.Stream;
-import dev.shunt.comm.internal.Team;
-import dev.shunt.device.Tensor;
-import dev.shunt.ep.kernels.internal.Traffic;
+import dev.shunt.test.harness.Noise;
+import dev.shunt.test.harness.QuantizerCheck;
+import java.util.List;
 
 /** Times quantize and dequantize alone. Each rank has a tensor of its own. */
 @SuppressWarnings("ArrayRecordComponent") // never compared or changed
@@ -22,7 +22,8 @@ record QuantizeMeter(Recipe recipe, DType dtype, long[] shape) {
 
     /** On one rank: the tensors, and then as much for the floor, or a little more for the check. */
     long bytes() {
-        return (long) (3.0 * DenseTensor.bytesOf(dtype, shape) + 2.0 * DenseTensor.bytesOf(recipe.scaleType(), recipe.scaleShape(shape)));
+        return (long) (3.0 * DenseTensor.bytesOf(dtype, shape)
+                + 2.0 * DenseTensor.bytesOf(recipe.scaleType(), recipe.scaleShape(shape)));
     }
 
     /** Collective. */
@@ -30,7 +31,8 @@ record QuantizeMeter(Recipe recipe, DType dtype, long[] shape) {
         Device device = team.device();
         try (Stream stream = device.newStream()) {
             QuantizerCheck check = QuantizerCheck.of(device, stream, recipe, dtype);
-            List<Measurement> results = measure(check.quantizer(), new Timer(team, stream, device.isCuda() ? REPEATS : 1, replays));
+            List<Measurement> results =
+                    measure(check.quantizer(), new Timer(team, stream, device.isCuda() ? REPEATS : 1, replays));
             if (validate) {
                 check.run(ScaleLayout.ROW_MAJOR, false, shape);
                 team.barrier(); // nothing is printed until every rank has passed
@@ -43,7 +45,9 @@ record QuantizeMeter(Recipe recipe, DType dtype, long[] shape) {
         Stream stream = timer.stream();
         try (Tensor values = timer.team().device().allocate(dtype, shape);
                 Quantized quantized = quantizer.allocate(ScaleLayout.ROW_MAJOR, shape)) {
-            long movedBytes = values.bytes() + quantized.payload().bytes() + quantized.scales().bytes();
+            long movedBytes = values.bytes()
+                    + quantized.payload().bytes()
+                    + quantized.scales().bytes();
             Samples floor = timer.timeFloor(movedBytes);
             Noise.FINITE.fill(values, stream);
             Samples quantizing = timer.time(() -> quantizer.quantize(values, quantized, stream));

@@ -1,24 +1,24 @@
 package dev.shunt.bench;
 
-import java.util.Arrays;
 import dev.shunt.cli.BaseCommand;
-import picocli.CommandLine.Command;
 import dev.shunt.cli.Commands;
-import dev.shunt.comm.Communicator;
-import dev.shunt.test.EpOptions;
 import dev.shunt.cli.JsonLine;
-import java.util.List;
 import dev.shunt.cli.Machine;
-import picocli.CommandLine.Mixin;
-import org.jspecify.annotations.Nullable;
-import picocli.CommandLine.Option;
 import dev.shunt.cli.RankOptions;
+import dev.shunt.cli.WireOptions;
+import dev.shunt.comm.Communicator;
+import dev.shunt.comm.internal.Team;
+import dev.shunt.device.internal.Sizes;
 import dev.shunt.quant.Recipe;
 import dev.shunt.reshard.ReshardConfig;
-import dev.shunt.device.internal.Sizes;
-import dev.shunt.comm.internal.Team;
+import dev.shunt.test.EpOptions;
+import java.util.Arrays;
+import java.util.List;
 import java.util.function.UnaryOperator;
-import dev.shunt.cli.WireOptions;
+import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.Mixin;
+import picocli.CommandLine.Option;
 
 /** The {@code reshard_bench} command. */
 @Command(name = "reshard_bench", description = "Times a reshard beside the floor: a plain copy of as many bytes.")
@@ -40,10 +40,15 @@ public final class ReshardBench extends BaseCommand {
     @Option(names = "--plan-only", description = "Move nothing, and say what the plan would.")
     private boolean planOnly;
 
-    @Option(names = "--gpus-per-node", paramLabel = "N", description = "The same as --ranks-per-node; with --plan-only, 8 by default.")
+    @Option(
+            names = "--gpus-per-node",
+            paramLabel = "N",
+            description = "The same as --ranks-per-node; with --plan-only, 8 by default.")
     private @Nullable Integer gpusPerNode;
 
-    @Option(names = "--quantize-only", description = "Time quantize and dequantize alone. Each rank has its own tensor.")
+    @Option(
+            names = "--quantize-only",
+            description = "Time quantize and dequantize alone. Each rank has its own tensor.")
     private boolean quantizeOnly;
 
     @Option(names = "--warmup", paramLabel = "N", description = "Replays before timing; 5 by default.")
@@ -69,13 +74,17 @@ public final class ReshardBench extends BaseCommand {
             where.groupBy(gpusPerNode);
         }
         if (quantizeOnly) {
-            List.of(ReshardWorkload.MESH_FLAGS, ReshardWorkload.MODEL_FLAGS, ReshardSettings.FLAGS, new String[] {"--plan-only"})
+            List.of(ReshardWorkload.MESH_FLAGS, ReshardWorkload.MODEL_FLAGS, ReshardSettings.FLAGS, new String[] {
+                        "--plan-only"
+                    })
                     .forEach(flags -> refuse("has no effect with --quantize-only", flags));
-            timeQuantizing(new QuantizeMeter(wire.requiredRecipe(), workload.dtype(), workload.shape(16384, 7168)), replays);
+            timeQuantizing(
+                    new QuantizeMeter(wire.requiredRecipe(), workload.dtype(), workload.shape(16384, 7168)), replays);
             return Commands.SUCCESS;
         }
         if (workload.namesAModel()) {
-            List.of(ReshardWorkload.MESH_FLAGS, ReshardWorkload.TENSOR_FLAGS).forEach(flags -> refuse("has no effect with a model's files", flags));
+            List.of(ReshardWorkload.MESH_FLAGS, ReshardWorkload.TENSOR_FLAGS)
+                    .forEach(flags -> refuse("has no effect with a model's files", flags));
         }
         ReshardWorkload.Job job = workload.job(wire.recipe(), wire.dequantizes());
         if (planOnly) {
@@ -91,7 +100,8 @@ public final class ReshardBench extends BaseCommand {
         int ranksPerNode = where.ranksPerNode().orElse(USUAL_NODE);
         PlanReport report = PlanReport.of(job, ranksPerNode, settings.config(), settings.inWindows());
         if (json) {
-            JsonLine line = withParameters(new JsonLine().with("op", "plan").with("ranks", job.ranks()), job).with("gpus_per_node", ranksPerNode);
+            JsonLine line = withParameters(new JsonLine().with("op", "plan").with("ranks", job.ranks()), job)
+                    .with("gpus_per_node", ranksPerNode);
             report.describe(line);
             out().println(line);
         } else {
@@ -106,14 +116,18 @@ public final class ReshardBench extends BaseCommand {
         try (Machine machine = where.machine()) {
             int ranks = machine.ranks(where.ranks(), job.ranks());
             if (where.ranks().orElse(job.ranks()) != job.ranks() || machine.mostRanks() < job.ranks()) {
-                throw new IllegalArgumentException("the two meshes have " + job.ranks() + " ranks, but there are " + ranks + "; start as many, or use --plan-only");
+                throw new IllegalArgumentException("the two meshes have " + job.ranks() + " ranks, but there are "
+                        + ranks + "; start as many, or use --plan-only");
             }
             if (job.ranks() > machine.concurrentStreams()) {
-                throw new IllegalArgumentException(job.ranks() + " ranks are too many for this machine's GPUs; use --device cpu, or --plan-only");
+                throw new IllegalArgumentException(
+                        job.ranks() + " ranks are too many for this machine's GPUs; use --device cpu, or --plan-only");
             }
-            checkFits(meter.bytes() / job.ranks() + (long) config.buckets() * config.bucketBytes(), job.ranks(), machine);
+            checkFits(
+                    meter.bytes() / job.ranks() + (long) config.buckets() * config.bucketBytes(), job.ranks(), machine);
             machine.run(job.ranks(), communicator -> {
-                ReshardMeter.Result result = meter.measure(Team.of(communicator), config, settings.inWindows(), replays, validate);
+                ReshardMeter.Result result =
+                        meter.measure(Team.of(communicator), config, settings.inWindows(), replays, validate);
                 print(communicator, titleOf(job), List.of(result.measurement()), line -> withParameters(line, job)
                         .with("staging_bytes", result.stagingBytes())
                         .with("launches", result.launches()));
@@ -125,28 +139,32 @@ public final class ReshardBench extends BaseCommand {
         try (Machine machine = where.machine()) {
             int ranks = machine.ranks(where.ranks(), 1);
             checkFits(meter.bytes(), ranks, machine);
-            machine.run(ranks, communicator -> print(
-                    communicator,
-                    meter.dtype() + Arrays.toString(meter.shape()) + ", " + meter.recipe(),
-                    meter.measure(Team.of(communicator), replays, validate),
-                    line -> line.with("tensor_dims", meter.shape())
-                            .with("dtype", EpOptions.nameOf(meter.dtype()))
-                            .with("recipe", meter.recipe().toString())
-                            .with("staging_bytes", 0)));
+            machine.run(
+                    ranks,
+                    communicator -> print(
+                            communicator,
+                            meter.dtype() + Arrays.toString(meter.shape()) + ", " + meter.recipe(),
+                            meter.measure(Team.of(communicator), replays, validate),
+                            line -> line.with("tensor_dims", meter.shape())
+                                    .with("dtype", EpOptions.nameOf(meter.dtype()))
+                                    .with("recipe", meter.recipe().toString())
+                                    .with("staging_bytes", 0)));
         }
     }
 
     private static void checkFits(long bytesPerRank, int ranks, Machine machine) {
         if (bytesPerRank > machine.freeBytesPerRank(ranks)) {
-            throw new IllegalArgumentException("this case needs " + Sizes.describe(bytesPerRank) + " on each of " + ranks
-                    + " ranks, but there is room for " + Sizes.describe(machine.freeBytesPerRank(ranks))
-                    + "; use smaller tensors or fewer ranks, or --plan-only");
+            throw new IllegalArgumentException(
+                    "this case needs " + Sizes.describe(bytesPerRank) + " on each of " + ranks
+                            + " ranks, but there is room for " + Sizes.describe(machine.freeBytesPerRank(ranks))
+                            + "; use smaller tensors or fewer ranks, or --plan-only");
         }
     }
 
     private String titleOf(ReshardWorkload.Job job) {
-        return job.journeys().size() + (job.journeys().size() == 1 ? " tensor, " : " tensors, ") + Sizes.describe(job.bytes()) + ", from "
-                + job.sourceRanks() + " ranks to " + job.targetRanks() + wire.recipe().map(recipe -> ", as " + recipe).orElse("");
+        return job.journeys().size() + (job.journeys().size() == 1 ? " tensor, " : " tensors, ")
+                + Sizes.describe(job.bytes()) + ", from " + job.sourceRanks() + " ranks to " + job.targetRanks()
+                + wire.recipe().map(recipe -> ", as " + recipe).orElse("");
     }
 
     private JsonLine withParameters(JsonLine line, ReshardWorkload.Job job) {
@@ -157,7 +175,8 @@ public final class ReshardBench extends BaseCommand {
                 .with("dequantize", wire.dequantizes());
     }
 
-    private void print(Communicator communicator, String title, List<Measurement> results, UnaryOperator<JsonLine> parameters) {
+    private void print(
+            Communicator communicator, String title, List<Measurement> results, UnaryOperator<JsonLine> parameters) {
         if (communicator.rank() != 0) {
             return;
         }

@@ -1,26 +1,26 @@
 package dev.shunt.bench;
 
-import java.util.function.BiFunction;
+import dev.shunt.comm.internal.Team;
 import dev.shunt.device.DType;
-import dev.shunt.test.reshard.Errand;
-import dev.shunt.test.reference.GlobalTensor;
-import java.util.function.IntFunction;
-import java.util.stream.IntStream;
-import java.util.List;
-import java.util.stream.LongStream;
-import dev.shunt.io.internal.ModelTensor;
+import dev.shunt.device.Stream;
+import dev.shunt.ep.kernels.internal.Traffic;
 import dev.shunt.io.internal.Journey;
-import dev.shunt.test.harness.Recipes;
+import dev.shunt.io.internal.ModelTensor;
+import dev.shunt.io.internal.Spread;
+import dev.shunt.quant.ScaleLayout;
 import dev.shunt.reshard.ReshardConfig;
 import dev.shunt.reshard.ReshardPlan;
 import dev.shunt.reshard.Resharder;
-import dev.shunt.quant.ScaleLayout;
+import dev.shunt.test.harness.Recipes;
+import dev.shunt.test.reference.GlobalTensor;
+import dev.shunt.test.reshard.Errand;
 import dev.shunt.test.reshard.Side;
-import dev.shunt.io.internal.Spread;
-import dev.shunt.device.Stream;
-import dev.shunt.comm.internal.Team;
-import dev.shunt.ep.kernels.internal.Traffic;
 import dev.shunt.test.reshard.Trial;
+import java.util.List;
+import java.util.function.BiFunction;
+import java.util.function.IntFunction;
+import java.util.stream.IntStream;
+import java.util.stream.LongStream;
 
 /** Times a job's plan on guarded tensors. */
 final class ReshardMeter {
@@ -40,7 +40,11 @@ final class ReshardMeter {
 
     /** What all ranks' tensors take, and so about what the floor does, before them. */
     long bytes() {
-        return IntStream.range(0, job.ranks()).mapToLong(rank -> errands.stream().mapToLong(errand -> errand.bytesOn(rank, false) + errand.bytesOn(rank, true)).sum()).sum();
+        return IntStream.range(0, job.ranks())
+                .mapToLong(rank -> errands.stream()
+                        .mapToLong(errand -> errand.bytesOn(rank, false) + errand.bytesOn(rank, true))
+                        .sum())
+                .sum();
     }
 
     /** Collective. */
@@ -69,7 +73,13 @@ final class ReshardMeter {
             long staging = each.apply(1).max().orElseThrow();
             Traffic.Bytes traffic = new Traffic.Bytes(plan.linkBytes(), plan.networkBytes());
             return new Result(
-                    new Measurement("reshard", staging == 0 ? "direct" : "staged", time, floor, each.apply(0).sum(), traffic),
+                    new Measurement(
+                            "reshard",
+                            staging == 0 ? "direct" : "staged",
+                            time,
+                            floor,
+                            each.apply(0).sum(),
+                            traffic),
                     staging,
                     each.apply(2).max().orElseThrow());
         }
@@ -78,7 +88,9 @@ final class ReshardMeter {
     /** Each target is written once, and each byte of a tensor read once, whichever replica has it. */
     private long leastBytesOf(int rank) {
         return IntStream.range(0, errands.size())
-                .mapToLong(index -> errands.get(index).bytesOn(rank, true) + errands.get(index).bytesOn(rank, false) / job.journeys().get(index).source().replicas())
+                .mapToLong(index -> errands.get(index).bytesOn(rank, true)
+                        + errands.get(index).bytesOn(rank, false)
+                                / job.journeys().get(index).source().replicas())
                 .sum();
     }
 
@@ -88,7 +100,8 @@ final class ReshardMeter {
                 ? GlobalTensor.ofValues(tensor.name(), Recipes.elementOf(tensor.dtype()), tensor.lengths())
                 : GlobalTensor.ofBits(tensor.name(), tensor.dtype().bytes(), tensor.lengths());
         DType scaleType = tensor.scaled().map(scaled -> scaled.scales().dtype()).orElse(DType.FP32);
-        BiFunction<Spread, DType, Side> side = (spread, dtype) -> Side.from(spread.firstRank(), global, dtype, arrayOf(spread.mesh()), arrayOf(spread.placements()))
+        BiFunction<Spread, DType, Side> side = (spread, dtype) -> Side.from(
+                        spread.firstRank(), global, dtype, arrayOf(spread.mesh()), arrayOf(spread.placements()))
                 .map(local -> local.withScales(scaleType, ScaleLayout.ROW_MAJOR));
         return new Errand(
                 tensor.name(),

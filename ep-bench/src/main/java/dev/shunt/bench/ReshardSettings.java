@@ -1,10 +1,10 @@
 package dev.shunt.bench;
 
 import dev.shunt.cli.Choice;
+import dev.shunt.reshard.ReshardConfig;
 import dev.shunt.test.EpOptions;
 import java.util.List;
 import picocli.CommandLine.Option;
-import dev.shunt.reshard.ReshardConfig;
 
 /** The flags that set a {@link ReshardConfig}, and say where the tensors are. */
 final class ReshardSettings {
@@ -12,16 +12,24 @@ final class ReshardSettings {
 
     private static final ReshardConfig DEFAULTS = ReshardConfig.defaults();
 
-    @Option(names = "--api", paramLabel = "default|window", converter = ApiNames.class, description = "Whether the tensors are in plain memory, or in windows.")
+    @Option(
+            names = "--api",
+            paramLabel = "default|window",
+            converter = ApiNames.class,
+            description = "Whether the tensors are in plain memory, or in windows.")
     private Api api = Api.DEFAULT;
 
-    @Option(names = "--path", paramLabel = "auto|direct|staged", converter = PathNames.class, description = "How data reaches other ranks.")
+    @Option(
+            names = "--path",
+            paramLabel = "auto|direct|staged",
+            converter = PathNames.class,
+            description = "How data reaches other ranks.")
     private ReshardConfig.Path path = DEFAULTS.path();
 
     @Option(names = "--buckets", paramLabel = "N", description = "How many buckets a rank stages in; 4 by default.")
     private int buckets = DEFAULTS.buckets();
 
-    @Option(names = "--bucket-bytes", paramLabel = "N", description = "The size of each; 32 MiB by default.")
+    @Option(names = "--bucket-bytes", paramLabel = "N", description = "The size of each; 64 MiB by default.")
     private int bucketBytes = DEFAULTS.bucketBytes();
 
     @Option(names = "--chunk-bytes", paramLabel = "N", description = "What a warp moves at a time; 8192 by default.")
@@ -36,7 +44,8 @@ final class ReshardSettings {
     }
 
     ReshardConfig config() {
-        ReshardConfig config = DEFAULTS.withPath(path).withBuckets(buckets, bucketBytes).withChunkBytes(chunkBytes);
+        ReshardConfig config =
+                DEFAULTS.withPath(path).withBuckets(buckets, bucketBytes).withChunkBytes(chunkBytes);
         return maxSms == 0 ? config : config.withMaxSms(maxSms);
     }
 

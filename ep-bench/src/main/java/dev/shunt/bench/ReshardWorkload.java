@@ -1,61 +1,96 @@
 package dev.shunt.bench;
 
-import java.util.Arrays;
 import dev.shunt.cli.Choice;
+import dev.shunt.cli.JsonLine;
+import dev.shunt.comm.internal.Team;
 import dev.shunt.device.DType;
 import dev.shunt.device.internal.DenseTensor;
-import dev.shunt.test.EpOptions;
-import java.util.stream.IntStream;
-import dev.shunt.cli.JsonLine;
-import java.util.List;
+import dev.shunt.io.internal.Journey;
 import dev.shunt.io.internal.Model;
 import dev.shunt.io.internal.ModelTensor;
-import org.jspecify.annotations.Nullable;
-import java.util.Objects;
-import picocli.CommandLine.Option;
-import java.util.Optional;
-import dev.shunt.io.internal.Journey;
-import java.nio.file.Path;
 import dev.shunt.io.internal.Placements;
-import dev.shunt.quant.Recipe;
 import dev.shunt.io.internal.Spread;
 import dev.shunt.io.internal.StoredType;
 import dev.shunt.io.internal.SystemConfig;
-import dev.shunt.comm.internal.Team;
+import dev.shunt.quant.Recipe;
+import dev.shunt.test.EpOptions;
+import java.nio.file.Path;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Objects;
+import java.util.Optional;
+import java.util.stream.IntStream;
+import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.Option;
 
 /** The flags that say what {@code reshard_bench} moves: tensors of one shape, or a model. */
 final class ReshardWorkload {
-    static final String[] MESH_FLAGS = {"--src-mesh-dims", "--dst-mesh-dims", "--src-shard-dim", "--dst-shard-dim", "--num-tensors"};
+    static final String[] MESH_FLAGS = {
+        "--src-mesh-dims", "--dst-mesh-dims", "--src-shard-dim", "--dst-shard-dim", "--num-tensors"
+    };
     static final String[] MODEL_FLAGS = {"--model-config", "--system-config"};
     static final String[] TENSOR_FLAGS = {"--tensor-dims", "--dtype"};
 
     private static final int MOST_TENSORS = 100_000;
 
-    @Option(names = "--src-mesh-dims", paramLabel = "REPLICAS,SHARDS", split = ",", hideParamSyntax = true, description = "The source's ranks, which come first; 1,2 by default.")
+    @Option(
+            names = "--src-mesh-dims",
+            paramLabel = "REPLICAS,SHARDS",
+            split = ",",
+            hideParamSyntax = true,
+            description = "The source's ranks, which come first; 1,2 by default.")
     private int[] sourceMesh = {1, 2};
 
-    @Option(names = "--dst-mesh-dims", paramLabel = "REPLICAS,SHARDS", split = ",", hideParamSyntax = true, description = "The target's; 1,2 by default.")
+    @Option(
+            names = "--dst-mesh-dims",
+            paramLabel = "REPLICAS,SHARDS",
+            split = ",",
+            hideParamSyntax = true,
+            description = "The target's; 1,2 by default.")
     private int[] targetMesh = {1, 2};
 
-    @Option(names = "--src-shard-dim", paramLabel = "N", description = "The dimension that the source shards; 0 by default, -1 for none.")
+    @Option(
+            names = "--src-shard-dim",
+            paramLabel = "N",
+            description = "The dimension that the source shards; 0 by default, -1 for none.")
     private int sourceDimension;
 
-    @Option(names = "--dst-shard-dim", paramLabel = "N", description = "The one that the target does; the last by default.")
+    @Option(
+            names = "--dst-shard-dim",
+            paramLabel = "N",
+            description = "The one that the target does; the last by default.")
     private @Nullable Integer targetDimension;
 
-    @Option(names = "--tensor-dims", paramLabel = "N", split = ",", description = "The shape; 4096,4096 by default, or 16384,7168 with --quantize-only.")
+    @Option(
+            names = "--tensor-dims",
+            paramLabel = "N",
+            split = ",",
+            description = "The shape; 4096,4096 by default, or 16384,7168 with --quantize-only.")
     private long @Nullable [] shape;
 
-    @Option(names = "--dtype", paramLabel = "TYPE", converter = TypeNames.class, description = "bf16 (the default), fp16, fp32, fp8e4m3, int64, uint8 and so on.")
+    @Option(
+            names = "--dtype",
+            paramLabel = "TYPE",
+            converter = TypeNames.class,
+            description = "bf16 (the default), fp16, fp32, fp8e4m3, int64, uint8 and so on.")
     private DType dtype = DType.BF16;
 
-    @Option(names = "--num-tensors", paramLabel = "N", description = "How many such tensors the plan has; 1 by default.")
+    @Option(
+            names = "--num-tensors",
+            paramLabel = "N",
+            description = "How many such tensors the plan has; 1 by default.")
     private int tensors = 1;
 
-    @Option(names = "--model-config", paramLabel = "FILE", description = "Instead: each tensor's shape and dtype, by name.")
+    @Option(
+            names = "--model-config",
+            paramLabel = "FILE",
+            description = "Instead: each tensor's shape and dtype, by name.")
     private @Nullable Path modelFile;
 
-    @Option(names = "--system-config", paramLabel = "FILE", description = "With that: a trainer's and a server's parallelism.")
+    @Option(
+            names = "--system-config",
+            paramLabel = "FILE",
+            description = "With that: a trainer's and a server's parallelism.")
     private @Nullable Path systemFile;
 
     /** What is moved, and between which ranks. */
@@ -65,7 +100,9 @@ final class ReshardWorkload {
         }
 
         long bytes() {
-            return journeys.stream().mapToLong(journey -> journey.tensor().bytes()).sum();
+            return journeys.stream()
+                    .mapToLong(journey -> journey.tensor().bytes())
+                    .sum();
         }
     }
 
@@ -92,8 +129,10 @@ final class ReshardWorkload {
         Model model = modelFile == null ? alikeTensors() : Model.read(modelFile);
         Placements placements = systemFile == null ? meshes() : new SystemConfig(systemFile, model);
         List<Journey> journeys = Journey.of(model, placements, recipe, dequantized, name -> true);
-        if (recipe.isPresent() && journeys.stream().allMatch(journey -> journey.recipe().isEmpty())) {
-            throw new IllegalArgumentException("--recipe needs a bf16, fp16 or fp32 tensor of two or more dimensions, but there is none");
+        if (recipe.isPresent()
+                && journeys.stream().allMatch(journey -> journey.recipe().isEmpty())) {
+            throw new IllegalArgumentException(
+                    "--recipe needs a bf16, fp16 or fp32 tensor of two or more dimensions, but there is none");
         }
         return new Job(journeys, placements.sourceRanks(), placements.targetRanks());
     }
@@ -121,7 +160,8 @@ final class ReshardWorkload {
 
     private Model alikeTensors() {
         if (tensors < 1 || tensors > MOST_TENSORS) {
-            throw new IllegalArgumentException("--num-tensors must be from 1 to " + MOST_TENSORS + ", but is " + tensors);
+            throw new IllegalArgumentException(
+                    "--num-tensors must be from 1 to " + MOST_TENSORS + ", but is " + tensors);
         }
         List<Long> lengths = Arrays.stream(usualShape()).boxed().toList();
         return new Model(IntStream.range(0, tensors)
@@ -141,17 +181,24 @@ final class ReshardWorkload {
 
     private Spread spreadOf(String flag, int firstRank, int[] mesh, int dimension) {
         if (mesh.length > 2) {
-            throw new IllegalArgumentException(flag + "-mesh-dims is replicas, then shards, but has " + mesh.length + " numbers");
+            throw new IllegalArgumentException(
+                    flag + "-mesh-dims is replicas, then shards, but has " + mesh.length + " numbers");
         }
         if (dimension < Spread.REPLICATE || dimension >= usualShape().length) {
-            throw new IllegalArgumentException(flag + "-shard-dim must be from -1 to " + (usualShape().length - 1) + ", but is " + dimension);
+            throw new IllegalArgumentException(
+                    flag + "-shard-dim must be from -1 to " + (usualShape().length - 1) + ", but is " + dimension);
         }
-        return new Spread(firstRank, List.of(mesh.length == 1 ? 1 : mesh[0], mesh[mesh.length - 1]), List.of(Spread.REPLICATE, dimension));
+        return new Spread(
+                firstRank,
+                List.of(mesh.length == 1 ? 1 : mesh[0], mesh[mesh.length - 1]),
+                List.of(Spread.REPLICATE, dimension));
     }
 
     static final class TypeNames extends Choice<DType> {
         TypeNames() {
-            Arrays.stream(DType.values()).filter(type -> type != DType.FP4X2).forEach(type -> add(type, EpOptions.nameOf(type)));
+            Arrays.stream(DType.values())
+                    .filter(type -> type != DType.FP4X2)
+                    .forEach(type -> add(type, EpOptions.nameOf(type)));
             add(DType.E4M3, "fp8e4m3");
             add(DType.E5M2, "fp8e5m2");
         }

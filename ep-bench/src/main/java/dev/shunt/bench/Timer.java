@@ -1,7 +1,5 @@
 package dev.shunt.bench;
 
-import dev.shunt.test.harness.Noise;
-
 import dev.shunt.comm.internal.Member;
 import dev.shunt.comm.internal.Team;
 import dev.shunt.device.DType;
@@ -10,9 +8,9 @@ import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Stopwatch;
+import dev.shunt.test.harness.Noise;
 import java.nio.ByteBuffer;
 import java.util.List;
-import java.util.SplittableRandom;
 import java.util.stream.IntStream;
 
 /**
@@ -22,7 +20,6 @@ import java.util.stream.IntStream;
  * @param replays of the graph; each timed one gives a sample
  */
 record Timer(Team team, Stream stream, int repeats, Replays replays) {
-    
 
     /** The time of one repeat, until the slowest rank is done. */
     Samples time(Runnable work) {
@@ -91,5 +88,4 @@ record Timer(Team team, Stream stream, int repeats, Replays replays) {
                 })
                 .toList();
     }
-
 }

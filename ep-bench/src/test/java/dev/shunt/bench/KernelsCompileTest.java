@@ -1,7 +1,5 @@
 package dev.shunt.bench;
 
-import dev.shunt.reshard.internal.program.Launcher;
-
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
@@ -26,6 +24,7 @@ import dev.shunt.quant.internal.BlockKernels;
 import dev.shunt.quant.internal.Blocks;
 import dev.shunt.quant.internal.ConvertKernel;
 import dev.shunt.quant.internal.MatrixKernels;
+import dev.shunt.reshard.internal.program.Launcher;
 import dev.shunt.test.harness.Flood;
 import java.util.LinkedHashSet;
 import java.util.List;
@@ -69,7 +68,8 @@ class KernelsCompileTest {
 
     @TestFactory
     List<DynamicTest> compilesWithNoSpills() {
-        Set<KernelSource> sources = new LinkedHashSet<>(List.of(Copy.SOURCE, Flood.SOURCE, Launcher.sourceOf(false), Launcher.sourceOf(true)));
+        Set<KernelSource> sources = new LinkedHashSet<>(
+                List.of(Copy.SOURCE, Flood.SOURCE, Launcher.sourceOf(false), Launcher.sourceOf(true)));
         SHAPES.forEach(shape -> sources.addAll(HighThroughput.routingSources(shape)));
         for (List<KernelShape> shapes : List.of(SHAPES, DISPATCHES)) {
             shapes.forEach(shape ->

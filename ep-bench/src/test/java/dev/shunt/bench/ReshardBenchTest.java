@@ -4,29 +4,30 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
+import com.fasterxml.jackson.databind.node.ObjectNode;
 import dev.shunt.cli.Commands;
 import java.io.IOException;
 import java.io.PrintWriter;
 import java.io.StringWriter;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.util.List;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
 class ReshardBenchTest {
+    private static final String MESHES =
+            "--src-mesh-dims 1,2 --dst-mesh-dims 1,2 --tensor-dims 256,512 --iterations 1 ";
+
     private final StringWriter out = new StringWriter();
     private final StringWriter err = new StringWriter();
 
     @Test
     void quantizeOnlyTimesBothWaysAgainstTheBytesThatMustMove() throws IOException {
-        assertThat(run("--quantize-only --tensor-dims 3,130,200 --recipe fp8 --validate --json"))
-                .as(err.toString())
-                .isZero();
+        List<JsonNode> lines = json("--quantize-only --tensor-dims 3,130,200 --recipe fp8 --validate");
 
-        List<JsonNode> lines = new ObjectMapper()
-                .readerFor(JsonNode.class)
-                .<JsonNode>readValues(out.toString())
-                .readAll();
         assertThat(lines).extracting(line -> line.get("op").asText()).containsExactly("quantize", "dequantize");
         assertThat(lines).allSatisfy(line -> {
             assertThat(line.get("validated").asBoolean()).isTrue();
@@ -36,18 +37,90 @@ class ReshardBenchTest {
     }
 
     @ParameterizedTest
+    @CsvSource({
+        "--api window, direct, 1, 0",
+        "--ranks-per-node 2 --num-tensors 3 --dtype int64, staged, 12, 12",
+        "--api window --recipe fp8, direct, 0.52, 0",
+        "--recipe fp8 --block 1x128 --dequantize, staged, 0.52, 0",
+        "--recipe mxfp8 --gpus-per-node 2, staged, 0.53, 0.53"
+    })
+    void reshardValidatesAndCountsItsBytes(String flags, String path, double link, double network) throws IOException {
+        JsonNode line = json(MESHES + flags + " --validate").get(0);
+        double ofBf16 = 256 * 512 * 2;
+
+        assertThat(line.get("op").asText()).isEqualTo("reshard");
+        assertThat(line.get("path").asText()).isEqualTo(path);
+        assertThat(line.get("validated").asBoolean()).isTrue();
+        assertThat(line.get("link_bytes").asLong() / ofBf16).isBetween(0.94 * link, link);
+        assertThat(line.get("network_bytes").asLong() / ofBf16).isBetween(0.94 * network, network);
+        assertThat(line.get("staging_bytes").asLong() > 0).isEqualTo(path.equals("staged"));
+    }
+
+    @Test
+    void modelIsMovedAndItsPlanCrossesOnceForEachNodeEvenly(@TempDir Path directory) throws IOException {
+        ObjectNode model = new ObjectMapper().createObjectNode();
+        for (int layer = 0; layer < 4; layer++) {
+            for (String name : List.of("self_attn.q_proj", "self_attn.o_proj", "mlp.gate")) {
+                describe(model, "model.layers." + layer + "." + name + ".weight", "BF16", 64, 64);
+            }
+            for (int expert = 0; expert < 4; expert++) {
+                String name = "model.layers." + layer + ".mlp.experts." + expert + ".down_proj.weight";
+                describe(model, name, "F8_E4M3", 128, 256);
+                describe(model, name + "_scale_inv", "F32", 1, 2);
+            }
+        }
+        Files.writeString(directory.resolve("model"), model.toString());
+        Files.writeString(directory.resolve("system"), """
+                {"train": {"num_gpus": 4, "pp_size": 2, "ep_size": 2}, "generation": {"num_gpus": 8, "tp_size": 2}}
+                """);
+        String files = "--gpus-per-node 4 --model-config " + directory.resolve("model") + " --system-config "
+                + directory.resolve("system");
+        JsonNode plan = json(files + " --plan-only").get(0);
+        JsonNode run = json(files + " --validate --iterations 1").get(0);
+
+        long bytes = 4 * (3 * 64 * 64 * 2 + 4 * (128 * 256 + 8));
+        assertThat(plan.get("network_bytes").asLong())
+                .isEqualTo(2 * bytes)
+                .isEqualTo(plan.get("min_network_bytes").asLong());
+        assertThat(run.get("network_bytes")).isEqualTo(plan.get("network_bytes"));
+        assertThat(run.get("link_bytes")).isEqualTo(plan.get("link_bytes"));
+        assertThat(plan.get("busiest_sender_network_bytes").asLong()).isLessThan(2 * bytes / 4 * 12 / 10);
+        assertThat(plan.get("busiest_receiver_network_bytes").asLong()).isLessThan(2 * bytes / 8 * 12 / 10);
+    }
+
+    @ParameterizedTest
     @CsvSource(
             delimiter = '|',
             value = {
-                "--recipe fp8 | --quantize-only",
                 "--quantize-only | name a recipe",
-                "--quantize-only --recipe fp8 --tensor-dims 4,0 | from 1",
-                "--quantize-only --recipe fp8 --tensor-dims 9999999,9999999 | there is room for",
-                "--quantize-only --recipe fp8 --iterations 0 | --iterations"
+                "--quantize-only --recipe fp8 --api window | no effect",
+                "--tensor-dims 4,0 | from 1",
+                "--tensor-dims 9999999,9999999 | there is room for",
+                "--iterations 0 | --iterations",
+                "--src-shard-dim 2 | from -1 to 1",
+                "--src-mesh-dims 1,2,3 | replicas, then shards",
+                "--ranks 3 | have 4 ranks",
+                "--dtype int32 --recipe fp8 | there is none",
+                "--model-config x | go together",
+                "--tensor-dims 8,8 --path direct | DIRECT",
+                "--bucket-bytes 1 | size of a bucket"
             })
     void badUsageIsRefused(String flags, String cause) {
-        assertThat(run(flags)).isEqualTo(2);
+        assertThat(run(flags)).as(err.toString()).isEqualTo(2);
         assertThat(err.toString()).contains(cause);
+    }
+
+    private static void describe(ObjectNode model, String name, String dtype, int rows, int columns) {
+        model.putObject(name).put("dtype", dtype).putArray("shape").add(rows).add(columns);
+    }
+
+    private List<JsonNode> json(String flags) throws IOException {
+        out.getBuffer().setLength(0);
+        assertThat(run("--json " + flags)).as(err.toString()).isZero();
+        return new ObjectMapper()
+                .readerFor(JsonNode.class)
+                .<JsonNode>readValues(out.toString())
+                .readAll();
     }
 
     private int run(String flags) {

@@ -4,6 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import com.sun.management.ThreadMXBean;
 import dev.shunt.cli.ThreadMachine;
+import dev.shunt.device.DType;
 import dev.shunt.device.Device;
 import dev.shunt.device.Graph;
 import dev.shunt.device.Tensor;
@@ -12,13 +13,21 @@ import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
 import dev.shunt.quant.Recipe;
+import dev.shunt.reshard.ReshardPlan;
+import dev.shunt.reshard.Resharder;
 import dev.shunt.test.harness.Rig;
 import dev.shunt.test.harness.Split;
 import dev.shunt.test.harness.Step;
 import dev.shunt.test.harness.Usage;
 import dev.shunt.test.harness.Usage.Windows;
+import dev.shunt.test.reference.Element;
+import dev.shunt.test.reference.GlobalTensor;
+import dev.shunt.test.reshard.Errand;
+import dev.shunt.test.reshard.Side;
+import dev.shunt.test.reshard.Trial;
 import java.lang.management.ManagementFactory;
 import java.util.List;
+import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
@@ -46,20 +55,45 @@ class AllocationTest {
         HandleConfig handle = format == CombineFormat.PLAIN
                 ? plain
                 : plain.withQuantizedDispatch(Recipe.mxfp8()).withQuantizedCombine(format);
-        ThreadMXBean threads = (ThreadMXBean) ManagementFactory.getThreadMXBean();
         new ThreadMachine(List.of(Device.cpu())).run(2, communicator -> {
             try (Rig rig = new Rig(communicator, config)) {
-                Runnable steps = stepsOf(rig, rig.newStep(handle, Usage.PLAIN.withWindows(Windows.ALL)));
-                // The JVM allocates now and then as it links and compiles, so it is the quietest round that counts.
-                long least = Long.MAX_VALUE;
-                for (int round = 0; round < 10; round++) {
-                    long before = threads.getCurrentThreadAllocatedBytes();
-                    steps.run();
-                    least = Math.min(least, threads.getCurrentThreadAllocatedBytes() - before);
-                }
-                assertThat(least).isZero();
+                assertAllocatesNothing(stepsOf(rig, rig.newStep(handle, Usage.PLAIN.withWindows(Windows.ALL))));
             }
         });
+    }
+
+    @Test
+    void reshardRunAllocatesNothingOnTheHeap() {
+        GlobalTensor tensor = GlobalTensor.ofValues("w", Element.BF16, 8, 8);
+        int[] pair = {2};
+        List<Errand> errands = List.of(Errand.quantized(
+                "w",
+                Side.from(0, tensor, DType.BF16, pair, 1),
+                Side.from(0, tensor, DType.BF16, pair, 0),
+                Recipe.mxfp8()));
+        new ThreadMachine(List.of(Device.cpu())).run(2, communicator -> {
+            try (Trial trial = new Trial(communicator, errands, Trial.Memory.PLAIN);
+                    Resharder resharder = Resharder.create(communicator);
+                    ReshardPlan plan = trial.plan(resharder).build()) {
+                assertAllocatesNothing(() -> {
+                    for (int i = 0; i < STEPS; i++) {
+                        plan.run(trial.stream());
+                    }
+                });
+            }
+        });
+    }
+
+    // The JVM allocates now and then as it links and compiles, so it is the quietest round that counts.
+    private static void assertAllocatesNothing(Runnable steps) {
+        ThreadMXBean threads = (ThreadMXBean) ManagementFactory.getThreadMXBean();
+        long least = Long.MAX_VALUE;
+        for (int round = 0; round < 10; round++) {
+            long before = threads.getCurrentThreadAllocatedBytes();
+            steps.run();
+            least = Math.min(least, threads.getCurrentThreadAllocatedBytes() - before);
+        }
+        assertThat(least).isZero();
     }
 
     private static Runnable stepsOf(Rig rig, Step step) {

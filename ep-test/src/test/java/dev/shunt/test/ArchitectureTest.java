@@ -46,4 +46,16 @@ class ArchitectureTest {
                 .resideInAnyPackage("..device.internal..", "java.io..", "java.nio..")
                 .check(SOURCE);
     }
+
+    @Test
+    void plannerIsPure() {
+        noClasses()
+                .that()
+                .resideInAPackage("..reshard.internal.plan")
+                .should()
+                .dependOnClassesThat()
+                .resideInAnyPackage(
+                        "..comm..", "..device.internal.host", "..device.internal.cuda", "java.nio.file..", "java.net..")
+                .check(SOURCE);
+    }
 }

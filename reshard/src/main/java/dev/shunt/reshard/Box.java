@@ -1,9 +1,8 @@
 package dev.shunt.reshard;
 
-
-import java.util.Arrays;
 import dev.shunt.device.DType;
 import dev.shunt.device.internal.DenseTensor;
+import java.util.Arrays;
 
 /** A rectangular part of a global tensor. Immutable. */
 public final class Box {
@@ -25,7 +24,11 @@ public final class Box {
 
     /** Indices {@code [start, start + length)} of one dimension, counted from this box's own start. */
     public Box narrow(int dimension, long start, long length) {
-        if (dimension < 0 || dimension >= shape.length || start < 0 || length < 0 || start > shape[dimension] - length) {
+        if (dimension < 0
+                || dimension >= shape.length
+                || start < 0
+                || length < 0
+                || start > shape[dimension] - length) {
             throw new IllegalArgumentException(
                     length + " indices from " + start + " of dimension " + dimension + " are not inside " + this);
         }

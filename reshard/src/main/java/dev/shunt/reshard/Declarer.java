@@ -1,26 +1,23 @@
 package dev.shunt.reshard;
 
-
-import dev.shunt.reshard.internal.plan.Aliasing;
-import java.util.ArrayList;
-import java.util.Arrays;
-import dev.shunt.reshard.internal.plan.Coding;
-import dev.shunt.reshard.internal.plan.Cuboid;
+import dev.shunt.comm.internal.Team;
 import dev.shunt.device.DType;
-import dev.shunt.reshard.internal.plan.Declaration;
+import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.DenseTensor;
-import java.util.stream.IntStream;
-import java.util.List;
-import dev.shunt.reshard.internal.plan.Manifest;
-import dev.shunt.reshard.internal.plan.Part;
 import dev.shunt.quant.Quantized;
 import dev.shunt.quant.Recipe;
 import dev.shunt.quant.ScaleLayout;
 import dev.shunt.quant.internal.ScaleShapes;
-import java.util.function.Supplier;
-import dev.shunt.comm.internal.Team;
-import dev.shunt.device.Tensor;
+import dev.shunt.reshard.internal.plan.Aliasing;
+import dev.shunt.reshard.internal.plan.Declaration;
+import dev.shunt.reshard.internal.plan.Manifest;
+import dev.shunt.reshard.internal.plan.Part;
 import dev.shunt.reshard.internal.plan.View;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.function.Supplier;
+import java.util.stream.IntStream;
 
 /** Checks what one rank can of its own entries, and describes them for the planner. */
 final class Declarer {
@@ -38,7 +35,8 @@ final class Declarer {
                 try {
                     declare(index, entries.get(index), isTarget);
                 } catch (IllegalArgumentException e) {
-                    errors.add(Declaration.describe(index, entries.get(index).name(), team.rank(), isTarget) + " " + e.getMessage());
+                    errors.add(Declaration.describe(index, entries.get(index).name(), team.rank(), isTarget) + " "
+                            + e.getMessage());
                 }
             }
         }
@@ -55,7 +53,9 @@ final class Declarer {
 
     /** Of one of this rank's views, or of a near rank's that is in a window. */
     long addressOf(View view) {
-        return view.rank() == team.rank() ? tensors.get(view.slot()).address() : team.windows().addressOf(view.rank(), view.place());
+        return view.rank() == team.rank()
+                ? tensors.get(view.slot()).address()
+                : team.windows().addressOf(view.rank(), view.place());
     }
 
     private void declare(int index, Entry entry, boolean isTarget) {
@@ -74,36 +74,52 @@ final class Declarer {
                             : "has scales, which only a scaled reshard moves, and only an E4M3 target of a quantized one keeps");
         }
         Declaration plain = new Declaration(index, entry.name(), isTarget, view, parts, null);
-if (recipe == null || (!entry.scaled() && !isTarget)) {
-declarations.add(plain);
-return;
-}
+        if (recipe == null || (!entry.scaled() && !isTarget)) {
+            declarations.add(plain);
+            return;
+        }
 
-long[] scaleShape = explained(() -> recipe.scaleShape(view.shape()));
-if (entry.scaled()) {
-Quantized scaled = shard.scaled.orElseThrow();
-declarations.addAll(plain.withScales(recipe, scalesOf(scaled, scaled.scales().dtype(), scaleShape)));
-return;
-}
-if (parts.stream().mapToLong(part -> part.box().volume()).sum() < Arrays.stream(view.shape()).reduce(1, Math::multiplyExact)) {
-throw new IllegalArgumentException("is quantized as a whole, but its boxes leave part of it out; name all of it");
-}
-declarations.add(plain.quantizedBy(recipe, shard.scaled.map(scaled -> scalesOf(scaled, recipe.scaleType(), scaleShape)).orElse(null)));
-}
+        long[] scaleShape = explained(() -> recipe.scaleShape(view.shape()));
+        if (entry.scaled()) {
+            Quantized scaled = shard.scaled.orElseThrow();
+            declarations.addAll(
+                    plain.withScales(recipe, scalesOf(scaled, scaled.scales().dtype(), scaleShape)));
+            return;
+        }
+        if (parts.stream().mapToLong(part -> part.box().volume()).sum()
+                < Arrays.stream(view.shape()).reduce(1, Math::multiplyExact)) {
+            throw new IllegalArgumentException(
+                    "is quantized as a whole, but its boxes leave part of it out; name all of it");
+        }
+        declarations.add(plain.quantizedBy(
+                recipe,
+                shard.scaled
+                        .map(scaled -> scalesOf(scaled, recipe.scaleType(), scaleShape))
+                        .orElse(null)));
+    }
 
-private View viewOf(Shard shard) {
+    private View viewOf(Shard shard) {
         Tensor memory = shard.tensor;
         if (shard.strided.isEmpty()) {
             return viewOf(memory, memory.dtype(), memory.shape(), View.denseStrides(memory.shape()));
         }
-        long[] shape = shard.strided.get().shape().stream().mapToLong(Long::longValue).toArray();
-        long[] strides = shard.strided.get().strides().stream().mapToLong(Long::longValue).toArray();
+        long[] shape =
+                shard.strided.get().shape().stream().mapToLong(Long::longValue).toArray();
+        long[] strides = shard.strided.get().strides().stream()
+                .mapToLong(Long::longValue)
+                .toArray();
         long bytes = explained(() -> DenseTensor.bytesOf(memory.dtype(), shape));
         boolean sound = strides.length == shape.length && Arrays.stream(strides).allMatch(stride -> stride >= 0);
-        double reach = !sound ? 0 : IntStream.range(0, shape.length).mapToDouble(d -> (shape[d] - 1.0) * strides[d]).sum() + 1;
+        double reach = !sound
+                ? 0
+                : IntStream.range(0, shape.length)
+                                .mapToDouble(d -> (shape[d] - 1.0) * strides[d])
+                                .sum()
+                        + 1;
         if (!sound || (bytes > 0 && reach * memory.dtype().bytes() > (double) memory.bytes())) {
-            throw new IllegalArgumentException("needs a stride for each dimension, none negative, that keeps it inside " + memory
-                    + ", but has shape " + Arrays.toString(shape) + " and strides " + Arrays.toString(strides));
+            throw new IllegalArgumentException(
+                    "needs a stride for each dimension, none negative, that keeps it inside " + memory
+                            + ", but has shape " + Arrays.toString(shape) + " and strides " + Arrays.toString(strides));
         }
         return viewOf(memory, memory.dtype(), shape, strides);
     }
@@ -112,8 +128,8 @@ private View viewOf(Shard shard) {
         Tensor scales = scaled.scales();
         ScaleLayout layout = scaled.scaleLayout();
         if (!ScaleShapes.fits(scales, layout, type, shape, shape.length)) {
-            throw new IllegalArgumentException(
-                    "needs scales of " + explained(() -> ScaleShapes.describe(layout, type, shape, shape.length)) + ", but has " + scales);
+            throw new IllegalArgumentException("needs scales of "
+                    + explained(() -> ScaleShapes.describe(layout, type, shape, shape.length)) + ", but has " + scales);
         }
         long[] strides = View.denseStrides(scales.shape());
         if (layout == ScaleLayout.COLUMN_MAJOR) {

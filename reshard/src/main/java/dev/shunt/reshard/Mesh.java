@@ -1,10 +1,9 @@
 package dev.shunt.reshard;
 
-
-import java.util.Arrays;
-import java.util.stream.IntStream;
-import java.util.Optional;
 import dev.shunt.comm.internal.Team;
+import java.util.Arrays;
+import java.util.Optional;
+import java.util.stream.IntStream;
 
 /** Ranks, arranged along any number of axes. Immutable. */
 public final class Mesh {
@@ -31,12 +30,18 @@ public final class Mesh {
 
     /** Of consecutive ranks. */
     public static Mesh startingAt(int firstRank, int... shape) {
-        return of(IntStream.range(0, sizeOf(shape)).map(index -> firstRank + index).toArray(), shape);
+        return of(
+                IntStream.range(0, sizeOf(shape))
+                        .map(index -> firstRank + index)
+                        .toArray(),
+                shape);
     }
 
     /** The same ranks, with the axes in reverse order. FSDP2 over tensor parallelism shards in this order. */
     public Mesh transposed() {
-        int[] reversed = IntStream.range(0, shape.length).map(axis -> shape[shape.length - 1 - axis]).toArray();
+        int[] reversed = IntStream.range(0, shape.length)
+                .map(axis -> shape[shape.length - 1 - axis])
+                .toArray();
         int[] moved = new int[ranks.length];
         for (int index = 0; index < ranks.length; index++) {
             int[] coordinates = coordinatesAt(index);
@@ -59,7 +64,10 @@ public final class Mesh {
     }
 
     Optional<int[]> coordinatesOf(int rank) {
-        return IntStream.range(0, ranks.length).filter(index -> ranks[index] == rank).mapToObj(this::coordinatesAt).findFirst();
+        return IntStream.range(0, ranks.length)
+                .filter(index -> ranks[index] == rank)
+                .mapToObj(this::coordinatesAt)
+                .findFirst();
     }
 
     private int[] coordinatesAt(int index) {

@@ -1,34 +1,29 @@
 package dev.shunt.reshard;
 
-import dev.shunt.reshard.internal.plan.Refusal;
-
-
-import dev.shunt.device.internal.Allocation;
-import java.util.ArrayList;
-import dev.shunt.device.internal.Backend;
-import dev.shunt.reshard.internal.program.Buckets;
-import dev.shunt.reshard.internal.plan.Catalog;
-import dev.shunt.device.internal.Cleanup;
-import dev.shunt.reshard.internal.plan.Cluster;
-import java.util.stream.Collectors;
-import dev.shunt.reshard.internal.plan.Declaration;
-import dev.shunt.reshard.internal.program.Launcher;
-import java.util.List;
-import dev.shunt.reshard.internal.program.Lowering;
-import dev.shunt.reshard.internal.plan.Manifest;
-import java.util.Map;
-import dev.shunt.reshard.internal.plan.Planner;
-import dev.shunt.reshard.internal.program.Program;
-import dev.shunt.reshard.internal.plan.Schedule;
-import dev.shunt.reshard.internal.program.Scripter;
-import dev.shunt.reshard.internal.program.Station;
 import dev.shunt.comm.internal.Team;
 import dev.shunt.device.Tensor;
+import dev.shunt.device.internal.Allocation;
+import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.Cleanup;
+import dev.shunt.reshard.internal.plan.Catalog;
+import dev.shunt.reshard.internal.plan.Cluster;
+import dev.shunt.reshard.internal.plan.Manifest;
+import dev.shunt.reshard.internal.plan.Planner;
+import dev.shunt.reshard.internal.plan.Refusal;
+import dev.shunt.reshard.internal.plan.Schedule;
+import dev.shunt.reshard.internal.program.Buckets;
+import dev.shunt.reshard.internal.program.Launcher;
+import dev.shunt.reshard.internal.program.Lowering;
+import dev.shunt.reshard.internal.program.Program;
+import dev.shunt.reshard.internal.program.Scripter;
+import dev.shunt.reshard.internal.program.Station;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
 
 /** Takes the ranks through building a plan: declare, check, plan, and load. */
 final class PlanMaker {
     private static final String CALL = "building a plan";
-    
 
     private final Team team;
     private final ReshardConfig config;
@@ -57,16 +52,19 @@ final class PlanMaker {
             return CALL;
         });
         team.beginCollective(CALL, Map.of());
-        if (team.collectives().gather(CALL, () -> new byte[sized.needsBuckets() ? 1 : 0]).stream().anyMatch(need -> need.length > 0)) {
+        if (team.collectives().gather(CALL, () -> new byte[sized.needsBuckets() ? 1 : 0]).stream()
+                .anyMatch(need -> need.length > 0)) {
             station.ensureBuckets(CALL);
         }
         try (Cleanup onFailure = new Cleanup()) {
             Launcher launcher = team.collectives().together(CALL, () -> {
-                Allocation scratch = onFailure.add(team.device().allocateBytes(sized.scratchBytes()), Allocation::release);
+                Allocation scratch =
+                        onFailure.add(team.device().allocateBytes(sized.scratchBytes()), Allocation::release);
                 Lowering lowering = scratch.bytes() == 0
                         ? sized
                         : new Lowering(schedule, buckets, team.rank(), declarer::addressOf, scratch.address());
-                Program program = Scripter.programOf(lowering, buckets, station.board(), team.rank(), config.chunkBytes());
+                Program program =
+                        Scripter.programOf(lowering, buckets, station.board(), team.rank(), config.chunkBytes());
                 return new Launcher(station, program, scratch, blocksFor(program), plansMade, onFailure);
             });
             plansMade++;
@@ -85,13 +83,17 @@ final class PlanMaker {
         ownErrors.addAll(own.errors());
         List<byte[]> all = team.collectives().gather(CALL, new Manifest(own.declarations(), ownErrors)::toBytes);
         Catalog catalog = Catalog.of(all, team.rank());
-Planner planner = new Planner(catalog, station.buckets().cluster(), team.rank());
+        Planner planner = new Planner(catalog, station.buckets().cluster(), team.rank());
         Schedule schedule = planner.plan();
         if (config.path() == ReshardConfig.Path.DIRECT) {
-            Refusal.of(team.rank(), planner.stagedTargets().stream()
-                    .map(target -> target + " needs staging, but the path is DIRECT: that needs its source to be near, the"
-                            + " target (or for a plain copy the source) in a window, and no dequantizing; use Path.AUTO")
-                    .toList());
+            Refusal.of(
+                    team.rank(),
+                    planner.stagedTargets().stream()
+                            .map(
+                                    target -> target
+                                            + " needs staging, but the path is DIRECT: that needs its source to be near, the"
+                                            + " target (or for a plain copy the source) in a window, and no dequantizing; use Path.AUTO")
+                            .toList());
         }
         return schedule;
     }

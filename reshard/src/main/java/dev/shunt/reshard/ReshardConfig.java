@@ -1,18 +1,19 @@
 package dev.shunt.reshard;
 
+import static java.util.Objects.requireNonNull;
 
 import dev.shunt.comm.internal.Deadline;
 import java.time.Duration;
 import java.util.Optional;
 import java.util.OptionalInt;
-import static java.util.Objects.requireNonNull;
 
 /**
  * What a {@link Resharder} is created with. Immutable: each {@code with} method returns a copy, and refuses a value out of
  * range. All ranks must agree, except on the chunk, the SMs and the timeout.
  */
 public final class ReshardConfig {
-    private static final ReshardConfig DEFAULTS = new ReshardConfig(32 << 20, 4, 8192, OptionalInt.empty(), Path.AUTO, Optional.empty());
+    private static final ReshardConfig DEFAULTS =
+            new ReshardConfig(64 << 20, 4, 8192, OptionalInt.empty(), Path.AUTO, Optional.empty());
 
     private final int bucketBytes;
     private final int buckets;
@@ -31,7 +32,8 @@ public final class ReshardConfig {
         STAGED
     }
 
-    private ReshardConfig(int bucketBytes, int buckets, int chunkBytes, OptionalInt maxSms, Path path, Optional<Duration> timeout) {
+    private ReshardConfig(
+            int bucketBytes, int buckets, int chunkBytes, OptionalInt maxSms, Path path, Optional<Duration> timeout) {
         this.bucketBytes = bucketBytes;
         this.buckets = buckets;
         this.chunkBytes = chunkBytes;
@@ -40,7 +42,7 @@ public final class ReshardConfig {
         this.timeout = timeout;
     }
 
-    /** Four buckets of 32 MiB, chunks of 8 KiB, all of the rank's SMs, and the communicator's timeout. */
+    /** Four buckets of 64 MiB, chunks of 8 KiB, all of the rank's SMs, and the communicator's timeout. */
     public static ReshardConfig defaults() {
         return DEFAULTS;
     }
@@ -99,7 +101,8 @@ public final class ReshardConfig {
 
     private static void checkRange(String quantity, int value, int least, int most) {
         if (value < least || value > most) {
-            throw new IllegalArgumentException(quantity + " must be from " + least + " to " + most + ", but is " + value);
+            throw new IllegalArgumentException(
+                    quantity + " must be from " + least + " to " + most + ", but is " + value);
         }
     }
 }

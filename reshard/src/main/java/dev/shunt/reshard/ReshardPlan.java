@@ -1,11 +1,11 @@
 package dev.shunt.reshard;
 
+import static java.util.Objects.requireNonNull;
 
+import dev.shunt.device.Stream;
+import dev.shunt.quant.Recipe;
 import java.util.ArrayList;
 import java.util.List;
-import dev.shunt.quant.Recipe;
-import dev.shunt.device.Stream;
-import static java.util.Objects.requireNonNull;
 
 /** Many tensors' reshards, checked together and fused, to be run again and again on the same memory. */
 public final class ReshardPlan implements AutoCloseable {

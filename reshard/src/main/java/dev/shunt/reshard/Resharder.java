@@ -1,26 +1,26 @@
 package dev.shunt.reshard;
 
+import static java.util.Objects.requireNonNull;
 
-import java.util.ArrayList;
-import dev.shunt.reshard.internal.program.Buckets;
-import dev.shunt.device.internal.Cleanup;
-import dev.shunt.reshard.internal.plan.Cluster;
 import dev.shunt.comm.Communicator;
+import dev.shunt.comm.internal.Team;
+import dev.shunt.comm.internal.Topology;
+import dev.shunt.device.ShuntException;
+import dev.shunt.device.Stream;
+import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.DenseTensor;
+import dev.shunt.device.internal.WorkQueue;
+import dev.shunt.quant.Recipe;
+import dev.shunt.reshard.internal.plan.Cluster;
+import dev.shunt.reshard.internal.program.Buckets;
+import dev.shunt.reshard.internal.program.Station;
+import java.util.ArrayList;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
-import org.jspecify.annotations.Nullable;
-import dev.shunt.quant.Recipe;
 import java.util.Set;
-import dev.shunt.device.ShuntException;
-import dev.shunt.reshard.internal.program.Station;
-import dev.shunt.device.Stream;
-import dev.shunt.comm.internal.Team;
-import dev.shunt.comm.internal.Topology;
 import java.util.TreeMap;
-import dev.shunt.device.internal.WorkQueue;
-import static java.util.Objects.requireNonNull;
+import org.jspecify.annotations.Nullable;
 
 /**
  * Moves tensors between the ranks of a communicator, from one sharding to another. One thread at a time may use it and
@@ -48,11 +48,14 @@ public final class Resharder implements AutoCloseable {
         this.cleanup = cleanup;
         Topology topology = team.topology();
         Cluster cluster = new Cluster(
-                topology.nodeOfRank(), topology.oneDevice() && team.device().isCuda(), config.path() != ReshardConfig.Path.STAGED);
+                topology.nodeOfRank(),
+                topology.oneDevice() && team.device().isCuda(),
+                config.path() != ReshardConfig.Path.STAGED);
         Buckets buckets = new Buckets(cluster, config.buckets(), config.bucketBytes());
         station = new Station(team, buckets, config.timeout().orElse(team.timeout()), call, cleanup);
         maker = new PlanMaker(team, config, station);
-        order = team.collectives().together(call, () -> cleanup.add(team.device().newStream(), Stream::close));
+        order = team.collectives()
+                .together(call, () -> cleanup.add(team.device().newStream(), Stream::close));
         team.closeFirst(this::close, cleanup);
     }
 
@@ -66,7 +69,9 @@ public final class Resharder implements AutoCloseable {
         String call = "Resharder.create";
         Team team = Team.of(communicator);
         team.beginCollective(
-                call, new TreeMap<>(Map.of("buckets", config.buckets(), "bucketBytes", config.bucketBytes(), "path", config.path())));
+                call,
+                new TreeMap<>(Map.of(
+                        "buckets", config.buckets(), "bucketBytes", config.bucketBytes(), "path", config.path())));
         Cleanup cleanup = new Cleanup();
         try (Cleanup onFailure = new Cleanup()) {
             onFailure.add(cleanup::close);
@@ -155,12 +160,13 @@ public final class Resharder implements AutoCloseable {
     int run(PlanMaker.Made plan, Stream stream) {
         checkErrors();
         if (!team.device().drives(requireNonNull(stream))) {
-            throw new IllegalArgumentException("rank " + team.rank() + ": run needs an open stream of " + team.device());
+            throw new IllegalArgumentException(
+                    "rank " + team.rank() + ": run needs an open stream of " + team.device());
         }
         for (int index = 0; index < plan.tensors().size(); index++) {
             if (DenseTensor.of(plan.tensors().get(index)).isClosed()) {
-                throw new IllegalStateException("rank " + team.rank() + ": run needs " + plan.tensors().get(index)
-                        + ", which has been closed since the plan was built");
+                throw new IllegalStateException("rank " + team.rank() + ": run needs "
+                        + plan.tensors().get(index) + ", which has been closed since the plan was built");
             }
         }
         boolean eager = !((WorkQueue) stream).isCapturing();

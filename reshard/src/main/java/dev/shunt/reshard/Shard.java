@@ -1,15 +1,15 @@
 package dev.shunt.reshard;
 
+import static java.util.Objects.requireNonNull;
 
-import java.util.ArrayList;
-import java.util.Arrays;
 import dev.shunt.device.DType;
-import java.util.List;
-import java.util.Optional;
+import dev.shunt.device.Tensor;
 import dev.shunt.quant.Quantized;
 import dev.shunt.quant.ScaleLayout;
-import dev.shunt.device.Tensor;
-import static java.util.Objects.requireNonNull;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Optional;
 
 /**
  * A rank's local tensor, and which parts of which global tensors it holds or wants. Immutable: each {@code with} method
@@ -31,7 +31,12 @@ public final class Shard {
 
     record Strided(List<Long> shape, List<Long> strides) {}
 
-    private Shard(Tensor tensor, Optional<Placed> placed, List<Boxed> boxes, Optional<Strided> strided, Optional<Quantized> scaled) {
+    private Shard(
+            Tensor tensor,
+            Optional<Placed> placed,
+            List<Boxed> boxes,
+            Optional<Strided> strided,
+            Optional<Quantized> scaled) {
         this.tensor = requireNonNull(tensor);
         this.placed = placed;
         this.boxes = boxes;

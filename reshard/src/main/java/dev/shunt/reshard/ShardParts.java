@@ -1,14 +1,13 @@
 package dev.shunt.reshard;
 
-
-import java.util.ArrayList;
-import java.util.Arrays;
 import dev.shunt.reshard.internal.plan.Cuboid;
-import java.util.stream.IntStream;
-import java.util.List;
-import java.util.Optional;
 import dev.shunt.reshard.internal.plan.Part;
 import dev.shunt.reshard.internal.plan.View;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Optional;
+import java.util.stream.IntStream;
 
 /** Finds the boxes of a shard, and refuses those that do not fit its local tensor. */
 final class ShardParts {
@@ -21,22 +20,29 @@ final class ShardParts {
             throw new IllegalArgumentException("needs either a sharding or boxes, to say what it is part of");
         }
         List<Part> parts = new ArrayList<>();
-        shard.placed.flatMap(placed -> placedPart(placed, name, view, ranks, hasElements)).ifPresent(parts::add);
+        shard.placed
+                .flatMap(placed -> placedPart(placed, name, view, ranks, hasElements))
+                .ifPresent(parts::add);
         shard.boxes.forEach(boxed -> parts.add(boxedPart(boxed, view)));
         parts.removeIf(part -> part.box().volume() == 0);
         return parts;
     }
 
-    private static Optional<Part> placedPart(Shard.Placed placed, String name, View view, int ranks, boolean hasElements) {
+    private static Optional<Part> placedPart(
+            Shard.Placed placed, String name, View view, int ranks, boolean hasElements) {
         Sharding sharding = placed.sharding();
         if (Arrays.stream(sharding.mesh().ranks()).anyMatch(rank -> rank >= ranks)) {
-            throw new IllegalArgumentException("is on " + sharding.mesh() + ", but the communicator has " + ranks + " ranks");
+            throw new IllegalArgumentException(
+                    "is on " + sharding.mesh() + ", but the communicator has " + ranks + " ranks");
         }
-        Optional<Box> box = Declarer.explained(() -> sharding.boxOf(view.rank(), placed.whole().shape()));
-        boolean expectsElements = box.filter(own -> Arrays.stream(own.shape()).allMatch(length -> length > 0)).isPresent();
+        Optional<Box> box = Declarer.explained(
+                () -> sharding.boxOf(view.rank(), placed.whole().shape()));
+        boolean expectsElements = box.filter(own -> Arrays.stream(own.shape()).allMatch(length -> length > 0))
+                .isPresent();
         if (expectsElements ? !Arrays.equals(box.orElseThrow().shape(), view.shape()) : hasElements) {
-            throw new IllegalArgumentException("has the wrong size: it is " + Arrays.toString(view.shape()) + ", but by "
-                    + sharding + " this rank has " + box.map(Box::toString).orElse("nothing"));
+            throw new IllegalArgumentException(
+                    "has the wrong size: it is " + Arrays.toString(view.shape()) + ", but by " + sharding
+                            + " this rank has " + box.map(Box::toString).orElse("nothing"));
         }
         return box.filter(own -> expectsElements).map(own -> partOf(name, own, new long[view.shape().length]));
     }
@@ -47,11 +53,14 @@ final class ShardParts {
         long[] local = View.lastOf(shape, view.shape().length, 1);
         Part part = partOf(boxed.name(), boxed.box(), offset);
         boolean fits = offset.length == local.length
-                && Arrays.stream(local).reduce(1, Math::multiplyExact) == part.box().volume()
-                && IntStream.range(0, local.length).allMatch(d -> offset[d] >= 0 && offset[d] <= view.shape()[d] - local[d]);
+                && Arrays.stream(local).reduce(1, Math::multiplyExact)
+                        == part.box().volume()
+                && IntStream.range(0, local.length)
+                        .allMatch(d -> offset[d] >= 0 && offset[d] <= view.shape()[d] - local[d]);
         if (!fits && part.box().volume() > 0) {
-            throw new IllegalArgumentException("has the wrong size: it is " + Arrays.toString(view.shape()) + ", so box "
-                    + boxed.box() + " of '" + boxed.name() + "' does not fit at " + Arrays.toString(offset));
+            throw new IllegalArgumentException(
+                    "has the wrong size: it is " + Arrays.toString(view.shape()) + ", so box " + boxed.box() + " of '"
+                            + boxed.name() + "' does not fit at " + Arrays.toString(offset));
         }
         return part;
     }

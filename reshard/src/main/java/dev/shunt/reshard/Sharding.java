@@ -1,11 +1,10 @@
 package dev.shunt.reshard;
 
-
-import java.util.Arrays;
 import dev.shunt.device.internal.DenseTensor;
+import dev.shunt.device.internal.Sizes;
+import java.util.Arrays;
 import java.util.List;
 import java.util.Optional;
-import dev.shunt.device.internal.Sizes;
 
 /**
  * How a tensor lies on a mesh. Immutable. Splits are PyTorch DTensor's: pieces of {@code ceil(n / parts)}, so the last can

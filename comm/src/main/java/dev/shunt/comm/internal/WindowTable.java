@@ -1,7 +1,5 @@
 package dev.shunt.comm.internal;
 
-import java.util.HashMap;
-import java.util.Map;
 import static java.util.Objects.requireNonNull;
 
 import dev.shunt.comm.internal.MemorySharing.Shared;
@@ -17,7 +15,9 @@ import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.ArrayList;
 import java.util.BitSet;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
 import java.util.function.LongSupplier;
 import java.util.function.Supplier;
 
@@ -47,7 +47,7 @@ public final class WindowTable {
     private final Topology topology;
     private final Allocation table;
     private final List<Window> open = new ArrayList<>();
-private final Map<Integer, long[]> lastAddresses = new HashMap<>();
+    private final Map<Integer, long[]> lastAddresses = new HashMap<>();
     private final Leases leases;
 
     WindowTable(
@@ -107,7 +107,7 @@ private final Map<Integer, long[]> lastAddresses = new HashMap<>();
             onClose.add(() -> open.removeIf(window -> window.id() == id));
             Window window = new Window(id, own[0], addresses, rowOf(id), onClose);
             open.add(window);
-lastAddresses.put(id, addresses);
+            lastAddresses.put(id, addresses);
             return window;
         }
     }
@@ -163,11 +163,12 @@ lastAddresses.put(id, addresses);
     }
 
     /** For set-up: where a place of a near rank is mapped here. That rank must have its part of the window open. */
-public long addressOf(int owner, long place) {
-return requireNonNull(lastAddresses.get((int) (place >>> OFFSET_BITS)))[owner] + (place & ((1L << OFFSET_BITS) - 1));
-}
+    public long addressOf(int owner, long place) {
+        return requireNonNull(lastAddresses.get((int) (place >>> OFFSET_BITS)))[owner]
+                + (place & ((1L << OFFSET_BITS) - 1));
+    }
 
-/** For host kernels: where a place of {@code owner} is mapped here. */
+    /** For host kernels: where a place of {@code owner} is mapped here. */
     public long resolve(int owner, long place) {
         long base = HostMemory.getLong(rowOf((int) (place >>> OFFSET_BITS)) + (long) owner * Long.BYTES);
         return base + (place & ((1L << OFFSET_BITS) - 1));

@@ -9,9 +9,9 @@ public non-sealed interface WorkQueue extends Stream {
     Backend backend();
 
     /** Whether work is being recorded for a graph, by Shunt or by another framework. */
-boolean isCapturing();
+    boolean isCapturing();
 
-/** Enqueues a copy between addresses that the device reaches. */
+    /** Enqueues a copy between addresses that the device reaches. */
     void copy(long from, long to, long bytes);
 
     /** Enqueues a fill. */

@@ -76,10 +76,10 @@ public final class GuardedTensor implements AutoCloseable {
     }
 
     public void writeAll(byte[] bytes) {
-write(0, ByteBuffer.wrap(bytes).position(bytes.length));
-}
+        write(0, ByteBuffer.wrap(bytes).position(bytes.length));
+    }
 
-/** Expects these bytes, and nothing of those after them. */
+    /** Expects these bytes, and nothing of those after them. */
     public void expectAt(long offset, byte[] expected) {
         expect(offset, ByteBuffer.wrap(expected).position(expected.length), offset + expected.length);
     }

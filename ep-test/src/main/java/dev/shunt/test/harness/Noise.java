@@ -1,10 +1,10 @@
 package dev.shunt.test.harness;
 
-import java.nio.ByteBuffer;
-import java.util.SplittableRandom;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.WorkQueue;
+import java.nio.ByteBuffer;
+import java.util.SplittableRandom;
 
 /** Random bytes for work that is timed and not checked. */
 public enum Noise {
@@ -24,9 +24,9 @@ public enum Noise {
     /** Blocks until it is done. */
     public void fill(Tensor tensor, Stream stream) {
         if (tensor.bytes() == 0) {
-return;
-}
-byte[] block = new byte[(int) Math.min(BLOCK_BYTES, tensor.bytes())];
+            return;
+        }
+        byte[] block = new byte[(int) Math.min(BLOCK_BYTES, tensor.bytes())];
         new SplittableRandom(1).nextBytes(block);
         for (int i = 0; i < block.length; i++) {
             block[i] &= (byte) mask;

@@ -1,21 +1,20 @@
 package dev.shunt.test.harness;
-import java.io.ByteArrayOutputStream;
 
-
-import java.util.ArrayList;
-import java.util.Arrays;
-import java.util.function.BiConsumer;
-import dev.shunt.test.reference.BlockRecipe;
-import java.nio.ByteBuffer;
-import dev.shunt.test.reference.Element;
-import java.util.function.Function;
-import java.util.stream.IntStream;
-import java.util.List;
-import java.util.Optional;
+import dev.shunt.device.Tensor;
+import dev.shunt.device.internal.Sizes;
 import dev.shunt.quant.Recipe;
 import dev.shunt.quant.ScaleLayout;
-import dev.shunt.device.internal.Sizes;
-import dev.shunt.device.Tensor;
+import dev.shunt.test.reference.BlockRecipe;
+import dev.shunt.test.reference.Element;
+import java.io.ByteArrayOutputStream;
+import java.nio.ByteBuffer;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Optional;
+import java.util.function.BiConsumer;
+import java.util.function.Function;
+import java.util.stream.IntStream;
 
 /** What quantizing a tensor must give, worked out a band of blocks at a time. */
 @SuppressWarnings("ArrayRecordComponent") // never compared or changed
@@ -31,20 +30,26 @@ public record QuantizedResult(Recipe recipe, Element element, long[] shape, Sour
     private record Band(long first, int rows, int width, BlockRecipe blocks) {}
 
     void writeInput(GuardedTensor input) {
-        inBatches(band -> element.bytesOf(valuesOf(band)), (band, bytes) -> input.write(
-                band.first * element.bytes(), ByteBuffer.wrap(bytes).position(bytes.length)));
+        inBatches(
+                band -> element.bytesOf(valuesOf(band)),
+                (band, bytes) -> input.write(
+                        band.first * element.bytes(), ByteBuffer.wrap(bytes).position(bytes.length)));
     }
 
     /** Compares whichever of the results there are. */
     public void check(
-            Optional<GuardedTensor> payload, Optional<GuardedTensor> scales, ScaleLayout layout, Optional<GuardedTensor> dequantized) {
+            Optional<GuardedTensor> payload,
+            Optional<GuardedTensor> scales,
+            ScaleLayout layout,
+            Optional<GuardedTensor> dequantized) {
         ByteArrayOutputStream rowMajor = new ByteArrayOutputStream();
         inBatches(band -> expectedOf(band, dequantized.isPresent()), (band, expected) -> {
             payload.ifPresent(tensor -> tensor.expectAt(band.first, expected.payload));
             dequantized.ifPresent(tensor -> tensor.expectAt(band.first * element.bytes(), expected.dequantized));
             rowMajor.writeBytes(expected.scales);
         });
-        scales.ifPresent(tensor -> tensor.expectAt(0, arranged(rowMajor.toByteArray(), recipe.scaleShape(shape), tensor.tensor(), layout)));
+        scales.ifPresent(tensor -> tensor.expectAt(
+                0, arranged(rowMajor.toByteArray(), recipe.scaleShape(shape), tensor.tensor(), layout)));
     }
 
     /** Row-major scales of a shape, as a tensor in some layout holds them. */

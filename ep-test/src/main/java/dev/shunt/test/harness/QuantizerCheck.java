@@ -1,28 +1,17 @@
 package dev.shunt.test.harness;
 
-import java.util.Optional;
-
 import dev.shunt.device.DType;
 import dev.shunt.device.Device;
 import dev.shunt.device.Stream;
-import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.Cleanup;
-import dev.shunt.device.internal.Sizes;
 import dev.shunt.quant.Quantized;
 import dev.shunt.quant.Quantizer;
 import dev.shunt.quant.Recipe;
 import dev.shunt.quant.ScaleLayout;
-import dev.shunt.test.reference.BlockRecipe;
 import dev.shunt.test.reference.Element;
-import java.io.ByteArrayOutputStream;
-import java.nio.ByteBuffer;
-import java.util.ArrayList;
-import java.util.Arrays;
 import java.util.List;
+import java.util.Optional;
 import java.util.SplittableRandom;
-import java.util.function.BiConsumer;
-import java.util.function.Function;
-import java.util.stream.IntStream;
 
 /** Quantizes and dequantizes random tensors, and compares every byte with the reference. */
 public record QuantizerCheck(Device device, Stream stream, Recipe recipe, DType dtype, Quantizer quantizer) {
@@ -58,16 +47,20 @@ public record QuantizerCheck(Device device, Stream stream, Recipe recipe, DType 
             GuardedTensor scales =
                     allocator.allocate("scales", scaleType, layout.shapeFor(scaleType, recipe.scaleShape(shape)));
             GuardedTensor output = allocator.allocate("output", dtype, shape);
-Element element = Recipes.elementOf(dtype);
-QuantizedResult expected = new QuantizedResult(recipe, element, shape, (first, count) -> element.variedRow(new SplittableRandom(first), count, first % 3 == 1));
-expected.writeInput(input);
+            Element element = Recipes.elementOf(dtype);
+            QuantizedResult expected = new QuantizedResult(
+                    recipe,
+                    element,
+                    shape,
+                    (first, count) -> element.variedRow(new SplittableRandom(first), count, first % 3 == 1));
+            expected.writeInput(input);
 
-Quantized quantized = new Quantized(payload.tensor(), scales.tensor(), layout);
-quantizer.quantize(input.tensor(), quantized, stream);
-quantizer.dequantize(quantized, output.tensor(), stream);
+            Quantized quantized = new Quantized(payload.tensor(), scales.tensor(), layout);
+            quantizer.quantize(input.tensor(), quantized, stream);
+            quantizer.dequantize(quantized, output.tensor(), stream);
 
-expected.check(Optional.of(payload), Optional.of(scales), layout, Optional.of(output));
-List.of(input, payload, scales, output).forEach(GuardedTensor::expectGuardsIntact);
-}
-}
+            expected.check(Optional.of(payload), Optional.of(scales), layout, Optional.of(output));
+            List.of(input, payload, scales, output).forEach(GuardedTensor::expectGuardsIntact);
+        }
+    }
 }

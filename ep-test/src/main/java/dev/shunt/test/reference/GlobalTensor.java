@@ -28,7 +28,9 @@ public record GlobalTensor(String name, long[] shape, int elementBytes, Optional
         if (element.isEmpty()) {
             return random;
         }
-        return index == nanIndex ? element.get().encode(Float.NaN) : element.get().ordinaryValue(random);
+        return index == nanIndex
+                ? element.get().encode(Float.NaN)
+                : element.get().ordinaryValue(random);
     }
 
     private static long mix(long value) {

@@ -12,7 +12,8 @@ public record Slice(GlobalTensor tensor, long[] offset, long[] shape, long[] loc
         long[] offset = new long[tensor.shape().length];
         long[] shape = tensor.shape().clone();
         for (int axis = 0; axis < mesh.length; axis++) {
-            int coordinate = index / Arrays.stream(mesh, axis + 1, mesh.length).reduce(1, Math::multiplyExact) % mesh[axis];
+            int coordinate =
+                    index / Arrays.stream(mesh, axis + 1, mesh.length).reduce(1, Math::multiplyExact) % mesh[axis];
             int dimension = placements[axis];
             if (dimension >= 0) {
                 long piece = (shape[dimension] + mesh[axis] - 1) / mesh[axis];

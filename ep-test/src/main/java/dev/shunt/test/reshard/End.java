@@ -1,20 +1,18 @@
 package dev.shunt.test.reshard;
 
-import dev.shunt.test.harness.Noise;
 import dev.shunt.device.Stream;
-import java.io.ByteArrayOutputStream;
-
-
+import dev.shunt.reshard.Shard;
 import dev.shunt.test.harness.Allocator;
-import java.util.Arrays;
-import java.nio.ByteBuffer;
-import dev.shunt.test.reference.Element;
 import dev.shunt.test.harness.GuardedTensor;
-import java.util.stream.LongStream;
-import java.util.Optional;
+import dev.shunt.test.harness.Noise;
 import dev.shunt.test.harness.QuantizedResult;
 import dev.shunt.test.harness.Recipes;
-import dev.shunt.reshard.Shard;
+import dev.shunt.test.reference.Element;
+import java.io.ByteArrayOutputStream;
+import java.nio.ByteBuffer;
+import java.util.Arrays;
+import java.util.Optional;
+import java.util.stream.LongStream;
 
 /** One rank's guarded memory for one side of an entry, and what it must hold. */
 final class End {
@@ -32,12 +30,15 @@ final class End {
         values = allocator.allocate(name, local.dtype(), shape);
         scales = errand.scaleTypeOf(local, isTarget)
                 .map(type -> allocator.allocate("the scales of " + name, type, errand.scaleShapeOf(local, type)));
-        rows = values.tensor().bytes() == 0 ? 0 : values.tensor().bytes() / local.dtype().bytes() / shape[shape.length - 1];
+        rows = values.tensor().bytes() == 0
+                ? 0
+                : values.tensor().bytes() / local.dtype().bytes() / shape[shape.length - 1];
     }
 
     Shard shard() {
         Shard shard = local.describe(values.tensor());
-        return scales.map(tensor -> shard.withScales(tensor.tensor(), local.scaleLayout())).orElse(shard);
+        return scales.map(tensor -> shard.withScales(tensor.tensor(), local.scaleLayout()))
+                .orElse(shard);
     }
 
     void poison() {
@@ -46,11 +47,11 @@ final class End {
     }
 
     void fillAtRandom(Stream stream) {
-Noise.FINITE.fill(values.tensor(), stream);
-scales.ifPresent(tensor -> Noise.FINITE.fill(tensor.tensor(), stream));
-}
+        Noise.FINITE.fill(values.tensor(), stream);
+        scales.ifPresent(tensor -> Noise.FINITE.fill(tensor.tensor(), stream));
+    }
 
-/** For a source. */
+    /** For a source. */
     void load(long seed) {
         if (rows > 0) {
             values.writeRows(0, Math.toIntExact(rows), row -> local.rowOf(seed, row));
@@ -73,16 +74,22 @@ scales.ifPresent(tensor -> Noise.FINITE.fill(tensor.tensor(), stream));
             return;
         }
         Element element = local.slices().get(0).tensor().element().orElseThrow();
-        QuantizedResult expected = new QuantizedResult(errand.recipe().get(), element, local.shape(), (first, count) -> {
-            int width = (int) local.shape()[local.shape().length - 1];
-            int[] bits = new int[count];
-            for (int row = 0; row < count / width; row++) {
-                int start = row * width;
-                local.forEachInRow(seed, first / width + row, (place, value) -> bits[start + place] = (int) value);
-            }
-            return bits;
-        });
-        expected.check(scales.map(unused -> values), scales, local.scaleLayout(), Optional.of(values).filter(unused -> scales.isEmpty()));
+        QuantizedResult expected =
+                new QuantizedResult(errand.recipe().get(), element, local.shape(), (first, count) -> {
+                    int width = (int) local.shape()[local.shape().length - 1];
+                    int[] bits = new int[count];
+                    for (int row = 0; row < count / width; row++) {
+                        int start = row * width;
+                        local.forEachInRow(
+                                seed, first / width + row, (place, value) -> bits[start + place] = (int) value);
+                    }
+                    return bits;
+                });
+        expected.check(
+                scales.map(unused -> values),
+                scales,
+                local.scaleLayout(),
+                Optional.of(values).filter(unused -> scales.isEmpty()));
         expectGuardsIntact();
     }
 

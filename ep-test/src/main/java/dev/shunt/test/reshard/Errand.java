@@ -2,8 +2,8 @@ package dev.shunt.test.reshard;
 
 import dev.shunt.device.DType;
 import dev.shunt.device.internal.DenseTensor;
-import java.util.Optional;
 import dev.shunt.quant.Recipe;
+import java.util.Optional;
 
 /**
  * One entry of a plan, on all ranks.
@@ -34,7 +34,9 @@ public record Errand(String name, Side source, Side target, Optional<Recipe> rec
         return (isTarget ? target : source)
                 .on(rank)
                 .map(local -> DenseTensor.bytesOf(local.dtype(), local.shape())
-                        + scaleTypeOf(local, isTarget).map(type -> DenseTensor.bytesOf(type, scaleShapeOf(local, type))).orElse(0L))
+                        + scaleTypeOf(local, isTarget)
+                                .map(type -> DenseTensor.bytesOf(type, scaleShapeOf(local, type)))
+                                .orElse(0L))
                 .orElse(0L);
     }
 

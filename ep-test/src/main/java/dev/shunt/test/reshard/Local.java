@@ -1,22 +1,22 @@
 package dev.shunt.test.reshard;
 
-import java.util.Arrays;
-import dev.shunt.test.reference.BlockRecipe;
-import dev.shunt.reshard.Box;
 import dev.shunt.device.DType;
-import dev.shunt.test.reference.Element;
-import dev.shunt.test.reference.GlobalTensor;
-import dev.shunt.test.harness.GuardedTensor;
-import java.util.stream.IntStream;
-import java.util.List;
-import java.util.Optional;
-import dev.shunt.test.harness.Recipes;
+import dev.shunt.device.Tensor;
 import dev.shunt.quant.ScaleLayout;
+import dev.shunt.reshard.Box;
 import dev.shunt.reshard.Shard;
 import dev.shunt.reshard.Sharding;
+import dev.shunt.test.harness.GuardedTensor;
+import dev.shunt.test.harness.Recipes;
+import dev.shunt.test.reference.BlockRecipe;
+import dev.shunt.test.reference.Element;
+import dev.shunt.test.reference.GlobalTensor;
 import dev.shunt.test.reference.Slice;
-import dev.shunt.device.Tensor;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Optional;
 import java.util.function.UnaryOperator;
+import java.util.stream.IntStream;
 
 /**
  * What one rank has on one side of an entry.
@@ -54,7 +54,9 @@ public record Local(
     /** Says to the library what {@code memory} is. */
     Shard describe(Tensor memory) {
         Tensor tensor = shape.length == 0 ? Tensor.wrap(memory.address(), dtype) : memory;
-        Shard shard = sharding.map(placed -> Shard.of(tensor, placed, slices.get(0).tensor().shape())).orElse(Shard.of(tensor));
+        Shard shard = sharding.map(placed ->
+                        Shard.of(tensor, placed, slices.get(0).tensor().shape()))
+                .orElse(Shard.of(tensor));
         for (Slice slice : sharding.isPresent() ? List.<Slice>of() : slices) {
             Box box = Box.whole(slice.tensor().shape());
             for (int dimension = 0; dimension < slice.shape().length; dimension++) {
@@ -106,7 +108,10 @@ public record Local(
         };
         List<Slice> ofScales = slices.stream()
                 .map(slice -> new Slice(
-                        GlobalTensor.ofBits(slice.tensor().name() + "'s scales", scaleType.bytes(), divide.apply(slice.tensor().shape())),
+                        GlobalTensor.ofBits(
+                                slice.tensor().name() + "'s scales",
+                                scaleType.bytes(),
+                                divide.apply(slice.tensor().shape())),
                         divide.apply(slice.offset()),
                         divide.apply(slice.shape()),
                         divide.apply(slice.localOffset())))
@@ -115,6 +120,8 @@ public record Local(
     }
 
     private static long[] reversed(long[] values) {
-        return IntStream.range(0, values.length).mapToLong(index -> values[values.length - 1 - index]).toArray();
+        return IntStream.range(0, values.length)
+                .mapToLong(index -> values[values.length - 1 - index])
+                .toArray();
     }
 }

@@ -1,22 +1,22 @@
 package dev.shunt.test.reshard;
 
-import dev.shunt.test.harness.Allocator;
-import java.util.concurrent.atomic.AtomicLong;
+import dev.shunt.comm.Communicator;
+import dev.shunt.device.DType;
+import dev.shunt.device.Stream;
+import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
-import dev.shunt.comm.Communicator;
-import java.util.function.Consumer;
-import dev.shunt.device.DType;
-import dev.shunt.test.harness.GuardedTensor;
-import java.util.List;
-import java.util.function.LongFunction;
-import java.util.Optional;
+import dev.shunt.device.internal.Sizes;
 import dev.shunt.reshard.ReshardPlan;
 import dev.shunt.reshard.Resharder;
 import dev.shunt.reshard.Shard;
-import dev.shunt.device.internal.Sizes;
-import dev.shunt.device.Stream;
-import dev.shunt.device.Tensor;
+import dev.shunt.test.harness.Allocator;
+import dev.shunt.test.harness.GuardedTensor;
+import java.util.List;
+import java.util.Optional;
+import java.util.concurrent.atomic.AtomicLong;
+import java.util.function.Consumer;
+import java.util.function.LongFunction;
 
 /** One rank's guarded memory for some entries: load the sources, run a reshard, and check every byte. */
 public final class Trial implements AutoCloseable {
@@ -46,17 +46,23 @@ public final class Trial implements AutoCloseable {
 
     private List<Optional<End>> endsOf(boolean isTarget, boolean inWindow, boolean misaligned) {
         int rank = communicator.rank();
-        long bytes = errands.stream().mapToLong(errand -> errand.bytesOn(rank, isTarget) + ROOM_FOR_GUARDS).sum();
+        long bytes = errands.stream()
+                .mapToLong(errand -> errand.bytesOn(rank, isTarget) + ROOM_FOR_GUARDS)
+                .sum();
         Tensor window = cleanup.add(communicator.allocate(DType.UINT8, inWindow ? bytes : 0), Tensor::close);
-        Tensor arena = inWindow ? window : cleanup.add(communicator.device().allocate(DType.UINT8, bytes), Tensor::close);
+        Tensor arena =
+                inWindow ? window : cleanup.add(communicator.device().allocate(DType.UINT8, bytes), Tensor::close);
         AtomicLong used = new AtomicLong();
         LongFunction<Tensor> take = size -> {
             long first = used.getAndAdd(Sizes.roundUp(size, Backend.ALIGNMENT));
             return arena.slice(first, first + size);
         };
-        Allocator allocator = (name, dtype, shape) -> new GuardedTensor("rank " + rank + ": " + name, take, misaligned, stream, dtype, shape);
+        Allocator allocator = (name, dtype, shape) ->
+                new GuardedTensor("rank " + rank + ": " + name, take, misaligned, stream, dtype, shape);
         return errands.stream()
-                .map(errand -> (isTarget ? errand.target() : errand.source()).on(rank).map(local -> new End(errand, local, isTarget, allocator)))
+                .map(errand -> (isTarget ? errand.target() : errand.source())
+                        .on(rank)
+                        .map(local -> new End(errand, local, isTarget, allocator)))
                 .toList();
     }
 
@@ -83,9 +89,17 @@ public final class Trial implements AutoCloseable {
             if (errand.recipe().isEmpty()) {
                 plan.add(errand.name(), source(index), target(index));
             } else if (errand.scaled()) {
-                plan.addScaled(errand.name(), source(index), target(index), errand.recipe().get());
+                plan.addScaled(
+                        errand.name(),
+                        source(index),
+                        target(index),
+                        errand.recipe().get());
             } else {
-                plan.add(errand.name(), source(index), target(index), errand.recipe().get());
+                plan.add(
+                        errand.name(),
+                        source(index),
+                        target(index),
+                        errand.recipe().get());
             }
         }
         return plan;
@@ -97,9 +111,11 @@ public final class Trial implements AutoCloseable {
         if (errand.recipe().isEmpty()) {
             resharder.reshard(source(index), target(index), on);
         } else if (errand.scaled()) {
-            resharder.reshardScaled(source(index), target(index), errand.recipe().get(), on);
+            resharder.reshardScaled(
+                    source(index), target(index), errand.recipe().get(), on);
         } else {
-            resharder.reshardQuantized(source(index), target(index), errand.recipe().get(), on);
+            resharder.reshardQuantized(
+                    source(index), target(index), errand.recipe().get(), on);
         }
     }
 
@@ -119,11 +135,11 @@ public final class Trial implements AutoCloseable {
     }
 
     /** For timing: much faster than loading, and not to be checked. */
-public void fillSourcesAtRandom() {
-forEach(sources, end -> end.fillAtRandom(stream));
-}
+    public void fillSourcesAtRandom() {
+        forEach(sources, end -> end.fillAtRandom(stream));
+    }
 
-/** Enqueues the overwriting of the sources, as a caller that reuses them would. */
+    /** Enqueues the overwriting of the sources, as a caller that reuses them would. */
     public void scribbleOnSources() {
         forEach(sources, End::poison);
     }

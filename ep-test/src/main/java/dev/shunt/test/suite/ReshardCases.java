@@ -1,32 +1,32 @@
 package dev.shunt.test.suite;
 
-import java.util.ArrayList;
-import java.util.Arrays;
-import java.util.function.BiConsumer;
-import dev.shunt.reshard.Box;
-import dev.shunt.comm.Communicator;
-import dev.shunt.device.DType;
-import dev.shunt.test.reshard.Errand;
-import dev.shunt.test.harness.Expect;
-import dev.shunt.test.reference.GlobalTensor;
-import java.io.IOException;
-import java.io.InputStream;
-import java.util.function.IntFunction;
-import java.util.stream.IntStream;
-import com.fasterxml.jackson.databind.JsonNode;
-import java.util.List;
-import dev.shunt.test.reshard.Local;
-import dev.shunt.reshard.Mesh;
-import com.fasterxml.jackson.databind.ObjectMapper;
-import dev.shunt.test.reshard.Side;
-import dev.shunt.test.reference.Slice;
-import java.io.UncheckedIOException;
-
 import static dev.shunt.test.suite.Reshards.REPLICATE;
 import static dev.shunt.test.suite.Reshards.along;
 import static dev.shunt.test.suite.Reshards.bf16;
 import static dev.shunt.test.suite.Reshards.held;
 import static dev.shunt.test.suite.Reshards.rowsToColumns;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.ObjectMapper;
+import dev.shunt.comm.Communicator;
+import dev.shunt.device.DType;
+import dev.shunt.reshard.Box;
+import dev.shunt.reshard.Mesh;
+import dev.shunt.test.harness.Expect;
+import dev.shunt.test.reference.GlobalTensor;
+import dev.shunt.test.reference.Slice;
+import dev.shunt.test.reshard.Errand;
+import dev.shunt.test.reshard.Local;
+import dev.shunt.test.reshard.Side;
+import java.io.IOException;
+import java.io.InputStream;
+import java.io.UncheckedIOException;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.function.BiConsumer;
+import java.util.function.IntFunction;
+import java.util.stream.IntStream;
 
 /** Meshes, shardings and boxes, moved bit for bit. */
 final class ReshardCases {
@@ -56,7 +56,8 @@ final class ReshardCases {
                         "everyType",
                         4,
                         Arrays.stream(DType.values())
-                                .map(type -> rowsToColumns(2, GlobalTensor.ofBits(type.name(), type.bytes(), 5, 22), type))
+                                .map(type ->
+                                        rowsToColumns(2, GlobalTensor.ofBits(type.name(), type.bytes(), 5, 22), type))
                                 .toArray(Errand[]::new)),
                 Reshards.of("fp32IsRoundedBeforeItIsSent", 4, cast("a", BF16, 64), cast("b", DType.FP16, 37)),
                 Reshards.of("tensorLargerThanAllStaging", 4, rowsToColumns(2, bf16("w", 700, 512), BF16)),
@@ -70,24 +71,45 @@ final class ReshardCases {
         GlobalTensor few = bf16("w", 2, 5);
         Side columns = along(4, 2, W, BF16, 1);
         return List.of(
-                Reshards.of("disjointMeshes", 6, Errand.plain("w", Side.from(0, W, BF16, TWO_BY_TWO, REPLICATE, 0), columns)),
-                Reshards.of("overlappingMeshes", 4, Errand.plain("w", along(0, 3, W, BF16, 0), along(1, 3, W, BF16, 1))),
+                Reshards.of(
+                        "disjointMeshes",
+                        6,
+                        Errand.plain("w", Side.from(0, W, BF16, TWO_BY_TWO, REPLICATE, 0), columns)),
+                Reshards.of(
+                        "overlappingMeshes", 4, Errand.plain("w", along(0, 3, W, BF16, 0), along(1, 3, W, BF16, 1))),
                 Reshards.of("identicalMeshes", 3, Errand.plain("w", along(0, 3, W, BF16, 0), along(0, 3, W, BF16, 1))),
                 Reshards.of("idleRanks", 7, Errand.plain("w", along(1, 2, W, BF16, 0), columns)),
                 Reshards.of("emptyShards", 8, rowsToColumns(4, few, BF16), rowsToColumns(4, bf16("none", 0, 4), BF16)),
-                Reshards.of("scalar", 3, Errand.plain("scalar", along(0, 1, scalar, BF16, REPLICATE), along(1, 2, scalar, BF16, REPLICATE))),
+                Reshards.of(
+                        "scalar",
+                        3,
+                        Errand.plain(
+                                "scalar", along(0, 1, scalar, BF16, REPLICATE), along(1, 2, scalar, BF16, REPLICATE))),
                 Reshards.of(
                         "eightDimensions",
                         6,
-                        Errand.plain("w", Side.from(0, deep, BF16, TWO_BY_TWO, 1, 7), Side.from(2, deep, BF16, TWO_BY_TWO, 4, 0))),
+                        Errand.plain(
+                                "w",
+                                Side.from(0, deep, BF16, TWO_BY_TWO, 1, 7),
+                                Side.from(2, deep, BF16, TWO_BY_TWO, 4, 0))),
                 Reshards.of(
                         "fsdp2OrderIsATransposedMesh",
                         6,
-                        Errand.plain("w", Side.onMesh(W, BF16, Mesh.startingAt(0, 2, 3).transposed().ranks(), new int[] {3, 2}, 0, 0), columns)),
+                        Errand.plain(
+                                "w",
+                                Side.onMesh(
+                                        W,
+                                        BF16,
+                                        Mesh.startingAt(0, 2, 3).transposed().ranks(),
+                                        new int[] {3, 2},
+                                        0,
+                                        0),
+                                columns)),
                 Reshards.of(
                         "transposedSource",
                         6,
-                        Errand.plain("w", along(0, 4, W, BF16, 0).map(local -> local.withTransposedMemory(true)), columns)));
+                        Errand.plain(
+                                "w", along(0, 4, W, BF16, 0).map(local -> local.withTransposedMemory(true)), columns)));
     }
 
     private static Errand vector(String name, DType dtype, long length) {
@@ -102,45 +124,72 @@ final class ReshardCases {
 
     private static Case fusedQkv() {
         List<GlobalTensor> qkv = List.of(bf16("q", 64, 40), bf16("k", 16, 40), bf16("v", 16, 40));
-        List<Errand> errands = new ArrayList<>(qkv.stream().map(tensor -> held(tensor, along(0, 2, tensor, BF16, 1))).toList());
+        List<Errand> errands = new ArrayList<>(qkv.stream()
+                .map(tensor -> held(tensor, along(0, 2, tensor, BF16, 1)))
+                .toList());
         // Two ranks share each of the two KV heads.
-        Side server = Side.of(2, 4, rank -> Reshards.fused(BF16, qkv, new long[] {16L * rank, rank / 2 * 8L, rank / 2 * 8L}, new long[] {16, 8, 8}));
+        Side server = Side.of(
+                2,
+                4,
+                rank -> Reshards.fused(
+                        BF16, qkv, new long[] {16L * rank, rank / 2 * 8L, rank / 2 * 8L}, new long[] {16, 8, 8}));
         errands.add(Errand.plain("qkv", Side.none(), server));
         return Reshards.of("fusedQkvWithTwoKvHeadsOnFourRanks", 6, errands.toArray(Errand[]::new));
     }
 
     private static Case fusedGateAndUp() {
         List<GlobalTensor> both = List.of(bf16("gate", 48, 40), bf16("up", 48, 40));
-        IntFunction<IntFunction<Local>> shards =
-                rows -> rank -> Reshards.fused(BF16, both, new long[] {(long) rows * rank, (long) rows * rank}, new long[] {rows, rows});
+        IntFunction<IntFunction<Local>> shards = rows -> rank -> Reshards.fused(
+                BF16, both, new long[] {(long) rows * rank, (long) rows * rank}, new long[] {rows, rows});
         return Reshards.of(
-                "fusedGateAndUpFromTwoRanksToFour", 6, Errand.plain("gate_up", Side.of(0, 2, shards.apply(24)), Side.of(2, 4, shards.apply(12))));
+                "fusedGateAndUpFromTwoRanksToFour",
+                6,
+                Errand.plain("gate_up", Side.of(0, 2, shards.apply(24)), Side.of(2, 4, shards.apply(12))));
     }
 
     private static Case stackedExperts() {
-        List<GlobalTensor> experts = IntStream.range(0, 6).mapToObj(expert -> bf16("expert " + expert, 10, 24)).toList();
+        List<GlobalTensor> experts = IntStream.range(0, 6)
+                .mapToObj(expert -> bf16("expert " + expert, 10, 24))
+                .toList();
         List<Errand> errands = new ArrayList<>(IntStream.range(0, experts.size())
-                .mapToObj(expert -> held(experts.get(expert), along(expert / 2, 1, experts.get(expert), BF16, REPLICATE)))
+                .mapToObj(
+                        expert -> held(experts.get(expert), along(expert / 2, 1, experts.get(expert), BF16, REPLICATE)))
                 .toList());
-        Side server = Side.of(3, 2, rank -> Local.ofBoxes(
-                BF16,
-                new long[] {experts.size(), 5, 24},
-                IntStream.range(0, experts.size()).mapToObj(expert -> Slice.ofRows(experts.get(expert), 5L * rank, 5, expert, 0, 0)).toList()));
+        Side server = Side.of(
+                3,
+                2,
+                rank -> Local.ofBoxes(
+                        BF16,
+                        new long[] {experts.size(), 5, 24},
+                        IntStream.range(0, experts.size())
+                                .mapToObj(expert -> Slice.ofRows(experts.get(expert), 5L * rank, 5, expert, 0, 0))
+                                .toList()));
         errands.add(Errand.plain("experts", Side.none(), server));
         return Reshards.of("perExpertTensorsIntoAStackedOne", 5, errands.toArray(Errand[]::new));
     }
 
     private static Case pipelineStages() {
-        return Reshards.of("pipelineStagesEachHoldSomeLayers", 8, IntStream.range(0, 7).mapToObj(layer -> {
-            GlobalTensor tensor = bf16("layer " + layer, 20, 16);
-            return Errand.plain(tensor.name(), along(layer * 3 / 7 * 2, 2, tensor, BF16, 0), along(6, 2, tensor, BF16, 1));
-        }).toArray(Errand[]::new));
+        return Reshards.of(
+                "pipelineStagesEachHoldSomeLayers",
+                8,
+                IntStream.range(0, 7)
+                        .mapToObj(layer -> {
+                            GlobalTensor tensor = bf16("layer " + layer, 20, 16);
+                            return Errand.plain(
+                                    tensor.name(),
+                                    along(layer * 3 / 7 * 2, 2, tensor, BF16, 0),
+                                    along(6, 2, tensor, BF16, 1));
+                        })
+                        .toArray(Errand[]::new));
     }
 
     private static void expectSplit(JsonNode line, Side side) {
         for (int rank = 0; rank < line.path("local_shapes").size(); rank++) {
             Local local = side.on(rank).orElseThrow();
-            Box box = local.sharding().orElseThrow().boxOf(rank, longsOf(line.path("shape"))).orElseThrow();
+            Box box = local.sharding()
+                    .orElseThrow()
+                    .boxOf(rank, longsOf(line.path("shape")))
+                    .orElseThrow();
             Slice slice = local.slices().get(0);
             long[] shape = longsOf(line.path("local_shapes").path(rank));
             long[] offset = longsOf(line.path("offsets").path(rank));
@@ -148,7 +197,8 @@ final class ReshardCases {
             Expect.that(
                     Arrays.equals(box.shape(), shape)
                             && Arrays.equals(slice.shape(), shape)
-                            && (empty || (Arrays.equals(box.offset(), offset) && Arrays.equals(slice.offset(), offset))),
+                            && (empty
+                                    || (Arrays.equals(box.offset(), offset) && Arrays.equals(slice.offset(), offset))),
                     "rank " + rank + "'s " + box + " is as in " + line);
         }
     }
@@ -157,8 +207,8 @@ final class ReshardCases {
         List<Errand> errands = new ArrayList<>();
         forEachDTensorLine((line, side) -> {
             GlobalTensor tensor = side.on(0).orElseThrow().slices().get(0).tensor();
-            
-                errands.add(Errand.plain(tensor.name(), side, along(5, 3, tensor, BF16, tensor.shape().length - 1)));
+
+            errands.add(Errand.plain(tensor.name(), side, along(5, 3, tensor, BF16, tensor.shape().length - 1)));
         });
         Reshards.inEveryMode(communicator, errands);
     }
@@ -166,17 +216,26 @@ final class ReshardCases {
     private static void forEachDTensorLine(BiConsumer<JsonNode, Side> action) {
         List<JsonNode> lines;
         try (InputStream in = ReshardCases.class.getResourceAsStream("dtensor-shards.jsonl")) {
-            lines = new ObjectMapper().readerFor(JsonNode.class).<JsonNode>readValues(in).readAll();
+            lines = new ObjectMapper()
+                    .readerFor(JsonNode.class)
+                    .<JsonNode>readValues(in)
+                    .readAll();
         } catch (IOException e) {
             throw new UncheckedIOException(e);
         }
         for (int index = 0; index < lines.size(); index++) {
             JsonNode line = lines.get(index);
-            int[] mesh = Arrays.stream(longsOf(line.path("mesh"))).mapToInt(Math::toIntExact).toArray();
-            int[] placements = line.path("placements").valueStream()
-                    .mapToInt(text -> text.asText().equals("R") ? REPLICATE : Integer.parseInt(text.asText().substring(1)))
+            int[] mesh = Arrays.stream(longsOf(line.path("mesh")))
+                    .mapToInt(Math::toIntExact)
                     .toArray();
-            action.accept(line, Side.from(0, bf16("line " + index, longsOf(line.path("shape"))), BF16, mesh, placements));
+            int[] placements = line.path("placements")
+                    .valueStream()
+                    .mapToInt(text -> text.asText().equals("R")
+                            ? REPLICATE
+                            : Integer.parseInt(text.asText().substring(1)))
+                    .toArray();
+            action.accept(
+                    line, Side.from(0, bf16("line " + index, longsOf(line.path("shape"))), BF16, mesh, placements));
         }
     }
 

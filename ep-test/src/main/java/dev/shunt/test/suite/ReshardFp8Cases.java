@@ -1,21 +1,21 @@
 package dev.shunt.test.suite;
 
-import dev.shunt.comm.Communicator;
-import dev.shunt.device.DType;
-import dev.shunt.test.reshard.Errand;
-import dev.shunt.test.harness.Expect;
-import dev.shunt.test.reference.GlobalTensor;
-import java.util.List;
-import dev.shunt.quant.Recipe;
-import dev.shunt.reshard.ReshardPlan;
-import dev.shunt.reshard.Resharder;
-import dev.shunt.quant.ScaleLayout;
-import dev.shunt.test.reshard.Side;
-import dev.shunt.test.reshard.Trial;
-
 import static dev.shunt.test.suite.Reshards.REPLICATE;
 import static dev.shunt.test.suite.Reshards.along;
 import static dev.shunt.test.suite.Reshards.bf16;
+
+import dev.shunt.comm.Communicator;
+import dev.shunt.device.DType;
+import dev.shunt.quant.Recipe;
+import dev.shunt.quant.ScaleLayout;
+import dev.shunt.reshard.ReshardPlan;
+import dev.shunt.reshard.Resharder;
+import dev.shunt.test.harness.Expect;
+import dev.shunt.test.reference.GlobalTensor;
+import dev.shunt.test.reshard.Errand;
+import dev.shunt.test.reshard.Side;
+import dev.shunt.test.reshard.Trial;
+import java.util.List;
 
 /** Payloads that move with their scales, and values that are quantized on the way. */
 final class ReshardFp8Cases {
@@ -39,14 +39,38 @@ final class ReshardFp8Cases {
                         scaled(DType.FP32, ScaleLayout.COLUMN_MAJOR, ScaleLayout.ROW_MAJOR),
                         scaled(DType.E8M0, ScaleLayout.ROW_MAJOR, ScaleLayout.COLUMN_MAJOR)),
                 keptAndDequantized("partialTilesOf576Rows", 6, bf16("w", 576, 2048), TILES, new int[] {2}, 1),
-                keptAndDequantized("sourcesCutTilesInBothDimensions", 8, bf16("w", 600, 300), TILES, new int[] {2, 2}, 0, 1),
-                keptAndDequantized("nanOnOneSource", 8, bf16("w", 300, 300).withNanAt(160 * 300 + 149), TILES, new int[] {2, 2}, 0, 1),
-                keptAndDequantized("rowsOf128", 7, bf16("w", 9, 1000), Recipe.fp8(1, 128).withRoundScales(), new int[] {3}, 1),
+                keptAndDequantized(
+                        "sourcesCutTilesInBothDimensions", 8, bf16("w", 600, 300), TILES, new int[] {2, 2}, 0, 1),
+                keptAndDequantized(
+                        "nanOnOneSource",
+                        8,
+                        bf16("w", 300, 300).withNanAt(160 * 300 + 149),
+                        TILES,
+                        new int[] {2, 2},
+                        0,
+                        1),
+                keptAndDequantized(
+                        "rowsOf128", 7, bf16("w", 9, 1000), Recipe.fp8(1, 128).withRoundScales(), new int[] {3}, 1),
                 keptAndDequantized("mxfp8", 7, bf16("w", 2, 9, 200), Recipe.mxfp8(), new int[] {3}, 2),
-                keptAndDequantized("alongTheFirstDimension", 6, bf16("w", 300, 3, 8), Recipe.mxfp8().along(0), new int[] {2}, 0),
-                keptAndDequantized("blockLargerThanAllStaging", 6, bf16("w", 4, 40_000), Recipe.fp8(1, Recipe.WHOLE), new int[] {2}, 0),
+                keptAndDequantized(
+                        "alongTheFirstDimension",
+                        6,
+                        bf16("w", 300, 3, 8),
+                        Recipe.mxfp8().along(0),
+                        new int[] {2},
+                        0),
+                keptAndDequantized(
+                        "blockLargerThanAllStaging",
+                        6,
+                        bf16("w", 4, 40_000),
+                        Recipe.fp8(1, Recipe.WHOLE),
+                        new int[] {2},
+                        0),
                 sharedTile(),
-                NetworkCases.onNodes("reshard/quantized/replicasOnAFarNodeShareOneCrossing", new int[] {0, 0, 1, 1, 1}, ReshardFp8Cases::replicas));
+                NetworkCases.onNodes(
+                        "reshard/quantized/replicasOnAFarNodeShareOneCrossing",
+                        new int[] {0, 0, 1, 1, 1},
+                        ReshardFp8Cases::replicas));
     }
 
     private static Errand scaled(DType type, ScaleLayout from, ScaleLayout to) {
@@ -59,16 +83,24 @@ final class ReshardFp8Cases {
     }
 
     /** To row shards on the last two ranks, which keep the result, and on the two before, which do not. */
-    private static Case keptAndDequantized(String name, int ranks, GlobalTensor tensor, Recipe recipe, int[] mesh, int... placements) {
+    private static Case keptAndDequantized(
+            String name, int ranks, GlobalTensor tensor, Recipe recipe, int[] mesh, int... placements) {
         ScaleLayout layout = recipe.dimension() == -1 ? ScaleLayout.COLUMN_MAJOR : ScaleLayout.ROW_MAJOR;
-        Side kept = rank -> along(ranks - 2, 2, tensor, E4M3, 0).on(rank).map(local -> rank % 2 == 0 ? local.withScales(DType.FP32, layout) : local);
-        Side target = rank -> kept.on(rank).or(() -> along(ranks - 4, 2, tensor, BF16, 0).on(rank));
-        return Reshards.of("quantized/" + name, ranks, Errand.quantized("w", Side.from(0, tensor, BF16, mesh, placements), target, recipe));
+        Side kept = rank -> along(ranks - 2, 2, tensor, E4M3, 0)
+                .on(rank)
+                .map(local -> rank % 2 == 0 ? local.withScales(DType.FP32, layout) : local);
+        Side target = rank ->
+                kept.on(rank).or(() -> along(ranks - 4, 2, tensor, BF16, 0).on(rank));
+        return Reshards.of(
+                "quantized/" + name,
+                ranks,
+                Errand.quantized("w", Side.from(0, tensor, BF16, mesh, placements), target, recipe));
     }
 
     private static Case sharedTile() {
         List<GlobalTensor> both = List.of(bf16("gate", 384, 256), bf16("up", 384, 256));
-        Side server = Side.of(2, 2, rank -> Reshards.fused(E4M3, both, new long[] {192L * rank, 192L * rank}, new long[] {192, 192}));
+        Side server = Side.of(
+                2, 2, rank -> Reshards.fused(E4M3, both, new long[] {192L * rank, 192L * rank}, new long[] {192, 192}));
         return Reshards.of(
                 "quantized/gateAndUpOf192RowsShareATile",
                 4,
@@ -80,7 +112,8 @@ final class ReshardFp8Cases {
     private static void replicas(Communicator communicator) {
         GlobalTensor tensor = bf16("w", 300, 256);
         for (DType type : List.of(E4M3, BF16)) {
-            List<Errand> errands = List.of(Errand.quantized("w", along(0, 2, tensor, BF16, 0), along(2, 3, tensor, type, REPLICATE), TILES));
+            List<Errand> errands = List.of(
+                    Errand.quantized("w", along(0, 2, tensor, BF16, 0), along(2, 3, tensor, type, REPLICATE), TILES));
             Reshards.inEveryMode(communicator, errands);
             try (Trial trial = new Trial(communicator, errands, Trial.Memory.PLAIN);
                     Resharder resharder = Resharder.create(communicator);

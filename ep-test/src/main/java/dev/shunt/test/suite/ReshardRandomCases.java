@@ -1,21 +1,21 @@
 package dev.shunt.test.suite;
 
+import dev.shunt.comm.Communicator;
+import dev.shunt.device.DType;
+import dev.shunt.quant.Recipe;
+import dev.shunt.reshard.ReshardConfig;
+import dev.shunt.test.harness.Recipes;
+import dev.shunt.test.reference.GlobalTensor;
+import dev.shunt.test.reshard.Errand;
+import dev.shunt.test.reshard.Side;
+import dev.shunt.test.reshard.Trial;
 import java.util.ArrayList;
 import java.util.Collections;
-import dev.shunt.comm.Communicator;
-import java.util.function.Consumer;
-import dev.shunt.device.DType;
-import dev.shunt.test.reshard.Errand;
-import dev.shunt.test.reference.GlobalTensor;
-import java.util.stream.IntStream;
 import java.util.List;
 import java.util.Random;
-import dev.shunt.quant.Recipe;
-import dev.shunt.test.harness.Recipes;
-import dev.shunt.reshard.ReshardConfig;
-import dev.shunt.test.reshard.Side;
 import java.util.SplittableRandom;
-import dev.shunt.test.reshard.Trial;
+import java.util.function.Consumer;
+import java.util.stream.IntStream;
 
 /** Seeded random meshes, shapes and placements, for the combinations that nobody thought of. */
 final class ReshardRandomCases {
@@ -33,7 +33,10 @@ final class ReshardRandomCases {
         int ranks = 1 + seed % 8;
         String name = "reshard/random/seed=" + seed;
         Consumer<Communicator> body = communicator -> run(communicator, seed);
-        return seed % 3 != 0 ? new Case(name, ranks, body) : NetworkCases.onNodes(name, new SplittableRandom(seed).ints(ranks, 0, 3).toArray(), body);
+        return seed % 3 != 0
+                ? new Case(name, ranks, body)
+                : NetworkCases.onNodes(
+                        name, new SplittableRandom(seed).ints(ranks, 0, 3).toArray(), body);
     }
 
     private static void run(Communicator communicator, int seed) {
@@ -44,19 +47,29 @@ final class ReshardRandomCases {
                 .withPath(random.nextInt(4) == 0 ? ReshardConfig.Path.STAGED : ReshardConfig.Path.AUTO)
                 .withChunkBytes(512 + own.nextInt(9000))
                 .withMaxSms(1 + own.nextInt(9));
-        List<Errand> errands = IntStream.range(0, ENTRIES).mapToObj(index -> errand("t" + index, communicator.size(), random)).toList();
-        Reshards.run(communicator, config, new Trial.Memory(own.nextBoolean(), own.nextBoolean(), own.nextInt(4) == 0), errands);
+        List<Errand> errands = IntStream.range(0, ENTRIES)
+                .mapToObj(index -> errand("t" + index, communicator.size(), random))
+                .toList();
+        Reshards.run(
+                communicator,
+                config,
+                new Trial.Memory(own.nextBoolean(), own.nextBoolean(), own.nextInt(4) == 0),
+                errands);
     }
 
     private static Errand errand(String name, int ranks, SplittableRandom random) {
         int dimensions = 1 + random.nextInt(4);
         long[] shape = IntStream.range(0, dimensions)
-                .mapToLong(index -> (1L + random.nextInt(index < dimensions - 2 ? 4 : 40)) * (random.nextInt(3) == 0 && index == dimensions - 1 ? 16 : 1))
+                .mapToLong(index -> (1L + random.nextInt(index < dimensions - 2 ? 4 : 40))
+                        * (random.nextInt(3) == 0 && index == dimensions - 1 ? 16 : 1))
                 .toArray();
         if (random.nextBoolean()) {
             DType dtype = pick(random, List.of(DType.values()));
             GlobalTensor tensor = GlobalTensor.ofBits(name, dtype.bytes(), shape);
-            return Errand.plain(name, side(tensor, dtype, ranks, random.nextInt(4) == 0, random), side(tensor, dtype, ranks, random.nextInt(4) == 0, random));
+            return Errand.plain(
+                    name,
+                    side(tensor, dtype, ranks, random.nextInt(4) == 0, random),
+                    side(tensor, dtype, ranks, random.nextInt(4) == 0, random));
         }
         DType dtype = pick(random, List.of(DType.BF16, DType.FP16, DType.FP32));
         GlobalTensor tensor = GlobalTensor.ofValues(name, Recipes.elementOf(dtype), shape);
@@ -69,7 +82,8 @@ final class ReshardRandomCases {
                         Recipe.mxfp8(),
                         Recipe.fp8(1, 3).along(random.nextInt(dimensions))));
         Side source = side(tensor, dtype, ranks, random.nextInt(4) == 0, random);
-        return Errand.quantized(name, source, side(tensor, random.nextBoolean() ? dtype : DType.E4M3, ranks, false, random), recipe);
+        return Errand.quantized(
+                name, source, side(tensor, random.nextBoolean() ? dtype : DType.E4M3, ranks, false, random), recipe);
     }
 
     private static Side side(GlobalTensor tensor, DType dtype, int ranks, boolean transposed, SplittableRandom random) {
@@ -83,7 +97,8 @@ final class ReshardRandomCases {
         Collections.shuffle(order, new Random(random.nextLong()));
         int[] members = order.stream().limit(size).mapToInt(Integer::intValue).toArray();
         int[] placements = random.ints(mesh.length, -1, tensor.shape().length).toArray();
-        return Side.onMesh(tensor, dtype, members, mesh, placements).map(local -> local.withTransposedMemory(transposed));
+        return Side.onMesh(tensor, dtype, members, mesh, placements)
+                .map(local -> local.withTransposedMemory(transposed));
     }
 
     private static <T> T pick(SplittableRandom random, List<T> choices) {

@@ -1,28 +1,28 @@
 package dev.shunt.test.suite;
 
-import dev.shunt.reshard.Box;
-import dev.shunt.comm.Communicator;
-import dev.shunt.device.DType;
-import java.time.Duration;
-import dev.shunt.test.reshard.Errand;
-import dev.shunt.test.harness.Expect;
-import dev.shunt.test.reference.GlobalTensor;
-import dev.shunt.device.Graph;
-import java.util.List;
-import dev.shunt.reshard.Mesh;
-import dev.shunt.quant.Recipe;
-import dev.shunt.reshard.ReshardPlan;
-import dev.shunt.reshard.Resharder;
-import dev.shunt.reshard.Shard;
-import dev.shunt.reshard.Sharding;
-import dev.shunt.device.ShuntException;
-import dev.shunt.device.Tensor;
-import dev.shunt.test.reshard.Trial;
-
 import static dev.shunt.test.suite.Reshards.SMALL_BUCKETS;
 import static dev.shunt.test.suite.Reshards.along;
 import static dev.shunt.test.suite.Reshards.bf16;
 import static dev.shunt.test.suite.Reshards.rowsToColumns;
+
+import dev.shunt.comm.Communicator;
+import dev.shunt.device.DType;
+import dev.shunt.device.Graph;
+import dev.shunt.device.ShuntException;
+import dev.shunt.device.Tensor;
+import dev.shunt.quant.Recipe;
+import dev.shunt.reshard.Box;
+import dev.shunt.reshard.Mesh;
+import dev.shunt.reshard.ReshardPlan;
+import dev.shunt.reshard.Resharder;
+import dev.shunt.reshard.Shard;
+import dev.shunt.reshard.Sharding;
+import dev.shunt.test.harness.Expect;
+import dev.shunt.test.reference.GlobalTensor;
+import dev.shunt.test.reshard.Errand;
+import dev.shunt.test.reshard.Trial;
+import java.time.Duration;
+import java.util.List;
 
 /** Each refusal reaches every rank with no target byte changed, and the next call works. A failed run says so. */
 final class ReshardRefusalCases {
@@ -42,22 +42,43 @@ final class ReshardRefusalCases {
         Sharding columns = Sharding.of(Mesh.startingAt(2, 2), Sharding.shard(1));
         Box top = Box.whole(384, 256).narrow(0, 0, 8);
         return List.of(
-                refusal("shardOfTheWrongSize", (plan, trial, spare) -> plan.add("w", Shard.NONE, Shard.of(spare, columns, 384, 256)), "wrong size", "[8, 256]", "[384, 128] at [0, 128]"),
-                refusal("targetThatNoSourceCovers", (plan, trial, spare) -> plan.add("w", Shard.NONE, Shard.of(spare).withBox("v", top, 0, 0)), "[0:8, 0:256] of 'v'", "no source covers"),
-                refusal("targetsThatOverlap", (plan, trial, spare) -> plan.add("w", Shard.NONE, trial.target(0)), "overlaps entry"),
+                refusal(
+                        "shardOfTheWrongSize",
+                        (plan, trial, spare) -> plan.add("w", Shard.NONE, Shard.of(spare, columns, 384, 256)),
+                        "wrong size",
+                        "[8, 256]",
+                        "[384, 128] at [0, 128]"),
+                refusal(
+                        "targetThatNoSourceCovers",
+                        (plan, trial, spare) ->
+                                plan.add("w", Shard.NONE, Shard.of(spare).withBox("v", top, 0, 0)),
+                        "[0:8, 0:256] of 'v'",
+                        "no source covers"),
+                refusal(
+                        "targetsThatOverlap",
+                        (plan, trial, spare) -> plan.add("w", Shard.NONE, trial.target(0)),
+                        "overlaps entry"),
                 refusal(
                         "sourceThatAliasesATarget",
-                        (plan, trial, spare) -> plan.add("w", Shard.of(spare).withBox("w", top, 0, 0), Shard.of(spare).withBox("w", Box.whole(384, 256).narrow(0, 1, 8), 0, 0)),
+                        (plan, trial, spare) -> plan.add(
+                                "w",
+                                Shard.of(spare).withBox("w", top, 0, 0),
+                                Shard.of(spare).withBox("w", Box.whole(384, 256).narrow(0, 1, 8), 0, 0)),
                         "aliases"),
                 refusal(
                         "globalShapesThatDiffer",
-                        (plan, trial, spare) -> plan.add("w", Shard.NONE, Shard.of(spare).withBox("w", Box.whole(8, 256), 0, 0)),
+                        (plan, trial, spare) ->
+                                plan.add("w", Shard.NONE, Shard.of(spare).withBox("w", Box.whole(8, 256), 0, 0)),
                         "[8, 256]",
                         "[384, 256]"),
                 refusal(
                         "everyErrorIsListed",
                         (plan, trial, spare) -> plan.add("w", Shard.NONE, Shard.of(spare))
-                                .add("x", Shard.NONE, Shard.of(Tensor.wrap(spare.address(), DType.FP16, 8, 256)).withBox("w", top, 0, 0)),
+                                .add(
+                                        "x",
+                                        Shard.NONE,
+                                        Shard.of(Tensor.wrap(spare.address(), DType.FP16, 8, 256))
+                                                .withBox("w", top, 0, 0)),
                         "either a sharding or boxes",
                         "entry 2 'x'",
                         "types must match"),
@@ -84,7 +105,8 @@ final class ReshardRefusalCases {
         });
     }
 
-    private static void expectRefusedAndThenUsable(Communicator communicator, Trial trial, Resharder resharder, Runnable call, String... phrases) {
+    private static void expectRefusedAndThenUsable(
+            Communicator communicator, Trial trial, Resharder resharder, Runnable call, String... phrases) {
         Expect.refusal(IllegalArgumentException.class, call, phrases);
         communicator.barrier();
         trial.expectTargetsUntouched();
@@ -94,13 +116,15 @@ final class ReshardRefusalCases {
 
     private static void cutBlocks(Communicator communicator) {
         GlobalTensor payload = GlobalTensor.ofBits("w", 1, 384, 256);
-        Errand cut = Errand.scaled("w", along(0, 2, payload, DType.E4M3, 1), along(2, 2, payload, DType.E4M3, 0), TILES);
+        Errand cut =
+                Errand.scaled("w", along(0, 2, payload, DType.E4M3, 1), along(2, 2, payload, DType.E4M3, 0), TILES);
         try (Trial trial = new Trial(communicator, List.of(SOUND), Trial.Memory.PLAIN);
                 Trial scaled = new Trial(communicator, List.of(cut), Trial.Memory.PLAIN);
                 Resharder resharder = Resharder.create(communicator, SMALL_BUCKETS)) {
             List.of(trial, scaled).forEach(either -> either.load(1));
             Runnable call = () -> scaled.callOnce(resharder, 0, scaled.stream());
-            expectRefusedAndThenUsable(communicator, trial, resharder, call, "the target on rank 2", "192 of dimension 0", "block of 128");
+            expectRefusedAndThenUsable(
+                    communicator, trial, resharder, call, "the target on rank 2", "192 of dimension 0", "block of 128");
             scaled.expectTargetsUntouched();
         }
     }
@@ -113,7 +137,11 @@ final class ReshardRefusalCases {
             trial.callOnce(resharder, 0, trial.stream());
             trial.check(resharder, 1);
             try (Graph graph = trial.stream().capture(() -> {
-                Expect.refusal(IllegalArgumentException.class, () -> trial.callOnce(resharder, 0, trial.stream()), "capturing", "build a plan");
+                Expect.refusal(
+                        IllegalArgumentException.class,
+                        () -> trial.callOnce(resharder, 0, trial.stream()),
+                        "capturing",
+                        "build a plan");
                 plan.run(trial.stream());
             })) {
                 trial.load(2);
@@ -127,7 +155,8 @@ final class ReshardRefusalCases {
         Errand wide = Errand.plain("w", along(0, 8, W, BF16, 0), along(0, 8, W, BF16, 1));
         try (Trial trial = new Trial(communicator, List.of(wide), Trial.Memory.PLAIN);
                 Resharder resharder = Resharder.create(communicator, SMALL_BUCKETS.withBuckets(2, 256))) {
-            Expect.refusal(IllegalArgumentException.class, trial.plan(resharder)::build, "needs buckets of", "they have 256");
+            Expect.refusal(
+                    IllegalArgumentException.class, trial.plan(resharder)::build, "needs buckets of", "they have 256");
         }
     }
 
@@ -141,7 +170,11 @@ final class ReshardRefusalCases {
                 (strays ? other : plan).run(trial.stream());
                 trial.stream().synchronize();
                 boolean meets = anotherPlan && communicator.rank() != 2;
-                Expect.refusal(ShuntException.class, resharder::checkErrors, meets ? "in another plan" : "waited 1 s", "targets are undefined");
+                Expect.refusal(
+                        ShuntException.class,
+                        resharder::checkErrors,
+                        meets ? "in another plan" : "waited 1 s",
+                        "targets are undefined");
                 Expect.equal(resharder.stagingBytes(), 0L, "the staging after a failure");
                 Expect.refusal(ShuntException.class, () -> plan.run(trial.stream()), "create another");
             }

@@ -1,20 +1,20 @@
 package dev.shunt.test.suite;
 
-import java.util.ArrayList;
 import dev.shunt.comm.Communicator;
 import dev.shunt.device.DType;
-import dev.shunt.test.reference.Element;
-import dev.shunt.test.reshard.Errand;
-import dev.shunt.test.harness.Expect;
-import dev.shunt.test.reference.GlobalTensor;
-import java.util.List;
-import dev.shunt.test.reshard.Local;
 import dev.shunt.reshard.ReshardConfig;
 import dev.shunt.reshard.ReshardPlan;
 import dev.shunt.reshard.Resharder;
-import dev.shunt.test.reshard.Side;
+import dev.shunt.test.harness.Expect;
+import dev.shunt.test.reference.Element;
+import dev.shunt.test.reference.GlobalTensor;
 import dev.shunt.test.reference.Slice;
+import dev.shunt.test.reshard.Errand;
+import dev.shunt.test.reshard.Local;
+import dev.shunt.test.reshard.Side;
 import dev.shunt.test.reshard.Trial;
+import java.util.ArrayList;
+import java.util.List;
 
 /** What the reshard cases share. */
 final class Reshards {
@@ -32,7 +32,11 @@ final class Reshards {
     static void inEveryMode(Communicator communicator, List<Errand> errands) {
         int rank = communicator.rank();
         run(communicator, SMALL_BUCKETS, Trial.Memory.PLAIN, errands);
-        run(communicator, SMALL_BUCKETS.withBuckets(1, 50_000), new Trial.Memory(rank % 2 == 0, rank % 3 == 0, rank % 4 < 2), errands);
+        run(
+                communicator,
+                SMALL_BUCKETS.withBuckets(1, 50_000),
+                new Trial.Memory(rank % 2 == 0, rank % 3 == 0, rank % 4 < 2),
+                errands);
         run(communicator, SMALL_BUCKETS.withBuckets(2, 1 << 20), Trial.Memory.WINDOWS, errands);
     }
 
@@ -43,7 +47,9 @@ final class Reshards {
                 ReshardPlan plan = trial.plan(resharder).build()) {
             trial.run(resharder, plan, 1);
             trial.run(resharder, plan, 2);
-            Expect.that(resharder.stagingBytes() <= (long) config.buckets() * config.bucketBytes(), "staging is within the buckets");
+            Expect.that(
+                    resharder.stagingBytes() <= (long) config.buckets() * config.bucketBytes(),
+                    "staging is within the buckets");
         }
     }
 

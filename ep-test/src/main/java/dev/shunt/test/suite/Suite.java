@@ -17,7 +17,12 @@ public final class Suite {
                 CommunicatorCases.all(),
                 NetworkCases.all(),
                 QuantizerCases.all(),
-                highThroughput(), ReshardCases.all(), ReshardFp8Cases.all(), ReshardPlanCases.all(), ReshardRefusalCases.all(), ReshardRandomCases.all()));
+                highThroughput(),
+                ReshardCases.all(),
+                ReshardFp8Cases.all(),
+                ReshardPlanCases.all(),
+                ReshardRefusalCases.all(),
+                ReshardRandomCases.all()));
     }
 
     private static List<Case> ofBothAlgorithms(Algorithm algorithm) {

@@ -29,10 +29,14 @@ struct Cell {
 
     SHUNT_INLINE void run(const Tile& tile, u32 unit) const {
         switch (move.kind) {
-        case kPeak: return raisePeak();
-        case kQuantize: return quantize();
-        case kPlace: return place(wireScale(tile, unit));
-        default: return dequantize();
+            case kPeak:
+                return raisePeak();
+            case kQuantize:
+                return quantize();
+            case kPlace:
+                return place(wireScale(tile, unit));
+            default:
+                return dequantize();
         }
     }
 
@@ -41,9 +45,13 @@ private:
         return tile.segment.wire + roundUp(tile.segment.count * move.rows * move.columns, 4) + unit * move.scaleBytes;
     }
 
-    SHUNT_INLINE u32 member() const { return laneIndex() & (move.team - 1); }
+    SHUNT_INLINE u32 member() const {
+        return laneIndex() & (move.team - 1);
+    }
 
-    SHUNT_INLINE bool leads() const { return accesses != 0 && member() == 0; }
+    SHUNT_INLINE bool leads() const {
+        return accesses != 0 && member() == 0;
+    }
 
     SHUNT_INLINE u8* address(Array array, u32 access) const {
         const u32 row = access * kWidth / move.columns;
@@ -53,7 +61,8 @@ private:
 
     template <typename Type>
     SHUNT_INLINE Octet<Type> load(u32 access) const {
-        return Octet<Type>::template load<kAligned, Reuse::kSoon>(access < accesses ? kWidth : 0, address(kFrom, access));
+        return Octet<Type>::template load<kAligned, Reuse::kSoon>(access < accesses ? kWidth : 0,
+                                                                  address(kFrom, access));
     }
 
     template <typename Type>
@@ -152,9 +161,12 @@ SHUNT_INLINE void moveCellsOf(const Tile& tile) {
 
 SHUNT_INLINE void moveCells(const Tile& tile) {
     switch (tile.move.type) {
-    case kBf16: return moveCellsOf<Bf16>(tile);
-    case kFp16: return moveCellsOf<Fp16>(tile);
-    default: return moveCellsOf<Fp32>(tile);
+        case kBf16:
+            return moveCellsOf<Bf16>(tile);
+        case kFp16:
+            return moveCellsOf<Fp16>(tile);
+        default:
+            return moveCellsOf<Fp32>(tile);
     }
 }
 

@@ -82,11 +82,16 @@ SHUNT_INLINE void moveRuns(const Tile& tile) {
     if (tile.move.kind == kMax) return moveRuns<Raised, 1>(tile);
     if (tile.move.kind == kCast) return tile.move.type == kBf16 ? castRuns<Bf16>(tile) : castRuns<Fp16>(tile);
     switch (tile.move.width) {
-    case 16: return moveRuns<Copied<16>, 4>(tile);
-    case 8: return moveRuns<Copied<8>, 4>(tile);
-    case 4: return moveRuns<Copied<4>, 4>(tile);
-    case 2: return moveRuns<Copied<2>, 4>(tile);
-    default: return moveRuns<Copied<1>, 4>(tile);
+        case 16:
+            return moveRuns<Copied<16>, 4>(tile);
+        case 8:
+            return moveRuns<Copied<8>, 4>(tile);
+        case 4:
+            return moveRuns<Copied<4>, 4>(tile);
+        case 2:
+            return moveRuns<Copied<2>, 4>(tile);
+        default:
+            return moveRuns<Copied<1>, 4>(tile);
     }
 }
 

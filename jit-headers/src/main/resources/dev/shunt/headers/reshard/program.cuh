@@ -7,11 +7,11 @@ namespace shunt::reshard {
 
 enum Kind : u32 {
     kCopy,
-    kCast,       // from FP32
-    kMax,        // raises the 32-bit words that it is copied to
-    kPeak,       // raises each cell's peak to its greatest magnitude
-    kQuantize,   // by the cell's peak if it has one, and otherwise as a whole block
-    kPlace,      // copies a quantized cell and its scale
+    kCast,     // from FP32
+    kMax,      // raises the 32-bit words that it is copied to
+    kPeak,     // raises each cell's peak to its greatest magnitude
+    kQuantize, // by the cell's peak if it has one, and otherwise as a whole block
+    kPlace,    // copies a quantized cell and its scale
     kDequantize,
 };
 

@@ -51,7 +51,8 @@ struct Runner {
         __syncwarp(); // passes what lane 0 acquired on to the other lanes
         if (!__any_sync(kWholeWarp, last)) return;
 #pragma unroll 1
-        for (u32 index = a.steps[step].firstPost + laneIndex(); index < a.steps[step + 1].firstPost; index += kWarpSize) {
+        for (u32 index = a.steps[step].firstPost + laneIndex(); index < a.steps[step + 1].firstPost;
+             index += kWarpSize) {
             const Post& post = a.posts[index];
             const u64 value = valueFor(post.peer, post.count) | a.tag;
             if (post.count == 0) {
@@ -67,7 +68,9 @@ struct Runner {
     }
 
 private:
-    SHUNT_INLINE u64 valueFor(u32 peer, u32 count) const { return (a.epochs[peer] + 1) << 32 | count << kTagBits; }
+    SHUNT_INLINE u64 valueFor(u32 peer, u32 count) const {
+        return (a.epochs[peer] + 1) << 32 | count << kTagBits;
+    }
 
     SHUNT_INLINE u32 segmentOf(u32 step, u32 tile) const {
         u32 low = a.steps[step].firstSegment;

@@ -1,21 +1,20 @@
 package dev.shunt.io.internal;
 
-import java.util.ArrayList;
-import dev.shunt.device.internal.Cleanup;
 import dev.shunt.comm.Communicator;
-import java.io.IOException;
-import java.util.stream.IntStream;
-import java.util.List;
-import java.util.function.LongConsumer;
-import java.util.Map;
-import java.util.Optional;
-import java.nio.file.Path;
-import java.util.regex.Pattern;
+import dev.shunt.device.Stream;
+import dev.shunt.device.internal.Cleanup;
 import dev.shunt.quant.Recipe;
 import dev.shunt.reshard.ReshardConfig;
 import dev.shunt.reshard.ReshardPlan;
 import dev.shunt.reshard.Resharder;
-import dev.shunt.device.Stream;
+import java.io.IOException;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import java.util.function.LongConsumer;
+import java.util.regex.Pattern;
 
 /** Loads a checkpoint's shards on some ranks, reshards them, and writes a file for each target rank, a batch at a time. */
 public final class CheckpointReshard implements AutoCloseable {
@@ -29,10 +28,17 @@ public final class CheckpointReshard implements AutoCloseable {
     private final Destination destination;
 
     /** Refuses an output that it could not write. In a folder, what {@code shunt quantize} spares is not quantized. */
-    public CheckpointReshard(Checkpoint input, Model model, Placements placements, Optional<Recipe> recipe, boolean dequantized, Path output) {
+    public CheckpointReshard(
+            Checkpoint input,
+            Model model,
+            Placements placements,
+            Optional<Recipe> recipe,
+            boolean dequantized,
+            Path output) {
         this.input = input;
         this.placements = placements;
-        List<Journey> journeys = Journey.of(model, placements, recipe, dequantized, name -> !input.isFolder() || !Weights.isSensitive(name));
+        List<Journey> journeys = Journey.of(
+                model, placements, recipe, dequantized, name -> !input.isFolder() || !Weights.isSensitive(name));
         long inBatch = BATCH_BYTES;
         for (Journey journey : journeys) {
             inBatch += journey.tensor().bytes();
@@ -57,10 +63,14 @@ public final class CheckpointReshard implements AutoCloseable {
     }
 
     private SafetensorsHeader headerOf(List<Journey> journeys, int rank, Map<String, String> metadata) {
-        List<StoredTensor> tensors = journeys.stream().flatMap(journey -> RankBatch.resultsOf(journey, rank).stream()).toList();
+        List<StoredTensor> tensors = journeys.stream()
+                .flatMap(journey -> RankBatch.resultsOf(journey, rank).stream())
+                .toList();
         SafetensorsHeader header = SafetensorsHeader.layOut(tensors, metadata);
         if (header.tensors().size() < tensors.size()) {
-            throw new BadFileException(input.path(), "a float tensor's name with " + Weights.SCALES_SUFFIX + " is taken, so its scales have none");
+            throw new BadFileException(
+                    input.path(),
+                    "a float tensor's name with " + Weights.SCALES_SUFFIX + " is taken, so its scales have none");
         }
         return header;
     }
@@ -75,14 +85,19 @@ public final class CheckpointReshard implements AutoCloseable {
     }
 
     public long bytesToWrite() {
-        return headers.stream().flatMap(header -> header.tensors().values().stream()).mapToLong(StoredTensor::bytes).sum();
+        return headers.stream()
+                .flatMap(header -> header.tensors().values().stream())
+                .mapToLong(StoredTensor::bytes)
+                .sum();
     }
 
     /** About the most that all ranks hold together. */
     public long peakBytes() {
         return batches.stream()
                 .mapToLong(batch -> batch.stream()
-                        .mapToLong(journey -> journey.tensor().bytes() * (journey.source().replicas() + journey.target().replicas()))
+                        .mapToLong(journey -> journey.tensor().bytes()
+                                * (journey.source().replicas()
+                                        + journey.target().replicas()))
                         .sum())
                 .max()
                 .orElse(0);
@@ -91,11 +106,14 @@ public final class CheckpointReshard implements AutoCloseable {
     /** Collective. */
     public void runRank(Communicator communicator, LongConsumer progress) {
         int target = communicator.rank() - placements.sourceRanks();
-        
+
         ReshardConfig config = ReshardConfig.defaults().withBuckets(4, 4 << 20);
         try (Resharder resharder = Resharder.create(communicator, config);
                 Stream stream = communicator.device().newStream();
-                SafetensorsOutput file = target < 0 ? null : new SafetensorsOutput(destination.create("rank-" + target + ".safetensors"), headers.get(target))) {
+                SafetensorsOutput file = target < 0
+                        ? null
+                        : new SafetensorsOutput(
+                                destination.create("rank-" + target + ".safetensors"), headers.get(target))) {
             for (List<Journey> journeys : batches) {
                 try (RankBatch batch = new RankBatch(communicator.device(), stream, new ShardLoader(input))) {
                     ReshardPlan.Builder builder = resharder.plan();

@@ -1,7 +1,5 @@
 package dev.shunt.io.internal;
 
-import java.util.function.Predicate;
-
 import static java.util.Objects.requireNonNull;
 
 import dev.shunt.device.ShuntException;
@@ -17,18 +15,20 @@ import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.Deque;
 import java.util.List;
+import java.util.function.Predicate;
 import java.util.regex.Pattern;
 
 /** Where output goes: one file, or a folder. Nothing shows there until {@link #publish}. */
 public final class Destination implements AutoCloseable {
     private final Path path;
     private final boolean intoExistingFolder;
-private final Predicate<String> isStale;
+    private final Predicate<String> isStale;
     private final Draft draft;
     private final Path staged;
 
-    private Destination(Path path, boolean intoExistingFolder, Predicate<String> isStale) { this.path = path;
-this.isStale = isStale;
+    private Destination(Path path, boolean intoExistingFolder, Predicate<String> isStale) {
+        this.path = path;
+        this.isStale = isStale;
         this.intoExistingFolder = intoExistingFolder;
         // An existing folder may be a mount point, or someone's working directory, so it is never renamed.
         draft = new Draft(
@@ -45,14 +45,16 @@ this.isStale = isStale;
     }
 
     static Destination ofFile(Path path) {
-        checkFile(path); return new Destination(path, false, name -> false);
+        checkFile(path);
+        return new Destination(path, false, name -> false);
     }
 
     /** {@code stale} names what earlier output leaves that could be taken for part of the new. */
-static Destination ofFolder(Path path, Pattern stale) {
+    static Destination ofFolder(Path path, Pattern stale) {
         if (!Files.exists(path, LinkOption.NOFOLLOW_LINKS)) {
             checkParent(path);
-            return new Destination(path, false, stale.asMatchPredicate()); }
+            return new Destination(path, false, stale.asMatchPredicate());
+        }
         if (!Files.isDirectory(path) || !Files.isWritable(path)) {
             throw new BadFileException(path, "it must be a writable folder, or a new name");
         }

@@ -1,10 +1,10 @@
 package dev.shunt.io.internal;
 
 import dev.shunt.device.DType;
+import dev.shunt.quant.Recipe;
 import java.util.List;
 import java.util.Optional;
 import java.util.function.Predicate;
-import dev.shunt.quant.Recipe;
 
 /**
  * One tensor's way from the source's ranks to the target's.
@@ -14,7 +14,12 @@ import dev.shunt.quant.Recipe;
  */
 public record Journey(ModelTensor tensor, Spread source, Spread target, Optional<Recipe> recipe, boolean dequantized) {
     /** Those of a model's tensors. With a recipe, each that {@code chosen} accepts is quantized if it can be. */
-    public static List<Journey> of(Model model, Placements placements, Optional<Recipe> recipe, boolean dequantized, Predicate<String> chosen) {
+    public static List<Journey> of(
+            Model model,
+            Placements placements,
+            Optional<Recipe> recipe,
+            boolean dequantized,
+            Predicate<String> chosen) {
         return model.tensors().stream()
                 .map(tensor -> new Journey(
                         tensor,

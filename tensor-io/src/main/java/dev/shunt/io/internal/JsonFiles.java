@@ -1,25 +1,24 @@
 package dev.shunt.io.internal;
 
-import java.math.BigDecimal;
-import com.fasterxml.jackson.databind.JsonNode;
-import java.util.Map;
-import java.util.OptionalLong;
-
 import com.fasterxml.jackson.core.JsonProcessingException;
 import com.fasterxml.jackson.core.json.JsonReadFeature;
 import com.fasterxml.jackson.core.json.JsonWriteFeature;
 import com.fasterxml.jackson.core.util.DefaultPrettyPrinter;
 import com.fasterxml.jackson.core.util.Separators;
 import com.fasterxml.jackson.databind.DeserializationFeature;
+import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
 import com.fasterxml.jackson.databind.json.JsonMapper;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import dev.shunt.device.internal.Sizes;
 import java.io.ByteArrayOutputStream;
 import java.io.IOException;
+import java.math.BigDecimal;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.Map;
+import java.util.OptionalLong;
 
 /** Reads and writes the JSON files of a checkpoint, as Python does: NaN and Infinity are numbers. */
 final class JsonFiles {
@@ -54,20 +53,24 @@ final class JsonFiles {
     }
 
     /** In any case, since people type these files. */
-static JsonNode field(JsonNode object, String name) {
-return object.propertyStream().filter(entry -> entry.getKey().strip().equalsIgnoreCase(name)).map(Map.Entry::getValue).findFirst().orElse(object.path(name));
-}
+    static JsonNode field(JsonNode object, String name) {
+        return object.propertyStream()
+                .filter(entry -> entry.getKey().strip().equalsIgnoreCase(name))
+                .map(Map.Entry::getValue)
+                .findFirst()
+                .orElse(object.path(name));
+    }
 
-/** Of 4, 4.0 or "4". */
-static OptionalLong wholeNumber(JsonNode value) {
-try {
-return OptionalLong.of(new BigDecimal(value.asText().strip()).longValueExact());
-} catch (NumberFormatException | ArithmeticException e) {
-return OptionalLong.empty();
-}
-}
+    /** Of 4, 4.0 or "4". */
+    static OptionalLong wholeNumber(JsonNode value) {
+        try {
+            return OptionalLong.of(new BigDecimal(value.asText().strip()).longValueExact());
+        } catch (NumberFormatException | ArithmeticException e) {
+            return OptionalLong.empty();
+        }
+    }
 
-private static String diagnose(byte[] bytes, IOException problem) {
+    private static String diagnose(byte[] bytes, IOException problem) {
         if (new String(bytes, StandardCharsets.ISO_8859_1).startsWith(SafetensorsFile.LFS_START)) {
             return SafetensorsFile.LFS_PROBLEM;
         }

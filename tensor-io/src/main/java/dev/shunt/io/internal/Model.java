@@ -1,23 +1,24 @@
 package dev.shunt.io.internal;
 
+import static java.util.Objects.requireNonNull;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import dev.shunt.device.internal.DenseTensor;
+import dev.shunt.device.internal.Sizes;
+import dev.shunt.quant.Recipe;
+import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Arrays;
-import dev.shunt.device.internal.DenseTensor;
-import java.util.function.IntUnaryOperator;
-import com.fasterxml.jackson.databind.JsonNode;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.regex.Matcher;
 import java.util.Optional;
-import java.nio.file.Path;
-import java.util.regex.Pattern;
-import java.util.function.Predicate;
-import dev.shunt.quant.Recipe;
-import dev.shunt.device.internal.Sizes;
 import java.util.SortedMap;
 import java.util.TreeMap;
-import static java.util.Objects.requireNonNull;
+import java.util.function.IntUnaryOperator;
+import java.util.function.Predicate;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
 
 /** The tensors of a model, with each {@code NAME_scale_inv} paired with its {@code NAME}. */
 public record Model(List<ModelTensor> tensors) {
@@ -39,14 +40,17 @@ public record Model(List<ModelTensor> tensors) {
             }
         });
         if (stored.isEmpty()) {
-            throw new BadFileException(file, "it names no tensor; it should map each name to a \"shape\" and a \"dtype\"");
+            throw new BadFileException(
+                    file, "it names no tensor; it should map each name to a \"shape\" and a \"dtype\"");
         }
         return of(file, stored, Experts.STACKED, Optional.empty());
     }
 
     public static Model of(Checkpoint checkpoint, Experts experts) {
         new Weights(checkpoint); // refuses an FP8 weight that has no scales
-        List<StoredTensor> stored = checkpoint.tensors().values().stream().map(Checkpoint.Entry::tensor).toList();
+        List<StoredTensor> stored = checkpoint.tensors().values().stream()
+                .map(Checkpoint.Entry::tensor)
+                .toList();
         return of(checkpoint.path(), stored, experts, checkpoint.config().flatMap(ModelConfig::blocksOf));
     }
 
@@ -54,12 +58,20 @@ public record Model(List<ModelTensor> tensors) {
         String dtype = JsonFiles.field(node, "dtype").asText().strip();
         StoredType type = StoredType.named(dtype)
                 .orElseThrow(() -> new BadFileException(
-                        file, "tensor '" + name + "' has dtype '" + dtype + "', but needs one of safetensors', such as BF16 or F8_E4M3"));
+                        file,
+                        "tensor '" + name + "' has dtype '" + dtype
+                                + "', but needs one of safetensors', such as BF16 or F8_E4M3"));
         JsonNode shape = JsonFiles.field(node, "shape");
-        List<Long> lengths = shape.valueStream().map(length -> JsonFiles.wholeNumber(length).orElse(-1)).toList();
-        double elements = lengths.stream().mapToDouble(length -> Math.max(1, length)).reduce(1, (left, right) -> left * right);
+        List<Long> lengths = shape.valueStream()
+                .map(length -> JsonFiles.wholeNumber(length).orElse(-1))
+                .toList();
+        double elements =
+                lengths.stream().mapToDouble(length -> Math.max(1, length)).reduce(1, (left, right) -> left * right);
         if (!shape.isArray() || lengths.stream().anyMatch(length -> length < 0) || elements > 0x1p50) {
-            throw new BadFileException(file, "the shape of tensor '" + name + "' must be a list of whole numbers, none negative, of at most 2^50 elements");
+            throw new BadFileException(
+                    file,
+                    "the shape of tensor '" + name
+                            + "' must be a list of whole numbers, none negative, of at most 2^50 elements");
         }
         return StoredTensor.of(name, type, lengths);
     }
@@ -69,7 +81,9 @@ public record Model(List<ModelTensor> tensors) {
         for (StoredTensor tensor : stored) {
             Matcher expert = EXPERT.matcher(tensor.name());
             boolean stacked = experts == Experts.STACKED && expert.matches();
-            stacks.computeIfAbsent(stacked ? expert.group(1) + "." + expert.group(3) : tensor.name(), unused -> new TreeMap<>())
+            stacks.computeIfAbsent(
+                            stacked ? expert.group(1) + "." + expert.group(3) : tensor.name(),
+                            unused -> new TreeMap<>())
                     .put(stacked ? Integer.parseInt(expert.group(2)) : -1, tensor);
         }
         Map<String, ModelTensor> tensors = new LinkedHashMap<>();
@@ -81,9 +95,18 @@ public record Model(List<ModelTensor> tensors) {
                     ? tensors.get(name.substring(0, name.length() - Weights.SCALES_SUFFIX.length()))
                     : null;
             // One scale for a whole tensor is a tensor of its own, which every rank gets.
-            if (payload != null && payload.shape().size() == scales.shape().size() && !scales.shape().isEmpty()) {
+            if (payload != null
+                    && payload.shape().size() == scales.shape().size()
+                    && !scales.shape().isEmpty()) {
                 ModelTensor.Scaled scaled = new ModelTensor.Scaled(scales, blocksOf(file, payload, scales, blocks));
-                tensors.put(payload.name(), new ModelTensor(payload.name(), payload.type(), payload.shape(), payload.members(), Optional.of(scaled)));
+                tensors.put(
+                        payload.name(),
+                        new ModelTensor(
+                                payload.name(),
+                                payload.type(),
+                                payload.shape(),
+                                payload.members(),
+                                Optional.of(scaled)));
                 tensors.remove(name);
             }
         }
@@ -94,11 +117,18 @@ public record Model(List<ModelTensor> tensors) {
         StoredTensor first = requireNonNull(members.get(members.firstKey()));
         boolean stacked = members.lastKey() >= 0;
         if (stacked && (members.firstKey() != 0 || members.lastKey() != members.size() - 1)) {
-            throw new BadFileException(file, "the experts of '" + name + "' must be numbered from 0 with no gap, and not be stacked already, but the " + members.size() + " of them go up to " + members.lastKey());
+            throw new BadFileException(
+                    file,
+                    "the experts of '" + name
+                            + "' must be numbered from 0 with no gap, and not be stacked already, but the "
+                            + members.size() + " of them go up to " + members.lastKey());
         }
         for (StoredTensor member : members.values()) {
             if (member.type() != first.type() || !member.shape().equals(first.shape())) {
-                throw new BadFileException(file, "experts must be alike, but '" + first.name() + "' is " + first + " and '" + member.name() + "' is " + member);
+                throw new BadFileException(
+                        file,
+                        "experts must be alike, but '" + first.name() + "' is " + first + " and '" + member.name()
+                                + "' is " + member);
             }
         }
         List<Long> shape = new ArrayList<>(stacked ? List.of((long) members.size()) : List.of());
@@ -106,9 +136,17 @@ public record Model(List<ModelTensor> tensors) {
         if (first.type() == StoredType.F4 && !first.shape().isEmpty() && shape.get(shape.size() - 1) % 2 == 0) {
             shape.add(shape.remove(shape.size() - 1) / 2);
         } else if (first.type().bits() < Byte.SIZE || shape.size() > DenseTensor.MAX_DIMENSIONS) {
-            throw new BadFileException(file, "tensor '" + first.name() + "' is " + first + ", but only rows of whole bytes, in at most " + DenseTensor.MAX_DIMENSIONS + " dimensions, can be resharded");
+            throw new BadFileException(
+                    file,
+                    "tensor '" + first.name() + "' is " + first + ", but only rows of whole bytes, in at most "
+                            + DenseTensor.MAX_DIMENSIONS + " dimensions, can be resharded");
         }
-        return new ModelTensor(name, first.type(), List.copyOf(shape), members.values().stream().map(StoredTensor::name).toList(), Optional.empty());
+        return new ModelTensor(
+                name,
+                first.type(),
+                List.copyOf(shape),
+                members.values().stream().map(StoredTensor::name).toList(),
+                Optional.empty());
     }
 
     /** What the configuration says if that fits, and otherwise the most usual that does. */
@@ -125,8 +163,12 @@ public record Model(List<ModelTensor> tensors) {
         };
         Recipe inferred = Recipe.fp8(last == 0 ? 1 : lengthIn.applyAsInt(last - 1), lengthIn.applyAsInt(last));
         Predicate<Recipe> fits = blocks -> Arrays.equals(blocks.scaleShape(payload.lengths()), scales.lengths());
-        return configured.filter(fits).or(() -> Optional.of(inferred).filter(fits)).orElseThrow(() -> new BadFileException(
-                file, "the scales of tensor '" + payload.name() + "', " + payload.shape() + ", are " + scales.shape()
-                        + ", which fits no blocks over its last two dimensions"));
+        return configured
+                .filter(fits)
+                .or(() -> Optional.of(inferred).filter(fits))
+                .orElseThrow(() -> new BadFileException(
+                        file,
+                        "the scales of tensor '" + payload.name() + "', " + payload.shape() + ", are " + scales.shape()
+                                + ", which fits no blocks over its last two dimensions"));
     }
 }

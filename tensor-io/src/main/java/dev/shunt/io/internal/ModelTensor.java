@@ -1,13 +1,13 @@
 package dev.shunt.io.internal;
 
-import java.util.ArrayList;
-import java.util.Arrays;
 import dev.shunt.device.DType;
 import dev.shunt.device.internal.DenseTensor;
+import dev.shunt.quant.Recipe;
 import dev.shunt.quant.internal.FloatTypes;
+import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.List;
 import java.util.Optional;
-import dev.shunt.quant.Recipe;
 
 /**
  * A tensor of a model, as it is resharded.
@@ -16,7 +16,8 @@ import dev.shunt.quant.Recipe;
  * @param members the stored tensors that it is made of: itself, or the experts that it is a stack of
  * @param scaled its scales, if it has any for its blocks
  */
-public record ModelTensor(String name, StoredType type, List<Long> shape, List<String> members, Optional<Scaled> scaled) {
+public record ModelTensor(
+        String name, StoredType type, List<Long> shape, List<String> members, Optional<Scaled> scaled) {
     public record Scaled(ModelTensor scales, Recipe blocks) {}
 
     /** A type to move it as. */
@@ -33,7 +34,10 @@ public record ModelTensor(String name, StoredType type, List<Long> shape, List<S
     }
 
     public boolean canBeQuantized() {
-        return FloatTypes.isWide(dtype()) && shape.size() > 1 && scaled.isEmpty() && !name.endsWith(Weights.SCALES_SUFFIX);
+        return FloatTypes.isWide(dtype())
+                && shape.size() > 1
+                && scaled.isEmpty()
+                && !name.endsWith(Weights.SCALES_SUFFIX);
     }
 
     boolean isStack() {

@@ -1,23 +1,23 @@
 package dev.shunt.io.internal;
 
-import java.util.Arrays;
-import dev.shunt.reshard.Box;
-import java.nio.ByteBuffer;
-import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.DType;
 import dev.shunt.device.Device;
+import dev.shunt.device.Stream;
+import dev.shunt.device.Tensor;
+import dev.shunt.device.internal.Cleanup;
+import dev.shunt.device.internal.WorkQueue;
 import dev.shunt.device.internal.host.HostMemory;
+import dev.shunt.quant.Recipe;
+import dev.shunt.quant.ScaleLayout;
+import dev.shunt.reshard.Box;
+import dev.shunt.reshard.ReshardPlan;
+import dev.shunt.reshard.Shard;
 import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.util.Arrays;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
-import dev.shunt.quant.Recipe;
-import dev.shunt.reshard.ReshardPlan;
-import dev.shunt.quant.ScaleLayout;
-import dev.shunt.reshard.Shard;
-import dev.shunt.device.Stream;
-import dev.shunt.device.Tensor;
-import dev.shunt.device.internal.WorkQueue;
 
 /** One rank's memory for some tensors that are resharded together: its sources, loaded, or its targets. */
 final class RankBatch implements AutoCloseable {
@@ -38,24 +38,42 @@ final class RankBatch implements AutoCloseable {
     /** What a target rank's file gets of a tensor. */
     static List<StoredTensor> resultsOf(Journey journey, int rank) {
         ModelTensor tensor = journey.tensor();
-        return journey.target().sharding().boxOf(rank, tensor.lengths()).map(Box::shape).map(shape -> {
-            if (journey.keepsFp8()) {
-                Recipe recipe = journey.recipe().orElseThrow();
-                StoredType scaleType = recipe.scaleType() == DType.E8M0 ? StoredType.U8 : StoredType.F32;
-                return List.of(
-                        StoredTensor.of(tensor.name(), StoredType.F8_E4M3, listOf(shape)),
-                        StoredTensor.of(tensor.name() + Weights.SCALES_SUFFIX, scaleType, listOf(recipe.scaleShape(shape))));
-            }
-            return tensor.scaled()
-                    .map(scaled -> List.of(tensor.stored(shape), scaled.scales().stored(scaled.blocks().scaleShape(shape))))
-                    .orElse(List.of(tensor.stored(shape)));
-        }).orElse(List.of());
+        return journey.target()
+                .sharding()
+                .boxOf(rank, tensor.lengths())
+                .map(Box::shape)
+                .map(shape -> {
+                    if (journey.keepsFp8()) {
+                        Recipe recipe = journey.recipe().orElseThrow();
+                        StoredType scaleType = recipe.scaleType() == DType.E8M0 ? StoredType.U8 : StoredType.F32;
+                        return List.of(
+                                StoredTensor.of(tensor.name(), StoredType.F8_E4M3, listOf(shape)),
+                                StoredTensor.of(
+                                        tensor.name() + Weights.SCALES_SUFFIX,
+                                        scaleType,
+                                        listOf(recipe.scaleShape(shape))));
+                    }
+                    return tensor.scaled()
+                            .map(scaled -> List.of(
+                                    tensor.stored(shape),
+                                    scaled.scales().stored(scaled.blocks().scaleShape(shape))))
+                            .orElse(List.of(tensor.stored(shape)));
+                })
+                .orElse(List.of());
     }
 
     void add(Journey journey, int rank, ReshardPlan.Builder plan) {
         ModelTensor tensor = journey.tensor();
-        Shard source = journey.source().sharding().boxOf(rank, tensor.lengths()).map(box -> sourceOf(journey, box)).orElse(Shard.NONE);
-        Shard target = journey.target().sharding().boxOf(rank, tensor.lengths()).map(box -> targetOf(journey, box)).orElse(Shard.NONE);
+        Shard source = journey.source()
+                .sharding()
+                .boxOf(rank, tensor.lengths())
+                .map(box -> sourceOf(journey, box))
+                .orElse(Shard.NONE);
+        Shard target = journey.target()
+                .sharding()
+                .boxOf(rank, tensor.lengths())
+                .map(box -> targetOf(journey, box))
+                .orElse(Shard.NONE);
         if (tensor.scaled().isPresent()) {
             plan.addScaled(tensor.name(), source, target, tensor.scaled().get().blocks());
         } else if (journey.recipe().isPresent()) {
@@ -84,24 +102,37 @@ final class RankBatch implements AutoCloseable {
 
     private Shard sourceOf(Journey journey, Box box) {
         ModelTensor tensor = journey.tensor();
-        Shard shard = Shard.of(load(tensor, box.offset(), box.shape()), journey.source().sharding(), tensor.lengths());
-        return tensor.scaled().map(scaled -> {
-            // Rounded down: if a boundary is inside a block, the plan is refused before these are used.
-            long[] offset = scaled.blocks().scaleShape(Arrays.stream(box.offset()).map(index -> index + 1).toArray());
-            long[] first = Arrays.stream(offset).map(index -> index - 1).toArray();
-            return shard.withScales(load(scaled.scales(), first, scaled.blocks().scaleShape(box.shape())), ScaleLayout.ROW_MAJOR);
-        }).orElse(shard);
+        Shard shard = Shard.of(
+                load(tensor, box.offset(), box.shape()), journey.source().sharding(), tensor.lengths());
+        return tensor.scaled()
+                .map(scaled -> {
+                    // Rounded down: if a boundary is inside a block, the plan is refused before these are used.
+                    long[] offset = scaled.blocks()
+                            .scaleShape(Arrays.stream(box.offset())
+                                    .map(index -> index + 1)
+                                    .toArray());
+                    long[] first = Arrays.stream(offset).map(index -> index - 1).toArray();
+                    return shard.withScales(
+                            load(scaled.scales(), first, scaled.blocks().scaleShape(box.shape())),
+                            ScaleLayout.ROW_MAJOR);
+                })
+                .orElse(shard);
     }
 
     private Shard targetOf(Journey journey, Box box) {
         ModelTensor tensor = journey.tensor();
-        Shard shard = Shard.of(result(tensor.name(), journey.targetType(), box.shape()), journey.target().sharding(), tensor.lengths());
+        Shard shard = Shard.of(
+                result(tensor.name(), journey.targetType(), box.shape()),
+                journey.target().sharding(),
+                tensor.lengths());
         if (tensor.scaled().isEmpty() && !journey.keepsFp8()) {
             return shard;
         }
         Recipe blocks = journey.blocks().orElseThrow();
         DType scaleType = tensor.scaled().map(scaled -> scaled.scales().dtype()).orElse(blocks.scaleType());
-        return shard.withScales(result(tensor.name() + Weights.SCALES_SUFFIX, scaleType, blocks.scaleShape(box.shape())), ScaleLayout.ROW_MAJOR);
+        return shard.withScales(
+                result(tensor.name() + Weights.SCALES_SUFFIX, scaleType, blocks.scaleShape(box.shape())),
+                ScaleLayout.ROW_MAJOR);
     }
 
     private Tensor result(String name, DType dtype, long[] shape) {
@@ -123,7 +154,10 @@ final class RankBatch implements AutoCloseable {
     }
 
     private long onHost(Tensor tensor, Cleanup owner) {
-        return device.isCuda() ? owner.add(Device.cpu().allocate(DType.UINT8, tensor.bytes()), Tensor::close).address() : tensor.address();
+        return device.isCuda()
+                ? owner.add(Device.cpu().allocate(DType.UINT8, tensor.bytes()), Tensor::close)
+                        .address()
+                : tensor.address();
     }
 
     private static ByteBuffer partOf(Tensor tensor, long address, long done) {

@@ -1,7 +1,5 @@
 package dev.shunt.io.internal;
 
-import java.util.regex.Pattern;
-
 import static java.util.Objects.requireNonNull;
 
 import com.fasterxml.jackson.databind.node.ObjectNode;
@@ -21,6 +19,7 @@ import java.util.Map;
 import java.util.TreeMap;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.LongConsumer;
+import java.util.regex.Pattern;
 import java.util.stream.IntStream;
 
 /** Carries a {@link Rewrite} out, shard by shard, on a few threads. The output appears whole or not at all. */
@@ -28,7 +27,8 @@ public final class Rewriter implements AutoCloseable {
     // More only wait for the disk.
     private static final int MOST_THREADS = 8;
 
-private static final Pattern WEIGHTS = Pattern.compile("model\\.safetensors|.*-\\d+-of-\\d+\\.safetensors|.*\\.safetensors\\.index\\.json");
+    private static final Pattern WEIGHTS =
+            Pattern.compile("model\\.safetensors|.*-\\d+-of-\\d+\\.safetensors|.*\\.safetensors\\.index\\.json");
 
     private final Rewrite rewrite;
     private final Checkpoint input;
@@ -54,7 +54,8 @@ private static final Pattern WEIGHTS = Pattern.compile("model\\.safetensors|.*-\
         try (Cleanup onFailure = new Cleanup()) {
             input.checkApartFrom(output);
             destination = onFailure.add(
-                    input.isFolder() ? Destination.ofFolder(output, WEIGHTS) : Destination.ofFile(output), Destination::close);
+                    input.isFolder() ? Destination.ofFolder(output, WEIGHTS) : Destination.ofFile(output),
+                    Destination::close);
             long bytes = bytesOf(resultsOf(rewrite.jobs()));
             for (String file : input.otherFiles()) {
                 bytes += Files.size(input.path().resolve(file));

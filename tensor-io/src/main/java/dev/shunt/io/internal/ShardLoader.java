@@ -1,8 +1,9 @@
 package dev.shunt.io.internal;
 
-import java.nio.ByteBuffer;
-import dev.shunt.device.internal.host.HostMemory;
 import static java.util.Objects.requireNonNull;
+
+import dev.shunt.device.internal.host.HostMemory;
+import java.nio.ByteBuffer;
 
 /** Reads boxes of a model's tensors from its checkpoint, into host memory. */
 record ShardLoader(Checkpoint checkpoint) {
@@ -24,10 +25,12 @@ record ShardLoader(Checkpoint checkpoint) {
                 long within = dimension < inner ? run / productOf(shape, dimension + 1, inner) % shape[dimension] : 0;
                 first = first * whole[dimension] + offset[dimension] + within;
             }
-            String member = tensor.members().get(tensor.isStack() ? (int) (offset[0] + run / productOf(shape, 1, inner)) : 0);
+            String member =
+                    tensor.members().get(tensor.isStack() ? (int) (offset[0] + run / productOf(shape, 1, inner)) : 0);
             Checkpoint.Entry entry = requireNonNull(checkpoint.tensors().get(member));
             for (long done = 0; done < runBytes; done += MOST_AT_ONCE) {
-                ByteBuffer bytes = HostMemory.slice(address + run * runBytes + done, (int) Math.min(MOST_AT_ONCE, runBytes - done));
+                ByteBuffer bytes = HostMemory.slice(
+                        address + run * runBytes + done, (int) Math.min(MOST_AT_ONCE, runBytes - done));
                 entry.file().read(entry.tensor(), first * tensor.dtype().bytes() + done, bytes);
             }
         }

@@ -1,10 +1,9 @@
 package dev.shunt.io.internal;
 
-import java.util.stream.IntStream;
-
-import java.util.List;
 import dev.shunt.reshard.Mesh;
 import dev.shunt.reshard.Sharding;
+import java.util.List;
+import java.util.stream.IntStream;
 
 /**
  * How a tensor lies on consecutive ranks, as files and flags say it.
@@ -16,7 +15,8 @@ public record Spread(int firstRank, List<Integer> mesh, List<Integer> placements
 
     public Sharding sharding() {
         return Sharding.of(
-                Mesh.startingAt(firstRank, mesh.stream().mapToInt(Integer::intValue).toArray()),
+                Mesh.startingAt(
+                        firstRank, mesh.stream().mapToInt(Integer::intValue).toArray()),
                 placements.stream()
                         .map(dimension -> dimension == REPLICATE ? Sharding.replicate() : Sharding.shard(dimension))
                         .toArray(Sharding.Axis[]::new));
@@ -27,12 +27,20 @@ public record Spread(int firstRank, List<Integer> mesh, List<Integer> placements
     }
 
     /** How many ranks have each part. */
-public int replicas() {
-return IntStream.range(0, mesh.size()).filter(axis -> placements.get(axis) == REPLICATE).map(mesh::get).reduce(1, Math::multiplyExact);
-}
+    public int replicas() {
+        return IntStream.range(0, mesh.size())
+                .filter(axis -> placements.get(axis) == REPLICATE)
+                .map(mesh::get)
+                .reduce(1, Math::multiplyExact);
+    }
 
-/** For a tensor of this many dimensions: an axis that would shard one that it lacks replicates it. */
+    /** For a tensor of this many dimensions: an axis that would shard one that it lacks replicates it. */
     public Spread within(int dimensions) {
-        return new Spread(firstRank, mesh, placements.stream().map(dimension -> dimension < dimensions ? dimension : REPLICATE).toList());
+        return new Spread(
+                firstRank,
+                mesh,
+                placements.stream()
+                        .map(dimension -> dimension < dimensions ? dimension : REPLICATE)
+                        .toList());
     }
 }

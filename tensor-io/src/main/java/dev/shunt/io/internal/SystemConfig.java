@@ -1,12 +1,12 @@
 package dev.shunt.io.internal;
 
 import com.fasterxml.jackson.databind.JsonNode;
+import dev.shunt.comm.internal.Team;
+import java.nio.file.Path;
 import java.util.List;
 import java.util.Optional;
-import java.nio.file.Path;
-import java.util.regex.Pattern;
-import dev.shunt.comm.internal.Team;
 import java.util.function.ToIntFunction;
+import java.util.regex.Pattern;
 
 /** A trainer's and a server's parallelism, from a file with a {@code train} and a {@code generation} side. */
 public final class SystemConfig implements Placements {
@@ -26,7 +26,10 @@ public final class SystemConfig implements Placements {
         JsonNode json = JsonFiles.read(file);
         train = sideOf(file, json, "train", 0);
         generation = sideOf(file, json, "generation", train.ranks);
-        layers = model.tensors().stream().mapToLong(tensor -> layerOf(tensor).orElse(0) + 1L).max().orElse(1);
+        layers = model.tensors().stream()
+                .mapToLong(tensor -> layerOf(tensor).orElse(0) + 1L)
+                .max()
+                .orElse(1);
         if (train.ranks + generation.ranks > Team.MAX_RANKS) {
             throw new BadFileException(file, "its two sides have more than " + Team.MAX_RANKS + " GPUs, the limit");
         }
@@ -35,20 +38,34 @@ public final class SystemConfig implements Placements {
     private static Side sideOf(Path file, JsonNode root, String name, int firstRank) {
         JsonNode json = JsonFiles.field(root, name);
         if (JsonFiles.field(json, "num_gpus").isMissingNode()) {
-            throw new BadFileException(file, "it needs \"" + name + "\": {\"num_gpus\": N}, with tp_size, ep_size and pp_size where they are not 1");
+            throw new BadFileException(
+                    file,
+                    "it needs \"" + name
+                            + "\": {\"num_gpus\": N}, with tp_size, ep_size and pp_size where they are not 1");
         }
         ToIntFunction<String> size = key -> {
             JsonNode value = JsonFiles.field(json, key);
-            long number = value.isMissingNode() ? 1 : JsonFiles.wholeNumber(value).orElse(0);
+            long number =
+                    value.isMissingNode() ? 1 : JsonFiles.wholeNumber(value).orElse(0);
             if (number < 1 || number > Team.MAX_RANKS) {
-                throw new BadFileException(file, name + "." + key + " must be a whole number from 1 to " + Team.MAX_RANKS + ", but is " + value);
+                throw new BadFileException(
+                        file,
+                        name + "." + key + " must be a whole number from 1 to " + Team.MAX_RANKS + ", but is " + value);
             }
             return (int) number;
         };
-        Side side = new Side(firstRank, size.applyAsInt("num_gpus"), size.applyAsInt("tp_size"), size.applyAsInt("ep_size"), size.applyAsInt("pp_size"), firstRank == 0);
+        Side side = new Side(
+                firstRank,
+                size.applyAsInt("num_gpus"),
+                size.applyAsInt("tp_size"),
+                size.applyAsInt("ep_size"),
+                size.applyAsInt("pp_size"),
+                firstRank == 0);
         if (side.ranks % (side.pipeline * side.tensor) != 0 || side.ranks % (side.pipeline * side.expert) != 0) {
-            throw new BadFileException(file, name + ".num_gpus must be a multiple of pp_size times tp_size, and times ep_size, but those are "
-                    + side.ranks + ", " + side.pipeline + ", " + side.tensor + " and " + side.expert);
+            throw new BadFileException(
+                    file,
+                    name + ".num_gpus must be a multiple of pp_size times tp_size, and times ep_size, but those are "
+                            + side.ranks + ", " + side.pipeline + ", " + side.tensor + " and " + side.expert);
         }
         return side;
     }
@@ -75,7 +92,8 @@ public final class SystemConfig implements Placements {
 
     private Spread spreadOf(ModelTensor tensor, Side side) {
         String name = tensor.name();
-        int dimension = BY_ROWS.matcher(name).find() ? 0 : BY_COLUMNS.matcher(name).find() ? 1 : Spread.REPLICATE;
+        int dimension =
+                BY_ROWS.matcher(name).find() ? 0 : BY_COLUMNS.matcher(name).find() ? 1 : Spread.REPLICATE;
         int shards = side.tensor;
         if (EXPERTS.matcher(name).find()) {
             if (side.expert > 1) {
@@ -89,7 +107,10 @@ public final class SystemConfig implements Placements {
         int stage = layerOf(tensor)
                 .map(layer -> (int) ((long) layer * side.pipeline / layers))
                 .orElse(name.contains("embed_tokens") ? 0 : side.pipeline - 1);
-        return new Spread(side.firstRank + stage * stageRanks, List.of(stageRanks / shards, shards), List.of(Spread.REPLICATE, dimension))
+        return new Spread(
+                        side.firstRank + stage * stageRanks,
+                        List.of(stageRanks / shards, shards),
+                        List.of(Spread.REPLICATE, dimension))
                 .within(tensor.shape().size());
     }
 

@@ -5,11 +5,11 @@ import java.util.List;
 /** The peers of an {@link Exchange}, and the memory for each. */
 public record Swap(List<End> sends, List<End> receives) {
     /** It moves at most {@code mostBytes}, however many the exchange does. */
-public record End(int peer, long address, long mostBytes) {
-public End(int peer, long address) {
-this(peer, address, Long.MAX_VALUE);
-}
-}
+    public record End(int peer, long address, long mostBytes) {
+        public End(int peer, long address) {
+            this(peer, address, Long.MAX_VALUE);
+        }
+    }
 
     /** Both ways with each of {@code peers}, between two arrays that have {@code strideBytes} for every rank. */
     public static Swap among(List<Integer> peers, long sendAddress, long receiveAddress, long strideBytes) {

@@ -100,7 +100,8 @@ final class NcclExchange implements Exchange {
                 Swap.End end = swap.sends().get(i);
                 check(
                         nccl.ncclSend(
-                                cursor.at(end.address() + offset), Math.min(bytes, end.mostBytes()),
+                                cursor.at(end.address() + offset),
+                                Math.min(bytes, end.mostBytes()),
                                 nccl.ncclUint8,
                                 end.peer(),
                                 communicator,
@@ -111,7 +112,8 @@ final class NcclExchange implements Exchange {
                 Swap.End end = swap.receives().get(i);
                 check(
                         nccl.ncclRecv(
-                                cursor.at(end.address() + offset), Math.min(bytes, end.mostBytes()),
+                                cursor.at(end.address() + offset),
+                                Math.min(bytes, end.mostBytes()),
                                 nccl.ncclUint8,
                                 end.peer(),
                                 communicator,

@@ -23,7 +23,7 @@ final class CudaStream implements WorkQueue {
 
     private final CudaBackend device;
     private final CUstream_st raw;
-private final int[] captureStatus = new int[1];
+    private final int[] captureStatus = new int[1];
     private final boolean owned;
     private @Nullable CUevent_st marker;
     private boolean open = true;
@@ -116,12 +116,12 @@ private final int[] captureStatus = new int[1];
     }
 
     @Override
-public boolean isCapturing() {
-check(cudart.cuStreamIsCapturing(raw(), captureStatus), "cuStreamIsCapturing");
-return captureStatus[0] != cudart.CU_STREAM_CAPTURE_STATUS_NONE;
-}
+    public boolean isCapturing() {
+        check(cudart.cuStreamIsCapturing(raw(), captureStatus), "cuStreamIsCapturing");
+        return captureStatus[0] != cudart.CU_STREAM_CAPTURE_STATUS_NONE;
+    }
 
-@Override
+    @Override
     public void copy(long from, long to, long bytes) {
         check(cudart.cuMemcpyAsync(to, from, bytes, raw()), "cuMemcpyAsync");
     }

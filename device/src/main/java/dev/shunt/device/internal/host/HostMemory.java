@@ -58,11 +58,11 @@ public final class HostMemory {
     }
 
     /** A buffer of its own over less than 1 GiB. */
-public static ByteBuffer slice(long address, int bytes) {
-return viewOf(address).slice(indexOf(address), bytes);
-}
+    public static ByteBuffer slice(long address, int bytes) {
+        return viewOf(address).slice(indexOf(address), bytes);
+    }
 
-public static short getShort(long address) {
+    public static short getShort(long address) {
         return viewOf(address).getShort(indexOf(address));
     }
 

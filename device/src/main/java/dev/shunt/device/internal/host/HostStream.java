@@ -70,11 +70,11 @@ final class HostStream implements WorkQueue {
     }
 
     @Override
-public boolean isCapturing() {
-return recording() != null;
-}
+    public boolean isCapturing() {
+        return recording() != null;
+    }
 
-@Override
+    @Override
     public void copy(long from, long to, long bytes) {
         run(unused -> HostMemory.copy(from, to, bytes), ByteBuffer.allocate(0));
     }

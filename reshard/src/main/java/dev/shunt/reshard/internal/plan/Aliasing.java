@@ -1,22 +1,22 @@
 package dev.shunt.reshard.internal.plan;
 
-
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Comparator;
 import java.util.LinkedHashSet;
 import java.util.List;
-import org.jspecify.annotations.Nullable;
 import java.util.Optional;
 import java.util.Set;
 import java.util.function.ToLongFunction;
+import org.jspecify.annotations.Nullable;
 
 /** Finds the targets of one rank that share memory with its other targets or with its sources. */
 public final class Aliasing {
     private Aliasing() {}
 
     /** Two claims with equal mappings have each element of a global tensor at the same address. */
-    private record Claim(Declaration owner, Footprint memory, @Nullable List<Object> mapping) {}
+    private record Claim(
+            Declaration owner, Footprint memory, @Nullable List<Object> mapping) {}
 
     public static List<String> errorsIn(List<Declaration> declarations, ToLongFunction<View> addresses) {
         List<Claim> claims = new ArrayList<>();
@@ -60,14 +60,22 @@ public final class Aliasing {
             for (int dimension = 0; dimension < strides.length; dimension++) {
                 origin -= part.box().from()[dimension] * strides[dimension];
             }
-            Footprint memory = Footprint.of(address, part.box().shape(), strides, view.dtype().bytes());
+            Footprint memory = Footprint.of(
+                    address, part.box().shape(), strides, view.dtype().bytes());
             List<Object> mapping = List.of(part.tensor(), view.dtype(), origin, Arrays.toString(strides));
             claims.add(new Claim(owner, memory, coding == null ? mapping : null));
         }
         View scales = coding == null || owner.parts().isEmpty() ? null : coding.scales();
         if (scales != null) {
             long[] strides = scales.byteStrides(scales.shape().length);
-            claims.add(new Claim(owner, Footprint.of(addresses.applyAsLong(scales), scales.shape(), strides, scales.dtype().bytes()), null));
+            claims.add(new Claim(
+                    owner,
+                    Footprint.of(
+                            addresses.applyAsLong(scales),
+                            scales.shape(),
+                            strides,
+                            scales.dtype().bytes()),
+                    null));
         }
     }
 }

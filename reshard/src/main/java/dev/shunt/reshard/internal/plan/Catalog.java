@@ -1,11 +1,11 @@
 package dev.shunt.reshard.internal.plan;
 
-
+import dev.shunt.device.DType;
+import dev.shunt.quant.internal.FloatTypes;
+import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collection;
-import dev.shunt.device.DType;
-import dev.shunt.quant.internal.FloatTypes;
 import java.util.HashMap;
 import java.util.HashSet;
 import java.util.LinkedHashMap;
@@ -35,7 +35,9 @@ public final class Catalog {
                         disputed.add(part.tensor());
                     }
                 }
-                if (targets && declaration.coding() != null && !declaration.parts().isEmpty()) {
+                if (targets
+                        && declaration.coding() != null
+                        && !declaration.parts().isEmpty()) {
                     quantizedTargets.add(declaration);
                 }
             }
@@ -45,21 +47,22 @@ public final class Catalog {
     }
 
     /** From every rank's {@link Manifest#toBytes}. It throws with all their errors, and those between them. */
-public static Catalog of(List<byte[]> manifests, int rank) {
-List<Declaration> declarations = new ArrayList<>();
-List<String> errors = new ArrayList<>();
-for (int sender = 0; sender < manifests.size(); sender++) {
-Manifest manifest = Manifest.of(sender, manifests.get(sender));
-declarations.addAll(manifest.declarations());
-errors.addAll(manifest.errors());
-}
-Catalog catalog = new Catalog(declarations);
-errors.addAll(catalog.errors);
-Refusal.of(rank, errors);
-return catalog;
-}
+    public static Catalog of(List<byte[]> manifests, int rank) {
+        List<Declaration> declarations = new ArrayList<>();
+        List<String> errors = new ArrayList<>();
+        Map<ByteBuffer, Declaration> known = new HashMap<>();
+        for (int sender = 0; sender < manifests.size(); sender++) {
+            Manifest manifest = Manifest.of(sender, manifests.get(sender), known);
+            declarations.addAll(manifest.declarations());
+            errors.addAll(manifest.errors());
+        }
+        Catalog catalog = new Catalog(declarations);
+        errors.addAll(catalog.errors);
+        Refusal.of(rank, errors);
+        return catalog;
+    }
 
-/** What the sources have of a tensor. */
+    /** What the sources have of a tensor. */
     List<Holding.Atom> held(String tensor) {
         return held.getOrDefault(tensor, List.of());
     }
@@ -76,7 +79,8 @@ return catalog;
     private void file(Holding holding) {
         Declaration owner = holding.owner();
         if (!owner.isTarget()) {
-            sources.computeIfAbsent(holding.part().tensor(), unused -> new ArrayList<>()).add(holding);
+            sources.computeIfAbsent(holding.part().tensor(), unused -> new ArrayList<>())
+                    .add(holding);
         } else if (owner.coding() == null) {
             String key = owner.view().dtype() + " " + holding.part().tensor();
             plainTargets.computeIfAbsent(key, unused -> new ArrayList<>()).add(holding);
@@ -87,11 +91,12 @@ return catalog;
         Part part = holding.part();
         String problem = "";
         if (!Arrays.equals(part.globalShape(), first.part().globalShape())) {
-            problem = "with the global shape " + Arrays.toString(part.globalShape()) + ", but " + first.owner() + " has "
-                    + Arrays.toString(first.part().globalShape());
+            problem = "with the global shape " + Arrays.toString(part.globalShape()) + ", but " + first.owner()
+                    + " has " + Arrays.toString(first.part().globalShape());
         } else if (!part.blocks().equals(first.part().blocks())) {
             problem = scalesOf(part) + ", but " + first.owner() + " has it " + scalesOf(first.part());
-        } else if (!first.owner().isTarget() && !canBeMadeFrom(holding.owner(), first.owner().view().dtype())) {
+        } else if (!first.owner().isTarget()
+                && !canBeMadeFrom(holding.owner(), first.owner().view().dtype())) {
             problem = "as " + holding.owner().view().dtype() + ", but " + first.owner() + " has "
                     + first.owner().view().dtype() + ruleFor(holding.owner());
         }
@@ -111,7 +116,8 @@ return catalog;
         if (coding != null) {
             return coding.scales() == null ? own == source : FloatTypes.isWide(source);
         }
-        boolean mayCast = declaration.isTarget() && declaration.parts().get(0).blocks().isEmpty();
+        boolean mayCast =
+                declaration.isTarget() && declaration.parts().get(0).blocks().isEmpty();
         return own == source || (mayCast && source == DType.FP32 && FloatTypes.isWide(own));
     }
 
@@ -128,15 +134,16 @@ return catalog;
                 if (!disputed.contains(part.tensor())) {
                     gaps.computeIfAbsent(part.tensor(), unused -> new HashMap<>())
                             .computeIfAbsent(part.box(), box -> gapIn(box, held(part.tensor())))
-                            .ifPresent(gap -> errors.add(target + " wants " + gap + " of '" + part.tensor()
-                                    + "', which no source covers"));
+                            .ifPresent(gap -> errors.add(
+                                    target + " wants " + gap + " of '" + part.tensor() + "', which no source covers"));
                 }
             }
         }
     }
 
     private static Optional<Cuboid> gapIn(Cuboid box, List<Holding.Atom> atoms) {
-        List<Cuboid> met = atoms.stream().map(Holding.Atom::box).filter(box::meets).toList();
+        List<Cuboid> met =
+                atoms.stream().map(Holding.Atom::box).filter(box::meets).toList();
         if (met.stream().mapToLong(atom -> atom.intersect(box).volume()).sum() == box.volume()) {
             return Optional.empty();
         }

@@ -1,6 +1,5 @@
 package dev.shunt.reshard.internal.plan;
 
-
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 

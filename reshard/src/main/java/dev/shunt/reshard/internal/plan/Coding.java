@@ -1,9 +1,8 @@
 package dev.shunt.reshard.internal.plan;
 
-
+import dev.shunt.device.internal.Sizes;
 import java.util.Arrays;
 import org.jspecify.annotations.Nullable;
-import dev.shunt.device.internal.Sizes;
 
 /**
  * How a target is quantized.
@@ -12,7 +11,11 @@ import dev.shunt.device.internal.Sizes;
  * @param scales where it keeps them; null if it is dequantized
  */
 @SuppressWarnings("ArrayRecordComponent") // never compared or changed
-public record Coding(long[] blocks, int scaleBytes, boolean powerOfTwo, @Nullable View scales) {
+public record Coding(
+        long[] blocks,
+        int scaleBytes,
+        boolean powerOfTwo,
+        @Nullable View scales) {
     public long[] scaleShape(long[] shape) {
         long[] scaleShape = shape.clone();
         Arrays.setAll(scaleShape, dimension -> Sizes.ceilDiv(shape[dimension], blocks[dimension]));

@@ -1,13 +1,12 @@
 package dev.shunt.reshard.internal.plan;
 
-
+import dev.shunt.device.internal.Sizes;
 import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.List;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
-import java.util.List;
 import org.jspecify.annotations.Nullable;
-import dev.shunt.device.internal.Sizes;
 
 /** Indices from {@code from} up to {@code to} in each dimension. The arrays are never changed. */
 @SuppressWarnings("ArrayRecordComponent") // equality is by their contents

@@ -1,8 +1,6 @@
 package dev.shunt.reshard.internal.plan;
 
 import dev.shunt.quant.Recipe;
-
-
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
@@ -13,25 +11,55 @@ import org.jspecify.annotations.Nullable;
  * @param parts none of them empty
  * @param coding for a target that is to be quantized
  */
-public record Declaration(int entry, String name, boolean isTarget, View view, List<Part> parts, @Nullable Coding coding) {
+public record Declaration(
+        int entry,
+        String name,
+        boolean isTarget,
+        View view,
+        List<Part> parts,
+        @Nullable Coding coding) {
     public int rank() {
         return view.rank();
     }
 
     /** This one as a payload, and its scales as a tensor of their own. Refuses a boundary inside a block. */
-public List<Declaration> withScales(Recipe blocks, View scales) {
-Blocking blocking = Blocking.of(blocks, view.shape());
-List<Part> ofScales = parts.stream().map(part -> blocking.scalesOf(part, view.shape())).toList();
-return List.of(new Declaration(entry, name, isTarget, view, parts.stream().map(blocking::payloadOf).toList(), null), new Declaration(entry, name, isTarget, scales, ofScales, null));
-}
+    public List<Declaration> withScales(Recipe blocks, View scales) {
+        Blocking blocking = Blocking.of(blocks, view.shape());
+        List<Part> ofScales = parts.stream()
+                .map(part -> blocking.scalesOf(part, view.shape()))
+                .toList();
+        return List.of(
+                new Declaration(
+                        entry,
+                        name,
+                        isTarget,
+                        view,
+                        parts.stream().map(blocking::payloadOf).toList(),
+                        null),
+                new Declaration(entry, name, isTarget, scales, ofScales, null));
+    }
 
-/** This target, quantized. Without {@code scales} it is dequantized again. */
-public Declaration quantizedBy(Recipe recipe, @Nullable View scales) {
-long[] blocks = Blocking.of(recipe, view.shape()).lengths();
-return new Declaration(entry, name, isTarget, view, parts, new Coding(blocks, recipe.scaleType().bytes(), recipe.roundsScales(), scales));
-}
+    /** This target, quantized. Without {@code scales} it is dequantized again. */
+    public Declaration quantizedBy(Recipe recipe, @Nullable View scales) {
+        long[] blocks = Blocking.of(recipe, view.shape()).lengths();
+        return new Declaration(
+                entry,
+                name,
+                isTarget,
+                view,
+                parts,
+                new Coding(blocks, recipe.scaleType().bytes(), recipe.roundsScales(), scales));
+    }
 
-/** How an error begins. */
+    Declaration onRank(int other) {
+        View scales = coding == null ? null : coding.scales();
+        Coding moved = coding == null || scales == null
+                ? coding
+                : new Coding(coding.blocks(), coding.scaleBytes(), coding.powerOfTwo(), scales.onRank(other));
+        return new Declaration(entry, name, isTarget, view.onRank(other), parts, moved);
+    }
+
+    /** How an error begins. */
     public static String describe(int entry, String name, int rank, boolean isTarget) {
         return "entry " + entry + " '" + name + "': the " + (isTarget ? "target" : "source") + " on rank " + rank;
     }

@@ -1,19 +1,18 @@
 package dev.shunt.reshard.internal.plan;
 
-
 import java.util.ArrayList;
 import java.util.Comparator;
-import java.util.stream.IntStream;
 import java.util.List;
+import java.util.stream.IntStream;
 
 /** The memory that a strided box takes. Its axes are in bytes, the widest first, with none of one index. */
-
 public record Footprint(long address, List<Axis> axes) {
     public record Axis(long extent, long stride) {}
 
     public static Footprint of(long address, long[] shape, long[] byteStrides, int elementBytes) {
         List<Axis> axes = new ArrayList<>();
-        IntStream.range(0, shape.length).forEach(dimension -> axes.add(new Axis(shape[dimension], byteStrides[dimension])));
+        IntStream.range(0, shape.length)
+                .forEach(dimension -> axes.add(new Axis(shape[dimension], byteStrides[dimension])));
         axes.add(new Axis(elementBytes, 1));
         axes.removeIf(axis -> axis.extent == 1);
         axes.sort(Comparator.comparingLong(axis -> -axis.stride));
@@ -21,7 +20,11 @@ public record Footprint(long address, List<Axis> axes) {
     }
 
     public long end() {
-        return address + 1 + axes.stream().mapToLong(axis -> (axis.extent - 1) * axis.stride).sum();
+        return address
+                + 1
+                + axes.stream()
+                        .mapToLong(axis -> (axis.extent - 1) * axis.stride)
+                        .sum();
     }
 
     /** Whether two of its elements may share memory. */
@@ -42,7 +45,8 @@ public record Footprint(long address, List<Axis> axes) {
         }
         // Both repeat with this period, so it is enough to look at one.
         long shift = Math.floorMod(other.address - address, stride);
-        return own.mayOverlap(new Footprint(shift, theirs.axes)) || own.mayOverlap(new Footprint(shift - stride, theirs.axes));
+        return own.mayOverlap(new Footprint(shift, theirs.axes))
+                || own.mayOverlap(new Footprint(shift - stride, theirs.axes));
     }
 
     private long widestStride() {

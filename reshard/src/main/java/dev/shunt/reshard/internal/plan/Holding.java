@@ -1,6 +1,5 @@
 package dev.shunt.reshard.internal.plan;
 
-
 import java.util.ArrayList;
 import java.util.LinkedHashMap;
 import java.util.List;
@@ -18,7 +17,8 @@ record Holding(Declaration owner, Part part) {
     /** Cuts the boxes of one global tensor so that no two meet. */
     static List<Atom> atomsOf(List<Holding> holdings) {
         Map<Cuboid, List<Holding>> alike = new LinkedHashMap<>();
-        holdings.forEach(holding -> alike.computeIfAbsent(holding.part.box(), unused -> new ArrayList<>()).add(holding));
+        holdings.forEach(holding -> alike.computeIfAbsent(holding.part.box(), unused -> new ArrayList<>())
+                .add(holding));
         List<Atom> atoms = new ArrayList<>();
         alike.forEach((box, owners) -> insert(atoms, box, owners));
         return atoms;
@@ -33,7 +33,9 @@ record Holding(Declaration owner, Part part) {
                 both.addAll(owners);
                 atoms.set(index, new Atom(old.box.intersect(box), both));
                 old.box.minus(box).forEach(rest -> atoms.add(new Atom(rest, old.holdings)));
-                fresh = fresh.stream().flatMap(part -> part.minus(old.box).stream()).toList();
+                fresh = fresh.stream()
+                        .flatMap(part -> part.minus(old.box).stream())
+                        .toList();
             }
         }
         fresh.forEach(part -> atoms.add(new Atom(part, owners)));

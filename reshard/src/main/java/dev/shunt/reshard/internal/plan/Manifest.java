@@ -1,22 +1,22 @@
 package dev.shunt.reshard.internal.plan;
-import java.io.DataOutputStream;
-import java.io.ByteArrayOutputStream;
-import java.io.BufferedOutputStream;
-import java.util.zip.DeflaterOutputStream;
-import java.util.zip.InflaterInputStream;
-import java.io.ByteArrayInputStream;
 
-
-import java.util.ArrayList;
-import java.util.Arrays;
-import java.nio.ByteBuffer;
 import dev.shunt.device.DType;
+import java.io.BufferedOutputStream;
+import java.io.ByteArrayInputStream;
+import java.io.ByteArrayOutputStream;
+import java.io.DataOutputStream;
 import java.io.IOException;
 import java.io.InputStream;
-import java.util.List;
-import java.nio.charset.StandardCharsets;
-import java.util.function.Supplier;
 import java.io.UncheckedIOException;
+import java.nio.ByteBuffer;
+import java.nio.charset.StandardCharsets;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Map;
+import java.util.function.Supplier;
+import java.util.zip.DeflaterOutputStream;
+import java.util.zip.InflaterInputStream;
 
 /** All that one rank brings to a plan, as it travels to the others. */
 public record Manifest(List<Declaration> declarations, List<String> errors) {
@@ -30,7 +30,10 @@ public record Manifest(List<Declaration> declarations, List<String> errors) {
             }
             out.writeInt(declarations.size());
             for (Declaration declaration : declarations) {
-                write(out, declaration);
+                ByteArrayOutputStream one = new ByteArrayOutputStream();
+                write(new DataOutputStream(one), declaration);
+                out.writeInt(one.size());
+                one.writeTo(out);
             }
         } catch (IOException e) {
             throw new UncheckedIOException(e);
@@ -38,11 +41,16 @@ public record Manifest(List<Declaration> declarations, List<String> errors) {
         return bytes.toByteArray();
     }
 
-    public static Manifest of(int rank, byte[] bytes) {
+    /** Replicas declare the same bytes, so they share what {@code known} has read already. */
+    static Manifest of(int rank, byte[] bytes, Map<ByteBuffer, Declaration> known) {
         try (InputStream in = new InflaterInputStream(new ByteArrayInputStream(bytes))) {
             Reader reader = new Reader(rank, ByteBuffer.wrap(in.readAllBytes()));
             List<String> errors = reader.list(reader::text);
-            return new Manifest(reader.list(reader::declaration), errors);
+            return new Manifest(
+                    reader.list(() -> known.computeIfAbsent(
+                                    reader.frame(), frame -> new Reader(rank, frame.duplicate()).declaration())
+                            .onRank(rank)),
+                    errors);
         } catch (IOException e) {
             throw new UncheckedIOException(e);
         }
@@ -101,6 +109,13 @@ public record Manifest(List<Declaration> declarations, List<String> errors) {
     private record Reader(int rank, ByteBuffer in) {
         Declaration declaration() {
             return new Declaration(in.getInt(), text(), flag(), view(), list(this::part), flag() ? coding() : null);
+        }
+
+        ByteBuffer frame() {
+            int length = in.getInt();
+            ByteBuffer frame = in.slice(in.position(), length);
+            in.position(in.position() + length);
+            return frame;
         }
 
         Part part() {

@@ -1,6 +1,5 @@
 package dev.shunt.reshard.internal.plan;
 
-
 /**
  * A box of a global tensor, and where it lies in a local one.
  *

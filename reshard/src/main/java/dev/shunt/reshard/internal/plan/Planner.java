@@ -1,20 +1,18 @@
 package dev.shunt.reshard.internal.plan;
-import java.util.IdentityHashMap;
 
-
-import java.util.Collections;
+import static java.util.Objects.requireNonNull;
 
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collection;
-import java.util.stream.Collectors;
-import java.util.function.Function;
+import java.util.Collections;
+import java.util.IdentityHashMap;
 import java.util.LinkedHashMap;
-import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Set;
+import java.util.function.Function;
 import java.util.function.ToLongFunction;
-import static java.util.Objects.requireNonNull;
+import java.util.stream.Collectors;
 
 /**
  * Chooses where each wanted box comes from. It is pure, and every rank makes the same choices.
@@ -78,9 +76,9 @@ public final class Planner {
     }
 
     /** The targets that {@link #plan} could not reach without staging, in words. */
-public List<String> stagedTargets() {
-return staged.stream().map(Declaration::toString).distinct().sorted().toList();
-}
+    public List<String> stagedTargets() {
+        return staged.stream().map(Declaration::toString).distinct().sorted().toList();
+    }
 
     private void deliver(Cuboid box, List<Holding> holders, List<Holding> neighbours) {
         if (isOnNode(holders, neighbours.get(0).rank())) {
@@ -92,20 +90,20 @@ return staged.stream().map(Declaration::toString).distinct().sorted().toList();
         boolean shared = neighbours.size() > 1 && bytes >= LEAST_SHARED_BYTES * neighbours.size();
         for (Cuboid share : shared ? box.split(neighbours.size()) : List.of(box)) {
             int chosen = indexOfLeast(neighbours, target -> receivedFar[target.rank()]);
-Holding leader = neighbours.get(chosen);
+            Holding leader = neighbours.get(chosen);
             send(first, choose(holders, leader.rank()), leader, share);
             for (int index = 0; index < neighbours.size(); index++) {
-if (index != chosen) {
-send(forwarded, leader, neighbours.get(index), share);
-}
-}
-}
+                if (index != chosen) {
+                    send(forwarded, leader, neighbours.get(index), share);
+                }
+            }
+        }
     }
 
     /** Quantized bytes depend on a target's whole layout, so only replicas can share them. */
     private void deliverQuantized(List<Declaration> replicas) {
-List<Declaration> others = new ArrayList<>(replicas);
-Declaration leader = others.remove(indexOfLeast(replicas, target -> receivedFar[target.rank()]));
+        List<Declaration> others = new ArrayList<>(replicas);
+        Declaration leader = others.remove(indexOfLeast(replicas, target -> receivedFar[target.rank()]));
         long before = receivedFar[leader.rank()];
         sendQuantized(leader);
         long crossed = receivedFar[leader.rank()] - before;
@@ -128,7 +126,11 @@ Declaration leader = others.remove(indexOfLeast(replicas, target -> receivedFar[
         for (Part part : target.parts()) {
             for (Holding.Atom source : catalog.held(part.tensor())) {
                 if (source.box().meets(part.box())) {
-                    send(first, choose(source.holdings(), target.rank()), new Holding(target, part), source.box().intersect(part.box()));
+                    send(
+                            first,
+                            choose(source.holdings(), target.rank()),
+                            new Holding(target, part),
+                            source.box().intersect(part.box()));
                 }
             }
         }
@@ -136,9 +138,16 @@ Declaration leader = others.remove(indexOfLeast(replicas, target -> receivedFar[
 
     private static String likenessOf(Declaration target) {
         Coding coding = requireNonNull(target.coding());
-        StringBuilder text = new StringBuilder().append(target.view().dtype()).append(Arrays.toString(target.view().shape()));
-        text.append(Arrays.toString(coding.blocks())).append(coding.scaleBytes()).append(coding.powerOfTwo());
-        target.parts().forEach(part -> text.append('\0').append(part.tensor()).append(part.box()).append(part.localBox()));
+        StringBuilder text = new StringBuilder()
+                .append(target.view().dtype())
+                .append(Arrays.toString(target.view().shape()));
+        text.append(Arrays.toString(coding.blocks()))
+                .append(coding.scaleBytes())
+                .append(coding.powerOfTwo());
+        target.parts().forEach(part -> text.append('\0')
+                .append(part.tensor())
+                .append(part.box())
+                .append(part.localBox()));
         return text.toString();
     }
 
@@ -164,7 +173,8 @@ Declaration leader = others.remove(indexOfLeast(replicas, target -> receivedFar[
             if (source == target) {
                 return -1;
             }
-            return nodeOf[source] == nodeOf[target] ? sentNear[source] : Long.MAX_VALUE / 2 + sentFar[source]; }));
+            return nodeOf[source] == nodeOf[target] ? sentNear[source] : Long.MAX_VALUE / 2 + sentFar[source];
+        }));
     }
 
     private void send(Schedule.Stage stage, Holding from, Holding to) {
@@ -200,7 +210,8 @@ Declaration leader = others.remove(indexOfLeast(replicas, target -> receivedFar[
                 && bytes >= LEAST_SHARED_BYTES
                 && Cluster.canBePulled(source, target, coding);
         for (Cuboid share : bothMove ? box.split(2) : List.of(box)) {
-            Cuboid local = Cuboid.at(to.part().localIndexOf(share), View.lastOf(share.shape(), target.shape().length, 1));
+            Cuboid local =
+                    Cuboid.at(to.part().localIndexOf(share), View.lastOf(share.shape(), target.shape().length, 1));
             stage.transfers().add(new Transfer(source, from.part().localIndexOf(share), target, local, coding, way));
             way = Transfer.Way.PULLED;
         }
@@ -224,14 +235,16 @@ Declaration leader = others.remove(indexOfLeast(replicas, target -> receivedFar[
     }
 
     private static <T> int indexOfLeast(List<T> items, ToLongFunction<T> cost) {
-int best = 0;
-for (int index = 1; index < items.size(); index++) {
-best = cost.applyAsLong(items.get(index)) < cost.applyAsLong(items.get(best)) ? index : best;
-}
-return best;
-}
+        int best = 0;
+        for (int index = 1; index < items.size(); index++) {
+            best = cost.applyAsLong(items.get(index)) < cost.applyAsLong(items.get(best)) ? index : best;
+        }
+        return best;
+    }
 
-private static <T> Collection<List<T>> groupsOf(List<T> items, Function<T, Object> keyOf) {
-        return items.stream().collect(Collectors.groupingBy(keyOf, LinkedHashMap::new, Collectors.toList())).values();
+    private static <T> Collection<List<T>> groupsOf(List<T> items, Function<T, Object> keyOf) {
+        return items.stream()
+                .collect(Collectors.groupingBy(keyOf, LinkedHashMap::new, Collectors.toList()))
+                .values();
     }
 }

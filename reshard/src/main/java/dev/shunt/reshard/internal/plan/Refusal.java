@@ -1,7 +1,7 @@
 package dev.shunt.reshard.internal.plan;
 
-import java.util.stream.Collectors;
 import java.util.List;
+import java.util.stream.Collectors;
 
 /** Words the errors of a plan. */
 public final class Refusal {

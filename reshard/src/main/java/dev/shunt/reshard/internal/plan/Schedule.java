@@ -1,6 +1,5 @@
 package dev.shunt.reshard.internal.plan;
 
-
 import java.util.List;
 
 /**
@@ -16,11 +15,11 @@ public record Schedule(Stage first, Stage forwarded, Traffic all, Traffic quanti
     /** Ranks that exchange a transfer list it in the same order. */
     public record Stage(List<Transfer> transfers, Traffic staged) {}
 
-public long linkBytes() {
-return all.sum((from, to) -> !from.equals(to));
-}
+    public long linkBytes() {
+        return all.sum((from, to) -> !from.equals(to));
+    }
 
-public long networkBytes(Cluster cluster) {
-return all.sum((from, to) -> !cluster.areNear(from, to));
-}
+    public long networkBytes(Cluster cluster) {
+        return all.sum((from, to) -> !cluster.areNear(from, to));
+    }
 }

@@ -1,6 +1,6 @@
 package dev.shunt.reshard.internal.plan;
-import java.util.function.BiPredicate;
 
+import java.util.function.BiPredicate;
 
 /** Bytes from each rank to each rank. */
 public final class Traffic {

@@ -1,6 +1,5 @@
 package dev.shunt.reshard.internal.plan;
 
-
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -11,7 +10,13 @@ import org.jspecify.annotations.Nullable;
  * @param coding if it is quantized on the way
  */
 @SuppressWarnings("ArrayRecordComponent") // never compared or changed
-public record Transfer(View from, long[] fromIndex, View to, Cuboid box, @Nullable Coding coding, Way way) {
+public record Transfer(
+        View from,
+        long[] fromIndex,
+        View to,
+        Cuboid box,
+        @Nullable Coding coding,
+        Way way) {
     public enum Way {
         /** The source writes the target. */
         PUSHED,

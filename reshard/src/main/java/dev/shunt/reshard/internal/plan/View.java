@@ -1,8 +1,7 @@
 package dev.shunt.reshard.internal.plan;
 
-
-import java.util.Arrays;
 import dev.shunt.device.DType;
+import java.util.Arrays;
 
 /**
  * A strided tensor in one rank's memory.
@@ -30,6 +29,10 @@ public record View(int rank, int slot, long place, DType dtype, long[] shape, lo
         return last;
     }
 
+    View onRank(int other) {
+        return new View(other, slot, place, dtype, shape, strides);
+    }
+
     public boolean isInWindow() {
         return place >= 0;
     }
@@ -45,6 +48,8 @@ public record View(int rank, int slot, long place, DType dtype, long[] shape, lo
 
     /** In bytes, for a box of this many dimensions that lies along the last of its own. */
     public long[] byteStrides(int dimensions) {
-        return Arrays.stream(lastOf(strides, dimensions, 0)).map(stride -> stride * dtype.bytes()).toArray();
+        return Arrays.stream(lastOf(strides, dimensions, 0))
+                .map(stride -> stride * dtype.bytes())
+                .toArray();
     }
 }

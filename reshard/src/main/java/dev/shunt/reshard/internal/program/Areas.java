@@ -1,10 +1,9 @@
 package dev.shunt.reshard.internal.program;
 
-
-import java.util.Arrays;
 import dev.shunt.reshard.internal.plan.Cluster;
-import java.util.List;
 import dev.shunt.reshard.internal.plan.Traffic;
+import java.util.Arrays;
+import java.util.List;
 
 /**
  * Shares each bucket out among the streams that pass through it in one phase. A stream has the same area in every round,
@@ -27,14 +26,17 @@ final class Areas {
         long streams = 1;
         for (int rank = 0; rank < cluster.ranks(); rank++) {
             for (long[] lengths : List.of(lengthsFrom(rank, true), lengthsFrom(rank, false), farLengthsTo(rank))) {
-                streams = Math.max(streams, Arrays.stream(lengths).filter(length -> length > 0).count());
+                streams = Math.max(
+                        streams,
+                        Arrays.stream(lengths).filter(length -> length > 0).count());
             }
         }
         leastBytes = (int) (buckets.partBytes() / 2 / streams / Move.GRAIN * Move.GRAIN);
         if (leastBytes < LEAST_BYTES) {
-            throw new IllegalArgumentException("a rank exchanges data with " + streams + " others, which needs buckets of "
-                    + streams * 2 * LEAST_BYTES * (buckets.anyFar() ? 3 : 1) + " bytes, but they have "
-                    + buckets.bucketBytes() + "; raise that with withBuckets");
+            throw new IllegalArgumentException(
+                    "a rank exchanges data with " + streams + " others, which needs buckets of "
+                            + streams * 2 * LEAST_BYTES * (buckets.anyFar() ? 3 : 1) + " bytes, but they have "
+                            + buckets.bucketBytes() + "; raise that with withBuckets");
         }
     }
 
@@ -70,10 +72,14 @@ final class Areas {
     // Each has its proportion of what the short ones leave, or the least.
     private int[] sharesOf(long[] lengths) {
         double total = (double) Arrays.stream(lengths).sum();
-        long shortOnes = Arrays.stream(lengths).filter(length -> length > 0 && length / total * buckets.partBytes() < 2.0 * leastBytes).count();
+        long shortOnes = Arrays.stream(lengths)
+                .filter(length -> length > 0 && length / total * buckets.partBytes() < 2.0 * leastBytes)
+                .count();
         long spare = buckets.partBytes() - shortOnes * leastBytes - 1;
         return Arrays.stream(lengths)
-                .mapToInt(length -> length == 0 ? 0 : Math.max(leastBytes, (int) (length / total * spare) / Move.GRAIN * Move.GRAIN))
+                .mapToInt(length -> length == 0
+                        ? 0
+                        : Math.max(leastBytes, (int) (length / total * spare) / Move.GRAIN * Move.GRAIN))
                 .toArray();
     }
 }

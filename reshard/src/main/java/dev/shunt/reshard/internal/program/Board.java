@@ -1,6 +1,5 @@
 package dev.shunt.reshard.internal.program;
 
-
 import java.util.function.IntToLongFunction;
 
 /**
@@ -16,7 +15,8 @@ import java.util.function.IntToLongFunction;
  * @param outboxes the address of each near rank's buckets
  * @param twoSided whether far peers' data comes in stream order, with no signals
  */
-public record Board(IntToLongFunction signals, IntToLongFunction outboxes, long farSignals, long farBuckets, boolean twoSided) {
+public record Board(
+        IntToLongFunction signals, IntToLongFunction outboxes, long farSignals, long farBuckets, boolean twoSided) {
     private static final int PEER_BYTES = 64;
 
     enum Signal {

@@ -1,6 +1,5 @@
 package dev.shunt.reshard.internal.program;
 
-
 import dev.shunt.reshard.internal.plan.Cluster;
 import java.util.Collections;
 
@@ -12,9 +11,9 @@ import java.util.Collections;
  * in the network's reach:  | to send from [count] | to receive in [count] |
  * </pre>
  */
-public record Buckets(Cluster cluster, int count, int bucketBytes) {
-    public boolean anyFar() {
-        return Collections.max(cluster.nodeOfRank()) > 0;
+public record Buckets(Cluster cluster, int count, int bucketBytes, boolean anyFar) {
+    public Buckets(Cluster cluster, int count, int bucketBytes) {
+        this(cluster, count, bucketBytes, Collections.max(cluster.nodeOfRank()) > 0);
     }
 
     int partBytes() {

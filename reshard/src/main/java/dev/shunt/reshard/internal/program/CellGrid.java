@@ -1,11 +1,10 @@
 package dev.shunt.reshard.internal.program;
 
-
-import java.util.ArrayList;
-import dev.shunt.reshard.internal.plan.Cuboid;
-import java.util.stream.IntStream;
-import java.util.List;
 import dev.shunt.device.internal.Sizes;
+import dev.shunt.reshard.internal.plan.Cuboid;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.stream.IntStream;
 
 /**
  * A regular part of a box that is to be quantized: cells of one shape, each within one of the target's blocks. It is all
@@ -32,14 +31,19 @@ record CellGrid(long[] origin, List<Step> steps, int rowDimension, int rows, int
             }
             long rest = cellLength % most;
             Span even = new Span(start, blocks, cellLength / most, most, true);
-            return rest == 0 ? List.of(even) : List.of(even, new Span(start + cellLength - rest, blocks, 1, rest, true));
+            return rest == 0
+                    ? List.of(even)
+                    : List.of(even, new Span(start + cellLength - rest, blocks, 1, rest, true));
         }
     }
 
     /** No cell has more than {@code mostElements}, which is at least 8. */
     static List<CellGrid> of(Cuboid box, long[] shape, long[] blocks, int mostElements) {
         int last = shape.length - 1;
-        int rowDimension = IntStream.range(0, last).filter(dimension -> blocks[dimension] > 1).findFirst().orElse(last - 1);
+        int rowDimension = IntStream.range(0, last)
+                .filter(dimension -> blocks[dimension] > 1)
+                .findFirst()
+                .orElse(last - 1);
         List<CellGrid> grids = new ArrayList<>();
         for (Span wide : spansOf(box, shape, blocks, last)) {
             for (Span across : wide.within((long) mostElements / OCTET * OCTET)) {
@@ -67,7 +71,8 @@ record CellGrid(long[] origin, List<Step> steps, int rowDimension, int rows, int
             }
         }
         steps.removeIf(step -> step.count == 1);
-        return new CellGrid(origin, steps, rowDimension, (int) down.cellLength, (int) across.cellLength, down.cut || across.cut);
+        return new CellGrid(
+                origin, steps, rowDimension, (int) down.cellLength, (int) across.cellLength, down.cut || across.cut);
     }
 
     /** The part of a block that the box starts in, its whole blocks, and the part that it ends in. */

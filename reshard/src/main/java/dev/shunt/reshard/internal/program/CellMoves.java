@@ -1,15 +1,15 @@
 package dev.shunt.reshard.internal.program;
 
+import static java.util.Objects.requireNonNull;
 
-import java.util.Arrays;
-import dev.shunt.reshard.internal.plan.Coding;
 import dev.shunt.device.DType;
-import java.util.stream.IntStream;
-import java.util.List;
-import java.util.function.ToLongFunction;
+import dev.shunt.reshard.internal.plan.Coding;
 import dev.shunt.reshard.internal.plan.Transfer;
 import dev.shunt.reshard.internal.plan.View;
-import static java.util.Objects.requireNonNull;
+import java.util.Arrays;
+import java.util.List;
+import java.util.function.ToLongFunction;
+import java.util.stream.IntStream;
 
 /** Makes the moves of one grid of a transfer that is quantized. Each is for the rank that can reach its arrays. */
 record CellMoves(Transfer transfer, Coding coding, CellGrid grid, ToLongFunction<View> addresses) {
@@ -47,7 +47,9 @@ record CellMoves(Transfer transfer, Coding coding, CellGrid grid, ToLongFunction
 
     /** The peaks of the grid's blocks, as the source keeps them. */
     Copies.End atSource(long peaks) {
-        long[] strides = Arrays.stream(View.denseStrides(blockCounts())).map(stride -> stride * Integer.BYTES).toArray();
+        long[] strides = Arrays.stream(View.denseStrides(blockCounts()))
+                .map(stride -> stride * Integer.BYTES)
+                .toArray();
         return new Copies.End(peaks, strides, DType.INT32);
     }
 
@@ -58,7 +60,9 @@ record CellMoves(Transfer transfer, Coding coding, CellGrid grid, ToLongFunction
         long[] strides = all.byteStrides(shape.length);
         return new Copies.End(
                 peaks + all.offsetOf(firstBlock()),
-                grid.blockSteps().stream().mapToLong(step -> strides[step.dimension()]).toArray(),
+                grid.blockSteps().stream()
+                        .mapToLong(step -> strides[step.dimension()])
+                        .toArray(),
                 DType.INT32);
     }
 
@@ -74,13 +78,18 @@ record CellMoves(Transfer transfer, Coding coding, CellGrid grid, ToLongFunction
 
     private Array target() {
         View to = transfer.to();
-        return elementsAt(addresses.applyAsLong(to) + to.offsetOf(grid.origin()), to.byteStrides(grid.origin().length), to.dtype());
+        return elementsAt(
+                addresses.applyAsLong(to) + to.offsetOf(grid.origin()),
+                to.byteStrides(grid.origin().length),
+                to.dtype());
     }
 
     private Array elementsAt(long address, long[] strides, DType dtype) {
         return new Array(
                 address,
-                grid.steps().stream().mapToLong(step -> step.elements() * strides[step.dimension()]).toArray(),
+                grid.steps().stream()
+                        .mapToLong(step -> step.elements() * strides[step.dimension()])
+                        .toArray(),
                 grid.rows() == 1 ? 0 : strides[grid.rowDimension()],
                 strides[strides.length - 1],
                 dtype.bytes());
@@ -89,13 +98,19 @@ record CellMoves(Transfer transfer, Coding coding, CellGrid grid, ToLongFunction
     private Array scales() {
         View scales = requireNonNull(coding.scales());
         long[] strides = scales.byteStrides(grid.origin().length);
-        long[] steps = grid.steps().stream().mapToLong(step -> step.toNextBlock() ? strides[step.dimension()] : 0).toArray();
-        return new Array(addresses.applyAsLong(scales) + scales.offsetOf(firstBlock()), steps, 0, 0, coding.scaleBytes());
+        long[] steps = grid.steps().stream()
+                .mapToLong(step -> step.toNextBlock() ? strides[step.dimension()] : 0)
+                .toArray();
+        return new Array(
+                addresses.applyAsLong(scales) + scales.offsetOf(firstBlock()), steps, 0, 0, coding.scaleBytes());
     }
 
     private Array ownPeaks(long address) {
         long[] strides = atSource(address).strides();
-        long[] steps = grid.steps().stream().mapToLong(step -> step.toNextBlock() ? strides[grid.blockSteps().indexOf(step)] : 0).toArray();
+        long[] steps = grid.steps().stream()
+                .mapToLong(
+                        step -> step.toNextBlock() ? strides[grid.blockSteps().indexOf(step)] : 0)
+                .toArray();
         return new Array(address, steps, 0, 0, Integer.BYTES);
     }
 
@@ -113,15 +128,19 @@ record CellMoves(Transfer transfer, Coding coding, CellGrid grid, ToLongFunction
         long[] bases = Arrays.stream(arrays).mapToLong(Array::address).toArray();
         List<Move.Axis> axes = Move.merged(IntStream.range(0, grid.steps().size())
                 .mapToObj(step -> new Move.Axis(
-                        grid.steps().get(step).count(), Arrays.stream(arrays).mapToLong(array -> array.steps[step]).toArray()))
+                        grid.steps().get(step).count(),
+                        Arrays.stream(arrays)
+                                .mapToLong(array -> array.steps[step])
+                                .toArray()))
                 .toList());
-        boolean wide = grid.columns() % OCTET == 0 && IntStream.of(Move.FROM, Move.TO).allMatch(index -> {
-            Array array = arrays[index];
-            int access = Math.min(Move.GRAIN, OCTET * array.elementBytes);
-            return array.columnStride == array.elementBytes
-                    && array.rowStride % access == 0
-                    && Move.isAligned(bases, axes, index, access);
-        });
+        boolean wide = grid.columns() % OCTET == 0
+                && IntStream.of(Move.FROM, Move.TO).allMatch(index -> {
+                    Array array = arrays[index];
+                    int access = Math.min(Move.GRAIN, OCTET * array.elementBytes);
+                    return array.columnStride == array.elementBytes
+                            && array.rowStride % access == 0
+                            && Move.isAligned(bases, axes, index, access);
+                });
         Array from = arrays[Move.FROM];
         Array to = arrays[Move.TO];
         Move.Cell cell = new Move.Cell(

@@ -1,12 +1,11 @@
 package dev.shunt.reshard.internal.program;
 
-
+import dev.shunt.device.DType;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Comparator;
-import dev.shunt.device.DType;
-import java.util.stream.IntStream;
 import java.util.List;
+import java.util.stream.IntStream;
 
 /** Makes the moves whose units are runs of elements. */
 final class Copies {
@@ -39,7 +38,11 @@ final class Copies {
         if (elements > 1) {
             Move.Axis inner = axes.remove(axes.size() - 1);
             long factor = elements;
-            axes.add(new Move.Axis(inner.extent() / elements, Arrays.stream(inner.strides()).map(stride -> stride * factor).toArray()));
+            axes.add(new Move.Axis(
+                    inner.extent() / elements,
+                    Arrays.stream(inner.strides())
+                            .map(stride -> stride * factor)
+                            .toArray()));
         }
         int width = casts ? elements : elements * to.dtype.bytes();
         return new Move(casts ? Move.Kind.CAST : Move.Kind.COPY, bases, axes, width, to.dtype, Move.Cell.NONE);
@@ -48,13 +51,15 @@ final class Copies {
     /** Raises each of some 32-bit words to the one on the wire. */
     static Move max(long[] shape, End to) {
         List<Move.Axis> axes = Move.merged(axesOf(shape, End.wire(shape.length, to.dtype), to));
-        return new Move(Move.Kind.MAX, new long[] {Move.WIRE, to.address, 0, 0}, axes, Integer.BYTES, to.dtype, Move.Cell.NONE);
+        return new Move(
+                Move.Kind.MAX, new long[] {Move.WIRE, to.address, 0, 0}, axes, Integer.BYTES, to.dtype, Move.Cell.NONE);
     }
 
     private static List<Move.Axis> axesOf(long[] shape, End from, End to) {
         List<Move.Axis> axes = new ArrayList<>();
         for (int dimension = 0; dimension < shape.length; dimension++) {
-            axes.add(new Move.Axis(shape[dimension], new long[] {from.strides[dimension], to.strides[dimension], 0, 0}));
+            axes.add(
+                    new Move.Axis(shape[dimension], new long[] {from.strides[dimension], to.strides[dimension], 0, 0}));
         }
         return axes;
     }
@@ -64,10 +69,12 @@ final class Copies {
             return false;
         }
         List<Move.Axis> outer = axes.subList(0, axes.size() - 1);
-        return IntStream.of(Move.FROM, Move.TO).filter(array -> bases[array] != Move.WIRE).allMatch(array -> {
-            int size = ends.get(array).dtype.bytes();
-            return axes.get(axes.size() - 1).strides()[array] == size
-                    && Move.isAligned(bases, outer, array, Math.min(Move.GRAIN, elements * size));
-        });
+        return IntStream.of(Move.FROM, Move.TO)
+                .filter(array -> bases[array] != Move.WIRE)
+                .allMatch(array -> {
+                    int size = ends.get(array).dtype.bytes();
+                    return axes.get(axes.size() - 1).strides()[array] == size
+                            && Move.isAligned(bases, outer, array, Math.min(Move.GRAIN, elements * size));
+                });
     }
 }

@@ -1,10 +1,10 @@
 package dev.shunt.reshard.internal.program;
 
 import dev.shunt.reshard.internal.plan.Catalog;
-import java.util.List;
 import dev.shunt.reshard.internal.plan.Manifest;
 import dev.shunt.reshard.internal.plan.Planner;
 import dev.shunt.reshard.internal.plan.Schedule;
+import java.util.List;
 
 /** Does one rank's work of building a plan, with no device and no peers. */
 public final class DryRun {

@@ -1,12 +1,10 @@
 package dev.shunt.reshard.internal.program;
 
-import dev.shunt.quant.internal.Scaling;
-
-
 import dev.shunt.device.DType;
-import dev.shunt.quant.internal.FloatTypes;
-import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.device.internal.Sizes;
+import dev.shunt.device.internal.host.HostMemory;
+import dev.shunt.quant.internal.FloatTypes;
+import dev.shunt.quant.internal.Scaling;
 
 /** The host's twin of {@code reshard/cells.cuh}. It takes a cell a line at a time: a row, or one element if it is strided. */
 final class HostCells {

@@ -1,6 +1,5 @@
 package dev.shunt.reshard.internal.program;
 
-
 import dev.shunt.device.DType;
 import dev.shunt.device.internal.host.Floats;
 import dev.shunt.device.internal.host.HostMemory;

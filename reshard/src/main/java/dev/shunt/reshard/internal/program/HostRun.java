@@ -1,14 +1,14 @@
 package dev.shunt.reshard.internal.program;
 
+import static java.util.Objects.requireNonNull;
 
+import dev.shunt.comm.internal.Fault;
+import dev.shunt.comm.internal.Watch;
+import dev.shunt.comm.internal.far.Ring;
+import dev.shunt.device.internal.host.HostMemory;
 import java.nio.ByteBuffer;
 import java.util.function.Consumer;
-import dev.shunt.comm.internal.Fault;
-import dev.shunt.device.internal.host.HostMemory;
 import org.jspecify.annotations.Nullable;
-import dev.shunt.comm.internal.far.Ring;
-import dev.shunt.comm.internal.Watch;
-import static java.util.Objects.requireNonNull;
 
 /** The host's twin of {@code reshard/run.cuh}. */
 final class HostRun implements Consumer<ByteBuffer> {
@@ -81,14 +81,20 @@ final class HostRun implements Consumer<ByteBuffer> {
         } else if (word != 0) {
             HostMemory.storeRelease(word, value);
         } else {
-            requireNonNull(ring).put(
+            requireNonNull(ring)
+                    .put(
+                            tag,
+                            peer,
+                            arguments.getInt(Tables.BUCKET_REGION),
+                            HostMemory.getLong(post + Tables.POST_PUT_OFFSET),
+                            HostMemory.getLong(post + Tables.POST_PUT_SOURCE),
+                            HostMemory.getLong(post + Tables.POST_PUT_BYTES));
+            ring.signal(
                     tag,
                     peer,
-                    arguments.getInt(Tables.BUCKET_REGION),
-                    HostMemory.getLong(post + Tables.POST_PUT_OFFSET),
-                    HostMemory.getLong(post + Tables.POST_PUT_SOURCE),
-                    HostMemory.getLong(post + Tables.POST_PUT_BYTES));
-            ring.signal(tag, peer, arguments.getInt(Tables.SIGNAL_REGION), HostMemory.getLong(post + Tables.POST_FAR_WORD), value);
+                    arguments.getInt(Tables.SIGNAL_REGION),
+                    HostMemory.getLong(post + Tables.POST_FAR_WORD),
+                    value);
         }
     }
 

@@ -1,9 +1,8 @@
 package dev.shunt.reshard.internal.program;
 
-
-import java.nio.ByteBuffer;
 import dev.shunt.device.DType;
 import dev.shunt.device.internal.host.HostMemory;
+import java.nio.ByteBuffer;
 
 /** A host kernel's view of one segment and its move. */
 final class HostSegment {

@@ -1,16 +1,15 @@
 package dev.shunt.reshard.internal.program;
 
-
+import dev.shunt.comm.internal.far.Swap;
+import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.Kernel;
 import dev.shunt.device.internal.KernelSource;
 import dev.shunt.device.internal.KernelSpec;
-import java.util.List;
-import dev.shunt.device.Stream;
-import dev.shunt.comm.internal.far.Swap;
 import dev.shunt.device.internal.WorkQueue;
+import java.util.List;
 
 /** A program on its device. Running it allocates nothing. */
 public final class Launcher {
@@ -42,12 +41,17 @@ public final class Launcher {
                 .get(0);
         station.bind(kernel.arguments());
         kernel.arguments().putInt(Tables.TAG, number & ((1 << Tables.TAG_BITS) - 1));
-        program.upload(device, owner.add(device.allocateBytes(program.bytes()), Allocation::release).address(), kernel.arguments());
+        program.upload(
+                device,
+                owner.add(device.allocateBytes(program.bytes()), Allocation::release)
+                        .address(),
+                kernel.arguments());
     }
 
     /** Without cells it is much smaller. */
     public static KernelSource sourceOf(boolean hasCells) {
-        return new KernelSource("reshard/run.cuh", "shunt::reshard::run<" + THREADS + ", " + hasCells + ">", Tables.facts());
+        return new KernelSource(
+                "reshard/run.cuh", "shunt::reshard::run<" + THREADS + ", " + hasCells + ">", Tables.facts());
     }
 
     /** Returns how many kernels, fills and exchanges it enqueued. */
@@ -60,7 +64,9 @@ public final class Launcher {
         for (int index = 0; index < launches.size(); index++) {
             Program.Launch launch = launches.get(index);
             if (launch.firstStep() < launch.endStep()) {
-                kernel.arguments().putInt(Tables.FIRST_STEP, launch.firstStep()).putInt(Tables.END_STEP, launch.endStep());
+                kernel.arguments()
+                        .putInt(Tables.FIRST_STEP, launch.firstStep())
+                        .putInt(Tables.END_STEP, launch.endStep());
                 kernel.launch(blocks, stream);
                 enqueued++;
             }

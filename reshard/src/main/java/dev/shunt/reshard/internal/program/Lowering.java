@@ -1,19 +1,18 @@
 package dev.shunt.reshard.internal.program;
 
-
-import dev.shunt.reshard.internal.plan.Coding;
 import dev.shunt.device.DType;
 import dev.shunt.device.internal.DenseTensor;
-import java.util.HashMap;
-import java.util.List;
-import java.util.Map;
-import dev.shunt.reshard.internal.plan.Schedule;
 import dev.shunt.device.internal.Sizes;
-import java.util.function.Supplier;
-import java.util.function.ToLongFunction;
+import dev.shunt.reshard.internal.plan.Coding;
+import dev.shunt.reshard.internal.plan.Schedule;
 import dev.shunt.reshard.internal.plan.Traffic;
 import dev.shunt.reshard.internal.plan.Transfer;
 import dev.shunt.reshard.internal.plan.View;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.function.Supplier;
+import java.util.function.ToLongFunction;
 
 /**
  * Turns one rank's transfers into the moves of five phases. The first three are for blocks that are cut: each source
@@ -45,7 +44,8 @@ public final class Lowering {
         telling = new Phase(new Traffic(buckets.cluster().ranks()).addAll(schedule.quantized(), true));
         moving = new Phase(schedule.first().staged());
         forwarding = new Phase(schedule.forwarded().staged());
-        mostStagedElements = Math.min(MOST_CELL_ELEMENTS, new Areas(moving.traffic, buckets).leastBytes() - 2 * Integer.BYTES);
+        mostStagedElements =
+                Math.min(MOST_CELL_ELEMENTS, new Areas(moving.traffic, buckets).leastBytes() - 2 * Integer.BYTES);
         schedule.first().transfers().forEach(transfer -> lower(transfer, moving));
         schedule.forwarded().transfers().forEach(transfer -> lower(transfer, forwarding));
     }
@@ -59,7 +59,9 @@ public final class Lowering {
     }
 
     List<Phase> phases() {
-        return List.of(measuring, agreeing, telling, moving, forwarding).stream().filter(phase -> !phase.isEmpty()).toList();
+        return List.of(measuring, agreeing, telling, moving, forwarding).stream()
+                .filter(phase -> !phase.isEmpty())
+                .toList();
     }
 
     private void lower(Transfer transfer, Phase phase) {
@@ -101,14 +103,16 @@ public final class Lowering {
             }
         } else if ((transfer.way() == Transfer.Way.PUSHED ? from : to).rank() == rank) {
             // Where a source is its own target, the data is in place.
-            if (from.rank() != to.rank() || source.get().address() != target.get().address()) {
+            if (from.rank() != to.rank()
+                    || source.get().address() != target.get().address()) {
                 phase.direct.add(Copies.copy(shape, source.get(), target.get()));
             }
         }
     }
 
     private Copies.End endOf(View view, long[] index, int dimensions) {
-        return new Copies.End(addresses.applyAsLong(view) + view.offsetOf(index), view.byteStrides(dimensions), view.dtype());
+        return new Copies.End(
+                addresses.applyAsLong(view) + view.offsetOf(index), view.byteStrides(dimensions), view.dtype());
     }
 
     private void lowerAtSource(CellMoves moves, int target) {

@@ -1,11 +1,10 @@
 package dev.shunt.reshard.internal.program;
 
-
-import java.util.ArrayList;
 import dev.shunt.device.DType;
-import java.util.stream.IntStream;
-import java.util.List;
 import dev.shunt.device.internal.Sizes;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.stream.IntStream;
 
 /**
  * A grid of units that a kernel moves in one way. The device half is {@code Move} in {@code reshard/program.cuh}.
@@ -59,7 +58,9 @@ record Move(Kind kind, long[] bases, List<Axis> axes, int width, DType type, Cel
                 continue;
             }
             Axis outer = merged.isEmpty() ? null : merged.get(merged.size() - 1);
-            if (outer != null && IntStream.range(0, ARRAYS).allMatch(array -> outer.strides[array] == inner.extent * inner.strides[array])) {
+            if (outer != null
+                    && IntStream.range(0, ARRAYS)
+                            .allMatch(array -> outer.strides[array] == inner.extent * inner.strides[array])) {
                 merged.set(merged.size() - 1, new Axis(outer.extent * inner.extent, inner.strides));
             } else {
                 merged.add(inner);
@@ -78,7 +79,11 @@ record Move(Kind kind, long[] bases, List<Axis> axes, int width, DType type, Cel
     }
 
     long units() {
-        return axes.stream().mapToLong(Axis::extent).reduce(1, Math::multiplyExact);
+        long units = 1;
+        for (Axis axis : axes) {
+            units *= axis.extent;
+        }
+        return units;
     }
 
     /** On the wire, without a scale. */
@@ -93,6 +98,8 @@ record Move(Kind kind, long[] bases, List<Axis> axes, int width, DType type, Cel
 
     /** How many units fit in some grains. */
     long unitsIn(long bytes) {
-        return hasCells() ? Math.max(0, bytes - (Integer.BYTES - 1)) / (unitBytes() + cell.scaleBytes) : bytes / unitBytes();
+        return hasCells()
+                ? Math.max(0, bytes - (Integer.BYTES - 1)) / (unitBytes() + cell.scaleBytes)
+                : bytes / unitBytes();
     }
 }

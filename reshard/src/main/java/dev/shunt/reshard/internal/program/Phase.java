@@ -1,11 +1,10 @@
 package dev.shunt.reshard.internal.program;
 
-
+import dev.shunt.reshard.internal.plan.Traffic;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
-import dev.shunt.reshard.internal.plan.Traffic;
 import java.util.TreeMap;
 import java.util.TreeSet;
 

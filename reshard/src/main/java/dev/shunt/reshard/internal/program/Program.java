@@ -1,15 +1,14 @@
 package dev.shunt.reshard.internal.program;
 
-
-import java.util.ArrayList;
+import dev.shunt.comm.internal.far.Swap;
 import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.Sizes;
 import java.nio.ByteBuffer;
-import java.util.stream.IntStream;
+import java.util.ArrayList;
 import java.util.IdentityHashMap;
 import java.util.List;
+import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
-import dev.shunt.device.internal.Sizes;
-import dev.shunt.comm.internal.far.Swap;
 
 /** One rank's part of a plan: steps that each wait, move and post, in as few launches as its network allows. */
 public final class Program {
@@ -25,7 +24,7 @@ public final class Program {
     private final IdentityHashMap<Move, Integer> indexOfMove = new IdentityHashMap<>();
     private final List<Launch> launches = new ArrayList<>();
     private boolean hasCells;
-    
+
     private long allTiles;
 
     // Of the step in the making.
@@ -45,7 +44,10 @@ public final class Program {
     }
 
     void await(int peer, int count, long word) {
-        waits.add().putLong(Tables.WAIT_WORD, word).putInt(Tables.WAIT_PEER, peer).putInt(Tables.WAIT_COUNT, count);
+        waits.add()
+                .putLong(Tables.WAIT_WORD, word)
+                .putInt(Tables.WAIT_PEER, peer)
+                .putInt(Tables.WAIT_COUNT, count);
     }
 
     void move(Move move, long first, long count, long wire) {
@@ -116,12 +118,15 @@ public final class Program {
     }
 
     long bytes() {
-        return inOrder().stream().mapToLong(table -> Sizes.roundUp(table.bytes(), Move.GRAIN)).sum();
+        return inOrder().stream()
+                .mapToLong(table -> Sizes.roundUp(table.bytes(), Move.GRAIN))
+                .sum();
     }
 
     /** Writes the tables from an address, and says in a kernel's arguments where they are. */
     void upload(Backend device, long address, ByteBuffer arguments) {
-        List<Integer> fields = List.of(Tables.AXES, Tables.MOVES, Tables.SEGMENTS, Tables.WAITS, Tables.POSTS, Tables.STEPS);
+        List<Integer> fields =
+                List.of(Tables.AXES, Tables.MOVES, Tables.SEGMENTS, Tables.WAITS, Tables.POSTS, Tables.STEPS);
         ByteBuffer all = ByteBuffer.allocate(Math.toIntExact(bytes()));
         for (int index = 0, offset = 0; index < fields.size(); index++) {
             Table table = inOrder().get(index);
@@ -176,7 +181,10 @@ public final class Program {
         put(row, Tables.MOVE_COLUMN_STRIDES, move.cell().columnStrides());
         for (int index = move.axes().size() - 1; index >= 0; index--) {
             Move.Axis axis = move.axes().get(index);
-            put(axes.add().putInt(Tables.AXIS_EXTENT, Math.toIntExact(axis.extent())), Tables.AXIS_STRIDES, axis.strides());
+            put(
+                    axes.add().putInt(Tables.AXIS_EXTENT, Math.toIntExact(axis.extent())),
+                    Tables.AXIS_STRIDES,
+                    axis.strides());
         }
         return moves.rows() - 1;
     }

@@ -1,15 +1,15 @@
 package dev.shunt.reshard.internal.program;
 
+import static java.util.Objects.requireNonNull;
 
+import dev.shunt.comm.internal.far.Swap;
 import java.util.ArrayList;
 import java.util.EnumMap;
-import java.util.stream.IntStream;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
-import dev.shunt.comm.internal.far.Swap;
 import java.util.TreeSet;
-import static java.util.Objects.requireNonNull;
+import java.util.stream.IntStream;
 
 /**
  * Orders one rank's phases into steps. Streams move in rounds, through one bucket each. A send waits until its area was
@@ -63,7 +63,9 @@ public final class Scripter {
             scriptRounds(phase);
         }
         phase.visitors.forEach(peer -> awaitNext(Board.Signal.DONE, peer));
-        phase.sends.keySet().forEach(peer -> await(Board.Signal.DRAINED, peer, countsOf(posted, Board.Signal.FILLED)[peer]));
+        phase.sends
+                .keySet()
+                .forEach(peer -> await(Board.Signal.DRAINED, peer, countsOf(posted, Board.Signal.FILLED)[peer]));
     }
 
     private void scriptRounds(Phase phase) {
@@ -88,7 +90,10 @@ public final class Scripter {
             program.exchange(new Swap(
                     sent,
                     arriving.stream()
-                            .map(stream -> new Swap.End(stream.peer, inboxOf(stream, round), stream.advance((move, first, count, offset) -> {})))
+                            .map(stream -> new Swap.End(
+                                    stream.peer,
+                                    inboxOf(stream, round),
+                                    stream.advance((move, first, count, offset) -> {})))
                             .toList()));
             if (tick >= buckets.lag()) {
                 receiving.forEach(stream -> receive(stream, round - buckets.lag()));
@@ -106,7 +111,7 @@ public final class Scripter {
         long offset = buckets.offsetOf(round) + stream.area.sendingOffset();
         long address = offset + (isNear(peer) ? board.outboxes().applyAsLong(rank) : board.farBuckets());
         long bytes = stream.advance((move, first, count, at) -> program.move(move, first, count, address + at));
-        
+
         if (isExchanged(peer)) {
             exchanged.add(new Swap.End(peer, address, bytes));
         }

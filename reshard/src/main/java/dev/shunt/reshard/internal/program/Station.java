@@ -1,21 +1,21 @@
 package dev.shunt.reshard.internal.program;
 
+import static java.util.Objects.requireNonNull;
 
-import java.nio.ByteBuffer;
-import dev.shunt.device.internal.Cleanup;
 import dev.shunt.comm.internal.Deadline;
-import java.time.Duration;
-import dev.shunt.comm.internal.far.Exchange;
 import dev.shunt.comm.internal.Fault;
-import dev.shunt.comm.internal.nccl.NcclNetwork;
-import org.jspecify.annotations.Nullable;
-import dev.shunt.comm.internal.far.ProxyNetwork;
-import dev.shunt.comm.internal.far.Region;
-import dev.shunt.comm.internal.far.Ring;
 import dev.shunt.comm.internal.Team;
 import dev.shunt.comm.internal.Watch;
 import dev.shunt.comm.internal.Window;
-import static java.util.Objects.requireNonNull;
+import dev.shunt.comm.internal.far.Exchange;
+import dev.shunt.comm.internal.far.ProxyNetwork;
+import dev.shunt.comm.internal.far.Region;
+import dev.shunt.comm.internal.far.Ring;
+import dev.shunt.comm.internal.nccl.NcclNetwork;
+import dev.shunt.device.internal.Cleanup;
+import java.nio.ByteBuffer;
+import java.time.Duration;
+import org.jspecify.annotations.Nullable;
 
 /** What all of a resharder's plans share on one rank: its signals, its buckets, and its way to far peers. */
 public final class Station {

@@ -1,9 +1,8 @@
 package dev.shunt.reshard.internal.program;
 
-
+import dev.shunt.device.internal.StructLayout;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
-import dev.shunt.device.internal.StructLayout;
 
 /** A growing array of structs. */
 final class Table {
@@ -32,7 +31,9 @@ final class Table {
                 throw new IllegalArgumentException("a plan's tables hold at most " + rows
                         + " pieces, but this one has more; use larger buckets, or several plans");
             }
-            bytes = ByteBuffer.allocate(2 * bytes.capacity()).order(ByteOrder.LITTLE_ENDIAN).put(0, bytes, 0, bytes());
+            bytes = ByteBuffer.allocate(2 * bytes.capacity())
+                    .order(ByteOrder.LITTLE_ENDIAN)
+                    .put(0, bytes, 0, bytes());
         }
         return bytes.slice(rows++ * rowBytes, rowBytes).order(ByteOrder.LITTLE_ENDIAN);
     }

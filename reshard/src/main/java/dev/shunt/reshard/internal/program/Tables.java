@@ -1,15 +1,14 @@
 package dev.shunt.reshard.internal.program;
 
-
-import java.util.ArrayList;
+import dev.shunt.comm.internal.Watch;
+import dev.shunt.comm.internal.far.Ring;
 import dev.shunt.device.DType;
 import dev.shunt.device.internal.KernelSource.Fact;
-import java.util.stream.IntStream;
+import dev.shunt.device.internal.StructLayout;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
-import dev.shunt.comm.internal.far.Ring;
-import dev.shunt.device.internal.StructLayout;
-import dev.shunt.comm.internal.Watch;
+import java.util.stream.IntStream;
 
 /** The structs of {@code reshard/program.cuh}. */
 final class Tables {
@@ -100,7 +99,8 @@ final class Tables {
     }
 
     private static String cppNameOf(Enum<?> constant) {
-        return "shunt::reshard::k" + constant.name().charAt(0) + constant.name().substring(1).toLowerCase(Locale.ROOT);
+        return "shunt::reshard::k" + constant.name().charAt(0)
+                + constant.name().substring(1).toLowerCase(Locale.ROOT);
     }
 
     private static int int64s(StructLayout struct, String field, int length) {

@@ -1,0 +1,242 @@
+package dev.shunt.cli;
+
+import static dev.shunt.cli.Fixtures.resource;
+import static dev.shunt.cli.Fixtures.shunt;
+import static dev.shunt.cli.Fixtures.tensorsOf;
+import static org.assertj.core.api.Assertions.assertThat;
+
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Map;
+import java.util.TreeMap;
+import java.util.stream.IntStream;
+import org.junit.jupiter.api.BeforeEach;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+
+/** {@code shunt reshard}, against slicing whole tensors. */
+class ReshardTest {
+    private static final Path MODEL = resource("qwen3-moe-tiny");
+    private static final int TP = 4;
+    private static final String SYSTEM = """
+            {"_comment": "two stages of three expert ranks, to four tensor ranks",
+             "train": {"num_gpus": 6, "pp_size": 2, "ep_size": 3, "dp_size": 1},
+             "generation": {"num_gpus": 4, "tp_size": 4}}
+            """;
+
+    @TempDir
+    Path directory;
+
+    private Path system;
+    private Path out;
+
+    private record Array(String type, long[] shape, ByteBuffer bytes) {
+        static Array of(Fixtures.Contents contents) {
+            String[] words = contents.description().split("[\\[\\], ]+");
+            return new Array(
+                    words[0],
+                    Arrays.stream(words).skip(1).mapToLong(Long::parseLong).toArray(),
+                    contents.bytes());
+        }
+
+        Fixtures.Contents contents() {
+            return new Fixtures.Contents(type + Arrays.toString(shape), bytes);
+        }
+
+        Array piece(int dimension, int index, int parts) {
+            if (dimension < 0 || dimension >= shape.length) {
+                return this;
+            }
+            int length = (int) shape[dimension];
+            int each = (length + parts - 1) / parts;
+            int outer = (int) Arrays.stream(shape, 0, dimension).reduce(1, Math::multiplyExact);
+            int inner = bytes.limit() / outer / length;
+            int first = Math.min(length, index * each);
+            long[] smaller = shape.clone();
+            smaller[dimension] = Math.min(each, length - first);
+            ByteBuffer piece = ByteBuffer.allocate((int) (outer * smaller[dimension] * inner));
+            for (int row = 0; row < outer; row++) {
+                piece.put(bytes.slice((row * length + first) * inner, (int) smaller[dimension] * inner));
+            }
+            return new Array(type, smaller, piece.flip());
+        }
+    }
+
+    @BeforeEach
+    void writeSystem() throws IOException {
+        system = Files.writeString(directory.resolve("system.json"), SYSTEM);
+        out = directory.resolve("out");
+    }
+
+    @Test
+    void pipelineAndExpertParallelBecomeTensorParallel() {
+        shunt("reshard", MODEL, out, "--system-config", system).assertSucceeded();
+
+        assertThat(out.toFile().list()).hasSize(TP);
+        IntStream.range(0, TP)
+                .forEach(rank -> assertThat(tensorsOf(fileOf(out, rank))).isEqualTo(expectedOn(rank)));
+    }
+
+    @Test
+    void fp8OnTheWireGivesWhatQuantizingEachRanksFileDoes() {
+        Path plain = directory.resolve("plain");
+        Path restored = directory.resolve("restored");
+        shunt("reshard", MODEL, plain, "--system-config", system).assertSucceeded();
+        shunt("reshard", MODEL, out, "--system-config", system, "--recipe", "fp8")
+                .assertSucceeded();
+        shunt("reshard", MODEL, restored, "--system-config", system, "--recipe", "fp8", "--dequantize")
+                .assertSucceeded();
+
+        Path expected = directory.resolve("expected");
+        Path back = directory.resolve("back");
+        for (int rank = 0; rank < TP; rank++) {
+            shunt("quantize", fileOf(plain, rank), expected, "--recipe", "fp8", "--exclude", "embed|lm_head|gate\\.")
+                    .assertSucceeded();
+            shunt("dequantize", expected, back, "--block", "128x128").assertSucceeded();
+            assertThat(fileOf(out, rank)).hasSameBinaryContentAs(expected);
+            assertThat(fileOf(restored, rank)).hasSameBinaryContentAs(back);
+        }
+    }
+
+    @Test
+    void fp8WeightsMoveWithTheirScalesUnlessAShardCutsABlock() {
+        Path fp8 = directory.resolve("fp8");
+        shunt("quantize", MODEL, fp8, "--recipe", "fp8", "--block", "8x16").assertSucceeded();
+        shunt(
+                        "reshard",
+                        fp8,
+                        out,
+                        "--src-mesh",
+                        "2",
+                        "--src-placement",
+                        "S0",
+                        "--dst-mesh",
+                        "2",
+                        "--dst-placement",
+                        "S1")
+                .assertRefused("the target on rank", "boundary at 24 of dimension 1", "block of 16");
+        assertThat(out).doesNotExist();
+
+        shunt(
+                        "reshard",
+                        fp8,
+                        out,
+                        "--src-mesh",
+                        "2",
+                        "--src-placement",
+                        "R",
+                        "--dst-mesh",
+                        "2",
+                        "--dst-placement",
+                        "S0")
+                .assertSucceeded();
+        assertThat(tensorsOf(fileOf(out, 1)))
+                .containsOnlyKeys(tensorsOf(fp8).keySet())
+                .allSatisfy((name, tensor) -> assertThat(tensor)
+                        .isEqualTo(Array.of(tensorsOf(fp8).get(name))
+                                .piece(0, 1, 2)
+                                .contents()));
+    }
+
+    @Test
+    void explicitPlacementsReplicateWhatLacksTheDimensionAndReplaceOlderRanks() throws IOException {
+        Files.writeString(fileOf(Files.createDirectory(out), 7), "old");
+        shunt(
+                        "reshard",
+                        MODEL,
+                        out,
+                        "--src-mesh",
+                        "2x2",
+                        "--src-placement",
+                        "S0, s1",
+                        "--dst-mesh",
+                        "3",
+                        "--dst-placement",
+                        "S1")
+                .assertSucceeded();
+
+        assertThat(out.toFile().list()).hasSize(3);
+        for (int rank = 0; rank < 3; rank++) {
+            Map<String, Fixtures.Contents> expected = tensorsOf(MODEL);
+            int index = rank;
+            expected.replaceAll(
+                    (name, tensor) -> Array.of(tensor).piece(1, index, 3).contents());
+            assertThat(tensorsOf(fileOf(out, rank))).isEqualTo(expected);
+        }
+    }
+
+    @Test
+    void systemFileIsReadHoweverItWasTyped() throws IOException {
+        Files.writeString(
+                system,
+                "\uFEFF"
+                        + SYSTEM.replace("\n", "\r\n")
+                                .replace("\"tp_size\": 4", "\"TP_Size\": \"4\"")
+                                .replace("6", "6.0"));
+        shunt("reshard", MODEL, out, "--system-config", system).assertSucceeded();
+
+        assertThat(tensorsOf(fileOf(out, 3))).isEqualTo(expectedOn(3));
+    }
+
+    @ParameterizedTest
+    @CsvSource({
+        "generation, serving, needs \"generation\"",
+        "3, 4, multiple of pp_size",
+        "2, 2.5, train.pp_size",
+        "6, 1024, multiple of"
+    })
+    void badSystemFileIsRefused(String text, String replacement, String cause) throws IOException {
+        Fixtures.replace(system, text, replacement);
+        shunt("reshard", MODEL, out, "--system-config", system).assertRefused("system.json", cause);
+        assertThat(out).doesNotExist();
+    }
+
+    @ParameterizedTest
+    @CsvSource(
+            delimiter = '|',
+            value = {
+                "--src-mesh 2 | all four",
+                "--src-mesh 2x --src-placement R --dst-mesh 1 --dst-placement R | --src-mesh needs lengths",
+                "--src-mesh 2x2 --src-placement R --dst-mesh 1 --dst-placement R | needs 2 placements",
+                "--src-mesh 2 --src-placement R --dst-mesh 0 --dst-placement R | no empty axis",
+                "--src-mesh 2 --src-placement R --dst-mesh 1 --dst-placement T1 | R or S<dimension>",
+                "--src-mesh 1 --src-placement R --dst-mesh 1 --dst-placement R --dequantize | name a recipe"
+            })
+    void badFlagsAreRefused(String flags, String cause) {
+        List<Object> words = new ArrayList<>(List.of("reshard", MODEL, out));
+        words.addAll(List.of(flags.split(" ")));
+        shunt(words.toArray()).assertRefused(cause);
+    }
+
+    private static Map<String, Fixtures.Contents> expectedOn(int rank) {
+        Map<String, List<Array>> pieces = new TreeMap<>();
+        tensorsOf(MODEL).forEach((name, tensor) -> {
+            int dimension = name.matches(".*(o_proj|down_proj).*")
+                    ? 1
+                    : name.matches(".*(_proj|embed_tokens|lm_head).*") ? 0 : -1;
+            pieces.computeIfAbsent(name.replaceAll("experts\\.\\d\\.", "experts."), unused -> new ArrayList<>())
+                    .add(Array.of(tensor).piece(dimension, rank, TP));
+        });
+        Map<String, Fixtures.Contents> expected = new TreeMap<>();
+        pieces.forEach((name, experts) -> {
+            Array first = experts.get(0);
+            ByteBuffer bytes = ByteBuffer.allocate(experts.size() * first.bytes.limit());
+            experts.forEach(expert -> bytes.put(expert.bytes.duplicate()));
+            long[] shape =
+                    experts.size() == 1 ? first.shape : new long[] {experts.size(), first.shape[0], first.shape[1]};
+            expected.put(name, new Array(first.type, shape, bytes.flip()).contents());
+        });
+        return expected;
+    }
+
+    private static Path fileOf(Path folder, int rank) {
+        return folder.resolve("rank-" + rank + ".safetensors");
+    }
+}

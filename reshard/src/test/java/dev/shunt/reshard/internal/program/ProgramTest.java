@@ -1,0 +1,108 @@
+package dev.shunt.reshard.internal.program;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import dev.shunt.comm.internal.far.Swap;
+import dev.shunt.device.DType;
+import dev.shunt.reshard.internal.plan.Catalog;
+import dev.shunt.reshard.internal.plan.Cluster;
+import dev.shunt.reshard.internal.plan.Cuboid;
+import dev.shunt.reshard.internal.plan.Declaration;
+import dev.shunt.reshard.internal.plan.Manifest;
+import dev.shunt.reshard.internal.plan.Part;
+import dev.shunt.reshard.internal.plan.Planner;
+import dev.shunt.reshard.internal.plan.Schedule;
+import dev.shunt.reshard.internal.plan.View;
+import java.util.List;
+import java.util.Objects;
+import java.util.function.Function;
+import java.util.stream.IntStream;
+import org.junit.jupiter.api.Test;
+
+/** Plans with no device. */
+class ProgramTest {
+    private static final long SOMEWHERE = 1L << 40;
+
+    @Test
+    void bucketsAndChunksTakeEffect() {
+        Cluster near = new Cluster(List.of(0, 0), false, true);
+        Schedule schedule = new Planner(copyOf(1 << 20, near), near, 0).plan();
+
+        assertThat(programOf(schedule, new Buckets(near, 4, 1 << 20), 8192, false)
+                        .tiles())
+                .isEqualTo(128);
+        assertThat(programOf(schedule, new Buckets(near, 4, 1 << 20), 1024, false)
+                        .tiles())
+                .isBetween(1024L, 1026L);
+        assertThat(programOf(schedule, new Buckets(near, 4, 1 << 10), 8192, false)
+                        .tiles())
+                .isBetween(1024L, 1100L);
+    }
+
+    @Test
+    void shardLargerThanFourGibibytesIsCutToFitItsCounters() {
+        Cluster near = new Cluster(List.of(0, 0), false, true);
+        Schedule schedule = new Planner(copyOf((5L << 30) + 1, near), near, 0).plan();
+
+        assertThat(schedule.first().transfers())
+                .allMatch(transfer -> transfer.box().volume() <= 1 << 30);
+        assertThat(schedule.linkBytes()).isEqualTo((5L << 30) + 1);
+        assertThat(programOf(schedule, new Buckets(near, 2, 1 << 26), 1 << 20, false)
+                        .launches())
+                .hasSize(1);
+    }
+
+    @Test
+    void overATwoSidedNetworkBothEndsExchangeTheSameSizesInTheSameOrder() {
+        Cluster far = new Cluster(List.of(0, 1), false, true);
+        Buckets buckets = new Buckets(far, 3, 3000);
+        Catalog catalog = copyOf(10_001, far);
+        List<Long> sent = sizesOf(programOf(new Planner(catalog, far, 0).plan(), buckets, 512, true), Swap::sends);
+        Schedule ofReceiver = new Planner(catalog, far, 1).plan();
+        Program receiver = Scripter.programOf(
+                new Lowering(ofReceiver, buckets, 1, view -> SOMEWHERE, SOMEWHERE), buckets, boardOf(true), 1, 512);
+
+        assertThat(sizesOf(receiver, Swap::receives)).isEqualTo(sent).hasSizeGreaterThan(10);
+        assertThat(sent.stream().mapToLong(Long::longValue).sum()).isEqualTo(10_016);
+    }
+
+    private static List<Long> sizesOf(Program program, Function<Swap, List<Swap.End>> ends) {
+        return program.launches().stream()
+                .map(Program.Launch::swap)
+                .filter(Objects::nonNull)
+                .flatMap(swap -> ends.apply(swap).stream())
+                .map(Swap.End::mostBytes)
+                .toList();
+    }
+
+    /** Some bytes, from rank 0 to rank 1. */
+    private static Catalog copyOf(long bytes, Cluster cluster) {
+        long[] shape = {bytes};
+        Part part = new Part("w", shape, "", Cuboid.at(new long[1], shape), new long[1]);
+        return Catalog.of(
+                IntStream.range(0, cluster.ranks())
+                        .mapToObj(rank -> new Declaration(
+                                0,
+                                "w",
+                                rank == 1,
+                                new View(rank, 0, -1, DType.UINT8, shape, new long[] {1}),
+                                List.of(part),
+                                null))
+                        .map(declaration -> new Manifest(List.of(declaration), List.of()).toBytes())
+                        .toList(),
+                0);
+    }
+
+    private static Program programOf(Schedule schedule, Buckets buckets, int chunkBytes, boolean twoSided) {
+        return Scripter.programOf(
+                new Lowering(schedule, buckets, 0, view -> SOMEWHERE, SOMEWHERE),
+                buckets,
+                boardOf(twoSided),
+                0,
+                chunkBytes);
+    }
+
+    private static Board boardOf(boolean twoSided) {
+        return new Board(peer -> SOMEWHERE, peer -> SOMEWHERE, SOMEWHERE, SOMEWHERE, twoSided);
+    }
+}

@@ -71,7 +71,8 @@ final class Declarer {
             throw new IllegalArgumentException(
                     keepsScales
                             ? "needs scales; use Shard.withScales"
-                            : "has scales, which only a scaled reshard moves, and only an E4M3 target of a quantized one keeps");
+                            : "has scales, which only a scaled reshard moves,"
+                                    + " and only an E4M3 target of a quantized one keeps");
         }
         Declaration plain = new Declaration(index, entry.name(), isTarget, view, parts, null);
         if (recipe == null || (!entry.scaled() && !isTarget)) {

@@ -89,10 +89,9 @@ final class PlanMaker {
             Refusal.of(
                     team.rank(),
                     planner.stagedTargets().stream()
-                            .map(
-                                    target -> target
-                                            + " needs staging, but the path is DIRECT: that needs its source to be near, the"
-                                            + " target (or for a plain copy the source) in a window, and no dequantizing; use Path.AUTO")
+                            .map(target -> target + " needs staging, but the path is DIRECT:"
+                                    + " that needs its source to be near, the target (or for a plain copy"
+                                    + " the source) in a window, and no dequantizing; use Path.AUTO")
                             .toList());
         }
         return schedule;

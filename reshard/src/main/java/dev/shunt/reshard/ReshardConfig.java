@@ -8,8 +8,8 @@ import java.util.Optional;
 import java.util.OptionalInt;
 
 /**
- * What a {@link Resharder} is created with. Immutable: each {@code with} method returns a copy, and refuses a value out of
- * range. All ranks must agree, except on the chunk, the SMs and the timeout.
+ * What a {@link Resharder} is created with. Immutable: each {@code with} method returns a copy, and refuses a value out
+ * of range. All ranks must agree, except on the chunk, the SMs and the timeout.
  */
 public final class ReshardConfig {
     private static final ReshardConfig DEFAULTS =

@@ -107,8 +107,8 @@ public final class Resharder implements AutoCloseable {
     }
 
     /**
-     * Throws if a run has failed, as far as kernels have reported: to cover a run, synchronize its stream first. After a
-     * failure its targets are undefined, the buckets are released, and every call throws.
+     * Throws if a run has failed, as far as kernels have reported: to cover a run, synchronize its stream first. After
+     * a failure its targets are undefined, the buckets are released, and every call throws.
      */
     public void checkErrors() {
         if (closed) {

@@ -7,8 +7,8 @@ import java.util.List;
 import java.util.Optional;
 
 /**
- * How a tensor lies on a mesh. Immutable. Splits are PyTorch DTensor's: pieces of {@code ceil(n / parts)}, so the last can
- * be short or empty. Axes that shard the same dimension split it in their order.
+ * How a tensor lies on a mesh. Immutable. Splits are PyTorch DTensor's: pieces of {@code ceil(n / parts)}, so the last
+ * can be short or empty. Axes that shard the same dimension split it in their order.
  */
 public final class Sharding {
     private final Mesh mesh;

@@ -28,7 +28,9 @@ final class Reshards {
         return new Case("reshard/" + name, ranks, communicator -> inEveryMode(communicator, List.of(errands)));
     }
 
-    /** Staged in many rounds; directly, with ranks that differ and are misaligned; and with every tensor in a window. */
+    /**
+     * Staged in many rounds; directly, with ranks that differ and are misaligned; and with every tensor in a window.
+     */
     static void inEveryMode(Communicator communicator, List<Errand> errands) {
         int rank = communicator.rank();
         run(communicator, SMALL_BUCKETS, Trial.Memory.PLAIN, errands);

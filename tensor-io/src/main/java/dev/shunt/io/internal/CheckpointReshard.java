@@ -16,7 +16,9 @@ import java.util.Optional;
 import java.util.function.LongConsumer;
 import java.util.regex.Pattern;
 
-/** Loads a checkpoint's shards on some ranks, reshards them, and writes a file for each target rank, a batch at a time. */
+/**
+ * Loads a checkpoint's shards on some ranks, reshards them, and writes a file for each target rank, a batch at a time.
+ */
 public final class CheckpointReshard implements AutoCloseable {
     private static final long BATCH_BYTES = 256L << 20;
     private static final Pattern RANK_FILES = Pattern.compile("rank-\\d+\\.safetensors");

@@ -81,7 +81,11 @@ final class HostStream implements WorkQueue {
 
     @Override
     public void fill(long address, long bytes, byte value) {
-        run(unused -> HostMemory.fill(address, bytes, value), ByteBuffer.allocate(0));
+        if (value == 0 && recording() == null) {
+            HostMemory.clear(address, bytes); // steps do this, and must not allocate
+        } else {
+            run(unused -> HostMemory.fill(address, bytes, value), ByteBuffer.allocate(0));
+        }
     }
 
     @Override

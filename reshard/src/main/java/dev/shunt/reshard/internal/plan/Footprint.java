@@ -32,7 +32,9 @@ public record Footprint(long address, List<Axis> axes) {
         return !axes.isEmpty() && (inner(0).end() > axes.get(0).stride || inner(0).mayOverlapItself());
     }
 
-    /** It sees that slices of one array are apart, but takes views with unrelated strides to overlap if their ranges do. */
+    /**
+     * It sees that slices of one array are apart, but takes views with unrelated strides to overlap if their ranges do.
+     */
     public boolean mayOverlap(Footprint other) {
         if (address >= other.end() || other.address >= end()) {
             return false;

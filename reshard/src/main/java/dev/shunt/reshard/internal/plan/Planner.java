@@ -17,8 +17,8 @@ import java.util.stream.Collectors;
 /**
  * Chooses where each wanted box comes from. It is pure, and every rank makes the same choices.
  *
- * <p>A box comes from the rank itself, or else its node, if either has it. Otherwise it crosses the network once, to one
- * of the node's targets, which forwards it. Ties go to whoever has carried least so far.
+ * <p>A box comes from the rank itself, or else its node, if either has it. Otherwise it crosses the network once, to
+ * one of the node's targets, which forwards it. Ties go to whoever has carried least so far.
  */
 public final class Planner {
     // A transfer's units are counted in 32 bits.

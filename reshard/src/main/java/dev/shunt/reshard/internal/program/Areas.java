@@ -6,8 +6,8 @@ import java.util.Arrays;
 import java.util.List;
 
 /**
- * Shares each bucket out among the streams that pass through it in one phase. A stream has the same area in every round,
- * in proportion to its length, so that all of a rank's streams advance together and end together.
+ * Shares each bucket out among the streams that pass through it in one phase. A stream has the same area in every
+ * round, in proportion to its length, so that all of a rank's streams advance together and end together.
  */
 final class Areas {
     private static final int LEAST_BYTES = 32;

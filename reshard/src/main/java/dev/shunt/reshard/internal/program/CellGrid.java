@@ -7,8 +7,8 @@ import java.util.List;
 import java.util.stream.IntStream;
 
 /**
- * A regular part of a box that is to be quantized: cells of one shape, each within one of the target's blocks. It is all
- * in the target's indices, so both ends of a transfer find the same grids.
+ * A regular part of a box that is to be quantized: cells of one shape, each within one of the target's blocks. It is
+ * all in the target's indices, so both ends of a transfer find the same grids.
  *
  * @param origin the index of its first element
  * @param steps from cell to cell, the outermost first

@@ -6,7 +6,10 @@ import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.quant.internal.FloatTypes;
 import dev.shunt.quant.internal.Scaling;
 
-/** The host's twin of {@code reshard/cells.cuh}. It takes a cell a line at a time: a row, or one element if it is strided. */
+/**
+ * The host's twin of {@code reshard/cells.cuh}. It takes a cell a line at a time: a row, or one element if it is
+ * strided.
+ */
 final class HostCells {
     private final float[] line = new float[Lowering.MOST_CELL_ELEMENTS];
     private HostSegment segment = new HostSegment();

@@ -43,7 +43,10 @@ final class HostSegment {
         return field(Tables.MOVE_BASES, array) == Move.WIRE;
     }
 
-    /** Takes a unit counted from the segment's first. Returns how many there are from it to the end of its innermost axis. */
+    /**
+     * Takes a unit counted from the segment's first. Returns how many there are from it to the end of its innermost
+     * axis.
+     */
     int locate(int unit) {
         for (int array = 0; array < Move.ARRAYS; array++) {
             at[array] = field(Tables.MOVE_BASES, array);

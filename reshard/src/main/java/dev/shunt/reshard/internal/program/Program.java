@@ -189,7 +189,9 @@ public final class Program {
         return moves.rows() - 1;
     }
 
-    /** A lane has two accesses in flight. Narrow cells get a lane each, since then neighbours read neighbouring columns. */
+    /**
+     * A lane has two accesses in flight. Narrow cells get a lane each, since then neighbours read neighbouring columns.
+     */
     private static int teamOf(Move move) {
         if (move.cell().columns() <= move.width()) {
             return 1;

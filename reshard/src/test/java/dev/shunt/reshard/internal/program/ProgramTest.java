@@ -28,7 +28,7 @@ class ProgramTest {
         Cluster near = new Cluster(List.of(0, 0), false, true);
         Schedule schedule = new Planner(copyOf(1 << 20, near), near, 0).plan();
 
-        assertThat(programOf(schedule, new Buckets(near, 4, 1 << 20), 8192, false)
+        assertThat(programOf(schedule, new Buckets(near, 4, 2 << 20), 8192, false)
                         .tiles())
                 .isEqualTo(128);
         assertThat(programOf(schedule, new Buckets(near, 4, 1 << 20), 1024, false)

@@ -1,14 +1,18 @@
 package dev.shunt.bench;
 
-/** How often work is run before it is timed, and how often it is timed. */
-record Replays(int warmups, int timed) {
+/** How often work is run before it is timed, how often it is timed, and what to do after each. */
+record Replays(int warmups, int timed, Runnable afterEach) {
     private static final int MOST = 100_000;
 
     /** Refuses a count that is out of range, naming its flag. */
     static Replays of(int warmups, String timedFlag, int timed) {
         checkRange("--warmup", warmups, 0);
         checkRange(timedFlag, timed, 1);
-        return new Replays(warmups, timed);
+        return new Replays(warmups, timed, () -> {});
+    }
+
+    Replays followedBy(Runnable action) {
+        return new Replays(warmups, timed, action);
     }
 
     private static void checkRange(String flag, int value, int least) {

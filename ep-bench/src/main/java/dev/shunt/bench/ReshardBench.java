@@ -4,6 +4,7 @@ import dev.shunt.cli.BaseCommand;
 import dev.shunt.cli.Commands;
 import dev.shunt.cli.JsonLine;
 import dev.shunt.cli.Machine;
+import dev.shunt.cli.Progress;
 import dev.shunt.cli.RankOptions;
 import dev.shunt.cli.WireOptions;
 import dev.shunt.comm.Communicator;
@@ -126,12 +127,22 @@ public final class ReshardBench extends BaseCommand {
             checkFits(
                     meter.bytes() / job.ranks() + (long) config.buckets() * config.bucketBytes(), job.ranks(), machine);
             machine.run(job.ranks(), communicator -> {
-                ReshardMeter.Result result =
-                        meter.measure(Team.of(communicator), config, settings.inWindows(), replays, validate);
+                ReshardMeter.Result result = measure(meter, Team.of(communicator), job.bytes(), replays);
                 print(communicator, titleOf(job), List.of(result.measurement()), line -> withParameters(line, job)
                         .with("staging_bytes", result.stagingBytes())
                         .with("launches", result.launches()));
             });
+        }
+    }
+
+    private ReshardMeter.Result measure(ReshardMeter meter, Team team, long bytes, Replays replays) {
+        if (team.rank() != 0) {
+            return meter.measure(team, settings.config(), settings.inWindows(), replays, validate);
+        }
+        long passes = 2L * (replays.warmups() + replays.timed()); // of the floor, and of the plan
+        try (Progress progress = new Progress("timing", passes * bytes, err())) {
+            Replays shown = replays.followedBy(() -> progress.advance(bytes));
+            return meter.measure(team, settings.config(), settings.inWindows(), shown, validate);
         }
     }
 

@@ -84,7 +84,7 @@ final class ReshardWorkload {
     @Option(
             names = "--model-config",
             paramLabel = "FILE",
-            description = "Instead: each tensor's shape and dtype, by name.")
+            description = "Instead: each tensor's shape and dtype, by name; or a checkpoint, for its headers.")
     private @Nullable Path modelFile;
 
     @Option(

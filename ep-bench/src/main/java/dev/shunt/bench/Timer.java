@@ -35,6 +35,7 @@ record Timer(Team team, Stream stream, int repeats, Replays replays) {
                 graph.launch(stream);
                 stopwatch.stop(stream);
                 nanos[Math.max(replay, 0)] = Math.round(stopwatch.elapsedMicros() * 1e3);
+                replays.afterEach().run();
             }
         }
         List<long[]> all = gather(nanos);

@@ -6,9 +6,12 @@ import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import dev.shunt.cli.Commands;
+import dev.shunt.io.internal.SafetensorsWriter;
+import dev.shunt.io.internal.StoredType;
 import java.io.IOException;
 import java.io.PrintWriter;
 import java.io.StringWriter;
+import java.nio.ByteBuffer;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
@@ -16,6 +19,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.ValueSource;
 
 class ReshardBenchTest {
     private static final String MESHES =
@@ -86,6 +90,23 @@ class ReshardBenchTest {
         assertThat(run.get("link_bytes")).isEqualTo(plan.get("link_bytes"));
         assertThat(plan.get("busiest_sender_network_bytes").asLong()).isLessThan(2 * bytes / 4 * 12 / 10);
         assertThat(plan.get("busiest_receiver_network_bytes").asLong()).isLessThan(2 * bytes / 8 * 12 / 10);
+    }
+
+    @ParameterizedTest
+    @ValueSource(strings = {"", "model.safetensors"})
+    void checkpointServesAsAModelFile(String name, @TempDir Path directory) throws IOException {
+        new SafetensorsWriter()
+                .add("layers.0.q_proj.weight", StoredType.BF16, List.of(8L, 4L), List.of(ByteBuffer.allocate(64)))
+                .add("layers.0.norm.weight", StoredType.F32, List.of(4L), List.of(ByteBuffer.allocate(16)))
+                .write(directory.resolve("model.safetensors"));
+        Path system = Files.writeString(directory.resolve("system"), """
+                {"train": {"num_gpus": 1}, "generation": {"num_gpus": 2, "tp_size": 2}}
+                """);
+
+        JsonNode run = json("--validate --model-config " + directory.resolve(name) + " --system-config " + system)
+                .get(0);
+
+        assertThat(run.get("link_bytes").asLong()).isEqualTo(64 + 2 * 16);
     }
 
     @ParameterizedTest

@@ -6,11 +6,13 @@ import com.fasterxml.jackson.databind.JsonNode;
 import dev.shunt.device.internal.DenseTensor;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.quant.Recipe;
+import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.LinkedHashMap;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.Optional;
 import java.util.SortedMap;
@@ -31,8 +33,13 @@ public record Model(List<ModelTensor> tensors) {
         APART
     }
 
-    /** From a file that maps each tensor's name to its {@code shape} and {@code dtype}. */
+    /** From a checkpoint's headers, or a file that maps each tensor's name to its {@code shape} and {@code dtype}. */
     public static Model read(Path file) {
+        if (Files.isDirectory(file) || file.toString().toLowerCase(Locale.ROOT).endsWith(".safetensors")) {
+            try (Checkpoint checkpoint = Checkpoint.open(file)) {
+                return of(checkpoint, Experts.STACKED);
+            }
+        }
         List<StoredTensor> stored = new ArrayList<>();
         JsonFiles.read(file).properties().forEach(entry -> {
             if (!entry.getKey().startsWith("_") && entry.getValue().isObject()) {

@@ -70,7 +70,10 @@ public sealed interface Communicator extends AutoCloseable permits Team {
     /** Collective. Returns when every rank has called it; it does not wait for streams. */
     void barrier();
 
-    /** Makes this rank's waits fail at once, now and later, on the host and on the GPU. Any thread may call it. */
+    /**
+     * Makes this rank's waits fail at once, now and later, on the host and on the GPU; and soon after, its peers' waits
+     * for it. Any thread may call it.
+     */
     void abort();
 
     /** Closes what was made on this communicator. It never waits for a peer. */
@@ -176,7 +179,7 @@ public sealed interface Communicator extends AutoCloseable permits Team {
         public Communicator connect(AllGather allGather) {
             Job job = Job.of(new Settings(variables));
             return Joining.through(
-                    allGather, job.rank(), job.size(), backendOf(job), options().forRank(job.rank()));
+                    allGather, job.rank(), job.size(), backendOf(job), options().forRank(job.rank()), () -> {});
         }
 
         /** Collective. Meets the ranks of an {@code ncclComm_t} through it, on its GPU. It stays the caller's. */

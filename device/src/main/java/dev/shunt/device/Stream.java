@@ -13,7 +13,7 @@ public sealed interface Stream extends AutoCloseable permits WorkQueue {
     /** The {@code CUstream}, for launching your own kernels; 0 on the host. */
     long handle();
 
-    /** Blocks until all the work enqueued so far is done. */
+    /** Blocks until all the work enqueued so far is done. Throws if the thread is interrupted before then. */
     void synchronize();
 
     /**

@@ -2,6 +2,7 @@ package dev.shunt.ep;
 
 import dev.shunt.comm.Communicator;
 import dev.shunt.comm.internal.Team;
+import dev.shunt.device.Graph;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.Tensor;
 import dev.shunt.ep.config.EpConfig;
@@ -15,12 +16,14 @@ import dev.shunt.ep.kernels.internal.Limit;
 import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
+import java.util.Set;
 
 /**
  * The ranks of an expert-parallel layer, with their staging. One thread at a time may use a group and its handles.
  *
- * <p>A peer that misses the deadline fails the group for good: later kernels end at once, with counts of zero, and
- * later calls throw. The device stays usable.
+ * <p>A peer that dies or misses the deadline fails the group for good: later kernels end at once, with counts of zero,
+ * and later calls throw. The device stays usable. With {@link EpConfig.Builder#masking} the group goes on without that
+ * peer instead.
  */
 public sealed interface EpGroup extends AutoCloseable permits Group {
     /** Collective. Allocates staging only if the configuration has a budget. */
@@ -81,7 +84,26 @@ public sealed interface EpGroup extends AutoCloseable permits Group {
      */
     void checkErrors();
 
-    /** Closes the handles and frees the staging. It is not collective. Graphs that use the group must not run again. */
+    /**
+     * The ranks that this one still counts, in order: all of them, unless there is masking. It does not synchronize, so
+     * it covers the steps that have run. A rank that knows that it is masked leaves itself out.
+     */
+    Set<Integer> activeRanks();
+
+    /**
+     * With masking: masks every rank that is not in {@code ranks}, from the next wait on, in captured graphs too. It is
+     * not collective and does not synchronize. Only {@link #readmit} makes a masked rank active again.
+     */
+    void setActiveRanks(Set<Integer> ranks);
+
+    /**
+     * Collective, with masking: makes every rank active again, and clears the error of those that were masked. Every
+     * rank must be alive. It synchronizes the device. Graphs stay valid; each handle's next step begins with {@code
+     * route}.
+     */
+    void readmit();
+
+    /** Closes the handles and frees the staging. It is not collective. See {@link Graph#launch} for graphs. */
     @Override
     void close();
 }

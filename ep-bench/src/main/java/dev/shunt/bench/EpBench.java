@@ -6,18 +6,24 @@ import dev.shunt.cli.JsonLine;
 import dev.shunt.cli.Machine;
 import dev.shunt.cli.RankOptions;
 import dev.shunt.comm.Communicator;
+import dev.shunt.comm.internal.Deadline;
 import dev.shunt.comm.internal.Team;
 import dev.shunt.device.Device;
+import dev.shunt.device.internal.Settings;
 import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.kernels.internal.Membership;
 import dev.shunt.test.EpOptions;
 import dev.shunt.test.HighThroughputOptions;
 import dev.shunt.test.harness.Footprint;
+import dev.shunt.test.harness.MaskDrill;
 import dev.shunt.test.harness.Rig;
 import dev.shunt.test.harness.Step;
 import dev.shunt.test.harness.Usage;
 import dev.shunt.test.reference.Batch;
 import java.lang.System.Logger.Level;
+import java.time.Duration;
 import java.util.ArrayList;
+import java.util.Collections;
 import java.util.List;
 import java.util.Optional;
 import picocli.CommandLine.Command;
@@ -30,6 +36,8 @@ public final class EpBench extends BaseCommand {
     private static final EpOptions.Defaults DECODE = new EpOptions.Defaults(128, 7168, 8, 256);
     private static final EpOptions.Defaults PREFILL = new EpOptions.Defaults(4096, 7168, 8, 256);
     private static final EpOptions.Defaults SMALL = new EpOptions.Defaults(128, 1024, 8, 32);
+
+    private static final Duration MASK_DEADLINE = Duration.ofSeconds(2);
 
     @Mixin
     private RankOptions where;
@@ -60,6 +68,12 @@ public final class EpBench extends BaseCommand {
     @Option(names = "--dispatch-only", description = "Leave combine out.")
     private boolean dispatchOnly;
 
+    @Option(
+            names = "--mask-test",
+            description =
+                    "Use masking. First rank 1 skips a dispatch and rank 3 a combine, and the others must stay right.")
+    private boolean maskTest;
+
     @Option(names = "--profile", description = "Start and stop the CUDA profiler around the timed part.")
     private boolean profile;
 
@@ -75,8 +89,13 @@ public final class EpBench extends BaseCommand {
         Replays counts = Replays.of(warmups, "--iters", replays);
         if (!options.isHighThroughput()) {
             refuse("needs -a ht", HighThroughputOptions.flags());
+        } else {
+            refuse("is for low latency; leave out -a ht", "--mask-test");
         }
-        EpConfig fullSize = options.config(options.isHighThroughput() ? PREFILL : DECODE);
+        if (maskTest) {
+            refuse("cannot be combined with --mask-test, whose rows are always staged", "--zcopy");
+        }
+        EpConfig fullSize = configFor(options.isHighThroughput() ? PREFILL : DECODE);
         workload.check(fullSize);
         try (Machine machine = where.machine()) {
             runOn(machine, fullSize, counts);
@@ -84,8 +103,27 @@ public final class EpBench extends BaseCommand {
         return Commands.SUCCESS;
     }
 
+    private EpConfig configFor(EpOptions.Defaults defaults) {
+        EpConfig config = options.config(defaults);
+        if (!maskTest) {
+            return config;
+        }
+        // Ranks that skip wait at a barrier meanwhile, for two of these.
+        Duration quarter = Deadline.defaultTimeout(Settings.ofEnvironment()).dividedBy(4);
+        return config.toBuilder()
+                .masking(true)
+                .timeout(Collections.max(
+                        List.of(Membership.LEAST_TIMEOUT, Collections.min(List.of(MASK_DEADLINE, quarter)))))
+                .build();
+    }
+
     private void runOn(Machine machine, EpConfig fullSize, Replays counts) {
-        int ranks = machine.ranks(where.ranks(), machine.isCuda() ? 1 : 2);
+        int usualRanks = machine.isCuda() ? 1 : 2;
+        int ranks = machine.ranks(where.ranks(), maskTest ? MaskDrill.LEAST_RANKS : usualRanks);
+        if (maskTest && ranks < MaskDrill.LEAST_RANKS) {
+            throw new IllegalArgumentException(
+                    "--mask-test needs at least " + MaskDrill.LEAST_RANKS + " ranks, but there are " + ranks);
+        }
         Setup setup = fitting(machine, ranks, fullSize);
         workload.check(setup.config);
         Footprint.checkFits(bytesPerRank(setup, ranks), ranks, machine);
@@ -109,7 +147,7 @@ public final class EpBench extends BaseCommand {
                 return exact;
             }
         }
-        return options.namesASize() ? asked : new Setup(options.config(SMALL), asked.usage);
+        return options.namesASize() ? asked : new Setup(configFor(SMALL), asked.usage);
     }
 
     private long bytesPerRank(Setup setup, int ranks) {
@@ -132,6 +170,9 @@ public final class EpBench extends BaseCommand {
         EpConfig config = setup.config;
         try (Rig rig = new Rig(communicator, config)) {
             Step step = rig.newStep(options.handle(config.hidden()), setup.usage);
+            if (maskTest) {
+                new MaskDrill(rig, step, seed -> workload.batch(config, team.size(), seed)).run();
+            }
             Timer timer = new Timer(team, rig.stream(), repeatsFor(team.device(), config), counts);
             StepMeter meter = new StepMeter(rig, step, workload.batch(config, team.size(), 1), timer);
             List<Measurement> results = new ArrayList<>();
@@ -199,6 +240,9 @@ public final class EpBench extends BaseCommand {
         out().println(Measurement.HEADING);
         results.forEach(result -> out().println(result.tableRow()));
         memory.table().forEach(out()::println);
+        if (maskTest) {
+            out().println("mask test passed: right without ranks 1 and 3, and after readmitting them");
+        }
         out().println(validate ? "validated on fresh input" : "not validated; add -V");
     }
 
@@ -213,6 +257,7 @@ public final class EpBench extends BaseCommand {
                 .with("experts", config.experts())
                 .with("datatype", EpOptions.nameOf(config.dtype()))
                 .with("zcopy", setup.usage.expertsInWindow())
+                .with("mask_test", maskTest)
                 .with("dynamic_tokens", setup.usage.exact())
                 .with("expert_major_alignment", options.handle(config.hidden()).alignment())
                 .with("max_num_sms", config.maxSms().orElse(0));

@@ -19,12 +19,14 @@ import dev.shunt.ep.kernels.internal.KernelShape;
 import dev.shunt.ep.kernels.internal.RowFormat;
 import dev.shunt.ep.kernels.internal.ht.HighThroughput;
 import dev.shunt.ep.kernels.internal.ll.LowLatency;
+import dev.shunt.ep.kernels.internal.ll.RollCall;
 import dev.shunt.quant.Recipe;
 import dev.shunt.quant.internal.BlockKernels;
 import dev.shunt.quant.internal.Blocks;
 import dev.shunt.quant.internal.ConvertKernel;
 import dev.shunt.quant.internal.MatrixKernels;
 import dev.shunt.reshard.internal.program.Launcher;
+import dev.shunt.test.harness.Audit;
 import dev.shunt.test.harness.Flood;
 import java.util.LinkedHashSet;
 import java.util.List;
@@ -69,7 +71,7 @@ class KernelsCompileTest {
     @TestFactory
     List<DynamicTest> compilesWithNoSpills() {
         Set<KernelSource> sources = new LinkedHashSet<>(
-                List.of(Copy.SOURCE, Flood.SOURCE, Launcher.sourceOf(false), Launcher.sourceOf(true)));
+                List.of(Copy.SOURCE, Flood.SOURCE, Audit.SOURCE, Launcher.sourceOf(false), Launcher.sourceOf(true)));
         SHAPES.forEach(shape -> sources.addAll(HighThroughput.routingSources(shape)));
         for (List<KernelShape> shapes : List.of(SHAPES, DISPATCHES)) {
             shapes.forEach(shape ->
@@ -78,6 +80,11 @@ class KernelsCompileTest {
         for (List<KernelShape> shapes : List.of(SHAPES, COMBINES)) {
             shapes.forEach(shape ->
                     sources.addAll(List.of(LowLatency.combineSource(shape), HighThroughput.combineSource(shape))));
+        }
+        for (boolean anyFar : List.of(false, true)) {
+            KernelShape masking = new KernelShape(RowFormat.plain(DType.BF16, 7168), 8, !anyFar, anyFar, true);
+            sources.addAll(List.of(
+                    RollCall.sourceOf(anyFar), LowLatency.dispatchSource(masking), LowLatency.combineSource(masking)));
         }
         for (DType dtype : List.of(DType.BF16, DType.FP32)) {
             RECIPES.forEach(recipe -> sources.addAll(MatrixKernels.sourcesOf(

@@ -11,6 +11,7 @@ import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.test.harness.Footprint;
 import dev.shunt.test.harness.Rig;
+import dev.shunt.test.harness.Soak;
 import dev.shunt.test.harness.Split;
 import dev.shunt.test.harness.Step;
 import dev.shunt.test.layer.LayerFile;
@@ -32,6 +33,7 @@ import picocli.CommandLine.Option;
 @Command(name = "ep_test", description = "Checks dispatch and combine against a plain reference, bit for bit.")
 public final class EpTest extends BaseCommand {
     private static final EpOptions.Defaults DEFAULTS = new EpOptions.Defaults(32, 1024, 8, 32);
+    private static final EpOptions.Defaults SOAK_DEFAULTS = new EpOptions.Defaults(8, 328, 8, 16);
     private static final int DEFAULT_RANKS = 4;
     private static final int STEPS = 3;
     private static final String[] SHAPE_FLAGS = {
@@ -91,6 +93,12 @@ public final class EpTest extends BaseCommand {
     @Option(names = "--output", paramLabel = "OUT", description = "With --layer: the safetensors file to write.")
     private @Nullable Path output;
 
+    @Option(
+            names = "--soak",
+            paramLabel = "STEPS",
+            description = "Check this many steps, with random batch sizes and delays; then look for leaks.")
+    private @Nullable Long soakSteps;
+
     public static void main(String[] arguments) {
         Commands.runAndExit(new EpTest(), arguments);
     }
@@ -103,14 +111,24 @@ public final class EpTest extends BaseCommand {
             refuse(reason, MODE_FLAGS);
             refuse(reason, HighThroughputOptions.flags());
             refuse(reason, QuantizationOptions.dispatchFlags());
-            refuse("cannot be combined with --suite", "--layer", "--output");
+            refuse("cannot be combined with --suite", "--layer", "--output", "--soak");
             return runSuite();
         }
         refuse("needs --suite", "--list", "--filter");
         if (!options.isHighThroughput()) {
             refuse("needs -a ht", HighThroughputOptions.flags());
         }
-        if (layer != null) {
+        if (soakSteps != null) {
+            refuse(
+                    "cannot be combined with --soak, which makes its own calls",
+                    "--layer",
+                    "--output",
+                    "-s",
+                    "-c",
+                    "-r",
+                    "-g");
+            runSoak(soakSteps);
+        } else if (layer != null) {
             refuse("has no effect with --layer, which takes shapes and routing from its file", SHAPE_FLAGS);
             refuse(
                     "cannot be combined with --layer, whose experts take unquantized tokens",
@@ -156,6 +174,23 @@ public final class EpTest extends BaseCommand {
             Footprint.checkFits(Footprint.of(run.config(), ranks, handle, Optional.empty()), ranks, machine);
             machine.run(ranks, communicator -> run.computeAndWrite(communicator, result));
             say(machine, "wrote " + result + ": " + options.describe(run.config(), ranks));
+        }
+    }
+
+    private void runSoak(long steps) {
+        if (steps < 1 || steps > SoakRun.MOST_STEPS) {
+            throw new IllegalArgumentException("--soak must be from 1 to " + SoakRun.MOST_STEPS + ", but is " + steps);
+        }
+        if (options.usage().exact()) {
+            throw new IllegalArgumentException("--soak replays graphs, so it needs a fixed capacity; leave out -q");
+        }
+        EpConfig config = options.config(SOAK_DEFAULTS);
+        HandleConfig handle = options.handle(config.hidden());
+        try (Machine machine = where.machine()) {
+            int ranks = machine.ranks(where.ranks(), DEFAULT_RANKS);
+            Footprint.checkFits(2L * Soak.POOL * Footprint.of(config, ranks, handle, Optional.empty()), ranks, machine);
+            String found = new SoakRun(machine, ranks, config, handle, options.usage()).run(steps);
+            say(machine, "PASS " + options.describe(config, ranks) + ": " + found);
         }
     }
 

@@ -7,6 +7,8 @@ import dev.shunt.cli.Commands;
 import dev.shunt.cli.Shunt;
 import dev.shunt.cli.ThreadMachine;
 import dev.shunt.comm.Communicator;
+import dev.shunt.comm.internal.Probe;
+import dev.shunt.comm.internal.Team;
 import dev.shunt.device.DType;
 import dev.shunt.device.Device;
 import dev.shunt.device.Tensor;
@@ -14,13 +16,20 @@ import dev.shunt.ep.EpGroup;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.Layout;
 import dev.shunt.test.harness.Rig;
+import dev.shunt.test.harness.Step;
 import dev.shunt.test.harness.Usage;
 import dev.shunt.test.harness.Usage.Windows;
 import java.io.PrintWriter;
 import java.io.StringWriter;
+import java.time.Duration;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.Executors;
+import java.util.concurrent.Future;
 import org.junit.jupiter.api.Test;
 
 class EmbeddingTest {
@@ -79,5 +88,38 @@ class EmbeddingTest {
                 .containsPattern("nccl +no: it moves only GPU memory")
                 .containsPattern("rank 0 to 1 +[0-9.]+ GB/s over the same process")
                 .containsPattern("rank 0 to 2 +[0-9.]+ GB/s over (tcp|verbs)");
+    }
+
+    @Test
+    void closingFromAnotherThreadEndsAWaitBeforeItFreesAnything() throws Exception {
+        List<Communicator> ranks =
+                Communicator.builder().timeout(Duration.ofHours(1)).local(2, Device.cpu());
+        EpConfig config = EpConfig.lowLatency()
+                .experts(4)
+                .topK(2)
+                .hidden(4096)
+                .maxTokens(64)
+                .build();
+        CountDownLatch waiting = new CountDownLatch(1);
+        Team.of(ranks.get(0)).setProbe(new Probe() {
+            @Override
+            public void awaiting(int channel, int peer, long value, long address) {
+                waiting.countDown();
+            }
+        });
+        ExecutorService threads = Executors.newCachedThreadPool();
+        List<Future<?>> ends = new ArrayList<>();
+        ranks.forEach(rank -> ends.add(threads.submit(() -> {
+            try (Rig rig = new Rig(rank, config)) {
+                Step step = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
+                if (rank.rank() == 0) {
+                    step.run(rig.randomBatch(1, 64));
+                }
+            }
+        })));
+        waiting.await();
+        ranks.forEach(Communicator::close);
+        assertThatThrownBy(ends.get(0)::get).hasMessageFindingMatch("closed by another thread|needs an open");
+        threads.shutdown();
     }
 }

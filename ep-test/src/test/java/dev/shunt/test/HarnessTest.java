@@ -1,18 +1,26 @@
 package dev.shunt.test;
 
+import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import dev.shunt.comm.Communicator;
+import dev.shunt.device.DType;
 import dev.shunt.device.Device;
+import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
+import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.ep.Received;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.Layout;
+import dev.shunt.test.harness.Audit;
 import dev.shunt.test.harness.CheckFailure;
+import dev.shunt.test.harness.Holdings;
 import dev.shunt.test.harness.Rig;
 import dev.shunt.test.harness.Step;
 import dev.shunt.test.harness.Usage;
+import java.nio.ByteBuffer;
 import java.util.List;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
@@ -47,5 +55,33 @@ class HarnessTest {
 
     private static void flipBit(long address) {
         HostMemory.putShort(address, (short) (HostMemory.getShort(address) ^ 1));
+    }
+
+    @Test
+    void auditCountsWrongBytesAndPoisonsForTheNextStep() {
+        try (Cleanup cleanup = new Cleanup();
+                Stream stream = Device.cpu().newStream();
+                Tensor got = Device.cpu().allocate(DType.UINT8, 5);
+                Tensor expected = Device.cpu().allocate(DType.UINT8, 5)) {
+            Audit audit = new Audit(Backend.of(Device.cpu()), 1, stream, cleanup);
+            got.copyFrom(ByteBuffer.wrap(new byte[] {0, 1, 0, 0, 1}), stream);
+            audit.enqueue(got, expected);
+            assertThat(audit.wrongBytes()).isEqualTo(2);
+            audit.enqueue(got, expected);
+            assertThat(audit.wrongBytes()).isEqualTo(7);
+        }
+    }
+
+    @Test
+    void eachKindOfLeakFailsTheSoak() {
+        Holdings before = new Holdings(0, 0, 0, 0, 0);
+        for (Holdings after : List.of(
+                new Holdings(1, 0, 0, 0, 0),
+                new Holdings(0, 1 << 25, 0, 0, 0),
+                new Holdings(0, 0, 1 << 25, 0, 0),
+                new Holdings(0, 0, 0, 1, 0),
+                new Holdings(0, 0, 0, 0, 1))) {
+            assertThatThrownBy(() -> after.expectLevelWith(before)).isInstanceOf(CheckFailure.class);
+        }
     }
 }

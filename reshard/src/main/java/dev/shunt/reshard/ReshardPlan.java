@@ -2,7 +2,9 @@ package dev.shunt.reshard;
 
 import static java.util.Objects.requireNonNull;
 
+import dev.shunt.device.Graph;
 import dev.shunt.device.Stream;
+import dev.shunt.device.internal.Lifetime;
 import dev.shunt.quant.Recipe;
 import java.util.ArrayList;
 import java.util.List;
@@ -12,7 +14,7 @@ public final class ReshardPlan implements AutoCloseable {
     private final Resharder resharder;
     private final PlanMaker.Made made;
     private int launches;
-    private boolean closed;
+    private final Lifetime lifetime = new Lifetime("a reshard plan");
 
     ReshardPlan(Resharder resharder, PlanMaker.Made made) {
         this.resharder = resharder;
@@ -26,7 +28,7 @@ public final class ReshardPlan implements AutoCloseable {
      * graph's replays are for the caller to order.
      */
     public void run(Stream stream) {
-        if (closed) {
+        if (!lifetime.use()) {
             throw new IllegalStateException("the plan is closed");
         }
         launches = resharder.run(made, stream);
@@ -47,10 +49,10 @@ public final class ReshardPlan implements AutoCloseable {
         return made.networkBytes();
     }
 
-    /** Waits for the resharder's runs. It is not collective. Graphs that use the plan must not run again. */
+    /** Waits for the resharder's runs. It is not collective. See {@link Graph#launch} for graphs that use it. */
     @Override
     public void close() {
-        closed = true;
+        lifetime.end();
         resharder.release(this, made.memory());
     }
 

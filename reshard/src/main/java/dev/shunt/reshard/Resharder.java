@@ -117,16 +117,17 @@ public final class Resharder implements AutoCloseable {
         String failure = station.failure();
         if (failure != null) {
             // Each later wait ends at once, so this is short.
-            order.synchronize();
+            ((WorkQueue) order).drain();
             station.releaseBuckets();
-            throw new ShuntException("rank " + team.rank() + ": a reshard " + failure
-                    + ". Its targets are undefined; close this resharder, and create another");
+            throw new ShuntException("rank " + team.rank() + ": " + failure
+                    + ". The targets are undefined; close this resharder, and create another");
         }
     }
 
-    /** Waits for its runs, and closes its plans. It is not collective. Graphs that use them must not run again. */
+    /** Waits for its runs, and closes its plans. It is not collective. */
     @Override
     public void close() {
+        station.shut();
         try {
             List.copyOf(plans).forEach(ReshardPlan::close);
         } finally {
@@ -164,7 +165,7 @@ public final class Resharder implements AutoCloseable {
                     "rank " + team.rank() + ": run needs an open stream of " + team.device());
         }
         for (int index = 0; index < plan.tensors().size(); index++) {
-            if (DenseTensor.of(plan.tensors().get(index)).isClosed()) {
+            if (!DenseTensor.of(plan.tensors().get(index)).use()) {
                 throw new IllegalStateException("rank " + team.rank() + ": run needs "
                         + plan.tensors().get(index) + ", which has been closed since the plan was built");
             }
@@ -183,7 +184,7 @@ public final class Resharder implements AutoCloseable {
     void release(ReshardPlan plan, Cleanup memory) {
         if (plans.remove(plan)) {
             try (memory) {
-                order.synchronize();
+                ((WorkQueue) order).drain();
             }
         }
     }

@@ -12,7 +12,6 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.Optional;
-import java.util.function.Consumer;
 
 /** Reaches far peers by RDMA writes, over InfiniBand or RoCE. */
 public final class VerbsProvider implements TransportProvider {
@@ -53,7 +52,7 @@ public final class VerbsProvider implements TransportProvider {
     }
 
     @Override
-    public Network start(Site site, String call, Consumer<String> onFailure) {
+    public Network start(Site site, String call) {
         try (Cleanup owned = new Cleanup()) {
             Cleanup resources = owned.add(new Cleanup(), Cleanup::close);
             VerbsTransport transport = site.collectives().together(call, () -> {
@@ -63,7 +62,7 @@ public final class VerbsProvider implements TransportProvider {
             List<byte[]> addresses = site.gather(call, transport::address);
             site.collectives().together(call, () -> transport.connectTo(addresses));
             owned.transfer();
-            return new ProxyNetwork(site, transport, onFailure);
+            return new ProxyNetwork(site, transport);
         }
     }
 

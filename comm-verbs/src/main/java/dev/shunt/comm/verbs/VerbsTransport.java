@@ -7,7 +7,6 @@ import dev.shunt.comm.internal.far.Region;
 import dev.shunt.comm.internal.far.RegionTable;
 import dev.shunt.comm.internal.far.Site;
 import dev.shunt.comm.internal.far.Transport;
-import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.Sizes;
@@ -45,6 +44,7 @@ final class VerbsTransport implements Transport {
     // By peer * PAIRS + pair, which is also each request's id.
     private final long[] pairs;
     private final int[] outstanding;
+    private final boolean[] lost;
     private int allOutstanding;
 
     VerbsTransport(Card card, Site site, Cleanup resources) {
@@ -53,6 +53,7 @@ final class VerbsTransport implements Transport {
         this.resources = resources;
         pairs = new long[site.size() * PAIRS];
         outstanding = new int[pairs.length];
+        lost = new boolean[site.size()];
         results = resources
                 .add(NativeHeap.allocate(2L * Long.BYTES * Ibverbs.MOST_COMPLETIONS), Allocation::release)
                 .address();
@@ -144,6 +145,9 @@ final class VerbsTransport implements Transport {
 
     @Override
     public long put(int peer, int region, long offset, long source, long bytes) {
+        if (lost[peer]) {
+            return bytes;
+        }
         Registration own = requireNonNull(regions.get(region));
         int id = peer * PAIRS;
         for (int other = id + 1; bytes > STRIPE_BYTES && other < (peer + 1) * PAIRS; other++) {
@@ -169,6 +173,9 @@ final class VerbsTransport implements Transport {
 
     @Override
     public boolean signal(int peer, int region, long offset, long value) {
+        if (lost[peer]) {
+            return true;
+        }
         int id = peer * PAIRS;
         for (int other = id + 1; other < id + PAIRS; other++) {
             if (outstanding[other] > 0) {
@@ -197,10 +204,14 @@ final class VerbsTransport implements Transport {
         for (long entry = results; entry < results + count * 2 * Long.BYTES; entry += 2 * Long.BYTES) {
             int id = (int) HostMemory.getLong(entry);
             int status = (int) HostMemory.getLong(entry + Long.BYTES);
-            if (status != 0) {
-                throw new ShuntException("an RDMA write from " + card.choice + " to rank " + id / PAIRS + " failed: "
-                        + Ibverbs.statusText(status) + " (status " + status
-                        + "); it has died, or cannot be reached from there");
+            if (status != 0 && !lost[id / PAIRS]) {
+                lost[id / PAIRS] = true;
+                site.sentinel()
+                        .suspect(
+                                id / PAIRS,
+                                "an RDMA write from " + card.choice + " to rank " + id / PAIRS + " failed: "
+                                        + Ibverbs.statusText(status) + " (status " + status
+                                        + "); it has died, or cannot be reached from there");
             }
             outstanding[id]--;
             allOutstanding--;

@@ -1,6 +1,7 @@
 package dev.shunt.comm.internal;
 
 import java.util.List;
+import org.jspecify.annotations.Nullable;
 
 /** How ranks talk during set-up. */
 public interface Bootstrap extends AutoCloseable {
@@ -14,6 +15,13 @@ public interface Bootstrap extends AutoCloseable {
      * @param purpose the user's call, for error messages
      */
     List<byte[]> allGather(String purpose, byte[] message);
+
+    /** Tells every other rank. It never blocks, and any thread may call it. */
+    void announce(Notice notice);
+
+    /** The next that has come from another rank, in the order of its exchanges. Likewise. */
+    @Nullable
+    Notice nextNotice();
 
     /** Ends a wait in progress. Any thread may call it. */
     void abort();

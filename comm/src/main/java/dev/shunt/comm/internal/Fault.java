@@ -14,6 +14,9 @@ public record Fault(Kind kind, int operation, long subject, long seen, long expe
         OUT_OF_STEP,
         BAD_ID,
         OVERFLOW,
-        MISFIT
+        MISFIT,
+        GONE,
+        EVICTED,
+        STALLED
     }
 }

@@ -34,7 +34,7 @@ public final class Joining {
                     job.rank() == 0
                             ? Hub.at(Reception.open(invitation.address()), invitation)
                             : Spoke.join(invitation, job.rank()),
-                    Bootstrap::close);
+                    Joining::abandon);
             List<Member> members =
                     exchange(message -> bootstrap.allGather(CALL, message), job.size(), own.format()).stream()
                             .map(Member::parse)
@@ -46,7 +46,8 @@ public final class Joining {
     }
 
     /** Uses {@code allGather} exactly twice, whatever the members turn out to be, since a split shares it. */
-    public static Team through(AllGather allGather, int rank, int size, Backend backend, TeamOptions options) {
+    public static Team through(
+            AllGather allGather, int rank, int size, Backend backend, TeamOptions options, Runnable checkPeers) {
         List<Member> members = exchange(
                         allGather, size, Member.on(backend, options.node()).format())
                 .stream()
@@ -66,8 +67,8 @@ public final class Joining {
             }
             // Rank 0's id is random, and has gone only to the ranks, so it makes a secret where the job has none.
 
-            Invitation invitation =
-                    new Invitation(Invitation.parse(address), options.token() + name, size, options.timeout());
+            Invitation invitation = new Invitation(
+                    Invitation.parse(address), options.token() + name, size, options.timeout(), checkPeers);
             Bootstrap bootstrap = reception == null ? Spoke.join(invitation, rank) : Hub.at(reception, invitation);
             return assemble(bootstrap, members, backend, options);
         }
@@ -99,7 +100,7 @@ public final class Joining {
 
     private static Team assemble(Bootstrap bootstrap, List<Member> members, Backend backend, TeamOptions options) {
         try (Cleanup onFailure = new Cleanup()) {
-            onFailure.add(bootstrap::close);
+            onFailure.add(bootstrap, Joining::abandon);
             Collectives collectives = new Collectives(bootstrap);
             List<BitSet> unreachable =
                     collectives
@@ -116,5 +117,12 @@ public final class Joining {
             onFailure.transfer();
             return team;
         }
+    }
+
+    /** With a goodbye, so that no rank takes this one for dead. */
+    private static void abandon(Bootstrap bootstrap) {
+        bootstrap.announce(
+                Notice.of(Notice.Kind.LEFT, bootstrap.rank(), "rank " + bootstrap.rank() + " could not connect"));
+        bootstrap.close();
     }
 }

@@ -64,7 +64,8 @@ public record PathProbe(String path, double gigabytesPerSecond) {
             return pair.rank() == 0 ? () -> putFromHost(oneSided, region, pair.timeout()) : () -> {};
         }
         long address = network.newRegion(CALL, 4 * BYTES, cleanup).address();
-        Exchange exchange = ((NcclNetwork) network).newExchange(CALL, pair.newWatch(pair.timeout(), cleanup), cleanup);
+        Exchange exchange = ((NcclNetwork) network)
+                .newExchange(CALL, pair.newWatch(pair.timeout(), Narrator.PLAIN, cleanup), cleanup);
         Swap swap = Swap.among(pair.topology().farPeers(), address, address + 2 * BYTES, BYTES);
         return () -> exchange.enqueue(swap, 0, BYTES, stream);
     }
@@ -73,7 +74,8 @@ public record PathProbe(String path, double gigabytesPerSecond) {
     private static void putFromHost(ProxyNetwork network, Region region, Duration timeout) {
         try (Cleanup cleanup = new Cleanup()) {
             Backend host = Backend.of(Device.cpu());
-            network.newRing(host, new Watch(host, timeout, cleanup), cleanup).put(0, 1, region.id(), 0, 0, BYTES);
+            Watch watch = new Watch(host, new Blame(0, 2, Narrator.PLAIN), Probe.NONE, timeout, cleanup);
+            network.newRing(host, watch, cleanup).put(0, 1, region.id(), 0, 0, BYTES);
         }
     }
 }

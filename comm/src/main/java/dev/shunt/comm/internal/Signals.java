@@ -16,6 +16,7 @@ import dev.shunt.device.internal.Sizes;
 import dev.shunt.device.internal.StructLayout;
 import dev.shunt.device.internal.host.HostMemory;
 import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
@@ -39,9 +40,9 @@ public final class Signals implements AutoCloseable {
     private static final int NOTES = PEER.array("notes", NOTE, 2);
     private static final int OFFERS = PEER.int64("offers[0]");
     private static final int OFFER_BYTES = PEER.int64("offers[1]") - OFFERS;
-    private static final int READY = PEER.int64("epochs[shunt::kReady]");
-    private static final int ROWS = PEER.int64("epochs[shunt::kRows]");
-    private static final int DONE = PEER.int64("epochs[shunt::kDone]");
+    public static final int READY = PEER.int64("epochs[shunt::kReady]");
+    public static final int ROWS = PEER.int64("epochs[shunt::kRows]");
+    public static final int DONE = PEER.int64("epochs[shunt::kDone]");
 
     /** The signal that counts the rounds whose rows a rank has made ready for a peer. */
     public static final int FILLED = PEER.int64("epochs[shunt::kFilled]");
@@ -75,15 +76,19 @@ public final class Signals implements AutoCloseable {
     private static final int IS_FAR = ARGUMENT.int64("isFar");
     private static final int FAR_BOARD = ARGUMENT.int64("farBoard");
     private static final int GIN = ARGUMENT.struct("gin", Ring.ARGUMENT);
+    private static final int ABSENT = ARGUMENT.int64("absent");
     private static final int FAR_REGION = ARGUMENT.int32("farRegion");
 
     private final Window window;
     private final Watch watch;
+    private final Backend backend;
     private final int rank;
     private final int ranks;
     private final boolean[] far;
     private final Cleanup cleanup;
     private long farTable;
+    private long absentTable;
+    private @Nullable ProxyNetwork proxied;
     private @Nullable Region farBoard;
     private @Nullable Ring ring;
     private @Nullable Exchange exchange;
@@ -91,11 +96,20 @@ public final class Signals implements AutoCloseable {
     /** Part of a collective. */
     public Signals(Team team, Watch watch, String call) {
         this.watch = watch;
+        backend = team.device();
         rank = team.rank();
         ranks = team.size();
         far = new boolean[ranks];
         try (Cleanup owned = new Cleanup()) {
             window = owned.add(team.windows().createZeroed(call, bytesFor(ranks)), Window::close);
+            if (watch.masks()) {
+                absentTable = team.collectives().together(call, () -> {
+                    long table = owned.add(backend.allocateBytes((long) ranks * Integer.BYTES), Allocation::release)
+                            .address();
+                    backend.fill(table, (long) ranks * Integer.BYTES, (byte) 0);
+                    return table;
+                });
+            }
             if (team.topology().anyFar()) {
                 reachFarPeers(team, call, owned);
             }
@@ -117,6 +131,7 @@ public final class Signals implements AutoCloseable {
         });
         Network network = team.network(call);
         if (network instanceof ProxyNetwork oneSided) {
+            proxied = oneSided;
             farBoard = oneSided.newRegion(call, bytesFor(ranks), owned);
             ring = team.collectives().together(call, () -> oneSided.newRing(team.device(), watch, owned));
         } else {
@@ -138,6 +153,11 @@ public final class Signals implements AutoCloseable {
         return requireNonNull(ring);
     }
 
+    /** Which signal a {@link Probe}'s channel is. */
+    public static int signalOf(int channel) {
+        return channel % PEER.bytes();
+    }
+
     public static long bytesFor(int ranks) {
         return Sizes.roundUp(BOARD.bytes() + (long) ranks * PEER.bytes(), Backend.ALIGNMENT);
     }
@@ -148,11 +168,38 @@ public final class Signals implements AutoCloseable {
         arguments.putInt(offset + RANK, rank);
         arguments.putInt(offset + RANKS, ranks);
         arguments.putLong(offset + IS_FAR, farTable);
+        arguments.putLong(offset + ABSENT, absentTable);
         if (farBoard != null) {
             arguments.putLong(offset + FAR_BOARD, farBoard.address());
             arguments.putInt(offset + FAR_REGION, farBoard.id());
             ring().writeArgument(arguments, offset + GIN);
         }
+    }
+
+    /** With masking, while no rank's kernels run: goes on from a higher epoch, with every peer present. */
+    public void restartAt(long epoch) {
+        if (proxied != null) {
+            proxied.restart(ring(), backend);
+        }
+        backend.fill(absentTable, (long) ranks * Integer.BYTES, (byte) 0);
+        backend.write(
+                window.address() + EPOCH,
+                ByteBuffer.allocate(Long.BYTES).order(ByteOrder.LITTLE_ENDIAN).putLong(0, epoch));
+    }
+
+    /** For host kernels: whether a roll call has given up on the peer. */
+    public boolean isAbsent(int peer) {
+        return absentTable != 0 && HostMemory.getInt(absentTable + (long) peer * Integer.BYTES) != 0;
+    }
+
+    /** For host kernels. */
+    public void markAbsent(int peer) {
+        HostMemory.putInt(absentTable + (long) peer * Integer.BYTES, 1);
+    }
+
+    /** For host kernels. */
+    public long peek(int signal, int peer) {
+        return HostMemory.loadAcquire(slot(rank, peer) + signal);
     }
 
     /** For host kernels: the epoch of the operation last sent. */
@@ -164,6 +211,9 @@ public final class Signals implements AutoCloseable {
     public void raiseReady(long epoch, int operation, long value) {
         HostMemory.putLong(window.address() + EPOCH, epoch);
         for (int peer = 0; peer < ranks; peer++) {
+            if (isAbsent(peer)) {
+                continue;
+            }
             if (far[peer]) {
                 signalFar(operation, peer, noteIn(0, epoch) + OPERATION, operation);
             } else if (peer != rank) {
@@ -182,25 +232,28 @@ public final class Signals implements AutoCloseable {
 
     /** For host kernels. False on failure. */
     public boolean awaitRows(long epoch, int operation, int peer) {
-        return peer == rank || watch.await(slot(rank, peer) + ROWS, epoch, operation, peer);
+        return peer == rank || await(ROWS, epoch, operation, peer);
     }
 
     /** For host kernels: waits for every peer. False on failure, and if one is in another operation. */
     public boolean awaitReady(long epoch, int operation) {
         for (int peer = 0; peer < ranks; peer++) {
-            if (peer == rank) {
-                continue;
-            }
-            if (!watch.await(slot(rank, peer) + READY, epoch, operation, peer)) {
-                return false;
-            }
-            long theirs = HostMemory.getLong(noteIn(slot(rank, peer), epoch) + OPERATION);
-            if (theirs != operation) {
-                watch.fail(new Fault(Fault.Kind.OUT_OF_STEP, operation, peer, theirs, operation));
+            if (peer != rank
+                    && !isAbsent(peer)
+                    && !(await(READY, epoch, operation, peer) && checkInStep(epoch, operation, peer))) {
                 return false;
             }
         }
         return true;
+    }
+
+    /** For host kernels: fails if a peer that is ready is in another operation. */
+    public boolean checkInStep(long epoch, int operation, int peer) {
+        long theirs = HostMemory.getLong(noteIn(slot(rank, peer), epoch) + OPERATION);
+        if (theirs != operation) {
+            watch.fail(new Fault(Fault.Kind.OUT_OF_STEP, operation, peer, theirs, operation));
+        }
+        return theirs == operation;
     }
 
     /** For host kernels: what a peer that is ready said. */
@@ -212,7 +265,7 @@ public final class Signals implements AutoCloseable {
     public void exchangeDone(long epoch, int operation, boolean lentMemory) {
         raise(DONE, epoch, operation);
         for (int peer = 0; lentMemory && peer < ranks; peer++) {
-            if (peer != rank && !watch.await(slot(rank, peer) + DONE, epoch, operation, peer)) {
+            if (peer != rank && !await(DONE, epoch, operation, peer)) {
                 return;
             }
         }
@@ -221,7 +274,7 @@ public final class Signals implements AutoCloseable {
     /** For host kernels, before they are ready: the place of a second tensor that near peers may touch. */
     public void offer(long epoch, long place) {
         for (int peer = 0; peer < ranks; peer++) {
-            if (!far[peer]) {
+            if (!far[peer] && !isAbsent(peer)) {
                 HostMemory.putLong(slot(peer, rank) + OFFERS + (epoch & 1) * OFFER_BYTES, place);
             }
         }
@@ -234,16 +287,22 @@ public final class Signals implements AutoCloseable {
 
     /** For host kernels. */
     public void raiseRounds(int signal, long epoch, int operation, int peer, int rounds) {
+        raiseTo(signal, operation, peer, progress(epoch, rounds));
+    }
+
+    /** For host kernels. */
+    public void raiseTo(int signal, int operation, int peer, long value) {
+        watch.probe().raising(channelOf(signal), peer, value);
         if (far[peer]) {
-            signalFar(operation, peer, signal, progress(epoch, rounds));
+            signalFar(operation, peer, signal, value);
         } else {
-            HostMemory.storeRelease(slot(peer, rank) + signal, progress(epoch, rounds));
+            HostMemory.storeRelease(slot(peer, rank) + signal, value);
         }
     }
 
     /** For host kernels. False on failure. */
     public boolean awaitRounds(int signal, long epoch, int operation, int peer, int rounds) {
-        return rounds <= 0 || watch.await(slot(rank, peer) + signal, progress(epoch, rounds), operation, peer);
+        return rounds <= 0 || await(signal, progress(epoch, rounds), operation, peer);
     }
 
     /** What a wait that timed out had seen and expected, in words. */
@@ -261,12 +320,23 @@ public final class Signals implements AutoCloseable {
 
     private void raise(int signal, long epoch, int operation) {
         for (int peer = 0; peer < ranks; peer++) {
-            if (far[peer]) {
-                signalFar(operation, peer, signal, epoch);
-            } else if (peer != rank) {
-                HostMemory.storeRelease(slot(peer, rank) + signal, epoch);
+            if (peer != rank && !isAbsent(peer)) {
+                raiseTo(signal, operation, peer, epoch);
             }
         }
+    }
+
+    // With masking, a roll call has done the waiting.
+    private boolean await(int signal, long value, int operation, int peer) {
+        if (absentTable != 0) {
+            return true;
+        }
+        watch.probe().awaiting(channelOf(signal), peer, value, slot(rank, peer) + signal);
+        return watch.await(slot(rank, peer) + signal, value, operation, peer);
+    }
+
+    private int channelOf(int signal) {
+        return window.id() * PEER.bytes() + signal;
     }
 
     private void signalFar(int operation, int peer, long offsetInSlot, long value) {

@@ -14,10 +14,8 @@ import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Comparator;
-import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
-import java.util.Set;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
@@ -31,10 +29,11 @@ public final class Team implements Communicator {
     private final TeamOptions options;
     private final Collectives collectives;
     private final WindowTable windows;
-    private final Set<Watch> watches = new HashSet<>();
+    private final Sentinel sentinel;
     private final List<Runnable> dependents = new ArrayList<>();
     private @Nullable Network network;
-    private @Nullable String abortReason;
+    private Probe probe = Probe.NONE;
+    private int collectiveCalls;
     private boolean closed;
 
     Team(Backend backend, Bootstrap bootstrap, Topology topology, TeamOptions options) {
@@ -45,6 +44,7 @@ public final class Team implements Communicator {
         collectives = new Collectives(bootstrap);
         MemorySharing sharing = new MemorySharing(backend, options.allocator(), topology.manyProcesses());
         windows = new WindowTable(backend, bootstrap, collectives, sharing, topology);
+        sentinel = new Sentinel(bootstrap, topology.gpuThreads());
     }
 
     public static Team of(Communicator communicator) {
@@ -91,6 +91,8 @@ public final class Team implements Communicator {
             throw new IllegalStateException("rank " + rank() + ": " + call + " needs an open communicator");
         }
         collectives.agree(call, fields);
+        collectiveCalls++;
+        sentinel.allAnswered();
         if (topology.manyProcesses()) {
             windows.releaseUnused(call);
         }
@@ -102,25 +104,35 @@ public final class Team implements Communicator {
         }
     }
 
-    /** A watch that {@link #abort()} reaches. While one is open, kernels of this rank may be waiting. */
-    public Watch newWatch(Duration deadline, Cleanup owner) {
+    /** For tests, on the watches that are made from now on. */
+    public void setProbe(Probe observer) {
+        probe = observer;
+    }
+
+    /**
+     * A watch that {@link #abort()} and news of the peers reach; one to a collective call. While one is open, kernels
+     * of this rank may be waiting.
+     */
+    public Watch newWatch(Duration deadline, Narrator narrator, Cleanup owner) {
         if (topology.gpuThreads()) {
             Reclaimer.hold(topology.team());
             owner.add(() -> Reclaimer.release(topology.team()));
         }
-        Watch watch = new Watch(backend, deadline, owner);
-        synchronized (watches) {
-            watches.add(watch);
-            if (abortReason != null) {
-                watch.abort(abortReason);
-            }
+        Watch watch = new Watch(backend, new Blame(rank(), size(), narrator), probe, deadline, owner);
+        sentinel.guard(collectiveCalls, watch, owner);
+        if (!topology.gpuThreads()) {
+            owner.add(backend::synchronize); // while the news can still end a wait
         }
-        owner.add(() -> {
-            synchronized (watches) {
-                watches.remove(watch);
-            }
-        });
         return watch;
+    }
+
+    /** Part of a collective: undoes every rank's failure of a watch. None of its kernels may be running. */
+    public void revive(String call, Watch watch) {
+        collectives.together(call, () -> {
+            sentinel.revive(watch);
+            return call;
+        });
+        sentinel.forgive(watch);
     }
 
     /** Has {@code close} run when this communicator closes, unless {@code owner} is cleaned up first. */
@@ -167,7 +179,12 @@ public final class Team implements Communicator {
             return members.stream().map(all::get).toList();
         };
         return Joining.through(
-                amongMembers, members.indexOf(rank()), members.size(), backend, options.withTimeout(deadline));
+                amongMembers,
+                members.indexOf(rank()),
+                members.size(),
+                backend,
+                options.withTimeout(deadline),
+                sentinel::checkNoneDied);
     }
 
     private Tensor tensorIn(Window window, DType dtype, long[] shape) {
@@ -186,21 +203,14 @@ public final class Team implements Communicator {
     @Override
     public void abort() {
         bootstrap.abort();
-        failWaits("the communicator was aborted");
-    }
-
-    private void failWaits(String reason) {
-        synchronized (watches) {
-            abortReason = reason;
-            watches.forEach(watch -> watch.abort(reason));
-        }
+        sentinel.failWaits("the communicator was aborted");
+        sentinel.quit("rank " + rank() + " was aborted");
     }
 
     /** Part of a collective: the way to far peers, which is started when it is first asked for. */
     public Network network(String call) {
         if (network == null) {
-            network =
-                    Transports.start(new Site(rank(), topology, backend, collectives, options), call, this::failWaits);
+            network = Transports.start(new Site(rank(), topology, backend, collectives, options, sentinel), call);
         }
         return network;
     }
@@ -211,16 +221,16 @@ public final class Team implements Communicator {
             return;
         }
         closed = true;
-        bootstrap.close();
-        try {
-            while (!dependents.isEmpty()) {
-                dependents.remove(dependents.size() - 1).run();
-            }
-        } finally {
+        sentinel.watches().forEach(Watch::shut);
+        // In reverse: work in flight ends, and what it sent leaves, before the peers are told to stop waiting.
+        try (Cleanup rest = new Cleanup()) {
+            rest.add(windows::close);
+            rest.add(bootstrap::close);
+            rest.add(sentinel::close);
             if (network != null) {
-                network.close();
+                rest.add(network::close);
             }
-            windows.close();
+            List.copyOf(dependents).forEach(rest::add);
         }
     }
 }

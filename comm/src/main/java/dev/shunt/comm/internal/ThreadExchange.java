@@ -6,6 +6,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.atomic.AtomicLongArray;
 import java.util.concurrent.atomic.AtomicReferenceArray;
@@ -25,6 +26,8 @@ final class ThreadExchange {
 
     // Why each rank has left, if it has, so that the others need not wait out the deadline.
     private final AtomicReferenceArray<@Nullable String> departures;
+
+    private final List<Notice> notices = new CopyOnWriteArrayList<>();
 
     ThreadExchange(int ranks, Duration timeout) {
         this.ranks = ranks;
@@ -49,6 +52,7 @@ final class ThreadExchange {
 
     private final class End implements Bootstrap {
         private final int rank;
+        private int noticesRead;
 
         End(int rank) {
             this.rank = rank;
@@ -110,6 +114,25 @@ final class ThreadExchange {
             posted.decrementAndGet(rank); // a peer that comes late must not succeed alone
             departures.compareAndSet(rank, null, "on rank " + rank + " " + problem);
             return new ShuntException("rank " + rank + ": " + problem);
+        }
+
+        @Override
+        public void announce(Notice notice) {
+            if (notice.isDeparture()) {
+                departures.compareAndSet(rank, null, notice.cause());
+            }
+            notices.add(notice);
+        }
+
+        @Override
+        public synchronized @Nullable Notice nextNotice() {
+            while (noticesRead < notices.size()) {
+                Notice notice = notices.get(noticesRead++);
+                if (notice.rank() != rank) {
+                    return notice;
+                }
+            }
+            return null;
         }
 
         @Override

@@ -1,6 +1,5 @@
 package dev.shunt.comm.internal;
 
-import dev.shunt.comm.internal.Fault.Kind;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
@@ -8,35 +7,25 @@ import dev.shunt.device.internal.StructLayout;
 import dev.shunt.device.internal.host.HostMemory;
 import java.nio.ByteBuffer;
 import java.time.Duration;
-import java.util.List;
-import java.util.Objects;
-import java.util.concurrent.atomic.AtomicReference;
+import java.util.function.BooleanSupplier;
 import org.jspecify.annotations.Nullable;
 
 /**
- * The deadline of a set of kernels, and the mailboxes that they report faults to. The device half is
+ * The deadline of a set of kernels, and what they and the host tell each other about failure. The device half is
  * {@code comm/watch.cuh}; host kernels call the twins of its methods here.
  *
  * <pre>
- * board (pinned):    | aborted | fatal mailbox | input mailbox |
- * mailbox:           | written | taken | kind | operation | subject | seen | expected |
+ * board (pinned):    | aborted | awake time | fatal mailbox | input mailbox | gone [ranks] |
  * claims (device):   | fatal | input |
  * </pre>
  */
 public final class Watch {
-    private static final StructLayout MAILBOX = new StructLayout("shunt::Mailbox");
-    private static final int WRITTEN = MAILBOX.int64("written");
-    private static final int TAKEN = MAILBOX.int64("taken");
-    private static final int KIND = MAILBOX.int64("fault.kind");
-    private static final int OPERATION = MAILBOX.int64("fault.operation");
-    private static final int SUBJECT = MAILBOX.int64("fault.subject");
-    private static final int SEEN = MAILBOX.int64("fault.seen");
-    private static final int EXPECTED = MAILBOX.int64("fault.expected");
-
     private static final StructLayout BOARD = new StructLayout("shunt::WatchBoard");
     private static final int ABORTED = BOARD.int64("aborted");
-    private static final int FATAL = BOARD.struct("fatal", MAILBOX);
-    private static final int INPUT = BOARD.struct("input", MAILBOX);
+    private static final int AWAKE_NS = BOARD.int64("awakeNs");
+    private static final int FATAL = BOARD.struct("fatal", Mailbox.STRUCT);
+    private static final int INPUT = BOARD.struct("input", Mailbox.STRUCT);
+    private static final int GONE = BOARD.bytes();
 
     private static final StructLayout CLAIMS = new StructLayout("shunt::WatchClaims");
     private static final int FATAL_CLAIMS = CLAIMS.int64("fatal");
@@ -50,26 +39,59 @@ public final class Watch {
     private static final int CLAIMS_ADDRESS = ARGUMENT.int64("claims");
     private static final int TIMEOUT_NS = ARGUMENT.int64("timeoutNs");
 
-    private static final List<Kind> KINDS = List.of(Kind.values());
-
-    private final AtomicReference<@Nullable String> abortReason = new AtomicReference<>();
+    private final Backend backend;
+    private final Blame blame;
+    private final Probe probe;
+    private final Gate gate = new Gate();
+    private final int ranks;
     private final long board;
     private final long claims;
+    private final Mailbox fatal;
+    private final Mailbox input;
     private final Duration timeout;
     private final long timeoutNs;
+    private volatile @Nullable BooleanSupplier anyMasked;
 
-    Watch(Backend backend, Duration timeout, Cleanup owner) {
+    Watch(Backend backend, Blame blame, Probe probe, Duration timeout, Cleanup owner) {
+        this.backend = backend;
+        this.blame = blame;
+        this.probe = probe;
         this.timeout = timeout;
+        ranks = blame.ranks();
         timeoutNs = timeout.toNanos();
-        board = owner.add(backend.allocateMapped(BOARD.bytes()), Allocation::release)
+        board = owner.add(backend.allocateMapped(GONE + (long) ranks * Long.BYTES), Allocation::release)
                 .address();
         claims = owner.add(backend.allocateBytes(CLAIMS.bytes()), Allocation::release)
                 .address();
         backend.fill(claims, CLAIMS.bytes(), (byte) 0);
+        fatal = new Mailbox(board + FATAL, claims + FATAL_CLAIMS);
+        input = new Mailbox(board + INPUT, claims + INPUT_CLAIMS);
     }
 
     public Duration timeout() {
         return timeout;
+    }
+
+    public Probe probe() {
+        return probe;
+    }
+
+    /** Host kernels pass through it. */
+    public Gate gate() {
+        return gate;
+    }
+
+    /** Comes first in closing: ends a host kernel that another thread is running, and keeps later ones out. */
+    public void shut() {
+        gate.shut(() -> abort("it was closed by another thread"));
+    }
+
+    public Blame blame() {
+        return blame;
+    }
+
+    public int ranks() {
+        return ranks;
     }
 
     public void writeArgument(ByteBuffer arguments, int offset) {
@@ -78,45 +100,77 @@ public final class Watch {
         arguments.putLong(offset + TIMEOUT_NS, timeoutNs);
     }
 
-    /** Ends every wait. Any thread may call it. */
-    public void abort(String reason) {
-        abortReason.compareAndSet(null, reason);
-        HostMemory.storeRelease(board + ABORTED, 1);
+    /** Says that these kernels go on without a lost peer. The sentinel asks {@code any} whether they have had to. */
+    public void maskLostPeers(BooleanSupplier any) {
+        anyMasked = any;
     }
 
-    public String abortReason() {
-        return Objects.requireNonNullElse(abortReason.get(), "the thread was interrupted");
+    public boolean masks() {
+        return anyMasked != null;
+    }
+
+    /** Ends every wait. Any thread may call it. */
+    public void abort(String reason) {
+        blame.recordAbort(reason);
+        HostMemory.storeRelease(board + ABORTED, 1);
     }
 
     public boolean isAborted() {
         return HostMemory.loadAcquire(board + ABORTED) != 0;
     }
 
-    /** The fault that ended all waits, if there has been one. Makes no CUDA call. */
-    public @Nullable Fault fatalFault() {
-        return peek(board + FATAL);
+    /** Ends every wait for one peer. */
+    void lose(int peer, Notice why) {
+        blame.record(peer, why);
+        HostMemory.storeRelease(goneOf(peer), 1);
+    }
+
+    public boolean isGone(int peer) {
+        return HostMemory.loadAcquire(goneOf(peer)) != 0;
+    }
+
+    /** Adds to the time for which this process has been running. Returns whether any peer is masked. */
+    boolean tick(long elapsedNs) {
+        long countedNs = Math.min(elapsedNs, Math.max(timeoutNs / 8, 2 * Ticker.PERIOD_NS));
+        HostMemory.storeRelease(board + AWAKE_NS, awakeNs() + countedNs);
+        BooleanSupplier any = anyMasked;
+        return any != null && any.getAsBoolean();
+    }
+
+    /** A clock that stands while this process is paused. */
+    public long awakeNs() {
+        return HostMemory.loadAcquire(board + AWAKE_NS);
+    }
+
+    /** Why waits have ended, if they have. Makes no CUDA call. */
+    public @Nullable String failure() {
+        Fault fault = fatal.peek();
+        if (fault == null) {
+            return isAborted() ? blame.abortReason() : null;
+        }
+        return blame.explain(fault, timeout);
+    }
+
+    @Nullable
+    Fault fatalFault() {
+        return fatal.peek();
     }
 
     /** The first fault in the caller's input since this was last called, if any. Makes no CUDA call. */
     public @Nullable Fault takeInputFault() {
-        long mailbox = board + INPUT;
-        Fault fault = peek(mailbox);
-        if (fault != null) {
-            HostMemory.storeRelease(mailbox + TAKEN, HostMemory.getLong(mailbox + WRITTEN));
-        }
-        return fault;
+        return input.take();
     }
 
-    private static @Nullable Fault peek(long mailbox) {
-        if (HostMemory.loadAcquire(mailbox + WRITTEN) == HostMemory.getLong(mailbox + TAKEN)) {
-            return null;
+    /** Lets kernels run again after a failure. None may be running. */
+    void forgetOwnFailure() {
+        fatal.reset(backend);
+        blame.forgetExplanation();
+    }
+
+    void forgetFailureOf(int peer) {
+        if (blame.forgetFailureOf(peer)) {
+            HostMemory.storeRelease(goneOf(peer), 0);
         }
-        return new Fault(
-                KINDS.get((int) HostMemory.getLong(mailbox + KIND)),
-                (int) HostMemory.getLong(mailbox + OPERATION),
-                HostMemory.getLong(mailbox + SUBJECT),
-                HostMemory.getLong(mailbox + SEEN),
-                HostMemory.getLong(mailbox + EXPECTED));
     }
 
     /** For host kernels. */
@@ -126,42 +180,55 @@ public final class Watch {
 
     /** For host kernels. */
     public void fail(Fault fault) {
-        post(board + FATAL, claims + FATAL_CLAIMS, fault);
+        fatal.post(fault);
     }
 
     /** For host kernels. */
     public void reportInput(Fault fault) {
-        post(board + INPUT, claims + INPUT_CLAIMS, fault);
+        input.post(fault);
     }
 
-    /** For host kernels: waits until a signal has reached {@code epoch}. False if this or an earlier wait failed. */
+    /** For host kernels: whether their wait is to end now. */
+    public boolean isAbortedOrInterrupted() {
+        return isAborted() || Thread.currentThread().isInterrupted();
+    }
+
+    /** For host kernels: waits until a peer's signal has reached {@code epoch}. False if any wait has failed. */
     public boolean await(long signal, long epoch, int operation, int peer) {
+        return awaitWord(signal, epoch, operation, peer, true);
+    }
+
+    /** The same for this rank's proxy, which outlives any peer. {@code peer} is only for the report. */
+    public boolean awaitProxy(long word, long value, int operation, int peer) {
+        return awaitWord(word, value, operation, peer, false);
+    }
+
+    private boolean awaitWord(long word, long value, int operation, int peer, boolean isPeers) {
         long startNs = System.nanoTime();
+        // A verdict stands only after one more look, since this thread may have been paused while it reached it.
+        Fault.Kind verdict = null;
         while (true) {
-            long seen = HostMemory.loadAcquire(signal);
-            if (seen >= epoch) {
+            long seen = HostMemory.loadAcquire(word);
+            if (seen >= value) {
                 return true;
+            }
+            if (verdict != null) {
+                fail(new Fault(verdict, operation, peer, seen, value));
             }
             if (hasFailed()) {
                 return false;
             }
-            boolean aborted = isAborted() || Thread.currentThread().isInterrupted();
-            if (aborted || !Deadline.pause(startNs, timeoutNs)) {
-                fail(new Fault(aborted ? Kind.ABORTED : Kind.TIMEOUT, operation, peer, seen, epoch));
-                return false;
+            if (isAbortedOrInterrupted()) {
+                verdict = Fault.Kind.ABORTED;
+            } else if (isPeers && isGone(peer)) {
+                verdict = Fault.Kind.GONE;
+            } else if (!Deadline.pause(startNs, timeoutNs)) {
+                verdict = Fault.Kind.TIMEOUT;
             }
         }
     }
 
-    private static void post(long mailbox, long claimed, Fault fault) {
-        long taken = HostMemory.loadAcquire(mailbox + TAKEN);
-        if (HostMemory.compareAndSet(claimed, taken, taken + 1)) {
-            HostMemory.putLong(mailbox + KIND, KINDS.indexOf(fault.kind()));
-            HostMemory.putLong(mailbox + OPERATION, fault.operation());
-            HostMemory.putLong(mailbox + SUBJECT, fault.subject());
-            HostMemory.putLong(mailbox + SEEN, fault.seen());
-            HostMemory.putLong(mailbox + EXPECTED, fault.expected());
-            HostMemory.storeRelease(mailbox + WRITTEN, taken + 1);
-        }
+    private long goneOf(int peer) {
+        return board + GONE + (long) peer * Long.BYTES;
     }
 }

@@ -2,9 +2,12 @@ package dev.shunt.device.internal;
 
 import dev.shunt.device.ShuntException;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.concurrent.atomic.AtomicLong;
 
 /** Memory that is freed when its last holder releases it. */
 public final class Allocation {
+    private static final AtomicLong LIVE = new AtomicLong();
+
     private final long address;
     private final long bytes;
     private final Runnable free;
@@ -14,6 +17,12 @@ public final class Allocation {
         this.address = address;
         this.bytes = bytes;
         this.free = free;
+        LIVE.incrementAndGet();
+    }
+
+    /** How many this process has not yet released. */
+    public static long live() {
+        return LIVE.get();
     }
 
     public long address() {
@@ -33,6 +42,7 @@ public final class Allocation {
 
     public void release() {
         if (holders.decrementAndGet() == 0) {
+            LIVE.decrementAndGet();
             free.run();
         }
     }

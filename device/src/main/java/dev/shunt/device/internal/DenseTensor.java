@@ -5,7 +5,6 @@ import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
-import java.util.concurrent.atomic.AtomicBoolean;
 import org.jspecify.annotations.Nullable;
 
 /** The one implementation of {@link Tensor}. */
@@ -16,10 +15,10 @@ public final class DenseTensor implements Tensor {
     private final DType dtype;
     private final long[] shape;
     private final long bytes;
-    private final DenseTensor root;
+
     private final @Nullable Backend home;
     private final @Nullable Runnable free;
-    private final AtomicBoolean closed = new AtomicBoolean();
+    private final Lifetime lifetime;
     private @Nullable Backend lastReachedBy;
 
     private DenseTensor(
@@ -33,9 +32,10 @@ public final class DenseTensor implements Tensor {
         this.bytes = bytesOf(dtype, this.shape);
         this.address = address;
         this.dtype = dtype;
-        this.root = viewed == null ? this : viewed;
+
         this.home = home;
         this.free = free;
+        lifetime = viewed == null ? new Lifetime(this) : viewed.lifetime;
     }
 
     public static DenseTensor owning(Backend home, long address, Runnable free, DType dtype, long... shape) {
@@ -74,7 +74,12 @@ public final class DenseTensor implements Tensor {
     }
 
     public boolean isClosed() {
-        return root.closed.get();
+        return lifetime.hasEnded();
+    }
+
+    /** See {@link Lifetime#use}. */
+    public boolean use() {
+        return lifetime.use();
     }
 
     /** Asks the backend once and remembers a yes, since for borrowed memory the answer costs a driver call. */
@@ -129,7 +134,7 @@ public final class DenseTensor implements Tensor {
         }
         long[] sliced = shape();
         sliced[0] = to - from;
-        return new DenseTensor(address + (from == 0 ? 0 : bytes / shape[0] * from), dtype, sliced, root, home, null);
+        return new DenseTensor(address + (from == 0 ? 0 : bytes / shape[0] * from), dtype, sliced, this, home, null);
     }
 
     @Override
@@ -160,7 +165,7 @@ public final class DenseTensor implements Tensor {
 
     @Override
     public void close() {
-        if (free != null && !closed.getAndSet(true)) {
+        if (free != null && lifetime.end()) {
             free.run();
         }
     }

@@ -11,6 +11,9 @@ public non-sealed interface WorkQueue extends Stream {
     /** Whether work is being recorded for a graph, by Shunt or by another framework. */
     boolean isCapturing();
 
+    /** Blocks until the work so far is done, even if the thread is interrupted. */
+    void drain();
+
     /** Enqueues a copy between addresses that the device reaches. */
     void copy(long from, long to, long bytes);
 

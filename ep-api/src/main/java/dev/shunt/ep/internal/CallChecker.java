@@ -107,7 +107,7 @@ final class CallChecker {
     }
 
     void open(String name, Tensor tensor) {
-        if (DenseTensor.of(tensor).isClosed()) {
+        if (!DenseTensor.of(tensor).use()) {
             throw wrongState("needs " + name + ", which has been closed");
         }
     }

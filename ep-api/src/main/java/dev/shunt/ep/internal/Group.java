@@ -2,13 +2,16 @@ package dev.shunt.ep.internal;
 
 import static java.util.Objects.requireNonNull;
 
+import dev.shunt.comm.internal.Fault;
 import dev.shunt.comm.internal.Team;
 import dev.shunt.comm.internal.Watch;
 import dev.shunt.comm.internal.Window;
 import dev.shunt.comm.internal.far.ProxyNetwork;
 import dev.shunt.comm.internal.far.Region;
+import dev.shunt.device.ShuntException;
 import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.Cleanup;
+import dev.shunt.device.internal.Lifetime;
 import dev.shunt.ep.EpGroup;
 import dev.shunt.ep.EpHandle;
 import dev.shunt.ep.config.Algorithm;
@@ -24,9 +27,12 @@ import dev.shunt.ep.kernels.internal.ht.HighThroughput;
 import dev.shunt.ep.kernels.internal.ll.LowLatency;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
+import java.util.Collections;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
+import java.util.TreeSet;
 import java.util.UUID;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
@@ -38,21 +44,24 @@ public final class Group implements EpGroup {
     private final Placement placement;
     private final Watch watch;
     private final ExpertTables tables;
-    private final FaultReporter faults;
+    private final EpNarrator narrator;
     private final HandleMemory handleMemory;
     private final List<Lane> lanes = new ArrayList<>();
     private final Cleanup cleanup;
     private int handlesMade;
-    private boolean closed;
+    private @Nullable Masking masking;
+    private int readmissions;
+    private final Lifetime lifetime = new Lifetime("an EpGroup");
 
     private Group(Team team, EpConfig config, Cleanup cleanup) {
         this.team = team;
         this.config = config;
         this.cleanup = cleanup;
         placement = config.placement(team.size());
-        watch = team.newWatch(config.timeout().orElse(team.timeout()), cleanup);
+        narrator = new EpNarrator(team.rank());
+        watch = team.newWatch(config.timeout().orElse(team.timeout()), narrator, cleanup);
         tables = ExpertTables.upload(team, config, cleanup);
-        faults = new FaultReporter(team.rank(), watch);
+
         handleMemory = new HandleMemory(team.device(), cleanup);
         for (int lane = 0; lane < config.lanes(); lane++) {
             lanes.add(new Lane(team, watch, lane, cleanup));
@@ -73,9 +82,12 @@ public final class Group implements EpGroup {
                 team.network(call); // a transport that cannot start is reported now
             }
             Group group = team.collectives().together(call, () -> new Group(team, config, cleanup));
+            if (config.masking()) {
+                group.masking = new Masking(team, group.watch, call, cleanup);
+            }
             config.stagingBudget().ifPresent(budget -> {
                 Needs part = Staging.partOf(budget, config, team.topology().nodeOfRank());
-                group.lanes.forEach(lane -> lane.fix(call, part));
+                group.lanes.forEach(lane -> lane.fix(call, part, onFailure));
             });
             onFailure.transfer();
             return group;
@@ -104,6 +116,7 @@ public final class Group implements EpGroup {
         fields.put("transfer", config.transfer());
         fields.put("zeroCopy", config.zeroCopy());
         fields.put("expertIds", config.expertIds());
+        fields.put("masking", config.masking());
         fields.put(
                 "stagingBudget",
                 config.stagingBudget().isPresent() ? config.stagingBudget().getAsLong() : "none");
@@ -169,10 +182,10 @@ public final class Group implements EpGroup {
         checkBudget(geometry);
         Needs needs = Staging.needsOf(geometry);
         Lane lane = lanes.get(handle.lane());
-        Window segment = lane.segmentFor(call, needs.segment());
-        Region region = needs.region() == 0 ? null : lane.regionFor(call, needs.region());
-        int id = handlesMade++;
+        int id = handlesMade;
         try (Cleanup onFailure = new Cleanup()) {
+            Window segment = lane.segmentFor(call, needs.segment(), onFailure);
+            Region region = needs.region() == 0 ? null : lane.regionFor(call, needs.region(), onFailure);
             Cleanup owned = onFailure.add(new Cleanup(), Cleanup::close);
             Handle made = team.collectives().together(call, () -> {
                 long kept = memory == null
@@ -182,9 +195,11 @@ public final class Group implements EpGroup {
                 Handle.Parts parts = new Handle.Parts(this, lane, geometry, memory, owned);
                 return geometry.isHighThroughput()
                         ? new HighThroughputHandle(parts, new HighThroughput(binding, id))
-                        : new LowLatencyHandle(parts, new LowLatency(binding, id));
+                        : new LowLatencyHandle(
+                                parts, new LowLatency(binding, masking == null ? null : masking.membership(), id));
             });
             onFailure.transfer();
+            handlesMade++;
             return made;
         }
     }
@@ -202,7 +217,7 @@ public final class Group implements EpGroup {
     @Override
     public long stagingBytes() {
         boolean withRegions = config.algorithm() == Algorithm.HIGH_THROUGHPUT;
-        return closed ? 0 : segmentBytes() + (withRegions ? regionBytes() : 0);
+        return lifetime.hasEnded() ? 0 : segmentBytes() + (withRegions ? regionBytes() : 0);
     }
 
     /** What this rank holds for near peers. */
@@ -224,16 +239,57 @@ public final class Group implements EpGroup {
     @Override
     public void checkErrors() {
         checkHealthy("checkErrors");
-        faults.throwIfInputWasBad();
+        Fault fault = watch.takeInputFault();
+        if (fault != null) {
+            throw new ShuntException("rank " + team.rank() + ": " + narrator.describe(fault, watch.timeout()));
+        }
+    }
+
+    @Override
+    public Set<Integer> activeRanks() {
+        checkOpen("activeRanks");
+        Set<Integer> active = new TreeSet<>();
+        IntStream.range(0, team.size())
+                .filter(rank -> masking == null || masking.isActive(rank))
+                .forEach(active::add);
+        return Collections.unmodifiableSet(active);
+    }
+
+    @Override
+    public void setActiveRanks(Set<Integer> ranks) {
+        maskingFor("setActiveRanks").keepOnly(ranks);
+    }
+
+    @Override
+    public void readmit() {
+        maskingFor("readmit").readmit(lanes);
+        readmissions++;
+    }
+
+    /** What a handle had in hand before the last of these is void. */
+    int readmissions() {
+        return readmissions;
+    }
+
+    private Masking maskingFor(String call) {
+        checkOpen(call);
+        if (masking == null) {
+            throw new IllegalStateException(
+                    "rank " + team.rank() + ": " + call + " needs a group that was created with masking(true)");
+        }
+        return masking;
     }
 
     void checkHealthy(String call) {
         checkOpen(call);
-        faults.throwIfFailed();
+        String failure = watch.failure();
+        if (failure != null) {
+            throw new ShuntException("rank " + team.rank() + ": " + failure);
+        }
     }
 
     void checkOpen(String call) {
-        if (closed) {
+        if (!lifetime.use()) {
             throw new IllegalStateException("rank " + team.rank() + ": " + call + " needs an open group");
         }
     }
@@ -244,7 +300,9 @@ public final class Group implements EpGroup {
 
     @Override
     public void close() {
-        closed = true;
-        cleanup.close();
+        if (lifetime.end()) {
+            watch.shut();
+            cleanup.close();
+        }
     }
 }

@@ -42,6 +42,7 @@ public abstract sealed class Handle implements EpHandle permits LowLatencyHandle
     private final Parts parts;
     private int batch = -1;
     private boolean closed;
+    private int readmissions;
     private @Nullable Operation pending;
 
     // Tensors that complete will touch, kept to see that they are still open then.
@@ -49,6 +50,7 @@ public abstract sealed class Handle implements EpHandle permits LowLatencyHandle
 
     Handle(Parts parts) {
         this.parts = parts;
+        readmissions = parts.group.readmissions();
         geometry = parts.geometry;
         team = parts.group.team();
         check = new CallChecker(team, geometry);
@@ -196,8 +198,17 @@ public abstract sealed class Handle implements EpHandle permits LowLatencyHandle
     final void begin(String call, Stream stream) {
         checkOpen(call);
         check.begin(call, stream);
+        forgetStepIfReadmitted();
         if (parts.memory != null) {
             check.open("the memory given to newHandle", parts.memory);
+        }
+    }
+
+    private void forgetStepIfReadmitted() {
+        if (readmissions != parts.group.readmissions()) {
+            readmissions = parts.group.readmissions();
+            batch = -1;
+            pending = null;
         }
     }
 
@@ -210,10 +221,11 @@ public abstract sealed class Handle implements EpHandle permits LowLatencyHandle
 
     @Override
     public final void close() {
-        closed = true;
-        if (pending != null) {
+        forgetStepIfReadmitted();
+        if (pending != null && !closed) {
             parts.lane.abandon();
         }
+        closed = true;
         parts.cleanup.close();
     }
 }

@@ -34,41 +34,48 @@ final class Lane {
     }
 
     /** Part of a collective: allocates this lane's part of a budget. */
-    void fix(String call, Needs part) {
+    void fix(String call, Needs part, Cleanup onFailure) {
         if (part.segment() > 0) {
-            grow(call, part.segment());
+            segmentFor(call, part.segment(), onFailure);
         }
         if (part.region() > 0) {
-            regionFor(call, part.region());
+            regionFor(call, part.region(), onFailure);
         }
     }
 
-    /** Part of a collective: a segment of at least this size. */
-    Window segmentFor(String call, long bytes) {
+    /** Part of a collective: a segment of at least this size. {@code onFailure} gives back what it adds. */
+    Window segmentFor(String call, long bytes, Cleanup onFailure) {
+        if (signals == null) {
+            Cleanup added = addition(onFailure);
+            signals = added.add(new Signals(team, watch, call), Signals::close);
+            added.add(() -> signals = null);
+        }
         return segments.stream()
                 .filter(segment -> segment.bytes() >= bytes)
                 .findFirst()
-                .orElseGet(() -> grow(call, bytes));
+                .orElseGet(() -> {
+                    Cleanup added = addition(onFailure);
+                    Window segment = added.add(team.windows().createZeroed(call, bytes), Window::close);
+                    segments.add(added.add(segment, segments::remove));
+                    return segment;
+                });
     }
 
-    /** Part of a collective: memory of at least this size that the network can reach. */
-    Region regionFor(String call, long bytes) {
-        if (regions.stream().noneMatch(region -> region.bytes() >= bytes)) {
-            regions.add(team.network(call).newRegion(call, bytes, owner));
-        }
+    /** Likewise, memory of at least this size that the network can reach. */
+    Region regionFor(String call, long bytes, Cleanup onFailure) {
         return regions.stream()
                 .filter(region -> region.bytes() >= bytes)
                 .findFirst()
-                .orElseThrow();
+                .orElseGet(() -> {
+                    Cleanup added = addition(onFailure);
+                    Region region = team.network(call).newRegion(call, bytes, added);
+                    regions.add(added.add(region, regions::remove));
+                    return region;
+                });
     }
 
-    private Window grow(String call, long bytes) {
-        if (signals == null) {
-            signals = owner.add(new Signals(team, watch, call), Signals::close);
-        }
-        Window segment = owner.add(team.windows().createZeroed(call, bytes), Window::close);
-        segments.add(segment);
-        return segment;
+    private Cleanup addition(Cleanup onFailure) {
+        return onFailure.add(owner.add(new Cleanup(), Cleanup::close), Cleanup::close);
     }
 
     Signals signals() {
@@ -97,6 +104,15 @@ final class Lane {
 
     void setPending(@Nullable Operation operation) {
         pending = operation;
+    }
+
+    /** With masking: forgets any operation that was cut short. */
+    void restartAt(long epoch) {
+        if (signals != null) {
+            signals.restartAt(epoch);
+        }
+        pending = null;
+        abandoned = false;
     }
 
     /** This rank never awaited its peers in the pending operation, so it cannot know when their halves are free. */

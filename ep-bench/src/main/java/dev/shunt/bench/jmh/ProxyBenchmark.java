@@ -1,6 +1,7 @@
 package dev.shunt.bench.jmh;
 
 import dev.shunt.comm.Communicator;
+import dev.shunt.comm.internal.Narrator;
 import dev.shunt.comm.internal.Team;
 import dev.shunt.comm.internal.far.Proxy;
 import dev.shunt.comm.internal.far.Region;
@@ -42,8 +43,8 @@ public class ProxyBenchmark {
     @Setup
     public void setUp() {
         Team team = cleanup.add(Team.of(Communicator.local(1, Device.cpu()).get(0)), Team::close);
-        ring = new Ring(team.device(), team.newWatch(team.timeout(), cleanup), cleanup);
-        cleanup.add(new Proxy(new Discarding(), team.timeout(), failure -> team.abort()), Proxy::close)
+        ring = new Ring(team.device(), team.newWatch(team.timeout(), Narrator.PLAIN, cleanup), cleanup);
+        cleanup.add(new Proxy(new Discarding(), team.timeout(), () -> false, failure -> team.abort()), Proxy::close)
                 .attach(ring);
         proxyThread = Arrays.stream(ManagementFactory.getThreadMXBean().dumpAllThreads(false, false))
                 .filter(thread -> thread.getThreadName().equals("shunt-proxy"))

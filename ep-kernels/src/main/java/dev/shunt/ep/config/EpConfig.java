@@ -86,6 +86,10 @@ public final class EpConfig {
         return values.expertIds;
     }
 
+    public boolean masking() {
+        return values.masking;
+    }
+
     public OptionalLong stagingBudget() {
         return values.stagingBudget;
     }
@@ -115,6 +119,7 @@ public final class EpConfig {
         private Transfer transfer = Transfer.AUTO;
         private ZeroCopy zeroCopy = ZeroCopy.AUTO;
         private ExpertIds expertIds = ExpertIds.LOCAL;
+        private boolean masking;
         private OptionalLong stagingBudget = OptionalLong.empty();
         private OptionalInt chunkTokens = OptionalInt.empty();
         private OptionalInt maxSms = OptionalInt.empty();
@@ -208,6 +213,18 @@ public final class EpConfig {
             return this;
         }
 
+        /**
+         * Low latency only: whether to go on without a peer that misses its deadline, instead of failing. Rows are then
+         * always pushed through staging. Off by default.
+         */
+        public Builder masking(boolean on) {
+            if (on && algorithm != Algorithm.LOW_LATENCY) {
+                throw new IllegalArgumentException("masking is for lowLatency(); high throughput needs every rank");
+            }
+            masking = on;
+            return this;
+        }
+
         /** The most SMs that one operation uses; by default, all of the rank's share of its GPU. */
         public Builder maxSms(int count) {
             maxSms = OptionalInt.of(Limit.MAX_SMS.check(count));
@@ -227,6 +244,12 @@ public final class EpConfig {
             requireSet("maxTokens", maxTokens);
             if (placement != null && placement.experts() != experts) {
                 throw new IllegalArgumentException("the placement is of " + placement + ", but experts is " + experts);
+            }
+            if (masking && (zeroCopy == ZeroCopy.ON || transfer == Transfer.PULL)) {
+                throw new IllegalArgumentException(
+                        "masking pushes rows through staging, so that a masked rank reads no peer's memory, but "
+                                + (zeroCopy == ZeroCopy.ON ? "zero-copy is ON" : "the transfer is PULL")
+                                + "; use AUTO");
             }
             return new EpConfig(copy());
         }
@@ -249,6 +272,7 @@ public final class EpConfig {
             copy.transfer = transfer;
             copy.zeroCopy = zeroCopy;
             copy.expertIds = expertIds;
+            copy.masking = masking;
             copy.stagingBudget = stagingBudget;
             copy.chunkTokens = chunkTokens;
             copy.maxSms = maxSms;

@@ -1,5 +1,6 @@
 package dev.shunt.test.harness;
 
+import dev.shunt.comm.internal.Narrator;
 import dev.shunt.comm.internal.Team;
 import dev.shunt.comm.internal.Watch;
 import dev.shunt.comm.internal.far.ProxyNetwork;
@@ -47,7 +48,7 @@ public final class Flood {
         Backend device = pair.device();
         int peer = 1 - pair.rank();
         try (Cleanup cleanup = new Cleanup()) {
-            Watch watch = pair.newWatch(pair.timeout(), cleanup);
+            Watch watch = pair.newWatch(pair.timeout(), Narrator.PLAIN, cleanup);
             Region region = network.newRegion(CALL, (2L * WORDS + 1) * Long.BYTES, cleanup);
             Ring ring = network.newRing(device, watch, cleanup);
             Tensor received = cleanup.add(device.allocate(DType.INT64, WORDS), Tensor::close);
@@ -66,7 +67,7 @@ public final class Flood {
 
             kernel.launch(1, stream);
             stream.synchronize();
-            Expect.that(watch.fatalFault() == null, "no wait failed, but " + watch.fatalFault());
+            Expect.that(watch.failure() == null, "no wait failed, but " + watch.failure());
             ((WorkQueue) stream).copy(region.address(), received.address(), received.bytes());
             ByteBuffer words = ByteBuffer.allocate(WORDS * Long.BYTES).order(ByteOrder.LITTLE_ENDIAN);
             received.copyTo(words, stream);

@@ -58,9 +58,15 @@ final class GroupedRows implements ExpertSide {
 
     @Override
     public void load(Batch batch) {
-        groups = reference.dispatch(batch, rank);
-        List.of(expertOutput, counts, ids, weights).forEach(GuardedTensor::poison);
+        List.of(counts, ids, weights).forEach(GuardedTensor::poison);
         tokens.both().forEach(GuardedTensor::poison);
+        expect(batch);
+    }
+
+    /** Writes the experts' output for a batch, and leaves what dispatch fills alone. */
+    void expect(Batch batch) {
+        groups = reference.dispatch(batch, rank);
+        expertOutput.poison();
         for (int group = 0; group < groups.size(); group++) {
             List<Row> rows = groups.get(group);
             expertOutput.writeRows((long) group * groupRows, rows.size(), row -> encoder.outputFor(rows.get(row)));

@@ -15,7 +15,7 @@ import java.util.stream.IntStream;
 /** A tensor between guard bytes, which can be poisoned and compared, a run of elements at a time. */
 public final class GuardedTensor implements AutoCloseable {
     private static final int GUARD_BYTES = 256;
-    private static final byte POISON = (byte) 0xa5;
+    static final byte POISON = (byte) 0xa5;
 
     // Past this, only the start of a stretch that should be untouched is read back.
     private static final int MOST_CHECKED_BYTES = 1 << 20;

@@ -20,7 +20,9 @@ import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Set;
 import java.util.function.LongFunction;
+import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 
 /** One rank's group and stream, and all that is made on them. Creating one is collective. */
@@ -43,6 +45,15 @@ public final class Rig implements AutoCloseable {
 
     public EpGroup group() {
         return group;
+    }
+
+    /** As far as this rank knows. */
+    public Set<Integer> maskedRanks() {
+        Set<Integer> active = group.activeRanks();
+        return IntStream.range(0, communicator.size())
+                .filter(rank -> !active.contains(rank))
+                .boxed()
+                .collect(Collectors.toSet());
     }
 
     public Stream stream() {

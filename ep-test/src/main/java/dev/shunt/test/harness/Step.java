@@ -21,6 +21,8 @@ import dev.shunt.test.reference.Reference;
 import dev.shunt.test.reference.Summing;
 import dev.shunt.test.reference.Token;
 import java.util.List;
+import java.util.Set;
+import java.util.function.UnaryOperator;
 
 /**
  * A handle with guarded buffers: load a batch, enqueue the calls, and check every byte against the reference. The
@@ -39,6 +41,7 @@ public final class Step {
     private final GuardedTensor output;
     private final ExpertSide side;
     private List<Token> own = List.of();
+    private Batch loaded = new Batch(List.of());
 
     Step(Rig rig, EpHandle handle, Usage usage, Shipment shipment) {
         this.rig = rig;
@@ -100,6 +103,7 @@ public final class Step {
 
     /** Poisons every buffer, and writes the inputs. Blocks until that is done. */
     public void load(Batch batch) {
+        loaded = batch;
         own = batch.of(rig.communicator().rank());
         List.of(ids, weights, output).forEach(GuardedTensor::poison);
         tokens.both().forEach(GuardedTensor::poison);
@@ -108,6 +112,23 @@ public final class Step {
         tokens.write(own, encoder.shipment().freight()::sent);
         side.load(batch);
         rig.stream().synchronize();
+    }
+
+    /** With masking: expects none of the loaded batch's tokens from these ranks. Blocks until that is done. */
+    public void leaveOut(Set<Integer> masked) {
+        ((GroupedRows) side).expect(loaded.without(masked));
+        rig.stream().synchronize();
+    }
+
+    /** Runs and checks a step in which these ranks are masked throughout. */
+    public void runWithout(Batch batch, Set<Integer> masked) {
+        load(batch);
+        leaveOut(masked);
+        enqueue(rig.stream());
+        checkErrors();
+        Expect.equal(rig.maskedRanks(), masked, "rank " + rig.communicator().rank() + ": the masked ranks");
+        checkDispatch();
+        checkCombineWithout(masked);
     }
 
     public void enqueue(Stream stream) {
@@ -166,10 +187,23 @@ public final class Step {
         checkOutput(side.summing());
     }
 
+    /** Expects the experts of these ranks to have added nothing. */
+    public void checkCombineWithout(Set<Integer> masked) {
+        List<Integer> ranks = reference.rankOfExpert();
+        checkOutput(
+                side.summing(),
+                token -> token.withoutExperts(
+                        id -> id >= 0 && id < ranks.size() && masked.contains(ranks.get((int) id))));
+    }
+
     void checkOutput(Summing summing) {
+        checkOutput(summing, UnaryOperator.identity());
+    }
+
+    private void checkOutput(Summing summing, UnaryOperator<Token> counted) {
         output.expectRows(0, own.size(), geometry.maxTokens(), token -> reference
                 .element()
-                .bytesOf(reference.combine(own.get(token), summing)));
+                .bytesOf(reference.combine(counted.apply(own.get(token)), summing)));
         List.of(side.expertOutput(), output).forEach(GuardedTensor::expectGuardsIntact);
     }
 

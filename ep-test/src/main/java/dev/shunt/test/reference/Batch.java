@@ -2,6 +2,7 @@ package dev.shunt.test.reference;
 
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Set;
 import java.util.SplittableRandom;
 import java.util.function.UnaryOperator;
 import java.util.stream.IntStream;
@@ -39,6 +40,13 @@ public record Batch(List<List<Token>> byRank) {
 
     public List<Token> of(int rank) {
         return byRank.get(rank);
+    }
+
+    /** With no tokens on some ranks. */
+    public Batch without(Set<Integer> ranks) {
+        return new Batch(IntStream.range(0, byRank.size())
+                .mapToObj(rank -> ranks.contains(rank) ? List.<Token>of() : of(rank))
+                .toList());
     }
 
     public Batch map(UnaryOperator<Token> change) {

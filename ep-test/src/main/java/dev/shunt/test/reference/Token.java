@@ -2,6 +2,7 @@ package dev.shunt.test.reference;
 
 import java.util.Arrays;
 import java.util.SplittableRandom;
+import java.util.function.LongPredicate;
 
 /** A token and its routing. Its row, and each expert's output for it, follow from its key and are never stored. */
 public final class Token {
@@ -40,6 +41,12 @@ public final class Token {
     /** Another token with the same routing. */
     public Token withOtherRows() {
         return new Token(~key, ids, weights, outputs);
+    }
+
+    /** The same token, with no route to some experts. */
+    public Token withoutExperts(LongPredicate masked) {
+        return new Token(
+                key, Arrays.stream(ids).map(id -> masked.test(id) ? -1 : id).toArray(), weights, outputs);
     }
 
     public long[] ids() {

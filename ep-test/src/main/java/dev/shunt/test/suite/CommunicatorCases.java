@@ -90,7 +90,7 @@ final class CommunicatorCases {
                         doomed::abort, CompletableFuture.delayedExecutor(50, TimeUnit.MILLISECONDS));
                 graph.launch(rig.stream());
                 Expect.refusal(
-                        ShuntException.class, step::checkErrors, "dispatch was aborted while it waited for rank 1");
+                        ShuntException.class, step::checkErrors, "dispatch was aborted: the communicator was aborted");
                 aborting.join();
             }
             communicator.barrier();

@@ -28,7 +28,7 @@ final class NetworkCases {
                 onNodes("network/rowsLargerThanAnyOneMessage", 2, 1, NetworkCases::largeRows));
     }
 
-    private static Case onNodes(String name, int ranks, int ranksPerNode, Consumer<Communicator> body) {
+    static Case onNodes(String name, int ranks, int ranksPerNode, Consumer<Communicator> body) {
         return onNodes(
                 name, IntStream.range(0, ranks).map(rank -> rank / ranksPerNode).toArray(), body);
     }

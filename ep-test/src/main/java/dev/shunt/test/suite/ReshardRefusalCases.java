@@ -169,11 +169,11 @@ final class ReshardRefusalCases {
             if (!strays || anotherPlan) {
                 (strays ? other : plan).run(trial.stream());
                 trial.stream().synchronize();
-                boolean meets = anotherPlan && communicator.rank() != 2;
+
                 Expect.refusal(
                         ShuntException.class,
                         resharder::checkErrors,
-                        meets ? "in another plan" : "waited 1 s",
+                        anotherPlan ? "in another plan" : "waited 1 s",
                         "targets are undefined");
                 Expect.equal(resharder.stagingBytes(), 0L, "the staging after a failure");
                 Expect.refusal(ShuntException.class, () -> plan.run(trial.stream()), "create another");

@@ -46,7 +46,7 @@ struct Gin {
 
     // Waits until the sources of all earlier puts may be overwritten. `peer` is only for the report of a timeout.
     SHUNT_INLINE void flush(const Watch& watch, u32 operation, u32 peer) const {
-        watch.await(&ring->consumed, append(watch, operation, peer, 0, {0, 0, kFlush}) + 1, operation, peer);
+        watch.await<false>(&ring->consumed, append(watch, operation, peer, 0, {0, 0, kFlush}) + 1, operation, peer);
     }
 
 private:
@@ -54,7 +54,7 @@ private:
     SHUNT_INLINE u64 append(const Watch& watch, u32 operation, u32 peer, u32 region, const Command& command) const {
         const u64 ticket = atomicAdd(&cursor->tickets, 1);
         if (ticket >= loadAcquire(&cursor->knownConsumed) + kRingCommands) {
-            if (!watch.await(&ring->consumed, ticket + 1 - kRingCommands, operation, peer)) return ticket;
+            if (!watch.await<false>(&ring->consumed, ticket + 1 - kRingCommands, operation, peer)) return ticket;
             storeRelease(&cursor->knownConsumed, loadAcquire(&ring->consumed));
         }
         Command& slot = ring->commands[ticket % kRingCommands];

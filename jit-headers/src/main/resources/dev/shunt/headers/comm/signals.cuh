@@ -49,6 +49,7 @@ struct SignalArguments {
     const bool* isFar;     // by rank
     SignalBoard* farBoard; // what far peers write to; null if their data comes in stream order instead
     Gin gin;
+    u32* absent; // with masking, by rank: those that the lane's roll calls have given up on
     u32 farRegion;
 };
 
@@ -59,8 +60,10 @@ struct Signals {
     const u64 epoch;
     const u32 operation;
     const bool anyFar; // a constant, so that a job with no far peers compiles all of that away
+    const bool masks;  // likewise; a roll call then does the waiting, and an absent peer is sent nothing
 
     SHUNT_INLINE bool isFar(u32 peer) const { return anyFar && a.isFar[peer]; }
+    SHUNT_INLINE bool isAbsent(u32 peer) const { return masks && a.absent[peer]; }
 
     SHUNT_INLINE void put(u32 peer, u32 region, u64 offset, u64 source, u64 bytes) const {
         if (a.farBoard != nullptr) a.gin.put(watch, operation, peer, region, offset, source, bytes);
@@ -86,6 +89,14 @@ struct Signals {
 
     // Covers only what this block has written, unless it was the last to `arrive`.
     SHUNT_INLINE void raise(u32 peer, Signal signal) const { raiseTo(peer, signal, epoch); }
+
+    SHUNT_INLINE void raiseTo(u32 peer, Signal signal, u64 value) const {
+        if (isFar(peer)) {
+            signalFar(peer, &a.own->from(a.rank).epochs[signal], value);
+        } else {
+            storeRelease(&a.boards[peer]->from(a.rank).epochs[signal], value);
+        }
+    }
 
     SHUNT_INLINE void raiseRounds(u32 peer, Signal signal, u32 rounds) const {
         raiseTo(peer, signal, progress(rounds));
@@ -116,6 +127,8 @@ struct Signals {
         if (laneIndex() == 0) a.own->epoch = epoch; // every block has read it by now
     }
 
+    SHUNT_INLINE u64 peek(u32 peer, Signal signal) const { return loadAcquire(&from(peer).epochs[signal]); }
+
     SHUNT_INLINE bool await(u32 peer, Signal signal) const { return awaitValue(peer, signal, epoch); }
 
     SHUNT_INLINE bool awaitRounds(u32 peer, Signal signal, u32 rounds) const {
@@ -124,7 +137,7 @@ struct Signals {
 
     // Fetches the note of a near peer that is ready. False if a peer of either kind is in another operation.
     SHUNT_INLINE bool readNote(u32 peer, u64& value) const {
-        if (isFar(peer) && a.farBoard == nullptr) return true;
+        if (isAbsent(peer) || (isFar(peer) && a.farBoard == nullptr)) return true;
         const Note note = from(peer).notes[epoch & 1];
         if (!isFar(peer)) value = note.value;
         if (note.operation == operation) return true;
@@ -145,7 +158,7 @@ struct Signals {
     SHUNT_INLINE void forEachPeer(Action action, u32 first = 0, u32 stride = 1) const {
 #pragma unroll 1
         for (u32 peer = first + laneIndex() * stride; peer < a.ranks; peer += kWarpSize * stride) {
-            if (peer != a.rank) action(peer);
+            if (peer != a.rank && !isAbsent(peer)) action(peer);
         }
         __syncwarp();
     }
@@ -155,15 +168,8 @@ private:
         return kRoundsMark | epoch << kRoundBits | rounds;
     }
 
-    SHUNT_INLINE void raiseTo(u32 peer, Signal signal, u64 value) const {
-        if (isFar(peer)) {
-            signalFar(peer, &a.own->from(a.rank).epochs[signal], value);
-        } else {
-            storeRelease(&a.boards[peer]->from(a.rank).epochs[signal], value);
-        }
-    }
-
     SHUNT_INLINE bool awaitValue(u32 peer, Signal signal, u64 value) const {
+        if (masks) return true;
         if (isFar(peer) && a.farBoard == nullptr) return watch.checkNotAborted(operation, peer);
         return watch.await(&from(peer).epochs[signal], value, operation, peer);
     }

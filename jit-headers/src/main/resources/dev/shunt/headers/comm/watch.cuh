@@ -5,7 +5,7 @@
 
 namespace shunt {
 
-enum FaultKind : u32 { kTimeout, kAborted, kOutOfStep, kBadId, kOverflow, kMisfit };
+enum FaultKind : u32 { kTimeout, kAborted, kOutOfStep, kBadId, kOverflow, kMisfit, kGone, kEvicted, kStalled };
 
 struct Fault {
     u64 kind;
@@ -22,11 +22,15 @@ struct Mailbox {
     Fault fault;
 };
 
-// In pinned host memory, so that the host reads it with no CUDA call.
+// In pinned host memory, so that the host reads it with no CUDA call. A word for each rank follows it.
 struct WatchBoard {
     u64 aborted;
+    u64 awakeNs; // a clock that stands while the host's process is paused
     Mailbox fatal;
     Mailbox input;
+
+    // Set by the host once it knows that the rank will send nothing more.
+    SHUNT_INLINE const u64* gone(u32 rank) const { return reinterpret_cast<const u64*>(this + 1) + rank; }
 };
 
 // In device memory: how many faults have been claimed for each mailbox.
@@ -47,22 +51,28 @@ struct Watch {
 
     SHUNT_INLINE void reportInput(const Fault& fault) const { post(board->input, claims->input, fault); }
 
-    // Waits until `signal` has reached `epoch`. False if this wait failed, or an earlier one did.
+    SHUNT_INLINE bool isGone(u32 peer) const { return loadRelaxed(board->gone(peer)) != 0; }
+    SHUNT_INLINE u64 awakeNs() const { return loadRelaxed(&board->awakeNs); }
+
+    // Waits until a peer's `signal` has reached `epoch`. False if this wait failed, or an earlier one did.
+    // Without `kIsPeers` the word is the proxy's, which outlives any peer.
+    template <bool kIsPeers = true>
     SHUNT_INLINE bool await(const u64* signal, u64 epoch, u32 operation, u32 peer) const {
         constexpr u32 kSpinsPerCheck = 512; // a check crosses PCIe, so make one about every 200 us
         u64 deadlineNs = 0;
+        u32 verdict;
         for (u32 spins = 1;; ++spins) {
-            const u64 seen = loadAcquire(signal);
-            if (seen >= epoch) return true;
+            if (loadAcquire(signal) >= epoch) return true;
             if (spins % kSpinsPerCheck != 0) continue;
             if (hasFailed()) return false;
             if (deadlineNs == 0) deadlineNs = nowNs() + timeoutNs;
-            const bool aborted = loadRelaxed(&board->aborted) != 0;
-            if (aborted || nowNs() > deadlineNs) {
-                fail({aborted ? kAborted : kTimeout, operation, peer, i64(seen), i64(epoch)});
-                return false;
-            }
+            verdict = loadRelaxed(&board->aborted) != 0 ? kAborted : kIsPeers && isGone(peer) ? kGone : kTimeout;
+            if (verdict != kTimeout || nowNs() > deadlineNs) break;
         }
+        // One more look, since the GPU may have run another process in the meantime.
+        const u64 seen = loadAcquire(signal);
+        if (seen < epoch) fail({verdict, operation, peer, i64(seen), i64(epoch)});
+        return seen >= epoch;
     }
 
     // For a wait that something else has made, such as NCCL: false if it ended by being aborted.

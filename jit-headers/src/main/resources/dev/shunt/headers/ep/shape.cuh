@@ -11,11 +11,12 @@ constexpr u32 kMaxRanks = 1024;
 // Whether a token becomes a row for each of its experts, or one for each rank: rank-major, or flat.
 enum class Layout { kExpertMajor, kRankMajor };
 
-template <typename Format, u32 kTopKValue, Layout kLayout, bool kAnyFarPeer>
+template <typename Format, u32 kTopKValue, Layout kLayout, bool kAnyFarPeer, bool kMasksPeers = false>
 struct Shape : Format {
     static constexpr u32 kTopK = kTopKValue;
     static constexpr bool kExpertMajor = kLayout == Layout::kExpertMajor;
     static constexpr bool kAnyFar = kAnyFarPeer;
+    static constexpr bool kMasks = kMasksPeers;
     static constexpr bool kScaled = Format::kForwards || Format::kQuantizes;
 
     // A tile is the rows that a block describes at once, with a worker for each top-k entry of each row. Rows with

@@ -50,9 +50,10 @@ struct LaneStep {
     const bool failed; // earlier, so this operation must touch no peer's memory
 
     // Synchronizes the whole block.
-    SHUNT_INLINE LaneStep(const A& arguments, bool anyFar)
+    SHUNT_INLINE LaneStep(const A& arguments, bool anyFar, bool masks = false)
         : a(arguments),
-          signals{a.frame.signals, a.frame.watch, a.frame.signals.own->epoch + sends(), a.frame.operation, anyFar},
+          signals{a.frame.signals,   a.frame.watch, a.frame.signals.own->epoch + sends(),
+                  a.frame.operation, anyFar,        masks},
           failed(uniform(__syncthreads_or(a.frame.watch.hasFailed()))) {}
 
     SHUNT_INLINE bool sends() const { return a.frame.phases & kSend; }
@@ -66,6 +67,7 @@ struct LaneStep {
     SHUNT_INLINE u32 ranks() const { return a.frame.signals.ranks; }
 
     SHUNT_INLINE bool isFar(u32 peer) const { return signals.isFar(peer); }
+    SHUNT_INLINE bool isAbsent(u32 peer) const { return signals.isAbsent(peer); }
 
     // Two halves suffice: a peer signals step n+1 only after it has finished reading step n.
     template <typename T = u8>

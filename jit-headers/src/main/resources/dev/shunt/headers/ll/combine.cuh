@@ -56,9 +56,18 @@ struct Combiner {
     }
 
 private:
-    static SHUNT_INLINE u8* inboxRow(const Step& step, u32 home, u32 token, u32 share) {
+    // With masking a rank writes only its own part of a peer's staging, since it may wake and write at any time.
+    static SHUNT_INLINE u8* inboxRow(const Step& step, u32 home, u32 token, u32 writer, u32 share) {
+        if constexpr (S::kMasks) return step.stagedRows(home, writer) + u64(token) * S::kWireBytes;
         const Staging& staging = step.a.staging;
         return step.staged(home, staging.rowsOffset + (u64(token) * staging.inboxShares + share) * S::kWireBytes);
+    }
+
+    // A masked home's share goes to that rank's part of this one's staging, which nothing reads.
+    static SHUNT_INLINE u8* destinationOf(const Step& step, const Home& home) {
+        if (step.isAbsent(home.rank)) return inboxRow(step, step.rank(), home.token, home.rank, 0);
+        return step.isFar(home.rank) ? step.farRows(step.listFor(home.rank)) + u64(home.token) * S::kWireBytes
+                                     : inboxRow(step, home.rank, home.token, step.rank(), home.share);
     }
 
     SHUNT_INLINE void pushShares(const Step& step, const Arrivals& arrivals) {
@@ -74,10 +83,7 @@ private:
                 const Home home = present ? a.kept.homes[row] : Home{};
                 const u32 counted = E::where(output.slot >= 0);
                 const Term term = {a.cargo.input + i64(output.slot) * S::kRowBytes, output.weight, 0};
-                reduce.describe(present, counted, E::countEarlier(counted), term,
-                                step.isFar(home.rank)
-                                    ? step.farRows(step.listFor(home.rank)) + u64(home.token) * S::kWireBytes
-                                    : inboxRow(step, home.rank, home.token, home.share));
+                reduce.describe(present, counted, E::countEarlier(counted), term, destinationOf(step, home));
             }
             syncWorkers();
             reduce.run(Rows::kShares, tile, S::isAligned(a.cargo.input));
@@ -108,14 +114,14 @@ private:
         float weight = 1.0f;
         int ownSlot = 0, peerSlot = 0;
         if (present) { // loaded together, before the route says which are needed
-            route.word = a.kept.routes[index];
+            route = step.unlessAbsent({a.kept.routes[index]});
             if constexpr (S::kExpertMajor) weight = a.kept.weights[index];
             ownSlot = a.kept.ownSlots[index];
             peerSlot = step.staged<int>(step.rank(), a.staging.slotsOffset)[index];
         }
 
         const u8* rows = route.exists() ? lent[route.rank()] : nullptr;
-        Term term = {inboxRow(step, step.rank(), token, route.share()), weight};
+        Term term = {inboxRow(step, step.rank(), token, route.rank(), route.share()), weight};
         if (route.exists() && step.isFar(route.rank())) {
             term.row = step.farRows(step.listFrom(route.rank())) + i64(ownSlot) * S::kWireBytes;
         } else if (rows != nullptr) {
@@ -130,7 +136,7 @@ template <typename S>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm) combine(const __grid_constant__ Arguments arguments) {
     __shared__ Combiner<S> combiner;
     awaitEarlierKernels();
-    const Step step(arguments, S::kAnyFar);
+    const Step step(arguments, S::kAnyFar, S::kMasks);
 
     if (step.failed) return;
     if (isSignaller()) {

@@ -34,7 +34,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) dispatch(const __grid_
     const auto span = Span<S>::ofBlock(arguments.batch);
     awaitEarlierKernels();
     if (arguments.frame.phases & kSend) prefetchInput(arguments, span);
-    const Step step(arguments, S::kAnyFar);
+    const Step step(arguments, S::kAnyFar, S::kMasks);
     const Gatherer<S> gatherer = {step, tally, scatter, ownList, passages};
 
     if (step.failed) {

@@ -74,7 +74,7 @@ private:
 
     SHUNT_INLINE void prefetchOwnList() const {
         if (step.isSplit() || E::row() >= ownList.rows() || E::k() >= S::kTopK) return;
-        u8* list = step.staged(step.rank(), step.rank() * step.a.staging.listBytes);
+        u8* list = step.staged(step.rank(), step.rank() * step.a.staging.listStride);
         prefetch(step.listings(list) + ownList.first + E::row());
         prefetch(step.choices(list) + (ownList.first + E::row()) * S::kTopK + E::k());
     }
@@ -140,7 +140,7 @@ private:
             return Source<S>::ofToken(step.a.cargo, listing.token());
         }
         const bool pushed = passages.says(source, kPushed);
-        return Source<S>::onWire(stagedRows(step, pushed ? step.rank() : source, source) +
+        return Source<S>::onWire(step.stagedRows(pushed ? step.rank() : source, source) +
                                  u64(pushed ? position : listing.token()) * S::kWireBytes);
     }
 

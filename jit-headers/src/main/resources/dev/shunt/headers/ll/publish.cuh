@@ -7,11 +7,6 @@
 
 namespace shunt::ll {
 
-// Where `source`'s rows are in the staging of `owner`: its outbox, by token, or a mirror, in the order of the list.
-SHUNT_INLINE u8* stagedRows(const Step& step, u32 owner, u32 source) {
-    return step.staged(owner, step.a.staging.rowsOffset + source * step.a.staging.mirrorBytes);
-}
-
 // Starts the reads that publishing would otherwise wait for one after another: the routing, then the first rows.
 template <typename S>
 SHUNT_INLINE void prefetchInput(const Arguments& a, const Span<S>& span) {
@@ -92,7 +87,7 @@ private:
         const u32 first = (kWorkerWarps - 1 - warpIndex()) * gridDim.x + blockIdx.x;
 #pragma unroll 1
         for (u32 peer = first; peer < step.ranks(); peer += kWorkerWarps * gridDim.x) {
-            if (peer == step.rank() && !step.isSplit()) continue;
+            if ((peer == step.rank() && !step.isSplit()) || step.isAbsent(peer)) continue;
             u32* there = step.counts(step.listFor(peer));
 #pragma unroll 1
             for (u32 column = laneIndex(); column < step.a.rankBuckets; column += kWarpSize) {
@@ -127,7 +122,7 @@ private:
         const bool owned = present && E::row() >= tile.firstOwnedIndex();
         const u32 token = tile.first + E::row();
         float weight = 0;
-        const Route route = resolveEntry(present, owned, token, weight);
+        const Route route = step.unlessAbsent(resolveEntry(present, owned, token, weight));
         const bool here = route.rank() == step.rank();
         const u32 sameRank = E::matching(route.rank());
         const bool pushed = step.note() & kPushed;
@@ -168,7 +163,7 @@ private:
         if (leaves && far) {
             destination = step.farRows(step.listFor(target)) + u64(position) * S::kWireBytes;
         } else if (leaves && (pushed || E::countEarlier(leaving) == 0)) {
-            destination = stagedRows(step, pushed ? target : step.rank(), step.rank()) +
+            destination = step.stagedRows(pushed ? target : step.rank(), step.rank()) +
                           u64(pushed ? position : token) * S::kWireBytes;
         }
         scatter.describe(present, Source<S>::ofToken(a.cargo, token), Destination<S>::onWire(destination));

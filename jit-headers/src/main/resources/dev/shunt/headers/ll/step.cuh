@@ -19,6 +19,7 @@ struct Staging {
     u64 listingsOffset;
     u64 choicesOffset;
     u64 listBytes;
+    u64 listStride; // from one source's list to the next one's
     u64 slotsOffset;
     u64 rowsOffset;
     u64 mirrorBytes; // from one source's rows to the next one's; 0 where there is only an outbox
@@ -118,8 +119,13 @@ struct Step : LaneStep<Arguments> {
     // A split operation stages the rank's own rows too, so that the caller may reuse its input after the send.
     SHUNT_INLINE bool isSplit() const { return a.frame.phases != (kSend | kComplete); }
 
-    // With far peers, none does.
-    SHUNT_INLINE bool lends() const { return !signals.anyFar && isLent(note()); }
+    // With far peers or masking, none does.
+    SHUNT_INLINE bool lends() const { return !signals.anyFar && !signals.masks && isLent(note()); }
+
+    // Masked ranks get no rows, and add nothing.
+    SHUNT_INLINE Route unlessAbsent(Route route) const {
+        return {route.exists() && isAbsent(route.rank()) ? Route::kNone : route.word};
+    }
 
     // For workers, once they have stopped reading: gives borrowed memory back, and waits for this rank's own.
     SHUNT_INLINE void settle(bool borrows) const {
@@ -128,11 +134,11 @@ struct Step : LaneStep<Arguments> {
 
     // The list that this rank writes for a peer, and the one that it reads from a source. Counts come first.
     SHUNT_INLINE u8* listFor(u32 peer) const {
-        return isFar(peer) ? a.mailboxes.base + mailbox(ranks() + peer) : staged(peer, rank() * a.staging.listBytes);
+        return isFar(peer) ? a.mailboxes.base + mailbox(ranks() + peer) : staged(peer, rank() * a.staging.listStride);
     }
 
     SHUNT_INLINE u8* listFrom(u32 source) const {
-        return isFar(source) ? a.mailboxes.base + mailbox(source) : staged(rank(), source * a.staging.listBytes);
+        return isFar(source) ? a.mailboxes.base + mailbox(source) : staged(rank(), source * a.staging.listStride);
     }
 
     static SHUNT_INLINE u32* counts(u8* list) { return reinterpret_cast<u32*>(list); }
@@ -144,6 +150,11 @@ struct Step : LaneStep<Arguments> {
     SHUNT_INLINE Choice* choices(u8* list) const { return reinterpret_cast<Choice*>(list + a.staging.choicesOffset); }
 
     SHUNT_INLINE u8* farRows(u8* list) const { return list + a.staging.listBytes; }
+
+    // Where `source`'s rows are in the staging of `owner`: its outbox, by token, or a mirror, in the order of the list.
+    SHUNT_INLINE u8* stagedRows(u32 owner, u32 source) const {
+        return staged(owner, a.staging.rowsOffset + source * a.staging.mirrorBytes);
+    }
 
     // Sends part of the mailbox for a far peer.
     SHUNT_INLINE void put(u32 peer, u64 offset, u64 bytes) const {

@@ -38,6 +38,7 @@ struct Numbering : Tally {
             const u32 source = bucket / columns;
             const bool own = source == step.rank() && !step.isSplit();
             words[bucket] = own ? before(bucket) : step.counts(step.listFrom(source))[bucket - source * columns];
+            if (step.isAbsent(source)) words[bucket] = 0;
         }
     }
 

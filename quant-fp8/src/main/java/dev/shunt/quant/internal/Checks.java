@@ -20,7 +20,7 @@ record Checks(Backend device, String call) {
         if (tensor.dtype() != dtype) {
             throw refusal("needs " + name + " to be " + dtype + ", but got " + tensor);
         }
-        if (DenseTensor.of(tensor).isClosed()) {
+        if (!DenseTensor.of(tensor).use()) {
             throw new IllegalStateException(call + " needs " + name + ", which has been closed");
         }
         if (!DenseTensor.of(tensor).isReachedBy(device)) {

@@ -14,6 +14,7 @@ import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.FutureTask;
 import java.util.concurrent.locks.LockSupport;
+import java.util.function.BooleanSupplier;
 import java.util.function.Consumer;
 
 /**
@@ -21,16 +22,22 @@ import java.util.function.Consumer;
  * could queue behind the kernel that awaits it.
  */
 public final class Proxy implements AutoCloseable {
+    // How long a flush waits with nothing moving, once some peer is known to be lost or masked.
+    private static final long SHORT_PATIENCE_NS = 1_000_000_000;
+
     private final Transport transport;
     private final long timeoutNs;
     private final Consumer<String> onFailure;
+    private final BooleanSupplier troubled;
     private final List<Ring> rings = new ArrayList<>();
     private final Queue<FutureTask<?>> tasks = new ConcurrentLinkedQueue<>();
     private final Thread thread = new Thread(this::run, "shunt-proxy");
     private volatile boolean stopped;
     private boolean broken;
+    private long lastWorkNs = System.nanoTime();
 
-    public Proxy(Transport transport, Duration timeout, Consumer<String> onFailure) {
+    public Proxy(Transport transport, Duration timeout, BooleanSupplier troubled, Consumer<String> onFailure) {
+        this.troubled = troubled;
         this.transport = transport;
         this.onFailure = onFailure;
         timeoutNs = timeout.toNanos();
@@ -83,16 +90,15 @@ public final class Proxy implements AutoCloseable {
     }
 
     private void run() {
-        long lastWorkNs = System.nanoTime();
+        long lastTaskNs = System.nanoTime();
         while (!stopped) {
             FutureTask<?> task = tasks.poll();
             if (task != null) {
                 task.run();
+                lastTaskNs = System.nanoTime();
             }
-            if (work() || task != null) {
-                lastWorkNs = System.nanoTime();
-            } else {
-                Deadline.pause(lastWorkNs, Long.MAX_VALUE);
+            if (!work()) {
+                Deadline.pause(Math.max(lastWorkNs, lastTaskNs), Long.MAX_VALUE);
             }
         }
     }
@@ -106,7 +112,11 @@ public final class Proxy implements AutoCloseable {
             for (int i = 0; i < rings.size(); i++) {
                 worked |= rings.get(i).drainInto(transport);
             }
-            return transport.progress() || worked;
+            worked |= transport.progress();
+            if (worked) {
+                lastWorkNs = System.nanoTime();
+            }
+            return worked;
         } catch (RuntimeException e) {
             broken = true;
             onFailure.accept(String.valueOf(e.getMessage()));
@@ -116,8 +126,14 @@ public final class Proxy implements AutoCloseable {
 
     private void flush() {
         long startNs = System.nanoTime();
-        while (!broken && (!transport.isIdle() || rings.stream().anyMatch(Ring::hasCommand))) {
-            if (!work() && !Deadline.pause(startNs, timeoutNs)) {
+        while (!broken && !(transport.isIdle() && rings.stream().allMatch(Ring::isEmpty))) {
+            if (work()) {
+                continue;
+            }
+            if (System.nanoTime() - lastWorkNs > Math.min(timeoutNs, SHORT_PATIENCE_NS) && troubled.getAsBoolean()) {
+                return;
+            }
+            if (!Deadline.pause(startNs, timeoutNs) && !troubled.getAsBoolean()) {
                 broken = true;
                 onFailure.accept("a far peer has stopped taking what this rank sends");
             }

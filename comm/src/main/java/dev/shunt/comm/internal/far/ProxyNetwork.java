@@ -7,7 +7,6 @@ import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.Sizes;
 import java.util.List;
-import java.util.function.Consumer;
 
 /** A one-sided network: kernels append to rings, and the proxy carries that out. */
 public final class ProxyNetwork implements Network {
@@ -24,13 +23,13 @@ public final class ProxyNetwork implements Network {
     private final Leases leases;
     private int regionsMade;
 
-    public ProxyNetwork(Site site, Transport transport, Consumer<String> onFailure) {
+    public ProxyNetwork(Site site, Transport transport) {
         this.site = site;
         this.transport = transport;
         leases = new Leases(site.collectives());
         description = transport.describe();
         onDevice = transport.reachesDevice();
-        proxy = new Proxy(transport, site.timeout(), onFailure);
+        proxy = new Proxy(transport, site.timeout(), site.sentinel()::isTroubled, site.sentinel()::failWaits);
     }
 
     @Override
@@ -73,6 +72,12 @@ public final class ProxyNetwork implements Network {
     /** Waits until all that kernels have appended so far has left this rank. */
     public void flush() {
         proxy.afterFlush(() -> {});
+    }
+
+    /** Sends what is in a ring, and starts it afresh: a kernel that failed may have left a gap. None may be running. */
+    public void restart(Ring ring, Backend producer) {
+        proxy.afterFlush(ring::rewind);
+        ring.resetCursor(producer);
     }
 
     /** A ring for one lane, which is drained until {@code owner} is cleaned up. */

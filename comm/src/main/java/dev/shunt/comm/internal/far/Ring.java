@@ -23,6 +23,9 @@ import java.util.List;
 public final class Ring {
     public static final int COMMANDS = 1024;
 
+    // Two operations' worth, which is as far as a rank gets ahead of a peer.
+    private static final int BACKLOG_PER_PEER = 20;
+
     private static final long FLUSH = -1;
     private static final int PEER_SHIFT = 1;
     private static final int REGION_SHIFT = 32;
@@ -59,17 +62,31 @@ public final class Ring {
     private final long cursor;
 
     // The proxy's own.
+    private final Backlog backlog;
+    private final Command current = new Command();
+    private boolean loaded;
     private long consumed;
-    private long sentOfCommand;
     private volatile long sentBytes;
 
     public Ring(Backend backend, Watch watch, Cleanup owner) {
         this.watch = watch;
+        backlog = new Backlog(watch.ranks(), watch.masks() ? BACKLOG_PER_PEER * watch.ranks() : 0);
         ring = owner.add(backend.allocateMapped(FIRST_COMMAND + (long) COMMANDS * COMMAND_BYTES), Allocation::release)
                 .address();
         cursor = owner.add(backend.allocateBytes(CURSOR.bytes()), Allocation::release)
                 .address();
+        resetCursor(backend);
+    }
+
+    void resetCursor(Backend backend) {
         backend.fill(cursor, CURSOR.bytes(), (byte) 0);
+    }
+
+    /** For the proxy: forgets every command. */
+    void rewind() {
+        HostMemory.fill(ring, FIRST_COMMAND + (long) COMMANDS * COMMAND_BYTES, (byte) 0);
+        consumed = 0;
+        loaded = false;
     }
 
     public void writeArgument(ByteBuffer arguments, int offset) {
@@ -91,7 +108,7 @@ public final class Ring {
     /** For host kernels: waits until the sources of all earlier puts may be overwritten. */
     public void flush(int operation, int peer) {
         append(operation, peer, 0, 0, 0, FLUSH);
-        watch.await(ring, HostMemory.getLong(cursor + TICKETS), operation, peer);
+        watch.awaitProxy(ring, HostMemory.getLong(cursor + TICKETS), operation, peer);
     }
 
     // A lane has one host kernel at a time, so tickets need no atomic here.
@@ -99,7 +116,7 @@ public final class Ring {
         long ticket = HostMemory.getLong(cursor + TICKETS);
         HostMemory.putLong(cursor + TICKETS, ticket + 1);
         if (ticket >= HostMemory.getLong(cursor + KNOWN_CONSUMED) + COMMANDS) {
-            if (!watch.await(ring, ticket + 1 - COMMANDS, operation, peer)) {
+            if (!watch.awaitProxy(ring, ticket + 1 - COMMANDS, operation, peer)) {
                 return;
             }
             HostMemory.putLong(cursor + KNOWN_CONSUMED, HostMemory.loadAcquire(ring));
@@ -115,19 +132,28 @@ public final class Ring {
     /** For the proxy: hands the transport what it will take of one lap at most, and says whether it took anything. */
     boolean drainInto(Transport transport) {
         long first = consumed;
-        long sentBefore = sentOfCommand;
         long sent = sentBytes;
-        while (consumed - first < COMMANDS && hasCommand() && offer(slotOf(consumed), transport)) {
-            long bytes = HostMemory.getLong(slotOf(consumed) + BYTES);
+        boolean worked = backlog.retry(transport);
+        while (consumed - first < COMMANDS && hasCommand()) {
+            long slot = slotOf(consumed);
+            if (!loaded) {
+                load(slot);
+            }
+            long left = current.bytes;
+            if (!(left == FLUSH ? backlog.isEmpty() && transport.isIdle() : backlog.accept(current, transport))) {
+                worked |= current.bytes != left;
+                break;
+            }
+            long bytes = HostMemory.getLong(slot + BYTES);
             sent += bytes == 0 ? Long.BYTES : Math.max(bytes, 0);
             consumed++;
-            sentOfCommand = 0;
+            loaded = false;
         }
         if (consumed != first) {
             sentBytes = sent;
             HostMemory.storeRelease(ring, consumed);
         }
-        return consumed != first || sentOfCommand != sentBefore;
+        return worked || consumed != first;
     }
 
     /** The bytes of all puts and signals that the transport has taken. */
@@ -136,29 +162,22 @@ public final class Ring {
     }
 
     /** For the proxy. */
-    boolean hasCommand() {
+    boolean isEmpty() {
+        return !hasCommand() && backlog.isEmpty();
+    }
+
+    private boolean hasCommand() {
         return (HostMemory.loadAcquire(slotOf(consumed) + COMMIT) & 1) == parityOf(consumed);
     }
 
-    private boolean offer(long slot, Transport transport) {
+    private void load(long slot) {
         long commit = HostMemory.getLong(slot + COMMIT);
-        int peer = (int) commit >>> PEER_SHIFT;
-        int region = (int) (commit >>> REGION_SHIFT);
-        long offset = HostMemory.getLong(slot + OFFSET);
-        long source = HostMemory.getLong(slot + SOURCE);
-        long bytes = HostMemory.getLong(slot + BYTES);
-        if (bytes == FLUSH) {
-            return transport.isIdle();
-        }
-        if (bytes == 0) {
-            return transport.signal(peer, region, offset, source);
-        }
-        long taken;
-        do {
-            taken = transport.put(peer, region, offset + sentOfCommand, source + sentOfCommand, bytes - sentOfCommand);
-            sentOfCommand += taken;
-        } while (taken > 0 && sentOfCommand < bytes);
-        return sentOfCommand == bytes;
+        current.peer = (int) commit >>> PEER_SHIFT;
+        current.region = (int) (commit >>> REGION_SHIFT);
+        current.offset = HostMemory.getLong(slot + OFFSET);
+        current.source = HostMemory.getLong(slot + SOURCE);
+        current.bytes = HostMemory.getLong(slot + BYTES);
+        loaded = true;
     }
 
     private long slotOf(long ticket) {

@@ -1,6 +1,7 @@
 package dev.shunt.comm.internal.far;
 
 import dev.shunt.comm.internal.Collectives;
+import dev.shunt.comm.internal.Sentinel;
 import dev.shunt.comm.internal.TeamOptions;
 import dev.shunt.comm.internal.Topology;
 import dev.shunt.device.internal.Backend;
@@ -11,7 +12,8 @@ import java.util.List;
 import java.util.function.Supplier;
 
 /** What a transport needs to know of the rank that starts it. */
-public record Site(int rank, Topology topology, Backend backend, Collectives collectives, TeamOptions options) {
+public record Site(
+        int rank, Topology topology, Backend backend, Collectives collectives, TeamOptions options, Sentinel sentinel) {
     public int size() {
         return topology.members().size();
     }

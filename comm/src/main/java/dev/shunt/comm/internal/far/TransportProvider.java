@@ -3,7 +3,6 @@ package dev.shunt.comm.internal.far;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Settings;
 import java.util.Optional;
-import java.util.function.Consumer;
 
 /** One of the transports that {@code SHUNT_TRANSPORT} can name. */
 public interface TransportProvider {
@@ -15,10 +14,6 @@ public interface TransportProvider {
     /** What it would run on, for people. Only if there is no obstacle. */
     String describe(Backend backend, Settings settings);
 
-    /**
-     * Part of a collective.
-     *
-     * @param onFailure is told, from another thread, if the network fails later
-     */
-    Network start(Site site, String call, Consumer<String> onFailure);
+    /** Part of a collective. */
+    Network start(Site site, String call);
 }

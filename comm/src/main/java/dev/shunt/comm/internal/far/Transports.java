@@ -15,7 +15,6 @@ import java.util.Optional;
 import java.util.ServiceLoader;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
-import java.util.function.Consumer;
 import java.util.stream.IntStream;
 
 /** Chooses the transport. A job never falls back to TCP without saying why. */
@@ -46,7 +45,7 @@ public final class Transports {
     }
 
     /** Part of a collective: the first transport that starts on every rank. */
-    public static Network start(Site site, String call, Consumer<String> onFailure) {
+    public static Network start(Site site, String call) {
         List<String> names = chosenIn(site.settings());
         site.collectives().agree(call, Map.of("SHUNT_TRANSPORT", names.size() == 1 ? names.get(0) : "auto"));
         List<String> passedOver = new ArrayList<>();
@@ -62,10 +61,11 @@ public final class Transports {
                 continue;
             }
             try {
-                Network network = find(name).orElseThrow().start(site, call, onFailure);
+                Network network = find(name).orElseThrow().start(site, call);
                 announce(site, name, network, passedOver);
                 return network;
             } catch (ShuntException e) {
+                site.collectives().agree(call, Map.of()); // if a rank has died, that is the reason
                 passedOver.add(name + " cannot start: " + e.getMessage());
             }
         }

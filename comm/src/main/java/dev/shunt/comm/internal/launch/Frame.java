@@ -12,6 +12,7 @@ record Frame(byte kind, ByteBuffer body) {
     static final byte ERROR = 5;
     static final byte MESSAGE = 6;
     static final byte GIVING_UP = 7;
+    static final byte NOTICE = 8;
 
     static Frame of(byte kind, byte[] body) {
         return new Frame(kind, ByteBuffer.wrap(body));

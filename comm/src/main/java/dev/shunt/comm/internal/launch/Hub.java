@@ -3,7 +3,6 @@ package dev.shunt.comm.internal.launch;
 import dev.shunt.comm.internal.Bootstrap;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Sizes;
-import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.List;
@@ -13,30 +12,34 @@ import java.util.stream.IntStream;
 
 /** Rank 0's end of the star. Its reply is each rank's message in turn, after its length. */
 public final class Hub extends StarEnd {
-    private final List<Link> members;
+    private final List<Line> members;
 
-    private Hub(List<Link> members, Duration timeout) {
+    private Hub(List<Line> members, Duration timeout) {
         super(0, members.size() + 1, members, timeout);
         this.members = members;
     }
 
     /** Waits for all the other ranks. */
     public static Bootstrap at(Reception reception, Invitation invitation) {
-        List<Link> members;
+        List<Link> links;
         try {
-            members = reception.admit(
+            links = reception.admit(
                     invitation, IntStream.range(1, invitation.size()).boxed().toList());
         } catch (ShuntException e) {
             throw new ShuntException("rank 0: " + e.getMessage(), e);
         }
-        Hub hub = new Hub(members, invitation.timeout());
-        try {
-            hub.broadcast(Frame.of(Frame.WELCOME, new byte[0]), "connect");
-            return hub;
-        } catch (ShuntException e) {
-            members.forEach(member -> member.closeWith(String.valueOf(e.getMessage())));
-            throw new ShuntException("rank 0: connect cannot finish, because " + e.getMessage(), e);
-        }
+        Hub hub = over(links, invitation.timeout());
+        hub.sendToAll(Frame.of(Frame.WELCOME, new byte[0]));
+        return hub;
+    }
+
+    /** The links are in the order of their ranks. */
+    static Hub over(List<Link> links, Duration timeout) {
+        return new Hub(
+                IntStream.range(0, links.size())
+                        .mapToObj(index -> new Line(index + 1, links.size() + 1, links.get(index)))
+                        .toList(),
+                timeout);
     }
 
     @Override
@@ -45,18 +48,20 @@ public final class Hub extends StarEnd {
         long startNs = System.nanoTime();
         while (messages.size() < size()) {
             boolean patient = true;
-            for (int rank = 1; rank < size(); rank++) {
-                patient &= collect(rank, messages);
+            for (Line member : members) {
+                patient &= collect(member, messages);
             }
             int missing = IntStream.range(0, size())
                     .filter(rank -> !messages.containsKey(rank))
                     .findFirst()
                     .orElse(0);
-            if (!patient || (missing != 0 && !pause(startNs))) {
+            if (missing != 0 && !(patient && pause(startNs))) {
                 throw new ShuntException(missed(missing, purpose));
             }
+            if (!patient) {
+                throw new ShuntException(missed(0, purpose));
+            }
         }
-
         long bytes = messages.values().stream()
                 .mapToLong(each -> Integer.BYTES + (long) each.length)
                 .sum();
@@ -71,38 +76,26 @@ public final class Hub extends StarEnd {
     }
 
     /** False if the rank has run out of patience. */
-    private boolean collect(int rank, Map<Integer, byte[]> messages) {
-        try {
-            Frame frame = members.get(rank - 1).poll();
-            if (frame == null || frame.kind() == Frame.GIVING_UP) {
-                return frame == null;
-            }
-            if (frame.kind() == Frame.ERROR) {
-                throw new ShuntException(frame.text());
-            }
-            if (frame.kind() != Frame.MESSAGE
-                    || messages.put(rank, frame.take(frame.body().remaining())) != null) {
-                throw new IOException("it sent a frame out of turn");
-            }
-            return true;
-        } catch (IOException e) {
-            throw lost(rank, e);
+    private boolean collect(Line member, Map<Integer, byte[]> messages) {
+        Frame frame = poll(member);
+        if (frame == null || frame.kind() == Frame.GIVING_UP) {
+            return frame == null;
         }
+        if (frame.kind() != Frame.MESSAGE
+                || messages.put(member.peer(), frame.take(frame.body().remaining())) != null) {
+            throw outOfTurn(member.peer());
+        }
+        return true;
     }
 
     private void broadcast(Frame frame, String purpose) {
+        sendToAll(frame);
         long startNs = System.nanoTime();
-        for (int rank = 1; rank < size(); rank++) {
-            try {
-                Link member = members.get(rank - 1);
-                member.send(frame);
-                while (!member.flush()) {
-                    if (!pause(startNs)) {
-                        throw new ShuntException("rank " + rank + " stopped reading in the middle of " + purpose);
-                    }
+        for (Line member : members) {
+            while (!flush(member)) {
+                if (!pause(startNs)) {
+                    throw new ShuntException("rank " + member.peer() + " stopped reading in the middle of " + purpose);
                 }
-            } catch (IOException e) {
-                throw lost(rank, e);
             }
         }
     }

@@ -1,5 +1,6 @@
 package dev.shunt.comm.internal.launch;
 
+import dev.shunt.device.ShuntException;
 import java.net.InetSocketAddress;
 import java.nio.charset.StandardCharsets;
 import java.security.GeneralSecurityException;
@@ -19,8 +20,10 @@ import javax.crypto.spec.SecretKeySpec;
  * member:  HELLO      protocol version | rank | size
  * rank 0:  WELCOME    once all have joined                         or ERROR
  * </pre>
+ *
+ * @param checkPeers throws if it is known by other means that the ranks cannot all come
  */
-public record Invitation(InetSocketAddress address, String secret, int size, Duration timeout) {
+public record Invitation(InetSocketAddress address, String secret, int size, Duration timeout, Runnable checkPeers) {
     static final int VERSION = 1;
     static final long MAGIC = 0x5348_554e_5400_0000L;
     static final int NONCE_BYTES = 32;
@@ -28,6 +31,17 @@ public record Invitation(InetSocketAddress address, String secret, int size, Dur
 
     private static final String ALGORITHM = "HmacSHA256";
     private static final SecureRandom RANDOM = new SecureRandom();
+
+    public Invitation(InetSocketAddress address, String secret, int size, Duration timeout) {
+        this(address, secret, size, timeout, () -> {});
+    }
+
+    void checkStillWanted() {
+        if (Thread.currentThread().isInterrupted()) {
+            throw new ShuntException("connect was interrupted");
+        }
+        checkPeers.run();
+    }
 
     static byte[] nonce() {
         byte[] nonce = new byte[NONCE_BYTES];

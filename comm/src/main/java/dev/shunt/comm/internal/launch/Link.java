@@ -6,6 +6,7 @@ import java.io.IOException;
 import java.lang.System.Logger.Level;
 import java.net.StandardSocketOptions;
 import java.nio.ByteBuffer;
+import java.nio.channels.ByteChannel;
 import java.nio.channels.SocketChannel;
 import java.util.ArrayDeque;
 import java.util.Deque;
@@ -22,20 +23,26 @@ public final class Link {
     // The JDK copies through a direct buffer as large as each read or write, and keeps it.
     private static final int MOST_AT_ONCE = 1 << 18;
 
-    private final SocketChannel channel;
+    private final ByteChannel channel;
     private final ByteBuffer header = ByteBuffer.allocate(HEADER_BYTES);
     private final Deque<ByteBuffer> unsent = new ArrayDeque<>();
     private @Nullable ByteBuffer body;
+    private int bodyBytes;
     private int limit = MAX_UNTRUSTED_BYTES;
 
-    Link(SocketChannel channel) throws IOException {
+    /** Neither reading nor writing may block. */
+    Link(ByteChannel channel) {
         this.channel = channel;
-        channel.configureBlocking(false);
-        channel.setOption(StandardSocketOptions.TCP_NODELAY, true);
     }
 
-    /** For a transport, which takes the connection over after the handshake. It is in non-blocking mode. */
-    public SocketChannel channel() {
+    static Link over(SocketChannel socket) throws IOException {
+        socket.configureBlocking(false);
+        socket.setOption(StandardSocketOptions.TCP_NODELAY, true);
+        return new Link(socket);
+    }
+
+    /** For a transport, which takes the connection over after the handshake. */
+    public ByteChannel channel() {
         return channel;
     }
 
@@ -45,12 +52,16 @@ public final class Link {
     }
 
     void send(Frame frame) throws IOException {
+        enqueue(frame);
+        flush();
+    }
+
+    void enqueue(Frame frame) {
         unsent.add(ByteBuffer.allocate(HEADER_BYTES)
                 .put(frame.kind())
                 .putInt(frame.body().remaining())
                 .flip());
         unsent.add(frame.body().duplicate());
-        flush();
     }
 
     /** Sends what the connection will take, and says whether that was all. */
@@ -69,13 +80,18 @@ public final class Link {
     @Nullable
     Frame poll() throws IOException {
         if (body == null && fill(header)) {
-            int bytes = header.getInt(1);
-            if (bytes < 0 || bytes > limit) {
-                throw new IOException("it sent a frame of " + bytes + " bytes, but the limit is " + limit);
+            bodyBytes = header.getInt(1);
+            if (bodyBytes < 0 || bodyBytes > limit) {
+                throw new IOException("it sent a frame of " + bodyBytes + " bytes, but the limit is " + limit);
             }
-            body = ByteBuffer.allocate(bytes);
+            body = ByteBuffer.allocate(Math.min(bodyBytes, MOST_AT_ONCE));
         }
-        if (body == null || !fill(body)) {
+        // Room is made as the bytes come, so that a garbled length cannot fill the heap.
+        while (body != null && fill(body) && body.capacity() < bodyBytes) {
+            body = ByteBuffer.allocate((int) Math.min(bodyBytes, 8L * body.capacity()))
+                    .put(body.flip());
+        }
+        if (body == null || body.hasRemaining()) {
             return null;
         }
         Frame frame = new Frame(header.get(0), body.flip());

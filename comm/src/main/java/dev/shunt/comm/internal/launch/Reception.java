@@ -74,9 +74,7 @@ public final class Reception implements AutoCloseable {
             while (members.size() < expected.size()) {
                 accept(invitation);
                 visitors.removeIf(visitor -> visitor.isFinished(invitation));
-                if (Thread.currentThread().isInterrupted()) {
-                    throw new ShuntException("connect was interrupted");
-                }
+                invitation.checkStillWanted();
                 if (!Deadline.pause(startNs, invitation.timeout().toNanos())) {
                     throw new ShuntException(describeMissing(invitation));
                 }
@@ -96,7 +94,7 @@ public final class Reception implements AutoCloseable {
             SocketChannel channel = listener.accept();
             if (channel != null) {
                 onFailure.add(() -> Link.closeQuietly(channel));
-                visitors.add(new Visitor(new Link(channel)));
+                greet(Link.over(channel));
                 onFailure.transfer();
             }
         } catch (IOException e) {
@@ -105,6 +103,10 @@ public final class Reception implements AutoCloseable {
         if (visitors.size() > invitation.size() + MOST_STRAYS) {
             visitors.remove().link.close();
         }
+    }
+
+    void greet(Link link) throws IOException {
+        visitors.add(new Visitor(link));
     }
 
     private String describeMissing(Invitation invitation) {

@@ -19,6 +19,8 @@ import java.lang.System.Logger.Level;
 import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.List;
+import java.util.Objects;
+import java.util.Optional;
 import java.util.concurrent.locks.LockSupport;
 import org.bytedeco.cuda.cudart.CUstream_st;
 import org.bytedeco.cuda.global.nccl;
@@ -89,7 +91,7 @@ final class NcclExchange implements Exchange {
     @Override
     public synchronized void enqueue(Swap swap, long offset, long bytes, Stream on) {
         if (released) {
-            throw new ShuntException(watch.abortReason());
+            throw new ShuntException(Objects.requireNonNullElse(watch.failure(), "the exchange is closed"));
         }
         WorkQueue queue = (WorkQueue) on;
         queue.fill(flag, 1, RUNNING);
@@ -132,15 +134,23 @@ final class NcclExchange implements Exchange {
             if (HostMemory.compareAndSet(flag, RUNNING, SEEN) || HostMemory.loadAcquire(flag) == IDLE) {
                 seenNs = System.nanoTime();
             } else if (watch.isAborted()
+                    || trouble().isPresent()
                     || System.nanoTime() - seenNs > watch.timeout().toNanos()) {
                 // First, so that the kernel after the exchange does not read what never came.
-                watch.abort("NCCL waited " + Deadline.describe(watch.timeout()) + " for one of ranks " + peers
-                        + "; it has died or did not make the same call");
+                watch.abort(trouble()
+                        .orElseGet(() -> "NCCL waited " + Deadline.describe(watch.timeout()) + " for one of ranks "
+                                + peers + "; it has died or did not make the same call"));
                 release();
                 return;
             }
             LockSupport.parkNanos(WATCH_PERIOD_NS);
         }
+    }
+
+    private Optional<String> trouble() {
+        return peers.stream()
+                .flatMap(peer -> watch.blame().troubleOf(peer).stream())
+                .findFirst();
     }
 
     private void close() {

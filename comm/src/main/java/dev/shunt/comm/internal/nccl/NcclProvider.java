@@ -7,7 +7,6 @@ import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Settings;
 import java.util.Optional;
-import java.util.function.Consumer;
 
 /** Reaches far peers over any fabric that NCCL, or a drop-in replacement, drives. */
 public final class NcclProvider implements TransportProvider {
@@ -35,7 +34,7 @@ public final class NcclProvider implements TransportProvider {
     }
 
     @Override
-    public Network start(Site site, String call, Consumer<String> onFailure) {
+    public Network start(Site site, String call) {
         return site.collectives().together(call, () -> {
             if (site.topology().ranksOnDevice() > 1
                     && site.settings().text("NCCL_HOSTID").isEmpty()) {

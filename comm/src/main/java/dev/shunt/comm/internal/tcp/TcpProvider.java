@@ -4,21 +4,20 @@ import dev.shunt.comm.internal.far.Network;
 import dev.shunt.comm.internal.far.ProxyNetwork;
 import dev.shunt.comm.internal.far.Site;
 import dev.shunt.comm.internal.far.TransportProvider;
+import dev.shunt.comm.internal.launch.Dialer;
 import dev.shunt.comm.internal.launch.Interfaces;
 import dev.shunt.comm.internal.launch.Invitation;
 import dev.shunt.comm.internal.launch.Link;
 import dev.shunt.comm.internal.launch.Reception;
-import dev.shunt.comm.internal.launch.Spoke;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.Settings;
-import java.nio.channels.SocketChannel;
+import java.nio.channels.ByteChannel;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.TreeMap;
-import java.util.function.Consumer;
 import java.util.function.IntFunction;
 
 /** Connects every pair of far ranks: each dials those below it, and then admits those above. */
@@ -39,7 +38,7 @@ public final class TcpProvider implements TransportProvider {
     }
 
     @Override
-    public Network start(Site site, String call, Consumer<String> onFailure) {
+    public Network start(Site site, String call) {
         try (Cleanup listening = new Cleanup();
                 Cleanup unlessStarted = new Cleanup()) {
             Reception reception = site.collectives()
@@ -52,10 +51,11 @@ public final class TcpProvider implements TransportProvider {
                     Invitation.parse(addresses.get(rank)),
                     site.options().token() + site.topology().team(),
                     site.size(),
-                    site.timeout());
+                    site.timeout(),
+                    site.sentinel()::checkNoneDied);
 
-            Map<Integer, SocketChannel> channels = site.collectives().together(call, () -> {
-                Map<Integer, SocketChannel> connected = new TreeMap<>();
+            Map<Integer, ByteChannel> channels = site.collectives().together(call, () -> {
+                Map<Integer, ByteChannel> connected = new TreeMap<>();
                 List<Integer> above = new ArrayList<>();
                 for (int peer : site.farPeers()) {
                     if (peer > site.rank()) {
@@ -64,7 +64,7 @@ public final class TcpProvider implements TransportProvider {
                         connected.put(
                                 peer,
                                 unlessStarted
-                                        .add(Spoke.connect(invitationOf.apply(peer), site.rank(), peer), Link::close)
+                                        .add(Dialer.connect(invitationOf.apply(peer), site.rank(), peer), Link::close)
                                         .channel());
                     }
                 }
@@ -78,7 +78,17 @@ public final class TcpProvider implements TransportProvider {
             });
             String host = Invitation.parse(addresses.get(site.rank())).getHostString();
             return new ProxyNetwork(
-                    site, new TcpTransport(host, site.size(), channels, unlessStarted.transfer()), onFailure);
+                    site,
+                    new TcpTransport(
+                            host,
+                            site.size(),
+                            channels,
+                            (how, peer) -> site.sentinel()
+                                    .suspect(
+                                            peer,
+                                            "rank " + site.rank() + " has lost its connection to rank " + peer + " ("
+                                                    + how + ")"),
+                            unlessStarted.transfer()));
         }
     }
 }

@@ -6,15 +6,19 @@ import dev.shunt.comm.internal.far.Region;
 import dev.shunt.comm.internal.far.RegionTable;
 import dev.shunt.comm.internal.far.Transport;
 import dev.shunt.device.ShuntException;
+import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.host.HostMemory;
+import dev.shunt.device.internal.host.NativeHeap;
+import java.io.EOFException;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
-import java.nio.channels.SocketChannel;
+import java.nio.channels.ByteChannel;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
+import java.util.function.ObjIntConsumer;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -34,8 +38,15 @@ final class TcpTransport implements Transport {
     private final List<Connection> connections = new ArrayList<>();
     private final RegionTable<Region> regions = new RegionTable<>();
     private final Cleanup sockets;
+    private final ObjIntConsumer<String> onLoss;
 
-    TcpTransport(String host, int ranks, Map<Integer, SocketChannel> channels, Cleanup sockets) {
+    TcpTransport(
+            String host,
+            int ranks,
+            Map<Integer, ByteChannel> channels,
+            ObjIntConsumer<String> onLoss,
+            Cleanup sockets) {
+        this.onLoss = onLoss;
         this.host = host;
         this.sockets = sockets;
         byRank = new Connection[ranks];
@@ -127,23 +138,32 @@ final class TcpTransport implements Transport {
         sockets.close();
     }
 
+    // Not allocateDirect, which only the collector frees.
+    private ByteBuffer newBuffer() {
+        long address = sockets.add(NativeHeap.allocate(BUFFER_BYTES), Allocation::release)
+                .address();
+        return HostMemory.slice(address, BUFFER_BYTES).order(ByteOrder.LITTLE_ENDIAN);
+    }
+
     private final class Connection {
         private final int peer;
-        private final SocketChannel channel;
-        private final ByteBuffer in = ByteBuffer.allocateDirect(BUFFER_BYTES).order(ByteOrder.LITTLE_ENDIAN);
-        private final ByteBuffer out = ByteBuffer.allocateDirect(BUFFER_BYTES).order(ByteOrder.LITTLE_ENDIAN);
+        private final ByteChannel channel;
+        private final ByteBuffer in = newBuffer();
+        private final ByteBuffer out = newBuffer();
         private boolean closed;
 
-        Connection(int peer, SocketChannel channel) {
+        Connection(int peer, ByteChannel channel) {
             this.peer = peer;
             this.channel = channel;
         }
 
-        // A peer that has finished closes its end, so that is no error here. One that died is named by whoever waits.
+        // A peer that has finished closes its end too, so a loss is an error only for whoever then waits for it.
         boolean progress() {
             try {
                 int read = channel.read(in);
-                closed = read < 0;
+                if (read < 0) {
+                    throw new EOFException(in.position() > 0 ? "it was cut in the middle of a frame" : "it was closed");
+                }
                 if (read > 0) {
                     in.flip();
                     boolean whole = true;
@@ -155,6 +175,7 @@ final class TcpTransport implements Transport {
                 return write() > 0 || read > 0;
             } catch (IOException e) {
                 closed = true;
+                onLoss.accept(String.valueOf(e.getMessage()), peer);
                 return false;
             }
         }

@@ -87,7 +87,7 @@ class RendezvousTest {
         Reception reception = Reception.open(new InetSocketAddress(LOOPBACK, port));
         Invitation invitation = new Invitation(new InetSocketAddress(LOOPBACK, port), "s", 2, timeout);
         Future<?> root = threads.submit(() -> Hub.at(reception, invitation));
-        Link link = new Link(SocketChannel.open(invitation.address()));
+        Link link = Link.over(SocketChannel.open(invitation.address()));
         Frame challenge = link.poll();
         while (challenge == null) {
             challenge = link.poll();
@@ -133,8 +133,8 @@ class RendezvousTest {
         ranks.get(1).get();
         ranks.get(2).get().close();
 
-        assertThatThrownBy(ranks.get(0).get()::barrier).hasMessageContaining("rank 2 has died or closed");
-        assertThatThrownBy(ranks.get(1).get()::barrier).hasMessageContaining("rank 2 has died or closed");
+        assertThatThrownBy(ranks.get(0).get()::barrier).hasMessageContaining("rank 2 has closed its communicator");
+        assertThatThrownBy(ranks.get(1).get()::barrier).hasMessageContaining("rank 2 has closed its communicator");
     }
 
     private Future<Communicator> connect(int rank, int size, String token) {

@@ -15,6 +15,8 @@ import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.channels.ServerSocketChannel;
 import java.nio.channels.SocketChannel;
+import java.util.ArrayList;
+import java.util.List;
 import java.util.Map;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.AfterEach;
@@ -27,6 +29,7 @@ class TcpTransportTest {
     private final Cleanup cleanup = new Cleanup();
     private final Allocation memory = cleanup.add(NativeHeap.allocate(128), Allocation::release);
     private SocketChannel peer;
+    private final List<String> losses = new ArrayList<>();
     private TcpTransport transport;
 
     @BeforeEach
@@ -36,7 +39,8 @@ class TcpTransportTest {
             peer = SocketChannel.open(listener.getLocalAddress());
             SocketChannel own = listener.accept();
             own.configureBlocking(false);
-            transport = new TcpTransport("loopback", 2, Map.of(1, own), cleanup);
+            transport = new TcpTransport(
+                    "loopback", 2, Map.of(1, own), (how, rank) -> losses.add(rank + ": " + how), cleanup);
             transport.register(new Region(7, memory.address(), 64), -1);
         }
     }
@@ -66,6 +70,21 @@ class TcpTransportTest {
         assertThatThrownBy(this::receive).hasMessageContainingAll("rank 1", "corrupt");
         assertThat(IntStream.range(0, 16).mapToLong(word -> HostMemory.getLong(memory.address() + 8L * word)))
                 .containsOnly(0L);
+    }
+
+    @Test
+    void connectionCutInAFrameIsReportedAndWritesNothing() throws IOException {
+        peer.write(frame(7, 8, 56).limit(20));
+        peer.close();
+        while (losses.isEmpty()) {
+            transport.progress();
+        }
+        assertThat(losses).containsExactly("1: it was cut in the middle of a frame");
+        assertThat(HostMemory.getLong(memory.address() + 56)).isZero();
+        assertThat(transport.put(1, 7, 0, 0, 8))
+                .as("what is sent to it is discarded")
+                .isEqualTo(8);
+        assertThat(transport.isIdle()).isTrue();
     }
 
     private void receive() {

@@ -121,7 +121,7 @@ final class CudaBackend implements Backend {
     @Override
     public void fill(long address, long bytes, byte value) {
         setUp.fill(address, bytes, value);
-        setUp.synchronize();
+        setUp.drain();
     }
 
     @Override

@@ -1,7 +1,9 @@
 package dev.shunt.device.internal.cuda;
 
 import dev.shunt.device.Stream;
+import dev.shunt.device.internal.Lifetime;
 import dev.shunt.device.internal.Recording;
+import java.util.List;
 import org.bytedeco.cuda.cudart.CUgraphExec_st;
 import org.bytedeco.cuda.cudart.CUgraph_st;
 import org.bytedeco.cuda.global.cudart;
@@ -9,10 +11,12 @@ import org.bytedeco.cuda.global.cudart;
 /** An instantiated CUDA graph. */
 final class CudaGraph implements Recording {
     private final CudaBackend device;
+    private final List<Lifetime> used;
     private final CUgraphExec_st executable = new CUgraphExec_st();
     private boolean closed;
 
-    CudaGraph(CudaBackend device, CUgraph_st graph) {
+    CudaGraph(CudaBackend device, CUgraph_st graph, List<Lifetime> used) {
+        this.used = used;
         this.device = device;
         Driver.check(cudart.cuGraphInstantiate(executable, graph, 0), "cuGraphInstantiate");
     }
@@ -25,6 +29,7 @@ final class CudaGraph implements Recording {
         if (!device.drives(stream)) {
             throw new IllegalArgumentException("a graph captured on " + device + " needs an open stream of that GPU");
         }
+        Lifetime.useAll(used);
         Driver.check(cudart.cuGraphLaunch(executable, ((CudaStream) stream).raw()), "cuGraphLaunch");
     }
 

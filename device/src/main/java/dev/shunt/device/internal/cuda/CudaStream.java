@@ -3,13 +3,17 @@ package dev.shunt.device.internal.cuda;
 import static dev.shunt.device.internal.cuda.Driver.check;
 
 import dev.shunt.device.Graph;
+import dev.shunt.device.ShuntException;
 import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.Lifetime;
 import dev.shunt.device.internal.WorkQueue;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.device.internal.host.NativeHeap;
 import java.nio.ByteBuffer;
+import java.util.List;
+import java.util.concurrent.locks.LockSupport;
 import org.bytedeco.cuda.cudart.CUevent_st;
 import org.bytedeco.cuda.cudart.CUgraph_st;
 import org.bytedeco.cuda.cudart.CUstream_st;
@@ -20,6 +24,8 @@ import org.jspecify.annotations.Nullable;
 /** A {@code CUstream}, made here or borrowed. */
 final class CudaStream implements WorkQueue {
     private static final int BOUNCE_BYTES = 16 << 20;
+    private static final long SPIN_NS = 2_000_000;
+    private static final long LONGEST_SLEEP_NS = 100_000;
 
     private final CudaBackend device;
     private final CUstream_st raw;
@@ -70,6 +76,25 @@ final class CudaStream implements WorkQueue {
 
     @Override
     public void synchronize() {
+        // The driver's own wait cannot be interrupted.
+        long startNs = System.nanoTime();
+        int status = cudart.cuStreamQuery(raw());
+        for (; status == cudart.CUDA_ERROR_NOT_READY; status = cudart.cuStreamQuery(raw)) {
+            if (Thread.currentThread().isInterrupted()) {
+                throw new ShuntException(
+                        "synchronize was interrupted; the stream's work goes on, unless its communicator is aborted");
+            }
+            if (System.nanoTime() - startNs > SPIN_NS) {
+                LockSupport.parkNanos(LONGEST_SLEEP_NS);
+            } else {
+                Thread.onSpinWait();
+            }
+        }
+        check(status, "cuStreamQuery");
+    }
+
+    @Override
+    public void drain() {
         check(cudart.cuStreamSynchronize(raw()), "cuStreamSynchronize");
     }
 
@@ -101,13 +126,14 @@ final class CudaStream implements WorkQueue {
         CUgraph_st graph = new CUgraph_st();
         try {
             int status;
+            List<Lifetime> used;
             try {
-                work.run();
+                used = Lifetime.usedBy(work);
             } finally {
                 status = cudart.cuStreamEndCapture(raw(), graph);
             }
             check(status, "cuStreamEndCapture");
-            return new CudaGraph(device, graph);
+            return new CudaGraph(device, graph, used);
         } finally {
             if (!graph.isNull()) {
                 Driver.logFailure(cudart.cuGraphDestroy(graph), "cuGraphDestroy");
@@ -136,7 +162,7 @@ final class CudaStream implements WorkQueue {
         bounce(source, (host, part, offset) -> {
             HostMemory.write(host.address(), part);
             check(cudart.cuMemcpyHtoDAsync(address + offset, host, part.remaining(), raw), "cuMemcpyHtoDAsync");
-            synchronize();
+            drain();
         });
     }
 
@@ -144,7 +170,7 @@ final class CudaStream implements WorkQueue {
     public void download(long address, ByteBuffer target) {
         bounce(target, (host, part, offset) -> {
             check(cudart.cuMemcpyDtoHAsync(host, address + offset, part.remaining(), raw), "cuMemcpyDtoHAsync");
-            synchronize();
+            drain();
             HostMemory.read(host.address(), part);
         });
     }

@@ -1,5 +1,6 @@
 package dev.shunt.device.internal.host;
 
+import dev.shunt.device.ShuntException;
 import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Backend;
@@ -8,6 +9,7 @@ import dev.shunt.device.internal.DenseTensor;
 import dev.shunt.device.internal.Kernel;
 import dev.shunt.device.internal.KernelSpec;
 import dev.shunt.device.internal.ProcessSharing;
+import dev.shunt.device.internal.Sizes;
 import dev.shunt.device.internal.Stopwatch;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
@@ -18,6 +20,8 @@ import java.util.function.Consumer;
 /** The host as a device: kernels are Java, and run on the thread that launches them. */
 public final class HostBackend implements Backend {
     public static final HostBackend INSTANCE = new HostBackend();
+
+    private static final long UNCHECKED_BYTES = 64 << 20;
 
     private HostBackend() {}
 
@@ -48,6 +52,11 @@ public final class HostBackend implements Backend {
 
     @Override
     public void fill(long address, long bytes, byte value) {
+        // The system promises more than it has, and kills the process that touches too much of it.
+        if (bytes > UNCHECKED_BYTES && bytes > freeBytes()) {
+            throw new ShuntException("out of host memory: cannot use " + Sizes.describe(bytes) + ", with "
+                    + Sizes.describe(freeBytes()) + " free");
+        }
         HostMemory.fill(address, bytes, value);
     }
 

@@ -3,6 +3,7 @@ package dev.shunt.device.internal.host;
 import dev.shunt.device.Graph;
 import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.Lifetime;
 import dev.shunt.device.internal.Recording;
 import dev.shunt.device.internal.WorkQueue;
 import java.nio.ByteBuffer;
@@ -47,6 +48,11 @@ final class HostStream implements WorkQueue {
     }
 
     @Override
+    public void drain() {
+        checkNotCapturing();
+    }
+
+    @Override
     public void waitFor(Stream other) {
         if (!(other instanceof HostStream host)) {
             throw new IllegalArgumentException("a host stream cannot wait for a CUDA stream; synchronize that instead");
@@ -62,7 +68,7 @@ final class HostStream implements WorkQueue {
         HostGraph graph = new HostGraph();
         capture = graph;
         try {
-            work.run();
+            graph.used = Lifetime.usedBy(work);
         } finally {
             graph.complete = true;
         }
@@ -122,6 +128,7 @@ final class HostStream implements WorkQueue {
 
     private static final class HostGraph implements Recording {
         private final List<Launch> launches = new ArrayList<>();
+        private List<Lifetime> used = List.of();
         private boolean complete;
         private boolean closed;
 
@@ -133,6 +140,7 @@ final class HostStream implements WorkQueue {
             if (!HostBackend.INSTANCE.drives(stream)) {
                 throw new IllegalArgumentException("a graph captured on the host needs an open host stream");
             }
+            Lifetime.useAll(used);
             for (int i = 0; i < launches.size(); i++) {
                 Launch launch = launches.get(i);
                 ((HostStream) stream).run(launch.code, launch.arguments);

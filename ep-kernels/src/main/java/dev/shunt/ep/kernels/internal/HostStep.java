@@ -34,12 +34,22 @@ public abstract class HostStep implements Consumer<ByteBuffer> {
 
     @Override
     public final void accept(ByteBuffer arguments) {
+        if (binding.watch().gate().enter()) {
+            try {
+                begin(arguments);
+                run(arguments);
+            } finally {
+                binding.watch().gate().leave();
+            }
+        }
+    }
+
+    private void begin(ByteBuffer arguments) {
         sends = (arguments.getInt(Frame.PHASES) & Frame.SEND) != 0;
         completes = (arguments.getInt(Frame.PHASES) & Frame.COMPLETE) != 0;
         note = arguments.getLong(Frame.NOTE);
         operation = arguments.getInt(Frame.OPERATION);
         epoch = binding.signals().epoch() + (sends ? 1 : 0);
-        run(arguments);
     }
 
     /** Of a rank that is ready. */
@@ -51,10 +61,12 @@ public abstract class HostStep implements Consumer<ByteBuffer> {
     }
 
     protected final long staged(int owner, long offset) {
+        binding.watch().probe().working();
         return binding.segment().addressOf(owner) + (epoch & 1) * binding.segmentHalfBytes() + offset;
     }
 
     protected final long resolve(int owner, long place) {
+        binding.watch().probe().working();
         return binding.team().windows().resolve(owner, place);
     }
 
@@ -65,6 +77,10 @@ public abstract class HostStep implements Consumer<ByteBuffer> {
 
     protected final boolean isFar(int peer) {
         return binding.signals().isFar(peer);
+    }
+
+    protected final boolean isAbsent(int peer) {
+        return binding.signals().isAbsent(peer);
     }
 
     /** The {@code index}th 32-bit value from an address. */

@@ -15,13 +15,22 @@ import java.util.function.Consumer;
 import java.util.function.Supplier;
 
 /** What an EP kernel is compiled for. The device half is {@code ep/shape.cuh}. */
-public record KernelShape(RowFormat rows, int topK, boolean expertMajor, boolean anyFar) {
+public record KernelShape(RowFormat rows, int topK, boolean expertMajor, boolean anyFar, boolean masks) {
     static final int BLOCKS_PER_SM = 2;
 
     private static final int THREADS = 512;
 
+    public KernelShape(RowFormat rows, int topK, boolean expertMajor, boolean anyFar) {
+        this(rows, topK, expertMajor, anyFar, false);
+    }
+
     public static KernelShape of(Geometry geometry, RowFormat rows) {
-        return new KernelShape(rows, geometry.topK(), geometry.isExpertMajor(), geometry.nodes() > 1);
+        return new KernelShape(
+                rows,
+                geometry.topK(),
+                geometry.isExpertMajor(),
+                geometry.nodes() > 1,
+                geometry.config().masking());
     }
 
     /** The most words that {@code ep/tally.cuh} has for the bitmap of each of this many buckets. */
@@ -41,7 +50,7 @@ public record KernelShape(RowFormat rows, int topK, boolean expertMajor, boolean
     /** The kernel {@code shunt::FOLDER::NAME}, which is in {@code FOLDER/NAME.cuh}. */
     public KernelSource sourceOf(String folder, String name, StructLayout arguments, List<Fact> ownFacts) {
         String shape = "shunt::ep::Shape<" + rows.cppName() + ", " + topK + ", shunt::ep::Layout::"
-                + (expertMajor ? "kExpertMajor" : "kRankMajor") + ", " + anyFar + ">";
+                + (expertMajor ? "kExpertMajor" : "kRankMajor") + ", " + anyFar + ", " + masks + ">";
         List<Fact> facts = new ArrayList<>(arguments.facts());
         List.of(ownFacts, Frame.FACTS, Passage.FACTS, Route.FACTS, Ring.FACTS, Signals.FACTS, WindowTable.FACTS)
                 .forEach(facts::addAll);

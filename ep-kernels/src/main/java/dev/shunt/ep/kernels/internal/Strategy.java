@@ -29,7 +29,8 @@ public record Strategy(Geometry geometry, int blocks, boolean readsWell, ZeroCop
                 geometry,
                 backend.isCuda() ? blocks(geometry, backend.processors(), topology.ranksOnDevice()) : 1,
                 topology.readsWell(),
-                topology.anyFar() && !geometry.isHighThroughput()
+                (topology.anyFar() && !geometry.isHighThroughput())
+                                || geometry.config().masking()
                         ? ZeroCopy.OFF
                         : geometry.config().zeroCopy(),
                 topology.oneDevice()
@@ -43,7 +44,9 @@ public record Strategy(Geometry geometry, int blocks, boolean readsWell, ZeroCop
         if (lends(place, !split && transfer != Transfer.PUSH)) {
             return lent(place);
         }
-        boolean pushes = transfer == Transfer.PUSH || (transfer == Transfer.AUTO && (split || !readsWell));
+        boolean pushes = transfer == Transfer.PUSH
+                || (transfer == Transfer.AUTO
+                        && (split || !readsWell || geometry.config().masking()));
         return Passage.STAGED | (pushes ? Passage.PUSHED : 0) | (!split && writesOutputs() ? Passage.DIRECT : 0);
     }
 

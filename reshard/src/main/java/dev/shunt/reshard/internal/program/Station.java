@@ -4,6 +4,7 @@ import static java.util.Objects.requireNonNull;
 
 import dev.shunt.comm.internal.Deadline;
 import dev.shunt.comm.internal.Fault;
+import dev.shunt.comm.internal.Narrator;
 import dev.shunt.comm.internal.Team;
 import dev.shunt.comm.internal.Watch;
 import dev.shunt.comm.internal.Window;
@@ -34,7 +35,7 @@ public final class Station {
     public Station(Team team, Buckets buckets, Duration timeout, String call, Cleanup owner) {
         this.team = team;
         this.buckets = buckets;
-        watch = team.collectives().together(call, () -> team.newWatch(timeout, owner));
+        watch = team.collectives().together(call, () -> team.newWatch(timeout, new RunNarrator(), owner));
         long bytes = Board.signalBytes(team.size());
         signals = owner.add(team.windows().createZeroed(call, bytes), Window::close);
         owner.add(this::releaseBuckets);
@@ -60,6 +61,11 @@ public final class Station {
             outboxes = window;
             staging.add(onFailure.transfer()::close);
         }
+    }
+
+    /** See {@link Watch#shut}. */
+    public void shut() {
+        watch.shut();
     }
 
     /** No kernel may be running. */
@@ -88,14 +94,7 @@ public final class Station {
 
     /** Why runs have failed, if they have. Makes no CUDA call. */
     public @Nullable String failure() {
-        Fault fault = watch.fatalFault();
-        if (fault == null || fault.kind() == Fault.Kind.ABORTED) {
-            return fault != null || watch.isAborted() ? "was aborted: " + watch.abortReason() : null;
-        }
-        return fault.kind() == Fault.Kind.TIMEOUT
-                ? "waited " + Deadline.describe(watch.timeout()) + " for rank " + fault.subject()
-                        + ", which has died or did not run the plan"
-                : "met rank " + fault.subject() + " in another plan; ranks must run their plans in the same order";
+        return watch.failure();
     }
 
     @Nullable
@@ -115,6 +114,23 @@ public final class Station {
             arguments
                     .putInt(Tables.SIGNAL_REGION, requireNonNull(farSignals).id())
                     .putInt(Tables.BUCKET_REGION, farBuckets == null ? 0 : farBuckets.id());
+        }
+    }
+
+    private static final class RunNarrator implements Narrator {
+        @Override
+        public String nameOf(int operation) {
+            return "a reshard";
+        }
+
+        @Override
+        public String describe(Fault fault, Duration timeout) {
+            return fault.kind() == Fault.Kind.TIMEOUT
+                    ? "a reshard waited " + Deadline.describe(timeout) + " for rank " + fault.subject() + " ("
+                            + Tables.describeWait(fault.seen(), fault.expected())
+                            + "), which has died or did not run the plan"
+                    : "a reshard met rank " + fault.subject()
+                            + " in another plan; ranks must run their plans in the same order";
         }
     }
 }

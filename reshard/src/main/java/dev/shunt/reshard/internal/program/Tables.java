@@ -108,4 +108,13 @@ final class Tables {
         IntStream.range(1, length).forEach(index -> struct.int64(field + "[" + index + "]"));
         return first;
     }
+
+    /** What a wait that timed out had seen and expected, in words. */
+    static String describeWait(long seen, long expected) {
+        return describeSignal(seen) + ", expected " + describeSignal(expected);
+    }
+
+    private static String describeSignal(long value) {
+        return "signal " + ((int) value >>> TAG_BITS) + " of run " + (value >>> Integer.SIZE);
+    }
 }

@@ -30,6 +30,7 @@ final class Arguments {
     private static final int LISTINGS_OFFSET = STRUCT.int64("staging.listingsOffset");
     private static final int CHOICES_OFFSET = STRUCT.int64("staging.choicesOffset");
     private static final int LIST_BYTES = STRUCT.int64("staging.listBytes");
+    private static final int LIST_STRIDE = STRUCT.int64("staging.listStride");
     private static final int SLOTS_OFFSET = STRUCT.int64("staging.slotsOffset");
     private static final int ROWS_OFFSET = STRUCT.int64("staging.rowsOffset");
     private static final int MIRROR_BYTES = STRUCT.int64("staging.mirrorBytes");
@@ -71,11 +72,12 @@ final class Arguments {
         LABELS.bind(arguments, binding.tables());
         binding.tables().writePlacement(arguments, PLACEMENT);
 
-        StagingLayout staging = StagingLayout.of(geometry);
+        StagingLayout staging = StagingLayout.of(binding);
         arguments
                 .putLong(LISTINGS_OFFSET, staging.listingsOffset())
                 .putLong(CHOICES_OFFSET, staging.choicesOffset())
                 .putLong(LIST_BYTES, staging.listBytes())
+                .putLong(LIST_STRIDE, staging.listStride())
                 .putLong(SLOTS_OFFSET, staging.slotsOffset())
                 .putLong(ROWS_OFFSET, staging.rowsOffset())
                 .putLong(MIRROR_BYTES, staging.mirrorBytes())

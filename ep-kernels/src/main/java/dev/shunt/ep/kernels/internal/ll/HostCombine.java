@@ -30,16 +30,20 @@ final class HostCombine extends HostPhases {
             int index = next < ownFirst ? next : next + skipped;
             int token = HostMemory.getInt(home(index) + HandleLayout.HOME_TOKEN);
             int home = HostMemory.getShort(home(index) + HandleLayout.HOME_RANK);
+            if (isAbsent(home)) {
+                continue;
+            }
             if (isFar(home)) {
                 pushShare(index, farRow(listFor(home), token));
             } else if (!lends(rank)) {
-                pushShare(index, inboxRow(home, token, HostMemory.getShort(home(index) + HandleLayout.HOME_SHARE)));
+                pushShare(
+                        index, inboxRow(home, token, rank, HostMemory.getShort(home(index) + HandleLayout.HOME_SHARE)));
             } else {
                 pushSlots(index, stagedSlots(home, token));
             }
         }
         for (int peer = 0; peer < geometry.ranks(); peer++) {
-            if (isFar(peer)) {
+            if (sendsFar(peer)) {
                 put(peer, staging.listBytes(), (long) HostMemory.getInt(sourceCount(peer)) * wireBytes);
             }
         }
@@ -92,10 +96,13 @@ final class HostCombine extends HostPhases {
             }
         }
         for (int share = 0; share < shares; share++) {
+            if (isAbsent(rankOfShare[share])) {
+                continue;
+            }
             if (isFar(rankOfShare[share])) {
                 reduce.addSent(farRow(listFrom(rankOfShare[share]), positionOfShare[share]));
             } else if (lent[rankOfShare[share]] == 0) {
-                reduce.addSent(inboxRow(rank, token, share));
+                reduce.addSent(inboxRow(rank, token, rankOfShare[share], share));
             } else {
                 addLentRows(token, rankOfShare[share]);
                 reduce.endShare();
@@ -118,7 +125,10 @@ final class HostCombine extends HostPhases {
     @Override
     void giveUp(ByteBuffer arguments) {}
 
-    private long inboxRow(int home, int token, int share) {
+    private long inboxRow(int home, int token, int writer, int share) {
+        if (geometry.config().masking()) {
+            return stagedRow(home, writer, token);
+        }
         return staged(home, staging.rowsOffset() + ((long) token * staging.inboxShares() + share) * wireBytes);
     }
 

@@ -45,10 +45,12 @@ final class HostDispatch extends HostPhases {
             list(token);
         }
         for (int bucket = 0; bucket < tally.length; bucket++) {
-            HostMemory.putInt(entry(listFor(bucket / rankBuckets), bucket % rankBuckets), tally[bucket]);
+            if (!isAbsent(bucket / rankBuckets)) {
+                HostMemory.putInt(entry(listFor(bucket / rankBuckets), bucket % rankBuckets), tally[bucket]);
+            }
         }
         for (int peer = 0; peer < geometry.ranks(); peer++) {
-            if (isFar(peer)) {
+            if (sendsFar(peer)) {
                 put(peer, 0, (long) rankBuckets * Integer.BYTES);
             }
         }
@@ -60,7 +62,7 @@ final class HostDispatch extends HostPhases {
             publishRow(token);
         }
         for (int peer = 0; peer < geometry.ranks(); peer++) {
-            if (isFar(peer)) {
+            if (sendsFar(peer)) {
                 long listed = tally[peer];
                 put(peer, staging.listingsOffset(), listed * StagingLayout.LISTING.bytes());
                 put(peer, staging.choicesOffset(), listed * topK * StagingLayout.CHOICE.bytes());
@@ -81,7 +83,7 @@ final class HostDispatch extends HostPhases {
     /** Adds a token to the list of each rank that it visits. */
     private void list(int token) {
         for (int k = 0; k < topK; k++) {
-            int route = HostMemory.getInt(entry(keptRoutes(token), k));
+            int route = routeOf(token, k);
             if (route == Route.NONE) {
                 continue;
             }
@@ -111,7 +113,7 @@ final class HostDispatch extends HostPhases {
         scatter.fromToken(token);
         boolean inOutbox = false;
         for (int k = 0; k < topK; k++) {
-            int route = HostMemory.getInt(entry(keptRoutes(token), k));
+            int route = routeOf(token, k);
             int target = Route.rank(route);
             if (!Route.leads(route) || (target == rank && !split) || lends(rank)) {
                 continue;
@@ -136,7 +138,7 @@ final class HostDispatch extends HostPhases {
                 giveUp(arguments);
                 return;
             }
-            int listed = HostMemory.getInt(listFrom(source));
+            int listed = countFrom(source, 0);
             HostMemory.putInt(sourceCount(source), listed);
             for (int position = 0; position < listed; position++) {
                 gatherToken(arguments, source, position);
@@ -146,7 +148,7 @@ final class HostDispatch extends HostPhases {
                 HostMemory.putInt(arrivals() + HandleLayout.ARRIVALS_OWN_COUNT, listed);
             }
             for (int column = 0; column < rankBuckets; column++) {
-                tally[column] += HostMemory.getInt(entry(listFrom(source), column));
+                tally[column] += countFrom(source, column);
             }
             if (!geometry.isExpertMajor()) {
                 clearIds(arguments, source, listed);
@@ -154,10 +156,14 @@ final class HostDispatch extends HostPhases {
         }
         HostMemory.putInt(arrivals() + HandleLayout.ARRIVALS_TOTAL, tally[0]);
         for (int group = 0; group < groups; group++) {
-            int count = geometry.isExpertMajor() ? tally[1 + group] : HostMemory.getInt(listFrom(group));
+            int count = geometry.isExpertMajor() ? tally[1 + group] : countFrom(group, 0);
             HostMemory.putInt(entry(arguments.getLong(Arguments.COUNTS), group), count);
         }
         settle();
+    }
+
+    private int countFrom(int source, int column) {
+        return isAbsent(source) ? 0 : HostMemory.getInt(entry(listFrom(source), column));
     }
 
     private void gatherToken(ByteBuffer arguments, int source, int position) {
@@ -229,9 +235,5 @@ final class HostDispatch extends HostPhases {
 
     private long choice(long list, int position, int k) {
         return list + staging.choicesOffset() + ((long) position * topK + k) * StagingLayout.CHOICE.bytes();
-    }
-
-    private long stagedRow(int owner, int source, int row) {
-        return staged(owner, staging.rowsOffset() + source * staging.mirrorBytes() + (long) row * wireBytes);
     }
 }

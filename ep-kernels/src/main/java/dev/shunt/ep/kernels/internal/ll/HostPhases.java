@@ -1,8 +1,10 @@
 package dev.shunt.ep.kernels.internal.ll;
 
+import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.ep.kernels.internal.Binding;
 import dev.shunt.ep.kernels.internal.HostStep;
 import dev.shunt.ep.kernels.internal.Passage;
+import dev.shunt.ep.kernels.internal.Route;
 import dev.shunt.ep.kernels.internal.RowFormat;
 import java.nio.ByteBuffer;
 
@@ -20,7 +22,7 @@ abstract class HostPhases extends HostStep {
 
     HostPhases(Binding binding, RowFormat format) {
         super(binding, format);
-        staging = StagingLayout.of(geometry);
+        staging = StagingLayout.of(binding);
         kept = HandleLayout.of(geometry);
     }
 
@@ -51,9 +53,9 @@ abstract class HostPhases extends HostStep {
         }
     }
 
-    /** With far peers, none does. */
+    /** With far peers or masking, none does. */
     final boolean lends(int source) {
-        return !binding.team().topology().anyFar() && Passage.isLent(noteFrom(source));
+        return !binding.team().topology().anyFar() && !geometry.config().masking() && Passage.isLent(noteFrom(source));
     }
 
     /** Once this rank has stopped reading: gives borrowed memory back, and waits for its own. */
@@ -70,15 +72,29 @@ abstract class HostPhases extends HostStep {
     final long listFor(int peer) {
         return isFar(peer)
                 ? binding.regionAddress() + mailbox(geometry.ranks() + peer)
-                : staged(peer, rank * staging.listBytes());
+                : staged(peer, rank * staging.listStride());
     }
 
     final long listFrom(int source) {
-        return isFar(source) ? binding.regionAddress() + mailbox(source) : staged(rank, source * staging.listBytes());
+        return isFar(source) ? binding.regionAddress() + mailbox(source) : staged(rank, source * staging.listStride());
     }
 
     final long farRow(long list, int position) {
         return list + staging.listBytes() + (long) position * wireBytes;
+    }
+
+    final long stagedRow(int owner, int source, int row) {
+        return staged(owner, staging.rowsOffset() + source * staging.mirrorBytes() + (long) row * wireBytes);
+    }
+
+    /** Masked ranks get no rows, and add nothing. */
+    final int routeOf(int token, int k) {
+        int route = HostMemory.getInt(entry(keptRoutes(token), k));
+        return route != Route.NONE && isAbsent(Route.rank(route)) ? Route.NONE : route;
+    }
+
+    final boolean sendsFar(int peer) {
+        return isFar(peer) && !isAbsent(peer);
     }
 
     /** Sends part of the mailbox for a far peer. */

@@ -13,6 +13,7 @@ import dev.shunt.ep.kernels.internal.Consignment;
 import dev.shunt.ep.kernels.internal.Frame;
 import dev.shunt.ep.kernels.internal.Geometry;
 import dev.shunt.ep.kernels.internal.KernelShape;
+import dev.shunt.ep.kernels.internal.Membership;
 import dev.shunt.ep.kernels.internal.Needs;
 import dev.shunt.ep.kernels.internal.Operation;
 import dev.shunt.ep.kernels.internal.RowPath;
@@ -30,9 +31,10 @@ public final class LowLatency {
     private final long combinedBytes;
     private final Kernel dispatch;
     private final Kernel combine;
+    private final @Nullable RollCall rollCall;
 
     /** Loads the kernels, so it belongs inside a collective. */
-    public LowLatency(Binding binding, int handle) {
+    public LowLatency(Binding binding, @Nullable Membership membership, int handle) {
         Team team = binding.team();
         strategy = Strategy.choose(binding.geometry(), team.topology(), team.device());
         windows = team.windows();
@@ -56,6 +58,7 @@ public final class LowLatency {
         combine = kernels.get(1);
         dispatch.arguments().putInt(Frame.OPERATION, Operation.DISPATCH.onHandle(handle));
         combine.arguments().putInt(Frame.OPERATION, Operation.COMBINE.onHandle(handle));
+        rollCall = membership == null ? null : new RollCall(binding, membership, handle);
     }
 
     public static KernelSource dispatchSource(KernelShape shape) {
@@ -98,7 +101,7 @@ public final class LowLatency {
                 .putInt(Arguments.BATCH, (int) rows.input().size(0))
                 .putLong(Frame.NOTE, strategy.dispatchNote(rows.lendable(windows), split))
                 .putLong(Arguments.OFFER, rows.lendableScales(windows));
-        send(dispatch, dispatchedBytes, split, stream);
+        send(Operation.DISPATCH, dispatchedBytes, split, stream);
         Arguments.TOP_K.clear(dispatch.arguments());
     }
 
@@ -107,26 +110,32 @@ public final class LowLatency {
         combine.arguments()
                 .putInt(Arguments.BATCH, (int) output.size(0))
                 .putLong(Frame.NOTE, strategy.combineNote(windows.placeOf(expertOutput), split));
-        send(combine, combinedBytes, split, stream);
+        send(Operation.COMBINE, combinedBytes, split, stream);
     }
 
     public void complete(Operation operation, Stream stream) {
-        launch(operation == Operation.DISPATCH ? dispatch : combine, Frame.COMPLETE, stream);
+        if (rollCall != null) {
+            rollCall.enqueue(operation, stream);
+        }
+        launch(operation, Frame.COMPLETE, stream);
     }
 
-    private void send(Kernel kernel, long mailboxBytes, boolean split, Stream stream) {
-        if (exchange == null) {
-            launch(kernel, split ? Frame.SEND : Frame.SEND | Frame.COMPLETE, stream);
+    private void send(Operation operation, long mailboxBytes, boolean split, Stream stream) {
+        if (exchange == null && rollCall == null) {
+            launch(operation, split ? Frame.SEND : Frame.SEND | Frame.COMPLETE, stream);
             return;
         }
-        launch(kernel, Frame.SEND, stream);
-        exchange.enqueue(mailboxes, 0, mailboxBytes, stream); // whole, since a captured call fixes its sizes
+        launch(operation, Frame.SEND, stream);
+        if (exchange != null) {
+            exchange.enqueue(mailboxes, 0, mailboxBytes, stream); // whole, since a captured call fixes its sizes
+        }
         if (!split) {
-            launch(kernel, Frame.COMPLETE, stream);
+            complete(operation, stream);
         }
     }
 
-    private void launch(Kernel kernel, int phases, Stream stream) {
+    private void launch(Operation operation, int phases, Stream stream) {
+        Kernel kernel = operation == Operation.DISPATCH ? dispatch : combine;
         kernel.arguments().putInt(Frame.PHASES, phases);
         kernel.launch(strategy.blocks(), stream);
     }

@@ -4,6 +4,7 @@ import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.device.internal.StructLayout;
 import dev.shunt.ep.config.Transfer;
+import dev.shunt.ep.kernels.internal.Binding;
 import dev.shunt.ep.kernels.internal.Geometry;
 import dev.shunt.ep.kernels.internal.RowFormat;
 
@@ -26,12 +27,16 @@ import dev.shunt.ep.kernels.internal.RowFormat;
  * mailbox:  | list | rows [T], in the order of the list |
  * </pre>
  *
+ * <p>With masking, a rank may wake and write at any time, so each source has an equal part of a half, the same for
+ * every handle: its list, and then its rows or its shares.
+ *
  * @param mirrorBytes from one source's rows to the next one's; 0 where there is only an outbox
  */
 public record StagingLayout(
         long listingsOffset,
         long choicesOffset,
         long listBytes,
+        long listStride,
         long mailboxBytes,
         long slotsOffset,
         long rowsOffset,
@@ -69,12 +74,35 @@ public record StagingLayout(
                 listings,
                 choices,
                 list,
+                list,
                 list + outboxBytes,
                 slots,
                 rows,
                 mirrored ? outboxBytes : 0,
                 inboxShares,
                 halfBytes);
+    }
+
+    /** The same, in the memory that a handle has been given. */
+    static StagingLayout of(Binding binding) {
+        StagingLayout least = of(binding.geometry());
+        if (!binding.geometry().config().masking()) {
+            return least;
+        }
+        int ranks = binding.geometry().ranks();
+        long part = binding.segmentHalfBytes() / ranks / Backend.ALIGNMENT * Backend.ALIGNMENT;
+        long mailbox = binding.regionHalfBytes() / (2L * ranks) / Backend.ALIGNMENT * Backend.ALIGNMENT;
+        return new StagingLayout(
+                least.listingsOffset,
+                least.choicesOffset,
+                least.listBytes,
+                part,
+                mailbox,
+                0,
+                least.listBytes,
+                part,
+                least.inboxShares,
+                least.halfBytes);
     }
 
     /** The part of a mailbox that a full batch of such rows takes. */

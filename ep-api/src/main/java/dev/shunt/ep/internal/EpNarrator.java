@@ -2,52 +2,44 @@ package dev.shunt.ep.internal;
 
 import dev.shunt.comm.internal.Deadline;
 import dev.shunt.comm.internal.Fault;
+import dev.shunt.comm.internal.Narrator;
 import dev.shunt.comm.internal.Signals;
-import dev.shunt.comm.internal.Watch;
-import dev.shunt.device.ShuntException;
 import dev.shunt.ep.kernels.internal.Operation;
-import org.jspecify.annotations.Nullable;
+import java.time.Duration;
 
-/** Turns what kernels have reported into exceptions. */
-final class FaultReporter {
+/** Puts what the kernels of a group report into words. */
+final class EpNarrator implements Narrator {
+    private static final String WAY_BACK = "; its results are not valid until every rank calls readmit";
+
     private final int rank;
-    private final Watch watch;
 
-    FaultReporter(int rank, Watch watch) {
+    EpNarrator(int rank) {
         this.rank = rank;
-        this.watch = watch;
     }
 
-    void throwIfFailed() {
-        throwIfPresent(watch.fatalFault());
-        if (watch.isAborted()) {
-            throw new ShuntException("rank " + rank + ": " + watch.abortReason());
-        }
+    @Override
+    public String nameOf(int operation) {
+        return Operation.of(operation).toString();
     }
 
-    void throwIfInputWasBad() {
-        throwIfPresent(watch.takeInputFault());
-    }
-
-    private void throwIfPresent(@Nullable Fault fault) {
-        if (fault != null) {
-            throw new ShuntException("rank " + rank + ": " + describe(fault));
-        }
-    }
-
-    private String describe(Fault fault) {
+    @Override
+    public String describe(Fault fault, Duration timeout) {
         Operation operation = Operation.of(fault.operation());
         return switch (fault.kind()) {
-            case TIMEOUT ->
-                operation + " waited " + Deadline.describe(watch.timeout()) + " for rank " + fault.subject() + " ("
+            case TIMEOUT, ABORTED, GONE ->
+                operation + " waited " + Deadline.describe(timeout) + " for rank " + fault.subject() + " ("
                         + Signals.describeWait(fault.seen(), fault.expected()) + "); it has died or did not call "
                         + operation;
-            case ABORTED ->
-                operation + " was aborted while it waited for rank " + fault.subject() + ": " + watch.abortReason();
             case OUT_OF_STEP ->
                 operation + " on handle " + Operation.handleOf(fault.expected()) + " met rank " + fault.subject()
                         + " in " + Operation.of(fault.seen()) + " on handle " + Operation.handleOf(fault.seen())
                         + "; every rank must make the same calls on a lane, in the same order";
+            case EVICTED ->
+                operation + " found rank " + rank + " masked by "
+                        + (fault.subject() == rank ? "its own setActiveRanks" : "rank " + fault.subject()) + WAY_BACK;
+            case STALLED ->
+                operation + " found that rank " + rank + " had been paused for longer than its deadline of "
+                        + Deadline.describe(timeout) + ", and so is masked" + WAY_BACK;
             case BAD_ID ->
                 "token " + fault.subject() + " has expert id " + fault.seen() + ", but ids must be from 0 to "
                         + (fault.expected() - 1) + ", or -1 for no route; it was skipped, and the step finished";

@@ -1,0 +1,24 @@
+package dev.shunt.comm.internal;
+
+import java.time.Duration;
+
+/** Puts the faults of one set of kernels into words. */
+public interface Narrator {
+    /** For kernels that have no operations of their own. */
+    Narrator PLAIN = new Narrator() {
+        @Override
+        public String nameOf(int operation) {
+            return "a transfer";
+        }
+
+        @Override
+        public String describe(Fault fault, Duration timeout) {
+            return "a transfer waited " + Deadline.describe(timeout) + " for rank " + fault.subject();
+        }
+    };
+
+    String nameOf(int operation);
+
+    /** Never an abort or a peer that is gone, which read the same everywhere. */
+    String describe(Fault fault, Duration timeout);
+}

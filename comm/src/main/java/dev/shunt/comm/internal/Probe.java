@@ -1,0 +1,20 @@
+package dev.shunt.comm.internal;
+
+/**
+ * Is told, on their own thread, of each point at which host kernels meet other ranks. Tests hold a rank there, to
+ * choose an interleaving or inject a fault. A {@code channel} is one signal of one lane, and is the same on all ranks.
+ */
+public interface Probe {
+    Probe NONE = new Probe() {};
+
+    default void raising(int channel, int peer, long value) {}
+
+    /** Until the word at {@code address} has reached {@code value}. */
+    default void awaiting(int channel, int peer, long value, long address) {}
+
+    /** The rank has polled for several things at once, and found none. */
+    default void idling() {}
+
+    /** It is about to touch shared memory. */
+    default void working() {}
+}

@@ -1,0 +1,41 @@
+package dev.shunt.comm.internal.tcp;
+
+import dev.shunt.comm.internal.Playback;
+import dev.shunt.comm.internal.far.Region;
+import dev.shunt.device.ShuntException;
+import dev.shunt.device.internal.Cleanup;
+import dev.shunt.device.internal.host.HostMemory;
+import dev.shunt.device.internal.host.NativeHeap;
+import java.nio.ByteBuffer;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+
+/** For {@code ci/fuzz}: no frame writes outside its region. */
+public final class TcpFuzzer {
+    private static final int REGION_BYTES = 256;
+    private static final long MEMORY = NativeHeap.allocate(3 * REGION_BYTES).address();
+
+    private TcpFuzzer() {}
+
+    public static void fuzzerTestOneInput(byte[] input) {
+        List<String> ends = new ArrayList<>();
+        Playback peer = new Playback(ByteBuffer.wrap(input), 1 + input.length % 40);
+        try (TcpTransport transport =
+                new TcpTransport("fuzzing", 2, Map.of(1, peer), (how, rank) -> ends.add(how), new Cleanup())) {
+            transport.register(new Region(0, MEMORY + REGION_BYTES, REGION_BYTES), -1);
+            while (ends.isEmpty()) {
+                transport.progress();
+            }
+        } catch (ShuntException e) {
+            if (!e.getMessage().contains("rank 1")) {
+                throw e;
+            }
+        }
+        ByteBuffer untouched = ByteBuffer.allocate(REGION_BYTES);
+        if (!HostMemory.slice(MEMORY, REGION_BYTES).equals(untouched)
+                || !HostMemory.slice(MEMORY + 2 * REGION_BYTES, REGION_BYTES).equals(untouched)) {
+            throw new AssertionError("a frame wrote outside its region");
+        }
+    }
+}

@@ -1,0 +1,79 @@
+package dev.shunt.ep.internal;
+
+import dev.shunt.comm.internal.Deadline;
+import dev.shunt.comm.internal.Team;
+import dev.shunt.comm.internal.Watch;
+import dev.shunt.comm.internal.far.ProxyNetwork;
+import dev.shunt.device.internal.Cleanup;
+import dev.shunt.ep.kernels.internal.Membership;
+import java.time.Duration;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.stream.IntStream;
+
+/** A masking group's dealings with its ranks: reading and setting which are active, and readmitting all. */
+final class Masking {
+    private final Team team;
+    private final Watch watch;
+    private final Membership membership;
+
+    /** Part of a collective. */
+    Masking(Team team, Watch watch, String call, Cleanup owner) {
+        this.team = team;
+        this.watch = watch;
+        if (team.topology().anyFar() && !(team.network(call) instanceof ProxyNetwork)) {
+            throw new IllegalArgumentException("rank " + team.rank() + ": masking needs a one-sided transport, but far"
+                    + " peers are reached over NCCL, which cannot go on without a rank; set SHUNT_TRANSPORT to verbs"
+                    + " or tcp");
+        }
+        team.collectives().together(call, () -> checkTimeout(watch.timeout()));
+        membership = new Membership(team, watch, call, owner);
+    }
+
+    private static Duration checkTimeout(Duration timeout) {
+        if (timeout.compareTo(Membership.LEAST_TIMEOUT) < 0) {
+            throw new IllegalArgumentException("masking needs a timeout of at least "
+                    + Deadline.describe(Membership.LEAST_TIMEOUT) + ", but it is " + Deadline.describe(timeout));
+        }
+        return timeout;
+    }
+
+    Membership membership() {
+        return membership;
+    }
+
+    boolean isActive(int rank) {
+        return membership.standingOf(rank) == Membership.ACTIVE;
+    }
+
+    void keepOnly(Set<Integer> ranks) {
+        for (int rank : ranks) {
+            if (rank < 0 || rank >= team.size()) {
+                throw new IllegalArgumentException("rank " + team.rank() + ": setActiveRanks got " + rank
+                        + ", but ranks are from 0 to " + (team.size() - 1));
+            }
+        }
+        IntStream.range(0, team.size())
+                .filter(rank -> !ranks.contains(rank) && isActive(rank))
+                .forEach(rank -> membership.setStanding(rank, Membership.LEFT_OUT));
+    }
+
+    /** Collective. */
+    void readmit(List<Lane> lanes) {
+        String call = "readmit";
+        team.beginCollective(call, Map.of());
+        team.collectives().together(call, () -> {
+            team.device().synchronize();
+            return call;
+        });
+        // Nothing runs now, on any rank. What is still on its way lands before anything new from the same sender.
+        long epoch = membership.beginEra();
+        team.revive(call, watch);
+        team.collectives().together(call, () -> {
+            membership.signals().restartAt(epoch);
+            lanes.forEach(lane -> lane.restartAt(epoch));
+            return call;
+        });
+    }
+}

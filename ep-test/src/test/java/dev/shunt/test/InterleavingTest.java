@@ -1,0 +1,171 @@
+package dev.shunt.test;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatCode;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import dev.shunt.cli.ThreadMachine;
+import dev.shunt.comm.Communicator;
+import dev.shunt.comm.internal.Signals;
+import dev.shunt.device.Device;
+import dev.shunt.device.ShuntException;
+import dev.shunt.device.Stream;
+import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.HandleConfig;
+import dev.shunt.ep.config.Layout;
+import dev.shunt.test.harness.CheckFailure;
+import dev.shunt.test.harness.Expect;
+import dev.shunt.test.harness.Rig;
+import dev.shunt.test.harness.Split;
+import dev.shunt.test.harness.Step;
+import dev.shunt.test.harness.Usage;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Set;
+import java.util.function.Function;
+import java.util.function.IntPredicate;
+import java.util.stream.IntStream;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.EnumSource;
+
+/** The protocol under {@link Scheduler}. {@code -Dshunt.full} tries many more seeds. */
+class InterleavingTest {
+    private static final int SEEDS = Boolean.getBoolean("shunt.full") ? 200 : 12;
+    private static final IntPredicate NOTHING_FORGED = signal -> false;
+
+    /** Each sets up, and returns what the scheduler is to run. */
+    enum Scenario {
+        TWO_HANDLES_WITH_SPLIT_SENDS(3, 3, lowLatency(), InterleavingTest::twoHandles),
+        ZERO_COPY(3, 3, lowLatency(), rig -> steps(rig, Layout.EXPERT_MAJOR, Usage.Windows.ALL)),
+        ZERO_COPY_INTO_OUTPUTS(3, 3, chunked(), rig -> steps(rig, Layout.FLAT, Usage.Windows.EXPERTS_SIDE)),
+        CHUNK_REUSE(3, 3, chunked(), rig -> steps(rig, Layout.EXPERT_MAJOR, Usage.Windows.NONE)),
+        CHUNK_REUSE_BEHIND_A_FORWARDER(4, 2, chunked(), rig -> steps(rig, Layout.FLAT, Usage.Windows.NONE)),
+        MASKED_RANK_THAT_WAKES(3, 3, lowLatency().masking(true), InterleavingTest::maskedRank);
+
+        final int ranks;
+        final int ranksPerNode;
+        final EpConfig config;
+        final transient Function<Rig, Runnable> setUp;
+
+        Scenario(int ranks, int ranksPerNode, EpConfig.Builder config, Function<Rig, Runnable> setUp) {
+            this.ranks = ranks;
+            this.ranksPerNode = ranksPerNode;
+            this.config = config.experts(12).topK(3).hidden(16).maxTokens(12).build();
+            this.setUp = setUp;
+        }
+    }
+
+    @ParameterizedTest
+    @EnumSource
+    void everyOrderGivesTheRightResult(Scenario scenario) {
+        Set<List<Integer>> orders = new HashSet<>();
+        for (int seed = 0; seed < SEEDS; seed++) {
+            int current = seed;
+            assertThatCode(() -> orders.add(run(scenario, current, NOTHING_FORGED)))
+                    .as("seed " + seed)
+                    .doesNotThrowAnyException();
+        }
+        assertThat(orders).hasSize(SEEDS);
+    }
+
+    @Test
+    void seedGivesTheSameOrderAgain() {
+        Scenario scenario = Scenario.CHUNK_REUSE_BEHIND_A_FORWARDER;
+        assertThat(run(scenario, 1, NOTHING_FORGED)).isEqualTo(run(scenario, 1, NOTHING_FORGED));
+    }
+
+    @Test
+    void missingAcknowledgementOfLentMemoryIsCaught() {
+        assertCaught(Scenario.ZERO_COPY, Signals.DONE);
+    }
+
+    @Test
+    void missingAcknowledgementOfAChunkIsCaught() {
+        assertCaught(Scenario.CHUNK_REUSE_BEHIND_A_FORWARDER, Signals.DRAINED);
+    }
+
+    private static void assertCaught(Scenario scenario, int forged) {
+        assertThatThrownBy(
+                        () -> IntStream.range(0, 12).forEach(seed -> run(scenario, seed, signal -> signal == forged)))
+                .isInstanceOf(CheckFailure.class)
+                .hasMessageContaining("but should be");
+    }
+
+    private static List<Integer> run(Scenario scenario, int seed, IntPredicate forged) {
+        Scheduler scheduler = new Scheduler(scenario.ranks, seed, forged);
+        Communicator.Builder nodes =
+                Communicator.builder().ranksPerNode(scenario.ranksPerNode).variable("SHUNT_TRANSPORT", "tcp");
+        new ThreadMachine(List.of(Device.cpu()), nodes).run(scenario.ranks, communicator -> {
+            scheduler.attach(communicator);
+            try (Rig rig = new Rig(communicator, scenario.config)) {
+                scheduler.play(communicator.rank(), scenario.setUp.apply(rig));
+                communicator.barrier();
+            }
+        });
+        return scheduler.order();
+    }
+
+    private static EpConfig.Builder lowLatency() {
+        return EpConfig.lowLatency();
+    }
+
+    private static EpConfig.Builder chunked() {
+        return EpConfig.highThroughput().chunkTokens(1);
+    }
+
+    private static Runnable steps(Rig rig, Layout layout, Usage.Windows windows) {
+        Step step = rig.newStep(layout, Usage.PLAIN.withWindows(windows));
+        return () -> IntStream.range(0, 3).forEach(seed -> {
+            step.load(rig.randomBatch(seed, 12));
+            step.route(rig.stream());
+            step.dispatch(rig.stream());
+            step.scribbleOn(step.tokens());
+            step.combine(rig.stream());
+            step.scribbleOn(step.expertOutput());
+            step.check();
+        });
+    }
+
+    /** Two take turns on one lane, while a third has a send pending on the other. */
+    private static Runnable twoHandles(Rig rig) {
+        Step first = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
+        Step second =
+                rig.newStep(HandleConfig.of(Layout.RANK_MAJOR).withMaxTokens(5), Usage.PLAIN.withSplit(Split.BOTH));
+        Step beside = rig.newStep(HandleConfig.of(Layout.EXPERT_MAJOR).withLane(1), Usage.PLAIN);
+        Stream stream = rig.stream();
+        return () -> IntStream.range(0, 2).forEach(seed -> {
+            first.load(rig.randomBatch(seed, 12));
+            second.load(rig.randomBatch(seed + 10, 5));
+            beside.load(rig.randomBatch(seed + 20, 9));
+            List.of(first, second, beside).forEach(step -> step.route(stream));
+            beside.handle().sendDispatch(beside.tokens(), beside.received(), stream);
+            first.dispatch(stream);
+            second.dispatch(stream);
+            beside.handle().complete(stream);
+            beside.handle().sendCombine(beside.expertOutput(), beside.output(), stream);
+            first.combine(stream);
+            second.combine(stream);
+            beside.handle().complete(stream);
+            List.of(first, second, beside).forEach(Step::check);
+        });
+    }
+
+    /** The others mask rank 1 after a step, wherever it has got to. It goes on until it hears of that. */
+    private static Runnable maskedRank(Rig rig) {
+        Step large = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
+        Step small = rig.newStep(HandleConfig.of(Layout.RANK_MAJOR).withMaxTokens(4), Usage.PLAIN);
+        if (rig.communicator().rank() == 1) {
+            return () -> Expect.refusal(
+                    ShuntException.class,
+                    () -> IntStream.range(0, 2).forEach(seed -> large.run(rig.randomBatch(seed, 12))),
+                    "rank 1 masked by rank");
+        }
+        return () -> {
+            large.run(rig.randomBatch(0, 12));
+            rig.group().setActiveRanks(Set.of(0, 2));
+            large.runWithout(rig.randomBatch(1, 12), Set.of(1));
+            IntStream.range(2, 5).forEach(seed -> small.runWithout(rig.randomBatch(seed, 4), Set.of(1)));
+        };
+    }
+}

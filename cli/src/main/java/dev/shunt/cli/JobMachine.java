@@ -39,6 +39,9 @@ final class JobMachine implements Machine {
     }
 
     @Override
+public int ranksHere(int ranks) { return 1; }
+
+@Override
     public int mostRanks() {
         return world.size();
     }

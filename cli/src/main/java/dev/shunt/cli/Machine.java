@@ -11,7 +11,10 @@ public interface Machine extends AutoCloseable {
     /** The ranks of a run: what the user asked for, what the machine suggests, or {@code otherwise}. */
     int ranks(Optional<Integer> asked, int otherwise);
 
-    int mostRanks();
+    /** How many of a run's ranks are in this process. */
+int ranksHere(int ranks);
+
+int mostRanks();
 
     /** The most streams that the ranks can have at work together. */
     long concurrentStreams();

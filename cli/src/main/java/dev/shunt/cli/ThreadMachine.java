@@ -30,6 +30,9 @@ public record ThreadMachine(List<Device> devices, Communicator.Builder builder) 
     }
 
     @Override
+public int ranksHere(int ranks) { return ranks; }
+
+@Override
     public int mostRanks() {
         return Team.MAX_RANKS;
     }

@@ -124,7 +124,9 @@ public final class EpBench extends BaseCommand {
             throw new IllegalArgumentException(
                     "--mask-test needs at least " + MaskDrill.LEAST_RANKS + " ranks, but there are " + ranks);
         }
-        Setup setup = fitting(machine, ranks, fullSize);
+        Footprint.of(fullSize, ranks, options.handle(fullSize.hidden()), Optional.empty()); // refuses past a limit
+if (options.namesASize()) { Footprint.checkBatchesFit(fullSize, ranks, machine); }
+Setup setup = fitting(machine, ranks, fullSize);
         workload.check(setup.config);
         Footprint.checkFits(bytesPerRank(setup, ranks), ranks, machine);
         machine.run(ranks, communicator -> run(communicator, setup, counts));

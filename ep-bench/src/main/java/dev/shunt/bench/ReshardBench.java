@@ -1,5 +1,6 @@
 package dev.shunt.bench;
 
+import dev.shunt.test.harness.Footprint;
 import dev.shunt.cli.BaseCommand;
 import dev.shunt.cli.Commands;
 import dev.shunt.cli.JsonLine;
@@ -88,7 +89,8 @@ public final class ReshardBench extends BaseCommand {
                     .forEach(flags -> refuse("has no effect with a model's files", flags));
         }
         ReshardWorkload.Job job = workload.job(wire.recipe(), wire.dequantizes());
-        if (planOnly) {
+        Footprint.checkHeap(job.planningBytes(), "tensors or ranks");
+if (planOnly) {
             refuse("has nothing to check with --plan-only", "--validate");
             reportPlan(job);
         } else {
@@ -124,7 +126,8 @@ public final class ReshardBench extends BaseCommand {
                 throw new IllegalArgumentException(
                         job.ranks() + " ranks are too many for this machine's GPUs; use --device cpu, or --plan-only");
             }
-            checkFits(
+            Footprint.checkHeap(machine.ranksHere(job.ranks()) * job.planningBytes(), "tensors or ranks");
+checkFits(
                     meter.bytes() / job.ranks() + (long) config.buckets() * config.bucketBytes(), job.ranks(), machine);
             machine.run(job.ranks(), communicator -> {
                 ReshardMeter.Result result = measure(meter, Team.of(communicator), job.bytes(), replays);

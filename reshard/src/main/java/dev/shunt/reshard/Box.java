@@ -6,7 +6,9 @@ import java.util.Arrays;
 
 /** A rectangular part of a global tensor. Immutable. */
 public final class Box {
-    private final long[] globalShape;
+    private static final long MOST_ELEMENTS = 1L << 40;
+
+private final long[] globalShape;
     private final long[] offset;
     private final long[] shape;
 
@@ -16,9 +18,11 @@ public final class Box {
         this.shape = shape;
     }
 
-    /** All of a tensor of this shape. */
+    /** All of a tensor of this shape, which has at most 8 dimensions and 2^40 elements. */
     public static Box whole(long... globalShape) {
-        DenseTensor.bytesOf(DType.INT64, globalShape);
+        if (DenseTensor.bytesOf(DType.UINT8, globalShape) > MOST_ELEMENTS) {
+throw new IllegalArgumentException("a global tensor has at most 2^40 elements, but " + Arrays.toString(globalShape) + " has more");
+}
         return new Box(globalShape.clone(), new long[globalShape.length], globalShape.clone());
     }
 

@@ -21,7 +21,9 @@ import java.util.stream.IntStream;
 
 /** Checks what one rank can of its own entries, and describes them for the planner. */
 final class Declarer {
-    private final Team team;
+    private static final int MOST_ENTRIES = 250_000;
+
+private final Team team;
     private final List<Declaration> declarations = new ArrayList<>();
     private final List<String> errors = new ArrayList<>();
 
@@ -30,7 +32,11 @@ final class Declarer {
 
     Declarer(Team team, List<Entry> entries) {
         this.team = team;
-        for (int index = 0; index < entries.size(); index++) {
+        if (entries.size() > MOST_ENTRIES) {
+errors.add("rank " + team.rank() + " has " + entries.size() + " entries, but the limit is " + MOST_ENTRIES + "; build several plans");
+return;
+}
+for (int index = 0; index < entries.size(); index++) {
             for (boolean isTarget : new boolean[] {false, true}) {
                 try {
                     declare(index, entries.get(index), isTarget);

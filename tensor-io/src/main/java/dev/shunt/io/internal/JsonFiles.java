@@ -1,5 +1,8 @@
 package dev.shunt.io.internal;
 
+import com.fasterxml.jackson.core.JsonFactory;
+import com.fasterxml.jackson.core.StreamReadConstraints;
+import com.fasterxml.jackson.core.exc.StreamConstraintsException;
 import com.fasterxml.jackson.core.JsonProcessingException;
 import com.fasterxml.jackson.core.json.JsonReadFeature;
 import com.fasterxml.jackson.core.json.JsonWriteFeature;
@@ -23,7 +26,10 @@ import java.util.OptionalLong;
 /** Reads and writes the JSON files of a checkpoint, as Python does: NaN and Infinity are numbers. */
 final class JsonFiles {
     private static final long MAX_BYTES = 100_000_000;
-    private static final ObjectMapper JSON = JsonMapper.builder()
+    // A header of 250,000 tensors has about this many. Their tree fits a small heap, which 100 MB of them would not.
+private static final long MAX_TOKENS = 3_000_000;
+
+private static final ObjectMapper JSON = bounded()
             .enable(JsonReadFeature.ALLOW_NON_NUMERIC_NUMBERS)
             .disable(JsonWriteFeature.WRITE_NAN_AS_STRINGS)
             .enable(DeserializationFeature.FAIL_ON_TRAILING_TOKENS)
@@ -31,10 +37,26 @@ final class JsonFiles {
 
     private JsonFiles() {}
 
-    static ObjectNode read(Path file) {
+    static JsonMapper.Builder bounded() {
+StreamReadConstraints limits = StreamReadConstraints.builder().maxTokenCount(MAX_TOKENS).build();
+return JsonMapper.builder(JsonFactory.builder().streamReadConstraints(limits).build());
+}
+
+/** What is wrong with some JSON, to follow "it". */
+static String describe(IOException problem) {
+if (problem instanceof StreamConstraintsException limit) {
+return "is past a limit for JSON: " + limit.getOriginalMessage().replaceAll(", from `.*`", "");
+}
+return problem instanceof JsonProcessingException syntax && syntax.getLocation() != null
+? "is not valid JSON, at line " + syntax.getLocation().getLineNr() + ": " + syntax.getOriginalMessage()
+: "is not valid JSON: " + problem.getMessage();
+}
+
+static ObjectNode read(Path file) {
         byte[] bytes;
         try {
-            if (Files.size(file) > MAX_BYTES) {
+            if (Files.exists(file) && !Files.isRegularFile(file)) { throw new BadFileException(file, "it is a folder, a pipe or a device; name a file"); }
+if (Files.size(file) > MAX_BYTES) {
                 throw new BadFileException(
                         file, "it is larger than " + Sizes.describe(MAX_BYTES) + ", the limit for JSON");
             }
@@ -74,13 +96,10 @@ final class JsonFiles {
         if (new String(bytes, StandardCharsets.ISO_8859_1).startsWith(SafetensorsFile.LFS_START)) {
             return SafetensorsFile.LFS_PROBLEM;
         }
-        return problem instanceof JsonProcessingException syntax && syntax.getLocation() != null
-                ? "it is not valid JSON, at line " + syntax.getLocation().getLineNr() + ": "
-                        + syntax.getOriginalMessage()
-                : "it is not valid JSON: " + problem.getMessage();
-    }
+        return "it " + describe(problem);
+}
 
-    static byte[] bytesOf(ObjectNode object) throws IOException {
+static byte[] bytesOf(ObjectNode object) throws IOException {
         DefaultPrettyPrinter printer = new DefaultPrettyPrinter(
                 Separators.createDefaultInstance().withObjectFieldValueSpacing(Separators.Spacing.AFTER));
         ByteArrayOutputStream bytes = new ByteArrayOutputStream();

@@ -74,11 +74,11 @@ public record Model(List<ModelTensor> tensors) {
                 .toList();
         double elements =
                 lengths.stream().mapToDouble(length -> Math.max(1, length)).reduce(1, (left, right) -> left * right);
-        if (!shape.isArray() || lengths.stream().anyMatch(length -> length < 0) || elements > 0x1p50) {
+        if (!shape.isArray() || lengths.stream().anyMatch(length -> length < 0) || elements > 0x1p40) {
             throw new BadFileException(
                     file,
                     "the shape of tensor '" + name
-                            + "' must be a list of whole numbers, none negative, of at most 2^50 elements");
+                            + "' must be a list of whole numbers, none negative, of at most 2^40 elements");
         }
         return StoredTensor.of(name, type, lengths);
     }

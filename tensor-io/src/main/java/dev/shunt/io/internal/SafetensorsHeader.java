@@ -23,7 +23,8 @@ import java.util.Map;
 /** The JSON that describes a safetensors file. */
 record SafetensorsHeader(Map<String, StoredTensor> tensors, Map<String, String> metadata) {
     private static final String METADATA = "__metadata__";
-    private static final ObjectMapper JSON = JsonMapper.builder()
+private static final int MAX_DIMENSIONS = 64;
+    private static final ObjectMapper JSON = JsonFiles.bounded()
             .enable(StreamReadFeature.STRICT_DUPLICATE_DETECTION)
             .enable(DeserializationFeature.FAIL_ON_TRAILING_TOKENS)
             .build();
@@ -34,9 +35,8 @@ record SafetensorsHeader(Map<String, StoredTensor> tensors, Map<String, String> 
         try {
             root = JSON.readTree(json);
         } catch (IOException e) {
-            String reason = e instanceof JsonProcessingException syntax ? syntax.getOriginalMessage() : e.getMessage();
-            throw new BadFileException(file, "its header is not valid JSON: " + reason);
-        }
+            throw new BadFileException(file, "its header " + JsonFiles.describe(e));
+}
         if (root == null || !root.isObject()) {
             throw new BadFileException(file, "its header is not a JSON object, so it is not a safetensors file");
         }
@@ -84,7 +84,10 @@ record SafetensorsHeader(Map<String, StoredTensor> tensors, Map<String, String> 
 
     private static List<Long> naturals(Path file, String name, JsonNode tensor, String field) {
         JsonNode array = tensor.path(field);
-        List<Long> values = new ArrayList<>();
+        if (array.size() > MAX_DIMENSIONS) {
+throw new BadFileException(file, "the " + field + " of tensor '" + name + "' has " + array.size() + " numbers, but the limit is " + MAX_DIMENSIONS);
+}
+List<Long> values = new ArrayList<>();
         for (JsonNode value : array) {
             values.add(value.isIntegralNumber() && value.canConvertToLong() ? value.longValue() : -1);
         }

@@ -6,6 +6,7 @@ import dev.shunt.device.internal.Recording;
 import java.util.List;
 import org.bytedeco.cuda.cudart.CUgraphExec_st;
 import org.bytedeco.cuda.cudart.CUgraph_st;
+import org.bytedeco.cuda.cudart.CUstream_st;
 import org.bytedeco.cuda.global.cudart;
 
 /** An instantiated CUDA graph. */
@@ -15,10 +16,12 @@ final class CudaGraph implements Recording {
     private final CUgraphExec_st executable = new CUgraphExec_st();
     private boolean closed;
 
-    CudaGraph(CudaBackend device, CUgraph_st graph, List<Lifetime> used) {
+    CudaGraph(CudaBackend device, CUgraph_st graph, CUstream_st stream, List<Lifetime> used) {
         this.used = used;
         this.device = device;
         Driver.check(cudart.cuGraphInstantiate(executable, graph, 0), "cuGraphInstantiate");
+        // Left to the first launch, it can queue behind another rank's graph, which is waiting for this one.
+        Driver.logFailure(cudart.cuGraphUpload(executable, stream), "cuGraphUpload");
     }
 
     @Override

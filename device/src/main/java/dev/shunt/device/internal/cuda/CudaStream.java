@@ -133,7 +133,7 @@ final class CudaStream implements WorkQueue {
                 status = cudart.cuStreamEndCapture(raw(), graph);
             }
             check(status, "cuStreamEndCapture");
-            return new CudaGraph(device, graph, used);
+            return new CudaGraph(device, graph, raw, used);
         } finally {
             if (!graph.isNull()) {
                 Driver.logFailure(cudart.cuGraphDestroy(graph), "cuGraphDestroy");

@@ -39,9 +39,11 @@ final class JobMachine implements Machine {
     }
 
     @Override
-public int ranksHere(int ranks) { return 1; }
+    public int ranksHere(int ranks) {
+        return 1;
+    }
 
-@Override
+    @Override
     public int mostRanks() {
         return world.size();
     }

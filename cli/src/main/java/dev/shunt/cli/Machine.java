@@ -12,9 +12,9 @@ public interface Machine extends AutoCloseable {
     int ranks(Optional<Integer> asked, int otherwise);
 
     /** How many of a run's ranks are in this process. */
-int ranksHere(int ranks);
+    int ranksHere(int ranks);
 
-int mostRanks();
+    int mostRanks();
 
     /** The most streams that the ranks can have at work together. */
     long concurrentStreams();

@@ -30,9 +30,11 @@ public record ThreadMachine(List<Device> devices, Communicator.Builder builder) 
     }
 
     @Override
-public int ranksHere(int ranks) { return ranks; }
+    public int ranksHere(int ranks) {
+        return ranks;
+    }
 
-@Override
+    @Override
     public int mostRanks() {
         return Team.MAX_RANKS;
     }

@@ -200,7 +200,7 @@ public final class EpTest extends BaseCommand {
         try (Machine machine = where.machine()) {
             int ranks = machine.ranks(where.ranks(), DEFAULT_RANKS);
             Footprint.of(config, ranks, handle, Optional.empty()); // refuses a size before a batch is made
-Footprint.checkBatchesFit(config, ranks, machine);
+            Footprint.checkBatchesFit(config, ranks, machine);
             Optional<Batch> exactFor =
                     options.usage().exact() ? Optional.of(batch(config, ranks, 0)) : Optional.empty();
             Footprint.checkFits(Footprint.of(config, ranks, handle, exactFor), ranks, machine);

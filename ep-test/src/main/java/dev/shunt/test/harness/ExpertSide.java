@@ -6,8 +6,11 @@ import dev.shunt.test.reference.Summing;
 
 /** The guarded tensors that dispatch fills and combine reads, and what each must hold. */
 interface ExpertSide {
-    /** Poisons what dispatch fills, and writes the experts' output for a batch. */
+    /** Makes room for a batch, and poisons what dispatch fills. */
     void load(Batch batch);
+
+    /** Writes the experts' output for the loaded batch. */
+    void writeExpertOutput();
 
     Received received();
 

@@ -15,10 +15,10 @@ import java.util.Optional;
 /** What a {@link Step} and its handle allocate on one rank. */
 public final class Footprint {
     // On the heap, about.
-private static final long TOKEN_BYTES = 68;
-private static final long ROW_BYTES = 40;
+    private static final long TOKEN_BYTES = 68;
+    private static final long ROW_BYTES = 40;
 
-private Footprint() {}
+    private Footprint() {}
 
     /**
      * The bytes that must really be there. Every buffer is poisoned, so the host's are touched in full as well.
@@ -62,16 +62,20 @@ private Footprint() {}
         }
     }
 
-/** Comes before any batch is made. Every rank holds two whole batches, and the rows that it receives of one. */
-public static void checkBatchesFit(EpConfig config, int ranks, Machine machine) {
-long batches = 2L * ranks * (TOKEN_BYTES + (Long.BYTES + Float.BYTES) * config.topK());
-checkHeap(machine.ranksHere(ranks) * (batches + ROW_BYTES * config.topK()) * config.maxTokens(), "tokens or ranks");
-}
+    /** Comes before any batch is made. Every rank holds two whole batches, and the rows that it receives of one. */
+    public static void checkBatchesFit(EpConfig config, int ranks, Machine machine) {
+        long batches = 2L * ranks * (TOKEN_BYTES + (Long.BYTES + Float.BYTES) * config.topK());
+        checkHeap(
+                machine.ranksHere(ranks) * (batches + ROW_BYTES * config.topK()) * config.maxTokens(),
+                "tokens or ranks");
+    }
 
-public static void checkHeap(long bytes, String tooMany) {
-long heap = Runtime.getRuntime().maxMemory();
-if (bytes > heap) {
-throw new IllegalArgumentException("this case needs at least " + Sizes.describe(bytes) + " of Java heap, but there is " + Sizes.describe(heap) + "; use fewer " + tooMany + ", or set JAVA_OPTS=-Xmx...");
-}
-}
+    public static void checkHeap(long bytes, String tooMany) {
+        long heap = Runtime.getRuntime().maxMemory();
+        if (bytes > heap) {
+            throw new IllegalArgumentException(
+                    "this case needs at least " + Sizes.describe(bytes) + " of Java heap, but there is "
+                            + Sizes.describe(heap) + "; use fewer " + tooMany + ", or set JAVA_OPTS=-Xmx...");
+        }
+    }
 }

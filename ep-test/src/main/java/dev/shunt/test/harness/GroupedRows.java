@@ -63,9 +63,13 @@ final class GroupedRows implements ExpertSide {
         expect(batch);
     }
 
-    /** Writes the experts' output for a batch, and leaves what dispatch fills alone. */
+    /** Changes the batch that is expected, and leaves what dispatch fills alone. */
     void expect(Batch batch) {
         groups = reference.dispatch(batch, rank);
+    }
+
+    @Override
+    public void writeExpertOutput() {
         expertOutput.poison();
         for (int group = 0; group < groups.size(); group++) {
             List<Row> rows = groups.get(group);

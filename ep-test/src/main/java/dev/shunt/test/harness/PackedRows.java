@@ -88,6 +88,10 @@ final class PackedRows implements ExpertSide {
             buffers = allocate(rows());
         }
         buffers.all().forEach(GuardedTensor::poison);
+    }
+
+    @Override
+    public void writeExpertOutput() {
         buffers.expertOutput.writeRows(0, slots().size(), slot -> slots().get(slot)
                 .map(encoder::outputFor)
                 .orElseGet(this::junk));

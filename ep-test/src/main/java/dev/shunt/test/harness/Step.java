@@ -20,6 +20,7 @@ import dev.shunt.test.reference.Batch;
 import dev.shunt.test.reference.Reference;
 import dev.shunt.test.reference.Summing;
 import dev.shunt.test.reference.Token;
+import java.util.Collections;
 import java.util.List;
 import java.util.Set;
 import java.util.function.UnaryOperator;
@@ -103,20 +104,34 @@ public final class Step {
 
     /** Poisons every buffer, and writes the inputs. Blocks until that is done. */
     public void load(Batch batch) {
+        loadRouting(batch);
+        tokens.write(own, encoder.shipment().freight()::sent);
+        side.writeExpertOutput();
+        rig.stream().synchronize();
+    }
+
+    /** For timing: the batch's routing, with noise for its rows. It is much faster, and not to be checked. */
+    public void loadNoise(Batch batch) {
+        loadRouting(batch);
+        tokens.both().forEach(tensor -> Noise.FINITE.fill(tensor.tensor(), rig.stream()));
+        Noise.FINITE.fill(expertOutput(), rig.stream());
+        rig.stream().synchronize();
+    }
+
+    private void loadRouting(Batch batch) {
         loaded = batch;
         own = batch.of(rig.communicator().rank());
         List.of(ids, weights, output).forEach(GuardedTensor::poison);
         tokens.both().forEach(GuardedTensor::poison);
         ids.write(0, encoder.ids(own.stream().map(Token::ids).toList()));
         weights.write(0, encoder.weights(own.stream().map(Token::weights).toList()));
-        tokens.write(own, encoder.shipment().freight()::sent);
         side.load(batch);
-        rig.stream().synchronize();
     }
 
     /** With masking: expects none of the loaded batch's tokens from these ranks. Blocks until that is done. */
     public void leaveOut(Set<Integer> masked) {
         ((GroupedRows) side).expect(loaded.without(masked));
+        side.writeExpertOutput();
         rig.stream().synchronize();
     }
 
@@ -187,6 +202,19 @@ public final class Step {
         checkOutput(side.summing());
     }
 
+    /** Expects no rounding for each node, even with high throughput. */
+    public void checkCombineSummedAtHome() {
+        Summing usual = side.summing();
+        checkOutput(new Summing(
+                Collections.nCopies(reference.ranks(), 0), usual.weighted(), usual.dropped(), usual.compression()));
+    }
+
+    /** Enqueues the poisoning of the received rows and the output, for something else to fill them. */
+    public void poisonResults() {
+        List.of(received().tokens(), output.tensor()).forEach(tensor -> ((WorkQueue) rig.stream())
+                .fill(tensor.address(), tensor.bytes(), GuardedTensor.POISON));
+    }
+
     /** Expects the experts of these ranks to have added nothing. */
     public void checkCombineWithout(Set<Integer> masked) {
         List<Integer> ranks = reference.rankOfExpert();
@@ -214,7 +242,8 @@ public final class Step {
         boolean twoSided = team.topology().anyFar() && !(team.network("counting bytes") instanceof ProxyNetwork);
         int mostTokens = batch.byRank().stream().mapToInt(List::size).max().orElseThrow();
         return geometry.isHighThroughput()
-                ? new HighThroughputTraffic(geometry, team, twoSided, chosen, mostTokens)
+                ? new HighThroughputTraffic(
+                        geometry, team.rank(), team.topology().oneDevice(), twoSided, chosen, mostTokens)
                 : new LowLatencyTraffic(geometry, team.rank(), twoSided, chosen);
     }
 

@@ -22,9 +22,13 @@ public record GlobalTensor(String name, long[] shape, int elementBytes, Optional
         return new GlobalTensor(name, shape, elementBytes, element, index);
     }
 
+    long keyFor(long seed) {
+        return (seed * 31 + name.hashCode()) * 0x9e3779b97f4a7c15L;
+    }
+
     /** Of the element at a row-major index. */
-    long bitsAt(long seed, long index) {
-        long random = mix(index + (seed * 31 + name.hashCode()) * 0x9e3779b97f4a7c15L);
+    long bitsAt(long key, long index) {
+        long random = mix(index + key);
         if (element.isEmpty()) {
             return random;
         }

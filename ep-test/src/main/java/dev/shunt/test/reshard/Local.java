@@ -12,6 +12,8 @@ import dev.shunt.test.reference.BlockRecipe;
 import dev.shunt.test.reference.Element;
 import dev.shunt.test.reference.GlobalTensor;
 import dev.shunt.test.reference.Slice;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Optional;
@@ -89,10 +91,14 @@ public record Local(
         byte[] bytes = GuardedTensor.untouched(Math.toIntExact(storedShape()[storedShape().length - 1] * size));
         boolean casts = slices.get(0).tensor().elementBytes() != size;
         Element rounded = casts ? Recipes.elementOf(dtype) : Element.FP32;
+        ByteBuffer buffer = ByteBuffer.wrap(bytes).order(ByteOrder.LITTLE_ENDIAN);
         forEachInRow(seed, row, (place, bits) -> {
             long value = casts ? rounded.encode(Element.FP32.decode((int) bits)) : bits;
-            for (int i = 0; i < size; i++) {
-                bytes[place * size + i] = (byte) (value >>> (Byte.SIZE * i));
+            switch (size) {
+                case 1 -> buffer.put(place, (byte) value);
+                case 2 -> buffer.putShort(2 * place, (short) value);
+                case 4 -> buffer.putInt(4 * place, (int) value);
+                default -> buffer.putLong(8 * place, value);
             }
         });
         return bytes;

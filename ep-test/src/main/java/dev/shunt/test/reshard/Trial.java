@@ -134,6 +134,24 @@ public final class Trial implements AutoCloseable {
         stream.synchronize();
     }
 
+    /** Collective: the same as loading, running and checking targets, but no rank waits long for a busier one. */
+    public void runInStep(Resharder resharder, ReshardPlan plan, long seed) {
+        forEach(targets, End::poison);
+        forEach(sources, End::poison);
+        inStep(sources, end -> end.load(seed));
+        plan.run(stream);
+        stream.synchronize();
+        resharder.checkErrors();
+        inStep(targets, end -> end.expectResult(seed));
+    }
+
+    private void inStep(List<Optional<End>> ends, Consumer<End> action) {
+        for (Optional<End> end : ends) {
+            end.ifPresent(action);
+            communicator.barrier();
+        }
+    }
+
     /** For timing: much faster than loading, and not to be checked. */
     public void fillSourcesAtRandom() {
         forEach(sources, end -> end.fillAtRandom(stream));

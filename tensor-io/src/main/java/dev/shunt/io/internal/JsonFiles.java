@@ -1,9 +1,9 @@
 package dev.shunt.io.internal;
 
 import com.fasterxml.jackson.core.JsonFactory;
+import com.fasterxml.jackson.core.JsonProcessingException;
 import com.fasterxml.jackson.core.StreamReadConstraints;
 import com.fasterxml.jackson.core.exc.StreamConstraintsException;
-import com.fasterxml.jackson.core.JsonProcessingException;
 import com.fasterxml.jackson.core.json.JsonReadFeature;
 import com.fasterxml.jackson.core.json.JsonWriteFeature;
 import com.fasterxml.jackson.core.util.DefaultPrettyPrinter;
@@ -27,9 +27,9 @@ import java.util.OptionalLong;
 final class JsonFiles {
     private static final long MAX_BYTES = 100_000_000;
     // A header of 250,000 tensors has about this many. Their tree fits a small heap, which 100 MB of them would not.
-private static final long MAX_TOKENS = 3_000_000;
+    private static final long MAX_TOKENS = 3_000_000;
 
-private static final ObjectMapper JSON = bounded()
+    private static final ObjectMapper JSON = bounded()
             .enable(JsonReadFeature.ALLOW_NON_NUMERIC_NUMBERS)
             .disable(JsonWriteFeature.WRITE_NAN_AS_STRINGS)
             .enable(DeserializationFeature.FAIL_ON_TRAILING_TOKENS)
@@ -38,25 +38,29 @@ private static final ObjectMapper JSON = bounded()
     private JsonFiles() {}
 
     static JsonMapper.Builder bounded() {
-StreamReadConstraints limits = StreamReadConstraints.builder().maxTokenCount(MAX_TOKENS).build();
-return JsonMapper.builder(JsonFactory.builder().streamReadConstraints(limits).build());
-}
+        StreamReadConstraints limits =
+                StreamReadConstraints.builder().maxTokenCount(MAX_TOKENS).build();
+        return JsonMapper.builder(
+                JsonFactory.builder().streamReadConstraints(limits).build());
+    }
 
-/** What is wrong with some JSON, to follow "it". */
-static String describe(IOException problem) {
-if (problem instanceof StreamConstraintsException limit) {
-return "is past a limit for JSON: " + limit.getOriginalMessage().replaceAll(", from `.*`", "");
-}
-return problem instanceof JsonProcessingException syntax && syntax.getLocation() != null
-? "is not valid JSON, at line " + syntax.getLocation().getLineNr() + ": " + syntax.getOriginalMessage()
-: "is not valid JSON: " + problem.getMessage();
-}
+    /** What is wrong with some JSON, to follow "it". */
+    static String describe(IOException problem) {
+        if (problem instanceof StreamConstraintsException limit) {
+            return "is past a limit for JSON: " + limit.getOriginalMessage().replaceAll(", from `.*`", "");
+        }
+        return problem instanceof JsonProcessingException syntax && syntax.getLocation() != null
+                ? "is not valid JSON, at line " + syntax.getLocation().getLineNr() + ": " + syntax.getOriginalMessage()
+                : "is not valid JSON: " + problem.getMessage();
+    }
 
-static ObjectNode read(Path file) {
+    static ObjectNode read(Path file) {
         byte[] bytes;
         try {
-            if (Files.exists(file) && !Files.isRegularFile(file)) { throw new BadFileException(file, "it is a folder, a pipe or a device; name a file"); }
-if (Files.size(file) > MAX_BYTES) {
+            if (Files.exists(file) && !Files.isRegularFile(file)) {
+                throw new BadFileException(file, "it is a folder, a pipe or a device; name a file");
+            }
+            if (Files.size(file) > MAX_BYTES) {
                 throw new BadFileException(
                         file, "it is larger than " + Sizes.describe(MAX_BYTES) + ", the limit for JSON");
             }
@@ -97,9 +101,9 @@ if (Files.size(file) > MAX_BYTES) {
             return SafetensorsFile.LFS_PROBLEM;
         }
         return "it " + describe(problem);
-}
+    }
 
-static byte[] bytesOf(ObjectNode object) throws IOException {
+    static byte[] bytesOf(ObjectNode object) throws IOException {
         DefaultPrettyPrinter printer = new DefaultPrettyPrinter(
                 Separators.createDefaultInstance().withObjectFieldValueSpacing(Separators.Spacing.AFTER));
         ByteArrayOutputStream bytes = new ByteArrayOutputStream();

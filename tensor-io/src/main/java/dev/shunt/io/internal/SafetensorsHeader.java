@@ -1,11 +1,9 @@
 package dev.shunt.io.internal;
 
-import com.fasterxml.jackson.core.JsonProcessingException;
 import com.fasterxml.jackson.core.StreamReadFeature;
 import com.fasterxml.jackson.databind.DeserializationFeature;
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
-import com.fasterxml.jackson.databind.json.JsonMapper;
 import com.fasterxml.jackson.databind.node.ArrayNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import dev.shunt.device.internal.Sizes;
@@ -23,7 +21,7 @@ import java.util.Map;
 /** The JSON that describes a safetensors file. */
 record SafetensorsHeader(Map<String, StoredTensor> tensors, Map<String, String> metadata) {
     private static final String METADATA = "__metadata__";
-private static final int MAX_DIMENSIONS = 64;
+    private static final int MAX_DIMENSIONS = 64;
     private static final ObjectMapper JSON = JsonFiles.bounded()
             .enable(StreamReadFeature.STRICT_DUPLICATE_DETECTION)
             .enable(DeserializationFeature.FAIL_ON_TRAILING_TOKENS)
@@ -36,7 +34,7 @@ private static final int MAX_DIMENSIONS = 64;
             root = JSON.readTree(json);
         } catch (IOException e) {
             throw new BadFileException(file, "its header " + JsonFiles.describe(e));
-}
+        }
         if (root == null || !root.isObject()) {
             throw new BadFileException(file, "its header is not a JSON object, so it is not a safetensors file");
         }
@@ -85,9 +83,12 @@ private static final int MAX_DIMENSIONS = 64;
     private static List<Long> naturals(Path file, String name, JsonNode tensor, String field) {
         JsonNode array = tensor.path(field);
         if (array.size() > MAX_DIMENSIONS) {
-throw new BadFileException(file, "the " + field + " of tensor '" + name + "' has " + array.size() + " numbers, but the limit is " + MAX_DIMENSIONS);
-}
-List<Long> values = new ArrayList<>();
+            throw new BadFileException(
+                    file,
+                    "the " + field + " of tensor '" + name + "' has " + array.size() + " numbers, but the limit is "
+                            + MAX_DIMENSIONS);
+        }
+        List<Long> values = new ArrayList<>();
         for (JsonNode value : array) {
             values.add(value.isIntegralNumber() && value.canConvertToLong() ? value.longValue() : -1);
         }

@@ -76,23 +76,26 @@ private:
         Vector<kBytes> data[kInFlight];
 #pragma unroll
         for (u32 i = 0; i < kInFlight; ++i) data[i] = loadNext();
-        while (adding.at < end) {
+        if (adding.at >= end) return;
+        while (true) {
 #pragma unroll
-            for (u32 i = 0; i < kInFlight && adding.at < end; ++i) {
+            for (u32 i = 0; i < kInFlight; ++i) {
                 const Term& term = this->terms[adding.term];
                 const u32 flags = term.flags;
-                if (kRows == Rows::kShares || !(flags & (Term::kWholeShare | Term::kAbsent))) {
+                if (kRows == Rows::kShares || !(flags & (Term::kWholeShare | Term::kAbsent)))
                     share.add(data[i], term.weight);
+                ++adding.term;
+                if (flags != 0) {
                     if (kRows == Rows::kTokens && (flags & Term::kEndsShare)) total.add(share.take(), 1.0f);
-                } else if (flags & Term::kWholeShare) {
-                    total.add(data[i], 1.0f);
+                    if (kRows == Rows::kTokens && (flags & Term::kWholeShare)) total.add(data[i], 1.0f);
+                    if (flags & Term::kEndsRow) {
+                        (kRows == Rows::kShares ? share : total)
+                            .take()
+                            .template store<kWritten>(this->to[adding.row()] + adding.offset());
+                        adding.pass(flags);
+                        if (adding.at >= end) return;
+                    }
                 }
-                if (flags & Term::kEndsRow) {
-                    (kRows == Rows::kShares ? share : total)
-                        .take()
-                        .template store<kWritten>(this->to[adding.row()] + adding.offset());
-                }
-                adding.pass(flags);
 #pragma unroll
                 for (u32 j = 0; i % kGroup == kGroup - 1 && j < kGroup; ++j) data[i + 1 - kGroup + j] = loadNext();
             }

@@ -97,19 +97,23 @@ struct LaneStep {
 
     // Waits for a signal from every peer, then synchronizes. False for all on failure.
     SHUNT_INLINE bool await(Signal signal) const {
-        return !anyWorker(
-            !holdsForAll(ranks(), [&](u32 source) { return source == rank() || signals.await(source, signal); }));
+        return holdsForPeers([&](u32 peer) { return signals.await(peer, signal); });
     }
 
-    // Calls `accept(source, note)` for every rank, which must be ready, then synchronizes. False for all on failure.
+    // Waits until every peer is ready, and calls `accept(peer, note)` for each. Synchronizes likewise.
     template <typename Accept>
-    SHUNT_INLINE bool readNotes(Accept accept) const {
-        return !anyWorker(!holdsForAll(ranks(), [&](u32 source) {
-            u64 theirs = source == rank() ? note() : kStaged;
-            const bool inStep = source == rank() || signals.readNote(source, theirs);
-            if (inStep) accept(source, theirs);
+    SHUNT_INLINE bool meetPeers(Accept accept) const {
+        return holdsForPeers([&](u32 peer) {
+            u64 theirs = kStaged;
+            const bool inStep = signals.await(peer, kReady) && signals.readNote(peer, theirs);
+            if (inStep) accept(peer, theirs);
             return inStep;
-        }));
+        });
+    }
+
+    template <typename Check>
+    SHUNT_INLINE bool holdsForPeers(Check holds) const {
+        return !anyWorker(!holdsForAll(ranks() - 1, [&](u32 index) { return holds(index + (index >= rank())); }));
     }
 
     // Shares `count` checks out among the last workers, which other work leaves idle. False for one whose check fails.

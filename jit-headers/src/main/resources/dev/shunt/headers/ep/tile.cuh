@@ -18,14 +18,21 @@ struct Span {
     static constexpr u32 kRowPieces = ceilDiv(S::kRowBytes, kPieceBytes);
 
     // This block's even part of `rows`.
-    static SHUNT_INLINE Span ofBlock(u32 rows) {
+    static SHUNT_INLINE Span ofBlock(u32 rows) { return ofPart(rows, blockIdx.x, gridDim.x); }
+
+    static SHUNT_INLINE Span ofPart(u32 rows, u32 part, u32 parts) {
         const u32 pieces = rows * kRowPieces;
-        const u32 each = ceilDiv(pieces, gridDim.x);
-        const u32 from = min(pieces, blockIdx.x * each);
+        const u32 each = ceilDiv(pieces, parts);
+        const u32 from = min(pieces, part * each);
         const u32 to = min(pieces, from + each);
         const u32 cut = to % kRowPieces * kPieceBytes;
         return {from / kRowPieces, ceilDiv(to, kRowPieces), from % kRowPieces * kPieceBytes,
                 cut == 0 ? 0 : S::kRowBytes - cut};
+    }
+
+    // Of one in shared memory; see `uniform`.
+    SHUNT_INLINE Span uniformCopy() const {
+        return {uniform(first), uniform(end), uniform(headBytes), uniform(tailBytes)};
     }
 
     SHUNT_INLINE Span tileAt(u32 row, u32 limit = ~0u) const {

@@ -16,7 +16,7 @@ struct GradientReturn {
     SHUNT_INLINE bool work(u32 stage) const {
         const Rails& rails = step.a.rails;
         if (stage == (S::kAnyFar ? kToSources : kCollect)) {
-            if (!step.await(kReady) || !step.readNotes([](u32, u64) {})) return false;
+            if (!step.meetPeers([](u32, u64) {})) return false;
         }
         if (stage == kToAgents) {
             forEachLeg(kArriving, [&](const Visit& visit, const Leg& leg, u32 k) {

@@ -13,7 +13,7 @@ SHUNT_INLINE bool workOnRoute(const Step& step, Tally& tally, BlockSum& sums) {
     const Rails& rails = step.a.rails;
     const u32 stage = step.a.fromTick;
     if (stage == (S::kAnyFar ? kRelayManifests : kPlanRows)) {
-        if (!step.await(kReady) || !step.readNotes([](u32, u64) {})) return false;
+        if (!step.meetPeers([](u32, u64) {})) return false;
     }
     if (stage == kCountTokens) {
         Counter<S>{step, tally}.run();

@@ -8,15 +8,33 @@
 
 namespace shunt::ll {
 
+// Starts the reads that would otherwise follow one another.
+template <typename S>
+SHUNT_INLINE void prefetchKept(const Arguments& a) {
+    const auto span = Span<S>::ofBlock(a.batch);
+    const u32 index = span.first * S::kTopK + threadIdx.x;
+    if (threadIdx.x == 0) prefetch(a.kept.arrivals);
+    if (index >= span.end * S::kTopK) return;
+    prefetch(a.kept.routes + index);
+    prefetch(a.kept.weights + index);
+    prefetch(a.kept.ownSlots + index);
+}
+
 template <typename S>
 struct Combiner {
     using E = Entry<S>;
     ReduceFor<S> reduce;
     const u8* lent[kMaxRanks]; // each rank's expert output, or null if its shares are in the inbox
 
+    // For one thread, before the block's first barrier.
+    SHUNT_INLINE void lendToSelf(const Arguments& a) {
+        lent[a.frame.signals.rank] = a.frame.phases == (kSend | kComplete) ? a.cargo.input : nullptr;
+    }
+
     SHUNT_INLINE void publish(const Step& step) {
         const Arguments& a = step.a;
         const Arrivals arrivals = *a.kept.arrivals;
+        if (uniform(arrivals.staged(step.isSplit())) == 0) return;
         if (step.lends()) {
             pushSlots(step, arrivals);
         } else {
@@ -29,17 +47,12 @@ struct Combiner {
 
         // Learn where each rank's rows are.
         bool borrows = false;
-        bool misaligned = !S::isAligned(a.cargo.output);
-        const bool ready = step.await(kReady) && step.readNotes([&](u32 source, u64 place) {
-            const u8* rows = nullptr;
-            if (source == step.rank()) {
-                if (!step.isSplit()) rows = a.cargo.input;
-            } else if (!S::kAnyFar && isLent(place)) {
-                rows = step.resolve(source, place);
-                borrows = true;
-            }
-            lent[source] = rows;
-            misaligned |= !S::isAligned(rows);
+        bool misaligned = !S::isAligned(a.cargo.output) || !S::isAligned(lent[step.rank()]);
+        const bool ready = step.meetPeers([&](u32 peer, u64 place) {
+            const bool lends = !S::kAnyFar && isLent(place);
+            lent[peer] = lends ? step.resolve(peer, place) : nullptr;
+            borrows |= lends;
+            misaligned |= !S::isAligned(lent[peer]);
         });
         if (!ready) return;
 
@@ -112,20 +125,21 @@ private:
         const u32 index = token * S::kTopK + E::k();
         Route route = {Route::kNone};
         float weight = 1.0f;
-        int ownSlot = 0, peerSlot = 0;
+        int slot = 0;
         if (present) { // loaded together, before the route says which are needed
             route = step.unlessAbsent({a.kept.routes[index]});
             if constexpr (S::kExpertMajor) weight = a.kept.weights[index];
-            ownSlot = a.kept.ownSlots[index];
-            peerSlot = step.staged<int>(step.rank(), a.staging.slotsOffset)[index];
+            slot = a.kept.ownSlots[index];
         }
 
         const u8* rows = route.exists() ? lent[route.rank()] : nullptr;
-        Term term = {inboxRow(step, step.rank(), token, route.rank(), route.share()), weight};
-        if (route.exists() && step.isFar(route.rank())) {
-            term.row = step.farRows(step.listFrom(route.rank())) + i64(ownSlot) * S::kWireBytes;
-        } else if (rows != nullptr) {
-            term.row = rows + i64(route.rank() == step.rank() ? ownSlot : peerSlot) * S::kRowBytes;
+        Term term = {nullptr, weight};
+        if (rows != nullptr) {
+            if (route.rank() != step.rank()) slot = step.staged<int>(step.rank(), a.staging.slotsOffset)[index];
+            term.row = rows + i64(slot) * S::kRowBytes;
+        } else if (route.exists()) {
+            term.row = step.isFar(route.rank()) ? step.farRows(step.listFrom(route.rank())) + i64(slot) * S::kWireBytes
+                                                : inboxRow(step, step.rank(), token, route.rank(), route.share());
         }
         reduce.describeSum(present, route.exists() ? route.rank() : Route::kNone, rows == nullptr, term,
                            a.cargo.output + u64(token) * S::kRowBytes);
@@ -136,6 +150,8 @@ template <typename S>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm) combine(const __grid_constant__ Arguments arguments) {
     __shared__ Combiner<S> combiner;
     awaitEarlierKernels();
+    prefetchKept<S>(arguments);
+    if (threadIdx.x == kWorkers) combiner.lendToSelf(arguments);
     const Step step(arguments, S::kAnyFar, S::kMasks);
 
     if (step.failed) return;

@@ -29,24 +29,30 @@ template <typename S>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm) dispatch(const __grid_constant__ Arguments arguments) {
     __shared__ Numbering<S> tally;
     __shared__ ScatterFor<S> scatter;
-    __shared__ Span<S> ownList;
     __shared__ Passages passages;
+    __shared__ Span<S> ownTokens;
+
     const auto span = Span<S>::ofBlock(arguments.batch);
+    if (threadIdx.x == 0) ownTokens = span;
+    if (!isSignaller()) tally.beginChunk(arguments.buckets, true);
     awaitEarlierKernels();
-    if (arguments.frame.phases & kSend) prefetchInput(arguments, span);
+    if (arguments.frame.phases & kSend) prefetchRouting<S>(arguments);
     const Step step(arguments, S::kAnyFar, S::kMasks);
-    const Gatherer<S> gatherer = {step, tally, scatter, ownList, passages};
+    const Gatherer<S> gatherer = {step, tally, scatter, ownTokens, passages};
 
     if (step.failed) {
         if (step.completes()) gatherer.receiveNothing();
         return;
     }
     if (isSignaller()) {
-        if (step.sends()) signalDispatch<S>(step);
+        if (!step.sends()) return;
+        prefetchRows(arguments, span);
+        signalDispatch<S>(step);
         return;
     }
-    if (step.sends()) Publisher<S>{step, tally, scatter, ownList}.run(span);
-    if (step.completes()) gatherer.run();
+    OwnEntry own = {};
+    if (step.sends()) Publisher<S>{step, tally, scatter}.run(span, own);
+    if (step.completes()) gatherer.run(own);
 }
 
 } // namespace shunt::ll

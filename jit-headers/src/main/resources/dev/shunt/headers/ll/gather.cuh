@@ -11,16 +11,13 @@ struct Gatherer {
     const Step& step;
     Numbering<S>& tally;
     ScatterFor<S>& scatter;
-    const Span<S>& ownList;
+    const Span<S>& ownTokens;
     Passages& passages;
 
-    SHUNT_INLINE void run() const {
-        if (!step.await(kReady)) return receiveNothing();
-        prefetchOwnList();
-        tally.fetchSources(step);
+    SHUNT_INLINE void run(const OwnEntry& own) const {
         bool borrows = false;
         bool misaligned = !S::isAligned(step.a.cargo.input) || !S::isAligned(step.a.cargo.output);
-        const bool inStep = step.readNotes([&](u32 source, u64 note) {
+        const bool inStep = tally.fetchSources(step, [&](u32 source, u64 note) {
             passages.keep(source, note);
             if (S::kAnyFar || source == step.rank() || !isLent(note)) return;
             borrows = true;
@@ -33,23 +30,10 @@ struct Gatherer {
                                    uniform(tally.sentBy(step, step.rank()))};
 
         // The rank's own rows go first: the peers' are still on their way.
-#pragma unroll 1
-        for (u32 staged = step.isSplit(); staged < 2; ++staged) {
-            const Walk walk = staged ? walkOfStaged(arrivals) : walkOfOwn(arrivals);
-            // Far peers reuse their mailboxes on the word of this rank's next signal, so their rows must have come.
-            const bool needsRows = walk.span.rows() != 0 || (S::kAnyFar && blockIdx.x == 0);
-            if (staged && needsRows && !step.await(kRows)) return receiveNothing();
-#pragma unroll 1
-            for (u32 row = walk.span.first; row < walk.span.end; row += S::kTileRows) {
-                const auto tile = walk.span.tileAt(row);
-                if (row != walk.span.first) syncWorkers();
-                if (E::warpIsIn(tile)) {
-                    const u32 index = walk.offset + (row + min(E::row(), tile.rows() - 1)) * walk.stride;
-                    describe(tile, staged ? arrivals.ofStaged(step.isSplit(), index) : index);
-                }
-                scatter.template run<Reuse::kSoon, Reuse::kNone>(tile, !anyWorker(misaligned), step.a.cargo);
-            }
-        }
+        if (!step.isSplit()) deliverOwn(own, arrivals.ownFirst, misaligned);
+        // Far peers reuse their mailboxes on the word of this rank's next signal, so their rows must have come.
+        const bool anyToAwait = arrivals.staged(step.isSplit()) != 0 || S::kAnyFar;
+        if (anyToAwait && !deliverStaged(arrivals, misaligned)) return receiveNothing();
 
         if constexpr (S::kAnyFar) keepSourceCounts();
         if constexpr (!S::kExpertMajor) clearIdsPastCounts();
@@ -65,6 +49,14 @@ struct Gatherer {
     }
 
 private:
+    // A token that has come, its position in its source's list, and its number among all that have.
+    struct Arrival {
+        u32 source;
+        u32 token;
+        u32 position;
+        u32 number;
+    };
+
     // A block's arrivals: those numbered `offset + row * stride`, for each row of the span.
     struct Walk {
         Span<S> span;
@@ -72,16 +64,50 @@ private:
         u32 stride;
     };
 
-    SHUNT_INLINE void prefetchOwnList() const {
-        if (step.isSplit() || E::row() >= ownList.rows() || E::k() >= S::kTopK) return;
-        u8* list = step.staged(step.rank(), step.rank() * step.a.staging.listStride);
-        prefetch(step.listings(list) + ownList.first + E::row());
-        prefetch(step.choices(list) + (ownList.first + E::row()) * S::kTopK + E::k());
+    SHUNT_INLINE void deliverOwn(const OwnEntry& own, u32 firstArrival, bool misaligned) const {
+        const Span<S> span = ownTokens.uniformCopy();
+        Listed entry = own;
+#pragma unroll 1
+        for (u32 row = span.first; row < span.end; row += S::kTileRows) {
+            const auto tile = span.tileAt(row);
+            if (row != span.first) syncWorkers();
+            if (E::warpIsIn(tile)) {
+                const u32 token = row + min(E::row(), tile.rows() - 1);
+                if (!own.inHand)
+                    entry = step.listed<S>(step.staged(step.rank(), step.rank() * step.a.staging.listStride), token);
+                const u32 position = entry.listing.token();
+                // Of the row's two copies, the outbox's is the one still in L2. This block wrote its part of it.
+                const auto from =
+                    entry.listing.shareAndToken & Listing::kInOutbox
+                        ? Source<S>::onWire(step.stagedRows(step.rank(), step.rank()) + u64(token) * S::kWireBytes)
+                        : Source<S>::ofToken(step.a.cargo, token);
+                describe(tile, {step.rank(), token, position, firstArrival + position}, entry, from);
+            }
+            entry = {};
+            scatter.template run<Reuse::kSoon, Reuse::kNone>(tile, !anyWorker(misaligned), step.a.cargo);
+        }
     }
 
-    SHUNT_INLINE Walk walkOfOwn(const Arrivals& arrivals) const {
-        return {
-            {uniform(ownList.first), uniform(ownList.end), ownList.headBytes, ownList.tailBytes}, arrivals.ownFirst, 1};
+    SHUNT_INLINE bool deliverStaged(const Arrivals& arrivals, bool misaligned) const {
+        const Walk walk = walkOfStaged(arrivals);
+        if ((walk.span.rows() != 0 || (S::kAnyFar && blockIdx.x == 0)) && !step.await(kRows)) return false;
+#pragma unroll 1
+        for (u32 row = walk.span.first; row < walk.span.end; row += S::kTileRows) {
+            const auto tile = walk.span.tileAt(row);
+            if (row != walk.span.first) syncWorkers();
+            if (E::warpIsIn(tile)) {
+                const u32 index = walk.offset + (row + min(E::row(), tile.rows() - 1)) * walk.stride;
+                const u32 arrival = arrivals.ofStaged(step.isSplit(), index);
+                const u32 source = tally.sourceOf(step, arrival);
+                const u32 position = arrival - tally.sentBefore(step, source);
+                u8* list = step.listFrom(source);
+                const Listed entry = step.listed<S>(list, position);
+                const u32 token = entry.listing.token();
+                describe(tile, {source, token, position, arrival}, entry, locate(source, list, position, token));
+            }
+            scatter.template run<Reuse::kSoon, Reuse::kNone>(tile, !anyWorker(misaligned), step.a.cargo);
+        }
+        return true;
     }
 
     // Blocks take rows in turn. Every reader of a row then comes to it at about the same time, while it is in L2.
@@ -94,15 +120,13 @@ private:
         return {{0, ceilDiv(rows - blockIdx.x, gridDim.x), 0, 0}, blockIdx.x, gridDim.x};
     }
 
-    SHUNT_INLINE void describe(const Span<S>& tile, u32 arrival) const {
+    SHUNT_INLINE void describe(const Span<S>& tile, const Arrival& arrival, const Listed& entry,
+                               const Source<S>& from) const {
         const Arguments& a = step.a;
+        const auto [listing, choice] = entry;
+        const u32 source = arrival.source;
         const bool present = E::isIn(tile);
-        const u32 source = tally.sourceOf(step, arrival);
-        const u32 position = arrival - tally.sentBefore(step, source);
-        const u32 listed = source * a.maxTokens + position;
-        u8* list = step.listFrom(source);
-        const Listing listing = step.listings(list)[position];
-        const Choice choice = step.choices(list)[position * S::kTopK + min(E::k(), S::kTopK - 1)];
+        const u32 listed = source * a.maxTokens + arrival.position;
         const bool chosen = present && (listing.choices >> E::k() & 1);
 
         int slot = -1;
@@ -112,36 +136,35 @@ private:
         } else if (chosen && E::countEarlier(listing.choices) == 0) {
             slot = listed;
         }
-        scatter.describe(present, locate(source, list, position, listing),
+        // Only the entries that are routed here know an own token's position, and the first speaks for the row.
+        const u32 first = __ffs(listing.choices) - 1;
+        const u32 number = E::from(first, arrival.number);
+        const u32 row = E::from(first, listed);
+        scatter.describe(present, from,
                          slot < 0 ? Destination<S>{} : Destination<S>::ofSlot(a.cargo, a.cargo.output, slot));
 
         // Keep what combine will need.
-        if (!present || E::row() < tile.firstOwnedIndex()) return;
-        a.kept.outputs[arrival * S::kTopK + E::k()] = {slot, S::kExpertMajor ? choice.weight : 1.0f};
-        if (E::k() == 0) {
-            a.kept.homes[arrival] = {step.isFar(source) ? position : listing.token(), u16(source),
-                                     u16(listing.share())};
+        if (!present || listing.choices == 0 || E::row() < tile.firstOwnedIndex()) return;
+        a.kept.outputs[number * S::kTopK + E::k()] = {slot, S::kExpertMajor ? choice.weight : 1.0f};
+        if (E::k() == first) {
+            a.kept.homes[number] = {step.isFar(source) ? arrival.position : arrival.token, u16(source),
+                                    u16(listing.share())};
         }
-        if (chosen && source == step.rank()) a.kept.ownSlots[listing.token() * S::kTopK + E::k()] = slot;
+        if (chosen && source == step.rank()) a.kept.ownSlots[arrival.token * S::kTopK + E::k()] = slot;
         if constexpr (!S::kExpertMajor) {
-            const u32 index = listed * S::kTopK + E::k();
+            const u32 index = row * S::kTopK + E::k();
             chosen ? a.labels.write(index, choice.localExpert(), choice.weight) : a.labels.clear(index);
         }
     }
 
-    SHUNT_INLINE Source<S> locate(u32 source, u8* list, u32 position, const Listing& listing) const {
-        const bool own = source == step.rank();
+    SHUNT_INLINE Source<S> locate(u32 source, u8* list, u32 position, u32 token) const {
         if (step.isFar(source)) return Source<S>::onWire(step.farRows(list) + u64(position) * S::kWireBytes);
-        if (!S::kAnyFar && !own && !passages.says(source, kStaged)) {
-            return Source<S>::lentBy(step, source, step.resolve(source, step.signals.noteOf(source)), listing.token());
-        }
-        // Of an own row's two copies, the outbox's is the one still in L2. This block wrote its part of it.
-        if (own && !step.isSplit() && !(listing.shareAndToken & Listing::kInOutbox)) {
-            return Source<S>::ofToken(step.a.cargo, listing.token());
+        if (!S::kAnyFar && source != step.rank() && !passages.says(source, kStaged)) {
+            return Source<S>::lentBy(step, source, step.resolve(source, step.signals.noteOf(source)), token);
         }
         const bool pushed = passages.says(source, kPushed);
         return Source<S>::onWire(step.stagedRows(pushed ? step.rank() : source, source) +
-                                 u64(pushed ? position : listing.token()) * S::kWireBytes);
+                                 u64(pushed ? position : token) * S::kWireBytes);
     }
 
     SHUNT_INLINE void keepSourceCounts() const {

@@ -7,22 +7,37 @@
 
 namespace shunt::ll {
 
-// Starts the reads that publishing would otherwise wait for one after another: the routing, then the first rows.
+// These two start the reads that publishing would otherwise wait for one after another.
 template <typename S>
-SHUNT_INLINE void prefetchInput(const Arguments& a, const Span<S>& span) {
+SHUNT_INLINE void prefetchRouting(const Arguments& a) {
     constexpr u32 kSectorBytes = 32;
-    constexpr u32 kLineBytes = 128;
+
     const u32 offset = threadIdx.x * kSectorBytes;
     const u32 entries = a.topK.ids == nullptr ? 0 : a.batch * S::kTopK;
     if (offset < entries * a.topK.idBytes) prefetch(static_cast<const u8*>(a.topK.ids) + offset);
     if (offset < entries * sizeof(float)) prefetch(a.topK.weights + offset / sizeof(float));
     if (offset < a.placement.experts * sizeof(u32)) prefetch(a.placement.table + offset / sizeof(u32));
+}
+
+// For the signalling warp, which has nothing else to do yet.
+template <typename S>
+SHUNT_INLINE void prefetchRows(const Arguments& a, const Span<S>& span) {
+    constexpr u32 kLineBytes = 128;
+    constexpr u32 kMostBytes = 128 << 10;
     constexpr u32 kWidening = S::kInputBytes / S::kRowBytes;
-    const u32 at = span.headBytes * kWidening + threadIdx.x * kLineBytes;
-    if (at < span.tileAt(span.first).endByte() * kWidening) {
+    const u32 end = min(span.tileAt(span.first).endByte() * kWidening, kMostBytes);
+#pragma unroll 4
+    for (u32 at = span.headBytes * kWidening + laneIndex() * kLineBytes; at < end; at += kWarpSize * kLineBytes) {
         prefetchToL2(a.cargo.input + u64(span.first) * S::kInputBytes + at);
     }
 }
+
+// A rank's own rows are not listed unless the call is split: the block that has a token's bytes also delivers them.
+// If all its tokens are one tile, a worker keeps its entry in hand. Otherwise they wait in the rank's own list, by
+// token, and either way the listing has the token's position in place of the token.
+struct OwnEntry : Listed {
+    bool inHand;
+};
 
 template <typename S>
 struct Publisher {
@@ -30,10 +45,8 @@ struct Publisher {
     const Step& step;
     Numbering<S>& tally;
     ScatterFor<S>& scatter;
-    Span<S>& ownList; // gets the part of the rank's list for itself that this block wrote
 
-    SHUNT_INLINE void run(const Span<S>& span) const {
-        if (threadIdx.x == 0) ownList = {};
+    SHUNT_INLINE void run(const Span<S>& span, OwnEntry& own) const {
 #pragma unroll 1
         for (u32 chunk = 0; chunk == 0 || chunk < step.a.batch; chunk += step.a.buckets.chunkTokens()) {
             const u32 end = min(step.a.batch, chunk + step.a.buckets.chunkTokens());
@@ -42,7 +55,8 @@ struct Publisher {
 #pragma unroll 1
             for (u32 token = max(span.first, chunk); token < min(span.end, end); token += S::kTileRows) {
                 const auto tile = span.tileAt(token, end);
-                const bool anyLeaves = anyWorker(E::warpIsIn(tile) && describe(span, tile, chunk));
+                own.inHand = tile.rows() == span.rows();
+                const bool anyLeaves = anyWorker(E::warpIsIn(tile) && describe(tile, chunk, own));
                 if (anyLeaves) {
                     scatter.template run<Reuse::kNone, Reuse::kSoon>(tile, S::isAligned(step.a.cargo.input),
                                                                      step.a.cargo);
@@ -51,7 +65,7 @@ struct Publisher {
             }
         }
         handOff<kRows>();
-        if (!step.isSplit()) tally.keepOwnTotals(step);
+        syncWorkers(); // the bitmaps are about to be overwritten
     }
 
 private:
@@ -63,20 +77,22 @@ private:
     // Every block marks all of the rank's tokens, which is faster than hearing from the others. Synchronizes.
     SHUNT_INLINE void markChunk(u32 first, u32 end) const {
         constexpr u32 kInFlight = 3;
-        if (first != 0) syncWorkers();
-        tally.beginChunk(step.a.buckets, first == 0);
-        syncWorkers();
+        if (first != 0) { // the kernel began the first
+            syncWorkers();
+            tally.beginChunk(step.a.buckets, false);
+            syncWorkers();
+        }
         const u32 entries = (end - first) * S::kTopK;
 #pragma unroll 1
-        for (u32 base = threadIdx.x; base < entries; base += kInFlight * kWorkers) {
+        for (u32 base = warpIndex() * kWarpSize; base < entries; base += kInFlight * kWorkers) {
             Route routes[kInFlight];
 #pragma unroll
             for (u32 i = 0; i < kInFlight; ++i) {
-                routes[i] = routeAt(first * S::kTopK + min(base + i * kWorkers, entries - 1));
+                routes[i] = routeAt(first * S::kTopK + min(base + i * kWorkers + laneIndex(), entries - 1));
             }
 #pragma unroll
-            for (u32 i = 0; i < kInFlight; ++i) {
-                if (base + i * kWorkers < entries) tally.markRoute(step, routes[i], (base + i * kWorkers) / S::kTopK);
+            for (u32 i = 0; i < kInFlight && base + i * kWorkers < entries; ++i) {
+                tally.markRoute(step, routes[i], min(base + i * kWorkers + laneIndex(), entries - 1) / S::kTopK);
             }
         }
         syncWorkers();
@@ -115,53 +131,53 @@ private:
         return route;
     }
 
+    SHUNT_INLINE void setAside(u32 token, const OwnEntry& own) const {
+        u8* list = step.staged(step.rank(), step.rank() * step.a.staging.listStride);
+        step.choices(list)[token * S::kTopK + E::k()] = own.choice;
+        if (E::k() == max(__ffs(own.listing.choices), 1) - 1) step.listings(list)[token] = own.listing;
+    }
+
     // Returns whether this worker's entry needs its row staged.
-    SHUNT_INLINE bool describe(const Span<S>& span, const Span<S>& tile, u32 chunk) const {
+    SHUNT_INLINE bool describe(const Span<S>& tile, u32 chunk, OwnEntry& own) const {
         const Arguments& a = step.a;
         const bool present = E::isIn(tile);
         const bool owned = present && E::row() >= tile.firstOwnedIndex();
         const u32 token = tile.first + E::row();
         float weight = 0;
         const Route route = step.unlessAbsent(resolveEntry(present, owned, token, weight));
-        const bool here = route.rank() == step.rank();
-        const u32 sameRank = E::matching(route.rank());
-        const bool pushed = step.note() & kPushed;
-        const bool leaves = route.leads() && (!here || step.isSplit()) && !step.lends();
-        const bool far = route.exists() && step.isFar(route.rank());
-        const u32 leaving = E::where(leaves && !far);
+        const bool stays = route.rank() == step.rank() && !step.isSplit();
+        const bool goes = route.exists() && !stays;
 
-        // Add the token to the list of each rank that it visits. A block reads its own list back, so writes all of it.
+        // Number the entry among the tokens of its rank and of its expert.
         const u32 target = route.exists() ? route.rank() : step.rank();
-        const u32 position = present ? tally.indexIn(step.a.buckets, tally.bucketOf(step, target), token - chunk) : 0;
-        if (route.exists() && (owned || here)) {
-            const u32 index =
-                S::kExpertMajor ? tally.indexIn(step.a.buckets, tally.bucketOf(step, route), token - chunk) : 0;
-            u8* list = step.listFor(target);
-            if (far) a.kept.ownSlots[token * S::kTopK + E::k()] = position;
-            step.choices(list)[position * S::kTopK + E::k()] = {route.localExpert() << kIndexBits | index, weight};
-            if (route.leads()) {
-                step.listings(list)[position] = {
-                    (leaving != 0 && !pushed ? Listing::kInOutbox : 0) | route.share() << kIndexBits | token, sameRank};
-            }
-        }
+        const u32 place = present ? token - chunk : 0;
+        const u32 position = tally.indexIn(a.buckets, tally.bucketOf(step, target), place);
+        const u32 index =
+            S::kExpertMajor && route.exists() ? tally.indexIn(a.buckets, tally.bucketOf(step, route), place) : 0;
+        own.choice = {route.localExpert() << kIndexBits | index, weight};
+        own.listing = {route.share() << kIndexBits | position, E::where(stays)};
+        if (own.inHand && !__any_sync(kWholeWarp, goes)) return scatter.describe(present, {}, {}), false;
 
-        const bool staysToo = E::where(here) != 0;
-        if (present && E::k() == 0 && (token == span.first || token == span.end - 1)) {
-            const u32 before = tally.indexIn(step.a.buckets, tally.bucketOf(step, step.rank()), token - chunk);
-            if (token == span.first) {
-                ownList.first = before;
-                ownList.headBytes = staysToo ? span.headBytes : 0;
-            }
-            if (token == span.end - 1) {
-                ownList.end = before + staysToo;
-                ownList.tailBytes = staysToo ? span.tailBytes : 0;
-            }
+        const bool pushed = step.note() & kPushed;
+        const bool leaves = goes && route.leads() && !step.lends();
+        const bool far = goes && step.isFar(target);
+        const u32 leaving = E::where(leaves && !far);
+        if (leaving != 0 && !pushed) own.listing.shareAndToken |= Listing::kInOutbox;
+
+        // Add the token to the list of each rank that it visits.
+        const u32 sameRank = E::matching(route.rank());
+        u8* list = step.listFor(target);
+        if (goes && owned) {
+            if (far) a.kept.ownSlots[token * S::kTopK + E::k()] = position;
+            step.choices(list)[position * S::kTopK + E::k()] = own.choice;
+            if (route.leads()) step.listings(list)[position] = {route.share() << kIndexBits | token, sameRank};
         }
+        if (present && !own.inHand && !step.isSplit()) setAside(token, own);
 
         // A pushed row goes to each rank that wants it; a pulled one goes to the outbox once.
         u8* destination = nullptr;
         if (leaves && far) {
-            destination = step.farRows(step.listFor(target)) + u64(position) * S::kWireBytes;
+            destination = step.farRows(list) + u64(position) * S::kWireBytes;
         } else if (leaves && (pushed || E::countEarlier(leaving) == 0)) {
             destination = step.stagedRows(pushed ? target : step.rank(), step.rank()) +
                           u64(pushed ? position : token) * S::kWireBytes;

@@ -8,7 +8,7 @@ namespace shunt::ll {
 
 using namespace ep;
 
-enum Standing : u64 { kActive, kLate, kLost, kLeftOut };
+enum Standing : u32 { kActive, kLate, kLost, kLeftOut };
 
 // In pinned host memory, and followed by each rank's standing. The host half is Membership.java.
 struct Membership {
@@ -40,8 +40,8 @@ struct RollCall {
     struct Peer {
         u32 rank;
         bool open;
-        u64 standing; // a verdict, which stands only after one more look
-        u64 firstExcuse;
+        u32 standing; // a verdict, which stands only after one more look
+        u32 firstExcuse;
     };
 
     SHUNT_INLINE void run() const {
@@ -72,8 +72,8 @@ struct RollCall {
 private:
     SHUNT_INLINE Peer meet(u32 rank) const {
         if (rank >= lane.a.ranks || lane.a.absent[rank]) return {rank, false};
-        const u64 standing = loadRelaxed(a.membership->standingOf(rank));
-        if (standing == kActive) return {rank, rank != lane.a.rank, kActive, group.peek(rank, kExcused)};
+        const u32 standing = loadRelaxed(a.membership->standingOf(rank));
+        if (standing == kActive) return {rank, rank != lane.a.rank, kActive, u32(group.peek(rank, kExcused))};
         rank == lane.a.rank ? retire(kEvicted, rank) : mask(rank, standing);
         return {rank, false};
     }
@@ -97,8 +97,8 @@ private:
 
     // A peer that waited out a third rank in the last operation is a whole deadline behind, through no fault of its
     // own.
-    SHUNT_INLINE u64 judge(const Peer& peer, u64 waitedNs) const {
-        const u32 deadlines = group.peek(peer.rank, kExcused) == peer.firstExcuse ? 1 : 2;
+    SHUNT_INLINE u32 judge(const Peer& peer, u64 waitedNs) const {
+        const u32 deadlines = u32(group.peek(peer.rank, kExcused)) == peer.firstExcuse ? 1 : 2;
         if (lane.watch.isGone(peer.rank)) return kLost;
         return waitedNs > deadlines * lane.watch.timeoutNs ? kLate : loadRelaxed(a.membership->standingOf(peer.rank));
     }
@@ -110,7 +110,7 @@ private:
         }
     }
 
-    SHUNT_INLINE void mask(u32 peer, u64 standing) const {
+    SHUNT_INLINE void mask(u32 peer, u32 standing) const {
         lane.a.absent[peer] = 1;
         storeRelease(a.membership->standingOf(peer), standing);
         group.raise(peer, kEvicts);

@@ -57,6 +57,12 @@ struct alignas(8) Choice {
     SHUNT_INLINE u32 index() const { return expertAndIndex & ((1u << kIndexBits) - 1); }
 };
 
+// What a worker knows of its entry of a listed token.
+struct Listed {
+    Listing listing;
+    Choice choice;
+};
+
 // A token that reached this rank, and the row of its home's inbox that this rank's share goes to.
 struct alignas(8) Home {
     u32 token; // for a far home, its position in that rank's list instead
@@ -102,6 +108,7 @@ struct Arguments {
     Placement placement;
     Buckets buckets; // see ll/tally.cuh
     u32 rankBuckets;
+    u32 rankBucketsInverse; // 2^32 over that, rounded up
     u32 maxTokens;
     u32 localExperts;
 
@@ -148,6 +155,12 @@ struct Step : LaneStep<Arguments> {
     }
 
     SHUNT_INLINE Choice* choices(u8* list) const { return reinterpret_cast<Choice*>(list + a.staging.choicesOffset); }
+
+    // Lanes past the last entry get that one.
+    template <typename S>
+    SHUNT_INLINE Listed listed(u8* list, u32 position) const {
+        return {listings(list)[position], choices(list)[position * S::kTopK + min(Entry<S>::k(), S::kTopK - 1)]};
+    }
 
     SHUNT_INLINE u8* farRows(u8* list) const { return list + a.staging.listBytes; }
 

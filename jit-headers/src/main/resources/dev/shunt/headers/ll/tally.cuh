@@ -15,34 +15,37 @@ struct Numbering : Tally {
         return bucketOf(step, route.rank()) + 1 + route.localExpert();
     }
 
+    // For whole warps, with neighbouring entries in neighbouring lanes. Atomics on one word take turns, so those that
+    // repeat their neighbour's are left out.
     SHUNT_INLINE void markRoute(const Step& step, Route route, u32 token) {
-        if (!route.exists()) return;
-        mark(step.a.buckets, bucketOf(step, route.rank()), token);
-        if constexpr (S::kExpertMajor) mark(step.a.buckets, bucketOf(step, route), token);
+        const u32 visit = route.rank() << 16 | token;
+        const bool repeats = __shfl_up_sync(kWholeWarp, visit, 1) == visit && laneIndex() != 0;
+        if (route.exists() && !repeats) mark(step.a.buckets, bucketOf(step, route.rank()), token);
+        if (S::kExpertMajor && route.exists()) mark(step.a.buckets, bucketOf(step, route), token);
     }
 
-    // Keeps the totals of the rank's own buckets where `fetchSources` will look. Follows the last chunk.
-    SHUNT_INLINE void keepOwnTotals(const Step& step) {
-#pragma unroll 1
-        for (u32 column = threadIdx.x; column < step.a.rankBuckets; column += kWorkers) {
-            const u32 bucket = bucketOf(step, step.rank()) + column;
-            before(bucket) = total(step.a.buckets, bucket);
-        }
+    // Fetches what each source counted for this rank, as soon as it is ready, and calls `accept(source, note)`.
+    // Synchronizes, and is false for all on failure.
+    template <typename Accept>
+    SHUNT_INLINE bool fetchSources(const Step& step, Accept accept) {
+        const Arguments& a = step.a;
+        return !anyWorker(!Step::holdsForAll(a.buckets.count, [&](u32 bucket) {
+            const u32 source = S::kExpertMajor ? __umulhi(bucket, a.rankBucketsInverse) : bucket;
+            const u32 column = bucket - source * a.rankBuckets;
+            const bool own = source == step.rank();
+            if (!own && !step.signals.await(source, kReady)) return false;
+            const u32 count = own && !step.isSplit()  ? total(a.buckets, bucket)
+                              : step.isAbsent(source) ? 0
+                                                      : step.counts(step.listFrom(source))[column];
+            u64 note = own ? step.note() : kStaged;
+            if (column == 0 && !own && !step.signals.readNote(source, note)) return false;
+            if (column == 0) accept(source, note);
+            words[bucket] = count;
+            return true;
+        }));
     }
 
-    // Fetches what each source counted for this rank.
-    SHUNT_INLINE void fetchSources(const Step& step) {
-        const u32 columns = step.a.rankBuckets;
-#pragma unroll 1
-        for (u32 bucket = threadIdx.x; bucket < step.ranks() * columns; bucket += kWorkers) {
-            const u32 source = bucket / columns;
-            const bool own = source == step.rank() && !step.isSplit();
-            words[bucket] = own ? before(bucket) : step.counts(step.listFrom(source))[bucket - source * columns];
-            if (step.isAbsent(source)) words[bucket] = 0;
-        }
-    }
-
-    // Sums those counts over the sources, once all workers have fetched theirs. Synchronizes.
+    // Sums those counts over the sources. Synchronizes.
     SHUNT_INLINE void sumSources(const Step& step) {
         const u32 columns = step.a.rankBuckets;
 #pragma unroll 1

@@ -19,7 +19,9 @@ public record Blocks(int rows, int columns, DType scaleType, boolean powerOfTwo)
     }
 
     public String cppName() {
-        return "shunt::quant::Recipe<" + rows + ", " + columns + ", " + FloatTypes.cppNameOf(scaleType) + ", "
-                + powerOfTwo + ">";
+        // No matrix is longer, and the kernels do best with a multiple of eight.
+        int longest = MatrixKernels.MAX_LENGTH;
+        return "shunt::quant::Recipe<" + Math.min(rows, longest) + ", " + Math.min(columns, longest) + ", "
+                + FloatTypes.cppNameOf(scaleType) + ", " + powerOfTwo + ">";
     }
 }

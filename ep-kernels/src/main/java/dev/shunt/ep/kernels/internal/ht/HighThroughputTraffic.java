@@ -1,7 +1,6 @@
 package dev.shunt.ep.kernels.internal.ht;
 
 import dev.shunt.comm.internal.Signals;
-import dev.shunt.comm.internal.Team;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.ep.kernels.internal.Geometry;
 import dev.shunt.ep.kernels.internal.HostRouter;
@@ -27,10 +26,11 @@ public final class HighThroughputTraffic implements Traffic {
     private long expertVisits;
 
     /** Over a network that is {@code twoSided}, boxes go whole. {@code mostTokens} is the largest batch of any rank. */
-    public HighThroughputTraffic(Geometry geometry, Team team, boolean twoSided, long[][] ids, int mostTokens) {
+    public HighThroughputTraffic(
+            Geometry geometry, int rank, boolean oneDevice, boolean twoSided, long[][] ids, int mostTokens) {
         this.twoSided = twoSided;
-        rank = team.rank();
-        scheme = Scheme.of(geometry, team.topology().oneDevice());
+        this.rank = rank;
+        scheme = Scheme.of(geometry, oneDevice);
         batch = ids.length;
         rounds = (int) Sizes.ceilDiv(Math.max(1, mostTokens), scheme.chunking().tokens());
         farNodes = scheme.rails().nodes() - 1;

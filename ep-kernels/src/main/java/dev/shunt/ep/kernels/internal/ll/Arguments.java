@@ -50,6 +50,7 @@ final class Arguments {
     private static final int BUCKETS = STRUCT.int32("buckets.count");
     private static final int CHUNK_WORDS = STRUCT.int32("buckets.chunkWords");
     private static final int RANK_BUCKETS = STRUCT.int32("rankBuckets");
+    private static final int RANK_BUCKETS_INVERSE = STRUCT.int32("rankBucketsInverse");
     private static final int MAX_TOKENS = STRUCT.int32("maxTokens");
     private static final int LOCAL_EXPERTS = STRUCT.int32("localExperts");
 
@@ -105,6 +106,7 @@ final class Arguments {
                 .putInt(BUCKETS, buckets)
                 .putInt(CHUNK_WORDS, (int) Math.min(wordsNeeded, KernelShape.tallyWordsFor(buckets)))
                 .putInt(RANK_BUCKETS, geometry.rankBuckets())
+                .putInt(RANK_BUCKETS_INVERSE, (int) Sizes.ceilDiv(1L << Integer.SIZE, geometry.rankBuckets()))
                 .putInt(MAX_TOKENS, geometry.maxTokens())
                 .putInt(LOCAL_EXPERTS, geometry.localExperts(binding.team().rank()));
     }

@@ -8,7 +8,7 @@ import java.util.Arrays;
 public final class Box {
     private static final long MOST_ELEMENTS = 1L << 40;
 
-private final long[] globalShape;
+    private final long[] globalShape;
     private final long[] offset;
     private final long[] shape;
 
@@ -21,8 +21,9 @@ private final long[] globalShape;
     /** All of a tensor of this shape, which has at most 8 dimensions and 2^40 elements. */
     public static Box whole(long... globalShape) {
         if (DenseTensor.bytesOf(DType.UINT8, globalShape) > MOST_ELEMENTS) {
-throw new IllegalArgumentException("a global tensor has at most 2^40 elements, but " + Arrays.toString(globalShape) + " has more");
-}
+            throw new IllegalArgumentException(
+                    "a global tensor has at most 2^40 elements, but " + Arrays.toString(globalShape) + " has more");
+        }
         return new Box(globalShape.clone(), new long[globalShape.length], globalShape.clone());
     }
 

@@ -23,7 +23,7 @@ import java.util.stream.IntStream;
 final class Declarer {
     private static final int MOST_ENTRIES = 250_000;
 
-private final Team team;
+    private final Team team;
     private final List<Declaration> declarations = new ArrayList<>();
     private final List<String> errors = new ArrayList<>();
 
@@ -33,10 +33,11 @@ private final Team team;
     Declarer(Team team, List<Entry> entries) {
         this.team = team;
         if (entries.size() > MOST_ENTRIES) {
-errors.add("rank " + team.rank() + " has " + entries.size() + " entries, but the limit is " + MOST_ENTRIES + "; build several plans");
-return;
-}
-for (int index = 0; index < entries.size(); index++) {
+            errors.add("rank " + team.rank() + " has " + entries.size() + " entries, but the limit is " + MOST_ENTRIES
+                    + "; build several plans");
+            return;
+        }
+        for (int index = 0; index < entries.size(); index++) {
             for (boolean isTarget : new boolean[] {false, true}) {
                 try {
                     declare(index, entries.get(index), isTarget);

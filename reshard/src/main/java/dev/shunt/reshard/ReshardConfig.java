@@ -13,7 +13,7 @@ import java.util.OptionalInt;
  */
 public final class ReshardConfig {
     private static final ReshardConfig DEFAULTS =
-            new ReshardConfig(64 << 20, 4, 8192, OptionalInt.empty(), Path.AUTO, Optional.empty());
+            new ReshardConfig(64 << 20, 4, 64 << 10, OptionalInt.empty(), Path.AUTO, Optional.empty());
 
     private final int bucketBytes;
     private final int buckets;
@@ -42,7 +42,7 @@ public final class ReshardConfig {
         this.timeout = timeout;
     }
 
-    /** Four buckets of 64 MiB, chunks of 8 KiB, all of the rank's SMs, and the communicator's timeout. */
+    /** Four buckets of 64 MiB, chunks of 64 KiB, all of the rank's SMs, and the communicator's timeout. */
     public static ReshardConfig defaults() {
         return DEFAULTS;
     }
@@ -54,7 +54,7 @@ public final class ReshardConfig {
         return new ReshardConfig(bytes, count, chunkBytes, maxSms, path, timeout);
     }
 
-    /** How much one warp moves at a time. */
+    /** How much a group of 256 threads moves at a time. */
     public ReshardConfig withChunkBytes(int bytes) {
         checkRange("the size of a chunk", bytes, 512, 1 << 24);
         return new ReshardConfig(bucketBytes, buckets, bytes, maxSms, path, timeout);

@@ -1,4 +1,4 @@
-// One warp's tile of a move whose units are cells. The host half is HostCells.java.
+// One crew's tile of a move whose units are cells. The host half is HostCells.java.
 #pragma once
 
 #include "quant/scaling.cuh"
@@ -6,13 +6,31 @@
 
 namespace shunt::reshard {
 
-// One lane's view of a cell, which it shares with its team. An access is `kWidth` elements of a row.
+// The greatest of each `team` neighbouring threads' peaks. The whole crew must call it.
+SHUNT_INLINE float peakOfTeam(float peak, u32 team) {
+    __shared__ float ofWarp[kCrews * kCrewThreads / kWarpSize];
+    if (team > kWarpSize) {
+        const u32 warps = team / kWarpSize;
+        ofWarp[warpIndex()] = quant::peakAcross<kWarpSize>(peak);
+        syncCrew();
+        peak = ofWarp[(warpIndex() & (0u - warps)) + (laneIndex() & (warps - 1))];
+        syncCrew();
+        return quant::peakAcross<kWarpSize>(peak);
+    }
+#pragma unroll 1
+    for (u32 distance = 1; distance < team; distance *= 2) {
+        peak = quant::greater(peak, __shfl_xor_sync(kWholeWarp, peak, distance));
+    }
+    return peak;
+}
+
+// One thread's view of a cell, which it shares with its team. An access is `kWidth` elements of a row.
 template <typename Element, u32 kWidth>
 struct Cell {
     static constexpr bool kAligned = kWidth == kOctet;
     const Move& move;
     u8* at[kArrays];
-    u32 accesses; // 0 for a team that has no cell
+    bool present; // false for a team that has no cell
 
     SHUNT_INLINE Cell(const Tile& tile, u32 unit) : move(tile.move) {
         u32 units[1] = {tile.segment.first + unit};
@@ -24,7 +42,7 @@ struct Cell {
         if (move.bases[kFrom] == nullptr) at[kFrom] = tile.segment.wire + unit * elements;
         if (move.bases[kTo] == nullptr) at[kTo] = tile.segment.wire + unit * elements;
         if (move.bases[kScales] == nullptr) at[kScales] = wireScale(tile, unit);
-        accesses = unit < tile.end ? elements / kWidth : 0;
+        present = unit < tile.end;
     }
 
     SHUNT_INLINE void run(const Tile& tile, u32 unit) const {
@@ -46,60 +64,103 @@ private:
     }
 
     SHUNT_INLINE u32 member() const {
-        return laneIndex() & (move.team - 1);
+        return indexInCrew() & (move.team - 1);
     }
 
     SHUNT_INLINE bool leads() const {
-        return accesses != 0 && member() == 0;
-    }
-
-    SHUNT_INLINE u8* address(Array array, u32 access) const {
-        const u32 row = access * kWidth / move.columns;
-        const u32 column = access * kWidth - row * move.columns;
-        return at[array] + row * move.rowStrides[array] + column * move.columnStrides[array];
+        return present && member() == 0;
     }
 
     template <typename Type>
-    SHUNT_INLINE Octet<Type> load(u32 access) const {
-        return Octet<Type>::template load<kAligned, Reuse::kSoon>(access < accesses ? kWidth : 0,
-                                                                  address(kFrom, access));
+    using Batch = Octet<Type>[Type::kBits < 32 ? 4 : 2];
+
+    // Some of this thread's accesses, evenly spaced: down a column of the cell, or along it if it is a single row.
+    struct Run {
+        u8* first[2]; // in kFrom and kTo
+        u64 steps[2];
+        int count;
+
+        template <Reuse kReuse, typename Type, u32 kCount>
+        SHUNT_INLINE void load(Octet<Type> (&batch)[kCount]) const {
+#pragma unroll
+            for (int i = 0; i < kCount; ++i) {
+                batch[i] = Octet<Type>::template load<kAligned, kReuse>(i < count ? kWidth : 0,
+                                                                        first[kFrom] + i * steps[kFrom]);
+            }
+        }
+
+        template <typename Type, u32 kCount, typename Convert>
+        SHUNT_INLINE void store(const Octet<Type> (&batch)[kCount], Convert convert) const {
+#pragma unroll
+            for (int i = 0; i < kCount && i < count; ++i) {
+                convert(batch[i]).template store<kAligned, Reuse::kNone>(kWidth, first[kTo] + i * steps[kTo]);
+            }
+        }
+
+        SHUNT_INLINE void skip(u32 accesses) {
+            count -= accesses;
+            first[kFrom] += accesses * steps[kFrom];
+            first[kTo] += accesses * steps[kTo];
+        }
+    };
+
+    SHUNT_INLINE u32 firstColumn() const {
+        return (member() & (move.teamAcross - 1)) * kWidth;
     }
 
-    template <typename Type>
-    SHUNT_INLINE void store(u32 access, const Octet<Type>& data) const {
-        data.template store<kAligned, Reuse::kSoon>(access < accesses ? kWidth : 0, address(kTo, access));
+    SHUNT_INLINE Run runFrom(u32 column) const {
+        const u32 shift = __ffs(move.teamAcross) - 1;
+        const u32 row = member() >> shift;
+        const bool along = move.rows == 1;
+        const u32 left = along ? (move.columns - column) / kWidth : move.rows - row;
+        const u32 sharing = along ? move.team : move.team >> shift;
+        Run run;
+        run.count = present ? (left + sharing - 1) >> (__ffs(sharing) - 1) : 0;
+#pragma unroll
+        for (u32 array = kFrom; array <= kTo; ++array) {
+            run.first[array] = at[array] + row * move.rowStrides[array] + column * move.columnStrides[array];
+            run.steps[array] = sharing * (along ? kWidth * move.columnStrides[array] : move.rowStrides[array]);
+        }
+        return run;
     }
 
-    // Calls `action(access, data)` for this lane's part of the cell, and perhaps for one access past it.
-    template <typename Type, typename Action>
-    SHUNT_INLINE void forEachAccess(Action action) const {
+    // Calls `action(run, batch)` for all of this thread's part of the cell. Accesses past the run's end are zero.
+    template <typename Type, Reuse kReuse, typename Action>
+    SHUNT_INLINE void forEachBatch(Action action) const {
 #pragma unroll 1
-        for (u32 access = member(); access < accesses; access += 2 * move.team) {
-            const Octet<Type> first = load<Type>(access);
-            const Octet<Type> second = load<Type>(access + move.team);
-            action(access, first);
-            action(access + move.team, second);
+        for (u32 column = firstColumn(); column < move.columns;
+             column += move.rows == 1 ? move.columns : move.teamAcross * kWidth) {
+            Batch<Type> batch;
+#pragma unroll 1
+            for (Run run = runFrom(column); run.count > 0; run.skip(sizeof(batch) / sizeof(*batch))) {
+                run.template load<kReuse>(batch);
+                action(run, batch);
+            }
         }
     }
 
-    // The whole warp must call it.
+    template <typename Type, typename Convert>
+    SHUNT_INLINE void convertAll(Convert convert) const {
+        forEachBatch<Type, Reuse::kNone>([&](const Run& run, const Batch<Type>& batch) { run.store(batch, convert); });
+    }
+
+    // The whole crew must call it.
     SHUNT_INLINE float measure() const {
         float peak = 0;
-        forEachAccess<Element>([&](u32, const Octet<Element>& data) {
-            Floats values;
-            data.unpack(values);
-            peak = quant::greater(peak, quant::peakOf(values));
+        forEachBatch<Element, Reuse::kSoon>([&](const Run&, const Batch<Element>& batch) {
+#pragma unroll
+            for (const Octet<Element>& data : batch) {
+                Floats values;
+                data.unpack(values);
+                peak = quant::greater(peak, quant::peakOf(values));
+            }
         });
-#pragma unroll 1
-        for (u32 distance = 1; distance < move.team; distance *= 2) {
-            peak = quant::greater(peak, __shfl_xor_sync(kWholeWarp, peak, distance));
-        }
-        return peak;
+        return peakOfTeam(peak, move.team);
     }
 
     SHUNT_INLINE u32 loadScale(const u8* address) const {
-        return move.scaleBytes == 4 ? Vector<4>::loadIf(accesses != 0, address).words[0]
-                                    : Vector<1>::loadIf(accesses != 0, address).words[0];
+        return move.scaleBytes == 4 ? Vector<4>::loadIf(present, address).words[0]
+                                    : Vector<1>::loadIf(present, address).words[0];
     }
 
     // The cells of one block all write the same.
@@ -115,41 +176,42 @@ private:
     SHUNT_INLINE void quantize() const {
         const float peak = move.bases[kPeaks] == nullptr
                                ? measure()
-                               : __uint_as_float(Vector<4>::loadIf(accesses != 0, at[kPeaks]).words[0]);
+                               : __uint_as_float(Vector<4>::loadIf(present, at[kPeaks]).words[0]);
         const auto scale = move.scaleBytes == 1 ? quant::Recipe<1, 1, E8m0, true>::scaleFor(peak)
                            : move.powerOfTwo    ? quant::Recipe<1, 1, Fp32, true>::scaleFor(peak)
                                                 : quant::Recipe<1, 1, Fp32, false>::scaleFor(peak);
         storeScale(scale.stored);
-        forEachAccess<Element>([&](u32 access, const Octet<Element>& data) {
+        convertAll<Element>([&](const Octet<Element>& data) {
             Floats values;
             data.unpack(values);
-            store(access, quant::quantize(values, scale.multiplier));
+            return quant::quantize(values, scale.multiplier);
         });
     }
 
     SHUNT_INLINE void place(const u8* scale) const {
         storeScale(loadScale(scale));
-        forEachAccess<E4m3>([&](u32 access, const Octet<E4m3>& data) { store(access, data); });
+        convertAll<E4m3>([](const Octet<E4m3>& data) { return data; });
     }
 
     SHUNT_INLINE void dequantize() const {
         const u32 stored = loadScale(at[kScales]);
         const float scale = move.scaleBytes == 4 ? quant::valueOf<Fp32>(stored) : quant::valueOf<E8m0>(stored);
-        forEachAccess<E4m3>([&](u32 access, const Octet<E4m3>& data) {
+        convertAll<E4m3>([&](const Octet<E4m3>& data) {
             Floats values;
             data.unpack(values);
 #pragma unroll
             for (float& value : values) value = quant::dequantize<Element>(value, scale);
-            store(access, Octet<Element>::of(values));
+            return Octet<Element>::of(values);
         });
     }
 };
 
 template <typename Element, u32 kWidth>
 SHUNT_INLINE void moveCellsOf(const Tile& tile) {
+    const u32 shift = __ffs(tile.move.team) - 1;
 #pragma unroll 1
-    for (u32 base = tile.first; base < tile.end; base += kWarpSize / tile.move.team) {
-        const u32 unit = base + laneIndex() / tile.move.team;
+    for (u32 base = tile.first; base < tile.end; base += kCrewThreads >> shift) {
+        const u32 unit = base + (indexInCrew() >> shift);
         Cell<Element, kWidth>(tile, unit).run(tile, unit);
     }
 }
@@ -159,14 +221,17 @@ SHUNT_INLINE void moveCellsOf(const Tile& tile) {
     tile.move.width == kOctet ? moveCellsOf<Element, kOctet>(tile) : moveCellsOf<Element, 1>(tile);
 }
 
+// `kTypes` has a bit for each type that the plan's cells have. Each takes a second to compile.
+template <u32 kTypes>
 SHUNT_INLINE void moveCells(const Tile& tile) {
-    switch (tile.move.type) {
-        case kBf16:
-            return moveCellsOf<Bf16>(tile);
-        case kFp16:
-            return moveCellsOf<Fp16>(tile);
-        default:
-            return moveCellsOf<Fp32>(tile);
+    if constexpr (kTypes >> kBf16 & 1) {
+        if (tile.move.type == kBf16) moveCellsOf<Bf16>(tile);
+    }
+    if constexpr (kTypes >> kFp16 & 1) {
+        if (tile.move.type == kFp16) moveCellsOf<Fp16>(tile);
+    }
+    if constexpr (kTypes >> kFp32 & 1) {
+        if (tile.move.type == kFp32) moveCellsOf<Fp32>(tile);
     }
 }
 

@@ -1,4 +1,4 @@
-// One warp's tile of a move whose units are runs of elements. The host half is HostCopies.java.
+// One crew's tile of a move whose units are runs of elements. The host half is HostCopies.java.
 #pragma once
 
 #include "core/block.cuh"
@@ -21,24 +21,24 @@ struct Tile {
 template <typename Unit, u32 kInFlight>
 SHUNT_INLINE void moveRuns(const Tile& tile) {
 #pragma unroll 1
-    for (u32 base = tile.first + laneIndex(); base < tile.end; base += kInFlight * kWarpSize) {
+    for (u32 base = tile.first + indexInCrew(); base < tile.end; base += kInFlight * kCrewThreads) {
         u32 units[kInFlight];
         u64 offsets[kInFlight][2] = {};
 #pragma unroll
-        for (u32 i = 0; i < kInFlight; ++i) units[i] = tile.segment.first + base + i * kWarpSize;
+        for (u32 i = 0; i < kInFlight; ++i) units[i] = tile.segment.first + base + i * kCrewThreads;
         locate(tile.a, tile.move, units, offsets);
         const auto address = [&](u32 i, Array array) {
             u8* start = tile.move.bases[array];
             return start != nullptr ? start + offsets[i][array]
-                                    : tile.segment.wire + u64(base + i * kWarpSize) * Unit::kWireBytes;
+                                    : tile.segment.wire + u64(base + i * kCrewThreads) * Unit::kWireBytes;
         };
 
         Unit data[kInFlight];
 #pragma unroll
-        for (u32 i = 0; i < kInFlight; ++i) data[i].load(base + i * kWarpSize < tile.end, address(i, kFrom));
+        for (u32 i = 0; i < kInFlight; ++i) data[i].load(base + i * kCrewThreads < tile.end, address(i, kFrom));
 #pragma unroll
         for (u32 i = 0; i < kInFlight; ++i) {
-            if (base + i * kWarpSize < tile.end) data[i].store(address(i, kTo));
+            if (base + i * kCrewThreads < tile.end) data[i].store(address(i, kTo));
         }
     }
 }

@@ -2,8 +2,25 @@
 #pragma once
 
 #include "comm/gin.cuh"
+#include "core/block.cuh"
 
 namespace shunt::reshard {
+
+// A block is several crews of this many threads, and a crew takes a tile of work at a time.
+constexpr u32 kCrewThreads = 256;
+constexpr u32 kCrews = 4;
+
+SHUNT_INLINE u32 crewIndex() {
+    return uniform(threadIdx.x / kCrewThreads);
+}
+
+SHUNT_INLINE u32 indexInCrew() {
+    return threadIdx.x % kCrewThreads;
+}
+
+SHUNT_INLINE void syncCrew() {
+    asm volatile("bar.sync %0, %1;" : : "r"(1 + crewIndex()), "n"(kCrewThreads) : "memory");
+}
 
 enum Kind : u32 {
     kCopy,
@@ -37,12 +54,13 @@ struct Move {
     u32 type;  // that a cast gives, or of a cell's values
     u32 rows;
     u32 columns;
-    u32 team; // the lanes that share a cell
+    u32 team;       // the threads that share a cell
+    u32 teamAcross; // how many of them are side by side in a row; both are powers of two
     u32 scaleBytes;
     u32 powerOfTwo;
 };
 
-// Some consecutive units of a move. A warp takes a tile of them at a time.
+// Some consecutive units of a move. A crew takes a tile of them at a time.
 struct Segment {
     u8* wire;
     u32 move;
@@ -79,6 +97,7 @@ struct Step {
     u32 firstPost;
     u32 tiles;
     u32 arrivals;
+    u32 tickets; // for tiles
 };
 
 struct Arguments {

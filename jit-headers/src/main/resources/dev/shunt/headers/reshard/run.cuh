@@ -27,21 +27,29 @@ struct Runner {
         return true;
     }
 
-    // Neighbouring tiles go to different blocks, so that a small step still uses every SM.
-    template <bool kHasCells>
+    // Neighbouring tiles go to different blocks, so that a small step still uses every SM. Those after a crew's first
+    // go to whichever is free, since some SMs get a third more of the memory's bandwidth than others.
+    template <u32 kCellTypes>
     SHUNT_INLINE void move(u32 step) const {
-        const u32 warps = gridDim.x * blockDim.x / kWarpSize;
+        __shared__ u32 nextTiles[2][kCrews];
+        const u32 tiles = a.steps[step].tiles;
+        const u32 crew = crewIndex();
+        u32 tile = crew * gridDim.x + blockIdx.x;
 #pragma unroll 1
-        for (u32 tile = warpIndex() * gridDim.x + blockIdx.x; tile < a.steps[step].tiles; tile += warps) {
+        for (u32 turn = 0; tile < tiles; turn ^= 1) {
+            // One ticket is drawn for each tile, so the counter ends the step at zero again.
+            const u32 ticket = indexInCrew() == 0 ? atomicInc(&a.steps[step].tickets, tiles - 1) : 0;
             const Segment& segment = a.segments[segmentOf(step, tile)];
             const u32 first = (tile - segment.firstTile) * segment.tileUnits;
             const Tile work = {a, a.moves[segment.move], segment, first, min(segment.count, first + segment.tileUnits)};
-            if (!kHasCells || work.move.kind < kPeak) {
+            if (indexInCrew() == 0) nextTiles[turn][crew] = kCrews * gridDim.x + ticket;
+            if (kCellTypes == 0 || work.move.kind < kPeak) {
                 moveRuns(work);
             } else {
-                moveCells(work);
+                moveCells<kCellTypes>(work);
             }
-            __syncwarp();
+            syncCrew();
+            tile = nextTiles[turn][crew];
         }
     }
 
@@ -83,8 +91,8 @@ private:
     }
 };
 
-template <u32 kBlockThreads, bool kHasCells>
-__global__ void __launch_bounds__(kBlockThreads, 1) run(const __grid_constant__ Arguments a) {
+template <u32 kCellTypes>
+__global__ void __launch_bounds__(kCrews* kCrewThreads, 1) run(const __grid_constant__ Arguments a) {
     const Runner runner = {a};
     // An exchange before this launch may have ended by being aborted.
     const bool lost = threadIdx.x == 0 && (a.watch.hasFailed() || !a.watch.checkNotAborted(a.tag, 0));
@@ -92,7 +100,7 @@ __global__ void __launch_bounds__(kBlockThreads, 1) run(const __grid_constant__ 
 #pragma unroll 1
     for (u32 step = a.firstStep; step < a.endStep; ++step) {
         if (!__syncthreads_and(runner.await(a.steps[step].firstWait, a.steps[step + 1].firstWait))) return;
-        runner.move<kHasCells>(step);
+        runner.move<kCellTypes>(step);
         if (a.steps[step].firstPost == a.steps[step + 1].firstPost) continue;
         __syncthreads();
         if (warpIndex() == 0) runner.post(step);

@@ -13,7 +13,6 @@ import java.util.List;
 
 /** A program on its device. Running it allocates nothing. */
 public final class Launcher {
-    private static final int THREADS = 1024;
 
     private final Station station;
     private final List<Program.Launch> launches;
@@ -33,8 +32,8 @@ public final class Launcher {
         launches = program.launches();
         Backend device = station.team.device();
         kernel = device.load(List.of(new KernelSpec(
-                        sourceOf(program.hasCells()),
-                        THREADS,
+                        sourceOf(program.cellTypes()),
+                        Tables.CREWS * Tables.CREW_THREADS,
                         false,
                         Tables.ARGUMENTS.bytes(),
                         () -> new HostRun(station.watch, station.ring()))))
@@ -48,10 +47,9 @@ public final class Launcher {
                 kernel.arguments());
     }
 
-    /** Without cells it is much smaller. */
-    public static KernelSource sourceOf(boolean hasCells) {
-        return new KernelSource(
-                "reshard/run.cuh", "shunt::reshard::run<" + THREADS + ", " + hasCells + ">", Tables.facts());
+    /** See {@link Program#cellTypes}. */
+    public static KernelSource sourceOf(int cellTypes) {
+        return new KernelSource("reshard/run.cuh", "shunt::reshard::run<" + cellTypes + ">", Tables.facts());
     }
 
     /** Returns how many kernels, fills and exchanges it enqueued. */

@@ -19,7 +19,7 @@ import java.util.function.ToLongFunction;
  * measures its part, the target takes the greatest, and tells the sources. Then the data moves, and last is forwarded.
  */
 public final class Lowering {
-    // A warp takes a cell, so a larger block is cut even if one source has all of it.
+    // A crew of threads takes a cell, so a larger block is cut even if one source has all of it.
     static final int MOST_CELL_ELEMENTS = 128 * 128;
 
     private final int rank;

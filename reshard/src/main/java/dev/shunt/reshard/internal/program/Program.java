@@ -12,7 +12,7 @@ import org.jspecify.annotations.Nullable;
 
 /** One rank's part of a plan: steps that each wait, move and post, in as few launches as its network allows. */
 public final class Program {
-    private static final int WARP = 32;
+    private static final int ACCESSES_IN_FLIGHT = 4;
 
     private final int chunkBytes;
     private final Table axes = new Table(Tables.AXIS);
@@ -23,7 +23,7 @@ public final class Program {
     private final Table steps = new Table(Tables.STEP);
     private final IdentityHashMap<Move, Integer> indexOfMove = new IdentityHashMap<>();
     private final List<Launch> launches = new ArrayList<>();
-    private boolean hasCells;
+    private int cellTypes;
 
     private long allTiles;
 
@@ -51,7 +51,7 @@ public final class Program {
     }
 
     void move(Move move, long first, long count, long wire) {
-        int tileUnits = Math.max(WARP / teamOf(move), chunkBytes / move.unitBytes());
+        int tileUnits = Math.max(Tables.CREW_THREADS / teamOf(move), chunkBytes / move.unitBytes());
         segments.add()
                 .putLong(Tables.SEGMENT_WIRE, wire)
                 .putInt(Tables.SEGMENT_MOVE, indexOfMove.computeIfAbsent(move, this::add))
@@ -104,15 +104,16 @@ public final class Program {
         addStep(); // where the last one's lists end
     }
 
-    boolean hasCells() {
-        return hasCells;
+    /** A bit for each type that its cells have. */
+    int cellTypes() {
+        return cellTypes;
     }
 
     List<Launch> launches() {
         return launches;
     }
 
-    /** How many pieces of work its warps take in a run. */
+    /** How many pieces of work its crews take in a run. */
     public long tiles() {
         return allTiles;
     }
@@ -155,7 +156,8 @@ public final class Program {
                 .putInt(Tables.STEP_FIRST_SEGMENT, firstSegment)
                 .putInt(Tables.STEP_FIRST_POST, firstPost)
                 .putInt(Tables.STEP_TILES, Math.toIntExact(tiles))
-                .putInt(Tables.STEP_ARRIVALS, 0);
+                .putInt(Tables.STEP_ARRIVALS, 0)
+                .putInt(Tables.STEP_TICKETS, 0);
         firstWait = waits.rows();
         firstSegment = segments.rows();
         firstPost = posts.rows();
@@ -164,16 +166,22 @@ public final class Program {
     }
 
     private int add(Move move) {
-        hasCells |= move.hasCells();
+        int type = Math.max(0, Tables.TYPES.indexOf(move.type()));
+        cellTypes |= move.hasCells() ? 1 << type : 0;
         ByteBuffer row = moves.add()
                 .putInt(Tables.MOVE_KIND, Tables.KINDS.indexOf(move.kind()))
                 .putInt(Tables.MOVE_FIRST_AXIS, axes.rows())
                 .putInt(Tables.MOVE_AXES, move.axes().size())
                 .putInt(Tables.MOVE_WIDTH, move.width())
-                .putInt(Tables.MOVE_TYPE, Math.max(0, Tables.TYPES.indexOf(move.type())))
+                .putInt(Tables.MOVE_TYPE, type)
                 .putInt(Tables.MOVE_ROWS, move.cell().rows())
                 .putInt(Tables.MOVE_COLUMNS, move.cell().columns())
                 .putInt(Tables.MOVE_TEAM, teamOf(move))
+                .putInt(
+                        Tables.MOVE_TEAM_ACROSS,
+                        Math.min(
+                                teamOf(move),
+                                Integer.highestOneBit(Math.max(1, move.cell().columns() / move.width()))))
                 .putInt(Tables.MOVE_SCALE_BYTES, move.cell().scaleBytes())
                 .putInt(Tables.MOVE_POWER_OF_TWO, move.cell().powerOfTwo() ? 1 : 0);
         put(row, Tables.MOVE_BASES, move.bases());
@@ -189,14 +197,13 @@ public final class Program {
         return moves.rows() - 1;
     }
 
-    /**
-     * A lane has two accesses in flight. Narrow cells get a lane each, since then neighbours read neighbouring columns.
-     */
+    /** Narrow cells get a thread each, since then neighbours read neighbouring columns. Two fill a sector. */
     private static int teamOf(Move move) {
         if (move.cell().columns() <= move.width()) {
             return 1;
         }
-        return Math.min(WARP, Integer.highestOneBit(move.cell().elements() / move.width() / 2));
+        int accesses = move.cell().elements() / move.width();
+        return Math.min(Tables.CREW_THREADS, Integer.highestOneBit(Math.max(2, accesses / ACCESSES_IN_FLIGHT)));
     }
 
     private static void put(ByteBuffer row, int offset, long[] values) {

@@ -12,6 +12,8 @@ import java.util.stream.IntStream;
 
 /** The structs of {@code reshard/program.cuh}. */
 final class Tables {
+    static final int CREW_THREADS = 256;
+    static final int CREWS = 4;
     static final int TAG_BITS = 10;
     static final int MOST_COUNT = (1 << (Integer.SIZE - TAG_BITS)) - 1;
     static final List<Move.Kind> KINDS = List.of(Move.Kind.values());
@@ -33,6 +35,7 @@ final class Tables {
     static final int MOVE_ROWS = MOVE.int32("rows");
     static final int MOVE_COLUMNS = MOVE.int32("columns");
     static final int MOVE_TEAM = MOVE.int32("team");
+    static final int MOVE_TEAM_ACROSS = MOVE.int32("teamAcross");
     static final int MOVE_SCALE_BYTES = MOVE.int32("scaleBytes");
     static final int MOVE_POWER_OF_TWO = MOVE.int32("powerOfTwo");
 
@@ -64,6 +67,7 @@ final class Tables {
     static final int STEP_FIRST_POST = STEP.int32("firstPost");
     static final int STEP_TILES = STEP.int32("tiles");
     static final int STEP_ARRIVALS = STEP.int32("arrivals");
+    static final int STEP_TICKETS = STEP.int32("tickets");
 
     static final StructLayout ARGUMENTS = new StructLayout("shunt::reshard::Arguments")
             .pointsTo(AXIS)
@@ -92,6 +96,8 @@ final class Tables {
     static List<Fact> facts() {
         List<Fact> facts = new ArrayList<>(ARGUMENTS.facts());
         facts.addAll(Ring.FACTS);
+        facts.add(new Fact("shunt::reshard::kCrewThreads", CREW_THREADS));
+        facts.add(new Fact("shunt::reshard::kCrews", CREWS));
         facts.add(new Fact("shunt::reshard::kTagBits", TAG_BITS));
         KINDS.forEach(kind -> facts.add(new Fact(cppNameOf(kind), KINDS.indexOf(kind))));
         TYPES.forEach(type -> facts.add(new Fact(cppNameOf(type), TYPES.indexOf(type))));

@@ -1,6 +1,7 @@
 package dev.shunt.bench;
 
 import dev.shunt.cli.BaseCommand;
+import dev.shunt.cli.Choice;
 import dev.shunt.cli.Commands;
 import dev.shunt.cli.JsonLine;
 import dev.shunt.cli.Machine;
@@ -9,8 +10,11 @@ import dev.shunt.comm.Communicator;
 import dev.shunt.comm.internal.Deadline;
 import dev.shunt.comm.internal.Team;
 import dev.shunt.device.Device;
+import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Settings;
 import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.internal.Handle;
+import dev.shunt.ep.kernels.internal.Geometry;
 import dev.shunt.ep.kernels.internal.Membership;
 import dev.shunt.test.EpOptions;
 import dev.shunt.test.HighThroughputOptions;
@@ -26,6 +30,8 @@ import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
 import java.util.Optional;
+import java.util.function.Consumer;
+import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Option;
@@ -74,6 +80,14 @@ public final class EpBench extends BaseCommand {
                     "Use masking. First rank 1 skips a dispatch and rank 3 a combine, and the others must stay right.")
     private boolean maskTest;
 
+    @Option(
+            names = "--baseline",
+            paramLabel = "nccl",
+            converter = BaselineNames.class,
+            description =
+                    "Also time a plain permute, ncclSend and ncclRecv, and unpermute. Each rank needs its own GPU.")
+    private @Nullable String baseline;
+
     @Option(names = "--profile", description = "Start and stop the CUDA profiler around the timed part.")
     private boolean profile;
 
@@ -97,6 +111,9 @@ public final class EpBench extends BaseCommand {
         }
         EpConfig fullSize = configFor(options.isHighThroughput() ? PREFILL : DECODE);
         workload.check(fullSize);
+        if (baseline != null) {
+            Baseline.check(fullSize, options.handle(fullSize.hidden()));
+        }
         try (Machine machine = where.machine()) {
             runOn(machine, fullSize, counts);
         }
@@ -125,8 +142,10 @@ public final class EpBench extends BaseCommand {
                     "--mask-test needs at least " + MaskDrill.LEAST_RANKS + " ranks, but there are " + ranks);
         }
         Footprint.of(fullSize, ranks, options.handle(fullSize.hidden()), Optional.empty()); // refuses past a limit
-if (options.namesASize()) { Footprint.checkBatchesFit(fullSize, ranks, machine); }
-Setup setup = fitting(machine, ranks, fullSize);
+        if (options.namesASize()) {
+            Footprint.checkBatchesFit(fullSize, ranks, machine);
+        }
+        Setup setup = fitting(machine, ranks, fullSize);
         workload.check(setup.config);
         Footprint.checkFits(bytesPerRank(setup, ranks), ranks, machine);
         machine.run(ranks, communicator -> run(communicator, setup, counts));
@@ -158,13 +177,15 @@ Setup setup = fitting(machine, ranks, fullSize);
                 * config.maxTokens()
                 * config.hidden()
                 * config.dtype().bytes();
+        long buffers = baseline == null ? 0 : 4 * floor;
         long worstCase = Footprint.of(config, ranks, options.handle(config.hidden()), Optional.empty());
         if (!setup.usage.exact()) {
-            return worstCase + floor;
+            return worstCase + floor + buffers;
         }
         return Footprint.of(
                         config, ranks, options.handle(config.hidden()), Optional.of(workload.batch(config, ranks, 1)))
-                + floor;
+                + floor
+                + buffers;
     }
 
     private void run(Communicator communicator, Setup setup, Replays counts) {
@@ -187,6 +208,9 @@ Setup setup = fitting(machine, ranks, fullSize);
                 results.add(meter.combine());
             }
             setProfiling(team, false);
+            if (baseline != null) {
+                compare(rig, step, meter, results);
+            }
             Memory memory = Memory.of(rig, step, timer);
             if (validate) {
                 validate(rig, step, workload.batch(config, team.size(), 2));
@@ -194,6 +218,26 @@ Setup setup = fitting(machine, ranks, fullSize);
             if (team.rank() == 0) {
                 print(results, memory, communicator, setup);
             }
+        }
+    }
+
+    /** Adds the baseline's results, and validates it if that was asked for. */
+    private void compare(Rig rig, Step step, StepMeter meter, List<Measurement> results) {
+        Team team = Team.of(rig.communicator());
+        Geometry geometry = ((Handle) step.handle()).geometry();
+        try (Baseline plain = new Baseline(team, geometry)) {
+            Baseline.Steps timed = plain.prepare(step, workload.batch(geometry.config(), team.size(), 1));
+            for (Measurement own : List.copyOf(results)) {
+                if (!own.op().equals("route")) {
+                    Consumer<Stream> work = own.op().equals("dispatch") ? timed.dispatch() : timed.combine();
+                    results.add(meter.instead(own, "nccl", work, timed.traffic()));
+                }
+            }
+            if (validate) {
+                plain.validate(step, workload.batch(geometry.config(), team.size(), 3), rig.stream());
+            }
+            plain.checkErrors();
+            team.barrier();
         }
     }
 
@@ -268,5 +312,11 @@ Setup setup = fitting(machine, ranks, fullSize);
         result.describe(line);
         memory.describe(line);
         return line;
+    }
+
+    static final class BaselineNames extends Choice<String> {
+        BaselineNames() {
+            add("nccl", "nccl");
+        }
     }
 }

@@ -1,6 +1,5 @@
 package dev.shunt.bench;
 
-import dev.shunt.test.harness.Footprint;
 import dev.shunt.cli.BaseCommand;
 import dev.shunt.cli.Commands;
 import dev.shunt.cli.JsonLine;
@@ -14,6 +13,7 @@ import dev.shunt.device.internal.Sizes;
 import dev.shunt.quant.Recipe;
 import dev.shunt.reshard.ReshardConfig;
 import dev.shunt.test.EpOptions;
+import dev.shunt.test.harness.Footprint;
 import java.util.Arrays;
 import java.util.List;
 import java.util.function.UnaryOperator;
@@ -90,7 +90,7 @@ public final class ReshardBench extends BaseCommand {
         }
         ReshardWorkload.Job job = workload.job(wire.recipe(), wire.dequantizes());
         Footprint.checkHeap(job.planningBytes(), "tensors or ranks");
-if (planOnly) {
+        if (planOnly) {
             refuse("has nothing to check with --plan-only", "--validate");
             reportPlan(job);
         } else {
@@ -127,7 +127,7 @@ if (planOnly) {
                         job.ranks() + " ranks are too many for this machine's GPUs; use --device cpu, or --plan-only");
             }
             Footprint.checkHeap(machine.ranksHere(job.ranks()) * job.planningBytes(), "tensors or ranks");
-checkFits(
+            checkFits(
                     meter.bytes() / job.ranks() + (long) config.buckets() * config.bucketBytes(), job.ranks(), machine);
             machine.run(job.ranks(), communicator -> {
                 ReshardMeter.Result result = measure(meter, Team.of(communicator), job.bytes(), replays);

@@ -63,10 +63,7 @@ final class ReshardMeter {
             Samples time = timer.time(() -> plan.run(trial.stream()));
             resharder.checkErrors();
             if (validate) {
-                trial.load(1);
-                team.barrier();
-                plan.run(trial.stream());
-                trial.checkTargets(resharder, 1);
+                trial.runInStep(resharder, plan, 1);
             }
             List<long[]> all = timer.gather(new long[] {movedBytes, resharder.stagingBytes(), plan.launches()});
             IntFunction<LongStream> each = index -> all.stream().mapToLong(rank -> rank[index]);

@@ -32,7 +32,10 @@ final class ReshardSettings {
     @Option(names = "--bucket-bytes", paramLabel = "N", description = "The size of each; 64 MiB by default.")
     private int bucketBytes = DEFAULTS.bucketBytes();
 
-    @Option(names = "--chunk-bytes", paramLabel = "N", description = "What a warp moves at a time; 8192 by default.")
+    @Option(
+            names = "--chunk-bytes",
+            paramLabel = "N",
+            description = "What 256 threads move at a time; 64 KiB by default.")
     private int chunkBytes = DEFAULTS.chunkBytes();
 
     @Option(names = "--max-num-sms", paramLabel = "N", description = "The most SMs for a rank; 0, the default, is all.")

@@ -32,7 +32,7 @@ final class ReshardWorkload {
     static final String[] TENSOR_FLAGS = {"--tensor-dims", "--dtype"};
 
     private static final int MOST_TENSORS = 100_000;
-private static final long SHARD_BYTES = 400;
+    private static final long SHARD_BYTES = 400;
 
     @Option(
             names = "--src-mesh-dims",
@@ -101,11 +101,15 @@ private static final long SHARD_BYTES = 400;
         }
 
         /** At least what one rank takes to plan it. */
-long planningBytes() {
-return SHARD_BYTES * journeys.stream().mapToLong(journey -> journey.source().ranks() + journey.target().ranks()).sum();
-}
+        long planningBytes() {
+            return SHARD_BYTES
+                    * journeys.stream()
+                            .mapToLong(journey ->
+                                    journey.source().ranks() + journey.target().ranks())
+                            .sum();
+        }
 
-long bytes() {
+        long bytes() {
             return journeys.stream()
                     .mapToLong(journey -> journey.tensor().bytes())
                     .sum();

@@ -11,6 +11,7 @@ import dev.shunt.test.harness.Rig;
 import dev.shunt.test.harness.Step;
 import dev.shunt.test.reference.Batch;
 import java.util.List;
+import java.util.function.Consumer;
 import java.util.function.IntToLongFunction;
 
 /** Measures the operations of a step on one batch. Its methods are collective, and are called in the step's order. */
@@ -29,7 +30,7 @@ final class StepMeter {
         stream = rig.stream();
         handle = (Handle) step.handle();
         traffic = step.trafficOf(batch);
-        step.load(batch);
+        step.loadNoise(batch);
         sent = step.tokens().size(0);
         received = step.receivedRows();
     }
@@ -65,6 +66,12 @@ final class StepMeter {
         Samples time = timer.time(() -> step.combine(stream));
         RowPath path = handle.pathOf(Operation.COMBINE);
         return summed("combine", EpOptions.nameOf(path), time, floor, movedBytes, traffic.combine(path));
+    }
+
+    /** Times other work that does the same as {@code own}, against the same floor. */
+    Measurement instead(Measurement own, String path, Consumer<Stream> work, Traffic.Bytes linked) {
+        Measurement other = summed(own.op(), path, timer.time(() -> work.accept(stream)), own.floor(), 0, linked);
+        return new Measurement(own.op(), path, other.time(), own.floor(), own.movedBytes(), other.traffic());
     }
 
     private Measurement summed(String op, String path, Samples time, Samples floor, long moved, Traffic.Bytes linked) {

@@ -14,12 +14,31 @@ import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.ValueSource;
 
 class EpBenchTest {
     private static final String SMALL = "--device cpu -d 64 -e 16 -t 8 -w 0 -i 3 ";
 
     private final StringWriter out = new StringWriter();
     private final StringWriter err = new StringWriter();
+
+    @ParameterizedTest
+    @ValueSource(strings = {"-a ll", "-a ht -q", "-a ht --weights-in-combine --datatype fp32"})
+    void baselineIsValidatedAndSharesTheFloor(String flags) throws IOException {
+        List<JsonNode> lines = json("--ranks 1 -V --baseline NCCL " + flags);
+        List<JsonNode> last = lines.subList(lines.size() - 4, lines.size());
+        assertThat(last)
+                .extracting(
+                        line -> line.get("op").asText() + " " + line.get("path").asText())
+                .endsWith("dispatch nccl", "combine nccl");
+        assertThat(last.get(2).get("floor_us")).isEqualTo(last.get(0).get("floor_us"));
+    }
+
+    @Test
+    void maskTestPasses() throws IOException {
+        assertThat(json("--mask-test -V")).hasSize(2).allMatch(line -> line.get("mask_test")
+                .asBoolean());
+    }
 
     @Test
     void jsonHasALineForEachOperationWithTheContractsFields() throws IOException {

@@ -70,8 +70,14 @@ class KernelsCompileTest {
 
     @TestFactory
     List<DynamicTest> compilesWithNoSpills() {
-        Set<KernelSource> sources = new LinkedHashSet<>(
-                List.of(Copy.SOURCE, Flood.SOURCE, Audit.SOURCE, Launcher.sourceOf(false), Launcher.sourceOf(true)));
+        Set<KernelSource> sources = new LinkedHashSet<>(List.of(
+                Copy.SOURCE,
+                Flood.SOURCE,
+                Audit.SOURCE,
+                Permutation.COPY,
+                Permutation.sumOf(DType.BF16),
+                Launcher.sourceOf(0),
+                Launcher.sourceOf(0b111)));
         SHAPES.forEach(shape -> sources.addAll(HighThroughput.routingSources(shape)));
         for (List<KernelShape> shapes : List.of(SHAPES, DISPATCHES)) {
             shapes.forEach(shape ->

@@ -1,33 +1,33 @@
 package dev.shunt.bench;
 
-import java.util.ArrayList;
-import dev.shunt.cli.BaseCommand;
-import java.nio.ByteBuffer;
-import java.nio.ByteOrder;
-import java.util.stream.Collectors;
-import dev.shunt.cli.Commands;
-import org.junit.jupiter.params.provider.CsvSource;
-import java.nio.file.Files;
-import java.io.IOException;
-import java.util.stream.IntStream;
-import java.util.List;
-import java.util.Locale;
-import java.util.Map;
-import org.junit.jupiter.params.ParameterizedTest;
-import java.nio.file.Path;
-import java.io.PrintWriter;
-import dev.shunt.cli.Shunt;
-import java.nio.charset.StandardCharsets;
-import java.nio.file.StandardOpenOption;
-import java.io.StringWriter;
-import java.util.function.Supplier;
-import org.junit.jupiter.api.io.TempDir;
-import org.junit.jupiter.api.Test;
-import org.junit.jupiter.params.provider.ValueSource;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import com.fasterxml.jackson.databind.ObjectMapper;
+import dev.shunt.cli.BaseCommand;
+import dev.shunt.cli.Commands;
+import dev.shunt.cli.Shunt;
 import dev.shunt.test.EpTest;
+import java.io.IOException;
+import java.io.PrintWriter;
+import java.io.StringWriter;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.nio.file.StandardOpenOption;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Locale;
+import java.util.Map;
+import java.util.function.Supplier;
+import java.util.stream.Collectors;
+import java.util.stream.IntStream;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.ValueSource;
 
 /** The commands with a small heap, a full disk, another locale, and files as people save them. */
 class SurroundingsTest {
@@ -61,7 +61,12 @@ class SurroundingsTest {
                 .collect(Collectors.joining(",", "{\"__metadata__\":{", "}}"))
                 .getBytes(StandardCharsets.UTF_8);
         Path file = directory.resolve("many.safetensors");
-        Files.write(file, ByteBuffer.allocate(Long.BYTES).order(ByteOrder.LITTLE_ENDIAN).putLong(header.length).array());
+        Files.write(
+                file,
+                ByteBuffer.allocate(Long.BYTES)
+                        .order(ByteOrder.LITTLE_ENDIAN)
+                        .putLong(header.length)
+                        .array());
         Files.write(file, header, StandardOpenOption.APPEND);
 
         assertRefused(
@@ -71,7 +76,10 @@ class SurroundingsTest {
 
     @ParameterizedTest
     @ValueSource(
-            strings = {"quantize --recipe fp8", "reshard --src-mesh 2 --src-placement S0 --dst-mesh 2 --dst-placement S1"})
+            strings = {
+                "quantize --recipe fp8",
+                "reshard --src-mesh 2 --src-placement S0 --dst-mesh 2 --dst-placement S1"
+            })
     void diskThatFillsLeavesNoOutput(String flags) throws Exception {
         List<String> line = new ArrayList<>(List.of(("shunt " + flags + " --device cpu").split(" ")));
         line.addAll(List.of(CHECKPOINT, directory.resolve("out").toString()));
@@ -88,7 +96,8 @@ class SurroundingsTest {
     void localeAndCaseAndTheWayAFileWasSavedChangeNothing(String tag) throws IOException {
         Path folder = Files.createDirectory(directory.resolve("my files"));
         Path model = saved(folder, "{\n'w.q_proj.weight': {'Shape': [8, 4], 'DTYPE': 'i64', 'note': 1}\n}");
-        Path system = saved(folder, "{\n'TRAIN': {'num_gpus': 2, 'TP_SIZE': 2},\n'GENERATION': {'num_gpus': 1}, 'x': []\n}");
+        Path system =
+                saved(folder, "{\n'TRAIN': {'num_gpus': 2, 'TP_SIZE': 2},\n'GENERATION': {'num_gpus': 1}, 'x': []\n}");
         Locale usual = Locale.getDefault();
         Locale.setDefault(Locale.forLanguageTag(tag));
         try {
@@ -99,7 +108,8 @@ class SurroundingsTest {
                     "reshard_bench --api WINDOW --path DIRECT --iterations 1 --validate --json",
                     "--model-config=" + model,
                     "--system-config=" + system);
-            assertThat(new ObjectMapper().readTree(json).get("link_bytes").asLong()).isEqualTo(8 * 4 * 8);
+            assertThat(new ObjectMapper().readTree(json).get("link_bytes").asLong())
+                    .isEqualTo(8 * 4 * 8);
         } finally {
             Locale.setDefault(usual);
         }

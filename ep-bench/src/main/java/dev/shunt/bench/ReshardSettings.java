@@ -29,7 +29,7 @@ final class ReshardSettings {
     @Option(names = "--buckets", paramLabel = "N", description = "How many buckets a rank stages in; 4 by default.")
     private int buckets = DEFAULTS.buckets();
 
-    @Option(names = "--bucket-bytes", paramLabel = "N", description = "The size of each; 64 MiB by default.")
+    @Option(names = "--bucket-bytes", paramLabel = "N", description = "The size of each; 16 MiB by default.")
     private int bucketBytes = DEFAULTS.bucketBytes();
 
     @Option(

@@ -13,7 +13,7 @@ import java.util.OptionalInt;
  */
 public final class ReshardConfig {
     private static final ReshardConfig DEFAULTS =
-            new ReshardConfig(64 << 20, 4, 64 << 10, OptionalInt.empty(), Path.AUTO, Optional.empty());
+            new ReshardConfig(16 << 20, 4, 64 << 10, OptionalInt.empty(), Path.AUTO, Optional.empty());
 
     private final int bucketBytes;
     private final int buckets;
@@ -42,7 +42,7 @@ public final class ReshardConfig {
         this.timeout = timeout;
     }
 
-    /** Four buckets of 64 MiB, chunks of 64 KiB, all of the rank's SMs, and the communicator's timeout. */
+    /** Four buckets of 16 MiB, chunks of 64 KiB, all of the rank's SMs, and the communicator's timeout. */
     public static ReshardConfig defaults() {
         return DEFAULTS;
     }

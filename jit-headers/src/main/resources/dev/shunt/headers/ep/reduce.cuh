@@ -70,9 +70,9 @@ private:
             return Vector<kBytes>::template loadIf<Reuse::kNone>(!(flags & Term::kAbsent), address);
         };
 
-        // Half the vectors are replaced while the other half are added, so that loads are always in flight. Replacing
+        // Vectors are replaced in pairs while the others are added, so that loads are always in flight. Replacing
         // each at once is faster where the SMs are the limit, but a tenth slower where memory is.
-        constexpr u32 kGroup = kInFlight % 3 == 0 ? 3 : 1;
+        constexpr u32 kGroup = kInFlight % 2 == 0 ? 2 : 1;
         Vector<kBytes> data[kInFlight];
 #pragma unroll
         for (u32 i = 0; i < kInFlight; ++i) data[i] = loadNext();

@@ -18,12 +18,10 @@ struct Span {
     static constexpr u32 kRowPieces = ceilDiv(S::kRowBytes, kPieceBytes);
 
     // This block's even part of `rows`.
-    static SHUNT_INLINE Span ofBlock(u32 rows) { return ofPart(rows, blockIdx.x, gridDim.x); }
-
-    static SHUNT_INLINE Span ofPart(u32 rows, u32 part, u32 parts) {
+    static SHUNT_INLINE Span ofBlock(u32 rows) {
         const u32 pieces = rows * kRowPieces;
-        const u32 each = ceilDiv(pieces, parts);
-        const u32 from = min(pieces, part * each);
+        const u32 each = ceilDiv(pieces, gridDim.x);
+        const u32 from = min(pieces, blockIdx.x * each);
         const u32 to = min(pieces, from + each);
         const u32 cut = to % kRowPieces * kPieceBytes;
         return {from / kRowPieces, ceilDiv(to, kRowPieces), from % kRowPieces * kPieceBytes,

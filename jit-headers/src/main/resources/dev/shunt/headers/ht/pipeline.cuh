@@ -21,7 +21,6 @@ struct Links : Passages {
     // Where the workers are to go on, while rows move and every register is taken.
     struct {
         u32 turn;
-        u32 part;
         u32 done;
     } parked;
 
@@ -169,48 +168,28 @@ private:
         });
     }
 
-    // Some SMs get a third more of the memory's bandwidth than others, so a long round is cut into more parts than
-    // there are blocks. Those after a block's first go to whichever is free.
-    SHUNT_INLINE u32 partsOf(u32 rows) const {
-        constexpr u32 kPartsEach = 8;
-        constexpr u32 kLeastRows = ceilDiv(32 << 10, S::kRowBytes);
-        return gridDim.x * (uniform(links.rounds) == 1 && rows >= gridDim.x * kPartsEach * kLeastRows ? kPartsEach : 1);
-    }
-
-    // One ticket is drawn for each part, so the counter ends the round at zero again.
-    SHUNT_INLINE u32 takePart(u32 stage, u32 parts) const {
-        if (parts == gridDim.x) return 0;
-        const u32 part = gridDim.x + atomicInc(&step.a.plan.tickets[kMostStages * step.a.chunks + stage], parts - 1);
-        return part < parts ? part : 0;
-    }
-
     // The first tile is described while the last workers wait, since that needs only the plan.
     SHUNT_INLINE bool work(u32& turn) const {
 #pragma unroll 1
-        for (u32 part = blockIdx.x, done = 0;;) {
+        for (u32 done = 0;;) {
             const u32 stage = stageOf(turn);
             const Round<S> round = roundOf(turn);
             const auto range = stages.range(stage, round);
-            const u32 parts = partsOf(range.count);
-            const auto span = Span<S>::ofPart(range.count, part, parts);
+            const auto span = Span<S>::ofBlock(range.count);
             const auto tile = span.tileAt(span.first + done);
-            const bool lost = part == blockIdx.x && done == 0 && !stages.await(stage, round);
+            const bool lost = done == 0 && !stages.await(stage, round);
             if (E::warpIsIn(tile)) {
                 const u32 index = range.first + tile.first + min(E::row(), tile.rows() - 1);
                 Leg leg = step.a.plan.legs[index * S::kTopK + min(E::k(), S::kTopK - 1)];
                 if (!E::isIn(tile)) leg = {{Route::kNone}, -1, 0.0f};
                 stages.describe(stage, round, E::isIn(tile), step.a.plan.visits[index], leg);
             }
-            if (threadIdx.x == kWorkers - 1) {
-                const bool ends = tile.end == span.end;
-                links.parked = {turn, ends ? takePart(stage, parts) : part, ends ? 0 : done + S::kTileRows};
-            }
+            if (threadIdx.x == 0) links.parked = {turn, tile.end == span.end ? 0 : done + S::kTileRows};
             if (anyWorker(lost)) return false;
             stages.move(stage, tile, links.aligned, step.a.cargo);
             turn = uniform(links.parked.turn);
             done = uniform(links.parked.done);
-            part = uniform(links.parked.part);
-            if (part == 0 && done == 0) return true;
+            if (done == 0) return true;
             syncWorkers();
         }
     }

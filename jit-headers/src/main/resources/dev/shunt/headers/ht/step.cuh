@@ -84,8 +84,6 @@ struct Summary {
 // Visits are of two kinds: tokens that this rank carries for its node, and those that arrive from other agents.
 enum Kind : u32 { kCarried, kArriving };
 
-constexpr u32 kMostStages = 3;
-
 // What a handle keeps from `route`. Visits are in order of kind and then chunk, a chunk's own tokens first.
 struct Plan {
     Summary* summary;
@@ -95,7 +93,7 @@ struct Plan {
     u32* starts;   // [kind][chunks + 1]
     u32* exported; // [chunk][node]
     u32* imported; // [chunk][stream]
-    u32* tickets;  // [stage][round]: how many blocks have finished; then [stage]: how many parts are taken
+    u32* tickets;  // [stage][round]: how many blocks have finished
     Origin* origins;
     Visit* visits;
     Leg* legs;

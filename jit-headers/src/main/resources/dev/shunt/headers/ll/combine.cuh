@@ -26,8 +26,11 @@ struct Combiner {
     ReduceFor<S> reduce;
     const u8* lent[kMaxRanks]; // each rank's expert output, or null if its shares are in the inbox
 
+    Span<S> tokens;
+
     // For one thread, before the block's first barrier.
-    SHUNT_INLINE void lendToSelf(const Arguments& a) {
+    SHUNT_INLINE void prepare(const Arguments& a) {
+        tokens = Span<S>::ofBlock(a.batch);
         lent[a.frame.signals.rank] = a.frame.phases == (kSend | kComplete) ? a.cargo.input : nullptr;
     }
 
@@ -56,8 +59,8 @@ struct Combiner {
         });
         if (!ready) return;
 
-        // Sum this block's part of the rank's tokens.
-        const auto span = Span<S>::ofBlock(a.batch);
+        // Sum this block's part of the rank's tokens. Compression has no registers to keep it in.
+        const auto span = S::kCompresses ? Span<S>::ofBlock(a.batch) : tokens.uniformCopy();
         for (u32 token = span.first; token < span.end; token += S::kTileRows) {
             if (token != span.first) syncWorkers();
             const auto tile = span.tileAt(token);
@@ -151,7 +154,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) combine(const __grid_c
     __shared__ Combiner<S> combiner;
     awaitEarlierKernels();
     prefetchKept<S>(arguments);
-    if (threadIdx.x == kWorkers) combiner.lendToSelf(arguments);
+    if (threadIdx.x == kWorkers) combiner.prepare(arguments);
     const Step step(arguments, S::kAnyFar, S::kMasks);
 
     if (step.failed) return;

@@ -49,8 +49,12 @@ SHUNT_INLINE void quantizeBlock(const Matrices& m, u32 matrix, u32 top, u32 left
     });
 }
 
+// A thread block waits twice for a long row, so as many share an SM as there are registers for.
 template <typename Element, typename R, u32 kTeam>
-__global__ void __launch_bounds__(kThreads, 2) quantizeBlocks(const Matrices m) {
+constexpr u32 kTeamsPerSm = kTeam == kThreads&& R::kRows == 1 && Element::kBytes == 2 && __CUDA_ARCH__ >= 900 ? 8 : 2;
+
+template <typename Element, typename R, u32 kTeam>
+__global__ void __launch_bounds__(kThreads, kTeamsPerSm<Element, R, kTeam>) quantizeBlocks(const Matrices m) {
     constexpr u32 kTeams = kThreads / kTeam;
     const u32 across = ceilDiv(m.columns, R::kColumns);
     const u32 down = ceilDiv(m.rows, R::kRows);

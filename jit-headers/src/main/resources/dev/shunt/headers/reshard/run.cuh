@@ -34,11 +34,12 @@ struct Runner {
         __shared__ u32 nextTiles[2][kCrews];
         const u32 tiles = a.steps[step].tiles;
         const u32 crew = crewIndex();
-        u32 tile = crew * gridDim.x + blockIdx.x;
+        u32 taken = crew * gridDim.x + blockIdx.x;
 #pragma unroll 1
-        for (u32 turn = 0; tile < tiles; turn ^= 1) {
+        for (u32 turn = 0; taken < tiles; turn ^= 1) {
             // One ticket is drawn for each tile, so the counter ends the step at zero again.
             const u32 ticket = indexInCrew() == 0 ? atomicInc(&a.steps[step].tickets, tiles - 1) : 0;
+            const u32 tile = spread(taken, tiles);
             const Segment& segment = a.segments[segmentOf(step, tile)];
             const u32 first = (tile - segment.firstTile) * segment.tileUnits;
             const Tile work = {a, a.moves[segment.move], segment, first, min(segment.count, first + segment.tileUnits)};
@@ -49,7 +50,7 @@ struct Runner {
                 moveCells<kCellTypes>(work);
             }
             syncCrew();
-            tile = nextTiles[turn][crew];
+            taken = nextTiles[turn][crew];
         }
     }
 
@@ -76,6 +77,13 @@ struct Runner {
     }
 
 private:
+    // A step advances on several fronts, so that it keeps several peers' links busy at once.
+    static SHUNT_INLINE u32 spread(u32 taken, u32 tiles) {
+        constexpr u32 kFronts = 8;
+        const u32 each = tiles / kFronts;
+        return taken < each * kFronts ? taken % kFronts * each + taken / kFronts : taken;
+    }
+
     SHUNT_INLINE u64 valueFor(u32 peer, u32 count) const {
         return (a.epochs[peer] + 1) << 32 | count << kTagBits;
     }

@@ -16,6 +16,7 @@ final class Areas {
     private final Buckets buckets;
     private final Cluster cluster;
     private final int leastBytes;
+    private final int grain;
 
     record Area(int sendingOffset, int receivingOffset, int bytes) {}
 
@@ -31,7 +32,9 @@ final class Areas {
                         Arrays.stream(lengths).filter(length -> length > 0).count());
             }
         }
-        leastBytes = (int) (buckets.partBytes() / 2 / streams / Move.GRAIN * Move.GRAIN);
+        int evenShare = (int) (buckets.partBytes() / 2 / streams);
+        grain = Buckets.grainOf(evenShare);
+        leastBytes = evenShare / grain * grain;
         if (leastBytes < LEAST_BYTES) {
             throw new IllegalArgumentException(
                     "a rank exchanges data with " + streams + " others, which needs buckets of "
@@ -75,11 +78,10 @@ final class Areas {
         long shortOnes = Arrays.stream(lengths)
                 .filter(length -> length > 0 && length / total * buckets.partBytes() < 2.0 * leastBytes)
                 .count();
-        long spare = buckets.partBytes() - shortOnes * leastBytes - 1;
+        long spare = buckets.partBytes() - shortOnes * leastBytes;
         return Arrays.stream(lengths)
-                .mapToInt(length -> length == 0
-                        ? 0
-                        : Math.max(leastBytes, (int) (length / total * spare) / Move.GRAIN * Move.GRAIN))
+                .mapToInt(length ->
+                        length == 0 ? 0 : Math.max(leastBytes, (int) (length / total * spare) / grain * grain))
                 .toArray();
     }
 }

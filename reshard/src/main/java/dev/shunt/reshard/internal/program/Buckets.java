@@ -12,12 +12,20 @@ import java.util.Collections;
  * </pre>
  */
 public record Buckets(Cluster cluster, int count, int bucketBytes, boolean anyFar) {
+    private static final int WARP_BYTES = 512;
+
     public Buckets(Cluster cluster, int count, int bucketBytes) {
         this(cluster, count, bucketBytes, Collections.max(cluster.nodeOfRank()) > 0);
     }
 
     int partBytes() {
-        return bucketBytes / (anyFar() ? 3 : 1) / Move.GRAIN * Move.GRAIN;
+        int bytes = bucketBytes / (anyFar() ? 3 : 1);
+        return bytes / grainOf(bytes) * grainOf(bytes);
+    }
+
+    /** What a stretch of about this size is aligned to. A warp's 512 bytes should not straddle cache lines. */
+    static int grainOf(int bytes) {
+        return bytes >= 64 * WARP_BYTES ? WARP_BYTES : Move.GRAIN;
     }
 
     public long windowBytes() {

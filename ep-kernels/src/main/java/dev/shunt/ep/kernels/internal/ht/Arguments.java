@@ -81,8 +81,7 @@ final class Arguments {
     static final int TO_TICK = STRUCT.int32("toTick");
     static final int EARLY_ROUNDS = STRUCT.int32("earlyRounds");
 
-    static final List<Fact> FACTS = List.of(
-            new Fact("shunt::ht::kSlots", Chunking.SLOTS), new Fact("shunt::ht::kMostStages", PlanLayout.MOST_STAGES));
+    static final List<Fact> FACTS = List.of(new Fact("shunt::ht::kSlots", Chunking.SLOTS));
 
     private Arguments() {}
 

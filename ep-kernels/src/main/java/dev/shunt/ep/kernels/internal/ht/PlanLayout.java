@@ -10,7 +10,7 @@ import dev.shunt.ep.kernels.internal.Geometry;
  *
  * <pre>
  * | summary | rails | counts [3][L] | starts [2][chunks + 1] | exported [chunks][nodes] | imported [chunks][streams] |
- * | tickets [3][chunks], [3] | origins [T][K] | visits [R·T] | legs [R·T][K] |
+ * | tickets [3][chunks] | origins [T][K] | visits [R·T] | legs [R·T][K] |
  * </pre>
  *
  * <p>A visit is a token that the rank has work for: first those that it carries, then those that arrive from other
@@ -57,7 +57,7 @@ record PlanLayout(
     static final int ORIGIN_POSITION = ORIGIN.int16("position");
     static final int ORIGIN_FIRST = ORIGIN.int16("first");
 
-    static final int MOST_STAGES = 3;
+    private static final int MOST_STAGES = 3;
 
     static PlanLayout of(Geometry geometry, Rails network, Chunking chunking) {
         long chunks = chunking.count();
@@ -69,7 +69,7 @@ record PlanLayout(
         long exported = starts + words(2 * (chunks + 1));
         long imported = exported + words(chunks * network.nodes());
         long tickets = imported + words(chunks * network.mostStreams());
-        long origins = tickets + words(MOST_STAGES * chunks + MOST_STAGES);
+        long origins = tickets + words(MOST_STAGES * chunks);
         long visits = origins + aligned((long) geometry.maxTokens() * geometry.topK() * ORIGIN.bytes());
         long legs = visits + aligned(tokens * VISIT.bytes());
         long bytes = legs + tokens * geometry.topK() * LEG.bytes();

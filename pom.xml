@@ -22,11 +22,13 @@
     <module>cli</module>
     <module>ep-test</module>
     <module>ep-bench</module>
+    <module>examples</module>
   </modules>
 
   <properties>
     <maven.compiler.release>17</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
+    <arrow.version>19.0.0</arrow.version>
     <cuda.version>13.1-9.19-1.5.13</cuda.version>
     <jackson.version>2.21.4</jackson.version>
     <javacpp.version>1.5.13</javacpp.version>
@@ -99,7 +101,7 @@
           <artifactId>maven-surefire-plugin</artifactId>
           <version>3.5.4</version>
           <configuration>
-            <argLine>--enable-native-access=ALL-UNNAMED</argLine>
+            <argLine>--enable-native-access=ALL-UNNAMED --add-opens=java.base/java.nio=ALL-UNNAMED -Dsun.misc.unsafe.memory.access=allow</argLine>
             <useModulePath>false</useModulePath>
             <!-- Stops what Jupiter's timeout cannot: a spin, or a jqwik property. -->
             <forkedProcessTimeoutInSeconds>600</forkedProcessTimeoutInSeconds>

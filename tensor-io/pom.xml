@@ -8,7 +8,7 @@
   </parent>
 
   <artifactId>tensor-io</artifactId>
-  <description>Reads and writes safetensors files.</description>
+  <description>Apache Arrow vectors as tensors, and the files that the commands read and write.</description>
 
   <dependencies>
     <dependency>
@@ -20,6 +20,17 @@
       <groupId>com.fasterxml.jackson.core</groupId>
       <artifactId>jackson-databind</artifactId>
       <version>${jackson.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.arrow</groupId>
+      <artifactId>arrow-vector</artifactId>
+      <version>${arrow.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.arrow</groupId>
+      <artifactId>arrow-memory-unsafe</artifactId>
+      <version>${arrow.version}</version>
+      <scope>test</scope>
     </dependency>
   </dependencies>
 </project>

@@ -6,8 +6,9 @@ import org.jspecify.annotations.NullMarked;
 module dev.shunt.device {
     requires com.sun.jna;
     requires dev.shunt.headers;
+    requires jdk.jfr;
     requires org.bytedeco.cuda;
-    requires org.bytedeco.javacpp;
+    requires transitive org.bytedeco.javacpp;
     requires static transitive org.jspecify;
 
     exports dev.shunt.device;

@@ -1,7 +1,7 @@
 package dev.shunt.cli;
 
+import dev.shunt.device.Version;
 import java.io.PrintWriter;
-import java.util.Objects;
 import java.util.concurrent.Callable;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.IVersionProvider;
@@ -10,7 +10,7 @@ import picocli.CommandLine.Option;
 import picocli.CommandLine.Spec;
 
 /** What every command has: help, a version, and a log on standard error. */
-@Command(versionProvider = BaseCommand.Version.class, sortOptions = false, abbreviateSynopsis = true)
+@Command(versionProvider = BaseCommand.VersionLine.class, sortOptions = false, abbreviateSynopsis = true)
 public abstract class BaseCommand implements Callable<Integer> {
     @Spec
     private CommandSpec spec;
@@ -63,11 +63,10 @@ public abstract class BaseCommand implements Callable<Integer> {
         return verbose;
     }
 
-    static final class Version implements IVersionProvider {
+    static final class VersionLine implements IVersionProvider {
         @Override
         public String[] getVersion() {
-            String version = BaseCommand.class.getPackage().getImplementationVersion();
-            return new String[] {"Shunt " + Objects.requireNonNullElse(version, "(not packaged)")};
+            return new String[] {"Shunt " + Version.current()};
         }
     }
 }

@@ -20,6 +20,11 @@ public final class JsonLine {
         return with(name, Math.round(micros * 1000) / 1000.0);
     }
 
+    /** A copy, in order. */
+    public Map<String, Object> fields() {
+        return new LinkedHashMap<>(fields);
+    }
+
     @Override
     public String toString() {
         return JSON.valueToTree(fields).toString();

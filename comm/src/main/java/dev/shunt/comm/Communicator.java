@@ -14,6 +14,7 @@ import dev.shunt.device.Device;
 import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Settings;
+import dev.shunt.device.internal.Trace;
 import java.time.Duration;
 import java.util.HashMap;
 import java.util.List;
@@ -160,7 +161,8 @@ public sealed interface Communicator extends AutoCloseable permits Team {
          * evenly over {@code devices}.
          */
         public List<Communicator> local(int ranks, Device... devices) {
-            return LocalTeams.create(ranks, List.of(devices), options());
+            return Trace.setUp(
+                    "Communicator.local", Trace.NO_RANK, () -> LocalTeams.create(ranks, List.of(devices), options()));
         }
 
         /**
@@ -169,7 +171,10 @@ public sealed interface Communicator extends AutoCloseable permits Team {
          */
         public Communicator connect() {
             Job job = Job.of(new Settings(variables));
-            return Joining.atRendezvous(job, backendOf(job), options().forRank(job.rank()));
+            return Trace.setUp(
+                    "connect",
+                    job.rank(),
+                    () -> Joining.atRendezvous(job, backendOf(job), options().forRank(job.rank())));
         }
 
         /**
@@ -178,8 +183,16 @@ public sealed interface Communicator extends AutoCloseable permits Team {
          */
         public Communicator connect(AllGather allGather) {
             Job job = Job.of(new Settings(variables));
-            return Joining.through(
-                    allGather, job.rank(), job.size(), backendOf(job), options().forRank(job.rank()), () -> {});
+            return Trace.setUp(
+                    "connect",
+                    job.rank(),
+                    () -> Joining.through(
+                            allGather,
+                            job.rank(),
+                            job.size(),
+                            backendOf(job),
+                            options().forRank(job.rank()),
+                            () -> {}));
         }
 
         /** Collective. Meets the ranks of an {@code ncclComm_t} through it, on its GPU. It stays the caller's. */

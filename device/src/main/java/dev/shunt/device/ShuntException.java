@@ -1,5 +1,7 @@
 package dev.shunt.device;
 
+import dev.shunt.device.internal.Trace;
+
 /**
  * Something failed that the caller's arguments could not have foretold: a peer, the driver, the compiler, memory. A
  * call that is wrong in itself throws {@link IllegalArgumentException} or {@link IllegalStateException} instead.
@@ -9,9 +11,11 @@ public class ShuntException extends RuntimeException {
 
     public ShuntException(String message) {
         super(message);
+        Trace.error(this);
     }
 
     public ShuntException(String message, Throwable cause) {
         super(message, cause);
+        Trace.error(this);
     }
 }

@@ -1,7 +1,9 @@
 package dev.shunt.device;
 
 import dev.shunt.device.internal.DenseTensor;
+import dev.shunt.device.internal.host.Borrowing;
 import java.nio.ByteBuffer;
+import org.bytedeco.javacpp.Pointer;
 
 /** A dense, row-major array in the memory of a device. */
 public sealed interface Tensor extends AutoCloseable permits DenseTensor {
@@ -11,6 +13,19 @@ public sealed interface Tensor extends AutoCloseable permits DenseTensor {
      */
     static Tensor wrap(long address, DType dtype, long... shape) {
         return DenseTensor.borrowing(address, dtype, shape);
+    }
+
+    /**
+     * Borrows the remaining bytes of a direct buffer, which must be as many as the tensor has, and keeps the buffer
+     * reachable. They are taken as little-endian, whatever the buffer's order.
+     */
+    static Tensor wrap(ByteBuffer buffer, DType dtype, long... shape) {
+        return Borrowing.of(buffer, dtype, shape);
+    }
+
+    /** Borrows the memory at a JavaCPP pointer's position, on any device, and keeps the pointer reachable. */
+    static Tensor wrap(Pointer pointer, DType dtype, long... shape) {
+        return Borrowing.of(pointer, dtype, shape);
     }
 
     long address();
@@ -40,7 +55,10 @@ public sealed interface Tensor extends AutoCloseable permits DenseTensor {
     /** The reverse of {@link #copyFrom}, under the same rules. */
     void copyTo(ByteBuffer target, Stream stream);
 
-    /** Frees the memory if Shunt allocated it for this tensor. Does nothing for views and wrapped memory. */
+    /**
+     * Frees the memory if Shunt allocated it for this tensor, which on a GPU may synchronize. Views and wrapped memory
+     * are left to their owners.
+     */
     @Override
     void close();
 }

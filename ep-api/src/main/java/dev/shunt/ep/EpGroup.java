@@ -85,6 +85,14 @@ public sealed interface EpGroup extends AutoCloseable permits Group {
     void checkErrors();
 
     /**
+     * What this rank has counted in the operations that have run, replayed graphs included. It is not collective and
+     * does not synchronize.
+     *
+     * @throws IllegalStateException unless {@link EpConfig.Builder#counters} or {@code SHUNT_COUNTERS} turned them on
+     */
+    Counters counters();
+
+    /**
      * The ranks that this one still counts, in order: all of them, unless there is masking. It does not synchronize, so
      * it covers the steps that have run. A rank that knows that it is masked leaves itself out.
      */

@@ -16,6 +16,7 @@ import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.internal.Handle;
 import dev.shunt.ep.kernels.internal.Geometry;
 import dev.shunt.ep.kernels.internal.Membership;
+import dev.shunt.io.internal.ArrowRows;
 import dev.shunt.test.EpOptions;
 import dev.shunt.test.HighThroughputOptions;
 import dev.shunt.test.harness.Footprint;
@@ -25,6 +26,7 @@ import dev.shunt.test.harness.Step;
 import dev.shunt.test.harness.Usage;
 import dev.shunt.test.reference.Batch;
 import java.lang.System.Logger.Level;
+import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collections;
@@ -94,6 +96,9 @@ public final class EpBench extends BaseCommand {
     @Option(names = "--json", description = "Print one JSON object a line, and nothing else.")
     private boolean json;
 
+    @Option(names = "--arrow", paramLabel = "FILE", description = "Also write every sample, as an Arrow IPC file.")
+    private @Nullable Path arrowFile;
+
     public static void main(String[] arguments) {
         Commands.runAndExit(new EpBench(), arguments);
     }
@@ -109,6 +114,15 @@ public final class EpBench extends BaseCommand {
         if (maskTest) {
             refuse("cannot be combined with --mask-test, whose rows are always staged", "--zcopy");
         }
+        if (workload.isRecorded()) {
+            refuse(
+                    "has no effect with --routing, whose ids are used as they are",
+                    "--skew",
+                    "--disable-token-dropping");
+        }
+        if (arrowFile != null) {
+            workload.checkOutput(arrowFile);
+        }
         EpConfig fullSize = configFor(options.isHighThroughput() ? PREFILL : DECODE);
         workload.check(fullSize);
         if (baseline != null) {
@@ -121,7 +135,7 @@ public final class EpBench extends BaseCommand {
     }
 
     private EpConfig configFor(EpOptions.Defaults defaults) {
-        EpConfig config = options.config(defaults);
+        EpConfig config = options.config(workload.adjust(defaults));
         if (!maskTest) {
             return config;
         }
@@ -277,6 +291,13 @@ public final class EpBench extends BaseCommand {
 
     private void print(List<Measurement> results, Memory memory, Communicator communicator, Setup setup) {
         EpConfig config = setup.config;
+        if (arrowFile != null) {
+            ArrowRows.write(
+                    arrowFile,
+                    results.stream()
+                            .flatMap(result -> result.samples(jsonOf(result, memory, communicator, setup)).stream())
+                            .toList());
+        }
         if (json) {
             results.forEach(result -> out().println(jsonOf(result, memory, communicator, setup)));
             return;

@@ -4,7 +4,10 @@ import dev.shunt.cli.JsonLine;
 import dev.shunt.device.Device;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.ep.kernels.internal.Traffic;
+import java.util.List;
 import java.util.Locale;
+import java.util.Map;
+import java.util.stream.IntStream;
 
 /**
  * What was measured of one operation, over all ranks.
@@ -49,6 +52,16 @@ record Measurement(String op, String path, Samples time, Samples floor, long mov
                 .with("device_name", device.name())
                 .with("ranks", ranks)
                 .with("validated", validated);
+    }
+
+    /** A row for each sample: the fields of this measurement's line, and the sample's own. */
+    List<Map<String, Object>> samples(JsonLine line) {
+        return IntStream.range(0, time.micros().size())
+                .mapToObj(index -> line.with("sample", index)
+                        .with("sample_us", time.micros().get(index))
+                        .with("floor_sample_us", floor.micros().get(index))
+                        .fields())
+                .toList();
     }
 
     void describe(JsonLine line) {

@@ -3,8 +3,12 @@ package dev.shunt.bench;
 import dev.shunt.cli.JsonLine;
 import dev.shunt.ep.config.Algorithm;
 import dev.shunt.ep.config.EpConfig;
+import dev.shunt.io.internal.Destination;
+import dev.shunt.io.internal.RoutingFile;
+import dev.shunt.test.EpOptions;
 import dev.shunt.test.reference.Batch;
 import dev.shunt.test.reference.Routers;
+import java.nio.file.Path;
 import java.util.Objects;
 import java.util.SplittableRandom;
 import org.jspecify.annotations.Nullable;
@@ -29,7 +33,36 @@ final class Workload {
     @Option(names = "--skew", paramLabel = "S", description = "The Zipf exponent of expert popularity; 0 is uniform.")
     private double skew;
 
+    @Option(
+            names = "--routing",
+            paramLabel = "FILE",
+            description = "Recorded ids, [tokens, K], from safetensors or Arrow. Ranks take its rows in turn.")
+    private @Nullable Path routingFile;
+
+    private @Nullable RoutingFile recorded;
+
+    /** Reads any recorded ids, which then decide top-k, and how many experts there are at least. */
+    EpOptions.Defaults adjust(EpOptions.Defaults usual) {
+        if (routingFile == null) {
+            return usual;
+        }
+        if (recorded == null) {
+            recorded = RoutingFile.read(routingFile);
+        }
+        return new EpOptions.Defaults(
+                usual.tokens(), usual.hidden(), recorded.topK(), Math.max(usual.experts(), recorded.experts()));
+    }
+
+    boolean isRecorded() {
+        return routingFile != null;
+    }
+
     void check(EpConfig config) {
+        if (recorded != null && (recorded.topK() != config.topK() || recorded.experts() > config.experts())) {
+            throw new IllegalArgumentException("--routing has top-" + recorded.topK() + " of at least "
+                    + recorded.experts() + " experts, but the flags say top-" + config.topK() + " of "
+                    + config.experts() + "; leave out -k and -e");
+        }
         if (sent != null && (sent < 0 || sent > config.maxTokens())) {
             throw new IllegalArgumentException("--dispatch-less-than-max-tokens must be from 0 to --tokens ("
                     + config.maxTokens() + "), but is " + sent);
@@ -37,6 +70,11 @@ final class Workload {
         if (!Double.isFinite(skew) || skew < 0) {
             throw new IllegalArgumentException("--skew must be a number from 0 up, but is " + skew);
         }
+    }
+
+    /** Refuses a file that could not be written, or that holds the recorded ids. */
+    void checkOutput(Path output) {
+        Destination.checkFile(output, routingFile);
     }
 
     int tokensSent(EpConfig config) {
@@ -50,6 +88,10 @@ final class Workload {
         for (int rank = 1; uneven && rank < ranks; rank++) {
             counts[rank] = rank == ranks - 1 ? 0 : random.nextInt(counts[0] + 1);
         }
+        RoutingFile ids = recorded;
+        if (ids != null) {
+            return Batch.generate(seed, counts, (rank, token, unused) -> ids.idsOf((long) rank * counts[0] + token));
+        }
         Batch.Router router = skew == 0
                 ? Routers.uniform(config.experts(), config.topK())
                 : Routers.zipf(config.experts(), config.topK(), skew);
@@ -60,10 +102,11 @@ final class Workload {
         line.with("tokens_sent", tokensSent(config))
                 .with("non_uniform_tokens", uneven)
                 .with("token_dropping", drops(config))
-                .with("skew", skew);
+                .with("skew", skew)
+                .with("routing", routingFile == null ? "generated" : routingFile.toString());
     }
 
     private boolean drops(EpConfig config) {
-        return !keepAll && config.algorithm() == Algorithm.LOW_LATENCY;
+        return !keepAll && !isRecorded() && config.algorithm() == Algorithm.LOW_LATENCY;
     }
 }

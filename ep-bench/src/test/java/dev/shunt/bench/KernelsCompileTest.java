@@ -15,6 +15,7 @@ import dev.shunt.ep.config.CombineFormat;
 import dev.shunt.ep.config.Forwarding;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
+import dev.shunt.ep.kernels.internal.Census;
 import dev.shunt.ep.kernels.internal.KernelShape;
 import dev.shunt.ep.kernels.internal.RowFormat;
 import dev.shunt.ep.kernels.internal.ht.HighThroughput;
@@ -90,7 +91,10 @@ class KernelsCompileTest {
         for (boolean anyFar : List.of(false, true)) {
             KernelShape masking = new KernelShape(RowFormat.plain(DType.BF16, 7168), 8, !anyFar, anyFar, true);
             sources.addAll(List.of(
-                    RollCall.sourceOf(anyFar), LowLatency.dispatchSource(masking), LowLatency.combineSource(masking)));
+                    RollCall.sourceOf(anyFar),
+                    Census.sourceOf(anyFar),
+                    LowLatency.dispatchSource(masking),
+                    LowLatency.combineSource(masking)));
         }
         for (DType dtype : List.of(DType.BF16, DType.FP32)) {
             RECIPES.forEach(recipe -> sources.addAll(MatrixKernels.sourcesOf(

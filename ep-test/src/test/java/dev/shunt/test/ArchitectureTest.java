@@ -6,6 +6,7 @@ import static com.tngtech.archunit.lang.syntax.ArchRuleDefinition.noClasses;
 import com.tngtech.archunit.core.domain.JavaClasses;
 import com.tngtech.archunit.core.importer.ClassFileImporter;
 import com.tngtech.archunit.core.importer.ImportOption;
+import dev.shunt.device.Tensor;
 import org.junit.jupiter.api.Test;
 
 class ArchitectureTest {
@@ -30,6 +31,8 @@ class ArchitectureTest {
                 .that()
                 .resideOutsideOfPackages(
                         "..device.internal.cuda", "..device.internal.host", "..comm.internal.nccl", "..comm.verbs..")
+                .and()
+                .doNotHaveFullyQualifiedName(Tensor.class.getName()) // it wraps a Pointer
                 .should()
                 .dependOnClassesThat()
                 .resideInAPackage("org.bytedeco..")

@@ -9,6 +9,7 @@ import dev.shunt.device.ShuntException;
 import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.DenseTensor;
+import dev.shunt.device.internal.Trace;
 import dev.shunt.device.internal.WorkQueue;
 import dev.shunt.quant.Recipe;
 import dev.shunt.reshard.internal.plan.Cluster;
@@ -75,7 +76,7 @@ public final class Resharder implements AutoCloseable {
         Cleanup cleanup = new Cleanup();
         try (Cleanup onFailure = new Cleanup()) {
             onFailure.add(cleanup::close);
-            Resharder resharder = new Resharder(team, config, call, cleanup);
+            Resharder resharder = Trace.setUp(call, team.rank(), () -> new Resharder(team, config, call, cleanup));
             onFailure.transfer();
             return resharder;
         }
@@ -152,13 +153,15 @@ public final class Resharder implements AutoCloseable {
     /** {@code onceAccepted} runs when the plan is known to be sound. */
     ReshardPlan build(List<Entry> entries, List<String> errors, Runnable onceAccepted) {
         checkErrors();
-        ReshardPlan plan = new ReshardPlan(this, maker.make(entries, errors, onceAccepted));
+        ReshardPlan plan = new ReshardPlan(
+                this, Trace.setUp("ReshardPlan.build", team.rank(), () -> maker.make(entries, errors, onceAccepted)));
         plans.add(plan);
         return plan;
     }
 
     /** Returns how much it enqueued. */
     int run(PlanMaker.Made plan, Stream stream) {
+        Trace.Span span = Trace.operation();
         checkErrors();
         if (!team.device().drives(requireNonNull(stream))) {
             throw new IllegalArgumentException(
@@ -178,6 +181,7 @@ public final class Resharder implements AutoCloseable {
         if (eager) {
             order.waitFor(stream);
         }
+        span.end("reshard", team.rank(), launches);
         return launches;
     }
 

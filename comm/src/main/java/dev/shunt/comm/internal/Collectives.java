@@ -2,6 +2,7 @@ package dev.shunt.comm.internal;
 
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Cleanup;
+import dev.shunt.device.internal.Trace;
 import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
@@ -29,8 +30,8 @@ public final class Collectives {
         List<byte[]> all = bootstrap.allGather(call, mine.toString().getBytes(StandardCharsets.UTF_8));
         for (int rank = 1; rank < all.size(); rank++) {
             if (!Arrays.equals(all.get(0), all.get(rank))) {
-                throw new IllegalArgumentException("rank " + bootstrap.rank() + ": ranks disagree on "
-                        + difference(all.get(0), all.get(rank), rank) + "; every rank must call " + call + " alike");
+                throw Trace.error(new IllegalArgumentException("rank " + bootstrap.rank() + ": ranks disagree on "
+                        + difference(all.get(0), all.get(rank), rank) + "; every rank must call " + call + " alike"));
             }
         }
     }

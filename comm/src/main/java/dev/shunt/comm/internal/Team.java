@@ -1,6 +1,7 @@
 package dev.shunt.comm.internal;
 
 import dev.shunt.comm.Communicator;
+import dev.shunt.comm.Communicator.AllGather;
 import dev.shunt.comm.internal.far.Network;
 import dev.shunt.comm.internal.far.Site;
 import dev.shunt.comm.internal.far.Transports;
@@ -72,6 +73,11 @@ public final class Team implements Communicator {
 
     public Duration timeout() {
         return options.timeout();
+    }
+
+    /** Whether the environment turns counters on. */
+    public boolean counts() {
+        return TeamOptions.asksForCounters(options.settings());
     }
 
     public Collectives collectives() {

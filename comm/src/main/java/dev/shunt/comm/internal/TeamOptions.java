@@ -23,6 +23,7 @@ public record TeamOptions(
         int ranksPerNode) {
     public static TeamOptions of(Settings settings, @Nullable Allocator allocator, int ranksPerNode) {
         Transports.chosenIn(settings); // a misspelt name is refused even where no peer is far
+        asksForCounters(settings);
         String token = settings.text("SHUNT_TOKEN").orElse("");
         String node = settings.text("SHUNT_NODE").orElse("");
         return new TeamOptions(settings, Deadline.defaultTimeout(settings), allocator, token, node, ranksPerNode);
@@ -32,6 +33,10 @@ public record TeamOptions(
     public TeamOptions forRank(int rank) {
         UUID name = UUID.nameUUIDFromBytes((node + "/" + rank / ranksPerNode).getBytes(StandardCharsets.UTF_8));
         return new TeamOptions(settings, timeout, allocator, token, name.toString(), ranksPerNode);
+    }
+
+    static boolean asksForCounters(Settings settings) {
+        return settings.number("SHUNT_COUNTERS", 0, 1).orElse(0L) == 1;
     }
 
     TeamOptions withTimeout(Duration deadline) {

@@ -33,10 +33,11 @@ public final class Watch {
 
     /** A watch, as a kernel's argument. */
     public static final StructLayout ARGUMENT =
-            new StructLayout("shunt::Watch").pointsTo(BOARD).pointsTo(CLAIMS);
+            new StructLayout("shunt::Watch").pointsTo(BOARD).pointsTo(CLAIMS).pointsTo(Waits.STRUCT);
 
     private static final int BOARD_ADDRESS = ARGUMENT.int64("board");
     private static final int CLAIMS_ADDRESS = ARGUMENT.int64("claims");
+    private static final int WAITED = ARGUMENT.int64("waited");
     private static final int TIMEOUT_NS = ARGUMENT.int64("timeoutNs");
 
     private final Backend backend;
@@ -51,6 +52,7 @@ public final class Watch {
     private final Duration timeout;
     private final long timeoutNs;
     private volatile @Nullable BooleanSupplier anyMasked;
+    private Waits waits = Waits.UNCOUNTED;
 
     Watch(Backend backend, Blame blame, Probe probe, Duration timeout, Cleanup owner) {
         this.backend = backend;
@@ -94,9 +96,19 @@ public final class Watch {
         return ranks;
     }
 
+    /** For the kernels that are bound from now on. */
+    public void countWaitsIn(Waits counters) {
+        waits = counters;
+    }
+
+    public Waits waits() {
+        return waits;
+    }
+
     public void writeArgument(ByteBuffer arguments, int offset) {
         arguments.putLong(offset + BOARD_ADDRESS, board);
         arguments.putLong(offset + CLAIMS_ADDRESS, claims);
+        arguments.putLong(offset + WAITED, waits.address());
         arguments.putLong(offset + TIMEOUT_NS, timeoutNs);
     }
 
@@ -207,9 +219,12 @@ public final class Watch {
         long startNs = System.nanoTime();
         // A verdict stands only after one more look, since this thread may have been paused while it reached it.
         Fault.Kind verdict = null;
-        while (true) {
+        for (boolean waited = false; ; waited = true) {
             long seen = HostMemory.loadAcquire(word);
             if (seen >= value) {
+                if (waited && isPeers) {
+                    waits.add(peer, startNs);
+                }
                 return true;
             }
             if (verdict != null) {

@@ -76,6 +76,9 @@ public non-sealed interface Backend extends Device {
     /** Whether it may have peer access to the device of that identity, which is in another process. */
     boolean mayAccess(String peer);
 
+    /** As CUDA numbers this process's GPUs; 0 for the host. */
+    int ordinal();
+
     /** What other processes of this machine know the device by: {@code cpu}, or a PCI address. */
     String identity();
 

@@ -43,7 +43,12 @@ public final class DenseTensor implements Tensor {
     }
 
     public static DenseTensor borrowing(long address, DType dtype, long... shape) {
-        DenseTensor tensor = new DenseTensor(address, dtype, shape, null, null, null);
+        return adopting(address, null, dtype, shape);
+    }
+
+    /** Another library's memory, on a device that is not known. Closing it runs {@code release}. */
+    public static DenseTensor adopting(long address, @Nullable Runnable release, DType dtype, long... shape) {
+        DenseTensor tensor = new DenseTensor(address, dtype, shape, null, null, release);
         if (tensor.bytes > 0 && (address <= 0 || address % dtype.bytes() != 0 || address + tensor.bytes < 0)) {
             throw new IllegalArgumentException(tensor + " needs a positive address that is a multiple of "
                     + dtype.bytes() + ", but got 0x" + Long.toHexString(address));

@@ -8,6 +8,7 @@ import dev.shunt.device.DType;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.DenseTensor;
+import dev.shunt.device.internal.Trace;
 import dev.shunt.ep.Received;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.kernels.internal.Geometry;
@@ -112,8 +113,12 @@ final class CallChecker {
         }
     }
 
+    String call() {
+        return call;
+    }
+
     IllegalStateException wrongState(String problem) {
-        return new IllegalStateException("rank " + team.rank() + ": " + call + " " + problem);
+        return Trace.error(new IllegalStateException("rank " + team.rank() + ": " + call + " " + problem));
     }
 
     private void checkCapacity(long tokens) {
@@ -158,6 +163,6 @@ final class CallChecker {
     }
 
     IllegalArgumentException refusal(String problem) {
-        return new IllegalArgumentException("rank " + team.rank() + ": " + call + " " + problem);
+        return Trace.error(new IllegalArgumentException("rank " + team.rank() + ": " + call + " " + problem));
     }
 }

@@ -12,6 +12,8 @@ import dev.shunt.device.ShuntException;
 import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.Lifetime;
+import dev.shunt.device.internal.Trace;
+import dev.shunt.ep.Counters;
 import dev.shunt.ep.EpGroup;
 import dev.shunt.ep.EpHandle;
 import dev.shunt.ep.config.Algorithm;
@@ -20,8 +22,11 @@ import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Placement;
 import dev.shunt.ep.config.ZeroCopy;
 import dev.shunt.ep.kernels.internal.Binding;
+import dev.shunt.ep.kernels.internal.Census;
 import dev.shunt.ep.kernels.internal.ExpertTables;
 import dev.shunt.ep.kernels.internal.Geometry;
+import dev.shunt.ep.kernels.internal.KeptRoutes;
+import dev.shunt.ep.kernels.internal.Ledger;
 import dev.shunt.ep.kernels.internal.Needs;
 import dev.shunt.ep.kernels.internal.ht.HighThroughput;
 import dev.shunt.ep.kernels.internal.ll.LowLatency;
@@ -44,6 +49,7 @@ public final class Group implements EpGroup {
     private final Placement placement;
     private final Watch watch;
     private final ExpertTables tables;
+    private final @Nullable Ledger ledger;
     private final EpNarrator narrator;
     private final HandleMemory handleMemory;
     private final List<Lane> lanes = new ArrayList<>();
@@ -60,6 +66,10 @@ public final class Group implements EpGroup {
         placement = config.placement(team.size());
         narrator = new EpNarrator(team.rank());
         watch = team.newWatch(config.timeout().orElse(team.timeout()), narrator, cleanup);
+        ledger = config.counters() || team.counts() ? new Ledger(team.device(), placement, watch, cleanup) : null;
+        if (ledger != null && Trace.isAvailable()) {
+            CounterEvents.publish(ledger, team.rank(), cleanup);
+        }
         tables = ExpertTables.upload(team, config, cleanup);
 
         handleMemory = new HandleMemory(team.device(), cleanup);
@@ -71,6 +81,10 @@ public final class Group implements EpGroup {
 
     public static Group create(Team team, EpConfig config) {
         String call = "EpGroup.create";
+        return Trace.setUp(call, team.rank(), () -> create(team, config, call));
+    }
+
+    private static Group create(Team team, EpConfig config, String call) {
         team.beginCollective(call, agreedFields(config));
         Cleanup cleanup = new Cleanup();
         try (Cleanup onFailure = new Cleanup()) {
@@ -164,12 +178,12 @@ public final class Group implements EpGroup {
 
     @Override
     public EpHandle newHandle(HandleConfig handle) {
-        return newHandleIn(handle, null);
+        return Trace.setUp("newHandle", team.rank(), () -> newHandleIn(handle, null));
     }
 
     @Override
     public EpHandle newHandle(HandleConfig handle, Tensor memory) {
-        return newHandleIn(handle, requireNonNull(memory));
+        return Trace.setUp("newHandle", team.rank(), () -> newHandleIn(handle, requireNonNull(memory)));
     }
 
     private EpHandle newHandleIn(HandleConfig handle, @Nullable Tensor memory) {
@@ -182,7 +196,6 @@ public final class Group implements EpGroup {
         checkBudget(geometry);
         Needs needs = Staging.needsOf(geometry);
         Lane lane = lanes.get(handle.lane());
-        int id = handlesMade;
         try (Cleanup onFailure = new Cleanup()) {
             Window segment = lane.segmentFor(call, needs.segment(), onFailure);
             Region region = needs.region() == 0 ? null : lane.regionFor(call, needs.region(), onFailure);
@@ -192,16 +205,26 @@ public final class Group implements EpGroup {
                         ? handleMemory.take(needs.kept(), owned)
                         : handleMemory.borrow(memory, needs.kept(), team.rank());
                 Binding binding = new Binding(team, geometry, watch, lane.signals(), segment, region, kept, tables);
-                Handle.Parts parts = new Handle.Parts(this, lane, geometry, memory, owned);
-                return geometry.isHighThroughput()
-                        ? new HighThroughputHandle(parts, new HighThroughput(binding, id))
-                        : new LowLatencyHandle(
-                                parts, new LowLatency(binding, masking == null ? null : masking.membership(), id));
+                return newHandleOn(new Handle.Parts(this, lane, binding, memory, owned));
             });
             onFailure.transfer();
             handlesMade++;
             return made;
         }
+    }
+
+    private Handle newHandleOn(Handle.Parts parts) {
+        Binding binding = parts.binding();
+        return binding.geometry().isHighThroughput()
+                ? new HighThroughputHandle(parts, new HighThroughput(binding, handlesMade))
+                : new LowLatencyHandle(
+                        parts, new LowLatency(binding, masking == null ? null : masking.membership(), handlesMade));
+    }
+
+    /** Null unless counters are on. */
+    @Nullable
+    Census newCensus(Binding binding, KeptRoutes routes) {
+        return ledger == null ? null : new Census(binding, routes, ledger);
     }
 
     private void checkBudget(Geometry geometry) {
@@ -243,6 +266,16 @@ public final class Group implements EpGroup {
         if (fault != null) {
             throw new ShuntException("rank " + team.rank() + ": " + narrator.describe(fault, watch.timeout()));
         }
+    }
+
+    @Override
+    public Counters counters() {
+        checkOpen("counters");
+        if (ledger == null) {
+            throw new IllegalStateException("rank " + team.rank()
+                    + ": counters needs a group that was created with counters(true), or SHUNT_COUNTERS=1");
+        }
+        return new Counters(ledger.rows(), ledger.bytes(), ledger.waited());
     }
 
     @Override

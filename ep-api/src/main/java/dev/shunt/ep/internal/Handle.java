@@ -5,9 +5,13 @@ import dev.shunt.device.DType;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.Cleanup;
+import dev.shunt.device.internal.Trace;
 import dev.shunt.ep.EpHandle;
 import dev.shunt.ep.Received;
+import dev.shunt.ep.kernels.internal.Binding;
+import dev.shunt.ep.kernels.internal.Census;
 import dev.shunt.ep.kernels.internal.Geometry;
+import dev.shunt.ep.kernels.internal.KeptRoutes;
 import dev.shunt.ep.kernels.internal.Operation;
 import dev.shunt.ep.kernels.internal.RowFormat;
 import dev.shunt.ep.kernels.internal.RowPath;
@@ -30,7 +34,7 @@ public abstract sealed class Handle implements EpHandle permits LowLatencyHandle
     record Parts(
             Group group,
             Lane lane,
-            Geometry geometry,
+            Binding binding,
             @Nullable Tensor memory,
             Cleanup cleanup) {}
 
@@ -40,6 +44,8 @@ public abstract sealed class Handle implements EpHandle permits LowLatencyHandle
     final Shipping shipping;
 
     private final Parts parts;
+    private final @Nullable Census census;
+    private Trace.Span span = Trace.operation();
     private int batch = -1;
     private boolean closed;
     private int readmissions;
@@ -48,13 +54,14 @@ public abstract sealed class Handle implements EpHandle permits LowLatencyHandle
     // Tensors that complete will touch, kept to see that they are still open then.
     private final List<Tensor> unfinished = new ArrayList<>(6);
 
-    Handle(Parts parts) {
+    Handle(Parts parts, KeptRoutes routes) {
         this.parts = parts;
         readmissions = parts.group.readmissions();
-        geometry = parts.geometry;
+        geometry = parts.binding.geometry();
         team = parts.group.team();
         check = new CallChecker(team, geometry);
         shipping = new Shipping(check, geometry);
+        census = parts.group.newCensus(parts.binding, routes);
     }
 
     public final Geometry geometry() {
@@ -90,18 +97,21 @@ public abstract sealed class Handle implements EpHandle permits LowLatencyHandle
         parts.group.checkErrors();
         reroute(ids, weights, stream);
         batch = tokens;
+        end();
     }
 
     @Override
     public final void dispatch(Tensor tokens, Received received, Stream stream) {
         shipping.load(tokens, null, received, beginMove("dispatch", stream));
         dispatch(received, false, stream);
+        endMove(Operation.DISPATCH, false, stream);
     }
 
     @Override
     public final void dispatch(Quantized tokens, Received received, Stream stream) {
         shipping.load(tokens.payload(), tokens, received, beginMove("dispatch", stream));
         dispatch(received, false, stream);
+        endMove(Operation.DISPATCH, false, stream);
     }
 
     @Override
@@ -117,7 +127,7 @@ public abstract sealed class Handle implements EpHandle permits LowLatencyHandle
     private void sendDispatch(Tensor tokens, @Nullable Quantized forwarded, Received received, Stream stream) {
         shipping.load(tokens, forwarded, received, beginMove("sendDispatch", stream));
         dispatch(received, true, stream);
-        setPending(Operation.DISPATCH);
+        endMove(Operation.DISPATCH, true, stream);
         awaitsComplete(received.tokens());
         awaitsComplete(received.hasScales() ? received.quantized().scales() : null);
         awaitsComplete(received, tokens, forwarded == null ? null : forwarded.scales());
@@ -131,7 +141,7 @@ public abstract sealed class Handle implements EpHandle permits LowLatencyHandle
         }
         check.open("the tensors given to the send", unfinished);
         finish(pending, stream);
-        setPending(null);
+        endMove(pending, false, stream);
     }
 
     /** Opens a call that moves rows, and returns the number of tokens that were routed. */
@@ -148,10 +158,19 @@ public abstract sealed class Handle implements EpHandle permits LowLatencyHandle
         return batch;
     }
 
-    final void setPending(@Nullable Operation operation) {
-        pending = operation;
-        parts.lane.setPending(operation);
+    /** Closes a call that has launched an operation, or if it is {@code split} only the operation's send. */
+    final void endMove(Operation operation, boolean split, Stream stream) {
+        pending = split ? operation : null;
+        parts.lane.setPending(pending);
         unfinished.clear();
+        if (census != null && !split) {
+            census.enqueue(operation, batch, stream);
+        }
+        end();
+    }
+
+    private void end() {
+        span.end(check.call(), team.rank(), batch);
     }
 
     /** Names a tensor that {@link #complete} will touch. */
@@ -196,6 +215,7 @@ public abstract sealed class Handle implements EpHandle permits LowLatencyHandle
     }
 
     final void begin(String call, Stream stream) {
+        span = Trace.operation();
         checkOpen(call);
         check.begin(call, stream);
         forgetStepIfReadmitted();

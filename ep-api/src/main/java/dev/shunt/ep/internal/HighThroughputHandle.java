@@ -31,7 +31,7 @@ final class HighThroughputHandle extends Handle {
     private boolean askedRows;
 
     HighThroughputHandle(Parts parts, HighThroughput kernels) {
-        super(parts);
+        super(parts, kernels.keptRoutes());
         this.kernels = kernels;
         counts = new PlanCounts(geometry.layout(), kernels.counts());
         capacity = geometry.capacity(team.rank());
@@ -124,7 +124,7 @@ final class HighThroughputHandle extends Handle {
     @Override
     public void sendDispatchBackward(Tensor outputGradients, Tensor rowGradients, Stream stream) {
         dispatchBackward("sendDispatchBackward", outputGradients, rowGradients, true, stream);
-        setPending(Operation.DISPATCH_BACKWARD, outputGradients, rowGradients);
+        awaitsComplete(outputGradients, rowGradients);
     }
 
     private void dispatchBackward(
@@ -135,33 +135,37 @@ final class HighThroughputHandle extends Handle {
         check.lendable("outputGradients", outputGradients);
         gradients.set(outputGradients, rowGradients);
         kernels.dispatch(Operation.DISPATCH_BACKWARD, gradients, split, stream);
+        endMove(Operation.DISPATCH_BACKWARD, split, stream);
     }
 
     @Override
     public void combine(Tensor expertOutput, Tensor output, Stream stream) {
         checkHomeward("expertOutput", expertOutput, "output", output, beginMove("combine", stream));
         kernels.combine(Operation.COMBINE, expertOutput, output, false, stream);
+        endMove(Operation.COMBINE, false, stream);
     }
 
     @Override
     public void sendCombine(Tensor expertOutput, Tensor output, Stream stream) {
         checkHomeward("expertOutput", expertOutput, "output", output, beginMove("sendCombine", stream));
         kernels.combine(Operation.COMBINE, expertOutput, output, true, stream);
-        setPending(Operation.COMBINE, expertOutput, output);
+        endMove(Operation.COMBINE, true, stream);
+        awaitsComplete(expertOutput, output);
     }
 
     @Override
     public void combineBackward(Gradients ofRows, Gradients ofTokens, Stream stream) {
         combineBackward("combineBackward", ofRows, ofTokens, false, stream);
         kernels.bringGradientsHome(stream);
+        endMove(Operation.COMBINE_BACKWARD, false, stream);
     }
 
     @Override
     public void sendCombineBackward(Gradients ofRows, Gradients ofTokens, Stream stream) {
         combineBackward("sendCombineBackward", ofRows, ofTokens, true, stream);
-        setPending(Operation.COMBINE_BACKWARD, ofRows.rows(), ofTokens.rows());
-        awaitsComplete(ofRows.weights());
-        awaitsComplete(ofTokens.weights());
+        endMove(Operation.COMBINE_BACKWARD, true, stream);
+        awaitsComplete(ofRows.rows(), ofTokens.rows());
+        awaitsComplete(ofRows.weights(), ofTokens.weights());
     }
 
     private void combineBackward(String call, Gradients ofRows, Gradients ofTokens, boolean split, Stream stream) {
@@ -182,8 +186,7 @@ final class HighThroughputHandle extends Handle {
         }
     }
 
-    private void setPending(Operation operation, Tensor input, Tensor output) {
-        setPending(operation);
+    private void awaitsComplete(Tensor input, Tensor output) {
         awaitsComplete(input);
         awaitsComplete(output);
     }

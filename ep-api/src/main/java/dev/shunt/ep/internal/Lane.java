@@ -8,6 +8,7 @@ import dev.shunt.comm.internal.Watch;
 import dev.shunt.comm.internal.Window;
 import dev.shunt.comm.internal.far.Region;
 import dev.shunt.device.internal.Cleanup;
+import dev.shunt.device.internal.Trace;
 import dev.shunt.ep.kernels.internal.Needs;
 import dev.shunt.ep.kernels.internal.Operation;
 import java.util.ArrayList;
@@ -93,12 +94,12 @@ final class Lane {
 
     void checkFree(String call) {
         if (abandoned) {
-            throw new IllegalStateException("rank " + team.rank() + ": " + call + " cannot use lane " + index
-                    + ", where a handle was closed with a " + pending + " pending; create a new group");
+            throw Trace.error(new IllegalStateException("rank " + team.rank() + ": " + call + " cannot use lane "
+                    + index + ", where a handle was closed with a " + pending + " pending; create a new group"));
         }
         if (pending != null) {
-            throw new IllegalStateException("rank " + team.rank() + ": " + call + " needs lane " + index + ", where a "
-                    + pending + " is pending; call complete first, or use a handle on another lane");
+            throw Trace.error(new IllegalStateException("rank " + team.rank() + ": " + call + " needs lane " + index
+                    + ", where a " + pending + " is pending; call complete first, or use a handle on another lane"));
         }
     }
 

@@ -27,7 +27,7 @@ final class LowLatencyHandle extends Handle {
     private final List<Tensor> unreadRouting = new ArrayList<>(2);
 
     LowLatencyHandle(Parts parts, LowLatency kernels) {
-        super(parts);
+        super(parts, kernels.keptRoutes());
         this.kernels = kernels;
         groups = geometry.groups(team.rank());
     }
@@ -119,7 +119,6 @@ final class LowLatencyHandle extends Handle {
     @Override
     public void sendCombine(Tensor expertOutput, Tensor output, Stream stream) {
         combine("sendCombine", expertOutput, output, true, stream);
-        setPending(Operation.COMBINE);
         awaitsComplete(output);
     }
 
@@ -135,6 +134,7 @@ final class LowLatencyHandle extends Handle {
         checkSplittable(split);
         check.lendable("expertOutput", expertOutput);
         kernels.combine(expertOutput, output, split, stream);
+        endMove(Operation.COMBINE, split, stream);
     }
 
     @Override

@@ -11,7 +11,7 @@ import java.util.OptionalInt;
 import java.util.OptionalLong;
 import org.jspecify.annotations.Nullable;
 
-/** What a group is created with. Immutable. All ranks must agree, except on {@code maxSms} and {@code timeout}. */
+/** What a group is created with. Immutable. All ranks must agree, except on SMs, counters and timeout. */
 public final class EpConfig {
     private final Builder values;
 
@@ -90,6 +90,10 @@ public final class EpConfig {
         return values.masking;
     }
 
+    public boolean counters() {
+        return values.counters;
+    }
+
     public OptionalLong stagingBudget() {
         return values.stagingBudget;
     }
@@ -120,6 +124,7 @@ public final class EpConfig {
         private ZeroCopy zeroCopy = ZeroCopy.AUTO;
         private ExpertIds expertIds = ExpertIds.LOCAL;
         private boolean masking;
+        private boolean counters;
         private OptionalLong stagingBudget = OptionalLong.empty();
         private OptionalInt chunkTokens = OptionalInt.empty();
         private OptionalInt maxSms = OptionalInt.empty();
@@ -225,6 +230,15 @@ public final class EpConfig {
             return this;
         }
 
+        /**
+         * Whether the group counts rows, bytes and waiting, at the price of one small kernel after each operation. Off
+         * by default, unless {@code SHUNT_COUNTERS} is 1.
+         */
+        public Builder counters(boolean on) {
+            counters = on;
+            return this;
+        }
+
         /** The most SMs that one operation uses; by default, all of the rank's share of its GPU. */
         public Builder maxSms(int count) {
             maxSms = OptionalInt.of(Limit.MAX_SMS.check(count));
@@ -273,6 +287,7 @@ public final class EpConfig {
             copy.zeroCopy = zeroCopy;
             copy.expertIds = expertIds;
             copy.masking = masking;
+            copy.counters = counters;
             copy.stagingBudget = stagingBudget;
             copy.chunkTokens = chunkTokens;
             copy.maxSms = maxSms;

@@ -10,10 +10,8 @@ import dev.shunt.io.internal.SafetensorsFile;
 import dev.shunt.io.internal.StoredTensor;
 import dev.shunt.io.internal.StoredType;
 import dev.shunt.test.reference.Element;
-import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
-import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.List;
@@ -119,14 +117,7 @@ public final class LayerFile implements AutoCloseable {
 
     /** Refuses an output that cannot be written, or that is this file. */
     public void checkOutput(Path output) {
-        Destination.checkFile(output);
-        try {
-            if (Files.exists(output) && Files.isSameFile(output, file.path())) {
-                throw new BadFileException(output, "it is the input; write the result to another file");
-            }
-        } catch (IOException e) {
-            throw new BadFileException(output, "cannot examine it", e);
-        }
+        Destination.checkFile(output, file.path());
     }
 
     /** The number of ranks that the file was made for, if it says. */

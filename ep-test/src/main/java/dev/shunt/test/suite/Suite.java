@@ -17,6 +17,7 @@ public final class Suite {
                 MaskCases.all(),
                 LossCases.all(),
                 LifetimeCases.all(),
+                CounterCases.all(),
                 CommunicatorCases.all(),
                 NetworkCases.all(),
                 QuantizerCases.all(),

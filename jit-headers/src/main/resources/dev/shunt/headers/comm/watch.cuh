@@ -39,9 +39,16 @@ struct WatchClaims {
     u64 input;
 };
 
+// How long anything on this rank has waited for one peer.
+struct Waited {
+    u64 totalNs;
+    u64 untilNs; // the end of the last wait, so that those which overlap count once
+};
+
 struct Watch {
     WatchBoard* board;
     WatchClaims* claims;
+    Waited* waited; // by peer; null unless counters are on
     u64 timeoutNs;
 
     // Sticky: after one fatal fault nothing more is published or awaited.
@@ -54,20 +61,31 @@ struct Watch {
     SHUNT_INLINE bool isGone(u32 peer) const { return loadRelaxed(board->gone(peer)) != 0; }
     SHUNT_INLINE u64 awakeNs() const { return loadRelaxed(&board->awakeNs); }
 
+    // Counts a wait that has just ended. The first block speaks for its grid.
+    SHUNT_INLINE void countWait(u32 peer, u64 startNs) const {
+        if (waited == nullptr || blockIdx.x != 0) return;
+        const u64 endNs = nowNs();
+        const u64 fromNs = max(startNs, atomicMax(&waited[peer].untilNs, endNs));
+        if (fromNs < endNs) atomicAdd(&waited[peer].totalNs, endNs - fromNs);
+    }
+
     // Waits until a peer's `signal` has reached `epoch`. False if this wait failed, or an earlier one did.
     // Without `kIsPeers` the word is the proxy's, which outlives any peer.
     template <bool kIsPeers = true>
     SHUNT_INLINE bool await(const u64* signal, u64 epoch, u32 operation, u32 peer) const {
         constexpr u32 kSpinsPerCheck = 512; // a check crosses PCIe, so make one about every 200 us
-        u64 deadlineNs = 0;
+        u64 startNs = kIsPeers && waited != nullptr ? nowNs() : 0;
         u32 verdict;
         for (u32 spins = 1;; ++spins) {
-            if (loadAcquire(signal) >= epoch) return true;
+            if (loadAcquire(signal) >= epoch) {
+                if (kIsPeers && spins > 1) countWait(peer, startNs);
+                return true;
+            }
             if (spins % kSpinsPerCheck != 0) continue;
             if (hasFailed()) return false;
-            if (deadlineNs == 0) deadlineNs = nowNs() + timeoutNs;
+            if (startNs == 0) startNs = nowNs();
             verdict = loadRelaxed(&board->aborted) != 0 ? kAborted : kIsPeers && isGone(peer) ? kGone : kTimeout;
-            if (verdict != kTimeout || nowNs() > deadlineNs) break;
+            if (verdict != kTimeout || nowNs() > startNs + timeoutNs) break;
         }
         // One more look, since the GPU may have run another process in the meantime.
         const u64 seen = loadAcquire(signal);

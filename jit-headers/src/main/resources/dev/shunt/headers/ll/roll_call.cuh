@@ -32,10 +32,15 @@ struct RollCallArguments {
 };
 
 struct RollCall {
+    struct Shared {
+        u64 startNs;
+        u32 excused;
+    };
+
     const RollCallArguments& a;
     const Signals lane;
     const Signals group;
-    u32& excused; // in shared memory
+    Shared& shared;
 
     struct Peer {
         u32 rank;
@@ -50,18 +55,22 @@ struct RollCall {
         Peer peers[kPeersPerThread];
 #pragma unroll
         for (u32 i = 0; i < kPeersPerThread; ++i) peers[i] = meet(threadIdx.x + i * kThreads);
-        u64 startNs = 0, startAwakeNs = 0;
+        u64 startAwakeNs = 0;
 #pragma unroll 1
         for (u32 spins = 1;; ++spins) {
             bool open = false;
 #pragma unroll
-            for (Peer& peer : peers) open |= peer.open = peer.open && !settle(peer);
+            for (Peer& peer : peers) {
+                if (!peer.open) continue;
+                open |= peer.open = !settle(peer);
+                if (!peer.open && spins > 1) lane.watch.countWait(peer.rank, shared.startNs);
+            }
             if (!open) return;
             if (spins % kSpinsPerCheck != 0) continue;
-            if (startNs == 0) startNs = nowNs(), startAwakeNs = lane.watch.awakeNs();
-            if (!mayGoOn(nowNs() - startNs)) return;
+            if (spins == kSpinsPerCheck) startAwakeNs = lane.watch.awakeNs();
+            if (!mayGoOn(nowNs() - shared.startNs)) return;
             const u64 waitedNs = lane.watch.awakeNs() - startAwakeNs;
-            if (waitedNs > lane.watch.timeoutNs / 2 && atomicExch(&excused, 1) == 0) sendExcuses();
+            if (waitedNs > lane.watch.timeoutNs / 2 && atomicExch(&shared.excused, 1) == 0) sendExcuses();
 #pragma unroll
             for (Peer& peer : peers) {
                 if (peer.open) peer.standing = judge(peer, waitedNs);
@@ -125,16 +134,16 @@ private:
 // One block.
 template <bool kAnyFar>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm) rollCall(const __grid_constant__ RollCallArguments a) {
-    __shared__ u32 excused;
+    __shared__ RollCall::Shared shared;
     awaitEarlierKernels();
-    if (threadIdx.x == 0) excused = 0;
+    if (threadIdx.x == 0) shared = {nowNs(), 0};
     const Frame& frame = a.frame;
     if (__syncthreads_or(frame.watch.hasFailed())) return;
     const u64 era = threadIdx.x < frame.signals.ranks ? loadRelaxed(&a.membership->era) : 0;
     RollCall{a,
              {frame.signals, frame.watch, frame.signals.own->epoch, frame.operation, kAnyFar, false},
              {a.group, frame.watch, era, frame.operation, kAnyFar, false},
-             excused}
+             shared}
         .run();
 }
 

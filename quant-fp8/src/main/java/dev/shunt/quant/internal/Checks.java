@@ -7,6 +7,7 @@ import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.DenseTensor;
+import dev.shunt.device.internal.Trace;
 
 /** Checks the arguments of one kind of call. It allocates only when it throws. */
 record Checks(Backend device, String call) {
@@ -21,7 +22,7 @@ record Checks(Backend device, String call) {
             throw refusal("needs " + name + " to be " + dtype + ", but got " + tensor);
         }
         if (!DenseTensor.of(tensor).use()) {
-            throw new IllegalStateException(call + " needs " + name + ", which has been closed");
+            throw Trace.error(new IllegalStateException(call + " needs " + name + ", which has been closed"));
         }
         if (!DenseTensor.of(tensor).isReachedBy(device)) {
             throw refusal("needs " + name + " to be in the memory of " + device + ", but 0x"
@@ -36,6 +37,6 @@ record Checks(Backend device, String call) {
     }
 
     IllegalArgumentException refusal(String problem) {
-        return new IllegalArgumentException(call + " " + problem);
+        return Trace.error(new IllegalArgumentException(call + " " + problem));
     }
 }

@@ -17,6 +17,7 @@ import java.util.Deque;
 import java.util.List;
 import java.util.function.Predicate;
 import java.util.regex.Pattern;
+import org.jspecify.annotations.Nullable;
 
 /** Where output goes: one file, or a folder. Nothing shows there until {@link #publish}. */
 public final class Destination implements AutoCloseable {
@@ -37,11 +38,23 @@ public final class Destination implements AutoCloseable {
     }
 
     /** Refuses a file that could not be written, so that a command can say so before it does its work. */
-    public static void checkFile(Path path) {
+    private static void checkFile(Path path) {
         if (Files.exists(path) && !Files.isRegularFile(path)) {
             throw new BadFileException(path, "it is a folder or a device; name a file");
         }
         checkParent(path);
+    }
+
+    /** The same, and refuses the command's input, if it has one. */
+    public static void checkFile(Path path, @Nullable Path input) {
+        checkFile(path);
+        try {
+            if (input != null && Files.exists(path) && Files.exists(input) && Files.isSameFile(path, input)) {
+                throw new BadFileException(path, "it is the input; write the result to another file");
+            }
+        } catch (IOException e) {
+            throw new BadFileException(path, "cannot examine it", e);
+        }
     }
 
     static Destination ofFile(Path path) {

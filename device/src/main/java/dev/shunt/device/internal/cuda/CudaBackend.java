@@ -180,6 +180,11 @@ final class CudaBackend implements Backend {
     }
 
     @Override
+    public int ordinal() {
+        return ordinal;
+    }
+
+    @Override
     public String identity() {
         byte[] text = new byte[32];
         check(cudart.cuDeviceGetPCIBusId(text, text.length, ordinal), "cuDeviceGetPCIBusId");

@@ -3,6 +3,7 @@ package dev.shunt.device.internal.cuda;
 import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Lifetime;
 import dev.shunt.device.internal.Recording;
+import dev.shunt.device.internal.Trace;
 import java.util.List;
 import org.bytedeco.cuda.cudart.CUgraphExec_st;
 import org.bytedeco.cuda.cudart.CUgraph_st;
@@ -33,7 +34,9 @@ final class CudaGraph implements Recording {
             throw new IllegalArgumentException("a graph captured on " + device + " needs an open stream of that GPU");
         }
         Lifetime.useAll(used);
+        Trace.Span span = Trace.operation();
         Driver.check(cudart.cuGraphLaunch(executable, ((CudaStream) stream).raw()), "cuGraphLaunch");
+        span.end("Graph.launch", Trace.NO_RANK, 0);
     }
 
     @Override

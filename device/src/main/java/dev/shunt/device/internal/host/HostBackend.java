@@ -100,6 +100,11 @@ public final class HostBackend implements Backend {
     }
 
     @Override
+    public int ordinal() {
+        return 0;
+    }
+
+    @Override
     public String identity() {
         return name();
     }

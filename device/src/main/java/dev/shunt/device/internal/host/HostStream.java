@@ -5,6 +5,7 @@ import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Lifetime;
 import dev.shunt.device.internal.Recording;
+import dev.shunt.device.internal.Trace;
 import dev.shunt.device.internal.WorkQueue;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
@@ -141,10 +142,12 @@ final class HostStream implements WorkQueue {
                 throw new IllegalArgumentException("a graph captured on the host needs an open host stream");
             }
             Lifetime.useAll(used);
+            Trace.Span span = Trace.operation();
             for (int i = 0; i < launches.size(); i++) {
                 Launch launch = launches.get(i);
                 ((HostStream) stream).run(launch.code, launch.arguments);
             }
+            span.end("Graph.launch", Trace.NO_RANK, 0);
         }
 
         @Override

@@ -4,6 +4,7 @@ import static java.util.Objects.requireNonNull;
 
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.KernelSource;
+import dev.shunt.device.internal.Trace;
 import dev.shunt.device.internal.jit.KernelCompiler.Unit;
 import dev.shunt.headers.HeaderBundle;
 import java.lang.System.Logger;
@@ -62,7 +63,7 @@ public final class Jit {
         unit.headers().forEach((name, text) -> key.addAll(List.of(name, text)));
         return cache.get(key, () -> {
             long startNs = System.nanoTime();
-            Binary binary = compiler.compile(unit);
+            Binary binary = Trace.compilation(unit.instance(), () -> compiler.compile(unit));
             LOG.log(
                     Level.DEBUG,
                     "compiled " + unit.instance() + " in " + (System.nanoTime() - startNs) / 1_000_000 + " ms");

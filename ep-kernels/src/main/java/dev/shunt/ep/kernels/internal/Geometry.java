@@ -108,6 +108,14 @@ public record Geometry(EpConfig config, Placement placement, HandleConfig handle
         return RowFormat.plain(config.dtype(), config.hidden());
     }
 
+    public RowFormat rowsOf(Operation operation) {
+        return switch (operation) {
+            case DISPATCH -> dispatchRows();
+            case COMBINE -> combineRows();
+            default -> plainRows();
+        };
+    }
+
     /** What staging holds for a row: enough for any of the handle's operations. */
     public int wireBytes() {
         int forward = Math.max(dispatchRows().wireBytes(), combineRows().wireBytes());

@@ -1,5 +1,6 @@
 package dev.shunt.reshard.internal.plan;
 
+import dev.shunt.device.internal.Trace;
 import java.util.List;
 import java.util.stream.Collectors;
 
@@ -13,8 +14,9 @@ public final class Refusal {
     public static void of(int rank, List<String> errors) {
         if (!errors.isEmpty()) {
             String more = errors.size() > MOST_SHOWN ? "\n  and " + (errors.size() - MOST_SHOWN) + " more" : "";
-            throw new IllegalArgumentException("rank " + rank + ": the reshard is refused, and nothing has moved:\n  "
-                    + errors.stream().limit(MOST_SHOWN).collect(Collectors.joining("\n  ")) + more);
+            throw Trace.error(
+                    new IllegalArgumentException("rank " + rank + ": the reshard is refused, and nothing has moved:\n  "
+                            + errors.stream().limit(MOST_SHOWN).collect(Collectors.joining("\n  ")) + more));
         }
     }
 }

@@ -15,6 +15,7 @@ import dev.shunt.ep.kernels.internal.Binding;
 import dev.shunt.ep.kernels.internal.Consignment;
 import dev.shunt.ep.kernels.internal.Frame;
 import dev.shunt.ep.kernels.internal.Geometry;
+import dev.shunt.ep.kernels.internal.KeptRoutes;
 import dev.shunt.ep.kernels.internal.KernelShape;
 import dev.shunt.ep.kernels.internal.Needs;
 import dev.shunt.ep.kernels.internal.Operation;
@@ -74,7 +75,7 @@ public final class HighThroughput {
     }
 
     private KernelSpec specOf(Operation operation) {
-        RowFormat rows = rowsOf(operation);
+        RowFormat rows = scheme.geometry().rowsOf(operation);
         KernelShape shape = KernelShape.of(scheme.geometry(), rows);
         return operation.dispatches()
                 ? KernelShape.specOf(
@@ -93,19 +94,11 @@ public final class HighThroughput {
                 .putInt(Frame.OPERATION, operation.onHandle(handle))
                 .putInt(Arguments.WEIGHTED, weighted ? 1 : 0)
                 .putInt(Arguments.PACED, paced ? 1 : 0);
-        long slotBytes = scheme.slotBytes(rowsOf(operation));
+        long slotBytes = scheme.slotBytes(scheme.geometry().rowsOf(operation));
         return operation.dispatches()
                 ? new Pipeline(
                         kernel, strategy.blocks(), scheme, slotBytes, Crossing.outward(binding, scheme, false), 0)
                 : new Pipeline(kernel, strategy.blocks(), scheme, slotBytes, Crossing.homeward(binding, scheme), 1);
-    }
-
-    private RowFormat rowsOf(Operation operation) {
-        return switch (operation) {
-            case DISPATCH -> scheme.geometry().dispatchRows();
-            case COMBINE -> scheme.geometry().combineRows();
-            default -> scheme.geometry().plainRows();
-        };
     }
 
     /** Those of {@code route}, and of the weights' gradients. */
@@ -148,6 +141,16 @@ public final class HighThroughput {
                 Tensor.wrap(binding.kept() + plan.counts(), DType.INT32, experts),
                 Tensor.wrap(binding.kept() + plan.paddedCounts(), DType.INT32, experts),
                 Tensor.wrap(binding.kept() + plan.offsets(), DType.INT32, experts));
+    }
+
+    public KeptRoutes keptRoutes() {
+        PlanLayout plan = scheme.plan();
+        return new KeptRoutes(
+                binding.kept() + plan.legs() + PlanLayout.LEG_ROUTE,
+                binding.kept() + plan.starts(),
+                PlanLayout.LEG.bytes(),
+                scheme.chunking().tokens(),
+                scheme.geometry().topK());
     }
 
     /** Of the last such call. */

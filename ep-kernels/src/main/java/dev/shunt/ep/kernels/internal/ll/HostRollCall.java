@@ -28,6 +28,8 @@ final class HostRollCall implements Consumer<ByteBuffer> {
     // Of the operation in progress.
     private int operation;
     private boolean awaitsRows;
+    private long startNs;
+    private boolean waited;
 
     HostRollCall(Binding binding, Membership membership) {
         this.membership = membership;
@@ -62,10 +64,12 @@ final class HostRollCall implements Consumer<ByteBuffer> {
             meet(peer);
         }
         long timeoutNs = watch.timeout().toNanos();
-        long startNs = System.nanoTime();
+        startNs = System.nanoTime();
+        waited = false;
         long startAwakeNs = watch.awakeNs();
         boolean excused = false;
-        while (!settleAll() && mayGoOn(startNs, timeoutNs)) {
+        while (!settleAll() && mayGoOn(timeoutNs)) {
+            waited = true;
             long waitedNs = watch.awakeNs() - startAwakeNs;
             if (waitedNs > timeoutNs / 2 && !excused) {
                 excused = true;
@@ -100,11 +104,15 @@ final class HostRollCall implements Consumer<ByteBuffer> {
             }
         }
         for (int peer = open.nextSetBit(0); peer >= 0; peer = open.nextSetBit(peer + 1)) {
-            if (hasAnswered(peer)) {
-                open.clear(peer);
-            } else if (verdicts[peer] != Membership.ACTIVE) {
+            if (!hasAnswered(peer)) {
+                if (verdicts[peer] == Membership.ACTIVE) {
+                    continue;
+                }
                 mask(peer, verdicts[peer]);
-                open.clear(peer);
+            }
+            open.clear(peer);
+            if (waited) {
+                watch.waits().add(peer, startNs);
             }
         }
         return open.isEmpty();
@@ -116,7 +124,7 @@ final class HostRollCall implements Consumer<ByteBuffer> {
                 && (!lane.checkInStep(epoch, operation, peer) || !awaitsRows || lane.peek(Signals.ROWS, peer) >= epoch);
     }
 
-    private boolean mayGoOn(long startNs, long timeoutNs) {
+    private boolean mayGoOn(long timeoutNs) {
         if (watch.isAbortedOrInterrupted()) {
             watch.fail(new Fault(Fault.Kind.ABORTED, operation, rank, 0, 0));
         } else if (!Deadline.pause(startNs, RollCall.STALL_DEADLINES * timeoutNs)) {

@@ -12,6 +12,7 @@ import dev.shunt.ep.kernels.internal.Binding;
 import dev.shunt.ep.kernels.internal.Consignment;
 import dev.shunt.ep.kernels.internal.Frame;
 import dev.shunt.ep.kernels.internal.Geometry;
+import dev.shunt.ep.kernels.internal.KeptRoutes;
 import dev.shunt.ep.kernels.internal.KernelShape;
 import dev.shunt.ep.kernels.internal.Membership;
 import dev.shunt.ep.kernels.internal.Needs;
@@ -32,6 +33,7 @@ public final class LowLatency {
     private final Kernel dispatch;
     private final Kernel combine;
     private final @Nullable RollCall rollCall;
+    private final KeptRoutes keptRoutes;
 
     /** Loads the kernels, so it belongs inside a collective. */
     public LowLatency(Binding binding, @Nullable Membership membership, int handle) {
@@ -58,6 +60,7 @@ public final class LowLatency {
         combine = kernels.get(1);
         dispatch.arguments().putInt(Frame.OPERATION, Operation.DISPATCH.onHandle(handle));
         combine.arguments().putInt(Frame.OPERATION, Operation.COMBINE.onHandle(handle));
+        keptRoutes = new KeptRoutes(binding.kept(), 0, Integer.BYTES, 0, geometry.topK());
         rollCall = membership == null ? null : new RollCall(binding, membership, handle);
     }
 
@@ -75,6 +78,10 @@ public final class LowLatency {
                 staging.segmentBytes(),
                 geometry.nodes() > 1 ? staging.regionBytes(geometry.ranks()) : 0,
                 HandleLayout.of(geometry).bytes());
+    }
+
+    public KeptRoutes keptRoutes() {
+        return keptRoutes;
     }
 
     /** Of the last such call. */

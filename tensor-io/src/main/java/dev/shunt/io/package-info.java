@@ -1,0 +1,2 @@
+/** Tensors in other libraries' containers. */
+package dev.shunt.io;

@@ -10,6 +10,10 @@
   <artifactId>cli</artifactId>
   <description>What all commands share: options, starting ranks, statuses and JSON lines.</description>
 
+  <properties>
+    <maven.javadoc.skip>true</maven.javadoc.skip>
+  </properties>
+
   <dependencies>
     <dependency>
       <groupId>dev.shunt</groupId>

@@ -10,6 +10,10 @@
   <artifactId>ep-bench</artifactId>
   <description>The ep_bench command, and JMH benchmarks of the host side.</description>
 
+  <properties>
+    <maven.javadoc.skip>true</maven.javadoc.skip>
+  </properties>
+
   <dependencies>
     <dependency>
       <groupId>dev.shunt</groupId>

@@ -10,6 +10,10 @@
   <artifactId>ep-test</artifactId>
   <description>The plain references, the conformance suite, and the ep_test command.</description>
 
+  <properties>
+    <maven.javadoc.skip>true</maven.javadoc.skip>
+  </properties>
+
   <dependencies>
     <dependency>
       <groupId>dev.shunt</groupId>

@@ -10,6 +10,10 @@
   <artifactId>examples</artifactId>
   <description>Short programs that use only the public API. The documentation quotes them.</description>
 
+  <properties>
+    <maven.javadoc.skip>true</maven.javadoc.skip>
+  </properties>
+
   <dependencies>
     <dependency>
       <groupId>dev.shunt</groupId>

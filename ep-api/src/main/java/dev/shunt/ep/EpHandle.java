@@ -54,7 +54,7 @@ public sealed interface EpHandle extends AutoCloseable permits Handle {
     void route(Tensor ids, Tensor weights, Stream stream);
 
     /** High throughput. Always the same tensors, which each {@link #route} fills again. */
-    Counts counts();
+    RowCounts counts();
 
     /**
      * High throughput. Waits for the stream, and returns how many rows this rank receives: its total, or the capacity

@@ -275,7 +275,7 @@ public final class Group implements EpGroup {
             throw new IllegalStateException("rank " + team.rank()
                     + ": counters needs a group that was created with counters(true), or SHUNT_COUNTERS=1");
         }
-        return new Counters(ledger.rows(), ledger.bytes(), ledger.waited());
+        return new CounterValues(ledger.rows(), ledger.bytes(), ledger.waited());
     }
 
     @Override

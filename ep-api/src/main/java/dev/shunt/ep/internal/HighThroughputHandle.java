@@ -3,9 +3,9 @@ package dev.shunt.ep.internal;
 import dev.shunt.device.DType;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
-import dev.shunt.ep.Counts;
 import dev.shunt.ep.Gradients;
 import dev.shunt.ep.Received;
+import dev.shunt.ep.RowCounts;
 import dev.shunt.ep.kernels.internal.Consignment;
 import dev.shunt.ep.kernels.internal.Limit;
 import dev.shunt.ep.kernels.internal.Operation;
@@ -20,7 +20,7 @@ import org.jspecify.annotations.Nullable;
 /** A handle whose routing is exchanged by {@code route}, and serves any number of calls in either direction. */
 final class HighThroughputHandle extends Handle {
     private final HighThroughput kernels;
-    private final Counts counts;
+    private final RowCounts counts;
     private final long capacity;
     private final RowFormat plain;
     private final Consignment gradients = new Consignment();
@@ -79,7 +79,7 @@ final class HighThroughputHandle extends Handle {
     }
 
     @Override
-    public Counts counts() {
+    public RowCounts counts() {
         checkOpen("counts");
         return counts;
     }

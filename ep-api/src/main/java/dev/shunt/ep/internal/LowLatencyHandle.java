@@ -3,9 +3,9 @@ package dev.shunt.ep.internal;
 import dev.shunt.device.DType;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
-import dev.shunt.ep.Counts;
 import dev.shunt.ep.Gradients;
 import dev.shunt.ep.Received;
+import dev.shunt.ep.RowCounts;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.kernels.internal.Consignment;
 import dev.shunt.ep.kernels.internal.Operation;
@@ -150,7 +150,7 @@ final class LowLatencyHandle extends Handle {
     }
 
     @Override
-    public Counts counts() {
+    public RowCounts counts() {
         throw needsHighThroughput("counts");
     }
 

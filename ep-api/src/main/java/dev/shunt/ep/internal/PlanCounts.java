@@ -1,12 +1,12 @@
 package dev.shunt.ep.internal;
 
 import dev.shunt.device.Tensor;
-import dev.shunt.ep.Counts;
+import dev.shunt.ep.RowCounts;
 import dev.shunt.ep.config.Layout;
 import java.util.List;
 
-/** The one implementation of {@link Counts}. */
-public record PlanCounts(Layout layout, List<Tensor> tensors) implements Counts {
+/** The one implementation of {@link RowCounts}. */
+public record PlanCounts(Layout layout, List<Tensor> tensors) implements RowCounts {
     @Override
     public Tensor total() {
         return tensors.get(0);

@@ -2,8 +2,8 @@ package dev.shunt.test.harness;
 
 import dev.shunt.device.DType;
 import dev.shunt.device.Tensor;
-import dev.shunt.ep.Counts;
 import dev.shunt.ep.Received;
+import dev.shunt.ep.RowCounts;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.internal.Handle;
@@ -168,7 +168,7 @@ final class PackedRows implements ExpertSide {
     }
 
     private void checkCounts() {
-        Counts counts = handle.counts();
+        RowCounts counts = handle.counts();
         expect(counts.total(), List.of(packed.total()), "the total");
         if (reference.expertMajor()) {
             expect(counts.expertCounts(), packed.counts(), "expertCounts");

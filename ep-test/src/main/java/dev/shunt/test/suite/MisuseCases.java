@@ -7,11 +7,11 @@ import dev.shunt.device.Graph;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
-import dev.shunt.ep.Counts;
 import dev.shunt.ep.EpGroup;
 import dev.shunt.ep.EpHandle;
 import dev.shunt.ep.Gradients;
 import dev.shunt.ep.Received;
+import dev.shunt.ep.RowCounts;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
@@ -128,7 +128,7 @@ final class MisuseCases {
             Step step = FaultCases.loadedStep(rig, Usage.PLAIN);
             step.enqueue(rig.stream());
             step.checkErrors();
-            Counts counts = step.handle().counts();
+            RowCounts counts = step.handle().counts();
             if (communicator.rank() != 2) {
                 rig.capture(() -> IntStream.range(0, 122).forEach(layer -> step.enqueue(rig.stream())))
                         .launch(rig.stream());

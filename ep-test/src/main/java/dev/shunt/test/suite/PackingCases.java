@@ -8,8 +8,8 @@ import dev.shunt.comm.internal.Team;
 import dev.shunt.device.DType;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.Tensor;
-import dev.shunt.ep.Counts;
 import dev.shunt.ep.EpGroup;
+import dev.shunt.ep.RowCounts;
 import dev.shunt.ep.config.Algorithm;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
@@ -65,7 +65,7 @@ final class PackingCases {
             Step step = rig.newStep(HandleConfig.of(Layout.EXPERT_MAJOR).withAlignment(8), Usage.PLAIN);
             step.load(toExpertZero(new int[] {5, 0, 4}));
             step.route(rig.stream());
-            Counts counts = step.handle().counts();
+            RowCounts counts = step.handle().counts();
             int hosts = communicator.rank() == 0 ? 1 : 0;
             Expect.equal(rig.readIntegers(counts.total()), List.of(16 * hosts), "the total");
             Expect.equal(rig.readIntegers(counts.expertCounts()), List.of(9 * hosts, 0), "the counts");

@@ -60,11 +60,7 @@ struct RollCall {
         for (u32 spins = 1;; ++spins) {
             bool open = false;
 #pragma unroll
-            for (Peer& peer : peers) {
-                if (!peer.open) continue;
-                open |= peer.open = !settle(peer);
-                if (!peer.open && spins > 1) lane.watch.countWait(peer.rank, shared.startNs);
-            }
+            for (Peer& peer : peers) open |= peer.open = peer.open && !settle(peer);
             if (!open) return;
             if (spins % kSpinsPerCheck != 0) continue;
             if (spins == kSpinsPerCheck) startAwakeNs = lane.watch.awakeNs();
@@ -93,7 +89,7 @@ private:
         u64 unused;
         if (lane.peek(peer.rank, kReady) >= lane.epoch &&
             (!lane.readNote(peer.rank, unused) || !a.awaitsRows || lane.peek(peer.rank, kRows) >= lane.epoch)) {
-            return true;
+            return lane.watch.countWait(peer.rank, shared.startNs), true;
         }
         if (peer.standing != kActive) mask(peer.rank, peer.standing);
         return peer.standing != kActive;

@@ -29,7 +29,6 @@ final class HostRollCall implements Consumer<ByteBuffer> {
     private int operation;
     private boolean awaitsRows;
     private long startNs;
-    private boolean waited;
 
     HostRollCall(Binding binding, Membership membership) {
         this.membership = membership;
@@ -65,11 +64,9 @@ final class HostRollCall implements Consumer<ByteBuffer> {
         }
         long timeoutNs = watch.timeout().toNanos();
         startNs = System.nanoTime();
-        waited = false;
         long startAwakeNs = watch.awakeNs();
         boolean excused = false;
         while (!settleAll() && mayGoOn(timeoutNs)) {
-            waited = true;
             long waitedNs = watch.awakeNs() - startAwakeNs;
             if (waitedNs > timeoutNs / 2 && !excused) {
                 excused = true;
@@ -104,15 +101,12 @@ final class HostRollCall implements Consumer<ByteBuffer> {
             }
         }
         for (int peer = open.nextSetBit(0); peer >= 0; peer = open.nextSetBit(peer + 1)) {
-            if (!hasAnswered(peer)) {
-                if (verdicts[peer] == Membership.ACTIVE) {
-                    continue;
-                }
-                mask(peer, verdicts[peer]);
-            }
-            open.clear(peer);
-            if (waited) {
+            if (hasAnswered(peer)) {
+                open.clear(peer);
                 watch.waits().add(peer, startNs);
+            } else if (verdicts[peer] != Membership.ACTIVE) {
+                mask(peer, verdicts[peer]);
+                open.clear(peer);
             }
         }
         return open.isEmpty();

@@ -8,7 +8,7 @@ import dev.shunt.ep.internal.PlanCounts;
  * handle's memory: read them in stream order after {@code route}, and never write them. Each has a value for every
  * local expert, except the total. With a capacity, only the total includes rows that did not fit.
  */
-public sealed interface Counts permits PlanCounts {
+public sealed interface RowCounts permits PlanCounts {
     /** {@code [1]}: the rows that were routed here, with their padding. */
     Tensor total();
 

@@ -1,0 +1,63 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<project xmlns="http://maven.apache.org/POM/4.0.0">
+  <modelVersion>4.0.0</modelVersion>
+  <parent>
+    <groupId>dev.shunt</groupId>
+    <artifactId>shunt</artifactId>
+    <version>0.1.0</version>
+  </parent>
+
+  <artifactId>shunt-bom</artifactId>
+  <packaging>pom</packaging>
+  <description>The versions of Shunt's libraries.</description>
+
+  <dependencyManagement>
+    <dependencies>
+      <dependency>
+        <groupId>dev.shunt</groupId>
+        <artifactId>jit-headers</artifactId>
+        <version>${project.version}</version>
+      </dependency>
+      <dependency>
+        <groupId>dev.shunt</groupId>
+        <artifactId>device</artifactId>
+        <version>${project.version}</version>
+      </dependency>
+      <dependency>
+        <groupId>dev.shunt</groupId>
+        <artifactId>quant-fp8</artifactId>
+        <version>${project.version}</version>
+      </dependency>
+      <dependency>
+        <groupId>dev.shunt</groupId>
+        <artifactId>comm</artifactId>
+        <version>${project.version}</version>
+      </dependency>
+      <dependency>
+        <groupId>dev.shunt</groupId>
+        <artifactId>comm-verbs</artifactId>
+        <version>${project.version}</version>
+      </dependency>
+      <dependency>
+        <groupId>dev.shunt</groupId>
+        <artifactId>ep-kernels</artifactId>
+        <version>${project.version}</version>
+      </dependency>
+      <dependency>
+        <groupId>dev.shunt</groupId>
+        <artifactId>ep-api</artifactId>
+        <version>${project.version}</version>
+      </dependency>
+      <dependency>
+        <groupId>dev.shunt</groupId>
+        <artifactId>reshard</artifactId>
+        <version>${project.version}</version>
+      </dependency>
+      <dependency>
+        <groupId>dev.shunt</groupId>
+        <artifactId>tensor-io</artifactId>
+        <version>${project.version}</version>
+      </dependency>
+    </dependencies>
+  </dependencyManagement>
+</project>

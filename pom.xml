@@ -181,6 +181,13 @@
           <doclint>all,-missing</doclint>
           <detectOfflineLinks>false</detectOfflineLinks>
           <quiet>true</quiet>
+          <tags>
+            <tag>
+              <name>apiNote</name>
+              <placement>a</placement>
+              <head>Effects:</head>
+            </tag>
+          </tags>
         </configuration>
         <executions>
           <execution>

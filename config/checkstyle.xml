@@ -11,8 +11,18 @@
     <property name="max" value="120"/>
   </module>
   <module name="SuppressWarningsFilter"/>
+  <!-- Only the API must have Javadoc. -->
+  <module name="SuppressionSingleFilter">
+    <property name="checks" value="MissingJavadoc|JavadocVariable"/>
+    <property name="files" value="^(?!.*/src/main/java/dev/shunt/(device|quant|comm|ep|ep/config|reshard|io)/\w+\.java$)"/>
+  </module>
   <module name="TreeWalker">
     <module name="SuppressWarningsHolder"/>
+    <module name="MissingJavadocType"/>
+    <module name="MissingJavadocMethod"/>
+    <module name="JavadocVariable">
+      <property name="accessModifiers" value="public"/>
+    </module>
     <module name="MethodLength">
       <property name="max" value="70"/>
     </module>

@@ -1,6 +1,6 @@
 import org.jspecify.annotations.NullMarked;
 
-/** Tensor files, for Shunt's commands. */
+/** Arrow vectors as tensors; and tensor files, for Shunt's commands. */
 @NullMarked
 module dev.shunt.io {
     requires com.fasterxml.jackson.databind;

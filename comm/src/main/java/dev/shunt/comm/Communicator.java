@@ -28,47 +28,68 @@ import org.jspecify.annotations.Nullable;
  * fails on all ranks if it fails on one.
  */
 public sealed interface Communicator extends AutoCloseable permits Team {
-    /** See {@link Builder#local}. */
+    /**
+     * See {@link Builder#local}.
+     *
+     * @apiNote Not collective. It allocates and may block, so call it at set-up.
+     */
     static List<Communicator> local(int ranks, Device... devices) {
         return builder().local(ranks, devices);
     }
 
-    /** Collective. One rank a process, as a launcher's variables describe it; see {@link Builder#connect()}. */
+    /**
+     * One rank a process, as a launcher's variables describe it; see {@link Builder#connect()}.
+     *
+     * @apiNote Collective. It blocks and allocates, and cannot be captured.
+     */
     static Communicator fromEnvironment() {
         return builder().connect();
     }
 
+    /** For settings that replace the environment's. */
     static Builder builder() {
         return new Builder();
     }
 
+    /** From 0 to one less than the size. */
     int rank();
 
     /** The number of ranks. */
     int size();
 
+    /** Where this rank's tensors and streams are. */
     Device device();
 
     /**
-     * Collective. A new tensor in a window, which is memory that peers can reach directly. Its shape may differ between
+     * A new tensor in a window, which is memory that peers can reach directly. Its shape may differ between
      * ranks, and its contents are undefined. It is freed once all ranks have closed it; between
      * processes, at their next collective call or close.
+     *
+     * @apiNote Collective. It blocks and allocates, and cannot be captured.
      */
     Tensor allocate(DType dtype, long... shape);
 
     /**
-     * Collective. Makes the caller's own memory a window, and returns a view of it. Between processes it must be GPU
+     * Makes the caller's own memory a window, and returns a view of it. Between processes it must be GPU
      * memory that CUDA IPC can export. Close the view on every rank and pass a {@link #barrier()} before freeing it.
+     *
+     * @apiNote Collective. It blocks and allocates, and cannot be captured.
      */
     Tensor register(Tensor tensor);
 
     /**
-     * Collective. A communicator of the ranks that gave the same {@code color}, ordered by {@code key} and then by
+     * A communicator of the ranks that gave the same {@code color}, ordered by {@code key} and then by
      * their rank here. It is independent of this one: either may be closed first.
+     *
+     * @apiNote Collective. It blocks and allocates, and cannot be captured.
      */
     Communicator split(int color, int key);
 
-    /** Collective. Returns when every rank has called it; it does not wait for streams. */
+    /**
+     * Returns when every rank has called it; it does not wait for streams.
+     *
+     * @apiNote Collective. It blocks, and cannot be captured.
+     */
     void barrier();
 
     /**
@@ -77,7 +98,11 @@ public sealed interface Communicator extends AutoCloseable permits Team {
      */
     void abort();
 
-    /** Closes what was made on this communicator. It never waits for a peer. */
+    /**
+     * Closes what was made on this communicator. It never waits for a peer.
+     *
+     * @apiNote Not collective. It may wait for work in flight, and cannot be captured.
+     */
     @Override
     void close();
 
@@ -93,6 +118,7 @@ public sealed interface Communicator extends AutoCloseable permits Team {
         /** The address of memory on the rank's device, aligned to 256 bytes. */
         long allocate(long bytes);
 
+        /** Takes back what {@link #allocate} gave. */
         void free(long address, long bytes);
     }
 
@@ -159,6 +185,8 @@ public sealed interface Communicator extends AutoCloseable permits Team {
         /**
          * Ranks that are threads of this process: give each communicator to a thread of its own. They are spread
          * evenly over {@code devices}.
+         *
+         * @apiNote Not collective. It allocates and may block, so call it at set-up.
          */
         public List<Communicator> local(int ranks, Device... devices) {
             return Trace.setUp(
@@ -166,8 +194,10 @@ public sealed interface Communicator extends AutoCloseable permits Team {
         }
 
         /**
-         * Collective. Meets the job's other ranks at rank 0; they may start in any order. With no launcher's variables
-         * and no {@link #rank}, the job is this process alone.
+         * Meets the job's other ranks at rank 0; they may start in any order. With no launcher's
+         * variables and no {@link #rank}, the job is this process alone.
+         *
+         * @apiNote Collective. It blocks and allocates, and cannot be captured.
          */
         public Communicator connect() {
             Job job = Job.of(new Settings(variables));
@@ -178,8 +208,10 @@ public sealed interface Communicator extends AutoCloseable permits Team {
         }
 
         /**
-         * Collective. Meets them through the caller's all-gather instead, which is not used once this has returned and
-         * must have a deadline of its own.
+         * Meets them through the caller's all-gather instead, which is not used once this has returned
+         * and must have a deadline of its own.
+         *
+         * @apiNote Collective. It blocks and allocates, and cannot be captured.
          */
         public Communicator connect(AllGather allGather) {
             Job job = Job.of(new Settings(variables));
@@ -195,7 +227,11 @@ public sealed interface Communicator extends AutoCloseable permits Team {
                             () -> {}));
         }
 
-        /** Collective. Meets the ranks of an {@code ncclComm_t} through it, on its GPU. It stays the caller's. */
+        /**
+         * Meets the ranks of an {@code ncclComm_t} through it, on its GPU. It stays the caller's.
+         *
+         * @apiNote Collective. It blocks and allocates, and cannot be captured.
+         */
         public Communicator connectThroughNccl(long ncclComm) {
             NcclAllGather borrowed = new NcclAllGather(ncclComm);
             return rank(borrowed.rank(), borrowed.size())

@@ -10,7 +10,11 @@ import java.util.stream.IntStream;
 
 /** The host, or one GPU. Devices last as long as the process and may be used from any thread. */
 public sealed interface Device permits Backend {
-    /** The first GPU if there is a usable one; else the host, with the reason logged. */
+    /**
+     * The first GPU if there is a usable one; else the host, with the reason logged.
+     *
+     * @apiNote Not collective. It allocates and may block, so call it at set-up.
+     */
     static Device auto() {
         return Backend.autoFor(0);
     }
@@ -24,6 +28,7 @@ public sealed interface Device permits Backend {
      * A GPU, numbered as CUDA does. Shunt works in its primary context.
      *
      * @throws ShuntException if it cannot be used, with the reason and the remedy
+     * @apiNote Not collective. It allocates and may block, so call it at set-up.
      */
     static Device cuda(int ordinal) {
         return CudaDevices.get(ordinal);
@@ -33,6 +38,7 @@ public sealed interface Device permits Backend {
      * Every visible GPU.
      *
      * @throws ShuntException if there is no usable one, with the reason and the remedy
+     * @apiNote Not collective. It allocates and may block, so call it at set-up.
      */
     static List<Device> allCuda() {
         return IntStream.range(0, CudaDevices.count()).mapToObj(Device::cuda).toList();
@@ -46,11 +52,20 @@ public sealed interface Device permits Backend {
     /** {@code cpu}, or the GPU's product name. */
     String name();
 
+    /** False for the host. */
     boolean isCuda();
 
-    /** A new tensor with undefined contents, which {@link Tensor#close()} frees. */
+    /**
+     * A new tensor with undefined contents, which {@link Tensor#close()} frees.
+     *
+     * @apiNote Not collective. It allocates and may block, so call it at set-up.
+     */
     Tensor allocate(DType dtype, long... shape);
 
-    /** A new stream that does not synchronize with CUDA's default stream. */
+    /**
+     * A new stream that does not synchronize with CUDA's default stream.
+     *
+     * @apiNote Not collective. It allocates and may block, so call it at set-up.
+     */
     Stream newStream();
 }

@@ -9,11 +9,13 @@ import dev.shunt.device.internal.Trace;
 public class ShuntException extends RuntimeException {
     private static final long serialVersionUID = 1L;
 
+    /** The message gives what failed, and the way out. */
     public ShuntException(String message) {
         super(message);
         Trace.error(this);
     }
 
+    /** The same, with what was caught. */
     public ShuntException(String message, Throwable cause) {
         super(message, cause);
         Trace.error(this);

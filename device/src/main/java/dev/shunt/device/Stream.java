@@ -13,19 +13,33 @@ public sealed interface Stream extends AutoCloseable permits WorkQueue {
     /** The {@code CUstream}, for launching your own kernels; 0 on the host. */
     long handle();
 
-    /** Blocks until all the work enqueued so far is done. Throws if the thread is interrupted before then. */
+    /**
+     * Blocks until all the work enqueued so far is done. Throws if the thread is interrupted before then.
+     *
+     * @apiNote Not collective. It synchronizes with the stream, and cannot be captured.
+     */
     void synchronize();
 
     /**
      * Makes later work on this stream wait for all that is now on {@code other}, without blocking the caller. During
      * a capture, this is how a second stream joins the graph and rejoins the first.
+     *
+     * @apiNote Not collective. It only enqueues, allocating nothing, and may be captured.
      */
     void waitFor(Stream other);
 
-    /** Records what {@code work} enqueues on this stream, and runs none of it. */
+    /**
+     * Records what {@code work} enqueues on this stream, and runs none of it.
+     *
+     * @apiNote Not collective. It allocates and may block, so call it at set-up.
+     */
     Graph capture(Runnable work);
 
-    /** Destroys the stream once its work is done. A wrapped stream is left to its owner. */
+    /**
+     * Destroys the stream once its work is done. A wrapped stream is left to its owner.
+     *
+     * @apiNote Not collective. It may wait for work in flight, and cannot be captured.
+     */
     @Override
     void close();
 }

@@ -28,8 +28,10 @@ public sealed interface Tensor extends AutoCloseable permits DenseTensor {
         return Borrowing.of(pointer, dtype, shape);
     }
 
+    /** Of the first element, in the device's memory. */
     long address();
 
+    /** The type of the elements. */
     DType dtype();
 
     /** The number of dimensions. */
@@ -41,6 +43,7 @@ public sealed interface Tensor extends AutoCloseable permits DenseTensor {
     /** A copy of the shape. */
     long[] shape();
 
+    /** Of all the elements. */
     long bytes();
 
     /** A view of indices {@code [from, to)} of the first dimension. Make views at set-up: this allocates an object. */
@@ -48,16 +51,24 @@ public sealed interface Tensor extends AutoCloseable permits DenseTensor {
 
     /**
      * Fills the tensor from the remaining bytes of {@code source}, which must be as many, after the work now on
-     * {@code stream}. Blocks, cannot be captured, and leaves the buffer's position alone.
+     * {@code stream}. It leaves the buffer's position alone.
+     *
+     * @apiNote Not collective. It synchronizes with the stream, and cannot be captured.
      */
     void copyFrom(ByteBuffer source, Stream stream);
 
-    /** The reverse of {@link #copyFrom}, under the same rules. */
+    /**
+     * The reverse of {@link #copyFrom}, under the same rules.
+     *
+     * @apiNote Not collective. It synchronizes with the stream, and cannot be captured.
+     */
     void copyTo(ByteBuffer target, Stream stream);
 
     /**
-     * Frees the memory if Shunt allocated it for this tensor, which on a GPU may synchronize. Views and wrapped memory
+     * Frees the memory if Shunt allocated it for this tensor. Views and wrapped memory
      * are left to their owners.
+     *
+     * @apiNote Not collective. It may wait for work in flight, and cannot be captured.
      */
     @Override
     void close();

@@ -26,7 +26,11 @@ import java.util.Set;
  * peer instead.
  */
 public sealed interface EpGroup extends AutoCloseable permits Group {
-    /** Collective. Allocates staging only if the configuration has a budget. */
+    /**
+     * Allocates staging only if the configuration has a budget.
+     *
+     * @apiNote Collective. It blocks and allocates, and cannot be captured.
+     */
     static EpGroup create(Communicator communicator, EpConfig config) {
         return Group.create(Team.of(communicator), config);
     }
@@ -49,24 +53,34 @@ public sealed interface EpGroup extends AutoCloseable permits Group {
         return Staging.budgetFor(Geometry.of(config, nodeOfRank, handle));
     }
 
+    /** What it was created with. */
     EpConfig config();
 
+    /** Which rank hosts each expert. */
     Placement placement();
 
-    /** Collective. A handle on lane 0; see {@link #newHandle(HandleConfig)}. */
+    /**
+     * A handle on lane 0; see {@link #newHandle(HandleConfig)}.
+     *
+     * @apiNote Collective. It blocks and allocates, and cannot be captured.
+     */
     default EpHandle newHandle(Layout layout) {
         return newHandle(HandleConfig.of(layout));
     }
 
     /**
-     * Collective. Compiles and loads the handle's kernels, and adds staging if its lane has too little. Live handles
+     * Compiles and loads the handle's kernels, and adds staging if its lane has too little. Live handles
      * and captured graphs stay valid.
+     *
+     * @apiNote Collective. It blocks and allocates, and cannot be captured.
      */
     EpHandle newHandle(HandleConfig handle);
 
     /**
-     * Collective. The same, but the handle keeps its routing in {@code memory}: at least {@link #handleBytes}, aligned
-     * to 16, and left alone until the handle's last work has run.
+     * The same, but the handle keeps its routing in {@code memory}: at least {@link #handleBytes},
+     * aligned to 16, and left alone until the handle's last work has run.
+     *
+     * @apiNote Collective. It blocks and allocates, and cannot be captured.
      */
     EpHandle newHandle(HandleConfig handle, Tensor memory);
 
@@ -105,13 +119,19 @@ public sealed interface EpGroup extends AutoCloseable permits Group {
     void setActiveRanks(Set<Integer> ranks);
 
     /**
-     * Collective, with masking: makes every rank active again, and clears the error of those that were masked. Every
+     * With masking: makes every rank active again, and clears the error of those that were masked. Every
      * rank must be alive. It synchronizes the device. Graphs stay valid; each handle's next step begins with {@code
      * route}.
+     *
+     * @apiNote Collective. It blocks, and cannot be captured.
      */
     void readmit();
 
-    /** Closes the handles and frees the staging. It is not collective. See {@link Graph#launch} for graphs. */
+    /**
+     * Closes the handles and frees the staging. See {@link Graph#launch} for graphs.
+     *
+     * @apiNote Not collective. It may wait for work in flight, and cannot be captured.
+     */
     @Override
     void close();
 }

@@ -11,35 +11,58 @@ import dev.shunt.quant.ScaleLayout;
  * The routing of one batch: {@link #route}, {@link #dispatch}, your experts, {@link #combine}.
  *
  * <p>Every rank makes the same dispatch and combine calls on a lane, in the same order, and calls on one lane must be
- * ordered by their streams. With high throughput that includes {@code route}. None allocates or
- * synchronizes, and all may be captured in a graph. A call that throws
- * has launched nothing and changed nothing, so the rank can call again and its peers still finish.
+ * ordered by their streams. With high throughput that includes {@code route}. A call that throws has launched nothing
+ * and changed nothing, so the rank can call again and its peers still finish.
  *
- * <p>B is this step's number of tokens, from 0 to {@code maxTokens}, and may differ between ranks. N is the
- * number of rows in a high-throughput tensor on the experts' side: at least the handle's capacity, or what
- * {@link #receivedRows} has said since the last {@code route}.
+ * <p>B is this step's number of tokens, from 0 to {@code maxTokens}, and may differ between ranks. N is the number of
+ * rows in a high-throughput tensor on the experts' side: at least the handle's capacity, or what {@link #receivedRows}
+ * has said since the last {@code route}.
  */
 public sealed interface EpHandle extends AutoCloseable permits Handle {
-    /** Collective. What {@link #dispatch} fills, with the tokens in a window and any ids as INT32. */
+    /**
+     * What {@link #dispatch} fills, with the tokens in a window and any ids as INT32.
+     *
+     * @apiNote Collective. It blocks and allocates, and cannot be captured.
+     */
     default Received allocateReceived() {
         return allocateReceived(ScaleLayout.ROW_MAJOR);
     }
 
-    /** Collective. The same, with any scales in this layout. */
+    /**
+     * The same, with any scales in this layout.
+     *
+     * @apiNote Collective. It blocks and allocates, and cannot be captured.
+     */
     Received allocateReceived(ScaleLayout scaleLayout);
 
-    /** Collective. What {@link #combine} reads, in a window, so that peers can read it without staging. */
+    /**
+     * What {@link #combine} reads, in a window, so that peers can read it without staging.
+     *
+     * @apiNote Collective. It blocks and allocates, and cannot be captured.
+     */
     Tensor allocateExpertOutput();
 
-    /** Collective; high throughput. With this many rows, which may differ between ranks, instead of the capacity. */
+    /**
+     * High throughput. With this many rows, which may differ between ranks, instead of the capacity.
+     *
+     * @apiNote Collective. It blocks and allocates, and cannot be captured.
+     */
     default Received allocateReceived(long rows) {
         return allocateReceived(rows, ScaleLayout.ROW_MAJOR);
     }
 
-    /** Collective; high throughput. The same, with any scales in this layout. */
+    /**
+     * High throughput. The same, with any scales in this layout.
+     *
+     * @apiNote Collective. It blocks and allocates, and cannot be captured.
+     */
     Received allocateReceived(long rows, ScaleLayout scaleLayout);
 
-    /** Collective; high throughput. With this many rows. */
+    /**
+     * High throughput. With this many rows.
+     *
+     * @apiNote Collective. It blocks and allocates, and cannot be captured.
+     */
     Tensor allocateExpertOutput(long rows);
 
     /**
@@ -50,6 +73,7 @@ public sealed interface EpHandle extends AutoCloseable permits Handle {
      *     weights added. Any other id that names no expert is skipped, and reported by a later {@code route} or
      *     {@link EpGroup#checkErrors()}.
      * @param weights {@code [B, K]}, FP32
+     * @apiNote Every rank enqueues it. It neither synchronizes nor allocates, and may be captured.
      */
     void route(Tensor ids, Tensor weights, Stream stream);
 
@@ -58,14 +82,24 @@ public sealed interface EpHandle extends AutoCloseable permits Handle {
 
     /**
      * High throughput. Waits for the stream, and returns how many rows this rank receives: its total, or the capacity
-     * if that is less. Tensors of that many rows then do until the next {@link #route}. It cannot be captured.
+     * if that is less. Tensors of that many rows then do until the next {@link #route}.
+     *
+     * @apiNote Not collective. It synchronizes with the stream, and cannot be captured.
      */
     long receivedRows(Stream stream);
 
-    /** Sends each of {@code tokens}, {@code [B, H]}, to its experts, and receives this rank's. */
+    /**
+     * Sends each of {@code tokens}, {@code [B, H]}, to its experts, and receives this rank's.
+     *
+     * @apiNote Every rank enqueues it. It neither synchronizes nor allocates, and may be captured.
+     */
     void dispatch(Tensor tokens, Received received, Stream stream);
 
-    /** The same, on a handle {@link HandleConfig#withForwardedDispatch}: payload and scales arrive untouched. */
+    /**
+     * The same, on a handle {@link HandleConfig#withForwardedDispatch}: payload and scales arrive untouched.
+     *
+     * @apiNote Every rank enqueues it. It neither synchronizes nor allocates, and may be captured.
+     */
     void dispatch(Quantized tokens, Received received, Stream stream);
 
     /**
@@ -73,6 +107,7 @@ public sealed interface EpHandle extends AutoCloseable permits Handle {
      *
      * @param expertOutput shaped as {@link Received#tokens()}, which it may be
      * @param output {@code [B, H]}
+     * @apiNote Every rank enqueues it. It neither synchronizes nor allocates, and may be captured.
      */
     void combine(Tensor expertOutput, Tensor output, Stream stream);
 
@@ -80,40 +115,68 @@ public sealed interface EpHandle extends AutoCloseable permits Handle {
      * The half of {@link #dispatch} that waits for no one. With low latency, {@code tokens} may be reused once the
      * stream has passed it, and {@link #complete} fills {@code received}. With high throughput it sends what staging
      * holds, and both are in use until {@code complete}.
+     *
+     * @apiNote Every rank enqueues it. It neither synchronizes nor allocates, and may be captured.
      */
     void sendDispatch(Tensor tokens, Received received, Stream stream);
 
-    /** The same, for tokens that are forwarded with their scales. */
+    /**
+     * The same, for tokens that are forwarded with their scales.
+     *
+     * @apiNote Every rank enqueues it. It neither synchronizes nor allocates, and may be captured.
+     */
     void sendDispatch(Quantized tokens, Received received, Stream stream);
 
     /**
      * The half of {@link #combine} that waits for no one. The same holds for its two tensors.
+     *
+     * @apiNote Every rank enqueues it. It neither synchronizes nor allocates, and may be captured.
      */
     void sendCombine(Tensor expertOutput, Tensor output, Stream stream);
 
     /**
-     * High throughput: the backward pass of {@link #combine}. Sends each of {@code outputGradients}, {@code [B, H]}, to
-     * the rows of {@code rowGradients}, {@code [N, H]}, that its token became. No weight is sent or applied, and
+     * High throughput: the backward pass of {@link #combine}. Sends each of {@code outputGradients}, {@code [B, H]},
+     * to the rows of {@code rowGradients}, {@code [N, H]}, that its token became. No weight is sent or applied, and
      * gradients are never quantized.
+     *
+     * @apiNote Every rank enqueues it. It neither synchronizes nor allocates, and may be captured.
      */
     void dispatchBackward(Tensor outputGradients, Tensor rowGradients, Stream stream);
 
     /**
      * High throughput: the backward pass of {@link #dispatch}. Sums the gradients of each token's rows, with no
      * weights, and returns those of its weights: the same for each entry of a repeated id, and 0 for one with no row.
+     *
+     * @apiNote Every rank enqueues it. It neither synchronizes nor allocates, and may be captured.
      */
     void combineBackward(Gradients ofRows, Gradients ofTokens, Stream stream);
 
-    /** The half of {@link #dispatchBackward} that waits for no one. */
+    /**
+     * The half of {@link #dispatchBackward} that waits for no one.
+     *
+     * @apiNote Every rank enqueues it. It neither synchronizes nor allocates, and may be captured.
+     */
     void sendDispatchBackward(Tensor outputGradients, Tensor rowGradients, Stream stream);
 
-    /** The half of {@link #combineBackward} that waits for no one. */
+    /**
+     * The half of {@link #combineBackward} that waits for no one.
+     *
+     * @apiNote Every rank enqueues it. It neither synchronizes nor allocates, and may be captured.
+     */
     void sendCombineBackward(Gradients ofRows, Gradients ofTokens, Stream stream);
 
-    /** Finishes the pending send. Until then the lane takes no other operation, and holds no SM. */
+    /**
+     * Finishes the pending send. Until then the lane takes no other operation, and holds no SM.
+     *
+     * @apiNote Every rank enqueues it. It neither synchronizes nor allocates, and may be captured.
+     */
     void complete(Stream stream);
 
-    /** Not collective. The handle's memory goes back to the group, for a later handle. */
+    /**
+     * The handle's memory goes back to the group, for a later handle.
+     *
+     * @apiNote Not collective. It may wait for work in flight, and cannot be captured.
+     */
     @Override
     void close();
 }

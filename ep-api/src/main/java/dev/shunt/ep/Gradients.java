@@ -11,6 +11,7 @@ import dev.shunt.device.Tensor;
  * @param weights FP32: on the experts' side shaped as {@link Received#weights()}, and {@code [B, K]} at home
  */
 public record Gradients(Tensor rows, Tensor weights) {
+    /** It borrows both tensors. */
     public Gradients {
         requireNonNull(rows);
         requireNonNull(weights);

@@ -91,6 +91,7 @@ public final class Received implements AutoCloseable {
         return new Received(this, new Quantized(tokens, scales, scaleLayout));
     }
 
+    /** Whether {@link #quantized} may be called. */
     public boolean hasScales() {
         return quantized != null;
     }
@@ -108,10 +109,12 @@ public final class Received implements AutoCloseable {
         return counts == null ? Algorithm.HIGH_THROUGHPUT : Algorithm.LOW_LATENCY;
     }
 
+    /** The one that these tensors are for. */
     public Layout layout() {
         return layout;
     }
 
+    /** The received rows; with scales, their payload. */
     public Tensor tokens() {
         return tokens;
     }
@@ -143,7 +146,11 @@ public final class Received implements AutoCloseable {
         return tensor;
     }
 
-    /** Closes its tensors. */
+    /**
+     * Closes its tensors.
+     *
+     * @apiNote Not collective. It may wait for work in flight, and cannot be captured.
+     */
     @Override
     public void close() {
         for (Tensor tensor :

@@ -33,8 +33,8 @@ import org.jspecify.annotations.Nullable;
 
 /**
  * Dispatch and combine as a framework does them with no such library: a row for each token and expert is permuted into
- * a buffer, crosses by {@code ncclSend} and {@code ncclRecv}, and is permuted into place. Its tables and counts are made
- * beforehand on the host, so the sorting and the exchange of counts that a real step needs are not timed.
+ * a buffer, crosses by {@code ncclSend} and {@code ncclRecv}, and is permuted into place. Its tables and counts are
+ * made beforehand on the host, so the sorting and the exchange of counts that a real step needs are not timed.
  */
 final class Baseline implements AutoCloseable {
     private static final String CALL = "the baseline";

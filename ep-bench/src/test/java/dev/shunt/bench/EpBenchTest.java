@@ -5,19 +5,30 @@ import static org.assertj.core.api.Assertions.assertThat;
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
 import dev.shunt.cli.Commands;
+import dev.shunt.io.internal.SafetensorsWriter;
+import dev.shunt.io.internal.StoredType;
 import java.io.IOException;
 import java.io.PrintWriter;
 import java.io.StringWriter;
+import java.nio.ByteBuffer;
+import java.nio.channels.FileChannel;
+import java.nio.file.Path;
 import java.util.List;
 import java.util.function.IntToDoubleFunction;
 import java.util.stream.IntStream;
+import org.apache.arrow.memory.BufferAllocator;
+import org.apache.arrow.memory.RootAllocator;
+import org.apache.arrow.vector.VectorSchemaRoot;
+import org.apache.arrow.vector.ipc.ArrowFileReader;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
 class EpBenchTest {
     private static final String SMALL = "--device cpu -d 64 -e 16 -t 8 -w 0 -i 3 ";
+    private static final PrintWriter QUIET = new PrintWriter(new StringWriter());
 
     private final StringWriter out = new StringWriter();
     private final StringWriter err = new StringWriter();
@@ -32,6 +43,35 @@ class EpBenchTest {
                         line -> line.get("op").asText() + " " + line.get("path").asText())
                 .endsWith("dispatch nccl", "combine nccl");
         assertThat(last.get(2).get("floor_us")).isEqualTo(last.get(0).get("floor_us"));
+    }
+
+    @Test
+    void recordedRoutingDecidesTheBytesAndEverySampleIsSaved(@TempDir Path folder) throws IOException {
+        // Top-2. Both ranks' tokens choose experts of rank 0, so only rank 1's cross a link.
+        Path ids = folder.resolve("ids");
+        ByteBuffer chosen = ByteBuffer.wrap(new byte[] {0, 1, 2, -1});
+        new SafetensorsWriter()
+                .add("topk_idx", StoredType.I8, List.of(2L, 2L), List.of(chosen))
+                .write(ids);
+        Path samples = folder.resolve("samples.arrow");
+        List<JsonNode> lines = json("--ranks 2 -V --routing " + ids + " --arrow " + samples);
+
+        assertThat(lines.get(0).get("top_k").asInt()).isEqualTo(2);
+        assertThat(lines.get(0).get("floor_bytes").asInt()).isEqualTo((16 + 24) * 64 * 2);
+        assertThat(lines.get(1).get("link_bytes").asInt()).isBetween(8 * 64 * 2, 12 * 64 * 2);
+        try (BufferAllocator allocator = new RootAllocator();
+                ArrowFileReader reader = new ArrowFileReader(FileChannel.open(samples), allocator)) {
+            reader.loadNextBatch();
+            VectorSchemaRoot table = reader.getVectorSchemaRoot();
+            assertThat(table.getRowCount()).isEqualTo(2 * 3);
+            assertThat(table.getVector("op").getObject(3)).hasToString("combine");
+            assertThat(table.getVector("median_us").getObject(3))
+                    .isEqualTo(lines.get(1).get("median_us").asDouble());
+        }
+        assertThat(List.of(" -k 3", " --skew 1", " --arrow " + ids))
+                .allMatch(more ->
+                        Commands.run(new EpBench(), QUIET, QUIET, (SMALL + "--routing " + ids + more).split(" "))
+                                == Commands.BAD_INPUT);
     }
 
     @Test

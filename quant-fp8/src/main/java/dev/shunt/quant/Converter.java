@@ -20,12 +20,20 @@ public final class Converter {
         this.kernel = kernel;
     }
 
-    /** Compiles and loads the kernel, so call it at set-up. */
+    /**
+     * Compiles and loads the kernel.
+     *
+     * @apiNote Not collective. It allocates and may block, so call it at set-up.
+     */
     public static Converter create(Device device, DType from, DType to) {
         return new Converter(new ConvertKernel(Backend.of(device), from, to, ConvertKernel.Instructions.BEST));
     }
 
-    /** The tensors hold as many numbers, in any shapes; an element of {@link DType#FP4X2} counts as two. */
+    /**
+     * The tensors hold as many numbers, in any shapes; an element of {@link DType#FP4X2} counts as two.
+     *
+     * @apiNote Not collective. It only enqueues, allocating nothing, and may be captured.
+     */
     public void convert(Tensor source, Tensor target, Stream stream) {
         kernel.convert(source, target, stream);
     }

@@ -6,6 +6,7 @@ import dev.shunt.device.Tensor;
 
 /** A payload, and the scales that its blocks are to be multiplied by. */
 public record Quantized(Tensor payload, Tensor scales, ScaleLayout scaleLayout) implements AutoCloseable {
+    /** Shapes are checked when it is used. */
     public Quantized {
         requireNonNull(payload);
         requireNonNull(scales);
@@ -17,7 +18,11 @@ public record Quantized(Tensor payload, Tensor scales, ScaleLayout scaleLayout) 
         this(payload, scales, ScaleLayout.ROW_MAJOR);
     }
 
-    /** Closes both tensors. */
+    /**
+     * Closes both tensors.
+     *
+     * @apiNote Not collective. It may wait for work in flight, and cannot be captured.
+     */
     @Override
     public void close() {
         payload.close();

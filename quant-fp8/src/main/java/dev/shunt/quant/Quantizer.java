@@ -26,15 +26,20 @@ public final class Quantizer {
     }
 
     /**
-     * Compiles and loads the kernels, so call it at set-up.
+     * Compiles and loads the kernels.
      *
      * @param dtype BF16, FP16 or FP32
+     * @apiNote Not collective. It allocates and may block, so call it at set-up.
      */
     public static Quantizer create(Device device, Recipe recipe, DType dtype) {
         return new Quantizer(Backend.of(device), recipe, dtype);
     }
 
-    /** An E4M3 payload of this shape, and its scales. */
+    /**
+     * An E4M3 payload of this shape, and its scales.
+     *
+     * @apiNote Not collective. It allocates and may block, so call it at set-up.
+     */
     public Quantized allocate(ScaleLayout layout, long... shape) {
         long[] scaleShape = layout.shapeFor(recipe.scaleType(), recipe.scaleShape(shape));
         try (Cleanup onFailure = new Cleanup()) {
@@ -45,12 +50,20 @@ public final class Quantizer {
         }
     }
 
-    /** A block that holds a NaN or an infinity becomes all NaN, scale included. Other blocks are not affected. */
+    /**
+     * A block that holds a NaN or an infinity becomes all NaN, scale included. Other blocks are not affected.
+     *
+     * @apiNote Not collective. It only enqueues, allocating nothing, and may be captured.
+     */
     public void quantize(Tensor values, Quantized result, Stream stream) {
         kernels.quantize(values, result, stream);
     }
 
-    /** Multiplies in FP32 and rounds. A finite value saturates instead of becoming infinite. */
+    /**
+     * Multiplies in FP32 and rounds. A finite value saturates instead of becoming infinite.
+     *
+     * @apiNote Not collective. It only enqueues, allocating nothing, and may be captured.
+     */
     public void dequantize(Quantized source, Tensor values, Stream stream) {
         kernels.dequantize(source, values, stream);
     }

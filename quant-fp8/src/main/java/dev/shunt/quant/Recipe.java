@@ -60,10 +60,12 @@ public final class Recipe {
         return new Recipe(blockRows, blockColumns, scaleType, roundsScales, chosen);
     }
 
+    /** The height of a block, or {@link #WHOLE}. */
     public int blockRows() {
         return blockRows;
     }
 
+    /** Its length, or {@link #WHOLE}. */
     public int blockColumns() {
         return blockColumns;
     }
@@ -78,6 +80,7 @@ public final class Recipe {
         return scaleType;
     }
 
+    /** Whether every scale is a power of two. */
     public boolean roundsScales() {
         return roundsScales;
     }

@@ -43,6 +43,7 @@ public final class Box {
         return narrowed;
     }
 
+    /** A copy of the shape of the tensor that this is part of. */
     public long[] globalShape() {
         return globalShape.clone();
     }
@@ -52,6 +53,7 @@ public final class Box {
         return offset.clone();
     }
 
+    /** A copy of the box's own. */
     public long[] shape() {
         return shape.clone();
     }

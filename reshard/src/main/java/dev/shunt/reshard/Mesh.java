@@ -59,6 +59,7 @@ public final class Mesh {
         return ranks.clone();
     }
 
+    /** A copy of the length of each axis. */
     public int[] shape() {
         return shape.clone();
     }

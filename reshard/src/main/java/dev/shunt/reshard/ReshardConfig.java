@@ -66,6 +66,7 @@ public final class ReshardConfig {
         return new ReshardConfig(bucketBytes, buckets, chunkBytes, OptionalInt.of(count), path, timeout);
     }
 
+    /** Whether to copy directly, or through buckets. */
     public ReshardConfig withPath(Path choice) {
         return new ReshardConfig(bucketBytes, buckets, chunkBytes, maxSms, requireNonNull(choice), timeout);
     }
@@ -75,26 +76,32 @@ public final class ReshardConfig {
         return new ReshardConfig(bucketBytes, buckets, chunkBytes, maxSms, path, Optional.of(Deadline.check(deadline)));
     }
 
+    /** See {@link #withBuckets}. */
     public int bucketBytes() {
         return bucketBytes;
     }
 
+    /** See {@link #withBuckets}. */
     public int buckets() {
         return buckets;
     }
 
+    /** See {@link #withChunkBytes}. */
     public int chunkBytes() {
         return chunkBytes;
     }
 
+    /** See {@link #withMaxSms}. */
     public OptionalInt maxSms() {
         return maxSms;
     }
 
+    /** See {@link #withPath}. */
     public Path path() {
         return path;
     }
 
+    /** See {@link #withTimeout}. */
     public Optional<Duration> timeout() {
         return timeout;
     }

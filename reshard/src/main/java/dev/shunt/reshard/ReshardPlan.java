@@ -22,10 +22,12 @@ public final class ReshardPlan implements AutoCloseable {
     }
 
     /**
-     * Enqueues this rank's part. It neither allocates nor synchronizes, and may be captured in a graph. Sources may be
+     * Enqueues this rank's part. Sources may be
      * reused, and targets read, once the stream has passed it. A rank waits only for those that it exchanges data with,
      * and all must run a resharder's plans in the same order. Runs follow one another whatever their streams, but a
      * graph's replays are for the caller to order.
+     *
+     * @apiNote Every rank enqueues it. It neither synchronizes nor allocates, and may be captured.
      */
     public void run(Stream stream) {
         if (!lifetime.use()) {
@@ -49,7 +51,11 @@ public final class ReshardPlan implements AutoCloseable {
         return made.networkBytes();
     }
 
-    /** Waits for the resharder's runs. It is not collective. See {@link Graph#launch} for graphs that use it. */
+    /**
+     * Waits for the resharder's runs. See {@link Graph#launch} for graphs that use it.
+     *
+     * @apiNote Not collective. It may wait for work in flight, and cannot be captured.
+     */
     @Override
     public void close() {
         lifetime.end();
@@ -97,6 +103,7 @@ public final class ReshardPlan implements AutoCloseable {
          * Collective.
          *
          * @throws IllegalArgumentException on every rank, with every error of every entry
+         * @apiNote Collective. It blocks and allocates, and cannot be captured.
          */
         public ReshardPlan build() {
             return resharder.build(entries, List.of(), () -> {});

@@ -60,12 +60,20 @@ public final class Resharder implements AutoCloseable {
         team.closeFirst(this::close, cleanup);
     }
 
-    /** Collective. */
+    /**
+     * With the default settings.
+     *
+     * @apiNote Collective. It blocks and allocates, and cannot be captured.
+     */
     public static Resharder create(Communicator communicator) {
         return create(communicator, ReshardConfig.defaults());
     }
 
-    /** Collective. Buckets are allocated with the first plan that needs them. */
+    /**
+     * Buckets are allocated with the first plan that needs them.
+     *
+     * @apiNote Collective. It blocks and allocates, and cannot be captured.
+     */
     public static Resharder create(Communicator communicator, ReshardConfig config) {
         String call = "Resharder.create";
         Team team = Team.of(communicator);
@@ -87,17 +95,29 @@ public final class Resharder implements AutoCloseable {
         return new ReshardPlan.Builder(this);
     }
 
-    /** See {@link ReshardPlan.Builder#add(String, Shard, Shard)}. */
+    /**
+     * See {@link ReshardPlan.Builder#add(String, Shard, Shard)}.
+     *
+     * @apiNote Collective. It blocks and allocates, and cannot be captured.
+     */
     public void reshard(Shard source, Shard target, Stream stream) {
         runOnce(new Entry(ONE_SHOT, source, target, null, false), stream);
     }
 
-    /** See {@link ReshardPlan.Builder#addScaled}. */
+    /**
+     * See {@link ReshardPlan.Builder#addScaled}.
+     *
+     * @apiNote Collective. It blocks and allocates, and cannot be captured.
+     */
     public void reshardScaled(Shard source, Shard target, Recipe blocks, Stream stream) {
         runOnce(new Entry(ONE_SHOT, source, target, requireNonNull(blocks), true), stream);
     }
 
-    /** See {@link ReshardPlan.Builder#add(String, Shard, Shard, Recipe)}. */
+    /**
+     * See {@link ReshardPlan.Builder#add(String, Shard, Shard, Recipe)}.
+     *
+     * @apiNote Collective. It blocks and allocates, and cannot be captured.
+     */
     public void reshardQuantized(Shard source, Shard target, Recipe recipe, Stream stream) {
         runOnce(new Entry(ONE_SHOT, source, target, requireNonNull(recipe), false), stream);
     }
@@ -125,7 +145,11 @@ public final class Resharder implements AutoCloseable {
         }
     }
 
-    /** Waits for its runs, and closes its plans. It is not collective. */
+    /**
+     * Waits for its runs, and closes its plans.
+     *
+     * @apiNote Not collective. It may wait for work in flight, and cannot be captured.
+     */
     @Override
     public void close() {
         station.shut();

@@ -35,6 +35,7 @@ public final class Sharding {
         this.axes = axes;
     }
 
+    /** With one of {@link #replicate} and {@link #shard} for each axis of the mesh. */
     public static Sharding of(Mesh mesh, Axis... axes) {
         if (axes.length != mesh.shape().length) {
             throw new IllegalArgumentException("a mesh of shape " + Arrays.toString(mesh.shape()) + " needs "
@@ -43,10 +44,12 @@ public final class Sharding {
         return new Sharding(mesh, List.of(axes));
     }
 
+    /** Every rank along the axis has the same part. */
     public static Axis replicate() {
         return Axis.REPLICATE;
     }
 
+    /** The ranks along the axis split this dimension of the tensor. */
     public static Axis shard(int dimension) {
         if (dimension < 0 || dimension >= DenseTensor.MAX_DIMENSIONS) {
             throw new IllegalArgumentException(
@@ -55,6 +58,7 @@ public final class Sharding {
         return new Axis(dimension);
     }
 
+    /** The ranks that it is on. */
     public Mesh mesh() {
         return mesh;
     }

@@ -100,6 +100,7 @@ public final class ArrowTensors {
         }
 
         @Override
+        @SuppressWarnings("ReachabilityFenceUsage") // it only holds the tensor
         protected void release0() {
             Reference.reachabilityFence(tensor); // which may be all that holds a wrapped buffer
         }

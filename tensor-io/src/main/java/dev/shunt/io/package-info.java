@@ -1,2 +1,7 @@
-/** Tensors in other libraries' containers. */
+/**
+ * Tensors in other libraries' containers.
+ *
+ * <p>A member with no note on its effects is not collective, never waits for a device or a peer, allocates no device
+ * memory and enqueues nothing, so it may be called during a capture.
+ */
 package dev.shunt.io;

@@ -24,8 +24,8 @@ final class Chart {
     /** One rank's dispatch and combine together, with routing. */
     static String of(Runs runs, String card) {
         Chart chart = new Chart();
-        chart.add(
-                "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 640 390' font-family='sans-serif' font-size='12'>");
+        chart.add("<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 640 390'"
+                + " font-family='sans-serif' font-size='12'>");
         chart.add("<rect width='640' height='390' fill='white'/>");
         chart.text(
                 LEFT,

@@ -34,26 +34,32 @@ public final class EpConfig {
         return values.copy();
     }
 
+    /** That of the method that made the builder. */
     public Algorithm algorithm() {
         return values.algorithm;
     }
 
+    /** See {@link Builder#experts}. */
     public int experts() {
         return values.experts;
     }
 
+    /** See {@link Builder#topK}. */
     public int topK() {
         return values.topK;
     }
 
+    /** See {@link Builder#hidden}. */
     public int hidden() {
         return values.hidden;
     }
 
+    /** See {@link Builder#maxTokens}. */
     public int maxTokens() {
         return values.maxTokens;
     }
 
+    /** See {@link Builder#dtype}. */
     public DType dtype() {
         return values.dtype;
     }
@@ -70,42 +76,52 @@ public final class EpConfig {
         return chosen;
     }
 
+    /** See {@link Builder#lanes}. */
     public int lanes() {
         return values.lanes;
     }
 
+    /** See {@link Builder#transfer}. */
     public Transfer transfer() {
         return values.transfer;
     }
 
+    /** See {@link Builder#zeroCopy}. */
     public ZeroCopy zeroCopy() {
         return values.zeroCopy;
     }
 
+    /** See {@link Builder#expertIds}. */
     public ExpertIds expertIds() {
         return values.expertIds;
     }
 
+    /** See {@link Builder#masking}. */
     public boolean masking() {
         return values.masking;
     }
 
+    /** See {@link Builder#counters}. */
     public boolean counters() {
         return values.counters;
     }
 
+    /** Empty unless {@link Builder#stagingBudget} was called. */
     public OptionalLong stagingBudget() {
         return values.stagingBudget;
     }
 
+    /** Empty unless {@link Builder#chunkTokens} was called. */
     public OptionalInt chunkTokens() {
         return values.chunkTokens;
     }
 
+    /** Empty unless {@link Builder#maxSms} was called. */
     public OptionalInt maxSms() {
         return values.maxSms;
     }
 
+    /** Empty unless {@link Builder#timeout} was called. */
     public Optional<Duration> timeout() {
         return Optional.ofNullable(values.timeout);
     }
@@ -251,6 +267,7 @@ public final class EpConfig {
             return this;
         }
 
+        /** Refuses settings that are missing, or that contradict one another. */
         public EpConfig build() {
             requireSet("experts", experts);
             requireSet("topK", topK);

@@ -11,6 +11,7 @@ import dev.shunt.ep.kernels.internal.Limit;
  * @param scalesPerToken S
  */
 public record Forwarding(DType payloadType, DType scaleType, int scalesPerToken) {
+    /** Refuses types of more than four bytes. */
     public Forwarding {
         if (payloadType.bytes() > Float.BYTES || scaleType.bytes() > Float.BYTES) {
             throw new IllegalArgumentException("a payload and its scales have elements of at most 4 bytes, but got "

@@ -99,42 +99,52 @@ public final class HandleConfig {
         return with(copy -> copy.combineFormat = requireNonNull(format));
     }
 
+    /** See {@link #of}. */
     public Layout layout() {
         return layout;
     }
 
+    /** See {@link #withLane}. */
     public int lane() {
         return values.lane;
     }
 
+    /** See {@link #withMaxTokens}. */
     public OptionalInt maxTokens() {
         return values.maxTokens;
     }
 
+    /** See {@link #withAlignment}. */
     public int alignment() {
         return values.alignment;
     }
 
+    /** See {@link #withCapacity}. */
     public OptionalInt capacity() {
         return values.capacity;
     }
 
+    /** See {@link #withCapacity}. */
     public Overflow overflow() {
         return values.overflow;
     }
 
+    /** See {@link #withWeightsInCombine}. */
     public boolean weightsInCombine() {
         return values.weightsInCombine;
     }
 
+    /** See {@link #withQuantizedDispatch}. */
     public Optional<Recipe> dispatchRecipe() {
         return values.dispatchRecipe;
     }
 
+    /** See {@link #withForwardedDispatch}. */
     public Optional<Forwarding> forwarding() {
         return values.forwarding;
     }
 
+    /** See {@link #withQuantizedCombine}. */
     public CombineFormat combineFormat() {
         return values.combineFormat;
     }

@@ -50,14 +50,17 @@ public final class Placement {
         Limit.EXPERTS.check(experts);
     }
 
+    /** How many there are, including any with no expert. */
     public int ranks() {
         return counts.length;
     }
 
+    /** How many there are, over all ranks. */
     public int experts() {
         return rankOfExpert.length;
     }
 
+    /** The rank that hosts the expert of this global id. */
     public int rankOf(int expert) {
         return rankOfExpert[expert];
     }

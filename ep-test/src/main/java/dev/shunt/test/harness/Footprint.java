@@ -64,7 +64,7 @@ public final class Footprint {
 
     /** Comes before any batch is made. Every rank holds two whole batches, and the rows that it receives of one. */
     public static void checkBatchesFit(EpConfig config, int ranks, Machine machine) {
-        long batches = 2L * ranks * (TOKEN_BYTES + (Long.BYTES + Float.BYTES) * config.topK());
+        long batches = 2L * ranks * (TOKEN_BYTES + (long) (Long.BYTES + Float.BYTES) * config.topK());
         checkHeap(
                 machine.ranksHere(ranks) * (batches + ROW_BYTES * config.topK()) * config.maxTokens(),
                 "tokens or ranks");

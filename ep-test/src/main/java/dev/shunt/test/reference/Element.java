@@ -13,9 +13,15 @@ public enum Element {
     private final int exponentBits;
     private final int mantissaBits;
 
+    @SuppressWarnings("ImmutableEnumChecker") // never changed
+    private final float[] table = new float[1 << 16];
+
     Element(int exponentBits, int mantissaBits) {
         this.exponentBits = exponentBits;
         this.mantissaBits = mantissaBits;
+        for (int bits = 0; bits < table.length; bits++) {
+            table[bits] = decodeByRule(bits);
+        }
     }
 
     public int bytes() {
@@ -23,6 +29,10 @@ public enum Element {
     }
 
     public float decode(int bits) {
+        return this == FP32 ? decodeByRule(bits) : table[bits & 0xffff];
+    }
+
+    private float decodeByRule(int bits) {
         int exponent = (bits & infinity()) >>> mantissaBits;
         int mantissa = bits & ((1 << mantissaBits) - 1);
         double magnitude;
@@ -50,6 +60,14 @@ public enum Element {
     public int encodeSaturating(float value) {
         int bits = encode(value);
         return (bits & ~sign()) == infinity() ? bits - 1 : bits;
+    }
+
+    public int[] encode(float[] values) {
+        int[] row = new int[values.length];
+        for (int i = 0; i < row.length; i++) {
+            row[i] = encode(values[i]);
+        }
+        return row;
     }
 
     public float[] decode(int[] row) {

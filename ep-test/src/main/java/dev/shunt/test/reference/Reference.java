@@ -103,9 +103,7 @@ public record Reference(int ranks, List<Integer> rankOfExpert, Element element, 
             }
             addRounded(ofNode, nodes > 1 ? summing.compression() : Compression.NONE, total);
         }
-        return IntStream.range(0, hidden)
-                .map(column -> element.encode(total[column]))
-                .toArray();
+        return element.encode(total);
     }
 
     /** What backward combine returns for a token's weights. */

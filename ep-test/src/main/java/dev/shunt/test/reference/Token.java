@@ -1,11 +1,16 @@
 package dev.shunt.test.reference;
 
 import java.util.Arrays;
+import java.util.Map;
 import java.util.SplittableRandom;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.LongPredicate;
 
 /** A token and its routing. Its row, and each expert's output for it, follow from its key and are never stored. */
 public final class Token {
+    private static final int POOL_LENGTH = 1 << 21;
+    private static final Map<Element, int[]> POOLS = new ConcurrentHashMap<>();
+
     private final long key;
     private final long[] ids;
     private final float[] weights;
@@ -72,15 +77,21 @@ public final class Token {
     /** What an expert (in the rank-major layout, a rank) makes of this token. */
     public int[] output(int producer, Element element, int hidden) {
         SplittableRandom random = new SplittableRandom(key * 65_537 + producer + 1).split();
-        int[] row = new int[hidden];
-        if (outputs == Outputs.VARIED) {
-            return element.variedRow(random, hidden, key % 4 == 0);
-        }
-        boolean extreme = outputs == Outputs.EXTREME;
-        Arrays.setAll(
-                row,
-                column -> extreme ? element.anyValue(random.nextLong()) : element.ordinaryValue(random.nextLong()));
-        return row;
+        return switch (outputs) {
+            case VARIED -> element.variedRow(random, hidden, key % 4 == 0);
+            case EXTREME -> random.longs(hidden).mapToInt(element::anyValue).toArray();
+            case ORDINARY -> ordinaryRow(random, element, hidden);
+        };
+    }
+
+    /** A stretch of one long row, which is many times faster than making each anew. */
+    private static int[] ordinaryRow(SplittableRandom random, Element element, int hidden) {
+        int[] pool = POOLS.computeIfAbsent(element, unused -> new SplittableRandom(1)
+                .longs(POOL_LENGTH)
+                .mapToInt(element::ordinaryValue)
+                .toArray());
+        int first = random.nextInt(POOL_LENGTH - hidden);
+        return Arrays.copyOfRange(pool, first, first + hidden);
     }
 
     /** The gradient of the weight that this token gave an expert. */

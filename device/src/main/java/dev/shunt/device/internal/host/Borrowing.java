@@ -37,6 +37,7 @@ public final class Borrowing {
         return holding(pointer, pointer.address() + pointer.position() * pointer.sizeof(), dtype, shape);
     }
 
+    @SuppressWarnings("ReachabilityFenceUsage") // it only makes the lambda hold the owner
     private static DenseTensor holding(Object owner, long address, DType dtype, long[] shape) {
         return DenseTensor.adopting(address, () -> Reference.reachabilityFence(owner), dtype, shape);
     }

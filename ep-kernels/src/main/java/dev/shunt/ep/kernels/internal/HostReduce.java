@@ -1,12 +1,10 @@
 package dev.shunt.ep.kernels.internal;
 
 import dev.shunt.device.DType;
-import dev.shunt.device.internal.host.Floats;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.quant.internal.RowCodec;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
-import java.util.Arrays;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -20,6 +18,7 @@ public final class HostReduce {
     private final DType dtype;
     private final int hidden;
     private final @Nullable RowCodec codec;
+    private final Columns elements;
     private final ByteBuffer compressed;
     private final long[] rows;
     private final float[] weights;
@@ -27,6 +26,7 @@ public final class HostReduce {
     private final float[] values;
     private final float[] share;
     private final float[] total;
+    private final float[] zeros;
     private int terms;
 
     private enum Kind {
@@ -39,6 +39,7 @@ public final class HostReduce {
         dtype = format.inputType();
         hidden = format.length();
         codec = format.codec();
+        elements = dtype == DType.BF16 && codec == null ? new Bf16Planes(CHUNK) : new Columns.InOrder(dtype);
         compressed = ByteBuffer.allocate(codec == null ? 0 : format.wireBytes()).order(ByteOrder.LITTLE_ENDIAN);
         rows = new long[topK];
         weights = new float[topK];
@@ -46,6 +47,7 @@ public final class HostReduce {
         values = new float[codec == null ? CHUNK : hidden];
         share = new float[values.length];
         total = new float[values.length];
+        zeros = new float[values.length];
     }
 
     /** A row of the experts' output. */
@@ -88,12 +90,12 @@ public final class HostReduce {
                 addTerm(term, offset, columns);
             }
             if (encoding == null) {
-                Floats.store(dtype, result, columns, destination + offset);
+                elements.store(result, columns, destination + offset);
             } else {
-                Floats.round(dtype, result, columns);
+                elements.round(result, columns);
                 encoding.encode(result, HostMemory.viewOf(destination), HostMemory.indexOf(destination));
             }
-            Arrays.fill(result, 0, columns, 0);
+            clear(result, columns);
         }
         terms = 0;
     }
@@ -102,13 +104,13 @@ public final class HostReduce {
         if (kinds[term] == Kind.SENT && codec != null) {
             codec.decode(HostMemory.viewOf(rows[term]), HostMemory.indexOf(rows[term]), dtype, values);
         } else {
-            Floats.load(dtype, rows[term] + offset, values, columns);
+            elements.load(rows[term] + offset, values, columns);
         }
         if (kinds[term] == Kind.SENT) {
-            addToTotal(values, columns);
+            addToTotal(values, elements.widthOf(columns));
             return;
         }
-        accumulate(weights[term], columns);
+        accumulate(weights[term], elements.widthOf(columns));
         if (kinds[term] == Kind.LAST_PART) {
             takeShare(columns);
         }
@@ -121,13 +123,18 @@ public final class HostReduce {
     }
 
     private void takeShare(int columns) {
-        Floats.round(dtype, share, columns);
+        elements.round(share, columns);
         if (codec != null) {
             codec.encode(share, compressed, 0);
             codec.decode(compressed, 0, dtype, share);
         }
-        addToTotal(share, columns);
-        Arrays.fill(share, 0, columns, 0);
+        addToTotal(share, elements.widthOf(columns));
+        clear(share, columns);
+    }
+
+    // Several times faster than Arrays.fill.
+    private void clear(float[] sums, int columns) {
+        System.arraycopy(zeros, 0, sums, 0, elements.widthOf(columns));
     }
 
     private void addToTotal(float[] part, int columns) {

@@ -51,7 +51,7 @@ public final class Program {
     }
 
     void move(Move move, long first, long count, long wire) {
-        int tileUnits = Math.max(Tables.CREW_THREADS / teamOf(move), chunkBytes / move.unitBytes());
+        int tileUnits = Math.max(1, chunkBytes / move.unitBytes());
         segments.add()
                 .putLong(Tables.SEGMENT_WIRE, wire)
                 .putInt(Tables.SEGMENT_MOVE, indexOfMove.computeIfAbsent(move, this::add))

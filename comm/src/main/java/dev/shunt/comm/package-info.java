@@ -1,0 +1,7 @@
+/**
+ * The ranks of a job, and memory that they share.
+ *
+ * <p>A member with no note on its effects is not collective, never waits for a device or a peer, allocates no device
+ * memory and enqueues nothing, so it may be called during a capture.
+ */
+package dev.shunt.comm;

@@ -1,0 +1,7 @@
+/**
+ * Moving tensors from one sharding to another.
+ *
+ * <p>A member with no note on its effects is not collective, never waits for a device or a peer, allocates no device
+ * memory and enqueues nothing, so it may be called during a capture.
+ */
+package dev.shunt.reshard;

@@ -46,7 +46,7 @@ record PlanReport(ReshardWorkload.Job job, Cluster cluster, Schedule schedule, d
         List<byte[]> gathered = manifests.stream().map(Manifest::toBytes).toList();
 
         long startNs = System.nanoTime();
-        Buckets buckets = new Buckets(cluster, config.buckets(), config.bucketBytes());
+        Buckets buckets = Buckets.of(cluster, config.buckets(), config.bucketBytes());
         Schedule schedule = DryRun.plan(gathered, buckets, job.sourceRanks(), config.chunkBytes());
         return new PlanReport(job, cluster, schedule, (System.nanoTime() - startNs) / 1e6);
     }

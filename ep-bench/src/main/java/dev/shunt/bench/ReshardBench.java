@@ -12,6 +12,7 @@ import dev.shunt.comm.internal.Team;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.quant.Recipe;
 import dev.shunt.reshard.ReshardConfig;
+import dev.shunt.reshard.internal.program.Buckets;
 import dev.shunt.test.EpOptions;
 import dev.shunt.test.harness.Footprint;
 import java.util.Arrays;
@@ -128,7 +129,10 @@ public final class ReshardBench extends BaseCommand {
             }
             Footprint.checkHeap(machine.ranksHere(job.ranks()) * job.planningBytes(), "tensors or ranks");
             checkFits(
-                    meter.bytes() / job.ranks() + (long) config.buckets() * config.bucketBytes(), job.ranks(), machine);
+                    meter.bytes() / job.ranks()
+                            + (long) config.buckets() * config.bucketBytes().orElse(Buckets.USUAL_FAR_BYTES),
+                    job.ranks(),
+                    machine);
             machine.run(job.ranks(), communicator -> {
                 ReshardMeter.Result result = measure(meter, Team.of(communicator), job.bytes(), replays);
                 print(communicator, titleOf(job), List.of(result.measurement()), line -> withParameters(line, job)

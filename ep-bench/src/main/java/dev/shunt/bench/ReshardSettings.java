@@ -4,6 +4,7 @@ import dev.shunt.cli.Choice;
 import dev.shunt.reshard.ReshardConfig;
 import dev.shunt.test.EpOptions;
 import java.util.List;
+import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Option;
 
 /** The flags that set a {@link ReshardConfig}, and say where the tensors are. */
@@ -29,8 +30,11 @@ final class ReshardSettings {
     @Option(names = "--buckets", paramLabel = "N", description = "How many buckets a rank stages in; 4 by default.")
     private int buckets = DEFAULTS.buckets();
 
-    @Option(names = "--bucket-bytes", paramLabel = "N", description = "The size of each; 16 MiB by default.")
-    private int bucketBytes = DEFAULTS.bucketBytes();
+    @Option(
+            names = "--bucket-bytes",
+            paramLabel = "N",
+            description = "The size of each; by default 16 MiB, or 64 with far peers.")
+    private @Nullable Integer bucketBytes;
 
     @Option(
             names = "--chunk-bytes",
@@ -47,8 +51,11 @@ final class ReshardSettings {
     }
 
     ReshardConfig config() {
-        ReshardConfig config =
-                DEFAULTS.withPath(path).withBuckets(buckets, bucketBytes).withChunkBytes(chunkBytes);
+        ReshardConfig config = (bucketBytes == null
+                        ? DEFAULTS.withBuckets(buckets)
+                        : DEFAULTS.withBuckets(buckets, bucketBytes))
+                .withPath(path)
+                .withChunkBytes(chunkBytes);
         return maxSms == 0 ? config : config.withMaxSms(maxSms);
     }
 

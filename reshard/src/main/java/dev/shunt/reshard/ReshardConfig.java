@@ -13,9 +13,9 @@ import java.util.OptionalInt;
  */
 public final class ReshardConfig {
     private static final ReshardConfig DEFAULTS =
-            new ReshardConfig(16 << 20, 4, 64 << 10, OptionalInt.empty(), Path.AUTO, Optional.empty());
+            new ReshardConfig(OptionalInt.empty(), 4, 64 << 10, OptionalInt.empty(), Path.AUTO, Optional.empty());
 
-    private final int bucketBytes;
+    private final OptionalInt bucketBytes;
     private final int buckets;
     private final int chunkBytes;
     private final OptionalInt maxSms;
@@ -33,7 +33,12 @@ public final class ReshardConfig {
     }
 
     private ReshardConfig(
-            int bucketBytes, int buckets, int chunkBytes, OptionalInt maxSms, Path path, Optional<Duration> timeout) {
+            OptionalInt bucketBytes,
+            int buckets,
+            int chunkBytes,
+            OptionalInt maxSms,
+            Path path,
+            Optional<Duration> timeout) {
         this.bucketBytes = bucketBytes;
         this.buckets = buckets;
         this.chunkBytes = chunkBytes;
@@ -42,16 +47,24 @@ public final class ReshardConfig {
         this.timeout = timeout;
     }
 
-    /** Four buckets of 16 MiB, chunks of 64 KiB, all of the rank's SMs, and the communicator's timeout. */
+    /**
+     * Four buckets of 16 MiB, or with far peers of 64; chunks of 64 KiB, all of the rank's SMs, and the communicator's
+     * timeout.
+     */
     public static ReshardConfig defaults() {
         return DEFAULTS;
     }
 
-    /** All of a rank's staging. More buckets let a sender run further ahead of its receivers. */
-    public ReshardConfig withBuckets(int count, int bytes) {
+    /** More buckets let a sender run further ahead of its receivers. */
+    public ReshardConfig withBuckets(int count) {
         checkRange("the number of buckets", count, 1, 64);
+        return new ReshardConfig(bucketBytes, count, chunkBytes, maxSms, path, timeout);
+    }
+
+    /** The same, with the size of each. They are all of a rank's staging. */
+    public ReshardConfig withBuckets(int count, int bytes) {
         checkRange("the size of a bucket", bytes, 256, 1 << 30);
-        return new ReshardConfig(bytes, count, chunkBytes, maxSms, path, timeout);
+        return new ReshardConfig(OptionalInt.of(bytes), buckets, chunkBytes, maxSms, path, timeout).withBuckets(count);
     }
 
     /** How much a group of 256 threads moves at a time. */
@@ -76,12 +89,12 @@ public final class ReshardConfig {
         return new ReshardConfig(bucketBytes, buckets, chunkBytes, maxSms, path, Optional.of(Deadline.check(deadline)));
     }
 
-    /** See {@link #withBuckets}. */
-    public int bucketBytes() {
+    /** Empty unless {@link #withBuckets(int, int)} was called. */
+    public OptionalInt bucketBytes() {
         return bucketBytes;
     }
 
-    /** See {@link #withBuckets}. */
+    /** See {@link #withBuckets(int)}. */
     public int buckets() {
         return buckets;
     }

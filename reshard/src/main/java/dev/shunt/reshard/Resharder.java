@@ -52,7 +52,7 @@ public final class Resharder implements AutoCloseable {
                 topology.nodeOfRank(),
                 topology.oneDevice() && team.device().isCuda(),
                 config.path() != ReshardConfig.Path.STAGED);
-        Buckets buckets = new Buckets(cluster, config.buckets(), config.bucketBytes());
+        Buckets buckets = Buckets.of(cluster, config.buckets(), config.bucketBytes());
         station = new Station(team, buckets, config.timeout().orElse(team.timeout()), call, cleanup);
         maker = new PlanMaker(team, config, station);
         order = team.collectives()
@@ -80,7 +80,12 @@ public final class Resharder implements AutoCloseable {
         team.beginCollective(
                 call,
                 new TreeMap<>(Map.of(
-                        "buckets", config.buckets(), "bucketBytes", config.bucketBytes(), "path", config.path())));
+                        "buckets",
+                        config.buckets(),
+                        "bucketBytes",
+                        config.bucketBytes().isPresent() ? config.bucketBytes().getAsInt() : "none",
+                        "path",
+                        config.path())));
         Cleanup cleanup = new Cleanup();
         try (Cleanup onFailure = new Cleanup()) {
             onFailure.add(cleanup::close);

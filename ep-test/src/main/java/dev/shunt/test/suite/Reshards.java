@@ -50,7 +50,8 @@ final class Reshards {
             trial.run(resharder, plan, 1);
             trial.run(resharder, plan, 2);
             Expect.that(
-                    resharder.stagingBytes() <= (long) config.buckets() * config.bucketBytes(),
+                    resharder.stagingBytes()
+                            <= (long) config.buckets() * config.bucketBytes().orElse(64 << 20),
                     "staging is within the buckets");
         }
     }

@@ -2,6 +2,7 @@ package dev.shunt.reshard.internal.program;
 
 import dev.shunt.reshard.internal.plan.Cluster;
 import java.util.Collections;
+import java.util.OptionalInt;
 
 /**
  * A rank's staging. With far peers a bucket has three equal parts, and otherwise only the first.
@@ -12,10 +13,18 @@ import java.util.Collections;
  * </pre>
  */
 public record Buckets(Cluster cluster, int count, int bucketBytes, boolean anyFar) {
+    // Small buckets fill and drain the pipeline sooner; with a network, large ones make far fewer rounds to plan.
+    private static final int USUAL_NEAR_BYTES = 16 << 20;
+    public static final int USUAL_FAR_BYTES = 64 << 20;
     private static final int WARP_BYTES = 512;
 
     public Buckets(Cluster cluster, int count, int bucketBytes) {
         this(cluster, count, bucketBytes, Collections.max(cluster.nodeOfRank()) > 0);
+    }
+
+    public static Buckets of(Cluster cluster, int count, OptionalInt bucketBytes) {
+        Buckets near = new Buckets(cluster, count, bucketBytes.orElse(USUAL_NEAR_BYTES));
+        return near.anyFar() ? new Buckets(cluster, count, bucketBytes.orElse(USUAL_FAR_BYTES)) : near;
     }
 
     int partBytes() {

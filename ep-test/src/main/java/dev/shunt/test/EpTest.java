@@ -21,9 +21,12 @@ import dev.shunt.test.reference.Routers;
 import dev.shunt.test.suite.Case;
 import dev.shunt.test.suite.Suite;
 import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.Collections;
 import java.util.List;
 import java.util.Locale;
 import java.util.Optional;
+import java.util.Random;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Mixin;
@@ -87,6 +90,9 @@ public final class EpTest extends BaseCommand {
     @Option(names = "--filter", paramLabel = "TEXT", description = "With --suite: only cases whose names contain TEXT.")
     private String filter = "";
 
+    @Option(names = "--sample", paramLabel = "N", description = "With --suite: only N cases, the same ones each time.")
+    private int sample = Integer.MAX_VALUE;
+
     @Option(names = "--layer", paramLabel = "IN", description = "Compute the MoE layer in this safetensors file.")
     private @Nullable Path layer;
 
@@ -114,7 +120,7 @@ public final class EpTest extends BaseCommand {
             refuse("cannot be combined with --suite", "--layer", "--output", "--soak");
             return runSuite();
         }
-        refuse("needs --suite", "--list", "--filter");
+        refuse("needs --suite", "--list", "--filter", "--sample");
         if (!options.isHighThroughput()) {
             refuse("needs -a ht", HighThroughputOptions.flags());
         }
@@ -143,12 +149,13 @@ public final class EpTest extends BaseCommand {
 
     private int runSuite() {
         String wanted = filter.toLowerCase(Locale.ROOT);
-        List<Case> cases = Suite.cases().stream()
+        List<Case> named = Suite.cases().stream()
                 .filter(test -> test.name().toLowerCase(Locale.ROOT).contains(wanted))
                 .toList();
-        if (cases.isEmpty()) {
+        if (named.isEmpty()) {
             throw new IllegalArgumentException("no case has '" + filter + "' in its name; see --suite --list");
         }
+        List<Case> cases = sampleOf(named);
         if (list) {
             cases.forEach(test -> out().println(test.name()));
             return Commands.SUCCESS;
@@ -157,6 +164,15 @@ public final class EpTest extends BaseCommand {
         try (Machine machine = where.machine()) {
             return new SuiteRunner(machine, mostRanks, out()).run(cases) ? Commands.SUCCESS : Commands.FAILURE;
         }
+    }
+
+    private List<Case> sampleOf(List<Case> cases) {
+        if (sample < 1) {
+            throw new IllegalArgumentException("--sample must be at least 1, but is " + sample);
+        }
+        List<Case> shuffled = new ArrayList<>(cases);
+        Collections.shuffle(shuffled, new Random(1));
+        return cases.stream().filter(test -> shuffled.indexOf(test) < sample).toList();
     }
 
     private void runLayer(Path input) {

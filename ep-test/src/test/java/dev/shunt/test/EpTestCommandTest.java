@@ -51,6 +51,10 @@ class EpTestCommandTest {
     @Test
     void suiteCanBeListedFilteredAndCapped() {
         assertThat(Outcome.of("--suite", "--list").out().lines().distinct()).hasSameSizeAs(Suite.cases());
+        String sample = Outcome.of("--suite", "--list", "--sample", "7").out();
+        assertThat(sample)
+                .hasLineCount(7)
+                .isEqualTo(Outcome.of("--suite", "--list", "--sample", "7").out());
         assertThat(Outcome.of("--suite", "--device", "cpu", "--filter", "SHAPE/ranks=", "--ranks", "3")
                         .out())
                 .contains("SKIP shape/ranks=8: it needs 8 ranks", "6 passed, 0 failed, 4 skipped");

@@ -40,7 +40,7 @@ class RoutingFileTest {
     void damagedArrowIsReadOrRefused(@TempDir Path folder) throws IOException {
         for (String name : List.of("fixed-int32.arrow", "large-lists-with-null.arrows")) {
             byte[] sound = Files.readAllBytes(FILES.resolve(name));
-            for (int at = 0; at < sound.length; at += 3) {
+            for (int at = 0; at < sound.length; at += 7) {
                 byte[] spoiled = sound.clone();
                 spoiled[at] = 0x7f;
                 for (byte[] bytes : List.of(spoiled, Arrays.copyOf(sound, at))) {

@@ -2,7 +2,6 @@ package dev.shunt.test.reference;
 
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
-import java.util.stream.IntStream;
 
 /** Quantization of a matrix as the contract words it. */
 public record BlockRecipe(int rows, int columns, Scale scale) {
@@ -26,8 +25,9 @@ public record BlockRecipe(int rows, int columns, Scale scale) {
 
     public Result quantize(float[] values, int width) {
         float[] peaks = new float[scalesDown(values.length / width) * scalesAcross(width)];
+        int[] blockOf = blocksOf(values.length, width);
         for (int i = 0; i < values.length; i++) {
-            peaks[blockOf(i, width)] = Math.max(peaks[blockOf(i, width)], Math.abs(values[i]));
+            peaks[blockOf[i]] = Math.max(peaks[blockOf[i]], Math.abs(values[i]));
         }
         float[] scales = new float[peaks.length];
         float[] multipliers = new float[peaks.length];
@@ -38,17 +38,20 @@ public record BlockRecipe(int rows, int columns, Scale scale) {
         }
         byte[] payload = new byte[values.length];
         for (int i = 0; i < values.length; i++) {
-            payload[i] = (byte) Narrow.E4M3.encode(values[i] * multipliers[blockOf(i, width)]);
+            payload[i] = (byte) Narrow.E4M3.encode(values[i] * multipliers[blockOf[i]]);
         }
         return new Result(payload, scales);
     }
 
     /** The bits of each value. */
     public int[] dequantize(Result quantized, int width, Element target) {
-        return IntStream.range(0, quantized.payload.length)
-                .map(i -> target.encodeSaturating(
-                        Narrow.E4M3.decode(quantized.payload[i]) * quantized.scales[blockOf(i, width)]))
-                .toArray();
+        int[] blockOf = blocksOf(quantized.payload.length, width);
+        int[] values = new int[blockOf.length];
+        for (int i = 0; i < values.length; i++) {
+            values[i] =
+                    target.encodeSaturating(Narrow.E4M3.decode(quantized.payload[i]) * quantized.scales[blockOf[i]]);
+        }
+        return values;
     }
 
     /** Scales as they are stored. */
@@ -65,8 +68,19 @@ public record BlockRecipe(int rows, int columns, Scale scale) {
         return bytes.array();
     }
 
-    private int blockOf(int index, int width) {
-        return index / width / rows * scalesAcross(width) + index % width / columns;
+    /** The block of each element. */
+    private int[] blocksOf(int elements, int width) {
+        int[] blocks = new int[elements];
+        for (int i = 0; i < elements; i++) {
+            blocks[i] = i < width ? i / columns : blocks[i - width];
+        }
+        for (int row = 0; row < elements / width; row++) {
+            int above = row / rows * scalesAcross(width);
+            for (int i = row * width; i < (row + 1) * width; i++) {
+                blocks[i] += above;
+            }
+        }
+        return blocks;
     }
 
     private static float powerOfTwoFrom(float value) {

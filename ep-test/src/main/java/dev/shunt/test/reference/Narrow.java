@@ -9,10 +9,16 @@ public enum Narrow {
     E5M2(5, 2, 57344),
     E2M1(2, 1, 6);
 
+    // No tie has a one among these bits of a float, so it matters only whether any of them is set.
+    private static final int LOW_BITS = 19;
+
     private final int sign;
 
     @SuppressWarnings("ImmutableEnumChecker") // never written after the constructor
     private final double[] magnitudes;
+
+    @SuppressWarnings("ImmutableEnumChecker") // likewise
+    private final byte[] nearestOfKind = new byte[1 << (Integer.SIZE - LOW_BITS)];
 
     Narrow(int exponentBits, int mantissaBits, double max) {
         sign = 1 << (exponentBits + mantissaBits);
@@ -24,6 +30,9 @@ public enum Narrow {
                         : Math.scalb(1 + (double) (code % steps) / steps, code / steps - bias))
                 .filter(magnitude -> magnitude <= max)
                 .toArray();
+        for (int kind = 0; kind < nearestOfKind.length; kind++) {
+            nearestOfKind[kind] = (byte) nearest(Float.intBitsToFloat(((kind >> 1) << LOW_BITS) | (kind & 1)));
+        }
     }
 
     /** The nearest value, ties to the even code, saturating. A NaN gets the greatest positive code. */
@@ -31,14 +40,20 @@ public enum Narrow {
         if (Float.isNaN(value)) {
             return sign - 1;
         }
-        double magnitude = Math.min(Math.abs(value), magnitudes[magnitudes.length - 1]);
+        int bits = Float.floatToRawIntBits(Math.abs(value));
+        int code = nearestOfKind[((bits >> LOW_BITS) << 1) | Math.min(1, bits & ((1 << LOW_BITS) - 1))];
+        return code | (sign & (Float.floatToRawIntBits(value) >> 31));
+    }
+
+    private int nearest(float value) {
+        double magnitude = Math.min(Float.isNaN(value) ? 0 : value, magnitudes[magnitudes.length - 1]);
         int code = Arrays.binarySearch(magnitudes, magnitude);
         if (code < 0) {
             int above = -code - 1;
             double middle = (magnitudes[above - 1] + magnitudes[above]) / 2;
             code = magnitude > middle || (magnitude == middle && above % 2 == 0) ? above : above - 1;
         }
-        return Math.copySign(1, value) < 0 ? sign | code : code;
+        return code;
     }
 
     public float decode(int code) {

@@ -44,7 +44,7 @@ public final class Survivor {
                 })) {
             for (int step = 0; step < STEPS; step++) {
                 if (communicator.rank() == VICTIM && step > LAST_STEP_OF_VICTIM) {
-                    return; // its peers find out as they would if its process had been killed
+                    return; // without a word to its peers
                 }
                 batch.fill(step * 4L + communicator.rank(), stream);
                 decode.launch(stream);

@@ -29,6 +29,7 @@ final class Doctor extends BaseCommand {
             "SHUNT_RENDEZVOUS",
             "SHUNT_TRANSPORT",
             "SHUNT_NODE",
+            "SHUNT_COUNTERS",
             "NCCL_SOCKET_IFNAME",
             "NCCL_IB_HCA",
             "NCCL_IB_GID_INDEX",

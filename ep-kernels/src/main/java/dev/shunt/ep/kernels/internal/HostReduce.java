@@ -5,6 +5,7 @@ import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.quant.internal.RowCodec;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
+import java.util.Arrays;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -24,9 +25,8 @@ public final class HostReduce {
     private final float[] weights;
     private final Kind[] kinds;
     private final float[] values;
-    private final float[] share;
-    private final float[] total;
-    private final float[] zeros;
+    private final Sum share;
+    private final Sum total;
     private int terms;
 
     private enum Kind {
@@ -45,9 +45,8 @@ public final class HostReduce {
         weights = new float[topK];
         kinds = new Kind[topK];
         values = new float[codec == null ? CHUNK : hidden];
-        share = new float[values.length];
-        total = new float[values.length];
-        zeros = new float[values.length];
+        share = new Sum(values.length);
+        total = new Sum(values.length);
     }
 
     /** A row of the experts' output. */
@@ -82,20 +81,20 @@ public final class HostReduce {
         finish(total, destination, null);
     }
 
-    private void finish(float[] result, long destination, @Nullable RowCodec encoding) {
+    private void finish(Sum sum, long destination, @Nullable RowCodec encoding) {
         for (int first = 0; first < hidden; first += values.length) {
             int columns = Math.min(values.length, hidden - first);
             long offset = (long) first * dtype.bytes();
             for (int term = 0; term < terms; term++) {
                 addTerm(term, offset, columns);
             }
+            float[] result = sum.take();
             if (encoding == null) {
                 elements.store(result, columns, destination + offset);
             } else {
                 elements.round(result, columns);
                 encoding.encode(result, HostMemory.viewOf(destination), HostMemory.indexOf(destination));
             }
-            clear(result, columns);
         }
         terms = 0;
     }
@@ -107,39 +106,63 @@ public final class HostReduce {
             elements.load(rows[term] + offset, values, columns);
         }
         if (kinds[term] == Kind.SENT) {
-            addToTotal(values, elements.widthOf(columns));
+            total.add(1, values, elements.widthOf(columns));
             return;
         }
-        accumulate(weights[term], elements.widthOf(columns));
+        share.add(weights[term], values, elements.widthOf(columns));
         if (kinds[term] == Kind.LAST_PART) {
             takeShare(columns);
         }
     }
 
-    private void accumulate(float weight, int columns) {
-        for (int i = 0; i < columns; i++) {
-            share[i] = Math.fma(weight, values[i], share[i]);
-        }
-    }
-
     private void takeShare(int columns) {
-        elements.round(share, columns);
+        float[] rounded = share.take();
+        elements.round(rounded, columns);
         if (codec != null) {
-            codec.encode(share, compressed, 0);
-            codec.decode(compressed, 0, dtype, share);
+            codec.encode(rounded, compressed, 0);
+            codec.decode(compressed, 0, dtype, rounded);
         }
-        addToTotal(share, elements.widthOf(columns));
-        clear(share, columns);
+        total.add(1, rounded, elements.widthOf(columns));
     }
 
-    // Several times faster than Arrays.fill.
-    private void clear(float[] sums, int columns) {
-        System.arraycopy(zeros, 0, sums, 0, elements.widthOf(columns));
-    }
+    /** A weighted sum that starts from zero with no pass to clear it. */
+    private static final class Sum {
+        private final float[] values;
+        private boolean empty = true;
 
-    private void addToTotal(float[] part, int columns) {
-        for (int i = 0; i < columns; i++) {
-            total[i] += part[i];
+        Sum(int width) {
+            values = new float[width];
+        }
+
+        void add(float weight, float[] term, int width) {
+            if (empty) {
+                start(weight, term, values, width);
+            } else {
+                accumulate(weight, term, values, width);
+            }
+            empty = false;
+        }
+
+        /** The next term starts a new sum. */
+        float[] take() {
+            if (empty) {
+                Arrays.fill(values, 0);
+            }
+            empty = true;
+            return values;
+        }
+
+        // Not a product: adding to zero turns -0 into 0.
+        private static void start(float weight, float[] term, float[] sums, int width) {
+            for (int i = 0; i < width; i++) {
+                sums[i] = Math.fma(weight, term[i], 0);
+            }
+        }
+
+        private static void accumulate(float weight, float[] term, float[] sums, int width) {
+            for (int i = 0; i < width; i++) {
+                sums[i] = Math.fma(weight, term[i], sums[i]);
+            }
         }
     }
 }

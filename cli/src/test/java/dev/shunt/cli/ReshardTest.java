@@ -1,10 +1,14 @@
 package dev.shunt.cli;
 
+import static dev.shunt.cli.Fixtures.bytes;
+import static dev.shunt.cli.Fixtures.floats;
 import static dev.shunt.cli.Fixtures.resource;
 import static dev.shunt.cli.Fixtures.shunt;
 import static dev.shunt.cli.Fixtures.tensorsOf;
 import static org.assertj.core.api.Assertions.assertThat;
 
+import dev.shunt.io.internal.SafetensorsWriter;
+import dev.shunt.io.internal.StoredType;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.file.Files;
@@ -20,6 +24,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.ValueSource;
 
 /** {@code shunt reshard}, against slicing whole tensors. */
 class ReshardTest {
@@ -145,6 +150,51 @@ class ReshardTest {
                                 .contents()));
     }
 
+    @ParameterizedTest
+    @ValueSource(strings = {"weight_scale_inv", "weight_scale", "scale"})
+    void scalesAreCutWithTheirWeightUnderAnyNameAndNeverQuantized(String name) {
+        Path in = writeQuantized("q_proj." + name, List.of(4L, 1L), floats(1, 2, 3, 4));
+        shunt("reshard", in, out, "--system-config", system, "--recipe", "fp8").assertSucceeded();
+
+        assertThat(tensorsOf(fileOf(out, 2)))
+                .isEqualTo(Map.of(
+                        "q_proj.weight",
+                        new Fixtures.Contents("F8_E4M3[1, 2]", bytes(4, 5).get(0)),
+                        "q_proj." + name,
+                        new Fixtures.Contents("F32[1, 1]", floats(3).get(0))));
+    }
+
+    @Test
+    void oneScaleForAWholeWeightReachesEveryRank() {
+        Path in = writeQuantized("q_proj.weight_scale", List.of(1L), floats(7));
+        shunt("reshard", in, out, "--system-config", system).assertSucceeded();
+
+        assertThat(tensorsOf(fileOf(out, 3)))
+                .containsEntry("q_proj.weight_scale", tensorsOf(in).get("q_proj.weight_scale"));
+    }
+
+    @Test
+    void scalesThatCannotBeCutWithTheirWeightAreRefused() {
+        Path in = writeQuantized("q_proj.weight_scale", List.of(4L), floats(1, 2, 3, 4));
+        shunt("reshard", in, out, "--system-config", system).assertRefused("'q_proj.weight'", "fits no blocks");
+        assertThat(out).doesNotExist();
+    }
+
+    @Test
+    void expertsVectorsAreNotQuantizedOnceStacked() {
+        Path in = directory.resolve("in.safetensors");
+        new SafetensorsWriter()
+                .add("experts.0.up_proj.bias", StoredType.F32, List.of(2L), floats(1, 2))
+                .add("experts.1.up_proj.bias", StoredType.F32, List.of(2L), floats(3, 4))
+                .write(in);
+        shunt("reshard", in, out, "--system-config", system, "--recipe", "fp8").assertSucceeded();
+
+        assertThat(tensorsOf(fileOf(out, 1)))
+                .isEqualTo(Map.of(
+                        "experts.up_proj.bias",
+                        new Fixtures.Contents("F32[2, 2]", floats(1, 2, 3, 4).get(0))));
+    }
+
     @Test
     void explicitPlacementsReplicateWhatLacksTheDimensionAndReplaceOlderRanks() throws IOException {
         Files.writeString(fileOf(Files.createDirectory(out), 7), "old");
@@ -234,6 +284,15 @@ class ReshardTest {
             expected.put(name, new Array(first.type, shape, bytes.flip()).contents());
         });
         return expected;
+    }
+
+    private Path writeQuantized(String scalesName, List<Long> scalesShape, List<ByteBuffer> scales) {
+        Path in = directory.resolve("in.safetensors");
+        new SafetensorsWriter()
+                .add("q_proj.weight", StoredType.F8_E4M3, List.of(4L, 2L), bytes(0, 1, 2, 3, 4, 5, 6, 7))
+                .add(scalesName, StoredType.F32, scalesShape, scales)
+                .write(in);
+        return in;
     }
 
     private static Path fileOf(Path folder, int rank) {

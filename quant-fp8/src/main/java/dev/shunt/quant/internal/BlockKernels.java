@@ -37,10 +37,10 @@ public final class BlockKernels {
         this.types = types;
         quantizing = new Checks(device, "quantize");
         dequantizing = new Checks(device, "dequantize");
-        Blocks blocks = Blocks.of(recipe).withScaleType(types.scales);
-        alongOther =
-                new MatrixKernels(device, recipe.dimension() == -1 ? blocks : blocks.transposed(), types, quantizes);
-        alongLast = recipe.dimension() < 0 ? alongOther : new MatrixKernels(device, blocks, types, quantizes);
+        alongOther = new MatrixKernels(device, Blocks.asLaid(recipe).withScaleType(types.scales), types, quantizes);
+        alongLast = recipe.dimension() < 0
+                ? alongOther
+                : new MatrixKernels(device, Blocks.of(recipe).withScaleType(types.scales), types, quantizes);
     }
 
     public static BlockKernels forBothWays(Backend device, Recipe recipe, DType dtype) {

@@ -10,8 +10,11 @@ public record Blocks(int rows, int columns, DType scaleType, boolean powerOfTwo)
         return new Blocks(recipe.blockRows(), recipe.blockColumns(), recipe.scaleType(), recipe.roundsScales());
     }
 
-    public Blocks transposed() {
-        return new Blocks(columns, rows, scaleType, powerOfTwo);
+    /** For any recipe. Blocks that lie along another dimension run down the columns. */
+    public static Blocks asLaid(Recipe recipe) {
+        return recipe.dimension() == -1
+                ? of(recipe)
+                : new Blocks(recipe.blockColumns(), recipe.blockRows(), recipe.scaleType(), recipe.roundsScales());
     }
 
     public Blocks withScaleType(DType type) {

@@ -35,8 +35,7 @@ sealed interface Job {
         }
 
         default Blocks blocks() {
-            Blocks blocks = Blocks.of(recipe()).withScaleType(types().scales());
-            return recipe().dimension() == -1 ? blocks : blocks.transposed();
+            return Blocks.asLaid(recipe()).withScaleType(types().scales());
         }
     }
 
@@ -52,10 +51,7 @@ sealed interface Job {
 
         @Override
         public List<StoredTensor> results() {
-            StoredType scaleType = recipe.scaleType() == DType.E8M0 ? StoredType.U8 : StoredType.F32;
-            return List.of(
-                    StoredTensor.of(name(), StoredType.F8_E4M3, source.tensor().shape()),
-                    StoredTensor.of(scalesName(), scaleType, Weights.scaleShapeOf(source.tensor(), recipe)));
+            return Weights.quantized(source.tensor(), recipe);
         }
     }
 

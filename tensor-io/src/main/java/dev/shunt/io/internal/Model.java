@@ -4,12 +4,10 @@ import static java.util.Objects.requireNonNull;
 
 import com.fasterxml.jackson.databind.JsonNode;
 import dev.shunt.device.internal.DenseTensor;
-import dev.shunt.device.internal.Sizes;
 import dev.shunt.quant.Recipe;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
-import java.util.Arrays;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Locale;
@@ -17,15 +15,12 @@ import java.util.Map;
 import java.util.Optional;
 import java.util.SortedMap;
 import java.util.TreeMap;
-import java.util.function.IntUnaryOperator;
-import java.util.function.Predicate;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 
-/** The tensors of a model, with each {@code NAME_scale_inv} paired with its {@code NAME}. */
+/** The tensors of a model, with each quantized one paired with its scales. */
 public record Model(List<ModelTensor> tensors) {
     private static final Pattern EXPERT = Pattern.compile("((?:.*\\.)?experts)\\.(\\d{1,9})\\.(.*)");
-    private static final List<Long> USUAL_BLOCKS = List.of(128L, 32L, 64L, 16L, 256L);
 
     /** Whether {@code X.experts.N.Y} become one tensor, {@code X.experts.Y}. */
     public enum Experts {
@@ -96,27 +91,7 @@ public record Model(List<ModelTensor> tensors) {
         Map<String, ModelTensor> tensors = new LinkedHashMap<>();
         stacks.forEach((name, members) -> tensors.put(name, stackOf(file, name, members)));
 
-        for (ModelTensor scales : List.copyOf(tensors.values())) {
-            String name = scales.name();
-            ModelTensor payload = name.endsWith(Weights.SCALES_SUFFIX)
-                    ? tensors.get(name.substring(0, name.length() - Weights.SCALES_SUFFIX.length()))
-                    : null;
-            // One scale for a whole tensor is a tensor of its own, which every rank gets.
-            if (payload != null
-                    && payload.shape().size() == scales.shape().size()
-                    && !scales.shape().isEmpty()) {
-                ModelTensor.Scaled scaled = new ModelTensor.Scaled(scales, blocksOf(file, payload, scales, blocks));
-                tensors.put(
-                        payload.name(),
-                        new ModelTensor(
-                                payload.name(),
-                                payload.type(),
-                                payload.shape(),
-                                payload.members(),
-                                Optional.of(scaled)));
-                tensors.remove(name);
-            }
-        }
+        ScalePairing.pairIn(tensors, file, blocks);
         return new Model(List.copyOf(tensors.values()));
     }
 
@@ -154,28 +129,5 @@ public record Model(List<ModelTensor> tensors) {
                 List.copyOf(shape),
                 members.values().stream().map(StoredTensor::name).toList(),
                 Optional.empty());
-    }
-
-    /** What the configuration says if that fits, and otherwise the most usual that does. */
-    private static Recipe blocksOf(Path file, ModelTensor payload, ModelTensor scales, Optional<Recipe> configured) {
-        int last = payload.shape().size() - 1;
-        IntUnaryOperator lengthIn = dimension -> {
-            long length = Math.max(1, payload.shape().get(dimension));
-            long count = Math.max(1, scales.shape().get(dimension));
-            return (int) USUAL_BLOCKS.stream()
-                    .filter(block -> count < length && Sizes.ceilDiv(length, block) == count)
-                    .findFirst()
-                    .orElse(Math.min(Recipe.WHOLE, Sizes.ceilDiv(length, count)))
-                    .longValue();
-        };
-        Recipe inferred = Recipe.fp8(last == 0 ? 1 : lengthIn.applyAsInt(last - 1), lengthIn.applyAsInt(last));
-        Predicate<Recipe> fits = blocks -> Arrays.equals(blocks.scaleShape(payload.lengths()), scales.lengths());
-        return configured
-                .filter(fits)
-                .or(() -> Optional.of(inferred).filter(fits))
-                .orElseThrow(() -> new BadFileException(
-                        file,
-                        "the scales of tensor '" + payload.name() + "', " + payload.shape() + ", are " + scales.shape()
-                                + ", which fits no blocks over its last two dimensions"));
     }
 }

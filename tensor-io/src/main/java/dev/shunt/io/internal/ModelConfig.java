@@ -35,8 +35,7 @@ final class ModelConfig {
                 .put(
                         "activation_scheme",
                         config.path(KEY).path("activation_scheme").asText("dynamic"));
-        Blocks blocks =
-                recipe.dimension() == -1 ? Blocks.of(recipe) : Blocks.of(recipe).transposed();
+        Blocks blocks = Blocks.asLaid(recipe);
         settings.putArray(BLOCK).add(blocks.rows()).add(blocks.columns());
         if (mx) {
             settings.put("scale_fmt", "ue8m0");

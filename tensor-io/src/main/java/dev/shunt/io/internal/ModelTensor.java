@@ -33,11 +33,16 @@ public record ModelTensor(
         return DenseTensor.bytesOf(dtype(), lengths());
     }
 
+    /** A stack of vectors, such as the experts' biases, is no matrix. */
     public boolean canBeQuantized() {
         return FloatTypes.isWide(dtype())
-                && shape.size() > 1
+                && shape.size() > (isStack() ? 2 : 1)
                 && scaled.isEmpty()
                 && !name.endsWith(Weights.SCALES_SUFFIX);
+    }
+
+    ModelTensor with(Scaled scales) {
+        return new ModelTensor(name, type, shape, members, Optional.of(scales));
     }
 
     boolean isStack() {

@@ -44,14 +44,8 @@ final class RankBatch implements AutoCloseable {
                 .map(Box::shape)
                 .map(shape -> {
                     if (journey.keepsFp8()) {
-                        Recipe recipe = journey.recipe().orElseThrow();
-                        StoredType scaleType = recipe.scaleType() == DType.E8M0 ? StoredType.U8 : StoredType.F32;
-                        return List.of(
-                                StoredTensor.of(tensor.name(), StoredType.F8_E4M3, listOf(shape)),
-                                StoredTensor.of(
-                                        tensor.name() + Weights.SCALES_SUFFIX,
-                                        scaleType,
-                                        listOf(recipe.scaleShape(shape))));
+                        return Weights.quantized(
+                                tensor.stored(shape), journey.recipe().orElseThrow());
                     }
                     return tensor.scaled()
                             .map(scaled -> List.of(
@@ -130,9 +124,9 @@ final class RankBatch implements AutoCloseable {
         }
         Recipe blocks = journey.blocks().orElseThrow();
         DType scaleType = tensor.scaled().map(scaled -> scaled.scales().dtype()).orElse(blocks.scaleType());
-        return shard.withScales(
-                result(tensor.name() + Weights.SCALES_SUFFIX, scaleType, blocks.scaleShape(box.shape())),
-                ScaleLayout.ROW_MAJOR);
+        String name =
+                tensor.scaled().map(scaled -> scaled.scales().name()).orElse(tensor.name() + Weights.SCALES_SUFFIX);
+        return shard.withScales(result(name, scaleType, blocks.scaleShape(box.shape())), ScaleLayout.ROW_MAJOR);
     }
 
     private Tensor result(String name, DType dtype, long[] shape) {
@@ -162,10 +156,6 @@ final class RankBatch implements AutoCloseable {
 
     private static ByteBuffer partOf(Tensor tensor, long address, long done) {
         return HostMemory.slice(address + done, (int) Math.min(MOST_AT_ONCE, tensor.bytes() - done));
-    }
-
-    private static List<Long> listOf(long[] shape) {
-        return Arrays.stream(shape).boxed().toList();
     }
 
     @Override

@@ -1,5 +1,6 @@
 package dev.shunt.io.internal;
 
+import dev.shunt.device.DType;
 import dev.shunt.quant.Recipe;
 import dev.shunt.quant.internal.FloatTypes;
 import java.util.Arrays;
@@ -11,6 +12,7 @@ import java.util.Objects;
 import java.util.Optional;
 import java.util.Set;
 import java.util.regex.Pattern;
+import java.util.stream.Stream;
 
 /** What the names and types of a checkpoint's tensors mean. */
 final class Weights {
@@ -53,10 +55,22 @@ final class Weights {
         });
     }
 
-    // As transformers, compressed-tensors and DeepSeek's own code name them.
+    /** What a quantized tensor's scales may be called: by transformers, compressed-tensors and DeepSeek's code. */
+    static Stream<String> scaleNamesOf(String name) {
+        Stream<String> suffixed = Stream.of(name + SCALES_SUFFIX, name + "_scale");
+        return name.endsWith(WEIGHT) ? Stream.concat(suffixed, Stream.of(moduleOf(name) + ".scale")) : suffixed;
+    }
+
+    /** The payload and the scales that a float tensor is stored as. */
+    static List<StoredTensor> quantized(StoredTensor tensor, Recipe recipe) {
+        StoredType scaleType = recipe.scaleType() == DType.E8M0 ? StoredType.U8 : StoredType.F32;
+        return List.of(
+                StoredTensor.of(tensor.name(), StoredType.F8_E4M3, tensor.shape()),
+                StoredTensor.of(tensor.name() + SCALES_SUFFIX, scaleType, scaleShapeOf(tensor, recipe)));
+    }
+
     private Optional<Checkpoint.Entry> findScales(String name) {
-        return List.of(name + SCALES_SUFFIX, name + "_scale", moduleOf(name) + ".scale").stream()
-                .filter(candidate -> name.endsWith(WEIGHT) || !candidate.endsWith(".scale"))
+        return scaleNamesOf(name)
                 .map(checkpoint.tensors()::get)
                 .filter(Objects::nonNull)
                 .findFirst();

@@ -4,7 +4,6 @@ import dev.shunt.device.DType;
 import dev.shunt.device.internal.Sizes;
 import java.util.Arrays;
 import java.util.Objects;
-import java.util.OptionalInt;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -16,14 +15,15 @@ public final class Recipe {
     public static final int WHOLE = Integer.MAX_VALUE;
 
     private static final int MX_BLOCK = 32;
+    private static final int LAST = -1;
 
     private final int blockRows;
     private final int blockColumns;
     private final DType scaleType;
     private final boolean roundsScales;
-    private final OptionalInt dimension;
+    private final int dimension;
 
-    private Recipe(int blockRows, int blockColumns, DType scaleType, boolean roundsScales, OptionalInt dimension) {
+    private Recipe(int blockRows, int blockColumns, DType scaleType, boolean roundsScales, int dimension) {
         this.blockRows = blockRows;
         this.blockColumns = blockColumns;
         this.scaleType = scaleType;
@@ -37,12 +37,12 @@ public final class Recipe {
             throw new IllegalArgumentException(
                     "a block has at least one row and one column, but got " + blockRows + "x" + blockColumns);
         }
-        return new Recipe(blockRows, blockColumns, DType.FP32, false, OptionalInt.empty());
+        return new Recipe(blockRows, blockColumns, DType.FP32, false, LAST);
     }
 
     /** An E8M0 scale for each 32 elements of a row. */
     public static Recipe mxfp8() {
-        return new Recipe(1, MX_BLOCK, DType.E8M0, true, OptionalInt.empty());
+        return new Recipe(1, MX_BLOCK, DType.E8M0, true, LAST);
     }
 
     /** Each scale is rounded up to a power of two, as those of {@link #mxfp8} always are. */
@@ -56,8 +56,7 @@ public final class Recipe {
             throw new IllegalArgumentException("only a block of one row can be laid along a dimension, but this is "
                     + this + "; use fp8(1, length)");
         }
-        OptionalInt chosen = axis == -1 ? OptionalInt.empty() : OptionalInt.of(axis);
-        return new Recipe(blockRows, blockColumns, scaleType, roundsScales, chosen);
+        return new Recipe(blockRows, blockColumns, scaleType, roundsScales, axis);
     }
 
     /** The height of a block, or {@link #WHOLE}. */
@@ -72,7 +71,7 @@ public final class Recipe {
 
     /** The dimension that a block's columns lie along: -1, unless {@link #along} has changed it. */
     public int dimension() {
-        return dimension.orElse(-1);
+        return dimension;
     }
 
     /** FP32, or E8M0. */
@@ -107,7 +106,7 @@ public final class Recipe {
                 && blockColumns == that.blockColumns
                 && scaleType == that.scaleType
                 && roundsScales == that.roundsScales
-                && dimension.equals(that.dimension);
+                && dimension == that.dimension;
     }
 
     @Override
@@ -119,7 +118,7 @@ public final class Recipe {
     public String toString() {
         String block = nameOf(blockRows) + "x" + nameOf(blockColumns);
         String name = scaleType == DType.E8M0 ? "mxfp8" : "fp8 " + block + (roundsScales ? " with round scales" : "");
-        return name + (dimension.isPresent() ? " along dimension " + dimension() : "");
+        return name + (dimension == LAST ? "" : " along dimension " + dimension);
     }
 
     private static String nameOf(int length) {

@@ -86,7 +86,7 @@ final class PlanMaker {
         Planner planner = new Planner(catalog, station.buckets().cluster(), team.rank());
         Schedule schedule = planner.plan();
         if (config.path() == ReshardConfig.Path.DIRECT) {
-            Refusal.of(
+            Refusal.throwIfAny(
                     team.rank(),
                     planner.stagedTargets().stream()
                             .map(target -> target + " needs staging, but the path is DIRECT:"

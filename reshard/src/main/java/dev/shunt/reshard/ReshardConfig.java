@@ -48,7 +48,7 @@ public final class ReshardConfig {
     }
 
     /**
-     * Four buckets of 16 MiB, or with far peers of 64; chunks of 64 KiB, all of the rank's SMs, and the communicator's
+     * Four buckets of 16 MiB (64 MiB with far peers), chunks of 64 KiB, all of the rank's SMs, and the communicator's
      * timeout.
      */
     public static ReshardConfig defaults() {

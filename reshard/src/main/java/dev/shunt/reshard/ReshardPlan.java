@@ -22,10 +22,9 @@ public final class ReshardPlan implements AutoCloseable {
     }
 
     /**
-     * Enqueues this rank's part. Sources may be
-     * reused, and targets read, once the stream has passed it. A rank waits only for those that it exchanges data with,
-     * and all must run a resharder's plans in the same order. Runs follow one another whatever their streams, but a
-     * graph's replays are for the caller to order.
+     * Enqueues this rank's part. Sources may be reused, and targets read, once the stream has passed it. A rank waits
+     * only for those that it exchanges data with, and all must run a resharder's plans in the same order. Runs follow
+     * one another whatever their streams, but a graph's replays are for the caller to order.
      *
      * @apiNote Every rank enqueues it. It neither synchronizes nor allocates, and may be captured.
      */
@@ -100,7 +99,7 @@ public final class ReshardPlan implements AutoCloseable {
         }
 
         /**
-         * Collective.
+         * Checks all entries, on all ranks, before anything moves.
          *
          * @throws IllegalArgumentException on every rank, with every error of every entry
          * @apiNote Collective. It blocks and allocates, and cannot be captured.

@@ -1,24 +1,26 @@
 package dev.shunt.comm.internal;
 
+import java.nio.ByteBuffer;
 import java.util.concurrent.locks.ReentrantLock;
+import java.util.function.Consumer;
 
 /** Keeps memory from being freed under a host kernel, when one thread closes what another is still using. */
 public final class Gate {
     private final ReentrantLock inside = new ReentrantLock();
     private boolean shut;
 
-    /** False if it is shut. Otherwise {@link #leave} must follow. */
-    public boolean enter() {
-        inside.lock();
-        boolean open = !shut;
-        if (!open) {
-            inside.unlock();
-        }
-        return open;
-    }
-
-    public void leave() {
-        inside.unlock();
+    /** The same kernel, which does nothing once the gate is shut. */
+    public Consumer<ByteBuffer> around(Consumer<ByteBuffer> kernel) {
+        return arguments -> {
+            inside.lock();
+            try {
+                if (!shut) {
+                    kernel.accept(arguments);
+                }
+            } finally {
+                inside.unlock();
+            }
+        };
     }
 
     /** Waits for a kernel that is inside, after {@code hurry} has ended its waits. */

@@ -9,7 +9,7 @@ import dev.shunt.io.internal.Destination;
 import dev.shunt.io.internal.SafetensorsFile;
 import dev.shunt.io.internal.StoredTensor;
 import dev.shunt.io.internal.StoredType;
-import dev.shunt.test.reference.Element;
+import dev.shunt.test.harness.Recipes;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.file.Path;
@@ -189,7 +189,7 @@ public final class LayerFile implements AutoCloseable {
     }
 
     private float[] floats(StoredTensor tensor, int from, int to) {
-        return Element.valueOf(tensor.type().dtype().orElseThrow().name()).decodeAll(slices(tensor, from, to));
+        return Recipes.elementOf(tensor.type().dtype().orElseThrow()).decodeAll(slices(tensor, from, to));
     }
 
     private long[] integers(StoredTensor tensor) {

@@ -8,6 +8,7 @@ import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.ExpertIds;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
+import dev.shunt.test.harness.Recipes;
 import dev.shunt.test.harness.Rig;
 import dev.shunt.test.reference.Element;
 import java.nio.ByteBuffer;
@@ -32,7 +33,7 @@ final class LocalExperts {
         this.file = file;
         this.rig = rig;
         config = rig.group().config();
-        element = Element.valueOf(config.dtype().name());
+        element = Recipes.elementOf(config.dtype());
         experts = rig.group().placement().expertsOn(rig.communicator().rank());
         weighsRows = config.algorithm() == Algorithm.HIGH_THROUGHPUT && !handle.weightsInCombine();
     }

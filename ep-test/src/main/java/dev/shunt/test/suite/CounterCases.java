@@ -105,7 +105,7 @@ final class CounterCases {
             List<Duration> waited = rig.group().counters().waited();
             String seen = "rank " + communicator.rank() + " waited " + waited + " in " + elapsed;
             Expect.equal(waited.get(communicator.rank()), Duration.ZERO, seen + ": its wait for itself");
-            Expect.equal(Collections.max(waited).compareTo(elapsed) <= 0, true, seen + ": whether that is possible");
+            Expect.that(Collections.max(waited).compareTo(elapsed) <= 0, "no wait outlasts the step, but " + seen);
             if (communicator.rank() != SLOW_RANK) {
                 Expect.equal(waited.indexOf(Collections.max(waited)), SLOW_RANK, seen + ": the slowest");
             }

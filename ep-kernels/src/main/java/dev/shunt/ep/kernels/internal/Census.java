@@ -37,7 +37,7 @@ public final class Census {
                 .forEach(operation ->
                         wireBytes.put(operation, geometry.rowsOf(operation).wireBytes()));
         KernelSpec spec = KernelShape.specOf(
-                sourceOf(geometry.config().masking()), STRUCT, () -> new HostCensus(binding, routes, ledger));
+                binding, sourceOf(geometry.config().masking()), STRUCT, () -> new HostCensus(binding, routes, ledger));
         kernel = binding.team().device().load(List.of(spec)).get(0);
         Frame.bind(kernel.arguments(), binding);
         routes.writeTo(kernel.arguments(), ROUTES);

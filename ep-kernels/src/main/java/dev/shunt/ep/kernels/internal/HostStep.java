@@ -34,22 +34,12 @@ public abstract class HostStep implements Consumer<ByteBuffer> {
 
     @Override
     public final void accept(ByteBuffer arguments) {
-        if (binding.watch().gate().enter()) {
-            try {
-                begin(arguments);
-                run(arguments);
-            } finally {
-                binding.watch().gate().leave();
-            }
-        }
-    }
-
-    private void begin(ByteBuffer arguments) {
         sends = (arguments.getInt(Frame.PHASES) & Frame.SEND) != 0;
         completes = (arguments.getInt(Frame.PHASES) & Frame.COMPLETE) != 0;
         note = arguments.getLong(Frame.NOTE);
         operation = arguments.getInt(Frame.OPERATION);
         epoch = binding.signals().epoch() + (sends ? 1 : 0);
+        run(arguments);
     }
 
     /** Of a rank that is ready. */

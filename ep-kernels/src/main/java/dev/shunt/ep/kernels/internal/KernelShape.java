@@ -38,8 +38,11 @@ public record KernelShape(RowFormat rows, int topK, boolean expertMajor, boolean
         return (int) (2 * Limit.BUCKETS.most() / buckets - 1);
     }
 
-    public static KernelSpec specOf(KernelSource source, StructLayout arguments, Supplier<Consumer<ByteBuffer>> twin) {
-        return new KernelSpec(source, THREADS, true, arguments.bytes(), twin);
+    public static KernelSpec specOf(
+            Binding binding, KernelSource source, StructLayout arguments, Supplier<Consumer<ByteBuffer>> twin) {
+        return new KernelSpec(source, THREADS, true, arguments.bytes(), () -> binding.watch()
+                .gate()
+                .around(twin.get()));
     }
 
     /** For a kernel that never touches a row, so that all types and hidden sizes share its binary. */

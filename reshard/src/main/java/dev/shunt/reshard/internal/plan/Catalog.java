@@ -58,7 +58,7 @@ public final class Catalog {
         }
         Catalog catalog = new Catalog(declarations);
         errors.addAll(catalog.errors);
-        Refusal.of(rank, errors);
+        Refusal.throwIfAny(rank, errors);
         return catalog;
     }
 

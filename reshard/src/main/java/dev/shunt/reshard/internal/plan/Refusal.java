@@ -10,8 +10,7 @@ public final class Refusal {
 
     private Refusal() {}
 
-    /** Throws if there are any. */
-    public static void of(int rank, List<String> errors) {
+    public static void throwIfAny(int rank, List<String> errors) {
         if (!errors.isEmpty()) {
             String more = errors.size() > MOST_SHOWN ? "\n  and " + (errors.size() - MOST_SHOWN) + " more" : "";
             throw Trace.error(

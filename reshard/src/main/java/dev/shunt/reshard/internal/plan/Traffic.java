@@ -34,13 +34,14 @@ public final class Traffic {
         return sum;
     }
 
-    /** Adds the other's bytes, or if {@code backwards}, as many the other way. */
-    public Traffic addAll(Traffic other, boolean backwards) {
+    /** As many bytes, the other way. */
+    public Traffic reversed() {
+        Traffic reversed = new Traffic(ranks);
         for (int from = 0; from < ranks; from++) {
-            for (int to = 0; to < other.bytes[from].length; to++) {
-                add(backwards ? to : from, backwards ? from : to, other.bytes[from][to]);
+            for (int to = 0; to < bytes[from].length; to++) {
+                reversed.add(to, from, bytes[from][to]);
             }
         }
-        return this;
+        return reversed;
     }
 }

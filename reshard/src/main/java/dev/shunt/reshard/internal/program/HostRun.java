@@ -30,16 +30,6 @@ final class HostRun implements Consumer<ByteBuffer> {
 
     @Override
     public void accept(ByteBuffer arguments) {
-        if (watch.gate().enter()) {
-            try {
-                run(arguments);
-            } finally {
-                watch.gate().leave();
-            }
-        }
-    }
-
-    private void run(ByteBuffer arguments) {
         for (int index = arguments.getInt(Tables.FIRST_STEP); index < arguments.getInt(Tables.END_STEP); index++) {
             long step = arguments.getLong(Tables.STEPS) + (long) index * STEP_BYTES;
             watch.probe().working();

@@ -5,7 +5,6 @@ import dev.shunt.device.internal.DenseTensor;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.reshard.internal.plan.Coding;
 import dev.shunt.reshard.internal.plan.Schedule;
-import dev.shunt.reshard.internal.plan.Traffic;
 import dev.shunt.reshard.internal.plan.Transfer;
 import dev.shunt.reshard.internal.plan.View;
 import java.util.HashMap;
@@ -13,6 +12,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.function.Supplier;
 import java.util.function.ToLongFunction;
+import java.util.stream.Stream;
 
 /**
  * Turns one rank's transfers into the moves of five phases. The first three are for blocks that are cut: each source
@@ -41,7 +41,7 @@ public final class Lowering {
         this.scratch = scratch;
         measuring = new Phase(schedule.quantized());
         agreeing = new Phase(schedule.quantized());
-        telling = new Phase(new Traffic(buckets.cluster().ranks()).addAll(schedule.quantized(), true));
+        telling = new Phase(schedule.quantized().reversed());
         moving = new Phase(schedule.first().staged());
         forwarding = new Phase(schedule.forwarded().staged());
         mostStagedElements =
@@ -59,7 +59,7 @@ public final class Lowering {
     }
 
     List<Phase> phases() {
-        return List.of(measuring, agreeing, telling, moving, forwarding).stream()
+        return Stream.of(measuring, agreeing, telling, moving, forwarding)
                 .filter(phase -> !phase.isEmpty())
                 .toList();
     }

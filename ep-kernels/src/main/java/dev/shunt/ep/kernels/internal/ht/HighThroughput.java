@@ -55,8 +55,9 @@ public final class HighThroughput {
         Geometry geometry = binding.geometry();
         List<KernelSource> labelling = routingSources(KernelShape.of(geometry, geometry.plainRows()));
         List<KernelSpec> specs = new ArrayList<>(List.of(
-                KernelShape.specOf(labelling.get(0), Arguments.STRUCT, () -> new HostRoute(binding, scheme)),
-                KernelShape.specOf(labelling.get(1), Arguments.STRUCT, () -> new HostGradients(binding, scheme))));
+                KernelShape.specOf(binding, labelling.get(0), Arguments.STRUCT, () -> new HostRoute(binding, scheme)),
+                KernelShape.specOf(
+                        binding, labelling.get(1), Arguments.STRUCT, () -> new HostGradients(binding, scheme))));
         MOVES.forEach(operation -> specs.add(specOf(operation)));
         List<Kernel> kernels = team.device().load(specs);
         ByteBuffer rails = scheme.rails()
@@ -79,9 +80,9 @@ public final class HighThroughput {
         KernelShape shape = KernelShape.of(scheme.geometry(), rows);
         return operation.dispatches()
                 ? KernelShape.specOf(
-                        dispatchSource(shape), Arguments.STRUCT, () -> new HostDispatch(binding, scheme, rows))
+                        binding, dispatchSource(shape), Arguments.STRUCT, () -> new HostDispatch(binding, scheme, rows))
                 : KernelShape.specOf(
-                        combineSource(shape), Arguments.STRUCT, () -> new HostCombine(binding, scheme, rows));
+                        binding, combineSource(shape), Arguments.STRUCT, () -> new HostCombine(binding, scheme, rows));
     }
 
     private Pipeline newPipeline(Operation operation, Kernel kernel) {

@@ -43,16 +43,6 @@ final class HostRollCall implements Consumer<ByteBuffer> {
 
     @Override
     public void accept(ByteBuffer arguments) {
-        if (watch.gate().enter()) {
-            try {
-                run(arguments);
-            } finally {
-                watch.gate().leave();
-            }
-        }
-    }
-
-    private void run(ByteBuffer arguments) {
         operation = arguments.getInt(Frame.OPERATION);
         awaitsRows = arguments.getInt(RollCall.AWAITS_ROWS) != 0;
         open.clear();

@@ -53,8 +53,8 @@ public final class LowLatency {
         KernelSource combining = combineSource(KernelShape.of(geometry, geometry.combineRows()));
         List<Kernel> kernels = team.device()
                 .load(List.of(
-                        KernelShape.specOf(dispatching, Arguments.STRUCT, () -> new HostDispatch(binding)),
-                        KernelShape.specOf(combining, Arguments.STRUCT, () -> new HostCombine(binding))));
+                        KernelShape.specOf(binding, dispatching, Arguments.STRUCT, () -> new HostDispatch(binding)),
+                        KernelShape.specOf(binding, combining, Arguments.STRUCT, () -> new HostCombine(binding))));
         kernels.forEach(kernel -> Arguments.bind(kernel.arguments(), binding));
         dispatch = kernels.get(0);
         combine = kernels.get(1);

@@ -33,7 +33,7 @@ public final class RollCall {
         KernelSource source = sourceOf(binding.geometry().nodes() > 1);
         kernel = binding.team()
                 .device()
-                .load(List.of(KernelShape.specOf(source, STRUCT, () -> new HostRollCall(binding, membership))))
+                .load(List.of(KernelShape.specOf(binding, source, STRUCT, () -> new HostRollCall(binding, membership))))
                 .get(0);
         Frame.bind(kernel.arguments(), binding);
         membership.signals().writeArgument(kernel.arguments(), GROUP);

@@ -24,6 +24,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.EnumSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
 /** {@code shunt reshard}, against slicing whole tensors. */
@@ -178,6 +179,19 @@ class ReshardTest {
         Path in = writeQuantized("q_proj.weight_scale", List.of(4L), floats(1, 2, 3, 4));
         shunt("reshard", in, out, "--system-config", system).assertRefused("'q_proj.weight'", "fits no blocks");
         assertThat(out).doesNotExist();
+    }
+
+    /** The type decides whether the weight or its scales come first in the file. */
+    @ParameterizedTest
+    @EnumSource(names = {"U8", "F8_E8M0"})
+    void scalesOfScalesAreRefusedRatherThanLost(StoredType type) {
+        Path in = directory.resolve("in.safetensors");
+        new SafetensorsWriter()
+                .add("w", StoredType.F8_E4M3, List.of(1L, 1L), bytes(1))
+                .add("w_scale", type, List.of(1L, 1L), bytes(2))
+                .add("w_scale_scale", StoredType.F32, List.of(1L, 1L), floats(3))
+                .write(in);
+        shunt("reshard", in, out, "--system-config", system).assertRefused("'w_scale'", "scales themselves");
     }
 
     @Test

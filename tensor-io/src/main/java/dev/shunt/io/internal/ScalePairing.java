@@ -21,10 +21,16 @@ final class ScalePairing {
     static void pairIn(Map<String, ModelTensor> tensors, Path file, Optional<Recipe> configured) {
         for (ModelTensor payload : List.copyOf(tensors.values())) {
             Optional<ModelTensor> found = scalesOf(payload, tensors).filter(scales -> !standsAlone(scales, payload));
-            if (found.isEmpty() || !tensors.containsKey(payload.name())) {
+            if (found.isEmpty()) {
                 continue;
             }
             ModelTensor scales = found.get();
+            if (scales.scaled().isPresent() || !tensors.containsKey(payload.name())) {
+                throw new BadFileException(
+                        file,
+                        "'" + payload.name() + "' and '" + scales.name() + "' are part of a chain in which scales"
+                                + " have blocks of scales themselves, which cannot be resharded; dequantize it first");
+            }
             Recipe blocks = configured
                     .filter(recipe -> fits(recipe, payload, scales))
                     .or(() -> inferBlocks(payload, scales))

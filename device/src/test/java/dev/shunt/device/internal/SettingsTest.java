@@ -3,8 +3,12 @@ package dev.shunt.device.internal;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import dev.shunt.device.Device;
+import java.nio.file.Path;
+import java.util.HashMap;
 import java.util.Map;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
@@ -14,6 +18,21 @@ class SettingsTest {
     void valueThatDoesNotParseNamesItsVariable(String value) {
         assertThatThrownBy(() -> new Settings(Map.of("LIMIT", value)).number("LIMIT", 1, 100))
                 .hasMessageContainingAll("LIMIT", "1 to 100", value);
+    }
+
+    // One test, since the choice in code lasts as long as the process.
+    @Test
+    void cacheIsWhereCodeSaysOrElseTheMostSpecificVariable(@TempDir Path chosen) {
+        Map<String, String> variables = new HashMap<>(Map.of("HOME", "/home"));
+        Settings settings = new Settings(variables);
+        assertThat(settings.cacheDirectory()).hasToString("/home/.cache/shunt");
+        variables.put("XDG_CACHE_HOME", "/caches");
+        assertThat(settings.cacheDirectory()).hasToString("/caches/shunt");
+        variables.put("SHUNT_CACHE_DIR", "/kernels");
+        assertThat(settings.cacheDirectory()).hasToString("/kernels");
+
+        Device.useCacheDirectory(chosen);
+        assertThat(settings.cacheDirectory()).isEqualTo(chosen);
     }
 
     @Test

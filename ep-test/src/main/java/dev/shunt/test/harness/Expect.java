@@ -19,6 +19,11 @@ public final class Expect {
         }
     }
 
+    /** Expects a bad argument to be refused, with all of {@code phrases}. */
+    public static void refused(Runnable call, String... phrases) {
+        refusal(IllegalArgumentException.class, call, phrases);
+    }
+
     /** Expects an exception of {@code type} whose message has all of {@code phrases}. */
     public static void refusal(Class<? extends RuntimeException> type, Runnable call, String... phrases) {
         String wanted = type.getSimpleName() + " saying " + List.of(phrases);

@@ -23,6 +23,9 @@ public final class GuardedTensor implements AutoCloseable {
     // Rows are made a few at a time, since there may be more of them than the heap holds.
     private static final int PIECE_BYTES = 8 << 20;
 
+    private static final byte[] ALL_POISON = untouched(MOST_CHECKED_BYTES);
+    private static final ThreadLocal<byte[]> READ_BACK = ThreadLocal.withInitial(() -> new byte[0]);
+
     private final String name;
     private final Tensor memory;
     private final Tensor tensor;
@@ -61,18 +64,37 @@ public final class GuardedTensor implements AutoCloseable {
 
     /** Expects all that was put into {@code expected} at a byte offset, and then poison up to {@code end}. */
     void expect(long offset, ByteBuffer expected, long end) {
-        int untouched = (int) Math.min(end - offset - expected.position(), MOST_CHECKED_BYTES);
-        byte[] wanted = new byte[expected.position() + untouched];
-        expected.get(0, wanted, 0, expected.position());
-        Arrays.fill(wanted, expected.position(), wanted.length, POISON);
-        byte[] got = new byte[wanted.length];
-        memory.slice(start + offset, start + offset + got.length).copyTo(ByteBuffer.wrap(got), stream);
-        int difference = Arrays.mismatch(got, wanted);
-        if (difference >= 0) {
-            int first = difference - difference % tensor.dtype().bytes();
-            throw new CheckFailure(name + describe(offset + first) + " is " + hex(got, first) + ", but should be "
-                    + (difference < expected.position() ? hex(wanted, first) : "untouched"));
+        int written = expected.position();
+        int untouched = (int) Math.min(end - offset - written, MOST_CHECKED_BYTES);
+        byte[] got = read(offset, written + untouched);
+
+        int wrong = Arrays.mismatch(got, 0, written, expected.array(), 0, written);
+        if (wrong >= 0) {
+            throw failure(offset, got, wrong, hex(expected.array(), wrong));
         }
+        int touched = Arrays.mismatch(got, written, written + untouched, ALL_POISON, 0, untouched);
+        if (touched >= 0) {
+            throw failure(offset, got, written + touched, "untouched");
+        }
+    }
+
+    /** Into the start of an array that the thread's next call reuses. */
+    private byte[] read(long offset, int bytes) {
+        if (READ_BACK.get().length < bytes) {
+            READ_BACK.set(new byte[bytes]);
+        }
+        memory.slice(start + offset, start + offset + bytes).copyTo(ByteBuffer.wrap(READ_BACK.get(), 0, bytes), stream);
+        return READ_BACK.get();
+    }
+
+    private CheckFailure failure(long offset, byte[] got, int index, String wanted) {
+        return new CheckFailure(
+                name + describe(offset + elementAt(index)) + " is " + hex(got, index) + ", but should be " + wanted);
+    }
+
+    /** Where the element that holds a byte starts. */
+    private int elementAt(int index) {
+        return index - index % tensor.dtype().bytes();
     }
 
     public void writeAll(byte[] bytes) {
@@ -146,10 +168,10 @@ public final class GuardedTensor implements AutoCloseable {
         return Arrays.toString(index);
     }
 
-    private String hex(byte[] bytes, int first) {
+    private String hex(byte[] bytes, int index) {
         StringBuilder text = new StringBuilder("0x");
         for (int i = tensor.dtype().bytes() - 1; i >= 0; i--) {
-            text.append(HexFormat.of().toHexDigits(bytes[first + i]));
+            text.append(HexFormat.of().toHexDigits(bytes[elementAt(index) + i]));
         }
         return text.toString();
     }

@@ -1,5 +1,6 @@
 package dev.shunt.test.suite;
 
+import static dev.shunt.test.harness.Expect.refused;
 import static dev.shunt.test.suite.Fixtures.small;
 
 import dev.shunt.comm.Communicator;
@@ -52,10 +53,7 @@ final class CommunicatorCases {
             Step step = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
             if (!communicator.device().isCuda()
                     && Team.of(communicator).topology().manyProcesses()) {
-                Expect.refusal(
-                        IllegalArgumentException.class,
-                        () -> communicator.register(step.expertOutput()),
-                        "private to its process");
+                refused(() -> communicator.register(step.expertOutput()), "private to its process");
                 step.run(rig.randomBatch(1, 16));
                 return;
             }

@@ -12,6 +12,7 @@ import dev.shunt.test.harness.Step;
 import dev.shunt.test.harness.Usage;
 import dev.shunt.test.harness.Usage.Windows;
 import java.util.List;
+import java.util.SplittableRandom;
 import java.util.concurrent.locks.LockSupport;
 import java.util.function.BiConsumer;
 
@@ -79,6 +80,10 @@ final class Fixtures {
                         config,
                         (rig, step) -> step.run(
                                 rig.randomBatch(ranks, rig.group().config().maxTokens()))));
+    }
+
+    static <T> T pick(SplittableRandom random, List<T> choices) {
+        return choices.get(random.nextInt(choices.size()));
     }
 
     static void sleepMicros(long micros) {

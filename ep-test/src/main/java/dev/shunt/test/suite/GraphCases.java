@@ -6,6 +6,7 @@ import static dev.shunt.test.suite.Fixtures.small;
 import dev.shunt.comm.Communicator;
 import dev.shunt.device.Graph;
 import dev.shunt.device.Stream;
+import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
 import dev.shunt.test.harness.Expect;
@@ -29,18 +30,18 @@ final class GraphCases {
 
     static List<Case> all() {
         return List.of(
-                new Case("graph/replaysOnNewInputs", 3, GraphCases::replay),
+                new Case("graph/replaysOnNewInputs", 3, ranks -> replay(ranks, small())),
                 new Case("graph/survivesALargerHandle", 4, GraphCases::largerHandle),
                 new Case("graph/holdsTwoLanesOnTwoStreams", 2, 2, GraphCases::twoStreams),
                 new Case("graph/thousandStepsInMixedOrderWithDelayedRanks", 4, GraphCases::mixedOrder));
     }
 
-    private static void replay(Communicator communicator) {
-        inEveryMode(communicator, small(), (rig, step) -> {
+    static void replay(Communicator communicator, EpConfig.Builder config) {
+        inEveryMode(communicator, config, (rig, step) -> {
             step.load(rig.randomBatch(0, 16));
             Graph graph = rig.capture(() -> step.enqueue(rig.stream()));
             for (int round = 1; round <= 3; round++) {
-                step.load(Batch.generate(round, Batch.evenly(3, 16), Routers.messy(32, 8)));
+                step.load(Batch.generate(round, Batch.evenly(communicator.size(), 16), Routers.messy(32, 8)));
                 graph.launch(rig.stream());
                 step.check();
             }

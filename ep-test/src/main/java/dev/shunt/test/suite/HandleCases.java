@@ -1,5 +1,6 @@
 package dev.shunt.test.suite;
 
+import static dev.shunt.test.harness.Expect.refused;
 import static dev.shunt.test.suite.Fixtures.sleepMicros;
 import static dev.shunt.test.suite.Fixtures.small;
 
@@ -249,7 +250,7 @@ final class HandleCases {
             Expect.equal(rig.group().stagingBytes(), needed, "staging after two handles");
         }
         try (Rig rig = new Rig(communicator, small().stagingBudget(needed - 1).build())) {
-            Expect.refusal(IllegalArgumentException.class, () -> rig.group().newHandle(handle), needed + " bytes");
+            refused(() -> rig.group().newHandle(handle), needed + " bytes");
             rig.newStep(handle.withMaxTokens(15), Usage.PLAIN).run(rig.randomBatch(3, 15));
         }
     }

@@ -1,5 +1,7 @@
 package dev.shunt.test.suite;
 
+import static dev.shunt.test.harness.Expect.refused;
+
 import dev.shunt.comm.Communicator;
 import dev.shunt.comm.internal.Team;
 import dev.shunt.comm.internal.far.Network;
@@ -60,7 +62,7 @@ final class LossCases {
         Team team = Team.of(communicator);
         EpConfig config = Fixtures.small().masking(true).timeout(HOUR).build();
         if (team.topology().anyFar() && !(networkOf(team) instanceof ProxyNetwork)) {
-            Expect.refusal(IllegalArgumentException.class, () -> EpGroup.create(team, config), "over NCCL");
+            refused(() -> EpGroup.create(team, config), "over NCCL");
             return;
         }
         try (Rig rig = new Rig(communicator, config)) {

@@ -1,5 +1,7 @@
 package dev.shunt.test.suite;
 
+import static dev.shunt.test.harness.Expect.refused;
+
 import dev.shunt.comm.Communicator;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.Stream;
@@ -159,18 +161,17 @@ final class MaskCases {
     }
 
     private static void misuse(Communicator communicator) {
-        Class<IllegalArgumentException> refused = IllegalArgumentException.class;
-        Expect.refusal(refused, () -> Fixtures.chunked().masking(true), "lowLatency()");
-        Expect.refusal(refused, () -> masking().zeroCopy(ZeroCopy.ON).build(), "zero-copy is ON");
-        Expect.refusal(refused, () -> masking().transfer(Transfer.PULL).build(), "PULL");
+        refused(() -> Fixtures.chunked().masking(true), "lowLatency()");
+        refused(() -> masking().zeroCopy(ZeroCopy.ON).build(), "zero-copy is ON");
+        refused(() -> masking().transfer(Transfer.PULL).build(), "PULL");
         EpConfig hasty = masking().timeout(Duration.ofMillis(99)).build();
-        Expect.refusal(refused, () -> EpGroup.create(communicator, hasty), "at least 100 ms");
+        refused(() -> EpGroup.create(communicator, hasty), "at least 100 ms");
         EpConfig differing = Fixtures.small().masking(communicator.rank() == 2).build();
-        Expect.refusal(refused, () -> EpGroup.create(communicator, differing), "disagree on masking");
+        refused(() -> EpGroup.create(communicator, differing), "disagree on masking");
         try (EpGroup plain = EpGroup.create(communicator, Fixtures.small().build());
                 EpGroup group = EpGroup.create(communicator, masking().build())) {
             Expect.refusal(IllegalStateException.class, plain::readmit, "masking(true)");
-            Expect.refusal(refused, () -> group.setActiveRanks(Set.of(0, 4)), "got 4", "from 0 to 3");
+            refused(() -> group.setActiveRanks(Set.of(0, 4)), "got 4", "from 0 to 3");
             Expect.equal(group.activeRanks(), plain.activeRanks(), "the active ranks");
         }
     }

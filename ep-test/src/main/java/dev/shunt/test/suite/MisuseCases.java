@@ -1,5 +1,6 @@
 package dev.shunt.test.suite;
 
+import static dev.shunt.test.harness.Expect.refused;
 import static dev.shunt.test.suite.Fixtures.chunked;
 
 import dev.shunt.comm.Communicator;
@@ -180,9 +181,5 @@ final class MisuseCases {
             graph.launch(rig.stream());
             Expect.refusal(ShuntException.class, few::checkErrors, "dispatch was replayed", "16 tokens and 128 rows");
         }
-    }
-
-    private static void refused(Runnable call, String phrase) {
-        Expect.refusal(IllegalArgumentException.class, call, phrase);
     }
 }

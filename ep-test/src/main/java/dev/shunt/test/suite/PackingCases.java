@@ -1,5 +1,6 @@
 package dev.shunt.test.suite;
 
+import static dev.shunt.test.harness.Expect.refused;
 import static dev.shunt.test.suite.Fixtures.chunked;
 import static dev.shunt.test.suite.Fixtures.layoutsOf;
 
@@ -131,10 +132,7 @@ final class PackingCases {
             HandleConfig handle = HandleConfig.of(Layout.FLAT);
             long bytes = rig.group().handleBytes(handle);
             try (Tensor tooSmall = communicator.device().allocate(DType.UINT8, bytes - 1)) {
-                Expect.refusal(
-                        IllegalArgumentException.class,
-                        () -> rig.group().newHandle(handle, tooSmall),
-                        "of " + bytes + " bytes");
+                refused(() -> rig.group().newHandle(handle, tooSmall), "of " + bytes + " bytes");
             }
             Step step = rig.newStep(handle, Usage.PLAIN.withOwnMemory(communicator.rank() != 1));
             step.run(Batch.generate(1, Batch.evenly(3, 16), Routers.striped(32, 8)));
@@ -173,8 +171,7 @@ final class PackingCases {
             long needed = EpGroup.stagingBytesFor(chunked().build(), nodes, handle);
             try (Rig rig =
                     new Rig(communicator, chunked().stagingBudget(needed - 1).build())) {
-                Expect.refusal(
-                        IllegalArgumentException.class, () -> rig.group().newHandle(handle), "of " + needed + " bytes");
+                refused(() -> rig.group().newHandle(handle), "of " + needed + " bytes");
             }
             try (Rig rig = new Rig(communicator, chunked().stagingBudget(needed).build())) {
                 long allocated = rig.group().stagingBytes();

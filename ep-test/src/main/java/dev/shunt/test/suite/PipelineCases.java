@@ -4,7 +4,6 @@ import static dev.shunt.test.suite.Fixtures.chunked;
 import static dev.shunt.test.suite.Fixtures.inEveryMode;
 
 import dev.shunt.comm.Communicator;
-import dev.shunt.device.Graph;
 import dev.shunt.device.Stream;
 import dev.shunt.ep.config.Algorithm;
 import dev.shunt.ep.config.EpConfig;
@@ -15,7 +14,6 @@ import dev.shunt.test.harness.Split;
 import dev.shunt.test.harness.Step;
 import dev.shunt.test.harness.Usage;
 import dev.shunt.test.reference.Batch;
-import dev.shunt.test.reference.Routers;
 import java.util.List;
 import java.util.Random;
 import java.util.function.Consumer;
@@ -99,15 +97,7 @@ final class PipelineCases {
     }
 
     static void replay(Communicator communicator) {
-        inEveryMode(communicator, chunked(), (rig, step) -> {
-            step.load(rig.randomBatch(0, 16));
-            Graph graph = rig.capture(() -> step.enqueue(rig.stream()));
-            for (int round = 1; round <= 3; round++) {
-                step.load(Batch.generate(round, Batch.evenly(communicator.size(), 16), Routers.messy(32, 8)));
-                graph.launch(rig.stream());
-                step.check();
-            }
-        });
+        GraphCases.replay(communicator, chunked());
     }
 
     private static void twoStreams(Communicator communicator) {

@@ -1,5 +1,7 @@
 package dev.shunt.test.suite;
 
+import static dev.shunt.test.harness.Expect.refused;
+
 import dev.shunt.comm.Communicator;
 import dev.shunt.comm.internal.Team;
 import dev.shunt.device.DType;
@@ -21,7 +23,6 @@ import dev.shunt.quant.Quantized;
 import dev.shunt.quant.Quantizer;
 import dev.shunt.quant.Recipe;
 import dev.shunt.quant.ScaleLayout;
-import dev.shunt.test.harness.Expect;
 import dev.shunt.test.harness.Rig;
 import dev.shunt.test.harness.Split;
 import dev.shunt.test.harness.Step;
@@ -157,8 +158,7 @@ record QuantizedCases(Algorithm algorithm) {
 
     private void zeroCopyOn(Communicator communicator) {
         if (Team.of(communicator).topology().anyFar()) {
-            Expect.refusal(
-                    IllegalArgumentException.class,
+            refused(
                     () -> EpGroup.create(
                             communicator, small().zeroCopy(ZeroCopy.ON).build()),
                     "is far");
@@ -211,10 +211,6 @@ record QuantizedCases(Algorithm algorithm) {
             step.move(stream);
             step.check();
         }
-    }
-
-    private static void refused(Runnable call, String... phrases) {
-        Expect.refusal(IllegalArgumentException.class, call, phrases);
     }
 
     private EpConfig.Builder small() {

@@ -1,5 +1,7 @@
 package dev.shunt.test.suite;
 
+import static dev.shunt.test.harness.Expect.refused;
+
 import dev.shunt.device.DType;
 import dev.shunt.device.Device;
 import dev.shunt.device.Stream;
@@ -111,6 +113,17 @@ final class QuantizerCases {
         byte[] exponents = new byte[values.length];
         IntStream.range(0, values.length).forEach(i -> exponents[i] = (byte) e8m0Of(values[i]));
         conversion.expect(DType.FP32, Element.FP32.bytesOf(bits), DType.E8M0, exponents);
+        expectEveryBf16(conversion);
+    }
+
+    private static void expectEveryBf16(Conversion conversion) {
+        int[] bits = IntStream.range(0, 1 << Short.SIZE).toArray();
+        float[] values = Element.BF16.decode(bits);
+        byte[] codes = new byte[values.length];
+        IntStream.range(0, values.length).forEach(i -> codes[i] = (byte) Narrow.E4M3.encode(values[i]));
+        byte[] source = Element.BF16.bytesOf(bits);
+        conversion.expect(DType.BF16, source, DType.E4M3, codes);
+        conversion.expect(DType.BF16, source, DType.FP16, Element.FP16.bytesOf(Element.FP16.encode(values)));
     }
 
     private static int e8m0Of(float value) {
@@ -162,9 +175,5 @@ final class QuantizerCases {
             refused(() -> quantizer.quantize(values, new Quantized(inPlace, rows.scales()), stream), "overlap");
             refused(() -> Quantizer.create(device, Recipe.mxfp8(), DType.INT32), "BF16, FP16 or FP32");
         }
-    }
-
-    private static void refused(Runnable call, String... phrases) {
-        Expect.refusal(IllegalArgumentException.class, call, phrases);
     }
 }

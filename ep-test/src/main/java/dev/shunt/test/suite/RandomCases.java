@@ -1,5 +1,7 @@
 package dev.shunt.test.suite;
 
+import static dev.shunt.test.suite.Fixtures.pick;
+
 import dev.shunt.comm.Communicator;
 import dev.shunt.device.DType;
 import dev.shunt.ep.config.Algorithm;
@@ -117,9 +119,5 @@ record RandomCases(Algorithm algorithm) {
             config.chunkTokens(1 + random.nextInt(random.nextBoolean() ? 8 : 100));
         }
         return config.build();
-    }
-
-    private static <T> T pick(SplittableRandom random, List<T> choices) {
-        return choices.get(random.nextInt(choices.size()));
     }
 }

@@ -1,5 +1,6 @@
 package dev.shunt.test.suite;
 
+import static dev.shunt.test.harness.Expect.refused;
 import static dev.shunt.test.suite.Fixtures.small;
 
 import dev.shunt.comm.Communicator;
@@ -27,7 +28,6 @@ import java.util.function.UnaryOperator;
 
 /** Wrong calls. Each is refused with its reason, launches nothing, and leaves the step able to finish. */
 final class RefusalCases {
-    private static final Class<IllegalArgumentException> ARGUMENT = IllegalArgumentException.class;
     private static final Class<IllegalStateException> STATE = IllegalStateException.class;
 
     private RefusalCases() {}
@@ -63,13 +63,11 @@ final class RefusalCases {
         try (Tensor ids = device.allocate(DType.INT64, 17, 8);
                 Tensor weights = device.allocate(DType.FP32, 17, 8);
                 Tensor tokens = device.allocate(DType.BF16, 17, 328)) {
-            Expect.refusal(
-                    ARGUMENT,
+            refused(
                     () -> step.handle().route(ids, weights, rig.stream()),
                     "rank 1: route got 17 tokens",
                     "maxTokens=16");
-            Expect.refusal(
-                    ARGUMENT,
+            refused(
                     () -> step.handle().dispatch(tokens, step.received(), rig.stream()),
                     "rank 1: dispatch got 17 tokens",
                     "maxTokens=16");
@@ -81,17 +79,17 @@ final class RefusalCases {
         Stream stream = rig.stream();
         long tokens = step.tokens().address();
         Consumer<Tensor> dispatch = tensor -> handle.dispatch(tensor, step.received(), stream);
-        Expect.refusal(ARGUMENT, () -> dispatch.accept(step.tokens().slice(0, 15)), "15 rows", "route was given 16");
-        Expect.refusal(ARGUMENT, () -> dispatch.accept(Tensor.wrap(tokens, DType.FP16, 16, 328)), "BF16[16, 328]");
-        Expect.refusal(ARGUMENT, () -> dispatch.accept(Tensor.wrap(tokens, DType.BF16, 16, 327)), "BF16[16, 327]");
-        Expect.refusal(ARGUMENT, () -> dispatch.accept(Tensor.wrap(tokens, DType.BF16, 16, 328, 1)), "[16, 328, 1]");
-        Expect.refusal(ARGUMENT, () -> dispatch.accept(Tensor.wrap(64, DType.BF16, 16, 328)), "in the memory of");
+        refused(() -> dispatch.accept(step.tokens().slice(0, 15)), "15 rows", "route was given 16");
+        refused(() -> dispatch.accept(Tensor.wrap(tokens, DType.FP16, 16, 328)), "BF16[16, 328]");
+        refused(() -> dispatch.accept(Tensor.wrap(tokens, DType.BF16, 16, 327)), "BF16[16, 327]");
+        refused(() -> dispatch.accept(Tensor.wrap(tokens, DType.BF16, 16, 328, 1)), "[16, 328, 1]");
+        refused(() -> dispatch.accept(Tensor.wrap(64, DType.BF16, 16, 328)), "in the memory of");
         Tensor aliased = Tensor.wrap(step.received().tokens().address(), DType.BF16, 16, 328);
-        Expect.refusal(ARGUMENT, () -> dispatch.accept(aliased), "overlap");
-        Expect.refusal(ARGUMENT, () -> handle.route(step.weights(), step.weights(), stream), "INT32 or INT64");
-        Expect.refusal(ARGUMENT, () -> handle.route(step.ids(), step.weights().slice(0, 3), stream), "FP32[16, 8]");
+        refused(() -> dispatch.accept(aliased), "overlap");
+        refused(() -> handle.route(step.weights(), step.weights(), stream), "INT32 or INT64");
+        refused(() -> handle.route(step.ids(), step.weights().slice(0, 3), stream), "FP32[16, 8]");
         Received tooSmall = Received.expertMajor(step.tokens(), step.ids());
-        Expect.refusal(ARGUMENT, () -> handle.dispatch(step.tokens(), tooSmall, stream), "rank 1: dispatch");
+        refused(() -> handle.dispatch(step.tokens(), tooSmall, stream), "rank 1: dispatch");
     }
 
     private static void outOfOrder(Communicator communicator) {
@@ -161,11 +159,11 @@ final class RefusalCases {
         changes.put("placement", config -> config.placement(Placement.ofTable(3, new int[32])));
         changes.forEach((field, change) -> {
             EpConfig config = (odd ? change.apply(small()) : small()).build();
-            Expect.refusal(ARGUMENT, () -> EpGroup.create(communicator, config), "disagree on " + field);
+            refused(() -> EpGroup.create(communicator, config), "disagree on " + field);
         });
         try (Rig rig = new Rig(communicator, small().build())) {
             Layout layout = odd ? Layout.RANK_MAJOR : Layout.EXPERT_MAJOR;
-            Expect.refusal(ARGUMENT, () -> rig.group().newHandle(layout), "disagree on layout");
+            refused(() -> rig.group().newHandle(layout), "disagree on layout");
             rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN).run(rig.randomBatch(1, 16));
         }
     }

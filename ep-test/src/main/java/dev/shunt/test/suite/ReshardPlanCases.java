@@ -1,5 +1,6 @@
 package dev.shunt.test.suite;
 
+import static dev.shunt.test.harness.Expect.refused;
 import static dev.shunt.test.suite.Reshards.SMALL_BUCKETS;
 import static dev.shunt.test.suite.Reshards.along;
 import static dev.shunt.test.suite.Reshards.bf16;
@@ -135,8 +136,7 @@ final class ReshardPlanCases {
                         Resharder resharder = Resharder.create(communicator, SMALL_BUCKETS.withPath(path))) {
                     boolean stages = anyFar || path == ReshardConfig.Path.STAGED || memory.equals(Trial.Memory.PLAIN);
                     if (stages && path == ReshardConfig.Path.DIRECT) {
-                        Expect.refusal(
-                                IllegalArgumentException.class, trial.plan(resharder)::build, "entry 0 'w'", "DIRECT");
+                        refused(trial.plan(resharder)::build, "entry 0 'w'", "DIRECT");
                         continue;
                     }
                     trial.run(resharder, trial.plan(resharder).build(), 1);

@@ -1,5 +1,7 @@
 package dev.shunt.test.suite;
 
+import static dev.shunt.test.suite.Fixtures.pick;
+
 import dev.shunt.comm.Communicator;
 import dev.shunt.device.DType;
 import dev.shunt.quant.Recipe;
@@ -99,9 +101,5 @@ final class ReshardRandomCases {
         int[] placements = random.ints(mesh.length, -1, tensor.shape().length).toArray();
         return Side.onMesh(tensor, dtype, members, mesh, placements)
                 .map(local -> local.withTransposedMemory(transposed));
-    }
-
-    private static <T> T pick(SplittableRandom random, List<T> choices) {
-        return choices.get(random.nextInt(choices.size()));
     }
 }

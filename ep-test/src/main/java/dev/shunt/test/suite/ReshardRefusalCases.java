@@ -1,5 +1,6 @@
 package dev.shunt.test.suite;
 
+import static dev.shunt.test.harness.Expect.refused;
 import static dev.shunt.test.suite.Reshards.SMALL_BUCKETS;
 import static dev.shunt.test.suite.Reshards.along;
 import static dev.shunt.test.suite.Reshards.bf16;
@@ -99,7 +100,7 @@ final class ReshardRefusalCases {
                 if (communicator.rank() == 3) {
                     mistake.add(plan, trial, spare);
                 }
-                Expect.refusal(IllegalArgumentException.class, plan::build, "entry 1 'w'", "on rank 3");
+                refused(plan::build, "entry 1 'w'", "on rank 3");
                 expectRefusedAndThenUsable(communicator, trial, resharder, plan::build, phrases);
             }
         });
@@ -107,7 +108,7 @@ final class ReshardRefusalCases {
 
     private static void expectRefusedAndThenUsable(
             Communicator communicator, Trial trial, Resharder resharder, Runnable call, String... phrases) {
-        Expect.refusal(IllegalArgumentException.class, call, phrases);
+        refused(call, phrases);
         communicator.barrier();
         trial.expectTargetsUntouched();
         trial.callOnce(resharder, 0, trial.stream());
@@ -137,11 +138,7 @@ final class ReshardRefusalCases {
             trial.callOnce(resharder, 0, trial.stream());
             trial.check(resharder, 1);
             try (Graph graph = trial.stream().capture(() -> {
-                Expect.refusal(
-                        IllegalArgumentException.class,
-                        () -> trial.callOnce(resharder, 0, trial.stream()),
-                        "capturing",
-                        "build a plan");
+                refused(() -> trial.callOnce(resharder, 0, trial.stream()), "capturing", "build a plan");
                 plan.run(trial.stream());
             })) {
                 trial.load(2);
@@ -155,8 +152,7 @@ final class ReshardRefusalCases {
         Errand wide = Errand.plain("w", along(0, 8, W, BF16, 0), along(0, 8, W, BF16, 1));
         try (Trial trial = new Trial(communicator, List.of(wide), Trial.Memory.PLAIN);
                 Resharder resharder = Resharder.create(communicator, SMALL_BUCKETS.withBuckets(2, 256))) {
-            Expect.refusal(
-                    IllegalArgumentException.class, trial.plan(resharder)::build, "needs buckets of", "they have 256");
+            refused(trial.plan(resharder)::build, "needs buckets of", "they have 256");
         }
     }
 

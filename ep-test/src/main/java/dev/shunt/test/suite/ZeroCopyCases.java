@@ -1,5 +1,7 @@
 package dev.shunt.test.suite;
 
+import static dev.shunt.test.harness.Expect.refused;
+
 import dev.shunt.comm.Communicator;
 import dev.shunt.comm.internal.Team;
 import dev.shunt.comm.internal.Topology;
@@ -122,14 +124,15 @@ record ZeroCopyCases(Algorithm algorithm) {
             List.of(step, outside).forEach(either -> either.load(batch));
             Stream stream = rig.stream();
             step.route(stream);
-            refused(() -> outside.dispatch(stream), "needs tokens to be in a window");
+            refusedForOn(() -> outside.dispatch(stream), "needs tokens to be in a window");
             step.dispatch(stream);
-            refused(() -> outside.combine(stream), "needs expertOutput to be in a window");
+            refusedForOn(() -> outside.combine(stream), "needs expertOutput to be in a window");
             if (algorithm == Algorithm.LOW_LATENCY) {
-                refused(() -> step.handle().sendDispatch(step.tokens(), step.received(), stream), "do not split");
-                refused(() -> step.handle().sendCombine(step.expertOutput(), step.output(), stream), "do not split");
+                refusedForOn(() -> step.handle().sendDispatch(step.tokens(), step.received(), stream), "do not split");
+                refusedForOn(
+                        () -> step.handle().sendCombine(step.expertOutput(), step.output(), stream), "do not split");
             } else {
-                refused(() -> outside.backward().enqueue(stream), "needs outputGradients to be in a window");
+                refusedForOn(() -> outside.backward().enqueue(stream), "needs outputGradients to be in a window");
             }
             step.combine(stream);
             step.check();
@@ -144,13 +147,13 @@ record ZeroCopyCases(Algorithm algorithm) {
         List<Integer> far = Team.of(communicator).topology().farPeers();
         if (!far.isEmpty()) {
             EpConfig config = Fixtures.small(algorithm).zeroCopy(ZeroCopy.ON).build();
-            refused(() -> EpGroup.create(communicator, config), "rank " + far.get(0) + " is far");
+            refusedForOn(() -> EpGroup.create(communicator, config), "rank " + far.get(0) + " is far");
         }
         return !far.isEmpty();
     }
 
-    private static void refused(Runnable call, String condition) {
-        Expect.refusal(IllegalArgumentException.class, call, "zero-copy is ON", condition);
+    private static void refusedForOn(Runnable call, String condition) {
+        refused(call, "zero-copy is ON", condition);
     }
 
     private void forEachLayout(Communicator communicator, ZeroCopy choice, Usage usage, BiConsumer<Rig, Step> steps) {

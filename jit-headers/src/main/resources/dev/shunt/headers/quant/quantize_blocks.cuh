@@ -51,7 +51,7 @@ SHUNT_INLINE void quantizeBlock(const Matrices& m, u32 matrix, u32 top, u32 left
 
 // A thread block waits twice for a long row, so as many share an SM as there are registers for.
 template <typename Element, typename R, u32 kTeam>
-constexpr u32 kTeamsPerSm = kTeam == kThreads&& R::kRows == 1 && Element::kBytes == 2 && __CUDA_ARCH__ >= 900 ? 8 : 2;
+constexpr u32 kTeamsPerSm = __CUDA_ARCH__ >= 900 && R::kRows == 1 && Element::kBytes == 2 && kTeam == kThreads ? 8 : 2;
 
 template <typename Element, typename R, u32 kTeam>
 __global__ void __launch_bounds__(kThreads, kTeamsPerSm<Element, R, kTeam>) quantizeBlocks(const Matrices m) {

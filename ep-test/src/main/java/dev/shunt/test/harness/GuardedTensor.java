@@ -23,7 +23,7 @@ public final class GuardedTensor implements AutoCloseable {
     // Rows are made a few at a time, since there may be more of them than the heap holds.
     private static final int PIECE_BYTES = 8 << 20;
 
-    private static final byte[] ALL_POISON = untouched(MOST_CHECKED_BYTES);
+    private static final ByteBuffer ALL_POISON = ByteBuffer.wrap(untouched(MOST_CHECKED_BYTES));
     private static final ThreadLocal<byte[]> READ_BACK = ThreadLocal.withInitial(() -> new byte[0]);
 
     private final String name;
@@ -66,28 +66,28 @@ public final class GuardedTensor implements AutoCloseable {
     void expect(long offset, ByteBuffer expected, long end) {
         int written = expected.position();
         int untouched = (int) Math.min(end - offset - written, MOST_CHECKED_BYTES);
-        byte[] got = read(offset, written + untouched);
+        ByteBuffer got = read(offset, written + untouched);
 
-        int wrong = Arrays.mismatch(got, 0, written, expected.array(), 0, written);
+        int wrong = got.slice(0, written).mismatch(expected.slice(0, written));
         if (wrong >= 0) {
-            throw failure(offset, got, wrong, hex(expected.array(), wrong));
+            throw failure(offset, got, wrong, hex(expected, wrong));
         }
-        int touched = Arrays.mismatch(got, written, written + untouched, ALL_POISON, 0, untouched);
+        int touched = got.slice(written, untouched).mismatch(ALL_POISON.slice(0, untouched));
         if (touched >= 0) {
             throw failure(offset, got, written + touched, "untouched");
         }
     }
 
     /** Into the start of an array that the thread's next call reuses. */
-    private byte[] read(long offset, int bytes) {
+    private ByteBuffer read(long offset, int bytes) {
         if (READ_BACK.get().length < bytes) {
             READ_BACK.set(new byte[bytes]);
         }
         memory.slice(start + offset, start + offset + bytes).copyTo(ByteBuffer.wrap(READ_BACK.get(), 0, bytes), stream);
-        return READ_BACK.get();
+        return ByteBuffer.wrap(READ_BACK.get());
     }
 
-    private CheckFailure failure(long offset, byte[] got, int index, String wanted) {
+    private CheckFailure failure(long offset, ByteBuffer got, int index, String wanted) {
         return new CheckFailure(
                 name + describe(offset + elementAt(index)) + " is " + hex(got, index) + ", but should be " + wanted);
     }
@@ -168,10 +168,10 @@ public final class GuardedTensor implements AutoCloseable {
         return Arrays.toString(index);
     }
 
-    private String hex(byte[] bytes, int index) {
+    private String hex(ByteBuffer bytes, int index) {
         StringBuilder text = new StringBuilder("0x");
         for (int i = tensor.dtype().bytes() - 1; i >= 0; i--) {
-            text.append(HexFormat.of().toHexDigits(bytes[elementAt(index) + i]));
+            text.append(HexFormat.of().toHexDigits(bytes.get(elementAt(index) + i)));
         }
         return text.toString();
     }

@@ -111,9 +111,10 @@ struct Signals {
 
     SHUNT_INLINE bool arrive(Signal signal) const { return arrive(&a.own->blocks[signal]); }
 
-    // For one warp of every block, once the block has read the epoch.
+    // For one warp of every block, once the block has read the epoch. That is all it says, so it needs no fence.
     SHUNT_INLINE void advanceEpoch() const {
-        if (arrive(kReady) && laneIndex() == 0) a.own->epoch = epoch;
+        if (laneIndex() == 0 && atomicInc(&a.own->blocks[kReady], gridDim.x - 1) == gridDim.x - 1) a.own->epoch = epoch;
+        __syncwarp();
     }
 
     // The last thing that an operation sends. `sendFar(peer)` puts what a far peer is to have before the signal.

@@ -22,6 +22,17 @@ SHUNT_INLINE u32 uniform(u32 value) {
     return __shfl_sync(kWholeWarp, value, 0);
 }
 
+// For an object in shared memory, and whole warps. From sm_90 its address comes from a slow special register, which
+// the compiler reads again at every use unless the address is hidden from it like this.
+template <typename T>
+SHUNT_INLINE T& withAddressKept(T& shared) {
+#if __CUDA_ARCH__ >= 900
+    return *static_cast<T*>(__cvta_shared_to_generic(uniform(__cvta_generic_to_shared(&shared))));
+#else
+    return shared;
+#endif
+}
+
 // The whole warp must call it.
 SHUNT_INLINE u32 warpIndex() {
     return uniform(threadIdx.x / kWarpSize);

@@ -5,6 +5,9 @@
 
 namespace shunt {
 
+constexpr u32 kSectorBytes = 32;
+constexpr u32 kLineBytes = 128;
+
 // Whether data is touched for the last time, and so should be the first to leave L2, or will be read again soon.
 enum class Reuse { kNone, kSoon };
 
@@ -25,6 +28,12 @@ SHUNT_INLINE void prefetchToL2(const void* address) {
 
 SHUNT_INLINE void prefetch(const void* address) {
     asm volatile("prefetch.global.L1 [%0];" : : "l"(address));
+}
+
+// For a warp: prefetches as much of an array as its lanes have sectors for.
+SHUNT_INLINE void prefetchStart(const void* array, u32 bytes) {
+    const u32 offset = threadIdx.x % kWarpSize * kSectorBytes;
+    if (offset < bytes) prefetch(static_cast<const u8*>(array) + offset);
 }
 
 // Never `ld.global.nc`: the address may be in a window that a peer wrote while this kernel was running.

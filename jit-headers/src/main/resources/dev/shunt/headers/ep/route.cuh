@@ -36,8 +36,12 @@ struct TopK {
     const float* weights;
     u32 idBytes;
 
+    // This and `locate` have no branch, so that several look-ups can be in flight.
     SHUNT_INLINE i64 idAt(u32 index) const {
-        return idBytes == 8 ? static_cast<const i64*>(ids)[index] : static_cast<const int*>(ids)[index];
+        const int* words = static_cast<const int*>(ids) + index * (idBytes / 4);
+        const int low = words[0];
+        const int high = words[idBytes / 8] >> (idBytes == 8 ? 0 : 31);
+        return u64(high) << 32 | u32(low);
     }
 };
 
@@ -47,7 +51,9 @@ struct Placement {
 
     SHUNT_INLINE bool holds(i64 id) const { return u64(id) < experts; }
 
-    SHUNT_INLINE Route locate(i64 id) const { return {holds(id) ? table[id] : Route::kNone}; }
+    SHUNT_INLINE Route locate(i64 id) const {
+        return {table[min(u32(id), experts - 1)] | (holds(id) ? 0 : Route::kNone)};
+    }
 };
 
 // The whole route of this worker's entry; none if it repeats an earlier one. The weights of its own repeats are added

@@ -106,7 +106,6 @@ private:
 
     // They come while the payload moves.
     SHUNT_INLINE void prefetchScales(const Span<S>& tile) const {
-        constexpr u32 kSectorBytes = 32;
         constexpr u32 kSectors = ceilDiv(S::kScales * S::kScaleBytes, kSectorBytes);
         const u32 row = threadIdx.x / kSectors;
         if (row < tile.rows() && sources[row].scales != nullptr) {

@@ -46,15 +46,14 @@ struct Frame {
 template <typename A>
 struct LaneStep {
     const A& a;
-    const Signals signals;
     const bool failed; // earlier, so this operation must touch no peer's memory
+    const Signals signals;
 
     // Synchronizes the whole block.
     SHUNT_INLINE LaneStep(const A& arguments, bool anyFar, bool masks = false)
         : a(arguments),
-          signals{a.frame.signals,   a.frame.watch, a.frame.signals.own->epoch + sends(),
-                  a.frame.operation, anyFar,        masks},
-          failed(uniform(__syncthreads_or(a.frame.watch.hasFailed()))) {}
+          failed(open()),
+          signals{a.frame.signals, a.frame.watch, sharedEpoch(), a.frame.operation, anyFar, masks} {}
 
     SHUNT_INLINE bool sends() const { return a.frame.phases & kSend; }
 
@@ -124,6 +123,23 @@ struct LaneStep {
         for (u32 index = kWorkers - 1 - threadIdx.x; index < count && held; index += kWorkers) held = holds(index);
         __syncwarp();
         return held;
+    }
+
+private:
+    static SHUNT_INLINE u64& sharedEpoch() {
+        __shared__ u64 epoch;
+        return epoch;
+    }
+
+    // One thread reads for its block, since L2 serves the readers of a word one by one.
+    SHUNT_INLINE bool open() const {
+        bool hasFailed = false;
+        if (threadIdx.x == kWorkers) {
+            const u64 last = a.frame.signals.own->epoch;
+            hasFailed = a.frame.watch.hasFailed();
+            sharedEpoch() = last + sends();
+        }
+        return uniform(__syncthreads_or(hasFailed));
     }
 };
 

@@ -19,36 +19,43 @@ struct Buckets {
 struct Tally {
     static constexpr u32 kWords = 2 * kMaxBuckets;
 
-    // A bitmap of the current chunk for each bucket, as [word][bucket], and at the far end each bucket's count before
-    // that chunk.
-    u32 words[kWords];
+    // As [row][bucket]: first the count before the current chunk, and then the words of that chunk's bitmap.
+    alignas(16) u32 words[kWords];
 
-    // Starts a chunk, adding the last one to the counts unless this is the first.
-    SHUNT_INLINE void beginChunk(const Buckets& buckets, bool first) {
+    // Starts the first chunk.
+    SHUNT_INLINE void clear(const Buckets& buckets) {
+#pragma unroll 1
+        for (u32 at = threadIdx.x * 4; at < (1 + buckets.chunkWords) * buckets.count; at += kWorkers * 4) {
+            *reinterpret_cast<uint4*>(words + at) = {};
+        }
+    }
+
+    // Adds the current chunk to the counts, and starts the next.
+    SHUNT_INLINE void advance(const Buckets& buckets) {
 #pragma unroll 1
         for (u32 bucket = threadIdx.x; bucket < buckets.count; bucket += kWorkers) {
-            before(bucket) = first ? 0 : total(buckets, bucket);
+            words[bucket] = total(buckets, bucket);
 #pragma unroll 1
-            for (u32 word = 0; word < buckets.chunkWords; ++word) words[word * buckets.count + bucket] = 0;
+            for (u32 row = 1; row <= buckets.chunkWords; ++row) words[row * buckets.count + bucket] = 0;
         }
     }
 
     // `token` counts from the start of the chunk. Marking twice is harmless, so repeated ids need no care.
     SHUNT_INLINE void mark(const Buckets& buckets, u32 bucket, u32 token) {
-        atomicOr(&words[token / 32 * buckets.count + bucket], 1u << token % 32);
+        atomicOr(&words[(1 + token / 32) * buckets.count + bucket], 1u << token % 32);
     }
 
     // How many tokens in the bucket come before a token of the chunk.
     SHUNT_INLINE u32 indexIn(const Buckets& buckets, u32 bucket, u32 token) {
-        constexpr u32 kInFlight = 4;
-        u32 count = before(bucket);
+        constexpr int kInFlight = 4;
+        const u32* word = words + bucket;
+        u32 count = *word;
 #pragma unroll 1
-        for (u32 first = 0; first * 32 < token; first += kInFlight) {
+        for (int left = token; left > 0; left -= 32 * kInFlight) {
 #pragma unroll
-            for (u32 i = 0; i < kInFlight; ++i) {
-                const u32 word = first + i;
-                const u32 bits = word * 32 < token ? words[word * buckets.count + bucket] : 0;
-                count += __popc(__funnelshift_lc(~0u, 0, token - word * 32) & bits);
+            for (int i = 0; i < kInFlight; ++i) {
+                word += buckets.count;
+                count += __popc(__funnelshift_lc(~0u, 0, left - 32 * i) & (left > 32 * i ? *word : 0));
             }
         }
         return count;
@@ -56,11 +63,6 @@ struct Tally {
 
     SHUNT_INLINE u32 total(const Buckets& buckets, u32 bucket) {
         return indexIn(buckets, bucket, buckets.chunkTokens());
-    }
-
-protected:
-    SHUNT_INLINE u32& before(u32 bucket) {
-        return words[kWords - 1 - bucket];
     }
 };
 

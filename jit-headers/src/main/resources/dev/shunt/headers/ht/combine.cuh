@@ -108,6 +108,8 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) combine(const __grid_c
     __shared__ Links links;
     __shared__ CombineStages<S> stages;
     awaitEarlierKernels();
+    prefetchTables(arguments);
+    prefetchVisits<S>(arguments);
     const Step step(arguments, S::kAnyFar);
 
     if (step.failed || !step.fitsPlan()) return;

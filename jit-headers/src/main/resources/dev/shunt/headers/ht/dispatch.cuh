@@ -157,6 +157,8 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) dispatch(const __grid_
     __shared__ Links links;
     __shared__ DispatchStages<S> stages;
     awaitEarlierKernels();
+    prefetchTables(arguments);
+    prefetchVisits<S>(arguments);
     const Step step(arguments, S::kAnyFar);
 
     if (step.failed || !step.fitsPlan()) return;

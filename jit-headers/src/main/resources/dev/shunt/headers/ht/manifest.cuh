@@ -87,6 +87,7 @@ struct Counter {
             for (u32 bucket = threadIdx.x; bucket < a.buckets.count; bucket += kWorkers) {
                 manifest.before(bucket)[chunk + 1] = tally.total(a.buckets, bucket);
             }
+            syncWorkers(); // the next chunk clears the tally
         }
     }
 
@@ -98,7 +99,7 @@ private:
         const u32 index = token * S::kTopK + E::k();
         const i64 id = present ? a.topK.idAt(index) : -1;
         float weight = present ? a.topK.weights[index] : 0.0f;
-        tally.beginChunk(a.buckets, startsChunk);
+        startsChunk ? tally.clear(a.buckets) : tally.advance(a.buckets);
         if (id != -1 && !a.placement.holds(id)) step.reportInput(kBadId, token, id, a.placement.experts);
         __syncwarp();
         const Route chosen = a.placement.locate(id);

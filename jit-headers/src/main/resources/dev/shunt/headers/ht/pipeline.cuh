@@ -175,6 +175,7 @@ private:
             const u32 stage = stageOf(turn);
             const Round<S> round = roundOf(turn);
             const auto range = stages.range(stage, round);
+            if (range.count == 0) return stages.await(stage, round);
             const auto span = Span<S>::ofBlock(range.count);
             const auto tile = span.tileAt(span.first + done);
             const bool lost = done == 0 && !stages.await(stage, round);

@@ -56,9 +56,11 @@ SHUNT_INLINE void signalRoute(const Step& step) {
 
 template <typename S>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm) route(const __grid_constant__ Arguments arguments) {
-    __shared__ Tally tally;
+    __shared__ Tally shared;
+    Tally& tally = withAddressKept(shared);
     __shared__ BlockSum sums;
     awaitEarlierKernels();
+    prefetchTables(arguments);
     const Step step(arguments, S::kAnyFar);
 
     if (step.failed) {

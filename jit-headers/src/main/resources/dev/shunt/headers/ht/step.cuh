@@ -130,6 +130,24 @@ struct Arguments {
     u32 earlyRounds; // of the first stage, which a split send has done
 };
 
+// Starts the reads of small tables, which a kernel would otherwise wait for one after another. A warp takes each.
+SHUNT_INLINE void prefetchTables(const Arguments& a) {
+    const u32 warp = threadIdx.x / kWarpSize;
+    if (warp == 0) prefetchStart(a.plan.summary, sizeof(Summary));
+    if (warp == 1) prefetchStart(a.plan.starts, 2 * (a.chunks + 1) * sizeof(u32));
+    if (warp == 2) prefetchStart(a.rails.peers, a.frame.signals.ranks * sizeof(Peer));
+    if (warp == 3) prefetchStart(a.rails.neighbours, a.rails.seats * sizeof(u32));
+    if (warp == 4) prefetchStart(a.placement.table, a.placement.experts * sizeof(u32));
+}
+
+// The same for the first visits, which the rows of earlier kernels have pushed out of L2.
+template <typename S>
+SHUNT_INLINE void prefetchVisits(const Arguments& a) {
+    const u32 offset = (threadIdx.x * gridDim.x + blockIdx.x) * kLineBytes;
+    if (offset < a.batch * sizeof(Visit)) prefetchToL2(reinterpret_cast<const u8*>(a.plan.visits) + offset);
+    if (offset < a.batch * S::kTopK * sizeof(Leg)) prefetchToL2(reinterpret_cast<const u8*>(a.plan.legs) + offset);
+}
+
 struct Step : LaneStep<Arguments> {
     using LaneStep::LaneStep;
 

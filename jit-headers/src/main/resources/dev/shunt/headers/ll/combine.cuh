@@ -8,18 +8,6 @@
 
 namespace shunt::ll {
 
-// Starts the reads that would otherwise follow one another.
-template <typename S>
-SHUNT_INLINE void prefetchKept(const Arguments& a) {
-    const auto span = Span<S>::ofBlock(a.batch);
-    const u32 index = span.first * S::kTopK + threadIdx.x;
-    if (threadIdx.x == 0) prefetch(a.kept.arrivals);
-    if (index >= span.end * S::kTopK) return;
-    prefetch(a.kept.routes + index);
-    prefetch(a.kept.weights + index);
-    prefetch(a.kept.ownSlots + index);
-}
-
 template <typename S>
 struct Combiner {
     using E = Entry<S>;
@@ -27,16 +15,27 @@ struct Combiner {
     const u8* lent[kMaxRanks]; // each rank's expert output, or null if its shares are in the inbox
 
     Span<S> tokens;
+    Arrivals arrivals;
 
-    // For one thread, before the block's first barrier.
+    // For workers, before the block's first barrier. It starts the reads that would otherwise follow one another.
     SHUNT_INLINE void prepare(const Arguments& a) {
-        tokens = Span<S>::ofBlock(a.batch);
-        lent[a.frame.signals.rank] = a.frame.phases == (kSend | kComplete) ? a.cargo.input : nullptr;
+        if (threadIdx.x == kWorkers - 1) {
+            arrivals = *a.kept.arrivals;
+            lent[a.frame.signals.rank] = a.frame.phases == (kSend | kComplete) ? a.cargo.input : nullptr;
+        }
+        if (threadIdx.x >= kWarpSize) return;
+        const auto span = Span<S>::ofBlock(a.batch);
+        constexpr u32 kSectorEntries = 8;
+        const u32 index = span.first * S::kTopK + threadIdx.x * kSectorEntries;
+        if (index < span.end * S::kTopK) {
+            prefetch(a.kept.routes + index);
+            prefetch(a.kept.weights + index);
+            prefetch(a.kept.ownSlots + index);
+        }
+        if (threadIdx.x == 0) tokens = span;
     }
 
     SHUNT_INLINE void publish(const Step& step) {
-        const Arguments& a = step.a;
-        const Arrivals arrivals = *a.kept.arrivals;
         if (uniform(arrivals.staged(step.isSplit())) == 0) return;
         if (step.lends()) {
             pushSlots(step, arrivals);
@@ -151,10 +150,10 @@ private:
 
 template <typename S>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm) combine(const __grid_constant__ Arguments arguments) {
-    __shared__ Combiner<S> combiner;
+    __shared__ Combiner<S> shared;
+    Combiner<S>& combiner = withAddressKept(shared);
     awaitEarlierKernels();
-    prefetchKept<S>(arguments);
-    if (threadIdx.x == kWorkers) combiner.prepare(arguments);
+    if (threadIdx.x < kWorkers) combiner.prepare(arguments);
     const Step step(arguments, S::kAnyFar, S::kMasks);
 
     if (step.failed) return;

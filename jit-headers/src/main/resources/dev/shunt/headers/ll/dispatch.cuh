@@ -26,17 +26,21 @@ SHUNT_INLINE void signalDispatch(const Step& step) {
 }
 
 template <typename S>
-__global__ void __launch_bounds__(kThreads, kBlocksPerSm) dispatch(const __grid_constant__ Arguments arguments) {
-    __shared__ Numbering<S> tally;
-    __shared__ ScatterFor<S> scatter;
-    __shared__ Passages passages;
-    __shared__ Span<S> ownTokens;
+struct DispatchMemory {
+    Numbering<S> tally;
+    ScatterFor<S> scatter;
+    Passages passages;
+    Span<S> ownTokens;
+};
 
-    const auto span = Span<S>::ofBlock(arguments.batch);
-    if (threadIdx.x == 0) ownTokens = span;
-    if (!isSignaller()) tally.beginChunk(arguments.buckets, true);
+template <typename S>
+__global__ void __launch_bounds__(kThreads, kBlocksPerSm) dispatch(const __grid_constant__ Arguments arguments) {
+    __shared__ DispatchMemory<S> shared;
+    auto& [tally, scatter, passages, ownTokens] = withAddressKept(shared);
     awaitEarlierKernels();
     if (arguments.frame.phases & kSend) prefetchRouting<S>(arguments);
+    if (threadIdx.x == kWorkers - 1) ownTokens = Span<S>::ofBlock(arguments.batch);
+    if (threadIdx.x < kWorkers) tally.clear(arguments.buckets);
     const Step step(arguments, S::kAnyFar, S::kMasks);
     const Gatherer<S> gatherer = {step, tally, scatter, ownTokens, passages};
 
@@ -46,12 +50,12 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) dispatch(const __grid_
     }
     if (isSignaller()) {
         if (!step.sends()) return;
-        prefetchRows(arguments, span);
+        prefetchRows(arguments, ownTokens);
         signalDispatch<S>(step);
         return;
     }
     OwnEntry own = {};
-    if (step.sends()) Publisher<S>{step, tally, scatter}.run(span, own);
+    if (step.sends()) Publisher<S>{step, tally, scatter}.run(ownTokens.uniformCopy(), own);
     if (step.completes()) gatherer.run(own);
 }
 

@@ -10,8 +10,6 @@ namespace shunt::ll {
 // These two start the reads that publishing would otherwise wait for one after another.
 template <typename S>
 SHUNT_INLINE void prefetchRouting(const Arguments& a) {
-    constexpr u32 kSectorBytes = 32;
-
     const u32 offset = threadIdx.x * kSectorBytes;
     const u32 entries = a.topK.ids == nullptr ? 0 : a.batch * S::kTopK;
     if (offset < entries * a.topK.idBytes) prefetch(static_cast<const u8*>(a.topK.ids) + offset);
@@ -22,7 +20,6 @@ SHUNT_INLINE void prefetchRouting(const Arguments& a) {
 // For the signalling warp, which has nothing else to do yet.
 template <typename S>
 SHUNT_INLINE void prefetchRows(const Arguments& a, const Span<S>& span) {
-    constexpr u32 kLineBytes = 128;
     constexpr u32 kMostBytes = 128 << 10;
     constexpr u32 kWidening = S::kInputBytes / S::kRowBytes;
     const u32 end = min(span.tileAt(span.first).endByte() * kWidening, kMostBytes);
@@ -47,55 +44,66 @@ struct Publisher {
     ScatterFor<S>& scatter;
 
     SHUNT_INLINE void run(const Span<S>& span, OwnEntry& own) const {
+        const Arguments& a = step.a;
 #pragma unroll 1
-        for (u32 chunk = 0; chunk == 0 || chunk < step.a.batch; chunk += step.a.buckets.chunkTokens()) {
-            const u32 end = min(step.a.batch, chunk + step.a.buckets.chunkTokens());
+        for (u32 chunk = 0;; chunk += a.buckets.chunkTokens()) {
+            const u32 end = min(a.batch, chunk + a.buckets.chunkTokens());
+            const u32 first = max(span.first, chunk);
             markChunk(chunk, end);
-            if (end == step.a.batch) sendCounts();
+            // The first tile, which may be empty, is resolved while the last warps are still marking.
 #pragma unroll 1
-            for (u32 token = max(span.first, chunk); token < min(span.end, end); token += S::kTileRows) {
-                const auto tile = span.tileAt(token, end);
-                own.inHand = tile.rows() == span.rows();
-                const bool anyLeaves = anyWorker(E::warpIsIn(tile) && describe(tile, chunk, own));
-                if (anyLeaves) {
-                    scatter.template run<Reuse::kNone, Reuse::kSoon>(tile, S::isAligned(step.a.cargo.input),
-                                                                     step.a.cargo);
+            for (u32 token = first; token == first || token < min(span.end, end); token += S::kTileRows) {
+                const auto tile = span.tileAt(token, max(token, end));
+                const bool describes = token < span.end && E::warpIsIn(tile);
+                const Chosen chosen = describes ? resolveEntry(tile) : Chosen{};
+                if (token == first) syncWorkers();
+                if (token == first && end == a.batch) sendCounts();
+                if (describes) own.inHand = tile.rows() == span.rows();
+                if (anyWorker(describes && describe(tile, chunk, chosen, own))) {
+                    scatter.template run<Reuse::kNone, Reuse::kSoon>(tile, S::isAligned(a.cargo.input), a.cargo);
                     syncWorkers();
                 }
             }
+            if (end == a.batch) break;
+            tally.advance(a.buckets);
+            syncWorkers();
         }
         handOff<kRows>();
-        syncWorkers(); // the bitmaps are about to be overwritten
     }
 
 private:
-    SHUNT_INLINE Route routeAt(u32 index) const {
-        return step.a.topK.ids == nullptr ? Route{step.a.kept.routes[index]}
-                                          : step.a.placement.locate(step.a.topK.idAt(index));
+    struct Chosen {
+        Route route;
+        float weight;
+    };
+
+    SHUNT_INLINE bool isRouted() const {
+        return step.a.topK.ids == nullptr;
     }
 
-    // Every block marks all of the rank's tokens, which is faster than hearing from the others. Synchronizes.
+    // The caller's ids and weights, or else the kept routes in their place.
+    SHUNT_INLINE TopK routing() const {
+        return isRouted() ? TopK{step.a.kept.routes, step.a.kept.weights, sizeof(Route)} : step.a.topK;
+    }
+
+    // Every block marks all of the rank's tokens, which is faster than hearing from the others.
     SHUNT_INLINE void markChunk(u32 first, u32 end) const {
         constexpr u32 kInFlight = 3;
-        if (first != 0) { // the kernel began the first
-            syncWorkers();
-            tally.beginChunk(step.a.buckets, false);
-            syncWorkers();
-        }
         const u32 entries = (end - first) * S::kTopK;
 #pragma unroll 1
-        for (u32 base = warpIndex() * kWarpSize; base < entries; base += kInFlight * kWorkers) {
+        for (u32 base = (kWorkerWarps - 1 - warpIndex()) * kInFlight * kWarpSize; base < entries;
+             base += kInFlight * kWorkers) {
+            const auto entry = [&](u32 i) { return min(base + i * kWarpSize + laneIndex(), entries - 1); };
             Route routes[kInFlight];
 #pragma unroll
             for (u32 i = 0; i < kInFlight; ++i) {
-                routes[i] = routeAt(first * S::kTopK + min(base + i * kWorkers + laneIndex(), entries - 1));
+                const i64 id = routing().idAt(first * S::kTopK + entry(i));
+                const Route located = step.a.placement.locate(id);
+                routes[i] = {isRouted() ? u32(id) : located.word};
             }
 #pragma unroll
-            for (u32 i = 0; i < kInFlight && base + i * kWorkers < entries; ++i) {
-                tally.markRoute(step, routes[i], min(base + i * kWorkers + laneIndex(), entries - 1) / S::kTopK);
-            }
+            for (u32 i = 0; i < kInFlight; ++i) tally.markRoute(step, routes[i], entry(i) / S::kTopK);
         }
-        syncWorkers();
     }
 
     // To the peers that this block serves, starting with the warps that are least likely to have a tile to describe.
@@ -115,20 +123,22 @@ private:
     }
 
     // The whole route of this worker's entry, which is kept for combine and for dispatching again.
-    SHUNT_INLINE Route resolveEntry(bool present, bool owned, u32 token, float& weight) const {
+    SHUNT_INLINE Chosen resolveEntry(const Span<S>& tile) const {
         const Arguments& a = step.a;
-        const u32 index = token * S::kTopK + E::k();
-        if (present) weight = (a.topK.ids != nullptr ? a.topK.weights : a.kept.weights)[index];
-        if (a.topK.ids == nullptr) return {present ? a.kept.routes[index] : Route::kNone};
-        const i64 id = present ? a.topK.idAt(index) : -1;
+        const bool present = E::isIn(tile);
+        const u32 token = tile.first + E::row();
+        const u32 index = (present ? token * S::kTopK + E::k() : 0);
+        const i64 id = routing().idAt(index) | (present ? 0 : -1);
+        float weight = routing().weights[index];
+        if (isRouted()) return {{u32(id)}, weight};
         const Route route = resolve<S>(a.placement.locate(id), weight);
-        if (owned) {
+        if (present && E::row() >= tile.firstOwnedIndex()) {
             a.kept.routes[index] = route.word;
             a.kept.weights[index] = weight;
             if (id != -1 && !a.placement.holds(id)) step.reportInput(kBadId, token, id, a.placement.experts);
         }
         __syncwarp();
-        return route;
+        return {route, weight};
     }
 
     SHUNT_INLINE void setAside(u32 token, const OwnEntry& own) const {
@@ -138,13 +148,12 @@ private:
     }
 
     // Returns whether this worker's entry needs its row staged.
-    SHUNT_INLINE bool describe(const Span<S>& tile, u32 chunk, OwnEntry& own) const {
+    SHUNT_INLINE bool describe(const Span<S>& tile, u32 chunk, const Chosen& chosen, OwnEntry& own) const {
         const Arguments& a = step.a;
         const bool present = E::isIn(tile);
         const bool owned = present && E::row() >= tile.firstOwnedIndex();
         const u32 token = tile.first + E::row();
-        float weight = 0;
-        const Route route = step.unlessAbsent(resolveEntry(present, owned, token, weight));
+        const Route route = step.unlessAbsent(chosen.route);
         const bool stays = route.rank() == step.rank() && !step.isSplit();
         const bool goes = route.exists() && !stays;
 
@@ -154,7 +163,7 @@ private:
         const u32 position = tally.indexIn(a.buckets, tally.bucketOf(step, target), place);
         const u32 index =
             S::kExpertMajor && route.exists() ? tally.indexIn(a.buckets, tally.bucketOf(step, route), place) : 0;
-        own.choice = {route.localExpert() << kIndexBits | index, weight};
+        own.choice = {route.localExpert() << kIndexBits | index, chosen.weight};
         own.listing = {route.share() << kIndexBits | position, E::where(stays)};
         if (own.inHand && !__any_sync(kWholeWarp, goes)) return scatter.describe(present, {}, {}), false;
 

@@ -1,6 +1,6 @@
 // Puts tokens in the contract's order. There is a bucket for each rank, followed, in the expert-major layout, by one
 // for each of its experts. A source numbers its own tokens in every bucket; a receiver adds what the sources before it
-// counted, and keeps those sums where the bitmaps were.
+// counted, and keeps those sums in place of its own counts.
 #pragma once
 
 #include "ll/step.cuh"

@@ -1,4 +1,5 @@
-// Quantizes any matrices in any blocks. A team of threads reads a block for its peak, and again, from cache, to encode.
+// Quantizes any matrices in any blocks. A team of threads reads a block for its peak. To encode it, they read again,
+// from cache, what they have no registers for.
 #pragma once
 
 #include "quant/matrices.cuh"
@@ -19,39 +20,67 @@ SHUNT_INLINE float peakOfTeam(float peak) {
     return peak;
 }
 
-// Calls `action(values, count, index)` for this thread's octets of a block.
-template <typename Element, typename R, u32 kTeam, bool kAligned, typename Action>
-SHUNT_INLINE void forEachOctet(const Matrices& m, u32 matrix, u32 top, u32 left, Action action) {
-    const u32 rows = min(R::kRows, m.rows - top);
+// A block's octets, numbered row by row. Those past the last have no elements.
+template <typename Element, typename R, bool kAligned>
+struct Block {
+    const Matrices& m;
+    const u32 matrix;
+    const u32 top;
+    const u32 left;
     const u32 columns = min(R::kColumns, m.columns - left);
-    const u32 octets = ceilDiv(columns, kOctet);
+    const u32 across = ceilDiv(columns, kOctet);
+    const u64 octets = u64(min(R::kRows, m.rows - top)) * across;
+
+    template <u32 kTeam>
+    SHUNT_INLINE void quantize() const {
+        constexpr u32 kHeld = kAligned ? 64 / Octet<Element>::kBytes : 1;
+        const u32 member = threadIdx.x % kTeam;
+        Octet<Element> held[kHeld];
+        Peak<Element> peak;
+#pragma unroll
+        for (u32 i = 0; i < kHeld; ++i) held[i] = load(member + i * kTeam);
+#pragma unroll
+        for (const Octet<Element>& data : held) peak.add(data);
+#pragma unroll(kAligned ? 2 : 1)
+        for (u64 item = member + kHeld * kTeam; item < octets; item += kTeam) peak.add(load(item));
+
+        const BlockScale scale = R::scaleFor(peakOfTeam<kTeam>(peak.value()));
+        if (member == 0) Vector<R::kScaleBytes>{scale.stored}.store(m.scaleOf<R>(matrix, top, left));
+#pragma unroll
+        for (u32 i = 0; i < kHeld; ++i) store(member + i * kTeam, quant::quantize(held[i], scale.multiplier));
 #pragma unroll(kAligned ? 4 : 1)
-    for (u64 item = threadIdx.x % kTeam; item < u64(rows) * octets; item += kTeam) {
-        const u32 row = R::kRows == 1 ? 0 : R::kColumns <= kOctet ? item : item / octets;
-        const u32 column = (item - u64(row) * octets) * kOctet;
-        const u64 index = m.indexOf(matrix, top + row, left + column);
-        const int count = min(columns - column, lesserOf(R::kColumns, kOctet));
-        Floats values;
-        Octet<Element>::template load<kAligned, Reuse::kSoon>(count, m.values + index * Element::kBytes).unpack(values);
-        action(values, count, index);
+        for (u64 item = member + kHeld * kTeam; item < octets; item += kTeam) {
+            store(item, quant::quantize(load(item), scale.multiplier));
+        }
     }
-}
 
-template <typename Element, typename R, u32 kTeam, bool kAligned>
-SHUNT_INLINE void quantizeBlock(const Matrices& m, u32 matrix, u32 top, u32 left) {
-    float peak = 0;
-    forEachOctet<Element, R, kTeam, kAligned>(
-        m, matrix, top, left, [&](const Floats& values, int, u64) { peak = greater(peak, peakOf(values)); });
-    const BlockScale scale = R::scaleFor(peakOfTeam<kTeam>(peak));
-    if (threadIdx.x % kTeam == 0) Vector<R::kScaleBytes>{scale.stored}.store(m.scaleOf<R>(matrix, top, left));
-    forEachOctet<Element, R, kTeam, kAligned>(m, matrix, top, left, [&](const Floats& values, int count, u64 index) {
-        quantize(values, scale.multiplier).template store<kAligned, Reuse::kNone>(count, m.payload + index);
-    });
-}
+    struct Place {
+        u64 index;
+        int count;
+    };
 
-// A thread block waits twice for a long row, so as many share an SM as there are registers for.
+    SHUNT_INLINE Place placeOf(u64 item) const {
+        const u32 row = R::kRows == 1 ? 0 : R::kColumns <= kOctet ? item : item / across;
+        const u32 column = (item - u64(row) * across) * kOctet;
+        return {m.indexOf(matrix, top + row, left + column),
+                item < octets ? int(min(columns - column, lesserOf(R::kColumns, kOctet))) : 0};
+    }
+
+    SHUNT_INLINE Octet<Element> load(u64 item) const {
+        const Place place = placeOf(item);
+        return Octet<Element>::template load<kAligned, Reuse::kSoon>(place.count,
+                                                                     m.values + place.index * Element::kBytes);
+    }
+
+    SHUNT_INLINE void store(u64 item, const Octet<E4m3>& payload) const {
+        const Place place = placeOf(item);
+        payload.template store<kAligned, Reuse::kSoon>(place.count, m.payload + place.index);
+    }
+};
+
+// A thread block waits for all of a long row, so as many share an SM as there are registers for.
 template <typename Element, typename R, u32 kTeam>
-constexpr u32 kTeamsPerSm = __CUDA_ARCH__ >= 900 && R::kRows == 1 && Element::kBytes == 2 && kTeam == kThreads ? 8 : 2;
+constexpr u32 kTeamsPerSm = __CUDA_ARCH__ >= 900 && R::kRows == 1 && Element::kBytes == 2 && kTeam == kThreads ? 5 : 2;
 
 template <typename Element, typename R, u32 kTeam>
 __global__ void __launch_bounds__(kThreads, kTeamsPerSm<Element, R, kTeam>) quantizeBlocks(const Matrices m) {
@@ -68,9 +97,9 @@ __global__ void __launch_bounds__(kThreads, kTeamsPerSm<Element, R, kTeam>) quan
         const u32 top = band % down * R::kRows;
         const u32 left = block % across * R::kColumns;
         if (aligned) {
-            quantizeBlock<Element, R, kTeam, true>(m, matrix, top, left);
+            Block<Element, R, true>{m, matrix, top, left}.template quantize<kTeam>();
         } else {
-            quantizeBlock<Element, R, kTeam, false>(m, matrix, top, left);
+            Block<Element, R, false>{m, matrix, top, left}.template quantize<kTeam>();
         }
     }
 }

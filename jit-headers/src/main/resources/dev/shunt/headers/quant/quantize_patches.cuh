@@ -5,14 +5,12 @@
 
 namespace shunt::quant {
 
-// Raises each element of `peaks` to the magnitude of that of `octet`. Unpacked, a tall block would not fit in
-// registers.
+// Unpacked, a tall block would not fit in registers.
 template <typename Element>
 SHUNT_INLINE void raise(Octet<Element>& peaks, const Octet<Element>& octet) {
 #pragma unroll
     for (u32 i = 0; i < Octet<Element>::kWords; ++i) {
-        peaks.words[i] = Element::kBytes == 2 ? __vmaxu2(peaks.words[i], octet.words[i] & 0x7fff7fff)
-                                              : max(peaks.words[i], octet.words[i] & 0x7fffffff);
+        peaks.words[i] = raise<Element>(peaks.words[i], octet.words[i]);
     }
 }
 

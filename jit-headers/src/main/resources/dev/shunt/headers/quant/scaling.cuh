@@ -30,6 +30,30 @@ SHUNT_INLINE float peakOf(const Floats& values) {
     return peak;
 }
 
+// Raises each element in a word of `peaks` to the magnitude of that in `word`, without unpacking them.
+template <typename Element>
+SHUNT_INLINE u32 raise(u32 peaks, u32 word) {
+    return Element::kBytes == 2 ? __vmaxu2(peaks, word & 0x7fff7fff) : max(peaks, word & 0x7fffffff);
+}
+
+// The peak of octets of a token type.
+template <typename Element>
+struct Peak {
+    u32 word = 0;
+
+    SHUNT_INLINE void add(const Octet<Element>& octet) {
+#pragma unroll
+        for (const u32 more : octet.words) word = raise<Element>(word, more);
+    }
+
+    SHUNT_INLINE float value() const {
+        constexpr u32 kPerWord = 4 / Element::kBytes;
+        float values[kPerWord];
+        Element::unpack(word, values);
+        return greater(values[0], values[kPerWord - 1]);
+    }
+};
+
 // Over each group of `kLanes` neighbouring lanes. The whole warp must call it.
 template <u32 kLanes>
 SHUNT_INLINE float peakAcross(float peak) {
@@ -95,6 +119,13 @@ SHUNT_INLINE Octet<E4m3> quantize(const Floats& values, float multiplier) {
 #pragma unroll
     for (u32 i = 0; i < kOctet; ++i) scaled[i] = values[i] * multiplier;
     return Octet<E4m3>::of(scaled);
+}
+
+template <typename Element>
+SHUNT_INLINE Octet<E4m3> quantize(const Octet<Element>& octet, float multiplier) {
+    Floats values;
+    octet.unpack(values);
+    return quantize(values, multiplier);
 }
 
 template <typename Scale>

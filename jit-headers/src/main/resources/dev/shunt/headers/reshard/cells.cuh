@@ -24,45 +24,50 @@ SHUNT_INLINE float peakOfTeam(float peak, u32 team) {
     return peak;
 }
 
+// Where a cell is in each array, and where its scale is on the wire.
+struct Site {
+    u8* at[kArrays];
+    u8* wireScale;
+
+    static SHUNT_INLINE Site of(const Tile& tile, u32 unit) {
+        const Move& move = tile.move;
+        u32 units[1] = {tile.segment.first + unit};
+        u64 offsets[1][kArrays] = {};
+        locate(tile.a, move, units, offsets);
+        const u32 elements = move.rows * move.columns;
+        Site site;
+        site.wireScale = tile.segment.wire + roundUp(tile.segment.count * elements, 4) + unit * move.scaleBytes;
+#pragma unroll
+        for (u32 array = 0; array < kArrays; ++array) {
+            u8* onWire = array == kScales ? site.wireScale : tile.segment.wire + unit * elements;
+            site.at[array] = move.bases[array] != nullptr ? move.bases[array] + offsets[0][array] : onWire;
+        }
+        return site;
+    }
+};
+
 // One thread's view of a cell, which it shares with its team. An access is `kWidth` elements of a row.
 template <typename Element, u32 kWidth>
 struct Cell {
     static constexpr bool kAligned = kWidth == kOctet;
     const Move& move;
-    u8* at[kArrays];
+    const Site& site;
     bool present; // false for a team that has no cell
 
-    SHUNT_INLINE Cell(const Tile& tile, u32 unit) : move(tile.move) {
-        u32 units[1] = {tile.segment.first + unit};
-        u64 offsets[1][kArrays] = {};
-        locate(tile.a, move, units, offsets);
-        const u32 elements = move.rows * move.columns;
-#pragma unroll
-        for (u32 array = 0; array < kArrays; ++array) at[array] = move.bases[array] + offsets[0][array];
-        if (move.bases[kFrom] == nullptr) at[kFrom] = tile.segment.wire + unit * elements;
-        if (move.bases[kTo] == nullptr) at[kTo] = tile.segment.wire + unit * elements;
-        if (move.bases[kScales] == nullptr) at[kScales] = wireScale(tile, unit);
-        present = unit < tile.end;
-    }
-
-    SHUNT_INLINE void run(const Tile& tile, u32 unit) const {
+    SHUNT_INLINE void run() const {
         switch (move.kind) {
             case kPeak:
                 return raisePeak();
             case kQuantize:
                 return quantize();
             case kPlace:
-                return place(wireScale(tile, unit));
+                return place();
             default:
                 return dequantize();
         }
     }
 
 private:
-    SHUNT_INLINE u8* wireScale(const Tile& tile, u32 unit) const {
-        return tile.segment.wire + roundUp(tile.segment.count * move.rows * move.columns, 4) + unit * move.scaleBytes;
-    }
-
     SHUNT_INLINE u32 member() const {
         return indexInCrew() & (move.team - 1);
     }
@@ -118,7 +123,7 @@ private:
         run.count = present ? (left + sharing - 1) >> (__ffs(sharing) - 1) : 0;
 #pragma unroll
         for (u32 array = kFrom; array <= kTo; ++array) {
-            run.first[array] = at[array] + row * move.rowStrides[array] + column * move.columnStrides[array];
+            run.first[array] = site.at[array] + row * move.rowStrides[array] + column * move.columnStrides[array];
             run.steps[array] = sharing * (along ? kWidth * move.columnStrides[array] : move.rowStrides[array]);
         }
         return run;
@@ -146,16 +151,12 @@ private:
 
     // The whole crew must call it.
     SHUNT_INLINE float measure() const {
-        float peak = 0;
+        quant::Peak<Element> peak;
         forEachBatch<Element, Reuse::kSoon>([&](const Run&, const Batch<Element>& batch) {
 #pragma unroll
-            for (const Octet<Element>& data : batch) {
-                Floats values;
-                data.unpack(values);
-                peak = quant::greater(peak, quant::peakOf(values));
-            }
+            for (const Octet<Element>& data : batch) peak.add(data);
         });
-        return peakOfTeam(peak, move.team);
+        return peakOfTeam(peak.value(), move.team);
     }
 
     SHUNT_INLINE u32 loadScale(const u8* address) const {
@@ -165,36 +166,48 @@ private:
 
     // The cells of one block all write the same.
     SHUNT_INLINE void storeScale(u32 stored) const {
-        if (leads()) move.scaleBytes == 4 ? Vector<4>{stored}.store(at[kScales]) : Vector<1>{stored}.store(at[kScales]);
+        if (leads()) move.scaleBytes == 4 ? Vector<4>{stored}.store(site.at[kScales]) : Vector<1>{stored}.store(site.at[kScales]);
     }
 
     SHUNT_INLINE void raisePeak() const {
         const float peak = measure();
-        if (leads()) atomicMax(reinterpret_cast<u32*>(at[kPeaks]), __float_as_uint(peak));
+        if (leads()) atomicMax(reinterpret_cast<u32*>(site.at[kPeaks]), __float_as_uint(peak));
     }
 
-    SHUNT_INLINE void quantize() const {
-        const float peak = move.bases[kPeaks] == nullptr
-                               ? measure()
-                               : __uint_as_float(Vector<4>::loadIf(present, at[kPeaks]).words[0]);
+    // Stores the scale of a block, and returns what converts its values.
+    SHUNT_INLINE auto quantizerFor(float peak) const {
         const auto scale = move.scaleBytes == 1 ? quant::Recipe<1, 1, E8m0, true>::scaleFor(peak)
                            : move.powerOfTwo    ? quant::Recipe<1, 1, Fp32, true>::scaleFor(peak)
                                                 : quant::Recipe<1, 1, Fp32, false>::scaleFor(peak);
         storeScale(scale.stored);
-        convertAll<Element>([&](const Octet<Element>& data) {
-            Floats values;
-            data.unpack(values);
-            return quant::quantize(values, scale.multiplier);
-        });
+        return [=](const Octet<Element>& data) { return quant::quantize(data, scale.multiplier); };
     }
 
-    SHUNT_INLINE void place(const u8* scale) const {
-        storeScale(loadScale(scale));
+    // A block that fits in its team's registers is read only once.
+    SHUNT_INLINE void quantize() const {
+        constexpr u32 kHeld = (__CUDA_ARCH__ >= 900 ? 128 : 64) / Octet<Element>::kBytes;
+        const bool agreed = move.bases[kPeaks] != nullptr;
+        const bool oneRun = move.rows == 1 || move.columns == move.teamAcross * kWidth;
+        if (!kAligned || agreed || !oneRun || move.rows * move.columns > move.team * kHeld * kWidth) {
+            return convertAll<Element>(
+                quantizerFor(agreed ? __uint_as_float(Vector<4>::loadIf(present, site.at[kPeaks]).words[0]) : measure()));
+        }
+        const Run run = runFrom(firstColumn());
+        Octet<Element> held[kHeld];
+        run.template load<Reuse::kSoon>(held);
+        quant::Peak<Element> peak;
+#pragma unroll
+        for (const Octet<Element>& data : held) peak.add(data);
+        run.store(held, quantizerFor(peakOfTeam(peak.value(), move.team)));
+    }
+
+    SHUNT_INLINE void place() const {
+        storeScale(loadScale(site.wireScale));
         convertAll<E4m3>([](const Octet<E4m3>& data) { return data; });
     }
 
     SHUNT_INLINE void dequantize() const {
-        const u32 stored = loadScale(at[kScales]);
+        const u32 stored = loadScale(site.at[kScales]);
         const float scale = move.scaleBytes == 4 ? quant::valueOf<Fp32>(stored) : quant::valueOf<E8m0>(stored);
         convertAll<E4m3>([&](const Octet<E4m3>& data) {
             Floats values;
@@ -206,32 +219,49 @@ private:
     }
 };
 
-template <typename Element, u32 kWidth>
-SHUNT_INLINE void moveCellsOf(const Tile& tile) {
-    const u32 shift = __ffs(tile.move.team) - 1;
-#pragma unroll 1
-    for (u32 base = tile.first; base < tile.end; base += kCrewThreads >> shift) {
-        const u32 unit = base + (indexInCrew() >> shift);
-        Cell<Element, kWidth>(tile, unit).run(tile, unit);
-    }
-}
+// Some cells that a crew has found, a thread each, so that their teams need not. Lives in shared memory.
+struct Worklist {
+    Move move;
+    Site sites[kCrewThreads];
 
-template <typename Element>
-SHUNT_INLINE void moveCellsOf(const Tile& tile) {
-    tile.move.width == kOctet ? moveCellsOf<Element, kOctet>(tile) : moveCellsOf<Element, 1>(tile);
-}
+    template <typename Element>
+    SHUNT_INLINE void run(u32 cells) const {
+        move.width == kOctet ? run<Element, kOctet>(cells) : run<Element, 1>(cells);
+    }
+
+private:
+    template <typename Element, u32 kWidth>
+    SHUNT_INLINE void run(u32 cells) const {
+        const u32 shift = __ffs(move.team) - 1;
+#pragma unroll 1
+        for (u32 base = 0; base < cells; base += kCrewThreads >> shift) {
+            const u32 index = base + (indexInCrew() >> shift);
+            Cell<Element, kWidth>{move, sites[index], index < cells}.run();
+        }
+    }
+};
 
 // `kTypes` has a bit for each type that the plan's cells have. Each takes a second to compile.
 template <u32 kTypes>
 SHUNT_INLINE void moveCells(const Tile& tile) {
-    if constexpr (kTypes >> kBf16 & 1) {
-        if (tile.move.type == kBf16) moveCellsOf<Bf16>(tile);
-    }
-    if constexpr (kTypes >> kFp16 & 1) {
-        if (tile.move.type == kFp16) moveCellsOf<Fp16>(tile);
-    }
-    if constexpr (kTypes >> kFp32 & 1) {
-        if (tile.move.type == kFp32) moveCellsOf<Fp32>(tile);
+    __shared__ Worklist lists[kCrews];
+    Worklist& list = withAddressKept(lists[crewIndex()]);
+    if (indexInCrew() == kCrewThreads - 1) list.move = tile.move;
+#pragma unroll 1
+    for (u32 first = tile.first; first < tile.end; first += kCrewThreads) {
+        const u32 cells = min(kCrewThreads, tile.end - first);
+        if (first != tile.first) syncCrew();
+        if (indexInCrew() < cells) list.sites[indexInCrew()] = Site::of(tile, first + indexInCrew());
+        syncCrew();
+        if constexpr (kTypes >> kBf16 & 1) {
+            if (list.move.type == kBf16) list.run<Bf16>(cells);
+        }
+        if constexpr (kTypes >> kFp16 & 1) {
+            if (list.move.type == kFp16) list.run<Fp16>(cells);
+        }
+        if constexpr (kTypes >> kFp32 & 1) {
+            if (list.move.type == kFp32) list.run<Fp32>(cells);
+        }
     }
 }
 

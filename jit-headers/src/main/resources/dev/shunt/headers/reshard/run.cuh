@@ -44,9 +44,9 @@ struct Runner {
             const u32 first = (tile - segment.firstTile) * segment.tileUnits;
             const Tile work = {a, a.moves[segment.move], segment, first, min(segment.count, first + segment.tileUnits)};
             if (indexInCrew() == 0) nextTiles[turn][crew] = kCrews * gridDim.x + ticket;
-            if (kCellTypes == 0 || work.move.kind < kPeak) {
+            if (work.move.kind < kPeak) {
                 moveRuns(work);
-            } else {
+            } else if constexpr (kCellTypes != 0) {
                 moveCells<kCellTypes>(work);
             }
             syncCrew();
@@ -102,8 +102,10 @@ private:
 template <u32 kCellTypes>
 __global__ void __launch_bounds__(kCrews* kCrewThreads, 1) run(const __grid_constant__ Arguments a) {
     const Runner runner = {a};
-    // An exchange before this launch may have ended by being aborted.
-    const bool lost = threadIdx.x == 0 && (a.watch.hasFailed() || !a.watch.checkNotAborted(a.tag, 0));
+    // An exchange before this launch may have ended by being aborted. One block asks, since reads of the host's
+    // memory take turns, and without it nothing is posted.
+    const bool lost =
+        threadIdx.x == 0 && (a.watch.hasFailed() || (blockIdx.x == 0 && !a.watch.checkNotAborted(a.tag, 0)));
     if (__syncthreads_or(lost)) return;
 #pragma unroll 1
     for (u32 step = a.firstStep; step < a.endStep; ++step) {

@@ -4,6 +4,7 @@ import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.StructLayout;
+import dev.shunt.device.internal.WorkQueue;
 import dev.shunt.device.internal.host.HostMemory;
 import java.nio.ByteBuffer;
 import java.time.Duration;
@@ -16,7 +17,7 @@ import org.jspecify.annotations.Nullable;
  *
  * <pre>
  * board (pinned):    | aborted | awake time | fatal mailbox | input mailbox | gone [ranks] |
- * claims (device):   | fatal | input |
+ * claims (device):   | fatal | input | aborted, after the last exchange |
  * </pre>
  */
 public final class Watch {
@@ -30,6 +31,7 @@ public final class Watch {
     private static final StructLayout CLAIMS = new StructLayout("shunt::WatchClaims");
     private static final int FATAL_CLAIMS = CLAIMS.int64("fatal");
     private static final int INPUT_CLAIMS = CLAIMS.int64("input");
+    private static final int ABORTED_COPY = CLAIMS.int64("aborted");
 
     /** A watch, as a kernel's argument. */
     public static final StructLayout ARGUMENT =
@@ -129,6 +131,11 @@ public final class Watch {
 
     public boolean isAborted() {
         return HostMemory.loadAcquire(board + ABORTED) != 0;
+    }
+
+    /** Follows a two-sided exchange, so that the kernels after it can tell cheaply whether it was aborted. */
+    public void showAbortTo(WorkQueue queue) {
+        queue.copy(board + ABORTED, claims + ABORTED_COPY, Long.BYTES);
     }
 
     /** Ends every wait for one peer. */

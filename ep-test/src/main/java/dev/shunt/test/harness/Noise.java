@@ -8,18 +8,15 @@ import java.util.SplittableRandom;
 
 /** Random bytes for work that is timed and not checked. */
 public enum Noise {
-    ANY(0xff),
+    ANY,
 
-    /** With the highest bit of every float's exponent clear. */
-    FINITE(0xbf);
+    /**
+     * Floats that are neither huge nor subnormal, like a model's: the two highest bits of each exponent are 01. Some
+     * CPUs multiply a subnormal a hundred times as slowly.
+     */
+    FINITE;
 
     private static final int BLOCK_BYTES = 1 << 22;
-
-    private final int mask;
-
-    Noise(int mask) {
-        this.mask = mask;
-    }
 
     /** Blocks until it is done. */
     public void fill(Tensor tensor, Stream stream) {
@@ -28,8 +25,8 @@ public enum Noise {
         }
         byte[] block = new byte[(int) Math.min(BLOCK_BYTES, tensor.bytes())];
         new SplittableRandom(1).nextBytes(block);
-        for (int i = 0; i < block.length; i++) {
-            block[i] &= (byte) mask;
+        for (int i = 0; this == FINITE && i < block.length; i++) {
+            block[i] = (byte) ((block[i] & 0xbf) | (i % 2 == 1 ? 0x20 : 0));
         }
         WorkQueue queue = (WorkQueue) stream;
         queue.upload(ByteBuffer.wrap(block), tensor.address());

@@ -171,7 +171,7 @@ private:
 
     SHUNT_INLINE bool awaitValue(u32 peer, Signal signal, u64 value) const {
         if (masks) return true;
-        if (isFar(peer) && a.farBoard == nullptr) return watch.checkNotAborted(operation, peer);
+        if (isFar(peer) && a.farBoard == nullptr) return watch.checkExchanged(operation, peer);
         return watch.await(&from(peer).epochs[signal], value, operation, peer);
     }
 

@@ -33,10 +33,12 @@ struct WatchBoard {
     SHUNT_INLINE const u64* gone(u32 rank) const { return reinterpret_cast<const u64*>(this + 1) + rank; }
 };
 
-// In device memory: how many faults have been claimed for each mailbox.
+// In device memory: how many faults have been claimed for each mailbox, and the board's `aborted` as the last
+// two-sided exchange left it.
 struct WatchClaims {
     u64 fatal;
     u64 input;
+    u64 aborted;
 };
 
 // How long anything on this rank has waited for one peer.
@@ -73,7 +75,10 @@ struct Watch {
     // Without `kIsPeers` the word is the proxy's, which outlives any peer.
     template <bool kIsPeers = true>
     SHUNT_INLINE bool await(const u64* signal, u64 epoch, u32 operation, u32 peer) const {
-        constexpr u32 kSpinsPerCheck = 512; // a check crosses PCIe, so make one about every 200 us
+        // A check comes about every 200 us. Reads of the host's memory take 1 us each and cannot overlap, so blocks
+        // take turns at those: all together, they would keep a grid from seeing the signal for a millisecond.
+        constexpr u32 kSpinsPerCheck = 512;
+        constexpr u32 kChecksPerTurn = 64;
         u64 startNs = kIsPeers && waited != nullptr ? nowNs() : 0;
         u32 verdict;
         for (u32 spins = 1;; ++spins) {
@@ -84,8 +89,10 @@ struct Watch {
             if (spins % kSpinsPerCheck != 0) continue;
             if (hasFailed()) return false;
             if (startNs == 0) startNs = nowNs();
+            const bool late = nowNs() > startNs + timeoutNs;
+            if (!late && (spins / kSpinsPerCheck + blockIdx.x) % kChecksPerTurn != 1) continue;
             verdict = loadRelaxed(&board->aborted) != 0 ? kAborted : kIsPeers && isGone(peer) ? kGone : kTimeout;
-            if (verdict != kTimeout || nowNs() > startNs + timeoutNs) break;
+            if (verdict != kTimeout || late) break;
         }
         // One more look, since the GPU may have run another process in the meantime.
         const u64 seen = loadAcquire(signal);
@@ -93,14 +100,23 @@ struct Watch {
         return seen >= epoch;
     }
 
-    // For a wait that something else has made, such as NCCL: false if it ended by being aborted.
+    // For one block at most, since it reads the host's memory.
     SHUNT_INLINE bool checkNotAborted(u32 operation, u32 peer) const {
-        if (loadAcquire(&board->aborted) == 0) return true;
+        return checkClear(board->aborted, operation, peer);
+    }
+
+    // For a wait that NCCL has made, earlier in the stream: false if it ended by being aborted.
+    SHUNT_INLINE bool checkExchanged(u32 operation, u32 peer) const {
+        return checkClear(claims->aborted, operation, peer);
+    }
+
+private:
+    SHUNT_INLINE bool checkClear(const u64& aborted, u32 operation, u32 peer) const {
+        if (loadAcquire(&aborted) == 0) return true;
         fail({kAborted, operation, peer, 0, 0});
         return false;
     }
 
-private:
     static SHUNT_INLINE void post(Mailbox& mailbox, u64& claimed, const Fault& fault) {
         const u64 taken = loadAcquire(&mailbox.taken);
         if (atomicCAS(&claimed, taken, taken + 1) != taken) return;

@@ -26,11 +26,7 @@ SHUNT_INLINE u32 uniform(u32 value) {
 // the compiler reads again at every use unless the address is hidden from it like this.
 template <typename T>
 SHUNT_INLINE T& withAddressKept(T& shared) {
-#if __CUDA_ARCH__ >= 900
     return *static_cast<T*>(__cvta_shared_to_generic(uniform(__cvta_generic_to_shared(&shared))));
-#else
-    return shared;
-#endif
 }
 
 // The whole warp must call it.

@@ -38,8 +38,8 @@ struct Sum {
 // Lives in shared memory: workers describe the rows, synchronize, and then all call `run`.
 template <typename S>
 struct Reduce : Terms<S> {
-    SHUNT_INLINE void run(Rows rows, const Span<S>& tile, bool aligned) const {
-        rows == Rows::kShares ? run<Rows::kShares>(tile, aligned) : run<Rows::kTokens>(tile, aligned);
+    SHUNT_INLINE void run(Rows rows, const Span<S>& tile, bool aligned, Reuse read = Reuse::kNone) const {
+        rows == Rows::kShares ? run<Rows::kShares>(tile, aligned, read) : run<Rows::kTokens>(tile, aligned, read);
     }
 
 private:
@@ -47,17 +47,17 @@ private:
     static constexpr u32 kMostInFlight = S::kAnyFar || __CUDA_ARCH__ < 900 ? 5 : 6;
 
     template <Rows kRows>
-    SHUNT_INLINE void run(const Span<S>& tile, bool aligned) const {
+    SHUNT_INLINE void run(const Span<S>& tile, bool aligned, Reuse read) const {
         const u32 end = tile.endByte();
         if (aligned || S::kVectorBytes == S::kUnitBytes) {
-            sum<kRows, S::kVectorBytes, kMostInFlight>(tile.headBytes, end);
+            sum<kRows, S::kVectorBytes, kMostInFlight>(tile.headBytes, end, read);
         } else {
-            sum<kRows, S::kUnitBytes, 1>(tile.headBytes, end);
+            sum<kRows, S::kUnitBytes, 1>(tile.headBytes, end, read);
         }
     }
 
     template <Rows kRows, u32 kBytes, u32 kInFlight>
-    SHUNT_INLINE void sum(u32 begin, u32 end) const {
+    SHUNT_INLINE void sum(u32 begin, u32 end, Reuse read) const {
         constexpr Reuse kWritten = kRows == Rows::kShares ? Reuse::kSoon : Reuse::kNone;
         Sum<typename S::Element, kBytes> share, total;
         TermCursor<S, S::kRowBytes, kWorkers * kBytes> adding(begin + threadIdx.x * kBytes);
@@ -67,7 +67,7 @@ private:
             const u32 flags = loading.at < end ? term.flags : Term::kAbsent | Term::kEndsRow;
             const u8* address = term.row + loading.offset();
             loading.pass(flags);
-            return Vector<kBytes>::template loadIf<Reuse::kNone>(!(flags & Term::kAbsent), address);
+            return Vector<kBytes>::loadIf(!(flags & Term::kAbsent), address, read);
         };
 
         // Vectors are replaced in pairs while the others are added, so that loads are always in flight. Replacing

@@ -18,7 +18,7 @@ struct ScaledScatter : Scatter<S> {
         if (present && E::k() == 0) sources[E::row()] = wanted != 0 ? source : Source<S>{};
     }
 
-    template <Reuse kRead, Reuse kWritten>
+    template <Reuse kRead, Reuse kWritten, u32 kInFlight = 4>
     SHUNT_INLINE void run(const Span<S>& tile, bool aligned, const Cargo& cargo) const {
         if constexpr (S::kQuantizes) {
             if (anyRow(tile, [&](u32 row) { return tokenAt(row) != nullptr; })) {
@@ -31,7 +31,7 @@ struct ScaledScatter : Scatter<S> {
             if (!anyRow(tile, [&](u32 row) { return sources[row].scales != nullptr; })) return;
         }
         prefetchScales(tile);
-        Scatter<S>::template run<kRead, kWritten>(tile, aligned, cargo);
+        Scatter<S>::template run<kRead, kWritten, kInFlight>(tile, aligned, cargo);
         moveScales<kWritten>(tile, cargo);
     }
 
@@ -109,7 +109,7 @@ private:
         constexpr u32 kSectors = ceilDiv(S::kScales * S::kScaleBytes, kSectorBytes);
         const u32 row = threadIdx.x / kSectors;
         if (row < tile.rows() && sources[row].scales != nullptr) {
-            prefetch(sources[row].scales + threadIdx.x % kSectors * kSectorBytes);
+            prefetchToL2(sources[row].scales + threadIdx.x % kSectors * kSectorBytes);
         }
     }
 

@@ -24,10 +24,10 @@ struct Scatter {
         }
     }
 
-    template <Reuse kRead, Reuse kWritten>
+    template <Reuse kRead, Reuse kWritten, u32 kInFlight = 4>
     SHUNT_INLINE void run(const Span<S>& tile, bool aligned, const Cargo&) const {
         if (aligned || S::kVectorBytes == S::kUnitBytes) {
-            move<S::kVectorBytes, 4, kRead, kWritten>(tile.headBytes, tile.endByte());
+            move<S::kVectorBytes, kInFlight, kRead, kWritten>(tile.headBytes, tile.endByte());
         } else {
             move<S::kUnitBytes, 1, kRead, kWritten>(tile.headBytes, tile.endByte());
         }

@@ -3,6 +3,7 @@
 
 #include "comm/signals.cuh"
 #include "comm/windows.cuh"
+#include "core/prefetch.cuh"
 #include "ep/shape.cuh"
 
 namespace shunt::ep {
@@ -49,11 +50,10 @@ struct LaneStep {
     const bool failed; // earlier, so this operation must touch no peer's memory
     const Signals signals;
 
-    // Synchronizes the whole block.
+    // Synchronizes the whole block, and its prefetches.
     SHUNT_INLINE LaneStep(const A& arguments, bool anyFar, bool masks = false)
-        : a(arguments),
-          failed(open()),
-          signals{a.frame.signals, a.frame.watch, sharedEpoch(), a.frame.operation, anyFar, masks} {}
+        : a(arguments), failed(open()), signals{a.frame.signals,   a.frame.watch, sharedEpoch(),
+                                                a.frame.operation, anyFar,        masks} {}
 
     SHUNT_INLINE bool sends() const { return a.frame.phases & kSend; }
 
@@ -139,6 +139,7 @@ private:
             hasFailed = a.frame.watch.hasFailed();
             sharedEpoch() = last + sends();
         }
+        awaitPrefetches();
         return uniform(__syncthreads_or(hasFailed));
     }
 };

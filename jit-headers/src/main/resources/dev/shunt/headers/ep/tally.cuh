@@ -45,24 +45,30 @@ struct Tally {
         atomicOr(&words[(1 + token / 32) * buckets.count + bucket], 1u << token % 32);
     }
 
-    // How many tokens in the bucket come before a token of the chunk.
-    SHUNT_INLINE u32 indexIn(const Buckets& buckets, u32 bucket, u32 token) {
-        constexpr int kInFlight = 4;
-        const u32* word = words + bucket;
-        u32 count = *word;
+    // For each of some buckets: how many of its tokens come before a token of the chunk.
+    template <u32 kCount>
+    SHUNT_INLINE void number(const Buckets& buckets, const u32 (&chosen)[kCount], u32 token, u32 (&counts)[kCount]) {
+        constexpr int kInFlight = kCount <= 2 ? 4 : 2;
+#pragma unroll
+        for (u32 j = 0; j < kCount; ++j) counts[j] = words[chosen[j]];
+        u32 row = 0;
 #pragma unroll 1
         for (int left = token; left > 0; left -= 32 * kInFlight) {
 #pragma unroll
             for (int i = 0; i < kInFlight; ++i) {
-                word += buckets.count;
-                count += __popc(__funnelshift_lc(~0u, 0, left - 32 * i) & (left > 32 * i ? *word : 0));
+                const u32 earlier = __funnelshift_lc(~0u, 0, left - 32 * i);
+                row += buckets.count;
+#pragma unroll
+                for (u32 j = 0; j < kCount; ++j)
+                    counts[j] += __popc(earlier & (left > 32 * i ? words[row + chosen[j]] : 0));
             }
         }
-        return count;
     }
 
     SHUNT_INLINE u32 total(const Buckets& buckets, u32 bucket) {
-        return indexIn(buckets, bucket, buckets.chunkTokens());
+        u32 counts[1];
+        number(buckets, {bucket}, buckets.chunkTokens(), counts);
+        return counts[0];
     }
 };
 

@@ -1,6 +1,7 @@
 // How rows are divided among blocks, and a tile's entries among workers.
 #pragma once
 
+#include "core/prefetch.cuh"
 #include "ep/shape.cuh"
 
 namespace shunt::ep {
@@ -52,6 +53,16 @@ struct Span {
     // Of the blocks that share a row, the one with its first byte does the row's bookkeeping.
     SHUNT_INLINE u32 firstOwnedIndex() const { return headBytes == 0 ? 0 : 1; }
 };
+
+// For the signalling warp, while the workers find out where rows go: the start of a span of the caller's input.
+template <typename S>
+SHUNT_INLINE void prefetchInput(const u8* input, const Span<S>& span, u32 mostBytes) {
+    constexpr u32 kWidening = S::kInputBytes / S::kRowBytes;
+    const u32 bytes = (span.tileAt(span.first).endByte() - span.headBytes) * kWidening;
+    const u8* first = input + u64(span.first) * S::kInputBytes + span.headBytes * kWidening;
+    if (laneIndex() == 0) prefetchToL2(first, min(bytes, mostBytes));
+    __syncwarp();
+}
 
 // A worker's top-k entry of a tile. The lanes of a row are neighbours, and whole warps call the methods together.
 template <typename S>

@@ -41,9 +41,9 @@ struct CombineStages {
         }
     }
 
-    SHUNT_INLINE void move(u32 stage, const Span<S>& tile, bool aligned, const Cargo&) {
+    SHUNT_INLINE void move(u32 stage, const Span<S>& tile, const Links& links, const Cargo&) {
         const Rows sums = S::kAnyFar && stage == kSumNode ? Rows::kNodeSums : Rows::kTokens;
-        reduce.run(stage == kShare ? Rows::kShares : sums, tile, aligned);
+        reduce.run(stage == kShare ? Rows::kShares : sums, tile, links.aligned);
     }
 
     SHUNT_INLINE void signal(u32 stage, const Round<S>& round) const {
@@ -113,6 +113,11 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) combine(const __grid_c
     const Step step(arguments, S::kAnyFar);
 
     if (step.failed || !step.fitsPlan()) return;
+    if (isSignaller() && step.sends()) {
+        constexpr u32 kHeadStartBytes = 64 << 10; // what memory can give each SM before the first sums begin
+        const u32 rows = min(arguments.rows, arguments.plan.summary->total);
+        prefetchInput(arguments.cargo.input, Span<S>::ofBlock(rows), kHeadStartBytes);
+    }
     Pipeline<S, CombineStages<S>>{step, links, stages}.run();
 }
 

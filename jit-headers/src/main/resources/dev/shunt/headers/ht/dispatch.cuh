@@ -43,11 +43,13 @@ struct DispatchStages {
         }
     }
 
-    SHUNT_INLINE void move(u32 stage, const Span<S>& tile, bool aligned, const Cargo& cargo) const {
-        if (stage == kGather) {
-            scatter.template run<Reuse::kSoon, Reuse::kNone>(tile, aligned, cargo);
+    // Rows that peers are still to read stay in L2: those in staging, or else the lent input.
+    SHUNT_INLINE void move(u32 stage, const Span<S>& tile, const Links& links, const Cargo& cargo) const {
+        constexpr u32 kInFlight = S::kExpertMajor && !S::kScaled ? 6 : 4; // by measurement
+        if (stage == kGather || links.allLend) {
+            scatter.template run<Reuse::kSoon, Reuse::kNone, kInFlight>(tile, links.aligned, cargo);
         } else {
-            scatter.template run<Reuse::kNone, Reuse::kSoon>(tile, aligned, cargo);
+            scatter.template run<Reuse::kNone, Reuse::kSoon>(tile, links.aligned, cargo);
         }
     }
 

@@ -78,6 +78,7 @@ struct Counter {
 #pragma unroll 1
         for (u32 chunk = blockIdx.x; chunk * a.chunkTokens < a.batch; chunk += gridDim.x) {
             const Span<S> span = {chunk * a.chunkTokens, min(a.batch, (chunk + 1) * a.chunkTokens)};
+            prefetchChunk(chunk + gridDim.x);
             const u32 tileRows = min(S::kTileRows, a.buckets.chunkTokens());
 #pragma unroll 1
             for (u32 token = span.first; token < span.end; token += tileRows) {
@@ -87,11 +88,22 @@ struct Counter {
             for (u32 bucket = threadIdx.x; bucket < a.buckets.count; bucket += kWorkers) {
                 manifest.before(bucket)[chunk + 1] = tally.total(a.buckets, bucket);
             }
+            awaitPrefetches();
             syncWorkers(); // the next chunk clears the tally
         }
     }
 
 private:
+    // By the last workers, which a short chunk leaves idle.
+    SHUNT_INLINE void prefetchChunk(u32 chunk) const {
+        const Arguments& a = step.a;
+        const u32 entry = (kWorkers - 1 - threadIdx.x) * (kSectorBytes / sizeof(i64));
+        const u32 index = chunk * a.chunkTokens * S::kTopK + entry;
+        if (entry >= a.chunkTokens * S::kTopK || index >= a.batch * S::kTopK) return;
+        prefetch(static_cast<const u8*>(a.topK.ids) + index * a.topK.idBytes);
+        prefetch(a.topK.weights + index);
+    }
+
     SHUNT_INLINE void claim(const Manifest& manifest, const Span<S>& tile, bool startsChunk) const {
         const Arguments& a = step.a;
         const bool present = E::isIn(tile);
@@ -105,20 +117,19 @@ private:
         const Route chosen = a.placement.locate(id);
         const Route route = resolve<S>(chosen, weight);
         const u32 first = __ffs(E::matching(chosen.word)) - 1;
-        const u32 buckets[] = {expertBucket(step, route), rankBucket(step, route.rank()),
-                               route.exists() ? nodeBucket(step, step.peer(route.rank()).node) : 0};
+        const Route marked = {route.exists() ? route.word : 0};
+        const u32 buckets[] = {expertBucket(step, marked), rankBucket(step, marked.rank()),
+                               nodeBucket(step, S::kAnyFar ? step.peer(marked.rank()).node : 0)};
 
         syncWorkers();
         for (const u32 bucket : buckets) {
             if (route.exists()) tally.mark(a.buckets, bucket, E::row());
         }
         syncWorkers();
-        const auto indexIn = [&](u32 bucket) {
-            return u16(route.exists() ? tally.indexIn(a.buckets, bucket, E::row()) : 0);
-        };
         if (present) {
-            manifest.claims()[index] = {
-                route, weight, indexIn(buckets[0]), indexIn(buckets[1]), indexIn(buckets[2]), u16(first)};
+            u32 numbers[3];
+            tally.number(a.buckets, buckets, route.exists() ? E::row() : 0, numbers);
+            manifest.claims()[index] = {route, weight, u16(numbers[0]), u16(numbers[1]), u16(numbers[2]), u16(first)};
         }
         syncWorkers();
     }

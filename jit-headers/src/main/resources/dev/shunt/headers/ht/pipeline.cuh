@@ -175,7 +175,7 @@ private:
             const u32 stage = stageOf(turn);
             const Round<S> round = roundOf(turn);
             const auto range = stages.range(stage, round);
-            if (range.count == 0) return stages.await(stage, round);
+            if (range.count == 0) return !anyWorker(!stages.await(stage, round));
             const auto span = Span<S>::ofBlock(range.count);
             const auto tile = span.tileAt(span.first + done);
             const bool lost = done == 0 && !stages.await(stage, round);
@@ -187,7 +187,7 @@ private:
             }
             if (threadIdx.x == 0) links.parked = {turn, tile.end == span.end ? 0 : done + S::kTileRows};
             if (anyWorker(lost)) return false;
-            stages.move(stage, tile, links.aligned, step.a.cargo);
+            stages.move(stage, tile, links, step.a.cargo);
             turn = uniform(links.parked.turn);
             done = uniform(links.parked.done);
             if (done == 0) return true;

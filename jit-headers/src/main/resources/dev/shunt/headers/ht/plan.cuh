@@ -141,10 +141,22 @@ struct Filer {
     SHUNT_INLINE void run() const {
         const Arguments& a = step.a;
         const u32 turns = ceilDiv(min(a.maxTokens, a.plan.summary->rounds * a.chunkTokens), kWarpTokens);
+        const u32 warps = kWorkerWarps * gridDim.x;
+        u32 turn = warpIndex() * gridDim.x + blockIdx.x;
 #pragma unroll 1
-        for (u32 turn = warpIndex() * gridDim.x + blockIdx.x; turn < turns * step.ranks();
-             turn += kWorkerWarps * gridDim.x) {
-            file(turn % step.ranks(), turn / step.ranks() * kWarpTokens + laneIndex() / S::kLanesPerRow);
+        for (u32 source = 0; source < step.ranks(); ++source, turn -= turns) {
+            if (turn >= turns) continue;
+            const Peer from = step.peer(source);
+            const Manifest manifest = manifestAt(step, from.agent, from.stream);
+            const u32 batch = manifest.batch();
+            Claim next = claimOf(manifest, tokenOf(turn));
+#pragma unroll 1
+            for (; turn < turns; turn += warps) {
+                const Claim claim = next;
+                if (turn + warps < turns) next = claimOf(manifest, tokenOf(turn + warps));
+                file(source, from, manifest, tokenOf(turn), tokenOf(turn) < batch && E::k() < S::kTopK, claim);
+                __syncwarp();
+            }
         }
     }
 
@@ -158,31 +170,33 @@ struct Filer {
     }
 
 private:
-    SHUNT_INLINE void file(u32 source, u32 token) const {
+    static SHUNT_INLINE u32 tokenOf(u32 turn) {
+        return turn * kWarpTokens + laneIndex() / S::kLanesPerRow;
+    }
+
+    SHUNT_INLINE Claim claimOf(const Manifest& manifest, u32 token) const {
+        return manifest.claims()[min(token, step.a.maxTokens - 1) * S::kTopK + min(E::k(), S::kTopK - 1)];
+    }
+
+    SHUNT_INLINE void file(u32 source, const Peer& from, const Manifest& manifest, u32 token, bool present,
+                           Claim claim) const {
         const Arguments& a = step.a;
-        const Peer from = step.peer(source);
-        const Manifest manifest = manifestAt(step, from.agent, from.stream);
         const u32 chunk = token / a.chunkTokens;
-        Claim claim = manifest.claims()[min(token, a.maxTokens - 1) * S::kTopK + min(E::k(), S::kTopK - 1)];
-        const bool present = token < manifest.batch() && E::k() < S::kTopK;
         if (!present) claim.route = {Route::kNone};
         const Route route = claim.route;
 
         const Peer to = step.peer(route.exists() ? route.rank() : step.rank());
-        const bool inNode = route.exists() && to.node == a.rails.node;
+        const bool inNode = route.exists() && (!S::kAnyFar || to.node == a.rails.node);
         const bool carried = from.agent == step.rank();
         const bool own = source == step.rank();
         const bool mine = carried ? inNode : route.rank() == step.rank();
         const u32 wanted = E::where(mine);
         const u32 position = E::from(__ffs(wanted) - 1, u32(carried ? claim.inNode : claim.inRank));
-        u32 sameRank, lowerRank;
-        E::compare(route.rank(), sameRank, lowerRank);
-        const u32 share = __popc(E::where(inNode && route.leads()) & lowerRank);
+        const u32 share = S::kAnyFar ? shareInNode(route, inNode) : route.share();
         if (!present || (wanted == 0 && !own)) return;
 
-        const u32 visit =
-            own ? step.visitOf(token)
-                : step.start(carried ? kCarried : kArriving, chunk) + Totals{step}.place(source, chunk) + position;
+        const u32 visit = step.start(carried ? kCarried : kArriving, chunk) +
+                          (own ? token - chunk * a.chunkTokens : Totals{step}.place(source, chunk) + position);
         const int slot = mine ? slotOf(manifest, claim, source, to.seat, chunk) : -1;
         a.plan.legs[visit * S::kTopK + E::k()] = {route.withShare(share), slot, claim.weight};
         if (E::k() == 0) a.plan.visits[visit] = {token, u16(from.stream), u16(carried ? position : from.agent)};
@@ -192,13 +206,19 @@ private:
         }
     }
 
+    static SHUNT_INLINE u32 shareInNode(Route route, bool inNode) {
+        u32 sameRank, lowerRank;
+        E::compare(route.rank(), sameRank, lowerRank);
+        return __popc(E::where(inNode && route.leads()) & lowerRank);
+    }
+
     SHUNT_INLINE int slotOf(const Manifest& manifest, const Claim& claim, u32 source, u32 seat, u32 chunk) const {
         const Totals totals = {step};
         const u32 column = S::kExpertMajor ? 1 + claim.route.localExpert() : 0;
         const u32 slot = totals.base(step.ranks(), seat, column) + totals.base(source, seat, column) +
                          manifest.before(rankBucket(step, claim.route.rank()) + column)[chunk] +
                          (S::kExpertMajor ? claim.inExpert : claim.inRank);
-        return slot < step.a.capacity ? slot : -1;
+        return slot < step.a.capacity ? int(slot) : -1;
     }
 };
 

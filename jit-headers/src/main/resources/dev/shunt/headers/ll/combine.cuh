@@ -25,8 +25,7 @@ struct Combiner {
         }
         if (threadIdx.x >= kWarpSize) return;
         const auto span = Span<S>::ofBlock(a.batch);
-        constexpr u32 kSectorEntries = 8;
-        const u32 index = span.first * S::kTopK + threadIdx.x * kSectorEntries;
+        const u32 index = span.first * S::kTopK + threadIdx.x * (kSectorBytes / sizeof(u32));
         if (index < span.end * S::kTopK) {
             prefetch(a.kept.routes + index);
             prefetch(a.kept.weights + index);
@@ -64,13 +63,19 @@ struct Combiner {
             if (token != span.first) syncWorkers();
             const auto tile = span.tileAt(token);
             if (E::warpIsIn(tile)) describeTokens(step, tile);
-            reduce.run(Rows::kTokens, tile, !anyWorker(misaligned));
+            reduce.run(Rows::kTokens, tile, !anyWorker(misaligned), reuseOfTerms(a));
         }
 
         step.settle(borrows);
     }
 
 private:
+    // Rows leave L2 as they are read only if a GPU full of such blocks would crowd it.
+    static SHUNT_INLINE Reuse reuseOfTerms(const Arguments& a) {
+        constexpr u64 kRoomPerBlock = 160 << 10;
+        return u64(a.batch) * S::kTopK * S::kRowBytes <= gridDim.x * kRoomPerBlock ? Reuse::kSoon : Reuse::kNone;
+    }
+
     // With masking a rank writes only its own part of a peer's staging, since it may wake and write at any time.
     static SHUNT_INLINE u8* inboxRow(const Step& step, u32 home, u32 token, u32 writer, u32 share) {
         if constexpr (S::kMasks) return step.stagedRows(home, writer) + u64(token) * S::kWireBytes;

@@ -50,7 +50,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) dispatch(const __grid_
     }
     if (isSignaller()) {
         if (!step.sends()) return;
-        prefetchRows(arguments, ownTokens);
+        prefetchInput(arguments.cargo.input, ownTokens, 128 << 10);
         signalDispatch<S>(step);
         return;
     }

@@ -7,7 +7,6 @@
 
 namespace shunt::ll {
 
-// These two start the reads that publishing would otherwise wait for one after another.
 template <typename S>
 SHUNT_INLINE void prefetchRouting(const Arguments& a) {
     const u32 offset = threadIdx.x * kSectorBytes;
@@ -15,18 +14,6 @@ SHUNT_INLINE void prefetchRouting(const Arguments& a) {
     if (offset < entries * a.topK.idBytes) prefetch(static_cast<const u8*>(a.topK.ids) + offset);
     if (offset < entries * sizeof(float)) prefetch(a.topK.weights + offset / sizeof(float));
     if (offset < a.placement.experts * sizeof(u32)) prefetch(a.placement.table + offset / sizeof(u32));
-}
-
-// For the signalling warp, which has nothing else to do yet.
-template <typename S>
-SHUNT_INLINE void prefetchRows(const Arguments& a, const Span<S>& span) {
-    constexpr u32 kMostBytes = 128 << 10;
-    constexpr u32 kWidening = S::kInputBytes / S::kRowBytes;
-    const u32 end = min(span.tileAt(span.first).endByte() * kWidening, kMostBytes);
-#pragma unroll 4
-    for (u32 at = span.headBytes * kWidening + laneIndex() * kLineBytes; at < end; at += kWarpSize * kLineBytes) {
-        prefetchToL2(a.cargo.input + u64(span.first) * S::kInputBytes + at);
-    }
 }
 
 // A rank's own rows are not listed unless the call is split: the block that has a token's bytes also delivers them.
@@ -160,9 +147,12 @@ private:
         // Number the entry among the tokens of its rank and of its expert.
         const u32 target = route.exists() ? route.rank() : step.rank();
         const u32 place = present ? token - chunk : 0;
-        const u32 position = tally.indexIn(a.buckets, tally.bucketOf(step, target), place);
-        const u32 index =
-            S::kExpertMajor && route.exists() ? tally.indexIn(a.buckets, tally.bucketOf(step, route), place) : 0;
+        const u32 ofRank = tally.bucketOf(step, target);
+        const u32 ofExpert = S::kExpertMajor && route.exists() ? tally.bucketOf(step, route) : ofRank;
+        u32 numbers[2];
+        tally.number(a.buckets, {ofRank, ofExpert}, place, numbers);
+        const u32 position = numbers[0];
+        const u32 index = S::kExpertMajor ? numbers[1] : 0;
         own.choice = {route.localExpert() << kIndexBits | index, chosen.weight};
         own.listing = {route.share() << kIndexBits | position, E::where(stays)};
         if (own.inHand && !__any_sync(kWholeWarp, goes)) return scatter.describe(present, {}, {}), false;

@@ -23,13 +23,14 @@ SHUNT_INLINE float peakOfTeam(float peak) {
 // A block's octets, numbered row by row. Those past the last have no elements.
 template <typename Element, typename R, bool kAligned>
 struct Block {
+    using Item = Conditional<(u64(R::kRows) * ceilDiv(R::kColumns, kOctet) < (1u << 31)), u32, u64>;
     const Matrices& m;
     const u32 matrix;
     const u32 top;
     const u32 left;
     const u32 columns = min(R::kColumns, m.columns - left);
     const u32 across = ceilDiv(columns, kOctet);
-    const u64 octets = u64(min(R::kRows, m.rows - top)) * across;
+    const Item octets = Item(min(R::kRows, m.rows - top)) * across;
 
     template <u32 kTeam>
     SHUNT_INLINE void quantize() const {
@@ -42,14 +43,14 @@ struct Block {
 #pragma unroll
         for (const Octet<Element>& data : held) peak.add(data);
 #pragma unroll(kAligned ? 2 : 1)
-        for (u64 item = member + kHeld * kTeam; item < octets; item += kTeam) peak.add(load(item));
+        for (Item item = member + kHeld * kTeam; item < octets; item += kTeam) peak.add(load(item));
 
         const BlockScale scale = R::scaleFor(peakOfTeam<kTeam>(peak.value()));
         if (member == 0) Vector<R::kScaleBytes>{scale.stored}.store(m.scaleOf<R>(matrix, top, left));
 #pragma unroll
         for (u32 i = 0; i < kHeld; ++i) store(member + i * kTeam, quant::quantize(held[i], scale.multiplier));
 #pragma unroll(kAligned ? 4 : 1)
-        for (u64 item = member + kHeld * kTeam; item < octets; item += kTeam) {
+        for (Item item = member + kHeld * kTeam; item < octets; item += kTeam) {
             store(item, quant::quantize(load(item), scale.multiplier));
         }
     }
@@ -59,20 +60,20 @@ struct Block {
         int count;
     };
 
-    SHUNT_INLINE Place placeOf(u64 item) const {
+    SHUNT_INLINE Place placeOf(Item item) const {
         const u32 row = R::kRows == 1 ? 0 : R::kColumns <= kOctet ? item : item / across;
-        const u32 column = (item - u64(row) * across) * kOctet;
+        const u32 column = (item - Item(row) * across) * kOctet;
         return {m.indexOf(matrix, top + row, left + column),
                 item < octets ? int(min(columns - column, lesserOf(R::kColumns, kOctet))) : 0};
     }
 
-    SHUNT_INLINE Octet<Element> load(u64 item) const {
+    SHUNT_INLINE Octet<Element> load(Item item) const {
         const Place place = placeOf(item);
         return Octet<Element>::template load<kAligned, Reuse::kSoon>(place.count,
                                                                      m.values + place.index * Element::kBytes);
     }
 
-    SHUNT_INLINE void store(u64 item, const Octet<E4m3>& payload) const {
+    SHUNT_INLINE void store(Item item, const Octet<E4m3>& payload) const {
         const Place place = placeOf(item);
         payload.template store<kAligned, Reuse::kSoon>(place.count, m.payload + place.index);
     }
@@ -80,7 +81,7 @@ struct Block {
 
 // A thread block waits for all of a long row, so as many share an SM as there are registers for.
 template <typename Element, typename R, u32 kTeam>
-constexpr u32 kTeamsPerSm = __CUDA_ARCH__ >= 900 && R::kRows == 1 && Element::kBytes == 2 && kTeam == kThreads ? 5 : 2;
+constexpr u32 kTeamsPerSm = __CUDA_ARCH__ >= 900 && R::kRows == 1 && Element::kBytes == 2 && kTeam == kThreads ? 4 : 2;
 
 template <typename Element, typename R, u32 kTeam>
 __global__ void __launch_bounds__(kThreads, kTeamsPerSm<Element, R, kTeam>) quantizeBlocks(const Matrices m) {

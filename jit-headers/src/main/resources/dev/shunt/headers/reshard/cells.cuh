@@ -68,13 +68,9 @@ struct Cell {
     }
 
 private:
-    SHUNT_INLINE u32 member() const {
-        return indexInCrew() & (move.team - 1);
-    }
+    SHUNT_INLINE u32 member() const { return indexInCrew() & (move.team - 1); }
 
-    SHUNT_INLINE bool leads() const {
-        return present && member() == 0;
-    }
+    SHUNT_INLINE bool leads() const { return present && member() == 0; }
 
     template <typename Type>
     using Batch = Octet<Type>[Type::kBits < 32 ? 4 : 2];
@@ -166,7 +162,9 @@ private:
 
     // The cells of one block all write the same.
     SHUNT_INLINE void storeScale(u32 stored) const {
-        if (leads()) move.scaleBytes == 4 ? Vector<4>{stored}.store(site.at[kScales]) : Vector<1>{stored}.store(site.at[kScales]);
+        if (leads())
+            move.scaleBytes == 4 ? Vector<4>{stored}.store(site.at[kScales])
+                                 : Vector<1>{stored}.store(site.at[kScales]);
     }
 
     SHUNT_INLINE void raisePeak() const {
@@ -185,20 +183,20 @@ private:
 
     // A block that fits in its team's registers is read only once.
     SHUNT_INLINE void quantize() const {
-        constexpr u32 kHeld = (__CUDA_ARCH__ >= 900 ? 128 : 64) / Octet<Element>::kBytes;
+        constexpr u32 kHeld = (128) / Octet<Element>::kBytes;
         const bool agreed = move.bases[kPeaks] != nullptr;
         const bool oneRun = move.rows == 1 || move.columns == move.teamAcross * kWidth;
         if (!kAligned || agreed || !oneRun || move.rows * move.columns > move.team * kHeld * kWidth) {
-            return convertAll<Element>(
-                quantizerFor(agreed ? __uint_as_float(Vector<4>::loadIf(present, site.at[kPeaks]).words[0]) : measure()));
+            return convertAll<Element>(quantizerFor(
+                agreed ? __uint_as_float(Vector<4>::loadIf(present, site.at[kPeaks]).words[0]) : measure()));
         }
-        const Run run = runFrom(firstColumn());
         Octet<Element> held[kHeld];
-        run.template load<Reuse::kSoon>(held);
+        runFrom(firstColumn()).template load<Reuse::kSoon>(held);
         quant::Peak<Element> peak;
 #pragma unroll
         for (const Octet<Element>& data : held) peak.add(data);
-        run.store(held, quantizerFor(peakOfTeam(peak.value(), move.team)));
+        const auto quantizer = quantizerFor(peakOfTeam(peak.value(), move.team));
+        runFrom(firstColumn()).store(held, quantizer);
     }
 
     SHUNT_INLINE void place() const {
@@ -219,50 +217,66 @@ private:
     }
 };
 
-// Some cells that a crew has found, a thread each, so that their teams need not. Lives in shared memory.
+// The next cells of a tile, which a crew has found a thread each, so that their teams need not. Lives in shared memory,
+// with all that the crew must remember: a cell takes every register.
 struct Worklist {
     Move move;
     Site sites[kCrewThreads];
+    const Segment* segment;
+    u32 first;
+    u32 end;
 
-    template <typename Element>
-    SHUNT_INLINE void run(u32 cells) const {
-        move.width == kOctet ? run<Element, kOctet>(cells) : run<Element, 1>(cells);
+    // `kTypes` has a bit for each type that the plan's cells have. Each takes a second to compile.
+    template <u32 kTypes>
+    SHUNT_INLINE void run(const Tile& tile) {
+        if (indexInCrew() == 0) move = tile.move, segment = &tile.segment, first = tile.first, end = tile.end;
+#pragma unroll 1
+        while (true) {
+            syncCrew();
+            const u32 unit = first + indexInCrew();
+            if (unit < end) sites[indexInCrew()] = Site::of({tile.a, move, *segment}, unit);
+            syncCrew();
+            moveCells<kTypes>();
+            if (uniform(end - first) <= kCrewThreads) return;
+            syncCrew();
+            if (indexInCrew() == 0) first += kCrewThreads;
+        }
     }
 
 private:
+    template <u32 kTypes>
+    SHUNT_INLINE void moveCells() const {
+        if constexpr (kTypes >> kBf16 & 1) {
+            if (move.type == kBf16) return moveCellsOf<Bf16>();
+        }
+        if constexpr (kTypes >> kFp16 & 1) {
+            if (move.type == kFp16) return moveCellsOf<Fp16>();
+        }
+        if constexpr (kTypes >> kFp32 & 1) {
+            if (move.type == kFp32) return moveCellsOf<Fp32>();
+        }
+    }
+
+    template <typename Element>
+    SHUNT_INLINE void moveCellsOf() const {
+        move.width == kOctet ? moveCellsOf<Element, kOctet>() : moveCellsOf<Element, 1>();
+    }
+
     template <typename Element, u32 kWidth>
-    SHUNT_INLINE void run(u32 cells) const {
+    SHUNT_INLINE void moveCellsOf() const {
         const u32 shift = __ffs(move.team) - 1;
 #pragma unroll 1
-        for (u32 base = 0; base < cells; base += kCrewThreads >> shift) {
+        for (u32 base = 0; base < min(kCrewThreads, end - first); base += kCrewThreads >> shift) {
             const u32 index = base + (indexInCrew() >> shift);
-            Cell<Element, kWidth>{move, sites[index], index < cells}.run();
+            Cell<Element, kWidth>{move, sites[index], index < end - first}.run();
         }
     }
 };
 
-// `kTypes` has a bit for each type that the plan's cells have. Each takes a second to compile.
 template <u32 kTypes>
 SHUNT_INLINE void moveCells(const Tile& tile) {
     __shared__ Worklist lists[kCrews];
-    Worklist& list = withAddressKept(lists[crewIndex()]);
-    if (indexInCrew() == kCrewThreads - 1) list.move = tile.move;
-#pragma unroll 1
-    for (u32 first = tile.first; first < tile.end; first += kCrewThreads) {
-        const u32 cells = min(kCrewThreads, tile.end - first);
-        if (first != tile.first) syncCrew();
-        if (indexInCrew() < cells) list.sites[indexInCrew()] = Site::of(tile, first + indexInCrew());
-        syncCrew();
-        if constexpr (kTypes >> kBf16 & 1) {
-            if (list.move.type == kBf16) list.run<Bf16>(cells);
-        }
-        if constexpr (kTypes >> kFp16 & 1) {
-            if (list.move.type == kFp16) list.run<Fp16>(cells);
-        }
-        if constexpr (kTypes >> kFp32 & 1) {
-            if (list.move.type == kFp32) list.run<Fp32>(cells);
-        }
-    }
+    withAddressKept(lists[crewIndex()]).run<kTypes>(tile);
 }
 
 } // namespace shunt::reshard

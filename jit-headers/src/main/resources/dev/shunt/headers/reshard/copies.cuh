@@ -17,28 +17,81 @@ struct Tile {
     u32 end;
 };
 
+// Finds a tile's units in kFrom and kTo, through the tables.
+template <u32 kWireBytes>
+struct AnyGrid {
+    const Tile& tile;
+
+    template <u32 kCount>
+    SHUNT_INLINE void find(u32 base, u8* (&addresses)[kCount][2]) const {
+        u32 units[kCount];
+        u64 offsets[kCount][2] = {};
+#pragma unroll
+        for (u32 i = 0; i < kCount; ++i) units[i] = tile.segment.first + base + i * kCrewThreads;
+        locate(tile.a, tile.move, units, offsets);
+#pragma unroll
+        for (u32 i = 0; i < kCount; ++i) {
+#pragma unroll
+            for (u32 array = kFrom; array <= kTo; ++array) {
+                u8* start = tile.move.bases[array];
+                addresses[i][array] = start != nullptr ? start + offsets[i][array]
+                                                       : tile.segment.wire + u64(base + i * kCrewThreads) * kWireBytes;
+            }
+        }
+    }
+};
+
+// The same for one or two axes, which is what most moves have. It keeps all in registers, since reading the tables
+// between the loads costs a third of what an SM can move.
+template <u32 kWireBytes>
+struct FlatGrid {
+    u8* origins[2];
+    u64 columnSteps[2];
+    u64 rowSteps[2];
+    u32 columns;
+    u32 first;
+
+    SHUNT_INLINE explicit FlatGrid(const Tile& tile) : first(tile.segment.first) {
+        const Axis* axes = tile.a.axes + tile.move.firstAxis;
+        columns = axes[0].extent;
+#pragma unroll
+        for (u32 array = kFrom; array <= kTo; ++array) {
+            const bool onWire = tile.move.bases[array] == nullptr;
+            origins[array] = onWire ? tile.segment.wire - u64(first) * kWireBytes : tile.move.bases[array];
+            columnSteps[array] = onWire ? kWireBytes : axes[0].strides[array];
+            rowSteps[array] = onWire ? u64(columns) * kWireBytes : axes[tile.move.axes - 1].strides[array];
+        }
+    }
+
+    template <u32 kCount>
+    SHUNT_INLINE void find(u32 base, u8* (&addresses)[kCount][2]) const {
+#pragma unroll
+        for (u32 i = 0; i < kCount; ++i) {
+            const u32 unit = first + base + i * kCrewThreads;
+            const u32 row = unit / columns;
+#pragma unroll
+            for (u32 array = kFrom; array <= kTo; ++array) {
+                addresses[i][array] =
+                    origins[array] + row * rowSteps[array] + (unit - row * columns) * columnSteps[array];
+            }
+        }
+    }
+};
+
 // `Unit` says how many bytes one takes on the wire, and how to load and store it.
-template <typename Unit, u32 kInFlight>
+template <typename Unit, u32 kInFlight, template <u32> typename Grid = AnyGrid>
 SHUNT_INLINE void moveRuns(const Tile& tile) {
+    const Grid<Unit::kWireBytes> grid{tile};
 #pragma unroll 1
     for (u32 base = tile.first + indexInCrew(); base < tile.end; base += kInFlight * kCrewThreads) {
-        u32 units[kInFlight];
-        u64 offsets[kInFlight][2] = {};
-#pragma unroll
-        for (u32 i = 0; i < kInFlight; ++i) units[i] = tile.segment.first + base + i * kCrewThreads;
-        locate(tile.a, tile.move, units, offsets);
-        const auto address = [&](u32 i, Array array) {
-            u8* start = tile.move.bases[array];
-            return start != nullptr ? start + offsets[i][array]
-                                    : tile.segment.wire + u64(base + i * kCrewThreads) * Unit::kWireBytes;
-        };
-
+        u8* addresses[kInFlight][2];
+        grid.find(base, addresses);
         Unit data[kInFlight];
 #pragma unroll
-        for (u32 i = 0; i < kInFlight; ++i) data[i].load(base + i * kCrewThreads < tile.end, address(i, kFrom));
+        for (u32 i = 0; i < kInFlight; ++i) data[i].load(base + i * kCrewThreads < tile.end, addresses[i][kFrom]);
 #pragma unroll
         for (u32 i = 0; i < kInFlight; ++i) {
-            if (base + i * kCrewThreads < tile.end) data[i].store(address(i, kTo));
+            if (base + i * kCrewThreads < tile.end) data[i].store(addresses[i][kTo]);
         }
     }
 }
@@ -83,6 +136,7 @@ SHUNT_INLINE void moveRuns(const Tile& tile) {
     if (tile.move.kind == kCast) return tile.move.type == kBf16 ? castRuns<Bf16>(tile) : castRuns<Fp16>(tile);
     switch (tile.move.width) {
         case 16:
+            if (tile.move.axes == 1 || tile.move.axes == 2) return moveRuns<Copied<16>, 4, FlatGrid>(tile);
             return moveRuns<Copied<16>, 4>(tile);
         case 8:
             return moveRuns<Copied<8>, 4>(tile);

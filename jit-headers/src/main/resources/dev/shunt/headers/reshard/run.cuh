@@ -102,10 +102,7 @@ private:
 template <u32 kCellTypes>
 __global__ void __launch_bounds__(kCrews* kCrewThreads, 1) run(const __grid_constant__ Arguments a) {
     const Runner runner = {a};
-    // An exchange before this launch may have ended by being aborted. One block asks, since reads of the host's
-    // memory take turns, and without it nothing is posted.
-    const bool lost =
-        threadIdx.x == 0 && (a.watch.hasFailed() || (blockIdx.x == 0 && !a.watch.checkNotAborted(a.tag, 0)));
+    const bool lost = threadIdx.x == 0 && (a.watch.hasFailed() || !a.watch.checkExchanged(a.tag, 0));
     if (__syncthreads_or(lost)) return;
 #pragma unroll 1
     for (u32 step = a.firstStep; step < a.endStep; ++step) {

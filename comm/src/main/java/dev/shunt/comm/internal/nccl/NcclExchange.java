@@ -126,6 +126,7 @@ final class NcclExchange implements Exchange {
             check(nccl.ncclGroupEnd(), "ncclGroupEnd");
         }
         queue.fill(flag, 1, IDLE);
+        watch.showAbortTo(queue);
     }
 
     private void watch() {

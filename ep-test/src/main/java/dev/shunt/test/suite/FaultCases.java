@@ -35,6 +35,7 @@ final class FaultCases {
         return List.of(
                 new Case("fault/idOutOfRangeIsSkippedAndReportedByItsSender", 3, ranks -> badIds(ranks, small())),
                 thenUsable("fault/rankNeverCallsDispatch", FaultCases::missingDispatch),
+                new Case("fault/missedDispatchCountsNoStaleRows", 2, FaultCases::staleRows),
                 thenUsable("fault/rankNeverCallsCombine", FaultCases::missingCombine),
                 thenUsable("fault/rankNeverFinishesReadingALentOutput", FaultCases::missingDone),
                 thenUsable("fault/ranksAreInDifferentOperations", FaultCases::outOfStep));
@@ -79,13 +80,35 @@ final class FaultCases {
                 rig.capture(() -> IntStream.range(0, 2 * LAYERS).forEach(layer -> step.enqueue(rig.stream())))
                         .launch(rig.stream());
                 expectTimeout(rig, step, "dispatch waited 300 ms for rank 2 (epoch 0, expected 1)");
-                Tensor counts = step.received().expertCounts();
-                ByteBuffer got = ByteBuffer.allocate((int) counts.bytes());
-                counts.copyTo(got, rig.stream());
-                Expect.that(got.equals(ByteBuffer.allocate(got.capacity())), "a failed dispatch counts no rows");
+                expectNoRows(rig, step);
             }
             communicator.barrier();
         }
+    }
+
+    /** Both halves of staging hold rows by then. It holds over NCCL too, whose wait ends with no word of the peer. */
+    private static void staleRows(Communicator communicator) {
+        try (Rig rig =
+                new Rig(communicator, small().timeout(SHORT.multipliedBy(4)).build())) {
+            Step step = loadedStep(rig, Usage.PLAIN);
+            step.enqueue(rig.stream());
+            step.enqueue(rig.stream());
+            step.check();
+            if (communicator.rank() == 0) {
+                step.route(rig.stream());
+                step.dispatch(rig.stream());
+                Expect.refusal(ShuntException.class, step::checkErrors, "waited 1200 ms");
+                expectNoRows(rig, step);
+            }
+            communicator.barrier();
+        }
+    }
+
+    private static void expectNoRows(Rig rig, Step step) {
+        Tensor counts = step.received().expertCounts();
+        ByteBuffer got = ByteBuffer.allocate((int) counts.bytes());
+        counts.copyTo(got, rig.stream());
+        Expect.that(got.equals(ByteBuffer.allocate(got.capacity())), "a failed dispatch counts no rows");
     }
 
     private static void missingCombine(Communicator communicator) {

@@ -12,8 +12,8 @@ SHUNT_INLINE void prefetchToL2(const void* address) {
     asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
 }
 
-// Fetches a sector into L1, where `prefetch.global.L1` stops at L2. It is a copy to nowhere, so the address must be
-// a valid word's, and the thread must call `awaitPrefetches` before it ends.
+// Fetches a sector into L1 by a copy to nowhere, which measures better than `prefetch.global.L1`. So the address must
+// be a valid word's, and the thread must call `awaitPrefetches` before it ends.
 SHUNT_INLINE void prefetch(const void* address) {
     __shared__ u32 sink[kWarpSize];
     asm volatile("cp.async.ca.shared.global [%0], [%1], 4;"

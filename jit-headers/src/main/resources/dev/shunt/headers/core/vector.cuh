@@ -8,11 +8,15 @@ namespace shunt {
 // Whether data is touched for the last time, and so should be the first to leave L2, or will be read again soon.
 enum class Reuse { kNone, kSoon };
 
-SHUNT_INLINE u64 cachePolicy(Reuse reuse) {
-    u64 first, normal;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
-    asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
-    return reuse == Reuse::kNone ? first : normal;
+template <Reuse kReuse>
+SHUNT_INLINE u64 cachePolicy() {
+    u64 policy;
+    if constexpr (kReuse == Reuse::kNone) {
+        asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    } else {
+        asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
+    }
+    return policy;
 }
 
 // Never `ld.global.nc`: the address may be in a window that a peer wrote while this kernel was running.
@@ -26,11 +30,11 @@ struct Vector {
 
     // The result is zero unless `condition` holds. A predicate, unlike a branch, lets loads issue back to back.
     template <Reuse kReuse = Reuse::kSoon>
-    static SHUNT_INLINE Vector loadIf(bool condition, const u8* address, Reuse reuse = kReuse) {
+    static SHUNT_INLINE Vector loadIf(bool condition, const u8* address) {
         Vector loaded = {};
         u32* w = loaded.words;
         const u32 on = condition;
-        const u64 policy = cachePolicy(reuse);
+        const u64 policy = cachePolicy<kReuse>();
         if constexpr (kBytes == 16) {
             asm volatile(SHUNT_LOAD_IF("%4", "v4.u32 {%0, %1, %2, %3}, [%5], %6")
                          : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3])
@@ -52,7 +56,7 @@ struct Vector {
     template <Reuse kReuse = Reuse::kSoon>
     SHUNT_INLINE void store(u8* address) const {
         const u32* w = words;
-        const u64 policy = cachePolicy(kReuse);
+        const u64 policy = cachePolicy<kReuse>();
         if constexpr (kBytes == 16) {
             asm volatile("st.global.L2::cache_hint.v4.u32 [%0], {%1, %2, %3, %4}, %5;"
                          :

@@ -38,8 +38,9 @@ struct Sum {
 // Lives in shared memory: workers describe the rows, synchronize, and then all call `run`.
 template <typename S>
 struct Reduce : Terms<S> {
-    SHUNT_INLINE void run(Rows rows, const Span<S>& tile, bool aligned, Reuse read = Reuse::kNone) const {
-        rows == Rows::kShares ? run<Rows::kShares>(tile, aligned, read) : run<Rows::kTokens>(tile, aligned, read);
+    // Terms leave L2 as they are read, unless the caller knows that they are too few to crowd it.
+    SHUNT_INLINE void run(Rows rows, const Span<S>& tile, bool aligned, bool few = false) const {
+        rows == Rows::kShares ? run<Rows::kShares>(tile, aligned, few) : run<Rows::kTokens>(tile, aligned, few);
     }
 
 private:
@@ -47,17 +48,19 @@ private:
     static constexpr u32 kMostInFlight = S::kAnyFar || __CUDA_ARCH__ < 900 ? 5 : 6;
 
     template <Rows kRows>
-    SHUNT_INLINE void run(const Span<S>& tile, bool aligned, Reuse read) const {
+    SHUNT_INLINE void run(const Span<S>& tile, bool aligned, bool few) const {
         const u32 end = tile.endByte();
-        if (aligned || S::kVectorBytes == S::kUnitBytes) {
-            sum<kRows, S::kVectorBytes, kMostInFlight>(tile.headBytes, end, read);
+        if (!aligned && S::kVectorBytes != S::kUnitBytes) {
+            sum<kRows, S::kUnitBytes, 1, Reuse::kNone>(tile.headBytes, end);
+        } else if (few) {
+            sum<kRows, S::kVectorBytes, kMostInFlight, Reuse::kSoon>(tile.headBytes, end);
         } else {
-            sum<kRows, S::kUnitBytes, 1>(tile.headBytes, end, read);
+            sum<kRows, S::kVectorBytes, kMostInFlight, Reuse::kNone>(tile.headBytes, end);
         }
     }
 
-    template <Rows kRows, u32 kBytes, u32 kInFlight>
-    SHUNT_INLINE void sum(u32 begin, u32 end, Reuse read) const {
+    template <Rows kRows, u32 kBytes, u32 kInFlight, Reuse kRead>
+    SHUNT_INLINE void sum(u32 begin, u32 end) const {
         constexpr Reuse kWritten = kRows == Rows::kShares ? Reuse::kSoon : Reuse::kNone;
         Sum<typename S::Element, kBytes> share, total;
         TermCursor<S, S::kRowBytes, kWorkers * kBytes> adding(begin + threadIdx.x * kBytes);
@@ -67,12 +70,12 @@ private:
             const u32 flags = loading.at < end ? term.flags : Term::kAbsent | Term::kEndsRow;
             const u8* address = term.row + loading.offset();
             loading.pass(flags);
-            return Vector<kBytes>::loadIf(!(flags & Term::kAbsent), address, read);
+            return Vector<kBytes>::template loadIf<kRead>(!(flags & Term::kAbsent), address);
         };
 
-        // Vectors are replaced in pairs while the others are added, so that loads are always in flight. Replacing
-        // each at once is faster where the SMs are the limit, but a tenth slower where memory is.
-        constexpr u32 kGroup = kInFlight % 2 == 0 ? 2 : 1;
+        // Vectors are replaced while the others are added, so that loads are always in flight. Replacing each at once
+        // is faster for shares, which have few terms; for tokens it is a tenth slower than pairs.
+        constexpr u32 kGroup = kRows == Rows::kTokens && kInFlight % 2 == 0 ? 2 : 1;
         Vector<kBytes> data[kInFlight];
 #pragma unroll
         for (u32 i = 0; i < kInFlight; ++i) data[i] = loadNext();

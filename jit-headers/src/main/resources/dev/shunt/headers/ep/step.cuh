@@ -52,8 +52,9 @@ struct LaneStep {
 
     // Synchronizes the whole block, and its prefetches.
     SHUNT_INLINE LaneStep(const A& arguments, bool anyFar, bool masks = false)
-        : a(arguments), failed(open()), signals{a.frame.signals,   a.frame.watch, sharedEpoch(),
-                                                a.frame.operation, anyFar,        masks} {}
+        : a(arguments),
+          failed(open()), // which reads the epoch
+          signals{a.frame.signals, a.frame.watch, sharedEpoch(), a.frame.operation, anyFar, masks} {}
 
     SHUNT_INLINE bool sends() const { return a.frame.phases & kSend; }
 

@@ -63,17 +63,17 @@ struct Combiner {
             if (token != span.first) syncWorkers();
             const auto tile = span.tileAt(token);
             if (E::warpIsIn(tile)) describeTokens(step, tile);
-            reduce.run(Rows::kTokens, tile, !anyWorker(misaligned), reuseOfTerms(a));
+            reduce.run(Rows::kTokens, tile, !anyWorker(misaligned), hasFewTerms(a));
         }
 
         step.settle(borrows);
     }
 
 private:
-    // Rows leave L2 as they are read only if a GPU full of such blocks would crowd it.
-    static SHUNT_INLINE Reuse reuseOfTerms(const Arguments& a) {
+    // Whether the terms of a GPU full of such blocks fit in L2 together.
+    static SHUNT_INLINE bool hasFewTerms(const Arguments& a) {
         constexpr u64 kRoomPerBlock = 160 << 10;
-        return u64(a.batch) * S::kTopK * S::kRowBytes <= gridDim.x * kRoomPerBlock ? Reuse::kSoon : Reuse::kNone;
+        return u64(a.batch) * S::kTopK * S::kRowBytes <= gridDim.x * kRoomPerBlock;
     }
 
     // With masking a rank writes only its own part of a peer's staging, since it may wake and write at any time.

@@ -114,7 +114,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) combine(const __grid_c
 
     if (step.failed || !step.fitsPlan()) return;
     if (isSignaller() && step.sends()) {
-        constexpr u32 kHeadStartBytes = 64 << 10; // what memory can give each SM before the first sums begin
+        constexpr u32 kHeadStartBytes = 128 << 10; // about what memory can give each SM before the first sums begin
         const u32 rows = min(arguments.rows, arguments.plan.summary->total);
         prefetchInput(arguments.cargo.input, Span<S>::ofBlock(rows), kHeadStartBytes);
     }

@@ -117,7 +117,7 @@ private:
         const Route chosen = a.placement.locate(id);
         const Route route = resolve<S>(chosen, weight);
         const u32 first = __ffs(E::matching(chosen.word)) - 1;
-        const Route marked = {route.exists() ? route.word : 0};
+        const Route marked = {route.exists() ? route.word : 0}; // any buckets will do for none
         const u32 buckets[] = {expertBucket(step, marked), rankBucket(step, marked.rank()),
                                nodeBucket(step, S::kAnyFar ? step.peer(marked.rank()).node : 0)};
 

@@ -70,11 +70,22 @@ struct Round {
     struct Range {
         u32 first;
         u32 count;
+        bool dealt;
+
+        // Blocks take even spans of rows. If many are dealt out in turn, the grid works on neighbouring tokens, whose
+        // slots are neighbours too. Arriving visits never are, or all blocks would read from one peer at a time.
+        SHUNT_INLINE u32 visitAt(u32 row) const {
+            constexpr u32 kLeastEach = 16;
+            const u32 each = count / gridDim.x;
+            if (!dealt || each < kLeastEach || row >= each * gridDim.x) return first + row;
+            return first + row % each * gridDim.x + row / each;
+        }
     };
 
     SHUNT_INLINE Range visits(Kind kind) const {
         const u32 first = step.start(kind, index * links.chunksPerRound);
-        return {uniform(first), uniform(step.start(kind, (index + 1) * links.chunksPerRound) - first)};
+        return {uniform(first), uniform(step.start(kind, (index + 1) * links.chunksPerRound) - first),
+                kind == kCarried};
     }
 
     // Of a job with far peers, whose rounds are single chunks.
@@ -180,7 +191,7 @@ private:
             const auto tile = span.tileAt(span.first + done);
             const bool lost = done == 0 && !stages.await(stage, round);
             if (E::warpIsIn(tile)) {
-                const u32 index = range.first + tile.first + min(E::row(), tile.rows() - 1);
+                const u32 index = range.visitAt(tile.first + min(E::row(), tile.rows() - 1));
                 Leg leg = step.a.plan.legs[index * S::kTopK + min(E::k(), S::kTopK - 1)];
                 if (!E::isIn(tile)) leg = {{Route::kNone}, -1, 0.0f};
                 stages.describe(stage, round, E::isIn(tile), step.a.plan.visits[index], leg);

@@ -183,7 +183,7 @@ private:
 
     // A block that fits in its team's registers is read only once.
     SHUNT_INLINE void quantize() const {
-        constexpr u32 kHeld = (128) / Octet<Element>::kBytes;
+        constexpr u32 kHeld = 128 / Octet<Element>::kBytes;
         const bool agreed = move.bases[kPeaks] != nullptr;
         const bool oneRun = move.rows == 1 || move.columns == move.teamAcross * kWidth;
         if (!kAligned || agreed || !oneRun || move.rows * move.columns > move.team * kHeld * kWidth) {

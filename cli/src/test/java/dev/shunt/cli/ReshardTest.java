@@ -115,33 +115,11 @@ class ReshardTest {
     void fp8WeightsMoveWithTheirScalesUnlessAShardCutsABlock() {
         Path fp8 = directory.resolve("fp8");
         shunt("quantize", MODEL, fp8, "--recipe", "fp8", "--block", "8x16").assertSucceeded();
-        shunt(
-                        "reshard",
-                        fp8,
-                        out,
-                        "--src-mesh",
-                        "2",
-                        "--src-placement",
-                        "S0",
-                        "--dst-mesh",
-                        "2",
-                        "--dst-placement",
-                        "S1")
+        reshard(fp8, "--src-mesh 2 --src-placement S0 --dst-mesh 2 --dst-placement S1")
                 .assertRefused("the target on rank", "boundary at 24 of dimension 1", "block of 16");
         assertThat(out).doesNotExist();
 
-        shunt(
-                        "reshard",
-                        fp8,
-                        out,
-                        "--src-mesh",
-                        "2",
-                        "--src-placement",
-                        "R",
-                        "--dst-mesh",
-                        "2",
-                        "--dst-placement",
-                        "S0")
+        reshard(fp8, "--src-mesh 2 --src-placement R --dst-mesh 2 --dst-placement S0")
                 .assertSucceeded();
         assertThat(tensorsOf(fileOf(out, 1)))
                 .containsOnlyKeys(tensorsOf(fp8).keySet())
@@ -172,6 +150,61 @@ class ReshardTest {
 
         assertThat(tensorsOf(fileOf(out, 3)))
                 .containsEntry("q_proj.weight_scale", tensorsOf(in).get("q_proj.weight_scale"));
+    }
+
+    @ParameterizedTest
+    @ValueSource(strings = {"weight_scale_inv", "weight_scale", "scale"})
+    void oneScaleForAWholeWeightIsNotSplitByAnExplicitPlacement(String name) {
+        Path in = writeQuantized("q_proj." + name, List.of(1L), floats(7));
+        reshard(in, "--src-mesh 2 --src-placement S0 --dst-mesh 4 --dst-placement S0")
+                .assertSucceeded();
+
+        assertThat(tensorsOf(fileOf(out, 3)))
+                .isEqualTo(Map.of(
+                        "q_proj.weight",
+                        new Fixtures.Contents("F8_E4M3[1, 2]", bytes(6, 7).get(0)),
+                        "q_proj." + name,
+                        new Fixtures.Contents("F32[1]", floats(7).get(0))));
+    }
+
+    @Test
+    void oneScaleForEachMatrixGoesWhereverAPartOfItDoesAndIsNeverQuantized() {
+        Path in = writeStackedExperts(List.of(2L, 1L), floats(5, 7));
+        reshard(in, "--src-mesh 1 --src-placement R --dst-mesh 2x2 --dst-placement S0,S1 --recipe fp8")
+                .assertSucceeded();
+
+        assertThat(tensorsOf(fileOf(out, 3)))
+                .isEqualTo(Map.of(
+                        "experts.w",
+                        new Fixtures.Contents("F8_E4M3[1, 1, 2]", bytes(6, 7).get(0)),
+                        "experts.w_scale",
+                        new Fixtures.Contents("F32[1, 1]", floats(7).get(0))));
+    }
+
+    @Test
+    void oneScaleForAllExpertsReachesEveryExpertRank() throws IOException {
+        Path in = writeStackedExperts(List.of(1L), floats(7));
+        Files.writeString(system, """
+                {"train": {"num_gpus": 1}, "generation": {"num_gpus": 2, "ep_size": 2}}
+                """);
+        shunt("reshard", in, out, "--system-config", system).assertSucceeded();
+
+        assertThat(tensorsOf(fileOf(out, 1)))
+                .containsEntry("experts.w_scale", tensorsOf(in).get("experts.w_scale"));
+    }
+
+    @Test
+    void anyOtherTensorOfOneElementIsSplitAsItsPlacementSays() {
+        Path in = directory.resolve("in.safetensors");
+        new SafetensorsWriter()
+                .add("bias", StoredType.F32, List.of(1L), floats(7))
+                .write(in);
+        reshard(in, "--src-mesh 1 --src-placement R --dst-mesh 2 --dst-placement S0")
+                .assertSucceeded();
+
+        assertThat(tensorsOf(fileOf(out, 0))).isEqualTo(tensorsOf(in));
+        assertThat(tensorsOf(fileOf(out, 1)))
+                .isEqualTo(Map.of("bias", new Fixtures.Contents("F32[0]", ByteBuffer.allocate(0))));
     }
 
     @Test
@@ -274,9 +307,13 @@ class ReshardTest {
                 "--src-mesh 1 --src-placement R --dst-mesh 1 --dst-placement R --dequantize | name a recipe"
             })
     void badFlagsAreRefused(String flags, String cause) {
-        List<Object> words = new ArrayList<>(List.of("reshard", MODEL, out));
+        reshard(MODEL, flags).assertRefused(cause);
+    }
+
+    private Fixtures.Outcome reshard(Path in, String flags) {
+        List<Object> words = new ArrayList<>(List.of("reshard", in, out));
         words.addAll(List.of(flags.split(" ")));
-        shunt(words.toArray()).assertRefused(cause);
+        return shunt(words.toArray());
     }
 
     private static Map<String, Fixtures.Contents> expectedOn(int rank) {
@@ -305,6 +342,15 @@ class ReshardTest {
         new SafetensorsWriter()
                 .add("q_proj.weight", StoredType.F8_E4M3, List.of(4L, 2L), bytes(0, 1, 2, 3, 4, 5, 6, 7))
                 .add(scalesName, StoredType.F32, scalesShape, scales)
+                .write(in);
+        return in;
+    }
+
+    private Path writeStackedExperts(List<Long> scalesShape, List<ByteBuffer> scales) {
+        Path in = directory.resolve("in.safetensors");
+        new SafetensorsWriter()
+                .add("experts.w", StoredType.F8_E4M3, List.of(2L, 2L, 2L), bytes(0, 1, 2, 3, 4, 5, 6, 7))
+                .add("experts.w_scale", StoredType.F32, scalesShape, scales)
                 .write(in);
         return in;
     }

@@ -176,7 +176,7 @@ final class ReshardWorkload {
         List<Long> lengths = Arrays.stream(usualShape()).boxed().toList();
         return new Model(IntStream.range(0, tensors)
                 .mapToObj(index -> "tensor " + index)
-                .map(name -> new ModelTensor(name, StoredType.of(dtype), lengths, List.of(name), Optional.empty()))
+                .map(name -> new ModelTensor(name, StoredType.of(dtype), lengths, List.of(name)))
                 .toList());
     }
 

@@ -127,7 +127,6 @@ public record Model(List<ModelTensor> tensors) {
                 name,
                 first.type(),
                 List.copyOf(shape),
-                members.values().stream().map(StoredTensor::name).toList(),
-                Optional.empty());
+                members.values().stream().map(StoredTensor::name).toList());
     }
 }

@@ -15,10 +15,20 @@ import java.util.Optional;
  * @param shape in elements of {@link #dtype}
  * @param members the stored tensors that it is made of: itself, or the experts that it is a stack of
  * @param scaled its scales, if it has any for its blocks
+ * @param scalesMatrices whether it holds the scales of another tensor: one for all of it, or one for each matrix
  */
 public record ModelTensor(
-        String name, StoredType type, List<Long> shape, List<String> members, Optional<Scaled> scaled) {
+        String name,
+        StoredType type,
+        List<Long> shape,
+        List<String> members,
+        Optional<Scaled> scaled,
+        boolean scalesMatrices) {
     public record Scaled(ModelTensor scales, Recipe blocks) {}
+
+    public ModelTensor(String name, StoredType type, List<Long> shape, List<String> members) {
+        this(name, type, shape, members, Optional.empty(), false);
+    }
 
     /** A type to move it as. */
     public DType dtype() {
@@ -38,11 +48,21 @@ public record ModelTensor(
         return FloatTypes.isWide(dtype())
                 && shape.size() > (isStack() ? 2 : 1)
                 && scaled.isEmpty()
+                && !scalesMatrices
                 && !name.endsWith(Weights.SCALES_SUFFIX);
     }
 
+    /** Every part of a matrix needs its one scale, which a split would leave with the first part alone. */
+    boolean canBeSplitAlong(int dimension) {
+        return dimension < shape.size() && !(scalesMatrices && shape.get(dimension) == 1);
+    }
+
     ModelTensor with(Scaled scales) {
-        return new ModelTensor(name, type, shape, members, Optional.of(scales));
+        return new ModelTensor(name, type, shape, members, Optional.of(scales), scalesMatrices);
+    }
+
+    ModelTensor asScalesOfMatrices() {
+        return new ModelTensor(name, type, shape, members, scaled, true);
     }
 
     boolean isStack() {

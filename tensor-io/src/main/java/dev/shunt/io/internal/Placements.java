@@ -25,12 +25,12 @@ public interface Placements {
 
             @Override
             public Spread sourceOf(ModelTensor tensor) {
-                return source.within(tensor.shape().size());
+                return source.fittedTo(tensor);
             }
 
             @Override
             public Spread targetOf(ModelTensor tensor) {
-                return target.within(tensor.shape().size());
+                return target.fittedTo(tensor);
             }
         };
     }

@@ -20,11 +20,15 @@ final class ScalePairing {
     /** Moves scales into their payloads. Their blocks are the configured ones if those fit, or else inferred. */
     static void pairIn(Map<String, ModelTensor> tensors, Path file, Optional<Recipe> configured) {
         for (ModelTensor payload : List.copyOf(tensors.values())) {
-            Optional<ModelTensor> found = scalesOf(payload, tensors).filter(scales -> !standsAlone(scales, payload));
+            Optional<ModelTensor> found = scalesOf(payload, tensors);
             if (found.isEmpty()) {
                 continue;
             }
             ModelTensor scales = found.get();
+            if (standsAlone(scales, payload)) {
+                tensors.put(scales.name(), scales.asScalesOfMatrices());
+                continue;
+            }
             if (scales.scaled().isPresent() || !tensors.containsKey(payload.name())) {
                 throw new BadFileException(
                         file,

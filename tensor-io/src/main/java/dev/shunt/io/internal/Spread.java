@@ -34,13 +34,14 @@ public record Spread(int firstRank, List<Integer> mesh, List<Integer> placements
                 .reduce(1, Math::multiplyExact);
     }
 
-    /** For a tensor of this many dimensions: an axis that would shard one that it lacks replicates it. */
-    public Spread within(int dimensions) {
+    /** For one tensor: an axis that cannot split it replicates it. */
+    Spread fittedTo(ModelTensor tensor) {
         return new Spread(
                 firstRank,
                 mesh,
                 placements.stream()
-                        .map(dimension -> dimension < dimensions ? dimension : REPLICATE)
+                        .map(dimension ->
+                                dimension != REPLICATE && tensor.canBeSplitAlong(dimension) ? dimension : REPLICATE)
                         .toList());
     }
 }

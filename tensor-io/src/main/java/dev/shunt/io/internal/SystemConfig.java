@@ -111,7 +111,7 @@ public final class SystemConfig implements Placements {
                         side.firstRank + stage * stageRanks,
                         List.of(stageRanks / shards, shards),
                         List.of(Spread.REPLICATE, dimension))
-                .within(tensor.shape().size());
+                .fittedTo(tensor);
     }
 
     private static Optional<Integer> layerOf(ModelTensor tensor) {

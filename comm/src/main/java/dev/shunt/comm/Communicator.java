@@ -99,7 +99,8 @@ public sealed interface Communicator extends AutoCloseable permits Team {
     void abort();
 
     /**
-     * Closes what was made on this communicator. It never waits for a peer.
+     * Closes what was made on this communicator. It waits, up to the timeout, for what this rank has sent to leave; and
+     * never for a dead peer.
      *
      * @apiNote Not collective. It may wait for work in flight, and cannot be captured.
      */

@@ -7,6 +7,7 @@ import dev.shunt.comm.internal.far.Region;
 import dev.shunt.comm.internal.far.Swap;
 import dev.shunt.comm.internal.nccl.NcclNetwork;
 import dev.shunt.device.Device;
+import dev.shunt.device.ShuntException;
 import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
@@ -64,10 +65,17 @@ public record PathProbe(String path, double gigabytesPerSecond) {
             return pair.rank() == 0 ? () -> putFromHost(oneSided, region, pair.timeout()) : () -> {};
         }
         long address = network.newRegion(CALL, 4 * BYTES, cleanup).address();
-        Exchange exchange = ((NcclNetwork) network)
-                .newExchange(CALL, pair.newWatch(pair.timeout(), Narrator.PLAIN, cleanup), cleanup);
+        Watch watch = pair.newWatch(pair.timeout(), Narrator.PLAIN, cleanup);
+        Exchange exchange = ((NcclNetwork) network).newExchange(CALL, watch, cleanup);
         Swap swap = Swap.among(pair.topology().farPeers(), address, address + 2 * BYTES, BYTES);
-        return () -> exchange.enqueue(swap, 0, BYTES, stream);
+        return () -> {
+            exchange.enqueue(swap, 0, BYTES, stream);
+            stream.synchronize();
+            String failure = watch.failure();
+            if (failure != null) {
+                throw new ShuntException(failure);
+            }
+        };
     }
 
     // Letting go of a ring waits until it has been sent.

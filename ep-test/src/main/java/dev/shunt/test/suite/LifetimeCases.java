@@ -38,6 +38,8 @@ final class LifetimeCases {
                 new Case("lifetime/everythingClosesTwiceInAnyOrder", 2, LifetimeCases::anyOrder),
                 new Case("lifetime/graphIsRefusedOnceItsMemoryIsClosed", 2, LifetimeCases::staleGraphs),
                 new Case("lifetime/workInFlightOutlivesAClose", 3, LifetimeCases::inFlight),
+                new Case("lifetime/whatWasSentOutlivesItsResharder", 2, ranks -> senderLeaves(ranks, false)),
+                new Case("lifetime/whatWasSentOutlivesItsCommunicator", 2, ranks -> senderLeaves(ranks, true)),
                 new Case("lifetime/setUpThatRunsOutOfMemoryFailsOnAllRanks", 3, LifetimeCases::outOfMemory),
                 new Case("lifetime/shortSoak", 3, LifetimeCases::soak));
     }
@@ -124,6 +126,30 @@ final class LifetimeCases {
             step.enqueue(rig.stream());
             if (communicator.rank() != 0) {
                 step.check();
+            }
+        }
+    }
+
+    /** A rank that only sends closes at once, and the receiver is late. The sizes are a little more than sockets hold. */
+    private static void senderLeaves(Communicator parent, boolean closesCommunicator) {
+        for (int rows : new int[] {7168, 8192}) {
+            List<Errand> errands = List.of(Reshards.rowsToColumns(1, Reshards.bf16("w", rows, 512), DType.BF16));
+            try (Communicator communicator = parent.split(0, 0);
+                    Trial trial = new Trial(communicator, errands, Trial.Memory.PLAIN)) {
+                try (Resharder resharder =
+                        Resharder.create(communicator, Reshards.SMALL_BUCKETS.withBuckets(1, 64 << 20))) {
+                    ReshardPlan plan = trial.plan(resharder).build();
+                    trial.load(rows);
+                    communicator.barrier();
+                    Fixtures.sleepMicros(communicator.rank() * 200_000L);
+                    plan.run(trial.stream());
+                    if (communicator.rank() != 0) {
+                        trial.check(resharder, rows);
+                    }
+                }
+                if (!closesCommunicator) {
+                    communicator.barrier();
+                }
             }
         }
     }

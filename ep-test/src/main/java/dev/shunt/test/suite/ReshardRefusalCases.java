@@ -14,6 +14,7 @@ import dev.shunt.device.Tensor;
 import dev.shunt.quant.Recipe;
 import dev.shunt.reshard.Box;
 import dev.shunt.reshard.Mesh;
+import dev.shunt.reshard.ReshardConfig;
 import dev.shunt.reshard.ReshardPlan;
 import dev.shunt.reshard.Resharder;
 import dev.shunt.reshard.Shard;
@@ -87,6 +88,7 @@ final class ReshardRefusalCases {
                 new Case("reshard/refusal/oneShotCallDuringCapture", 4, ReshardRefusalCases::capture),
                 new Case("reshard/refusal/bucketsTooSmallForThePeers", 8, ReshardRefusalCases::tinyBuckets),
                 new Case("reshard/fault/rankNeverRuns", 4, communicator -> failure(communicator, false)),
+                new Case("reshard/fault/senderNeverRunsThousandsOfRounds", 2, ReshardRefusalCases::longFailure),
                 new Case("reshard/fault/ranksRunDifferentPlans", 4, communicator -> failure(communicator, true)));
     }
 
@@ -153,6 +155,27 @@ final class ReshardRefusalCases {
         try (Trial trial = new Trial(communicator, List.of(wide), Trial.Memory.PLAIN);
                 Resharder resharder = Resharder.create(communicator, SMALL_BUCKETS.withBuckets(2, 256))) {
             refused(trial.plan(resharder)::build, "needs buckets of", "they have 256");
+        }
+    }
+
+    /**
+     * Over NCCL that is more launches than a stream holds, so the run itself blocks until the deadline. The number of
+     * buckets decides which of a round's launches it blocks in.
+     */
+    private static void longFailure(Communicator communicator) {
+        List<Errand> errands = List.of(rowsToColumns(1, bf16("w", 1024, 512), BF16));
+        for (int buckets = 2; buckets <= 10; buckets += 2) {
+            ReshardConfig config = SMALL_BUCKETS.withBuckets(buckets, 1024).withTimeout(Duration.ofMillis(200));
+            try (Trial trial = new Trial(communicator, errands, Trial.Memory.PLAIN);
+                    Resharder resharder = Resharder.create(communicator, config);
+                    ReshardPlan plan = trial.plan(resharder).build()) {
+                if (communicator.rank() == 1) {
+                    plan.run(trial.stream());
+                    trial.stream().synchronize();
+                    Expect.refusal(ShuntException.class, resharder::checkErrors, "waited 200 ms", "undefined");
+                }
+                communicator.barrier();
+            }
         }
     }
 

@@ -10,6 +10,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.concurrent.ExecutionException;
+import java.util.concurrent.Future;
 import java.util.concurrent.FutureTask;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
@@ -55,8 +56,8 @@ public final class Nccl {
         }
     }
 
-    /** Runs a call that has no deadline of its own on another thread, and gives up on it at the deadline. */
-    static void within(Duration timeout, Backend backend, String what, Runnable call) {
+    /** Runs a call that has no deadline of its own on another thread. */
+    static Future<?> start(Backend backend, Runnable call) {
         FutureTask<Boolean> task = new FutureTask<>(
                 () -> {
                     backend.bind();
@@ -66,8 +67,13 @@ public final class Nccl {
         Thread thread = new Thread(task, "shunt-nccl");
         thread.setDaemon(true);
         thread.start();
+        return task;
+    }
+
+    /** The same, and waits for it until the deadline. */
+    static void within(Duration timeout, Backend backend, String what, Runnable call) {
         try {
-            task.get(timeout.toNanos(), TimeUnit.NANOSECONDS);
+            start(backend, call).get(timeout.toNanos(), TimeUnit.NANOSECONDS);
         } catch (ExecutionException e) {
             throw new ShuntException(String.valueOf(requireNonNull(e.getCause()).getMessage()), e);
         } catch (TimeoutException e) {

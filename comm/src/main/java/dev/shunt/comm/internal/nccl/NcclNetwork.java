@@ -1,5 +1,7 @@
 package dev.shunt.comm.internal.nccl;
 
+import dev.shunt.comm.internal.Deadline;
+import dev.shunt.comm.internal.Leases;
 import dev.shunt.comm.internal.Watch;
 import dev.shunt.comm.internal.far.Exchange;
 import dev.shunt.comm.internal.far.Network;
@@ -7,13 +9,26 @@ import dev.shunt.comm.internal.far.Region;
 import dev.shunt.comm.internal.far.Site;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Cleanup;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Set;
+import java.util.concurrent.Future;
 
 /** A two-sided network. Its regions are plain device memory, and each lane has a NCCL communicator. */
 public final class NcclNetwork implements Network {
+    // How long closing waits, once some peer is known to be lost.
+    private static final long SHORT_PATIENCE_NS = 1_000_000_000;
+
     private final Site site;
+    private final Set<NcclCommunicator> communicators = new HashSet<>();
+
+    // A communicator may still be sending when its own rank has closed the exchange, but not when all have.
+    private final Leases leases;
+    private int exchangesMade;
 
     NcclNetwork(Site site) {
         this.site = site;
+        leases = new Leases(site.collectives());
     }
 
     @Override
@@ -33,11 +48,35 @@ public final class NcclNetwork implements Network {
 
     /** Part of a collective. */
     public Exchange newExchange(String call, Watch watch, Cleanup owner) {
-        byte[] id = site.gather(call, () -> site.rank() == 0 ? NcclExchange.newId() : new byte[0])
+        leases.releaseUnused(call);
+        Cleanup lease = new Cleanup();
+        leases.hold(exchangesMade++, lease, owner);
+        byte[] id = site.gather(call, () -> site.rank() == 0 ? NcclCommunicator.newId() : new byte[0])
                 .get(0);
-        return site.collectives().together(call, () -> new NcclExchange(site, id, watch, owner));
+        return site.collectives().together(call, () -> {
+            NcclCommunicator communicator = new NcclCommunicator(site, id, lease);
+            communicators.add(communicator);
+            lease.add(() -> communicators.remove(communicator));
+            return new NcclExchange(site, communicator, watch, owner);
+        });
     }
 
+    /** Waits until what this rank has sent has left it, since peers may be waiting for that. */
     @Override
-    public void close() {}
+    public void close() {
+        try (leases) {
+            List<Future<?>> endings = communicators.stream()
+                    .<Future<?>>map(NcclCommunicator::destroy)
+                    .toList();
+            long startNs = System.nanoTime();
+            while (!endings.stream().allMatch(Future::isDone) && Deadline.pause(startNs, patienceNs())) {
+                Thread.onSpinWait();
+            }
+        }
+    }
+
+    private long patienceNs() {
+        long timeoutNs = site.timeout().toNanos();
+        return site.sentinel().isTroubled() ? Math.min(timeoutNs, SHORT_PATIENCE_NS) : timeoutNs;
+    }
 }

@@ -1,0 +1,147 @@
+package dev.shunt.comm.internal.nccl;
+
+import static dev.shunt.comm.internal.nccl.Nccl.check;
+
+import dev.shunt.comm.internal.Deadline;
+import dev.shunt.comm.internal.far.Site;
+import dev.shunt.comm.internal.far.Swap;
+import dev.shunt.device.ShuntException;
+import dev.shunt.device.Stream;
+import dev.shunt.device.internal.Allocation;
+import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.Cleanup;
+import dev.shunt.device.internal.host.HostMemory;
+import dev.shunt.device.internal.host.NativeHeap;
+import java.lang.System.Logger.Level;
+import java.nio.ByteBuffer;
+import java.time.Duration;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Future;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.locks.ReentrantLock;
+import org.bytedeco.cuda.cudart.CUstream_st;
+import org.bytedeco.cuda.global.nccl;
+import org.bytedeco.cuda.nccl.ncclComm;
+import org.bytedeco.cuda.nccl.ncclUniqueId;
+import org.bytedeco.javacpp.Pointer;
+
+/**
+ * One {@code ncclComm_t}, connected to every far peer. A send's kernel ends once NCCL has buffered the bytes, and a
+ * thread of NCCL's passes them on later: {@link #abort} loses those, and {@link #destroy} does not.
+ */
+final class NcclCommunicator {
+    private static final int ID_BYTES = 128;
+    private static final long LONGEST_CALL_NS = 1_000_000_000;
+    private static final Duration ABORTING_TIME = Duration.ofSeconds(5);
+
+    private final Backend backend;
+    private final ncclComm handle = new ncclComm();
+    private final Cursor cursor = new Cursor();
+    private final StreamCursor stream = new StreamCursor();
+    private final ReentrantLock calling = new ReentrantLock();
+    private final AtomicBoolean released = new AtomicBoolean();
+
+    /** Every rank must make one with the same id. */
+    NcclCommunicator(Site site, byte[] id, Cleanup owner) {
+        backend = site.backend();
+        long scratch = owner.add(backend.allocateMapped(ID_BYTES + 2L * site.size()), Allocation::release)
+                .address();
+        HostMemory.write(scratch, ByteBuffer.wrap(id));
+        Nccl.within(site.timeout(), backend, "starting NCCL", () -> {
+            ncclUniqueId unique = new ncclUniqueId(NativeHeap.pointerTo(scratch));
+            check(nccl.ncclCommInitRank(handle, site.size(), unique, site.rank()), "ncclCommInitRank");
+            // NCCL connects to a peer at the first exchange, which must not be in a step.
+            try (Stream warmUp = backend.newStream()) {
+                long bytes = scratch + ID_BYTES;
+                enqueue(Swap.among(site.farPeers(), bytes, bytes + site.size(), 1), 0, 1, warmUp);
+                warmUp.synchronize();
+            }
+        });
+        owner.add(this::abort);
+    }
+
+    static byte[] newId() {
+        Allocation memory = NativeHeap.allocate(ID_BYTES);
+        try {
+            check(nccl.ncclGetUniqueId(new ncclUniqueId(NativeHeap.pointerTo(memory.address()))), "ncclGetUniqueId");
+            byte[] id = new byte[ID_BYTES];
+            HostMemory.read(memory.address(), ByteBuffer.wrap(id));
+            return id;
+        } finally {
+            memory.release();
+        }
+    }
+
+    /** Does nothing once this is released. */
+    void enqueue(Swap swap, long offset, long bytes, Stream on) {
+        calling.lock();
+        try {
+            if (released.get()) {
+                return;
+            }
+            stream.moveTo(on.handle());
+            check(nccl.ncclGroupStart(), "ncclGroupStart");
+            try {
+                addToGroup(true, swap.sends(), offset, bytes);
+                addToGroup(false, swap.receives(), offset, bytes);
+            } finally {
+                check(nccl.ncclGroupEnd(), "ncclGroupEnd");
+            }
+        } finally {
+            calling.unlock();
+        }
+    }
+
+    private void addToGroup(boolean sending, List<Swap.End> ends, long offset, long bytes) {
+        for (int i = 0; i < ends.size(); i++) {
+            Swap.End end = ends.get(i);
+            Pointer memory = cursor.at(end.address() + offset);
+            long count = Math.min(bytes, end.mostBytes());
+            if (sending) {
+                check(nccl.ncclSend(memory, count, nccl.ncclUint8, end.peer(), handle, stream), "ncclSend");
+            } else {
+                check(nccl.ncclRecv(memory, count, nccl.ncclUint8, end.peer(), handle, stream), "ncclRecv");
+            }
+        }
+    }
+
+    /** Ends its kernels. NCCL waits for no peer in this, but does for every graph that holds the communicator. */
+    void abort() {
+        if (released.getAndSet(true)) {
+            return;
+        }
+        // NCCL wants no call in progress. But one that lasts is launching into a full queue, which only this can drain.
+        long startNs = System.nanoTime();
+        while (calling.isLocked() && Deadline.pause(startNs, LONGEST_CALL_NS)) {
+            Thread.onSpinWait();
+        }
+        try {
+            Nccl.within(
+                    ABORTING_TIME, backend, "closing NCCL", () -> check(nccl.ncclCommAbort(handle), "ncclCommAbort"));
+        } catch (ShuntException e) {
+            System.getLogger("dev.shunt").log(Level.DEBUG, e.getMessage() + "; a graph may still hold it");
+        }
+    }
+
+    /** Starts to send what is buffered, and then to release the rest. No kernel of its may be running. */
+    Future<?> destroy() {
+        return released.getAndSet(true)
+                ? CompletableFuture.completedFuture(true)
+                : Nccl.start(backend, () -> check(nccl.ncclCommDestroy(handle), "ncclCommDestroy"));
+    }
+
+    /** A pointer that can be moved, so that an exchange allocates nothing. */
+    private static final class Cursor extends Pointer {
+        Pointer at(long value) {
+            address = value;
+            return this;
+        }
+    }
+
+    private static final class StreamCursor extends CUstream_st {
+        void moveTo(long handle) {
+            address = handle;
+        }
+    }
+}

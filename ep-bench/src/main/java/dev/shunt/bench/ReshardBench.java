@@ -181,7 +181,8 @@ public final class ReshardBench extends BaseCommand {
 
     private String titleOf(ReshardWorkload.Job job) {
         return job.journeys().size() + (job.journeys().size() == 1 ? " tensor, " : " tensors, ")
-                + Sizes.describe(job.bytes()) + ", from " + job.sourceRanks() + " ranks to " + job.targetRanks()
+                + Sizes.describe(job.bytes()) + ", from " + job.sourceRanks()
+                + (job.sourceRanks() == 1 ? " rank to " : " ranks to ") + job.targetRanks()
                 + wire.recipe().map(recipe -> ", as " + recipe).orElse("");
     }
 

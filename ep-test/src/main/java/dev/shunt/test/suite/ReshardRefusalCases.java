@@ -88,6 +88,7 @@ final class ReshardRefusalCases {
                 new Case("reshard/refusal/oneShotCallDuringCapture", 4, ReshardRefusalCases::capture),
                 new Case("reshard/refusal/bucketsTooSmallForThePeers", 8, ReshardRefusalCases::tinyBuckets),
                 new Case("reshard/fault/rankNeverRuns", 4, communicator -> failure(communicator, false)),
+                new Case("reshard/fault/failedSenderFailsItsReceiver", 3, ReshardRefusalCases::chain),
                 new Case("reshard/fault/senderNeverRunsThousandsOfRounds", 2, ReshardRefusalCases::longFailure),
                 new Case("reshard/fault/ranksRunDifferentPlans", 4, communicator -> failure(communicator, true)));
     }
@@ -176,6 +177,23 @@ final class ReshardRefusalCases {
                 }
                 communicator.barrier();
             }
+        }
+    }
+
+    /** Rank 1 fails on rank 0, which strays. Rank 2 meets only rank 1, and must not take what it never packed. */
+    private static void chain(Communicator communicator) {
+        GlobalTensor small = bf16("small", 1, 8);
+        List<Errand> errands = List.of(
+                Errand.plain("small", along(0, 1, small, BF16, 0), along(1, 1, small, BF16, 0)),
+                Errand.plain("w", along(1, 1, W, BF16, 0), along(2, 1, W, BF16, 0)));
+        try (Trial trial = new Trial(communicator, errands, Trial.Memory.PLAIN);
+                Resharder resharder = Resharder.create(communicator, SMALL_BUCKETS);
+                ReshardPlan plan = trial.plan(resharder).build();
+                ReshardPlan other = trial.plan(resharder).build()) {
+            (communicator.rank() == 0 ? other : plan).run(trial.stream());
+            trial.stream().synchronize();
+            Expect.refusal(ShuntException.class, resharder::checkErrors, "in another plan");
+            communicator.barrier();
         }
     }
 

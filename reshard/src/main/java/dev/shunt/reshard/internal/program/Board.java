@@ -8,16 +8,17 @@ import java.util.function.IntToLongFunction;
  *
  * <pre>
  * signals:    | from rank 0 | from rank 1 | ... | epochs [ranks], the rank's own |
- * from rank:  | ready | done | filled | drained | ... 64 bytes
+ * from rank:  | ready | done | filled | drained | stamp | stamp to send it | ... 64 bytes
  * </pre>
  *
  * @param signals the address of each near rank's
  * @param outboxes the address of each near rank's buckets
- * @param twoSided whether far peers' data comes in stream order, with no signals
+ * @param twoSided whether far peers' data comes in stream order, with no signal but the stamp
  */
 public record Board(
         IntToLongFunction signals, IntToLongFunction outboxes, long farSignals, long farBuckets, boolean twoSided) {
     private static final int PEER_BYTES = 64;
+    private static final int STAMP_TO_SEND = 40;
 
     enum Signal {
         /** The rank has finished all earlier phases, so its tensors and buckets may be touched. */
@@ -25,7 +26,9 @@ public record Board(
         /** It has finished its direct moves. */
         DONE(8),
         FILLED(16),
-        DRAINED(24);
+        DRAINED(24),
+        /** Crosses a two-sided network beside the data, which a rank goes on exchanging even when it has failed. */
+        STAMP(32);
 
         private final int offset;
 
@@ -36,6 +39,10 @@ public record Board(
         long offsetFrom(int writer) {
             return (long) writer * PEER_BYTES + offset;
         }
+    }
+
+    static long offsetOfStampFor(int peer) {
+        return (long) peer * PEER_BYTES + STAMP_TO_SEND;
     }
 
     public static long epochsOffset(int ranks) {

@@ -9,13 +9,17 @@ import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.TreeSet;
+import java.util.stream.Collectors;
 import java.util.stream.IntStream;
+import java.util.stream.Stream;
 
 /**
  * Orders one rank's phases into steps. Streams move in rounds, through one bucket each. A send waits until its area was
  * drained a lap ago, and a receive until it was filled some rounds ago: both at earlier ticks, on every rank.
  */
 public final class Scripter {
+    private static final Program.Put NOTHING = new Program.Put(0, 0, 0);
+
     private final Buckets buckets;
     private final Board board;
     private final int rank;
@@ -86,21 +90,45 @@ public final class Scripter {
             int round = tick;
             List<Swap.End> sent = new ArrayList<>();
             sending.forEach(stream -> send(stream, round, sent));
-            program.endStep();
-            program.exchange(new Swap(
-                    sent,
-                    arriving.stream()
-                            .map(stream -> new Swap.End(
-                                    stream.peer,
-                                    inboxOf(stream, round),
-                                    stream.advance((move, first, count, offset) -> {})))
-                            .toList()));
+            List<Swap.End> arrived = arriving.stream()
+                    .map(stream -> new Swap.End(
+                            stream.peer, inboxOf(stream, round), stream.advance((move, first, count, offset) -> {})))
+                    .toList();
+            exchange(
+                    new Swap(sent, arrived),
+                    Stream.concat(sending.stream(), arriving.stream())
+                            .filter(stream -> isExchanged(stream.peer) && (round == 0 || stream.isDone()))
+                            .map(stream -> stream.peer)
+                            .collect(Collectors.toCollection(TreeSet::new)));
             if (tick >= buckets.lag()) {
                 receiving.forEach(stream -> receive(stream, round - buckets.lag()));
                 program.endStep();
             }
             List.of(sending, receiving, arriving).forEach(streams -> streams.removeIf(Cursor::isDone));
         }
+    }
+
+    /**
+     * Ends the step that packed the data. Stamps go both ways, ahead of it, as a stream starts and as it ends: the first
+     * shows that the peer runs this plan, and the last that it had not failed when it packed.
+     */
+    private void exchange(Swap data, Set<Integer> stamped) {
+        long signals = board.signals().applyAsLong(rank);
+        int[] stamps = countsOf(posted, Board.Signal.STAMP);
+        List<Swap.End> sends = new ArrayList<>();
+        List<Swap.End> receives = new ArrayList<>();
+        for (int peer : stamped) {
+            long toSend = signals + Board.offsetOfStampFor(peer);
+            met.add(peer);
+            program.post(peer, ++stamps[peer], toSend, 0, NOTHING);
+            sends.add(new Swap.End(peer, toSend, Long.BYTES));
+            receives.add(new Swap.End(peer, signals + Board.Signal.STAMP.offsetFrom(peer), Long.BYTES));
+        }
+        program.endStep();
+        sends.addAll(data.sends());
+        receives.addAll(data.receives());
+        program.exchange(new Swap(sends, receives));
+        stamped.forEach(peer -> program.await(peer, stamps[peer], signals + Board.Signal.STAMP.offsetFrom(peer)));
     }
 
     private void send(Cursor stream, int round, List<Swap.End> exchanged) {
@@ -134,7 +162,7 @@ public final class Scripter {
     }
 
     private void post(Board.Signal signal, int peer) {
-        post(signal, peer, new Program.Put(0, 0, 0));
+        post(signal, peer, NOTHING);
     }
 
     private void post(Board.Signal signal, int peer, Program.Put put) {

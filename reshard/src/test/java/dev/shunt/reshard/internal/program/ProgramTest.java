@@ -22,6 +22,7 @@ import org.junit.jupiter.api.Test;
 /** Plans with no device. */
 class ProgramTest {
     private static final long SOMEWHERE = 1L << 40;
+    private static final long STAMP_BYTES = Long.BYTES;
 
     @Test
     void bucketsAndChunksTakeEffect() {
@@ -57,13 +58,18 @@ class ProgramTest {
         Cluster far = new Cluster(List.of(0, 1), false, true);
         Buckets buckets = new Buckets(far, 3, 3000);
         Catalog catalog = copyOf(10_001, far);
-        List<Long> sent = sizesOf(programOf(new Planner(catalog, far, 0).plan(), buckets, 512, true), Swap::sends);
+        Program sender = programOf(new Planner(catalog, far, 0).plan(), buckets, 512, true);
+        List<Long> sent = sizesOf(sender, Swap::sends);
         Schedule ofReceiver = new Planner(catalog, far, 1).plan();
         Program receiver = Scripter.programOf(
                 new Lowering(ofReceiver, buckets, 1, view -> SOMEWHERE, SOMEWHERE), buckets, boardOf(true), 1, 512);
 
         assertThat(sizesOf(receiver, Swap::receives)).isEqualTo(sent).hasSizeGreaterThan(10);
-        assertThat(sent.stream().mapToLong(Long::longValue).sum()).isEqualTo(10_016);
+        assertThat(sent.stream().mapToLong(Long::longValue).sum()).isEqualTo(10_016 + 2 * STAMP_BYTES);
+        assertThat(List.of(sent.get(0), sent.get(sent.size() - 2))).containsOnly(STAMP_BYTES);
+        assertThat(sizesOf(receiver, Swap::sends))
+                .isEqualTo(sizesOf(sender, Swap::receives))
+                .containsExactly(STAMP_BYTES, STAMP_BYTES);
     }
 
     private static List<Long> sizesOf(Program program, Function<Swap, List<Swap.End>> ends) {

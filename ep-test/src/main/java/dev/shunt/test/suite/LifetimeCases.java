@@ -130,7 +130,7 @@ final class LifetimeCases {
         }
     }
 
-    /** A rank that only sends closes at once, and the receiver is late. The sizes are a little more than sockets hold. */
+    /** A rank that only sends closes at once, and the receiver is late. The sizes are just over what sockets hold. */
     private static void senderLeaves(Communicator parent, boolean closesCommunicator) {
         for (int rows : new int[] {7168, 8192}) {
             List<Errand> errands = List.of(Reshards.rowsToColumns(1, Reshards.bf16("w", rows, 512), DType.BF16));

@@ -109,7 +109,7 @@ public final class Scripter {
     }
 
     /**
-     * Ends the step that packed the data. Stamps go both ways, ahead of it, as a stream starts and as it ends: the first
+     * Ends the step that packed the data. Stamps go both ways, ahead of it, as a stream starts and ends: the first
      * shows that the peer runs this plan, and the last that it had not failed when it packed.
      */
     private void exchange(Swap data, Set<Integer> stamped) {

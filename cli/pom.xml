@@ -17,7 +17,7 @@
   <dependencies>
     <dependency>
       <groupId>dev.shunt</groupId>
-      <artifactId>comm</artifactId>
+      <artifactId>ep-kernels</artifactId>
       <version>${project.version}</version>
     </dependency>
     <dependency>

@@ -10,6 +10,11 @@ import picocli.CommandLine.TypeConversionException;
 public abstract class Choice<T> implements ITypeConverter<T> {
     private final Map<String, T> byName = new LinkedHashMap<>();
 
+    /** A constant, as flags spell it. */
+    public static String nameOf(Enum<?> constant) {
+        return constant.name().toLowerCase(Locale.ROOT).replace('_', '-');
+    }
+
     protected final void add(T value, String... names) {
         for (String name : names) {
             byName.put(name, value);

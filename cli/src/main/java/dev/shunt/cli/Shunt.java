@@ -6,7 +6,7 @@ import picocli.CommandLine.Command;
 @Command(
         name = "shunt",
         description = "Shunt's tools.",
-        subcommands = {Doctor.class, Quantize.class, Dequantize.class, Reshard.class})
+        subcommands = {Doctor.class, Precompile.class, Quantize.class, Dequantize.class, Reshard.class})
 public final class Shunt extends BaseCommand {
     public static void main(String[] arguments) {
         Commands.runAndExit(new Shunt(), arguments);

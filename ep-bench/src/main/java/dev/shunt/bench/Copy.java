@@ -30,7 +30,7 @@ public final class Copy {
 
     /** Loads the kernel, so no rank may be waiting. */
     public Copy(Backend backend) {
-        kernel = backend.load(List.of(new KernelSpec(SOURCE, THREADS, false, STRUCT.bytes(), () -> Copy::runOnHost)))
+        kernel = backend.load(List.of(new KernelSpec(SOURCE, THREADS, true, STRUCT.bytes(), () -> Copy::runOnHost)))
                 .get(0);
     }
 

@@ -15,24 +15,26 @@ import dev.shunt.device.internal.Settings;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.internal.Handle;
 import dev.shunt.ep.kernels.internal.Geometry;
-import dev.shunt.ep.kernels.internal.Membership;
+import dev.shunt.ep.kernels.internal.ll.RankMask;
 import dev.shunt.io.internal.ArrowRows;
 import dev.shunt.test.EpOptions;
 import dev.shunt.test.HighThroughputOptions;
 import dev.shunt.test.harness.Footprint;
 import dev.shunt.test.harness.MaskDrill;
 import dev.shunt.test.harness.Rig;
+import dev.shunt.test.harness.Split;
 import dev.shunt.test.harness.Step;
 import dev.shunt.test.harness.Usage;
-import dev.shunt.test.reference.Batch;
 import java.lang.System.Logger.Level;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
+import java.util.Objects;
 import java.util.Optional;
 import java.util.function.Consumer;
+import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Mixin;
@@ -46,6 +48,7 @@ public final class EpBench extends BaseCommand {
     private static final EpOptions.Defaults SMALL = new EpOptions.Defaults(128, 1024, 8, 32);
 
     private static final Duration MASK_DEADLINE = Duration.ofSeconds(2);
+    private static final int CHECKED_STEPS = 3;
 
     @Mixin
     private RankOptions where;
@@ -72,6 +75,21 @@ public final class EpBench extends BaseCommand {
             names = {"-V", "--validate"},
             description = "After timing, check a step on fresh input, bit for bit.")
     private boolean validate;
+
+    @Option(
+            names = "--timing",
+            paramLabel = "operations|step|in-layer",
+            converter = Timing.Names.class,
+            description = "Repeat each operation alone (the default), whole steps (the default with --workspace), or"
+                    + " steps between work that empties L2.")
+    private @Nullable Timing chosenTiming;
+
+    @Option(
+            names = "--split",
+            paramLabel = "none|dispatch|combine|both",
+            converter = Split.Names.class,
+            description = "Which operations are split into a send and complete.")
+    private Split split = Split.NONE;
 
     @Option(names = "--dispatch-only", description = "Leave combine out.")
     private boolean dispatchOnly;
@@ -114,6 +132,11 @@ public final class EpBench extends BaseCommand {
         if (maskTest) {
             refuse("cannot be combined with --mask-test, whose rows are always staged", "--zcopy");
         }
+        if (timing() != Timing.OPERATIONS) {
+            refuse("needs --timing operations, and no --workspace", "--dispatch-only", "--baseline");
+        } else {
+            refuse("makes dispatch and combine alternate, so use --timing step or in-layer", "--workspace");
+        }
         if (workload.isRecorded()) {
             refuse(
                     "has no effect with --routing, whose ids are used as they are",
@@ -134,6 +157,10 @@ public final class EpBench extends BaseCommand {
         return Commands.SUCCESS;
     }
 
+    private Timing timing() {
+        return Objects.requireNonNullElse(chosenTiming, options.hasWorkspace() ? Timing.STEP : Timing.OPERATIONS);
+    }
+
     private EpConfig configFor(EpOptions.Defaults defaults) {
         EpConfig config = options.config(workload.adjust(defaults));
         if (!maskTest) {
@@ -144,7 +171,7 @@ public final class EpBench extends BaseCommand {
         return config.toBuilder()
                 .masking(true)
                 .timeout(Collections.max(
-                        List.of(Membership.LEAST_TIMEOUT, Collections.min(List.of(MASK_DEADLINE, quarter)))))
+                        List.of(RankMask.LEAST_TIMEOUT, Collections.min(List.of(MASK_DEADLINE, quarter)))))
                 .build();
     }
 
@@ -170,7 +197,7 @@ public final class EpBench extends BaseCommand {
     /** What was asked for; or if that does not fit, and the flags leave it open, something that does. */
     private Setup fitting(Machine machine, int ranks, EpConfig fullSize) {
         double room = machine.freeBytesPerRank(ranks) * 0.8;
-        Setup asked = new Setup(fullSize, options.usage());
+        Setup asked = new Setup(fullSize, options.usage().withSplit(split));
         if (bytesPerRank(asked, ranks) <= room) {
             return asked;
         }
@@ -191,7 +218,9 @@ public final class EpBench extends BaseCommand {
                 * config.maxTokens()
                 * config.hidden()
                 * config.dtype().bytes();
-        long buffers = baseline == null ? 0 : 4 * floor;
+        long buffers = (baseline == null ? 0 : 4 * floor)
+                + (timing() == Timing.OPERATIONS ? 0 : floor)
+                + (timing() == Timing.IN_LAYER ? Evictor.BYTES : 0);
         long worstCase = Footprint.of(config, ranks, options.handle(config.hidden()), Optional.empty());
         if (!setup.usage.exact()) {
             return worstCase + floor + buffers;
@@ -205,34 +234,46 @@ public final class EpBench extends BaseCommand {
     private void run(Communicator communicator, Setup setup, Replays counts) {
         Team team = Team.of(communicator);
         EpConfig config = setup.config;
-        try (Rig rig = new Rig(communicator, config)) {
+        try (Rig rig = new Rig(communicator, config);
+                Evictor evictor = timing() == Timing.IN_LAYER
+                        ? team.collectives().together("the benchmark", () -> new Evictor(team))
+                        : null) {
+            Optional<Runnable> layer = Optional.ofNullable(evictor).map(gemm -> () -> gemm.enqueue(rig.stream()));
             Step step = rig.newStep(options.handle(config.hidden()), setup.usage);
             if (maskTest) {
                 new MaskDrill(rig, step, seed -> workload.batch(config, team.size(), seed)).run();
             }
             Timer timer = new Timer(team, rig.stream(), repeatsFor(team.device(), config), counts);
             StepMeter meter = new StepMeter(rig, step, workload.batch(config, team.size(), 1), timer);
-            List<Measurement> results = new ArrayList<>();
             setProfiling(team, true);
-            if (options.isHighThroughput()) {
-                results.add(meter.route());
-            }
-            results.add(meter.dispatch());
-            if (!dispatchOnly) {
-                results.add(meter.combine());
-            }
+            List<Measurement> results =
+                    timing() == Timing.OPERATIONS ? timeOperations(meter) : List.of(meter.step(layer));
             setProfiling(team, false);
             if (baseline != null) {
                 compare(rig, step, meter, results);
             }
             Memory memory = Memory.of(rig, step, timer);
             if (validate) {
-                validate(rig, step, workload.batch(config, team.size(), 2));
+                step.load(workload.batch(config, team.size(), 2));
+                communicator.barrier();
+                validate(rig, step, () -> meter.enqueueStep(layer.orElse(() -> {}), step.expertOutput()));
             }
             if (team.rank() == 0) {
                 print(results, memory, communicator, setup);
             }
         }
+    }
+
+    private List<Measurement> timeOperations(StepMeter meter) {
+        List<Measurement> results = new ArrayList<>();
+        if (options.isHighThroughput()) {
+            results.add(meter.route());
+        }
+        results.add(meter.dispatch());
+        if (!dispatchOnly) {
+            results.add(meter.combine());
+        }
+        return results;
     }
 
     /** Adds the baseline's results, and validates it if that was asked for. */
@@ -273,13 +314,16 @@ public final class EpBench extends BaseCommand {
         }
     }
 
-    private void validate(Rig rig, Step step, Batch fresh) {
-        step.load(fresh);
-        rig.communicator().barrier();
+    /** Steps are checked as they were timed, back to back in a graph, but with the reference's experts. */
+    private void validate(Rig rig, Step step, Runnable wholeStep) {
         step.route(rig.stream());
-        step.dispatch(rig.stream());
-        if (!dispatchOnly) {
-            step.combine(rig.stream());
+        if (timing() != Timing.OPERATIONS) {
+            rig.capture(() -> IntStream.range(0, CHECKED_STEPS).forEach(repeat -> wholeStep.run()))
+                    .launch(rig.stream());
+        } else if (dispatchOnly) {
+            step.dispatch(rig.stream());
+        } else {
+            step.move(rig.stream());
         }
         step.checkErrors();
         step.checkDispatch();
@@ -317,13 +361,17 @@ public final class EpBench extends BaseCommand {
         EpConfig config = setup.config;
         JsonLine line = result.openLine(communicator.device(), communicator.size(), validate)
                 .with("algorithm", options.algorithm())
-                .with("layout", EpOptions.nameOf(options.layout()))
+                .with("layout", Choice.nameOf(options.layout()))
                 .with("tokens", config.maxTokens())
                 .with("hidden", config.hidden())
                 .with("top_k", config.topK())
                 .with("experts", config.experts())
-                .with("datatype", EpOptions.nameOf(config.dtype()))
+                .with("datatype", Choice.nameOf(config.dtype()))
                 .with("zcopy", setup.usage.expertsInWindow())
+                .with("workspace", options.hasWorkspace())
+                .with("timing", Choice.nameOf(timing()))
+                .with("split", Choice.nameOf(split))
+                .with("masking", config.masking())
                 .with("mask_test", maskTest)
                 .with("dynamic_tokens", setup.usage.exact())
                 .with("expert_major_alignment", options.handle(config.hidden()).alignment())

@@ -18,7 +18,7 @@ import java.util.stream.IntStream;
 record Measurement(String op, String path, Samples time, Samples floor, long movedBytes, Traffic.Bytes traffic) {
     static final String HEADING = String.format(
             Locale.ROOT,
-            "%-10s %-7s %10s %10s %10s %8s %9s %10s %10s",
+            "%-10s %-14s %10s %10s %10s %8s %9s %10s %10s",
             "op",
             "path",
             "median us",
@@ -32,7 +32,7 @@ record Measurement(String op, String path, Samples time, Samples floor, long mov
     String tableRow() {
         return String.format(
                 Locale.ROOT,
-                "%-10s %-7s %10.1f %10.1f %10.1f %8.2f %9.1f %10s %10s",
+                "%-10s %-14s %10.1f %10.1f %10.1f %8.2f %9.1f %10s %10s",
                 op,
                 path,
                 time.median(),

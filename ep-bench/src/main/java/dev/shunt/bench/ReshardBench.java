@@ -1,6 +1,7 @@
 package dev.shunt.bench;
 
 import dev.shunt.cli.BaseCommand;
+import dev.shunt.cli.Choice;
 import dev.shunt.cli.Commands;
 import dev.shunt.cli.JsonLine;
 import dev.shunt.cli.Machine;
@@ -13,7 +14,6 @@ import dev.shunt.device.internal.Sizes;
 import dev.shunt.quant.Recipe;
 import dev.shunt.reshard.ReshardConfig;
 import dev.shunt.reshard.internal.program.Buckets;
-import dev.shunt.test.EpOptions;
 import dev.shunt.test.harness.Footprint;
 import java.util.Arrays;
 import java.util.List;
@@ -164,7 +164,7 @@ public final class ReshardBench extends BaseCommand {
                             meter.dtype() + Arrays.toString(meter.shape()) + ", " + meter.recipe(),
                             meter.measure(Team.of(communicator), replays, validate),
                             line -> line.with("tensor_dims", meter.shape())
-                                    .with("dtype", EpOptions.nameOf(meter.dtype()))
+                                    .with("dtype", Choice.nameOf(meter.dtype()))
                                     .with("recipe", meter.recipe().toString())
                                     .with("staging_bytes", 0)));
         }

@@ -2,7 +2,6 @@ package dev.shunt.bench;
 
 import dev.shunt.cli.Choice;
 import dev.shunt.reshard.ReshardConfig;
-import dev.shunt.test.EpOptions;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Option;
@@ -65,13 +64,13 @@ final class ReshardSettings {
 
     static final class ApiNames extends Choice<Api> {
         ApiNames() {
-            List.of(Api.values()).forEach(choice -> add(choice, EpOptions.nameOf(choice)));
+            List.of(Api.values()).forEach(choice -> add(choice, Choice.nameOf(choice)));
         }
     }
 
     static final class PathNames extends Choice<ReshardConfig.Path> {
         PathNames() {
-            List.of(ReshardConfig.Path.values()).forEach(choice -> add(choice, EpOptions.nameOf(choice)));
+            List.of(ReshardConfig.Path.values()).forEach(choice -> add(choice, Choice.nameOf(choice)));
         }
     }
 }

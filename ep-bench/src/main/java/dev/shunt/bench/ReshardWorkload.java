@@ -13,7 +13,6 @@ import dev.shunt.io.internal.Spread;
 import dev.shunt.io.internal.StoredType;
 import dev.shunt.io.internal.SystemConfig;
 import dev.shunt.quant.Recipe;
-import dev.shunt.test.EpOptions;
 import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.List;
@@ -157,7 +156,7 @@ final class ReshardWorkload {
                 .with("src_shard_dim", sourceDimension)
                 .with("dst_shard_dim", targetDimension())
                 .with("tensor_dims", usualShape())
-                .with("dtype", EpOptions.nameOf(dtype));
+                .with("dtype", Choice.nameOf(dtype));
     }
 
     private long[] usualShape() {
@@ -208,7 +207,7 @@ final class ReshardWorkload {
         TypeNames() {
             Arrays.stream(DType.values())
                     .filter(type -> type != DType.FP4X2)
-                    .forEach(type -> add(type, EpOptions.nameOf(type)));
+                    .forEach(type -> add(type, Choice.nameOf(type)));
             add(DType.E4M3, "fp8e4m3");
             add(DType.E5M2, "fp8e5m2");
         }

@@ -3,19 +3,41 @@ package dev.shunt.bench;
 import dev.shunt.device.internal.Sizes;
 import java.util.List;
 
-/** Times of one operation, in microseconds. */
-record Samples(List<Double> micros) {
+/**
+ * Times of one operation, in microseconds.
+ *
+ * @param micros for each replay of a graph, the mean of its repeats
+ * @param singles of single repeats
+ */
+record Samples(List<Double> micros, List<Double> singles) {
+    /** For graphs of one repeat. */
+    Samples(List<Double> micros) {
+        this(micros, micros);
+    }
+
     double median() {
-        List<Double> sorted = sorted();
+        List<Double> sorted = micros.stream().sorted().toList();
         return (sorted.get((sorted.size() - 1) / 2) + sorted.get(sorted.size() / 2)) / 2;
     }
 
     /** By nearest rank. */
     double p99() {
-        return sorted().get((int) Sizes.ceilDiv(99L * micros.size(), 100) - 1);
+        return singles.stream().sorted().toList().get((int) Sizes.ceilDiv(99L * singles.size(), 100) - 1);
     }
 
-    private List<Double> sorted() {
-        return micros.stream().sorted().toList();
+    /** Without the time of work that was repeated along with the operation. */
+    Samples less(double other) {
+        return new Samples(less(micros, other), less(singles, other));
+    }
+
+    /** With single repeats that were timed by a clock between them, whose own time is what it added to their mean. */
+    Samples withClocked(List<Double> clocked) {
+        double mean =
+                clocked.stream().mapToDouble(Double::doubleValue).average().orElseThrow();
+        return new Samples(micros, less(clocked, mean - median()));
+    }
+
+    private static List<Double> less(List<Double> times, double other) {
+        return times.stream().map(time -> time - other).toList();
     }
 }

@@ -1,16 +1,18 @@
 package dev.shunt.bench;
 
+import dev.shunt.cli.Choice;
 import dev.shunt.device.Stream;
+import dev.shunt.device.Tensor;
 import dev.shunt.ep.internal.Handle;
 import dev.shunt.ep.kernels.internal.Operation;
 import dev.shunt.ep.kernels.internal.RowFormat;
 import dev.shunt.ep.kernels.internal.RowPath;
 import dev.shunt.ep.kernels.internal.Traffic;
-import dev.shunt.test.EpOptions;
 import dev.shunt.test.harness.Rig;
 import dev.shunt.test.harness.Step;
 import dev.shunt.test.reference.Batch;
 import java.util.List;
+import java.util.Optional;
 import java.util.function.Consumer;
 import java.util.function.IntToLongFunction;
 
@@ -46,26 +48,82 @@ final class StepMeter {
 
     /** Low latency's routing is counted in. */
     Measurement dispatch() {
-        RowFormat rows = handle.geometry().dispatchRows();
-        long movedBytes = sent * (rows.inputBytes() + (rows.forwards() ? rows.scaleBytes() : 0))
-                + received * (rows.outputBytes() + rows.scaleBytes());
-        Samples floor = timer.timeFloor(movedBytes);
+        Samples floor = timer.timeFloor(dispatchedBytes());
         Samples time = timer.time(() -> {
             if (!handle.geometry().isHighThroughput()) {
                 step.route(stream);
             }
             step.dispatch(stream);
         });
-        String path = EpOptions.nameOf(handle.pathOf(Operation.DISPATCH));
-        return summed("dispatch", path, time, floor, movedBytes, traffic.dispatch());
+        RowPath path = handle.pathOf(Operation.DISPATCH);
+        return summed("dispatch", Choice.nameOf(path), time, floor, dispatchedBytes(), traffic.dispatch(path));
     }
 
     Measurement combine() {
-        long movedBytes = (sent + received) * handle.geometry().rowBytes();
-        Samples floor = timer.timeFloor(movedBytes);
+        Samples floor = timer.timeFloor(combinedBytes());
         Samples time = timer.time(() -> step.combine(stream));
         RowPath path = handle.pathOf(Operation.COMBINE);
-        return summed("combine", EpOptions.nameOf(path), time, floor, movedBytes, traffic.combine(path));
+        return summed("combine", Choice.nameOf(path), time, floor, combinedBytes(), traffic.combine(path));
+    }
+
+    /**
+     * A whole step, beside two plain copies. The experts are the identity, if what dispatch delivers can be combined.
+     *
+     * @param layer work to put before dispatch and before combine, whose own time is left out
+     */
+    Measurement step(Optional<Runnable> layer) {
+        Runnable between = layer.orElse(() -> {});
+        double layerMicros = layer.isEmpty()
+                ? 0
+                : timer.timeMeans(() -> inLayer(between, () -> {}, () -> {})).median();
+        Samples floor;
+        try (FloorCopy out = new FloorCopy(timer, dispatchedBytes());
+                FloorCopy back = new FloorCopy(timer, combinedBytes())) {
+            floor = timer.timeMeans(() -> inLayer(between, out::enqueue, back::enqueue));
+        }
+        if (step.usage().exact()) {
+            step.route(stream);
+        }
+        boolean inPlace = !handle.geometry().dispatchRows().isScaled();
+        Samples time =
+                timer.time(() -> enqueueStep(between, inPlace ? step.received().tokens() : step.expertOutput()));
+
+        RowPath out = handle.pathOf(Operation.DISPATCH);
+        RowPath back = handle.pathOf(Operation.COMBINE);
+        return summed(
+                "step",
+                Choice.nameOf(out) + "+" + Choice.nameOf(back),
+                time.less(layerMicros),
+                floor.less(layerMicros),
+                dispatchedBytes() + combinedBytes(),
+                traffic.route().plus(traffic.dispatch(out)).plus(traffic.combine(back)));
+    }
+
+    /** Rows that are allocated exactly keep their routing: new routing would have to be waited for. */
+    void enqueueStep(Runnable between, Tensor expertOutput) {
+        inLayer(
+                between,
+                () -> {
+                    if (!step.usage().exact()) {
+                        step.route(stream);
+                    }
+                    step.dispatch(stream);
+                },
+                () -> step.usage().split().combine(handle, expertOutput, step.output(), stream));
+    }
+
+    private static void inLayer(Runnable between, Runnable first, Runnable second) {
+        List.of(between, first, between, second).forEach(Runnable::run);
+    }
+
+    private long dispatchedBytes() {
+        RowFormat rows = handle.geometry().dispatchRows();
+        return sent * (rows.inputBytes() + (rows.forwards() ? rows.scaleBytes() : 0))
+                + received * (rows.outputBytes() + rows.scaleBytes());
+    }
+
+    private long combinedBytes() {
+        return (sent + received) * handle.geometry().rowBytes();
     }
 
     /** Times other work that does the same as {@code own}, against the same floor. */

@@ -1,15 +1,14 @@
 package dev.shunt.bench;
 
-import dev.shunt.comm.internal.Member;
 import dev.shunt.comm.internal.Team;
 import dev.shunt.device.DType;
 import dev.shunt.device.Graph;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
-import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Stopwatch;
-import dev.shunt.test.harness.Noise;
 import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.util.Arrays;
 import java.util.List;
 import java.util.stream.IntStream;
 
@@ -21,8 +20,17 @@ import java.util.stream.IntStream;
  */
 record Timer(Team team, Stream stream, int repeats, Replays replays) {
 
-    /** The time of one repeat, until the slowest rank is done. */
+    // Of the graph with a clock between its repeats.
+    private static final int MOST_CLOCKED_REPLAYS = 10;
+
+    /** The time of one repeat, until the slowest rank is done; and of single ones, on any rank. */
     Samples time(Runnable work) {
+        Samples means = timeMeans(work);
+        return repeats == 1 ? means : means.withClocked(timeSingles(work));
+    }
+
+    /** Only the first of those. */
+    Samples timeMeans(Runnable work) {
         long[] nanos = new long[replays.timed()];
         try (Graph graph = stream.capture(() -> IntStream.range(0, repeats).forEach(repeat -> work.run()));
                 Stopwatch stopwatch = team.device().newStopwatch()) {
@@ -45,35 +53,39 @@ record Timer(Team team, Stream stream, int repeats, Replays replays) {
                 .toList());
     }
 
-    /**
-     * Times a plain copy that reads and writes as many bytes as the ranks say they must. Ranks that share a GPU make
-     * one copy on all of it; on the host each copies its own.
-     */
-    Samples timeFloor(long movedBytes) {
-        Backend device = team.device();
-        List<Member> members = team.topology().members();
-        long place = device.isCuda()
-                ? IntStream.range(0, team.size())
-                        .filter(rank -> members.get(rank).sharesDeviceWith(members.get(team.rank())))
-                        .findFirst()
-                        .orElseThrow()
-                : team.rank();
-        List<long[]> all = gather(new long[] {place, movedBytes});
-        List<Integer> sharing = IntStream.range(0, all.size())
-                .filter(rank -> all.get(rank)[0] == place)
-                .boxed()
+    private List<Double> timeSingles(Runnable work) {
+        team.barrier();
+        Clock clock = team.collectives().together("the benchmark", () -> new Clock(team.device()));
+        long[] nanos = new long[Math.min(replays.timed(), MOST_CLOCKED_REPLAYS) * repeats];
+        ByteBuffer read = ByteBuffer.allocate((repeats + 1) * Long.BYTES).order(ByteOrder.LITTLE_ENDIAN);
+        try (Tensor times = team.device().allocate(DType.INT64, repeats + 1L);
+                Graph graph =
+                        stream.capture(() -> IntStream.rangeClosed(0, repeats).forEach(repeat -> {
+                            work.run(); // the first lines the ranks up
+                            clock.enqueue(times, repeat, stream);
+                        }))) {
+            for (int first = 0; first < nanos.length; first += repeats) {
+                team.barrier();
+                graph.launch(stream);
+                graph.launch(stream);
+                stream.synchronize();
+                times.copyTo(read, stream);
+                for (int repeat = 0; repeat < repeats; repeat++) {
+                    nanos[first + repeat] = read.getLong((repeat + 1) * Long.BYTES) - read.getLong(repeat * Long.BYTES);
+                }
+                replays.afterEach().run();
+            }
+        }
+        return gather(nanos).stream()
+                .flatMapToLong(Arrays::stream)
+                .mapToObj(time -> time / 1e3)
                 .toList();
-        boolean copies = sharing.get(0) == team.rank();
-        long bytes = copies
-                ? Copy.bufferBytes(
-                        sharing.stream().mapToLong(rank -> all.get(rank)[1]).sum())
-                : 0;
+    }
 
-        Copy copy = team.collectives().together("the floor", () -> new Copy(device));
-        try (Tensor from = device.allocate(DType.UINT8, bytes);
-                Tensor to = device.allocate(DType.UINT8, bytes)) {
-            Noise.ANY.fill(from, stream);
-            return time(copies ? () -> copy.enqueue(from, to, stream) : () -> {});
+    /** Times a {@link FloorCopy}. */
+    Samples timeFloor(long movedBytes) {
+        try (FloorCopy copy = new FloorCopy(this, movedBytes)) {
+            return timeMeans(copy::enqueue);
         }
     }
 

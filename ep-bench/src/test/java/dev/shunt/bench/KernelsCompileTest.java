@@ -19,8 +19,7 @@ import dev.shunt.ep.kernels.internal.Census;
 import dev.shunt.ep.kernels.internal.KernelShape;
 import dev.shunt.ep.kernels.internal.RowFormat;
 import dev.shunt.ep.kernels.internal.ht.HighThroughput;
-import dev.shunt.ep.kernels.internal.ll.LowLatency;
-import dev.shunt.ep.kernels.internal.ll.RollCall;
+import dev.shunt.ep.kernels.internal.ll.LowLatencyShape;
 import dev.shunt.quant.Recipe;
 import dev.shunt.quant.internal.BlockKernels;
 import dev.shunt.quant.internal.Blocks;
@@ -59,6 +58,8 @@ class KernelsCompileTest {
     private static final List<KernelShape> DISPATCHES = List.of(
             new KernelShape(RowFormat.ofDispatch(DType.BF16, 7168, FP8), 8, true, false),
             new KernelShape(RowFormat.ofDispatch(DType.BF16, 7168, MXFP8), 8, true, true),
+            new KernelShape(RowFormat.ofDispatch(DType.BF16, 4096, MXFP8), 8, false, false),
+            new KernelShape(RowFormat.ofDispatch(DType.BF16, 2880, FORWARDED), 4, true, false),
             new KernelShape(RowFormat.ofDispatch(DType.FP32, 37, FP8), 22, false, false),
             new KernelShape(RowFormat.ofDispatch(DType.BF16, 2880, FORWARDED), 4, false, true));
     private static final List<KernelShape> COMBINES = List.of(
@@ -73,6 +74,8 @@ class KernelsCompileTest {
     List<DynamicTest> compilesWithNoSpills() {
         Set<KernelSource> sources = new LinkedHashSet<>(List.of(
                 Copy.SOURCE,
+                Clock.SOURCE,
+                Evictor.SOURCE,
                 Flood.SOURCE,
                 Audit.SOURCE,
                 Permutation.COPY,
@@ -81,20 +84,17 @@ class KernelsCompileTest {
                 Launcher.sourceOf(0b111)));
         SHAPES.forEach(shape -> sources.addAll(HighThroughput.routingSources(shape)));
         for (List<KernelShape> shapes : List.of(SHAPES, DISPATCHES)) {
-            shapes.forEach(shape ->
-                    sources.addAll(List.of(LowLatency.dispatchSource(shape), HighThroughput.dispatchSource(shape))));
+            shapes.forEach(shape -> sources.addAll(
+                    List.of(new LowLatencyShape(shape, false).dispatchSource(), HighThroughput.dispatchSource(shape))));
         }
         for (List<KernelShape> shapes : List.of(SHAPES, COMBINES)) {
-            shapes.forEach(shape ->
-                    sources.addAll(List.of(LowLatency.combineSource(shape), HighThroughput.combineSource(shape))));
+            shapes.forEach(shape -> sources.addAll(
+                    List.of(new LowLatencyShape(shape, false).combineSource(), HighThroughput.combineSource(shape))));
         }
         for (boolean anyFar : List.of(false, true)) {
-            KernelShape masking = new KernelShape(RowFormat.plain(DType.BF16, 7168), 8, !anyFar, anyFar, true);
-            sources.addAll(List.of(
-                    RollCall.sourceOf(anyFar),
-                    Census.sourceOf(anyFar),
-                    LowLatency.dispatchSource(masking),
-                    LowLatency.combineSource(masking)));
+            LowLatencyShape masking =
+                    new LowLatencyShape(new KernelShape(RowFormat.plain(DType.BF16, 7168), 8, !anyFar, anyFar), true);
+            sources.addAll(List.of(Census.sourceOf(anyFar), masking.dispatchSource(), masking.combineSource()));
         }
         for (DType dtype : List.of(DType.BF16, DType.FP32)) {
             RECIPES.forEach(recipe -> sources.addAll(MatrixKernels.sourcesOf(

@@ -1,7 +1,12 @@
 package dev.shunt.test;
 
+import static dev.shunt.cli.Choice.nameOf;
+
+import dev.shunt.cli.AlgorithmNames;
 import dev.shunt.cli.Choice;
 import dev.shunt.cli.FloatNames;
+import dev.shunt.cli.LayoutNames;
+import dev.shunt.cli.QuantizationOptions;
 import dev.shunt.device.DType;
 import dev.shunt.ep.config.Algorithm;
 import dev.shunt.ep.config.EpConfig;
@@ -12,7 +17,6 @@ import dev.shunt.ep.config.Transfer;
 import dev.shunt.ep.config.ZeroCopy;
 import dev.shunt.test.harness.Usage;
 import java.util.List;
-import java.util.Locale;
 import java.util.Objects;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Mixin;
@@ -95,6 +99,14 @@ public final class EpOptions {
     @Option(names = "--user-handle-mem", description = "Give the handle its memory, instead of letting it allocate.")
     private boolean ownsMemory;
 
+    @Option(
+            names = "--workspace",
+            description = "With -a ll: the stricter contract of a workspace, with the experts' side in windows.")
+    private boolean workspace;
+
+    @Option(names = "--masking", description = "With -a ll: a group that masks late ranks. None is made late.")
+    private boolean masking;
+
     @Mixin
     private HighThroughputOptions packing;
 
@@ -111,7 +123,12 @@ public final class EpOptions {
     }
 
     public HandleConfig handle(int hiddenSize) {
-        return quantization.applyTo(packing.handle(layout), hiddenSize);
+        HandleConfig handle = quantization.applyTo(packing.handle(layout), hiddenSize);
+        return workspace ? handle.withWorkspace() : handle;
+    }
+
+    public boolean hasWorkspace() {
+        return workspace;
     }
 
     public QuantizationOptions quantization() {
@@ -142,7 +159,7 @@ public final class EpOptions {
     // Tokens that are to be pushed gain nothing from a window.
     private Usage.Windows windows() {
         if (!zeroCopy) {
-            return Usage.Windows.NONE;
+            return workspace ? Usage.Windows.EXPERTS_SIDE : Usage.Windows.NONE;
         }
         return transfer == Transfer.PUSH ? Usage.Windows.EXPERTS_SIDE : Usage.Windows.ALL;
     }
@@ -168,7 +185,8 @@ public final class EpOptions {
         EpConfig.Builder builder = (isHighThroughput() ? packing.builder() : EpConfig.lowLatency())
                 .expertIds(expertIds)
                 .transfer(transfer)
-                .zeroCopy(zeroCopy ? ZeroCopy.AUTO : ZeroCopy.OFF);
+                .masking(masking)
+                .zeroCopy(zeroCopy || workspace ? ZeroCopy.AUTO : ZeroCopy.OFF);
         return maxSms == 0 ? builder : builder.maxSms(maxSms);
     }
 
@@ -178,26 +196,6 @@ public final class EpOptions {
                 + config.maxTokens()
                 + " tokens, hidden " + config.hidden() + ", top-" + config.topK() + " of " + config.experts() + ", "
                 + nameOf(config.dtype()) + quantization.describe();
-    }
-
-    /** A constant, as flags spell it. */
-    public static String nameOf(Enum<?> constant) {
-        return constant.name().toLowerCase(Locale.ROOT).replace('_', '-');
-    }
-
-    static final class AlgorithmNames extends Choice<Algorithm> {
-        AlgorithmNames() {
-            add(Algorithm.LOW_LATENCY, "ll", "low-latency");
-            add(Algorithm.HIGH_THROUGHPUT, "ht", "high-throughput");
-        }
-    }
-
-    static final class LayoutNames extends Choice<Layout> {
-        LayoutNames() {
-            add(Layout.EXPERT_MAJOR, "em", "expert-major");
-            add(Layout.RANK_MAJOR, "rm", "rank-major");
-            add(Layout.FLAT, "fl", "flat");
-        }
     }
 
     static final class IdNames extends Choice<ExpertIds> {

@@ -1,12 +1,15 @@
 package dev.shunt.test;
 
 import dev.shunt.cli.BaseCommand;
-import dev.shunt.cli.Choice;
 import dev.shunt.cli.Commands;
 import dev.shunt.cli.Machine;
+import dev.shunt.cli.QuantizationOptions;
 import dev.shunt.cli.RankOptions;
+import dev.shunt.cli.ThreadMachine;
+import dev.shunt.device.Device;
 import dev.shunt.device.Graph;
 import dev.shunt.device.Stream;
+import dev.shunt.device.internal.Backend;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.test.harness.Footprint;
@@ -36,7 +39,7 @@ import picocli.CommandLine.Option;
 @Command(name = "ep_test", description = "Checks dispatch and combine against a plain reference, bit for bit.")
 public final class EpTest extends BaseCommand {
     private static final EpOptions.Defaults DEFAULTS = new EpOptions.Defaults(32, 1024, 8, 32);
-    private static final EpOptions.Defaults SOAK_DEFAULTS = new EpOptions.Defaults(8, 328, 8, 16);
+    private static final EpOptions.Defaults SOAK_DEFAULTS = new EpOptions.Defaults(24, 328, 8, 16);
     private static final int DEFAULT_RANKS = 4;
     private static final int STEPS = 3;
     private static final String[] SHAPE_FLAGS = {
@@ -48,6 +51,8 @@ public final class EpTest extends BaseCommand {
         "--expert-id-kind",
         "--max-num-sms",
         "--zcopy",
+        "--workspace",
+        "--masking",
         "--transfer",
         "--user-handle-mem",
         "--combine-quantization"
@@ -62,7 +67,7 @@ public final class EpTest extends BaseCommand {
     @Option(
             names = {"-s", "--split"},
             paramLabel = "none|dispatch|combine|both",
-            converter = SplitNames.class,
+            converter = Split.Names.class,
             description = "Which operations are split into a send and complete.")
     private Split split = Split.NONE;
 
@@ -162,6 +167,11 @@ public final class EpTest extends BaseCommand {
         }
         int mostRanks = where.ranks().orElse(Integer.MAX_VALUE);
         try (Machine machine = where.machine()) {
+            if (machine instanceof ThreadMachine threads && machine.isCuda()) {
+                Device first = threads.devices().get(0);
+                Rehearsal.compileKernelsOf(
+                        cases.stream().filter(test -> test.ranks() <= mostRanks).toList(), Backend.of(first));
+            }
             return new SuiteRunner(machine, mostRanks, out()).run(cases) ? Commands.SUCCESS : Commands.FAILURE;
         }
     }
@@ -264,12 +274,6 @@ public final class EpTest extends BaseCommand {
             if (cached && options.isHighThroughput()) {
                 step.runBackward(batch);
             }
-        }
-    }
-
-    static final class SplitNames extends Choice<Split> {
-        SplitNames() {
-            List.of(Split.values()).forEach(which -> add(which, EpOptions.nameOf(which)));
         }
     }
 }

@@ -17,6 +17,8 @@ public record Fault(Kind kind, int operation, long subject, long seen, long expe
         MISFIT,
         GONE,
         EVICTED,
-        STALLED
+        STALLED,
+        OUT_OF_TURN,
+        OTHER_BATCH
     }
 }

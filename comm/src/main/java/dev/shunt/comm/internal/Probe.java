@@ -12,7 +12,10 @@ public interface Probe {
     /** Until the word at {@code address} has reached {@code value}. */
     default void awaiting(int channel, int peer, long value, long address) {}
 
-    /** The rank has polled for several things at once, and found none. */
+    /** It is about to write something that announces itself, and so raises no signal. */
+    default void announcing() {}
+
+    /** The rank has polled for such data, or for several things at once, and found none. */
     default void idling() {}
 
     /** It is about to touch shared memory. */

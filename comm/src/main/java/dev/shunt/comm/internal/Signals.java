@@ -182,12 +182,15 @@ public final class Signals implements AutoCloseable {
             proxied.restart(ring(), backend);
         }
         backend.fill(absentTable, (long) ranks * Integer.BYTES, (byte) 0);
+        // A kernel that failed may have counted only some of its blocks.
         backend.write(
-                window.address() + EPOCH,
-                ByteBuffer.allocate(Long.BYTES).order(ByteOrder.LITTLE_ENDIAN).putLong(0, epoch));
+                window.address(),
+                ByteBuffer.allocate(BOARD.bytes())
+                        .order(ByteOrder.LITTLE_ENDIAN)
+                        .putLong(EPOCH, epoch));
     }
 
-    /** For host kernels: whether a roll call has given up on the peer. */
+    /** For host kernels: whether a mask barrier has given up on the peer. */
     public boolean isAbsent(int peer) {
         return absentTable != 0 && HostMemory.getInt(absentTable + (long) peer * Integer.BYTES) != 0;
     }
@@ -208,39 +211,38 @@ public final class Signals implements AutoCloseable {
     }
 
     /** For host kernels. */
-    public void raiseReady(long epoch, int operation, long value) {
+    public void advanceEpoch(long epoch) {
         HostMemory.putLong(window.address() + EPOCH, epoch);
+    }
+
+    /** For host kernels. */
+    public void raiseReady(long epoch, int operation, long value) {
+        advanceEpoch(epoch);
         for (int peer = 0; peer < ranks; peer++) {
-            if (isAbsent(peer)) {
-                continue;
-            }
             if (far[peer]) {
-                signalFar(operation, peer, noteIn(0, epoch) + OPERATION, operation);
+                sendFarNote(epoch, operation, peer);
             } else if (peer != rank) {
-                long there = slot(peer, rank);
-                HostMemory.putLong(noteIn(there, epoch) + OPERATION, operation);
-                HostMemory.putLong(noteIn(there, epoch) + VALUE, value);
+                HostMemory.putLong(noteAt(peer, rank, epoch) + OPERATION, operation);
+                HostMemory.putLong(noteAt(peer, rank, epoch) + VALUE, value);
             }
         }
         raise(READY, epoch, operation);
     }
 
-    /** For host kernels: says that dispatch's lists and rows have followed its counts. */
-    public void raiseRows(long epoch, int operation) {
-        raise(ROWS, epoch, operation);
+    /** For host kernels: a far peer gets only the operation. */
+    public void sendFarNote(long epoch, int operation, int peer) {
+        signalFar(operation, peer, noteIn(0, epoch) + OPERATION, operation);
     }
 
-    /** For host kernels. False on failure. */
-    public boolean awaitRows(long epoch, int operation, int peer) {
-        return peer == rank || await(ROWS, epoch, operation, peer);
+    /** For host kernels: the address of the two words that {@code writer} notes for {@code owner}. */
+    public long noteAt(int owner, int writer, long epoch) {
+        return noteIn(slot(owner, writer), epoch);
     }
 
     /** For host kernels: waits for every peer. False on failure, and if one is in another operation. */
     public boolean awaitReady(long epoch, int operation) {
         for (int peer = 0; peer < ranks; peer++) {
-            if (peer != rank
-                    && !isAbsent(peer)
-                    && !(await(READY, epoch, operation, peer) && checkInStep(epoch, operation, peer))) {
+            if (peer != rank && !(await(READY, epoch, operation, peer) && checkInStep(epoch, operation, peer))) {
                 return false;
             }
         }
@@ -259,16 +261,6 @@ public final class Signals implements AutoCloseable {
     /** For host kernels: what a peer that is ready said. */
     public long noteFrom(int peer, long epoch) {
         return HostMemory.getLong(noteIn(slot(rank, peer), epoch) + VALUE);
-    }
-
-    /** For host kernels: says that this rank has stopped reading peers' memory, and if they read its own, waits. */
-    public void exchangeDone(long epoch, int operation, boolean lentMemory) {
-        raise(DONE, epoch, operation);
-        for (int peer = 0; lentMemory && peer < ranks; peer++) {
-            if (peer != rank && !await(DONE, epoch, operation, peer)) {
-                return;
-            }
-        }
     }
 
     /** For host kernels, before they are ready: the place of a second tensor that near peers may touch. */
@@ -326,8 +318,8 @@ public final class Signals implements AutoCloseable {
         }
     }
 
-    // With masking, a roll call has done the waiting.
-    private boolean await(int signal, long value, int operation, int peer) {
+    /** For host kernels. False on failure. With masking, the mask barrier has done the waiting. */
+    public boolean await(int signal, long value, int operation, int peer) {
         if (absentTable != 0) {
             return true;
         }

@@ -42,6 +42,15 @@ public final class Watch {
     private static final int WAITED = ARGUMENT.int64("waited");
     private static final int TIMEOUT_NS = ARGUMENT.int64("timeoutNs");
 
+    private static final Look SIGNAL = (address, epoch) -> HostMemory.loadAcquire(address);
+
+    /** How a wait reads what it waits for. */
+    @FunctionalInterface
+    public interface Look {
+        /** Less than {@code epoch} until it is there. */
+        long at(long address, long epoch);
+    }
+
     private final Backend backend;
     private final Blame blame;
     private final Probe probe;
@@ -214,20 +223,25 @@ public final class Watch {
 
     /** For host kernels: waits until a peer's signal has reached {@code epoch}. False if any wait has failed. */
     public boolean await(long signal, long epoch, int operation, int peer) {
-        return awaitWord(signal, epoch, operation, peer, true);
+        return awaitWord(SIGNAL, signal, epoch, operation, peer, true);
     }
 
     /** The same for this rank's proxy, which outlives any peer. {@code peer} is only for the report. */
     public boolean awaitProxy(long word, long value, int operation, int peer) {
-        return awaitWord(word, value, operation, peer, false);
+        return awaitWord(SIGNAL, word, value, operation, peer, false);
     }
 
-    private boolean awaitWord(long word, long value, int operation, int peer, boolean isPeers) {
+    /** The same for data that announces itself: {@code look} says what epoch the data at an address has reached. */
+    public boolean awaitArrival(Look look, long address, long epoch, int operation, int peer) {
+        return look.at(address, epoch) >= epoch || awaitWord(look, address, epoch, operation, peer, true);
+    }
+
+    private boolean awaitWord(Look look, long word, long value, int operation, int peer, boolean isPeers) {
         long startNs = System.nanoTime();
         // A verdict stands only after one more look, since this thread may have been paused while it reached it.
         Fault.Kind verdict = null;
         for (boolean waited = false; ; waited = true) {
-            long seen = HostMemory.loadAcquire(word);
+            long seen = look.at(word, value);
             if (seen >= value) {
                 if (waited && isPeers) {
                     waits.add(peer, startNs);
@@ -239,6 +253,9 @@ public final class Watch {
             }
             if (hasFailed()) {
                 return false;
+            }
+            if (look != SIGNAL) {
+                probe.idling();
             }
             if (isAbortedOrInterrupted()) {
                 verdict = Fault.Kind.ABORTED;

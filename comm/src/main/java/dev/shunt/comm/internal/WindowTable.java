@@ -78,10 +78,15 @@ public final class WindowTable {
 
     /** Part of a collective: a window that is zero on every rank before any returns. */
     public Window createZeroed(String call, long bytes) {
+        return createFilled(call, bytes, (byte) 0);
+    }
+
+    /** The same, with another value in every byte. */
+    public Window createFilled(String call, long bytes, byte value) {
         try (Cleanup onFailure = new Cleanup()) {
             Window window = onFailure.add(create(call, () -> bytes), Window::close);
             collectives.together(call, () -> {
-                backend.fill(window.address(), bytes, (byte) 0);
+                backend.fill(window.address(), bytes, value);
                 return window;
             });
             onFailure.transfer();

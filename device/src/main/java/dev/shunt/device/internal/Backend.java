@@ -61,6 +61,9 @@ public non-sealed interface Backend extends Device {
     /** Compiles and loads kernels. On a GPU, call it only while no rank waits on another: loading would block. */
     List<Kernel> load(List<KernelSpec> kernels);
 
+    /** Puts kernels in the cache, side by side, for a later {@link #load}. */
+    void compile(List<KernelSource> sources);
+
     /** Blocks until every stream of the device is idle. */
     void synchronize();
 

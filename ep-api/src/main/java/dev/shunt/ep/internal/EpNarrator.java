@@ -40,6 +40,12 @@ final class EpNarrator implements Narrator {
             case STALLED ->
                 operation + " found that rank " + rank + " had been paused for longer than its deadline of "
                         + Deadline.describe(timeout) + ", and so is masked" + WAY_BACK;
+            case OUT_OF_TURN ->
+                operation + " on handle " + Operation.handleOf(fault.operation()) + " is out of turn: with a workspace,"
+                        + " dispatch and combine alternate, in graphs too; create a new group, and keep to that order";
+            case OTHER_BATCH ->
+                "combine was replayed for " + fault.seen() + " tokens, but the handle's last dispatch was of "
+                        + fault.expected() + "; launch graphs that were captured for the same batch";
             case BAD_ID ->
                 "token " + fault.subject() + " has expert id " + fault.seen() + ", but ids must be from 0 to "
                         + (fault.expected() - 1) + ", or -1 for no route; it was skipped, and the step finished";

@@ -151,6 +151,7 @@ public final class Group implements EpGroup {
                 handle.dispatchRecipe().map(Object::toString).orElse("none"));
         fields.put("forwarding", handle.forwarding().map(Object::toString).orElse("none"));
         fields.put("the combine format", handle.combineFormat());
+        fields.put("workspace", handle.workspace());
         return fields;
     }
 
@@ -199,13 +200,15 @@ public final class Group implements EpGroup {
         try (Cleanup onFailure = new Cleanup()) {
             Window segment = lane.segmentFor(call, needs.segment(), onFailure);
             Region region = needs.region() == 0 ? null : lane.regionFor(call, needs.region(), onFailure);
+            LowLatency.Buffers buffers =
+                    geometry.isHighThroughput() ? null : lane.buffersFor(call, geometry, onFailure);
             Cleanup owned = onFailure.add(new Cleanup(), Cleanup::close);
             Handle made = team.collectives().together(call, () -> {
                 long kept = memory == null
                         ? handleMemory.take(needs.kept(), owned)
                         : handleMemory.borrow(memory, needs.kept(), team.rank());
                 Binding binding = new Binding(team, geometry, watch, lane.signals(), segment, region, kept, tables);
-                return newHandleOn(new Handle.Parts(this, lane, binding, memory, owned));
+                return newHandleOn(new Handle.Parts(this, lane, binding, memory, owned), buffers);
             });
             onFailure.transfer();
             handlesMade++;
@@ -213,12 +216,13 @@ public final class Group implements EpGroup {
         }
     }
 
-    private Handle newHandleOn(Handle.Parts parts) {
+    private Handle newHandleOn(Handle.Parts parts, LowLatency.@Nullable Buffers buffers) {
         Binding binding = parts.binding();
-        return binding.geometry().isHighThroughput()
-                ? new HighThroughputHandle(parts, new HighThroughput(binding, handlesMade))
-                : new LowLatencyHandle(
-                        parts, new LowLatency(binding, masking == null ? null : masking.membership(), handlesMade));
+        if (buffers == null) {
+            return new HighThroughputHandle(parts, new HighThroughput(binding, handlesMade));
+        }
+        return new LowLatencyHandle(
+                parts, new LowLatency(binding, buffers, masking == null ? null : masking.rankMask(), handlesMade));
     }
 
     /** Null unless counters are on. */

@@ -2,6 +2,7 @@ package dev.shunt.ep.internal;
 
 import static java.util.Objects.requireNonNull;
 
+import dev.shunt.comm.internal.MarkedWords;
 import dev.shunt.comm.internal.Signals;
 import dev.shunt.comm.internal.Team;
 import dev.shunt.comm.internal.Watch;
@@ -9,8 +10,11 @@ import dev.shunt.comm.internal.Window;
 import dev.shunt.comm.internal.far.Region;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.Trace;
+import dev.shunt.ep.kernels.internal.Geometry;
 import dev.shunt.ep.kernels.internal.Needs;
 import dev.shunt.ep.kernels.internal.Operation;
+import dev.shunt.ep.kernels.internal.ll.BufferLayout;
+import dev.shunt.ep.kernels.internal.ll.LowLatency;
 import java.util.ArrayList;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
@@ -22,6 +26,8 @@ final class Lane {
     private final int index;
     private final Cleanup owner;
     private final List<Window> segments = new ArrayList<>();
+    private final List<Window> routingBuffers = new ArrayList<>();
+    private final List<Window> markedBuffers = new ArrayList<>();
     private final List<Region> regions = new ArrayList<>();
     private @Nullable Signals signals;
     private @Nullable Operation pending;
@@ -51,14 +57,27 @@ final class Lane {
             signals = added.add(new Signals(team, watch, call), Signals::close);
             added.add(() -> signals = null);
         }
-        return segments.stream()
-                .filter(segment -> segment.bytes() >= bytes)
+        return windowOf(segments, call, bytes, (byte) 0, onFailure);
+    }
+
+    /** Likewise, what low latency needs beside staging. */
+    LowLatency.Buffers buffersFor(String call, Geometry geometry, Cleanup onFailure) {
+        Window routing = windowOf(routingBuffers, call, BufferLayout.routingBytes(geometry), (byte) 0, onFailure);
+        long markedBytes = BufferLayout.markedBytes(geometry);
+        return new LowLatency.Buffers(
+                routing,
+                markedBytes == 0 ? null : windowOf(markedBuffers, call, markedBytes, MarkedWords.FILL, onFailure));
+    }
+
+    private Window windowOf(List<Window> held, String call, long bytes, byte fill, Cleanup onFailure) {
+        return held.stream()
+                .filter(window -> window.bytes() >= bytes)
                 .findFirst()
                 .orElseGet(() -> {
                     Cleanup added = addition(onFailure);
-                    Window segment = added.add(team.windows().createZeroed(call, bytes), Window::close);
-                    segments.add(added.add(segment, segments::remove));
-                    return segment;
+                    Window window = added.add(team.windows().createFilled(call, bytes, fill), Window::close);
+                    held.add(added.add(window, held::remove));
+                    return window;
                 });
     }
 

@@ -21,6 +21,7 @@ import org.jspecify.annotations.Nullable;
 final class LowLatencyHandle extends Handle {
     private final LowLatency kernels;
     private final int groups;
+    private final @Nullable Workspace workspace;
     private boolean dispatched;
 
     // The ids and weights, until a dispatch has read them.
@@ -30,6 +31,7 @@ final class LowLatencyHandle extends Handle {
         super(parts, kernels.keptRoutes());
         this.kernels = kernels;
         groups = geometry.groups(team.rank());
+        workspace = geometry.handle().workspace() ? new Workspace(check, team.rank()) : null;
     }
 
     @Override
@@ -39,7 +41,18 @@ final class LowLatencyHandle extends Handle {
 
     @Override
     public Received allocateReceived(ScaleLayout scaleLayout) {
+        Received received = allocateTensors(scaleLayout);
+        if (workspace != null) {
+            workspace.adopt(received.tokens());
+        }
+        return received;
+    }
+
+    private Received allocateTensors(ScaleLayout scaleLayout) {
         return allocateReceived(new long[] {groups, geometry.groupRows()}, scaleLayout, (tokens, owner) -> {
+            if (workspace != null) {
+                workspace.checkVacant();
+            }
             Tensor counts = allocate(owner, DType.INT32, groups);
             if (geometry.isExpertMajor()) {
                 return Received.expertMajor(tokens, counts);
@@ -57,6 +70,9 @@ final class LowLatencyHandle extends Handle {
 
     @Override
     void reroute(Tensor ids, Tensor weights, Stream stream) {
+        if (workspace != null) {
+            workspace.checkBetweenSteps(stream);
+        }
         kernels.route(ids, weights);
         dispatched = false;
         unreadRouting.clear();
@@ -79,6 +95,10 @@ final class LowLatencyHandle extends Handle {
         Consignment rows = shipping.seal(received);
         check.open("the ids and weights given to route", unreadRouting);
         checkSplittable(split);
+        if (workspace != null) {
+            workspace.checkTokens(received.tokens());
+            workspace.takeTurn(Operation.DISPATCH, stream);
+        }
         if (geometry.isExpertMajor()) {
             kernels.labelInto(countsOf(received), null, null);
         } else {
@@ -133,6 +153,9 @@ final class LowLatencyHandle extends Handle {
         check.disjoint("expertOutput", expertOutput, "output", output);
         checkSplittable(split);
         check.lendable("expertOutput", expertOutput);
+        if (workspace != null) {
+            workspace.takeTurn(Operation.COMBINE, stream);
+        }
         kernels.combine(expertOutput, output, split, stream);
         endMove(Operation.COMBINE, split, stream);
     }

@@ -5,7 +5,7 @@ import dev.shunt.comm.internal.Team;
 import dev.shunt.comm.internal.Watch;
 import dev.shunt.comm.internal.far.ProxyNetwork;
 import dev.shunt.device.internal.Cleanup;
-import dev.shunt.ep.kernels.internal.Membership;
+import dev.shunt.ep.kernels.internal.ll.RankMask;
 import java.time.Duration;
 import java.util.List;
 import java.util.Map;
@@ -16,7 +16,7 @@ import java.util.stream.IntStream;
 final class Masking {
     private final Team team;
     private final Watch watch;
-    private final Membership membership;
+    private final RankMask mask;
 
     /** Part of a collective. */
     Masking(Team team, Watch watch, String call, Cleanup owner) {
@@ -28,23 +28,23 @@ final class Masking {
                     + " or tcp");
         }
         team.collectives().together(call, () -> checkTimeout(watch.timeout()));
-        membership = new Membership(team, watch, call, owner);
+        mask = new RankMask(team, watch, call, owner);
     }
 
     private static Duration checkTimeout(Duration timeout) {
-        if (timeout.compareTo(Membership.LEAST_TIMEOUT) < 0) {
+        if (timeout.compareTo(RankMask.LEAST_TIMEOUT) < 0) {
             throw new IllegalArgumentException("masking needs a timeout of at least "
-                    + Deadline.describe(Membership.LEAST_TIMEOUT) + ", but it is " + Deadline.describe(timeout));
+                    + Deadline.describe(RankMask.LEAST_TIMEOUT) + ", but it is " + Deadline.describe(timeout));
         }
         return timeout;
     }
 
-    Membership membership() {
-        return membership;
+    RankMask rankMask() {
+        return mask;
     }
 
     boolean isActive(int rank) {
-        return membership.standingOf(rank) == Membership.ACTIVE;
+        return mask.stateOf(rank) == RankMask.ACTIVE;
     }
 
     void keepOnly(Set<Integer> ranks) {
@@ -56,7 +56,7 @@ final class Masking {
         }
         IntStream.range(0, team.size())
                 .filter(rank -> !ranks.contains(rank) && isActive(rank))
-                .forEach(rank -> membership.setStanding(rank, Membership.LEFT_OUT));
+                .forEach(rank -> mask.setState(rank, RankMask.LEFT_OUT));
     }
 
     /** Collective. */
@@ -68,10 +68,10 @@ final class Masking {
             return call;
         });
         // Nothing runs now, on any rank. What is still on its way lands before anything new from the same sender.
-        long epoch = membership.beginEra();
+        long epoch = mask.beginGeneration();
         team.revive(call, watch);
         team.collectives().together(call, () -> {
-            membership.signals().restartAt(epoch);
+            mask.signals().restartAt(epoch);
             lanes.forEach(lane -> lane.restartAt(epoch));
             return call;
         });

@@ -9,6 +9,7 @@ import dev.shunt.ep.config.Placement;
 import dev.shunt.ep.kernels.internal.Geometry;
 import dev.shunt.ep.kernels.internal.Needs;
 import dev.shunt.ep.kernels.internal.ht.HighThroughput;
+import dev.shunt.ep.kernels.internal.ll.BufferLayout;
 import dev.shunt.ep.kernels.internal.ll.LowLatency;
 import java.math.BigInteger;
 import java.util.Collections;
@@ -22,10 +23,13 @@ public final class Staging {
         return geometry.isHighThroughput() ? HighThroughput.needsOf(geometry) : LowLatency.needsOf(geometry);
     }
 
-    /** What a lane takes for such a handle when there is no budget, its mailboxes included. */
+    /** What a lane takes for such a handle when there is no budget, with all that no budget counts. */
     public static long bytesFor(Geometry geometry) {
         Needs needs = needsOf(geometry);
-        return Signals.bytesFor(geometry.ranks()) + needs.segment() + needs.region();
+        long beside = geometry.isHighThroughput()
+                ? 0
+                : BufferLayout.routingBytes(geometry) + BufferLayout.markedBytes(geometry);
+        return Signals.bytesFor(geometry.ranks()) + needs.segment() + needs.region() + beside;
     }
 
     /** The least budget that gives every lane room for such a handle. */

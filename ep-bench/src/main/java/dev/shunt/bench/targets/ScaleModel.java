@@ -4,6 +4,7 @@ import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
 import dev.shunt.ep.kernels.internal.Geometry;
+import dev.shunt.ep.kernels.internal.RowPath;
 import dev.shunt.ep.kernels.internal.Traffic;
 import dev.shunt.ep.kernels.internal.ht.HighThroughputTraffic;
 import dev.shunt.ep.kernels.internal.ll.LowLatencyTraffic;
@@ -53,7 +54,7 @@ final class ScaleModel {
     }
 
     private static String cellsOf(Traffic traffic) {
-        Traffic.Bytes bytes = traffic.dispatch();
+        Traffic.Bytes bytes = traffic.dispatch(RowPath.PUSH);
         long near = bytes.link() - bytes.network();
         double micros = Math.max(near / NEAR_BYTES_PER_MICRO, bytes.network() / FAR_BYTES_PER_MICRO);
         return String.format(Locale.ROOT, " | %.1f | %.1f | %.0f", near / 1e6, bytes.network() / 1e6, micros);

@@ -27,6 +27,7 @@ public final class HandleConfig {
         Optional<Recipe> dispatchRecipe = Optional.empty();
         Optional<Forwarding> forwarding = Optional.empty();
         CombineFormat combineFormat = CombineFormat.PLAIN;
+        boolean workspace;
     }
 
     private HandleConfig(Layout layout, Values values) {
@@ -99,6 +100,20 @@ public final class HandleConfig {
         return with(copy -> copy.combineFormat = requireNonNull(format));
     }
 
+    /**
+     * Low latency: a stricter contract, under which ranks wait for one another less.
+     *
+     * <ul>
+     *   <li>Dispatch and combine alternate. A call out of turn is an error.
+     *   <li>Dispatch fills the tokens of the handle's own {@code allocateReceived()}. They are valid until combine,
+     *       after which peers may write the next step's.
+     *   <li>Peers may read the experts' output, if it is in a window, until the next dispatch has ended.
+     * </ul>
+     */
+    public HandleConfig withWorkspace() {
+        return with(copy -> copy.workspace = true);
+    }
+
     /** See {@link #of}. */
     public Layout layout() {
         return layout;
@@ -149,6 +164,11 @@ public final class HandleConfig {
         return values.combineFormat;
     }
 
+    /** See {@link #withWorkspace}. */
+    public boolean workspace() {
+        return values.workspace;
+    }
+
     private HandleConfig with(Consumer<Values> change) {
         Values copy = new Values();
         copy.lane = values.lane;
@@ -160,6 +180,7 @@ public final class HandleConfig {
         copy.dispatchRecipe = values.dispatchRecipe;
         copy.forwarding = values.forwarding;
         copy.combineFormat = values.combineFormat;
+        copy.workspace = values.workspace;
         change.accept(copy);
         return new HandleConfig(layout, copy);
     }

@@ -3,6 +3,7 @@ package dev.shunt.test.harness;
 import dev.shunt.device.DType;
 import dev.shunt.ep.Received;
 import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.internal.Handle;
 import dev.shunt.ep.kernels.internal.Geometry;
 import dev.shunt.test.reference.Batch;
 import dev.shunt.test.reference.Compression;
@@ -28,7 +29,8 @@ final class GroupedRows implements ExpertSide {
     private final Received received;
     private List<List<Row>> groups = List.of();
 
-    GroupedRows(Rig rig, Usage usage, Encoder encoder, Geometry geometry) {
+    GroupedRows(Rig rig, Usage usage, Encoder encoder, Handle handle) {
+        Geometry geometry = handle.geometry();
         int maxTokens = geometry.maxTokens();
         compression = Recipes.of(geometry.handle().combineFormat());
         this.encoder = encoder;
@@ -41,6 +43,9 @@ final class GroupedRows implements ExpertSide {
         long[] rows = {count, groupRows, config.hidden()};
         long[] entries = {expertMajor ? 0 : count, groupRows, config.topK()};
         tokens = ParcelTensors.toReceive(
+                geometry.handle().workspace()
+                        ? (name, dtype, shape) -> rig.workspaceOf(handle)
+                        : rig.sharedAllocator(usage, usage.receivedInWindow()),
                 (name, dtype, shape) -> rig.allocate(name, usage, dtype, shape),
                 encoder.shipment(),
                 usage.scaleLayout(),

@@ -46,6 +46,15 @@ public final class GuardedTensor implements AutoCloseable {
         tensor = Tensor.wrap(memory.address() + start, dtype, shape);
     }
 
+    /** Memory that another owns, with no room for guards. */
+    GuardedTensor(String name, Tensor tensor, Stream stream) {
+        this.name = name;
+        this.stream = stream;
+        this.tensor = tensor;
+        start = 0;
+        memory = Tensor.wrap(tensor.address(), DType.UINT8, tensor.bytes());
+    }
+
     public Tensor tensor() {
         return tensor;
     }
@@ -112,6 +121,9 @@ public final class GuardedTensor implements AutoCloseable {
     }
 
     public void expectGuardsIntact() {
+        if (start == 0) {
+            return;
+        }
         expect(-GUARD_BYTES, ByteBuffer.allocate(0), 0);
         expect(tensor.bytes(), ByteBuffer.allocate(0), tensor.bytes() + GUARD_BYTES);
     }

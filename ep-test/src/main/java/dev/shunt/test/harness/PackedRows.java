@@ -63,7 +63,11 @@ final class PackedRows implements ExpertSide {
         EpConfig group = rig.group().config();
         boolean inWindow = usage.expertsInWindow();
         ParcelTensors tokens = ParcelTensors.toReceive(
-                rig.sharedAllocator(usage, inWindow), encoder.shipment(), usage.scaleLayout(), rows);
+                rig.sharedAllocator(usage, inWindow),
+                rig.sharedAllocator(usage, inWindow),
+                encoder.shipment(),
+                usage.scaleLayout(),
+                rows);
         GuardedTensor output = rig.allocateShared("expertOutput", usage, inWindow, group.dtype(), rows, group.hidden());
         boolean expertMajor = reference.expertMajor();
         long[] entries = expertMajor ? new long[] {rows} : new long[] {rows, group.topK()};

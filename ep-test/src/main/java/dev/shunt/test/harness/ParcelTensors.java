@@ -32,16 +32,25 @@ final class ParcelTensors {
 
     static ParcelTensors toSend(Allocator allocator, Shipment shipment, ScaleLayout layout, long tokens) {
         int count = shipment.forwarded() ? shipment.scales() : 0;
-        return allocate(allocator, "tokens", shipment.sentType(), count, shipment, layout, tokens);
+        return allocate(allocator, allocator, "tokens", shipment.sentType(), count, shipment, layout, tokens);
     }
 
-    static ParcelTensors toReceive(Allocator allocator, Shipment shipment, ScaleLayout layout, long... rows) {
+    static ParcelTensors toReceive(
+            Allocator ofRows, Allocator ofScales, Shipment shipment, ScaleLayout layout, long... rows) {
         return allocate(
-                allocator, "received tokens", shipment.deliveredType(), shipment.scales(), shipment, layout, rows);
+                ofRows,
+                ofScales,
+                "received tokens",
+                shipment.deliveredType(),
+                shipment.scales(),
+                shipment,
+                layout,
+                rows);
     }
 
     private static ParcelTensors allocate(
-            Allocator allocator,
+            Allocator ofRows,
+            Allocator ofScales,
             String name,
             DType dtype,
             int count,
@@ -52,8 +61,8 @@ final class ParcelTensors {
                 LongStream.concat(Arrays.stream(rows), LongStream.of(length)).toArray();
         DType scaleType = shipment.scaleType();
         return new ParcelTensors(
-                allocator.allocate(name, dtype, shape.apply(shipment.length())),
-                allocator.allocate(name + "' scales", scaleType, layout.shapeFor(scaleType, shape.apply(count))),
+                ofRows.allocate(name, dtype, shape.apply(shipment.length())),
+                ofScales.allocate(name + "' scales", scaleType, layout.shapeFor(scaleType, shape.apply(count))),
                 layout,
                 count);
     }

@@ -9,6 +9,7 @@ import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.ep.EpGroup;
 import dev.shunt.ep.EpHandle;
+import dev.shunt.ep.Received;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
@@ -19,7 +20,9 @@ import dev.shunt.test.reference.Routers;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
 import java.util.Set;
 import java.util.function.LongFunction;
 import java.util.stream.Collectors;
@@ -32,6 +35,7 @@ public final class Rig implements AutoCloseable {
     private final EpGroup group;
     private final Stream stream;
     private final List<GuardedTensor> handleMemory = new ArrayList<>();
+    private final Map<EpHandle, GuardedTensor> workspaces = new HashMap<>();
 
     public Rig(Communicator communicator, EpConfig config) {
         this.communicator = communicator;
@@ -138,6 +142,15 @@ public final class Rig implements AutoCloseable {
         }
         communicator.allocate(DType.UINT8, 0).close();
         return allocate(name, usage, dtype, shape);
+    }
+
+    /** Collective: the received tokens of a handle with a workspace, which all its steps share. */
+    GuardedTensor workspaceOf(EpHandle handle) {
+        return workspaces.computeIfAbsent(handle, unused -> {
+            Tensor tokens =
+                    cleanup.add(handle.allocateReceived(), Received::close).tokens();
+            return new GuardedTensor("rank " + communicator.rank() + ": the workspace", tokens, stream);
+        });
     }
 
     /** Collective, as each allocation of the result is. */

@@ -22,6 +22,7 @@ import java.util.stream.IntStream;
 public final class Soak {
     public static final int POOL = 16;
 
+    private static final int SMALL_BATCH = 4;
     private static final int GRAPHS = 8;
     private static final int STEPS_A_GRAPH = 100;
     private static final int EAGER_ONE_IN = 16;
@@ -61,10 +62,13 @@ public final class Soak {
         SplittableRandom own =
                 new SplittableRandom(seed * 4096L + rig.communicator().rank());
         Split split = List.of(Split.values()).get(own.nextInt(Split.values().length));
-        Step step = first.sibling(first.usage().withSplit(split));
+        Usage usage = first.usage().withSplit(own.nextBoolean() ? split : Split.NONE);
+        Step step = first.sibling(own.nextInt(8) == 0 ? usage.withWindows(Usage.Windows.NONE) : usage);
         EpConfig config = rig.group().config();
-        int[] counts =
-                order.ints(rig.communicator().size(), 0, config.maxTokens() + 1).toArray();
+        // Small batches and large ones go different ways: have steps of each kind, and of both together.
+        int least = seed % 4 == 1 ? config.maxTokens() * 3 / 4 : 0;
+        int most = seed % 4 == 0 ? Math.min(config.maxTokens(), SMALL_BATCH) : config.maxTokens();
+        int[] counts = order.ints(rig.communicator().size(), least, most + 1).toArray();
         step.run(Batch.generate(seed, counts, Routers.dropping(Routers.uniform(config.experts(), config.topK()))));
         pool.add(new Entry(step, copyOf(step.received().tokens()), copyOf(step.output())));
     }
@@ -79,6 +83,9 @@ public final class Soak {
         List<Graph> graphs = IntStream.range(0, GRAPHS)
                 .mapToObj(index -> rig.capture(() -> enqueue(STEPS_A_GRAPH)))
                 .toList();
+        rig.communicator().barrier();
+        pool.forEach(entry -> entry.step.poisonResults()); // they may share a workspace
+        rig.stream().synchronize();
         rig.communicator().barrier();
         for (long done = 0; done < steps; ) {
             long count = Math.min(STEPS_A_GRAPH, steps - done);

@@ -1,11 +1,13 @@
 package dev.shunt.test.harness;
 
+import dev.shunt.cli.Choice;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
 import dev.shunt.ep.EpHandle;
 import dev.shunt.ep.Gradients;
 import dev.shunt.ep.Received;
 import dev.shunt.quant.Quantized;
+import java.util.List;
 
 /** Which operations are split into a send and {@code complete}. */
 public enum Split {
@@ -56,6 +58,13 @@ public enum Split {
             handle.complete(stream);
         } else {
             handle.combineBackward(ofRows, ofTokens, stream);
+        }
+    }
+
+    /** Converts a flag's value. */
+    public static final class Names extends Choice<Split> {
+        public Names() {
+            List.of(values()).forEach(which -> add(which, nameOf(which)));
         }
     }
 

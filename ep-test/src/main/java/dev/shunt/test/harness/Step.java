@@ -61,7 +61,7 @@ public final class Step {
         output = rig.allocate("output", usage, config.dtype(), maxTokens, config.hidden());
         side = geometry.isHighThroughput()
                 ? new PackedRows(rig, usage, encoder, (Handle) handle)
-                : new GroupedRows(rig, usage, encoder, geometry);
+                : new GroupedRows(rig, usage, encoder, (Handle) handle);
     }
 
     /** Collective: other buffers for the same handle. */
@@ -102,20 +102,37 @@ public final class Step {
         return new Backward(rig, this, (PackedRows) side, encoder, own);
     }
 
-    /** Poisons every buffer, and writes the inputs. Blocks until that is done. */
+    /** Poisons every buffer, and writes the inputs. Blocks until that is done; with a workspace, on every rank. */
     public void load(Batch batch) {
-        loadRouting(batch);
-        tokens.write(own, encoder.shipment().freight()::sent);
-        side.writeExpertOutput();
-        rig.stream().synchronize();
+        whilePeersKeepOut(() -> {
+            loadRouting(batch);
+            tokens.write(own, encoder.shipment().freight()::sent);
+            side.writeExpertOutput();
+        });
     }
 
     /** For timing: the batch's routing, with noise for its rows. It is much faster, and not to be checked. */
     public void loadNoise(Batch batch) {
-        loadRouting(batch);
-        tokens.both().forEach(tensor -> Noise.FINITE.fill(tensor.tensor(), rig.stream()));
-        Noise.FINITE.fill(expertOutput(), rig.stream());
+        whilePeersKeepOut(() -> {
+            loadRouting(batch);
+            tokens.both().forEach(tensor -> Noise.FINITE.fill(tensor.tensor(), rig.stream()));
+            Noise.FINITE.fill(expertOutput(), rig.stream());
+        });
+    }
+
+    // Between steps, a workspace and the experts' output are the peers'.
+    private void whilePeersKeepOut(Runnable writes) {
+        meetIfWorkspace();
+        writes.run();
         rig.stream().synchronize();
+        meetIfWorkspace();
+    }
+
+    private void meetIfWorkspace() {
+        if (geometry.handle().workspace()) {
+            rig.stream().synchronize();
+            rig.communicator().barrier();
+        }
     }
 
     private void loadRouting(Batch batch) {

@@ -25,6 +25,8 @@ public record Usage(
     public enum Windows {
         NONE,
         EXPERTS_SIDE,
+        /** Those that are read: the tokens and the experts' output. High throughput takes it as {@link #ALL}. */
+        INPUTS,
         ALL
     }
 
@@ -61,6 +63,10 @@ public record Usage(
     }
 
     public boolean tokensInWindow() {
-        return windows == Windows.ALL;
+        return windows == Windows.INPUTS || windows == Windows.ALL;
+    }
+
+    public boolean receivedInWindow() {
+        return windows == Windows.EXPERTS_SIDE || windows == Windows.ALL;
     }
 }

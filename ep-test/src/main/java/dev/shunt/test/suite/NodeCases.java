@@ -102,7 +102,7 @@ final class NodeCases {
             step.load(batch);
             expectSent(rig, step::route, traffic.route());
             for (long sent : List.of(
-                    expectSent(rig, step::dispatch, traffic.dispatch()),
+                    expectSent(rig, step::dispatch, traffic.dispatch(RowPath.PUSH)),
                     expectSent(rig, step::combine, traffic.combine(RowPath.STAGED)))) {
                 Expect.that(sent >= ideal && sent <= 1.03 * ideal, sent + " bytes are within 3% of " + ideal);
             }

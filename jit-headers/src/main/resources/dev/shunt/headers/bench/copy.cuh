@@ -1,7 +1,7 @@
 // The plain copy that benchmarks are measured against. Its launcher is Copy.java.
 #pragma once
 
-#include "core/types.cuh"
+#include "core/ordering.cuh"
 
 namespace shunt::bench {
 
@@ -13,6 +13,8 @@ struct CopyArguments {
 
 template <u32 kThreads, u32 kInFlight>
 __global__ void __launch_bounds__(kThreads) copy(const CopyArguments a) {
+    awaitEarlierKernels(); // launched as Shunt's kernels are
+    admitLaterKernels();
     const u64 first = u64(blockIdx.x) * kInFlight * kThreads + threadIdx.x;
     uint4 data[kInFlight] = {};
 #pragma unroll

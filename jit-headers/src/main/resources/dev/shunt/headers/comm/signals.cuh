@@ -13,8 +13,8 @@ struct alignas(16) Note {
 };
 
 enum Signal : u32 {
-    kReady,   // the note is there, with dispatch's counts or combine's shares
-    kRows,    // dispatch's lists and rows are there too
+    kReady,   // the note is there
+    kRows,    // low latency's rows may be read
     kDone,    // this rank has stopped reading memory that peers lent
     kFilled,  // rounds whose rows this rank has made ready for the peer
     kDrained, // rounds whose rows it has stopped reading
@@ -49,7 +49,7 @@ struct SignalArguments {
     const bool* isFar;     // by rank
     SignalBoard* farBoard; // what far peers write to; null if their data comes in stream order instead
     Gin gin;
-    u32* absent; // with masking, by rank: those that the lane's roll calls have given up on
+    u32* absent; // with masking, by rank: those that the lane's mask barriers have given up on
     u32 farRegion;
 };
 
@@ -60,7 +60,7 @@ struct Signals {
     const u64 epoch;
     const u32 operation;
     const bool anyFar; // a constant, so that a job with no far peers compiles all of that away
-    const bool masks;  // likewise; a roll call then does the waiting, and an absent peer is sent nothing
+    const bool masks;  // likewise; the mask barrier then does the waiting, and an absent peer is sent nothing
 
     SHUNT_INLINE bool isFar(u32 peer) const { return anyFar && a.isFar[peer]; }
     SHUNT_INLINE bool isAbsent(u32 peer) const { return masks && a.absent[peer]; }
@@ -111,20 +111,21 @@ struct Signals {
 
     SHUNT_INLINE bool arrive(Signal signal) const { return arrive(&a.own->blocks[signal]); }
 
-    // For one warp of every block, once the block has read the epoch. That is all it says, so it needs no fence.
-    SHUNT_INLINE void advanceEpoch() const {
-        if (laneIndex() == 0 && atomicInc(&a.own->blocks[kReady], gridDim.x - 1) == gridDim.x - 1) a.own->epoch = epoch;
-        __syncwarp();
+    // The same for a block that only says that it has finished reading, which needs no fence.
+    SHUNT_INLINE bool arriveRelaxed(Signal signal) const {
+        const bool last = laneIndex() == 0 && atomicInc(&a.own->blocks[signal], gridDim.x - 1) == gridDim.x - 1;
+        return __any_sync(kWholeWarp, last);
     }
 
-    // The last thing that an operation sends. `sendFar(peer)` puts what a far peer is to have before the signal.
-    template <typename SendFar>
-    SHUNT_INLINE void finishSending(Signal signal, SendFar sendFar) const {
+    // For one warp of every block, once the block has read the epoch.
+    SHUNT_INLINE void advanceEpoch() const {
+        if (arriveRelaxed(kReady) && laneIndex() == 0) a.own->epoch = epoch;
+    }
+
+    // For one warp of every block: the last thing that an operation sends.
+    SHUNT_INLINE void finishSending(Signal signal) const {
         if (!arrive(signal)) return;
-        forEachPeer([&](u32 peer) {
-            if (isFar(peer)) sendFar(peer);
-            raise(peer, signal);
-        });
+        forEachPeer([&](u32 peer) { raise(peer, signal); });
         if (laneIndex() == 0) a.own->epoch = epoch; // every block has read it by now
     }
 
@@ -136,6 +137,12 @@ struct Signals {
         return rounds == 0 || awaitValue(peer, signal, progress(rounds));
     }
 
+    // Waits for data of this epoch that announces itself, until `hasArrived()`.
+    template <typename Test>
+    SHUNT_INLINE bool awaitArrival(u32 peer, Test hasArrived) const {
+        return watch.awaitProgress([&] { return epoch - !hasArrived(); }, epoch, operation, peer);
+    }
+
     // Fetches the note of a near peer that is ready. False if a peer of either kind is in another operation.
     SHUNT_INLINE bool readNote(u32 peer, u64& value) const {
         if (isAbsent(peer) || (isFar(peer) && a.farBoard == nullptr)) return true;
@@ -144,14 +151,6 @@ struct Signals {
         if (note.operation == operation) return true;
         watch.fail({kOutOfStep, operation, peer, i64(note.operation), operation});
         return false;
-    }
-
-    // For one warp of every block, once the block has stopped reading peers' memory. The last block tells the peers,
-    // and, if they read this rank's memory too, holds the kernel open until they have all said the same.
-    SHUNT_INLINE void exchangeDone(bool lentMemory) const {
-        if (!arrive(kDone)) return;
-        forEachPeer([&](u32 peer) { raise(peer, kDone); });
-        if (lentMemory) forEachPeer([&](u32 peer) { await(peer, kDone); });
     }
 
     // Shares the peers out among a warp's lanes; with `first` and `stride`, only some of them.

@@ -5,7 +5,19 @@
 
 namespace shunt {
 
-enum FaultKind : u32 { kTimeout, kAborted, kOutOfStep, kBadId, kOverflow, kMisfit, kGone, kEvicted, kStalled };
+enum FaultKind : u32 {
+    kTimeout,
+    kAborted,
+    kOutOfStep,
+    kBadId,
+    kOverflow,
+    kMisfit,
+    kGone,
+    kEvicted,
+    kStalled,
+    kOutOfTurn,
+    kOtherBatch,
+};
 
 struct Fault {
     u64 kind;
@@ -75,6 +87,12 @@ struct Watch {
     // Without `kIsPeers` the word is the proxy's, which outlives any peer.
     template <bool kIsPeers = true>
     SHUNT_INLINE bool await(const u64* signal, u64 epoch, u32 operation, u32 peer) const {
+        return awaitProgress<kIsPeers>([&] { return loadAcquire(signal); }, epoch, operation, peer);
+    }
+
+    // The same for anything else that a peer writes: `look()` says what epoch it has reached.
+    template <bool kIsPeers = true, typename Look>
+    SHUNT_INLINE bool awaitProgress(Look look, u64 epoch, u32 operation, u32 peer) const {
         // A check comes about every 200 us. Reads of the host's memory take 1 us each and cannot overlap, so blocks
         // take turns at those: all together, they would keep a grid from seeing the signal for a millisecond.
         constexpr u32 kSpinsPerCheck = 512;
@@ -82,7 +100,7 @@ struct Watch {
         u64 startNs = kIsPeers && waited != nullptr ? nowNs() : 0;
         u32 verdict;
         for (u32 spins = 1;; ++spins) {
-            if (loadAcquire(signal) >= epoch) {
+            if (look() >= epoch) {
                 if (kIsPeers && spins > 1) countWait(peer, startNs);
                 return true;
             }
@@ -95,7 +113,7 @@ struct Watch {
             if (verdict != kTimeout || late) break;
         }
         // One more look, since the GPU may have run another process in the meantime.
-        const u64 seen = loadAcquire(signal);
+        const u64 seen = look();
         if (seen < epoch) fail({verdict, operation, peer, i64(seen), i64(epoch)});
         return seen >= epoch;
     }

@@ -80,6 +80,17 @@ struct BlockSum {
     }
 };
 
+// A barrier that gives the union of the workers' bits. Lives in shared memory; between two uses comes another barrier.
+struct BlockUnion {
+    u32 ofWarp[kWorkerWarps];
+
+    SHUNT_INLINE u32 of(u32 bits) {
+        ofWarp[threadIdx.x / kWarpSize] = __reduce_or_sync(kWholeWarp, bits);
+        syncWorkers();
+        return __reduce_or_sync(kWholeWarp, ofWarp[min(laneIndex(), kWorkerWarps - 1)]);
+    }
+};
+
 // Workers pass straight through; the signaller's `awaitHandOff` returns once all of them have. A kernel that hands
 // off more than once uses a different `kPoint` each time, since the signaller may still be busy with the last.
 template <u32 kPoint>

@@ -11,6 +11,32 @@ SHUNT_INLINE u64 loadRelaxed(const u64* address) {
     return value;
 }
 
+SHUNT_INLINE void storeRelaxed(u64* address, u64 value) {
+    asm volatile("st.relaxed.sys.global.u64 [%0], %1;" : : "l"(address), "l"(value) : "memory");
+}
+
+// Moved by one instruction, but as two accesses, in either order.
+struct alignas(16) WordPair {
+    u64 first;
+    u64 second;
+};
+
+SHUNT_INLINE WordPair loadRelaxed(const WordPair* address) {
+    WordPair pair;
+    asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];"
+                 : "=l"(pair.first), "=l"(pair.second)
+                 : "l"(address)
+                 : "memory");
+    return pair;
+}
+
+SHUNT_INLINE void storeRelaxed(WordPair* address, const WordPair& pair) {
+    asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};"
+                 :
+                 : "l"(address), "l"(pair.first), "l"(pair.second)
+                 : "memory");
+}
+
 SHUNT_INLINE u64 loadAcquire(const u64* address) {
     u64 value;
     asm volatile("ld.acquire.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(address) : "memory");
@@ -37,6 +63,14 @@ SHUNT_INLINE bool arriveLast(u32* counter) {
 SHUNT_INLINE void awaitEarlierKernels() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" : : : "memory");
+#endif
+}
+
+// Once every block has called this, such a kernel may take its place on the SMs. So only a grid that waits for no
+// other may call it: the place could be the one that the other needs.
+SHUNT_INLINE void admitLaterKernels() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 

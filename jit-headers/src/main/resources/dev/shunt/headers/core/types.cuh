@@ -2,6 +2,7 @@
 #pragma once
 
 #define SHUNT_INLINE __device__ __forceinline__
+#define SHUNT_RARELY(condition) __builtin_expect(!!(condition), 0)
 
 // NVRTC has no offsetof. StructLayout.java checks its fields with these.
 #define SHUNT_OFFSET(Type, field) __INTADDR__(&((Type*)0)->field)

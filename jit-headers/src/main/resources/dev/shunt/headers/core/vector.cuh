@@ -22,6 +22,8 @@ SHUNT_INLINE u64 cachePolicy() {
 // Never `ld.global.nc`: the address may be in a window that a peer wrote while this kernel was running.
 #define SHUNT_LOAD_IF(condition, access) \
     "{ .reg .pred p; setp.ne.u32 p, " condition ", 0; @p ld.global.L1::no_allocate.L2::cache_hint." access "; }"
+#define SHUNT_POLL_IF(condition, access) \
+    "{ .reg .pred p; setp.ne.u32 p, " condition ", 0; @p ld.relaxed.sys.global." access "; }"
 
 template <u32 kBytes>
 struct Vector {
@@ -73,8 +75,62 @@ struct Vector {
             asm volatile("st.global.L2::cache_hint.u16 [%0], %1, %2;" : : "l"(address), "r"(w[0]), "l"(policy));
         }
     }
+
+    // For an address that is aligned only to `kUnit` bytes.
+    template <u32 kUnit, Reuse kReuse = Reuse::kSoon>
+    static SHUNT_INLINE Vector loadInUnits(bool condition, const u8* address) {
+        Vector loaded = {};
+#pragma unroll
+        for (u32 at = 0; at < kBytes; at += kUnit) {
+            const auto part = Vector<kUnit>::template loadIf<kReuse>(condition, address + at);
+#pragma unroll
+            for (u32 word = 0; word < part.kWords; ++word)
+                loaded.words[at / 4 + word] |= part.words[word] << at % 4 * 8;
+        }
+        return loaded;
+    }
+
+    template <u32 kUnit, Reuse kReuse = Reuse::kSoon>
+    SHUNT_INLINE void storeInUnits(u8* address) const {
+#pragma unroll
+        for (u32 at = 0; at < kBytes; at += kUnit) {
+            Vector<kUnit> part;
+#pragma unroll
+            for (u32 word = 0; word < part.kWords; ++word) part.words[word] = words[at / 4 + word] >> at % 4 * 8;
+            part.template store<kReuse>(address + at);
+        }
+    }
+
+    // With these two, each 32-bit word is an atomic access, which a peer may race with.
+    SHUNT_INLINE void reloadRelaxedIf(bool condition, const u8* address) {
+        u32* w = words;
+        const u32 on = condition;
+        if constexpr (kBytes == 16) {
+            asm volatile(SHUNT_POLL_IF("%4", "v4.u32 {%0, %1, %2, %3}, [%5]")
+                         : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3])
+                         : "r"(on), "l"(address));
+        } else {
+            static_assert(kBytes == 4);
+            asm volatile(SHUNT_POLL_IF("%1", "u32 %0, [%2]") : "+r"(w[0]) : "r"(on), "l"(address));
+        }
+    }
+
+    SHUNT_INLINE void storeRelaxed(u8* address) const {
+        const u32* w = words;
+        if constexpr (kBytes == 16) {
+            asm volatile("st.relaxed.sys.global.v4.u32 [%0], {%1, %2, %3, %4};"
+                         :
+                         : "l"(address), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]));
+        } else if constexpr (kBytes == 8) {
+            asm volatile("st.relaxed.sys.global.v2.u32 [%0], {%1, %2};" : : "l"(address), "r"(w[0]), "r"(w[1]));
+        } else {
+            static_assert(kBytes == 4);
+            asm volatile("st.relaxed.sys.global.u32 [%0], %1;" : : "l"(address), "r"(w[0]));
+        }
+    }
 };
 
 #undef SHUNT_LOAD_IF
+#undef SHUNT_POLL_IF
 
 } // namespace shunt

@@ -53,15 +53,19 @@ struct Source {
 
 template <typename S>
 struct Destination {
-    static constexpr u32 kOnWire = ~0u;
     u8* row = nullptr;
-    u32 firstScale = kOnWire; // among the output's
+    u8* scales = nullptr;  // null if this copy needs none
+    bool inOutput = false; // this rank's own, whose scales have the caller's layout
 
-    static SHUNT_INLINE Destination onWire(u8* row) { return {row}; }
+    static SHUNT_INLINE Destination onWire(u8* row) { return {row, row + S::kScalesOffset}; }
 
     // `output` may be a peer's only if there are no scales.
     static SHUNT_INLINE Destination ofSlot(const Cargo& cargo, u8* output, u32 slot) {
-        return {output + u64(slot) * S::kRowBytes, S::kScaled ? cargo.outputScales.firstOf(slot) : 0};
+        u8* row = output + u64(slot) * S::kRowBytes;
+        if constexpr (S::kScaled) {
+            return {row, cargo.outputScales.base + u64(cargo.outputScales.firstOf(slot)) * S::kScaleBytes, true};
+        }
+        return {row, nullptr, true};
     }
 };
 

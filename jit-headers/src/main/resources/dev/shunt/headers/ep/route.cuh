@@ -25,6 +25,9 @@ struct Route {
     // Whether this is the token's first entry for its rank.
     SHUNT_INLINE bool leads() const { return exists() && (word >> kLeadsShift & 1); }
 
+    // As `Placement` gave it.
+    SHUNT_INLINE Route unresolved() const { return {exists() ? word & ~(63u << kShareShift) : kNone}; }
+
     SHUNT_INLINE Route withShare(u32 share) const {
         return {exists() ? (word & ~(31u << kShareShift)) | share << kShareShift : kNone};
     }
@@ -57,22 +60,23 @@ struct Placement {
 };
 
 // The whole route of this worker's entry; none if it repeats an earlier one. The weights of its own repeats are added
-// to `weight`, in top-k order.
+// to `weight`, in top-k order. `sameRank` becomes a mask of the token's entries that go to the same rank.
 template <typename S>
-SHUNT_INLINE Route resolve(Route chosen, float& weight) {
+SHUNT_INLINE Route resolve(Route chosen, float& weight, u32& sameRank) {
     using E = Entry<S>;
+    u32 lowerRank;
+    E::compare(chosen.rank(), sameRank, lowerRank);
     const u32 repeats = E::matching(chosen.word);
     const Route located = {E::countEarlier(repeats) == 0 ? chosen.word : Route::kNone};
-    if (__any_sync(kWholeWarp, located.exists() && !E::isLastOf(repeats))) {
+    if (SHUNT_RARELY(__any_sync(kWholeWarp, chosen.exists() && !located.exists()))) {
         const float own = weight;
 #pragma unroll 1
         for (u32 other = 1; other < S::kTopK; ++other) {
             const float theirs = E::from(other, own);
             if (other > E::k() && (repeats >> other & 1)) weight += theirs;
         }
+        sameRank &= E::where(located.exists());
     }
-    u32 sameRank, lowerRank;
-    E::compare(located.rank(), sameRank, lowerRank);
     const bool leads = E::countEarlier(sameRank) == 0;
     const u32 share = __popc(E::where(leads) & lowerRank);
     return {located.word | u32(leads) << Route::kLeadsShift | share << Route::kShareShift}; // kNone stays kNone

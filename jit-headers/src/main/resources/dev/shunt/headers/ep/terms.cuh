@@ -11,6 +11,8 @@ struct alignas(16) Term {
         kEndsRow = 2,
         kWholeShare = 4, // already weighed and rounded, and compressed if shares are
         kAbsent = 8,     // stands in for the terms of a row that has none
+        kMarked = 16,    // announces itself; see comm/marked.cuh
+        kRankShift = 16, // of the rank that a marked term comes from
     };
 
     const u8* row;
@@ -26,6 +28,7 @@ template <typename S>
 struct Terms {
     Term terms[S::kTileRows * S::kTopK];
     u8* to[S::kTileRows];
+    u32 lengths[S::kTileRows];
 
     // Every entry of a row calls this. `counted` marks the entries that have a term; `order` is this term's place.
     SHUNT_INLINE void describe(bool present, u32 counted, u32 order, Term term, u8* destination) {
@@ -37,6 +40,7 @@ struct Terms {
         if (E::k() != 0) return;
         if (counted == 0) ofRow[0] = {nullptr, 0.0f, Term::kAbsent | Term::kEndsRow};
         to[E::row()] = destination;
+        if (S::kMarks) lengths[E::row()] = __popc(counted);
     }
 
     // The same, for a row that is a sum of shares, in the order of their `owner`s; that is all ones for no share. A
@@ -48,9 +52,9 @@ struct Terms {
         const bool weighed = S::kExpertMajor && !sent;
         const u32 counted = E::where(owner != ~0u && (weighed || E::countEarlier(sameOwner) == 0));
         if (weighed) {
-            term.flags = E::isLastOf(sameOwner) ? Term::kEndsShare : 0;
+            term.flags |= E::isLastOf(sameOwner) ? Term::kEndsShare : 0;
         } else {
-            term.flags = S::kCompresses && !sent ? Term::kEndsShare : Term::kWholeShare;
+            term.flags |= S::kCompresses && !sent ? Term::kEndsShare : Term::kWholeShare;
         }
         describe(present, counted, __popc(counted & lowerOwner) + E::countEarlier(counted & sameOwner), term,
                  destination);

@@ -36,7 +36,7 @@ struct GradientReturn {
     SHUNT_INLINE void signal(u32 stage) const {
         const Rails& rails = step.a.rails;
         if (stage == kToAgents) {
-            step.signals.finishSending(kReady, [](u32) {});
+            step.signals.finishSending(kReady);
         } else if (S::kAnyFar && stage == kToSources && step.signals.arrive(kFilled)) {
             Step::forEachLane(rails.streams, [&](u32 stream) {
                 const u64 bytes = u64(step.a.maxTokens) * S::kTopK * sizeof(float);

@@ -115,7 +115,8 @@ private:
         if (id != -1 && !a.placement.holds(id)) step.reportInput(kBadId, token, id, a.placement.experts);
         __syncwarp();
         const Route chosen = a.placement.locate(id);
-        const Route route = resolve<S>(chosen, weight);
+        u32 sameRank;
+        const Route route = resolve<S>(chosen, weight, sameRank);
         const u32 first = __ffs(E::matching(chosen.word)) - 1;
         const Route marked = {route.exists() ? route.word : 0}; // any buckets will do for none
         const u32 buckets[] = {expertBucket(step, marked), rankBucket(step, marked.rank()),

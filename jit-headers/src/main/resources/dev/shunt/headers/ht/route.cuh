@@ -41,7 +41,7 @@ SHUNT_INLINE void signalRoute(const Step& step) {
     const Rails& rails = step.a.rails;
     const u32 stage = step.a.fromTick;
     if (stage == kSumChunks) {
-        step.signals.finishSending(kReady, [](u32) {});
+        step.signals.finishSending(kReady);
     } else if (S::kAnyFar && stage == kExportManifest && step.signals.arrive(kFilled)) {
         const u64 bytes = manifestAt(step, step.rank(), 0).bytes(S::kTopK);
         Step::forEachLane(rails.nodes, [&](u32 node) {

@@ -1,62 +1,78 @@
-// Low-latency dispatch: publish, signal, gather. A split call launches it twice, with one phase each.
-// Counts are signalled first. They are all that a rank needs to place its own rows while its peers' are on their way.
+// Low-latency dispatch. A split call launches it twice, with one phase each.
+//
+//   source:    header -> counts -> records and rows -> signal, unless the rows are marked
+//   receiver:  headers and counts -> records -> rows, unless their source has delivered them
+//
+// Each source chooses how its rows travel (`Mode`), and a receiver takes any mixture. Only a source that writes into
+// its peers' outputs waits for anything before it sends.
 #pragma once
 
-#include "ll/gather.cuh"
+#include "ll/dispatch_recv.cuh"
+#include "ll/dispatch_send.cuh"
+#include "ll/mask_barrier.cuh"
 
 namespace shunt::ll {
 
 template <typename S>
-SHUNT_INLINE void signalDispatch(const Step& step) {
-    step.sendNotes();
-    if constexpr (S::kForwards) step.forEachServedPeer([&](u32 peer) { step.signals.sendOffer(peer, step.a.offer); });
-    awaitHandOff<kReady>();
-    step.forEachServedPeer([&](u32 peer) {
-        if (step.isFar(peer)) step.put(peer, 0, step.a.rankBuckets * sizeof(u32));
-        step.signals.raise(peer, kReady);
-    });
+struct DispatchMemory {
+    Tally tally;
+    ScatterFor<S> scatter;
+    typename Receiver<S>::Shared receiver;
+    bool sent;
+};
 
+// For the signalling warp.
+template <typename S>
+SHUNT_INLINE void signalDispatch(const Step<S>& step, const bool& sent) {
+    if (!step.isAlone()) step.sendHeaders(step.a.mode);
+    if (!step.isAlone() && step.is(Mode::kZeroCopy)) step.signalInput();
+    step.signals.advanceEpoch();
     awaitHandOff<kRows>();
-    step.signals.finishSending(kRows, [&](u32 peer) {
-        const u64 listed = step.counts(step.listFor(peer))[0];
-        step.put(peer, step.a.staging.listingsOffset, listed * sizeof(Listing));
-        step.put(peer, step.a.staging.choicesOffset, listed * S::kTopK * sizeof(Choice));
-        step.put(peer, step.a.staging.listBytes, listed * S::kWireBytes);
+    if (step.isAlone() || step.is(Mode::kMarked | Mode::kZeroCopy) || !sent) return;
+    step.signalRows([&](u32 peer) {
+        u8* routing = step.routingFor(peer);
+        const u32 tokens = loadRelaxed(step.countsIn(routing));
+        step.put(peer, 0, reinterpret_cast<u8*>(step.recordIn(routing, tokens)) - routing);
+        step.put(peer, step.a.network.rowsOffset, u64(tokens) * S::kWireBytes);
     });
 }
 
 template <typename S>
-struct DispatchMemory {
-    Numbering<S> tally;
-    ScatterFor<S> scatter;
-    Passages passages;
-    Span<S> ownTokens;
-};
+__global__ void __launch_bounds__(kThreads, kBlocksPerSm) dispatch(const __grid_constant__ Arguments a) {
+    __shared__ DispatchMemory<S> memory;
+    auto& shared = withAddressKept(memory);
+    const auto tokens = Span<S>::ofBlock(a.batch);
+    if (threadIdx.x < kWorkers) shared.tally.clear(a.buckets);
 
-template <typename S>
-__global__ void __launch_bounds__(kThreads, kBlocksPerSm) dispatch(const __grid_constant__ Arguments arguments) {
-    __shared__ DispatchMemory<S> shared;
-    auto& [tally, scatter, passages, ownTokens] = withAddressKept(shared);
+    // Start every first read at once.
     awaitEarlierKernels();
-    if (arguments.frame.phases & kSend) prefetchRouting<S>(arguments);
-    if (threadIdx.x == kWorkers - 1) ownTokens = Span<S>::ofBlock(arguments.batch);
-    if (threadIdx.x < kWorkers) tally.clear(arguments.buckets);
-    const Step step(arguments, S::kAnyFar, S::kMasks);
-    const Gatherer<S> gatherer = {step, tally, scatter, ownTokens, passages};
-
-    if (step.failed) {
-        if (step.completes()) gatherer.receiveNothing();
-        return;
-    }
     if (isSignaller()) {
-        if (!step.sends()) return;
-        prefetchInput(arguments.cargo.input, ownTokens, 128 << 10);
-        signalDispatch<S>(step);
+        if (a.frame.phases & kSend) prefetchInput(a.cargo.input, tokens, 128 << 10);
+    } else if (warpIndex() == kWorkerWarps - 1) {
+        Step<S>::prefetchTables(a);
+    }
+    if (a.frame.phases & kSend) prefetchRouting<S>(a);
+    const Step<S> step(a);
+    bool sound = !step.failed && step.takeTurn(true);
+    if (step.isAlone() || !step.completes()) admitLaterKernels();
+
+    if (isSignaller()) {
+        if (sound && step.sends()) signalDispatch(step, shared.sent);
         return;
     }
-    OwnEntry own = {};
-    if (step.sends()) Publisher<S>{step, tally, scatter}.run(ownTokens.uniformCopy(), own);
-    if (step.completes()) gatherer.run(own);
+
+    // Send.
+    if (sound && step.sends()) {
+        sound = Sender<S>{step, shared.tally, shared.scatter}.run(tokens);
+        if (threadIdx.x == 0) shared.sent = sound;
+        handOff<kRows>();
+    }
+    if (!step.completes()) return;
+
+    // Receive. After a failure the counts are zero, so that the caller's kernels have nothing to do.
+    const Receiver<S> receiver = {step, shared.tally, shared.scatter, shared.receiver};
+    if (sound && step.isAlone()) return receiver.runAlone();
+    if (!sound || !passMaskBarrier(step) || !receiver.run()) receiver.countNothing();
 }
 
 } // namespace shunt::ll

@@ -1,182 +1,232 @@
-// What the low-latency kernels share: their arguments, and one operation's view of its lane.
-// Arguments.java, StagingLayout.java and HandleLayout.java describe the memory.
+// One low-latency operation's view of its lane: headers, routing words, signals, and where rows lie.
+// The host half is HostLaneStep.java.
+//
+// Headers and routing announce themselves: each 64-bit word carries a tag, the low bits of the epoch. An operation ends
+// only when it has every peer's header, so no rank is more than one ahead, and two halves of each buffer suffice.
+// From an internode peer, or with masking, a signal follows everything, and tags are not looked at.
 #pragma once
 
-#include "ep/cargo.cuh"
-#include "ep/labels.cuh"
-#include "ep/route.cuh"
-#include "ep/step.cuh"
-#include "ep/tally.cuh"
+#include "ll/arguments.cuh"
 
 namespace shunt::ll {
 
-using namespace ep;
+// | tag (24) | mode (8) | operation (32) |  | tag (4) | window offset (60) |
+// Every operation overwrites both words, so short tags do.
+struct Header {
+    static constexpr u32 kTagShift = 40;
+    static constexpr u32 kOffsetBits = 60;
+    WordPair words;
 
-// Tokens, and places in a bucket, have this many bits.
-constexpr u32 kIndexBits = 20;
-
-struct Staging {
-    u64 listingsOffset;
-    u64 choicesOffset;
-    u64 listBytes;
-    u64 listStride; // from one source's list to the next one's
-    u64 slotsOffset;
-    u64 rowsOffset;
-    u64 mirrorBytes; // from one source's rows to the next one's; 0 where there is only an outbox
-    u64 inboxShares;
-};
-
-// For each far peer, a mailbox to receive in and one to send from: a list, and then rows in its order.
-struct Mailboxes {
-    u8* base;
-    u64 halfBytes;
-    u64 mailboxBytes;
-    u64 region;
-};
-
-// A token, in the list that its source sends to a rank.
-struct alignas(8) Listing {
-    static constexpr u32 kInOutbox = 1u << 31; // a hint for the source itself
-
-    u32 shareAndToken;
-    u32 choices; // a mask of its top-k entries that are routed to this rank
-
-    SHUNT_INLINE u32 share() const { return shareAndToken >> kIndexBits & 31; }
-
-    SHUNT_INLINE u32 token() const { return shareAndToken & ((1u << kIndexBits) - 1); }
-};
-
-// One of those entries.
-struct alignas(8) Choice {
-    u32 expertAndIndex;
-    float weight;
-
-    SHUNT_INLINE u32 localExpert() const { return expertAndIndex >> kIndexBits; }
-
-    // How many earlier tokens of the source chose the same expert.
-    SHUNT_INLINE u32 index() const { return expertAndIndex & ((1u << kIndexBits) - 1); }
-};
-
-// What a worker knows of its entry of a listed token.
-struct Listed {
-    Listing listing;
-    Choice choice;
-};
-
-// A token that reached this rank, and the row of its home's inbox that this rank's share goes to.
-struct alignas(8) Home {
-    u32 token; // for a far home, its position in that rank's list instead
-    u16 rank;
-    u16 share;
-};
-
-// One top-k entry of such a token: the received row that it became (or -1), and that row's weight in combine.
-struct alignas(8) Output {
-    int slot;
-    float weight;
-};
-
-// The tokens that reached a rank are numbered by source. Its own skip staging, unless the operation is split.
-struct Arrivals {
-    u32 total;
-    u32 ownFirst;
-    u32 ownCount;
-
-    SHUNT_INLINE u32 staged(bool split) const { return split ? total : total - ownCount; }
-
-    SHUNT_INLINE u32 ofStaged(bool split, u32 index) const {
-        return split || index < ownFirst ? index : index + ownCount;
+    static SHUNT_INLINE Header of(u64 epoch, Mode mode, u32 operation, u64 offset) {
+        return {{epoch << kTagShift | u64(mode.bits) << 32 | operation, epoch << kOffsetBits | offset}};
     }
+
+    SHUNT_INLINE bool isOf(u64 epoch) const {
+        return ((words.first ^ epoch << kTagShift) >> kTagShift |
+                (words.second ^ epoch << kOffsetBits) >> kOffsetBits) == 0;
+    }
+
+    SHUNT_INLINE u32 operation() const { return words.first; }
+
+    SHUNT_INLINE Mode mode() const { return {u32(words.first >> 32) & 255}; }
+
+    SHUNT_INLINE u64 windowOffset() const { return words.second & ((1ull << kOffsetBits) - 1); }
 };
 
-// What a handle keeps from dispatch.
-struct Kept {
-    u32* routes;
-    float* weights;
-    int* ownSlots; // for an entry routed to a far rank, the token's position in that rank's list
-    u32* sourceCounts;
-    Arrivals* arrivals;
-    Home* homes;
-    Output* outputs;
-};
-
-struct Arguments {
-    Frame frame;
-    Staging staging;
-    Mailboxes mailboxes;
-    Kept kept;
-    Placement placement;
-    Buckets buckets; // see ll/tally.cuh
-    u32 rankBuckets;
-    u32 rankBucketsInverse; // 2^32 over that, rounded up
-    u32 maxTokens;
-    u32 localExperts;
-
-    TopK topK; // with null ids when the kept routes are to be used
-    Labels labels;
-    Cargo cargo;
-    u64 offer; // the place of scales that are lent
-    int* counts;
-    u32 batch;
-};
-
+template <typename S>
 struct Step : LaneStep<Arguments> {
-    using LaneStep::LaneStep;
+    SHUNT_INLINE explicit Step(const Arguments& arguments) : LaneStep(arguments, S::kAnyFar, S::kMasks) {}
 
-    // A split operation stages the rank's own rows too, so that the caller may reuse its input after the send.
+    // Before the step opens, for one warp: the tables that say where the peers' buffers are.
+    static SHUNT_INLINE void prefetchTables(const Arguments& a) {
+        const u32 ranks = a.frame.signals.ranks;
+        const u32 bytes = ranks * sizeof(u8*);
+        prefetchStart(a.frame.signals.boards, bytes);
+        prefetchStart(a.routing.ofRank, bytes);
+        prefetchStart(a.frame.segments, bytes);
+        if constexpr (S::kMarks) prefetchStart(a.marked.ofRank, bytes);
+        prefetchStart(a.frame.windowTable + (a.frame.note >> kPlaceOffsetBits) * ranks, bytes);
+        prefetchStart(a.kept.summary, sizeof(Summary));
+    }
+
     SHUNT_INLINE bool isSplit() const { return a.frame.phases != (kSend | kComplete); }
 
-    // With far peers or masking, none does.
-    SHUNT_INLINE bool lends() const { return !signals.anyFar && !signals.masks && isLent(note()); }
+    // Whether nothing is sent or awaited at all.
+    SHUNT_INLINE bool isAlone() const { return !S::kMasks && ranks() == 1 && !isSplit(); }
+
+    // Whether a mode has any of these bits. Those that the shape rules out are compiled away.
+    static SHUNT_INLINE bool says(Mode mode, u32 bits) {
+        constexpr u32 kUnstaged = Mode::kZeroCopy | Mode::kDirect | Mode::kOffersOutput;
+        constexpr u32 kRuledOut =
+            (S::kAnyFar || S::kMasks ? kUnstaged : 0) | (S::kMarks ? 0 : Mode::kMarked | Mode::kWantsMarked);
+        return mode.has(bits & ~kRuledOut);
+    }
+
+    SHUNT_INLINE bool is(u32 bits) const { return says(a.mode, bits); }
 
     // Masked ranks get no rows, and add nothing.
     SHUNT_INLINE Route unlessAbsent(Route route) const {
         return {route.exists() && isAbsent(route.rank()) ? Route::kNone : route.word};
     }
 
-    // For workers, once they have stopped reading: gives borrowed memory back, and waits for this rank's own.
-    SHUNT_INLINE void settle(bool borrows) const {
-        if (anyWorker(borrows || (lends() && ranks() > 1)) && warpIndex() == 0) signals.exchangeDone(lends());
+    SHUNT_INLINE void fail(FaultKind kind, i64 subject, i64 seen, i64 expected) const {
+        a.frame.watch.fail({kind, a.frame.operation, subject, seen, expected});
     }
 
-    // The list that this rank writes for a peer, and the one that it reads from a source. Counts come first.
-    SHUNT_INLINE u8* listFor(u32 peer) const {
-        return isFar(peer) ? a.mailboxes.base + mailbox(ranks() + peer) : staged(peer, rank() * a.staging.listStride);
+    // With a workspace, dispatch and combine alternate. False, for the whole grid, if this call is out of turn.
+    SHUNT_INLINE bool takeTurn(bool dispatches) const {
+        if (!is(Mode::kWorkspace) || !sends()) return true;
+        const u64 turn = signals.epoch << 1 | dispatches;
+        const u64 last = a.kept.summary->turn; // or this turn, if the first block has taken it already
+        const bool inTurn = last == turn || (last & 1) != dispatches;
+        if (blockIdx.x == 0 && threadIdx.x == kWorkers) {
+            inTurn ? void(a.kept.summary->turn = turn) : fail(kOutOfTurn, rank(), 0, 0);
+        }
+        return uniform(inTurn);
     }
 
-    SHUNT_INLINE u8* listFrom(u32 source) const {
-        return isFar(source) ? a.mailboxes.base + mailbox(source) : staged(rank(), source * a.staging.listStride);
+    // ---- Headers
+
+    // For the signalling warp of every block. A block serves the ranks that equal its index, modulo the grid.
+    SHUNT_INLINE void sendHeaders(Mode mode) const {
+        forEachRank(blockIdx.x, gridDim.x, [&](u32 peer) {
+            if (isFar(peer)) return signals.sendNote(peer, 0);
+            const Header header = Header::of(signals.epoch, mode, a.frame.operation, note());
+            storeRelaxed(headerIn(signals.a.boards[peer], rank()), header.words);
+        });
     }
 
-    static SHUNT_INLINE u32* counts(u8* list) { return reinterpret_cast<u32*>(list); }
+    // A first look, which may be taken long before the wait.
+    SHUNT_INLINE Header peekHeader(u32 peer) const { return {loadRelaxed(headerIn(signals.a.own, peer))}; }
 
-    SHUNT_INLINE Listing* listings(u8* list) const {
-        return reinterpret_cast<Listing*>(list + a.staging.listingsOffset);
+    // False on failure, and if the peer is in another operation. An absent or internode peer's header is all zeros.
+    SHUNT_INLINE bool awaitHeader(u32 peer, Header& header) const {
+        if (isFar(peer) || isAbsent(peer)) {
+            u64 unused;
+            header = {};
+            return signals.await(peer, kRows) && signals.readNote(peer, unused);
+        }
+        if (!S::kMasks && SHUNT_RARELY(!header.isOf(signals.epoch)) &&
+            !signals.awaitArrival(peer, [&] { return (header = peekHeader(peer)).isOf(signals.epoch); })) {
+            return false;
+        }
+        if (!SHUNT_RARELY(header.operation() != a.frame.operation)) return true;
+        fail(kOutOfStep, peer, header.operation(), a.frame.operation);
+        return false;
     }
 
-    SHUNT_INLINE Choice* choices(u8* list) const { return reinterpret_cast<Choice*>(list + a.staging.choicesOffset); }
+    // ---- Routing words: | tag (32) | value (32) |. A part of the buffer has counts, and then a record for each token.
 
-    // Lanes past the last entry get that one.
-    template <typename S>
-    SHUNT_INLINE Listed listed(u8* list, u32 position) const {
-        return {listings(list)[position], choices(list)[position * S::kTopK + min(Entry<S>::k(), S::kTopK - 1)]};
+    SHUNT_INLINE u8* routingFor(u32 peer) const {
+        return isFar(peer) ? networkBuffer(ranks() + peer) : partOf(a.routing, a.routing.ofRank[peer], rank());
     }
 
-    SHUNT_INLINE u8* farRows(u8* list) const { return list + a.staging.listBytes; }
-
-    // Where `source`'s rows are in the staging of `owner`: its outbox, by token, or a mirror, in the order of the list.
-    SHUNT_INLINE u8* stagedRows(u32 owner, u32 source) const {
-        return staged(owner, a.staging.rowsOffset + source * a.staging.mirrorBytes);
+    SHUNT_INLINE u8* routingFrom(u32 source) const {
+        return isFar(source) ? networkBuffer(source) : partOf(a.routing, a.routing.own, source);
     }
 
-    // Sends part of the mailbox for a far peer.
+    static SHUNT_INLINE u64* countsIn(u8* routing) { return reinterpret_cast<u64*>(routing); }
+
+    // A pair for the token, and then one for each of its top-k entries.
+    SHUNT_INLINE WordPair* recordIn(u8* routing, u32 position) const {
+        return reinterpret_cast<WordPair*>(routing + a.recordsOffset) + position * (1 + S::kTopK);
+    }
+
+    SHUNT_INLINE u64 tagged(u32 value) const { return signals.epoch << 32 | value; }
+
+    SHUNT_INLINE bool isCurrent(u64 word) const { return u32(word >> 32) == u32(signals.epoch); }
+
+    SHUNT_INLINE bool isCurrent(const WordPair& pair) const { return isCurrent(pair.first) && isCurrent(pair.second); }
+
+    // `words` holds a first look, taken after any signal that they need.
+    template <typename Words>
+    SHUNT_INLINE bool awaitWords(u32 peer, const Words* address, Words& words) const {
+        if (S::kMasks || isFar(peer) || !SHUNT_RARELY(!isCurrent(words))) return true;
+        return signals.awaitArrival(peer, [&] { return isCurrent(words = loadRelaxed(address)); });
+    }
+
+    // ---- Signals, all for one warp of every block
+
+    // Says that peers may read the input, which earlier kernels wrote.
+    SHUNT_INLINE void signalInput() const {
+        forEachRank(blockIdx.x, gridDim.x, [&](u32 peer) {
+            if constexpr (S::kForwards) signals.sendOffer(peer, a.scalesOffer);
+            signals.raise(peer, kRows);
+        });
+    }
+
+    // Once the block has written its rows. `sendInternode(peer)` puts what such a peer is to have before the signal.
+    template <typename SendInternode>
+    SHUNT_INLINE void signalRows(SendInternode sendInternode) const {
+        if (!signals.arrive(kRows)) return;
+        forEachRank(0, 1, [&](u32 peer) {
+            if (isFar(peer)) sendInternode(peer);
+            signals.raise(peer, kRows);
+        });
+    }
+
+    // Once the block has read what it needs of the peers' inputs. It publishes nothing, so it needs no fence.
+    SHUNT_INLINE void signalDone() const {
+        if (!signals.arriveRelaxed(kDone)) return;
+        signals.forEachPeer(
+            [&](u32 peer) { storeRelaxed(&signals.a.boards[peer]->from(rank()).epochs[kDone], signals.epoch); });
+    }
+
+    // ---- Rows
+
+    // A source's part of the staging of `owner`. In its own, that is its send buffer.
+    SHUNT_INLINE u8* stagedRow(u32 owner, u32 source, u32 row) const {
+        return staged(owner, source * a.stagingPartBytes + u64(row) * S::kWireBytes);
+    }
+
+    // In dispatch, each marked row is followed by its shadow.
+    SHUNT_INLINE u8* markedRow(u8* buffer, u32 source, u32 position) const {
+        return partOf(a.marked, buffer, source) + position * 2 * S::kWireBytes;
+    }
+
+    // In combine: where `writer` puts its partial sum of a token of `owner`. With masking a rank writes only its own
+    // part of a peer's staging, since it may wake and write at any time.
+    SHUNT_INLINE u8* partialSum(u32 owner, u32 writer, u32 token, u32 partial, bool marked) const {
+        if constexpr (S::kMasks) return stagedRow(owner, writer, token);
+        const u64 offset = u64(token * a.partialsPerToken + partial) * S::kWireBytes;
+        return S::kMarks && marked ? partOf(a.marked, a.marked.ofRank[owner], 0) + offset : staged(owner, offset);
+    }
+
+    SHUNT_INLINE u8* networkRow(u8* buffer, u32 position) const {
+        return buffer + a.network.rowsOffset + u64(position) * S::kWireBytes;
+    }
+
+    // Sends part of the network buffer for an internode peer.
     SHUNT_INLINE void put(u32 peer, u64 offset, u64 bytes) const {
-        signals.put(peer, a.mailboxes.region, mailbox(rank()) + offset, mailbox(ranks() + peer) + offset, bytes);
+        signals.put(peer, a.network.region, networkOffset(rank()) + offset, networkOffset(ranks() + peer) + offset,
+                    bytes);
     }
 
 private:
-    SHUNT_INLINE u64 mailbox(u32 index) const {
-        return (signals.epoch & 1) * a.mailboxes.halfBytes + index * a.mailboxes.mailboxBytes;
+    // Shares ranks out among a warp's lanes, this one included.
+    template <typename Action>
+    SHUNT_INLINE void forEachRank(u32 first, u32 stride, Action action) const {
+#pragma unroll 1
+        for (u32 peer = first + laneIndex() * stride; peer < ranks(); peer += kWarpSize * stride) {
+            if (!isAbsent(peer)) action(peer);
+        }
+        __syncwarp();
+    }
+
+    SHUNT_INLINE WordPair* headerIn(SignalBoard* board, u32 source) const {
+        return reinterpret_cast<WordPair*>(&board->from(source).notes[signals.epoch & 1]);
+    }
+
+    SHUNT_INLINE u8* partOf(const LaneBuffer& buffer, u8* base, u32 writer) const {
+        return base + (signals.epoch & 1 ? buffer.halfBytes : 0) + writer * buffer.partBytes;
+    }
+
+    SHUNT_INLINE u64 networkOffset(u32 index) const {
+        return (signals.epoch & 1) * a.network.halfBytes + index * a.network.bufferBytes;
+    }
+
+    SHUNT_INLINE u8* networkBuffer(u32 index) const {
+        return a.network.base + networkOffset(index);
     }
 };
 

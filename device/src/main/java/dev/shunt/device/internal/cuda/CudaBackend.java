@@ -9,6 +9,7 @@ import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.DenseTensor;
 import dev.shunt.device.internal.Kernel;
+import dev.shunt.device.internal.KernelSource;
 import dev.shunt.device.internal.KernelSpec;
 import dev.shunt.device.internal.ProcessSharing;
 import dev.shunt.device.internal.Reclaimer;
@@ -132,6 +133,11 @@ final class CudaBackend implements Backend {
     @Override
     public List<Kernel> load(List<KernelSpec> kernels) {
         return modules.load(kernels);
+    }
+
+    @Override
+    public void compile(List<KernelSource> sources) {
+        modules.build(sources);
     }
 
     @Override

@@ -42,9 +42,7 @@ final class CudaModules {
                 .distinct()
                 .toList();
         if (!missing.isEmpty()) {
-            Jit jit = new Jit(
-                    new Nvrtc(), new KernelCache(Settings.ofEnvironment().cacheDirectory()));
-            List<Binary> binaries = jit.buildAll(missing, architecture);
+            List<Binary> binaries = build(missing);
             for (int i = 0; i < missing.size(); i++) {
                 loaded.put(missing.get(i), load(binaries.get(i)));
             }
@@ -52,6 +50,11 @@ final class CudaModules {
         return specs.stream()
                 .<Kernel>map(spec -> new CudaKernel(requireNonNull(loaded.get(spec.source())), spec, architecture))
                 .toList();
+    }
+
+    List<Binary> build(List<KernelSource> sources) {
+        KernelCache cache = new KernelCache(Settings.ofEnvironment().cacheDirectory());
+        return new Jit(new Nvrtc(), cache).buildAll(sources, architecture);
     }
 
     private CUfunc_st load(Binary binary) {

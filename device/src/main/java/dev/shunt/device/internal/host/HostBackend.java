@@ -7,6 +7,7 @@ import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.DenseTensor;
 import dev.shunt.device.internal.Kernel;
+import dev.shunt.device.internal.KernelSource;
 import dev.shunt.device.internal.KernelSpec;
 import dev.shunt.device.internal.ProcessSharing;
 import dev.shunt.device.internal.Sizes;
@@ -15,6 +16,8 @@ import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.List;
 import java.util.Optional;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.Consumer;
 
 /** The host as a device: kernels are Java, and run on the thread that launches them. */
@@ -22,6 +25,8 @@ public final class HostBackend implements Backend {
     public static final HostBackend INSTANCE = new HostBackend();
 
     private static final long UNCHECKED_BYTES = 64 << 20;
+
+    private final Set<KernelSource> loaded = ConcurrentHashMap.newKeySet();
 
     private HostBackend() {}
 
@@ -67,8 +72,17 @@ public final class HostBackend implements Backend {
 
     @Override
     public List<Kernel> load(List<KernelSpec> kernels) {
+        kernels.forEach(kernel -> loaded.add(kernel.source()));
         return kernels.stream().<Kernel>map(HostKernel::new).toList();
     }
+
+    /** What a GPU would have compiled for the same work. */
+    public List<KernelSource> loadedSources() {
+        return List.copyOf(loaded);
+    }
+
+    @Override
+    public void compile(List<KernelSource> sources) {}
 
     @Override
     public void bind() {}

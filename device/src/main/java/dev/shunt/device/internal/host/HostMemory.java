@@ -26,6 +26,7 @@ public final class HostMemory {
             new AtomicReferenceArray<>(1 << (ADDRESS_BITS - VIEW_SHIFT));
     private static final byte[] ZEROS = new byte[4096];
     private static final VarHandle LONGS = MethodHandles.byteBufferViewVarHandle(long[].class, ByteOrder.LITTLE_ENDIAN);
+    private static final VarHandle INTS = MethodHandles.byteBufferViewVarHandle(int[].class, ByteOrder.LITTLE_ENDIAN);
 
     private HostMemory() {}
 
@@ -100,6 +101,14 @@ public final class HostMemory {
 
     public static void storeRelease(long address, long value) {
         LONGS.setRelease(viewOf(address), indexOf(address), value);
+    }
+
+    public static int loadIntAcquire(long address) {
+        return (int) INTS.getAcquire(viewOf(address), indexOf(address));
+    }
+
+    public static void storeIntRelease(long address, int value) {
+        INTS.setRelease(viewOf(address), indexOf(address), value);
     }
 
     public static boolean compareAndSet(long address, long expected, long value) {

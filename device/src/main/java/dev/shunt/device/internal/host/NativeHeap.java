@@ -35,6 +35,11 @@ public final class NativeHeap {
         return new Address(address);
     }
 
+    /** Where a direct buffer starts. */
+    public static long addressOf(ByteBuffer direct) {
+        return new Pointer(direct).address();
+    }
+
     static ByteBuffer view(long address, int bytes) {
         return new Address(address).capacity(bytes).asByteBuffer().order(ByteOrder.LITTLE_ENDIAN);
     }

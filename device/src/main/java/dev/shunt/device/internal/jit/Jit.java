@@ -13,6 +13,8 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.Executors;
 
 /** Builds kernels from the header bundle, through the disk cache. It knows nothing of what they do. */
 public final class Jit {
@@ -43,17 +45,20 @@ public final class Jit {
         return new Unit(text.toString(), HeaderBundle.withIncludes(source.header()), source.instance(), options);
     }
 
-    /** Builds the kernels side by side, each on a thread of its own. */
+    /** Builds the kernels side by side, on as many threads as there are processors. */
     public List<Binary> buildAll(List<KernelSource> sources, int architecture) {
+        ExecutorService threads = Executors.newFixedThreadPool(
+                Runtime.getRuntime().availableProcessors(), task -> new Thread(task, "shunt-jit"));
         List<CompletableFuture<Binary>> builds = sources.stream()
-                .map(source -> CompletableFuture.supplyAsync(
-                        () -> build(unitOf(source, architecture)), task -> new Thread(task, "shunt-jit").start()))
+                .map(source -> CompletableFuture.supplyAsync(() -> build(unitOf(source, architecture)), threads))
                 .toList();
         try {
             return builds.stream().map(CompletableFuture::join).toList();
         } catch (CompletionException e) {
             Throwable cause = requireNonNull(e.getCause());
             throw new ShuntException(String.valueOf(cause.getMessage()), cause);
+        } finally {
+            threads.shutdownNow();
         }
     }
 

@@ -14,8 +14,10 @@ import java.util.HexFormat;
 import java.util.List;
 import java.util.Optional;
 import java.util.Set;
+import java.util.UUID;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
 
 /**
  * Compiled kernels on disk. Any number of processes may share a directory with no lock: an entry appears by an atomic
@@ -31,9 +33,15 @@ public final class KernelCache {
     private static final Set<Path> WARNED = ConcurrentHashMap.newKeySet();
 
     private final Path directory;
+    private volatile @Nullable IOException writeFailure;
 
     public KernelCache(Path directory) {
         this.directory = directory;
+    }
+
+    /** Why an entry could not be written, if one could not. That is only a warning to those who need the kernel. */
+    public Optional<IOException> writeFailure() {
+        return Optional.ofNullable(writeFailure);
     }
 
     /** The entry for {@code key}, made by {@code compile} if there is no sound one. */
@@ -72,13 +80,15 @@ public final class KernelCache {
         writer.put(0, checksum(name, entry));
         try {
             Files.createDirectories(directory);
-            Path draft = Files.createTempFile(directory, "draft", ".tmp");
+            // Not a temporary file, which only its owner could read: an image is often built by another user.
+            Path draft = directory.resolve(UUID.randomUUID() + ".tmp");
             try {
                 Files.move(Files.write(draft, entry), file, StandardCopyOption.ATOMIC_MOVE);
             } finally {
                 Files.deleteIfExists(draft);
             }
         } catch (IOException e) {
+            writeFailure = e;
             if (WARNED.add(directory)) {
                 String warning = "cannot write the kernel cache in " + directory + " (" + e
                         + "), so every run will compile again; set SHUNT_CACHE_DIR to a writable directory";

@@ -48,6 +48,11 @@ public record Geometry(EpConfig config, Placement placement, HandleConfig handle
             throw new IllegalArgumentException(
                     "alignment and capacity are for high throughput, but the group is low-latency; leave them out");
         }
+        if (handle.workspace() && (isHighThroughput() || config.masking())) {
+            throw new IllegalArgumentException("a workspace is for low latency without masking, but the group "
+                    + (config.masking() ? "masks, and so stages every row" : "is high-throughput")
+                    + "; leave out withWorkspace");
+        }
         if (!stagesRows() && dispatchRows().quantizes()) {
             throw new IllegalArgumentException("a dispatch that quantizes needs staging, but zero-copy is ON; use"
                     + " ZeroCopy.AUTO, or quantize into windows first and use withForwardedDispatch");

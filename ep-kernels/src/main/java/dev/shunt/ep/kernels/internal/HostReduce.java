@@ -66,6 +66,11 @@ public final class HostReduce {
         kinds[terms++] = Kind.SENT;
     }
 
+    /** Forgets the terms that have been named. */
+    public void discard() {
+        terms = 0;
+    }
+
     /** Puts the share that has not been ended on the wire. */
     public void sendShare(long destination) {
         finish(share, destination, codec);

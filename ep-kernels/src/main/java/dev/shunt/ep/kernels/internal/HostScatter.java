@@ -62,6 +62,16 @@ public final class HostScatter {
         copyTo(address, address + format.scalesOffset(), 1);
     }
 
+    /** To a row of a peer's output, with any scales on the wire at {@code wireRow}. */
+    public void toPeer(long output, int slot, long wireRow) {
+        copyTo(output + (long) slot * format.outputBytes(), wireRow + format.scalesOffset(), 1);
+    }
+
+    /** Only the scales of a row on the wire, whose payload is in place already. */
+    public void scalesToSlot(int slot) {
+        copyScales(scalesOf(slot), cargo.outputScales().columnStride(arguments));
+    }
+
     /** {@code output} may be a peer's only if there are no scales. */
     public void toSlot(long output, int slot) {
         copyTo(
@@ -93,6 +103,13 @@ public final class HostScatter {
             return;
         }
         HostMemory.copy(row, toRow, format.outputBytes());
+        copyScales(toScales, toStride);
+    }
+
+    private void copyScales(long toScales, long toStride) {
+        if (toScales == scales) {
+            return;
+        }
         if (stride == 1 && toStride == 1) {
             HostMemory.copy(scales, toScales, format.scaleBytes());
             return;

@@ -15,22 +15,13 @@ import java.util.function.Consumer;
 import java.util.function.Supplier;
 
 /** What an EP kernel is compiled for. The device half is {@code ep/shape.cuh}. */
-public record KernelShape(RowFormat rows, int topK, boolean expertMajor, boolean anyFar, boolean masks) {
+public record KernelShape(RowFormat rows, int topK, boolean expertMajor, boolean anyFar) {
     static final int BLOCKS_PER_SM = 2;
 
     private static final int THREADS = 512;
 
-    public KernelShape(RowFormat rows, int topK, boolean expertMajor, boolean anyFar) {
-        this(rows, topK, expertMajor, anyFar, false);
-    }
-
     public static KernelShape of(Geometry geometry, RowFormat rows) {
-        return new KernelShape(
-                rows,
-                geometry.topK(),
-                geometry.isExpertMajor(),
-                geometry.nodes() > 1,
-                geometry.config().masking());
+        return new KernelShape(rows, geometry.topK(), geometry.isExpertMajor(), geometry.nodes() > 1);
     }
 
     /** The most words that {@code ep/tally.cuh} has for the bitmap of each of this many buckets. */
@@ -50,10 +41,19 @@ public record KernelShape(RowFormat rows, int topK, boolean expertMajor, boolean
         return new KernelShape(RowFormat.plain(DType.FP32, 1), topK, expertMajor, anyFar);
     }
 
+    public String cppName() {
+        return "shunt::ep::Shape<" + rows.cppName() + ", " + topK + ", shunt::ep::Layout::"
+                + (expertMajor ? "kExpertMajor" : "kRankMajor") + ", " + anyFar + ">";
+    }
+
     /** The kernel {@code shunt::FOLDER::NAME}, which is in {@code FOLDER/NAME.cuh}. */
     public KernelSource sourceOf(String folder, String name, StructLayout arguments, List<Fact> ownFacts) {
-        String shape = "shunt::ep::Shape<" + rows.cppName() + ", " + topK + ", shunt::ep::Layout::"
-                + (expertMajor ? "kExpertMajor" : "kRankMajor") + ", " + anyFar + ", " + masks + ">";
+        return sourceOf(folder, name, cppName(), arguments, ownFacts);
+    }
+
+    /** The same, for a C++ type that extends this shape. */
+    public KernelSource sourceOf(
+            String folder, String name, String shape, StructLayout arguments, List<Fact> ownFacts) {
         List<Fact> facts = new ArrayList<>(arguments.facts());
         List.of(ownFacts, Frame.FACTS, Passage.FACTS, Route.FACTS, Ring.FACTS, Signals.FACTS, WindowTable.FACTS)
                 .forEach(facts::addAll);

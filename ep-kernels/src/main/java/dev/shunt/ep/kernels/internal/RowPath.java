@@ -11,7 +11,9 @@ public enum RowPath {
     /** Written into the caller's output. */
     DIRECT,
     /** Combine's shares, through the inbox. */
-    STAGED;
+    STAGED,
+    /** Pushed into staging, where they announce themselves. */
+    MARKED;
 
     /** For ranks that all call alike. */
     public static RowPath ofDispatch(long note, long offer) {

@@ -38,6 +38,11 @@ public record Strategy(Geometry geometry, int blocks, boolean readsWell, ZeroCop
                                 <= LENDING_ALLOWANCE * geometry.combineRows().wireBytes());
     }
 
+    /** Whether a row for each slot of the output puts hardly more on a link than a row for each rank. */
+    public static boolean directPays(Geometry geometry, Topology topology) {
+        return topology.oneDevice() || lentRowsPerStagedRow(geometry) <= LENDING_ALLOWANCE;
+    }
+
     /** What dispatch tells its peers, given the place of its tokens. A split one's rows are to move at once. */
     public long dispatchNote(long place, boolean split) {
         Transfer transfer = geometry.config().transfer();

@@ -12,11 +12,15 @@ public interface Traffic {
         public static Bytes of(long withinNodes, long betweenNodes) {
             return new Bytes(withinNodes + betweenNodes, betweenNodes);
         }
+
+        public Bytes plus(Bytes other) {
+            return new Bytes(link + other.link, network + other.network);
+        }
     }
 
     Bytes route();
 
-    Bytes dispatch();
+    Bytes dispatch(RowPath path);
 
     Bytes combine(RowPath path);
 }

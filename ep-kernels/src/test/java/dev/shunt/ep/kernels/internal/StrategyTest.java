@@ -52,13 +52,15 @@ class StrategyTest {
         // Rank 1 hosts three of the token's experts, and its own rank the others.
         Traffic one = new LowLatencyTraffic(geometry, 0, false, new long[][] {{32, 33, 34, 34, 2, 0, 1, -1}});
 
-        assertThat(one.dispatch().link() - none.dispatch().link()).isEqualTo(14336 + 8 + 3 * 8);
+        assertThat(one.dispatch(RowPath.PUSH).link()
+                        - none.dispatch(RowPath.PUSH).link())
+                .isEqualTo(14336 + 16 + 3 * 16);
         assertThat(one.combine(RowPath.STAGED).link()
                         - none.combine(RowPath.STAGED).link())
                 .isEqualTo(14336);
         assertThat(one.combine(RowPath.WINDOW).link()
                         - none.combine(RowPath.WINDOW).link())
-                .isEqualTo(3 * (14336 + 4));
+                .isEqualTo(3 * (14336 + 8));
     }
 
     private static RowPath dispatchPath(Strategy strategy, long place, boolean split) {

@@ -77,12 +77,25 @@ public final class HighThroughput {
 
     private KernelSpec specOf(Operation operation) {
         RowFormat rows = scheme.geometry().rowsOf(operation);
-        KernelShape shape = KernelShape.of(scheme.geometry(), rows);
-        return operation.dispatches()
-                ? KernelShape.specOf(
-                        binding, dispatchSource(shape), Arguments.STRUCT, () -> new HostDispatch(binding, scheme, rows))
-                : KernelShape.specOf(
-                        binding, combineSource(shape), Arguments.STRUCT, () -> new HostCombine(binding, scheme, rows));
+        return KernelShape.specOf(
+                binding,
+                sourceOf(scheme.geometry(), operation),
+                Arguments.STRUCT,
+                () -> operation.dispatches()
+                        ? new HostDispatch(binding, scheme, rows)
+                        : new HostCombine(binding, scheme, rows));
+    }
+
+    private static KernelSource sourceOf(Geometry geometry, Operation move) {
+        KernelShape shape = KernelShape.of(geometry, geometry.rowsOf(move));
+        return move.dispatches() ? dispatchSource(shape) : combineSource(shape);
+    }
+
+    /** All that a handle loads. */
+    public static List<KernelSource> sourcesOf(Geometry geometry) {
+        List<KernelSource> sources = new ArrayList<>(routingSources(KernelShape.of(geometry, geometry.plainRows())));
+        MOVES.forEach(move -> sources.add(sourceOf(geometry, move)));
+        return sources;
     }
 
     private Pipeline newPipeline(Operation operation, Kernel kernel) {

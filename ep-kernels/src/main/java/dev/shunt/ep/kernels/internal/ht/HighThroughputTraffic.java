@@ -73,7 +73,7 @@ public final class HighThroughputTraffic implements Traffic {
     }
 
     @Override
-    public Bytes dispatch() {
+    public Bytes dispatch(RowPath path) {
         RowFormat rows = scheme.geometry().dispatchRows();
         return withSignals(rankVisits * rows.wireBytes(), rows);
     }

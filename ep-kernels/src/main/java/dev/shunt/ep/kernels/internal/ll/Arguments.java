@@ -1,5 +1,7 @@
 package dev.shunt.ep.kernels.internal.ll;
 
+import dev.shunt.comm.internal.MarkedWords;
+import dev.shunt.comm.internal.Signals;
 import dev.shunt.device.internal.KernelSource.Fact;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.device.internal.StructLayout;
@@ -13,101 +15,120 @@ import dev.shunt.ep.kernels.internal.Labels;
 import dev.shunt.ep.kernels.internal.TopK;
 import java.nio.ByteBuffer;
 import java.util.List;
+import java.util.stream.Stream;
 
-/** The struct that the low-latency kernels take. The device half is {@code ll/step.cuh}. */
+/** The struct that the low-latency kernels take. The device half is {@code ll/arguments.cuh}. */
 final class Arguments {
-    // Ordering marks this many 32-token words at a time, if they fit. More would lengthen every look-up.
-    private static final int MOST_CHUNK_WORDS = 8;
+    // Counting takes at most this many 32-token words at a time. More would lengthen every look-up.
+    private static final int MOST_CHUNK_WORDS = 32;
+    private static final int WARP_LANES = 32;
 
     static final StructLayout STRUCT = Frame.startOf("shunt::ll::Arguments")
-            .pointsTo(HandleLayout.HOME)
+            .pointsTo(HandleLayout.SUMMARY)
+            .pointsTo(HandleLayout.ARRIVAL)
             .pointsTo(HandleLayout.OUTPUT)
-            .pointsTo(HandleLayout.ARRIVALS)
-            .pointsTo(StagingLayout.LISTING)
-            .pointsTo(StagingLayout.CHOICE);
+            .pointsTo(RankMask.STRUCT);
 
-    // Written once.
-    private static final int LISTINGS_OFFSET = STRUCT.int64("staging.listingsOffset");
-    private static final int CHOICES_OFFSET = STRUCT.int64("staging.choicesOffset");
-    private static final int LIST_BYTES = STRUCT.int64("staging.listBytes");
-    private static final int LIST_STRIDE = STRUCT.int64("staging.listStride");
-    private static final int SLOTS_OFFSET = STRUCT.int64("staging.slotsOffset");
-    private static final int ROWS_OFFSET = STRUCT.int64("staging.rowsOffset");
-    private static final int MIRROR_BYTES = STRUCT.int64("staging.mirrorBytes");
-    private static final int INBOX_SHARES = STRUCT.int64("staging.inboxShares");
-    private static final int MAILBOXES = STRUCT.int64("mailboxes.base");
-    private static final int MAILBOXES_HALF_BYTES = STRUCT.int64("mailboxes.halfBytes");
-    private static final int MAILBOX_BYTES = STRUCT.int64("mailboxes.mailboxBytes");
-    private static final int MAILBOXES_REGION = STRUCT.int64("mailboxes.region");
-    private static final int KEPT_ROUTES = STRUCT.int64("kept.routes");
-    private static final int KEPT_WEIGHTS = STRUCT.int64("kept.weights");
-    private static final int KEPT_OWN_SLOTS = STRUCT.int64("kept.ownSlots");
-    private static final int KEPT_SOURCE_COUNTS = STRUCT.int64("kept.sourceCounts");
-    private static final int KEPT_ARRIVALS = STRUCT.int64("kept.arrivals");
-    private static final int KEPT_HOMES = STRUCT.int64("kept.homes");
-    private static final int KEPT_OUTPUTS = STRUCT.int64("kept.outputs");
+    // Each call writes those that are not private.
+    static final int MODE = STRUCT.int32("mode");
+    static final int BATCH = STRUCT.int32("batch");
+    static final TopK TOP_K = new TopK(STRUCT);
     private static final int PLACEMENT = STRUCT.struct("placement", ExpertTables.PLACEMENT);
     private static final int BUCKETS = STRUCT.int32("buckets.count");
-    private static final int CHUNK_WORDS = STRUCT.int32("buckets.chunkWords");
+    static final int CHUNK_WORDS = STRUCT.int32("buckets.chunkWords");
     private static final int RANK_BUCKETS = STRUCT.int32("rankBuckets");
-    private static final int RANK_BUCKETS_INVERSE = STRUCT.int32("rankBucketsInverse");
+    private static final int SHARES_COUNTS = STRUCT.int32("sharesCounts");
     private static final int MAX_TOKENS = STRUCT.int32("maxTokens");
     private static final int LOCAL_EXPERTS = STRUCT.int32("localExperts");
-
-    // Written by each call.
-    static final TopK TOP_K = new TopK(STRUCT);
+    private static final int SCAN_SHIFT = STRUCT.int32("scanShift");
+    private static final int PARTIALS_PER_TOKEN = STRUCT.int32("partialsPerToken");
+    private static final int RECORDS_OFFSET = STRUCT.int64("recordsOffset");
+    private static final int ROUTING = STRUCT.struct("routing", LaneBuffer.STRUCT);
+    private static final int MARKED = STRUCT.struct("marked", LaneBuffer.STRUCT);
+    private static final int STAGING_PART_BYTES = STRUCT.int64("stagingPartBytes");
+    private static final int KEPT_SUMMARY = STRUCT.int64("kept.summary");
+    private static final int KEPT_ROUTES = STRUCT.int64("kept.routes");
+    private static final int KEPT_WEIGHTS = STRUCT.int64("kept.weights");
+    private static final int KEPT_SLOTS = STRUCT.int64("kept.slots");
+    private static final int KEPT_ARRIVALS = STRUCT.int64("kept.arrivals");
+    private static final int KEPT_OUTPUTS = STRUCT.int64("kept.outputs");
+    private static final int KEPT_SOURCE_COUNTS = STRUCT.int64("kept.sourceCounts");
+    static final int COUNTS = STRUCT.int64("counts");
     static final Labels LABELS = new Labels(STRUCT);
     static final Cargo CARGO = new Cargo(STRUCT);
-    static final int OFFER = STRUCT.int64("offer");
-    static final int COUNTS = STRUCT.int64("counts");
-    static final int BATCH = STRUCT.int32("batch");
+    static final int SCALES_OFFER = STRUCT.int64("scalesOffer");
+    private static final int NETWORK = STRUCT.int64("network.base");
+    private static final int NETWORK_HALF_BYTES = STRUCT.int64("network.halfBytes");
+    private static final int NETWORK_BUFFER_BYTES = STRUCT.int64("network.bufferBytes");
+    private static final int NETWORK_ROWS_OFFSET = STRUCT.int64("network.rowsOffset");
+    private static final int NETWORK_REGION = STRUCT.int64("network.region");
+    private static final int GROUP = STRUCT.struct("group", Signals.ARGUMENT);
+    private static final int MASK = STRUCT.int64("mask");
 
-    static final List<Fact> FACTS = List.of(new Fact("shunt::ll::kIndexBits", StagingLayout.INDEX_BITS));
+    static final List<Fact> FACTS = Stream.of(
+                    Mode.FACTS,
+                    MarkedWords.FACTS,
+                    RankMask.FACTS,
+                    List.of(new Fact("shunt::ll::kStallDeadlines", HostMaskBarrier.STALL_DEADLINES)))
+            .flatMap(List::stream)
+            .toList();
 
     private Arguments() {}
 
+    /** The most tokens that dispatch counts at a time. */
+    static int mostChunkTokens(Geometry geometry) {
+        int words = KernelShape.tallyWordsFor(geometry.ranks() * geometry.rankBuckets());
+        return Math.min(words, MOST_CHUNK_WORDS) * Integer.SIZE;
+    }
+
     /** Writes what stays the same from call to call. */
-    static void bind(ByteBuffer arguments, Binding binding) {
+    static void bind(ByteBuffer arguments, LaneBinding lane) {
+        Binding binding = lane.base();
         Geometry geometry = binding.geometry();
         Frame.bind(arguments, binding);
         LABELS.bind(arguments, binding.tables());
         binding.tables().writePlacement(arguments, PLACEMENT);
-
-        StagingLayout staging = StagingLayout.of(binding);
+        int scanLanes = Math.min(geometry.ranks(), WARP_LANES);
         arguments
-                .putLong(LISTINGS_OFFSET, staging.listingsOffset())
-                .putLong(CHOICES_OFFSET, staging.choicesOffset())
-                .putLong(LIST_BYTES, staging.listBytes())
-                .putLong(LIST_STRIDE, staging.listStride())
-                .putLong(SLOTS_OFFSET, staging.slotsOffset())
-                .putLong(ROWS_OFFSET, staging.rowsOffset())
-                .putLong(MIRROR_BYTES, staging.mirrorBytes())
-                .putLong(INBOX_SHARES, staging.inboxShares());
+                .putInt(BUCKETS, geometry.ranks() * geometry.rankBuckets())
+                .putInt(RANK_BUCKETS, geometry.rankBuckets())
+                .putInt(SHARES_COUNTS, lane.sharesCounts() ? 1 : 0)
+                .putInt(MAX_TOKENS, geometry.maxTokens())
+                .putInt(LOCAL_EXPERTS, geometry.localExperts(binding.team().rank()))
+                .putInt(SCAN_SHIFT, Integer.SIZE - Integer.numberOfLeadingZeros(scanLanes - 1))
+                .putInt(PARTIALS_PER_TOKEN, BufferLayout.partialsPerToken(geometry));
 
+        BufferLayout layout = lane.layout();
+        lane.routing().writeTo(arguments, ROUTING);
+        lane.marked().writeTo(arguments, MARKED);
         arguments
-                .putLong(MAILBOXES, binding.regionAddress())
-                .putLong(MAILBOXES_HALF_BYTES, binding.regionHalfBytes())
-                .putLong(MAILBOX_BYTES, staging.mailboxBytes())
-                .putLong(MAILBOXES_REGION, binding.regionId());
+                .putLong(RECORDS_OFFSET, layout.recordsOffset())
+                .putLong(STAGING_PART_BYTES, layout.stagingPartBytes())
+                .putLong(NETWORK, binding.regionAddress())
+                .putLong(NETWORK_HALF_BYTES, binding.regionHalfBytes())
+                .putLong(NETWORK_BUFFER_BYTES, layout.networkBufferBytes())
+                .putLong(NETWORK_ROWS_OFFSET, layout.networkRowsOffset())
+                .putLong(NETWORK_REGION, binding.regionId());
 
         HandleLayout kept = HandleLayout.of(geometry);
         arguments
+                .putLong(KEPT_SUMMARY, binding.kept() + kept.summary())
                 .putLong(KEPT_ROUTES, binding.kept())
                 .putLong(KEPT_WEIGHTS, binding.kept() + kept.weights())
-                .putLong(KEPT_OWN_SLOTS, binding.kept() + kept.ownSlots())
+                .putLong(KEPT_SLOTS, binding.kept() + kept.slots())
                 .putLong(KEPT_ARRIVALS, binding.kept() + kept.arrivals())
-                .putLong(KEPT_SOURCE_COUNTS, binding.kept() + kept.sourceCounts())
-                .putLong(KEPT_HOMES, binding.kept() + kept.homes())
-                .putLong(KEPT_OUTPUTS, binding.kept() + kept.outputs());
+                .putLong(KEPT_OUTPUTS, binding.kept() + kept.outputs())
+                .putLong(KEPT_SOURCE_COUNTS, binding.kept() + kept.sourceCounts());
 
-        int buckets = geometry.ranks() * geometry.rankBuckets();
-        long wordsNeeded = Math.min(Sizes.ceilDiv(geometry.maxTokens(), Integer.SIZE), MOST_CHUNK_WORDS);
-        arguments
-                .putInt(BUCKETS, buckets)
-                .putInt(CHUNK_WORDS, (int) Math.min(wordsNeeded, KernelShape.tallyWordsFor(buckets)))
-                .putInt(RANK_BUCKETS, geometry.rankBuckets())
-                .putInt(RANK_BUCKETS_INVERSE, (int) Sizes.ceilDiv(1L << Integer.SIZE, geometry.rankBuckets()))
-                .putInt(MAX_TOKENS, geometry.maxTokens())
-                .putInt(LOCAL_EXPERTS, geometry.localExperts(binding.team().rank()));
+        RankMask mask = lane.mask();
+        if (mask != null) {
+            mask.signals().writeArgument(arguments, GROUP);
+            arguments.putLong(MASK, mask.address());
+        }
+    }
+
+    /** The words of each bucket's bitmap, for a batch. */
+    static int chunkWords(int batch, int mostChunkTokens) {
+        return (int) Math.max(1, Sizes.ceilDiv(Math.min(batch, mostChunkTokens), Integer.SIZE));
     }
 }

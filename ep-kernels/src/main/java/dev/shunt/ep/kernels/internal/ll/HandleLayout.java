@@ -9,46 +9,49 @@ import dev.shunt.ep.kernels.internal.Geometry;
  * The device memory in which a handle keeps what dispatch learned, for combine and for dispatching again.
  *
  * <pre>
- * | routes [T][K] | weights [T][K] | own slots [T][K] |
- * | arrivals | source counts [R] | homes [R·T] | outputs [R·T][K] |
+ * | routes [T][K] | weights [T][K] | slots [T][K] |
+ * | summary | source counts [R] | arrivals [R·T] | outputs [R·T][K] |
  * </pre>
  *
- * The first three are about this rank's tokens, and the rest about the tokens that reached it, in order of source.
+ * The first three are about this rank's tokens, and the rest about the tokens that reached it, in order of source,
+ * starting with itself. The structs are in {@code ll/arguments.cuh}.
  */
-public record HandleLayout(
-        long weights, long ownSlots, long arrivals, long sourceCounts, long homes, long outputs, long bytes) {
-    /** How many tokens arrived, and which of them are the rank's own. */
-    static final StructLayout ARRIVALS = new StructLayout("shunt::ll::Arrivals");
+record HandleLayout(
+        long weights, long slots, long summary, long sourceCounts, long arrivals, long outputs, long bytes) {
+    static final StructLayout SUMMARY = new StructLayout("shunt::ll::Summary", 16);
+    static final int SUMMARY_ARRIVALS = SUMMARY.int32("arrivals");
+    static final int SUMMARY_OWN_ARRIVALS = SUMMARY.int32("ownArrivals");
+    static final int SUMMARY_BATCH = SUMMARY.int32("batch");
+    static final int SUMMARY_TRAITS = SUMMARY.int32("traits");
+    static final int SUMMARY_TURN = SUMMARY.int64("turn");
 
-    static final int ARRIVALS_TOTAL = ARRIVALS.int32("total");
-    static final int ARRIVALS_OWN_FIRST = ARRIVALS.int32("ownFirst");
-    static final int ARRIVALS_OWN_COUNT = ARRIVALS.int32("ownCount");
+    /** A trait: some peer has not asked for marked partial sums. */
+    static final int ANY_SIGNALLED = 1 << 9;
 
-    /** A token that arrived, and the row of its home's inbox that this rank's share goes to. */
-    static final StructLayout HOME = new StructLayout("shunt::ll::Home", 8);
+    static final StructLayout ARRIVAL = new StructLayout("shunt::ll::Arrival", 8);
+    static final int ARRIVAL_TOKEN = ARRIVAL.int32("token");
+    static final int ARRIVAL_SOURCE = ARRIVAL.int16("source");
+    static final int ARRIVAL_PARTIAL = ARRIVAL.int16("partial");
 
-    static final int HOME_TOKEN = HOME.int32("token");
-    static final int HOME_RANK = HOME.int16("rank");
-    static final int HOME_SHARE = HOME.int16("share");
+    /** A bit of an arrival's partial. */
+    static final int WANTS_MARKED = 32;
 
-    /** One of its top-k entries: the received row that it became, or -1, and that row's weight in combine. */
     static final StructLayout OUTPUT = new StructLayout("shunt::ll::Output", 8);
-
     static final int OUTPUT_SLOT = OUTPUT.int32("slot");
     static final int OUTPUT_WEIGHT = OUTPUT.int32("weight");
 
-    public static HandleLayout of(Geometry geometry) {
+    static HandleLayout of(Geometry geometry) {
         long table = Sizes.roundUp((long) geometry.maxTokens() * geometry.topK() * Integer.BYTES, Backend.ALIGNMENT);
         long tokens = (long) geometry.ranks() * geometry.maxTokens();
         long counts = 3 * table + Backend.ALIGNMENT;
-        long homes = counts + Sizes.roundUp((long) geometry.ranks() * Integer.BYTES, Backend.ALIGNMENT);
-        long outputs = homes + Sizes.roundUp(tokens * HOME.bytes(), Backend.ALIGNMENT);
+        long arrivals = counts + Sizes.roundUp((long) geometry.ranks() * Integer.BYTES, Backend.ALIGNMENT);
+        long outputs = arrivals + Sizes.roundUp(tokens * ARRIVAL.bytes(), Backend.ALIGNMENT);
         return new HandleLayout(
                 table,
                 2 * table,
                 3 * table,
                 counts,
-                homes,
+                arrivals,
                 outputs,
                 outputs + tokens * geometry.topK() * OUTPUT.bytes());
     }

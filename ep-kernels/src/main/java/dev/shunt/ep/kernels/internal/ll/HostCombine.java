@@ -1,138 +1,209 @@
 package dev.shunt.ep.kernels.internal.ll;
 
+import dev.shunt.comm.internal.Fault;
+import dev.shunt.comm.internal.MarkedWords;
 import dev.shunt.device.internal.host.HostMemory;
-import dev.shunt.ep.kernels.internal.Binding;
+import dev.shunt.device.internal.host.NativeHeap;
+import dev.shunt.ep.kernels.internal.Geometry;
 import dev.shunt.ep.kernels.internal.HostReduce;
 import dev.shunt.ep.kernels.internal.Route;
 import java.nio.ByteBuffer;
+import java.util.function.Consumer;
 
-/** The host's twin of {@code ll/combine.cuh}. */
-final class HostCombine extends HostPhases {
+/** The host half of {@code ll/combine.cuh}. */
+final class HostCombine implements Consumer<ByteBuffer> {
+    private final HostLaneStep step;
+    private final HostKept kept;
+    private final Geometry geometry;
     private final HostReduce reduce;
-    private final long[] lent;
-    private final int[] rankOfShare;
-    private final int[] positionOfShare;
+    private final MarkedWords marked;
+    private final long rowBytes;
 
-    HostCombine(Binding binding) {
-        super(binding, binding.geometry().combineRows());
-        reduce = new HostReduce(geometry.combineRows(), topK);
-        lent = new long[geometry.ranks()];
-        rankOfShare = new int[topK];
-        positionOfShare = new int[topK];
+    // A partial sum, before it is announced.
+    private final ByteBuffer scratch;
+    private final long scratchAddress;
+
+    // Of one token: the entry that leads for each rank that it visits, in rank order.
+    private final int[] leaders;
+
+    HostCombine(LaneBinding lane) {
+        geometry = lane.base().geometry();
+        step = new HostLaneStep(lane, geometry.combineRows());
+        kept = step.kept;
+        reduce = new HostReduce(geometry.combineRows(), geometry.topK());
+        marked = new MarkedWords(step.watch, 0);
+        rowBytes = geometry.rowBytes();
+        scratch = ByteBuffer.allocateDirect(BufferLayout.markedBytes(geometry) == 0 ? 1 : step.wireBytes);
+        scratchAddress = NativeHeap.addressOf(scratch);
+        HostMemory.prepare(scratchAddress, scratch.capacity());
+        leaders = new int[geometry.topK()];
     }
 
     @Override
-    void publish(ByteBuffer arguments) {
-        int ownFirst = HostMemory.getInt(arrivals() + HandleLayout.ARRIVALS_OWN_FIRST);
-        int skipped = split ? 0 : HostMemory.getInt(arrivals() + HandleLayout.ARRIVALS_OWN_COUNT);
-        int staged = HostMemory.getInt(arrivals() + HandleLayout.ARRIVALS_TOTAL) - skipped;
-        for (int next = 0; next < staged; next++) {
-            int index = next < ownFirst ? next : next + skipped;
-            int token = HostMemory.getInt(home(index) + HandleLayout.HOME_TOKEN);
-            int home = HostMemory.getShort(home(index) + HandleLayout.HOME_RANK);
-            if (isAbsent(home)) {
+    public void accept(ByteBuffer arguments) {
+        if (!step.open(arguments, false)) {
+            return;
+        }
+        int dispatched = kept.summary(HandleLayout.SUMMARY_BATCH);
+        if (dispatched != step.batch) {
+            step.fail(Fault.Kind.OTHER_BATCH, step.rank, step.batch, dispatched);
+            return;
+        }
+        if (step.sends) {
+            send();
+        }
+        if (step.completes && step.passMaskBarrier() && step.awaitHeaders() && sumTokens()) {
+            exchangeDone();
+        }
+    }
+
+    private boolean wantsMarked() {
+        return Mode.has(kept.summary(HandleLayout.SUMMARY_TRAITS), Mode.WANTS_MARKED);
+    }
+
+    private void send() {
+        boolean awaited = Mode.has(kept.summary(HandleLayout.SUMMARY_TRAITS), HandleLayout.ANY_SIGNALLED)
+                || (step.isSplit() && !wantsMarked());
+        step.sendHeaders(step.mode | (wantsMarked() ? Mode.WANTS_MARKED : 0));
+        if (awaited && step.is(Mode.ZERO_COPY)) {
+            step.signalRows();
+        }
+
+        // The rank's own tokens need no partial sum on the wire, unless the call is split.
+        int skipped = step.isSplit() ? 0 : kept.summary(HandleLayout.SUMMARY_OWN_ARRIVALS);
+        for (int arrival = skipped; arrival < kept.summary(HandleLayout.SUMMARY_ARRIVALS); arrival++) {
+            if (!step.signals.isAbsent(kept.sourceOf(arrival))) {
+                sendFor(arrival);
+            }
+        }
+        if (!awaited || step.is(Mode.ZERO_COPY)) {
+            return;
+        }
+        for (int peer = 0; peer < step.ranks; peer++) {
+            if (step.sendsInternode(peer)) {
+                long buffer = step.routingFor(peer);
+                step.put(peer, step.networkRow(buffer, 0), step.networkRow(buffer, kept.sourceCount(peer)));
+            }
+        }
+        step.signalRows();
+    }
+
+    private void sendFor(int arrival) {
+        int source = kept.sourceOf(arrival);
+        int token = kept.tokenOf(arrival);
+        boolean marks = kept.wantsMarked(arrival);
+        boolean pushes = marks || !step.is(Mode.ZERO_COPY);
+        for (int k = 0; k < geometry.topK(); k++) {
+            int slot = kept.outputSlot(arrival, k);
+            if (slot >= 0 && pushes) {
+                reduce.add(step.input + slot * rowBytes, kept.outputWeight(arrival, k));
+            } else if (slot >= 0 && geometry.isExpertMajor()) {
+                step.sendWord(slotWord(step.routingFor(source), token, k), slot);
+            }
+        }
+        if (!pushes) {
+            return;
+        }
+        long destination = step.signals.isFar(source)
+                ? step.networkRow(step.routingFor(source), token)
+                : step.partialSum(source, step.rank, token, kept.partialOf(arrival), marks);
+        reduce.sendShare(marks ? scratchAddress : destination);
+        if (marks) {
+            marked.announce(scratchAddress, destination, step.wireBytes);
+        }
+    }
+
+    /** In the expert-major layout, a source that reads an output is told which rows its tokens became. */
+    private long slotWord(long routing, int token, int k) {
+        return HostLaneStep.entryOf(step.record(routing, token), k);
+    }
+
+    private boolean sumTokens() {
+        for (int token = 0; token < step.batch; token++) {
+            int partials = 0;
+            for (int k = 0; k < geometry.topK(); k++) {
+                if (Route.leads(kept.route(token, k))) {
+                    leaders[Route.share(kept.route(token, k))] = k;
+                    partials++;
+                }
+            }
+            for (int partial = 0; partial < partials; partial++) {
+                if (!addPartialSum(token, partial)) {
+                    reduce.discard();
+                    return false;
+                }
+            }
+            reduce.sumInto(step.output + token * rowBytes);
+            for (int partial = 0; partial < partials && wantsMarked(); partial++) {
+                int peer = Route.rank(kept.route(token, leaders[partial]));
+                marked.restore(step.partialSum(step.rank, peer, token, partial, true), step.wireBytes);
+            }
+        }
+        return true;
+    }
+
+    private boolean addPartialSum(int token, int partial) {
+        int peer = Route.rank(kept.route(token, leaders[partial]));
+        if (step.signals.isAbsent(peer)) {
+            return true;
+        }
+        if (peer == step.rank && !step.isSplit()) {
+            return addRows(token, peer, step.input);
+        }
+        if (wantsMarked()) {
+            long row = step.partialSum(step.rank, peer, token, partial, true);
+            reduce.addSent(row);
+            return marked.await(row, step.wireBytes, step.epoch, step.operation, peer);
+        }
+        if (!step.awaitRows(peer)) {
+            return false;
+        }
+        if (Mode.has(step.modeOf(peer), Mode.ZERO_COPY)) {
+            return addRows(token, peer, step.tensorOf(peer));
+        }
+        reduce.addSent(
+                step.signals.isFar(peer)
+                        ? step.networkRow(step.routingFrom(peer), kept.slot(token, leaders[partial]))
+                        : step.partialSum(step.rank, peer, token, partial, false));
+        return true;
+    }
+
+    /** Makes a rank's partial sum from its output. */
+    private boolean addRows(int token, int owner, long output) {
+        for (int k = 0; k < geometry.topK(); k++) {
+            int route = kept.route(token, k);
+            if (Route.rank(route) != owner || !(geometry.isExpertMajor() || Route.leads(route))) {
                 continue;
             }
-            if (isFar(home)) {
-                pushShare(index, farRow(listFor(home), token));
-            } else if (!lends(rank)) {
-                pushShare(
-                        index, inboxRow(home, token, rank, HostMemory.getShort(home(index) + HandleLayout.HOME_SHARE)));
-            } else {
-                pushSlots(index, stagedSlots(home, token));
+            int slot = kept.slot(token, k);
+            if (geometry.isExpertMajor() && owner != step.rank) {
+                long word = slotWord(step.routingFrom(owner), token, k);
+                if (!step.awaitWord(owner, word)) {
+                    return false;
+                }
+                slot = HostMemory.getInt(word);
             }
+            reduce.add(output + slot * rowBytes, geometry.isExpertMajor() ? kept.weight(token, k) : 1);
         }
-        for (int peer = 0; peer < geometry.ranks(); peer++) {
-            if (sendsFar(peer)) {
-                put(peer, staging.listBytes(), (long) HostMemory.getInt(sourceCount(peer)) * wireBytes);
-            }
-        }
-        binding.signals().raiseReady(epoch, operation, note);
+        reduce.endShare();
+        return true;
     }
 
-    private void pushShare(int index, long inboxRow) {
-        for (int k = 0; k < topK; k++) {
-            int slot = HostMemory.getInt(keptOutput(index, k) + HandleLayout.OUTPUT_SLOT);
-            if (slot >= 0) {
-                float weight = HostMemory.getFloat(keptOutput(index, k) + HandleLayout.OUTPUT_WEIGHT);
-                reduce.add(input + (long) slot * rowBytes, weight);
+    private void exchangeDone() {
+        if (step.is(Mode.WORKSPACE)) {
+            return;
+        }
+        boolean readsOutputs = false;
+        for (int peer = 0; peer < step.ranks; peer++) {
+            readsOutputs |= peer != step.rank && Mode.has(step.modeOf(peer), Mode.ZERO_COPY) && !wantsMarked();
+        }
+        if (readsOutputs) {
+            step.signalDone();
+        }
+        for (int peer = 0; peer < step.ranks && step.is(Mode.ZERO_COPY); peer++) {
+            if (!Mode.has(step.modeOf(peer), Mode.WANTS_MARKED)) {
+                step.awaitDone(peer);
             }
         }
-        reduce.sendShare(inboxRow);
-    }
-
-    private void pushSlots(int index, long slots) {
-        for (int k = 0; k < topK; k++) {
-            int slot = HostMemory.getInt(keptOutput(index, k) + HandleLayout.OUTPUT_SLOT);
-            if (slot >= 0) {
-                HostMemory.putInt(entry(slots, k), slot);
-            }
-        }
-    }
-
-    @Override
-    void gather(ByteBuffer arguments) {
-        for (int source = 0; source < geometry.ranks(); source++) {
-            if (source == rank) {
-                lent[source] = split ? 0 : input;
-            } else {
-                lent[source] = lends(source) ? resolve(source, noteFrom(source)) : 0;
-            }
-        }
-        for (int token = 0; token < batch; token++) {
-            sumToken(token);
-        }
-        settle();
-    }
-
-    private void sumToken(int token) {
-        int shares = 0;
-        for (int k = 0; k < topK; k++) {
-            int route = HostMemory.getInt(entry(keptRoutes(token), k));
-            if (Route.leads(route)) {
-                rankOfShare[Route.share(route)] = Route.rank(route);
-                positionOfShare[Route.share(route)] = HostMemory.getInt(entry(ownSlots(token), k));
-                shares++;
-            }
-        }
-        for (int share = 0; share < shares; share++) {
-            if (isAbsent(rankOfShare[share])) {
-                continue;
-            }
-            if (isFar(rankOfShare[share])) {
-                reduce.addSent(farRow(listFrom(rankOfShare[share]), positionOfShare[share]));
-            } else if (lent[rankOfShare[share]] == 0) {
-                reduce.addSent(inboxRow(rank, token, rankOfShare[share], share));
-            } else {
-                addLentRows(token, rankOfShare[share]);
-                reduce.endShare();
-            }
-        }
-        reduce.sumInto(output + (long) token * rowBytes);
-    }
-
-    private void addLentRows(int token, int source) {
-        long slots = source == rank ? ownSlots(token) : stagedSlots(rank, token);
-        for (int k = 0; k < topK; k++) {
-            int route = HostMemory.getInt(entry(keptRoutes(token), k));
-            if (Route.rank(route) == source && (geometry.isExpertMajor() || Route.leads(route))) {
-                float weight = geometry.isExpertMajor() ? HostMemory.getFloat(entry(keptWeights(token), k)) : 1;
-                reduce.add(lent[source] + (long) HostMemory.getInt(entry(slots, k)) * rowBytes, weight);
-            }
-        }
-    }
-
-    @Override
-    void giveUp(ByteBuffer arguments) {}
-
-    private long inboxRow(int home, int token, int writer, int share) {
-        if (geometry.config().masking()) {
-            return stagedRow(home, writer, token);
-        }
-        return staged(home, staging.rowsOffset() + ((long) token * staging.inboxShares() + share) * wireBytes);
-    }
-
-    private long stagedSlots(int home, int token) {
-        return staged(home, staging.slotsOffset() + entriesOf(token));
     }
 }

@@ -1,6 +1,7 @@
 package dev.shunt.ep.kernels.internal.ll;
 
 import dev.shunt.comm.internal.Team;
+import dev.shunt.comm.internal.Window;
 import dev.shunt.comm.internal.WindowTable;
 import dev.shunt.comm.internal.far.Exchange;
 import dev.shunt.comm.internal.far.Swap;
@@ -14,69 +15,80 @@ import dev.shunt.ep.kernels.internal.Frame;
 import dev.shunt.ep.kernels.internal.Geometry;
 import dev.shunt.ep.kernels.internal.KeptRoutes;
 import dev.shunt.ep.kernels.internal.KernelShape;
-import dev.shunt.ep.kernels.internal.Membership;
 import dev.shunt.ep.kernels.internal.Needs;
 import dev.shunt.ep.kernels.internal.Operation;
 import dev.shunt.ep.kernels.internal.RowPath;
 import dev.shunt.ep.kernels.internal.Strategy;
 import java.util.List;
+import java.util.Objects;
 import org.jspecify.annotations.Nullable;
 
 /** Launches one handle's low-latency kernels. Its callers have validated everything; it allocates nothing. */
 public final class LowLatency {
-    private final Strategy strategy;
+    /** The lane's windows, beside its staging. See {@link BufferLayout}. */
+    public record Buffers(Window routing, @Nullable Window marked) {}
+
+    private final int blocks;
+    private final int mostChunkTokens;
+    private final ModeChooser modes;
     private final WindowTable windows;
     private final @Nullable Exchange exchange;
-    private final Swap mailboxes;
+    private final Swap networkBuffers;
     private final long dispatchedBytes;
     private final long combinedBytes;
     private final Kernel dispatch;
     private final Kernel combine;
-    private final @Nullable RollCall rollCall;
     private final KeptRoutes keptRoutes;
 
     /** Loads the kernels, so it belongs inside a collective. */
-    public LowLatency(Binding binding, @Nullable Membership membership, int handle) {
+    public LowLatency(Binding binding, Buffers buffers, @Nullable RankMask mask, int handle) {
         Team team = binding.team();
-        strategy = Strategy.choose(binding.geometry(), team.topology(), team.device());
+        Geometry geometry = binding.geometry();
+        Strategy strategy = Strategy.choose(geometry, team.topology(), team.device());
+        blocks = strategy.blocks();
+        mostChunkTokens = Arguments.mostChunkTokens(geometry);
         windows = team.windows();
         exchange = binding.signals().exchange();
-        Geometry geometry = binding.geometry();
-        StagingLayout staging = StagingLayout.of(geometry);
-        long mailboxBytes = staging.mailboxBytes();
-        dispatchedBytes = staging.usedMailboxBytes(geometry, geometry.dispatchRows());
-        combinedBytes = staging.usedMailboxBytes(geometry, geometry.combineRows());
+        modes = new ModeChooser(strategy, team.topology(), exchange != null);
+        keptRoutes = new KeptRoutes(binding.kept(), 0, Integer.BYTES, 0, geometry.topK());
+        LaneBinding lane = new LaneBinding(
+                binding,
+                LaneBuffer.of(buffers.routing, team.size()),
+                LaneBuffer.of(Objects.requireNonNullElse(buffers.marked, buffers.routing), team.size()),
+                modes.sharesCounts(),
+                mask);
+
+        BufferLayout layout = lane.layout();
+        dispatchedBytes = layout.usedNetworkBytes(geometry, geometry.dispatchRows());
+        combinedBytes = layout.usedNetworkBytes(geometry, geometry.combineRows());
         long toReceiveIn = binding.regionAddress();
-        mailboxes = Swap.among(
-                team.topology().farPeers(), toReceiveIn + team.size() * mailboxBytes, toReceiveIn, mailboxBytes);
-        KernelSource dispatching = dispatchSource(KernelShape.of(geometry, geometry.dispatchRows()));
-        KernelSource combining = combineSource(KernelShape.of(geometry, geometry.combineRows()));
+        long stride = layout.networkBufferBytes();
+        networkBuffers =
+                Swap.among(team.topology().farPeers(), toReceiveIn + team.size() * stride, toReceiveIn, stride);
+
+        List<KernelSource> sources = sourcesOf(geometry);
         List<Kernel> kernels = team.device()
                 .load(List.of(
-                        KernelShape.specOf(binding, dispatching, Arguments.STRUCT, () -> new HostDispatch(binding)),
-                        KernelShape.specOf(binding, combining, Arguments.STRUCT, () -> new HostCombine(binding))));
-        kernels.forEach(kernel -> Arguments.bind(kernel.arguments(), binding));
+                        KernelShape.specOf(binding, sources.get(0), Arguments.STRUCT, () -> new HostDispatch(lane)),
+                        KernelShape.specOf(binding, sources.get(1), Arguments.STRUCT, () -> new HostCombine(lane))));
+        kernels.forEach(kernel -> Arguments.bind(kernel.arguments(), lane));
         dispatch = kernels.get(0);
         combine = kernels.get(1);
         dispatch.arguments().putInt(Frame.OPERATION, Operation.DISPATCH.onHandle(handle));
         combine.arguments().putInt(Frame.OPERATION, Operation.COMBINE.onHandle(handle));
-        keptRoutes = new KeptRoutes(binding.kept(), 0, Integer.BYTES, 0, geometry.topK());
-        rollCall = membership == null ? null : new RollCall(binding, membership, handle);
     }
 
-    public static KernelSource dispatchSource(KernelShape shape) {
-        return shape.sourceOf("ll", "dispatch", Arguments.STRUCT, Arguments.FACTS);
-    }
-
-    public static KernelSource combineSource(KernelShape shape) {
-        return shape.sourceOf("ll", "combine", Arguments.STRUCT, Arguments.FACTS);
+    /** Dispatch, and then combine. */
+    public static List<KernelSource> sourcesOf(Geometry geometry) {
+        return List.of(
+                LowLatencyShape.ofDispatch(geometry).dispatchSource(),
+                LowLatencyShape.ofCombine(geometry).combineSource());
     }
 
     public static Needs needsOf(Geometry geometry) {
-        StagingLayout staging = StagingLayout.of(geometry);
         return new Needs(
-                staging.segmentBytes(),
-                geometry.nodes() > 1 ? staging.regionBytes(geometry.ranks()) : 0,
+                BufferLayout.stagingBytes(geometry),
+                BufferLayout.networkBytes(geometry),
                 HandleLayout.of(geometry).bytes());
     }
 
@@ -86,9 +98,10 @@ public final class LowLatency {
 
     /** Of the last such call. */
     public RowPath pathOf(Operation operation) {
+        int dispatched = dispatch.arguments().getInt(Arguments.MODE);
         return operation == Operation.DISPATCH
-                ? RowPath.ofDispatch(dispatch.arguments().getLong(Frame.NOTE), WindowTable.NO_PLACE)
-                : RowPath.ofCombine(combine.arguments().getLong(Frame.NOTE));
+                ? Mode.pathOfDispatch(dispatched)
+                : Mode.pathOfCombine(combine.arguments().getInt(Arguments.MODE), dispatched);
     }
 
     /** Gives the next dispatch new routing. Later ones use the copy that it keeps. */
@@ -103,47 +116,53 @@ public final class LowLatency {
     }
 
     public void dispatch(Consignment rows, boolean split, Stream stream) {
+        int batch = (int) rows.input().size(0);
+        long inputOffset = rows.lendable(windows);
+        long outputOffset = windows.placeOf(rows.output());
+        int mode = modes.ofDispatch(
+                batch, rows.input().address(), inputOffset, rows.output().address(), outputOffset, split);
         rows.writeTo(Arguments.CARGO, dispatch.arguments());
         dispatch.arguments()
-                .putInt(Arguments.BATCH, (int) rows.input().size(0))
-                .putLong(Frame.NOTE, strategy.dispatchNote(rows.lendable(windows), split))
-                .putLong(Arguments.OFFER, rows.lendableScales(windows));
-        send(Operation.DISPATCH, dispatchedBytes, split, stream);
+                .putInt(Arguments.CHUNK_WORDS, Arguments.chunkWords(batch, mostChunkTokens))
+                .putLong(Arguments.SCALES_OFFER, rows.lendableScales(windows));
+        describe(dispatch, batch, mode, Mode.has(mode, Mode.OFFERS_OUTPUT) ? outputOffset : inputOffset);
+        send(dispatch, dispatchedBytes, split, stream);
         Arguments.TOP_K.clear(dispatch.arguments());
     }
 
     public void combine(Tensor expertOutput, Tensor output, boolean split, Stream stream) {
+        long inputOffset = windows.placeOf(expertOutput);
         Arguments.CARGO.set(combine.arguments(), expertOutput, output);
-        combine.arguments()
-                .putInt(Arguments.BATCH, (int) output.size(0))
-                .putLong(Frame.NOTE, strategy.combineNote(windows.placeOf(expertOutput), split));
-        send(Operation.COMBINE, combinedBytes, split, stream);
+        describe(combine, (int) output.size(0), modes.ofCombine(inputOffset, split), inputOffset);
+        send(combine, combinedBytes, split, stream);
     }
 
     public void complete(Operation operation, Stream stream) {
-        if (rollCall != null) {
-            rollCall.enqueue(operation, stream);
-        }
-        launch(operation, Frame.COMPLETE, stream);
+        launch(operation == Operation.DISPATCH ? dispatch : combine, Frame.COMPLETE, stream);
     }
 
-    private void send(Operation operation, long mailboxBytes, boolean split, Stream stream) {
-        if (exchange == null && rollCall == null) {
-            launch(operation, split ? Frame.SEND : Frame.SEND | Frame.COMPLETE, stream);
+    // An empty tensor needs no window: any offset will do for it.
+    private static void describe(Kernel kernel, int batch, int mode, long windowOffset) {
+        kernel.arguments()
+                .putInt(Arguments.BATCH, batch)
+                .putInt(Arguments.MODE, mode)
+                .putLong(Frame.NOTE, windowOffset == WindowTable.NO_PLACE ? 0 : windowOffset);
+    }
+
+    private void send(Kernel kernel, long networkBytes, boolean split, Stream stream) {
+        if (exchange == null) {
+            launch(kernel, split ? Frame.SEND : Frame.SEND | Frame.COMPLETE, stream);
             return;
         }
-        launch(operation, Frame.SEND, stream);
-        if (exchange != null) {
-            exchange.enqueue(mailboxes, 0, mailboxBytes, stream); // whole, since a captured call fixes its sizes
-        }
+        launch(kernel, Frame.SEND, stream);
+        exchange.enqueue(networkBuffers, 0, networkBytes, stream); // whole, since a captured call fixes its sizes
         if (!split) {
-            complete(operation, stream);
+            launch(kernel, Frame.COMPLETE, stream);
         }
     }
 
-    private void launch(Operation operation, int phases, Stream stream) {
-        Kernel kernel = operation == Operation.DISPATCH ? dispatch : combine;
+    private void launch(Kernel kernel, int phases, Stream stream) {
         kernel.arguments().putInt(Frame.PHASES, phases);
-        kernel.launch(strategy.blocks(), stream);
+        kernel.launch(blocks, stream);
     }
 }

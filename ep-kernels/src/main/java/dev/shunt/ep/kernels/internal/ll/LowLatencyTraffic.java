@@ -12,6 +12,7 @@ import java.util.function.IntToLongFunction;
 /** Every peer is reached directly. Routing travels with dispatch. */
 public final class LowLatencyTraffic implements Traffic {
     private final Geometry geometry;
+    private final BufferLayout layout;
     private final int rank;
     private final boolean twoSided;
     private final long[] entries;
@@ -20,6 +21,7 @@ public final class LowLatencyTraffic implements Traffic {
     /** Over a network that is {@code twoSided}, mailboxes go whole. */
     public LowLatencyTraffic(Geometry geometry, int rank, boolean twoSided, long[][] ids) {
         this.geometry = geometry;
+        layout = BufferLayout.of(geometry, false);
         this.rank = rank;
         this.twoSided = twoSided;
         entries = new long[geometry.ranks()];
@@ -43,35 +45,44 @@ public final class LowLatencyTraffic implements Traffic {
     }
 
     @Override
-    public Bytes dispatch() {
-        long counts = (long) geometry.rankBuckets() * Integer.BYTES;
-        RowFormat rows = geometry.dispatchRows();
-        return sum(rows, peer -> {
-            long choices = isFar(peer) ? tokens[peer] * geometry.topK() : entries[peer];
-            long list = counts + tokens[peer] * StagingLayout.LISTING.bytes() + choices * StagingLayout.CHOICE.bytes();
-            return tokens[peer] * rows.wireBytes() + list + Long.BYTES;
+    public Bytes dispatch(RowPath path) {
+        RowFormat format = geometry.dispatchRows();
+        boolean direct = path == RowPath.DIRECT && geometry.isExpertMajor();
+        long counts = (long) geometry.rankBuckets() * (direct ? geometry.ranks() : 1) * Long.BYTES;
+        return sum(format, path, peer -> {
+            long routing = isFar(peer)
+                    ? layout.recordsOffset() + BufferLayout.recordsBytes(geometry, tokens[peer])
+                    : counts + (tokens[peer] + entries[peer]) * BufferLayout.PAIR_BYTES;
+            long repeated = direct ? (entries[peer] - tokens[peer]) * format.outputBytes() : 0;
+            return routing + tokens[peer] * format.wireBytes() + repeated;
         });
     }
 
     @Override
     public Bytes combine(RowPath path) {
-        RowFormat shares = geometry.combineRows();
+        RowFormat format = geometry.combineRows();
         if (path != RowPath.WINDOW) {
-            return sum(shares, peer -> tokens[peer] * shares.wireBytes());
+            return sum(format, path, peer -> tokens[peer] * format.wireBytes());
         }
-        long[] rows = geometry.isExpertMajor() ? entries : tokens;
-        return sum(shares, peer -> rows[peer] * (geometry.rowBytes() + Integer.BYTES) + Long.BYTES);
+        long rowBytes = geometry.rowBytes();
+        return sum(
+                format,
+                path,
+                peer -> geometry.isExpertMajor() ? entries[peer] * (rowBytes + Long.BYTES) : tokens[peer] * rowBytes);
     }
 
-    private Bytes sum(RowFormat rows, IntToLongFunction bytesWith) {
-        long mailbox = StagingLayout.of(geometry).usedMailboxBytes(geometry, rows);
+    /** Adds each peer's header and signals. */
+    private Bytes sum(RowFormat format, RowPath path, IntToLongFunction bytesWith) {
+        int signals = path == RowPath.MARKED ? 0 : path == RowPath.WINDOW ? 2 : 1;
         long near = 0;
         long far = 0;
         for (int peer = 0; peer < geometry.ranks(); peer++) {
-            if (isFar(peer)) {
-                far += twoSided ? mailbox : bytesWith.applyAsLong(peer) + Signals.FAR_READY_BYTES;
+            if (isFar(peer) && twoSided) {
+                far += layout.usedNetworkBytes(geometry, format);
+            } else if (isFar(peer)) {
+                far += bytesWith.applyAsLong(peer) + Signals.FAR_READY_BYTES;
             } else if (peer != rank) {
-                near += bytesWith.applyAsLong(peer) + Signals.NEAR_READY_BYTES;
+                near += bytesWith.applyAsLong(peer) + BufferLayout.PAIR_BYTES + (long) signals * Long.BYTES;
             }
         }
         return Bytes.of(near, far);

@@ -5,18 +5,16 @@ import dev.shunt.comm.internal.Fault;
 import dev.shunt.comm.internal.Signals;
 import dev.shunt.comm.internal.Watch;
 import dev.shunt.ep.kernels.internal.Binding;
-import dev.shunt.ep.kernels.internal.Frame;
-import dev.shunt.ep.kernels.internal.Membership;
-import java.nio.ByteBuffer;
 import java.util.BitSet;
-import java.util.function.Consumer;
 
-/** The host's twin of {@code ll/roll_call.cuh}. */
-final class HostRollCall implements Consumer<ByteBuffer> {
+/** The host half of {@code ll/mask_barrier.cuh}. */
+final class HostMaskBarrier {
+    static final int STALL_DEADLINES = 4;
     private static final int EVICTS = Signals.DONE;
     private static final int EXCUSED = Signals.READY;
 
-    private final Membership membership;
+    private final HostLaneStep step;
+    private final RankMask mask;
     private final Watch watch;
     private final Signals lane;
     private final Signals group;
@@ -27,26 +25,25 @@ final class HostRollCall implements Consumer<ByteBuffer> {
 
     // Of the operation in progress.
     private int operation;
-    private boolean awaitsRows;
     private long startNs;
 
-    HostRollCall(Binding binding, Membership membership) {
-        this.membership = membership;
+    HostMaskBarrier(HostLaneStep step, Binding binding, RankMask mask) {
+        this.step = step;
+        this.mask = mask;
         watch = binding.watch();
         lane = binding.signals();
-        group = membership.signals();
+        group = mask.signals();
         rank = binding.team().rank();
         open = new BitSet(binding.team().size());
         verdicts = new long[binding.team().size()];
         firstExcuses = new long[verdicts.length];
     }
 
-    @Override
-    public void accept(ByteBuffer arguments) {
-        operation = arguments.getInt(Frame.OPERATION);
-        awaitsRows = arguments.getInt(RollCall.AWAITS_ROWS) != 0;
+    /** False if this rank has failed, or has itself been masked. */
+    boolean pass() {
+        operation = step.operation;
         open.clear();
-        if (!watch.hasFailed() && membership.standingOf(rank) != Membership.ACTIVE) {
+        if (!watch.hasFailed() && mask.stateOf(rank) != RankMask.ACTIVE) {
             retire(Fault.Kind.EVICTED, rank);
         }
         for (int peer = 0; peer < verdicts.length && !watch.hasFailed(); peer++) {
@@ -67,25 +64,26 @@ final class HostRollCall implements Consumer<ByteBuffer> {
             }
             watch.probe().idling();
         }
+        return !watch.hasFailed();
     }
 
     private void meet(int peer) {
         if (peer == rank || lane.isAbsent(peer)) {
             return;
         }
-        if (membership.standingOf(peer) != Membership.ACTIVE) {
-            mask(peer, membership.standingOf(peer));
+        if (mask.stateOf(peer) != RankMask.ACTIVE) {
+            mask(peer, mask.stateOf(peer));
             return;
         }
         open.set(peer);
-        verdicts[peer] = Membership.ACTIVE;
+        verdicts[peer] = RankMask.ACTIVE;
         firstExcuses[peer] = group.peek(EXCUSED, peer);
     }
 
     private boolean settleAll() {
 
         for (int peer = open.nextSetBit(0); peer >= 0; peer = open.nextSetBit(peer + 1)) {
-            if (group.peek(EVICTS, peer) >= membership.era()) {
+            if (group.peek(EVICTS, peer) >= mask.generation()) {
                 retire(Fault.Kind.EVICTED, peer);
                 return true;
             }
@@ -94,7 +92,7 @@ final class HostRollCall implements Consumer<ByteBuffer> {
             if (hasAnswered(peer)) {
                 open.clear(peer);
                 watch.waits().add(peer, startNs);
-            } else if (verdicts[peer] != Membership.ACTIVE) {
+            } else if (verdicts[peer] != RankMask.ACTIVE) {
                 mask(peer, verdicts[peer]);
                 open.clear(peer);
             }
@@ -103,15 +101,17 @@ final class HostRollCall implements Consumer<ByteBuffer> {
     }
 
     private boolean hasAnswered(int peer) {
-        long epoch = lane.epoch();
-        return lane.peek(Signals.READY, peer) >= epoch
-                && (!lane.checkInStep(epoch, operation, peer) || !awaitsRows || lane.peek(Signals.ROWS, peer) >= epoch);
+        if (lane.peek(Signals.ROWS, peer) < step.epoch) {
+            return false;
+        }
+        step.awaitHeader(peer); // which fails if the peer is in another operation
+        return true;
     }
 
     private boolean mayGoOn(long timeoutNs) {
         if (watch.isAbortedOrInterrupted()) {
             watch.fail(new Fault(Fault.Kind.ABORTED, operation, rank, 0, 0));
-        } else if (!Deadline.pause(startNs, RollCall.STALL_DEADLINES * timeoutNs)) {
+        } else if (!Deadline.pause(startNs, STALL_DEADLINES * timeoutNs)) {
             retire(Fault.Kind.STALLED, rank);
         }
         return !watch.hasFailed();
@@ -119,10 +119,10 @@ final class HostRollCall implements Consumer<ByteBuffer> {
 
     private long judge(int peer, long waitedNs, long timeoutNs) {
         if (watch.isGone(peer)) {
-            return Membership.LOST;
+            return RankMask.LOST;
         }
         int deadlines = group.peek(EXCUSED, peer) == firstExcuses[peer] ? 1 : 2;
-        return waitedNs > deadlines * timeoutNs ? Membership.LATE : membership.standingOf(peer);
+        return waitedNs > deadlines * timeoutNs ? RankMask.LATE : mask.stateOf(peer);
     }
 
     private void sendExcuses() {
@@ -133,14 +133,14 @@ final class HostRollCall implements Consumer<ByteBuffer> {
         }
     }
 
-    private void mask(int peer, long standing) {
+    private void mask(int peer, long state) {
         lane.markAbsent(peer);
-        membership.setStanding(peer, standing);
-        group.raiseTo(EVICTS, operation, peer, membership.era());
+        mask.setState(peer, state);
+        group.raiseTo(EVICTS, operation, peer, mask.generation());
     }
 
     private void retire(Fault.Kind kind, int by) {
-        membership.setStanding(rank, Membership.LEFT_OUT);
+        mask.setState(rank, RankMask.LEFT_OUT);
         watch.fail(new Fault(kind, operation, by, 0, 0));
     }
 }

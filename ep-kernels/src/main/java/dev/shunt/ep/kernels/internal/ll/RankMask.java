@@ -1,4 +1,4 @@
-package dev.shunt.ep.kernels.internal;
+package dev.shunt.ep.kernels.internal.ll;
 
 import dev.shunt.comm.internal.Deadline;
 import dev.shunt.comm.internal.Signals;
@@ -16,24 +16,25 @@ import java.util.List;
 import java.util.stream.IntStream;
 
 /**
- * Which ranks a masking group still counts, as one rank sees it. The device half is in {@code ll/roll_call.cuh}.
+ * Which ranks a masking group still counts, as one rank sees it. The device half is in {@code ll/mask_barrier.cuh}.
  *
  * <pre>
- * pinned:  | era | standing [ranks] |
+ * pinned:  | generation | state [ranks] |
  * </pre>
  */
-public final class Membership {
+public final class RankMask {
     /** Shorter deadlines would be lost in the sentinel's own period. */
     public static final Duration LEAST_TIMEOUT = Duration.ofMillis(100);
 
-    public static final StructLayout STRUCT = new StructLayout("shunt::ll::Membership");
-    private static final int ERA = STRUCT.int64("era");
-    private static final int STANDINGS = STRUCT.bytes();
+    public static final StructLayout STRUCT = new StructLayout("shunt::ll::RankMask");
+    private static final int GENERATION = STRUCT.int64("generation");
+    private static final int STATES = STRUCT.bytes();
 
-    // An era has room for this many bits of operations, so its first epoch is above all that any rank has reached.
-    private static final int ERA_SHIFT = 40;
+    // A generation has room for this many bits of operations, so its first epoch is above all that any rank has
+    // reached.
+    private static final int GENERATION_SHIFT = 40;
 
-    // Standings.
+    // States.
     public static final long ACTIVE = 0;
     public static final long LATE = 1;
     public static final long LOST = 2;
@@ -52,15 +53,15 @@ public final class Membership {
     private boolean closed;
 
     /** Part of a collective, before any lane has signals. */
-    public Membership(Team team, Watch watch, String call, Cleanup owner) {
+    public RankMask(Team team, Watch watch, String call, Cleanup owner) {
         rank = team.rank();
         this.watch = watch;
-        long bytes = STANDINGS + (long) team.size() * Long.BYTES;
+        long bytes = STATES + (long) team.size() * Long.BYTES;
         address = team.collectives()
                 .together(call, () -> owner.add(team.device().allocateMapped(bytes), Allocation::release))
                 .address();
         HostMemory.fill(address, bytes, (byte) 0);
-        HostMemory.storeRelease(address + ERA, 1);
+        HostMemory.storeRelease(address + GENERATION, 1);
         watch.maskLostPeers(this::logMasks);
         owner.add(this::stopLogging);
         signals = owner.add(new Signals(team, watch, call), Signals::close);
@@ -75,24 +76,24 @@ public final class Membership {
         return signals;
     }
 
-    public long era() {
-        return HostMemory.loadAcquire(address + ERA);
+    public long generation() {
+        return HostMemory.loadAcquire(address + GENERATION);
     }
 
-    public long standingOf(int peer) {
-        return HostMemory.loadAcquire(address + STANDINGS + (long) peer * Long.BYTES);
+    public long stateOf(int peer) {
+        return HostMemory.loadAcquire(address + STATES + (long) peer * Long.BYTES);
     }
 
-    public void setStanding(int peer, long standing) {
-        HostMemory.storeRelease(address + STANDINGS + (long) peer * Long.BYTES, standing);
+    public void setState(int peer, long state) {
+        HostMemory.storeRelease(address + STATES + (long) peer * Long.BYTES, state);
     }
 
     /** Makes every rank active, and returns the epoch that lanes go on from. No kernel may be running. */
-    public synchronized long beginEra() {
-        IntStream.range(0, watch.ranks()).forEach(peer -> setStanding(peer, ACTIVE));
+    public synchronized long beginGeneration() {
+        IntStream.range(0, watch.ranks()).forEach(peer -> setState(peer, ACTIVE));
         logged.clear();
-        HostMemory.storeRelease(address + ERA, era() + 1);
-        return era() << ERA_SHIFT;
+        HostMemory.storeRelease(address + GENERATION, generation() + 1);
+        return generation() << GENERATION_SHIFT;
     }
 
     private synchronized void stopLogging() {
@@ -102,18 +103,18 @@ public final class Membership {
 
     private synchronized boolean logMasks() {
         for (int peer = 0; !closed && peer < watch.ranks(); peer++) {
-            long standing = standingOf(peer);
-            if (standing != ACTIVE && !logged.get(peer)) {
+            long state = stateOf(peer);
+            if (state != ACTIVE && !logged.get(peer)) {
                 logged.set(peer);
-                log(peer, standing);
+                log(peer, state);
             }
         }
         return !logged.isEmpty();
     }
 
-    private void log(int peer, long standing) {
-        if (standing != LEFT_OUT) {
-            String why = standing == LOST
+    private void log(int peer, long state) {
+        if (state != LEFT_OUT) {
+            String why = state == LOST
                     ? watch.blame().causeOf(peer)
                     : "it missed its deadline of " + Deadline.describe(watch.timeout());
             System.getLogger("dev.shunt")

@@ -1,7 +1,5 @@
-package dev.shunt.test;
+package dev.shunt.cli;
 
-import dev.shunt.cli.Choice;
-import dev.shunt.cli.JsonLine;
 import dev.shunt.device.DType;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.ep.config.CombineFormat;
@@ -60,7 +58,7 @@ public final class QuantizationOptions {
         MXFP8
     }
 
-    static String[] dispatchFlags() {
+    public static String[] dispatchFlags() {
         return new String[] {
             "--dispatch-quantization",
             "--scales-forward-token-dtype",
@@ -71,7 +69,7 @@ public final class QuantizationOptions {
     }
 
     /** Adds these settings to a handle's. */
-    HandleConfig applyTo(HandleConfig plain, int hidden) {
+    public HandleConfig applyTo(HandleConfig plain, int hidden) {
         check();
         HandleConfig handle = plain.withQuantizedCombine(combine);
         return switch (dispatch()) {
@@ -82,19 +80,19 @@ public final class QuantizationOptions {
         };
     }
 
-    ScaleLayout scaleLayout() {
+    public ScaleLayout scaleLayout() {
         return columnMajor ? ScaleLayout.COLUMN_MAJOR : ScaleLayout.ROW_MAJOR;
     }
 
     /** What a case's description ends with. */
-    String describe() {
-        return (dispatch() == Dispatch.NONE ? "" : ", dispatch " + EpOptions.nameOf(dispatch()))
-                + (combine == CombineFormat.PLAIN ? "" : ", combine " + EpOptions.nameOf(combine));
+    public String describe() {
+        return (dispatch() == Dispatch.NONE ? "" : ", dispatch " + Choice.nameOf(dispatch()))
+                + (combine == CombineFormat.PLAIN ? "" : ", combine " + Choice.nameOf(combine));
     }
 
     public void describe(JsonLine line) {
-        line.with("dispatch_quantization", EpOptions.nameOf(dispatch()))
-                .with("combine_quantization", combine == CombineFormat.PLAIN ? "none" : EpOptions.nameOf(combine));
+        line.with("dispatch_quantization", Choice.nameOf(dispatch()))
+                .with("combine_quantization", combine == CombineFormat.PLAIN ? "none" : Choice.nameOf(combine));
     }
 
     private Dispatch dispatch() {
@@ -128,14 +126,14 @@ public final class QuantizationOptions {
 
     static final class DispatchNames extends Choice<Dispatch> {
         DispatchNames() {
-            List.of(Dispatch.values()).forEach(choice -> add(choice, EpOptions.nameOf(choice)));
+            List.of(Dispatch.values()).forEach(choice -> add(choice, Choice.nameOf(choice)));
             add(Dispatch.FP8, "ds-fp8e3m4");
         }
     }
 
     static class ScaleNames extends Choice<DType> {
         ScaleNames() {
-            List.of(DType.FP32, DType.FP16, DType.BF16, DType.UINT8).forEach(type -> add(type, EpOptions.nameOf(type)));
+            List.of(DType.FP32, DType.FP16, DType.BF16, DType.UINT8).forEach(type -> add(type, Choice.nameOf(type)));
             add(DType.E4M3, "fp8e4m3");
             add(DType.E5M2, "fp8e5m2");
         }

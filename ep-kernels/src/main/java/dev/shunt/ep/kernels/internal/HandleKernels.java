@@ -1,0 +1,20 @@
+package dev.shunt.ep.kernels.internal;
+
+import dev.shunt.device.internal.KernelSource;
+import dev.shunt.ep.kernels.internal.ht.HighThroughput;
+import dev.shunt.ep.kernels.internal.ll.LowLatency;
+import java.util.ArrayList;
+import java.util.List;
+
+/** Lists a handle's kernels, so that they can be compiled before it exists. */
+public final class HandleKernels {
+    private HandleKernels() {}
+
+    /** With that of the counters, which a variable may turn on. */
+    public static List<KernelSource> sourcesOf(Geometry geometry) {
+        List<KernelSource> sources = new ArrayList<>(
+                geometry.isHighThroughput() ? HighThroughput.sourcesOf(geometry) : LowLatency.sourcesOf(geometry));
+        sources.add(Census.sourceOf(geometry.config().masking()));
+        return sources;
+    }
+}

@@ -1,0 +1,274 @@
+package dev.shunt.ep.kernels.internal.ll;
+
+import dev.shunt.comm.internal.Fault;
+import dev.shunt.comm.internal.Signals;
+import dev.shunt.comm.internal.Watch;
+import dev.shunt.device.internal.host.HostMemory;
+import dev.shunt.ep.kernels.internal.Binding;
+import dev.shunt.ep.kernels.internal.Frame;
+import dev.shunt.ep.kernels.internal.Geometry;
+import dev.shunt.ep.kernels.internal.RowFormat;
+import java.nio.ByteBuffer;
+import org.jspecify.annotations.Nullable;
+
+/** A host kernel's view of its lane in one operation. The device half is {@code ll/step.cuh}, which draws the words. */
+final class HostLaneStep {
+    private static final int HEADER_TAG_SHIFT = 40;
+    private static final int HEADER_OFFSET_BITS = 60;
+
+    private static final Watch.Look HEADER = (address, epoch) ->
+            hasTag(address, epoch, HEADER_TAG_SHIFT) && hasTag(address + Long.BYTES, epoch, HEADER_OFFSET_BITS)
+                    ? epoch
+                    : epoch - 1;
+    private static final Watch.Look ROUTING_WORD =
+            (address, epoch) -> hasTag(address, epoch, Integer.SIZE) ? epoch : epoch - 1;
+
+    final Geometry geometry;
+    final Signals signals;
+    final Watch watch;
+    final HostKept kept;
+    final int rank;
+    final int ranks;
+    final int wireBytes;
+
+    // Of the operation in progress.
+    int operation;
+    long epoch;
+    int mode;
+    int batch;
+    long input;
+    long output;
+    long windowOffset;
+    boolean sends;
+    boolean completes;
+
+    private final Binding binding;
+    private final LaneBinding lane;
+    private final BufferLayout layout;
+    private final @Nullable HostMaskBarrier maskBarrier;
+
+    HostLaneStep(LaneBinding lane, RowFormat format) {
+        this.lane = lane;
+        binding = lane.base();
+        layout = lane.layout();
+        geometry = binding.geometry();
+        signals = binding.signals();
+        watch = binding.watch();
+        kept = new HostKept(geometry, binding.kept());
+        rank = binding.team().rank();
+        ranks = geometry.ranks();
+        wireBytes = format.wireBytes();
+        RankMask mask = lane.mask();
+        maskBarrier = mask == null ? null : new HostMaskBarrier(this, binding, mask);
+    }
+
+    /** False if an earlier operation has failed, or this one is out of turn. */
+    boolean open(ByteBuffer arguments, boolean dispatches) {
+        sends = (arguments.getInt(Frame.PHASES) & Frame.SEND) != 0;
+        completes = (arguments.getInt(Frame.PHASES) & Frame.COMPLETE) != 0;
+        operation = arguments.getInt(Frame.OPERATION);
+        epoch = signals.epoch() + (sends ? 1 : 0);
+        mode = arguments.getInt(Arguments.MODE);
+        batch = arguments.getInt(Arguments.BATCH);
+        input = Arguments.CARGO.input(arguments);
+        output = Arguments.CARGO.output(arguments);
+        windowOffset = arguments.getLong(Frame.NOTE);
+        if (!watch.hasFailed() && is(Mode.WORKSPACE) && sends && !kept.takeTurn(epoch, dispatches)) {
+            fail(Fault.Kind.OUT_OF_TURN, rank, 0, 0);
+        }
+        return !watch.hasFailed();
+    }
+
+    boolean is(int modes) {
+        return Mode.has(mode, modes);
+    }
+
+    boolean isSplit() {
+        return sends != completes;
+    }
+
+    boolean sharesCounts() {
+        return lane.sharesCounts();
+    }
+
+    void fail(Fault.Kind kind, long subject, long seen, long expected) {
+        watch.fail(new Fault(kind, operation, subject, seen, expected));
+    }
+
+    /** False if this rank has failed, or has itself been masked. */
+    boolean passMaskBarrier() {
+        return maskBarrier == null || maskBarrier.pass();
+    }
+
+    void sendHeaders(int told) {
+        signals.advanceEpoch(epoch);
+        for (int peer = 0; peer < ranks; peer++) {
+            if (signals.isAbsent(peer)) {
+                continue;
+            }
+            if (signals.isFar(peer)) {
+                signals.sendFarNote(epoch, operation, peer);
+            } else {
+                long header = signals.noteAt(peer, rank, epoch);
+                long modeAndOperation = ((long) told << Integer.SIZE) | Integer.toUnsignedLong(operation);
+                announce(header, (epoch << HEADER_TAG_SHIFT) | modeAndOperation);
+                announce(header + Long.BYTES, (epoch << HEADER_OFFSET_BITS) | windowOffset);
+            }
+        }
+    }
+
+    /** False on failure, and if the peer is in another operation. */
+    boolean awaitHeader(int peer) {
+        if (signals.isAbsent(peer)) {
+            return true;
+        }
+        long header = signals.noteAt(rank, peer, epoch);
+        if (signals.isFar(peer) ? !awaitRows(peer) : !awaitArrival(HEADER, header, peer)) {
+            return false;
+        }
+        int theirs = HostMemory.getInt(header);
+        if (theirs != operation) {
+            fail(Fault.Kind.OUT_OF_STEP, peer, theirs, operation);
+        }
+        return theirs == operation;
+    }
+
+    boolean awaitHeaders() {
+        for (int peer = 0; peer < ranks; peer++) {
+            if (!awaitHeader(peer)) {
+                return false;
+            }
+        }
+        return true;
+    }
+
+    /** From a header that has come. */
+    int modeOf(int peer) {
+        return signals.isAbsent(peer) ? 0 : HostMemory.getInt(signals.noteAt(rank, peer, epoch) + Integer.BYTES) & 0xff;
+    }
+
+    /** The tensor that such a header names. */
+    long tensorOf(int peer) {
+        long word = HostMemory.getLong(signals.noteAt(rank, peer, epoch) + Long.BYTES);
+        return resolve(peer, word & ((1L << HEADER_OFFSET_BITS) - 1));
+    }
+
+    long resolve(int owner, long offset) {
+        watch.probe().working();
+        return binding.team().windows().resolve(owner, offset);
+    }
+
+    long routingFor(int peer) {
+        return signals.isFar(peer)
+                ? networkBuffer(ranks + peer)
+                : lane.routing().part(peer, rank, epoch);
+    }
+
+    long routingFrom(int source) {
+        return signals.isFar(source) ? networkBuffer(source) : lane.routing().part(rank, source, epoch);
+    }
+
+    /** The pair of words for a token. */
+    long record(long routing, int position) {
+        return routing + layout.recordsOffset() + BufferLayout.recordsBytes(geometry, position);
+    }
+
+    /** The pair for one of its top-k entries. */
+    static long entryOf(long record, int k) {
+        return record + (1L + k) * BufferLayout.PAIR_BYTES;
+    }
+
+    void sendWord(long address, int value) {
+        announce(address, (epoch << Integer.SIZE) | Integer.toUnsignedLong(value));
+    }
+
+    /** Its value is then the 32 bits at its address. False on failure. */
+    boolean awaitWord(int peer, long address) {
+        return awaitArrival(ROUTING_WORD, address, peer);
+    }
+
+    boolean awaitPair(int peer, long address) {
+        return awaitWord(peer, address) && awaitWord(peer, address + Long.BYTES);
+    }
+
+    /** To every rank, this one too. */
+    void signalRows() {
+        for (int peer = 0; peer < ranks; peer++) {
+            if (!signals.isAbsent(peer)) {
+                signals.raiseTo(Signals.ROWS, operation, peer, epoch);
+            }
+        }
+    }
+
+    boolean awaitRows(int peer) {
+        return signals.await(Signals.ROWS, epoch, operation, peer);
+    }
+
+    void signalDone() {
+        for (int peer = 0; peer < ranks; peer++) {
+            if (peer != rank) {
+                signals.raiseTo(Signals.DONE, operation, peer, epoch);
+            }
+        }
+    }
+
+    boolean awaitDone(int peer) {
+        return peer == rank || signals.await(Signals.DONE, epoch, operation, peer);
+    }
+
+    /** A source's part of the staging of {@code owner}. In its own, that is its send buffer. */
+    long stagedRow(int owner, int source, int row) {
+        return staged(owner, source * layout.stagingPartBytes() + (long) row * wireBytes);
+    }
+
+    long markedRow(int owner, int source, int position) {
+        return lane.marked().part(owner, source, epoch) + 2L * position * wireBytes;
+    }
+
+    /** Where {@code writer} puts its partial sum of a token of {@code owner}. */
+    long partialSum(int owner, int writer, int token, int partial, boolean marked) {
+        if (maskBarrier != null) {
+            return stagedRow(owner, writer, token);
+        }
+        long offset = ((long) token * BufferLayout.partialsPerToken(geometry) + partial) * wireBytes;
+        return marked ? lane.marked().part(owner, 0, epoch) + offset : staged(owner, offset);
+    }
+
+    long networkRow(long buffer, int position) {
+        return buffer + layout.networkRowsOffset() + (long) position * wireBytes;
+    }
+
+    boolean sendsInternode(int peer) {
+        return signals.isFar(peer) && !signals.isAbsent(peer);
+    }
+
+    /** Sends the bytes between two addresses of the network buffer for an internode peer. */
+    void put(int peer, long from, long to) {
+        long source = from - binding.regionAddress();
+        long target = networkBuffer(rank) - binding.regionAddress() + (from - routingFor(peer));
+        signals.ring().put(operation, peer, binding.regionId(), target, source, to - from);
+    }
+
+    private void announce(long address, long word) {
+        watch.probe().announcing();
+        HostMemory.storeRelease(address, word);
+    }
+
+    // From an internode peer, or with masking, a signal has followed everything.
+    private boolean awaitArrival(Watch.Look look, long address, int peer) {
+        return maskBarrier != null || signals.isFar(peer) || watch.awaitArrival(look, address, epoch, operation, peer);
+    }
+
+    private static boolean hasTag(long address, long epoch, int shift) {
+        return (HostMemory.loadAcquire(address) ^ (epoch << shift)) >>> shift == 0;
+    }
+
+    private long staged(int owner, long offset) {
+        watch.probe().working();
+        return binding.segment().addressOf(owner) + (epoch & 1) * binding.segmentHalfBytes() + offset;
+    }
+
+    private long networkBuffer(int index) {
+        return binding.regionAddress() + (epoch & 1) * binding.regionHalfBytes() + index * layout.networkBufferBytes();
+    }
+}

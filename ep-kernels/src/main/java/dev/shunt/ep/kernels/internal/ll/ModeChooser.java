@@ -1,0 +1,95 @@
+package dev.shunt.ep.kernels.internal.ll;
+
+import dev.shunt.comm.internal.Topology;
+import dev.shunt.comm.internal.WindowTable;
+import dev.shunt.ep.config.Transfer;
+import dev.shunt.ep.config.ZeroCopy;
+import dev.shunt.ep.kernels.internal.Geometry;
+import dev.shunt.ep.kernels.internal.Passage;
+import dev.shunt.ep.kernels.internal.Strategy;
+
+/** Chooses the {@link Mode} of each call, from what this rank alone knows: its batch, and where its tensors are. */
+public final class ModeChooser {
+    private static final int VECTOR_BYTES = 16;
+
+    private final Strategy strategy;
+    private final boolean expertMajor;
+    private final boolean hasPeers;
+    private final boolean twoLaunches;
+    private final boolean goesDirect;
+    private final int always;
+
+    // The largest batches that go these ways; -1 if none does.
+    private final int markedTokens;
+    private final int markedSumTokens;
+    private final int directTokens;
+
+    /** With {@code twoLaunches}, an exchange comes between the send and the receive of every call. */
+    public ModeChooser(Strategy strategy, Topology topology, boolean twoLaunches) {
+        Geometry geometry = strategy.geometry();
+        this.strategy = strategy;
+        this.twoLaunches = twoLaunches;
+        expertMajor = geometry.isExpertMajor();
+        hasPeers = geometry.ranks() > 1 || geometry.config().masking();
+        goesDirect = strategy.zeroCopy() == ZeroCopy.AUTO
+                && geometry.config().transfer() != Transfer.PULL
+                && Strategy.directPays(geometry, topology);
+        always = geometry.handle().workspace() ? Mode.WORKSPACE : 0;
+
+        // Polling a word that a peer is writing needs native atomics, which are also the sign of a link that reads
+        // well.
+        boolean marks = strategy.readsWell() && BufferLayout.markedBytes(geometry) > 0;
+        markedTokens = marks ? Math.min(Integer.getInteger("md", 99), BufferLayout.markedTokens(geometry)) : -1;
+        markedSumTokens = marks ? Math.min(Integer.getInteger("mc", 99), BufferLayout.markedSumTokens(geometry)) : -1;
+
+        // In the expert-major layout a source needs its peers' counts before it sends, and so must count in one chunk.
+        directTokens = expertMajor ? Arguments.mostChunkTokens(geometry) : Integer.MAX_VALUE;
+    }
+
+    /** Whether every source needs every count of the lower ones. All ranks agree on this. */
+    boolean sharesCounts() {
+        return expertMajor && goesDirect;
+    }
+
+    /** The offsets are in windows, or {@code NO_PLACE}. */
+    public int ofDispatch(int batch, long input, long inputOffset, long output, long outputOffset, boolean isSplit) {
+        boolean split = isSplit || twoLaunches;
+        if (!hasPeers && !split) {
+            return always | Mode.DIRECT | Mode.DELIVERS_OWN;
+        }
+        boolean offers = goesDirect
+                && outputOffset != WindowTable.NO_PLACE
+                && output % VECTOR_BYTES == 0
+                && (!split || always == Mode.WORKSPACE);
+        int path;
+        if (batch <= markedTokens && input % VECTOR_BYTES == 0) {
+            path = Mode.MARKED;
+        } else if (offers && !split && batch <= directTokens) {
+            path = Mode.DIRECT;
+        } else {
+            path = stagedPath(offers ? WindowTable.NO_PLACE : inputOffset, split); // a header has one offset
+        }
+
+        // Own rows need no counts in the rank-major layout. Beside marked ones, they must be stored as vectors too.
+        boolean deliversOwn =
+                !split && (path == Mode.DIRECT || !expertMajor) && (path != Mode.MARKED || output % VECTOR_BYTES == 0);
+        return always
+                | path
+                | (offers ? Mode.OFFERS_OUTPUT : 0)
+                | (deliversOwn ? Mode.DELIVERS_OWN : 0)
+                | (batch <= markedSumTokens ? Mode.WANTS_MARKED : 0);
+    }
+
+    private int stagedPath(long inputOffset, boolean split) {
+        long note = strategy.dispatchNote(inputOffset, split);
+        if (Passage.isLent(note)) {
+            return Mode.ZERO_COPY;
+        }
+        return Passage.isPushed(note) ? 0 : Mode.PULLED;
+    }
+
+    /** For the sources that have not asked for marked partial sums. */
+    public int ofCombine(long inputOffset, boolean split) {
+        return always | (Passage.isLent(strategy.combineNote(inputOffset, split)) ? Mode.ZERO_COPY : 0);
+    }
+}

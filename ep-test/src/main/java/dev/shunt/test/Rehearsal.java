@@ -1,0 +1,41 @@
+package dev.shunt.test;
+
+import dev.shunt.cli.ThreadMachine;
+import dev.shunt.device.Device;
+import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.host.HostBackend;
+import dev.shunt.test.suite.Case;
+import java.lang.System.Logger;
+import java.lang.System.Logger.Level;
+import java.util.List;
+
+/**
+ * Compiles the suite's kernels side by side. A case names its kernels only by running, so the cases first run on the
+ * host, many at a time, which takes far less than compiling for one case after another.
+ */
+final class Rehearsal {
+    private static final Logger LOG = System.getLogger("dev.shunt");
+
+    private Rehearsal() {}
+
+    static void compileKernelsOf(List<Case> cases, Backend device) {
+        long startNs = System.nanoTime();
+        cases.parallelStream().forEach(Rehearsal::runOnHost);
+        long rehearsedNs = System.nanoTime();
+        device.compile(HostBackend.INSTANCE.loadedSources());
+        LOG.log(
+                Level.INFO,
+                "found " + HostBackend.INSTANCE.loadedSources().size() + " kernels in "
+                        + (rehearsedNs - startNs) / 1_000_000_000 + " s on the host, and compiled them in "
+                        + (System.nanoTime() - rehearsedNs) / 1_000_000_000 + " s");
+    }
+
+    private static void runOnHost(Case test) {
+        try {
+            new ThreadMachine(List.of(Device.cpu())).run(test.ranks(), test.body());
+        } catch (RuntimeException e) {
+            // Cases that watch the whole process fail beside others. What they have not loaded is compiled later.
+            LOG.log(Level.DEBUG, "the rehearsal of " + test.name() + " ended early: " + e);
+        }
+    }
+}

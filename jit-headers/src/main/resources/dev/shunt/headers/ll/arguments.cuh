@@ -1,0 +1,133 @@
+// What the low-latency kernels are given. Arguments.java, BufferLayout.java and HandleLayout.java draw the memory.
+#pragma once
+
+#include "ep/cargo.cuh"
+#include "ep/labels.cuh"
+#include "ep/route.cuh"
+#include "ep/step.cuh"
+#include "ep/tally.cuh"
+
+namespace shunt::ll {
+
+using namespace ep;
+
+template <typename Base, bool kMasksPeers, bool kMarksRows>
+struct Shape : Base {
+    static constexpr bool kMasks = kMasksPeers;
+    static constexpr bool kMarks = kMarksRows;
+    static constexpr bool kMaySkipRows = true;
+
+    // Dispatch's histogram leaves less shared memory for describing rows with scales.
+    static constexpr u32 kTileRows = Base::kScaled ? Base::kTileRows * 3 / 4 : Base::kTileRows;
+};
+
+// How a rank makes one call. It tells its peers in its header, so ranks need not agree. The host half is Mode.java.
+struct Mode {
+    enum : u32 {
+        // How its rows travel. With none of these they are pushed into staging, and a signal follows.
+        kPulled = 1,   // from its send buffer
+        kZeroCopy = 2, // peers read its input
+        kMarked = 4,   // they announce themselves
+        kDirect = 8,   // into the output of each peer that offers one
+
+        kOffersOutput = 16,
+        kWantsMarked = 32, // the partial sums of its tokens are to announce themselves
+        kDeliversOwn = 64, // its own rows go straight to its output; otherwise they travel as a peer's would
+        kWorkspace = 128,
+    };
+
+    u32 bits;
+
+    SHUNT_INLINE bool has(u32 any) const { return bits & any; }
+};
+
+// A window with two halves, each with a part for every rank that writes it.
+struct LaneBuffer {
+    u8* own;
+    u8* const* ofRank;
+    u64 halfBytes;
+    u64 partBytes;
+};
+
+// For each internode peer, a buffer to receive in and one to send from: routing, and then rows.
+struct NetworkBuffers {
+    u8* base;
+    u64 halfBytes;
+    u64 bufferBytes;
+    u64 rowsOffset;
+    u64 region;
+};
+
+// A token that reached this rank.
+struct alignas(8) Arrival {
+    static constexpr u32 kWantsMarked = 32;
+
+    u32 token; // for an internode source, its position among those sent here instead
+    u16 source;
+    u16 partial; // how many lower ranks the token also visits, and the bit above
+};
+
+// One top-k entry of such a token: the received row that it became (or -1), and that row's weight in combine.
+struct alignas(8) Output {
+    int slot;
+    float weight;
+};
+
+struct alignas(16) Summary {
+    // Whether the rank wants marked partial sums is `Mode::kWantsMarked`. These two are about its peers.
+    enum : u32 { kAnyMarked = 1 << 8, kAnySignalled = 1 << 9 };
+
+    u32 arrivals; // numbered by source, starting with the rank itself
+    u32 ownArrivals;
+    u32 batch;
+    u32 traits;
+    u64 turn; // with a workspace: twice the epoch of the last call, plus one for a dispatch
+};
+
+// What a handle keeps from dispatch.
+struct Kept {
+    Summary* summary;
+    u32* routes;
+    float* weights;
+    int* slots; // where each entry became a row; at an internode rank, the token's position among those sent there
+    Arrival* arrivals;
+    Output* outputs;
+    u32* sourceCounts;
+};
+
+// In pinned host memory, and followed by each rank's state. The host half is RankMask.java.
+struct RankMask {
+    u64 generation; // counts from 1, and grows at each readmission
+
+    SHUNT_INLINE u64* stateOf(u32 rank) { return reinterpret_cast<u64*>(this + 1) + rank; }
+};
+
+// Fields are in the order of their use, since each 64 bytes of them costs a miss in the constant cache.
+struct Arguments {
+    Frame frame; // its note is the window offset of the tensor that the mode names
+    Mode mode;
+    u32 batch;
+    TopK topK; // with null ids when the kept routes are to be used
+    Placement placement;
+    Buckets buckets; // one for each rank, followed, in the expert-major layout, by one for each of its experts
+    u32 rankBuckets;
+    u32 sharesCounts; // whether a peer is sent every bucket's count, and not only its own
+    u32 maxTokens;
+    u32 localExperts;
+    u32 scanShift;        // the log of the lanes that sum one bucket over the sources
+    u32 partialsPerToken; // the most ranks that a token visits
+    u64 recordsOffset;    // in a part of the routing buffer, after the counts
+    LaneBuffer routing;
+    LaneBuffer marked;
+    u64 stagingPartBytes; // 0 where there is only a send buffer
+    Kept kept;
+    int* counts;
+    Labels labels;
+    Cargo cargo;
+    u64 scalesOffer; // the window offset of scales that peers read
+    NetworkBuffers network;
+    SignalArguments group; // with masking
+    RankMask* mask;
+};
+
+} // namespace shunt::ll

@@ -1,0 +1,148 @@
+// With masking, this comes between an operation's send and its receive, and does all the waiting. The first block
+// decides which peers are absent, and the others wait for its word, so that all agree. The host half is
+// HostMaskBarrier.java.
+#pragma once
+
+#include "ll/step.cuh"
+
+namespace shunt::ll {
+
+enum MaskState : u32 { kActive, kLate, kLost, kLeftOut };
+
+// What the group's own signals mean. They serve all its lanes.
+constexpr Signal kEvicts = kDone;   // the generation in which the peer masked this rank
+constexpr Signal kExcused = kReady; // changes whenever the peer has waited long for a third rank
+
+// A rank whose process has stood still for this many deadlines blames itself.
+constexpr u32 kStallDeadlines = 4;
+
+template <typename S>
+struct MaskBarrier {
+    const Step<S>& step;
+    const Signals& lane;
+    const u64 startNs;
+    bool failed; // as far as this worker knows
+
+    // For the workers of the first block.
+    SHUNT_INLINE void decide() {
+        constexpr u32 kPeersPerWorker = ceilDiv(kMaxRanks, kWorkers);
+        const u64 generation = threadIdx.x < step.ranks() ? loadRelaxed(&step.a.mask->generation) : 0;
+        const Signals group = {step.a.group, lane.watch, generation, lane.operation, S::kAnyFar, false};
+        Peer peers[kPeersPerWorker];
+#pragma unroll
+        for (u32 i = 0; i < kPeersPerWorker; ++i) peers[i] = meet(group, threadIdx.x + i * kWorkers);
+        u64 startAwakeNs = 0;
+        bool excused = false;
+#pragma unroll 1
+        for (u32 spins = 1;; ++spins) {
+            bool open = false;
+#pragma unroll
+            for (u32 i = 0; i < kPeersPerWorker; ++i) {
+                open |= peers[i].open = peers[i].open && !settle(group, threadIdx.x + i * kWorkers, peers[i].verdict);
+            }
+            if (!open) return;
+            if (spins % kSpinsPerCheck != 0) continue;
+            if (spins == kSpinsPerCheck) startAwakeNs = lane.watch.awakeNs();
+            failed = !mayGoOn() || !lane.watch.checkNotAborted(lane.operation, step.rank());
+            if (failed) return;
+            const u64 waitedNs = lane.watch.awakeNs() - startAwakeNs;
+            if (waitedNs > lane.watch.timeoutNs / 2 && !excused) sendExcuses(group), excused = true;
+#pragma unroll
+            for (u32 i = 0; i < kPeersPerWorker; ++i) {
+                if (peers[i].open) peers[i].verdict = judge(group, threadIdx.x + i * kWorkers, peers[i], waitedNs);
+            }
+        }
+    }
+
+    // The rank's signal to itself that the first block has decided.
+    SHUNT_INLINE void announceDecision() const {
+        lane.raise(step.rank(), kReady);
+    }
+
+    SHUNT_INLINE bool awaitDecision() {
+#pragma unroll 1
+        for (u32 spins = 1; lane.peek(step.rank(), kReady) < lane.epoch; ++spins) {
+            if (spins % kSpinsPerCheck == 0 && !mayGoOn()) return false;
+        }
+        return true;
+    }
+
+private:
+    static constexpr u32 kSpinsPerCheck = 128;
+
+    struct Peer {
+        bool open;
+        u8 verdict; // which stands only after one more look
+        u32 firstExcuse;
+    };
+
+    // The rank waits for its own signal too, which says that all its blocks have sent.
+    SHUNT_INLINE Peer meet(const Signals& group, u32 rank) {
+        if (rank >= step.ranks() || lane.isAbsent(rank)) return {false};
+        const u32 state = loadRelaxed(step.a.mask->stateOf(rank));
+        if (state == kActive) return {true, kActive, u32(group.peek(rank, kExcused))};
+        rank == step.rank() ? retire(kEvicted, rank) : mask(group, rank, state);
+        return {false};
+    }
+
+    // True once there is nothing more to wait for from the peer.
+    SHUNT_INLINE bool settle(const Signals& group, u32 peer, u32 verdict) {
+        if (group.peek(peer, kEvicts) >= group.epoch) return retire(kEvicted, peer), true;
+        if (lane.peek(peer, kRows) >= lane.epoch) {
+            Header header = step.peekHeader(peer);
+            failed |= !step.awaitHeader(peer, header);
+            if (peer != step.rank()) lane.watch.countWait(peer, startNs);
+            return true;
+        }
+        if (verdict != kActive) mask(group, peer, verdict);
+        return verdict != kActive;
+    }
+
+    SHUNT_INLINE bool mayGoOn() {
+        if (nowNs() - startNs > kStallDeadlines * lane.watch.timeoutNs) retire(kStalled, step.rank());
+        return !lane.watch.hasFailed();
+    }
+
+    // A peer that waited out a third rank in the last operation is a whole deadline behind, through no fault of its
+    // own.
+    SHUNT_INLINE u32 judge(const Signals& group, u32 rank, const Peer& peer, u64 waitedNs) const {
+        if (rank == step.rank()) return kActive;
+        if (lane.watch.isGone(rank)) return kLost;
+        const u32 deadlines = u32(group.peek(rank, kExcused)) == peer.firstExcuse ? 1 : 2;
+        return waitedNs > deadlines * lane.watch.timeoutNs ? kLate : loadRelaxed(step.a.mask->stateOf(rank));
+    }
+
+    SHUNT_INLINE void sendExcuses(const Signals& group) const {
+#pragma unroll 1
+        for (u32 peer = 0; peer < step.ranks(); ++peer) {
+            if (peer != step.rank() && !lane.isAbsent(peer)) group.raiseTo(peer, kExcused, nowNs());
+        }
+    }
+
+    SHUNT_INLINE void mask(const Signals& group, u32 peer, u32 state) const {
+        lane.a.absent[peer] = 1;
+        storeRelease(step.a.mask->stateOf(peer), state);
+        group.raise(peer, kEvicts);
+    }
+
+    SHUNT_INLINE void retire(FaultKind kind, u32 by) {
+        storeRelease(step.a.mask->stateOf(step.rank()), kLeftOut);
+        step.fail(kind, by, 0, 0);
+        failed = true;
+    }
+};
+
+// For all workers. False for all if this rank has failed, or has itself been masked.
+template <typename S>
+SHUNT_INLINE bool passMaskBarrier(const Step<S>& step) {
+    if constexpr (!S::kMasks) return true;
+    MaskBarrier<S> barrier = {step, step.signals, nowNs(), false};
+    if (blockIdx.x != 0) return !anyWorker(threadIdx.x == 0 && !barrier.awaitDecision());
+    barrier.decide();
+    __syncwarp();
+    const bool failed = anyWorker(barrier.failed);
+    if (!failed && threadIdx.x == 0) barrier.announceDecision();
+    return !failed;
+}
+
+} // namespace shunt::ll

@@ -19,6 +19,7 @@ import dev.shunt.test.harness.Rig;
 import dev.shunt.test.harness.Split;
 import dev.shunt.test.harness.Step;
 import dev.shunt.test.harness.Usage;
+import java.util.ArrayList;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Set;
@@ -37,7 +38,12 @@ class InterleavingTest {
     /** Each sets up, and returns what the scheduler is to run. */
     enum Scenario {
         TWO_HANDLES_WITH_SPLIT_SENDS(3, 3, lowLatency(), InterleavingTest::twoHandles),
-        ZERO_COPY(3, 3, lowLatency(), rig -> steps(rig, Layout.EXPERT_MAJOR, Usage.Windows.ALL)),
+        ZERO_COPY(3, 3, lowLatency(), rig -> steps(rig, Layout.EXPERT_MAJOR, Usage.Windows.INPUTS)),
+        DIRECT_BY_EXPERT(3, 3, lowLatency(), rig -> steps(rig, Layout.EXPERT_MAJOR, Usage.Windows.ALL)),
+        DIRECT_BY_RANK(3, 3, lowLatency(), rig -> steps(rig, Layout.RANK_MAJOR, Usage.Windows.ALL)),
+        MARKED_BESIDE_DIRECT(3, 3, lowLatency(), InterleavingTest::changingBatches),
+        WORKSPACE_BY_EXPERT(3, 3, lowLatency(), rig -> workspace(rig, Layout.EXPERT_MAJOR)),
+        WORKSPACE_BY_RANK(3, 3, lowLatency(), rig -> workspace(rig, Layout.RANK_MAJOR)),
         ZERO_COPY_INTO_OUTPUTS(3, 3, chunked(), rig -> steps(rig, Layout.FLAT, Usage.Windows.EXPERTS_SIDE)),
         CHUNK_REUSE(3, 3, chunked(), rig -> steps(rig, Layout.EXPERT_MAJOR, Usage.Windows.NONE)),
         CHUNK_REUSE_BEHIND_A_FORWARDER(4, 2, chunked(), rig -> steps(rig, Layout.FLAT, Usage.Windows.NONE)),
@@ -51,7 +57,7 @@ class InterleavingTest {
         Scenario(int ranks, int ranksPerNode, EpConfig.Builder config, Function<Rig, Runnable> setUp) {
             this.ranks = ranks;
             this.ranksPerNode = ranksPerNode;
-            this.config = config.experts(12).topK(3).hidden(16).maxTokens(12).build();
+            this.config = config.experts(12).topK(3).hidden(16).maxTokens(14).build();
             this.setUp = setUp;
         }
     }
@@ -83,6 +89,11 @@ class InterleavingTest {
     @Test
     void missingAcknowledgementOfAChunkIsCaught() {
         assertCaught(Scenario.CHUNK_REUSE_BEHIND_A_FORWARDER, Signals.DRAINED);
+    }
+
+    @Test
+    void missingSignalOfDirectRowsIsCaught() {
+        assertCaught(Scenario.DIRECT_BY_RANK, Signals.ROWS);
     }
 
     private static void assertCaught(Scenario scenario, int forged) {
@@ -117,7 +128,7 @@ class InterleavingTest {
     private static Runnable steps(Rig rig, Layout layout, Usage.Windows windows) {
         Step step = rig.newStep(layout, Usage.PLAIN.withWindows(windows));
         return () -> IntStream.range(0, 3).forEach(seed -> {
-            step.load(rig.randomBatch(seed, 12));
+            step.load(rig.randomBatch(seed, 14));
             step.route(rig.stream());
             step.dispatch(rig.stream());
             step.scribbleOn(step.tokens());
@@ -125,6 +136,29 @@ class InterleavingTest {
             step.scribbleOn(step.expertOutput());
             step.check();
         });
+    }
+
+    // Up to twelve tokens go marked.
+    private static final List<int[]> BATCHES =
+            List.of(new int[] {2, 1, 3}, new int[] {14, 2, 13}, new int[] {13, 14, 14}, new int[] {0, 14, 4});
+
+    private static Runnable changingBatches(Rig rig) {
+        List<Step> steps = List.of(Layout.EXPERT_MAJOR, Layout.RANK_MAJOR).stream()
+                .map(layout -> rig.newStep(layout, Usage.PLAIN.withWindows(Usage.Windows.ALL)))
+                .toList();
+        return () -> BATCHES.forEach(counts -> steps.forEach(step -> step.run(rig.randomBatch(counts[0], counts))));
+    }
+
+    /** The experts write their output over the received rows, and no rank waits for anything but the protocol. */
+    private static Runnable workspace(Rig rig, Layout layout) {
+        Step first = rig.newStep(HandleConfig.of(layout).withWorkspace(), Usage.PLAIN);
+        List<Step> steps = new ArrayList<>();
+        for (int[] counts : BATCHES) {
+            Step step = first.sibling(Usage.PLAIN);
+            step.load(rig.randomBatch(counts[0], counts));
+            steps.add(step);
+        }
+        return () -> IntStream.of(2, 1, 2, 0, 3, 2).mapToObj(steps::get).forEach(Step::runInPlace);
     }
 
     /** Two take turns on one lane, while a third has a send pending on the other. */
@@ -135,7 +169,7 @@ class InterleavingTest {
         Step beside = rig.newStep(HandleConfig.of(Layout.EXPERT_MAJOR).withLane(1), Usage.PLAIN);
         Stream stream = rig.stream();
         return () -> IntStream.range(0, 2).forEach(seed -> {
-            first.load(rig.randomBatch(seed, 12));
+            first.load(rig.randomBatch(seed, 14));
             second.load(rig.randomBatch(seed + 10, 5));
             beside.load(rig.randomBatch(seed + 20, 9));
             List.of(first, second, beside).forEach(step -> step.route(stream));
@@ -158,7 +192,7 @@ class InterleavingTest {
         if (rig.communicator().rank() == 1) {
             return () -> Expect.refusal(
                     ShuntException.class,
-                    () -> IntStream.range(0, 2).forEach(seed -> large.run(rig.randomBatch(seed, 12))),
+                    () -> IntStream.range(0, 2).forEach(seed -> large.run(rig.randomBatch(seed, 14))),
                     "rank 1 masked by rank");
         }
         return () -> {

@@ -125,6 +125,14 @@ final class Scheduler {
         }
 
         @Override
+        public void announcing() {
+            working();
+            synchronized (Scheduler.this) {
+                Arrays.stream(players).forEach(player -> player.idle = false);
+            }
+        }
+
+        @Override
         public void awaiting(int channel, int peer, long value, long address) {
             if (forgedSignals.test(Signals.signalOf(channel))) {
                 HostMemory.storeRelease(address, Math.max(value, HostMemory.loadAcquire(address)));

@@ -102,13 +102,35 @@ final class GroupedRows implements ExpertSide {
         return Summing.direct(reference.ranks(), compression);
     }
 
+    /** Checks the rows within the counts, and then overwrites them with the experts' output. */
+    void replaceRowsWithOutput() {
+        GuardedTensor rows = tokens.both().get(0);
+        for (int group = 0; group < groups.size(); group++) {
+            List<Row> ofGroup = groups.get(group);
+            long first = (long) group * groupRows;
+            rows.expectRows(first, ofGroup.size(), ofGroup.size(), row -> encoder.shipment()
+                    .freight()
+                    .delivered(ofGroup.get(row).token())
+                    .row());
+            rows.writeRows(first, ofGroup.size(), row -> encoder.outputFor(ofGroup.get(row)));
+        }
+    }
+
+    void checkRows() {
+        for (int group = 0; group < groups.size(); group++) {
+            tokens.expect(group, groups.get(group), row -> encoder.shipment()
+                    .freight()
+                    .delivered(row.token()));
+        }
+    }
+
     @Override
     public void checkDispatch() {
         counts.expectAll(Encoder.integers(groups.stream().map(List::size).toList()));
+        checkRows();
         List<Optional<Row>> slots = new ArrayList<>();
         for (int group = 0; group < groups.size(); group++) {
             List<Row> rows = groups.get(group);
-            tokens.expect(group, rows, row -> encoder.shipment().freight().delivered(row.token()));
             for (int row = 0; row < groupRows && !reference.expertMajor(); row++) {
                 slots.add(row < rows.size() ? Optional.of(rows.get(row)) : Optional.empty());
             }

@@ -85,6 +85,20 @@ public final class Step {
         check();
     }
 
+    /**
+     * Low latency, with plain rows: runs and checks the loaded batch, with the experts' output written over the received
+     * rows. It touches no other row, so that it suits a workspace.
+     */
+    public void runInPlace() {
+        route(rig.stream());
+        dispatch(rig.stream());
+        checkErrors();
+        ((GroupedRows) side).replaceRowsWithOutput();
+        usage.split().combine(handle, received().tokens(), output(), rig.stream());
+        checkErrors();
+        checkCombine();
+    }
+
     /** High throughput: runs and checks a backward pass on the routing of {@code batch}, which the handle has kept. */
     public void runBackward(Batch batch) {
         // Gradients are never quantized, so they may need other buffers.
@@ -213,6 +227,11 @@ public final class Step {
         List.of(ids, weights).forEach(GuardedTensor::expectGuardsIntact);
         tokens.both().forEach(GuardedTensor::expectGuardsIntact);
         rig.checkHandleMemory();
+    }
+
+    /** Low latency: the rows alone, without their counts. */
+    public void checkReceivedRows() {
+        ((GroupedRows) side).checkRows();
     }
 
     public void checkCombine() {

@@ -9,6 +9,7 @@ import java.util.function.LongPredicate;
 /** A token and its routing. Its row, and each expert's output for it, follow from its key and are never stored. */
 public final class Token {
     private static final int POOL_LENGTH = 1 << 21;
+    private static final int STRETCH_BYTES = 80;
     private static final Map<Element, int[]> POOLS = new ConcurrentHashMap<>();
 
     private final long key;
@@ -62,10 +63,18 @@ public final class Token {
         return weights.clone();
     }
 
-    /** Random bytes, which differ from stream to stream. */
+    /**
+     * Random bytes, which differ from stream to stream. Every fourth token has a stretch of ones, some a bit short: the
+     * patterns that a transport is most likely to take for its own.
+     */
     byte[] noise(int stream, int length) {
         byte[] bytes = new byte[length];
-        new SplittableRandom(key + stream).split().nextBytes(bytes);
+        SplittableRandom random = new SplittableRandom(key + stream).split();
+        random.nextBytes(bytes);
+        int first = key % 4 == 0 && length > 0 ? random.nextInt(length) : length;
+        for (int at = first; at < Math.min(length, first + STRETCH_BYTES); at++) {
+            bytes[at] = (byte) (at % 4 == 0 && random.nextInt(4) == 0 ? 0xfe : 0xff);
+        }
         return bytes;
     }
 

@@ -27,6 +27,7 @@ import java.util.stream.IntStream;
 /** What only a kernel can find out. Each fault ends in the contract's error, and the device stays usable. */
 final class FaultCases {
     private static final Duration SHORT = Duration.ofMillis(300);
+    private static final Usage IN_WINDOWS = Usage.PLAIN.withWindows(Windows.ALL);
     private static final int LAYERS = 61;
 
     private FaultCases() {}
@@ -34,11 +35,16 @@ final class FaultCases {
     static List<Case> all() {
         return List.of(
                 new Case("fault/idOutOfRangeIsSkippedAndReportedByItsSender", 3, ranks -> badIds(ranks, small())),
-                thenUsable("fault/rankNeverCallsDispatch", FaultCases::missingDispatch),
+                thenUsable("fault/rankNeverCallsDispatch", ranks -> missingDispatch(ranks, Usage.PLAIN, 16)),
+                thenUsable("fault/rankNeverCallsDispatch/marked", ranks -> missingDispatch(ranks, Usage.PLAIN, 2)),
+                thenUsable("fault/rankNeverCallsDispatch/direct", ranks -> missingDispatch(ranks, IN_WINDOWS, 16)),
                 new Case("fault/missedDispatchCountsNoStaleRows", 2, FaultCases::staleRows),
-                thenUsable("fault/rankNeverCallsCombine", FaultCases::missingCombine),
+                thenUsable("fault/rankNeverCallsCombine", ranks -> missingCombine(ranks, 16)),
+                thenUsable("fault/rankNeverCallsCombine/marked", ranks -> missingCombine(ranks, 2)),
                 thenUsable("fault/rankNeverFinishesReadingALentOutput", FaultCases::missingDone),
-                thenUsable("fault/ranksAreInDifferentOperations", FaultCases::outOfStep));
+                thenUsable("fault/ranksAreInDifferentOperations", ranks -> outOfStep(ranks, Usage.PLAIN, 16)),
+                thenUsable("fault/ranksAreInDifferentOperations/marked", ranks -> outOfStep(ranks, Usage.PLAIN, 2)),
+                thenUsable("fault/ranksAreInDifferentOperations/direct", ranks -> outOfStep(ranks, IN_WINDOWS, 16)));
     }
 
     static Case thenUsable(String name, Consumer<Communicator> fault) {
@@ -72,9 +78,9 @@ final class FaultCases {
         });
     }
 
-    private static void missingDispatch(Communicator communicator) {
+    private static void missingDispatch(Communicator communicator, Usage usage, int tokens) {
         try (Rig rig = new Rig(communicator, small().timeout(SHORT).build())) {
-            Step step = loadedStep(rig, Usage.PLAIN);
+            Step step = loadedStep(rig, usage, tokens);
             if (communicator.rank() != 2) {
                 // One deadline ends them all; waiting out each would pass the communicator's own at the barrier.
                 rig.capture(() -> IntStream.range(0, 2 * LAYERS).forEach(layer -> step.enqueue(rig.stream())))
@@ -111,10 +117,10 @@ final class FaultCases {
         Expect.that(got.equals(ByteBuffer.allocate(got.capacity())), "a failed dispatch counts no rows");
     }
 
-    private static void missingCombine(Communicator communicator) {
+    private static void missingCombine(Communicator communicator, int tokens) {
         EpConfig config = small().timeout(SHORT.multipliedBy(4)).build();
         try (Rig rig = new Rig(communicator, config)) {
-            Step step = loadedStep(rig, Usage.PLAIN);
+            Step step = loadedStep(rig, Usage.PLAIN, tokens);
             step.route(rig.stream());
             step.dispatch(rig.stream());
             if (communicator.rank() != 0) {
@@ -128,7 +134,7 @@ final class FaultCases {
     private static void missingDone(Communicator communicator) {
         EpConfig config = small().timeout(SHORT.multipliedBy(4)).build();
         try (Rig rig = new Rig(communicator, config)) {
-            Step step = loadedStep(rig, Usage.PLAIN.withWindows(Windows.ALL));
+            Step step = loadedStep(rig, IN_WINDOWS);
             step.route(rig.stream());
             step.dispatch(rig.stream());
             if (communicator.rank() == 1) {
@@ -143,9 +149,9 @@ final class FaultCases {
         }
     }
 
-    private static void outOfStep(Communicator communicator) {
+    private static void outOfStep(Communicator communicator, Usage usage, int tokens) {
         try (Rig rig = new Rig(communicator, small().build())) {
-            Step step = loadedStep(rig, Usage.PLAIN);
+            Step step = loadedStep(rig, usage, tokens);
             step.route(rig.stream());
             step.dispatch(rig.stream());
             if (communicator.rank() == 2) {
@@ -159,8 +165,12 @@ final class FaultCases {
     }
 
     static Step loadedStep(Rig rig, Usage usage) {
+        return loadedStep(rig, usage, 16);
+    }
+
+    private static Step loadedStep(Rig rig, Usage usage, int tokens) {
         Step step = rig.newStep(Layout.EXPERT_MAJOR, usage);
-        step.load(rig.randomBatch(1, 16));
+        step.load(rig.randomBatch(1, tokens));
         rig.communicator().barrier();
         return step;
     }

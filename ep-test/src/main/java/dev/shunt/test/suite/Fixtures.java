@@ -63,23 +63,31 @@ final class Fixtures {
                 steps.accept(rig, step);
                 steps.accept(rig, step.sibling(usage.withWindows(Windows.ALL).withIds(DType.INT32)));
                 steps.accept(rig, step.sibling(usage.withSplit(Split.BOTH)));
-                if (layout == Layout.FLAT) {
+                if (algorithm == Algorithm.LOW_LATENCY) {
+                    steps.accept(rig, step.sibling(usage.withWindows(Windows.INPUTS)));
+                } else if (layout == Layout.FLAT) {
                     steps.accept(rig, step.sibling(usage.withWindows(Windows.EXPERTS_SIDE)));
                 }
             }
         }
     }
 
-    /** A case that runs one full batch in every mode. */
+    /** A case that runs one full batch in every mode; and with low latency a small one, which goes another way. */
     static Case fullBatch(String name, int ranks, EpConfig.Builder config) {
         return new Case(
                 name,
                 ranks,
-                communicator -> inEveryMode(
-                        communicator,
-                        config,
-                        (rig, step) -> step.run(
-                                rig.randomBatch(ranks, rig.group().config().maxTokens()))));
+                communicator -> inEveryMode(communicator, config, (rig, step) -> {
+                    for (int tokens : batchSizesOf(rig.group().config())) {
+                        step.run(rig.randomBatch(ranks, tokens));
+                    }
+                }));
+    }
+
+    static List<Integer> batchSizesOf(EpConfig config) {
+        return config.algorithm() == Algorithm.LOW_LATENCY
+                ? List.of(config.maxTokens(), Math.min(config.maxTokens(), 3))
+                : List.of(config.maxTokens());
     }
 
     static <T> T pick(SplittableRandom random, List<T> choices) {

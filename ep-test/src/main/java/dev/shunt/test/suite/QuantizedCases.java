@@ -69,7 +69,7 @@ record QuantizedCases(Algorithm algorithm) {
                 3,
                 communicator -> inEveryMode(
                         communicator,
-                        small().hidden(hidden).maxTokens(7),
+                        small().hidden(hidden).maxTokens(algorithm == Algorithm.LOW_LATENCY ? 13 : 7),
                         handle -> handle.withQuantizedDispatch(recipe).withQuantizedCombine(format)));
     }
 
@@ -100,6 +100,9 @@ record QuantizedCases(Algorithm algorithm) {
                     .toArray();
             Batch messy = Batch.generate(2, counts, Routers.messy(32, 8)).map(Token::withVariedOutputs);
             step.sibling(IN_WINDOWS).run(messy);
+            if (algorithm == Algorithm.LOW_LATENCY) {
+                step.sibling(Usage.PLAIN.withWindows(Usage.Windows.INPUTS)).run(messy);
+            }
             step.sibling(COLUMNS.withWindows(Usage.Windows.ALL).withSplit(Split.BOTH))
                     .run(messy);
             // Ranks differ: some lend, and some stage.

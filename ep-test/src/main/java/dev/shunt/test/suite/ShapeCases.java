@@ -28,7 +28,7 @@ record ShapeCases(Algorithm algorithm) {
         }
         for (int hidden : new int[] {1, 37, 2880, 7168}) {
             cases.add(fullBatch(
-                    "shape/hidden=" + hidden, 3, small().hidden(hidden).maxTokens(9)));
+                    "shape/hidden=" + hidden, 3, small().hidden(hidden).maxTokens(13)));
         }
         for (int topK : new int[] {1, 22, 32}) {
             cases.add(fullBatch(
@@ -79,15 +79,19 @@ record ShapeCases(Algorithm algorithm) {
 
     private void extremes(Communicator communicator, DType dtype) {
         inEveryMode(communicator, small().dtype(dtype), (rig, step) -> {
-            step.run(rig.randomBatch(1, 16));
-            step.run(rig.randomBatch(2, 16).map(Token::withExtremeOutputs));
+            for (int tokens : Fixtures.batchSizesOf(rig.group().config())) {
+                step.run(rig.randomBatch(1, tokens));
+                step.run(rig.randomBatch(2, tokens).map(Token::withExtremeOutputs));
+            }
         });
     }
 
     // One rank stays aligned, and must still notice when the rows that it borrows are not.
     private void misaligned(Communicator communicator, DType dtype) {
         Usage usage = Usage.PLAIN.withMisalignment(communicator.rank() != 1);
-        inEveryMode(communicator, small().dtype(dtype), usage, (rig, step) -> step.run(rig.randomBatch(3, 16)));
+        inEveryMode(communicator, small().dtype(dtype), usage, (rig, step) -> Fixtures.batchSizesOf(
+                        rig.group().config())
+                .forEach(tokens -> step.run(rig.randomBatch(3, tokens))));
     }
 
     private EpConfig.Builder small() {

@@ -10,6 +10,8 @@ public final class Suite {
     public static List<Case> cases() {
         return joined(List.of(
                 ofBothAlgorithms(Algorithm.LOW_LATENCY),
+                PathCases.all(),
+                WorkspaceCases.all(),
                 HandleCases.all(),
                 GraphCases.all(),
                 RefusalCases.all(),

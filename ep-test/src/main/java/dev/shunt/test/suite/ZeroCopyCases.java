@@ -29,6 +29,7 @@ import java.util.function.BiConsumer;
 /** Peers that touch the caller's own tensors. */
 record ZeroCopyCases(Algorithm algorithm) {
     private static final Usage IN_WINDOWS = Usage.PLAIN.withWindows(Usage.Windows.ALL);
+    private static final Usage INPUTS = Usage.PLAIN.withWindows(Usage.Windows.INPUTS);
 
     List<Case> all() {
         return List.of(
@@ -42,7 +43,7 @@ record ZeroCopyCases(Algorithm algorithm) {
 
     // Dispatch alone, so nothing else holds the fast ranks back from overwriting their tokens.
     private void slowReader(Communicator communicator) {
-        forEachLayout(communicator, ZeroCopy.AUTO, IN_WINDOWS, (rig, step) -> {
+        forEachLayout(communicator, ZeroCopy.AUTO, INPUTS, (rig, step) -> {
             for (int round = 0; round < 6; round++) {
                 step.load(rig.randomBatch(round, 16));
                 step.route(rig.stream());
@@ -79,7 +80,7 @@ record ZeroCopyCases(Algorithm algorithm) {
         Topology topology = Team.of(communicator).topology();
         for (ZeroCopy choice : List.of(ZeroCopy.OFF, ZeroCopy.AUTO)) {
             boolean reaches = choice == ZeroCopy.AUTO && (algorithm == Algorithm.HIGH_THROUGHPUT || !topology.anyFar());
-            forEachLayout(communicator, choice, IN_WINDOWS, (rig, step) -> {
+            forEachLayout(communicator, choice, INPUTS, (rig, step) -> {
                 step.run(rig.randomBatch(1, 16));
                 Handle handle = (Handle) step.handle();
                 boolean lent = handle.pathOf(Operation.DISPATCH) == RowPath.WINDOW;
@@ -90,10 +91,14 @@ record ZeroCopyCases(Algorithm algorithm) {
                 boolean direct = handle.pathOf(Operation.DISPATCH) == RowPath.DIRECT;
                 Expect.equal(
                         direct,
-                        reaches && handle.geometry().layout() == Layout.FLAT,
+                        reaches && writesOutputs(handle.geometry().layout(), topology),
                         "whether " + choice + " wrote outputs");
             });
         }
+    }
+
+    private boolean writesOutputs(Layout layout, Topology topology) {
+        return layout != Layout.EXPERT_MAJOR || (algorithm == Algorithm.LOW_LATENCY && topology.oneDevice());
     }
 
     private void on(Communicator communicator) {

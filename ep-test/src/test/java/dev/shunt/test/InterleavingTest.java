@@ -132,6 +132,7 @@ class InterleavingTest {
             step.route(rig.stream());
             step.dispatch(rig.stream());
             step.scribbleOn(step.tokens());
+            step.checkDispatch();
             step.combine(rig.stream());
             step.scribbleOn(step.expertOutput());
             step.check();
@@ -196,9 +197,9 @@ class InterleavingTest {
                     "rank 1 masked by rank");
         }
         return () -> {
-            large.run(rig.randomBatch(0, 12));
+            large.run(rig.randomBatch(0, 14));
             rig.group().setActiveRanks(Set.of(0, 2));
-            large.runWithout(rig.randomBatch(1, 12), Set.of(1));
+            large.runWithout(rig.randomBatch(1, 14), Set.of(1));
             IntStream.range(2, 5).forEach(seed -> small.runWithout(rig.randomBatch(seed, 4), Set.of(1)));
         };
     }

@@ -108,7 +108,7 @@ final class PathCases {
 
     private static void manyChunks(Communicator communicator) {
         try (Rig rig = new Rig(
-                communicator, small().experts(4096).hidden(1).maxTokens(70).build())) {
+                communicator, small().experts(2600).hidden(1).maxTokens(70).build())) {
             Step step = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withWindows(Windows.ALL));
             step.run(rig.randomBatch(1, new int[] {70, 20, 32}));
             step.run(rig.randomBatch(2, new int[] {20, 70, 0}));

@@ -24,20 +24,13 @@ SHUNT_INLINE u32 greatestWord(const Vector<kBytes>& data) {
     return greatest;
 }
 
-template <u32 kBytes>
-SHUNT_INLINE bool needsEscape(const Vector<kBytes>& data) {
-    return greatestWord(data) >= kEscape;
-}
-
-// Shadows lie `kShadow` bytes after their words.
+// Shadows lie `kShadow` bytes after their words. What needs no escape can simply be stored, relaxed.
 template <u32 kShadow, u32 kBytes>
-SHUNT_INLINE void announce(Vector<kBytes> data, u8* address, bool escapes) {
-    if (SHUNT_RARELY(escapes)) {
+SHUNT_INLINE void announce(Vector<kBytes> data, u8* address) {
 #pragma unroll
-        for (u32 i = 0; i < data.kWords; ++i) {
-            if (data.words[i] >= kEscape) Vector<4>{data.words[i] & 1}.storeRelaxed(address + kShadow + 4 * i);
-            data.words[i] = min(data.words[i], kEscape);
-        }
+    for (u32 i = 0; i < data.kWords; ++i) {
+        if (data.words[i] >= kEscape) Vector<4>{data.words[i] & 1}.storeRelaxed(address + kShadow + 4 * i);
+        data.words[i] = min(data.words[i], kEscape);
     }
     data.storeRelaxed(address);
 }
@@ -59,18 +52,19 @@ SHUNT_INLINE void restoreMarker(const u8* address) {
 }
 
 template <u32 kBytes>
-SHUNT_INLINE bool awaitMarked(const Signals& signals, u32 peer, const u8* address, Vector<kBytes>& data) {
-    return signals.awaitArrival(peer, [&] {
-        data.reloadRelaxedIf(true, address);
+struct MarkedVector {
+    static SHUNT_INLINE bool isThere(const void* address, u64) {
+        Vector<kBytes> data = {};
+        data.reloadRelaxedIf(true, static_cast<const u8*>(address));
         return greatestWord(data) != kMarker;
-    });
-}
+    }
+};
 
 // Loads the vectors in the mask `wanted`, all at once, and again until those in `marked` have arrived.
 template <u32 kCount, u32 kBytes, typename AddressOf, typename PeerOf>
-SHUNT_INLINE bool awaitAllMarked(const Signals& signals, Vector<kBytes> (&data)[kCount], u32 wanted, u32 marked,
-                                 AddressOf addressOf, PeerOf peerOf) {
-    constexpr u32 kQuickPolls = 16;
+SHUNT_INLINE bool awaitMarked(const Signals& signals, Vector<kBytes> (&data)[kCount], u32 wanted, u32 marked,
+                              AddressOf addressOf, PeerOf peerOf) {
+#pragma unroll 1
     while (true) {
         u32 missing = wanted;
 #pragma unroll
@@ -85,25 +79,35 @@ SHUNT_INLINE bool awaitAllMarked(const Signals& signals, Vector<kBytes> (&data)[
             missing &= marked;
             if (!SHUNT_RARELY(missing != 0)) return true;
         }
-        // A peer is late. The wait with a deadline needs the registers, so everything is loaded again after it.
+        // The wait with a deadline needs the registers, so everything is loaded again after it.
         const u32 late = __ffs(missing) - 1;
-        Vector<kBytes> unused = {};
-        if (!awaitMarked(signals, peerOf(late), addressOf(late), unused)) return false;
+        if (!awaitLate<MarkedVector<kBytes>>(signals.watch, {addressOf(late), peerOf(late)}, signals.epoch,
+                                             signals.operation))
+            return false;
     }
 }
 
-// Waits for one word, undoes any escape, and restores the markers.
-template <u32 kShadow>
-SHUNT_INLINE bool takeMarkedWord(const Signals& signals, u32 peer, const u8* address, u32& word) {
-    word = 0;
+// Waits for a vector, and overwrites any escape in it with what was sent. False on failure.
+template <u32 kShadow, u32 kBytes>
+SHUNT_INLINE bool settleMarked(const Signals& signals, u32 peer, const u8* address) {
+    if (!awaitLate<MarkedVector<kBytes>>(signals.watch, {address, peer}, signals.epoch, signals.operation))
+        return false;
+    Vector<kBytes> data = {};
+    data.reloadRelaxedIf(true, address);
+    u32 escapes = 0;
+#pragma unroll
+    for (u32 i = 0; i < data.kWords; ++i) escapes |= u32(data.words[i] == kEscape) << i;
 #pragma unroll 1
-    for (;; address += kShadow) {
-        Vector<4> data = {};
-        if (!awaitMarked(signals, peer, address, data)) return false;
-        restoreMarker<4>(address);
-        word |= data.words[0];
-        if (data.words[0] != kEscape) return true;
+    for (; escapes != 0; escapes &= escapes - 1) {
+        u8* word = const_cast<u8*>(address) + 4 * (__ffs(escapes) - 1);
+        if (!awaitLate<MarkedVector<4>>(signals.watch, {word + kShadow, peer}, signals.epoch, signals.operation))
+            return false;
+        Vector<4> bit = {};
+        bit.reloadRelaxedIf(true, word + kShadow);
+        restoreMarker<4>(word + kShadow);
+        Vector<4>{kEscape | bit.words[0]}.storeRelaxed(word);
     }
+    return true;
 }
 
 } // namespace shunt

@@ -31,6 +31,10 @@ __host__ __device__ constexpr u32 lesserOf(u32 left, u32 right) {
     return left < right ? left : right;
 }
 
+__host__ __device__ constexpr u32 greaterOf(u32 left, u32 right) {
+    return left < right ? right : left;
+}
+
 __host__ __device__ constexpr u32 ceilPowerOfTwo(u32 value) {
     return value <= 1 ? 1 : 2 * ceilPowerOfTwo(ceilDiv(value, 2));
 }

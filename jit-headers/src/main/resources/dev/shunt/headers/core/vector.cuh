@@ -8,22 +8,31 @@ namespace shunt {
 // Whether data is touched for the last time, and so should be the first to leave L2, or will be read again soon.
 enum class Reuse { kNone, kSoon };
 
-template <Reuse kReuse>
-SHUNT_INLINE u64 cachePolicy() {
+SHUNT_INLINE u64 evictFirst() {
     u64 policy;
-    if constexpr (kReuse == Reuse::kNone) {
-        asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-    } else {
-        asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
-    }
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
     return policy;
 }
 
-// Never `ld.global.nc`: the address may be in a window that a peer wrote while this kernel was running.
-#define SHUNT_LOAD_IF(condition, access) \
-    "{ .reg .pred p; setp.ne.u32 p, " condition ", 0; @p ld.global.L1::no_allocate.L2::cache_hint." access "; }"
-#define SHUNT_POLL_IF(condition, access) \
-    "{ .reg .pred p; setp.ne.u32 p, " condition ", 0; @p ld.relaxed.sys.global." access "; }"
+// Never `ld.global.nc`: the address may be in a window that a peer wrote while this kernel was running. Only
+// `Reuse::kNone` names a policy, which takes two registers and several instructions to make.
+#define SHUNT_IF(condition, access) "{ .reg .pred p; setp.ne.u32 p, " condition ", 0; @p " access "; }"
+#define SHUNT_LOAD_IF(condition, access, policy, ...)                                                                 \
+    if constexpr (kReuse == Reuse::kNone) {                                                                           \
+        asm volatile(SHUNT_IF(condition, "ld.global.L1::no_allocate.L2::cache_hint." access ", " policy)              \
+                     : __VA_ARGS__                                                                                    \
+                     : "r"(on), "l"(address), "l"(evictFirst()));                                                     \
+    } else {                                                                                                          \
+        asm volatile(SHUNT_IF(condition, "ld.global.L1::no_allocate." access) : __VA_ARGS__ : "r"(on), "l"(address)); \
+    }
+#define SHUNT_STORE(access, policy, ...)                                     \
+    if constexpr (kReuse == Reuse::kNone) {                                  \
+        asm volatile("st.global.L2::cache_hint." access ", " policy ";"      \
+                     :                                                       \
+                     : "l"(address), __VA_ARGS__, "l"(evictFirst()));        \
+    } else {                                                                 \
+        asm volatile("st.global." access ";" : : "l"(address), __VA_ARGS__); \
+    }
 
 template <u32 kBytes>
 struct Vector {
@@ -36,21 +45,16 @@ struct Vector {
         Vector loaded = {};
         u32* w = loaded.words;
         const u32 on = condition;
-        const u64 policy = cachePolicy<kReuse>();
         if constexpr (kBytes == 16) {
-            asm volatile(SHUNT_LOAD_IF("%4", "v4.u32 {%0, %1, %2, %3}, [%5], %6")
-                         : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3])
-                         : "r"(on), "l"(address), "l"(policy));
+            SHUNT_LOAD_IF("%4", "v4.u32 {%0, %1, %2, %3}, [%5]", "%6", "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3]))
         } else if constexpr (kBytes == 8) {
-            asm volatile(SHUNT_LOAD_IF("%2", "v2.u32 {%0, %1}, [%3], %4")
-                         : "+r"(w[0]), "+r"(w[1])
-                         : "r"(on), "l"(address), "l"(policy));
+            SHUNT_LOAD_IF("%2", "v2.u32 {%0, %1}, [%3]", "%4", "+r"(w[0]), "+r"(w[1]))
         } else if constexpr (kBytes == 4) {
-            asm volatile(SHUNT_LOAD_IF("%1", "u32 %0, [%2], %3") : "+r"(w[0]) : "r"(on), "l"(address), "l"(policy));
+            SHUNT_LOAD_IF("%1", "u32 %0, [%2]", "%3", "+r"(w[0]))
         } else if constexpr (kBytes == 1) {
-            asm volatile(SHUNT_LOAD_IF("%1", "u8 %0, [%2], %3") : "+r"(w[0]) : "r"(on), "l"(address), "l"(policy));
+            SHUNT_LOAD_IF("%1", "u8 %0, [%2]", "%3", "+r"(w[0]))
         } else {
-            asm volatile(SHUNT_LOAD_IF("%1", "u16 %0, [%2], %3") : "+r"(w[0]) : "r"(on), "l"(address), "l"(policy));
+            SHUNT_LOAD_IF("%1", "u16 %0, [%2]", "%3", "+r"(w[0]))
         }
         return loaded;
     }
@@ -58,21 +62,16 @@ struct Vector {
     template <Reuse kReuse = Reuse::kSoon>
     SHUNT_INLINE void store(u8* address) const {
         const u32* w = words;
-        const u64 policy = cachePolicy<kReuse>();
         if constexpr (kBytes == 16) {
-            asm volatile("st.global.L2::cache_hint.v4.u32 [%0], {%1, %2, %3, %4}, %5;"
-                         :
-                         : "l"(address), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]), "l"(policy));
+            SHUNT_STORE("v4.u32 [%0], {%1, %2, %3, %4}", "%5", "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]))
         } else if constexpr (kBytes == 8) {
-            asm volatile("st.global.L2::cache_hint.v2.u32 [%0], {%1, %2}, %3;"
-                         :
-                         : "l"(address), "r"(w[0]), "r"(w[1]), "l"(policy));
+            SHUNT_STORE("v2.u32 [%0], {%1, %2}", "%3", "r"(w[0]), "r"(w[1]))
         } else if constexpr (kBytes == 4) {
-            asm volatile("st.global.L2::cache_hint.u32 [%0], %1, %2;" : : "l"(address), "r"(w[0]), "l"(policy));
+            SHUNT_STORE("u32 [%0], %1", "%2", "r"(w[0]))
         } else if constexpr (kBytes == 1) {
-            asm volatile("st.global.L2::cache_hint.u8 [%0], %1, %2;" : : "l"(address), "r"(w[0]), "l"(policy));
+            SHUNT_STORE("u8 [%0], %1", "%2", "r"(w[0]))
         } else {
-            asm volatile("st.global.L2::cache_hint.u16 [%0], %1, %2;" : : "l"(address), "r"(w[0]), "l"(policy));
+            SHUNT_STORE("u16 [%0], %1", "%2", "r"(w[0]))
         }
     }
 
@@ -90,14 +89,15 @@ struct Vector {
         return loaded;
     }
 
+    // Only the first `bytes`, which may be negative.
     template <u32 kUnit, Reuse kReuse = Reuse::kSoon>
-    SHUNT_INLINE void storeInUnits(u8* address) const {
+    SHUNT_INLINE void storeInUnits(u8* address, int bytes = kBytes) const {
 #pragma unroll
         for (u32 at = 0; at < kBytes; at += kUnit) {
             Vector<kUnit> part;
 #pragma unroll
             for (u32 word = 0; word < part.kWords; ++word) part.words[word] = words[at / 4 + word] >> at % 4 * 8;
-            part.template store<kReuse>(address + at);
+            if (int(at) < bytes) part.template store<kReuse>(address + at);
         }
     }
 
@@ -106,12 +106,12 @@ struct Vector {
         u32* w = words;
         const u32 on = condition;
         if constexpr (kBytes == 16) {
-            asm volatile(SHUNT_POLL_IF("%4", "v4.u32 {%0, %1, %2, %3}, [%5]")
+            asm volatile(SHUNT_IF("%4", "ld.relaxed.sys.global.v4.u32 {%0, %1, %2, %3}, [%5]")
                          : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3])
                          : "r"(on), "l"(address));
         } else {
             static_assert(kBytes == 4);
-            asm volatile(SHUNT_POLL_IF("%1", "u32 %0, [%2]") : "+r"(w[0]) : "r"(on), "l"(address));
+            asm volatile(SHUNT_IF("%1", "ld.relaxed.sys.global.u32 %0, [%2]") : "+r"(w[0]) : "r"(on), "l"(address));
         }
     }
 
@@ -131,6 +131,7 @@ struct Vector {
 };
 
 #undef SHUNT_LOAD_IF
-#undef SHUNT_POLL_IF
+#undef SHUNT_STORE
+#undef SHUNT_IF
 
 } // namespace shunt

@@ -53,19 +53,15 @@ struct Source {
 
 template <typename S>
 struct Destination {
+    static constexpr u32 kOnWire = ~0u;
     u8* row = nullptr;
-    u8* scales = nullptr;  // null if this copy needs none
-    bool inOutput = false; // this rank's own, whose scales have the caller's layout
+    u32 firstScale = kOnWire; // among the output's
 
-    static SHUNT_INLINE Destination onWire(u8* row) { return {row, row + S::kScalesOffset}; }
+    static SHUNT_INLINE Destination onWire(u8* row) { return {row}; }
 
     // `output` may be a peer's only if there are no scales.
     static SHUNT_INLINE Destination ofSlot(const Cargo& cargo, u8* output, u32 slot) {
-        u8* row = output + u64(slot) * S::kRowBytes;
-        if constexpr (S::kScaled) {
-            return {row, cargo.outputScales.base + u64(cargo.outputScales.firstOf(slot)) * S::kScaleBytes, true};
-        }
-        return {row, nullptr, true};
+        return {output + u64(slot) * S::kRowBytes, S::kScaled ? cargo.outputScales.firstOf(slot) : 0};
     }
 };
 

@@ -2,7 +2,6 @@
 // the shares in FP32, rounded again.
 #pragma once
 
-#include "comm/marked.cuh"
 #include "ep/terms.cuh"
 
 namespace shunt::ep {
@@ -52,29 +51,17 @@ private:
     SHUNT_INLINE void run(const Span<S>& tile, bool aligned, bool few) const {
         const u32 end = tile.endByte();
         if (!aligned && S::kVectorBytes != S::kUnitBytes) {
-            sum<kRows, announces(kRows) ? 4 : S::kUnitBytes, S::kUnitBytes, 1, Reuse::kNone>(tile.headBytes, end);
+            sum<kRows, S::kUnitBytes, 1, Reuse::kNone>(tile.headBytes, end);
         } else if (few) {
-            sum<kRows, S::kVectorBytes, S::kVectorBytes, kMostInFlight, Reuse::kSoon>(tile.headBytes, end);
+            sum<kRows, S::kVectorBytes, kMostInFlight, Reuse::kSoon>(tile.headBytes, end);
         } else {
-            sum<kRows, S::kVectorBytes, S::kVectorBytes, kMostInFlight, Reuse::kNone>(tile.headBytes, end);
+            sum<kRows, S::kVectorBytes, kMostInFlight, Reuse::kNone>(tile.headBytes, end);
         }
     }
 
-    // Where some shares must announce themselves all do, which costs less than telling them apart.
-    static __host__ __device__ constexpr bool announces(Rows rows) { return S::kMarks && rows == Rows::kShares; }
-
-    template <Rows kRows, u32 kBytes>
-    static SHUNT_INLINE void write(const Vector<kBytes>& sum, u8* row, u32 offset) {
-        if constexpr (announces(kRows)) {
-            if (row != nullptr) announceFloats(sum, row + offset);
-        } else {
-            sum.template store<kRows == Rows::kShares ? Reuse::kSoon : Reuse::kNone>(row + offset);
-        }
-    }
-
-    // Terms are read `kUnit` bytes at a time.
-    template <Rows kRows, u32 kBytes, u32 kUnit, u32 kInFlight, Reuse kRead>
+    template <Rows kRows, u32 kBytes, u32 kInFlight, Reuse kRead>
     SHUNT_INLINE void sum(u32 begin, u32 end) const {
+        constexpr Reuse kWritten = kRows == Rows::kShares ? Reuse::kSoon : Reuse::kNone;
         Sum<typename S::Element, kBytes> share, total;
         TermCursor<S, S::kRowBytes, kWorkers * kBytes> adding(begin + threadIdx.x * kBytes);
         auto loading = adding;
@@ -83,7 +70,7 @@ private:
             const u32 flags = loading.at < end ? term.flags : Term::kAbsent | Term::kEndsRow;
             const u8* address = term.row + loading.offset();
             loading.pass(flags);
-            return Vector<kBytes>::template loadInUnits<kUnit, kRead>(!(flags & Term::kAbsent), address);
+            return Vector<kBytes>::template loadIf<kRead>(!(flags & Term::kAbsent), address);
         };
 
         // Vectors are replaced while the others are added, so that loads are always in flight. Replacing each at once
@@ -105,8 +92,9 @@ private:
                     if (kRows == Rows::kTokens && (flags & Term::kEndsShare)) total.add(share.take(), 1.0f);
                     if (kRows == Rows::kTokens && (flags & Term::kWholeShare)) total.add(data[i], 1.0f);
                     if (flags & Term::kEndsRow) {
-                        write<kRows>((kRows == Rows::kShares ? share : total).take(), this->to[adding.row()],
-                                     adding.offset());
+                        (kRows == Rows::kShares ? share : total)
+                            .take()
+                            .template store<kWritten>(this->to[adding.row()] + adding.offset());
                         adding.pass(flags);
                         if (adding.at >= end) return;
                     }

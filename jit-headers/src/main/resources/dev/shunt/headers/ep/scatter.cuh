@@ -1,7 +1,6 @@
 // Copies each row of a tile to all of its destinations, reading it once.
 #pragma once
 
-#include "comm/marked.cuh"
 #include "ep/cargo.cuh"
 #include "ep/tile.cuh"
 
@@ -13,48 +12,25 @@ struct Scatter {
     const u8* from[S::kTileRows];
     u8* to[S::kTileRows][S::kTopK];
     u32 fanOut[S::kTileRows];
-    bool inOutput[S::kTileRows][S::kTopK];
 
     // Every entry of the row calls this, with a destination or none.
     SHUNT_INLINE void describe(bool present, const Source<S>& source, const Destination<S>& destination) {
         using E = Entry<S>;
         const u32 wanted = E::where(destination.row != nullptr);
-        if (destination.row != nullptr) {
-            to[E::row()][E::countEarlier(wanted)] = destination.row;
-            if (S::kScaled || S::kMarks) inOutput[E::row()][E::countEarlier(wanted)] = destination.inOutput;
-        }
+        if (destination.row != nullptr) to[E::row()][E::countEarlier(wanted)] = destination.row;
         if (present && E::k() == 0) {
             from[E::row()] = wanted != 0 ? source.row : nullptr;
             fanOut[E::row()] = __popc(wanted);
         }
     }
 
-    // With `marked`, which needs `aligned`, the copies on the wire announce themselves.
     template <Reuse kRead, Reuse kWritten, u32 kInFlight = 4>
-    SHUNT_INLINE void run(const Span<S>& tile, bool aligned, const Cargo&, bool marked = false) const {
+    SHUNT_INLINE void run(const Span<S>& tile, bool aligned, const Cargo&) const {
         if (aligned || S::kVectorBytes == S::kUnitBytes) {
-            move<S::kVectorBytes, kInFlight, kRead, kWritten>(tile.headBytes, tile.endByte(), marked);
+            move<S::kVectorBytes, kInFlight, kRead, kWritten>(tile.headBytes, tile.endByte());
         } else {
-            move<S::kUnitBytes, 1, kRead, kWritten>(tile.headBytes, tile.endByte(), false);
+            move<S::kUnitBytes, 1, kRead, kWritten>(tile.headBytes, tile.endByte());
         }
-    }
-
-    // Writes a part of a row to each of its copies.
-    template <Reuse kWritten, u32 kBytes>
-    SHUNT_INLINE void store(const Vector<kBytes>& data, u32 row, u32 offset, bool marked) const {
-        const u32 copies = fanOut[row];
-        if constexpr (S::kMarks && kBytes >= 4) {
-            if (marked) {
-                const bool escapes = needsEscape(data);
-#pragma unroll 1
-                for (u32 copy = 0; copy < copies; ++copy) {
-                    announce<S::kWireBytes>(data, to[row][copy] + offset, escapes && !inOutput[row][copy]);
-                }
-                return;
-            }
-        }
-#pragma unroll 1
-        for (u32 copy = 0; copy < copies; ++copy) data.template store<kWritten>(to[row][copy] + offset);
     }
 
     // For one warp: fills a row of the output with zeros.
@@ -73,7 +49,7 @@ private:
     }
 
     template <u32 kBytes, u32 kInFlight, Reuse kRead, Reuse kWritten>
-    SHUNT_INLINE void move(u32 begin, u32 end, bool marked) const {
+    SHUNT_INLINE void move(u32 begin, u32 end) const {
         constexpr u32 kStride = kWorkers * kBytes;
         for (u32 first = begin + threadIdx.x * kBytes; first < end; first += kInFlight * kStride) {
             Vector<kBytes> data[kInFlight];
@@ -88,8 +64,10 @@ private:
                 const u32 at = first + i * kStride;
                 if (at >= end) break;
                 const u32 row = at / S::kRowBytes;
-                if (S::kMaySkipRows && from[row] == nullptr) continue;
-                store<kWritten>(data[i], row, at % S::kRowBytes, marked);
+                const u32 copies = S::kQuantizes && from[row] == nullptr ? 0 : fanOut[row];
+#pragma unroll 1
+                for (u32 copy = 0; copy < copies; ++copy)
+                    data[i].template store<kWritten>(to[row][copy] + at % S::kRowBytes);
             }
         }
     }

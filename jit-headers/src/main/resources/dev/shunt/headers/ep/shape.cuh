@@ -16,11 +16,7 @@ struct Shape : Format {
     static constexpr u32 kTopK = kTopKValue;
     static constexpr bool kExpertMajor = kLayout == Layout::kExpertMajor;
     static constexpr bool kAnyFar = kAnyFarPeer;
-    static constexpr bool kMarks = false; // whether rows may announce themselves; see comm/marked.cuh
     static constexpr bool kScaled = Format::kForwards || Format::kQuantizes;
-
-    // Whether a scatter may have destinations for a row whose payload it is not to copy.
-    static constexpr bool kMaySkipRows = kScaled;
 
     // A tile is the rows that a block describes at once, with a worker for each top-k entry of each row. Rows with
     // scales take more shared memory to describe.

@@ -51,9 +51,14 @@ struct LaneStep {
     const Signals signals;
 
     // Synchronizes the whole block, and its prefetches.
-    SHUNT_INLINE LaneStep(const A& arguments, bool anyFar, bool masks = false)
+    SHUNT_INLINE LaneStep(const A& arguments, bool anyFar)
+        : LaneStep(arguments, anyFar, false, [](u64) { return true; }) {}
+
+    // One thread of the block also calls `check(epoch)`, which fails the step by returning false.
+    template <typename Check>
+    SHUNT_INLINE LaneStep(const A& arguments, bool anyFar, bool masks, Check check)
         : a(arguments),
-          failed(open()), // which reads the epoch
+          failed(open(check)), // which reads the epoch
           signals{a.frame.signals, a.frame.watch, sharedEpoch(), a.frame.operation, anyFar, masks} {}
 
     SHUNT_INLINE bool sends() const { return a.frame.phases & kSend; }
@@ -133,11 +138,13 @@ private:
     }
 
     // One thread reads for its block, since L2 serves the readers of a word one by one.
-    SHUNT_INLINE bool open() const {
+    template <typename Check>
+    SHUNT_INLINE bool open(Check check) const {
         bool hasFailed = false;
         if (threadIdx.x == kWorkers) {
             const u64 last = a.frame.signals.own->epoch;
             hasFailed = a.frame.watch.hasFailed();
+            hasFailed |= !check(last + sends());
             sharedEpoch() = last + sends();
         }
         awaitPrefetches();

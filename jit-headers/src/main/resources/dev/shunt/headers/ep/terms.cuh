@@ -28,24 +28,25 @@ template <typename S>
 struct Terms {
     Term terms[S::kTileRows * S::kTopK];
     u8* to[S::kTileRows];
-    u32 lengths[S::kTileRows];
 
     // Every entry of a row calls this. `counted` marks the entries that have a term; `order` is this term's place.
-    SHUNT_INLINE void describe(bool present, u32 counted, u32 order, Term term, u8* destination) {
+    SHUNT_INLINE void describe(bool present, u32 counted, u32 order, Term term, u8* destination,
+                               u32 row = Entry<S>::row()) {
         using E = Entry<S>;
         if (!present) return;
-        Term* ofRow = terms + E::row() * S::kTopK;
+        Term* ofRow = terms + row * S::kTopK;
         if (order + 1 == __popc(counted)) term.flags |= Term::kEndsRow;
         if (counted >> E::k() & 1) ofRow[order] = term;
         if (E::k() != 0) return;
         if (counted == 0) ofRow[0] = {nullptr, 0.0f, Term::kAbsent | Term::kEndsRow};
-        to[E::row()] = destination;
-        if (S::kMarks) lengths[E::row()] = __popc(counted);
+        to[row] = destination;
     }
 
     // The same, for a row that is a sum of shares, in the order of their `owner`s; that is all ones for no share. A
     // share that was `sent` is the row of its first entry. Any other is still to be made from the experts' output.
-    SHUNT_INLINE void describeSum(bool present, u32 owner, bool sent, Term term, u8* destination) {
+    // Returns the number of terms.
+    SHUNT_INLINE u32 describeSum(bool present, u32 owner, bool sent, Term term, u8* destination,
+                                 u32 row = Entry<S>::row()) {
         using E = Entry<S>;
         u32 sameOwner, lowerOwner;
         E::compare(owner, sameOwner, lowerOwner);
@@ -57,7 +58,8 @@ struct Terms {
             term.flags |= S::kCompresses && !sent ? Term::kEndsShare : Term::kWholeShare;
         }
         describe(present, counted, __popc(counted & lowerOwner) + E::countEarlier(counted & sameOwner), term,
-                 destination);
+                 destination, row);
+        return __popc(counted);
     }
 };
 

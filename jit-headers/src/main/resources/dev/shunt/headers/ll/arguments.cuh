@@ -11,14 +11,13 @@ namespace shunt::ll {
 
 using namespace ep;
 
+// The most ranks among which rows go direct.
+constexpr u32 kMaxDirectRanks = 256;
+
 template <typename Base, bool kMasksPeers, bool kMarksRows>
 struct Shape : Base {
     static constexpr bool kMasks = kMasksPeers;
     static constexpr bool kMarks = kMarksRows;
-    static constexpr bool kMaySkipRows = true;
-
-    // Dispatch's histogram leaves less shared memory for describing rows with scales.
-    static constexpr u32 kTileRows = Base::kScaled ? Base::kTileRows * 3 / 4 : Base::kTileRows;
 };
 
 // How a rank makes one call. It tells its peers in its header, so ranks need not agree. The host half is Mode.java.
@@ -45,8 +44,7 @@ struct Mode {
 struct LaneBuffer {
     u8* own;
     u8* const* ofRank;
-    u64 halfBytes;
-    u64 partBytes;
+    u32 partBytes;
 };
 
 // For each internode peer, a buffer to receive in and one to send from: routing, and then rows.
@@ -107,7 +105,8 @@ struct Arguments {
     Frame frame; // its note is the window offset of the tensor that the mode names
     Mode mode;
     u32 batch;
-    TopK topK; // with null ids when the kept routes are to be used
+    u32 warpStretches; // in combine: how many stretches of the batch each warp sums; see ll/token_sum.cuh
+    TopK topK;         // with null ids when the kept routes are to be used
     Placement placement;
     Buckets buckets; // one for each rank, followed, in the expert-major layout, by one for each of its experts
     u32 rankBuckets;
@@ -116,7 +115,7 @@ struct Arguments {
     u32 localExperts;
     u32 scanShift;        // the log of the lanes that sum one bucket over the sources
     u32 partialsPerToken; // the most ranks that a token visits
-    u64 recordsOffset;    // in a part of the routing buffer, after the counts
+    u32 recordsOffset;    // in a part of the routing buffer, after the counts
     LaneBuffer routing;
     LaneBuffer marked;
     u64 stagingPartBytes; // 0 where there is only a send buffer

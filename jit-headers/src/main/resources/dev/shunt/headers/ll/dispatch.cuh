@@ -16,7 +16,7 @@ namespace shunt::ll {
 template <typename S>
 struct DispatchMemory {
     Tally tally;
-    ScatterFor<S> scatter;
+    u8* offers[kMaxDirectRanks];
     typename Receiver<S>::Shared receiver;
     bool sent;
 };
@@ -41,38 +41,38 @@ template <typename S>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm) dispatch(const __grid_constant__ Arguments a) {
     __shared__ DispatchMemory<S> memory;
     auto& shared = withAddressKept(memory);
-    const auto tokens = Span<S>::ofBlock(a.batch);
     if (threadIdx.x < kWorkers) shared.tally.clear(a.buckets);
+    __syncthreads();
 
-    // Start every first read at once.
+    // Count the tokens, while the signalling warp reads the lane's state.
     awaitEarlierKernels();
+    const Counter<S> counter = {a, shared.tally};
     if (isSignaller()) {
-        if (a.frame.phases & kSend) prefetchInput(a.cargo.input, tokens, 128 << 10);
-    } else if (warpIndex() == kWorkerWarps - 1) {
         Step<S>::prefetchTables(a);
+    } else if (a.frame.phases & kSend) {
+        Sender<S>::prefetchInputs(a);
+        counter.countChunk(0);
     }
-    if (a.frame.phases & kSend) prefetchRouting<S>(a);
-    const Step<S> step(a);
-    bool sound = !step.failed && step.takeTurn(true);
-    if (step.isAlone() || !step.completes()) admitLaterKernels();
-
+    const Step<S> step(a, [&](u64 epoch) { return Step<S>::takeTurn(a, a.kept.summary->turn, epoch, true); });
+    bool sound = !step.failed;
     if (isSignaller()) {
+        if (step.isAlone() || !step.completes()) admitLaterKernels();
         if (sound && step.sends()) signalDispatch(step, shared.sent);
         return;
     }
 
     // Send.
     if (sound && step.sends()) {
-        sound = Sender<S>{step, shared.tally, shared.scatter}.run(tokens);
+        sound = Sender<S>{step, counter, shared.offers}.run();
         if (threadIdx.x == 0) shared.sent = sound;
         handOff<kRows>();
     }
     if (!step.completes()) return;
 
     // Receive. After a failure the counts are zero, so that the caller's kernels have nothing to do.
-    const Receiver<S> receiver = {step, shared.tally, shared.scatter, shared.receiver};
+    const Receiver<S> receiver = {step, shared.tally, shared.receiver};
     if (sound && step.isAlone()) return receiver.runAlone();
-    if (!sound || !passMaskBarrier(step) || !receiver.run()) receiver.countNothing();
+    if (SHUNT_RARELY(!sound || !passMaskBarrier(step) || !receiver.run())) receiver.countNothing();
 }
 
 } // namespace shunt::ll

@@ -3,7 +3,7 @@
 // The host half is HostReceiver.java.
 #pragma once
 
-#include "ll/marked_scatter.cuh"
+#include "ll/piece.cuh"
 #include "ll/records.cuh"
 
 namespace shunt::ll {
@@ -13,80 +13,64 @@ struct Receiver {
     using E = Entry<S>;
 
     struct Shared {
-        MarkedScatter<S> marked;
         BlockUnion ofSources;
-        BlockUnion ofTile;
         u8 modes[kMaxRanks];
     };
 
     const Step<S>& step;
-    Tally& tally; // which the sender has finished with; see `sentBefore`
-    ScatterFor<S>& scatter;
+    Tally& tally; // its last words take the sources' counts; see `sentBefore`
     Shared& shared;
 
-    // False for all workers on failure.
+    // False for a warp that has met a failure.
     SHUNT_INLINE bool run() const {
-        // Learn what each source sends, and how.
+        // Learn what each source sends, and how. Warps that have finished sending go ahead, if the tally has room.
+        const Buckets& buckets = step.a.buckets;
+        if (SHUNT_RARELY((3 + buckets.chunkWords) * buckets.count > Tally::kWords)) syncWorkers();
         const u32 sources = shared.ofSources.of(sumCounts());
         if (sources & kFailed) return false;
+        const u32 delivered = step.is(Mode::kDeliversOwn) ? sentBefore(1) : 0;
         const u32 arrivals = sentBefore(step.ranks());
+
+        // Read the records, and move the rows.
+        bool sound = keepRecords(delivered, arrivals);
         summarize(arrivals, sentBefore(1), sources,
                   [&](u32 group) { return S::kExpertMajor ? sentBefore(step.ranks(), 1 + group) : sentBy(group); });
-
-        // Read the records of this block's part of the arrivals, and move their rows.
-        const u32 delivered = step.is(Mode::kDeliversOwn) ? sentBefore(1) : 0;
-        const auto span = Span<S>::ofBlock(uniform(arrivals - delivered));
-        bool sound = true;
-#pragma unroll 1
-        for (u32 row = span.first; row < span.end; row += S::kTileRows) {
-            if (row != span.first && anyWorker(!sound)) return false;
-            const auto tile = span.tileAt(row);
-            const u32 rows = shared.ofTile.of(E::warpIsIn(tile) ? describe(tile, delivered + row + E::row()) : 0);
-            if (rows & kFailed) return false;
-            if (rows & kAnyPlain) {
-                const bool aligned = !(rows & kMisaligned) && S::isAligned(step.a.cargo.output);
-                scatter.template run<Reuse::kSoon, Reuse::kNone>(tile, aligned, step.a.cargo);
-            }
-            if constexpr (S::kMarks) {
-                if (rows & Mode::kMarked) sound = shared.marked.run(step, scatter, tile);
-            }
-        }
+        if (sources & kAnyToMove) sound = sound && moveRows(delivered, arrivals);
 
         // Hold the kernel open until the rows that peers write have come, and they have read this rank's.
-        if (blockIdx.x == 0 && step.says({sources}, Mode::kDirect)) {
-            sound &= step.holdsForAll(step.ranks(), [&](u32 source) {
-                return !isDelivered({shared.modes[source]}) || step.signals.await(source, kRows);
-            });
+        if (!S::kScaled && blockIdx.x == 0 && step.says({sources}, Mode::kDirect)) {
+            sound &= __all_sync(kWholeWarp, step.holdsForAll(step.ranks(), [&](u32 source) {
+                return !isDelivered({shared.modes[source]}) || step.awaitSignal(source, kRows);
+            }));
         }
-        if (anyWorker(!sound)) return false;
-        if (step.says({sources}, Mode::kZeroCopy) && warpIndex() == 0) {
-            step.signalDone();
-            if (blockIdx.x == 0 && step.is(Mode::kZeroCopy)) {
-                step.signals.forEachPeer([&](u32 peer) { step.signals.await(peer, kDone); });
-            }
-        }
-        return true;
+        if (SHUNT_RARELY(step.says({sources}, Mode::kZeroCopy))) exchangeDone();
+        return sound;
     }
 
-    // With no peer, the sender has delivered every row, and its counts are the output's.
+    // With no peer, the sender delivers every row, and its counts are the output's.
     SHUNT_INLINE void runAlone() const {
+        if (!isBookkeeper()) return;
         const u32 arrivals = tally.total(step.a.buckets, 0);
         summarize(arrivals, arrivals, 0,
                   [&](u32 group) { return S::kExpertMajor ? tally.total(step.a.buckets, 1 + group) : arrivals; });
     }
 
+    // For any warp.
     SHUNT_INLINE void countNothing() const {
 #pragma unroll 1
-        for (u32 group = threadIdx.x; group < groups(); group += kWorkers) step.a.counts[group] = 0;
+        for (u32 group = laneIndex(); group < groups(); group += kWarpSize) step.a.counts[group] = 0;
     }
 
 private:
     // What workers find out, beside the bits of modes and of `Summary`.
-    enum : u32 { kFailed = 1 << 16, kAnyPlain = 1 << 17, kMisaligned = 1 << 18 };
+    enum : u32 { kFailed = 1 << 16, kAnyToMove = 1 << 17 };
 
-    // Arrivals are numbered from this rank's own on, so that ranks do not all read the same source at once.
-    SHUNT_INLINE u32 sourceAt(u32 place) const {
-        return place + step.rank() - (place + step.rank() >= step.ranks() ? step.ranks() : 0);
+    // The middle warps write what follows from the counts alone.
+    static constexpr u32 kFirstBookkeeper = 6 * kWarpSize;
+    static constexpr u32 kBookkeepers = 8 * kWarpSize;
+
+    static SHUNT_INLINE bool isBookkeeper() {
+        return warpIndex() * kWarpSize - kFirstBookkeeper < kBookkeepers;
     }
 
     SHUNT_INLINE u32 groups() const {
@@ -97,39 +81,55 @@ private:
         return S::kExpertMajor ? step.a.rankBuckets : 1;
     }
 
+    // Arrivals are numbered from this rank's own on, so that ranks do not all read the same source at once.
+    SHUNT_INLINE u32 sourceAt(u32 place) const {
+        return min(place + step.rank(), place + step.rank() - step.ranks());
+    }
+
+    SHUNT_INLINE u32& sentThrough(u32 place, u32 column) const {
+        return tally.words[Tally::kWords - 1 - place * columns() - column];
+    }
+
     // In column 0, the tokens from the sources before a place in that order. In the others, the rows that the sources
     // below a rank send to each local expert.
     SHUNT_INLINE u32 sentBefore(u32 place, u32 column = 0) const {
-        return place == 0 ? 0 : tally.words[(place - 1) * columns() + column];
+        return place == 0 ? 0 : sentThrough(place - 1, column);
     }
 
     SHUNT_INLINE u32 sentBy(u32 source) const {
-        const u32 place = source - step.rank() + (source < step.rank() ? step.ranks() : 0);
-        return sentBefore(place + 1) - sentBefore(place);
+        const u32 place = min(source - step.rank(), source - step.rank() + step.ranks());
+        return sentThrough(place, 0) - sentBefore(place);
     }
 
-    SHUNT_INLINE u32 placeOf(u32 arrival) const {
-        u32 low = 0;
+    struct Origin {
+        u32 source;
+        u32 position; // among the tokens that it sends here
+    };
+
+    SHUNT_INLINE Origin originOf(u32 arrival) const {
+        u32 low = 0, before = 0;
 #pragma unroll 1
         for (u32 high = step.ranks(); high - low > 1;) {
             const u32 middle = (low + high) / 2;
-            (sentBefore(middle) <= arrival ? low : high) = middle;
+            const u32 sent = sentThrough(middle - 1, 0);
+            before = sent <= arrival ? sent : before;
+            (sent <= arrival ? low : high) = middle;
         }
-        return low;
+        return {sourceAt(low), arrival - before};
     }
 
     SHUNT_INLINE bool isDelivered(Mode ofSource) const {
         return step.says(ofSource, Mode::kDirect) && step.is(Mode::kOffersOutput);
     }
 
-    // Neighbouring lanes take the sources of a column, starting with the last warps, which are the first to be idle.
+    // Neighbouring lanes take the sources of a column, starting with the warps that are the first to be idle.
     SHUNT_INLINE u32 sumCounts() const {
         const u32 shift = step.a.scanShift;
         const u32 lanes = 1u << shift;
         const u32 lane = laneIndex() & (lanes - 1);
         u32 found = 0;
 #pragma unroll 1
-        for (u32 base = (kWorkerWarps - 1 - warpIndex()) * kWarpSize >> shift; base < columns();
+        for (u32 base = (2 * kWorkerWarps - 2 - warpIndex()) % kWorkerWarps * kWarpSize >> shift; base < columns();
              base += kWorkers >> shift) {
             const u32 column = base + (laneIndex() >> shift);
             u32 earlier = 0;
@@ -138,18 +138,19 @@ private:
                 const u32 place = first + lane;
                 const bool present = column < columns() && place < step.ranks();
                 u32 sum = present ? fetchCount(column == 0 ? sourceAt(place) : place, column, found) : 0;
-#pragma unroll 1
-                for (u32 distance = 1; distance < lanes; distance *= 2) {
+#pragma unroll
+                for (u32 distance = 1; distance < kWarpSize; distance *= 2) {
                     const u32 lower = __shfl_up_sync(kWholeWarp, sum, distance);
                     if (lane >= distance) sum += lower;
                 }
-                if (present) tally.words[place * columns() + column] = earlier + sum;
+                if (present) sentThrough(place, column) = earlier + sum;
                 earlier += __shfl_sync(kWholeWarp, sum, laneIndex() | (lanes - 1));
             }
         }
         return found;
     }
 
+    // Column 0 also meets the source, and waits for any rows that are to be moved from its staging or its input.
     SHUNT_INLINE u32 fetchCount(u32 source, u32 column, u32& found) const {
         const u32 first = S::kExpertMajor && step.a.sharesCounts ? step.rank() * columns() : 0;
         const u64* address = step.countsIn(step.routingFrom(source)) + first + column;
@@ -159,101 +160,134 @@ private:
         bool sound = !meets || step.awaitHeader(source, header);
         if (step.isFar(source)) count = loadRelaxed(address); // only now that its signal has come
         sound = sound && step.awaitWords(source, address, count);
-        found |= sound ? 0 : kFailed;
         if (column == 0) {
-            const bool marked = step.says(header.mode(), Mode::kWantsMarked);
-            shared.modes[source] = header.mode().bits;
-            found |= header.mode().bits;
-            found |= source == step.rank() ? 0 : marked ? Summary::kAnyMarked : Summary::kAnySignalled;
+            const Mode mode = header.mode();
+            const bool own = source == step.rank();
+            const bool toMove = (S::kScaled || !isDelivered(mode)) && !(own && step.is(Mode::kDeliversOwn));
+            if (toMove && !step.says(mode, Mode::kMarked)) sound = sound && step.awaitSignal(source, kRows);
+            shared.modes[source] = mode.bits;
+            found |= mode.bits | (toMove ? kAnyToMove : 0);
+            found |= own ? 0 : step.says(mode, Mode::kWantsMarked) ? Summary::kAnyMarked : Summary::kAnySignalled;
         }
+        found |= sound ? 0 : kFailed;
         return step.isAbsent(source) ? 0 : u32(count);
     }
 
-    // Writes all that follows from the counts alone. The last block does most of it, since it has the least to move.
     template <typename CountOf>
     SHUNT_INLINE void summarize(u32 arrivals, u32 ownArrivals, u32 sources, CountOf countOf) const {
         const Arguments& a = step.a;
-        if (warpIndex() == 0) return; // which has records to read
-        if constexpr (!S::kExpertMajor) clearIdsPast(countOf);
-        if (blockIdx.x != gridDim.x - 1) return;
-        if (threadIdx.x == kWarpSize) {
+        if (!isBookkeeper()) return;
+        const u32 first = threadIdx.x - kFirstBookkeeper;
+        if (blockIdx.x == gridDim.x - 1) { // which has the least to move
             const u32 traits =
                 (sources & (Summary::kAnyMarked | Summary::kAnySignalled)) | (a.mode.bits & Mode::kWantsMarked);
-            *reinterpret_cast<uint4*>(a.kept.summary) = {arrivals, ownArrivals, a.batch, traits};
+            if (first == 0) *reinterpret_cast<uint4*>(a.kept.summary) = {arrivals, ownArrivals, a.batch, traits};
+#pragma unroll 1
+            for (u32 group = first; group < groups(); group += kBookkeepers) a.counts[group] = countOf(group);
+#pragma unroll 1
+            for (u32 source = first; S::kAnyFar && source < step.ranks(); source += kBookkeepers)
+                a.kept.sourceCounts[source] = sentBy(source);
         }
-#pragma unroll 1
-        for (u32 group = threadIdx.x - kWarpSize; group < groups(); group += kOthers) a.counts[group] = countOf(group);
-#pragma unroll 1
-        for (u32 source = threadIdx.x - kWarpSize; S::kAnyFar && source < step.ranks(); source += kOthers) {
-            a.kept.sourceCounts[source] = sentBy(source);
-        }
-        __syncwarp();
-    }
 
-    static constexpr u32 kOthers = kWorkers - kWarpSize;
-
-    template <typename CountOf>
-    SHUNT_INLINE void clearIdsPast(CountOf countOf) const {
-        const u32 sourceEntries = step.a.maxTokens * S::kTopK;
+        // Clear the ids past the counts.
+        const u32 sourceEntries = S::kExpertMajor ? 0 : a.maxTokens * S::kTopK;
 #pragma unroll 1
-        for (u32 index = blockIdx.x * kOthers + threadIdx.x - kWarpSize; index < step.ranks() * sourceEntries;
-             index += gridDim.x * kOthers) {
-            if (index % sourceEntries >= countOf(index / sourceEntries) * S::kTopK) step.a.labels.clear(index);
+        for (u32 index = blockIdx.x * kBookkeepers + first; index < step.ranks() * sourceEntries;
+             index += gridDim.x * kBookkeepers) {
+            if (index % sourceEntries >= countOf(index / sourceEntries) * S::kTopK) a.labels.clear(index);
         }
         __syncwarp();
     }
 
-    // Returns what this worker has found out about the tile.
-    SHUNT_INLINE u32 describe(const Span<S>& tile, u32 arrival) const {
-        const Arguments& a = step.a;
-        const bool present = E::isIn(tile);
-        const u32 place = placeOf(present ? arrival : 0);
-        const u32 source = sourceAt(place);
-        const u32 position = arrival - sentBefore(place);
-        const Mode mode = {shared.modes[source]};
+    SHUNT_INLINE u32 slotFor(const Origin& origin, const TokenRecord& record) const {
+        const u32 lower =
+            S::kExpertMajor && record.isRouted<S>() ? sentBefore(origin.source, 1 + record.localExpert()) : 0;
+        return slotOf(step, origin.source, origin.position, record.localExpert(), lower + record.index());
+    }
 
-        // Find the entry's slot.
-        TokenRecord record = {};
-        bool sound = !present || record.receive(step, source, position);
-        const bool routed = sound && record.isRouted<S>();
-        const u32 lower = S::kExpertMajor && routed ? sentBefore(source, 1 + record.localExpert()) : 0;
-        const u32 slot = slotOf(step, record, source, position, lower);
-        if (sound && present && E::row() >= tile.firstOwnedIndex()) {
-            keepArrival(step, record, arrival, source, mode, position, slot);
-            if (S::kExpertMajor && routed && source == step.rank()) {
-                a.kept.slots[record.token() * S::kTopK + E::k()] = slot;
+    // A worker takes one top-k entry of an arrival.
+    SHUNT_INLINE bool keepRecords(u32 first, u32 end) const {
+        constexpr u32 kWarpTokens = kWarpSize / S::kLanesPerRow;
+        bool sound = true;
+#pragma unroll 1
+        for (u32 arrival = first + warpFromLast() * kWarpTokens + laneIndex() / S::kLanesPerRow;
+             arrival < end && E::k() < S::kTopK; arrival += gridWarps() * kWarpTokens) {
+            const Origin origin = originOf(arrival);
+            TokenRecord record;
+            sound = IncomingRecord<S>(step, origin.source, origin.position).await(step, origin.source, record);
+            if (!sound) break;
+            const u32 slot = slotFor(origin, record);
+            keepArrival(step, record, arrival, origin.source, {shared.modes[origin.source]}, origin.position, slot);
+            if (S::kExpertMajor && origin.source == step.rank() && record.isRouted<S>()) {
+                step.a.kept.slots[record.token() * S::kTopK + E::k()] = slot;
             }
         }
-
-        // Find the row, once its signal has come if it has one.
-        const bool marked = present && step.says(mode, Mode::kMarked);
-        const bool plain = present && !marked && (S::kScaled || !isDelivered(mode));
-        Source<S> from = {};
-        if (plain && E::k() == 0) {
-            sound = sound && step.signals.await(source, kRows);
-            if (sound) from = locate(source, mode, record.token(), position);
-        }
-        __syncwarp();
-        const bool wanted = (marked || plain) && routed && (S::kExpertMajor || record.leads<S>());
-        scatter.describe(present, from,
-                         wanted ? Destination<S>::ofSlot(a.cargo, a.cargo.output, slot) : Destination<S>{});
-        if constexpr (S::kMarks) {
-            shared.marked.describe(present, marked ? step.markedRow(a.marked.own, source, position) : nullptr, source);
-        }
-        return (sound ? 0 : kFailed) | (marked ? Mode::kMarked : 0) | (plain ? kAnyPlain : 0) |
-               (step.says(mode, Mode::kZeroCopy) && !S::isAligned(from.row) ? kMisaligned : 0);
+        return __all_sync(kWholeWarp, sound);
     }
 
-    SHUNT_INLINE Source<S> locate(u32 source, Mode mode, u32 token, u32 position) const {
-        if (step.isFar(source)) return Source<S>::onWire(step.networkRow(step.routingFrom(source), position));
-        if (step.says(mode, Mode::kZeroCopy)) {
-            const u8* tokens = step.resolve(source, step.peekHeader(source).windowOffset());
-            return Source<S>::lentBy(step, source, tokens, token);
+    // A warp takes a piece of a row, and its first lanes the token's top-k entries.
+    SHUNT_INLINE bool moveRows(u32 first, u32 end) const {
+        constexpr u32 kPieces = Piece<S>::kPerRow;
+#pragma unroll 1
+        for (u32 item = warpFromFirst(); item < (end - first) * kPieces; item += gridWarps()) {
+            const Origin origin = originOf(first + item / kPieces);
+            const Mode mode = {shared.modes[origin.source]};
+            if (!S::kScaled && isDelivered(mode)) continue;
+
+            // Read the row, and beside it the record, unless that is needed to find the row.
+            Piece<S> piece(item % kPieces);
+            TokenRecord record = {};
+            bool sound = true;
+            if constexpr (S::kExpertMajor) {
+                IncomingRecord<S> incoming(step, origin.source, origin.position);
+                sound = read(piece, origin, mode, [&] { return incoming.ofToken; }) &&
+                        incoming.await(step, origin.source, record);
+            } else {
+                sound = read(piece, origin, mode, [&] { return loadRelaxed(recordOf(origin)); });
+            }
+            if (!__all_sync(kWholeWarp, sound)) return false;
+
+            const bool isRow = S::kExpertMajor ? laneIndex() < S::kTopK && record.isRouted<S>() : laneIndex() == 0;
+            Target target = isRow ? Target::ofSlot<S>(step.a.cargo, slotFor(origin, record)) : Target{};
+            if (S::kScaled && isDelivered(mode)) target.row = nullptr;
+            piece.template store<Reuse::kNone>(step.a.cargo, target);
         }
-        const bool pulled = mode.has(Mode::kPulled);
-        auto row = Source<S>::onWire(step.stagedRow(pulled ? source : step.rank(), source, pulled ? token : position));
-        if (isDelivered(mode)) row.row = nullptr; // only its scales are staged
-        return row;
+        return true;
+    }
+
+    SHUNT_INLINE const WordPair* recordOf(const Origin& origin) const {
+        return step.recordIn(step.routingFrom(origin.source), origin.position);
+    }
+
+    template <typename PeekToken>
+    SHUNT_INLINE bool read(Piece<S>& piece, const Origin& origin, Mode mode, PeekToken peekToken) const {
+        const auto [source, position] = origin;
+        if constexpr (S::kMarks) {
+            if (mode.has(Mode::kMarked))
+                return piece.take(step, source, step.markedRow(step.a.marked.own, source, position));
+        }
+        auto from = Source<S>::onWire(step.isFar(source) ? step.networkRow(step.routingFrom(source), position)
+                                                         : step.stagedRow(step.rank(), source, position));
+        if (step.says(mode, Mode::kPulled | Mode::kZeroCopy)) {
+            WordPair words = peekToken();
+            if (!__all_sync(kWholeWarp, step.awaitWords(source, recordOf(origin), words))) return false;
+            const u32 token = TokenRecord{u32(words.first)}.token();
+            from = step.says(mode, Mode::kZeroCopy)
+                       ? Source<S>::lentBy(step, source, step.resolve(source, step.peekHeader(source).windowOffset()),
+                                           token)
+                       : Source<S>::onWire(step.stagedRow(source, source, token));
+        }
+        if (S::kScaled && isDelivered(mode)) from.row = nullptr; // only its scales are staged
+        piece.load(from);
+        return true;
+    }
+
+    SHUNT_INLINE void exchangeDone() const {
+        syncWorkers();
+        if (warpIndex() != 0) return;
+        step.signalDone();
+        if (blockIdx.x == 0 && step.is(Mode::kZeroCopy))
+            step.signals.forEachPeer([&](u32 peer) { step.awaitSignal(peer, kDone); });
     }
 };
 

@@ -26,6 +26,10 @@ struct Header {
                 (words.second ^ epoch << kOffsetBits) >> kOffsetBits) == 0;
     }
 
+    static SHUNT_INLINE bool isThere(const void* address, u64 epoch) {
+        return Header{loadRelaxed(static_cast<const WordPair*>(address))}.isOf(epoch);
+    }
+
     SHUNT_INLINE u32 operation() const { return words.first; }
 
     SHUNT_INLINE Mode mode() const { return {u32(words.first >> 32) & 255}; }
@@ -33,20 +37,70 @@ struct Header {
     SHUNT_INLINE u64 windowOffset() const { return words.second & ((1ull << kOffsetBits) - 1); }
 };
 
+// One routing word, or a pair: | tag (32) | value (32) |
+template <typename Words>
+struct Tagged {
+    static SHUNT_INLINE bool isOf(u64 word, u64 epoch) { return u32(word >> 32) == u32(epoch); }
+
+    static SHUNT_INLINE bool isOf(const WordPair& pair, u64 epoch) {
+        return isOf(pair.first, epoch) & isOf(pair.second, epoch);
+    }
+
+    static SHUNT_INLINE bool isThere(const void* address, u64 epoch) {
+        return isOf(loadRelaxed(static_cast<const Words*>(address)), epoch);
+    }
+};
+
+struct Raised {
+    static SHUNT_INLINE bool isThere(const void* address, u64 epoch) {
+        return loadAcquire(static_cast<const u64*>(address)) >= epoch;
+    }
+};
+
+// Out of line, as waits are.
+__device__ __noinline__ void failOutOfLine(const Frame& frame, FaultKind kind, u32 subject, u32 seen, u32 expected) {
+    frame.watch.fail({kind, frame.operation, subject, seen, expected});
+}
+
+// Work is dealt to a grid's warps block by block, so that a little of it reaches every SM. Rows start from each block's
+// first warp, and bookkeeping from its last, so that the two run side by side.
+SHUNT_INLINE u32 gridWarps() {
+    return kWorkerWarps * gridDim.x;
+}
+
+SHUNT_INLINE u32 warpFromFirst() {
+    return warpIndex() * gridDim.x + blockIdx.x;
+}
+
+SHUNT_INLINE u32 warpFromLast() {
+    return (kWorkerWarps - 1 - warpIndex()) * gridDim.x + blockIdx.x;
+}
+
 template <typename S>
 struct Step : LaneStep<Arguments> {
-    SHUNT_INLINE explicit Step(const Arguments& arguments) : LaneStep(arguments, S::kAnyFar, S::kMasks) {}
+    // One thread of each block calls `check(epoch)`.
+    template <typename Check>
+    SHUNT_INLINE Step(const Arguments& arguments, Check check) : LaneStep(arguments, S::kAnyFar, S::kMasks, check) {}
 
-    // Before the step opens, for one warp: the tables that say where the peers' buffers are.
+    // For the signalling warp, before the step opens: the tables that say where the peers' buffers are.
     static SHUNT_INLINE void prefetchTables(const Arguments& a) {
         const u32 ranks = a.frame.signals.ranks;
-        const u32 bytes = ranks * sizeof(u8*);
-        prefetchStart(a.frame.signals.boards, bytes);
-        prefetchStart(a.routing.ofRank, bytes);
-        prefetchStart(a.frame.segments, bytes);
-        if constexpr (S::kMarks) prefetchStart(a.marked.ofRank, bytes);
-        prefetchStart(a.frame.windowTable + (a.frame.note >> kPlaceOffsetBits) * ranks, bytes);
-        prefetchStart(a.kept.summary, sizeof(Summary));
+        if (ranks == 1 || laneIndex() * kSectorBytes >= ranks * sizeof(u8*)) return;
+        const u32 peer = laneIndex() * (kSectorBytes / sizeof(u8*));
+        prefetch(a.frame.signals.boards + peer);
+        prefetch(a.routing.ofRank + peer);
+        prefetch(a.frame.segments + peer);
+        if constexpr (S::kMarks) prefetch(a.marked.ofRank + peer);
+        prefetch(a.frame.windowTable + (a.frame.note >> kPlaceOffsetBits) * ranks + peer);
+    }
+
+    // For that thread. With a workspace, dispatch and combine alternate. False for every block if this is out of turn.
+    static SHUNT_INLINE bool takeTurn(const Arguments& a, u64 last, u64 epoch, bool dispatches) {
+        if (!a.mode.has(Mode::kWorkspace) || !(a.frame.phases & kSend)) return true;
+        const u64 turn = epoch << 1 | dispatches;
+        const bool inTurn = last == turn || (last & 1) != dispatches; // another block may have taken it already
+        inTurn ? void(a.kept.summary->turn = turn) : failOutOfLine(a.frame, kOutOfTurn, 0, 0, 0);
+        return inTurn;
     }
 
     SHUNT_INLINE bool isSplit() const { return a.frame.phases != (kSend | kComplete); }
@@ -69,20 +123,8 @@ struct Step : LaneStep<Arguments> {
         return {route.exists() && isAbsent(route.rank()) ? Route::kNone : route.word};
     }
 
-    SHUNT_INLINE void fail(FaultKind kind, i64 subject, i64 seen, i64 expected) const {
-        a.frame.watch.fail({kind, a.frame.operation, subject, seen, expected});
-    }
-
-    // With a workspace, dispatch and combine alternate. False, for the whole grid, if this call is out of turn.
-    SHUNT_INLINE bool takeTurn(bool dispatches) const {
-        if (!is(Mode::kWorkspace) || !sends()) return true;
-        const u64 turn = signals.epoch << 1 | dispatches;
-        const u64 last = a.kept.summary->turn; // or this turn, if the first block has taken it already
-        const bool inTurn = last == turn || (last & 1) != dispatches;
-        if (blockIdx.x == 0 && threadIdx.x == kWorkers) {
-            inTurn ? void(a.kept.summary->turn = turn) : fail(kOutOfTurn, rank(), 0, 0);
-        }
-        return uniform(inTurn);
+    SHUNT_INLINE void fail(FaultKind kind, u32 subject, u32 seen, u32 expected) const {
+        failOutOfLine(a.frame, kind, subject, seen, expected);
     }
 
     // ---- Headers
@@ -106,8 +148,12 @@ struct Step : LaneStep<Arguments> {
             header = {};
             return signals.await(peer, kRows) && signals.readNote(peer, unused);
         }
+        const WordPair* address = headerIn(signals.a.own, peer);
         if (!S::kMasks && SHUNT_RARELY(!header.isOf(signals.epoch)) &&
-            !signals.awaitArrival(peer, [&] { return (header = peekHeader(peer)).isOf(signals.epoch); })) {
+            !signals.poll<Header>([&] { return (header = {loadRelaxed(address)}).isOf(signals.epoch); },
+                                  [&] {
+                                      return Late{address, peer};
+                                  })) {
             return false;
         }
         if (!SHUNT_RARELY(header.operation() != a.frame.operation)) return true;
@@ -115,7 +161,7 @@ struct Step : LaneStep<Arguments> {
         return false;
     }
 
-    // ---- Routing words: | tag (32) | value (32) |. A part of the buffer has counts, and then a record for each token.
+    // ---- Routing words. A part of the buffer has counts, and then a record for each token.
 
     SHUNT_INLINE u8* routingFor(u32 peer) const {
         return isFar(peer) ? networkBuffer(ranks() + peer) : partOf(a.routing, a.routing.ofRank[peer], rank());
@@ -129,25 +175,37 @@ struct Step : LaneStep<Arguments> {
 
     // A pair for the token, and then one for each of its top-k entries.
     SHUNT_INLINE WordPair* recordIn(u8* routing, u32 position) const {
-        return reinterpret_cast<WordPair*>(routing + a.recordsOffset) + position * (1 + S::kTopK);
+        return reinterpret_cast<WordPair*>(routing +
+                                           (a.recordsOffset + position * u32((1 + S::kTopK) * sizeof(WordPair))));
     }
 
     SHUNT_INLINE u64 tagged(u32 value) const { return signals.epoch << 32 | value; }
 
-    SHUNT_INLINE bool isCurrent(u64 word) const { return u32(word >> 32) == u32(signals.epoch); }
-
-    SHUNT_INLINE bool isCurrent(const WordPair& pair) const { return isCurrent(pair.first) && isCurrent(pair.second); }
-
     // `words` holds a first look, taken after any signal that they need.
     template <typename Words>
     SHUNT_INLINE bool awaitWords(u32 peer, const Words* address, Words& words) const {
-        if (S::kMasks || isFar(peer) || !SHUNT_RARELY(!isCurrent(words))) return true;
-        return signals.awaitArrival(peer, [&] { return isCurrent(words = loadRelaxed(address)); });
+        if (S::kMasks || isFar(peer) || !SHUNT_RARELY(!Tagged<Words>::isOf(words, signals.epoch))) return true;
+        return signals.poll<Tagged<Words>>(
+            [&] { return Tagged<Words>::isOf(words = loadRelaxed(address), signals.epoch); },
+            [&] {
+                return Late{address, peer};
+            });
     }
 
-    // ---- Signals, all for one warp of every block
+    // ---- Signals
 
-    // Says that peers may read the input, which earlier kernels wrote.
+    // Of a peer whose header has come. An internode peer's rows have come with it.
+    SHUNT_INLINE bool awaitSignal(u32 peer, Signal signal) const {
+        if (S::kMasks || isFar(peer)) return true;
+        const u64* address = &signals.a.own->from(peer).epochs[signal];
+        return signals.poll<Raised>([&] { return Raised::isThere(address, signals.epoch); },
+                                    [&] {
+                                        return Late{address, peer};
+                                    });
+    }
+
+    // This and the next two are for one warp of every block. It says that peers may read the input, which earlier
+    // kernels wrote.
     SHUNT_INLINE void signalInput() const {
         forEachRank(blockIdx.x, gridDim.x, [&](u32 peer) {
             if constexpr (S::kForwards) signals.sendOffer(peer, a.scalesOffer);
@@ -218,7 +276,7 @@ private:
     }
 
     SHUNT_INLINE u8* partOf(const LaneBuffer& buffer, u8* base, u32 writer) const {
-        return base + (signals.epoch & 1 ? buffer.halfBytes : 0) + writer * buffer.partBytes;
+        return base + u64((u32(signals.epoch) & 1) * ranks() + writer) * buffer.partBytes;
     }
 
     SHUNT_INLINE u64 networkOffset(u32 index) const {

@@ -22,6 +22,11 @@ final class Arguments {
     // Counting takes at most this many 32-token words at a time. More would lengthen every look-up.
     private static final int MOST_CHUNK_WORDS = 32;
     private static final int WARP_LANES = 32;
+    private static final int WORKER_WARPS = 15;
+    private static final int VECTOR_BYTES = 16;
+
+    /** The most ranks among which rows go direct. */
+    static final int MOST_DIRECT_RANKS = 256;
 
     static final StructLayout STRUCT = Frame.startOf("shunt::ll::Arguments")
             .pointsTo(HandleLayout.SUMMARY)
@@ -32,6 +37,7 @@ final class Arguments {
     // Each call writes those that are not private.
     static final int MODE = STRUCT.int32("mode");
     static final int BATCH = STRUCT.int32("batch");
+    static final int WARP_STRETCHES = STRUCT.int32("warpStretches");
     static final TopK TOP_K = new TopK(STRUCT);
     private static final int PLACEMENT = STRUCT.struct("placement", ExpertTables.PLACEMENT);
     private static final int BUCKETS = STRUCT.int32("buckets.count");
@@ -42,7 +48,7 @@ final class Arguments {
     private static final int LOCAL_EXPERTS = STRUCT.int32("localExperts");
     private static final int SCAN_SHIFT = STRUCT.int32("scanShift");
     private static final int PARTIALS_PER_TOKEN = STRUCT.int32("partialsPerToken");
-    private static final int RECORDS_OFFSET = STRUCT.int64("recordsOffset");
+    private static final int RECORDS_OFFSET = STRUCT.int32("recordsOffset");
     private static final int ROUTING = STRUCT.struct("routing", LaneBuffer.STRUCT);
     private static final int MARKED = STRUCT.struct("marked", LaneBuffer.STRUCT);
     private static final int STAGING_PART_BYTES = STRUCT.int64("stagingPartBytes");
@@ -69,7 +75,10 @@ final class Arguments {
                     Mode.FACTS,
                     MarkedWords.FACTS,
                     RankMask.FACTS,
-                    List.of(new Fact("shunt::ll::kStallDeadlines", HostMaskBarrier.STALL_DEADLINES)))
+                    List.of(
+                            new Fact("shunt::kWorkerWarps", WORKER_WARPS),
+                            new Fact("shunt::ll::kMaxDirectRanks", MOST_DIRECT_RANKS),
+                            new Fact("shunt::ll::kStallDeadlines", HostMaskBarrier.STALL_DEADLINES)))
             .flatMap(List::stream)
             .toList();
 
@@ -79,6 +88,19 @@ final class Arguments {
     static int mostChunkTokens(Geometry geometry) {
         int words = KernelShape.tallyWordsFor(geometry.ranks() * geometry.rankBuckets());
         return Math.min(words, MOST_CHUNK_WORDS) * Integer.SIZE;
+    }
+
+    /** The same, if there is also to be room for what the lower sources have counted. */
+    static int mostDirectTokens(Geometry geometry) {
+        int words = KernelShape.tallyWordsFor(geometry.ranks() * geometry.rankBuckets()) - 1;
+        return words == 0 ? -1 : Math.min(words, MOST_CHUNK_WORDS) * Integer.SIZE;
+    }
+
+    /** For combine, whose warps each sum a run of stretches: a vector for each lane. */
+    static int warpStretches(int batch, int rowBytes, int blocks) {
+        int vectorBytes = Math.min(Integer.lowestOneBit(rowBytes), VECTOR_BYTES);
+        long stretches = batch * Sizes.ceilDiv(rowBytes, (long) WARP_LANES * vectorBytes);
+        return (int) Sizes.ceilDiv(stretches, (long) WORKER_WARPS * blocks);
     }
 
     /** Writes what stays the same from call to call. */
@@ -102,7 +124,7 @@ final class Arguments {
         lane.routing().writeTo(arguments, ROUTING);
         lane.marked().writeTo(arguments, MARKED);
         arguments
-                .putLong(RECORDS_OFFSET, layout.recordsOffset())
+                .putInt(RECORDS_OFFSET, (int) layout.recordsOffset())
                 .putLong(STAGING_PART_BYTES, layout.stagingPartBytes())
                 .putLong(NETWORK, binding.regionAddress())
                 .putLong(NETWORK_HALF_BYTES, binding.regionHalfBytes())

@@ -29,6 +29,7 @@ public final class LowLatency {
     public record Buffers(Window routing, @Nullable Window marked) {}
 
     private final int blocks;
+    private final int rowBytes;
     private final int mostChunkTokens;
     private final ModeChooser modes;
     private final WindowTable windows;
@@ -46,6 +47,7 @@ public final class LowLatency {
         Geometry geometry = binding.geometry();
         Strategy strategy = Strategy.choose(geometry, team.topology(), team.device());
         blocks = strategy.blocks();
+        rowBytes = geometry.rowBytes();
         mostChunkTokens = Arguments.mostChunkTokens(geometry);
         windows = team.windows();
         exchange = binding.signals().exchange();
@@ -119,8 +121,7 @@ public final class LowLatency {
         int batch = (int) rows.input().size(0);
         long inputOffset = rows.lendable(windows);
         long outputOffset = windows.placeOf(rows.output());
-        int mode = modes.ofDispatch(
-                batch, rows.input().address(), inputOffset, rows.output().address(), outputOffset, split);
+        int mode = modes.ofDispatch(batch, inputOffset, outputOffset, split);
         rows.writeTo(Arguments.CARGO, dispatch.arguments());
         dispatch.arguments()
                 .putInt(Arguments.CHUNK_WORDS, Arguments.chunkWords(batch, mostChunkTokens))
@@ -133,7 +134,9 @@ public final class LowLatency {
     public void combine(Tensor expertOutput, Tensor output, boolean split, Stream stream) {
         long inputOffset = windows.placeOf(expertOutput);
         Arguments.CARGO.set(combine.arguments(), expertOutput, output);
-        describe(combine, (int) output.size(0), modes.ofCombine(inputOffset, split), inputOffset);
+        int batch = (int) output.size(0);
+        combine.arguments().putInt(Arguments.WARP_STRETCHES, Arguments.warpStretches(batch, rowBytes, blocks));
+        describe(combine, batch, modes.ofCombine(inputOffset, split), inputOffset);
         send(combine, combinedBytes, split, stream);
     }
 

@@ -10,8 +10,6 @@ import dev.shunt.ep.kernels.internal.Strategy;
 
 /** Chooses the {@link Mode} of each call, from what this rank alone knows: its batch, and where its tensors are. */
 public final class ModeChooser {
-    private static final int VECTOR_BYTES = 16;
-
     private final Strategy strategy;
     private final boolean expertMajor;
     private final boolean hasPeers;
@@ -33,6 +31,7 @@ public final class ModeChooser {
         hasPeers = geometry.ranks() > 1 || geometry.config().masking();
         goesDirect = strategy.zeroCopy() == ZeroCopy.AUTO
                 && geometry.config().transfer() != Transfer.PULL
+                && geometry.ranks() <= Arguments.MOST_DIRECT_RANKS
                 && Strategy.directPays(geometry, topology);
         always = geometry.handle().workspace() ? Mode.WORKSPACE : 0;
 
@@ -43,7 +42,7 @@ public final class ModeChooser {
         markedSumTokens = marks ? Math.min(Integer.getInteger("mc", 99), BufferLayout.markedSumTokens(geometry)) : -1;
 
         // In the expert-major layout a source needs its peers' counts before it sends, and so must count in one chunk.
-        directTokens = expertMajor ? Arguments.mostChunkTokens(geometry) : Integer.MAX_VALUE;
+        directTokens = expertMajor ? Arguments.mostDirectTokens(geometry) : Integer.MAX_VALUE;
     }
 
     /** Whether every source needs every count of the lower ones. All ranks agree on this. */
@@ -52,17 +51,14 @@ public final class ModeChooser {
     }
 
     /** The offsets are in windows, or {@code NO_PLACE}. */
-    public int ofDispatch(int batch, long input, long inputOffset, long output, long outputOffset, boolean isSplit) {
+    public int ofDispatch(int batch, long inputOffset, long outputOffset, boolean isSplit) {
         boolean split = isSplit || twoLaunches;
         if (!hasPeers && !split) {
             return always | Mode.DIRECT | Mode.DELIVERS_OWN;
         }
-        boolean offers = goesDirect
-                && outputOffset != WindowTable.NO_PLACE
-                && output % VECTOR_BYTES == 0
-                && (!split || always == Mode.WORKSPACE);
+        boolean offers = goesDirect && outputOffset != WindowTable.NO_PLACE && (!split || always == Mode.WORKSPACE);
         int path;
-        if (batch <= markedTokens && input % VECTOR_BYTES == 0) {
+        if (batch <= markedTokens) {
             path = Mode.MARKED;
         } else if (offers && !split && batch <= directTokens) {
             path = Mode.DIRECT;
@@ -70,9 +66,8 @@ public final class ModeChooser {
             path = stagedPath(offers ? WindowTable.NO_PLACE : inputOffset, split); // a header has one offset
         }
 
-        // Own rows need no counts in the rank-major layout. Beside marked ones, they must be stored as vectors too.
-        boolean deliversOwn =
-                !split && (path == Mode.DIRECT || !expertMajor) && (path != Mode.MARKED || output % VECTOR_BYTES == 0);
+        // Own rows need no counts in the rank-major layout.
+        boolean deliversOwn = !split && (path == Mode.DIRECT || !expertMajor);
         return always
                 | path
                 | (offers ? Mode.OFFERS_OUTPUT : 0)

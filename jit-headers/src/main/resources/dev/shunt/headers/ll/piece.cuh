@@ -1,0 +1,249 @@
+// The part of a row that one warp moves in dispatch: four vectors a lane, and at most one word of scales. It is read
+// once, into registers, and then written to each destination that a lane of the warp names.
+#pragma once
+
+#include "comm/marked.cuh"
+#include "ep/row_scales.cuh"
+#include "ll/step.cuh"
+
+namespace shunt::ll {
+
+struct Target {
+    u8* row = nullptr;     // null if this lane names none, or only wants the scales
+    u8* scales = nullptr;  // null if it does not want them
+    bool inOutput = false; // this rank's own, whose scales have the caller's layout
+
+    template <typename S>
+    static SHUNT_INLINE Target onWire(u8* row) {
+        return {row, S::kScaled ? row + S::kScalesOffset : nullptr};
+    }
+
+    template <typename S>
+    static SHUNT_INLINE Target ofSlot(const Cargo& cargo, u32 slot) {
+        u8* row = cargo.output + u64(slot) * S::kRowBytes;
+        if constexpr (S::kScaled)
+            return {row, RowScales<S>::ofOutput(cargo, cargo.outputScales.firstOf(slot)).first, true};
+        return {row, nullptr, true};
+    }
+};
+
+template <typename S>
+__host__ __device__ constexpr u32 scaleWordsOf() {
+    if constexpr (S::kScaled) return RowScales<S>::kWords;
+    return 0;
+}
+
+template <typename S, u32 kBytes = S::kVectorBytes>
+struct Piece {
+    static constexpr u32 kVectors = 4;
+    static constexpr u32 kStride = kWarpSize * kBytes;
+    static constexpr u32 kPieceBytes = kVectors * kStride;
+    static constexpr u32 kPerRow = greaterOf(ceilDiv(S::kRowBytes, kPieceBytes), ceilDiv(scaleWordsOf<S>(), kWarpSize));
+    static constexpr u32 kWordsPerPiece = ceilDiv(scaleWordsOf<S>(), kPerRow);
+
+    u32 offset; // of this lane's first vector
+    u32 word;   // its word of scales, or a greater number than any
+    Vector<kBytes> data[kVectors];
+    Vector<4> scales;
+
+    SHUNT_INLINE explicit Piece(u32 index)
+        : offset(index * kPieceBytes + laneIndex() * kBytes),
+          word(S::kScaled && laneIndex() < greaterOf(kWordsPerPiece, 1) ? index * kWordsPerPiece + laneIndex() : ~0u) {}
+
+    // The source's row is null if only its scales are wanted.
+    SHUNT_INLINE void load(const Source<S>& from) {
+        const bool wanted = !S::kScaled || from.row != nullptr;
+        if (SHUNT_RARELY(u64(from.row) % kBytes != 0)) {
+#pragma unroll
+            for (u32 i = 0; i < kVectors; ++i)
+                data[i] = Vector<kBytes>::template loadInUnits<kUnit>(has(i), in(from.row, i));
+        } else {
+#pragma unroll
+            for (u32 i = 0; i < kVectors; ++i) data[i] = Vector<kBytes>::loadIf(wanted && has(i), in(from.row, i));
+        }
+        if constexpr (S::kScaled) {
+            const RowScales<S> theirs = {const_cast<u8*>(from.scales), from.scaleStride};
+            scales = {hasWord() ? theirs.loadWord(word * theirs.kPerWord) : 0};
+        }
+    }
+
+    // Waits for a marked row, and restores its markers. False on failure.
+    SHUNT_INLINE bool take(const Step<S>& step, u32 source, const u8* row) {
+        const u8* ofScales = row + S::kScalesOffset + 4 * word;
+        const auto reload = [&] {
+            scales = {};
+            if (S::kScaled) scales.reloadRelaxedIf(hasWord(), ofScales);
+#pragma unroll
+            for (u32 i = 0; i < kVectors; ++i) (data[i] = {}).reloadRelaxedIf(has(i), in(row, i));
+            return greatest();
+        };
+        if (SHUNT_RARELY(reload() >= kEscape)) {
+            // Poll briefly. After that, or if there is an escape, settle the vectors one by one where they lie.
+            u32 polls = 0;
+            while (++polls < kQuickPolls && reload() == kMarker) {
+            }
+            if (SHUNT_RARELY(polls == kQuickPolls || greatest() == kEscape)) {
+                if (!settle(step, source, row, ofScales)) return false;
+                reload();
+            }
+        }
+#pragma unroll
+        for (u32 i = 0; i < kVectors; ++i) {
+            if (has(i)) restoreMarker<kBytes>(in(row, i));
+        }
+        if (hasWord()) restoreMarker<4>(ofScales);
+        return true;
+    }
+
+    // For the whole warp. With `marked`, the targets on the wire announce themselves.
+    template <Reuse kWritten>
+    SHUNT_INLINE void store(const Cargo& cargo, const Target& own, bool marked = false) const {
+        const u32 announced = S::kMarks && marked ? __ballot_sync(kWholeWarp, !own.inOutput) : 0;
+        const bool careful =
+            S::kRowBytes % kBytes != 0 || u64(own.row) % kBytes != 0 || (S::kMarks && marked && greatest() >= kEscape);
+        if (SHUNT_RARELY(__any_sync(kWholeWarp, careful))) {
+            forEachTarget(own.row, [&](u32 lane, u8* row) { storeWithCare(row, announced >> lane & 1); });
+        } else if (S::kMarks && marked) {
+            forEachTarget(own.row, [&](u32, u8* row) {
+#pragma unroll
+                for (u32 i = 0; i < kVectors; ++i) {
+                    if constexpr (S::kMarks) {
+                        if (has(i)) data[i].storeRelaxed(in(row, i));
+                    }
+                }
+            });
+        } else {
+            forEachTarget(own.row, [&](u32, u8* row) {
+#pragma unroll
+                for (u32 i = 0; i < kVectors; ++i) {
+                    if (has(i)) data[i].template store<kWritten>(in(row, i));
+                }
+            });
+        }
+        if constexpr (S::kScaled) {
+            const u32 inOutput = __ballot_sync(kWholeWarp, own.inOutput);
+            forEachTarget(own.scales, [&](u32 lane, u8* first) {
+                const RowScales<S> theirs = {first, inOutput >> lane & 1 ? cargo.outputScales.columnStride : 1};
+                if (!hasWord()) return;
+                announced >> lane & 1 ? announce<S::kWireBytes>(scales, first + 4 * word)
+                                      : theirs.template storeWord<kWritten>(word * theirs.kPerWord, scales.words[0]);
+            });
+        }
+    }
+
+    SHUNT_INLINE u32 at(u32 vector) const {
+        return offset + vector * kStride;
+    }
+
+    // Apart from `at`, so that the vectors share one address register.
+    template <typename Byte>
+    SHUNT_INLINE Byte* in(Byte* row, u32 vector) const {
+        return row + offset + vector * kStride;
+    }
+
+    SHUNT_INLINE bool has(u32 vector) const {
+        return kPerRow * kPieceBytes == S::kRowBytes || at(vector) < S::kRowBytes;
+    }
+
+private:
+    static constexpr u32 kUnit = lesserOf(S::kUnitBytes, kBytes);
+
+    SHUNT_INLINE bool hasWord() const {
+        return S::kScaled && word < scaleWordsOf<S>();
+    }
+
+    SHUNT_INLINE u32 greatest() const {
+        u32 most = S::kScaled ? scales.words[0] : 0;
+#pragma unroll
+        for (const auto& vector : data) most = max(most, greatestWord(vector));
+        return most;
+    }
+
+    SHUNT_INLINE bool settle(const Step<S>& step, u32 source, const u8* row, const u8* ofScales) const {
+        bool sound = !hasWord() || settleMarked<S::kWireBytes, 4>(step.signals, source, ofScales);
+#pragma unroll 1
+        for (u32 i = 0; i < kVectors && has(i) && sound; ++i)
+            sound = settleMarked<S::kWireBytes, kBytes>(step.signals, source, in(row, i));
+        return sound;
+    }
+
+    template <typename Action>
+    static SHUNT_INLINE void forEachTarget(u8* own, Action action) {
+#pragma unroll 1
+        for (u32 lanes = __ballot_sync(kWholeWarp, own != nullptr); lanes != 0;) {
+            const u32 lane = 31 - __clz(lanes);
+            lanes ^= 1u << lane;
+            action(lane, reinterpret_cast<u8*>(__shfl_sync(kWholeWarp, u64(own), lane)));
+        }
+    }
+
+    SHUNT_INLINE void storeWithCare(u8* row, bool announced) const {
+#pragma unroll
+        for (u32 i = 0; i < kVectors; ++i) {
+            if constexpr (S::kMarks) {
+                if (announced && has(i)) announce<S::kWireBytes>(data[i], in(row, i));
+            }
+            if (!announced) data[i].template storeInUnits<kUnit>(in(row, i), S::kRowBytes - at(i));
+        }
+    }
+};
+
+// A piece of a token that is quantized as it is read. A lane's vectors are octets of the payload.
+template <typename S>
+struct QuantizingPiece : Piece<S, kOctet> {
+    using Piece<S, kOctet>::kVectors;
+
+    SHUNT_INLINE explicit QuantizingPiece(u32 index) : Piece<S, kOctet>(index) {
+        // Each half of the warp makes one word of scales from each vector, and one of its lanes keeps that.
+        this->word = ownVector() < kVectors ? (index * kVectors + ownVector()) * 2 + laneIndex() / kWordLanes : ~0u;
+    }
+
+    SHUNT_INLINE void load(const Source<S>& from) {
+        using Element = typename S::Element;
+        Octet<Element> octets[kVectors];
+        if (S::kRowBytes % kOctet == 0 && !SHUNT_RARELY(!S::isAligned(from.row))) {
+            read<true>(from.row, octets);
+        } else {
+            read<false>(from.row, octets);
+        }
+        this->scales = {};
+#pragma unroll
+        for (u32 i = 0; i < kVectors; ++i) {
+            Floats values;
+            octets[i].unpack(values);
+            const auto scale = S::Recipe::scaleFor(quant::peakAcross<kBlockLanes>(quant::peakOf(values)));
+            const auto payload = quant::quantize(values, scale.multiplier);
+            this->data[i] = {payload.words[0], payload.words[1]};
+            u32 word = scale.stored << ownVector() / kBlockLanes * 8;
+#pragma unroll
+            for (u32 lanes = kBlockLanes; lanes < kWordLanes; lanes *= 2)
+                word |= __shfl_xor_sync(kWholeWarp, word, lanes);
+            if (ownVector() == i) this->scales = {word};
+        }
+    }
+
+private:
+    static constexpr u32 kWordLanes = kWarpSize / 2;
+    static constexpr u32 kBlockLanes = S::Recipe::kColumns / kOctet;
+    static_assert(kBlockLanes * RowScales<S>::kPerWord == kWordLanes);
+
+    static SHUNT_INLINE u32 ownVector() {
+        return laneIndex() % kWordLanes;
+    }
+
+    template <bool kAligned, typename Element, u32 kCount>
+    SHUNT_INLINE void read(const u8* row, Octet<Element> (&octets)[kCount]) const {
+#pragma unroll
+        for (u32 i = 0; i < kCount; ++i) {
+            const u32 column = this->at(i);
+            octets[i] = Octet<Element>::template load<kAligned, Reuse::kNone>(S::kRowBytes - column,
+                                                                              row + column * Element::kBytes);
+        }
+    }
+};
+
+// Of the caller's token.
+template <typename S>
+using InputPiece = Conditional<S::kQuantizes, QuantizingPiece<S>, Piece<S>>;
+
+} // namespace shunt::ll

@@ -87,8 +87,11 @@ struct BlockUnion {
     SHUNT_INLINE u32 of(u32 bits) {
         ofWarp[threadIdx.x / kWarpSize] = __reduce_or_sync(kWholeWarp, bits);
         syncWorkers();
-        return __reduce_or_sync(kWholeWarp, ofWarp[min(laneIndex(), kWorkerWarps - 1)]);
+        return last();
     }
+
+    // The same again, for whole warps, which spares a register to keep it in.
+    SHUNT_INLINE u32 last() const { return __reduce_or_sync(kWholeWarp, ofWarp[min(laneIndex(), kWorkerWarps - 1)]); }
 };
 
 // Workers pass straight through; the signaller's `awaitHandOff` returns once all of them have. A kernel that hands

@@ -81,6 +81,7 @@ private:
         } else if (route.exists()) {
             term.row = step.isFar(peer) ? step.networkRow(step.routingFrom(peer), slot)
                                         : step.partialSum(step.rank(), peer, token, route.share(), marked);
+            term.weight = 1.0f;
             term.flags = marked ? Term::kMarked | peer << Term::kRankShift : 0;
         }
         __syncwarp();
@@ -101,12 +102,12 @@ private:
             const u32 token = stretch / Stretches::kPerRow;
             const u32 ofToken = token * Stretches::kPerRow;
             const Described found = describe(laneIndex() < S::kTopK, token, warp);
-            const Stretches sum = {step, reduce.terms + warp * S::kTopK, uniform(found.terms),
-                                   a.cargo.output + u64(token) * S::kRowBytes};
             const bool aligned = __all_sync(kWholeWarp, found.aligned);
             __syncwarp();
+            const Stretches sum(step, reduce.terms + warp * S::kTopK, uniform(found.terms));
             const u32 last = min(min(end - ofToken, Stretches::kPerRow) * Stretches::kStride, S::kRowBytes);
-            const bool sound = found.sound && sum.run((stretch - ofToken) * Stretches::kStride, last, aligned, marked);
+            const bool sound = found.sound && sum.run(a.cargo.output + u64(token) * S::kRowBytes,
+                                                      (stretch - ofToken) * Stretches::kStride, last, aligned);
             if (!__all_sync(kWholeWarp, sound)) return;
             __syncwarp();
             stretch = ofToken + Stretches::kPerRow;

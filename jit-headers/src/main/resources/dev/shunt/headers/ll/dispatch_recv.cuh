@@ -35,15 +35,9 @@ struct Receiver {
         bool sound = keepRecords(delivered, arrivals);
         summarize(arrivals, sentBefore(1), sources,
                   [&](u32 group) { return S::kExpertMajor ? sentBefore(step.ranks(), 1 + group) : sentBy(group); });
+        if (!S::kScaled && blockIdx.x == 0 && step.says({sources}, Mode::kDirect)) sound = sound && awaitDelivered();
         if (sources & kAnyToMove) sound = sound && moveRows(delivered, arrivals);
-
-        // Hold the kernel open until the rows that peers write have come, and they have read this rank's.
-        if (!S::kScaled && blockIdx.x == 0 && step.says({sources}, Mode::kDirect)) {
-            sound &= __all_sync(kWholeWarp, step.holdsForAll(step.ranks(), [&](u32 source) {
-                return !isDelivered({shared.modes[source]}) || step.awaitSignal(source, kRows);
-            }));
-        }
-        if (SHUNT_RARELY(step.says({sources}, Mode::kZeroCopy))) exchangeDone();
+        if (SHUNT_RARELY(step.says({shared.ofSources.last()}, Mode::kZeroCopy))) exchangeDone();
         return sound;
     }
 
@@ -200,8 +194,7 @@ private:
     }
 
     SHUNT_INLINE u32 slotFor(const Origin& origin, const TokenRecord& record) const {
-        const u32 lower =
-            S::kExpertMajor && record.isRouted<S>() ? sentBefore(origin.source, 1 + record.localExpert()) : 0;
+        const u32 lower = S::kExpertMajor ? sentBefore(origin.source, 1 + record.localExpert()) : 0;
         return slotOf(step, origin.source, origin.position, record.localExpert(), lower + record.index());
     }
 
@@ -214,15 +207,22 @@ private:
              arrival < end && E::k() < S::kTopK; arrival += gridWarps() * kWarpTokens) {
             const Origin origin = originOf(arrival);
             TokenRecord record;
-            sound = IncomingRecord<S>(step, origin.source, origin.position).await(step, origin.source, record);
+            sound = record.receive(step, origin.source, origin.position);
             if (!sound) break;
-            const u32 slot = slotFor(origin, record);
+            const u32 slot = S::kExpertMajor && !record.isRouted<S>() ? 0 : slotFor(origin, record);
             keepArrival(step, record, arrival, origin.source, {shared.modes[origin.source]}, origin.position, slot);
             if (S::kExpertMajor && origin.source == step.rank() && record.isRouted<S>()) {
                 step.a.kept.slots[record.token() * S::kTopK + E::k()] = slot;
             }
         }
         return __all_sync(kWholeWarp, sound);
+    }
+
+    // Holds the kernel open until the rows that peers write into the output have come.
+    SHUNT_INLINE bool awaitDelivered() const {
+        return __all_sync(kWholeWarp, step.holdsForAll(step.ranks(), [&](u32 source) {
+            return !isDelivered({shared.modes[source]}) || step.awaitSignal(source, kRows);
+        }));
     }
 
     // A warp takes a piece of a row, and its first lanes the token's top-k entries.
@@ -234,21 +234,20 @@ private:
             const Mode mode = {shared.modes[origin.source]};
             if (!S::kScaled && isDelivered(mode)) continue;
 
-            // Read the row, and beside it the record, unless that is needed to find the row.
+            // Read the row, and beside it the words of its record that say where it goes.
+            const WordPair* words = recordOf(origin);
+            const u64* ofEntry = &words[1 + min(laneIndex(), S::kTopK - 1)].first;
+            u64 entries = S::kExpertMajor ? loadRelaxed(&words->second) : 1;
+            u64 expertAndIndex = S::kExpertMajor ? loadRelaxed(ofEntry) : 0;
             Piece<S> piece(item % kPieces);
-            TokenRecord record = {};
-            bool sound = true;
-            if constexpr (S::kExpertMajor) {
-                IncomingRecord<S> incoming(step, origin.source, origin.position);
-                sound = read(piece, origin, mode, [&] { return incoming.ofToken; }) &&
-                        incoming.await(step, origin.source, record);
-            } else {
-                sound = read(piece, origin, mode, [&] { return loadRelaxed(recordOf(origin)); });
-            }
+            bool sound = read(piece, origin, mode);
+            if (S::kExpertMajor) sound = sound && step.awaitWords(origin.source, &words->second, entries);
+            const bool isRow = sound && (u32(entries) >> laneIndex() & 1);
+            if (S::kExpertMajor && isRow) sound = step.awaitWords(origin.source, ofEntry, expertAndIndex);
             if (!__all_sync(kWholeWarp, sound)) return false;
 
-            const bool isRow = S::kExpertMajor ? laneIndex() < S::kTopK && record.isRouted<S>() : laneIndex() == 0;
-            Target target = isRow ? Target::ofSlot<S>(step.a.cargo, slotFor(origin, record)) : Target{};
+            Target target =
+                isRow ? Target::ofSlot<S>(step.a.cargo, slotFor(origin, {0, 0, u32(expertAndIndex)})) : Target{};
             if (S::kScaled && isDelivered(mode)) target.row = nullptr;
             piece.template store<Reuse::kNone>(step.a.cargo, target);
         }
@@ -259,8 +258,7 @@ private:
         return step.recordIn(step.routingFrom(origin.source), origin.position);
     }
 
-    template <typename PeekToken>
-    SHUNT_INLINE bool read(Piece<S>& piece, const Origin& origin, Mode mode, PeekToken peekToken) const {
+    SHUNT_INLINE bool read(Piece<S>& piece, const Origin& origin, Mode mode) const {
         const auto [source, position] = origin;
         if constexpr (S::kMarks) {
             if (mode.has(Mode::kMarked))
@@ -269,9 +267,10 @@ private:
         auto from = Source<S>::onWire(step.isFar(source) ? step.networkRow(step.routingFrom(source), position)
                                                          : step.stagedRow(step.rank(), source, position));
         if (step.says(mode, Mode::kPulled | Mode::kZeroCopy)) {
-            WordPair words = peekToken();
-            if (!__all_sync(kWholeWarp, step.awaitWords(source, recordOf(origin), words))) return false;
-            const u32 token = TokenRecord{u32(words.first)}.token();
+            const u64* address = &recordOf(origin)->first;
+            u64 word = loadRelaxed(address);
+            if (!__all_sync(kWholeWarp, step.awaitWords(source, address, word))) return false;
+            const u32 token = TokenRecord{u32(word)}.token();
             from = step.says(mode, Mode::kZeroCopy)
                        ? Source<S>::lentBy(step, source, step.resolve(source, step.peekHeader(source).windowOffset()),
                                            token)

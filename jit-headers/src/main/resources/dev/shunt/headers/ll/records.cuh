@@ -43,32 +43,21 @@ struct TokenRecord {
         storeRelaxed(there + 1 + Entry<S>::k(), {step.tagged(expertAndIndex), step.tagged(__float_as_uint(weight))});
         if (leads<S>()) storeRelaxed(there, {step.tagged(partialAndToken), step.tagged(entries)});
     }
-};
-
-// A record on its way. All of a token's entries read it.
-template <typename S>
-struct IncomingRecord {
-    const WordPair* address;
-    WordPair ofToken;
-    WordPair ofEntry;
-
-    // Starts the reads. Lanes past the last entry read that one.
-    SHUNT_INLINE IncomingRecord(const Step<S>& step, u32 source, u32 position)
-        : address(step.recordIn(step.routingFrom(source), position)),
-          ofToken(loadRelaxed(address)),
-          ofEntry(loadRelaxed(entry())) {}
-
-    // On failure no entry is routed here.
-    SHUNT_INLINE bool await(const Step<S>& step, u32 source, TokenRecord& record) {
-        bool sound = step.awaitWords(source, address, ofToken);
-        record.entries = ofToken.second;
-        if (sound && record.isRouted<S>()) sound = step.awaitWords(source, entry(), ofEntry);
-        record = {u32(ofToken.first), sound ? record.entries : 0, u32(ofEntry.first), __uint_as_float(ofEntry.second)};
-        return sound;
+    // For all of a token's entries.
+    template <typename S>
+    SHUNT_INLINE bool receive(const Step<S>& step, u32 source, u32 position) {
+        const WordPair* ofToken = step.recordIn(step.routingFrom(source), position);
+        const WordPair* ofEntry = ofToken + 1 + Entry<S>::k();
+        WordPair token = loadRelaxed(ofToken);
+        WordPair entry = loadRelaxed(ofEntry);
+        if (!step.awaitWords(source, ofToken, token)) return false;
+        partialAndToken = token.first;
+        entries = token.second;
+        if (isRouted<S>() && !step.awaitWords(source, ofEntry, entry)) return false;
+        expertAndIndex = entry.first;
+        weight = __uint_as_float(entry.second);
+        return true;
     }
-
-private:
-    SHUNT_INLINE const WordPair* entry() const { return address + 1 + min(Entry<S>::k(), S::kTopK - 1); }
 };
 
 // The row of the output that an entry becomes. `index` counts its expert's rows from all sources.

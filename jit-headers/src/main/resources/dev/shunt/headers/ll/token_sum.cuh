@@ -14,69 +14,76 @@ struct TokenSum {
     static constexpr u32 kPerRow = ceilDiv(S::kRowBytes, kStride);
 
     const Step<S>& step;
-    const Term* terms; // in shared memory
-    u32 count;
-    u8* token;
+    const Term* terms; // in shared memory; a whole partial sum has a weight of 1
+
+    // Masks of the terms, which keep reads of shared memory, and most branches, out of the sums.
+    u32 present;
+    u32 marked;
+    u32 endPartials;
+
+    SHUNT_INLINE TokenSum(const Step<S>& ofLane, const Term* described, u32 count) : step(ofLane), terms(described) {
+        const u32 flags = laneIndex() < count ? terms[laneIndex()].flags : Term::kAbsent;
+        present = __ballot_sync(kWholeWarp, !(flags & Term::kAbsent));
+        marked = S::kMarks ? __ballot_sync(kWholeWarp, flags & Term::kMarked) : 0;
+        endPartials = __ballot_sync(kWholeWarp, flags & (Term::kWholeShare | Term::kEndsShare));
+    }
 
     // From one offset in the row to another. False for a lane whose wait has failed.
-    SHUNT_INLINE bool run(u32 begin, u32 end, bool aligned, bool marked) const {
+    SHUNT_INLINE bool run(u8* token, u32 begin, u32 end, bool aligned) const {
         constexpr u32 kBytes = S::kVectorBytes;
         constexpr u32 kGroup = S::kTopK <= 8 ? S::kTopK : 4;
-        if (SHUNT_RARELY(!aligned && kBytes != S::kUnitBytes))
-            return sum < S::kMarks ? 4 : S::kUnitBytes, S::kUnitBytes, 1, S::kMarks > (begin, end);
-        if (S::kMarks && marked) return sum<kBytes, kBytes, kGroup, S::kMarks>(begin, end);
-        return sum<kBytes, kBytes, kGroup, false>(begin, end);
+        if (!aligned && kBytes != S::kUnitBytes)
+            return sum < S::kMarks ? 4 : S::kUnitBytes, S::kUnitBytes, 1, S::kMarks > (token, begin, end);
+        if (marked != 0) return sum<kBytes, kBytes, kGroup, S::kMarks>(token, begin, end);
+        return sum<kBytes, kBytes, kGroup, false>(token, begin, end);
     }
 
 private:
-    // The caller's tensors are accessed `kUnit` bytes at a time.
+    // The caller's tensors are accessed `kUnit` bytes at a time. An absent term is zeros, which change no sum.
     template <u32 kBytes, u32 kUnit, u32 kGroup, bool kAnyMarked>
-    SHUNT_INLINE bool sum(u32 begin, u32 end) const {
+    SHUNT_INLINE bool sum(u8* token, u32 begin, u32 end) const {
 #pragma unroll 1
         for (u32 offset = begin + laneIndex() * kBytes; offset < end; offset += kWarpSize * kBytes) {
             Sum<typename S::Element, kBytes> partial, total;
 #pragma unroll 1
-            for (u32 first = 0; first < (kGroup == S::kTopK ? 1 : count); first += kGroup) {
-                const Term* group = terms + first;
-                const u32 length = min(count - first, kGroup);
+            for (u32 first = 0; first < (kGroup == S::kTopK ? 1 : __popc(present)); first += kGroup) {
                 Vector<kBytes> data[kGroup];
-                if (!fetch<kUnit, kAnyMarked>(group, length, offset, data)) return false;
+                if (!fetch<kUnit, kAnyMarked>(first, offset, data)) return false;
 #pragma unroll
-                for (u32 i = 0; i < kGroup && i < length; ++i) {
-                    const Term term = group[i];
-                    if constexpr (kAnyMarked) {
-                        if (term.flags & Term::kMarked) restoreMarker<kBytes>(term.row + offset);
+                for (u32 i = 0; i < kGroup; ++i) {
+                    if constexpr (S::kExpertMajor) {
+                        partial.add(data[i], terms[first + i].weight);
+                        if (endPartials >> first >> i & 1) total.add(partial.take(), 1.0f);
+                    } else {
+                        total.add(data[i], 1.0f);
                     }
-                    if (S::kExpertMajor && !(term.flags & Term::kWholeShare)) {
-                        partial.add(data[i], term.weight);
-                        if (!(term.flags & Term::kEndsShare)) continue;
-                        data[i] = partial.take();
-                    }
-                    total.add(data[i], 1.0f);
                 }
             }
             total.take().template storeInUnits<kUnit, Reuse::kNone>(token + offset);
+            if constexpr (kAnyMarked) {
+#pragma unroll 8
+                for (u32 i = 0; i < S::kTopK; ++i) {
+                    if (marked >> i & 1) restoreMarker<kBytes>(terms[i].row + offset);
+                }
+            }
         }
         return true;
     }
 
-    // It reads the descriptions of terms past the last too, which shared memory has room for.
+    // It reads the descriptions of a few terms past the last, which shared memory has room for.
     template <u32 kUnit, bool kAnyMarked, u32 kBytes, u32 kGroup>
-    SHUNT_INLINE bool fetch(const Term* group, u32 length, u32 offset, Vector<kBytes> (&data)[kGroup]) const {
+    SHUNT_INLINE bool fetch(u32 first, u32 offset, Vector<kBytes> (&data)[kGroup]) const {
+        const auto addressOf = [&](u32 i) { return terms[first + i].row + offset; };
         if constexpr (kAnyMarked) {
-            const u32 wanted = (1u << length) - 1;
-            u32 marked = 0;
-#pragma unroll
-            for (u32 i = 0; i < kGroup; ++i) marked |= u32((group[i].flags & Term::kMarked) != 0) << i;
-            if (kUnit == kBytes || marked != 0) {
-                return awaitMarked(
-                    step.signals, data, wanted, marked & wanted, [&](u32 i) { return group[i].row + offset; },
-                    [&](u32 i) { return group[i].flags >> Term::kRankShift; });
+            if (kUnit == kBytes || (marked >> first & 1)) {
+                return awaitMarked(step.signals, data, present >> first, marked >> first, addressOf,
+                                   [&](u32 i) { return terms[first + i].flags >> Term::kRankShift; });
             }
         }
 #pragma unroll
         for (u32 i = 0; i < kGroup; ++i)
-            data[i] = Vector<kBytes>::template loadInUnits<kUnit, Reuse::kNone>(i < length, group[i].row + offset);
+            data[i] =
+                Vector<kBytes>::template loadInUnits<kUnit, Reuse::kNone>(present >> first >> i & 1, addressOf(i));
         return true;
     }
 };

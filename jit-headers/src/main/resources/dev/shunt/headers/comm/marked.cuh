@@ -51,19 +51,21 @@ SHUNT_INLINE void restoreMarker(const u8* address) {
     marker.storeRelaxed(const_cast<u8*>(address));
 }
 
+// Vectors are first polled together this many times, which is all that they need unless a peer is late.
+constexpr u32 kQuickPolls = 32;
+
 template <u32 kBytes>
-struct MarkedVector {
-    static SHUNT_INLINE bool isThere(const void* address, u64) {
-        Vector<kBytes> data = {};
-        data.reloadRelaxedIf(true, static_cast<const u8*>(address));
+SHUNT_INLINE bool awaitMarked(const Signals& signals, u32 peer, const u8* address, Vector<kBytes>& data) {
+    return signals.awaitArrival(peer, [&] {
+        data.reloadRelaxedIf(true, address);
         return greatestWord(data) != kMarker;
-    }
-};
+    });
+}
 
 // Loads the vectors in the mask `wanted`, all at once, and again until those in `marked` have arrived.
 template <u32 kCount, u32 kBytes, typename AddressOf, typename PeerOf>
-SHUNT_INLINE bool awaitMarked(const Signals& signals, Vector<kBytes> (&data)[kCount], u32 wanted, u32 marked,
-                              AddressOf addressOf, PeerOf peerOf) {
+SHUNT_INLINE bool awaitAllMarked(const Signals& signals, Vector<kBytes> (&data)[kCount], u32 wanted, u32 marked,
+                                 AddressOf addressOf, PeerOf peerOf) {
 #pragma unroll 1
     while (true) {
         u32 missing = wanted;
@@ -81,32 +83,17 @@ SHUNT_INLINE bool awaitMarked(const Signals& signals, Vector<kBytes> (&data)[kCo
         }
         // The wait with a deadline needs the registers, so everything is loaded again after it.
         const u32 late = __ffs(missing) - 1;
-        if (!awaitLate<MarkedVector<kBytes>>(signals.watch, {addressOf(late), peerOf(late)}, signals.epoch,
-                                             signals.operation))
-            return false;
+        if (!awaitMarked(signals, peerOf(late), addressOf(late), data[0])) return false;
     }
 }
 
-// Waits for a vector, and overwrites any escape in it with what was sent. False on failure.
-template <u32 kShadow, u32 kBytes>
-SHUNT_INLINE bool settleMarked(const Signals& signals, u32 peer, const u8* address) {
-    if (!awaitLate<MarkedVector<kBytes>>(signals.watch, {address, peer}, signals.epoch, signals.operation))
-        return false;
-    Vector<kBytes> data = {};
-    data.reloadRelaxedIf(true, address);
-    u32 escapes = 0;
-#pragma unroll
-    for (u32 i = 0; i < data.kWords; ++i) escapes |= u32(data.words[i] == kEscape) << i;
-#pragma unroll 1
-    for (; escapes != 0; escapes &= escapes - 1) {
-        u8* word = const_cast<u8*>(address) + 4 * (__ffs(escapes) - 1);
-        if (!awaitLate<MarkedVector<4>>(signals.watch, {word + kShadow, peer}, signals.epoch, signals.operation))
-            return false;
-        Vector<4> bit = {};
-        bit.reloadRelaxedIf(true, word + kShadow);
-        restoreMarker<4>(word + kShadow);
-        Vector<4>{kEscape | bit.words[0]}.storeRelaxed(word);
-    }
+// Overwrites an escape that has arrived with what was sent. False on failure.
+template <u32 kShadow>
+SHUNT_INLINE bool undoEscape(const Signals& signals, u32 peer, const u8* address) {
+    Vector<4> word = {};
+    if (!awaitMarked(signals, peer, address + kShadow, word)) return false;
+    restoreMarker<4>(address + kShadow);
+    Vector<4>{kEscape | word.words[0]}.storeRelaxed(const_cast<u8*>(address));
     return true;
 }
 

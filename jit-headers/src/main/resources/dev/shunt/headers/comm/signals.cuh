@@ -53,22 +53,6 @@ struct SignalArguments {
     u32 farRegion;
 };
 
-// A wait starts with this many bare polls, which are all that it needs unless a peer is late.
-constexpr u32 kQuickPolls = 32;
-
-// Something that a peer has not yet written.
-struct Late {
-    const void* address;
-    u32 peer;
-};
-
-// Out of line: a short kernel's time goes to fetching its instructions, and this would lie among them at every wait.
-template <typename Awaited>
-__device__ __noinline__ bool awaitLate(const Watch& watch, Late late, u64 epoch, u32 operation) {
-    return watch.awaitProgress([&] { return epoch - !Awaited::isThere(late.address, epoch); }, epoch, operation,
-                               late.peer);
-}
-
 // One operation's signals, to near peers and far ones alike.
 struct Signals {
     const SignalArguments& a;
@@ -153,15 +137,10 @@ struct Signals {
         return rounds == 0 || awaitValue(peer, signal, progress(rounds));
     }
 
-    // Polls until `look()` is true. If that takes long, what `late()` finds is awaited with the deadline.
-    template <typename Awaited, typename Look, typename FindLate>
-    SHUNT_INLINE bool poll(Look look, FindLate late) const {
-#pragma unroll 1
-        for (u32 polls = 1; SHUNT_RARELY(!look()); ++polls) {
-            if (SHUNT_RARELY(polls % kQuickPolls == 0) && !awaitLate<Awaited>(watch, late(), epoch, operation))
-                return false;
-        }
-        return true;
+    // Waits for data of this epoch that announces itself, until `hasArrived()`.
+    template <typename Test>
+    SHUNT_INLINE bool awaitArrival(u32 peer, Test hasArrived) const {
+        return watch.awaitProgress([&] { return epoch - !hasArrived(); }, epoch, operation, peer);
     }
 
     // Fetches the note of a near peer that is ready. False if a peer of either kind is in another operation.

@@ -75,29 +75,40 @@ struct Vector {
         }
     }
 
-    // For an address that is aligned only to `kUnit` bytes.
+    // These two are for an address that is aligned only to `kUnit` bytes, and move only the first `bytes`, which may be
+    // negative. They are rolled, to keep a rare case from taking the registers and the instruction cache.
     template <u32 kUnit, Reuse kReuse = Reuse::kSoon>
-    static SHUNT_INLINE Vector loadInUnits(bool condition, const u8* address) {
-        Vector loaded = {};
+    static SHUNT_INLINE Vector loadInUnits(const u8* address, int bytes) {
+        if constexpr (kUnit == kBytes) {
+            return loadIf<kReuse>(bytes > 0, address);
+        } else {
+            Vector loaded = {};
+#pragma unroll 1
+            for (int at = kBytes - kUnit; at >= 0; at -= kUnit) {
 #pragma unroll
-        for (u32 at = 0; at < kBytes; at += kUnit) {
-            const auto part = Vector<kUnit>::template loadIf<kReuse>(condition, address + at);
-#pragma unroll
-            for (u32 word = 0; word < part.kWords; ++word)
-                loaded.words[at / 4 + word] |= part.words[word] << at % 4 * 8;
+                for (u32 i = kWords - 1; i > 0; --i)
+                    loaded.words[i] = __funnelshift_lc(loaded.words[i - 1], loaded.words[i], 8 * kUnit);
+                loaded.words[0] = __funnelshift_lc(0, loaded.words[0], 8 * kUnit) |
+                                  Vector<kUnit>::loadIf(at < bytes, address + at).words[0];
+            }
+            return loaded;
         }
-        return loaded;
     }
 
-    // Only the first `bytes`, which may be negative.
     template <u32 kUnit, Reuse kReuse = Reuse::kSoon>
     SHUNT_INLINE void storeInUnits(u8* address, int bytes = kBytes) const {
+        if constexpr (kUnit == kBytes) {
+            if (bytes > 0) store<kReuse>(address);
+        } else {
+            Vector rest = *this;
+#pragma unroll 1
+            for (int at = 0; at < min(bytes, int(kBytes)); at += kUnit) {
+                Vector<kUnit>{rest.words[0]}.store(address + at);
 #pragma unroll
-        for (u32 at = 0; at < kBytes; at += kUnit) {
-            Vector<kUnit> part;
-#pragma unroll
-            for (u32 word = 0; word < part.kWords; ++word) part.words[word] = words[at / 4 + word] >> at % 4 * 8;
-            if (int(at) < bytes) part.template store<kReuse>(address + at);
+                for (u32 i = 0; i < kWords; ++i)
+                    rest.words[i] =
+                        __funnelshift_rc(rest.words[i], i + 1 < kWords ? rest.words[(i + 1) % kWords] : 0, 8 * kUnit);
+            }
         }
     }
 

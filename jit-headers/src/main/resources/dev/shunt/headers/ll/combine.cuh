@@ -65,7 +65,8 @@ struct CombineSignaller {
 template <typename S>
 SHUNT_INLINE bool followsItsDispatch(const Arguments& a, const Summary& summary, u64 epoch) {
     if (!Step<S>::takeTurn(a, summary.turn, epoch, false)) return false;
-    if (SHUNT_RARELY(summary.batch != a.batch)) failOutOfLine(a.frame, kOtherBatch, 0, a.batch, summary.batch);
+    if (SHUNT_RARELY(summary.batch != a.batch))
+        a.frame.watch.fail({kOtherBatch, a.frame.operation, 0, a.batch, summary.batch});
     return summary.batch == a.batch;
 }
 

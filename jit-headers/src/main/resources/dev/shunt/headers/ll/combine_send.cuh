@@ -137,7 +137,8 @@ private:
                 weights[term] = __shfl_sync(kWholeWarp, own.weight, __ffs(terms) - 1);
 #pragma unroll
                 for (u32 i = 0; i < kVectors; ++i)
-                    data[term][i] = Vector<16>::loadInUnits<kUnit>(term < count && has(i), row + at(0) + i * kStride);
+                    data[term][i] =
+                        Vector<16>::loadInUnits<kUnit>(row + at(0) + i * kStride, term < count && has(i) ? 16 : 0);
             }
 #pragma unroll
             for (u32 term = 0; S::kExpertMajor && term < kGroup && term < count; ++term) {

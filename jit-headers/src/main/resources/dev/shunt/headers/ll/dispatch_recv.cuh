@@ -28,15 +28,16 @@ struct Receiver {
         if (SHUNT_RARELY((3 + buckets.chunkWords) * buckets.count > Tally::kWords)) syncWorkers();
         const u32 sources = shared.ofSources.of(sumCounts());
         if (sources & kFailed) return false;
-        const u32 delivered = step.is(Mode::kDeliversOwn) ? sentBefore(1) : 0;
-        const u32 arrivals = sentBefore(step.ranks());
 
         // Read the records, and move the rows.
-        bool sound = keepRecords(delivered, arrivals);
-        summarize(arrivals, sentBefore(1), sources,
+        bool sound = keepRecords();
+        summarize(arrivals(), sentBefore(1), sources,
                   [&](u32 group) { return S::kExpertMajor ? sentBefore(step.ranks(), 1 + group) : sentBy(group); });
         if (!S::kScaled && blockIdx.x == 0 && step.says({sources}, Mode::kDirect)) sound = sound && awaitDelivered();
-        if (sources & kAnyToMove) sound = sound && moveRows(delivered, arrivals);
+        if constexpr (S::kMarks) {
+            if (sources & Mode::kMarked) sound = sound && takeMarkedRows();
+        }
+        if (shared.ofSources.last() & kAnyToCopy) sound = sound && copyRows();
         if (SHUNT_RARELY(step.says({shared.ofSources.last()}, Mode::kZeroCopy))) exchangeDone();
         return sound;
     }
@@ -57,7 +58,7 @@ struct Receiver {
 
 private:
     // What workers find out, beside the bits of modes and of `Summary`.
-    enum : u32 { kFailed = 1 << 16, kAnyToMove = 1 << 17 };
+    enum : u32 { kFailed = 1 << 16, kAnyToCopy = 1 << 17 };
 
     // The middle warps write what follows from the counts alone.
     static constexpr u32 kFirstBookkeeper = 6 * kWarpSize;
@@ -95,6 +96,15 @@ private:
         return sentThrough(place, 0) - sentBefore(place);
     }
 
+    SHUNT_INLINE u32 arrivals() const {
+        return sentThrough(step.ranks() - 1, 0);
+    }
+
+    // The first arrival that the sender has not dealt with.
+    SHUNT_INLINE u32 firstSent() const {
+        return step.is(Mode::kDeliversOwn) ? sentThrough(0, 0) : 0;
+    }
+
     struct Origin {
         u32 source;
         u32 position; // among the tokens that it sends here
@@ -114,6 +124,11 @@ private:
 
     SHUNT_INLINE bool isDelivered(Mode ofSource) const {
         return step.says(ofSource, Mode::kDirect) && step.is(Mode::kOffersOutput);
+    }
+
+    // Whether a source's rows, or at least their scales, lie in its input or in staging, behind a signal.
+    SHUNT_INLINE bool isToCopy(Mode ofSource) const {
+        return !step.says(ofSource, Mode::kMarked) && (S::kScaled || !isDelivered(ofSource));
     }
 
     // Neighbouring lanes take the sources of a column, starting with the warps that are the first to be idle.
@@ -157,10 +172,10 @@ private:
         if (column == 0) {
             const Mode mode = header.mode();
             const bool own = source == step.rank();
-            const bool toMove = (S::kScaled || !isDelivered(mode)) && !(own && step.is(Mode::kDeliversOwn));
-            if (toMove && !step.says(mode, Mode::kMarked)) sound = sound && step.awaitSignal(source, kRows);
+            const bool toCopy = isToCopy(mode) && !(own && step.is(Mode::kDeliversOwn));
+            if (toCopy) sound = sound && step.awaitSignal(source, kRows);
             shared.modes[source] = mode.bits;
-            found |= mode.bits | (toMove ? kAnyToMove : 0);
+            found |= mode.bits | (toCopy ? kAnyToCopy : 0);
             found |= own ? 0 : step.says(mode, Mode::kWantsMarked) ? Summary::kAnyMarked : Summary::kAnySignalled;
         }
         found |= sound ? 0 : kFailed;
@@ -199,7 +214,8 @@ private:
     }
 
     // A worker takes one top-k entry of an arrival.
-    SHUNT_INLINE bool keepRecords(u32 first, u32 end) const {
+    SHUNT_INLINE bool keepRecords() const {
+        const u32 first = firstSent(), end = arrivals();
         constexpr u32 kWarpTokens = kWarpSize / S::kLanesPerRow;
         bool sound = true;
 #pragma unroll 1
@@ -207,7 +223,7 @@ private:
              arrival < end && E::k() < S::kTopK; arrival += gridWarps() * kWarpTokens) {
             const Origin origin = originOf(arrival);
             TokenRecord record;
-            sound = record.receive(step, origin.source, origin.position);
+            sound = fetchRecord(origin, record);
             if (!sound) break;
             const u32 slot = S::kExpertMajor && !record.isRouted<S>() ? 0 : slotFor(origin, record);
             keepArrival(step, record, arrival, origin.source, {shared.modes[origin.source]}, origin.position, slot);
@@ -225,60 +241,72 @@ private:
         }));
     }
 
-    // A warp takes a piece of a row, and its first lanes the token's top-k entries.
-    SHUNT_INLINE bool moveRows(u32 first, u32 end) const {
+    // A warp takes a piece of a row, and its first lanes the token's top-k entries. Stops when `action` is false.
+    template <typename Action>
+    SHUNT_INLINE bool forEachPiece(Action action) const {
         constexpr u32 kPieces = Piece<S>::kPerRow;
 #pragma unroll 1
-        for (u32 item = warpFromFirst(); item < (end - first) * kPieces; item += gridWarps()) {
-            const Origin origin = originOf(first + item / kPieces);
-            const Mode mode = {shared.modes[origin.source]};
-            if (!S::kScaled && isDelivered(mode)) continue;
-
-            // Read the row, and beside it the words of its record that say where it goes.
-            const WordPair* words = recordOf(origin);
-            const u64* ofEntry = &words[1 + min(laneIndex(), S::kTopK - 1)].first;
-            u64 entries = S::kExpertMajor ? loadRelaxed(&words->second) : 1;
-            u64 expertAndIndex = S::kExpertMajor ? loadRelaxed(ofEntry) : 0;
+        for (u32 item = firstSent() * kPieces + warpFromFirst(); item < arrivals() * kPieces; item += gridWarps()) {
+            const Origin origin = originOf(item / kPieces);
             Piece<S> piece(item % kPieces);
-            bool sound = read(piece, origin, mode);
-            if (S::kExpertMajor) sound = sound && step.awaitWords(origin.source, &words->second, entries);
-            const bool isRow = sound && (u32(entries) >> laneIndex() & 1);
-            if (S::kExpertMajor && isRow) sound = step.awaitWords(origin.source, ofEntry, expertAndIndex);
-            if (!__all_sync(kWholeWarp, sound)) return false;
+            if (!action(origin, Mode{shared.modes[origin.source]}, piece)) return false;
+        }
+        return true;
+    }
 
-            Target target =
-                isRow ? Target::ofSlot<S>(step.a.cargo, slotFor(origin, {0, 0, u32(expertAndIndex)})) : Target{};
+    SHUNT_INLINE bool takeMarkedRows() const {
+        return forEachPiece([&](const Origin& origin, Mode mode, Piece<S>& piece) {
+            if (!mode.has(Mode::kMarked)) return true;
+            const u8* row = step.markedRow(step.a.marked.own, origin.source, origin.position);
+            piece.peek(row);
+            TokenRecord record = {};
+            if (S::kExpertMajor && !__all_sync(kWholeWarp, record.read(step, origin.source, origin.position))) {
+                if (!__all_sync(kWholeWarp, fetchRecord(origin, record))) return false;
+                piece.peek(row); // again, since the wait needs the registers
+            }
+            const Target target = targetOf(origin, record);
+            if (!__all_sync(kWholeWarp, piece.take(step, origin.source, row))) return false;
+            piece.template store<Reuse::kSoon>(step.a.cargo, target);
+            return true;
+        });
+    }
+
+    SHUNT_INLINE bool copyRows() const {
+        return forEachPiece([&](const Origin& origin, Mode mode, Piece<S>& piece) {
+            if (!isToCopy(mode)) return true;
+            // Pushed rows lie by position, so their records can be read beside them.
+            const bool byToken = step.says(mode, Mode::kPulled | Mode::kZeroCopy);
+            TokenRecord record = {};
+            if (byToken && !__all_sync(kWholeWarp, fetchRecord(origin, record))) return false;
+            piece.load(locate(origin, mode, record));
+            if (S::kExpertMajor && !byToken) record.read(step, origin.source, origin.position);
+            Target target = targetOf(origin, record);
             if (S::kScaled && isDelivered(mode)) target.row = nullptr;
             piece.template store<Reuse::kNone>(step.a.cargo, target);
-        }
-        return true;
+            return true;
+        });
     }
 
-    SHUNT_INLINE const WordPair* recordOf(const Origin& origin) const {
-        return step.recordIn(step.routingFrom(origin.source), origin.position);
+    SHUNT_INLINE bool fetchRecord(const Origin& origin, TokenRecord& record) const {
+        return record.receive(step, origin.source, origin.position);
     }
 
-    SHUNT_INLINE bool read(Piece<S>& piece, const Origin& origin, Mode mode) const {
+    SHUNT_INLINE Target targetOf(const Origin& origin, const TokenRecord& record) const {
+        const bool isRow = S::kExpertMajor ? laneIndex() < S::kTopK && record.isRouted<S>() : laneIndex() == 0;
+        return isRow ? Target::ofSlot<S>(step.a.cargo, slotFor(origin, record)) : Target{};
+    }
+
+    SHUNT_INLINE Source<S> locate(const Origin& origin, Mode mode, const TokenRecord& record) const {
         const auto [source, position] = origin;
-        if constexpr (S::kMarks) {
-            if (mode.has(Mode::kMarked))
-                return piece.take(step, source, step.markedRow(step.a.marked.own, source, position));
+        if (step.isFar(source)) return Source<S>::onWire(step.networkRow(step.routingFrom(source), position));
+        if (step.says(mode, Mode::kZeroCopy)) {
+            return Source<S>::lentBy(step, source, step.resolve(source, step.peekHeader(source).windowOffset()),
+                                     record.token());
         }
-        auto from = Source<S>::onWire(step.isFar(source) ? step.networkRow(step.routingFrom(source), position)
-                                                         : step.stagedRow(step.rank(), source, position));
-        if (step.says(mode, Mode::kPulled | Mode::kZeroCopy)) {
-            const u64* address = &recordOf(origin)->first;
-            u64 word = loadRelaxed(address);
-            if (!__all_sync(kWholeWarp, step.awaitWords(source, address, word))) return false;
-            const u32 token = TokenRecord{u32(word)}.token();
-            from = step.says(mode, Mode::kZeroCopy)
-                       ? Source<S>::lentBy(step, source, step.resolve(source, step.peekHeader(source).windowOffset()),
-                                           token)
-                       : Source<S>::onWire(step.stagedRow(source, source, token));
-        }
-        if (S::kScaled && isDelivered(mode)) from.row = nullptr; // only its scales are staged
-        piece.load(from);
-        return true;
+        if (mode.has(Mode::kPulled)) return Source<S>::onWire(step.stagedRow(source, source, record.token()));
+        auto row = Source<S>::onWire(step.stagedRow(step.rank(), source, position));
+        if (S::kScaled && isDelivered(mode)) row.row = nullptr; // only its scales are staged
+        return row;
     }
 
     SHUNT_INLINE void exchangeDone() const {

@@ -177,12 +177,15 @@ private:
 #pragma unroll
                 for (u32 i = 0; i < kInFlight; ++i) {
                     part += u32(words[i]);
-                    if (!Tagged<u64>::isOf(words[i], step.signals.epoch)) late = first + i;
+                    if (!step.isCurrent(words[i])) late = first + i;
                 }
                 return late == ~0u;
             };
-            if (!step.signals.template poll<Tagged<u64>>(look, [&] { return Late{countFrom(late), late}; }))
-                return false;
+#pragma unroll 1
+            while (!look()) {
+                u64 word = loadRelaxed(countFrom(late));
+                if (!step.awaitWords(late, countFrom(late), word)) return false;
+            }
             sum += part;
         }
         lowerCounts()[bucket] = sum;

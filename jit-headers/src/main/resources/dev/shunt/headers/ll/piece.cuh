@@ -56,7 +56,7 @@ struct Piece {
         if (SHUNT_RARELY(u64(from.row) % kBytes != 0)) {
 #pragma unroll
             for (u32 i = 0; i < kVectors; ++i)
-                data[i] = Vector<kBytes>::template loadInUnits<kUnit>(has(i), in(from.row, i));
+                data[i] = Vector<kBytes>::template loadInUnits<kUnit>(in(from.row, i), S::kRowBytes - at(i));
         } else {
 #pragma unroll
             for (u32 i = 0; i < kVectors; ++i) data[i] = Vector<kBytes>::loadIf(wanted && has(i), in(from.row, i));
@@ -67,31 +67,38 @@ struct Piece {
         }
     }
 
-    // Waits for a marked row, and restores its markers. False on failure.
-    SHUNT_INLINE bool take(const Step<S>& step, u32 source, const u8* row) {
-        const u8* ofScales = row + S::kScalesOffset + 4 * word;
-        const auto reload = [&] {
-            scales = {};
-            if (S::kScaled) scales.reloadRelaxedIf(hasWord(), ofScales);
+    // A first look at a marked row.
+    SHUNT_INLINE void peek(const u8* row) {
+        scales = {};
+        if (S::kScaled) scales.reloadRelaxedIf(hasWord(), wordIn(row));
 #pragma unroll
-            for (u32 i = 0; i < kVectors; ++i) (data[i] = {}).reloadRelaxedIf(has(i), in(row, i));
-            return greatest();
-        };
-        if (SHUNT_RARELY(reload() >= kEscape)) {
-            // Poll briefly. After that, or if there is an escape, settle the vectors one by one where they lie.
-            u32 polls = 0;
-            while (++polls < kQuickPolls && reload() == kMarker) {
+        for (u32 i = 0; i < kVectors; ++i) (data[i] = {}).reloadRelaxedIf(has(i), in(row, i));
+    }
+
+    // After that: waits for the row, and restores its markers. False on failure.
+    SHUNT_INLINE bool take(const Step<S>& step, u32 source, const u8* row) {
+        const auto hasArrived = [&] { return peek(row), greatest() != kMarker; };
+        if (greatest() == kMarker && !step.signals.awaitArrival(source, hasArrived)) return false;
+        if (SHUNT_RARELY(greatest() == kEscape)) {
+            // Undo the escapes where they lie, and read everything again as it is.
+            constexpr u32 kWords = kBytes / 4;
+            u32 escapes = u32(S::kScaled && scales.words[0] == kEscape) << kVectors * kWords;
+#pragma unroll
+            for (u32 i = 0; i < kVectors * kWords; ++i)
+                escapes |= u32(data[i / kWords].words[i % kWords] == kEscape) << i;
+#pragma unroll 1
+            for (; escapes != 0; escapes &= escapes - 1) {
+                const u32 i = __ffs(escapes) - 1;
+                const u8* address = i == kVectors * kWords ? wordIn(row) : in(row, i / kWords) + i % kWords * 4;
+                if (!undoEscape<S::kWireBytes>(step.signals, source, address)) return false;
             }
-            if (SHUNT_RARELY(polls == kQuickPolls || greatest() == kEscape)) {
-                if (!settle(step, source, row, ofScales)) return false;
-                reload();
-            }
+            peek(row);
         }
 #pragma unroll
         for (u32 i = 0; i < kVectors; ++i) {
             if (has(i)) restoreMarker<kBytes>(in(row, i));
         }
-        if (hasWord()) restoreMarker<4>(ofScales);
+        if (hasWord()) restoreMarker<4>(wordIn(row));
         return true;
     }
 
@@ -159,12 +166,8 @@ private:
         return most;
     }
 
-    SHUNT_INLINE bool settle(const Step<S>& step, u32 source, const u8* row, const u8* ofScales) const {
-        bool sound = !hasWord() || settleMarked<S::kWireBytes, 4>(step.signals, source, ofScales);
-#pragma unroll 1
-        for (u32 i = 0; i < kVectors && has(i) && sound; ++i)
-            sound = settleMarked<S::kWireBytes, kBytes>(step.signals, source, in(row, i));
-        return sound;
+    SHUNT_INLINE const u8* wordIn(const u8* wireRow) const {
+        return wireRow + S::kScalesOffset + 4 * word;
     }
 
     template <typename Action>
@@ -202,9 +205,9 @@ struct QuantizingPiece : Piece<S, kOctet> {
         using Element = typename S::Element;
         Octet<Element> octets[kVectors];
         if (S::kRowBytes % kOctet == 0 && !SHUNT_RARELY(!S::isAligned(from.row))) {
-            read<true>(from.row, octets);
+            read<16>(from.row, octets);
         } else {
-            read<false>(from.row, octets);
+            read<Element::kBytes>(from.row, octets);
         }
         this->scales = {};
 #pragma unroll
@@ -231,13 +234,20 @@ private:
         return laneIndex() % kWordLanes;
     }
 
-    template <bool kAligned, typename Element, u32 kCount>
-    SHUNT_INLINE void read(const u8* row, Octet<Element> (&octets)[kCount]) const {
+    // Elements past the row's end are zero.
+    template <u32 kUnit, typename Element>
+    SHUNT_INLINE void read(const u8* row, Octet<Element> (&octets)[kVectors]) const {
+        const u8* first = row + this->offset * Element::kBytes;
 #pragma unroll
-        for (u32 i = 0; i < kCount; ++i) {
-            const u32 column = this->at(i);
-            octets[i] = Octet<Element>::template load<kAligned, Reuse::kNone>(S::kRowBytes - column,
-                                                                              row + column * Element::kBytes);
+        for (u32 i = 0; i < kVectors; ++i) {
+#pragma unroll
+            for (u32 word = 0; word < Octet<Element>::kWords; word += 4) {
+                const int bytes = S::kInputBytes - this->at(i) * Element::kBytes - 4 * word;
+                const auto part =
+                    Vector<16>::loadInUnits<kUnit>(first + i * this->kStride * Element::kBytes + 4 * word, bytes);
+#pragma unroll
+                for (u32 j = 0; j < 4; ++j) octets[i].words[word + j] = part.words[j];
+            }
         }
     }
 };

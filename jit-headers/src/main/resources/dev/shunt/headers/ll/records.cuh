@@ -43,20 +43,21 @@ struct TokenRecord {
         storeRelaxed(there + 1 + Entry<S>::k(), {step.tagged(expertAndIndex), step.tagged(__float_as_uint(weight))});
         if (leads<S>()) storeRelaxed(there, {step.tagged(partialAndToken), step.tagged(entries)});
     }
-    // For all of a token's entries.
+    // For all of a token's entries; lanes past the last get that one. Returns whether the record had come.
+    template <typename S>
+    SHUNT_INLINE bool read(const Step<S>& step, u32 source, u32 position) {
+        const WordPair* words = step.recordIn(step.routingFrom(source), position);
+        const WordPair token = loadRelaxed(words);
+        const WordPair entry = loadRelaxed(words + 1 + min(Entry<S>::k(), S::kTopK - 1));
+        *this = {u32(token.first), u32(token.second), u32(entry.first), __uint_as_float(entry.second)};
+        return step.isCurrent(token) & (!isRouted<S>() | step.isCurrent(entry));
+    }
+
+    // The same, with the wait. False on failure.
     template <typename S>
     SHUNT_INLINE bool receive(const Step<S>& step, u32 source, u32 position) {
-        const WordPair* ofToken = step.recordIn(step.routingFrom(source), position);
-        const WordPair* ofEntry = ofToken + 1 + Entry<S>::k();
-        WordPair token = loadRelaxed(ofToken);
-        WordPair entry = loadRelaxed(ofEntry);
-        if (!step.awaitWords(source, ofToken, token)) return false;
-        partialAndToken = token.first;
-        entries = token.second;
-        if (isRouted<S>() && !step.awaitWords(source, ofEntry, entry)) return false;
-        expertAndIndex = entry.first;
-        weight = __uint_as_float(entry.second);
-        return true;
+        const auto hasArrived = [&] { return read(step, source, position); };
+        return hasArrived() || S::kMasks || step.isFar(source) || step.signals.awaitArrival(source, hasArrived);
     }
 };
 

@@ -26,41 +26,12 @@ struct Header {
                 (words.second ^ epoch << kOffsetBits) >> kOffsetBits) == 0;
     }
 
-    static SHUNT_INLINE bool isThere(const void* address, u64 epoch) {
-        return Header{loadRelaxed(static_cast<const WordPair*>(address))}.isOf(epoch);
-    }
-
     SHUNT_INLINE u32 operation() const { return words.first; }
 
     SHUNT_INLINE Mode mode() const { return {u32(words.first >> 32) & 255}; }
 
     SHUNT_INLINE u64 windowOffset() const { return words.second & ((1ull << kOffsetBits) - 1); }
 };
-
-// One routing word, or a pair: | tag (32) | value (32) |
-template <typename Words>
-struct Tagged {
-    static SHUNT_INLINE bool isOf(u64 word, u64 epoch) { return u32(word >> 32) == u32(epoch); }
-
-    static SHUNT_INLINE bool isOf(const WordPair& pair, u64 epoch) {
-        return isOf(pair.first, epoch) & isOf(pair.second, epoch);
-    }
-
-    static SHUNT_INLINE bool isThere(const void* address, u64 epoch) {
-        return isOf(loadRelaxed(static_cast<const Words*>(address)), epoch);
-    }
-};
-
-struct Raised {
-    static SHUNT_INLINE bool isThere(const void* address, u64 epoch) {
-        return loadAcquire(static_cast<const u64*>(address)) >= epoch;
-    }
-};
-
-// Out of line, as waits are.
-__device__ __noinline__ void failOutOfLine(const Frame& frame, FaultKind kind, u32 subject, u32 seen, u32 expected) {
-    frame.watch.fail({kind, frame.operation, subject, seen, expected});
-}
 
 // Work is dealt to a grid's warps block by block, so that a little of it reaches every SM. Rows start from each block's
 // first warp, and bookkeeping from its last, so that the two run side by side.
@@ -99,7 +70,7 @@ struct Step : LaneStep<Arguments> {
         if (!a.mode.has(Mode::kWorkspace) || !(a.frame.phases & kSend)) return true;
         const u64 turn = epoch << 1 | dispatches;
         const bool inTurn = last == turn || (last & 1) != dispatches; // another block may have taken it already
-        inTurn ? void(a.kept.summary->turn = turn) : failOutOfLine(a.frame, kOutOfTurn, 0, 0, 0);
+        inTurn ? void(a.kept.summary->turn = turn) : a.frame.watch.fail({kOutOfTurn, a.frame.operation});
         return inTurn;
     }
 
@@ -124,7 +95,7 @@ struct Step : LaneStep<Arguments> {
     }
 
     SHUNT_INLINE void fail(FaultKind kind, u32 subject, u32 seen, u32 expected) const {
-        failOutOfLine(a.frame, kind, subject, seen, expected);
+        a.frame.watch.fail({kind, a.frame.operation, subject, seen, expected});
     }
 
     // ---- Headers
@@ -148,20 +119,14 @@ struct Step : LaneStep<Arguments> {
             header = {};
             return signals.await(peer, kRows) && signals.readNote(peer, unused);
         }
-        const WordPair* address = headerIn(signals.a.own, peer);
-        if (!S::kMasks && SHUNT_RARELY(!header.isOf(signals.epoch)) &&
-            !signals.poll<Header>([&] { return (header = {loadRelaxed(address)}).isOf(signals.epoch); },
-                                  [&] {
-                                      return Late{address, peer};
-                                  })) {
-            return false;
-        }
+        const auto hasArrived = [&] { return (header = peekHeader(peer)).isOf(signals.epoch); };
+        if (!S::kMasks && !header.isOf(signals.epoch) && !signals.awaitArrival(peer, hasArrived)) return false;
         if (!SHUNT_RARELY(header.operation() != a.frame.operation)) return true;
         fail(kOutOfStep, peer, header.operation(), a.frame.operation);
         return false;
     }
 
-    // ---- Routing words. A part of the buffer has counts, and then a record for each token.
+    // ---- Routing words: | tag (32) | value (32) |. A part of the buffer has counts, and then a record for each token.
 
     SHUNT_INLINE u8* routingFor(u32 peer) const {
         return isFar(peer) ? networkBuffer(ranks() + peer) : partOf(a.routing, a.routing.ofRank[peer], rank());
@@ -181,28 +146,21 @@ struct Step : LaneStep<Arguments> {
 
     SHUNT_INLINE u64 tagged(u32 value) const { return signals.epoch << 32 | value; }
 
+    SHUNT_INLINE bool isCurrent(u64 word) const { return u32(word >> 32) == u32(signals.epoch); }
+
+    SHUNT_INLINE bool isCurrent(const WordPair& pair) const { return isCurrent(pair.first) & isCurrent(pair.second); }
+
     // `words` holds a first look, taken after any signal that they need.
     template <typename Words>
     SHUNT_INLINE bool awaitWords(u32 peer, const Words* address, Words& words) const {
-        if (S::kMasks || isFar(peer) || !SHUNT_RARELY(!Tagged<Words>::isOf(words, signals.epoch))) return true;
-        return signals.poll<Tagged<Words>>(
-            [&] { return Tagged<Words>::isOf(words = loadRelaxed(address), signals.epoch); },
-            [&] {
-                return Late{address, peer};
-            });
+        if (S::kMasks || isFar(peer) || !SHUNT_RARELY(!isCurrent(words))) return true;
+        return signals.awaitArrival(peer, [&] { return isCurrent(words = loadRelaxed(address)); });
     }
 
     // ---- Signals
 
     // Of a peer whose header has come. An internode peer's rows have come with it.
-    SHUNT_INLINE bool awaitSignal(u32 peer, Signal signal) const {
-        if (S::kMasks || isFar(peer)) return true;
-        const u64* address = &signals.a.own->from(peer).epochs[signal];
-        return signals.poll<Raised>([&] { return Raised::isThere(address, signals.epoch); },
-                                    [&] {
-                                        return Late{address, peer};
-                                    });
-    }
+    SHUNT_INLINE bool awaitSignal(u32 peer, Signal signal) const { return isFar(peer) || signals.await(peer, signal); }
 
     // This and the next two are for one warp of every block. It says that peers may read the input, which earlier
     // kernels wrote.

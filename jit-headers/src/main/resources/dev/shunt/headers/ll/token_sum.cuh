@@ -76,14 +76,14 @@ private:
         const auto addressOf = [&](u32 i) { return terms[first + i].row + offset; };
         if constexpr (kAnyMarked) {
             if (kUnit == kBytes || (marked >> first & 1)) {
-                return awaitMarked(step.signals, data, present >> first, marked >> first, addressOf,
-                                   [&](u32 i) { return terms[first + i].flags >> Term::kRankShift; });
+                return awaitAllMarked(step.signals, data, present >> first, marked >> first, addressOf,
+                                      [&](u32 i) { return terms[first + i].flags >> Term::kRankShift; });
             }
         }
 #pragma unroll
         for (u32 i = 0; i < kGroup; ++i)
-            data[i] =
-                Vector<kBytes>::template loadInUnits<kUnit, Reuse::kNone>(present >> first >> i & 1, addressOf(i));
+            data[i] = Vector<kBytes>::template loadInUnits<kUnit, Reuse::kNone>(addressOf(i),
+                                                                                (present >> first >> i & 1) * kBytes);
         return true;
     }
 };

@@ -8,6 +8,9 @@ import dev.shunt.test.suite.Case;
 import java.lang.System.Logger;
 import java.lang.System.Logger.Level;
 import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.Executors;
 
 /**
  * Compiles the suite's kernels side by side. A case names its kernels only by running, so the cases first run on the
@@ -20,7 +23,16 @@ final class Rehearsal {
 
     static void compileKernelsOf(List<Case> cases, Backend device) {
         long startNs = System.nanoTime();
-        cases.parallelStream().forEach(Rehearsal::runOnHost);
+        // Not the common pool, which the cases need for themselves.
+        ExecutorService threads = Executors.newFixedThreadPool(Runtime.getRuntime().availableProcessors());
+        try {
+            cases.stream()
+                    .map(test -> CompletableFuture.runAsync(() -> runOnHost(test), threads))
+                    .toList()
+                    .forEach(CompletableFuture::join);
+        } finally {
+            threads.shutdownNow();
+        }
         long rehearsedNs = System.nanoTime();
         device.compile(HostBackend.INSTANCE.loadedSources());
         LOG.log(

@@ -22,6 +22,13 @@ SHUNT_INLINE u32 uniform(u32 value) {
     return __shfl_sync(kWholeWarp, value, 0);
 }
 
+// For a whole warp, after its lanes have waited separately: whether all of them succeeded. Only an `aligned` instruction
+// shows the compiler that they are together again, and this one is the cheapest. See `uniform` for why that matters.
+SHUNT_INLINE bool allRejoin(bool succeeded) {
+    asm volatile("bar.arrive 7, 32;");
+    return __all_sync(kWholeWarp, succeeded);
+}
+
 // For an object in shared memory, and whole warps. From sm_90 its address comes from a slow special register, which
 // the compiler reads again at every use unless the address is hidden from it like this.
 template <typename T>

@@ -47,6 +47,11 @@ SHUNT_INLINE void storeRelease(u64* address, u64 value) {
     asm volatile("st.release.sys.global.u64 [%0], %1;" : : "l"(address), "l"(value) : "memory");
 }
 
+// For readers on this GPU, which costs a tenth as much.
+SHUNT_INLINE void storeReleaseToGrid(u64* address, u64 value) {
+    asm volatile("st.release.gpu.global.u64 [%0], %1;" : : "l"(address), "l"(value) : "memory");
+}
+
 // True for the last block of the grid to call it, which has then seen all that the others wrote before their calls.
 // The counter wraps to zero, ready for the next launch.
 SHUNT_INLINE bool arriveLast(u32* counter) {

@@ -15,7 +15,7 @@ struct CompressingReduce : Terms<S> {
     u32 tileBegin; // kept here, since a walk takes every register
     u32 tileEnd;
 
-    SHUNT_INLINE void run(Rows rows, const Span<S>& tile, bool aligned, bool /* few */ = false) {
+    SHUNT_INLINE void run(Rows rows, const Span<S>& tile, bool aligned) {
         const u32 begin = tile.headBytes / Element::kBytes;
         const u32 end = tile.template endElement<kPitch>();
         if constexpr (Codec::kHasFactor) {

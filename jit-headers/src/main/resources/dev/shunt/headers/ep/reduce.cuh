@@ -38,9 +38,8 @@ struct Sum {
 // Lives in shared memory: workers describe the rows, synchronize, and then all call `run`.
 template <typename S>
 struct Reduce : Terms<S> {
-    // Terms leave L2 as they are read, unless the caller knows that they are too few to crowd it.
-    SHUNT_INLINE void run(Rows rows, const Span<S>& tile, bool aligned, bool few = false) const {
-        rows == Rows::kShares ? run<Rows::kShares>(tile, aligned, few) : run<Rows::kTokens>(tile, aligned, few);
+    SHUNT_INLINE void run(Rows rows, const Span<S>& tile, bool aligned) const {
+        rows == Rows::kShares ? run<Rows::kShares>(tile, aligned) : run<Rows::kTokens>(tile, aligned);
     }
 
 private:
@@ -48,18 +47,16 @@ private:
     static constexpr u32 kMostInFlight = S::kAnyFar || __CUDA_ARCH__ < 900 ? 5 : 6;
 
     template <Rows kRows>
-    SHUNT_INLINE void run(const Span<S>& tile, bool aligned, bool few) const {
+    SHUNT_INLINE void run(const Span<S>& tile, bool aligned) const {
         const u32 end = tile.endByte();
         if (!aligned && S::kVectorBytes != S::kUnitBytes) {
-            sum<kRows, S::kUnitBytes, 1, Reuse::kNone>(tile.headBytes, end);
-        } else if (few) {
-            sum<kRows, S::kVectorBytes, kMostInFlight, Reuse::kSoon>(tile.headBytes, end);
+            sum<kRows, S::kUnitBytes, 1>(tile.headBytes, end);
         } else {
-            sum<kRows, S::kVectorBytes, kMostInFlight, Reuse::kNone>(tile.headBytes, end);
+            sum<kRows, S::kVectorBytes, kMostInFlight>(tile.headBytes, end);
         }
     }
 
-    template <Rows kRows, u32 kBytes, u32 kInFlight, Reuse kRead>
+    template <Rows kRows, u32 kBytes, u32 kInFlight>
     SHUNT_INLINE void sum(u32 begin, u32 end) const {
         constexpr Reuse kWritten = kRows == Rows::kShares ? Reuse::kSoon : Reuse::kNone;
         Sum<typename S::Element, kBytes> share, total;
@@ -70,7 +67,7 @@ private:
             const u32 flags = loading.at < end ? term.flags : Term::kAbsent | Term::kEndsRow;
             const u8* address = term.row + loading.offset();
             loading.pass(flags);
-            return Vector<kBytes>::template loadIf<kRead>(!(flags & Term::kAbsent), address);
+            return Vector<kBytes>::template loadIf<Reuse::kNone>(!(flags & Term::kAbsent), address);
         };
 
         // Vectors are replaced while the others are added, so that loads are always in flight. Replacing each at once

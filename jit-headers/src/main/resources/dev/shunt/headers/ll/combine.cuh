@@ -81,14 +81,14 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) combine(const __grid_c
         Step<S>::prefetchTables(a);
     } else {
         if (a.frame.signals.ranks > 1) PartialSums<S>::prefetchArrivals(a);
-        Totals<S>::prefetchEntries(a);
+        Totals<S>::prefetchTerms(a);
     }
     const Step<S> step(a, [&](u64 epoch) { return followsItsDispatch<S>(a, shared.summary = *a.kept.summary, epoch); });
     if (step.failed) return;
     const u32 traits = uniform(shared.summary.traits);
     if (isSignaller()) {
         const CombineSignaller<S> signaller = {step, traits};
-        if (step.isAlone() || !step.completes()) admitLaterKernels();
+        if (step.isAlone()) admitLaterKernels();
         if (step.sends()) signaller.send();
         if (step.completes() && !S::kMasks) signaller.meetPeers();
         return;

@@ -15,13 +15,20 @@ struct Totals {
     const u8** outputs; // in shared memory: each peer's, or null if it pushes
     const bool marked;
 
-    // Before the step opens, for workers: the entries of a warp's first token.
-    static SHUNT_INLINE void prefetchEntries(const Arguments& a) {
-        const u32 token = warpFromFirst() * a.warpStretches / TokenSum<S>::kPerRow;
-        if (token >= a.batch || laneIndex() >= S::kTopK) return;
-        prefetch(a.kept.routes + token * S::kTopK + laneIndex());
-        prefetch(a.kept.slots + token * S::kTopK + laneIndex());
-        if constexpr (S::kExpertMajor) prefetch(a.kept.weights + token * S::kTopK + laneIndex());
+    // Before the step opens, for workers: the entries of a warp's first token, and the start of its own rank's rows.
+    static SHUNT_INLINE void prefetchTerms(const Arguments& a) {
+        const u32 stretch = warpFromFirst() * a.warpStretches;
+        const u32 token = stretch / TokenSum<S>::kPerRow;
+        if (token >= a.batch) return;
+        const u32 entry = token * S::kTopK + min(E::k(), S::kTopK - 1);
+        if constexpr (S::kExpertMajor) prefetch(a.kept.weights + entry);
+        const Route route = {a.kept.routes[entry]};
+        const u8* row = a.cargo.input + i64(a.kept.slots[entry]) * S::kRowBytes;
+        constexpr u32 kStep = kWarpSize / S::kLanesPerRow * kLineBytes;
+        const u32 offset = stretch % TokenSum<S>::kPerRow * TokenSum<S>::kStride + laneIndex() / S::kLanesPerRow * kLineBytes;
+        if (route.rank() != a.frame.signals.rank) return;
+        if (offset < S::kRowBytes) prefetchToL2(row + offset);
+        if (offset + kStep < S::kRowBytes && a.warpStretches > 1) prefetchToL2(row + offset + kStep);
     }
 
     SHUNT_INLINE void run() const {
@@ -108,7 +115,7 @@ private:
             const u32 last = min(min(end - ofToken, Stretches::kPerRow) * Stretches::kStride, S::kRowBytes);
             const bool sound = found.sound && sum.run(a.cargo.output + u64(token) * S::kRowBytes,
                                                       (stretch - ofToken) * Stretches::kStride, last, aligned);
-            if (!__all_sync(kWholeWarp, sound)) return;
+            if (!allRejoin(sound)) return;
             __syncwarp();
             stretch = ofToken + Stretches::kPerRow;
         }

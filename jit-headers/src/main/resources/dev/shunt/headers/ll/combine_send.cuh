@@ -95,7 +95,7 @@ private:
     // A warp takes a piece of a row, and its lanes the token's top-k entries. Pieces that are not marked announce
     // themselves too, which costs less than telling them apart.
     SHUNT_INLINE void pushByWarps(u32 first, u32 arrivals) const {
-        constexpr u32 kVectors = S::kExpertMajor ? 2 : 4;
+        constexpr u32 kVectors = S::kExpertMajor ? 2 : 6;
         constexpr u32 kPieceBytes = kVectors * kWarpSize * 16;
         constexpr u32 kPieces = ceilDiv(S::kRowBytes, kPieceBytes);
 #pragma unroll 1
@@ -122,7 +122,7 @@ private:
         constexpr u32 kStride = kWarpSize * 16;
         const auto at = [&](u32 vector) { return begin + vector * kStride + laneIndex() * 16; };
         const auto has = [&](u32 vector) {
-            return S::kRowBytes % (4 * kWarpSize * 16) == 0 || at(vector) < S::kRowBytes;
+            return S::kRowBytes % (kVectors * kStride) == 0 && kUnit == 16 || at(vector) < S::kRowBytes;
         };
         Sum<typename S::Element, 16> sums[kVectors];
         Vector<16> data[kGroup][kVectors];

@@ -56,7 +56,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) dispatch(const __grid_
     const Step<S> step(a, [&](u64 epoch) { return Step<S>::takeTurn(a, a.kept.summary->turn, epoch, true); });
     bool sound = !step.failed;
     if (isSignaller()) {
-        if (step.isAlone() || !step.completes()) admitLaterKernels();
+        if (step.isAlone()) admitLaterKernels();
         if (sound && step.sends()) signalDispatch(step, shared.sent);
         return;
     }

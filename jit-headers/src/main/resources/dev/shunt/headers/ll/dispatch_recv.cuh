@@ -102,7 +102,7 @@ private:
 
     // The first arrival that the sender has not dealt with.
     SHUNT_INLINE u32 firstSent() const {
-        return step.is(Mode::kDeliversOwn) ? sentThrough(0, 0) : 0;
+        return step.is(Mode::kDeliversOwn) ? uniform(sentThrough(0, 0)) : 0;
     }
 
     struct Origin {
@@ -231,60 +231,66 @@ private:
                 step.a.kept.slots[record.token() * S::kTopK + E::k()] = slot;
             }
         }
-        return __all_sync(kWholeWarp, sound);
+        return allRejoin(sound);
     }
 
     // Holds the kernel open until the rows that peers write into the output have come.
     SHUNT_INLINE bool awaitDelivered() const {
-        return __all_sync(kWholeWarp, step.holdsForAll(step.ranks(), [&](u32 source) {
+        return allRejoin(step.holdsForAll(step.ranks(), [&](u32 source) {
             return !isDelivered({shared.modes[source]}) || step.awaitSignal(source, kRows);
         }));
     }
 
-    // A warp takes a piece of a row, and its first lanes the token's top-k entries. Stops when `action` is false.
-    template <typename Action>
-    SHUNT_INLINE bool forEachPiece(Action action) const {
-        constexpr u32 kPieces = Piece<S>::kPerRow;
+    // A warp takes a piece of a row, and its first lanes the token's top-k entries.
+    SHUNT_INLINE bool takeMarkedRows() const {
+        using Marked = Piece<S, S::kScaled ? 4 : 6>;
+        constexpr u32 kPieces = Marked::kPerRow;
 #pragma unroll 1
         for (u32 item = firstSent() * kPieces + warpFromFirst(); item < arrivals() * kPieces; item += gridWarps()) {
             const Origin origin = originOf(item / kPieces);
-            Piece<S> piece(item % kPieces);
-            if (!action(origin, Mode{shared.modes[origin.source]}, piece)) return false;
+            if (!uniform(shared.modes[origin.source] & Mode::kMarked)) continue;
+            const u8* row = step.markedRow(step.a.marked.own, origin.source, origin.position);
+            Marked piece(item % kPieces);
+            piece.peek(row);
+            TokenRecord record = {};
+            if (S::kExpertMajor && !__all_sync(kWholeWarp, record.read(step, origin.source, origin.position))) {
+                if (!allRejoin(fetchRecord(origin, record))) return false;
+                piece.peek(row); // again, since the wait needs the registers
+            }
+            const Target target = targetOf(origin, record);
+            if (!allRejoin(piece.take(step, origin.source, row))) return false;
+            piece.template store<Reuse::kSoon>(step.a.cargo, target);
         }
         return true;
     }
 
-    SHUNT_INLINE bool takeMarkedRows() const {
-        return forEachPiece([&](const Origin& origin, Mode mode, Piece<S>& piece) {
-            if (!mode.has(Mode::kMarked)) return true;
-            const u8* row = step.markedRow(step.a.marked.own, origin.source, origin.position);
-            piece.peek(row);
-            TokenRecord record = {};
-            if (S::kExpertMajor && !__all_sync(kWholeWarp, record.read(step, origin.source, origin.position))) {
-                if (!__all_sync(kWholeWarp, fetchRecord(origin, record))) return false;
-                piece.peek(row); // again, since the wait needs the registers
-            }
-            const Target target = targetOf(origin, record);
-            if (!__all_sync(kWholeWarp, piece.take(step, origin.source, row))) return false;
-            piece.template store<Reuse::kSoon>(step.a.cargo, target);
-            return true;
-        });
-    }
-
+    // A warp takes a run of pieces, so that it reads few records.
     SHUNT_INLINE bool copyRows() const {
-        return forEachPiece([&](const Origin& origin, Mode mode, Piece<S>& piece) {
-            if (!isToCopy(mode)) return true;
-            // Pushed rows lie by position, so their records can be read beside them.
-            const bool byToken = step.says(mode, Mode::kPulled | Mode::kZeroCopy);
+        using Copied = Piece<S, S::kScaled ? 4 : 5>;
+        constexpr u32 kPieces = Copied::kPerRow;
+        const u32 run = ceilDiv((arrivals() - firstSent()) * kPieces, gridWarps());
+        const u32 first = firstSent() * kPieces + warpFromFirst() * run;
+        const u32 end = min(first + run, arrivals() * kPieces);
+#pragma unroll 1
+        for (u32 item = first; item < end; item = (item / kPieces + 1) * kPieces) {
+            const Origin origin = originOf(item / kPieces);
+            const Mode mode = {uniform(shared.modes[origin.source])};
+            if (!isToCopy(mode)) continue;
             TokenRecord record = {};
-            if (byToken && !__all_sync(kWholeWarp, fetchRecord(origin, record))) return false;
-            piece.load(locate(origin, mode, record));
-            if (S::kExpertMajor && !byToken) record.read(step, origin.source, origin.position);
+            if (S::kExpertMajor || step.says(mode, Mode::kPulled | Mode::kZeroCopy)) {
+                if (!allRejoin(fetchRecord(origin, record))) return false;
+            }
+            const Source<S> from = locate(origin, mode, record);
             Target target = targetOf(origin, record);
             if (S::kScaled && isDelivered(mode)) target.row = nullptr;
-            piece.template store<Reuse::kNone>(step.a.cargo, target);
-            return true;
-        });
+#pragma unroll 1
+            for (u32 index = item % kPieces; index < min(end - item / kPieces * kPieces, kPieces); ++index) {
+                Copied piece(index);
+                piece.load(from);
+                piece.template store<Reuse::kNone>(step.a.cargo, target);
+            }
+        }
+        return true;
     }
 
     SHUNT_INLINE bool fetchRecord(const Origin& origin, TokenRecord& record) const {

@@ -56,7 +56,7 @@ struct MaskBarrier {
 
     // The rank's signal to itself that the first block has decided.
     SHUNT_INLINE void announceDecision() const {
-        lane.raise(step.rank(), kReady);
+        storeReleaseToGrid(&lane.a.own->from(step.rank()).epochs[kReady], lane.epoch);
     }
 
     SHUNT_INLINE bool awaitDecision() {

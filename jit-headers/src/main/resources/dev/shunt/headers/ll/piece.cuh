@@ -1,4 +1,4 @@
-// The part of a row that one warp moves in dispatch: four vectors a lane, and at most one word of scales. It is read
+// The part of a row that one warp moves in dispatch: a few vectors a lane, and at most one word of scales. It is read
 // once, into registers, and then written to each destination that a lane of the warp names.
 #pragma once
 
@@ -33,9 +33,8 @@ __host__ __device__ constexpr u32 scaleWordsOf() {
     return 0;
 }
 
-template <typename S, u32 kBytes = S::kVectorBytes>
+template <typename S, u32 kVectors, u32 kBytes = S::kVectorBytes>
 struct Piece {
-    static constexpr u32 kVectors = 4;
     static constexpr u32 kStride = kWarpSize * kBytes;
     static constexpr u32 kPieceBytes = kVectors * kStride;
     static constexpr u32 kPerRow = greaterOf(ceilDiv(S::kRowBytes, kPieceBytes), ceilDiv(scaleWordsOf<S>(), kWarpSize));
@@ -56,7 +55,7 @@ struct Piece {
         if (SHUNT_RARELY(u64(from.row) % kBytes != 0)) {
 #pragma unroll
             for (u32 i = 0; i < kVectors; ++i)
-                data[i] = Vector<kBytes>::template loadInUnits<kUnit>(in(from.row, i), S::kRowBytes - at(i));
+                data[i] = Vector<kBytes>::template loadInUnits<kUnit>(in(from.row, i), bytesOf(i));
         } else {
 #pragma unroll
             for (u32 i = 0; i < kVectors; ++i) data[i] = Vector<kBytes>::loadIf(wanted && has(i), in(from.row, i));
@@ -77,21 +76,19 @@ struct Piece {
 
     // After that: waits for the row, and restores its markers. False on failure.
     SHUNT_INLINE bool take(const Step<S>& step, u32 source, const u8* row) {
-        const auto hasArrived = [&] { return peek(row), greatest() != kMarker; };
-        if (greatest() == kMarker && !step.signals.awaitArrival(source, hasArrived)) return false;
-        if (SHUNT_RARELY(greatest() == kEscape)) {
-            // Undo the escapes where they lie, and read everything again as it is.
-            constexpr u32 kWords = kBytes / 4;
-            u32 escapes = u32(S::kScaled && scales.words[0] == kEscape) << kVectors * kWords;
-#pragma unroll
-            for (u32 i = 0; i < kVectors * kWords; ++i)
-                escapes |= u32(data[i / kWords].words[i % kWords] == kEscape) << i;
+        // A wait with a deadline needs the registers, so the piece is read again after each, even one that failed.
+        bool sound = true;
 #pragma unroll 1
-            for (; escapes != 0; escapes &= escapes - 1) {
-                const u32 i = __ffs(escapes) - 1;
-                const u8* address = i == kVectors * kWords ? wordIn(row) : in(row, i / kWords) + i % kWords * 4;
-                if (!undoEscape<S::kWireBytes>(step.signals, source, address)) return false;
-            }
+        for (u32 polls = 0; greatest() == kMarker && sound; ++polls) {
+            Vector<4> late = {};
+            if (SHUNT_RARELY(polls >= kQuickPolls))
+                sound = awaitMarked(step.signals, source, firstOf(wordsThatAre(kMarker), row), late);
+            peek(row);
+        }
+        if (SHUNT_RARELY(greatest() == kEscape)) {
+#pragma unroll 1
+            for (u32 escapes = wordsThatAre(kEscape); escapes != 0 && sound; escapes &= escapes - 1)
+                sound = undoEscape<S::kWireBytes>(step.signals, source, firstOf(escapes, row));
             peek(row);
         }
 #pragma unroll
@@ -99,7 +96,7 @@ struct Piece {
             if (has(i)) restoreMarker<kBytes>(in(row, i));
         }
         if (hasWord()) restoreMarker<4>(wordIn(row));
-        return true;
+        return sound;
     }
 
     // For the whole warp. With `marked`, the targets on the wire announce themselves.
@@ -149,11 +146,13 @@ struct Piece {
     }
 
     SHUNT_INLINE bool has(u32 vector) const {
-        return kPerRow * kPieceBytes == S::kRowBytes || at(vector) < S::kRowBytes;
+        return (kPerRow - 1) * kPieceBytes + (vector + 1) * kStride <= S::kRowBytes || at(vector) < S::kRowBytes;
     }
 
 private:
     static constexpr u32 kUnit = lesserOf(S::kUnitBytes, kBytes);
+    static constexpr u32 kPerVector = Vector<kBytes>::kWords;
+    static constexpr u32 kWords = kVectors * kPerVector;
 
     SHUNT_INLINE bool hasWord() const {
         return S::kScaled && word < scaleWordsOf<S>();
@@ -168,6 +167,24 @@ private:
 
     SHUNT_INLINE const u8* wordIn(const u8* wireRow) const {
         return wireRow + S::kScalesOffset + 4 * word;
+    }
+
+    // A mask of this lane's words, with the scales last.
+    SHUNT_INLINE u32 wordsThatAre(u32 value) const {
+        u32 mask = u32(S::kScaled && scales.words[0] == value) << kWords;
+#pragma unroll
+        for (u32 i = 0; i < kWords; ++i) mask |= u32(data[i / kPerVector].words[i % kPerVector] == value) << i;
+        return mask;
+    }
+
+    SHUNT_INLINE const u8* firstOf(u32 mask, const u8* wireRow) const {
+        const u32 i = __ffs(mask) - 1;
+        return i == kWords ? wordIn(wireRow) : in(wireRow, i / kPerVector) + i % kPerVector * 4;
+    }
+
+    // How much of a vector lies in the row; it may be more than all, or negative.
+    SHUNT_INLINE int bytesOf(u32 vector) const {
+        return S::kRowBytes % kBytes != 0 ? S::kRowBytes - at(vector) : has(vector) ? kBytes : 0;
     }
 
     template <typename Action>
@@ -186,17 +203,15 @@ private:
             if constexpr (S::kMarks) {
                 if (announced && has(i)) announce<S::kWireBytes>(data[i], in(row, i));
             }
-            if (!announced) data[i].template storeInUnits<kUnit>(in(row, i), S::kRowBytes - at(i));
+            if (!announced) data[i].template storeInUnits<kUnit>(in(row, i), bytesOf(i));
         }
     }
 };
 
 // A piece of a token that is quantized as it is read. A lane's vectors are octets of the payload.
-template <typename S>
-struct QuantizingPiece : Piece<S, kOctet> {
-    using Piece<S, kOctet>::kVectors;
-
-    SHUNT_INLINE explicit QuantizingPiece(u32 index) : Piece<S, kOctet>(index) {
+template <typename S, u32 kVectors>
+struct QuantizingPiece : Piece<S, kVectors, kOctet> {
+    SHUNT_INLINE explicit QuantizingPiece(u32 index) : Piece<S, kVectors, kOctet>(index) {
         // Each half of the warp makes one word of scales from each vector, and one of its lanes keeps that.
         this->word = ownVector() < kVectors ? (index * kVectors + ownVector()) * 2 + laneIndex() / kWordLanes : ~0u;
     }
@@ -254,6 +269,6 @@ private:
 
 // Of the caller's token.
 template <typename S>
-using InputPiece = Conditional<S::kQuantizes, QuantizingPiece<S>, Piece<S>>;
+using InputPiece = Conditional<S::kQuantizes, QuantizingPiece<S, 4>, Piece<S, 4>>;
 
 } // namespace shunt::ll

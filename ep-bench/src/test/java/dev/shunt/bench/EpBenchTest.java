@@ -97,19 +97,45 @@ class EpBenchTest {
             assertThat(line.get("network_bytes").asLong()).isZero();
             assertThat(line.get("staging_bytes").asLong()).isPositive();
         }
-        assertThat(lines.get(1).get("link_bytes").asLong()).isEqualTo(2 * (8 * 128 + 24));
+        assertThat(lines.get(1).get("link_bytes").asLong()).isEqualTo(2 * (8 * 128 + 16)); // marked rows and a header
     }
 
     @ParameterizedTest
     @CsvSource({
-        "--ranks 4 --non-uniform-tokens --skew 1.2 --zcopy, window, window",
-        "--ranks 3 -L rm --transfer push --dispatch-less-than-max-tokens 3 --topk-idx-int32, push, staged",
-        "--ranks 1 --dispatch-less-than-max-tokens 0 --datatype fp32 --profile, pull, staged"
+        "--ranks 4 --non-uniform-tokens --skew 1.2 --zcopy, marked, marked",
+        "--ranks 4 --skew 1.2 --zcopy -t 32, direct, window",
+        "--ranks 4 --zcopy -t 32 --transfer pull, window, window",
+        "--ranks 4 -t 32, pull, staged",
+        "--ranks 3 -L rm --transfer push -t 32 --dispatch-less-than-max-tokens 13 --topk-idx-int32, push, staged",
+        "--ranks 3 -L rm -t 32 --dispatch-less-than-max-tokens 3, marked, marked",
+        "--ranks 1 --dispatch-less-than-max-tokens 0 --datatype fp32 --profile, direct, staged"
     })
     void flagsValidateAndChooseThePath(String flags, String dispatch, String combine) throws IOException {
         assertThat(json("-V " + flags))
                 .extracting(line -> line.get("path").asText())
                 .containsExactly(dispatch, combine);
+    }
+
+    @ParameterizedTest
+    @CsvSource({
+        "--timing step, step, marked+marked",
+        "--timing STEP -t 32 --split both, step, push+staged",
+        "--timing step --masking --zcopy, step, push+staged",
+        "--workspace -L rm -t 32, step, direct+window",
+        "--timing in-layer -i 1, in-layer, marked+marked"
+    })
+    void wholeStepIsOneValidatedLineWithBothOperationsBytes(String flags, String timing, String path)
+            throws IOException {
+        JsonNode line =
+                json("--ranks 2 -V -k 16 --disable-token-dropping " + flags).get(0);
+
+        assertThat(out.toString().lines()).hasSize(1);
+        assertThat(List.of("op", "timing", "path", "validated"))
+                .extracting(field -> line.get(field).asText())
+                .containsExactly("step", timing, path, "true");
+        int rows = flags.contains("-L rm") ? 2 : 16;
+        assertThat(line.get("floor_bytes").asLong())
+                .isEqualTo(2 * 2 * line.get("tokens").asLong() * (1 + rows) * 128);
     }
 
     @Test
@@ -172,6 +198,10 @@ class EpBenchTest {
         "-i 0, --iters must be",
         "--skew NaN, --skew must be",
         "--dynamic-tokens, needs -a ht",
+        "--timing layer, in-layer",
+        "--timing step --dispatch-only, needs --timing operations",
+        "--workspace --timing operations, alternate",
+        "--workspace --masking, masking",
         "-a ht -L rm, use FLAT",
         "-a ht --expert-major-alignment 3, power of two",
         "-a ht --max-recv-token-slots-per-rank -1, capacity must be",
@@ -221,6 +251,17 @@ class EpBenchTest {
 
         assertThat(samples.median()).isEqualTo(100.5);
         assertThat(samples.p99()).isEqualTo(198);
+    }
+
+    @Test
+    void tailIsOfSingleRepeatsLessTheClocksOwnTime() {
+        // The clock adds 2 us to each repeat. Two of a hundred are slow, which no mean would show.
+        List<Double> clocked =
+                IntStream.range(0, 100).mapToObj(i -> i < 2 ? 61.0 : 11.0).toList();
+        Samples samples = new Samples(List.of(10.0, 10.0, 10.0)).withClocked(clocked);
+
+        assertThat(samples.median()).isEqualTo(10);
+        assertThat(samples.p99()).isEqualTo(59);
     }
 
     private List<JsonNode> json(String flags) throws IOException {

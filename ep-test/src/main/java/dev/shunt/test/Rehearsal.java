@@ -24,7 +24,8 @@ final class Rehearsal {
     static void compileKernelsOf(List<Case> cases, Backend device) {
         long startNs = System.nanoTime();
         // Not the common pool, which the cases need for themselves.
-        ExecutorService threads = Executors.newFixedThreadPool(Runtime.getRuntime().availableProcessors());
+        ExecutorService threads =
+                Executors.newFixedThreadPool(Runtime.getRuntime().availableProcessors());
         try {
             cases.stream()
                     .map(test -> CompletableFuture.runAsync(() -> runOnHost(test), threads))

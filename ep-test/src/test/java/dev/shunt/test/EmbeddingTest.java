@@ -103,7 +103,7 @@ class EmbeddingTest {
         CountDownLatch waiting = new CountDownLatch(1);
         Team.of(ranks.get(0)).setProbe(new Probe() {
             @Override
-            public void awaiting(int channel, int peer, long value, long address) {
+            public void idling() {
                 waiting.countDown();
             }
         });

@@ -34,7 +34,7 @@ final class Chart {
                 "Dispatch + combine in µs, one rank, H 7168, top-8; " + card.replaceAll("[^\\w -]", ""));
         chart.axes();
         SortedMap<Integer, Double> floor = new TreeMap<>();
-        chart.curve("low latency", "#0072b2", timesOf(runs, Goals.LOW_LATENCY, List.of(1, 8, 32, 128, 256), floor));
+        chart.curve("low latency", "#0072b2", timesOf(runs, DecodeGoals.ONE, List.of(1, 8, 32, 128, 256), floor));
         chart.curve(
                 "high throughput",
                 "#d55e00",

@@ -15,7 +15,8 @@ record Goal(String name, Unit unit, double target, Function<Runs, Result> measur
     enum Unit {
         MICROS("us"),
         SECONDS("s"),
-
+        OVER_FLOOR("us over the floor"),
+        STAGED("x staged"),
         FLOORS("x floor"),
         TUNED("x tuned"),
         PER_SM("GB/s an SM, or more");

@@ -11,8 +11,8 @@ import java.util.Map;
 final class Goals {
     static final String LOW_LATENCY = "ep_bench --device cuda --ranks 1 -d 7168";
     static final String HIGH_THROUGHPUT = LOW_LATENCY + " -a ht -q";
+    static final String EIGHT = "ep_bench --device cuda --ranks 8 --max-num-sms 16 -d 7168";
 
-    private static final String EIGHT = "ep_bench --device cuda --ranks 8 --max-num-sms 16 -d 7168";
     private static final String EIGHT_CHUNKED = EIGHT + " -a ht -q -w 1";
     private static final String QUANTIZE = "reshard_bench --device cuda --quantize-only --recipe ";
     private static final String RESHARD =
@@ -25,7 +25,7 @@ final class Goals {
 
     static List<Goal> all() {
         List<Goal> goals = new ArrayList<>();
-        List.of(oneRank(), eightRanks(), otherWork(), cliffs(), HostCosts.goals())
+        List.of(DecodeGoals.all(), oneRank(), eightRanks(), otherWork(), cliffs(), HostCosts.goals())
                 .forEach(goals::addAll);
         return goals;
     }
@@ -33,9 +33,6 @@ final class Goals {
     private static List<Goal> oneRank() {
         String fewSms = HIGH_THROUGHPUT + " --max-num-sms 16";
         return List.of(
-                time("1 rank, LL expert-major, 8 tokens", 10, LOW_LATENCY + " -t 8"),
-                time("1 rank, LL expert-major, 128 tokens", 14, LOW_LATENCY + " -t 128"),
-                time("1 rank, LL rank-major, 128 tokens", 9, LOW_LATENCY + " -L rm"),
                 ratio("1 rank, HT expert-major, 4096 tokens", 1.12, HIGH_THROUGHPUT + " -t 4096"),
                 ratio("1 rank, HT flat, 4096 tokens", 1.3, HIGH_THROUGHPUT + " -L fl"),
                 perSm("1 rank, HT on 16 SMs: dispatch", 40, 16, fewSms, "route", "dispatch"),
@@ -114,11 +111,6 @@ final class Goals {
         Runs.Timing pushed = runs.of(EIGHT + " --transfer push --dispatch-only");
         double floors = (pushed.floorBytes() + 2.0 * pushed.linkBytes()) / pushed.floorBytes();
         return Result.of(pushed.ratio() / floors / runs.of(EIGHT, "dispatch").ratio(), pushed);
-    }
-
-    private static Goal time(String name, double target, String command) {
-        return new Goal(
-                name, Unit.MICROS, target, runs -> Result.of(runs.of(command).micros(), runs.of(command)));
     }
 
     private static Goal ratio(String name, double target, String command, String... operations) {

@@ -215,7 +215,8 @@ public final class EpConfig {
 
         /**
          * Allocates this much staging with the group, split evenly between its lanes, and never more. By default
-         * staging is allocated as handles need it.
+         * staging is allocated as handles need it. Low latency's buffers for routing and for small batches are apart
+         * from it.
          */
         public Builder stagingBudget(long bytes) {
             stagingBudget = OptionalLong.of(Limit.STAGING_BUDGET.check(bytes));

@@ -5,8 +5,9 @@ public enum ZeroCopy {
     /** Everything goes through staging. */
     OFF,
 
-    /** Where it is possible, and would not move more bytes over a link. */
+    /** Where it is possible, and would move hardly more bytes over a link. */
     AUTO,
+
     /**
      * Always, so no staging is allocated for rows. Tokens and the experts' output must be in windows, every peer must
      * be near, and a low-latency call must not be split. Anything else is refused.

@@ -22,8 +22,9 @@ SHUNT_INLINE u32 uniform(u32 value) {
     return __shfl_sync(kWholeWarp, value, 0);
 }
 
-// For a whole warp, after its lanes have waited separately: whether all of them succeeded. Only an `aligned` instruction
-// shows the compiler that they are together again, and this one is the cheapest. See `uniform` for why that matters.
+// For a whole warp, after its lanes have waited separately: whether all of them succeeded. Only an `aligned`
+// instruction shows the compiler that they are together again, and this one is the cheapest. See `uniform` for why that
+// matters.
 SHUNT_INLINE bool allRejoin(bool succeeded) {
     asm volatile("bar.arrive 7, 32;");
     return __all_sync(kWholeWarp, succeeded);

@@ -18,6 +18,9 @@ template <typename Base, bool kMasksPeers, bool kMarksRows>
 struct Shape : Base {
     static constexpr bool kMasks = kMasksPeers;
     static constexpr bool kMarks = kMarksRows;
+
+    // With less, fewer loads are kept in flight. Before sm_90 the same code takes about eight more registers.
+    static constexpr bool kHasRoom = __CUDA_ARCH__ >= 900;
 };
 
 // How a rank makes one call. It tells its peers in its header, so ranks need not agree. The host half is Mode.java.

@@ -25,7 +25,8 @@ struct Totals {
         const Route route = {a.kept.routes[entry]};
         const u8* row = a.cargo.input + i64(a.kept.slots[entry]) * S::kRowBytes;
         constexpr u32 kStep = kWarpSize / S::kLanesPerRow * kLineBytes;
-        const u32 offset = stretch % TokenSum<S>::kPerRow * TokenSum<S>::kStride + laneIndex() / S::kLanesPerRow * kLineBytes;
+        const u32 offset =
+            stretch % TokenSum<S>::kPerRow * TokenSum<S>::kStride + laneIndex() / S::kLanesPerRow * kLineBytes;
         if (route.rank() != a.frame.signals.rank) return;
         if (offset < S::kRowBytes) prefetchToL2(row + offset);
         if (offset + kStep < S::kRowBytes && a.warpStretches > 1) prefetchToL2(row + offset + kStep);

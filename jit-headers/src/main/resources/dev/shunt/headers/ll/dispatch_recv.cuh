@@ -243,7 +243,7 @@ private:
 
     // A warp takes a piece of a row, and its first lanes the token's top-k entries.
     SHUNT_INLINE bool takeMarkedRows() const {
-        using Marked = Piece<S, S::kScaled ? 4 : 6>;
+        using Marked = Piece<S, (S::kHasRoom ? 6 : 4) - (S::kScaled ? 2 : 0)>;
         constexpr u32 kPieces = Marked::kPerRow;
 #pragma unroll 1
         for (u32 item = firstSent() * kPieces + warpFromFirst(); item < arrivals() * kPieces; item += gridWarps()) {
@@ -266,7 +266,7 @@ private:
 
     // A warp takes a run of pieces, so that it reads few records.
     SHUNT_INLINE bool copyRows() const {
-        using Copied = Piece<S, S::kScaled ? 4 : 5>;
+        using Copied = Piece<S, (S::kHasRoom ? 5 : 3) - (S::kScaled ? 1 : 0)>;
         constexpr u32 kPieces = Copied::kPerRow;
         const u32 run = ceilDiv((arrivals() - firstSent()) * kPieces, gridWarps());
         const u32 first = firstSent() * kPieces + warpFromFirst() * run;

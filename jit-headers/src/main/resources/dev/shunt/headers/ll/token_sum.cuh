@@ -31,7 +31,7 @@ struct TokenSum {
     // From one offset in the row to another. False for a lane whose wait has failed.
     SHUNT_INLINE bool run(u8* token, u32 begin, u32 end, bool aligned) const {
         constexpr u32 kBytes = S::kVectorBytes;
-        constexpr u32 kGroup = S::kTopK <= 8 ? S::kTopK : 4;
+        constexpr u32 kGroup = S::kTopK <= (S::kHasRoom ? 8 : 4) ? S::kTopK : 4;
         if (!aligned && kBytes != S::kUnitBytes)
             return sum < S::kMarks ? 4 : S::kUnitBytes, S::kUnitBytes, 1, S::kMarks > (token, begin, end);
         if (marked != 0) return sum<kBytes, kBytes, kGroup, S::kMarks>(token, begin, end);

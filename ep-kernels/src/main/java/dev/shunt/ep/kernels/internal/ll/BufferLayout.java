@@ -35,8 +35,8 @@ public record BufferLayout(long recordsOffset, long stagingPartBytes, long netwo
     static final int PAIR_BYTES = 2 * Long.BYTES;
 
     // Marked rows save a fence, and cost two more passes over L2. By measurement, that pays up to about this much.
-    private static final int MOST_MARKED_TOKENS = Integer.getInteger("mt", 12);
-    private static final int MOST_MARKED_BYTES = Integer.getInteger("mb", 128 << 10);
+    private static final int MOST_MARKED_TOKENS = 12;
+    private static final int MOST_MARKED_BYTES = 128 << 10;
 
     /** In the least memory that the handle needs. */
     static BufferLayout of(Geometry geometry, boolean sharesCounts) {

@@ -12,7 +12,7 @@ import dev.shunt.ep.kernels.internal.Strategy;
 public final class ModeChooser {
     private final Strategy strategy;
     private final boolean expertMajor;
-    private final boolean hasPeers;
+    private final boolean isAlone;
     private final boolean twoLaunches;
     private final boolean goesDirect;
     private final int always;
@@ -28,18 +28,17 @@ public final class ModeChooser {
         this.strategy = strategy;
         this.twoLaunches = twoLaunches;
         expertMajor = geometry.isExpertMajor();
-        hasPeers = geometry.ranks() > 1 || geometry.config().masking();
+        isAlone = geometry.ranks() == 1 && !geometry.config().masking();
         goesDirect = strategy.zeroCopy() == ZeroCopy.AUTO
                 && geometry.config().transfer() != Transfer.PULL
                 && geometry.ranks() <= Arguments.MOST_DIRECT_RANKS
                 && Strategy.directPays(geometry, topology);
         always = geometry.handle().workspace() ? Mode.WORKSPACE : 0;
 
-        // Polling a word that a peer is writing needs native atomics, which are also the sign of a link that reads
-        // well.
+        // Polling a word that a peer is writing needs native atomics. A link that reads well is one that has them.
         boolean marks = strategy.readsWell() && BufferLayout.markedBytes(geometry) > 0;
-        markedTokens = marks ? Math.min(Integer.getInteger("md", 99), BufferLayout.markedTokens(geometry)) : -1;
-        markedSumTokens = marks ? Math.min(Integer.getInteger("mc", 99), BufferLayout.markedSumTokens(geometry)) : -1;
+        markedTokens = marks ? BufferLayout.markedTokens(geometry) : -1;
+        markedSumTokens = marks ? BufferLayout.markedSumTokens(geometry) : -1;
 
         // In the expert-major layout a source needs its peers' counts before it sends, and so must count in one chunk.
         directTokens = expertMajor ? Arguments.mostDirectTokens(geometry) : Integer.MAX_VALUE;
@@ -53,7 +52,7 @@ public final class ModeChooser {
     /** The offsets are in windows, or {@code NO_PLACE}. */
     public int ofDispatch(int batch, long inputOffset, long outputOffset, boolean isSplit) {
         boolean split = isSplit || twoLaunches;
-        if (!hasPeers && !split) {
+        if (isAlone && !split) {
             return always | Mode.DIRECT | Mode.DELIVERS_OWN;
         }
         boolean offers = goesDirect && outputOffset != WindowTable.NO_PLACE && (!split || always == Mode.WORKSPACE);

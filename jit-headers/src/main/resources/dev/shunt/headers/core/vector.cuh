@@ -102,8 +102,8 @@ struct Vector {
         } else {
             Vector rest = *this;
 #pragma unroll 1
-            for (int at = 0; at < min(bytes, int(kBytes)); at += kUnit) {
-                Vector<kUnit>{rest.words[0]}.store(address + at);
+            for (int left = min(bytes, int(kBytes)); left > 0; left -= kUnit, address += kUnit) {
+                Vector<kUnit>{rest.words[0]}.store(address);
 #pragma unroll
                 for (u32 i = 0; i < kWords; ++i)
                     rest.words[i] =

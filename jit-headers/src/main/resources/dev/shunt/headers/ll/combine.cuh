@@ -81,7 +81,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) combine(const __grid_c
         Step<S>::prefetchTables(a);
     } else {
         if (a.frame.signals.ranks > 1) PartialSums<S>::prefetchArrivals(a);
-        Totals<S>::prefetchTerms(a);
+        Totals<S>::prefetchEntries(a);
     }
     const Step<S> step(a, [&](u64 epoch) { return followsItsDispatch<S>(a, shared.summary = *a.kept.summary, epoch); });
     if (step.failed) return;

@@ -15,21 +15,13 @@ struct Totals {
     const u8** outputs; // in shared memory: each peer's, or null if it pushes
     const bool marked;
 
-    // Before the step opens, for workers: the entries of a warp's first token, and the start of its own rank's rows.
-    static SHUNT_INLINE void prefetchTerms(const Arguments& a) {
-        const u32 stretch = warpFromFirst() * a.warpStretches;
-        const u32 token = stretch / TokenSum<S>::kPerRow;
-        if (token >= a.batch) return;
-        const u32 entry = token * S::kTopK + min(E::k(), S::kTopK - 1);
-        if constexpr (S::kExpertMajor) prefetch(a.kept.weights + entry);
-        const Route route = {a.kept.routes[entry]};
-        const u8* row = a.cargo.input + i64(a.kept.slots[entry]) * S::kRowBytes;
-        constexpr u32 kStep = kWarpSize / S::kLanesPerRow * kLineBytes;
-        const u32 offset =
-            stretch % TokenSum<S>::kPerRow * TokenSum<S>::kStride + laneIndex() / S::kLanesPerRow * kLineBytes;
-        if (route.rank() != a.frame.signals.rank) return;
-        if (offset < S::kRowBytes) prefetchToL2(row + offset);
-        if (offset + kStep < S::kRowBytes && a.warpStretches > 1) prefetchToL2(row + offset + kStep);
+    // Before the step opens, for workers: the entries of a warp's first token.
+    static SHUNT_INLINE void prefetchEntries(const Arguments& a) {
+        const u32 token = warpFromFirst() * a.warpStretches / TokenSum<S>::kPerRow;
+        if (token >= a.batch || laneIndex() >= S::kTopK) return;
+        prefetch(a.kept.routes + token * S::kTopK + laneIndex());
+        prefetch(a.kept.slots + token * S::kTopK + laneIndex());
+        if constexpr (S::kExpertMajor) prefetch(a.kept.weights + token * S::kTopK + laneIndex());
     }
 
     SHUNT_INLINE void run() const {
@@ -90,7 +82,7 @@ private:
             term.row = step.isFar(peer) ? step.networkRow(step.routingFrom(peer), slot)
                                         : step.partialSum(step.rank(), peer, token, route.share(), marked);
             term.weight = 1.0f;
-            term.flags = marked ? Term::kMarked | peer << Term::kRankShift : 0;
+            term.flags = marked ? Term::kMarked | peer << Term::kRankShift : step.isFar(peer) ? 0 : Term::kStaged;
         }
         __syncwarp();
         const u32 terms = reduce.describeSum(present, route.exists() ? peer : Route::kNone, output == nullptr, term,
@@ -102,11 +94,11 @@ private:
     SHUNT_INLINE void sumByWarps() const {
         using Stretches = TokenSum<S>;
         const Arguments& a = step.a;
-        const u32 warp = warpIndex();
         const u32 first = warpFromFirst() * a.warpStretches;
         const u32 end = min(first + a.warpStretches, a.batch * Stretches::kPerRow);
 #pragma unroll 1
         for (u32 stretch = first; stretch < end;) {
+            const u32 warp = warpIndex(); // here, so that no register keeps what follows from it
             const u32 token = stretch / Stretches::kPerRow;
             const u32 ofToken = token * Stretches::kPerRow;
             const Described found = describe(laneIndex() < S::kTopK, token, warp);

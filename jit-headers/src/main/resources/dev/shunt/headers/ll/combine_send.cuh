@@ -96,6 +96,7 @@ private:
     // themselves too, which costs less than telling them apart.
     SHUNT_INLINE void pushByWarps(u32 first, u32 arrivals) const {
         constexpr u32 kVectors = S::kExpertMajor ? 2 : S::kHasRoom ? 6 : 4;
+        constexpr u32 kGroup = !S::kExpertMajor ? 1 : S::kHasRoom && S::kTopK > 4 ? 3 : 2;
         constexpr u32 kPieceBytes = kVectors * kWarpSize * 16;
         constexpr u32 kPieces = ceilDiv(S::kRowBytes, kPieceBytes);
 #pragma unroll 1
@@ -107,7 +108,7 @@ private:
             const u32 terms = __ballot_sync(kWholeWarp, laneIndex() < S::kTopK && output.slot >= 0);
             const u32 begin = item % kPieces * kPieceBytes;
             if (!SHUNT_RARELY(!S::isAligned(step.a.cargo.input))) {
-                pushPiece<16, kVectors, !S::kExpertMajor ? 1 : S::kHasRoom ? 3 : 2>(output, terms, arrival, begin);
+                pushPiece<16, kVectors, kGroup>(output, terms, arrival, begin);
                 continue;
             }
 #pragma unroll 1

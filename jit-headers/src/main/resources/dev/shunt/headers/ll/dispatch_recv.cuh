@@ -37,7 +37,7 @@ struct Receiver {
         if constexpr (S::kMarks) {
             if (sources & Mode::kMarked) sound = sound && takeMarkedRows();
         }
-        if (shared.ofSources.last() & kAnyToCopy) sound = sound && copyRows();
+        if (shared.ofSources.last() & kAnyToCopy) sound = copyOwnAndThenPeers(sound);
         if (SHUNT_RARELY(step.says({shared.ofSources.last()}, Mode::kZeroCopy))) exchangeDone();
         return sound;
     }
@@ -159,7 +159,7 @@ private:
         return found;
     }
 
-    // Column 0 also meets the source, and waits for any rows that are to be moved from its staging or its input.
+    // Column 0 also learns how the source's rows travel.
     SHUNT_INLINE u32 fetchCount(u32 source, u32 column, u32& found) const {
         const u32 first = S::kExpertMajor && step.a.sharesCounts ? step.rank() * columns() : 0;
         const u64* address = step.countsIn(step.routingFrom(source)) + first + column;
@@ -173,7 +173,6 @@ private:
             const Mode mode = header.mode();
             const bool own = source == step.rank();
             const bool toCopy = isToCopy(mode) && !(own && step.is(Mode::kDeliversOwn));
-            if (toCopy) sound = sound && step.awaitSignal(source, kRows);
             shared.modes[source] = mode.bits;
             found |= mode.bits | (toCopy ? kAnyToCopy : 0);
             found |= own ? 0 : step.says(mode, Mode::kWantsMarked) ? Summary::kAnyMarked : Summary::kAnySignalled;
@@ -243,7 +242,7 @@ private:
 
     // A warp takes a piece of a row, and its first lanes the token's top-k entries.
     SHUNT_INLINE bool takeMarkedRows() const {
-        using Marked = Piece<S, (S::kHasRoom ? 6 : 4) - (S::kScaled ? 2 : 0)>;
+        using Marked = Piece<S, S::kHasRoom && !S::kExpertMajor && !S::kScaled ? 6 : S::kScaled ? 3 : 4>;
         constexpr u32 kPieces = Marked::kPerRow;
 #pragma unroll 1
         for (u32 item = firstSent() * kPieces + warpFromFirst(); item < arrivals() * kPieces; item += gridWarps()) {
@@ -264,20 +263,40 @@ private:
         return true;
     }
 
-    // A warp takes a run of pieces, so that it reads few records.
-    SHUNT_INLINE bool copyRows() const {
+    // The rank's own rows move while its peers' signals are on their way. For all workers, failed or not.
+    SHUNT_INLINE bool copyOwnAndThenPeers(bool sound) const {
+#pragma unroll 1
+        for (u32 own = true;; own = false) {
+            const u32 boundary = step.readsOwnInput() ? uniform(sentThrough(0, 0)) : firstSent();
+            sound = sound && copyRows(own ? firstSent() : boundary, own ? boundary : arrivals());
+            if (!own) return sound;
+            if (anyWorker(!sound || !awaitStaged())) return false;
+        }
+    }
+
+    SHUNT_INLINE bool awaitStaged() const {
+        return step.holdsForAll(step.ranks(), [&](u32 source) {
+            const bool unsent = source == step.rank() && (step.is(Mode::kDeliversOwn) || step.readsOwnInput());
+            return unsent || !isToCopy({shared.modes[source]}) || step.awaitSignal(source, kRows);
+        });
+    }
+
+    // From one arrival to another. A warp takes a run of pieces, so that it reads few records.
+    SHUNT_INLINE bool copyRows(u32 firstArrival, u32 endArrival) const {
         using Copied = Piece<S, (S::kHasRoom ? 5 : 3) - (S::kScaled ? 1 : 0)>;
         constexpr u32 kPieces = Copied::kPerRow;
-        const u32 run = ceilDiv((arrivals() - firstSent()) * kPieces, gridWarps());
-        const u32 first = firstSent() * kPieces + warpFromFirst() * run;
-        const u32 end = min(first + run, arrivals() * kPieces);
+        const u32 run = ceilDiv((endArrival - firstArrival) * kPieces, gridWarps());
+        const u32 first = firstArrival * kPieces + warpFromFirst() * run;
+        const u32 end = min(first + run, endArrival * kPieces);
 #pragma unroll 1
         for (u32 item = first; item < end; item = (item / kPieces + 1) * kPieces) {
             const Origin origin = originOf(item / kPieces);
             const Mode mode = {uniform(shared.modes[origin.source])};
             if (!isToCopy(mode)) continue;
+            const bool pushed = !step.says(mode, Mode::kPulled | Mode::kZeroCopy) && !step.isFar(origin.source) &&
+                                !(origin.source == step.rank() && step.readsOwnInput());
             TokenRecord record = {};
-            if (S::kExpertMajor || step.says(mode, Mode::kPulled | Mode::kZeroCopy)) {
+            if (S::kExpertMajor || !pushed) {
                 if (!allRejoin(fetchRecord(origin, record))) return false;
             }
             const Source<S> from = locate(origin, mode, record);
@@ -288,6 +307,7 @@ private:
                 Copied piece(index);
                 piece.load(from);
                 piece.template store<Reuse::kNone>(step.a.cargo, target);
+                if (pushed) piece.discard(from.row);
             }
         }
         return true;
@@ -304,6 +324,7 @@ private:
 
     SHUNT_INLINE Source<S> locate(const Origin& origin, Mode mode, const TokenRecord& record) const {
         const auto [source, position] = origin;
+        if (source == step.rank() && step.readsOwnInput()) return Source<S>::ofToken(step.a.cargo, record.token());
         if (step.isFar(source)) return Source<S>::onWire(step.networkRow(step.routingFrom(source), position));
         if (step.says(mode, Mode::kZeroCopy)) {
             return Source<S>::lentBy(step, source, step.resolve(source, step.peekHeader(source).windowOffset()),

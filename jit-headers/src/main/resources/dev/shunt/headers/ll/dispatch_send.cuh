@@ -82,12 +82,7 @@ struct Sender {
     static SHUNT_INLINE void prefetchInputs(const Arguments& a) {
         const u32 word = threadIdx.x * (kSectorBytes / sizeof(u32));
         if (word < a.placement.experts) prefetch(a.placement.table + word);
-        const u32 item = warpFromFirst();
-        constexpr u32 kBytes = InputPiece<S>::kPieceBytes * (S::kInputBytes / S::kRowBytes);
-        const u32 offset = item % InputPiece<S>::kPerRow * kBytes + laneIndex() * kLineBytes;
-        if (item < a.batch * InputPiece<S>::kPerRow && laneIndex() * kLineBytes < kBytes && offset < S::kInputBytes) {
-            prefetchToL2(a.cargo.input + u64(item / InputPiece<S>::kPerRow) * S::kInputBytes + offset);
-        }
+        if (const u32 item = warpFromFirst(); item < a.batch * InputPiece<S>::kPerRow) prefetchPiece(a, item);
         const u32 entry = (warpFromLast() * kWarpSize + laneIndex()) / S::kLanesPerRow * S::kTopK;
         if (entry < a.batch * S::kTopK && a.topK.ids != nullptr) prefetch(a.topK.weights + entry);
     }
@@ -117,6 +112,13 @@ struct Sender {
     }
 
 private:
+    static SHUNT_INLINE void prefetchPiece(const Arguments& a, u32 item) {
+        constexpr u32 kBytes = InputPiece<S>::kPieceBytes * (S::kInputBytes / S::kRowBytes);
+        const u32 offset = item % InputPiece<S>::kPerRow * kBytes + laneIndex() * kLineBytes;
+        if (laneIndex() * kLineBytes < kBytes && offset < S::kInputBytes)
+            prefetchToL2(a.cargo.input + u64(item / InputPiece<S>::kPerRow) * S::kInputBytes + offset);
+    }
+
     // A peer's header says that its output is ready, and where. A workspace is at this rank's own offset, and a
     // source's part of it is ready once the source has combined; but in the expert-major layout sources have no parts.
     SHUNT_INLINE bool needsOffers() const {
@@ -262,6 +264,7 @@ private:
             const i64 id = counter.routing().idAt(token * S::kTopK + min(laneIndex(), S::kTopK - 1));
             InputPiece<S> piece(item % kPieces);
             piece.load(Source<S>::ofToken(a.cargo, token));
+            if (item + gridWarps() < tokens * kPieces) prefetchPiece(a, first * kPieces + item + gridWarps());
             const Route route = step.unlessAbsent(counter.locate(laneIndex() < S::kTopK ? id : -1));
             piece.template store<Reuse::kSoon>(a.cargo, targetOf(route, token, item / kPieces), step.is(Mode::kMarked));
         }
@@ -276,14 +279,16 @@ private:
         if (S::kExpertMajor && step.isAlone())
             return route.exists() ? Target::ofSlot<S>(a.cargo, slotFor(route, 0, index)) : Target{};
         const u32 peer = route.rank();
-        const bool pulled = step.is(Mode::kPulled) && route.exists() && !stays(route) && !step.isFar(peer);
+        const bool unsent = stays(route) || (peer == step.rank() && step.readsOwnInput());
+        const bool pulled = step.is(Mode::kPulled) && route.exists() && !unsent && !step.isFar(peer);
         const bool leads = __ffs(__match_any_sync(kWholeWarp, pulled ? kMaxRanks : peer)) == laneIndex() + 1;
         if (!route.exists()) return {};
         const bool isRow = S::kExpertMajor || leads;
         if (stays(route)) return isRow ? Target::ofSlot<S>(a.cargo, slotFor(route, position, index)) : Target{};
 
         Target target = {};
-        if (leads && !step.is(Mode::kZeroCopy)) target = Target::onWire<S>(wireRow(peer, pulled, token, position));
+        if (leads && !unsent && !step.is(Mode::kZeroCopy))
+            target = Target::onWire<S>(wireRow(peer, pulled, token, position));
         if (step.is(Mode::kDirect)) {
             // A peer lays out its scales itself, so they are staged all the same.
             u8* output = needsOffers() ? offers[peer] : step.resolve(peer, step.note());

@@ -135,6 +135,15 @@ struct Piece {
         }
     }
 
+    // For the whole warp, once it has stored a piece of a staged row that has no other reader.
+    SHUNT_INLINE void discard(const u8* row) const {
+        if constexpr (!S::kScaled && kBytes == 16 && S::kWireBytes % kLineBytes == 0) {
+            const u32 line = offset + laneIndex() * (kLineBytes - kBytes);
+            __syncwarp();
+            if (laneIndex() < kPieceBytes / kLineBytes && line < S::kRowBytes) discardLine(row + line);
+        }
+    }
+
     SHUNT_INLINE u32 at(u32 vector) const {
         return offset + vector * kStride;
     }
@@ -269,6 +278,6 @@ private:
 
 // Of the caller's token.
 template <typename S>
-using InputPiece = Conditional<S::kQuantizes, QuantizingPiece<S, 4>, Piece<S, 4>>;
+using InputPiece = Conditional<S::kQuantizes, QuantizingPiece<S, S::kHasRoom ? 4 : 2>, Piece<S, 4>>;
 
 } // namespace shunt::ll

@@ -89,6 +89,9 @@ struct Step : LaneStep<Arguments> {
 
     SHUNT_INLINE bool is(u32 bits) const { return says(a.mode, bits); }
 
+    // In dispatch: whether the rank copies its own rows from its input, so that they are never staged.
+    SHUNT_INLINE bool readsOwnInput() const { return !S::kQuantizes && !isSplit() && !is(Mode::kMarked); }
+
     // Masked ranks get no rows, and add nothing.
     SHUNT_INLINE Route unlessAbsent(Route route) const {
         return {route.exists() && isAbsent(route.rank()) ? Route::kNone : route.word};

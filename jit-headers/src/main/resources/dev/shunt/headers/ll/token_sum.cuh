@@ -31,9 +31,10 @@ struct TokenSum {
     // From one offset in the row to another. False for a lane whose wait has failed.
     SHUNT_INLINE bool run(u8* token, u32 begin, u32 end, bool aligned) const {
         constexpr u32 kBytes = S::kVectorBytes;
-        constexpr u32 kGroup = S::kTopK <= (S::kHasRoom ? 8 : 4) ? S::kTopK : 4;
-        if (!aligned && kBytes != S::kUnitBytes)
-            return sum < S::kMarks ? 4 : S::kUnitBytes, S::kUnitBytes, 1, S::kMarks > (token, begin, end);
+        constexpr u32 kGroup =
+            S::kHasRoom ? (S::kTopK <= 8 ? S::kTopK : 4) : lesserOf(S::kTopK, S::kExpertMajor ? 3 : 4);
+        constexpr u32 kNarrow = S::kMarks ? 4 : S::kUnitBytes;
+        if (!aligned && kBytes != S::kUnitBytes) return sum<kNarrow, S::kUnitBytes, 1, S::kMarks>(token, begin, end);
         if (marked != 0) return sum<kBytes, kBytes, kGroup, S::kMarks>(token, begin, end);
         return sum<kBytes, kBytes, kGroup, false>(token, begin, end);
     }
@@ -65,9 +66,23 @@ private:
                 for (u32 i = 0; i < S::kTopK; ++i) {
                     if (marked >> i & 1) restoreMarker<kBytes>(terms[i].row + offset);
                 }
+            } else if constexpr (kBytes == 16 && S::kWireBytes % kStride == 0) {
+                discardStaged(offset - laneIndex() * kBytes);
             }
         }
         return true;
+    }
+
+    // A partial sum has one reader. If it is still in L2, it need never reach memory.
+    SHUNT_INLINE void discardStaged(u32 begin) const {
+        constexpr u32 kLines = kStride / kLineBytes;
+        __syncwarp();
+#pragma unroll
+        for (u32 first = 0; first < S::kTopK; first += kWarpSize / kLines) {
+            const u32 i = first + laneIndex() / kLines;
+            if ((present >> i & 1) && (terms[i].flags & Term::kStaged))
+                discardLine(terms[i].row + begin + laneIndex() % kLines * kLineBytes);
+        }
     }
 
     // It reads the descriptions of a few terms past the last, which shared memory has room for.

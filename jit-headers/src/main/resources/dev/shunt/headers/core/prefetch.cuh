@@ -12,11 +12,6 @@ SHUNT_INLINE void prefetchToL2(const void* address) {
     asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
 }
 
-// For a line that nothing will read again, which then need not be written back. Its contents become undefined.
-SHUNT_INLINE void discardLine(const void* address) {
-    asm volatile("discard.global.L2 [%0], 128;" : : "l"(address) : "memory");
-}
-
 // Fetches a sector into L1 by a copy to nowhere, which measures better than `prefetch.global.L1`. So the address must
 // be a valid word's, and the thread must call `awaitPrefetches` before it ends.
 SHUNT_INLINE void prefetch(const void* address) {

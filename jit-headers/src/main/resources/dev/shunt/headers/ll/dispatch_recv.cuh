@@ -283,34 +283,44 @@ private:
 
     // From one arrival to another. A warp takes a run of pieces, so that it reads few records.
     SHUNT_INLINE bool copyRows(u32 firstArrival, u32 endArrival) const {
-        using Copied = Piece<S, (S::kHasRoom ? 5 : 3) - (S::kScaled ? 1 : 0)>;
-        constexpr u32 kPieces = Copied::kPerRow;
+        using Wide = Piece<S, (S::kHasRoom ? 7 : 5) - (S::kScaled ? 2 : 0), true>;
+        using Narrow = Piece<S, 1>;
+        constexpr u32 kPieces = Wide::kPerRow;
         const u32 run = ceilDiv((endArrival - firstArrival) * kPieces, gridWarps());
         const u32 first = firstArrival * kPieces + warpFromFirst() * run;
         const u32 end = min(first + run, endArrival * kPieces);
 #pragma unroll 1
         for (u32 item = first; item < end; item = (item / kPieces + 1) * kPieces) {
+            // Find the row, and its slots.
             const Origin origin = originOf(item / kPieces);
             const Mode mode = {uniform(shared.modes[origin.source])};
             if (!isToCopy(mode)) continue;
-            const bool pushed = !step.says(mode, Mode::kPulled | Mode::kZeroCopy) && !step.isFar(origin.source) &&
-                                !(origin.source == step.rank() && step.readsOwnInput());
             TokenRecord record = {};
-            if (S::kExpertMajor || !pushed) {
-                if (!allRejoin(fetchRecord(origin, record))) return false;
-            }
+            const bool byToken = step.says(mode, Mode::kPulled | Mode::kZeroCopy) || origin.source == step.rank();
+            if ((S::kExpertMajor || byToken) && !allRejoin(fetchRecord(origin, record))) return false;
             const Source<S> from = locate(origin, mode, record);
             Target target = targetOf(origin, record);
             if (S::kScaled && isDelivered(mode)) target.row = nullptr;
-#pragma unroll 1
-            for (u32 index = item % kPieces; index < min(end - item / kPieces * kPieces, kPieces); ++index) {
-                Copied piece(index);
-                piece.load(from);
-                piece.template store<Reuse::kNone>(step.a.cargo, target);
-                if (pushed) piece.discard(from.row);
+
+            // Move this warp's part of it.
+            const u32 begin = item % kPieces, stop = min(end - item + begin, kPieces);
+            if (SHUNT_RARELY(__any_sync(kWholeWarp, (u64(from.row) | u64(target.row)) % S::kVectorBytes))) {
+                copyPieces<Narrow>(from, target, begin * Narrow::kPerRow / kPieces, stop * Narrow::kPerRow / kPieces);
+            } else {
+                copyPieces<Wide>(from, target, begin, stop);
             }
         }
         return true;
+    }
+
+    template <typename P>
+    SHUNT_INLINE void copyPieces(const Source<S>& from, const Target& target, u32 first, u32 end) const {
+#pragma unroll 1
+        for (u32 index = first; index < end; ++index) {
+            P piece(index);
+            piece.load(from);
+            piece.template store<Reuse::kNone>(step.a.cargo, target);
+        }
     }
 
     SHUNT_INLINE bool fetchRecord(const Origin& origin, TokenRecord& record) const {

@@ -33,7 +33,8 @@ __host__ __device__ constexpr u32 scaleWordsOf() {
     return 0;
 }
 
-template <typename S, u32 kVectors, u32 kBytes = S::kVectorBytes>
+// With `kAligned`, the caller has checked that every address suits a vector, which leaves registers for more of them.
+template <typename S, u32 kVectors, bool kAligned = false, u32 kBytes = S::kVectorBytes>
 struct Piece {
     static constexpr u32 kStride = kWarpSize * kBytes;
     static constexpr u32 kPieceBytes = kVectors * kStride;
@@ -52,7 +53,7 @@ struct Piece {
     // The source's row is null if only its scales are wanted.
     SHUNT_INLINE void load(const Source<S>& from) {
         const bool wanted = !S::kScaled || from.row != nullptr;
-        if (SHUNT_RARELY(u64(from.row) % kBytes != 0)) {
+        if (!kAligned && SHUNT_RARELY(u64(from.row) % kBytes != 0)) {
 #pragma unroll
             for (u32 i = 0; i < kVectors; ++i)
                 data[i] = Vector<kBytes>::template loadInUnits<kUnit>(in(from.row, i), bytesOf(i));
@@ -105,7 +106,7 @@ struct Piece {
         const u32 announced = S::kMarks && marked ? __ballot_sync(kWholeWarp, !own.inOutput) : 0;
         const bool careful =
             S::kRowBytes % kBytes != 0 || u64(own.row) % kBytes != 0 || (S::kMarks && marked && greatest() >= kEscape);
-        if (SHUNT_RARELY(__any_sync(kWholeWarp, careful))) {
+        if (!kAligned && SHUNT_RARELY(__any_sync(kWholeWarp, careful))) {
             forEachTarget(own.row, [&](u32 lane, u8* row) { storeWithCare(row, announced >> lane & 1); });
         } else if (S::kMarks && marked) {
             forEachTarget(own.row, [&](u32, u8* row) {
@@ -132,15 +133,6 @@ struct Piece {
                 announced >> lane & 1 ? announce<S::kWireBytes>(scales, first + 4 * word)
                                       : theirs.template storeWord<kWritten>(word * theirs.kPerWord, scales.words[0]);
             });
-        }
-    }
-
-    // For the whole warp, once it has stored a piece of a staged row that has no other reader.
-    SHUNT_INLINE void discard(const u8* row) const {
-        if constexpr (!S::kScaled && kBytes == 16 && S::kWireBytes % kLineBytes == 0) {
-            const u32 line = offset + laneIndex() * (kLineBytes - kBytes);
-            __syncwarp();
-            if (laneIndex() < kPieceBytes / kLineBytes && line < S::kRowBytes) discardLine(row + line);
         }
     }
 
@@ -219,8 +211,8 @@ private:
 
 // A piece of a token that is quantized as it is read. A lane's vectors are octets of the payload.
 template <typename S, u32 kVectors>
-struct QuantizingPiece : Piece<S, kVectors, kOctet> {
-    SHUNT_INLINE explicit QuantizingPiece(u32 index) : Piece<S, kVectors, kOctet>(index) {
+struct QuantizingPiece : Piece<S, kVectors, false, kOctet> {
+    SHUNT_INLINE explicit QuantizingPiece(u32 index) : Piece<S, kVectors, false, kOctet>(index) {
         // Each half of the warp makes one word of scales from each vector, and one of its lanes keeps that.
         this->word = ownVector() < kVectors ? (index * kVectors + ownVector()) * 2 + laneIndex() / kWordLanes : ~0u;
     }

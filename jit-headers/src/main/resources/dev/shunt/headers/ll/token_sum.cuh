@@ -66,23 +66,9 @@ private:
                 for (u32 i = 0; i < S::kTopK; ++i) {
                     if (marked >> i & 1) restoreMarker<kBytes>(terms[i].row + offset);
                 }
-            } else if constexpr (kBytes == 16 && S::kWireBytes % kStride == 0) {
-                discardStaged(offset - laneIndex() * kBytes);
             }
         }
         return true;
-    }
-
-    // A partial sum has one reader. If it is still in L2, it need never reach memory.
-    SHUNT_INLINE void discardStaged(u32 begin) const {
-        constexpr u32 kLines = kStride / kLineBytes;
-        __syncwarp();
-#pragma unroll
-        for (u32 first = 0; first < S::kTopK; first += kWarpSize / kLines) {
-            const u32 i = first + laneIndex() / kLines;
-            if ((present >> i & 1) && (terms[i].flags & Term::kStaged))
-                discardLine(terms[i].row + begin + laneIndex() % kLines * kLineBytes);
-        }
     }
 
     // It reads the descriptions of a few terms past the last, which shared memory has room for.

@@ -5,33 +5,40 @@
 
 namespace shunt {
 
-// Whether data is touched for the last time, and so should be the first to leave L2, or will be read again soon.
-enum class Reuse { kNone, kSoon };
+enum class Reuse {
+    kNone,   // the data is touched for the last time, and should be the first to leave L2
+    kSoon,   // it will be read again
+    kUnsaid, // saves a load the registers and instructions of a policy, but L2 keeps its data less well than kSoon's
+};
 
-SHUNT_INLINE u64 evictFirst() {
+template <Reuse kReuse>
+SHUNT_INLINE u64 cachePolicy() {
     u64 policy;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    if constexpr (kReuse == Reuse::kNone) {
+        asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    } else {
+        asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
+    }
     return policy;
 }
 
-// Never `ld.global.nc`: the address may be in a window that a peer wrote while this kernel was running. Only
-// `Reuse::kNone` names a policy, which takes two registers and several instructions to make.
+// Never `ld.global.nc`: the address may be in a window that a peer wrote while this kernel was running.
 #define SHUNT_IF(condition, access) "{ .reg .pred p; setp.ne.u32 p, " condition ", 0; @p " access "; }"
 #define SHUNT_LOAD_IF(condition, access, policy, ...)                                                                 \
-    if constexpr (kReuse == Reuse::kNone) {                                                                           \
+    if constexpr (kReuse != Reuse::kUnsaid) {                                                                         \
         asm volatile(SHUNT_IF(condition, "ld.global.L1::no_allocate.L2::cache_hint." access ", " policy)              \
                      : __VA_ARGS__                                                                                    \
-                     : "r"(on), "l"(address), "l"(evictFirst()));                                                     \
+                     : "r"(on), "l"(address), "l"(cachePolicy<kReuse>()));                                            \
     } else {                                                                                                          \
         asm volatile(SHUNT_IF(condition, "ld.global.L1::no_allocate." access) : __VA_ARGS__ : "r"(on), "l"(address)); \
     }
-#define SHUNT_STORE(access, policy, ...)                                     \
-    if constexpr (kReuse == Reuse::kNone) {                                  \
-        asm volatile("st.global.L2::cache_hint." access ", " policy ";"      \
-                     :                                                       \
-                     : "l"(address), __VA_ARGS__, "l"(evictFirst()));        \
-    } else {                                                                 \
-        asm volatile("st.global." access ";" : : "l"(address), __VA_ARGS__); \
+#define SHUNT_STORE(access, policy, ...)                                       \
+    if constexpr (kReuse == Reuse::kNone) {                                    \
+        asm volatile("st.global.L2::cache_hint." access ", " policy ";"        \
+                     :                                                         \
+                     : "l"(address), __VA_ARGS__, "l"(cachePolicy<kReuse>())); \
+    } else {                                                                   \
+        asm volatile("st.global." access ";" : : "l"(address), __VA_ARGS__);   \
     }
 
 template <u32 kBytes>
@@ -77,7 +84,7 @@ struct Vector {
 
     // These two are for an address that is aligned only to `kUnit` bytes, and move only the first `bytes`, which may be
     // negative. They are rolled, to keep a rare case from taking the registers and the instruction cache.
-    template <u32 kUnit, Reuse kReuse = Reuse::kSoon>
+    template <u32 kUnit, Reuse kReuse = Reuse::kUnsaid>
     static SHUNT_INLINE Vector loadInUnits(const u8* address, int bytes) {
         if constexpr (kUnit == kBytes) {
             return loadIf<kReuse>(bytes > 0, address);
@@ -89,7 +96,7 @@ struct Vector {
                 for (u32 i = kWords - 1; i > 0; --i)
                     loaded.words[i] = __funnelshift_lc(loaded.words[i - 1], loaded.words[i], 8 * kUnit);
                 loaded.words[0] = __funnelshift_lc(0, loaded.words[0], 8 * kUnit) |
-                                  Vector<kUnit>::loadIf(at < bytes, address + at).words[0];
+                                  Vector<kUnit>::template loadIf<Reuse::kUnsaid>(at < bytes, address + at).words[0];
             }
             return loaded;
         }

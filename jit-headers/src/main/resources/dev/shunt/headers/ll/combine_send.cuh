@@ -96,7 +96,9 @@ private:
     // themselves too, which costs less than telling them apart.
     SHUNT_INLINE void pushByWarps(u32 first, u32 arrivals) const {
         constexpr u32 kVectors = S::kExpertMajor ? 2 : S::kHasRoom ? 6 : 4;
-        constexpr u32 kGroup = !S::kExpertMajor ? 1 : __CUDA_ARCH__ == 900 && S::kTopK > 4 ? 3 : 2; // as registers allow
+        constexpr u32 kGroup = !S::kExpertMajor                       ? 1
+                               : __CUDA_ARCH__ == 900 && S::kTopK > 4 ? 3
+                                                                      : 2; // as registers allow
         constexpr u32 kPieceBytes = kVectors * kWarpSize * 16;
         constexpr u32 kPieces = ceilDiv(S::kRowBytes, kPieceBytes);
 #pragma unroll 1

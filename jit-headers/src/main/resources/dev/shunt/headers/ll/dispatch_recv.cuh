@@ -306,6 +306,8 @@ private:
             const u32 begin = item % kPieces, stop = min(end - item + begin, kPieces);
             if (SHUNT_RARELY(__any_sync(kWholeWarp, (u64(from.row) | u64(target.row)) % S::kVectorBytes))) {
                 copyPieces<Narrow>(from, target, begin * Narrow::kPerRow / kPieces, stop * Narrow::kPerRow / kPieces);
+            } else if (step.says(mode, Mode::kPulled | Mode::kZeroCopy)) {
+                copyPieces<Wide, Reuse::kSoon>(from, target, begin, stop); // other ranks read it too
             } else {
                 copyPieces<Wide>(from, target, begin, stop);
             }
@@ -313,12 +315,12 @@ private:
         return true;
     }
 
-    template <typename P>
+    template <typename P, Reuse kRead = Reuse::kUnsaid>
     SHUNT_INLINE void copyPieces(const Source<S>& from, const Target& target, u32 first, u32 end) const {
 #pragma unroll 1
         for (u32 index = first; index < end; ++index) {
             P piece(index);
-            piece.load(from);
+            piece.template load<kRead>(from);
             piece.template store<Reuse::kNone>(step.a.cargo, target);
         }
     }

@@ -51,6 +51,7 @@ struct Piece {
           word(S::kScaled && laneIndex() < greaterOf(kWordsPerPiece, 1) ? index * kWordsPerPiece + laneIndex() : ~0u) {}
 
     // The source's row is null if only its scales are wanted.
+    template <Reuse kRead = Reuse::kUnsaid>
     SHUNT_INLINE void load(const Source<S>& from) {
         const bool wanted = !S::kScaled || from.row != nullptr;
         if (!kAligned && SHUNT_RARELY(u64(from.row) % kBytes != 0)) {
@@ -59,7 +60,8 @@ struct Piece {
                 data[i] = Vector<kBytes>::template loadInUnits<kUnit>(in(from.row, i), bytesOf(i));
         } else {
 #pragma unroll
-            for (u32 i = 0; i < kVectors; ++i) data[i] = Vector<kBytes>::loadIf(wanted && has(i), in(from.row, i));
+            for (u32 i = 0; i < kVectors; ++i)
+                data[i] = Vector<kBytes>::template loadIf<kRead>(wanted && has(i), in(from.row, i));
         }
         if constexpr (S::kScaled) {
             const RowScales<S> theirs = {const_cast<u8*>(from.scales), from.scaleStride};

@@ -17,7 +17,7 @@ template <typename S>
 struct DispatchMemory {
     Tally tally;
     u8* offers[kMaxDirectRanks];
-    typename Receiver<S>::Shared receiver;
+    typename Sources<S>::Shared sources;
     bool sent;
 };
 
@@ -70,7 +70,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) dispatch(const __grid_
     if (!step.completes()) return;
 
     // Receive. After a failure the counts are zero, so that the caller's kernels have nothing to do.
-    const Receiver<S> receiver = {step, shared.tally, shared.receiver};
+    const Receiver<S> receiver = {step, {step, shared.tally, shared.sources}};
     if (sound && step.isAlone()) return receiver.runAlone();
     if (SHUNT_RARELY(!sound || !passMaskBarrier(step) || !receiver.run())) receiver.countNothing();
 }

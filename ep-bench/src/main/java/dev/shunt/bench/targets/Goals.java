@@ -106,7 +106,7 @@ final class Goals {
         return goals;
     }
 
-    // Each row that crosses a link is written to a mirror and read from it.
+    // Each row that crosses a link is written to a receive buffer and read from it.
     private static Result push(Runs runs) {
         Runs.Timing pushed = runs.of(EIGHT + " --transfer push --dispatch-only");
         double floors = (pushed.floorBytes() + 2.0 * pushed.linkBytes()) / pushed.floorBytes();

@@ -83,8 +83,6 @@ struct Signals {
     }
 
     // Of a near peer that is ready.
-    SHUNT_INLINE u64 noteOf(u32 peer) const { return a.own->from(peer).notes[epoch & 1].value; }
-
     SHUNT_INLINE u64 offerOf(u32 peer) const { return a.own->from(peer).offers[epoch & 1]; }
 
     // Covers only what this block has written, unless it was the last to `arrive`.

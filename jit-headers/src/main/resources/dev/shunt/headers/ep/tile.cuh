@@ -29,11 +29,6 @@ struct Span {
                 cut == 0 ? 0 : S::kRowBytes - cut};
     }
 
-    // Of one in shared memory; see `uniform`.
-    SHUNT_INLINE Span uniformCopy() const {
-        return {uniform(first), uniform(end), uniform(headBytes), uniform(tailBytes)};
-    }
-
     SHUNT_INLINE Span tileAt(u32 row, u32 limit = ~0u) const {
         const u32 tileEnd = min(min(end, limit), row + S::kTileRows);
         return {row, tileEnd, row == first ? headBytes : 0, tileEnd == end ? tailBytes : 0};
@@ -49,9 +44,6 @@ struct Span {
     SHUNT_INLINE u32 endElement() const {
         return rows() * kPitch - (tailBytes == 0 ? 0 : kPitch - (S::kRowBytes - tailBytes) / S::kUnitBytes);
     }
-
-    // Of the blocks that share a row, the one with its first byte does the row's bookkeeping.
-    SHUNT_INLINE u32 firstOwnedIndex() const { return headBytes == 0 ? 0 : 1; }
 };
 
 // For the signalling warp, while the workers find out where rows go: the start of a span of the caller's input.

@@ -30,7 +30,6 @@ import java.nio.ByteOrder;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
-import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.Random;
@@ -252,21 +251,6 @@ class CheckpointTest {
                 assertThat(tensorsOf(out).get(name).bytes().mismatch(expected)).isEqualTo(-1);
             });
         }
-    }
-
-    @Test
-    void existingFolderLosesItsOldCheckpointAndNothingElse() throws IOException {
-        Files.createDirectory(out);
-        for (String name :
-                List.of("model.safetensors", "model-00009-of-00009.safetensors", "config.json", "notes.txt")) {
-            Files.writeString(out.resolve(name), "old");
-        }
-        quantize(tinyModel(in), out);
-
-        List<String> names = new ArrayList<>(List.of(in.toFile().list()));
-        names.add("notes.txt");
-        assertThat(out.toFile().list()).containsExactlyInAnyOrderElementsOf(names);
-        assertThat(json(out.resolve("config.json")).has("quantization_config")).isTrue();
     }
 
     private static Fixtures.Outcome quantize(Path from, Path to) {

@@ -244,7 +244,7 @@ class ReshardTest {
 
     @Test
     void explicitPlacementsReplicateWhatLacksTheDimensionAndReplaceOlderRanks() throws IOException {
-        Files.writeString(fileOf(Files.createDirectory(out), 7), "old");
+        Files.writeString(fileOf(Files.createDirectory(out), 2), "old");
         shunt(
                         "reshard",
                         MODEL,
@@ -267,6 +267,15 @@ class ReshardTest {
                     (name, tensor) -> Array.of(tensor).piece(1, index, 3).contents());
             assertThat(tensorsOf(fileOf(out, rank))).isEqualTo(expected);
         }
+    }
+
+    @Test
+    void fileOfAHigherRankIsRefusedAndKept() throws IOException {
+        Files.writeString(fileOf(Files.createDirectory(out), TP), "theirs");
+
+        shunt("reshard", MODEL, out, "--system-config", system).assertRefused("rank-" + TP, "would be loaded");
+        assertThat(out.toFile().list()).hasSize(1);
+        assertThat(fileOf(out, TP)).hasContent("theirs");
     }
 
     @Test

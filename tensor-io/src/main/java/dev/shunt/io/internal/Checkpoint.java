@@ -96,9 +96,7 @@ public final class Checkpoint implements AutoCloseable {
     private List<String> unindexedShards(List<String> names) {
         List<String> found = names.contains(UNSHARDED)
                 ? List.of(UNSHARDED)
-                : names.stream()
-                        .filter(name -> name.toLowerCase(Locale.ROOT).endsWith(".safetensors"))
-                        .toList();
+                : names.stream().filter(Checkpoint::isSafetensors).toList();
         if (found.isEmpty()) {
             throw new BadFileException(
                     path, "it holds no .safetensors file; name the folder that does, or save the model as safetensors");
@@ -168,6 +166,22 @@ public final class Checkpoint implements AutoCloseable {
     /** Apart from the shards, the index and the configuration. */
     List<String> otherFiles() {
         return otherFiles;
+    }
+
+    /** Whether another file of this name would be taken for these weights, or for a part of them. */
+    boolean wouldBeLoadedBeside(String name) {
+        if (name.startsWith(".")) {
+            return false;
+        }
+        if (ShardIndex.isIndex(name)) {
+            return !index.map(ShardIndex::hidesOthers).orElse(false);
+        }
+        boolean takesAll = index.isEmpty() && !shards.containsKey(UNSHARDED);
+        return name.equals(UNSHARDED) || (takesAll && isSafetensors(name));
+    }
+
+    static boolean isSafetensors(String name) {
+        return name.toLowerCase(Locale.ROOT).endsWith(".safetensors");
     }
 
     /** Refuses an output that is this checkpoint, is inside it, or holds any of it. */

@@ -13,8 +13,11 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
+import java.util.Set;
 import java.util.function.LongConsumer;
 import java.util.regex.Pattern;
+import java.util.stream.Collectors;
+import java.util.stream.IntStream;
 
 /**
  * Loads a checkpoint's shards on some ranks, reshards them, and writes a file for each target rank, a batch at a time.
@@ -56,12 +59,20 @@ public final class CheckpointReshard implements AutoCloseable {
         }
         try (Cleanup onFailure = new Cleanup()) {
             input.checkApartFrom(output);
-            destination = onFailure.add(Destination.ofFolder(output, RANK_FILES), Destination::close);
+            Set<String> written = IntStream.range(0, placements.targetRanks())
+                    .mapToObj(CheckpointReshard::fileOf)
+                    .collect(Collectors.toSet());
+            destination = onFailure.add(
+                    Destination.ofFolder(output, written, Set.of(), RANK_FILES.asMatchPredicate()), Destination::close);
             destination.checkRoom(bytesToWrite());
             onFailure.transfer();
         } catch (IOException e) {
             throw new BadFileException(output, "cannot write it", e);
         }
+    }
+
+    private static String fileOf(int target) {
+        return "rank-" + target + ".safetensors";
     }
 
     private SafetensorsHeader headerOf(List<Journey> journeys, int rank, Map<String, String> metadata) {
@@ -114,8 +125,7 @@ public final class CheckpointReshard implements AutoCloseable {
                 Stream stream = communicator.device().newStream();
                 SafetensorsOutput file = target < 0
                         ? null
-                        : new SafetensorsOutput(
-                                destination.create("rank-" + target + ".safetensors"), headers.get(target))) {
+                        : new SafetensorsOutput(destination.create(fileOf(target)), headers.get(target))) {
             for (List<Journey> journeys : batches) {
                 try (RankBatch batch = new RankBatch(communicator.device(), stream, new ShardLoader(input))) {
                     ReshardPlan.Builder builder = resharder.plan();

@@ -15,21 +15,22 @@ import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.Deque;
 import java.util.List;
+import java.util.Set;
 import java.util.function.Predicate;
-import java.util.regex.Pattern;
+import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /** Where output goes: one file, or a folder. Nothing shows there until {@link #publish}. */
 public final class Destination implements AutoCloseable {
     private final Path path;
     private final boolean intoExistingFolder;
-    private final Predicate<String> isStale;
+    private final Set<String> superseded;
     private final Draft draft;
     private final Path staged;
 
-    private Destination(Path path, boolean intoExistingFolder, Predicate<String> isStale) {
+    private Destination(Path path, boolean intoExistingFolder, Set<String> superseded) {
         this.path = path;
-        this.isStale = isStale;
+        this.superseded = superseded;
         this.intoExistingFolder = intoExistingFolder;
         // An existing folder may be a mount point, or someone's working directory, so it is never renamed.
         draft = new Draft(
@@ -59,19 +60,45 @@ public final class Destination implements AutoCloseable {
 
     static Destination ofFile(Path path) {
         checkFile(path);
-        return new Destination(path, false, name -> false);
+        return new Destination(path, false, Set.of());
     }
 
-    /** {@code stale} names what earlier output leaves that could be taken for part of the new. */
-    static Destination ofFolder(Path path, Pattern stale) {
+    /**
+     * An existing folder loses only the files that are {@code written}, and those of an earlier output that the new one
+     * {@code superseded}. It is refused if it would keep one that {@code isLoaded} with the output, or instead of it.
+     */
+    static Destination ofFolder(Path path, Set<String> written, Set<String> superseded, Predicate<String> isLoaded)
+            throws IOException {
         if (!Files.exists(path, LinkOption.NOFOLLOW_LINKS)) {
             checkParent(path);
-            return new Destination(path, false, stale.asMatchPredicate());
+            return new Destination(path, false, Set.of());
         }
         if (!Files.isDirectory(path) || !Files.isWritable(path)) {
             throw new BadFileException(path, "it must be a writable folder, or a new name");
         }
-        return new Destination(path, true, stale.asMatchPredicate());
+        for (String name : Folders.namesIn(path)) {
+            if (!written.contains(name) && !superseded.contains(name) && isLoaded.test(name)) {
+                throw new BadFileException(
+                        path.resolve(name),
+                        "it would be loaded with the output, or instead of it; move it away, or write somewhere else");
+            }
+        }
+        written.forEach(name -> checkWayIsClear(path, name));
+        return new Destination(path, true, superseded);
+    }
+
+    // A file replaces only a file, and a folder nothing.
+    private static void checkWayIsClear(Path folder, String name) {
+        if (Files.isDirectory(folder.resolve(name))) {
+            throw new BadFileException(
+                    folder.resolve(name), "the output has a file of this folder's name; move it away");
+        }
+        for (Path above = Path.of(name).getParent(); above != null; above = above.getParent()) {
+            Path there = folder.resolve(above);
+            if (Files.exists(there, LinkOption.NOFOLLOW_LINKS) && !Files.isDirectory(there)) {
+                throw new BadFileException(there, "the output has a folder of this file's name; move it away");
+            }
+        }
     }
 
     private static void checkParent(Path path) {
@@ -100,7 +127,6 @@ public final class Destination implements AutoCloseable {
         return FileChannel.open(file, StandardOpenOption.WRITE);
     }
 
-    /** In an existing folder it replaces only what is stale, and what has the same name. */
     void publish() throws IOException {
         draft.change(() -> {
             if (intoExistingFolder) {
@@ -116,14 +142,14 @@ public final class Destination implements AutoCloseable {
     // All the old go before any new one comes, so the two are never mixed.
     private void replaceEntries() throws IOException {
         Path retired = Files.createDirectory(draft.path().resolve("old"));
-        List<String> names = Folders.namesIn(staged);
+        List<Move> arrivals = new ArrayList<>();
+        merge(staged, path, arrivals);
         List<Move> moves = new ArrayList<>();
-        for (String name : Folders.namesIn(path)) {
-            if (names.contains(name) || isStale.test(name)) {
-                moves.add(new Move(path.resolve(name), retired.resolve(name)));
-            }
-        }
-        names.forEach(name -> moves.add(new Move(staged.resolve(name), path.resolve(name))));
+        Stream.concat(superseded.stream().map(path::resolve), arrivals.stream().map(Move::to))
+                .distinct()
+                .filter(old -> Files.exists(old, LinkOption.NOFOLLOW_LINKS) && !Files.isDirectory(old))
+                .forEach(old -> moves.add(new Move(old, retired.resolve(String.valueOf(moves.size())))));
+        moves.addAll(arrivals);
 
         Deque<Move> done = new ArrayDeque<>();
         try {
@@ -136,6 +162,17 @@ public final class Destination implements AutoCloseable {
                 Files.move(move.to, move.from, StandardCopyOption.ATOMIC_MOVE);
             }
             throw e;
+        }
+    }
+
+    // A folder that is there already keeps what it holds.
+    private static void merge(Path from, Path to, List<Move> arrivals) throws IOException {
+        for (String name : Folders.namesIn(from)) {
+            if (Files.isDirectory(from.resolve(name)) && Files.isDirectory(to.resolve(name))) {
+                merge(from.resolve(name), to.resolve(name), arrivals);
+            } else {
+                arrivals.add(new Move(from.resolve(name), to.resolve(name)));
+            }
         }
     }
 

@@ -14,21 +14,19 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.HashMap;
+import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import java.util.TreeMap;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.LongConsumer;
-import java.util.regex.Pattern;
 import java.util.stream.IntStream;
 
 /** Carries a {@link Rewrite} out, shard by shard, on a few threads. The output appears whole or not at all. */
 public final class Rewriter implements AutoCloseable {
     // More only wait for the disk.
     private static final int MOST_THREADS = 8;
-
-    private static final Pattern WEIGHTS =
-            Pattern.compile("model\\.safetensors|.*-\\d+-of-\\d+\\.safetensors|.*\\.safetensors\\.index\\.json");
 
     private final Rewrite rewrite;
     private final Checkpoint input;
@@ -53,9 +51,8 @@ public final class Rewriter implements AutoCloseable {
                 .removeIf(shard -> shard.getValue().isEmpty() && input.index().isPresent());
         try (Cleanup onFailure = new Cleanup()) {
             input.checkApartFrom(output);
-            destination = onFailure.add(
-                    input.isFolder() ? Destination.ofFolder(output, WEIGHTS) : Destination.ofFile(output),
-                    Destination::close);
+            destination =
+                    onFailure.add(input.isFolder() ? folderAt(output) : Destination.ofFile(output), Destination::close);
             long bytes = bytesOf(resultsOf(rewrite.jobs()));
             for (String file : input.otherFiles()) {
                 bytes += Files.size(input.path().resolve(file));
@@ -65,6 +62,17 @@ public final class Rewriter implements AutoCloseable {
         } catch (IOException e) {
             throw new BadFileException(output, "cannot write it", e);
         }
+    }
+
+    private Destination folderAt(Path output) throws IOException {
+        Set<String> written = new HashSet<>(jobsOfShard.keySet());
+        written.addAll(input.otherFiles());
+        rewrite.config().ifPresent(config -> written.add(Checkpoint.CONFIG));
+        input.index().ifPresent(index -> written.add(index.name()));
+        Set<String> superseded = input.index()
+                .map(index -> ShardIndex.shardsListedIn(output.resolve(index.name())))
+                .orElse(Set.of());
+        return Destination.ofFolder(output, written, superseded, input::wouldBeLoadedBeside);
     }
 
     /** What {@code progress} will add up to. */

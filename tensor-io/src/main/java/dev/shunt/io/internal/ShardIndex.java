@@ -1,5 +1,7 @@
 package dev.shunt.io.internal;
 
+import static java.util.Objects.requireNonNull;
+
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.nio.file.Files;
@@ -9,7 +11,9 @@ import java.util.List;
 import java.util.Locale;
 import java.util.Map;
 import java.util.Optional;
+import java.util.Set;
 import java.util.TreeMap;
+import java.util.stream.Collectors;
 
 /**
  * The index of a sharded checkpoint.
@@ -25,13 +29,31 @@ record ShardIndex(String name, ObjectNode json, Map<String, String> fileOfTensor
     static Optional<ShardIndex> find(Path folder, List<String> names) {
         List<String> indexes = names.contains(USUAL_NAME)
                 ? List.of(USUAL_NAME)
-                : names.stream()
-                        .filter(name -> name.toLowerCase(Locale.ROOT).endsWith(".safetensors.index.json"))
-                        .toList();
+                : names.stream().filter(ShardIndex::isIndex).toList();
         if (indexes.size() > 1) {
             throw new BadFileException(folder, "it has several indexes, " + indexes + "; move all but one away");
         }
         return indexes.stream().findFirst().map(name -> read(folder, name));
+    }
+
+    static boolean isIndex(String name) {
+        return name.toLowerCase(Locale.ROOT).endsWith(".safetensors.index.json");
+    }
+
+    boolean hidesOthers() {
+        return name.equals(USUAL_NAME);
+    }
+
+    /** Of an index that is about to be replaced. One that is missing or unsound vouches for no file. */
+    static Set<String> shardsListedIn(Path file) {
+        try {
+            ShardIndex index = read(requireNonNull(file.getParent()), String.valueOf(file.getFileName()));
+            return index.fileOfTensor.values().stream()
+                    .filter(shard -> Checkpoint.isSafetensors(shard) && !shard.contains("/")) // a folder may be a link
+                    .collect(Collectors.toSet());
+        } catch (BadFileException unsound) {
+            return Set.of();
+        }
     }
 
     private static ShardIndex read(Path folder, String name) {

@@ -12,6 +12,7 @@ import dev.shunt.device.internal.Trace;
 import dev.shunt.ep.Received;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.kernels.internal.Geometry;
+import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.stream.LongStream;
@@ -19,12 +20,15 @@ import java.util.stream.LongStream;
 /** Checks the arguments of a step's calls. It allocates only when it throws. */
 final class CallChecker {
     private static final long ABSENT = -1;
+    private static final int MOST_WRITTEN = 5;
 
     private final Team team;
     private final Geometry geometry;
     private final EpConfig config;
 
     private String call = "";
+    private final List<Tensor> written = new ArrayList<>(MOST_WRITTEN);
+    private final List<String> writtenNames = new ArrayList<>(MOST_WRITTEN);
 
     CallChecker(Team team, Geometry geometry) {
         this.team = team;
@@ -35,6 +39,8 @@ final class CallChecker {
     /** Names the call that the following checks are for. */
     void begin(String name, Stream stream) {
         call = name;
+        written.clear();
+        writtenNames.clear();
         if (!team.device().drives(requireNonNull(stream))) {
             throw refusal("needs an open stream of " + team.device());
         }
@@ -94,10 +100,24 @@ final class CallChecker {
         tensor(name, tensor, dtype, rows, columns, ABSENT);
     }
 
-    void disjoint(String readName, Tensor read, String writtenName, Tensor written) {
-        if (DenseTensor.of(read).overlaps(written)) {
-            throw refusal(
-                    "reads " + readName + " while it writes " + writtenName + ", but they overlap; use two buffers");
+    /** For each tensor that a call writes. Refuses one that overlaps an earlier one of the same call. */
+    void written(String name, Tensor tensor) {
+        for (int i = 0; i < written.size(); i++) {
+            if (DenseTensor.of(tensor).overlaps(written.get(i))) {
+                throw refusal("writes " + writtenNames.get(i) + " and " + name + ", but they overlap; use two buffers");
+            }
+        }
+        written.add(tensor);
+        writtenNames.add(name);
+    }
+
+    /** After that, for each that it reads. */
+    void read(String name, Tensor tensor) {
+        for (int i = 0; i < written.size(); i++) {
+            if (DenseTensor.of(tensor).overlaps(written.get(i))) {
+                throw refusal("reads " + name + " while it writes " + writtenNames.get(i)
+                        + ", but they overlap; use two buffers");
+            }
         }
     }
 

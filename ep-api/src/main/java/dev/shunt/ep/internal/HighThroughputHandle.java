@@ -106,12 +106,14 @@ final class HighThroughputHandle extends Handle {
     @Override
     void dispatch(Received received, boolean split, Stream stream) {
         long rows = checkRows("received tokens", received.tokens(), shipping.format());
-        Consignment consignment = shipping.seal(received);
         checkWeights("received weights", received.weights(), rows);
+        check.written("received weights", received.weights());
         Tensor ids = geometry.isExpertMajor() ? null : received.ids();
         if (ids != null) {
             check.matrix("received ids", ids, check.idType("received ids", ids), rows, geometry.topK());
+            check.written("received ids", ids);
         }
+        Consignment consignment = shipping.seal(received);
         kernels.labelInto(ids, received.weights());
         kernels.dispatch(Operation.DISPATCH, consignment, split, stream);
     }
@@ -131,7 +133,8 @@ final class HighThroughputHandle extends Handle {
             String call, Tensor outputGradients, Tensor rowGradients, boolean split, Stream stream) {
         check.batch("outputGradients", outputGradients, beginMove(call, stream));
         checkRows("rowGradients", rowGradients, plain);
-        check.disjoint("outputGradients", outputGradients, "rowGradients", rowGradients);
+        check.written("rowGradients", rowGradients);
+        check.read("outputGradients", outputGradients);
         check.lendable("outputGradients", outputGradients);
         gradients.set(outputGradients, rowGradients);
         kernels.dispatch(Operation.DISPATCH_BACKWARD, gradients, split, stream);
@@ -173,7 +176,9 @@ final class HighThroughputHandle extends Handle {
         long rows = checkHomeward("ofRows.rows", ofRows.rows(), "ofTokens.rows", ofTokens.rows(), batch);
         checkWeights("ofRows.weights", ofRows.weights(), rows);
         check.matrix("ofTokens.weights", ofTokens.weights(), DType.FP32, batch, geometry.topK());
-        check.disjoint("ofRows.weights", ofRows.weights(), "ofTokens.weights", ofTokens.weights());
+        check.written("ofTokens.weights", ofTokens.weights());
+        check.read("ofRows.weights", ofRows.weights());
+        check.read("ofRows.rows", ofRows.rows());
         kernels.returnGradients(ofRows.weights(), ofTokens.weights());
         kernels.combine(Operation.COMBINE_BACKWARD, ofRows.rows(), ofTokens.rows(), split, stream);
     }
@@ -195,7 +200,8 @@ final class HighThroughputHandle extends Handle {
     private long checkHomeward(String inputName, Tensor input, String outputName, Tensor output, int batch) {
         long rows = checkRows(inputName, input, plain);
         check.batch(outputName, output, batch);
-        check.disjoint(inputName, input, outputName, output);
+        check.written(outputName, output);
+        check.read(inputName, input);
         check.lendable(inputName, input);
         return rows;
     }

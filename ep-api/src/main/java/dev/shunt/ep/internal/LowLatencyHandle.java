@@ -94,6 +94,9 @@ final class LowLatencyHandle extends Handle {
         checkReceived(received);
         Consignment rows = shipping.seal(received);
         check.open("the ids and weights given to route", unreadRouting);
+        for (int i = 0; i < unreadRouting.size(); i++) {
+            check.read("the ids and weights given to route", unreadRouting.get(i));
+        }
         checkSplittable(split);
         if (workspace != null) {
             workspace.checkTokens(received.tokens());
@@ -118,12 +121,16 @@ final class LowLatencyHandle extends Handle {
                 groups,
                 geometry.groupRows(),
                 format.length());
-        check.vector(geometry.isExpertMajor() ? "expertCounts" : "rankCounts", countsOf(received), DType.INT32, groups);
+        String counts = geometry.isExpertMajor() ? "expertCounts" : "rankCounts";
+        check.vector(counts, countsOf(received), DType.INT32, groups);
+        check.written(counts, countsOf(received));
         if (!geometry.isExpertMajor()) {
             DType idType = check.idType("received ids", received.ids());
             check.tensor("received ids", received.ids(), idType, groups, geometry.groupRows(), geometry.topK());
             check.tensor(
                     "received weights", received.weights(), DType.FP32, groups, geometry.groupRows(), geometry.topK());
+            check.written("received ids", received.ids());
+            check.written("received weights", received.weights());
         }
     }
 
@@ -150,7 +157,8 @@ final class LowLatencyHandle extends Handle {
         EpConfig config = geometry.config();
         check.tensor("expertOutput", expertOutput, config.dtype(), groups, geometry.groupRows(), config.hidden());
         check.batch("output", output, batch);
-        check.disjoint("expertOutput", expertOutput, "output", output);
+        check.written("output", output);
+        check.read("expertOutput", expertOutput);
         checkSplittable(split);
         check.lendable("expertOutput", expertOutput);
         if (workspace != null) {

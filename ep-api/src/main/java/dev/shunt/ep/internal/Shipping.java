@@ -1,7 +1,6 @@
 package dev.shunt.ep.internal;
 
 import dev.shunt.device.Tensor;
-import dev.shunt.device.internal.DenseTensor;
 import dev.shunt.ep.Received;
 import dev.shunt.ep.kernels.internal.Consignment;
 import dev.shunt.ep.kernels.internal.Geometry;
@@ -55,19 +54,18 @@ final class Shipping {
         }
     }
 
-    /** Checks the rest, once the shape of the received tokens is known to be right. */
+    /** Checks the rest, once the received tensors' shapes are known to be right and the other outputs are noted. */
     Consignment seal(Received received) {
-        checkApart("tokens", consignment.input(), received);
-        check.lendable("tokens", consignment.input());
+        check.written("received tokens", received.tokens());
         if (received.hasScales()) {
             checkScales("received scales", received.quantized());
-            if (DenseTensor.of(received.tokens()).overlaps(received.quantized().scales())) {
-                throw check.refusal("writes received tokens and their scales, but they overlap; use two buffers");
-            }
+            check.written("received scales", received.quantized().scales());
             consignment.setOutputScales(received.quantized());
         }
+        check.read("tokens", consignment.input());
+        check.lendable("tokens", consignment.input());
         if (forwarded != null) {
-            checkApart("the tokens' scales", forwarded.scales(), received);
+            check.read("the tokens' scales", forwarded.scales());
             check.lendable("the tokens' scales", forwarded.scales());
             if (!geometry.stagesRows() && forwarded.scaleLayout() != ScaleLayout.ROW_MAJOR) {
                 throw check.refusal(
@@ -75,13 +73,6 @@ final class Shipping {
             }
         }
         return consignment;
-    }
-
-    private void checkApart(String name, Tensor read, Received received) {
-        check.disjoint(name, read, "received tokens", received.tokens());
-        if (received.hasScales()) {
-            check.disjoint(name, read, "received scales", received.quantized().scales());
-        }
     }
 
     private void checkScales(String name, Quantized rows) {

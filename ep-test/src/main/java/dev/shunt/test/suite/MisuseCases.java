@@ -4,6 +4,7 @@ import static dev.shunt.test.harness.Expect.refused;
 import static dev.shunt.test.suite.Fixtures.chunked;
 
 import dev.shunt.comm.Communicator;
+import dev.shunt.device.DType;
 import dev.shunt.device.Graph;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.Stream;
@@ -75,7 +76,13 @@ final class MisuseCases {
                         "Received.packed");
                 refused(() -> handle.dispatch(step.tokens(), Received.flat(rows, weights, weights), stream), "FLAT");
                 refused(() -> handle.dispatchBackward(rows.slice(0, 16), rows, stream), "overlap");
+                Received nested = Received.packed(rows, Tensor.wrap(rows.address(), DType.FP32, 256));
+                refused(() -> handle.dispatch(step.tokens(), nested, stream), "received weights and received tokens");
                 Gradients ofRows = new Gradients(rows, weights);
+                Tensor inOutput = Tensor.wrap(step.output().address(), DType.FP32, 16, 8);
+                refused(
+                        () -> handle.combineBackward(ofRows, new Gradients(step.output(), inOutput), stream),
+                        "ofTokens.rows and ofTokens.weights");
                 refused(
                         () -> handle.combineBackward(ofRows, new Gradients(step.output(), weights), stream),
                         "FP32[16, 8]");

@@ -36,6 +36,7 @@ final class RefusalCases {
         return List.of(
                 onRankOne("refusal/moreTokensThanTheMaximum", RefusalCases::tooManyTokens),
                 onRankOne("refusal/wrongShapesTypesAndMemory", RefusalCases::wrongTensors),
+                onRankOne("refusal/tensorsOfACallOverlap", RefusalCases::overlaps),
                 new Case("refusal/callsOutOfOrder", 2, RefusalCases::outOfOrder),
                 new Case("refusal/useAfterClose", 2, RefusalCases::useAfterClose),
                 new Case("refusal/ranksDisagreeOnAField", 3, RefusalCases::disagreement));
@@ -71,6 +72,26 @@ final class RefusalCases {
                     () -> step.handle().dispatch(tokens, step.received(), rig.stream()),
                     "rank 1: dispatch got 17 tokens",
                     "maxTokens=16");
+        }
+    }
+
+    private static void overlaps(Rig rig, Step step) {
+        Received in = step.received();
+        Consumer<Received> dispatch = other -> step.handle().dispatch(step.tokens(), other, rig.stream());
+        boolean expertMajor = in.layout() == Layout.EXPERT_MAJOR;
+        Tensor counts = expertMajor ? in.expertCounts() : in.rankCounts();
+        for (Tensor under : List.of(in.tokens(), step.tokens(), step.ids(), step.weights())) {
+            Tensor inside = Tensor.wrap(under.address(), DType.INT32, counts.size(0));
+            Received wrong = expertMajor
+                    ? Received.expertMajor(in.tokens(), inside)
+                    : Received.rankMajor(in.tokens(), inside, in.ids(), in.weights());
+            refused(() -> dispatch.accept(wrong), "Counts", "overlap");
+        }
+        if (!expertMajor) {
+            Tensor weights = Tensor.wrap(in.ids().address(), DType.FP32, 3, 16, 8);
+            refused(
+                    () -> dispatch.accept(Received.rankMajor(in.tokens(), counts, in.ids(), weights)),
+                    "received ids and received weights");
         }
     }
 

@@ -78,6 +78,20 @@ class CommunicatorTest {
     }
 
     @Test
+    void fullHeapInOneRanksStepFailsOnAllAndTheNextCallWorks() throws Exception {
+        List<Future<long[]>> calls = onAll(rank -> Team.of(rank)
+                .collectives()
+                .together("set-up", () -> new long[rank.rank() == 1 ? Integer.MAX_VALUE : 1]));
+
+        assertThatThrownBy(calls.get(1)::get).hasCauseInstanceOf(OutOfMemoryError.class);
+        assertThatThrownBy(calls.get(0)::get).hasMessageContaining("set-up failed on rank 1");
+        assertThatThrownBy(calls.get(2)::get).hasMessageContaining("set-up failed on rank 1");
+        for (Future<Tensor> call : onAll(rank -> rank.allocate(DType.UINT8, 8))) {
+            call.get().close();
+        }
+    }
+
+    @Test
     void placeMeansTheSameByteToEveryRankEvenWhenTheyCloseWindowsAtDifferentTimes() throws Exception {
         List<Future<Tensor>> first = onAll(rank -> rank.allocate(DType.UINT8, 64));
         first.get(1).get();

@@ -41,7 +41,7 @@ public final class Collectives {
         byte[] result;
         try {
             result = step.get();
-        } catch (RuntimeException e) {
+        } catch (RuntimeException | Error e) { // such as a full heap, after which the ranks must still be in step
             try {
                 bootstrap.allGather(
                         call, tagged(FAILED, String.valueOf(e.getMessage()).getBytes(StandardCharsets.UTF_8)));

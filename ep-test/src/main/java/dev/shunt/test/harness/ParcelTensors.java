@@ -31,32 +31,19 @@ final class ParcelTensors {
     }
 
     static ParcelTensors toSend(Allocator allocator, Shipment shipment, ScaleLayout layout, long tokens) {
-        int count = shipment.forwarded() ? shipment.scales() : 0;
-        return allocate(allocator, allocator, "tokens", shipment.sentType(), count, shipment, layout, tokens);
+        return allocate(allocator, allocator, true, shipment, layout, tokens);
     }
 
     static ParcelTensors toReceive(
             Allocator ofRows, Allocator ofScales, Shipment shipment, ScaleLayout layout, long... rows) {
-        return allocate(
-                ofRows,
-                ofScales,
-                "received tokens",
-                shipment.deliveredType(),
-                shipment.scales(),
-                shipment,
-                layout,
-                rows);
+        return allocate(ofRows, ofScales, false, shipment, layout, rows);
     }
 
     private static ParcelTensors allocate(
-            Allocator ofRows,
-            Allocator ofScales,
-            String name,
-            DType dtype,
-            int count,
-            Shipment shipment,
-            ScaleLayout layout,
-            long... rows) {
+            Allocator ofRows, Allocator ofScales, boolean sent, Shipment shipment, ScaleLayout layout, long... rows) {
+        String name = sent ? "tokens" : "received tokens";
+        DType dtype = sent ? shipment.sentType() : shipment.deliveredType();
+        int count = sent && !shipment.forwarded() ? 0 : shipment.scales();
         LongFunction<long[]> shape = length ->
                 LongStream.concat(Arrays.stream(rows), LongStream.of(length)).toArray();
         DType scaleType = shipment.scaleType();

@@ -86,7 +86,7 @@ public final class Step {
     }
 
     /**
-     * Low latency, with plain rows: runs and checks the loaded batch, with the experts' output written over the received
+     * Low latency, with plain rows: runs and checks the loaded batch, with the experts' output put over the received
      * rows. It touches no other row, so that it suits a workspace.
      */
     public void runInPlace() {

@@ -55,13 +55,17 @@ private:
 
         template <bool kAligned>
         static SHUNT_INLINE Packet load(bool wanted, bool compressed, const u8* row, u32 column) {
-            constexpr Reuse kReuse = Codec::kHasFactor ? Reuse::kSoon : Reuse::kNone;
+            // Before sm_90 there is no register to spare for the policy that keeps data.
+            constexpr Reuse kKept = __CUDA_ARCH__ >= 900 ? Reuse::kSoon : Reuse::kUnsaid;
+            constexpr Reuse kReuse = Codec::kHasFactor ? kKept : Reuse::kNone;
             const bool inRow = wanted && column < S::kHidden;
             const int count = !inRow ? 0 : compressed ? kOctet : S::kHidden - column;
             const u32 offset = compressed ? payloadOffset(column) / 16 * 16 : column * Element::kBytes;
             return {Octet<Element>::template load<kAligned, kReuse>(count, row + offset),
-                    Vector<Codec::kScaleBytes>::loadIf(inRow && compressed, row + scaleOffset(column)).words[0],
-                    Codec::kHasFactor ? Vector<4>::loadIf(wanted && compressed, row + S::kFactorOffset).words[0] : 0};
+                    Vector<Codec::kScaleBytes>::template loadIf<kKept>(inRow && compressed, row + scaleOffset(column))
+                        .words[0],
+                    Codec::kHasFactor ? Vector<4>::loadIf<kKept>(wanted && compressed, row + S::kFactorOffset).words[0]
+                                      : 0};
         }
 
         SHUNT_INLINE Code code(u32 column) const {

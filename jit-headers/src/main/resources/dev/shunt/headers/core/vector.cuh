@@ -8,6 +8,7 @@ namespace shunt {
 enum class Reuse {
     kNone,   // the data is touched for the last time, and should be the first to leave L2
     kSoon,   // it will be read again
+    kOnce,   // it will be read once and then discarded, so it should be the last to leave L2
     kUnsaid, // saves a load the registers and instructions of a policy, but L2 keeps its data less well than kSoon's
 };
 
@@ -16,10 +17,17 @@ SHUNT_INLINE u64 cachePolicy() {
     u64 policy;
     if constexpr (kReuse == Reuse::kNone) {
         asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    } else if constexpr (kReuse == Reuse::kOnce) {
+        asm("createpolicy.fractional.L2::evict_last.b64 %0;" : "=l"(policy));
     } else {
         asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
     }
     return policy;
+}
+
+// Drops a 128-byte line from L2 without writing it back. It counts as a write, of undefined bytes.
+SHUNT_INLINE void discardLine(const u8* line) {
+    asm volatile("discard.global.L2 [%0], 128;" : : "l"(line) : "memory");
 }
 
 // Never `ld.global.nc`: the address may be in a window that a peer wrote while this kernel was running.
@@ -33,7 +41,7 @@ SHUNT_INLINE u64 cachePolicy() {
         asm volatile(SHUNT_IF(condition, "ld.global.L1::no_allocate." access) : __VA_ARGS__ : "r"(on), "l"(address)); \
     }
 #define SHUNT_STORE(access, policy, ...)                                       \
-    if constexpr (kReuse == Reuse::kNone) {                                    \
+    if constexpr (kReuse == Reuse::kNone || kReuse == Reuse::kOnce) {          \
         asm volatile("st.global.L2::cache_hint." access ", " policy ";"        \
                      :                                                         \
                      : "l"(address), __VA_ARGS__, "l"(cachePolicy<kReuse>())); \

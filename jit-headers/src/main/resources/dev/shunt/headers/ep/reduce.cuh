@@ -58,7 +58,7 @@ private:
 
     template <Rows kRows, u32 kBytes, u32 kInFlight>
     SHUNT_INLINE void sum(u32 begin, u32 end) const {
-        constexpr Reuse kWritten = kRows == Rows::kShares ? Reuse::kSoon : Reuse::kNone;
+        constexpr Reuse kWritten = kRows == Rows::kShares ? S::kPartialsReuse : Reuse::kNone;
         Sum<typename S::Element, kBytes> share, total;
         TermCursor<S, S::kRowBytes, kWorkers * kBytes> adding(begin + threadIdx.x * kBytes);
         auto loading = adding;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/block.cuh"
+#include "core/vector.cuh"
 #include "ep/rows.cuh"
 
 namespace shunt::ep {
@@ -17,6 +18,7 @@ struct Shape : Format {
     static constexpr bool kExpertMajor = kLayout == Layout::kExpertMajor;
     static constexpr bool kAnyFar = kAnyFarPeer;
     static constexpr bool kScaled = Format::kForwards || Format::kQuantizes;
+    static constexpr Reuse kPartialsReuse = Reuse::kSoon;
 
     // A tile is the rows that a block describes at once, with a worker for each top-k entry of each row. Rows with
     // scales take more shared memory to describe.

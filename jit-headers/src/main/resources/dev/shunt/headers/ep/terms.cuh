@@ -12,6 +12,7 @@ struct alignas(16) Term {
         kWholeShare = 4, // already weighed and rounded, and compressed if shares are
         kAbsent = 8,     // stands in for the terms of a row that has none
         kMarked = 16,    // announces itself; see comm/marked.cuh
+        kStaged = 32,    // in this rank's staging, where nothing else reads it
         kRankShift = 16, // of the rank that a marked term comes from
     };
 

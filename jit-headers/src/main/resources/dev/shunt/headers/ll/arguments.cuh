@@ -21,6 +21,11 @@ struct Shape : Base {
 
     // With less, fewer loads are kept in flight. Before sm_90 the same code takes about eight more registers.
     static constexpr bool kHasRoom = __CUDA_ARCH__ >= 900;
+
+    // Partial sums that are discarded while still in L2 never reach memory. That needs whole warps on whole lines.
+    static constexpr bool kDiscardsPartials =
+        kHasRoom && !Base::kAnyFar && !kMasks && !Base::kCompresses && Base::kRowBytes % (kWarpSize * 16) == 0;
+    static constexpr Reuse kPartialsReuse = kDiscardsPartials ? Reuse::kOnce : Reuse::kSoon;
 };
 
 // How a rank makes one call. It tells its peers in its header, so ranks need not agree. The host half is Mode.java.

@@ -82,7 +82,7 @@ private:
             term.row = step.isFar(peer) ? step.networkRow(step.routingFrom(peer), slot)
                                         : step.partialSum(step.rank(), peer, token, route.share(), marked);
             term.weight = 1.0f;
-            term.flags = marked ? Term::kMarked | peer << Term::kRankShift : 0;
+            term.flags = marked ? Term::kMarked | peer << Term::kRankShift : S::kDiscardsPartials ? Term::kStaged : 0;
         }
         __syncwarp();
         const u32 terms = reduce.describeSum(present, route.exists() ? peer : Route::kNone, output == nullptr, term,

@@ -61,6 +61,8 @@ private:
                 }
             }
             total.take().template storeInUnits<kUnit, Reuse::kNone>(token + offset);
+            if constexpr (S::kDiscardsPartials && !kAnyMarked && kBytes == 16)
+                discardStaged(offset - laneIndex() * kBytes);
             if constexpr (kAnyMarked) {
 #pragma unroll 8
                 for (u32 i = 0; i < S::kTopK; ++i) {
@@ -69,6 +71,18 @@ private:
             }
         }
         return true;
+    }
+
+    // For the whole warp, once it has read a stretch.
+    SHUNT_INLINE void discardStaged(u32 stretch) const {
+        constexpr u32 kLines = kStride / kLineBytes;
+        __syncwarp();
+#pragma unroll
+        for (u32 first = 0; first < S::kTopK; first += kWarpSize / kLines) {
+            const u32 term = first + laneIndex() / kLines;
+            if ((present >> term & 1) && (terms[term].flags & Term::kStaged))
+                discardLine(terms[term].row + stretch + laneIndex() % kLines * kLineBytes);
+        }
     }
 
     // It reads the descriptions of a few terms past the last, which shared memory has room for.

@@ -27,4 +27,11 @@ module dev.shunt.device {
             dev.shunt.reshard,
             dev.shunt.io,
             dev.shunt.comm.verbs;
+    exports dev.shunt.internal to
+            dev.shunt.quant,
+            dev.shunt.comm,
+            dev.shunt.ep.kernels,
+            dev.shunt.reshard,
+            dev.shunt.ep,
+            dev.shunt.io;
 }

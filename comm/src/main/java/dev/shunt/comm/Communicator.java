@@ -1,7 +1,5 @@
 package dev.shunt.comm;
 
-import static java.util.Objects.requireNonNull;
-
 import dev.shunt.comm.internal.Deadline;
 import dev.shunt.comm.internal.Joining;
 import dev.shunt.comm.internal.LocalTeams;
@@ -15,6 +13,7 @@ import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Settings;
 import dev.shunt.device.internal.Trace;
+import dev.shunt.internal.Require;
 import java.time.Duration;
 import java.util.HashMap;
 import java.util.List;
@@ -34,6 +33,7 @@ public sealed interface Communicator extends AutoCloseable permits Team {
      * @apiNote Not collective. It allocates and may block, so call it at set-up.
      */
     static List<Communicator> local(int ranks, Device... devices) {
+        Require.noNulls(devices, "devices");
         return builder().local(ranks, devices);
     }
 
@@ -134,6 +134,7 @@ public sealed interface Communicator extends AutoCloseable permits Team {
 
         /** The deadline of every wait, instead of {@code SHUNT_TIMEOUT_MS} or 30 s. */
         public Builder timeout(Duration value) {
+            Require.nonNull(value, "value");
             return set("SHUNT_TIMEOUT_MS", Deadline.check(value).toMillis());
         }
 
@@ -144,22 +145,26 @@ public sealed interface Communicator extends AutoCloseable permits Team {
 
         /** This process's device, instead of the GPU that {@code LOCAL_RANK} selects. */
         public Builder device(Device value) {
-            device = requireNonNull(value);
+            Require.nonNull(value, "value");
+            device = value;
             return this;
         }
 
         /** Where rank 0 listens, instead of {@code SHUNT_RENDEZVOUS}. */
         public Builder rendezvous(String host, int port) {
+            Require.nonNull(host, "host");
             return set("SHUNT_RENDEZVOUS", host + ":" + port);
         }
 
         /** The job's secret, instead of {@code SHUNT_TOKEN}. */
         public Builder token(String secret) {
+            Require.nonNull(secret, "secret");
             return set("SHUNT_TOKEN", secret);
         }
 
         /** This process's node, instead of {@code SHUNT_NODE}. Ranks on different nodes use the network. */
         public Builder node(String name) {
+            Require.nonNull(name, "name");
             return set("SHUNT_NODE", name);
         }
 
@@ -174,12 +179,15 @@ public sealed interface Communicator extends AutoCloseable permits Team {
 
         /** Sets any variable that Shunt reads, such as {@code SHUNT_TRANSPORT} or {@code NCCL_SOCKET_IFNAME}. */
         public Builder variable(String name, String value) {
+            Require.nonNull(name, "name");
+            Require.nonNull(value, "value");
             return set(name, value);
         }
 
         /** Has windows allocated by the caller. Between processes, see {@link Communicator#register}. */
         public Builder allocator(Allocator value) {
-            allocator = requireNonNull(value);
+            Require.nonNull(value, "value");
+            allocator = value;
             return this;
         }
 
@@ -190,6 +198,7 @@ public sealed interface Communicator extends AutoCloseable permits Team {
          * @apiNote Not collective. It allocates and may block, so call it at set-up.
          */
         public List<Communicator> local(int ranks, Device... devices) {
+            Require.noNulls(devices, "devices");
             return Trace.setUp(
                     "Communicator.local", Trace.NO_RANK, () -> LocalTeams.create(ranks, List.of(devices), options()));
         }
@@ -215,6 +224,7 @@ public sealed interface Communicator extends AutoCloseable permits Team {
          * @apiNote Collective. It blocks and allocates, and cannot be captured.
          */
         public Communicator connect(AllGather allGather) {
+            Require.nonNull(allGather, "allGather");
             Job job = Job.of(new Settings(variables));
             return Trace.setUp(
                     "connect",

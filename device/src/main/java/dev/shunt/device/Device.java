@@ -4,6 +4,7 @@ import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Settings;
 import dev.shunt.device.internal.cuda.CudaDevices;
 import dev.shunt.device.internal.host.HostBackend;
+import dev.shunt.internal.Require;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.stream.IntStream;
@@ -46,6 +47,7 @@ public sealed interface Device permits Backend {
 
     /** Keeps this process's compiled kernels in {@code directory}, whatever {@code SHUNT_CACHE_DIR} says. */
     static void useCacheDirectory(Path directory) {
+        Require.nonNull(directory, "directory");
         Settings.overrideCacheDirectory(directory);
     }
 

@@ -3,6 +3,7 @@ package dev.shunt.device;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.DenseTensor;
 import dev.shunt.device.internal.host.ManagedTensors;
+import dev.shunt.internal.Require;
 
 /**
  * Exchanges tensors with other frameworks through DLPack, with no copy. An address here is what a Python capsule holds.
@@ -31,11 +32,15 @@ public final class DlPack {
      * description, so keep the tensor open until the consumer has finished.
      */
     public static long export(Tensor tensor, Device device) {
+        Require.nonNull(tensor, "tensor");
+        Require.nonNull(device, "device");
         return ManagedTensors.VERSIONED.export(DenseTensor.of(tensor), Backend.of(device));
     }
 
     /** The same, as a {@code DLManagedTensor}. */
     public static long exportLegacy(Tensor tensor, Device device) {
+        Require.nonNull(tensor, "tensor");
+        Require.nonNull(device, "device");
         return ManagedTensors.LEGACY.export(DenseTensor.of(tensor), Backend.of(device));
     }
 }

@@ -2,6 +2,7 @@ package dev.shunt.device;
 
 import dev.shunt.device.internal.DenseTensor;
 import dev.shunt.device.internal.host.Borrowing;
+import dev.shunt.internal.Require;
 import java.nio.ByteBuffer;
 import org.bytedeco.javacpp.Pointer;
 
@@ -12,6 +13,8 @@ public sealed interface Tensor extends AutoCloseable permits DenseTensor {
      * one element. An empty tensor may have address 0.
      */
     static Tensor wrap(long address, DType dtype, long... shape) {
+        Require.nonNull(dtype, "dtype");
+        Require.nonNull(shape, "shape");
         return DenseTensor.borrowing(address, dtype, shape);
     }
 
@@ -20,11 +23,17 @@ public sealed interface Tensor extends AutoCloseable permits DenseTensor {
      * reachable. They are taken as little-endian, whatever the buffer's order.
      */
     static Tensor wrap(ByteBuffer buffer, DType dtype, long... shape) {
+        Require.nonNull(buffer, "buffer");
+        Require.nonNull(dtype, "dtype");
+        Require.nonNull(shape, "shape");
         return Borrowing.of(buffer, dtype, shape);
     }
 
     /** Borrows the memory at a JavaCPP pointer's position, on any device, and keeps the pointer reachable. */
     static Tensor wrap(Pointer pointer, DType dtype, long... shape) {
+        Require.nonNull(pointer, "pointer");
+        Require.nonNull(dtype, "dtype");
+        Require.nonNull(shape, "shape");
         return Borrowing.of(pointer, dtype, shape);
     }
 

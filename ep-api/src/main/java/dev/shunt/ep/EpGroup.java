@@ -13,6 +13,7 @@ import dev.shunt.ep.internal.Group;
 import dev.shunt.ep.internal.Staging;
 import dev.shunt.ep.kernels.internal.Geometry;
 import dev.shunt.ep.kernels.internal.Limit;
+import dev.shunt.internal.Require;
 import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
@@ -32,6 +33,8 @@ public sealed interface EpGroup extends AutoCloseable permits Group {
      * @apiNote Collective. It blocks and allocates, and cannot be captured.
      */
     static EpGroup create(Communicator communicator, EpConfig config) {
+        Require.nonNull(communicator, "communicator");
+        Require.nonNull(config, "config");
         return Group.create(Team.of(communicator), config);
     }
 
@@ -40,11 +43,16 @@ public sealed interface EpGroup extends AutoCloseable permits Group {
      * one node. Without a budget, each lane in use takes its even part of this. Allocates nothing and needs no device.
      */
     static long stagingBytesFor(EpConfig config, int ranks, HandleConfig handle) {
+        Require.nonNull(config, "config");
+        Require.nonNull(handle, "handle");
         return Staging.budgetFor(Geometry.of(config, ranks, handle));
     }
 
     /** The same, for nodes with these numbers of ranks. It matters only to high throughput. */
     static long stagingBytesFor(EpConfig config, List<Integer> ranksOfEachNode, HandleConfig handle) {
+        Require.nonNull(config, "config");
+        Require.nonNull(ranksOfEachNode, "ranksOfEachNode");
+        Require.nonNull(handle, "handle");
         List<Integer> nodeOfRank = new ArrayList<>();
         for (int node = 0; node < ranksOfEachNode.size(); node++) {
             nodeOfRank.addAll(Collections.nCopies(Limit.RANKS.check(ranksOfEachNode.get(node)), node));
@@ -65,6 +73,7 @@ public sealed interface EpGroup extends AutoCloseable permits Group {
      * @apiNote Collective. It blocks and allocates, and cannot be captured.
      */
     default EpHandle newHandle(Layout layout) {
+        Require.nonNull(layout, "layout");
         return newHandle(HandleConfig.of(layout));
     }
 

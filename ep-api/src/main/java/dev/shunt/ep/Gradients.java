@@ -1,8 +1,7 @@
 package dev.shunt.ep;
 
-import static java.util.Objects.requireNonNull;
-
 import dev.shunt.device.Tensor;
+import dev.shunt.internal.Require;
 
 /**
  * The gradients of some rows and of their top-k weights.
@@ -13,7 +12,7 @@ import dev.shunt.device.Tensor;
 public record Gradients(Tensor rows, Tensor weights) {
     /** It borrows both tensors. */
     public Gradients {
-        requireNonNull(rows);
-        requireNonNull(weights);
+        Require.nonNull(rows, "rows");
+        Require.nonNull(weights, "weights");
     }
 }

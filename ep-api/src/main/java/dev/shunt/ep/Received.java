@@ -1,10 +1,9 @@
 package dev.shunt.ep;
 
-import static java.util.Objects.requireNonNull;
-
 import dev.shunt.device.Tensor;
 import dev.shunt.ep.config.Algorithm;
 import dev.shunt.ep.config.Layout;
+import dev.shunt.internal.Require;
 import dev.shunt.quant.Quantized;
 import dev.shunt.quant.ScaleLayout;
 import java.util.Arrays;
@@ -22,7 +21,7 @@ public final class Received implements AutoCloseable {
     private Received(
             Layout layout, Tensor tokens, @Nullable Tensor counts, @Nullable Tensor ids, @Nullable Tensor weights) {
         this.layout = layout;
-        this.tokens = requireNonNull(tokens);
+        this.tokens = tokens;
         this.counts = counts;
         this.ids = ids;
         this.weights = weights;
@@ -45,7 +44,21 @@ public final class Received implements AutoCloseable {
      * @param expertCounts {@code [L]}, INT32
      */
     public static Received expertMajor(Tensor tokens, Tensor expertCounts) {
-        return new Received(Layout.EXPERT_MAJOR, tokens, requireNonNull(expertCounts), null, null);
+        Require.nonNull(tokens, "tokens");
+        Require.nonNull(expertCounts, "expertCounts");
+        return new Received(Layout.EXPERT_MAJOR, tokens, expertCounts, null, null);
+    }
+
+    /**
+     * The same, for a handle whose combine applies no weights.
+     *
+     * @param weights {@code [L, R·T]}, FP32
+     */
+    public static Received expertMajor(Tensor tokens, Tensor expertCounts, Tensor weights) {
+        Require.nonNull(tokens, "tokens");
+        Require.nonNull(expertCounts, "expertCounts");
+        Require.nonNull(weights, "weights");
+        return new Received(Layout.EXPERT_MAJOR, tokens, expertCounts, null, weights);
     }
 
     /**
@@ -57,8 +70,11 @@ public final class Received implements AutoCloseable {
      * @param weights {@code [R, T, K]}, FP32
      */
     public static Received rankMajor(Tensor tokens, Tensor rankCounts, Tensor ids, Tensor weights) {
-        return new Received(
-                Layout.RANK_MAJOR, tokens, requireNonNull(rankCounts), requireNonNull(ids), requireNonNull(weights));
+        Require.nonNull(tokens, "tokens");
+        Require.nonNull(rankCounts, "rankCounts");
+        Require.nonNull(ids, "ids");
+        Require.nonNull(weights, "weights");
+        return new Received(Layout.RANK_MAJOR, tokens, rankCounts, ids, weights);
     }
 
     /**
@@ -68,7 +84,9 @@ public final class Received implements AutoCloseable {
      * @param weights {@code [N]}, FP32
      */
     public static Received packed(Tensor tokens, Tensor weights) {
-        return new Received(Layout.EXPERT_MAJOR, tokens, null, null, requireNonNull(weights));
+        Require.nonNull(tokens, "tokens");
+        Require.nonNull(weights, "weights");
+        return new Received(Layout.EXPERT_MAJOR, tokens, null, null, weights);
     }
 
     /**
@@ -79,7 +97,10 @@ public final class Received implements AutoCloseable {
      * @param weights {@code [N, K]}, FP32
      */
     public static Received flat(Tensor tokens, Tensor ids, Tensor weights) {
-        return new Received(Layout.FLAT, tokens, null, requireNonNull(ids), requireNonNull(weights));
+        Require.nonNull(tokens, "tokens");
+        Require.nonNull(ids, "ids");
+        Require.nonNull(weights, "weights");
+        return new Received(Layout.FLAT, tokens, null, ids, weights);
     }
 
     /**
@@ -88,6 +109,8 @@ public final class Received implements AutoCloseable {
      * @param scales if row-major, shaped as the tokens, with a row's scales as the last dimension
      */
     public Received withScales(Tensor scales, ScaleLayout scaleLayout) {
+        Require.nonNull(scales, "scales");
+        Require.nonNull(scaleLayout, "scaleLayout");
         return new Received(this, new Quantized(tokens, scales, scaleLayout));
     }
 
@@ -134,7 +157,12 @@ public final class Received implements AutoCloseable {
         return present(ids, "ids");
     }
 
-    /** The weights of those ids, 0 where the id is -1; or with high throughput and expert-major, of each row. */
+    /** Whether {@link #weights} may be called. */
+    public boolean hasWeights() {
+        return weights != null;
+    }
+
+    /** The weights of those ids, 0 where the id is -1; or if expert-major, of each row. */
     public Tensor weights() {
         return present(weights, "weights");
     }

@@ -182,7 +182,7 @@ final class Baseline implements AutoCloseable {
         }
 
         private void pack(List<Copy> copies, long first) {
-            boolean weighted = !geometry.isHighThroughput() || geometry.handle().weightsInCombine();
+            boolean weighted = geometry.weighsInCombine();
             for (int index = 0; index < copies.size(); index++) {
                 Copy copy = copies.get(index);
                 long row = first + index * rowBytes;

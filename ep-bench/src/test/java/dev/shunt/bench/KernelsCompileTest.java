@@ -4,6 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
+import dev.shunt.comm.internal.far.StampedExchange;
 import dev.shunt.device.DType;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.KernelSource;
@@ -28,6 +29,7 @@ import dev.shunt.quant.internal.MatrixKernels;
 import dev.shunt.reshard.internal.program.Launcher;
 import dev.shunt.test.harness.Audit;
 import dev.shunt.test.harness.Flood;
+import dev.shunt.test.harness.SmHolder;
 import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Set;
@@ -78,6 +80,8 @@ class KernelsCompileTest {
                 Evictor.SOURCE,
                 Flood.SOURCE,
                 Audit.SOURCE,
+                SmHolder.SOURCE,
+                StampedExchange.SOURCE,
                 Permutation.COPY,
                 Permutation.sumOf(DType.BF16),
                 Launcher.sourceOf(0),

@@ -123,7 +123,7 @@ public final class EpOptions {
     }
 
     public HandleConfig handle(int hiddenSize) {
-        HandleConfig handle = quantization.applyTo(packing.handle(layout), hiddenSize);
+        HandleConfig handle = quantization.applyTo(packing.handle(layout, isHighThroughput()), hiddenSize);
         return workspace ? handle.withWorkspace() : handle;
     }
 

@@ -49,12 +49,12 @@ public final class HighThroughputOptions {
                 : EpConfig.highThroughput().chunkTokens(chunkTokens);
     }
 
-    HandleConfig handle(Layout layout) {
+    HandleConfig handle(Layout layout, boolean highThroughput) {
         HandleConfig handle = HandleConfig.of(layout).withAlignment(alignment == 0 ? 1 : alignment);
         if (capacity != null && capacity != 0) {
             handle = handle.withCapacity(capacity, Overflow.FAIL);
         }
-        return weightsInCombine ? handle.withWeightsInCombine() : handle;
+        return highThroughput ? handle.withWeightsInCombine(weightsInCombine) : handle;
     }
 
     boolean isExact() {

@@ -36,8 +36,10 @@ public final class DecodeLoop {
 
     private record MicroBatch(Batch batch, EpHandle handle, Received in, Tensor results) implements AutoCloseable {
         static MicroBatch on(int lane, EpGroup group, Device device) {
-            EpHandle handle = group.newHandle(
-                    HandleConfig.of(Layout.EXPERT_MAJOR).withLane(lane).withQuantizedDispatch(FP8));
+            EpHandle handle = group.newHandle(HandleConfig.of(Layout.EXPERT_MAJOR)
+                    .withWeightsInCombine(true)
+                    .withLane(lane)
+                    .withQuantizedDispatch(FP8));
             Batch batch = new Batch(device, CONFIG, CONFIG.maxTokens());
             return new MicroBatch(batch, handle, handle.allocateReceived(), handle.allocateExpertOutput());
         }

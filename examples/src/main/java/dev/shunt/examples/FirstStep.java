@@ -7,6 +7,7 @@ import dev.shunt.ep.EpGroup;
 import dev.shunt.ep.EpHandle;
 import dev.shunt.ep.Received;
 import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
 
 /** One step of an MoE layer. */
@@ -34,8 +35,9 @@ public final class FirstStep {
     }
 
     private static void step(Communicator communicator, EpConfig config, Batch batch, Stream stream) {
+        HandleConfig layout = HandleConfig.of(Layout.EXPERT_MAJOR).withWeightsInCombine(true);
         try (EpGroup group = EpGroup.create(communicator, config);
-                EpHandle handle = group.newHandle(Layout.EXPERT_MAJOR);
+                EpHandle handle = group.newHandle(layout);
                 Received in = handle.allocateReceived()) {
             // Each step: no allocation, no synchronization.
             handle.route(batch.ids, batch.weights, stream);

@@ -25,7 +25,7 @@ public final class Prefill {
                 .maxTokens(4096)
                 .build();
         HandleConfig padded =
-                HandleConfig.of(Layout.EXPERT_MAJOR).withAlignment(128).withWeightsInCombine();
+                HandleConfig.of(Layout.EXPERT_MAJOR).withAlignment(128).withWeightsInCombine(true);
         try (Stream stream = communicator.device().newStream();
                 EpGroup group = EpGroup.create(communicator, config);
                 EpHandle handle = group.newHandle(padded)) {

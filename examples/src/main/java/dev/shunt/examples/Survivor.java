@@ -7,6 +7,7 @@ import dev.shunt.ep.EpGroup;
 import dev.shunt.ep.EpHandle;
 import dev.shunt.ep.Received;
 import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
 import java.time.Duration;
 import java.util.Set;
@@ -35,7 +36,8 @@ public final class Survivor {
         try (Stream stream = communicator.device().newStream();
                 Batch batch = new Batch(communicator.device(), config, 16);
                 EpGroup group = EpGroup.create(communicator, config);
-                EpHandle handle = group.newHandle(Layout.EXPERT_MAJOR);
+                EpHandle handle =
+                        group.newHandle(HandleConfig.of(Layout.EXPERT_MAJOR).withWeightsInCombine(true));
                 Received in = handle.allocateReceived();
                 Graph decode = stream.capture(() -> {
                     handle.route(batch.ids, batch.weights, stream);

@@ -5,6 +5,7 @@ import dev.shunt.device.Device;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.Backend;
+import dev.shunt.internal.Require;
 import dev.shunt.quant.internal.ConvertKernel;
 
 /**
@@ -26,6 +27,9 @@ public final class Converter {
      * @apiNote Not collective. It allocates and may block, so call it at set-up.
      */
     public static Converter create(Device device, DType from, DType to) {
+        Require.nonNull(device, "device");
+        Require.nonNull(from, "from");
+        Require.nonNull(to, "to");
         return new Converter(new ConvertKernel(Backend.of(device), from, to, ConvertKernel.Instructions.BEST));
     }
 
@@ -35,6 +39,9 @@ public final class Converter {
      * @apiNote Not collective. It only enqueues, allocating nothing, and may be captured.
      */
     public void convert(Tensor source, Tensor target, Stream stream) {
+        Require.nonNull(source, "source");
+        Require.nonNull(target, "target");
+        Require.nonNull(stream, "stream");
         kernel.convert(source, target, stream);
     }
 }

@@ -1,16 +1,15 @@
 package dev.shunt.quant;
 
-import static java.util.Objects.requireNonNull;
-
 import dev.shunt.device.Tensor;
+import dev.shunt.internal.Require;
 
 /** A payload, and the scales that its blocks are to be multiplied by. */
 public record Quantized(Tensor payload, Tensor scales, ScaleLayout scaleLayout) implements AutoCloseable {
     /** Shapes are checked when it is used. */
     public Quantized {
-        requireNonNull(payload);
-        requireNonNull(scales);
-        requireNonNull(scaleLayout);
+        Require.nonNull(payload, "payload");
+        Require.nonNull(scales, "scales");
+        Require.nonNull(scaleLayout, "scaleLayout");
     }
 
     /** With row-major scales. */

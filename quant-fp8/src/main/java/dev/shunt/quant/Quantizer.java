@@ -6,6 +6,7 @@ import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
+import dev.shunt.internal.Require;
 import dev.shunt.quant.internal.BlockKernels;
 
 /**
@@ -32,6 +33,9 @@ public final class Quantizer {
      * @apiNote Not collective. It allocates and may block, so call it at set-up.
      */
     public static Quantizer create(Device device, Recipe recipe, DType dtype) {
+        Require.nonNull(device, "device");
+        Require.nonNull(recipe, "recipe");
+        Require.nonNull(dtype, "dtype");
         return new Quantizer(Backend.of(device), recipe, dtype);
     }
 
@@ -41,6 +45,8 @@ public final class Quantizer {
      * @apiNote Not collective. It allocates and may block, so call it at set-up.
      */
     public Quantized allocate(ScaleLayout layout, long... shape) {
+        Require.nonNull(layout, "layout");
+        Require.nonNull(shape, "shape");
         long[] scaleShape = layout.shapeFor(recipe.scaleType(), recipe.scaleShape(shape));
         try (Cleanup onFailure = new Cleanup()) {
             Tensor payload = onFailure.add(device.allocate(DType.E4M3, shape), Tensor::close);
@@ -56,6 +62,9 @@ public final class Quantizer {
      * @apiNote Not collective. It only enqueues, allocating nothing, and may be captured.
      */
     public void quantize(Tensor values, Quantized result, Stream stream) {
+        Require.nonNull(values, "values");
+        Require.nonNull(result, "result");
+        Require.nonNull(stream, "stream");
         kernels.quantize(values, result, stream);
     }
 
@@ -65,6 +74,9 @@ public final class Quantizer {
      * @apiNote Not collective. It only enqueues, allocating nothing, and may be captured.
      */
     public void dequantize(Quantized source, Tensor values, Stream stream) {
+        Require.nonNull(source, "source");
+        Require.nonNull(values, "values");
+        Require.nonNull(stream, "stream");
         kernels.dequantize(source, values, stream);
     }
 }

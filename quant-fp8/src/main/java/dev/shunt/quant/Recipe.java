@@ -2,6 +2,7 @@ package dev.shunt.quant;
 
 import dev.shunt.device.DType;
 import dev.shunt.device.internal.Sizes;
+import dev.shunt.internal.Require;
 import java.util.Arrays;
 import java.util.Objects;
 import org.jspecify.annotations.Nullable;
@@ -86,6 +87,7 @@ public final class Recipe {
 
     /** The shape of a tensor's scales, when they are row-major. */
     public long[] scaleShape(long... shape) {
+        Require.nonNull(shape, "shape");
         int axis = dimension() < 0 ? shape.length + dimension() : dimension();
         if (axis < 0 || axis >= shape.length) {
             throw new IllegalArgumentException(

@@ -2,6 +2,7 @@ package dev.shunt.quant;
 
 import dev.shunt.device.DType;
 import dev.shunt.device.internal.Sizes;
+import dev.shunt.internal.Require;
 import dev.shunt.quant.internal.ScaleShapes;
 import java.util.Arrays;
 
@@ -18,6 +19,8 @@ public enum ScaleLayout {
 
     /** The shape of the smallest tensor that holds scales of this row-major shape. */
     public long[] shapeFor(DType scaleType, long... rowMajor) {
+        Require.nonNull(scaleType, "scaleType");
+        Require.nonNull(rowMajor, "rowMajor");
         long[] shape = rowMajor.clone();
         if (this == COLUMN_MAJOR) {
             int last = shape.length - 1;

@@ -2,6 +2,7 @@ package dev.shunt.reshard;
 
 import dev.shunt.device.DType;
 import dev.shunt.device.internal.DenseTensor;
+import dev.shunt.internal.Require;
 import java.util.Arrays;
 
 /** A rectangular part of a global tensor. Immutable. */
@@ -20,6 +21,7 @@ public final class Box {
 
     /** All of a tensor of this shape, which has at most 8 dimensions and 2^40 elements. */
     public static Box whole(long... globalShape) {
+        Require.nonNull(globalShape, "globalShape");
         if (DenseTensor.bytesOf(DType.UINT8, globalShape) > MOST_ELEMENTS) {
             throw new IllegalArgumentException(
                     "a global tensor has at most 2^40 elements, but " + Arrays.toString(globalShape) + " has more");

@@ -1,6 +1,7 @@
 package dev.shunt.reshard;
 
 import dev.shunt.comm.internal.Team;
+import dev.shunt.internal.Require;
 import java.util.Arrays;
 import java.util.Optional;
 import java.util.stream.IntStream;
@@ -17,6 +18,8 @@ public final class Mesh {
 
     /** {@code ranks} are in row-major order, and all different. */
     public static Mesh of(int[] ranks, int... shape) {
+        Require.nonNull(ranks, "ranks");
+        Require.nonNull(shape, "shape");
         if (sizeOf(shape) != ranks.length) {
             throw new IllegalArgumentException("a mesh of shape " + Arrays.toString(shape) + " has " + sizeOf(shape)
                     + " ranks, but got " + ranks.length);
@@ -30,6 +33,7 @@ public final class Mesh {
 
     /** Of consecutive ranks. */
     public static Mesh startingAt(int firstRank, int... shape) {
+        Require.nonNull(shape, "shape");
         return of(
                 IntStream.range(0, sizeOf(shape))
                         .map(index -> firstRank + index)

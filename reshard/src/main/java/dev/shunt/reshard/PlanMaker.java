@@ -17,6 +17,7 @@ import dev.shunt.reshard.internal.program.Lowering;
 import dev.shunt.reshard.internal.program.Program;
 import dev.shunt.reshard.internal.program.Scripter;
 import dev.shunt.reshard.internal.program.Station;
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
@@ -40,8 +41,8 @@ final class PlanMaker {
     }
 
     /** Until it calls {@code onceAccepted}, it does nothing that would spoil a capture. */
-    Made make(List<Entry> entries, List<String> errors, Runnable onceAccepted) {
-        team.collectives().agree(CALL, Map.of("the number of earlier plans", plansMade));
+    Made make(List<Entry> entries, List<String> errors, Duration deadline, Runnable onceAccepted) {
+        team.collectives().open(CALL, Map.of("the number of earlier plans", plansMade), deadline);
         Declarer declarer = team.collectives().together(CALL, () -> new Declarer(team, entries));
         Schedule schedule = schedule(declarer.manifest(), errors);
         Buckets buckets = station.buckets();

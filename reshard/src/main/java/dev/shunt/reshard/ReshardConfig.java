@@ -1,8 +1,7 @@
 package dev.shunt.reshard;
 
-import static java.util.Objects.requireNonNull;
-
 import dev.shunt.comm.internal.Deadline;
+import dev.shunt.internal.Require;
 import java.time.Duration;
 import java.util.Optional;
 import java.util.OptionalInt;
@@ -81,11 +80,13 @@ public final class ReshardConfig {
 
     /** Whether to copy directly, or through buckets. */
     public ReshardConfig withPath(Path choice) {
-        return new ReshardConfig(bucketBytes, buckets, chunkBytes, maxSms, requireNonNull(choice), timeout);
+        Require.nonNull(choice, "choice");
+        return new ReshardConfig(bucketBytes, buckets, chunkBytes, maxSms, choice, timeout);
     }
 
-    /** How long a run waits for a peer. */
+    /** How long a run waits for a peer, and a one-shot call for the other ranks to make it too. */
     public ReshardConfig withTimeout(Duration deadline) {
+        Require.nonNull(deadline, "deadline");
         return new ReshardConfig(bucketBytes, buckets, chunkBytes, maxSms, path, Optional.of(Deadline.check(deadline)));
     }
 

@@ -1,10 +1,9 @@
 package dev.shunt.reshard;
 
-import static java.util.Objects.requireNonNull;
-
 import dev.shunt.device.Graph;
 import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Lifetime;
+import dev.shunt.internal.Require;
 import dev.shunt.quant.Recipe;
 import java.util.ArrayList;
 import java.util.List;
@@ -14,11 +13,12 @@ public final class ReshardPlan implements AutoCloseable {
     private final Resharder resharder;
     private final PlanMaker.Made made;
     private int launches;
-    private final Lifetime lifetime = new Lifetime("a reshard plan");
+    private final Lifetime lifetime;
 
     ReshardPlan(Resharder resharder, PlanMaker.Made made) {
         this.resharder = resharder;
         this.made = made;
+        lifetime = new Lifetime("a reshard plan", null, made.memory()::close);
     }
 
     /**
@@ -29,10 +29,15 @@ public final class ReshardPlan implements AutoCloseable {
      * @apiNote Every rank enqueues it. It neither synchronizes nor allocates, and may be captured.
      */
     public void run(Stream stream) {
-        if (!lifetime.use()) {
-            throw new IllegalStateException("the plan is closed");
+        Require.nonNull(stream, "stream");
+        try {
+            if (!lifetime.use()) {
+                throw new IllegalStateException("the plan is closed");
+            }
+            launches = resharder.run(made, stream);
+        } finally {
+            Lifetime.endCall();
         }
-        launches = resharder.run(made, stream);
     }
 
     /** How many kernels, fills and network exchanges this rank's last run enqueued. */
@@ -57,8 +62,11 @@ public final class ReshardPlan implements AutoCloseable {
      */
     @Override
     public void close() {
-        lifetime.end();
-        resharder.release(this, made.memory());
+        try {
+            resharder.release(this);
+        } finally {
+            lifetime.end();
+        }
     }
 
     /**
@@ -75,6 +83,9 @@ public final class ReshardPlan implements AutoCloseable {
 
         /** Moves elements bit for bit; or from FP32 to a BF16 or FP16 target, rounding them before they are sent. */
         public Builder add(String name, Shard source, Shard target) {
+            Require.nonNull(name, "name");
+            Require.nonNull(source, "source");
+            Require.nonNull(target, "target");
             entries.add(new Entry(name, source, target, null, false));
             return this;
         }
@@ -84,7 +95,11 @@ public final class ReshardPlan implements AutoCloseable {
          * payload, and needs {@link Shard#withScales}; one of the source's type gets it dequantized.
          */
         public Builder add(String name, Shard source, Shard target, Recipe recipe) {
-            entries.add(new Entry(name, source, target, requireNonNull(recipe), false));
+            Require.nonNull(name, "name");
+            Require.nonNull(source, "source");
+            Require.nonNull(target, "target");
+            Require.nonNull(recipe, "recipe");
+            entries.add(new Entry(name, source, target, recipe, false));
             return this;
         }
 
@@ -94,7 +109,11 @@ public final class ReshardPlan implements AutoCloseable {
          * @param blocks only its blocks count: the scales may be of any type
          */
         public Builder addScaled(String name, Shard source, Shard target, Recipe blocks) {
-            entries.add(new Entry(name, source, target, requireNonNull(blocks), true));
+            Require.nonNull(name, "name");
+            Require.nonNull(source, "source");
+            Require.nonNull(target, "target");
+            Require.nonNull(blocks, "blocks");
+            entries.add(new Entry(name, source, target, blocks, true));
             return this;
         }
 
@@ -105,7 +124,7 @@ public final class ReshardPlan implements AutoCloseable {
          * @apiNote Collective. It blocks and allocates, and cannot be captured.
          */
         public ReshardPlan build() {
-            return resharder.build(entries, List.of(), () -> {});
+            return resharder.build(entries);
         }
     }
 }

@@ -1,7 +1,5 @@
 package dev.shunt.reshard;
 
-import static java.util.Objects.requireNonNull;
-
 import dev.shunt.comm.Communicator;
 import dev.shunt.comm.internal.Team;
 import dev.shunt.comm.internal.Topology;
@@ -11,16 +9,18 @@ import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.DenseTensor;
 import dev.shunt.device.internal.Trace;
 import dev.shunt.device.internal.WorkQueue;
+import dev.shunt.internal.Require;
 import dev.shunt.quant.Recipe;
 import dev.shunt.reshard.internal.plan.Cluster;
 import dev.shunt.reshard.internal.program.Buckets;
 import dev.shunt.reshard.internal.program.Station;
+import java.time.Duration;
 import java.util.ArrayList;
-import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.TreeMap;
+import java.util.concurrent.ConcurrentHashMap;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -34,10 +34,11 @@ public final class Resharder implements AutoCloseable {
     private static final String ONE_SHOT = "tensor";
 
     private final Team team;
+    private final Duration timeout;
     private final Station station;
     private final PlanMaker maker;
     private final Cleanup cleanup;
-    private final Set<ReshardPlan> plans = new HashSet<>();
+    private final Set<ReshardPlan> plans = ConcurrentHashMap.newKeySet();
 
     // Runs share the buckets, so each waits for this stream, which then waits for it.
     private final Stream order;
@@ -53,7 +54,8 @@ public final class Resharder implements AutoCloseable {
                 topology.oneDevice() && team.device().isCuda(),
                 config.path() != ReshardConfig.Path.STAGED);
         Buckets buckets = Buckets.of(cluster, config.buckets(), config.bucketBytes());
-        station = new Station(team, buckets, config.timeout().orElse(team.timeout()), call, cleanup);
+        timeout = config.timeout().orElse(team.timeout());
+        station = new Station(team, buckets, timeout, call, cleanup);
         maker = new PlanMaker(team, config, station);
         order = team.collectives()
                 .together(call, () -> cleanup.add(team.device().newStream(), Stream::close));
@@ -75,6 +77,8 @@ public final class Resharder implements AutoCloseable {
      * @apiNote Collective. It blocks and allocates, and cannot be captured.
      */
     public static Resharder create(Communicator communicator, ReshardConfig config) {
+        Require.nonNull(communicator, "communicator");
+        Require.nonNull(config, "config");
         String call = "Resharder.create";
         Team team = Team.of(communicator);
         team.beginCollective(
@@ -106,6 +110,9 @@ public final class Resharder implements AutoCloseable {
      * @apiNote Collective. It blocks and allocates, and cannot be captured.
      */
     public void reshard(Shard source, Shard target, Stream stream) {
+        Require.nonNull(source, "source");
+        Require.nonNull(target, "target");
+        Require.nonNull(stream, "stream");
         runOnce(new Entry(ONE_SHOT, source, target, null, false), stream);
     }
 
@@ -115,7 +122,11 @@ public final class Resharder implements AutoCloseable {
      * @apiNote Collective. It blocks and allocates, and cannot be captured.
      */
     public void reshardScaled(Shard source, Shard target, Recipe blocks, Stream stream) {
-        runOnce(new Entry(ONE_SHOT, source, target, requireNonNull(blocks), true), stream);
+        Require.nonNull(source, "source");
+        Require.nonNull(target, "target");
+        Require.nonNull(blocks, "blocks");
+        Require.nonNull(stream, "stream");
+        runOnce(new Entry(ONE_SHOT, source, target, blocks, true), stream);
     }
 
     /**
@@ -124,7 +135,11 @@ public final class Resharder implements AutoCloseable {
      * @apiNote Collective. It blocks and allocates, and cannot be captured.
      */
     public void reshardQuantized(Shard source, Shard target, Recipe recipe, Stream stream) {
-        runOnce(new Entry(ONE_SHOT, source, target, requireNonNull(recipe), false), stream);
+        Require.nonNull(source, "source");
+        Require.nonNull(target, "target");
+        Require.nonNull(recipe, "recipe");
+        Require.nonNull(stream, "stream");
+        runOnce(new Entry(ONE_SHOT, source, target, recipe, false), stream);
     }
 
     /** What this rank's buckets take now. */
@@ -168,22 +183,28 @@ public final class Resharder implements AutoCloseable {
 
     private void runOnce(Entry entry, Stream stream) {
         List<String> errors = new ArrayList<>();
-        if (!team.device().drives(requireNonNull(stream))) {
+        if (!team.device().drives(stream)) {
             errors.add("rank " + team.rank() + " needs an open stream of " + team.device());
         } else if (((WorkQueue) stream).isCapturing()) {
             errors.add("rank " + team.rank() + " is capturing its stream, but a one-shot call allocates;"
                     + " build a plan first, and capture its run");
         }
         ReshardPlan previous = lastOneShot;
-        lastOneShot = build(List.of(entry), errors, previous == null ? () -> {} : previous::close);
+        lastOneShot = build(List.of(entry), errors, timeout, previous == null ? () -> {} : previous::close);
         lastOneShot.run(stream);
     }
 
-    /** {@code onceAccepted} runs when the plan is known to be sound. */
-    ReshardPlan build(List<Entry> entries, List<String> errors, Runnable onceAccepted) {
+    ReshardPlan build(List<Entry> entries) {
+        return build(entries, List.of(), team.timeout(), () -> {});
+    }
+
+    /** Ranks have {@code deadline} to arrive. {@code onceAccepted} runs when the plan is known to be sound. */
+    private ReshardPlan build(List<Entry> entries, List<String> errors, Duration deadline, Runnable onceAccepted) {
         checkErrors();
         ReshardPlan plan = new ReshardPlan(
-                this, Trace.setUp("ReshardPlan.build", team.rank(), () -> maker.make(entries, errors, onceAccepted)));
+                this,
+                Trace.setUp(
+                        "ReshardPlan.build", team.rank(), () -> maker.make(entries, errors, deadline, onceAccepted)));
         plans.add(plan);
         return plan;
     }
@@ -192,7 +213,7 @@ public final class Resharder implements AutoCloseable {
     int run(PlanMaker.Made plan, Stream stream) {
         Trace.Span span = Trace.operation();
         checkErrors();
-        if (!team.device().drives(requireNonNull(stream))) {
+        if (!team.device().drives(stream)) {
             throw new IllegalArgumentException(
                     "rank " + team.rank() + ": run needs an open stream of " + team.device());
         }
@@ -214,11 +235,9 @@ public final class Resharder implements AutoCloseable {
         return launches;
     }
 
-    void release(ReshardPlan plan, Cleanup memory) {
+    void release(ReshardPlan plan) {
         if (plans.remove(plan)) {
-            try (memory) {
-                ((WorkQueue) order).drain();
-            }
+            ((WorkQueue) order).drain();
         }
     }
 }

@@ -4,6 +4,7 @@ import static java.util.Objects.requireNonNull;
 
 import dev.shunt.device.DType;
 import dev.shunt.device.Tensor;
+import dev.shunt.internal.Require;
 import dev.shunt.quant.Quantized;
 import dev.shunt.quant.ScaleLayout;
 import java.util.ArrayList;
@@ -46,12 +47,16 @@ public final class Shard {
 
     /** This rank's part of the global tensor that its entry names. Outside the mesh, {@code local} must be empty. */
     public static Shard of(Tensor local, Sharding sharding, long... globalShape) {
-        Placed placed = new Placed(requireNonNull(sharding), Box.whole(globalShape));
+        Require.nonNull(local, "local");
+        Require.nonNull(sharding, "sharding");
+        Require.nonNull(globalShape, "globalShape");
+        Placed placed = new Placed(sharding, Box.whole(globalShape));
         return new Shard(local, Optional.of(placed), List.of(), Optional.empty(), Optional.empty());
     }
 
     /** A tensor whose parts {@link #withBox} will name. */
     public static Shard of(Tensor local) {
+        Require.nonNull(local, "local");
         return new Shard(local, Optional.empty(), List.of(), Optional.empty(), Optional.empty());
     }
 
@@ -62,18 +67,25 @@ public final class Shard {
      * @param localOffset where its first element is, in each dimension of the local tensor
      */
     public Shard withBox(String name, Box box, long... localOffset) {
+        Require.nonNull(name, "name");
+        Require.nonNull(box, "box");
+        Require.nonNull(localOffset, "localOffset");
         List<Boxed> more = new ArrayList<>(boxes);
-        more.add(new Boxed(requireNonNull(name), requireNonNull(box), listOf(localOffset)));
+        more.add(new Boxed(name, box, listOf(localOffset)));
         return new Shard(tensor, placed, more, strided, scaled);
     }
 
     /** The local tensor is a view with this shape and these strides, in elements, of the memory that was given. */
     public Shard withStrides(long[] shape, long[] strides) {
+        Require.nonNull(shape, "shape");
+        Require.nonNull(strides, "strides");
         return new Shard(tensor, placed, boxes, Optional.of(new Strided(listOf(shape), listOf(strides))), scaled);
     }
 
     /** The local tensor is a payload, and these are the scales of its blocks. */
     public Shard withScales(Tensor scales, ScaleLayout layout) {
+        Require.nonNull(scales, "scales");
+        Require.nonNull(layout, "layout");
         return new Shard(tensor, placed, boxes, strided, Optional.of(new Quantized(tensor, scales, layout)));
     }
 

@@ -2,6 +2,7 @@ package dev.shunt.reshard;
 
 import dev.shunt.device.internal.DenseTensor;
 import dev.shunt.device.internal.Sizes;
+import dev.shunt.internal.Require;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Optional;
@@ -37,6 +38,8 @@ public final class Sharding {
 
     /** With one of {@link #replicate} and {@link #shard} for each axis of the mesh. */
     public static Sharding of(Mesh mesh, Axis... axes) {
+        Require.nonNull(mesh, "mesh");
+        Require.noNulls(axes, "axes");
         if (axes.length != mesh.shape().length) {
             throw new IllegalArgumentException("a mesh of shape " + Arrays.toString(mesh.shape()) + " needs "
                     + mesh.shape().length + " placements, one for each axis, but got " + Arrays.toString(axes));
@@ -65,6 +68,7 @@ public final class Sharding {
 
     /** A rank's part of a tensor of this shape; nothing if the rank is not in the mesh. */
     public Optional<Box> boxOf(int rank, long... globalShape) {
+        Require.nonNull(globalShape, "globalShape");
         if (axes.stream().anyMatch(axis -> axis.dimension >= globalShape.length)) {
             throw new IllegalArgumentException(
                     "placements " + axes + " shard a dimension that shape " + Arrays.toString(globalShape) + " lacks");

@@ -5,6 +5,7 @@ import dev.shunt.device.Device;
 import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.DenseTensor;
+import dev.shunt.internal.Require;
 import java.lang.ref.Reference;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -35,6 +36,7 @@ public final class ArrowTensors {
      * @throws IllegalArgumentException for any other vector, and for one with nulls
      */
     public static Tensor view(FieldVector vector) {
+        Require.nonNull(vector, "vector");
         List<Long> shape = new ArrayList<>(List.of((long) vector.getValueCount()));
         FieldVector level = storageOf(vector);
         while (level instanceof FixedSizeListVector lists) {
@@ -56,6 +58,9 @@ public final class ArrowTensors {
      * allocated, though {@code allocator} counts the elements too.
      */
     public static FieldVector vectorOf(String name, Tensor tensor, BufferAllocator allocator) {
+        Require.nonNull(name, "name");
+        Require.nonNull(tensor, "tensor");
+        Require.nonNull(allocator, "allocator");
         long elements = tensor.bytes() / tensor.dtype().bytes();
         DenseTensor dense = DenseTensor.of(tensor);
         if (dense.isClosed() || !dense.isReachedBy(Backend.of(Device.cpu()))) {

@@ -7,6 +7,7 @@ import dev.shunt.comm.internal.far.TransportProvider;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
+import dev.shunt.device.internal.NativeLibraries;
 import dev.shunt.device.internal.Settings;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -38,8 +39,10 @@ public final class VerbsProvider implements TransportProvider {
         } catch (ShuntException e) {
             return Optional.of(String.valueOf(e.getMessage()));
         } catch (LinkageError e) {
-            return Optional.of("its native library cannot be loaded; install libibverbs, and build Shunt where g++ and"
-                    + " libibverbs-dev are installed");
+            String likelyCause = "its native library cannot be loaded; install libibverbs, and build Shunt where g++"
+                    + " and libibverbs-dev are installed";
+            return Optional.of(
+                    String.valueOf(NativeLibraries.explain(e, likelyCause).getMessage()));
         }
     }
 

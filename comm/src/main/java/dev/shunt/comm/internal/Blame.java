@@ -54,14 +54,14 @@ public final class Blame {
 
     /** Why a peer is gone. */
     public String causeOf(int peer) {
-        return rootOf(peer).map(Notice::cause).orElse("rank " + peer + " is gone");
+        return rootOf(peer).map(Notice::cause).orElse("rank " + peer + " has failed, or is gone");
     }
 
     /** The same words every time. The first call after a timeout blocks briefly. */
     String explain(Fault fault, Duration timeout) {
         if (explanation == null) {
             long startNs = System.nanoTime();
-            while (fault.kind() == Fault.Kind.TIMEOUT && ranks() > 2 && Deadline.pause(startNs, HEARING_NS)) {
+            while (mayHearMore(fault) && Deadline.pause(startNs, HEARING_NS)) {
                 Thread.onSpinWait();
             }
             explanation = inheritedCause(fault)
@@ -69,6 +69,13 @@ public final class Blame {
                     .orElseGet(() -> describe(fault, timeout));
         }
         return explanation;
+    }
+
+    // Over NCCL, a peer's stamp says that it has failed before its notice says why.
+    private boolean mayHearMore(Fault fault) {
+        return fault.kind() == Fault.Kind.GONE
+                ? notices.get((int) fault.subject()) == null
+                : fault.kind() == Fault.Kind.TIMEOUT && ranks() > 2;
     }
 
     /** What this rank tells the others of its fault. */

@@ -1,5 +1,6 @@
 package dev.shunt.comm.internal;
 
+import java.time.Duration;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
@@ -10,11 +11,10 @@ public interface Bootstrap extends AutoCloseable {
     int size();
 
     /**
-     * Every rank's message, by rank. Once it has failed, it always fails.
-     *
-     * @param purpose the user's call, for error messages
+     * Every rank's message, by rank. If a rank is late it fails on all, and the next may succeed. Once a rank has
+     * departed, or been aborted or interrupted, it always fails.
      */
-    List<byte[]> allGather(String purpose, byte[] message);
+    List<byte[]> allGather(Contribution own, Duration timeout);
 
     /** Tells every other rank. It never blocks, and any thread may call it. */
     void announce(Notice notice);

@@ -5,6 +5,7 @@ import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.Trace;
 import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
@@ -18,16 +19,28 @@ public final class Collectives {
     private static final byte FAILED = 1;
 
     private final Bootstrap bootstrap;
+    private final Duration timeout;
 
-    Collectives(Bootstrap bootstrap) {
+    Collectives(Bootstrap bootstrap, Duration timeout) {
         this.bootstrap = bootstrap;
+        this.timeout = timeout;
+    }
+
+    /** The first step of a call, for which ranks have this long to arrive. It checks as {@link #agree} does. */
+    public void open(String call, Map<String, ?> fields, Duration deadline) {
+        agree(call, true, fields, deadline);
     }
 
     /** Checks that all ranks are in {@code call} with equal {@code fields}; if not, all name the first difference. */
     public void agree(String call, Map<String, ?> fields) {
+        agree(call, false, fields, timeout);
+    }
+
+    private void agree(String call, boolean opensCall, Map<String, ?> fields, Duration deadline) {
         StringJoiner mine = new StringJoiner("\n").add("the call=" + call);
         fields.forEach((name, value) -> mine.add(name + "=" + value));
-        List<byte[]> all = bootstrap.allGather(call, mine.toString().getBytes(StandardCharsets.UTF_8));
+        byte[] message = mine.toString().getBytes(StandardCharsets.UTF_8);
+        List<byte[]> all = bootstrap.allGather(new Contribution(call, opensCall, message), deadline);
         for (int rank = 1; rank < all.size(); rank++) {
             if (!Arrays.equals(all.get(0), all.get(rank))) {
                 throw Trace.error(new IllegalArgumentException("rank " + bootstrap.rank() + ": ranks disagree on "
@@ -43,15 +56,14 @@ public final class Collectives {
             result = step.get();
         } catch (RuntimeException | Error e) { // such as a full heap, after which the ranks must still be in step
             try {
-                bootstrap.allGather(
-                        call, tagged(FAILED, String.valueOf(e.getMessage()).getBytes(StandardCharsets.UTF_8)));
+                allGather(call, tagged(FAILED, String.valueOf(e.getMessage()).getBytes(StandardCharsets.UTF_8)));
             } catch (ShuntException unheard) {
                 e.addSuppressed(unheard);
             }
             throw e;
         }
         List<byte[]> results = new ArrayList<>();
-        for (byte[] outcome : bootstrap.allGather(call, tagged(SUCCEEDED, result))) {
+        for (byte[] outcome : allGather(call, tagged(SUCCEEDED, result))) {
             byte[] body = Arrays.copyOfRange(outcome, 1, outcome.length);
             if (outcome[0] != SUCCEEDED) {
                 throw new ShuntException("rank " + bootstrap.rank() + ": " + call + " failed on rank " + results.size()
@@ -70,6 +82,11 @@ public final class Collectives {
             return new byte[0];
         });
         return result.get(0);
+    }
+
+    /** For a step that cannot fail. */
+    List<byte[]> allGather(String call, byte[] message) {
+        return bootstrap.allGather(new Contribution(call, false, message), timeout);
     }
 
     private static byte[] tagged(byte tag, byte[] body) {

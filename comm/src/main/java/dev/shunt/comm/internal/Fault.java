@@ -19,6 +19,7 @@ public record Fault(Kind kind, int operation, long subject, long seen, long expe
         EVICTED,
         STALLED,
         OUT_OF_TURN,
-        OTHER_BATCH
+        OTHER_BATCH,
+        UNPAIRED
     }
 }

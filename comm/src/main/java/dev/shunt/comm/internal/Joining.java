@@ -25,7 +25,7 @@ public final class Joining {
     public static Team atRendezvous(Job job, Backend backend, TeamOptions options) {
         Member own = Member.on(backend, options.node());
         if (job.size() == 1) {
-            Bootstrap alone = new ThreadExchange(1, options.timeout()).endOf(0);
+            Bootstrap alone = new ThreadExchange(1).endOf(0);
             return assemble(alone, List.of(own), backend, options);
         }
         Invitation invitation = new Invitation(job.rendezvous(), job.secret(), job.size(), options.timeout());
@@ -35,8 +35,9 @@ public final class Joining {
                             ? Hub.at(Reception.open(invitation.address()), invitation)
                             : Spoke.join(invitation, job.rank()),
                     Joining::abandon);
+            Collectives collectives = new Collectives(bootstrap, options.timeout());
             List<Member> members =
-                    exchange(message -> bootstrap.allGather(CALL, message), job.size(), own.format()).stream()
+                    exchange(message -> collectives.allGather(CALL, message), job.size(), own.format()).stream()
                             .map(Member::parse)
                             .toList();
             checkDevices(members, job.rank());
@@ -63,7 +64,7 @@ public final class Joining {
             checkDevices(members, rank);
             String name = members.get(0).id();
             if (threads) {
-                return assemble(ThreadExchange.join(name, rank, size, options.timeout()), members, backend, options);
+                return assemble(ThreadExchange.join(name, rank, size), members, backend, options);
             }
             // Rank 0's id is random, and has gone only to the ranks, so it makes a secret where the job has none.
 
@@ -101,7 +102,7 @@ public final class Joining {
     private static Team assemble(Bootstrap bootstrap, List<Member> members, Backend backend, TeamOptions options) {
         try (Cleanup onFailure = new Cleanup()) {
             onFailure.add(bootstrap, Joining::abandon);
-            Collectives collectives = new Collectives(bootstrap);
+            Collectives collectives = new Collectives(bootstrap, options.timeout());
             List<BitSet> unreachable =
                     collectives
                             .gather(CALL, () -> Topology.unreachableFrom(backend, members)

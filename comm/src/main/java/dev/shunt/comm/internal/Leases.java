@@ -24,14 +24,22 @@ public final class Leases implements AutoCloseable {
     /** Holds {@code memory} until {@code owner} has been cleaned up here, and its counterparts on all other ranks. */
     public void hold(int id, Cleanup memory, Cleanup owner) {
         held.put(id, memory);
-        open.set(id);
-        owner.add(() -> open.clear(id));
+        setOpen(id, true);
+        owner.add(() -> setOpen(id, false));
+    }
+
+    private synchronized void setOpen(int id, boolean isOpen) {
+        open.set(id, isOpen);
+    }
+
+    private synchronized byte[] openIds() {
+        return open.toByteArray();
     }
 
     /** Part of a collective: releases what no rank has open, and returns the ids that some rank has. */
     public BitSet releaseUnused(String call) {
         BitSet used = new BitSet();
-        collectives.gather(call, open::toByteArray).forEach(theirs -> used.or(BitSet.valueOf(theirs)));
+        collectives.gather(call, this::openIds).forEach(theirs -> used.or(BitSet.valueOf(theirs)));
         for (int id : List.copyOf(held.keySet())) {
             if (!used.get(id)) {
                 requireNonNull(held.remove(id)).close();

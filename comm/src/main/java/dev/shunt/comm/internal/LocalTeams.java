@@ -32,7 +32,7 @@ public final class LocalTeams {
         List<BitSet> unreachable = backends.stream()
                 .map(backend -> Topology.unreachableFrom(backend, members))
                 .toList();
-        ThreadExchange exchange = new ThreadExchange(ranks, options.timeout());
+        ThreadExchange exchange = new ThreadExchange(ranks);
         try (Cleanup onFailure = new Cleanup()) {
             List<Communicator> teams = new ArrayList<>();
             for (int rank = 0; rank < ranks; rank++) {

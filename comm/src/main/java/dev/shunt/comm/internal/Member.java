@@ -21,7 +21,7 @@ import java.util.concurrent.ConcurrentHashMap;
  */
 public record Member(
         String id, String process, String machine, String loopback, String node, String device, boolean cuda) {
-    static final String THIS_PROCESS = UUID.randomUUID().toString();
+    public static final String THIS_PROCESS = UUID.randomUUID().toString();
 
     private static final Map<String, Backend> BACKENDS = new ConcurrentHashMap<>();
     private static final String THIS_MACHINE = namespace("pid");

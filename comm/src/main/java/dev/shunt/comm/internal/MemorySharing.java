@@ -49,6 +49,7 @@ final class MemorySharing {
             return fromCaller(allocator, bytes);
         }
         if (crossesProcesses) {
+            ProcessLimits.checkDescriptors(1, "memory that other processes can map");
             Exported exported = backend.processSharing().allocate(bytes);
             return offer(exported.memory(), exported.ticket());
         }
@@ -75,7 +76,12 @@ final class MemorySharing {
     }
 
     Shared borrow(DenseTensor tensor) {
-        return offer(new Allocation(tensor.address(), tensor.bytes(), () -> {}), export(tensor));
+        try (Cleanup cleanup = new Cleanup()) {
+            // Peers may touch it until they have closed the window too. If it is closed already, export refuses it.
+            tensor.lifetime().retainFor(cleanup);
+            String export = export(tensor);
+            return offer(new Allocation(tensor.address(), tensor.bytes(), cleanup.transfer()::close), export);
+        }
     }
 
     private String export(DenseTensor tensor) {

@@ -1,6 +1,8 @@
 package dev.shunt.comm.internal;
 
+import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Sizes;
+import java.io.File;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -10,7 +12,25 @@ import java.util.regex.Pattern;
 
 /** This process's soft limits, as {@code ulimit} would show them. */
 public final class ProcessLimits {
+    // The JVM needs descriptors to load classes, and a class that has failed to load once never does.
+    private static final int SPARE_DESCRIPTORS = 32;
+
     private ProcessLimits() {}
+
+    /** Throws unless this process can open {@code count} more files or sockets, which {@code purpose} needs. */
+    public static void checkDescriptors(long count, String purpose) {
+        File descriptors = new File("/proc/self/fd");
+        String[] open = descriptors.list();
+        long limit = openFiles()
+                .filter(text -> text.matches("\\d+"))
+                .map(Long::valueOf)
+                .orElse(Long.MAX_VALUE);
+        long free = open == null ? 0 : limit - open.length; // listing them takes one too
+        if (descriptors.isDirectory() && free < count + SPARE_DESCRIPTORS) {
+            throw new ShuntException("too few file descriptors for " + purpose + ": " + (count + SPARE_DESCRIPTORS)
+                    + " must be free, but " + free + " are; raise ulimit -n");
+        }
+    }
 
     public static Optional<String> lockedMemory() {
         return find("Max locked memory")

@@ -7,6 +7,7 @@ import dev.shunt.comm.internal.far.Network;
 import dev.shunt.comm.internal.far.ProxyNetwork;
 import dev.shunt.comm.internal.far.Region;
 import dev.shunt.comm.internal.far.Ring;
+import dev.shunt.comm.internal.far.StampedExchange;
 import dev.shunt.comm.internal.nccl.NcclNetwork;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Backend;
@@ -25,7 +26,7 @@ import org.jspecify.annotations.Nullable;
  * device half is {@code comm/signals.cuh}; host kernels call the twins of its methods here.
  *
  * <pre>
- * window:    | epoch | counters of blocks | ... 128 bytes | from rank 0 | from rank 1 | ...
+ * window:    | epoch | pending send | counters of blocks | ... 128 bytes | from rank 0 | from rank 1 | ...
  * from rank: | note for even epochs | note for odd epochs | two offers | ready | rows | done |
  *            | filled | drained | ... 128 bytes
  * note:      | operation | value |
@@ -59,6 +60,7 @@ public final class Signals implements AutoCloseable {
 
     private static final StructLayout BOARD = new StructLayout("shunt::SignalBoard", 128);
     private static final int EPOCH = BOARD.int64("epoch");
+    private static final int PENDING = BOARD.int64("pending");
 
     /** What one ready signal sends to a near peer, and to a far one, which gets only half of the note. */
     public static final int NEAR_READY_BYTES = NOTE.bytes() + Long.BYTES;
@@ -91,7 +93,7 @@ public final class Signals implements AutoCloseable {
     private @Nullable ProxyNetwork proxied;
     private @Nullable Region farBoard;
     private @Nullable Ring ring;
-    private @Nullable Exchange exchange;
+    private @Nullable StampedExchange exchange;
 
     /** Part of a collective. */
     public Signals(Team team, Watch watch, String call) {
@@ -135,7 +137,9 @@ public final class Signals implements AutoCloseable {
             farBoard = oneSided.newRegion(call, bytesFor(ranks), owned);
             ring = team.collectives().together(call, () -> oneSided.newRing(team.device(), watch, owned));
         } else {
-            exchange = ((NcclNetwork) network).newExchange(call, watch, owned);
+            Exchange plain = ((NcclNetwork) network).newExchange(call, watch, owned);
+            exchange = team.collectives()
+                    .together(call, () -> new StampedExchange(plain, backend, watch, window.address() + EPOCH, owned));
         }
     }
 
@@ -144,7 +148,7 @@ public final class Signals implements AutoCloseable {
     }
 
     /** The lane's way to far peers, where that is two-sided; then no signal goes to them. */
-    public @Nullable Exchange exchange() {
+    public @Nullable StampedExchange exchange() {
         return exchange;
     }
 
@@ -213,6 +217,16 @@ public final class Signals implements AutoCloseable {
     /** For host kernels. */
     public void advanceEpoch(long epoch) {
         HostMemory.putLong(window.address() + EPOCH, epoch);
+    }
+
+    /** For host kernels: fails a call that comes between a send and its complete, and a complete of another send. */
+    public void pairHalves(int operation, boolean sends, long splitTag) {
+        long pending = HostMemory.getLong(window.address() + PENDING);
+        if (sends ? pending != 0 : splitTag != 0 && pending != splitTag) {
+            watch.fail(new Fault(Fault.Kind.UNPAIRED, operation, sends ? 1 : 0, 0, 0));
+        } else if (splitTag != 0) {
+            HostMemory.putLong(window.address() + PENDING, sends ? splitTag : 0);
+        }
     }
 
     /** For host kernels. */

@@ -11,12 +11,15 @@ import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.DenseTensor;
 import dev.shunt.device.internal.Reclaimer;
+import dev.shunt.internal.Require;
 import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.Collections;
 import java.util.Comparator;
 import java.util.List;
 import java.util.Map;
+import java.util.function.Function;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
@@ -31,7 +34,7 @@ public final class Team implements Communicator {
     private final Collectives collectives;
     private final WindowTable windows;
     private final Sentinel sentinel;
-    private final List<Runnable> dependents = new ArrayList<>();
+    private final List<Runnable> dependents = Collections.synchronizedList(new ArrayList<>());
     private @Nullable Network network;
     private Probe probe = Probe.NONE;
     private int collectiveCalls;
@@ -42,7 +45,7 @@ public final class Team implements Communicator {
         this.bootstrap = bootstrap;
         this.topology = topology;
         this.options = options;
-        collectives = new Collectives(bootstrap);
+        collectives = new Collectives(bootstrap, options.timeout());
         MemorySharing sharing = new MemorySharing(backend, options.allocator(), topology.manyProcesses());
         windows = new WindowTable(backend, bootstrap, collectives, sharing, topology);
         sentinel = new Sentinel(bootstrap, topology.gpuThreads());
@@ -96,7 +99,7 @@ public final class Team implements Communicator {
         if (closed) {
             throw new IllegalStateException("rank " + rank() + ": " + call + " needs an open communicator");
         }
-        collectives.agree(call, fields);
+        collectives.open(call, fields, timeout());
         collectiveCalls++;
         sentinel.allAnswered();
         if (topology.manyProcesses()) {
@@ -149,14 +152,19 @@ public final class Team implements Communicator {
 
     @Override
     public Tensor allocate(DType dtype, long... shape) {
+        Require.nonNull(dtype, "dtype");
+        Require.nonNull(shape, "shape");
         beginCollective("allocate", Map.of());
-        return tensorIn(windows.create("allocate", () -> DenseTensor.bytesOf(dtype, shape)), dtype, shape);
+        Window window = windows.create("allocate", () -> DenseTensor.bytesOf(dtype, shape));
+        return tensorIn(window, close -> DenseTensor.owning(backend, window.address(), close, dtype, shape));
     }
 
     @Override
     public Tensor register(Tensor tensor) {
+        Require.nonNull(tensor, "tensor");
         beginCollective("register", Map.of());
-        return tensorIn(windows.register("register", DenseTensor.of(tensor)), tensor.dtype(), tensor.shape());
+        DenseTensor viewed = DenseTensor.of(tensor);
+        return tensorIn(windows.register("register", viewed), close -> viewed.closeableView(backend, close));
     }
 
     @Override
@@ -181,7 +189,7 @@ public final class Team implements Communicator {
                 .sorted(Comparator.comparingInt(rank -> choices.get(rank).getInt(Integer.BYTES)))
                 .toList();
         AllGather amongMembers = message -> {
-            List<byte[]> all = bootstrap.allGather("split", message);
+            List<byte[]> all = collectives.allGather("split", message);
             return members.stream().map(all::get).toList();
         };
         return Joining.through(
@@ -193,10 +201,10 @@ public final class Team implements Communicator {
                 sentinel::checkNoneDied);
     }
 
-    private Tensor tensorIn(Window window, DType dtype, long[] shape) {
+    private Tensor tensorIn(Window window, Function<Runnable, Tensor> closing) {
         Cleanup cleanup = new Cleanup();
         cleanup.add(window::close);
-        Tensor tensor = DenseTensor.owning(backend, window.address(), cleanup::close, dtype, shape);
+        Tensor tensor = closing.apply(cleanup::close);
         closeFirst(tensor::close, cleanup);
         return tensor;
     }

@@ -2,13 +2,13 @@ package dev.shunt.comm.internal;
 
 import dev.shunt.device.ShuntException;
 import java.time.Duration;
-import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
+import java.util.Objects;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.atomic.AtomicInteger;
-import java.util.concurrent.atomic.AtomicLongArray;
+import java.util.concurrent.atomic.AtomicReference;
 import java.util.concurrent.atomic.AtomicReferenceArray;
 import org.jspecify.annotations.Nullable;
 
@@ -18,28 +18,24 @@ final class ThreadExchange {
 
     private final AtomicInteger joined = new AtomicInteger();
     private final int ranks;
-    private final Duration timeout;
-    private final AtomicLongArray posted;
-
-    // Two sets of slots suffice: a rank posts round n+2 only after all have posted n+1, and so have read n.
-    private final AtomicReferenceArray<byte[]> messages;
-
-    // Why each rank has left, if it has, so that the others need not wait out the deadline.
-    private final AtomicReferenceArray<@Nullable String> departures;
-
+    private final GatherCoordinator coordinator;
+    private final AtomicReferenceArray<@Nullable Answer> answers;
     private final List<Notice> notices = new CopyOnWriteArrayList<>();
 
-    ThreadExchange(int ranks, Duration timeout) {
+    // Why the first rank to leave did so. The others then need not wait out the deadline.
+    private final AtomicReference<@Nullable String> departure = new AtomicReference<>();
+
+    private record Answer(List<byte[]> messages, @Nullable String refusal) {}
+
+    ThreadExchange(int ranks) {
         this.ranks = ranks;
-        this.timeout = timeout;
-        posted = new AtomicLongArray(ranks);
-        messages = new AtomicReferenceArray<>(2 * ranks);
-        departures = new AtomicReferenceArray<>(ranks);
+        answers = new AtomicReferenceArray<>(ranks);
+        coordinator = new GatherCoordinator(ranks, (reason, rank) -> answers.set(rank, new Answer(List.of(), reason)));
     }
 
     /** The end of an exchange that ranks find by name, made by whichever comes first. */
-    static Bootstrap join(String name, int rank, int ranks, Duration timeout) {
-        ThreadExchange exchange = GATHERING.computeIfAbsent(name, unused -> new ThreadExchange(ranks, timeout));
+    static Bootstrap join(String name, int rank, int ranks) {
+        ThreadExchange exchange = GATHERING.computeIfAbsent(name, unused -> new ThreadExchange(ranks));
         if (exchange.joined.incrementAndGet() == ranks) {
             GATHERING.remove(name);
         }
@@ -48,6 +44,31 @@ final class ThreadExchange {
 
     Bootstrap endOf(int rank) {
         return new End(rank);
+    }
+
+    private synchronized void contribute(int rank, Contribution contribution) {
+        answers.set(rank, null);
+        coordinator.contribute(rank, contribution);
+        List<byte[]> messages = departure.get() == null ? coordinator.complete() : null;
+        for (int peer = 0; messages != null && peer < ranks; peer++) {
+            answers.set(peer, new Answer(messages, null));
+        }
+    }
+
+    /** Returns the rank's answer, which may have come meanwhile. */
+    private synchronized Answer withdraw(int rank, String reason) {
+        departure.compareAndSet(null, reason);
+        coordinator.withdraw(rank);
+        return Objects.requireNonNullElse(answers.get(rank), new Answer(List.of(), reason));
+    }
+
+    /** Likewise. */
+    private synchronized Answer giveUp(int rank, String call, Duration timeout) {
+        coordinator.giveUp(
+                rank,
+                missing -> "on rank " + rank + " " + call + " waited " + Deadline.describe(timeout) + " for rank "
+                        + missing + "; it has died or did not call " + call);
+        return Objects.requireNonNull(answers.get(rank));
     }
 
     private final class End implements Bootstrap {
@@ -69,57 +90,40 @@ final class ThreadExchange {
         }
 
         @Override
-        public List<byte[]> allGather(String purpose, byte[] message) {
-            checkPresent(rank, purpose);
-            long round = posted.get(rank) + 1;
-            int slots = (int) (round % 2) * ranks;
-            messages.set(slots + rank, message);
-            posted.set(rank, round);
+        public List<byte[]> allGather(Contribution own, Duration timeout) {
+            contribute(rank, own);
+            Answer answer = await(own.call(), timeout);
+            if (answer.refusal == null) {
+                return answer.messages;
+            }
+            String ofOwn = "on rank " + rank + " ";
+            throw new ShuntException("rank " + rank + ": "
+                    + (answer.refusal.startsWith(ofOwn + own.call() + " ")
+                            ? answer.refusal.substring(ofOwn.length())
+                            : own.call() + " cannot finish, because " + answer.refusal));
+        }
 
-            List<byte[]> all = new ArrayList<>();
+        private Answer await(String call, Duration timeout) {
             long startNs = System.nanoTime();
-            for (int peer = 0; peer < ranks; peer++) {
-                await(peer, round, purpose, startNs);
-                all.add(messages.get(slots + peer));
-            }
-            return all;
-        }
-
-        private void await(int peer, long round, String purpose, long startNs) {
             while (true) {
-                boolean departed = departures.get(peer) != null; // read first: it may post and then leave
-                if (posted.get(peer) >= round) {
-                    return;
-                }
-                checkPresent(departed ? peer : rank, purpose);
-                if (Thread.currentThread().isInterrupted()) {
-                    throw leave(purpose + " was interrupted");
-                }
-                if (!Deadline.pause(startNs, timeout.toNanos())) {
-                    throw leave(purpose + " waited " + Deadline.describe(timeout) + " for rank " + peer
-                            + "; it has died or did not call " + purpose);
+                Answer answer = answers.get(rank);
+                String departed = departure.get();
+                if (answer != null) {
+                    return answer;
+                } else if (departed != null) {
+                    return withdraw(rank, departed);
+                } else if (Thread.currentThread().isInterrupted()) {
+                    return withdraw(rank, "on rank " + rank + " " + call + " was interrupted");
+                } else if (!Deadline.pause(startNs, timeout.toNanos())) {
+                    return giveUp(rank, call, timeout);
                 }
             }
-        }
-
-        private void checkPresent(int who, String purpose) {
-            String reason = departures.get(who);
-            if (reason != null) {
-                departures.compareAndSet(rank, null, reason);
-                throw new ShuntException("rank " + rank + ": " + purpose + " cannot finish, because " + reason);
-            }
-        }
-
-        private ShuntException leave(String problem) {
-            posted.decrementAndGet(rank); // a peer that comes late must not succeed alone
-            departures.compareAndSet(rank, null, "on rank " + rank + " " + problem);
-            return new ShuntException("rank " + rank + ": " + problem);
         }
 
         @Override
         public void announce(Notice notice) {
             if (notice.isDeparture()) {
-                departures.compareAndSet(rank, null, notice.cause());
+                departure.compareAndSet(null, notice.cause());
             }
             notices.add(notice);
         }
@@ -137,12 +141,12 @@ final class ThreadExchange {
 
         @Override
         public void abort() {
-            departures.compareAndSet(rank, null, "rank " + rank + " was aborted");
+            departure.compareAndSet(null, "rank " + rank + " was aborted");
         }
 
         @Override
         public void close() {
-            departures.compareAndSet(rank, null, "rank " + rank + " has closed its communicator");
+            departure.compareAndSet(null, "rank " + rank + " has closed its communicator");
         }
     }
 }

@@ -46,9 +46,11 @@ public final class WindowTable {
     private final MemorySharing sharing;
     private final Topology topology;
     private final Allocation table;
-    private final List<Window> open = new ArrayList<>();
     private final Map<Integer, long[]> lastAddresses = new HashMap<>();
     private final Leases leases;
+
+    // Any thread may close one, while a step looks through them.
+    private final List<Window> open = new ArrayList<>();
 
     WindowTable(
             Backend backend, Bootstrap bootstrap, Collectives collectives, MemorySharing sharing, Topology topology) {
@@ -109,12 +111,24 @@ public final class WindowTable {
             if (!sharing.crossesProcesses()) {
                 onClose.add(memory::close); // threads count references, so they need not wait
             }
-            onClose.add(() -> open.removeIf(window -> window.id() == id));
+            onClose.add(() -> forget(id));
             Window window = new Window(id, own[0], addresses, rowOf(id), onClose);
-            open.add(window);
+            remember(window);
             lastAddresses.put(id, addresses);
             return window;
         }
+    }
+
+    private synchronized void remember(Window window) {
+        open.add(window);
+    }
+
+    private synchronized void forget(int id) {
+        open.removeIf(window -> window.id() == id);
+    }
+
+    private synchronized List<Window> openWindows() {
+        return List.copyOf(open);
     }
 
     private long[] mapAll(int id, Allocation own, List<byte[]> tickets, Cleanup cleanup) {
@@ -156,7 +170,7 @@ public final class WindowTable {
     }
 
     /** The place of a tensor that lies inside a window, else {@link #NO_PLACE}. Allocates nothing. */
-    public long placeOf(Tensor tensor) {
+    public synchronized long placeOf(Tensor tensor) {
         for (int i = 0; i < open.size(); i++) {
             Window window = open.get(i);
             long offset = tensor.address() - window.address();
@@ -180,7 +194,7 @@ public final class WindowTable {
     }
 
     void close() {
-        List.copyOf(open).forEach(Window::close);
+        openWindows().forEach(Window::close);
         leases.close();
         table.release();
     }

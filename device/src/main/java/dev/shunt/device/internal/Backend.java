@@ -7,6 +7,7 @@ import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.cuda.CudaDevices;
 import dev.shunt.device.internal.host.HostBackend;
+import dev.shunt.internal.Require;
 import java.lang.System.Logger.Level;
 import java.nio.ByteBuffer;
 import java.util.List;
@@ -114,6 +115,8 @@ public non-sealed interface Backend extends Device {
 
     @Override
     default Tensor allocate(DType dtype, long... shape) {
+        Require.nonNull(dtype, "dtype");
+        Require.nonNull(shape, "shape");
         Allocation memory = allocateBytes(DenseTensor.bytesOf(dtype, shape));
         return DenseTensor.owning(this, memory.address(), memory::release, dtype, shape);
     }

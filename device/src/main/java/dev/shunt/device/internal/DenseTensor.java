@@ -3,6 +3,7 @@ package dev.shunt.device.internal;
 import dev.shunt.device.DType;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
+import dev.shunt.internal.Require;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
 import org.jspecify.annotations.Nullable;
@@ -17,29 +18,38 @@ public final class DenseTensor implements Tensor {
     private final long bytes;
 
     private final @Nullable Backend home;
-    private final @Nullable Runnable free;
     private final Lifetime lifetime;
+    private final boolean owns;
     private @Nullable Backend lastReachedBy;
 
     private DenseTensor(
             long address,
             DType dtype,
             long[] shape,
-            @Nullable DenseTensor viewed,
+            @Nullable Lifetime viewed,
             @Nullable Backend home,
             @Nullable Runnable free) {
         this.shape = shape.clone();
         this.bytes = bytesOf(dtype, this.shape);
         this.address = address;
         this.dtype = dtype;
-
         this.home = home;
-        this.free = free;
-        lifetime = viewed == null ? new Lifetime(this) : viewed.lifetime;
+        owns = free != null;
+        lifetime = viewed == null || owns ? new Lifetime(this, viewed, free) : viewed;
     }
 
     public static DenseTensor owning(Backend home, long address, Runnable free, DType dtype, long... shape) {
         return new DenseTensor(address, dtype, shape, null, home, free);
+    }
+
+    /** Open for as long as {@code viewed} is. */
+    public static DenseTensor viewing(Lifetime viewed, long address, DType dtype, long... shape) {
+        return new DenseTensor(address, dtype, shape, viewed, null, null);
+    }
+
+    /** A view of all of this tensor that can be closed by itself, which runs {@code release}. */
+    public DenseTensor closeableView(Backend device, Runnable release) {
+        return new DenseTensor(address, dtype, shape, lifetime, device, release);
     }
 
     public static DenseTensor borrowing(long address, DType dtype, long... shape) {
@@ -76,6 +86,10 @@ public final class DenseTensor implements Tensor {
     /** The device that allocated the memory; null if it is borrowed. */
     public @Nullable Backend home() {
         return home;
+    }
+
+    public Lifetime lifetime() {
+        return lifetime;
     }
 
     public boolean isClosed() {
@@ -139,22 +153,35 @@ public final class DenseTensor implements Tensor {
         }
         long[] sliced = shape();
         sliced[0] = to - from;
-        return new DenseTensor(address + (from == 0 ? 0 : bytes / shape[0] * from), dtype, sliced, this, home, null);
+        return new DenseTensor(
+                address + (from == 0 ? 0 : bytes / shape[0] * from), dtype, sliced, lifetime, home, null);
     }
 
     @Override
     public void copyFrom(ByteBuffer source, Stream stream) {
-        checkCopy(source, stream).upload(source, address);
+        Require.nonNull(source, "source");
+        Require.nonNull(stream, "stream");
+        try {
+            checkCopy(source, stream).upload(source, address);
+        } finally {
+            Lifetime.endCall();
+        }
     }
 
     @Override
     public void copyTo(ByteBuffer target, Stream stream) {
-        checkCopy(target, stream).download(address, target);
+        Require.nonNull(target, "target");
+        Require.nonNull(stream, "stream");
+        try {
+            checkCopy(target, stream).download(address, target);
+        } finally {
+            Lifetime.endCall();
+        }
     }
 
     private WorkQueue checkCopy(ByteBuffer buffer, Stream stream) {
         WorkQueue queue = (WorkQueue) stream;
-        if (isClosed()) {
+        if (!use()) {
             throw new IllegalStateException(this + " is closed");
         }
         if (buffer.remaining() != bytes) {
@@ -170,8 +197,8 @@ public final class DenseTensor implements Tensor {
 
     @Override
     public void close() {
-        if (free != null && lifetime.end()) {
-            free.run();
+        if (owns) {
+            lifetime.end();
         }
     }
 

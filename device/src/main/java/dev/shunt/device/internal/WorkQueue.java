@@ -6,10 +6,16 @@ import java.nio.ByteBuffer;
 
 /** A stream, with the copies that {@link Tensor} offers. */
 public non-sealed interface WorkQueue extends Stream {
+    long NO_CAPTURE = -1;
+
     Backend backend();
 
-    /** Whether work is being recorded for a graph, by Shunt or by another framework. */
-    boolean isCapturing();
+    /** Tells apart the captures of this process, Shunt's or another framework's; {@link #NO_CAPTURE} outside one. */
+    long captureId();
+
+    default boolean isCapturing() {
+        return captureId() != NO_CAPTURE;
+    }
 
     /** Blocks until the work so far is done, even if the thread is interrupted. */
     void drain();

@@ -1,7 +1,5 @@
 package dev.shunt.ep.internal;
 
-import static java.util.Objects.requireNonNull;
-
 import dev.shunt.comm.internal.Team;
 import dev.shunt.comm.internal.WindowTable;
 import dev.shunt.device.DType;
@@ -12,6 +10,7 @@ import dev.shunt.device.internal.Trace;
 import dev.shunt.ep.Received;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.kernels.internal.Geometry;
+import dev.shunt.internal.Require;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
@@ -41,7 +40,7 @@ final class CallChecker {
         call = name;
         written.clear();
         writtenNames.clear();
-        if (!team.device().drives(requireNonNull(stream))) {
+        if (!team.device().drives(Require.nonNull(stream, "stream"))) {
             throw refusal("needs an open stream of " + team.device());
         }
     }
@@ -52,7 +51,7 @@ final class CallChecker {
             throw refusal("needs ids of shape [tokens, " + config.topK() + "], but got " + ids);
         }
         long batch = ids.size(0);
-        checkCapacity(batch);
+        capacity(batch);
         tensor("ids", ids, idType("ids", ids), batch, config.topK(), ABSENT);
         tensor("weights", weights, DType.FP32, batch, config.topK(), ABSENT);
         return (int) batch;
@@ -65,7 +64,7 @@ final class CallChecker {
 
     void batch(String name, Tensor tokens, int batch, DType dtype, int length) {
         if (tokens.dimensions() == 2 && tokens.size(0) != batch) {
-            checkCapacity(tokens.size(0));
+            capacity(tokens.size(0));
             throw refusal("got " + name + " of " + tokens.size(0) + " rows, but route was given " + batch
                     + "; slice the tensor, or route again");
         }
@@ -141,12 +140,14 @@ final class CallChecker {
         return Trace.error(new IllegalStateException("rank " + team.rank() + ": " + call + " " + problem));
     }
 
-    private void checkCapacity(long tokens) {
+    /** Returns its argument. */
+    int capacity(long tokens) {
         if (tokens > geometry.maxTokens()) {
             String owner = geometry.maxTokens() == config.maxTokens() ? "group" : "handle";
             throw refusal("got " + tokens + " tokens, but the " + owner + " was created with maxTokens="
                     + geometry.maxTokens() + "; raise it or split the batch");
         }
+        return (int) tokens;
     }
 
     DType idType(String name, Tensor ids) {

@@ -44,8 +44,14 @@ final class EpNarrator implements Narrator {
                 operation + " on handle " + Operation.handleOf(fault.operation()) + " is out of turn: with a workspace,"
                         + " dispatch and combine alternate, in graphs too; create a new group, and keep to that order";
             case OTHER_BATCH ->
-                "combine was replayed for " + fault.seen() + " tokens, but the handle's last dispatch was of "
+                operation + " was replayed for " + fault.seen() + " tokens, but the handle's last dispatch was of "
                         + fault.expected() + "; launch graphs that were captured for the same batch";
+            case UNPAIRED ->
+                operation + " on handle " + Operation.handleOf(fault.operation())
+                        + (fault.subject() == 0
+                                ? " was completed, but the send that is pending on its lane, if any, is not its own"
+                                : " began while a send was pending on its lane")
+                        + "; create a new group, and follow each send with its own complete, in graphs too";
             case BAD_ID ->
                 "token " + fault.subject() + " has expert id " + fault.seen() + ", but ids must be from 0 to "
                         + (fault.expected() - 1) + ", or -1 for no route; it was skipped, and the step finished";

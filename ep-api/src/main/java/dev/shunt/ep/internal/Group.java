@@ -1,7 +1,5 @@
 package dev.shunt.ep.internal;
 
-import static java.util.Objects.requireNonNull;
-
 import dev.shunt.comm.internal.Fault;
 import dev.shunt.comm.internal.Team;
 import dev.shunt.comm.internal.Watch;
@@ -11,6 +9,7 @@ import dev.shunt.comm.internal.far.Region;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.Cleanup;
+import dev.shunt.device.internal.DenseTensor;
 import dev.shunt.device.internal.Lifetime;
 import dev.shunt.device.internal.Trace;
 import dev.shunt.ep.Counters;
@@ -19,6 +18,7 @@ import dev.shunt.ep.EpHandle;
 import dev.shunt.ep.config.Algorithm;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
+import dev.shunt.ep.config.Layout;
 import dev.shunt.ep.config.Placement;
 import dev.shunt.ep.config.ZeroCopy;
 import dev.shunt.ep.kernels.internal.Binding;
@@ -30,6 +30,8 @@ import dev.shunt.ep.kernels.internal.Ledger;
 import dev.shunt.ep.kernels.internal.Needs;
 import dev.shunt.ep.kernels.internal.ht.HighThroughput;
 import dev.shunt.ep.kernels.internal.ll.LowLatency;
+import dev.shunt.internal.Require;
+import java.lang.System.Logger.Level;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.Collections;
@@ -39,11 +41,14 @@ import java.util.Map;
 import java.util.Set;
 import java.util.TreeSet;
 import java.util.UUID;
+import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
 /** The one implementation of {@link EpGroup}. */
 public final class Group implements EpGroup {
+    private static final AtomicBoolean WARNED_OF_WEIGHTS = new AtomicBoolean();
+
     private final Team team;
     private final EpConfig config;
     private final Placement placement;
@@ -57,7 +62,7 @@ public final class Group implements EpGroup {
     private int handlesMade;
     private @Nullable Masking masking;
     private int readmissions;
-    private final Lifetime lifetime = new Lifetime("an EpGroup");
+    private final Lifetime lifetime = new Lifetime("an EpGroup", null, null);
 
     private Group(Team team, EpConfig config, Cleanup cleanup) {
         this.team = team;
@@ -145,7 +150,8 @@ public final class Group implements EpGroup {
         fields.put("alignment", handle.alignment());
         fields.put("capacity", handle.capacity().isPresent() ? handle.capacity().getAsInt() : "none");
         fields.put("overflow", handle.overflow());
-        fields.put("weightsInCombine", handle.weightsInCombine());
+        boolean byDefault = config.algorithm() == Algorithm.LOW_LATENCY && handle.layout() == Layout.EXPERT_MAJOR;
+        fields.put("weightsInCombine", handle.statedWeightsInCombine().orElse(byDefault));
         fields.put(
                 "the dispatch recipe",
                 handle.dispatchRecipe().map(Object::toString).orElse("none"));
@@ -173,18 +179,22 @@ public final class Group implements EpGroup {
 
     @Override
     public long handleBytes(HandleConfig handle) {
+        Require.nonNull(handle, "handle");
         return Staging.needsOf(Geometry.of(config, team.topology().nodeOfRank(), handle))
                 .kept();
     }
 
     @Override
     public EpHandle newHandle(HandleConfig handle) {
+        Require.nonNull(handle, "handle");
         return Trace.setUp("newHandle", team.rank(), () -> newHandleIn(handle, null));
     }
 
     @Override
     public EpHandle newHandle(HandleConfig handle, Tensor memory) {
-        return Trace.setUp("newHandle", team.rank(), () -> newHandleIn(handle, requireNonNull(memory)));
+        Require.nonNull(handle, "handle");
+        Require.nonNull(memory, "memory");
+        return Trace.setUp("newHandle", team.rank(), () -> newHandleIn(handle, memory));
     }
 
     private EpHandle newHandleIn(HandleConfig handle, @Nullable Tensor memory) {
@@ -195,6 +205,7 @@ public final class Group implements EpGroup {
         // All ranks have the same values now, so these two refuse on all or on none.
         Geometry geometry = Geometry.of(config, team.topology().nodeOfRank(), handle);
         checkBudget(geometry);
+        warnIfWeightsAreUnsaid(geometry);
         Needs needs = Staging.needsOf(geometry);
         Lane lane = lanes.get(handle.lane());
         try (Cleanup onFailure = new Cleanup()) {
@@ -204,11 +215,12 @@ public final class Group implements EpGroup {
                     geometry.isHighThroughput() ? null : lane.buffersFor(call, geometry, onFailure);
             Cleanup owned = onFailure.add(new Cleanup(), Cleanup::close);
             Handle made = team.collectives().together(call, () -> {
-                long kept = memory == null
+                DenseTensor kept = memory == null
                         ? handleMemory.take(needs.kept(), owned)
-                        : handleMemory.borrow(memory, needs.kept(), team.rank());
-                Binding binding = new Binding(team, geometry, watch, lane.signals(), segment, region, kept, tables);
-                return newHandleOn(new Handle.Parts(this, lane, binding, memory, owned), buffers);
+                        : handleMemory.borrow(memory, needs.kept(), team.rank(), owned);
+                Binding binding =
+                        new Binding(team, geometry, watch, lane.signals(), segment, region, kept.address(), tables);
+                return newHandleOn(new Handle.Parts(this, lane, binding, kept, owned), buffers);
             });
             onFailure.transfer();
             handlesMade++;
@@ -225,10 +237,25 @@ public final class Group implements EpGroup {
                 parts, new LowLatency(binding, buffers, masking == null ? null : masking.rankMask(), handlesMade));
     }
 
+    HandleMemory handleMemory() {
+        return handleMemory;
+    }
+
     /** Null unless counters are on. */
     @Nullable
     Census newCensus(Binding binding, KeptRoutes routes) {
         return ledger == null ? null : new Census(binding, routes, ledger);
+    }
+
+    private static void warnIfWeightsAreUnsaid(Geometry geometry) {
+        boolean unsaid = geometry.handle().statedWeightsInCombine().isEmpty();
+        if (unsaid && geometry.isHighThroughput() && geometry.isExpertMajor() && !WARNED_OF_WEIGHTS.getAndSet(true)) {
+            System.getLogger("dev.shunt")
+                    .log(
+                            Level.WARNING,
+                            "with high throughput, expert-major combine does not apply the weights, though"
+                                    + " with low latency it does; say which you mean with HandleConfig.withWeightsInCombine(true or false)");
+        }
     }
 
     private void checkBudget(Geometry geometry) {
@@ -294,6 +321,7 @@ public final class Group implements EpGroup {
 
     @Override
     public void setActiveRanks(Set<Integer> ranks) {
+        Require.nonNull(ranks, "ranks");
         maskingFor("setActiveRanks").keepOnly(ranks);
     }
 

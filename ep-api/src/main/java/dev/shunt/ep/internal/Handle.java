@@ -5,7 +5,10 @@ import dev.shunt.device.DType;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.Cleanup;
+import dev.shunt.device.internal.DenseTensor;
+import dev.shunt.device.internal.Lifetime;
 import dev.shunt.device.internal.Trace;
+import dev.shunt.device.internal.WorkQueue;
 import dev.shunt.ep.EpHandle;
 import dev.shunt.ep.Received;
 import dev.shunt.ep.kernels.internal.Binding;
@@ -15,47 +18,37 @@ import dev.shunt.ep.kernels.internal.KeptRoutes;
 import dev.shunt.ep.kernels.internal.Operation;
 import dev.shunt.ep.kernels.internal.RowFormat;
 import dev.shunt.ep.kernels.internal.RowPath;
+import dev.shunt.internal.Require;
 import dev.shunt.quant.Quantized;
 import dev.shunt.quant.ScaleLayout;
-import java.util.ArrayList;
 import java.util.Arrays;
-import java.util.List;
 import java.util.function.BiFunction;
 import java.util.stream.LongStream;
 import org.jspecify.annotations.Nullable;
 
 /** What the handles of both algorithms share. Each call validates, launches, and only then changes any state. */
 public abstract sealed class Handle implements EpHandle permits LowLatencyHandle, HighThroughputHandle {
-    /**
-     * What a handle is made of, apart from its kernels.
-     *
-     * @param memory the caller's, if it gave any
-     */
-    record Parts(
-            Group group,
-            Lane lane,
-            Binding binding,
-            @Nullable Tensor memory,
-            Cleanup cleanup) {}
+    /** What a handle is made of, apart from its kernels. */
+    record Parts(Group group, Lane lane, Binding binding, DenseTensor memory, Cleanup cleanup) {}
 
     final Geometry geometry;
     final Team team;
     final CallChecker check;
     final Shipping shipping;
+    final RoutingState routing = new RoutingState();
+    final Lifetime lifetime;
 
     private final Parts parts;
     private final @Nullable Census census;
+    private final SplitCall eagerSend = new SplitCall(this);
+    private SplitCall lastSend = eagerSend;
     private Trace.Span span = Trace.operation();
-    private int batch = -1;
-    private boolean closed;
+    private volatile boolean closed;
     private int readmissions;
-    private @Nullable Operation pending;
-
-    // Tensors that complete will touch, kept to see that they are still open then.
-    private final List<Tensor> unfinished = new ArrayList<>(6);
 
     Handle(Parts parts, KeptRoutes routes) {
         this.parts = parts;
+        lifetime = new Lifetime("an EpHandle", parts.memory.lifetime(), parts.cleanup::close);
         readmissions = parts.group.readmissions();
         geometry = parts.binding.geometry();
         team = parts.group.team();
@@ -71,8 +64,11 @@ public abstract sealed class Handle implements EpHandle permits LowLatencyHandle
     /** How the rows of the last dispatch, or combine, moved. */
     public abstract RowPath pathOf(Operation operation);
 
+    /** Follows a send. */
+    abstract void save(SplitCall send);
+
     /** Enqueues the rest of a split operation. */
-    abstract void finish(Operation operation, Stream stream);
+    abstract void finish(SplitCall send, Stream stream);
 
     /** Checks the shape of what is received, and launches a dispatch of {@link #shipping}'s tensors. */
     abstract void dispatch(Received received, boolean split, Stream stream);
@@ -80,109 +76,135 @@ public abstract sealed class Handle implements EpHandle permits LowLatencyHandle
     /** Names the tensors of a split dispatch that {@link #complete} will touch, apart from the received rows. */
     abstract void awaitsComplete(Received received, Tensor tokens, @Nullable Tensor scales);
 
-    /** Takes routing that has been checked. */
+    /** Takes routing that has been checked, and notes it in {@link #routing}. */
     abstract void reroute(Tensor ids, Tensor weights, Stream stream);
 
     @Override
     public final void route(Tensor ids, Tensor weights, Stream stream) {
-        begin("route", stream);
-        if (pending != null) {
-            throw check.wrongState("would replace the routing of a pending " + pending + "; call complete first");
+        Require.nonNull(ids, "ids");
+        Require.nonNull(weights, "weights");
+        try {
+            begin("route", stream);
+            SplitCall send = parts.lane.pending().blocking(routing.captureId());
+            if (send != null && send.handle == this) {
+                throw check.wrongState(
+                        "would replace the routing of a pending " + send.operation + "; call complete first");
+            }
+            if (geometry.isHighThroughput()) {
+                parts.lane.checkFree("route", routing.captureId());
+            }
+            int batch = check.routing(ids, weights);
+            // Only here, between steps: throwing from inside one would leave the peers waiting.
+            parts.group.checkErrors();
+            reroute(ids, weights, stream);
+            span.end(check.call(), team.rank(), batch);
+        } finally {
+            Lifetime.endCall();
         }
-        if (geometry.isHighThroughput()) {
-            parts.lane.checkFree("route");
-        }
-        int tokens = check.routing(ids, weights);
-        // Only here, between steps: throwing from inside one would leave the peers waiting.
-        parts.group.checkErrors();
-        reroute(ids, weights, stream);
-        batch = tokens;
-        end();
     }
 
     @Override
     public final void dispatch(Tensor tokens, Received received, Stream stream) {
-        shipping.load(tokens, null, received, beginMove("dispatch", stream));
-        dispatch(received, false, stream);
-        endMove(Operation.DISPATCH, false, stream);
+        dispatch(tokens, null, received, false, stream);
     }
 
     @Override
     public final void dispatch(Quantized tokens, Received received, Stream stream) {
-        shipping.load(tokens.payload(), tokens, received, beginMove("dispatch", stream));
-        dispatch(received, false, stream);
-        endMove(Operation.DISPATCH, false, stream);
+        dispatch(Require.nonNull(tokens, "tokens").payload(), tokens, received, false, stream);
     }
 
     @Override
     public final void sendDispatch(Tensor tokens, Received received, Stream stream) {
-        sendDispatch(tokens, null, received, stream);
+        dispatch(tokens, null, received, true, stream);
     }
 
     @Override
     public final void sendDispatch(Quantized tokens, Received received, Stream stream) {
-        sendDispatch(tokens.payload(), tokens, received, stream);
+        dispatch(Require.nonNull(tokens, "tokens").payload(), tokens, received, true, stream);
     }
 
-    private void sendDispatch(Tensor tokens, @Nullable Quantized forwarded, Received received, Stream stream) {
-        shipping.load(tokens, forwarded, received, beginMove("sendDispatch", stream));
-        dispatch(received, true, stream);
-        endMove(Operation.DISPATCH, true, stream);
-        awaitsComplete(received.tokens());
-        awaitsComplete(received.hasScales() ? received.quantized().scales() : null);
-        awaitsComplete(received, tokens, forwarded == null ? null : forwarded.scales());
+    private void dispatch(
+            Tensor tokens, @Nullable Quantized forwarded, Received received, boolean split, Stream stream) {
+        Require.nonNull(tokens, "tokens");
+        Require.nonNull(received, "received");
+        try {
+            beginMove(split ? "sendDispatch" : "dispatch", stream);
+            int batch = routing.unreadIds() == null ? batchOf(tokens, routing.batch()) : routing.batch();
+            shipping.load(tokens, forwarded, received, batch);
+            dispatch(received, split, stream);
+            endMove(Operation.DISPATCH, batch, split, stream);
+            if (split) {
+                awaitsComplete(received.tokens());
+                awaitsComplete(received.hasScales() ? received.quantized().scales() : null);
+                awaitsComplete(received, tokens, forwarded == null ? null : forwarded.scales());
+            }
+        } finally {
+            Lifetime.endCall();
+        }
     }
 
     @Override
     public final void complete(Stream stream) {
-        begin("complete", stream);
-        if (pending == null) {
-            throw check.wrongState("has nothing pending; it follows sendDispatch or sendCombine on the same handle");
+        try {
+            begin("complete", stream);
+            SplitCall send = parts.lane.pending().completable(routing.captureId());
+            if (send == null || send.handle != this) {
+                throw check.wrongState(
+                        "has nothing pending; it follows sendDispatch or sendCombine on the same handle");
+            }
+            check.open("the tensors given to the send", send.tensors);
+            finish(send, stream);
+            parts.lane.pending().completed(routing.captureId());
+            endMove(send.operation, send.batch, false, stream);
+        } finally {
+            Lifetime.endCall();
         }
-        check.open("the tensors given to the send", unfinished);
-        finish(pending, stream);
-        endMove(pending, false, stream);
     }
 
-    /** Opens a call that moves rows, and returns the number of tokens that were routed. */
-    final int beginMove(String call, Stream stream) {
+    /** Opens a call that moves rows. */
+    final void beginMove(String call, Stream stream) {
         begin(call, stream);
-        parts.lane.checkFree(call);
-        return routedBatch();
+        parts.lane.checkFree(call, routing.captureId());
+        checkRouted();
     }
 
-    final int routedBatch() {
-        if (batch < 0) {
+    final void checkRouted() {
+        if (routing.batch() == RoutingState.NONE) {
             throw check.wrongState("has no routing; call route first");
         }
-        return batch;
+    }
+
+    /** The B that this rank's own {@code rows} must have. If the host cannot know, the kernel checks theirs. */
+    final int batchOf(Tensor rows, int known) {
+        return routing.isInForeignGraph() && rows.dimensions() == 2 ? check.capacity(rows.size(0)) : known;
     }
 
     /** Closes a call that has launched an operation, or if it is {@code split} only the operation's send. */
-    final void endMove(Operation operation, boolean split, Stream stream) {
-        pending = split ? operation : null;
-        parts.lane.setPending(pending);
-        unfinished.clear();
-        if (census != null && !split) {
+    final void endMove(Operation operation, int batch, boolean split, Stream stream) {
+        if (split) {
+            lastSend = routing.isCapturing() ? new SplitCall(this) : eagerSend;
+            lastSend.operation = operation;
+            lastSend.batch = batch;
+            lastSend.tensors.clear();
+            save(lastSend);
+            parts.lane.pending().sent(lastSend, routing.captureId());
+        } else if (census != null) {
             census.enqueue(operation, batch, stream);
         }
-        end();
-    }
-
-    private void end() {
         span.end(check.call(), team.rank(), batch);
     }
 
-    /** Names a tensor that {@link #complete} will touch. */
+    /** After a send: names a tensor that {@link #complete} will touch. */
     final void awaitsComplete(@Nullable Tensor tensor) {
         if (tensor != null) {
-            unfinished.add(tensor);
+            lastSend.tensors.add(tensor);
         }
     }
 
     /** Collective: tokens in a window, any scales, and what {@code withLabels} allocates beside them. */
     final Received allocateReceived(
             long[] rows, ScaleLayout scaleLayout, BiFunction<Tensor, Cleanup, Received> withLabels) {
+        Require.nonNull(scaleLayout, "scaleLayout");
         checkOpen("allocateReceived");
         RowFormat format = shipping.format();
         try (Cleanup onFailure = new Cleanup()) {
@@ -214,22 +236,20 @@ public abstract sealed class Handle implements EpHandle permits LowLatencyHandle
         return owner.add(team.device().allocate(dtype, shape), Tensor::close);
     }
 
+    /** Opens a call, which ends with {@link Lifetime#endCall}. */
     final void begin(String call, Stream stream) {
         span = Trace.operation();
         checkOpen(call);
         check.begin(call, stream);
-        forgetStepIfReadmitted();
-        if (parts.memory != null) {
-            check.open("the memory given to newHandle", parts.memory);
+        if (!lifetime.use()) {
+            checkOpen(call);
+            throw check.wrongState("needs the memory given to newHandle, which has been closed");
         }
-    }
-
-    private void forgetStepIfReadmitted() {
         if (readmissions != parts.group.readmissions()) {
             readmissions = parts.group.readmissions();
-            batch = -1;
-            pending = null;
+            routing.forget();
         }
+        routing.begin(((WorkQueue) stream).captureId());
     }
 
     final void checkOpen(String call) {
@@ -241,11 +261,14 @@ public abstract sealed class Handle implements EpHandle permits LowLatencyHandle
 
     @Override
     public final void close() {
-        forgetStepIfReadmitted();
-        if (pending != null && !closed) {
-            parts.lane.abandon();
+        if (closed) {
+            return;
         }
         closed = true;
-        parts.cleanup.close();
+        parts.lane.onClose(this);
+        if (routing.isInForeignGraph()) {
+            parts.group.handleMemory().retire(parts.memory);
+        }
+        lifetime.end();
     }
 }

@@ -1,20 +1,25 @@
 package dev.shunt.ep.internal;
 
+import dev.shunt.device.DType;
 import dev.shunt.device.Tensor;
-import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.DenseTensor;
 import java.util.ArrayList;
 import java.util.List;
 
-/** The memory of a group's handles. A graph may outlive its handle, so it is reused, but freed only with the group. */
+/**
+ * The memory of a group's handles. It is freed only with the group. Another framework's graph may be replayed after its
+ * handle has been closed, so the memory of such a handle goes to no other.
+ */
 final class HandleMemory {
     private static final int ALIGNMENT = 16;
 
     private final Backend backend;
     private final Cleanup group;
-    private final List<Allocation> spare = new ArrayList<>();
+    private final List<DenseTensor> own = new ArrayList<>();
+    private final List<DenseTensor> taken = new ArrayList<>();
+    private final List<DenseTensor> retired = new ArrayList<>();
 
     HandleMemory(Backend backend, Cleanup group) {
         this.backend = backend;
@@ -22,21 +27,16 @@ final class HandleMemory {
     }
 
     /** Zeroed memory, which comes back when {@code handle} is cleaned up. For use inside a collective. */
-    long take(long bytes, Cleanup handle) {
-        Allocation memory = spare.stream()
-                .filter(candidate -> candidate.bytes() == bytes)
+    synchronized DenseTensor take(long bytes, Cleanup handle) {
+        DenseTensor memory = own.stream()
+                .filter(spare -> spare.bytes() == bytes && !taken.contains(spare) && !retired.contains(spare))
                 .findFirst()
-                .orElseGet(() -> group.add(backend.allocateBytes(bytes), Allocation::release));
-        if (spare.remove(memory)) {
-            backend.synchronize(); // its last handle's work may still be running
-        }
-        handle.add(() -> spare.add(memory));
-        backend.fill(memory.address(), bytes, (byte) 0);
-        return memory.address();
+                .orElseGet(() -> allocate(bytes));
+        return clear(memory, handle);
     }
 
     /** The caller's memory instead, zeroed likewise. */
-    long borrow(Tensor memory, long bytes, int rank) {
+    synchronized DenseTensor borrow(Tensor memory, long bytes, int rank, Cleanup handle) {
         DenseTensor tensor = DenseTensor.of(memory);
         String needs = "rank " + rank + ": newHandle needs memory ";
         if (tensor.isClosed() || !tensor.isReachedBy(backend)) {
@@ -47,8 +47,33 @@ final class HandleMemory {
             throw new IllegalArgumentException(needs + "of " + bytes + " bytes, aligned to " + ALIGNMENT + ", but got "
                     + memory.bytes() + " at 0x" + Long.toHexString(memory.address()) + "; ask EpGroup.handleBytes");
         }
+        DenseTensor used = DenseTensor.viewing(tensor.lifetime(), tensor.address(), DType.UINT8, bytes);
+        if (taken.stream().anyMatch(other -> !other.isClosed() && used.overlaps(other))) {
+            throw new IllegalArgumentException(
+                    needs + "of its own, but " + memory + " overlaps that of an open handle; close that one first");
+        }
+        return retired.stream().anyMatch(used::overlaps) ? take(bytes, handle) : clear(used, handle);
+    }
+
+    synchronized void retire(DenseTensor memory) {
+        retired.add(memory);
+    }
+
+    private DenseTensor allocate(long bytes) {
+        DenseTensor memory = DenseTensor.of(group.add(backend.allocate(DType.UINT8, bytes), Tensor::close));
+        own.add(memory);
+        return memory;
+    }
+
+    private DenseTensor clear(DenseTensor memory, Cleanup handle) {
+        taken.add(memory);
+        handle.add(() -> giveBack(memory));
         backend.synchronize(); // work on what it held before may still be running
-        backend.fill(memory.address(), bytes, (byte) 0);
-        return memory.address();
+        backend.fill(memory.address(), memory.bytes(), (byte) 0);
+        return memory;
+    }
+
+    private synchronized void giveBack(DenseTensor memory) {
+        taken.remove(memory);
     }
 }

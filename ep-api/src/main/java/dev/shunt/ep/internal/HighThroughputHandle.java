@@ -3,6 +3,7 @@ package dev.shunt.ep.internal;
 import dev.shunt.device.DType;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
+import dev.shunt.device.internal.Lifetime;
 import dev.shunt.ep.Gradients;
 import dev.shunt.ep.Received;
 import dev.shunt.ep.RowCounts;
@@ -12,6 +13,7 @@ import dev.shunt.ep.kernels.internal.Operation;
 import dev.shunt.ep.kernels.internal.RowFormat;
 import dev.shunt.ep.kernels.internal.RowPath;
 import dev.shunt.ep.kernels.internal.ht.HighThroughput;
+import dev.shunt.internal.Require;
 import dev.shunt.quant.ScaleLayout;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
@@ -26,14 +28,10 @@ final class HighThroughputHandle extends Handle {
     private final Consignment gradients = new Consignment();
     private final ByteBuffer total = ByteBuffer.allocate(Integer.BYTES).order(ByteOrder.LITTLE_ENDIAN);
 
-    // What the experts' tensors need room for: the capacity, until the caller has asked how many rows there are.
-    private long neededRows;
-    private boolean askedRows;
-
     HighThroughputHandle(Parts parts, HighThroughput kernels) {
         super(parts, kernels.keptRoutes());
         this.kernels = kernels;
-        counts = new PlanCounts(geometry.layout(), kernels.counts());
+        counts = new PlanCounts(geometry.layout(), kernels.counts(lifetime));
         capacity = geometry.capacity(team.rank());
         plain = geometry.plainRows();
     }
@@ -74,8 +72,7 @@ final class HighThroughputHandle extends Handle {
     @Override
     void reroute(Tensor ids, Tensor weights, Stream stream) {
         kernels.route(ids, weights, stream);
-        neededRows = capacity;
-        askedRows = false;
+        routing.routed((int) ids.size(0), null, null);
     }
 
     @Override
@@ -86,13 +83,16 @@ final class HighThroughputHandle extends Handle {
 
     @Override
     public long receivedRows(Stream stream) {
-        begin("receivedRows", stream);
-        routedBatch();
-        counts.total().copyTo(total, stream);
-        checkOpen("receivedRows"); // route may have failed meanwhile
-        neededRows = Math.min(total.getInt(0), capacity);
-        askedRows = true;
-        return neededRows;
+        try {
+            begin("receivedRows", stream);
+            checkRouted();
+            counts.total().copyTo(total, stream);
+            checkOpen("receivedRows"); // route may have failed meanwhile
+            routing.toldRows(Math.min(total.getInt(0), capacity));
+            return routing.receivedRows();
+        } finally {
+            Lifetime.endCall();
+        }
     }
 
     @Override
@@ -131,64 +131,96 @@ final class HighThroughputHandle extends Handle {
 
     private void dispatchBackward(
             String call, Tensor outputGradients, Tensor rowGradients, boolean split, Stream stream) {
-        check.batch("outputGradients", outputGradients, beginMove(call, stream));
-        checkRows("rowGradients", rowGradients, plain);
-        check.written("rowGradients", rowGradients);
-        check.read("outputGradients", outputGradients);
-        check.lendable("outputGradients", outputGradients);
-        gradients.set(outputGradients, rowGradients);
-        kernels.dispatch(Operation.DISPATCH_BACKWARD, gradients, split, stream);
-        endMove(Operation.DISPATCH_BACKWARD, split, stream);
+        Require.nonNull(outputGradients, "outputGradients");
+        Require.nonNull(rowGradients, "rowGradients");
+        try {
+            int batch = beginMove(call, "outputGradients", outputGradients, stream);
+            checkRows("rowGradients", rowGradients, plain);
+            check.written("rowGradients", rowGradients);
+            check.read("outputGradients", outputGradients);
+            check.lendable("outputGradients", outputGradients);
+            gradients.set(outputGradients, rowGradients);
+            kernels.dispatch(Operation.DISPATCH_BACKWARD, gradients, split, stream);
+            endMove(Operation.DISPATCH_BACKWARD, batch, split, stream);
+        } finally {
+            Lifetime.endCall();
+        }
     }
 
     @Override
     public void combine(Tensor expertOutput, Tensor output, Stream stream) {
-        checkHomeward("expertOutput", expertOutput, "output", output, beginMove("combine", stream));
-        kernels.combine(Operation.COMBINE, expertOutput, output, false, stream);
-        endMove(Operation.COMBINE, false, stream);
+        combine("combine", expertOutput, output, false, stream);
     }
 
     @Override
     public void sendCombine(Tensor expertOutput, Tensor output, Stream stream) {
-        checkHomeward("expertOutput", expertOutput, "output", output, beginMove("sendCombine", stream));
-        kernels.combine(Operation.COMBINE, expertOutput, output, true, stream);
-        endMove(Operation.COMBINE, true, stream);
+        combine("sendCombine", expertOutput, output, true, stream);
         awaitsComplete(expertOutput, output);
+    }
+
+    private void combine(String call, Tensor expertOutput, Tensor output, boolean split, Stream stream) {
+        Require.nonNull(expertOutput, "expertOutput");
+        Require.nonNull(output, "output");
+        try {
+            int batch = beginMove(call, "output", output, stream);
+            checkHomeward("expertOutput", expertOutput, "output", output);
+            kernels.combine(Operation.COMBINE, expertOutput, output, split, stream);
+            endMove(Operation.COMBINE, batch, split, stream);
+        } finally {
+            Lifetime.endCall();
+        }
     }
 
     @Override
     public void combineBackward(Gradients ofRows, Gradients ofTokens, Stream stream) {
         combineBackward("combineBackward", ofRows, ofTokens, false, stream);
-        kernels.bringGradientsHome(stream);
-        endMove(Operation.COMBINE_BACKWARD, false, stream);
     }
 
     @Override
     public void sendCombineBackward(Gradients ofRows, Gradients ofTokens, Stream stream) {
         combineBackward("sendCombineBackward", ofRows, ofTokens, true, stream);
-        endMove(Operation.COMBINE_BACKWARD, true, stream);
         awaitsComplete(ofRows.rows(), ofTokens.rows());
         awaitsComplete(ofRows.weights(), ofTokens.weights());
     }
 
     private void combineBackward(String call, Gradients ofRows, Gradients ofTokens, boolean split, Stream stream) {
-        int batch = beginMove(call, stream);
-        long rows = checkHomeward("ofRows.rows", ofRows.rows(), "ofTokens.rows", ofTokens.rows(), batch);
-        checkWeights("ofRows.weights", ofRows.weights(), rows);
-        check.matrix("ofTokens.weights", ofTokens.weights(), DType.FP32, batch, geometry.topK());
-        check.written("ofTokens.weights", ofTokens.weights());
-        check.read("ofRows.weights", ofRows.weights());
-        check.read("ofRows.rows", ofRows.rows());
-        kernels.returnGradients(ofRows.weights(), ofTokens.weights());
-        kernels.combine(Operation.COMBINE_BACKWARD, ofRows.rows(), ofTokens.rows(), split, stream);
+        Require.nonNull(ofRows, "ofRows");
+        Require.nonNull(ofTokens, "ofTokens");
+        try {
+            int batch = beginMove(call, "ofTokens.rows", ofTokens.rows(), stream);
+            long rows = checkHomeward("ofRows.rows", ofRows.rows(), "ofTokens.rows", ofTokens.rows());
+            checkWeights("ofRows.weights", ofRows.weights(), rows);
+            check.matrix("ofTokens.weights", ofTokens.weights(), DType.FP32, batch, geometry.topK());
+            check.written("ofTokens.weights", ofTokens.weights());
+            check.read("ofRows.weights", ofRows.weights());
+            check.read("ofRows.rows", ofRows.rows());
+            kernels.returnGradients(ofRows.weights(), ofTokens.weights());
+            kernels.combine(Operation.COMBINE_BACKWARD, ofRows.rows(), ofTokens.rows(), split, stream);
+            if (!split) {
+                kernels.bringGradientsHome(stream);
+            }
+            endMove(Operation.COMBINE_BACKWARD, batch, split, stream);
+        } finally {
+            Lifetime.endCall();
+        }
     }
 
     @Override
-    void finish(Operation operation, Stream stream) {
-        kernels.complete(operation, stream);
-        if (operation == Operation.COMBINE_BACKWARD) {
-            kernels.bringGradientsHome(stream);
-        }
+    void save(SplitCall send) {
+        kernels.save(send.operation, send.arguments);
+    }
+
+    @Override
+    void finish(SplitCall send, Stream stream) {
+        kernels.complete(send.operation, send.arguments, stream);
+    }
+
+    /** Checks this rank's own rows too, and returns B. */
+    private int beginMove(String call, String name, Tensor own, Stream stream) {
+        beginMove(call, stream);
+        int batch = batchOf(own, routing.batch());
+        check.batch(name, own, batch);
+        return batch;
     }
 
     private void awaitsComplete(Tensor input, Tensor output) {
@@ -197,9 +229,8 @@ final class HighThroughputHandle extends Handle {
     }
 
     /** Returns N. */
-    private long checkHomeward(String inputName, Tensor input, String outputName, Tensor output, int batch) {
+    private long checkHomeward(String inputName, Tensor input, String outputName, Tensor output) {
         long rows = checkRows(inputName, input, plain);
-        check.batch(outputName, output, batch);
         check.written(outputName, output);
         check.read(inputName, input);
         check.lendable(inputName, input);
@@ -207,6 +238,8 @@ final class HighThroughputHandle extends Handle {
     }
 
     private long checkRows(String name, Tensor tensor, RowFormat format) {
+        boolean askedRows = routing.receivedRows() != RoutingState.NONE;
+        long neededRows = askedRows ? routing.receivedRows() : capacity;
         long rows = tensor.dimensions() == 2 ? tensor.size(0) : neededRows;
         check.matrix(name, tensor, format.outputType(), rows, format.length());
         if (rows < neededRows) {

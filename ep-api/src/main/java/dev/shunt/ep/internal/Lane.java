@@ -10,6 +10,7 @@ import dev.shunt.comm.internal.Window;
 import dev.shunt.comm.internal.far.Region;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.Trace;
+import dev.shunt.device.internal.WorkQueue;
 import dev.shunt.ep.kernels.internal.Geometry;
 import dev.shunt.ep.kernels.internal.Needs;
 import dev.shunt.ep.kernels.internal.Operation;
@@ -30,8 +31,8 @@ final class Lane {
     private final List<Window> markedBuffers = new ArrayList<>();
     private final List<Region> regions = new ArrayList<>();
     private @Nullable Signals signals;
-    private @Nullable Operation pending;
-    private boolean abandoned;
+    private final PendingSend pending = new PendingSend();
+    private @Nullable Operation abandoned;
 
     Lane(Team team, Watch watch, int index, Cleanup owner) {
         this.team = team;
@@ -111,19 +112,21 @@ final class Lane {
         return regions.stream().mapToLong(Region::bytes).sum();
     }
 
-    void checkFree(String call) {
-        if (abandoned) {
-            throw Trace.error(new IllegalStateException("rank " + team.rank() + ": " + call + " cannot use lane "
-                    + index + ", where a handle was closed with a " + pending + " pending; create a new group"));
-        }
-        if (pending != null) {
-            throw Trace.error(new IllegalStateException("rank " + team.rank() + ": " + call + " needs lane " + index
-                    + ", where a " + pending + " is pending; call complete first, or use a handle on another lane"));
-        }
+    PendingSend pending() {
+        return pending;
     }
 
-    void setPending(@Nullable Operation operation) {
-        pending = operation;
+    void checkFree(String call, long capture) {
+        if (abandoned != null) {
+            throw Trace.error(new IllegalStateException("rank " + team.rank() + ": " + call + " cannot use lane "
+                    + index + ", where a handle was closed with a " + abandoned + " pending; create a new group"));
+        }
+        SplitCall send = pending.blocking(capture);
+        if (send != null) {
+            throw Trace.error(new IllegalStateException(
+                    "rank " + team.rank() + ": " + call + " needs lane " + index + ", where a " + send.operation
+                            + " is pending; call complete first, or use a handle on another lane"));
+        }
     }
 
     /** With masking: forgets any operation that was cut short. */
@@ -131,12 +134,15 @@ final class Lane {
         if (signals != null) {
             signals.restartAt(epoch);
         }
-        pending = null;
-        abandoned = false;
+        pending.forget();
+        abandoned = null;
     }
 
-    /** This rank never awaited its peers in the pending operation, so it cannot know when their halves are free. */
-    void abandon() {
-        abandoned = true;
+    /** If its send is pending, this rank never awaits its peers, and so cannot know when their halves are free. */
+    void onClose(Handle handle) {
+        SplitCall send = pending.blocking(WorkQueue.NO_CAPTURE);
+        if (send != null && send.handle == handle) {
+            abandoned = send.operation;
+        }
     }
 }

@@ -3,6 +3,7 @@ package dev.shunt.ep.internal;
 import dev.shunt.device.DType;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
+import dev.shunt.device.internal.Lifetime;
 import dev.shunt.ep.Gradients;
 import dev.shunt.ep.Received;
 import dev.shunt.ep.RowCounts;
@@ -12,9 +13,8 @@ import dev.shunt.ep.kernels.internal.Operation;
 import dev.shunt.ep.kernels.internal.RowFormat;
 import dev.shunt.ep.kernels.internal.RowPath;
 import dev.shunt.ep.kernels.internal.ll.LowLatency;
+import dev.shunt.internal.Require;
 import dev.shunt.quant.ScaleLayout;
-import java.util.ArrayList;
-import java.util.List;
 import org.jspecify.annotations.Nullable;
 
 /** A handle whose routing travels with its first dispatch. */
@@ -22,16 +22,12 @@ final class LowLatencyHandle extends Handle {
     private final LowLatency kernels;
     private final int groups;
     private final @Nullable Workspace workspace;
-    private boolean dispatched;
-
-    // The ids and weights, until a dispatch has read them.
-    private final List<Tensor> unreadRouting = new ArrayList<>(2);
 
     LowLatencyHandle(Parts parts, LowLatency kernels) {
         super(parts, kernels.keptRoutes());
         this.kernels = kernels;
         groups = geometry.groups(team.rank());
-        workspace = geometry.handle().workspace() ? new Workspace(check, team.rank()) : null;
+        workspace = geometry.handle().workspace() ? new Workspace(check, routing, team.rank()) : null;
     }
 
     @Override
@@ -54,8 +50,11 @@ final class LowLatencyHandle extends Handle {
                 workspace.checkVacant();
             }
             Tensor counts = allocate(owner, DType.INT32, groups);
-            if (geometry.isExpertMajor()) {
+            if (geometry.weighsInCombine()) {
                 return Received.expertMajor(tokens, counts);
+            }
+            if (geometry.isExpertMajor()) {
+                return Received.expertMajor(tokens, counts, allocate(owner, DType.FP32, groups, geometry.groupRows()));
             }
             long[] shape = {groups, geometry.groupRows(), geometry.topK()};
             return Received.rankMajor(
@@ -71,45 +70,40 @@ final class LowLatencyHandle extends Handle {
     @Override
     void reroute(Tensor ids, Tensor weights, Stream stream) {
         if (workspace != null) {
-            workspace.checkBetweenSteps(stream);
+            workspace.checkBetweenSteps();
         }
-        kernels.route(ids, weights);
-        dispatched = false;
-        unreadRouting.clear();
-        unreadRouting.add(ids);
-        unreadRouting.add(weights);
+        routing.routed((int) ids.size(0), ids, weights);
     }
 
     @Override
     void awaitsComplete(Received received, Tensor tokens, @Nullable Tensor scales) {
         awaitsComplete(countsOf(received));
-        if (!geometry.isExpertMajor()) {
-            awaitsComplete(received.ids());
-            awaitsComplete(received.weights());
-        }
+        awaitsComplete(idsOf(received));
+        awaitsComplete(weightsOf(received));
     }
 
     @Override
     void dispatch(Received received, boolean split, Stream stream) {
         checkReceived(received);
         Consignment rows = shipping.seal(received);
-        check.open("the ids and weights given to route", unreadRouting);
-        for (int i = 0; i < unreadRouting.size(); i++) {
-            check.read("the ids and weights given to route", unreadRouting.get(i));
-        }
+        checkUnread(routing.unreadIds());
+        checkUnread(routing.unreadWeights());
         checkSplittable(split);
         if (workspace != null) {
             workspace.checkTokens(received.tokens());
-            workspace.takeTurn(Operation.DISPATCH, stream);
+            workspace.takeTurn(Operation.DISPATCH);
         }
-        if (geometry.isExpertMajor()) {
-            kernels.labelInto(countsOf(received), null, null);
-        } else {
-            kernels.labelInto(countsOf(received), received.ids(), received.weights());
-        }
+        kernels.labelInto(countsOf(received), idsOf(received), weightsOf(received));
+        kernels.route(routing.unreadIds(), routing.unreadWeights());
         kernels.dispatch(rows, split, stream);
-        dispatched = true;
-        unreadRouting.clear();
+        routing.dispatched((int) rows.input().size(0));
+    }
+
+    private void checkUnread(@Nullable Tensor given) {
+        if (given != null) {
+            check.open("the ids and weights given to route", given);
+            check.read("the ids and weights given to route", given);
+        }
     }
 
     private void checkReceived(Received received) {
@@ -130,8 +124,23 @@ final class LowLatencyHandle extends Handle {
             check.tensor(
                     "received weights", received.weights(), DType.FP32, groups, geometry.groupRows(), geometry.topK());
             check.written("received ids", received.ids());
+        } else if (received.hasWeights()) {
+            check.matrix("received weights", received.weights(), DType.FP32, groups, geometry.groupRows());
+        } else if (!geometry.weighsInCombine()) {
+            throw check.refusal("is on a handle whose experts apply the weights, but got nowhere to put them; give"
+                    + " Received.expertMajor a tensor for them, or use withWeightsInCombine(true)");
+        }
+        if (received.hasWeights()) {
             check.written("received weights", received.weights());
         }
+    }
+
+    private @Nullable Tensor idsOf(Received received) {
+        return geometry.isExpertMajor() ? null : received.ids();
+    }
+
+    private static @Nullable Tensor weightsOf(Received received) {
+        return received.hasWeights() ? received.weights() : null;
     }
 
     private Tensor countsOf(Received received) {
@@ -150,27 +159,39 @@ final class LowLatencyHandle extends Handle {
     }
 
     private void combine(String call, Tensor expertOutput, Tensor output, boolean split, Stream stream) {
-        int batch = beginMove(call, stream);
-        if (!dispatched) {
-            throw check.wrongState("has nothing to bring home; call dispatch after route");
+        Require.nonNull(expertOutput, "expertOutput");
+        Require.nonNull(output, "output");
+        try {
+            beginMove(call, stream);
+            if (routing.combinableBatch() == RoutingState.NONE) {
+                throw check.wrongState("has nothing to bring home; call dispatch after route");
+            }
+            int batch = batchOf(output, routing.combinableBatch());
+            EpConfig config = geometry.config();
+            check.tensor("expertOutput", expertOutput, config.dtype(), groups, geometry.groupRows(), config.hidden());
+            check.batch("output", output, batch);
+            check.written("output", output);
+            check.read("expertOutput", expertOutput);
+            checkSplittable(split);
+            check.lendable("expertOutput", expertOutput);
+            if (workspace != null) {
+                workspace.takeTurn(Operation.COMBINE);
+            }
+            kernels.combine(expertOutput, output, split, stream);
+            endMove(Operation.COMBINE, batch, split, stream);
+        } finally {
+            Lifetime.endCall();
         }
-        EpConfig config = geometry.config();
-        check.tensor("expertOutput", expertOutput, config.dtype(), groups, geometry.groupRows(), config.hidden());
-        check.batch("output", output, batch);
-        check.written("output", output);
-        check.read("expertOutput", expertOutput);
-        checkSplittable(split);
-        check.lendable("expertOutput", expertOutput);
-        if (workspace != null) {
-            workspace.takeTurn(Operation.COMBINE, stream);
-        }
-        kernels.combine(expertOutput, output, split, stream);
-        endMove(Operation.COMBINE, split, stream);
     }
 
     @Override
-    void finish(Operation operation, Stream stream) {
-        kernels.complete(operation, stream);
+    void save(SplitCall send) {
+        kernels.save(send.operation, send.arguments);
+    }
+
+    @Override
+    void finish(SplitCall send, Stream stream) {
+        kernels.complete(send.operation, send.arguments, stream);
     }
 
     private void checkSplittable(boolean split) {

@@ -1,9 +1,8 @@
 package dev.shunt.ep.internal;
 
-import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
+import dev.shunt.device.internal.Capture;
 import dev.shunt.device.internal.DenseTensor;
-import dev.shunt.device.internal.WorkQueue;
 import dev.shunt.ep.kernels.internal.Operation;
 import org.jspecify.annotations.Nullable;
 
@@ -13,14 +12,14 @@ import org.jspecify.annotations.Nullable;
  */
 final class Workspace {
     private final CallChecker check;
+    private final RoutingState routing;
     private final int rank;
     private @Nullable Tensor tokens;
+    private Operation next = Operation.DISPATCH;
 
-    // Null once a call has been captured: only the kernels know in what order graphs run, and they check it too.
-    private @Nullable Operation next = Operation.DISPATCH;
-
-    Workspace(CallChecker check, int rank) {
+    Workspace(CallChecker check, RoutingState routing, int rank) {
         this.check = check;
+        this.routing = routing;
         this.rank = rank;
     }
 
@@ -44,23 +43,24 @@ final class Workspace {
     }
 
     /** New routing would leave a dispatch with no combine to follow it. */
-    void checkBetweenSteps(Stream stream) {
-        checkNext(Operation.DISPATCH, stream);
+    void checkBetweenSteps() {
+        checkNext(Operation.DISPATCH);
     }
 
     /** The last check of a call. */
-    void takeTurn(Operation operation, Stream stream) {
-        checkNext(operation, stream);
-        if (next != null) {
-            next = operation == Operation.DISPATCH ? Operation.COMBINE : Operation.DISPATCH;
+    void takeTurn(Operation operation) {
+        checkNext(operation);
+        Operation following = operation == Operation.DISPATCH ? Operation.COMBINE : Operation.DISPATCH;
+        if (routing.isCapturing()) {
+            Capture.onLaunch(() -> next = following);
+        } else {
+            next = following;
         }
     }
 
-    private void checkNext(Operation operation, Stream stream) {
-        if (next != null && ((WorkQueue) stream).isCapturing()) {
-            next = null;
-        }
-        if (next != null && next != operation) {
+    // Only the kernels know in what order graphs run, and they check it too.
+    private void checkNext(Operation operation) {
+        if (next != operation && !routing.isCapturing() && !routing.isInForeignGraph()) {
             throw check.wrongState("is out of turn: with a workspace, dispatch and combine alternate; call " + next
                     + " first, or use a handle without withWorkspace");
         }

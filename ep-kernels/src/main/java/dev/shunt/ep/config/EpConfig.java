@@ -1,10 +1,9 @@
 package dev.shunt.ep.config;
 
-import static java.util.Objects.requireNonNull;
-
 import dev.shunt.comm.internal.Deadline;
 import dev.shunt.device.DType;
 import dev.shunt.ep.kernels.internal.Limit;
+import dev.shunt.internal.Require;
 import java.time.Duration;
 import java.util.Optional;
 import java.util.OptionalInt;
@@ -176,6 +175,7 @@ public final class EpConfig {
 
         /** The type of tokens: BF16 (the default), FP16 or FP32. */
         public Builder dtype(DType type) {
+            Require.nonNull(type, "type");
             if (type != DType.BF16 && type != DType.FP16 && type != DType.FP32) {
                 throw new IllegalArgumentException("tokens must be BF16, FP16 or FP32, but dtype is " + type);
             }
@@ -185,7 +185,8 @@ public final class EpConfig {
 
         /** Where the experts are, instead of {@link Placement#contiguous}. */
         public Builder placement(Placement table) {
-            placement = requireNonNull(table);
+            Require.nonNull(table, "table");
+            placement = table;
             return this;
         }
 
@@ -197,19 +198,22 @@ public final class EpConfig {
 
         /** {@link Transfer#AUTO} by default. */
         public Builder transfer(Transfer choice) {
-            transfer = requireNonNull(choice);
+            Require.nonNull(choice, "choice");
+            transfer = choice;
             return this;
         }
 
         /** {@link ZeroCopy#AUTO} by default. */
         public Builder zeroCopy(ZeroCopy choice) {
-            zeroCopy = requireNonNull(choice);
+            Require.nonNull(choice, "choice");
+            zeroCopy = choice;
             return this;
         }
 
         /** {@link ExpertIds#LOCAL} by default. */
         public Builder expertIds(ExpertIds numbering) {
-            expertIds = requireNonNull(numbering);
+            Require.nonNull(numbering, "numbering");
+            expertIds = numbering;
             return this;
         }
 
@@ -264,6 +268,7 @@ public final class EpConfig {
 
         /** How long dispatch and combine wait for a peer; by default, the communicator's timeout. */
         public Builder timeout(Duration deadline) {
+            Require.nonNull(deadline, "deadline");
             timeout = Deadline.check(deadline);
             return this;
         }

@@ -2,6 +2,7 @@ package dev.shunt.ep.config;
 
 import dev.shunt.device.DType;
 import dev.shunt.ep.kernels.internal.Limit;
+import dev.shunt.internal.Require;
 
 /**
  * Tokens that the caller has quantized. Dispatch moves their payload and scales untouched.
@@ -13,6 +14,8 @@ import dev.shunt.ep.kernels.internal.Limit;
 public record Forwarding(DType payloadType, DType scaleType, int scalesPerToken) {
     /** Refuses types of more than four bytes. */
     public Forwarding {
+        Require.nonNull(payloadType, "payloadType");
+        Require.nonNull(scaleType, "scaleType");
         if (payloadType.bytes() > Float.BYTES || scaleType.bytes() > Float.BYTES) {
             throw new IllegalArgumentException("a payload and its scales have elements of at most 4 bytes, but got "
                     + payloadType + " and " + scaleType);

@@ -1,8 +1,7 @@
 package dev.shunt.ep.config;
 
-import static java.util.Objects.requireNonNull;
-
 import dev.shunt.ep.kernels.internal.Limit;
+import dev.shunt.internal.Require;
 import dev.shunt.quant.Recipe;
 import java.util.List;
 import java.util.Optional;
@@ -23,7 +22,7 @@ public final class HandleConfig {
         int alignment = 1;
         OptionalInt capacity = OptionalInt.empty();
         Overflow overflow = Overflow.FAIL;
-        boolean weightsInCombine;
+        Optional<Boolean> weightsInCombine = Optional.empty();
         Optional<Recipe> dispatchRecipe = Optional.empty();
         Optional<Forwarding> forwarding = Optional.empty();
         CombineFormat combineFormat = CombineFormat.PLAIN;
@@ -37,7 +36,8 @@ public final class HandleConfig {
 
     /** On lane 0, with the group's {@code maxTokens}, no padding or quantization, and room for the worst case. */
     public static HandleConfig of(Layout layout) {
-        return new HandleConfig(requireNonNull(layout), new Values());
+        Require.nonNull(layout, "layout");
+        return new HandleConfig(layout, new Values());
     }
 
     /** Handles on different lanes can be in flight together. */
@@ -60,15 +60,24 @@ public final class HandleConfig {
 
     /** High throughput: a rank receives at most this many rows, padding included. */
     public HandleConfig withCapacity(int rows, Overflow policy) {
+        Require.nonNull(policy, "policy");
         return with(copy -> {
             copy.capacity = OptionalInt.of(Limit.CAPACITY.check(rows));
-            copy.overflow = requireNonNull(policy);
+            copy.overflow = policy;
         });
     }
 
-    /** Expert-major: combine multiplies each row by its weight, as with low latency it always does. */
+    /** The same as {@code withWeightsInCombine(true)}. */
     public HandleConfig withWeightsInCombine() {
-        return with(copy -> copy.weightsInCombine = true);
+        return withWeightsInCombine(true);
+    }
+
+    /**
+     * Expert-major: whether combine multiplies each row by its weight. If not, it only adds, and the experts apply
+     * {@code Received.weights()}. Left unsaid, it does with low latency, but not with high throughput.
+     */
+    public HandleConfig withWeightsInCombine(boolean applied) {
+        return with(copy -> copy.weightsInCombine = Optional.of(applied));
     }
 
     /**
@@ -77,6 +86,7 @@ public final class HandleConfig {
      * @param recipe {@code fp8(1, 128)}, with round scales or without, or {@code mxfp8()}
      */
     public HandleConfig withQuantizedDispatch(Recipe recipe) {
+        Require.nonNull(recipe, "recipe");
         if (!DISPATCH_RECIPES.contains(recipe)) {
             throw new IllegalArgumentException("dispatch quantizes by one of " + DISPATCH_RECIPES + ", but got "
                     + recipe + "; use a Quantizer first, and withForwardedDispatch");
@@ -89,6 +99,7 @@ public final class HandleConfig {
 
     /** Dispatch takes tokens that are quantized already, with their scales. It replaces any recipe. */
     public HandleConfig withForwardedDispatch(Forwarding tokens) {
+        Require.nonNull(tokens, "tokens");
         return with(copy -> {
             copy.forwarding = Optional.of(tokens);
             copy.dispatchRecipe = Optional.empty();
@@ -97,7 +108,8 @@ public final class HandleConfig {
 
     /** Combine compresses each rank's share of a token. Its tensors keep the group's type. */
     public HandleConfig withQuantizedCombine(CombineFormat format) {
-        return with(copy -> copy.combineFormat = requireNonNull(format));
+        Require.nonNull(format, "format");
+        return with(copy -> copy.combineFormat = format);
     }
 
     /**
@@ -144,8 +156,13 @@ public final class HandleConfig {
         return values.overflow;
     }
 
-    /** See {@link #withWeightsInCombine}. */
+    /** Whether they were asked for; see {@link #withWeightsInCombine(boolean)}. */
     public boolean weightsInCombine() {
+        return values.weightsInCombine.orElse(false);
+    }
+
+    /** Empty if it was left unsaid; see {@link #withWeightsInCombine(boolean)}. */
+    public Optional<Boolean> statedWeightsInCombine() {
         return values.weightsInCombine;
     }
 

@@ -1,6 +1,7 @@
 package dev.shunt.ep.config;
 
 import dev.shunt.ep.kernels.internal.Limit;
+import dev.shunt.internal.Require;
 import java.util.Arrays;
 import java.util.Objects;
 import java.util.stream.IntStream;
@@ -41,6 +42,7 @@ public final class Placement {
 
     /** Expert {@code e} on rank {@code rankOfExpert[e]}. A rank may hold none. */
     public static Placement ofTable(int ranks, int[] rankOfExpert) {
+        Require.nonNull(rankOfExpert, "rankOfExpert");
         checkSizes(ranks, rankOfExpert.length);
         return new Placement(ranks, rankOfExpert.clone());
     }

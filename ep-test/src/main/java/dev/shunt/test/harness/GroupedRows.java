@@ -10,7 +10,10 @@ import dev.shunt.test.reference.Compression;
 import dev.shunt.test.reference.Reference;
 import dev.shunt.test.reference.Reference.Row;
 import dev.shunt.test.reference.Summing;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.List;
 import java.util.Optional;
 
@@ -21,6 +24,7 @@ final class GroupedRows implements ExpertSide {
     private final int rank;
     private final int groupRows;
     private final Compression compression;
+    private final boolean expertsWeigh;
     private final ParcelTensors tokens;
     private final GuardedTensor expertOutput;
     private final GuardedTensor counts;
@@ -42,6 +46,7 @@ final class GroupedRows implements ExpertSide {
         groupRows = expertMajor ? reference.ranks() * maxTokens : maxTokens;
         long[] rows = {count, groupRows, config.hidden()};
         long[] entries = {expertMajor ? 0 : count, groupRows, config.topK()};
+        expertsWeigh = !geometry.handle().statedWeightsInCombine().orElse(true) && expertMajor;
         tokens = ParcelTensors.toReceive(
                 geometry.handle().workspace()
                         ? (name, dtype, shape) -> rig.workspaceOf(handle)
@@ -54,11 +59,18 @@ final class GroupedRows implements ExpertSide {
         expertOutput = rig.allocateShared("expertOutput", usage, usage.expertsInWindow(), config.dtype(), rows);
         counts = rig.allocate("counts", usage, DType.INT32, count);
         ids = rig.allocate("received ids", usage, usage.idType(), entries);
-        weights = rig.allocate("received weights", usage, DType.FP32, entries);
-        received = tokens.withScales(
-                expertMajor
-                        ? Received.expertMajor(tokens.rows(), counts.tensor())
-                        : Received.rankMajor(tokens.rows(), counts.tensor(), ids.tensor(), weights.tensor()));
+        weights = rig.allocate(
+                "received weights", usage, DType.FP32, expertsWeigh ? new long[] {count, groupRows} : entries);
+        received = tokens.withScales(receivedWithoutScales());
+    }
+
+    private Received receivedWithoutScales() {
+        if (!reference.expertMajor()) {
+            return Received.rankMajor(tokens.rows(), counts.tensor(), ids.tensor(), weights.tensor());
+        }
+        return expertsWeigh
+                ? Received.expertMajor(tokens.rows(), counts.tensor(), weights.tensor())
+                : Received.expertMajor(tokens.rows(), counts.tensor());
     }
 
     @Override
@@ -99,7 +111,7 @@ final class GroupedRows implements ExpertSide {
 
     @Override
     public Summing summing() {
-        return Summing.direct(reference.ranks(), compression);
+        return Summing.direct(reference.ranks(), !expertsWeigh, compression);
     }
 
     /** Checks the rows within the counts, and then overwrites them with the experts' output. */
@@ -113,6 +125,20 @@ final class GroupedRows implements ExpertSide {
                     .delivered(ofGroup.get(row).token())
                     .row());
             rows.writeRows(first, ofGroup.size(), row -> encoder.outputFor(ofGroup.get(row)));
+        }
+    }
+
+    private void checkRowWeights() {
+        List<Integer> experts = reference.expertsOn(rank);
+        for (int group = 0; group < groups.size(); group++) {
+            int expert = experts.get(group);
+            ByteBuffer expected = ByteBuffer.allocate(groupRows * Float.BYTES).order(ByteOrder.LITTLE_ENDIAN);
+            Arrays.fill(expected.array(), GuardedTensor.POISON);
+            groups.get(group).stream()
+                    .flatMap(row -> reference.choicesOn(rank, row.token()).stream())
+                    .filter(choice -> choice.expert() == expert)
+                    .forEach(choice -> expected.putFloat(choice.weight()));
+            weights.expectRows(group, 1, 1, row -> expected.array());
         }
     }
 
@@ -135,7 +161,11 @@ final class GroupedRows implements ExpertSide {
                 slots.add(row < rows.size() ? Optional.of(rows.get(row)) : Optional.empty());
             }
         }
-        encoder.expectLabels(ids, weights, rank, slots);
+        if (expertsWeigh) {
+            checkRowWeights();
+        } else {
+            encoder.expectLabels(ids, weights, rank, slots);
+        }
         List.of(counts, ids, weights).forEach(GuardedTensor::expectGuardsIntact);
         tokens.both().forEach(GuardedTensor::expectGuardsIntact);
     }

@@ -75,7 +75,12 @@ public final class Rig implements AutoCloseable {
 
     /** Collective: a new handle, and buffers for it. */
     public Step newStep(HandleConfig handle, Usage usage) {
-        return new Step(this, newHandle(handle, usage), usage, Shipment.of(group.config(), handle));
+        return stepOn(newHandle(handle, usage), handle, usage);
+    }
+
+    /** Collective: buffers for a handle that was made with {@code config}. */
+    public Step stepOn(EpHandle handle, HandleConfig config, Usage usage) {
+        return new Step(this, handle, usage, Shipment.of(group.config(), config));
     }
 
     /** Collective. */

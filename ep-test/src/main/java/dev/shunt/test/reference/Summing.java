@@ -14,8 +14,8 @@ import java.util.Set;
  */
 public record Summing(List<Integer> nodeOfRank, boolean weighted, Set<Row> dropped, Compression compression) {
     /** As low latency does. */
-    public static Summing direct(int ranks, Compression compression) {
-        return new Summing(Collections.nCopies(ranks, 0), true, Set.of(), compression);
+    public static Summing direct(int ranks, boolean weighted, Compression compression) {
+        return new Summing(Collections.nCopies(ranks, 0), weighted, Set.of(), compression);
     }
 
     /** With no weights, and no compression. */

@@ -17,6 +17,7 @@ import dev.shunt.reshard.ReshardPlan;
 import dev.shunt.reshard.Resharder;
 import dev.shunt.reshard.Shard;
 import dev.shunt.test.harness.Expect;
+import dev.shunt.test.harness.SmHolder;
 import dev.shunt.test.reference.GlobalTensor;
 import dev.shunt.test.reference.Slice;
 import dev.shunt.test.reshard.Errand;
@@ -52,6 +53,7 @@ final class ReshardPlanCases {
                 new Case("reshard/twoHundredCallsEachOnANewStream", 4, 3, ReshardPlanCases::newStreams),
                 new Case("reshard/graphIsReplayedBetweenOtherPlansRuns", 4, 2, ReshardPlanCases::graph),
                 new Case("reshard/thousandTensorsTakeAtMostFourLaunches", 4, ReshardPlanCases::manyTensors),
+                new Case("reshard/runsWhileAnotherKernelHoldsAnSm", 2, 2, ReshardPlanCases::heldSm),
                 new Case("reshard/eachPathIsTaken", 4, ReshardPlanCases::paths),
                 new Case("reshard/sourcesAreHeldUntilASlowRankIsDone", 4, ReshardPlanCases::slowRank),
                 new Case("reshard/onlyRanksThatExchangeWaitForEachOther", 4, ReshardPlanCases::independent),
@@ -111,6 +113,18 @@ final class ReshardPlanCases {
                 trial.check(resharder, seed);
                 other.run(resharder, second, seed);
             }
+        }
+    }
+
+    /** It has more tiles than the GPU has SMs, so that its grids would fill them all. */
+    private static void heldSm(Communicator communicator) {
+        ReshardConfig config = SMALL_BUCKETS.withBuckets(2, 1 << 18).withChunkBytes(512);
+        try (Trial trial = new Trial(
+                        communicator, List.of(rowsToColumns(1, bf16("w", 1024, 512), BF16)), Trial.Memory.PLAIN);
+                Resharder resharder = Resharder.create(communicator, config);
+                ReshardPlan plan = trial.plan(resharder).build()) {
+            SmHolder.during(Team.of(communicator), () -> trial.run(resharder, plan, 1));
+            trial.run(resharder, plan, 2);
         }
     }
 

@@ -7,6 +7,12 @@ import dev.shunt.device.DType;
 import dev.shunt.device.Tensor;
 import dev.shunt.ep.config.Algorithm;
 import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.HandleConfig;
+import dev.shunt.ep.config.Layout;
+import dev.shunt.test.harness.Rig;
+import dev.shunt.test.harness.Split;
+import dev.shunt.test.harness.Step;
+import dev.shunt.test.harness.Usage;
 import dev.shunt.test.reference.Batch;
 import dev.shunt.test.reference.Routers;
 import dev.shunt.test.reference.Token;
@@ -39,7 +45,26 @@ record RoutingCases(Algorithm algorithm) {
                         Batch.evenly(4, 32)),
                 new Case("routing/emptyTensorsMayHaveAddressZero", 2, this::addressZero),
                 new Case("routing/tokenHasTheSameBitsAloneInABatchAndFromAnotherRank", 4, this::sameBits),
+                new Case("routing/weightsAreAppliedWhereTheHandleSays", 3, this::statedWeights),
                 new Case("routing/isKeptAfterItsTensorsAreReused", 3, this::kept));
+    }
+
+    private void statedWeights(Communicator communicator) {
+        try (Rig rig = new Rig(communicator, small().build())) {
+            for (boolean inCombine : new boolean[] {false, true}) {
+                Step step =
+                        rig.newStep(HandleConfig.of(Layout.EXPERT_MAJOR).withWeightsInCombine(inCombine), Usage.PLAIN);
+                for (Usage usage : List.of(
+                        Usage.PLAIN, Usage.PLAIN.withWindows(Usage.Windows.ALL), Usage.PLAIN.withSplit(Split.BOTH))) {
+                    Step sibling = step.sibling(usage);
+                    for (int tokens : Fixtures.batchSizesOf(rig.group().config())) {
+                        Batch batch = Batch.generate(tokens, Batch.evenly(3, tokens), Routers.messy(32, 8));
+                        sibling.run(batch);
+                        sibling.runOnKeptRouting(batch);
+                    }
+                }
+            }
+        }
     }
 
     private Case batches(String name, Batch.Router router, int[]... counts) {

@@ -37,6 +37,7 @@ public final class Suite {
                 new RoutingCases(algorithm).all(),
                 new ZeroCopyCases(algorithm).all(),
                 new QuantizedCases(algorithm).all(),
+                new CaptureCases(algorithm).all(),
                 new RandomCases(algorithm).all()));
     }
 

@@ -35,7 +35,9 @@ struct alignas(64) PeerSignals {
 // The start of a rank's signal window. One PeerSignals for each rank follows it.
 struct alignas(128) SignalBoard {
     u64 epoch;                // of the operation last sent
+    u64 pending;              // the tag of a send that awaits its complete, or 0
     u32 blocks[kSignalCount]; // how many have reached each signal
+    u32 pendingReaders;       // and how many have read that tag
 
     SHUNT_INLINE PeerSignals& from(u32 rank) { return reinterpret_cast<PeerSignals*>(this + 1)[rank]; }
 };

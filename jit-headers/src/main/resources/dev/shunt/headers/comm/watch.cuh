@@ -17,6 +17,7 @@ enum FaultKind : u32 {
     kStalled,
     kOutOfTurn,
     kOtherBatch,
+    kUnpaired,
 };
 
 struct Fault {

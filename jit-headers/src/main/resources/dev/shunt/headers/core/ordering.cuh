@@ -54,13 +54,13 @@ SHUNT_INLINE void storeReleaseToGrid(u64* address, u64 value) {
 
 // True for the last block of the grid to call it, which has then seen all that the others wrote before their calls.
 // The counter wraps to zero, ready for the next launch.
-SHUNT_INLINE bool arriveLast(u32* counter) {
+SHUNT_INLINE bool arriveLast(u32* counter, u32 blocks = gridDim.x) {
     u32 earlier;
     asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
                  : "=r"(earlier)
-                 : "l"(counter), "r"(gridDim.x - 1)
+                 : "l"(counter), "r"(blocks - 1)
                  : "memory");
-    return earlier == gridDim.x - 1;
+    return earlier == blocks - 1;
 }
 
 // From sm_90, a kernel whose launcher allows it may start before the one ahead of it in the stream has ended. It

@@ -42,6 +42,7 @@ struct Frame {
     u64 note;
     u32 operation;
     u32 phases;
+    u64 splitTag; // in the first launch of each half of a split call; otherwise 0
 };
 
 template <typename A>
@@ -143,12 +144,27 @@ private:
         bool hasFailed = false;
         if (threadIdx.x == kWorkers) {
             const u64 last = a.frame.signals.own->epoch;
+            const u64 pending = a.frame.signals.own->pending;
             hasFailed = a.frame.watch.hasFailed();
-            hasFailed |= !check(last + sends());
+            hasFailed |= !isPaired(pending) | !check(last + sends());
             sharedEpoch() = last + sends();
+            if (SHUNT_RARELY(a.frame.splitTag != 0) && !hasFailed) notePending();
         }
         awaitPrefetches();
         return uniform(__syncthreads_or(hasFailed));
+    }
+
+    // The host cannot know in what order graphs run.
+    SHUNT_INLINE bool isPaired(u64 pending) const {
+        const bool paired = sends() ? pending == 0 : a.frame.splitTag == 0 || pending == a.frame.splitTag;
+        if (SHUNT_RARELY(!paired)) a.frame.watch.fail({kUnpaired, a.frame.operation, sends()});
+        return paired;
+    }
+
+    SHUNT_INLINE void notePending() const {
+        SignalBoard& board = *a.frame.signals.own;
+        if (atomicInc(&board.pendingReaders, gridDim.x - 1) == gridDim.x - 1)
+            board.pending = sends() ? a.frame.splitTag : 0;
     }
 };
 

@@ -124,6 +124,7 @@ struct Arguments {
     u32 scanShift;        // the log of the lanes that sum one bucket over the sources
     u32 partialsPerToken; // the most ranks that a token visits
     u32 recordsOffset;    // in a part of the routing buffer, after the counts
+    u32 weighted;         // whether combine multiplies each row by its weight
     LaneBuffer routing;
     LaneBuffer marked;
     u64 stagingPartBytes; // 0 where there is only a send buffer

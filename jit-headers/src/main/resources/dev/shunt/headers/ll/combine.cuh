@@ -61,15 +61,6 @@ struct CombineSignaller {
     SHUNT_INLINE bool wantsMarked() const { return step.says({traits}, Mode::kWantsMarked); }
 };
 
-// For one thread of each block. The host cannot know which of its graphs ran last.
-template <typename S>
-SHUNT_INLINE bool followsItsDispatch(const Arguments& a, const Summary& summary, u64 epoch) {
-    if (!Step<S>::takeTurn(a, summary.turn, epoch, false)) return false;
-    if (SHUNT_RARELY(summary.batch != a.batch))
-        a.frame.watch.fail({kOtherBatch, a.frame.operation, 0, a.batch, summary.batch});
-    return summary.batch == a.batch;
-}
-
 template <typename S>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm) combine(const __grid_constant__ Arguments a) {
     __shared__ CombineMemory<S> memory;
@@ -83,7 +74,8 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) combine(const __grid_c
         if (a.frame.signals.ranks > 1) PartialSums<S>::prefetchArrivals(a);
         Totals<S>::prefetchEntries(a);
     }
-    const Step<S> step(a, [&](u64 epoch) { return followsItsDispatch<S>(a, shared.summary = *a.kept.summary, epoch); });
+    const Step<S> step(a,
+                       [&](u64 epoch) { return Step<S>::follows(a, shared.summary = *a.kept.summary, epoch, false); });
     if (step.failed) return;
     const u32 traits = uniform(shared.summary.traits);
     if (isSignaller()) {

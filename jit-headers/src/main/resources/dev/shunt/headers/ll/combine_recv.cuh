@@ -61,7 +61,7 @@ private:
         u32 slot = 0;
         if (present) { // loaded together, before the route says which are needed
             route = step.unlessAbsent({a.kept.routes[index]});
-            if constexpr (S::kExpertMajor) term.weight = a.kept.weights[index];
+            if (S::kExpertMajor && a.weighted) term.weight = a.kept.weights[index];
             slot = a.kept.slots[index];
         }
 

@@ -53,7 +53,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) dispatch(const __grid_
         Sender<S>::prefetchInputs(a);
         counter.countChunk(0);
     }
-    const Step<S> step(a, [&](u64 epoch) { return Step<S>::takeTurn(a, a.kept.summary->turn, epoch, true); });
+    const Step<S> step(a, [&](u64 epoch) { return Step<S>::follows(a, *a.kept.summary, epoch, true); });
     bool sound = !step.failed;
     if (isSignaller()) {
         if (step.isAlone()) admitLaterKernels();

@@ -76,13 +76,16 @@ SHUNT_INLINE void keepArrival(const Step<S>& step, const TokenRecord& record, u3
     const u32 k = Entry<S>::k();
     const bool routed = record.isRouted<S>();
     const bool isRow = S::kExpertMajor ? routed : record.leads<S>();
-    a.kept.outputs[number * S::kTopK + k] = {isRow ? int(slot) : -1, S::kExpertMajor ? record.weight : 1.0f};
+    a.kept.outputs[number * S::kTopK + k] = {isRow ? int(slot) : -1,
+                                             S::kExpertMajor && a.weighted ? record.weight : 1.0f};
     if (record.leads<S>()) {
         const u32 wantsMarked = step.says(ofSource, Mode::kWantsMarked) ? Arrival::kWantsMarked : 0;
         a.kept.arrivals[number] = {step.isFar(source) ? position : record.token(), u16(source),
                                    u16(record.partial() | wantsMarked)};
     }
-    if constexpr (!S::kExpertMajor) {
+    if constexpr (S::kExpertMajor) {
+        if (routed && a.labels.weights != nullptr) a.labels.weights[slot] = record.weight;
+    } else {
         routed ? a.labels.write(slot * S::kTopK + k, record.localExpert(), record.weight)
                : a.labels.clear(slot * S::kTopK + k);
     }

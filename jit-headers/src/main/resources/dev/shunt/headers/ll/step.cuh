@@ -65,13 +65,13 @@ struct Step : LaneStep<Arguments> {
         prefetch(a.frame.windowTable + (a.frame.note >> kPlaceOffsetBits) * ranks + peer);
     }
 
-    // For that thread. With a workspace, dispatch and combine alternate. False for every block if this is out of turn.
-    static SHUNT_INLINE bool takeTurn(const Arguments& a, u64 last, u64 epoch, bool dispatches) {
-        if (!a.mode.has(Mode::kWorkspace) || !(a.frame.phases & kSend)) return true;
-        const u64 turn = epoch << 1 | dispatches;
-        const bool inTurn = last == turn || (last & 1) != dispatches; // another block may have taken it already
-        inTurn ? void(a.kept.summary->turn = turn) : a.frame.watch.fail({kOutOfTurn, a.frame.operation});
-        return inTurn;
+    // For that thread: whether the call may follow the handle's last, which the host cannot know of graphs.
+    static SHUNT_INLINE bool follows(const Arguments& a, Summary last, u64 epoch, bool dispatches) {
+        if (!takeTurn(a, last.turn, epoch, dispatches)) return false;
+        const bool usesKeptRoutes = !dispatches || ((a.frame.phases & kSend) && a.batch > 0 && a.topK.ids == nullptr);
+        if (!SHUNT_RARELY(usesKeptRoutes && last.batch != a.batch)) return true;
+        a.frame.watch.fail({kOtherBatch, a.frame.operation, 0, a.batch, last.batch});
+        return false;
     }
 
     SHUNT_INLINE bool isSplit() const { return a.frame.phases != (kSend | kComplete); }
@@ -222,6 +222,15 @@ struct Step : LaneStep<Arguments> {
     }
 
 private:
+    // With a workspace, dispatch and combine alternate. False for every block if this is out of turn.
+    static SHUNT_INLINE bool takeTurn(const Arguments& a, u64 last, u64 epoch, bool dispatches) {
+        if (!a.mode.has(Mode::kWorkspace) || !(a.frame.phases & kSend)) return true;
+        const u64 turn = epoch << 1 | dispatches;
+        const bool inTurn = last == turn || (last & 1) != dispatches; // another block may have taken it already
+        inTurn ? void(a.kept.summary->turn = turn) : a.frame.watch.fail({kOutOfTurn, a.frame.operation});
+        return inTurn;
+    }
+
     // Shares ranks out among a warp's lanes, this one included.
     template <typename Action>
     SHUNT_INLINE void forEachRank(u32 first, u32 stride, Action action) const {

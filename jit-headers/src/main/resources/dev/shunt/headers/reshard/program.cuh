@@ -3,6 +3,7 @@
 
 #include "comm/gin.cuh"
 #include "core/block.cuh"
+#include "core/residency.cuh"
 
 namespace shunt::reshard {
 
@@ -110,6 +111,7 @@ struct Arguments {
     const Wait* waits;
     const Post* posts;
     Step* steps;
+    Roster* roster;
     u32 signalRegion;
     u32 bucketRegion;
     u32 tag;

@@ -1,5 +1,5 @@
-// Runs some steps of a rank's program. Every block must be resident, since they wait for one another's posts.
-// The host half is HostRun.java.
+// Runs some steps of a rank's program, on those of the grid's blocks that are resident together, since they wait for
+// one another's posts. The host half is HostRun.java.
 #pragma once
 
 #include "reshard/cells.cuh"
@@ -8,6 +8,7 @@ namespace shunt::reshard {
 
 struct Runner {
     const Arguments& a;
+    const volatile ResidentBlocks& resident; // in shared memory, and read each time, since no register is free
 
     // False for a thread whose wait failed.
     SHUNT_INLINE bool await(u32 first, u32 end) const {
@@ -32,9 +33,9 @@ struct Runner {
     template <u32 kCellTypes>
     SHUNT_INLINE void move(u32 step) const {
         __shared__ u32 nextTiles[2][kCrews];
-        const u32 tiles = a.steps[step].tiles;
+        const u32 tiles = uniform(a.steps[step].tiles);
         const u32 crew = crewIndex();
-        u32 taken = crew * gridDim.x + blockIdx.x;
+        u32 taken = crew * resident.count + resident.index;
 #pragma unroll 1
         for (u32 turn = 0; taken < tiles; turn ^= 1) {
             // One ticket is drawn for each tile, so the counter ends the step at zero again.
@@ -43,7 +44,7 @@ struct Runner {
             const Segment& segment = a.segments[segmentOf(step, tile)];
             const u32 first = (tile - segment.firstTile) * segment.tileUnits;
             const Tile work = {a, a.moves[segment.move], segment, first, min(segment.count, first + segment.tileUnits)};
-            if (indexInCrew() == 0) nextTiles[turn][crew] = kCrews * gridDim.x + ticket;
+            if (indexInCrew() == 0) nextTiles[turn][crew] = kCrews * resident.count + ticket;
             if (work.move.kind < kPeak) {
                 moveRuns(work);
             } else if constexpr (kCellTypes != 0) {
@@ -56,7 +57,7 @@ struct Runner {
 
     // For one warp of every block, once the block has finished the step.
     SHUNT_INLINE void post(u32 step) const {
-        const bool last = laneIndex() == 0 && arriveLast(&a.steps[step].arrivals);
+        const bool last = laneIndex() == 0 && arriveLast(&a.steps[step].arrivals, resident.count);
         __syncwarp(); // passes what lane 0 acquired on to the other lanes
         if (!__any_sync(kWholeWarp, last)) return;
 #pragma unroll 1
@@ -101,9 +102,11 @@ private:
 
 template <u32 kCellTypes>
 __global__ void __launch_bounds__(kCrews* kCrewThreads, 1) run(const __grid_constant__ Arguments a) {
-    const Runner runner = {a};
+    __shared__ ResidentBlocks resident;
+    const Runner runner = {a, resident};
     const bool lost = threadIdx.x == 0 && (a.watch.hasFailed() || !a.watch.checkExchanged(a.tag, 0));
-    if (__syncthreads_or(lost)) return;
+    const bool late = threadIdx.x == kWarpSize && !resident.join(*a.roster);
+    if (__syncthreads_or(lost || late)) return;
 #pragma unroll 1
     for (u32 step = a.firstStep; step < a.endStep; ++step) {
         if (!__syncthreads_and(runner.await(a.steps[step].firstWait, a.steps[step + 1].firstWait))) return;

@@ -5,6 +5,7 @@ import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.DenseTensor;
+import dev.shunt.device.internal.Lifetime;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.device.internal.Trace;
 import dev.shunt.quant.Quantized;
@@ -53,19 +54,27 @@ public final class BlockKernels {
     }
 
     public void quantize(Tensor values, Quantized result, Stream stream) {
-        Trace.Span span = Trace.operation();
-        if (describe(quantizing, values, result, stream)) {
-            kernelsFor(values).quantize(matrices, stream);
+        try {
+            Trace.Span span = Trace.operation();
+            if (describe(quantizing, values, result, stream)) {
+                kernelsFor(values).quantize(matrices, stream);
+            }
+            span.end("quantize", Trace.NO_RANK, result.payload().bytes());
+        } finally {
+            Lifetime.endCall();
         }
-        span.end("quantize", Trace.NO_RANK, result.payload().bytes());
     }
 
     public void dequantize(Quantized source, Tensor values, Stream stream) {
-        Trace.Span span = Trace.operation();
-        if (describe(dequantizing, values, source, stream)) {
-            kernelsFor(values).dequantize(matrices, stream);
+        try {
+            Trace.Span span = Trace.operation();
+            if (describe(dequantizing, values, source, stream)) {
+                kernelsFor(values).dequantize(matrices, stream);
+            }
+            span.end("dequantize", Trace.NO_RANK, source.payload().bytes());
+        } finally {
+            Lifetime.endCall();
         }
-        span.end("dequantize", Trace.NO_RANK, source.payload().bytes());
     }
 
     private MatrixKernels kernelsFor(Tensor values) {

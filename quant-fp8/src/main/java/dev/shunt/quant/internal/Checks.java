@@ -1,7 +1,5 @@
 package dev.shunt.quant.internal;
 
-import static java.util.Objects.requireNonNull;
-
 import dev.shunt.device.DType;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
@@ -12,7 +10,7 @@ import dev.shunt.device.internal.Trace;
 /** Checks the arguments of one kind of call. It allocates only when it throws. */
 record Checks(Backend device, String call) {
     void stream(Stream stream) {
-        if (!device.drives(requireNonNull(stream))) {
+        if (!device.drives(stream)) {
             throw refusal("needs an open stream of " + device);
         }
     }

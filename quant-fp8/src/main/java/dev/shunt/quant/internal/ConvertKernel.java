@@ -7,6 +7,7 @@ import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Kernel;
 import dev.shunt.device.internal.KernelSource;
 import dev.shunt.device.internal.KernelSpec;
+import dev.shunt.device.internal.Lifetime;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.device.internal.StructLayout;
 import java.nio.ByteBuffer;
@@ -57,20 +58,24 @@ public final class ConvertKernel {
     }
 
     public void convert(Tensor source, Tensor target, Stream stream) {
-        check.stream(stream);
-        check.tensor("the source", source, from);
-        check.tensor("the target", target, to);
-        check.disjoint("the source and the target", source, target);
-        long count = countOf(source);
-        if (count != countOf(target)) {
-            throw check.refusal("needs as many numbers on both sides, but got " + source + " and " + target);
-        }
-        if (count > 0) {
-            kernel.arguments()
-                    .putLong(FROM, source.address())
-                    .putLong(TO, target.address())
-                    .putLong(COUNT, count);
-            kernel.launch((int) Math.min(Sizes.ceilDiv(count, MatrixKernels.THREADS * 8L), MOST_BLOCKS), stream);
+        try {
+            check.stream(stream);
+            check.tensor("the source", source, from);
+            check.tensor("the target", target, to);
+            check.disjoint("the source and the target", source, target);
+            long count = countOf(source);
+            if (count != countOf(target)) {
+                throw check.refusal("needs as many numbers on both sides, but got " + source + " and " + target);
+            }
+            if (count > 0) {
+                kernel.arguments()
+                        .putLong(FROM, source.address())
+                        .putLong(TO, target.address())
+                        .putLong(COUNT, count);
+                kernel.launch((int) Math.min(Sizes.ceilDiv(count, MatrixKernels.THREADS * 8L), MOST_BLOCKS), stream);
+            }
+        } finally {
+            Lifetime.endCall();
         }
     }
 

@@ -1,6 +1,7 @@
 package dev.shunt.comm.internal.launch;
 
 import dev.shunt.comm.internal.Deadline;
+import dev.shunt.comm.internal.ProcessLimits;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Cleanup;
 import java.io.IOException;
@@ -27,6 +28,16 @@ public final class Dialer {
 
     /** A proved connection to the {@link Reception} of a peer, which may not have started yet. */
     public static Link connect(Invitation invitation, int rank, int peer) {
+        return connect(invitation, rank, peer, false);
+    }
+
+    /** The same to rank 0, once it has admitted all ranks. Until then it may be restarted. */
+    static Link join(Invitation invitation, int rank) {
+        ProcessLimits.checkDescriptors(1, "a connection to rank 0");
+        return connect(invitation, rank, 0, true);
+    }
+
+    private static Link connect(Invitation invitation, int rank, int peer, boolean awaitsWelcome) {
         long startNs = System.nanoTime();
         while (true) {
             try (Cleanup onFailure = new Cleanup()) {
@@ -37,6 +48,9 @@ public final class Dialer {
                 channel.socket().connect(Invitation.resolve(invitation.address()), attemptMs);
                 Link link = Link.over(channel);
                 new Dialer(invitation, link, startNs).shakeHands(rank);
+                if (awaitsWelcome) {
+                    new Dialer(invitation, link, System.nanoTime() + Spoke.GRACE.toNanos()).awaitWelcome();
+                }
                 onFailure.transfer();
                 return link;
             } catch (IOException e) {
@@ -83,6 +97,13 @@ public final class Dialer {
                         .putInt(rank)
                         .putInt(invitation.size())
                         .flip()));
+    }
+
+    private void awaitWelcome() throws IOException {
+        Frame frame = receive();
+        if (frame.kind() != Frame.WELCOME) {
+            throw new ShuntException(frame.kind() == Frame.ERROR ? frame.text() : StarEnd.garbled(0));
+        }
     }
 
     private Frame receive() throws IOException {

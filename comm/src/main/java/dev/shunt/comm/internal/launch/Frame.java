@@ -1,7 +1,9 @@
 package dev.shunt.comm.internal.launch;
 
+import dev.shunt.comm.internal.Contribution;
 import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
+import org.jspecify.annotations.Nullable;
 
 /** One message of set-up. On the wire it is its kind (1 byte), its body's length (4), and the body. */
 record Frame(byte kind, ByteBuffer body) {
@@ -13,13 +15,43 @@ record Frame(byte kind, ByteBuffer body) {
     static final byte MESSAGE = 6;
     static final byte GIVING_UP = 7;
     static final byte NOTICE = 8;
+    static final byte REFUSAL = 9;
 
     static Frame of(byte kind, byte[] body) {
         return new Frame(kind, ByteBuffer.wrap(body));
     }
 
     static Frame error(String reason) {
-        return of(ERROR, reason.getBytes(StandardCharsets.UTF_8));
+        return ofText(ERROR, reason);
+    }
+
+    static Frame ofText(byte kind, String text) {
+        return of(kind, text.getBytes(StandardCharsets.UTF_8));
+    }
+
+    /** {@code | opens the call (1) | the call's length (1) | the call | the message |} */
+    static Frame of(Contribution contribution) {
+        byte[] call = contribution.call().getBytes(StandardCharsets.UTF_8);
+        ByteBuffer body = ByteBuffer.allocate(2 + call.length + contribution.message().length)
+                .put((byte) (contribution.opensCall() ? 1 : 0))
+                .put((byte) call.length)
+                .put(call)
+                .put(contribution.message());
+        return new Frame(MESSAGE, body.flip());
+    }
+
+    /** Null if it is garbled. */
+    @Nullable
+    Contribution takeContribution() {
+        if (kind != MESSAGE || body.remaining() < 2) {
+            return null;
+        }
+        boolean opensCall = body.get() != 0;
+        int callBytes = Byte.toUnsignedInt(body.get());
+        return callBytes > body.remaining()
+                ? null
+                : new Contribution(
+                        new String(take(callBytes), StandardCharsets.UTF_8), opensCall, take(body.remaining()));
     }
 
     boolean is(byte expectedKind, int bytes) {

@@ -1,22 +1,30 @@
 package dev.shunt.comm.internal.launch;
 
 import dev.shunt.comm.internal.Bootstrap;
+import dev.shunt.comm.internal.Contribution;
+import dev.shunt.comm.internal.Deadline;
+import dev.shunt.comm.internal.GatherCoordinator;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Sizes;
 import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.List;
-import java.util.Map;
-import java.util.TreeMap;
 import java.util.stream.IntStream;
+import org.jspecify.annotations.Nullable;
 
-/** Rank 0's end of the star. Its reply is each rank's message in turn, after its length. */
+/**
+ * Rank 0's end of the star. Its reply is each rank's message in turn, after its length. The lines are read in the
+ * background too, so ranks that give up are answered even while rank 0 is the one that is late.
+ */
 public final class Hub extends StarEnd {
     private final List<Line> members;
+    private final GatherCoordinator coordinator;
+    private @Nullable String ownRefusal;
 
-    private Hub(List<Line> members, Duration timeout) {
-        super(0, members.size() + 1, members, timeout);
+    private Hub(List<Line> members) {
+        super(0, members.size() + 1, members);
         this.members = members;
+        coordinator = new GatherCoordinator(members.size() + 1, this::refuse);
     }
 
     /** Waits for all the other ranks. */
@@ -28,41 +36,76 @@ public final class Hub extends StarEnd {
         } catch (ShuntException e) {
             throw new ShuntException("rank 0: " + e.getMessage(), e);
         }
-        Hub hub = over(links, invitation.timeout());
+        Hub hub = over(links);
         hub.sendToAll(Frame.of(Frame.WELCOME, new byte[0]));
         return hub;
     }
 
     /** The links are in the order of their ranks. */
-    static Hub over(List<Link> links, Duration timeout) {
-        return new Hub(
-                IntStream.range(0, links.size())
-                        .mapToObj(index -> new Line(index + 1, links.size() + 1, links.get(index)))
-                        .toList(),
-                timeout);
+    static Hub over(List<Link> links) {
+        return new Hub(IntStream.range(0, links.size())
+                .mapToObj(index -> new Line(index + 1, links.size() + 1, links.get(index)))
+                .toList());
     }
 
     @Override
-    List<byte[]> exchange(String purpose, byte[] message) {
-        Map<Integer, byte[]> messages = new TreeMap<>(Map.of(0, message));
+    Answer exchange(Contribution own, Duration timeout) {
+        contribute(own);
         long startNs = System.nanoTime();
-        while (messages.size() < size()) {
-            boolean patient = true;
-            for (Line member : members) {
-                patient &= collect(member, messages);
-            }
-            int missing = IntStream.range(0, size())
-                    .filter(rank -> !messages.containsKey(rank))
-                    .findFirst()
-                    .orElse(0);
-            if (missing != 0 && !(patient && pause(startNs))) {
-                throw new ShuntException(missed(missing, purpose));
-            }
-            if (!patient) {
-                throw new ShuntException(missed(0, purpose));
-            }
+        Answer answer = poll(this::decide);
+        while (answer == null) {
+            boolean patient = pause(startNs, timeout);
+            answer = poll(() -> patient ? decide() : decideOrGiveUp(own.call(), timeout));
         }
-        long bytes = messages.values().stream()
+        if (answer.refusal() == null) {
+            awaitSent(own.call(), timeout);
+        }
+        return answer;
+    }
+
+    @Override
+    boolean accept(int peer, Frame frame) {
+        if (frame.kind() == Frame.GIVING_UP) {
+            String[] callAndTimeout = frame.text().split("\n", 2);
+            if (callAndTimeout.length == 2) {
+                coordinator.giveUp(peer, missing -> missed(missing, callAndTimeout[0], callAndTimeout[1]));
+            }
+            return callAndTimeout.length == 2;
+        }
+        Contribution contribution = coordinator.isWaiting(peer) ? null : frame.takeContribution();
+        if (contribution != null) {
+            coordinator.contribute(peer, contribution);
+        }
+        return contribution != null;
+    }
+
+    private synchronized void contribute(Contribution own) {
+        ownRefusal = null;
+        coordinator.contribute(0, own);
+    }
+
+    private void refuse(String reason, int rank) {
+        if (rank == 0) {
+            ownRefusal = reason;
+        } else {
+            members.get(rank - 1).send(Frame.ofText(Frame.REFUSAL, reason));
+        }
+    }
+
+    private @Nullable Answer decideOrGiveUp(String call, Duration timeout) {
+        Answer answer = decide();
+        if (answer == null) {
+            coordinator.giveUp(0, missing -> missed(missing, call, Deadline.describe(timeout)));
+        }
+        return answer == null ? decide() : answer;
+    }
+
+    private @Nullable Answer decide() {
+        List<byte[]> messages = coordinator.complete();
+        if (messages == null) {
+            return ownRefusal == null ? null : Answer.refusing(ownRefusal);
+        }
+        long bytes = messages.stream()
                 .mapToLong(each -> Integer.BYTES + (long) each.length)
                 .sum();
         if (bytes > Link.MAX_FRAME_BYTES) {
@@ -70,31 +113,17 @@ public final class Hub extends StarEnd {
                     "the ranks' messages are " + Sizes.describe(bytes) + " in all, but the limit is 1 GiB");
         }
         ByteBuffer reply = ByteBuffer.allocate((int) bytes);
-        messages.values().forEach(each -> reply.putInt(each.length).put(each));
-        broadcast(new Frame(Frame.MESSAGE, reply.flip()), purpose);
-        return List.copyOf(messages.values());
+        messages.forEach(each -> reply.putInt(each.length).put(each));
+        sendToAll(new Frame(Frame.MESSAGE, reply.flip()));
+        return new Answer(messages, null);
     }
 
-    /** False if the rank has run out of patience. */
-    private boolean collect(Line member, Map<Integer, byte[]> messages) {
-        Frame frame = poll(member);
-        if (frame == null || frame.kind() == Frame.GIVING_UP) {
-            return frame == null;
-        }
-        if (frame.kind() != Frame.MESSAGE
-                || messages.put(member.peer(), frame.take(frame.body().remaining())) != null) {
-            throw outOfTurn(member.peer());
-        }
-        return true;
-    }
-
-    private void broadcast(Frame frame, String purpose) {
-        sendToAll(frame);
+    private void awaitSent(String call, Duration timeout) {
         long startNs = System.nanoTime();
         for (Line member : members) {
             while (!flush(member)) {
-                if (!pause(startNs)) {
-                    throw new ShuntException("rank " + member.peer() + " stopped reading in the middle of " + purpose);
+                if (!pause(startNs, timeout)) {
+                    throw new ShuntException("rank " + member.peer() + " stopped reading in the middle of " + call);
                 }
             }
         }

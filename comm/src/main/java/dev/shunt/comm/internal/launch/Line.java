@@ -2,20 +2,14 @@ package dev.shunt.comm.internal.launch;
 
 import dev.shunt.comm.internal.Notice;
 import java.io.IOException;
-import java.util.ArrayDeque;
-import java.util.Deque;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
 /** A link of the star, with notices sorted out from the frames of collective calls. */
 final class Line {
-    // A peer is at most one exchange ahead: its message, its giving up, and its error.
-    private static final int MOST_UNREAD = 3;
-
     private final int peer;
     private final int ranks;
     private final Link link;
-    private final Deque<Frame> unread = new ArrayDeque<>();
     private @Nullable Notice departure;
     private boolean ended;
     private boolean unwritable;
@@ -30,18 +24,16 @@ final class Line {
         return peer;
     }
 
-    /** Sends and reads what it can. An end with no goodbye is a death. */
-    void pump(Consumer<Notice> listener) {
+    /** Sends what it can, and reads up to the next frame that is no notice. An end with no goodbye is a death. */
+    @Nullable
+    Frame pump(Consumer<Notice> listener) {
         flush();
         try {
             for (Frame frame = next(); frame != null; frame = next()) {
-                if (frame.kind() == Frame.NOTICE) {
-                    hear(Notice.parse(frame.body(), ranks), listener);
-                } else if (unread.size() < MOST_UNREAD) {
-                    unread.add(frame);
-                } else {
-                    throw new IOException("it sent a frame out of turn");
+                if (frame.kind() != Frame.NOTICE) {
+                    return frame;
                 }
+                hear(Notice.parse(frame.body(), ranks), listener);
             }
         } catch (IOException e) {
             close();
@@ -49,6 +41,7 @@ final class Line {
                 hear(Notice.of(Notice.Kind.DIED, peer, died(peer, e)), listener);
             }
         }
+        return null;
     }
 
     static String died(int peer, IOException cause) {
@@ -64,12 +57,6 @@ final class Line {
             departure = notice;
         }
         listener.accept(notice);
-    }
-
-    /** The next frame that has been pumped. */
-    @Nullable
-    Frame take() {
-        return unread.poll();
     }
 
     void send(Frame frame) {

@@ -2,6 +2,7 @@ package dev.shunt.comm.internal.launch;
 
 import dev.shunt.comm.internal.Deadline;
 import dev.shunt.comm.internal.Member;
+import dev.shunt.comm.internal.ProcessLimits;
 import dev.shunt.comm.internal.Team;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Cleanup;
@@ -38,6 +39,7 @@ public final class Reception implements AutoCloseable {
     }
 
     public static Reception open(InetSocketAddress address) {
+        ProcessLimits.checkDescriptors(1, "a socket to listen on");
         try (Cleanup onFailure = new Cleanup()) {
             ServerSocketChannel listener = onFailure.add(ServerSocketChannel.open(), Link::closeQuietly);
             listener.setOption(StandardSocketOptions.SO_REUSEADDR, true).configureBlocking(false);
@@ -70,8 +72,9 @@ public final class Reception implements AutoCloseable {
     public List<Link> admit(Invitation invitation, List<Integer> ranks) {
         expected = ranks;
         try {
+            ProcessLimits.checkDescriptors(ranks.size(), "the connections of " + ranks.size() + " ranks");
             long startNs = System.nanoTime();
-            while (members.size() < expected.size()) {
+            while (members.size() < expected.size() || forgetLostMembers()) {
                 accept(invitation);
                 visitors.removeIf(visitor -> visitor.isFinished(invitation));
                 invitation.checkStillWanted();
@@ -87,6 +90,24 @@ public final class Reception implements AutoCloseable {
             close(); // before the welcome, so that a rank's next rendezvous cannot reach this one
         }
         return List.copyOf(members.values());
+    }
+
+    /** A rank that has been killed since it came may be started again. Returns whether there was one. */
+    private boolean forgetLostMembers() {
+        return members.values().removeIf(Reception::closeIfLost);
+    }
+
+    // A member says nothing until all have been admitted.
+    private static boolean closeIfLost(Link member) {
+        try {
+            if (member.poll() == null) {
+                return false;
+            }
+        } catch (IOException e) {
+            System.getLogger("dev.shunt").log(Level.DEBUG, "a rank was lost before the others came: " + e);
+        }
+        member.close();
+        return true;
     }
 
     private void accept(Invitation invitation) {
@@ -110,6 +131,7 @@ public final class Reception implements AutoCloseable {
     }
 
     private String describeMissing(Invitation invitation) {
+        forgetLostMembers();
         List<Integer> missing =
                 expected.stream().filter(rank -> !members.containsKey(rank)).toList();
         String hint = wrongSecrets == 0
@@ -187,6 +209,9 @@ public final class Reception implements AutoCloseable {
             if (size != invitation.size()) {
                 throw refuse("rank " + rank + " has a world size of " + size + ", but rank 0 has " + invitation.size()
                         + "; give every rank the same");
+            }
+            if (members.containsKey(rank)) {
+                forgetLostMembers();
             }
             if (!expected.contains(rank) || members.putIfAbsent(rank, link) != null) {
                 throw refuse("two processes say that they are rank " + rank + "; give each a rank of its own");

@@ -1,8 +1,8 @@
 package dev.shunt.comm.internal.launch;
 
 import dev.shunt.comm.internal.Bootstrap;
+import dev.shunt.comm.internal.Contribution;
 import dev.shunt.comm.internal.Deadline;
-import dev.shunt.comm.internal.Notice;
 import dev.shunt.device.ShuntException;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -11,75 +11,98 @@ import org.jspecify.annotations.Nullable;
 
 /** The end of the star at every rank but 0. */
 public final class Spoke extends StarEnd {
-    // Only rank 0 knows who is missing, so it gets this long past the deadline to say.
-    private static final long GRACE_NS = 1_000_000_000;
+    /** Only rank 0 knows who is missing, so it gets this long past the deadline to say. */
+    static final Duration GRACE = Duration.ofSeconds(1);
 
-    private final Line root;
+    private boolean asking;
+    private @Nullable Frame reply;
 
-    Spoke(int rank, int size, Line root, Duration timeout) {
-        super(rank, size, List.of(root), timeout);
-        this.root = root;
+    // All-gathers that were given up with no word from rank 0, whose process may be paused.
+    private int unanswered;
+
+    Spoke(int rank, int size, Line root) {
+        super(rank, size, List.of(root));
     }
 
     /** Connects to rank 0, which may not have started yet, and waits until all ranks have. */
     public static Bootstrap join(Invitation invitation, int rank) {
-        Line root = new Line(0, invitation.size(), Dialer.connect(invitation, rank, 0));
-        Spoke spoke = new Spoke(rank, invitation.size(), root, invitation.timeout());
-        try {
-            Frame frame = spoke.receive(System.nanoTime() + GRACE_NS);
-            if (frame == null || frame.kind() != Frame.WELCOME) {
-                throw frame == null ? new ShuntException(spoke.missed(0, "connect")) : outOfTurn(0);
-            }
-            return spoke;
-        } catch (ShuntException e) {
-            spoke.announce(Notice.of(Notice.Kind.QUIT, rank, String.valueOf(e.getMessage())));
-            spoke.close();
-            throw new ShuntException("rank " + rank + ": " + e.getMessage(), e);
-        }
+        return new Spoke(rank, invitation.size(), new Line(0, invitation.size(), Dialer.join(invitation, rank)));
     }
 
     @Override
-    List<byte[]> exchange(String purpose, byte[] message) {
-        sendToAll(Frame.of(Frame.MESSAGE, message));
-        Frame reply = receive(System.nanoTime());
-        if (reply == null) {
-            askWhoIsMissing();
-            throw new ShuntException(missed(0, purpose));
+    Answer exchange(Contribution own, Duration timeout) {
+        ask(Frame.of(own));
+        Frame frame = awaitReply(timeout);
+        if (frame == null) {
+            sendToAll(Frame.ofText(Frame.GIVING_UP, own.call() + "\n" + Deadline.describe(timeout)));
+            frame = awaitReply(GRACE);
         }
-        if (reply.kind() != Frame.MESSAGE) {
-            throw outOfTurn(0);
+        if (frame == null) {
+            frame = stopAsking();
         }
-        return unpack(reply);
+        if (frame == null) {
+            return Answer.refusing(missed(0, own.call(), Deadline.describe(timeout)));
+        }
+        return frame.kind() == Frame.REFUSAL ? Answer.refusing(frame.text()) : new Answer(unpack(frame), null);
     }
 
-    /** Throws rank 0's answer, if it gives one. */
-    private void askWhoIsMissing() {
-        sendToAll(Frame.of(Frame.GIVING_UP, new byte[0]));
-        long startNs = System.nanoTime();
-        Frame frame = poll(root);
-        while (frame == null && Deadline.pause(startNs, GRACE_NS)) {
-            frame = poll(root);
-        }
-    }
-
-    private List<byte[]> unpack(Frame reply) {
-        List<byte[]> messages = new ArrayList<>();
-        while (messages.size() < size()) {
-            int bytes = reply.body().remaining() >= Integer.BYTES ? reply.body().getInt() : -1;
-            if (bytes < 0 || bytes > reply.body().remaining()) {
-                throw outOfTurn(0);
+    @Override
+    boolean accept(int peer, Frame frame) {
+        if (unanswered > 0) {
+            unanswered--;
+            if (frame.kind() == Frame.MESSAGE) {
+                giveUpForGood(
+                        "rank " + rank() + " gave up a call that then succeeded on the others; raise the timeout");
             }
-            messages.add(reply.take(bytes));
+        } else if (asking) {
+            asking = false;
+            reply = frame;
+        } else {
+            return false;
         }
-        return messages;
+        return frame.kind() == Frame.MESSAGE || frame.kind() == Frame.REFUSAL;
+    }
+
+    private synchronized void ask(Frame contribution) {
+        asking = true;
+        reply = null;
+        sendToAll(contribution);
+    }
+
+    /** Returns the reply, which may have come meanwhile. */
+    private synchronized @Nullable Frame stopAsking() {
+        unanswered += asking ? 1 : 0;
+        asking = false;
+        return takeReply();
+    }
+
+    private @Nullable Frame takeReply() {
+        Frame frame = reply;
+        reply = null;
+        return frame;
     }
 
     /** Null at the deadline. */
-    private @Nullable Frame receive(long startNs) {
-        Frame frame = poll(root);
-        while (frame == null && pause(startNs)) {
-            frame = poll(root);
+    private @Nullable Frame awaitReply(Duration timeout) {
+        long startNs = System.nanoTime();
+        Frame frame = poll(this::takeReply);
+        while (frame == null && pause(startNs, timeout)) {
+            frame = poll(this::takeReply);
         }
         return frame;
+    }
+
+    private List<byte[]> unpack(Frame frame) {
+        List<byte[]> messages = new ArrayList<>();
+        while (messages.size() < size()) {
+            int bytes = frame.body().remaining() >= Integer.BYTES ? frame.body().getInt() : -1;
+            if (frame.kind() != Frame.MESSAGE
+                    || bytes < 0
+                    || bytes > frame.body().remaining()) {
+                throw new ShuntException(garbled(0));
+            }
+            messages.add(frame.take(bytes));
+        }
+        return messages;
     }
 }

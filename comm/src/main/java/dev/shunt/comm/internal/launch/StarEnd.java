@@ -1,8 +1,7 @@
 package dev.shunt.comm.internal.launch;
 
-import static java.util.Objects.requireNonNull;
-
 import dev.shunt.comm.internal.Bootstrap;
+import dev.shunt.comm.internal.Contribution;
 import dev.shunt.comm.internal.Deadline;
 import dev.shunt.comm.internal.Notice;
 import dev.shunt.device.ShuntException;
@@ -10,6 +9,7 @@ import java.time.Duration;
 import java.util.ArrayDeque;
 import java.util.Deque;
 import java.util.List;
+import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -20,48 +20,68 @@ abstract class StarEnd implements Bootstrap {
     private final int rank;
     private final int size;
     private final List<Line> lines;
-    private final Duration timeout;
     private final Deque<Notice> news = new ArrayDeque<>();
     private volatile boolean aborted;
     private @Nullable Notice departure;
+    private @Nullable String fatalError;
     private @Nullable String failure;
 
-    StarEnd(int rank, int size, List<Line> lines, Duration timeout) {
+    StarEnd(int rank, int size, List<Line> lines) {
         this.rank = rank;
         this.size = size;
         this.lines = lines;
-        this.timeout = timeout;
     }
 
-    /** Throws a {@link ShuntException} whose message is a reason that any rank could give. */
-    abstract List<byte[]> exchange(String purpose, byte[] message);
+    /** The ranks' messages, or why this all-gather has failed on all of them, which leaves them in step. */
+    record Answer(List<byte[]> messages, @Nullable String refusal) {
+        static Answer refusing(String reason) {
+            return new Answer(List.of(), reason);
+        }
+    }
+
+    /** If no later one can succeed either, it throws with a reason that any rank could give. */
+    abstract Answer exchange(Contribution own, Duration timeout);
+
+    /** Takes a frame of an all-gather, under the lock and on any thread. False if it is garbled or out of turn. */
+    abstract boolean accept(int peer, Frame frame);
 
     @Override
-    public final List<byte[]> allGather(String purpose, byte[] message) {
-        if (failure == null) {
+    public final List<byte[]> allGather(Contribution own, Duration timeout) {
+        String reason = failure;
+        if (reason == null) {
             try {
                 checkNotStopped();
-                return exchange(purpose, message);
+                checkInStep();
+                Answer answer = exchange(own, timeout);
+                if (answer.refusal == null) {
+                    return answer.messages;
+                }
+                reason = answer.refusal;
             } catch (ShuntException e) {
-                failure = String.valueOf(e.getMessage());
-                sendToAll(Frame.error(failure));
+                reason = String.valueOf(e.getMessage());
+                failure = reason;
+                sendToAll(Frame.error(reason));
             }
         }
-        throw new ShuntException("rank " + rank + ": " + purpose + " cannot finish, because " + failure);
+        throw new ShuntException("rank " + rank + ": " + own.call() + " cannot finish, because " + reason);
     }
 
-    /** The next frame of a line, if it has come. Throws if it has not and a rank has departed, so it never will. */
-    final synchronized @Nullable Frame poll(Line line) {
-        pump(line);
-        Frame frame = line.take();
-        if (frame != null && frame.kind() == Frame.ERROR) {
-            throw new ShuntException(frame.text());
+    /** Reads the lines, and then asks {@code result}. Throws if that is null and a rank is lost, so it will stay so. */
+    final synchronized <T> @Nullable T poll(Supplier<@Nullable T> result) {
+        pumpAll();
+        T found = result.get();
+        if (found == null) {
+            checkInStep();
+            if (departure != null) {
+                throw new ShuntException(departure.cause());
+            }
         }
-        if (frame == null && departure != null) {
-            pumpAll(); // one that merely left may have done so because another died
-            throw new ShuntException(requireNonNull(departure).cause());
-        }
-        return frame;
+        return found;
+    }
+
+    /** Under the lock: the ranks are out of step, so this all-gather or the next fails, and all after it. */
+    final void giveUpForGood(String reason) {
+        fatalError = reason;
     }
 
     /** To all at once, so that no notice of what one rank does next overtakes it on the way to another. */
@@ -86,19 +106,35 @@ abstract class StarEnd implements Bootstrap {
         return news.poll();
     }
 
+    // A frame from each line in turn, so that a rank that has waited in one's backlog is not taken for missing.
     private void pumpAll() {
-        lines.forEach(this::pump);
+        for (boolean any = true; any; ) {
+            any = false;
+            for (Line line : lines) {
+                any |= pump(line);
+            }
+        }
     }
 
-    private void pump(Line from) {
-        from.pump(notice -> {
-            news.add(notice);
-            if (notice.isDeparture() && (departure == null || isGraver(notice, departure))) {
-                departure = notice;
+    private boolean pump(Line from) {
+        Frame frame = from.pump(notice -> passOn(from, notice));
+        if (frame != null && fatalError == null) {
+            if (frame.kind() == Frame.ERROR) {
+                fatalError = frame.text();
+            } else if (!accept(from.peer(), frame)) {
+                fatalError = garbled(from.peer());
             }
-            Frame frame = Frame.of(Frame.NOTICE, notice.toBytes());
-            lines.stream().filter(line -> line.peer() != from.peer()).forEach(line -> line.send(frame));
-        });
+        }
+        return frame != null;
+    }
+
+    private void passOn(Line from, Notice notice) {
+        news.add(notice);
+        if (notice.isDeparture() && (departure == null || isGraver(notice, departure))) {
+            departure = notice;
+        }
+        Frame frame = Frame.of(Frame.NOTICE, notice.toBytes());
+        lines.stream().filter(line -> line.peer() != from.peer()).forEach(line -> line.send(frame));
     }
 
     private static boolean isGraver(Notice notice, Notice other) {
@@ -106,18 +142,23 @@ abstract class StarEnd implements Bootstrap {
     }
 
     /** False once the deadline has passed. */
-    final boolean pause(long startNs) {
+    final boolean pause(long startNs, Duration timeout) {
         checkNotStopped();
         return Deadline.pause(startNs, timeout.toNanos());
     }
 
-    final String missed(int peer, String purpose) {
-        return "rank " + peer + " did not call " + purpose + " within " + Deadline.describe(timeout);
+    static String missed(int peer, String call, String timeout) {
+        return "rank " + peer + " did not call " + call + " within " + timeout;
     }
 
-    static ShuntException outOfTurn(int peer) {
-        return new ShuntException(
-                "rank " + peer + " sent a garbled frame; run the same version of Shunt on every rank");
+    static String garbled(int peer) {
+        return "rank " + peer + " sent a garbled frame; run the same version of Shunt on every rank";
+    }
+
+    private synchronized void checkInStep() {
+        if (fatalError != null) {
+            throw new ShuntException(fatalError);
+        }
     }
 
     private void checkNotStopped() {

@@ -5,6 +5,7 @@ import static java.util.Objects.requireNonNull;
 import dev.shunt.comm.internal.Deadline;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.NativeLibraries;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -31,7 +32,8 @@ public final class Nccl {
         try {
             check(nccl.ncclGetVersion(version), "ncclGetVersion");
         } catch (LinkageError e) {
-            throw new ShuntException("cannot load libnccl.so.2; install NCCL, or add its folder to LD_LIBRARY_PATH", e);
+            throw NativeLibraries.explain(
+                    e, "cannot load libnccl.so.2; install NCCL, or add its folder to LD_LIBRARY_PATH");
         }
         return "NCCL " + version[0] / 10_000 + "." + version[0] / 100 % 100 + "." + version[0] % 100 + " from "
                 + paths();
@@ -51,9 +53,12 @@ public final class Nccl {
 
     static void check(int status, String call) {
         if (status != nccl.ncclSuccess) {
-            throw new ShuntException(
-                    call + " failed: " + nccl.ncclGetErrorString(status).getString() + "; NCCL_DEBUG=WARN shows why");
+            throw new ShuntException(describeFailure(call, status));
         }
+    }
+
+    static String describeFailure(String call, int status) {
+        return call + " failed: " + nccl.ncclGetErrorString(status).getString() + "; NCCL_DEBUG=WARN shows why";
     }
 
     /** Runs a call that has no deadline of its own on another thread. */

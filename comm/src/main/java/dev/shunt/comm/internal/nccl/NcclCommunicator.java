@@ -3,6 +3,7 @@ package dev.shunt.comm.internal.nccl;
 import static dev.shunt.comm.internal.nccl.Nccl.check;
 
 import dev.shunt.comm.internal.Deadline;
+import dev.shunt.comm.internal.far.Exchange;
 import dev.shunt.comm.internal.far.Site;
 import dev.shunt.comm.internal.far.Swap;
 import dev.shunt.device.ShuntException;
@@ -16,6 +17,7 @@ import java.lang.System.Logger.Level;
 import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.List;
+import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Future;
 import java.util.concurrent.atomic.AtomicBoolean;
@@ -40,6 +42,7 @@ final class NcclCommunicator {
     private final Cursor cursor = new Cursor();
     private final StreamCursor stream = new StreamCursor();
     private final ReentrantLock calling = new ReentrantLock();
+    private final ReentrantLock polling = new ReentrantLock();
     private final AtomicBoolean released = new AtomicBoolean();
 
     /** Every rank must make one with the same id. */
@@ -54,7 +57,7 @@ final class NcclCommunicator {
             // NCCL connects to a peer at the first exchange, which must not be in a step.
             try (Stream warmUp = backend.newStream()) {
                 long bytes = scratch + ID_BYTES;
-                enqueue(Swap.among(site.farPeers(), bytes, bytes + site.size(), 1), 0, 1, warmUp);
+                enqueue(Swap.among(site.farPeers(), bytes, bytes + site.size(), 1), 0, 1, 0, warmUp);
                 warmUp.synchronize();
             }
         });
@@ -73,8 +76,8 @@ final class NcclCommunicator {
         }
     }
 
-    /** Does nothing once this is released. */
-    void enqueue(Swap swap, long offset, long bytes, Stream on) {
+    /** See {@link Exchange}. Does nothing once this is released. */
+    void enqueue(Swap swap, long offset, long bytes, long stamps, Stream on) {
         calling.lock();
         try {
             if (released.get()) {
@@ -83,8 +86,8 @@ final class NcclCommunicator {
             stream.moveTo(on.handle());
             check(nccl.ncclGroupStart(), "ncclGroupStart");
             try {
-                addToGroup(true, swap.sends(), offset, bytes);
-                addToGroup(false, swap.receives(), offset, bytes);
+                addToGroup(true, swap.sends(), offset, bytes, stamps);
+                addToGroup(false, swap.receives(), offset, bytes, stamps);
             } finally {
                 check(nccl.ncclGroupEnd(), "ncclGroupEnd");
             }
@@ -93,17 +96,39 @@ final class NcclCommunicator {
         }
     }
 
-    private void addToGroup(boolean sending, List<Swap.End> ends, long offset, long bytes) {
+    private void addToGroup(boolean sending, List<Swap.End> ends, long offset, long bytes, long stamps) {
         for (int i = 0; i < ends.size(); i++) {
             Swap.End end = ends.get(i);
-            Pointer memory = cursor.at(end.address() + offset);
-            long count = Math.min(bytes, end.mostBytes());
-            if (sending) {
-                check(nccl.ncclSend(memory, count, nccl.ncclUint8, end.peer(), handle, stream), "ncclSend");
-            } else {
-                check(nccl.ncclRecv(memory, count, nccl.ncclUint8, end.peer(), handle, stream), "ncclRecv");
+            if (stamps != 0) {
+                addToGroup(sending, end.peer(), sending ? stamps : stamps + (1L + end.peer()) * Long.BYTES, Long.BYTES);
             }
+            addToGroup(sending, end.peer(), end.address() + offset, Math.min(bytes, end.mostBytes()));
         }
+    }
+
+    private void addToGroup(boolean sending, int peer, long address, long bytes) {
+        if (sending) {
+            check(nccl.ncclSend(cursor.at(address), bytes, nccl.ncclUint8, peer, handle, stream), "ncclSend");
+        } else {
+            check(nccl.ncclRecv(cursor.at(address), bytes, nccl.ncclUint8, peer, handle, stream), "ncclRecv");
+        }
+    }
+
+    /** A fault that NCCL's own threads have met, such as the network's. Its kernels then wait for ever. */
+    Optional<String> asyncError() {
+        int[] status = {nccl.ncclSuccess};
+        polling.lock();
+        try {
+            if (!released.get()) {
+                int asked = nccl.ncclCommGetAsyncError(handle, status);
+                status[0] = asked == nccl.ncclSuccess ? status[0] : asked;
+            }
+        } finally {
+            polling.unlock();
+        }
+        return status[0] == nccl.ncclSuccess || status[0] == nccl.ncclInProgress
+                ? Optional.empty()
+                : Optional.of(Nccl.describeFailure("an exchange over NCCL", status[0]));
     }
 
     /** Ends its kernels. NCCL waits for no peer in this, but does for every graph that holds the communicator. */
@@ -113,7 +138,7 @@ final class NcclCommunicator {
         }
         // NCCL wants no call in progress. But one that lasts is launching into a full queue, which only this can drain.
         long startNs = System.nanoTime();
-        while (calling.isLocked() && Deadline.pause(startNs, LONGEST_CALL_NS)) {
+        while ((calling.isLocked() || polling.isLocked()) && Deadline.pause(startNs, LONGEST_CALL_NS)) {
             Thread.onSpinWait();
         }
         try {

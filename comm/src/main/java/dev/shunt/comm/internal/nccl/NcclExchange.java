@@ -51,13 +51,13 @@ final class NcclExchange implements Exchange {
     }
 
     @Override
-    public void enqueue(Swap swap, long offset, long bytes, Stream on) {
+    public void enqueue(Swap swap, long offset, long bytes, long stamps, Stream on) {
         if (closed) {
             throw new ShuntException("the exchange is closed");
         }
         WorkQueue queue = (WorkQueue) on;
         queue.fill(flag, 1, RUNNING);
-        communicator.enqueue(swap, offset, bytes, on);
+        communicator.enqueue(swap, offset, bytes, stamps, on);
         queue.fill(flag, 1, IDLE);
         watch.showAbortTo(queue);
     }
@@ -75,24 +75,29 @@ final class NcclExchange implements Exchange {
         while (!closed) {
             if (HostMemory.compareAndSet(flag, RUNNING, SEEN) || HostMemory.loadAcquire(flag) == IDLE) {
                 seenNs = System.nanoTime();
-            } else if (watch.isAborted()
-                    || trouble().isPresent()
-                    || System.nanoTime() - seenNs > watch.timeout().toNanos()) {
-                // First, so that the kernel after the exchange does not read what never came.
-                watch.abort(trouble()
-                        .orElseGet(() -> "NCCL waited " + Deadline.describe(watch.timeout()) + " for one of ranks "
-                                + peers + "; it has died or did not make the same call"));
-                communicator.abort();
-                return;
+            } else {
+                Optional<String> failure = failureSince(seenNs);
+                if (failure.isPresent()) {
+                    watch.abort(failure.get()); // first, so that the kernel after the exchange does not read what never
+                    // came
+                    communicator.abort();
+                    return;
+                }
             }
             LockSupport.parkNanos(WATCH_PERIOD_NS);
         }
     }
 
-    private Optional<String> trouble() {
+    /** Why the exchange that has been running since then will not end, if it will not. */
+    private Optional<String> failureSince(long startNs) {
+        boolean late = System.nanoTime() - startNs > watch.timeout().toNanos();
         return peers.stream()
                 .flatMap(peer -> watch.blame().troubleOf(peer).stream())
-                .findFirst();
+                .findFirst()
+                .or(communicator::asyncError)
+                .or(() -> Optional.of("NCCL waited " + Deadline.describe(watch.timeout()) + " for one of ranks " + peers
+                                + "; it has died or did not make the same call")
+                        .filter(unused -> late || watch.isAborted()));
     }
 
     private void close() {

@@ -1,5 +1,7 @@
 package dev.shunt.comm.internal.tcp;
 
+import dev.shunt.comm.internal.Member;
+import dev.shunt.comm.internal.ProcessLimits;
 import dev.shunt.comm.internal.far.Network;
 import dev.shunt.comm.internal.far.ProxyNetwork;
 import dev.shunt.comm.internal.far.Site;
@@ -41,11 +43,8 @@ public final class TcpProvider implements TransportProvider {
     public Network start(Site site, String call) {
         try (Cleanup listening = new Cleanup();
                 Cleanup unlessStarted = new Cleanup()) {
-            Reception reception = site.collectives()
-                    .together(
-                            call,
-                            () -> listening.add(
-                                    Reception.openFor(site.topology().members(), site.settings()), Reception::close));
+            Reception reception =
+                    site.collectives().together(call, () -> listening.add(listen(site), Reception::close));
             List<String> addresses = site.gatherText(call, reception::address);
             IntFunction<Invitation> invitationOf = rank -> new Invitation(
                     Invitation.parse(addresses.get(rank)),
@@ -90,5 +89,14 @@ public final class TcpProvider implements TransportProvider {
                                                     + how + ")"),
                             unlessStarted.transfer()));
         }
+    }
+
+    private static Reception listen(Site site) {
+        List<Member> members = site.topology().members();
+        long ranksHere = members.stream()
+                .filter(member -> member.process().equals(Member.THIS_PROCESS))
+                .count();
+        ProcessLimits.checkDescriptors(ranksHere * (site.farPeers().size() + 1), "the connections to far peers");
+        return Reception.openFor(members, site.settings());
     }
 }

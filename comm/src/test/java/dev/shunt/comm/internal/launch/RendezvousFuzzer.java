@@ -1,6 +1,7 @@
 package dev.shunt.comm.internal.launch;
 
 import dev.shunt.comm.internal.Bootstrap;
+import dev.shunt.comm.internal.Contribution;
 import dev.shunt.comm.internal.Notice;
 import dev.shunt.comm.internal.Playback;
 import dev.shunt.device.ShuntException;
@@ -26,8 +27,8 @@ public final class RendezvousFuzzer {
         Invitation invitation = new Invitation(ANY_PORT, "secret", 2, TIMEOUT);
         try {
             switch (input[0] & 3) {
-                case 0 -> exchange(Hub.over(List.of(trusted(link)), TIMEOUT));
-                case 1 -> exchange(new Spoke(1, 2, new Line(0, 2, trusted(link)), TIMEOUT));
+                case 0 -> exchange(Hub.over(List.of(trusted(link))));
+                case 1 -> exchange(new Spoke(1, 2, new Line(0, 2, trusted(link))));
                 case 2 -> {
                     new Dialer(invitation, link, System.nanoTime()).shakeHands(1);
                     throw new AssertionError("a root with no secret was believed");
@@ -53,7 +54,9 @@ public final class RendezvousFuzzer {
 
     private static void exchange(Bootstrap end) {
         while (true) {
-            if (end.allGather("fuzzing", new byte[1]).size() != 2) {
+            if (end.allGather(new Contribution("fuzzing", true, new byte[1]), TIMEOUT)
+                            .size()
+                    != 2) {
                 throw new AssertionError("an exchange returned the wrong number of messages");
             }
             Notice notice = end.nextNotice();

@@ -1,6 +1,7 @@
 package dev.shunt.device.internal.cuda;
 
 import dev.shunt.device.ShuntException;
+import dev.shunt.device.internal.NativeLibraries;
 import dev.shunt.device.internal.Settings;
 import java.io.IOException;
 import java.nio.file.DirectoryStream;
@@ -41,8 +42,9 @@ public final class CudaLibraries {
                 loadFrom(places);
                 loaded = true;
             } catch (LinkageError e) {
-                failure = explain(places, e);
-                throw new ShuntException(failure, e);
+                ShuntException explained = NativeLibraries.explain(e, likelyCause(places, e));
+                failure = explained.getMessage();
+                throw explained;
             }
         }
         if (failure != null) {
@@ -106,7 +108,7 @@ public final class CudaLibraries {
         System.load(library.toString());
     }
 
-    private static String explain(List<Path> places, LinkageError error) {
+    private static String likelyCause(List<Path> places, LinkageError error) {
         List<String> missing = List.of(NVRTC, RUNTIME).stream()
                 .filter(file -> find(places, file).isEmpty())
                 .toList();

@@ -7,12 +7,12 @@ import dev.shunt.device.ShuntException;
 import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Backend;
-import dev.shunt.device.internal.Lifetime;
+import dev.shunt.device.internal.Capture;
 import dev.shunt.device.internal.WorkQueue;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.device.internal.host.NativeHeap;
+import dev.shunt.internal.Require;
 import java.nio.ByteBuffer;
-import java.util.List;
 import java.util.concurrent.locks.LockSupport;
 import org.bytedeco.cuda.cudart.CUevent_st;
 import org.bytedeco.cuda.cudart.CUgraph_st;
@@ -100,6 +100,7 @@ final class CudaStream implements WorkQueue {
 
     @Override
     public void waitFor(Stream other) {
+        Require.nonNull(other, "other");
         if (!(other instanceof CudaStream cuda)) {
             throw new IllegalArgumentException(
                     "a CUDA stream cannot wait for a host stream, whose work is done anyway");
@@ -121,19 +122,20 @@ final class CudaStream implements WorkQueue {
 
     @Override
     public Graph capture(Runnable work) {
+        Require.nonNull(work, "work");
         // Thread-local, so that other ranks of this process may go on allocating.
         check(cudart.cuStreamBeginCapture(raw(), cudart.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL), "cuStreamBeginCapture");
         CUgraph_st graph = new CUgraph_st();
         try {
             int status;
-            List<Lifetime> used;
+            Capture calls;
             try {
-                used = Lifetime.usedBy(work);
+                calls = Capture.of(work);
             } finally {
                 status = cudart.cuStreamEndCapture(raw(), graph);
             }
             check(status, "cuStreamEndCapture");
-            return new CudaGraph(device, graph, raw, used);
+            return new CudaGraph(device, graph, raw, calls);
         } finally {
             if (!graph.isNull()) {
                 Driver.logFailure(cudart.cuGraphDestroy(graph), "cuGraphDestroy");
@@ -142,9 +144,14 @@ final class CudaStream implements WorkQueue {
     }
 
     @Override
-    public boolean isCapturing() {
+    public long captureId() {
         check(cudart.cuStreamIsCapturing(raw(), captureStatus), "cuStreamIsCapturing");
-        return captureStatus[0] != cudart.CU_STREAM_CAPTURE_STATUS_NONE;
+        if (captureStatus[0] == cudart.CU_STREAM_CAPTURE_STATUS_NONE) {
+            return NO_CAPTURE;
+        }
+        long[] id = new long[1];
+        check(cudart.cuStreamGetCaptureInfo(raw, captureStatus, id, null, null, null, null), "cuStreamGetCaptureInfo");
+        return id[0];
     }
 
     @Override

@@ -3,18 +3,23 @@ package dev.shunt.device.internal.host;
 import dev.shunt.device.Graph;
 import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.Capture;
 import dev.shunt.device.internal.Lifetime;
 import dev.shunt.device.internal.Recording;
 import dev.shunt.device.internal.Trace;
 import dev.shunt.device.internal.WorkQueue;
+import dev.shunt.internal.Require;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.concurrent.atomic.AtomicLong;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
 /** Runs each launch at once, or records it while a graph is being captured. */
 final class HostStream implements WorkQueue {
+    private static final AtomicLong CAPTURES = new AtomicLong();
+
     private @Nullable HostGraph capture;
     private boolean open = true;
 
@@ -55,6 +60,7 @@ final class HostStream implements WorkQueue {
 
     @Override
     public void waitFor(Stream other) {
+        Require.nonNull(other, "other");
         if (!(other instanceof HostStream host)) {
             throw new IllegalArgumentException("a host stream cannot wait for a CUDA stream; synchronize that instead");
         }
@@ -65,11 +71,12 @@ final class HostStream implements WorkQueue {
 
     @Override
     public Graph capture(Runnable work) {
+        Require.nonNull(work, "work");
         checkNotCapturing();
         HostGraph graph = new HostGraph();
         capture = graph;
         try {
-            graph.used = Lifetime.usedBy(work);
+            graph.calls = Capture.of(work);
         } finally {
             graph.complete = true;
         }
@@ -77,8 +84,9 @@ final class HostStream implements WorkQueue {
     }
 
     @Override
-    public boolean isCapturing() {
-        return recording() != null;
+    public long captureId() {
+        HostGraph recording = recording();
+        return recording == null ? NO_CAPTURE : recording.id;
     }
 
     @Override
@@ -129,25 +137,32 @@ final class HostStream implements WorkQueue {
 
     private static final class HostGraph implements Recording {
         private final List<Launch> launches = new ArrayList<>();
-        private List<Lifetime> used = List.of();
+        private final long id = CAPTURES.incrementAndGet();
+        private Capture calls = Capture.of(() -> {});
         private boolean complete;
         private boolean closed;
 
         @Override
         public void launch(Stream stream) {
+            Require.nonNull(stream, "stream");
             if (closed) {
                 throw new IllegalStateException("the graph is closed");
             }
             if (!HostBackend.INSTANCE.drives(stream)) {
                 throw new IllegalArgumentException("a graph captured on the host needs an open host stream");
             }
-            Lifetime.useAll(used);
-            Trace.Span span = Trace.operation();
-            for (int i = 0; i < launches.size(); i++) {
-                Launch launch = launches.get(i);
-                ((HostStream) stream).run(launch.code, launch.arguments);
+            try {
+                calls.useAll();
+                Trace.Span span = Trace.operation();
+                for (int i = 0; i < launches.size(); i++) {
+                    Launch launch = launches.get(i);
+                    ((HostStream) stream).run(launch.code, launch.arguments);
+                }
+                calls.applyEffects((HostStream) stream);
+                span.end("Graph.launch", Trace.NO_RANK, 0);
+            } finally {
+                Lifetime.endCall();
             }
-            span.end("Graph.launch", Trace.NO_RANK, 0);
         }
 
         @Override

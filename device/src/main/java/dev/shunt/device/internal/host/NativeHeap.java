@@ -3,9 +3,11 @@ package dev.shunt.device.internal.host;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.NativeLibraries;
 import dev.shunt.device.internal.Sizes;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
+import org.bytedeco.javacpp.Loader;
 import org.bytedeco.javacpp.Pointer;
 
 /** The C heap. Not {@code new Pointer(n)}: that takes a global lock, may collect garbage, and has a ceiling. */
@@ -18,9 +20,9 @@ public final class NativeHeap {
         try {
             block = Pointer.calloc(1, bytes + Backend.ALIGNMENT);
         } catch (LinkageError e) {
-            throw new ShuntException(
-                    "cannot load JavaCPP's native library; Shunt needs Linux on x86-64 and javacpp's linux-x86_64 jar",
-                    e);
+            throw NativeLibraries.explain(
+                    whyNotLoaded(e),
+                    "cannot load JavaCPP's native library; Shunt needs Linux on x86-64 and its linux-x86_64 jar");
         }
         if (block == null || block.isNull()) {
             throw new ShuntException("out of host memory: cannot allocate " + Sizes.describe(bytes));
@@ -28,6 +30,16 @@ public final class NativeHeap {
         long address = Sizes.roundUp(block.address(), Backend.ALIGNMENT);
         HostMemory.prepare(address, bytes);
         return new Allocation(address, bytes, () -> Pointer.free(block));
+    }
+
+    // Pointer swallows the error of its first load.
+    private static LinkageError whyNotLoaded(LinkageError symptom) {
+        try {
+            Loader.load(Pointer.class);
+            return symptom;
+        } catch (LinkageError cause) {
+            return cause;
+        }
     }
 
     /** A JavaCPP pointer to {@code address}, owning nothing. */

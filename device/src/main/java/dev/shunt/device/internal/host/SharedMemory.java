@@ -6,6 +6,7 @@ import com.sun.jna.Platform;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Cleanup;
+import dev.shunt.device.internal.NativeLibraries;
 import dev.shunt.device.internal.ProcessSharing;
 import dev.shunt.device.internal.Sizes;
 import java.io.IOException;
@@ -43,6 +44,8 @@ public final class SharedMemory implements ProcessSharing {
         } catch (LastErrorException e) {
             throw new ShuntException(
                     "out of host memory: cannot allocate " + Sizes.describe(bytes) + " to share: " + e.getMessage(), e);
+        } catch (LinkageError e) {
+            throw NativeLibraries.explain(e, "cannot load JNA's native library, which sharing host memory needs");
         }
     }
 

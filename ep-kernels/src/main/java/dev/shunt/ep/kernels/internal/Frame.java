@@ -27,6 +27,9 @@ public final class Frame {
     public static final int OPERATION = STRUCT.int32("operation");
     public static final int PHASES = STRUCT.int32("phases");
 
+    /** In the first launch of each half of a split call, what tells it from other calls. Otherwise 0. */
+    public static final int SPLIT_TAG = STRUCT.int64("splitTag");
+
     static final List<Fact> FACTS =
             List.of(new Fact("shunt::ep::kSend", SEND), new Fact("shunt::ep::kComplete", COMPLETE));
 
@@ -37,6 +40,12 @@ public final class Frame {
         StructLayout arguments = new StructLayout(type);
         arguments.struct("frame", STRUCT);
         return arguments;
+    }
+
+    /** Folds a value into a {@link #SPLIT_TAG}. */
+    public static long mix(long tag, long value) {
+        long product = (tag ^ value) * 0x9e37_79b9_7f4a_7c15L;
+        return (product ^ (product >>> Integer.SIZE)) | 1;
     }
 
     public static void bind(ByteBuffer arguments, Binding binding) {

@@ -63,6 +63,11 @@ public record Geometry(EpConfig config, Placement placement, HandleConfig handle
         }
     }
 
+    /** Whether combine multiplies each row by its weight. */
+    public boolean weighsInCombine() {
+        return isExpertMajor() && handle.statedWeightsInCombine().orElse(!isHighThroughput());
+    }
+
     private void checkLimits() {
         long tokenSlots = Limit.TOKEN_SLOTS.check((long) ranks() * maxTokens());
         Limit.TOKEN_BYTES.check(tokenSlots * wireBytes());

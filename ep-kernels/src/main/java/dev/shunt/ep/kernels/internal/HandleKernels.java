@@ -1,5 +1,6 @@
 package dev.shunt.ep.kernels.internal;
 
+import dev.shunt.comm.internal.far.StampedExchange;
 import dev.shunt.device.internal.KernelSource;
 import dev.shunt.ep.kernels.internal.ht.HighThroughput;
 import dev.shunt.ep.kernels.internal.ll.LowLatency;
@@ -10,11 +11,14 @@ import java.util.List;
 public final class HandleKernels {
     private HandleKernels() {}
 
-    /** With that of the counters, which a variable may turn on. */
+    /** With those of the counters and of NCCL's exchanges, which variables may turn on. */
     public static List<KernelSource> sourcesOf(Geometry geometry) {
         List<KernelSource> sources = new ArrayList<>(
                 geometry.isHighThroughput() ? HighThroughput.sourcesOf(geometry) : LowLatency.sourcesOf(geometry));
         sources.add(Census.sourceOf(geometry.config().masking()));
+        if (geometry.nodes() > 1) {
+            sources.add(StampedExchange.SOURCE);
+        }
         return sources;
     }
 }

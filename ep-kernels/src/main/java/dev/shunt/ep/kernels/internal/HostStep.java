@@ -39,6 +39,7 @@ public abstract class HostStep implements Consumer<ByteBuffer> {
         note = arguments.getLong(Frame.NOTE);
         operation = arguments.getInt(Frame.OPERATION);
         epoch = binding.signals().epoch() + (sends ? 1 : 0);
+        binding.signals().pairHalves(operation, sends, arguments.getLong(Frame.SPLIT_TAG));
         run(arguments);
     }
 

@@ -7,7 +7,7 @@ import java.util.function.IntToLongFunction;
  * the network's reach.
  *
  * <pre>
- * signals:    | from rank 0 | from rank 1 | ... | epochs [ranks], the rank's own |
+ * signals:    | from rank 0 | from rank 1 | ... | epochs [ranks], the rank's own | its kernel's roster |
  * from rank:  | ready | done | filled | drained | stamp | stamp to send it | ... 64 bytes
  * </pre>
  *
@@ -17,6 +17,8 @@ import java.util.function.IntToLongFunction;
  */
 public record Board(
         IntToLongFunction signals, IntToLongFunction outboxes, long farSignals, long farBuckets, boolean twoSided) {
+    static final int ROSTER_BYTES = 12;
+
     private static final int PEER_BYTES = 64;
     private static final int STAMP_TO_SEND = 40;
 
@@ -49,7 +51,11 @@ public record Board(
         return (long) ranks * PEER_BYTES;
     }
 
-    public static long signalBytes(int ranks) {
+    static long rosterOffset(int ranks) {
         return epochsOffset(ranks) + (long) ranks * Long.BYTES;
+    }
+
+    public static long signalBytes(int ranks) {
+        return rosterOffset(ranks) + ROSTER_BYTES;
     }
 }

@@ -36,7 +36,7 @@ public final class Launcher {
                         Tables.CREWS * Tables.CREW_THREADS,
                         false,
                         Tables.ARGUMENTS.bytes(),
-                        () -> station.watch.gate().around(new HostRun(station.watch, station.ring())))))
+                        station::hostKernel)))
                 .get(0);
         station.bind(kernel.arguments());
         kernel.arguments().putInt(Tables.TAG, number & ((1 << Tables.TAG_BITS) - 1));

@@ -16,6 +16,7 @@ import dev.shunt.comm.internal.nccl.NcclNetwork;
 import dev.shunt.device.internal.Cleanup;
 import java.nio.ByteBuffer;
 import java.time.Duration;
+import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
 /** What all of a resharder's plans share on one rank: its signals, its buckets, and its way to far peers. */
@@ -30,6 +31,7 @@ public final class Station {
     private @Nullable Exchange exchange;
     private @Nullable Window outboxes;
     private @Nullable Region farBuckets;
+    private @Nullable Consumer<ByteBuffer> hostKernel;
 
     /** Part of a collective. */
     public Station(Team team, Buckets buckets, Duration timeout, String call, Cleanup owner) {
@@ -97,9 +99,12 @@ public final class Station {
         return watch.failure();
     }
 
-    @Nullable
-    Ring ring() {
-        return ring;
+    /** One for all plans, since it has large buffers, and the gate lets in one run at a time. */
+    Consumer<ByteBuffer> hostKernel() {
+        if (hostKernel == null) {
+            hostKernel = watch.gate().around(new HostRun(watch, ring));
+        }
+        return hostKernel;
     }
 
     Exchange exchange() {
@@ -109,6 +114,7 @@ public final class Station {
     void bind(ByteBuffer arguments) {
         watch.writeArgument(arguments, Tables.WATCH);
         arguments.putLong(Tables.EPOCHS, signals.address() + Board.epochsOffset(team.size()));
+        arguments.putLong(Tables.ROSTER, signals.address() + Board.rosterOffset(team.size()));
         if (ring != null) {
             ring.writeArgument(arguments, Tables.GIN);
             arguments

@@ -85,6 +85,7 @@ final class Tables {
     static final int WAITS = ARGUMENTS.int64("waits");
     static final int POSTS = ARGUMENTS.int64("posts");
     static final int STEPS = ARGUMENTS.int64("steps");
+    static final int ROSTER = ARGUMENTS.int64("roster");
     static final int SIGNAL_REGION = ARGUMENTS.int32("signalRegion");
     static final int BUCKET_REGION = ARGUMENTS.int32("bucketRegion");
     static final int TAG = ARGUMENTS.int32("tag");
@@ -99,6 +100,7 @@ final class Tables {
         facts.add(new Fact("shunt::reshard::kCrewThreads", CREW_THREADS));
         facts.add(new Fact("shunt::reshard::kCrews", CREWS));
         facts.add(new Fact("shunt::reshard::kTagBits", TAG_BITS));
+        facts.add(new Fact("sizeof(shunt::Roster)", Board.ROSTER_BYTES));
         KINDS.forEach(kind -> facts.add(new Fact(cppNameOf(kind), KINDS.indexOf(kind))));
         TYPES.forEach(type -> facts.add(new Fact(cppNameOf(type), TYPES.indexOf(type))));
         return facts;

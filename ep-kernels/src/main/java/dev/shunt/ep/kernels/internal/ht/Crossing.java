@@ -1,9 +1,11 @@
 package dev.shunt.ep.kernels.internal.ht;
 
-import dev.shunt.comm.internal.far.Exchange;
+import dev.shunt.comm.internal.far.StampedExchange;
 import dev.shunt.comm.internal.far.Swap;
 import dev.shunt.device.Stream;
+import dev.shunt.device.internal.Kernel;
 import dev.shunt.ep.kernels.internal.Binding;
+import dev.shunt.ep.kernels.internal.Frame;
 import java.util.List;
 import java.util.function.IntToLongFunction;
 import java.util.stream.IntStream;
@@ -13,7 +15,7 @@ import org.jspecify.annotations.Nullable;
  * One direction over the network, for a lane where that is two-sided: then it takes an exchange between two launches
  * to do what a kernel's puts otherwise do.
  */
-record Crossing(@Nullable Exchange exchange, Swap swap) {
+record Crossing(@Nullable StampedExchange exchange, Swap swap) {
     /** From this rank's box for each node, or if {@code alike} from its first, to its forwarders. */
     static Crossing outward(Binding binding, Scheme scheme, boolean alike) {
         int rank = binding.team().rank();
@@ -46,9 +48,9 @@ record Crossing(@Nullable Exchange exchange, Swap swap) {
     }
 
     /** Sizes are fixed, since a captured call would freeze them. */
-    void enqueue(long offset, long bytes, Stream stream) {
+    void enqueue(long offset, long bytes, Kernel sender, Stream stream) {
         if (exchange != null) {
-            exchange.enqueue(swap, offset, bytes, stream);
+            exchange.enqueue(swap, offset, bytes, sender.arguments().getInt(Frame.OPERATION), stream);
         }
     }
 }

@@ -7,10 +7,12 @@ import dev.shunt.comm.internal.WindowTable;
 import dev.shunt.device.DType;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
+import dev.shunt.device.internal.DenseTensor;
 import dev.shunt.device.internal.Kernel;
 import dev.shunt.device.internal.KernelSource;
 import dev.shunt.device.internal.KernelSource.Fact;
 import dev.shunt.device.internal.KernelSpec;
+import dev.shunt.device.internal.Lifetime;
 import dev.shunt.ep.kernels.internal.Binding;
 import dev.shunt.ep.kernels.internal.Consignment;
 import dev.shunt.ep.kernels.internal.Frame;
@@ -21,6 +23,7 @@ import dev.shunt.ep.kernels.internal.Needs;
 import dev.shunt.ep.kernels.internal.Operation;
 import dev.shunt.ep.kernels.internal.RowFormat;
 import dev.shunt.ep.kernels.internal.RowPath;
+import dev.shunt.ep.kernels.internal.SavedArguments;
 import dev.shunt.ep.kernels.internal.Strategy;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
@@ -100,8 +103,7 @@ public final class HighThroughput {
 
     private Pipeline newPipeline(Operation operation, Kernel kernel) {
         Team team = binding.team();
-        boolean weighted =
-                operation == Operation.COMBINE && scheme.geometry().handle().weightsInCombine();
+        boolean weighted = operation == Operation.COMBINE && scheme.geometry().weighsInCombine();
         // Readers that share a cache should come to a lent row together.
         boolean paced = operation.dispatches() && team.topology().oneDevice() && team.size() > 1;
         kernel.arguments()
@@ -147,14 +149,14 @@ public final class HighThroughput {
     }
 
     /** The total, and each local expert's count, padded count and offset, as views of the handle's memory. */
-    public List<Tensor> counts() {
+    public List<Tensor> counts(Lifetime handleLifetime) {
         PlanLayout plan = scheme.plan();
         int experts = scheme.geometry().localExperts(binding.team().rank());
         return List.of(
-                Tensor.wrap(binding.kept() + PlanLayout.SUMMARY_TOTAL, DType.INT32, 1),
-                Tensor.wrap(binding.kept() + plan.counts(), DType.INT32, experts),
-                Tensor.wrap(binding.kept() + plan.paddedCounts(), DType.INT32, experts),
-                Tensor.wrap(binding.kept() + plan.offsets(), DType.INT32, experts));
+                DenseTensor.viewing(handleLifetime, binding.kept() + PlanLayout.SUMMARY_TOTAL, DType.INT32, 1),
+                DenseTensor.viewing(handleLifetime, binding.kept() + plan.counts(), DType.INT32, experts),
+                DenseTensor.viewing(handleLifetime, binding.kept() + plan.paddedCounts(), DType.INT32, experts),
+                DenseTensor.viewing(handleLifetime, binding.kept() + plan.offsets(), DType.INT32, experts));
     }
 
     public KeptRoutes keptRoutes() {
@@ -182,7 +184,7 @@ public final class HighThroughput {
         launch(route, HostRoute.SUM_CHUNKS, Frame.SEND, stream);
         if (scheme.anyFar()) {
             launch(route, HostRoute.EXPORT_MANIFEST, Frame.COMPLETE, stream);
-            manifests.enqueue(0, scheme.staging().manifestBytes(), stream);
+            manifests.enqueue(0, scheme.staging().manifestBytes(), route, stream);
             launch(route, HostRoute.RELAY_MANIFESTS, Frame.COMPLETE, stream);
         }
         launch(route, HostRoute.PLAN_ROWS, Frame.COMPLETE, stream);
@@ -225,8 +227,19 @@ public final class HighThroughput {
         gradients.arguments().putInt(Arguments.BATCH, (int) ofTokens.size(0));
     }
 
-    public void complete(Operation operation, Stream stream) {
+    /** Follows a send. */
+    public void save(Operation operation, SavedArguments saved) {
+        saved.save(0, pipelineOf(operation).kernel());
+        saved.save(1, gradients);
+    }
+
+    public void complete(Operation operation, SavedArguments saved, Stream stream) {
+        saved.restore(0, pipelineOf(operation).kernel());
         pipelineOf(operation).complete(stream);
+        if (operation == Operation.COMBINE_BACKWARD) {
+            saved.restore(1, gradients);
+            bringGradientsHome(stream);
+        }
     }
 
     /** Follows a backward combine. */
@@ -237,7 +250,7 @@ public final class HighThroughput {
             Geometry geometry = scheme.geometry();
             pipelineOf(Operation.COMBINE)
                     .crossing()
-                    .enqueue(0, (long) geometry.maxTokens() * geometry.topK() * Float.BYTES, stream);
+                    .enqueue(0, (long) geometry.maxTokens() * geometry.topK() * Float.BYTES, gradients, stream);
         }
         launch(gradients, HostGradients.COLLECT, Frame.COMPLETE, stream);
     }

@@ -13,7 +13,7 @@ import dev.shunt.ep.kernels.internal.Passage;
  */
 record Pipeline(Kernel kernel, int blocks, Scheme scheme, long slotBytes, Crossing crossing, int crossingStage) {
     void run(Stream stream) {
-        kernel.arguments().putInt(Arguments.EARLY_ROUNDS, 0);
+        kernel.arguments().putInt(Arguments.EARLY_ROUNDS, 0).putLong(Frame.SPLIT_TAG, 0);
         finish(Frame.SEND | Frame.COMPLETE, stream);
     }
 
@@ -21,8 +21,16 @@ record Pipeline(Kernel kernel, int blocks, Scheme scheme, long slotBytes, Crossi
     void send(Stream stream) {
         boolean lends = Passage.isLent(kernel.arguments().getLong(Frame.NOTE));
         int early = scheme.anyFar() || (scheme.geometry().ranks() > 1 && !lends) ? Chunking.SLOTS : 0;
-        kernel.arguments().putInt(Arguments.EARLY_ROUNDS, early);
-        launch(Frame.SEND, 0, early, stream);
+        kernel.arguments().putInt(Arguments.EARLY_ROUNDS, early).putLong(Frame.SPLIT_TAG, 0);
+        describe(Frame.SEND, 0, early);
+
+        // Both halves use every tensor, so the tag covers all the arguments.
+        long tag = 0;
+        for (int offset = 0; offset < kernel.arguments().capacity(); offset += Long.BYTES) {
+            tag = Frame.mix(tag, kernel.arguments().getLong(offset));
+        }
+        kernel.arguments().putLong(Frame.SPLIT_TAG, tag);
+        kernel.launch(blocks, stream);
     }
 
     void complete(Stream stream) {
@@ -35,7 +43,8 @@ record Pipeline(Kernel kernel, int blocks, Scheme scheme, long slotBytes, Crossi
         for (int round = 0; crossing.isTwoSided() && round < scheme.chunking().count(); round++) {
             int next = round + crossingStage * scheme.chunking().lag() + 1;
             launch(phases, tick, next, stream);
-            crossing.enqueue(round % Chunking.SLOTS * slotBytes, slotBytes, stream);
+            crossing.enqueue(round % Chunking.SLOTS * slotBytes, slotBytes, kernel, stream);
+            kernel.arguments().putLong(Frame.SPLIT_TAG, 0);
             phases = Frame.COMPLETE;
             tick = next;
         }
@@ -43,10 +52,14 @@ record Pipeline(Kernel kernel, int blocks, Scheme scheme, long slotBytes, Crossi
     }
 
     private void launch(int phases, int fromTick, int toTick, Stream stream) {
+        describe(phases, fromTick, toTick);
+        kernel.launch(blocks, stream);
+    }
+
+    private void describe(int phases, int fromTick, int toTick) {
         kernel.arguments()
                 .putInt(Frame.PHASES, phases)
                 .putInt(Arguments.FROM_TICK, fromTick)
                 .putInt(Arguments.TO_TICK, toTick);
-        kernel.launch(blocks, stream);
     }
 }

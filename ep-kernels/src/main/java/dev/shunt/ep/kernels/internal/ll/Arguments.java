@@ -49,6 +49,7 @@ final class Arguments {
     private static final int SCAN_SHIFT = STRUCT.int32("scanShift");
     private static final int PARTIALS_PER_TOKEN = STRUCT.int32("partialsPerToken");
     private static final int RECORDS_OFFSET = STRUCT.int32("recordsOffset");
+    private static final int WEIGHTED = STRUCT.int32("weighted");
     private static final int ROUTING = STRUCT.struct("routing", LaneBuffer.STRUCT);
     private static final int MARKED = STRUCT.struct("marked", LaneBuffer.STRUCT);
     private static final int STAGING_PART_BYTES = STRUCT.int64("stagingPartBytes");
@@ -115,6 +116,7 @@ final class Arguments {
                 .putInt(BUCKETS, geometry.ranks() * geometry.rankBuckets())
                 .putInt(RANK_BUCKETS, geometry.rankBuckets())
                 .putInt(SHARES_COUNTS, lane.sharesCounts() ? 1 : 0)
+                .putInt(WEIGHTED, geometry.weighsInCombine() ? 1 : 0)
                 .putInt(MAX_TOKENS, geometry.maxTokens())
                 .putInt(LOCAL_EXPERTS, geometry.localExperts(binding.team().rank()))
                 .putInt(SCAN_SHIFT, Integer.SIZE - Integer.numberOfLeadingZeros(scanLanes - 1))

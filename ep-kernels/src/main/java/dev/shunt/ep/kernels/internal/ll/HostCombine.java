@@ -1,6 +1,5 @@
 package dev.shunt.ep.kernels.internal.ll;
 
-import dev.shunt.comm.internal.Fault;
 import dev.shunt.comm.internal.MarkedWords;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.device.internal.host.NativeHeap;
@@ -18,6 +17,7 @@ final class HostCombine implements Consumer<ByteBuffer> {
     private final HostReduce reduce;
     private final MarkedWords marked;
     private final long rowBytes;
+    private final boolean weighted;
 
     // A partial sum, before it is announced.
     private final ByteBuffer scratch;
@@ -33,6 +33,7 @@ final class HostCombine implements Consumer<ByteBuffer> {
         reduce = new HostReduce(geometry.combineRows(), geometry.topK());
         marked = new MarkedWords(step.watch, 0);
         rowBytes = geometry.rowBytes();
+        weighted = geometry.weighsInCombine();
         scratch = ByteBuffer.allocateDirect(BufferLayout.markedBytes(geometry) == 0 ? 1 : step.wireBytes);
         scratchAddress = NativeHeap.addressOf(scratch);
         HostMemory.prepare(scratchAddress, scratch.capacity());
@@ -42,11 +43,6 @@ final class HostCombine implements Consumer<ByteBuffer> {
     @Override
     public void accept(ByteBuffer arguments) {
         if (!step.open(arguments, false)) {
-            return;
-        }
-        int dispatched = kept.summary(HandleLayout.SUMMARY_BATCH);
-        if (dispatched != step.batch) {
-            step.fail(Fault.Kind.OTHER_BATCH, step.rank, step.batch, dispatched);
             return;
         }
         if (step.sends) {
@@ -183,7 +179,7 @@ final class HostCombine implements Consumer<ByteBuffer> {
                 }
                 slot = HostMemory.getInt(word);
             }
-            reduce.add(output + slot * rowBytes, geometry.isExpertMajor() ? kept.weight(token, k) : 1);
+            reduce.add(output + slot * rowBytes, weighted ? kept.weight(token, k) : 1);
         }
         reduce.endShare();
         return true;

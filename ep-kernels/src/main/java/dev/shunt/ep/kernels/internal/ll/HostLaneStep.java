@@ -73,8 +73,14 @@ final class HostLaneStep {
         input = Arguments.CARGO.input(arguments);
         output = Arguments.CARGO.output(arguments);
         windowOffset = arguments.getLong(Frame.NOTE);
+        signals.pairHalves(operation, sends, arguments.getLong(Frame.SPLIT_TAG));
         if (!watch.hasFailed() && is(Mode.WORKSPACE) && sends && !kept.takeTurn(epoch, dispatches)) {
             fail(Fault.Kind.OUT_OF_TURN, rank, 0, 0);
+        }
+        int keptBatch = kept.summary(HandleLayout.SUMMARY_BATCH);
+        boolean usesKeptRoutes = !dispatches || (sends && batch > 0 && !Arguments.TOP_K.isSet(arguments));
+        if (usesKeptRoutes && keptBatch != batch) {
+            fail(Fault.Kind.OTHER_BATCH, rank, batch, keptBatch);
         }
         return !watch.hasFailed();
     }

@@ -10,6 +10,7 @@ final class HostTokenRecord {
 
     private final HostLaneStep step;
     private final int topK;
+    private final boolean weighted;
     private final int[] expertsAndIndices;
     private final float[] weights;
     private int partialAndToken;
@@ -18,6 +19,7 @@ final class HostTokenRecord {
     HostTokenRecord(HostLaneStep step) {
         this.step = step;
         topK = step.geometry.topK();
+        weighted = step.geometry.weighsInCombine();
         expertsAndIndices = new int[topK];
         weights = new float[topK];
     }
@@ -102,12 +104,15 @@ final class HostTokenRecord {
                 Mode.has(step.modeOf(source), Mode.WANTS_MARKED));
         for (int k = 0; k < topK; k++) {
             int slot = isRouted(k) || !expertMajor ? slot(k, source, position, lower, firstExpert) : -1;
-            step.kept.setOutput(arrival, k, isRow(k) ? slot : -1, expertMajor ? weights[k] : 1);
+            step.kept.setOutput(arrival, k, isRow(k) ? slot : -1, weighted ? weights[k] : 1);
             if (!expertMajor) {
                 int expert = isRouted(k) ? expertsAndIndices[k] >>> INDEX_BITS : -1;
                 Arguments.LABELS.write(arguments, (long) slot * topK + k, expert, isRouted(k) ? weights[k] : 0);
-            } else if (source == step.rank && isRouted(k)) {
-                step.kept.setSlot(token(), k, slot);
+            } else if (isRouted(k)) {
+                Arguments.LABELS.write(arguments, slot, -1, weights[k]);
+                if (source == step.rank) {
+                    step.kept.setSlot(token(), k, slot);
+                }
             }
         }
     }

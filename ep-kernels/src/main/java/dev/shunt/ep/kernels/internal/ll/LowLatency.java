@@ -3,7 +3,7 @@ package dev.shunt.ep.kernels.internal.ll;
 import dev.shunt.comm.internal.Team;
 import dev.shunt.comm.internal.Window;
 import dev.shunt.comm.internal.WindowTable;
-import dev.shunt.comm.internal.far.Exchange;
+import dev.shunt.comm.internal.far.StampedExchange;
 import dev.shunt.comm.internal.far.Swap;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
@@ -18,7 +18,9 @@ import dev.shunt.ep.kernels.internal.KernelShape;
 import dev.shunt.ep.kernels.internal.Needs;
 import dev.shunt.ep.kernels.internal.Operation;
 import dev.shunt.ep.kernels.internal.RowPath;
+import dev.shunt.ep.kernels.internal.SavedArguments;
 import dev.shunt.ep.kernels.internal.Strategy;
+import java.nio.ByteBuffer;
 import java.util.List;
 import java.util.Objects;
 import org.jspecify.annotations.Nullable;
@@ -33,7 +35,7 @@ public final class LowLatency {
     private final int mostChunkTokens;
     private final ModeChooser modes;
     private final WindowTable windows;
-    private final @Nullable Exchange exchange;
+    private final @Nullable StampedExchange exchange;
     private final Swap networkBuffers;
     private final long dispatchedBytes;
     private final long combinedBytes;
@@ -106,9 +108,13 @@ public final class LowLatency {
                 : Mode.pathOfCombine(combine.arguments().getInt(Arguments.MODE), dispatched);
     }
 
-    /** Gives the next dispatch new routing. Later ones use the copy that it keeps. */
-    public void route(Tensor ids, Tensor weights) {
-        Arguments.TOP_K.set(dispatch.arguments(), ids, weights);
+    /** Gives the next dispatch new routing; or with nulls, the copy that the last one kept. */
+    public void route(@Nullable Tensor ids, @Nullable Tensor weights) {
+        if (ids == null || weights == null) {
+            Arguments.TOP_K.clear(dispatch.arguments());
+        } else {
+            Arguments.TOP_K.set(dispatch.arguments(), ids, weights);
+        }
     }
 
     /** Says where the next dispatch puts its counts and, in the rank-major layout, its ids and weights. */
@@ -128,7 +134,6 @@ public final class LowLatency {
                 .putLong(Arguments.SCALES_OFFER, rows.lendableScales(windows));
         describe(dispatch, batch, mode, Mode.has(mode, Mode.OFFERS_OUTPUT) ? outputOffset : inputOffset);
         send(dispatch, dispatchedBytes, split, stream);
-        Arguments.TOP_K.clear(dispatch.arguments());
     }
 
     public void combine(Tensor expertOutput, Tensor output, boolean split, Stream stream) {
@@ -140,8 +145,18 @@ public final class LowLatency {
         send(combine, combinedBytes, split, stream);
     }
 
-    public void complete(Operation operation, Stream stream) {
-        launch(operation == Operation.DISPATCH ? dispatch : combine, Frame.COMPLETE, stream);
+    /** Follows a send. */
+    public void save(Operation operation, SavedArguments saved) {
+        saved.save(0, kernelOf(operation));
+    }
+
+    public void complete(Operation operation, SavedArguments saved, Stream stream) {
+        saved.restore(0, kernelOf(operation));
+        launch(kernelOf(operation), Frame.COMPLETE, stream);
+    }
+
+    private Kernel kernelOf(Operation operation) {
+        return operation == Operation.DISPATCH ? dispatch : combine;
     }
 
     // An empty tensor needs no window: any offset will do for it.
@@ -153,12 +168,19 @@ public final class LowLatency {
     }
 
     private void send(Kernel kernel, long networkBytes, boolean split, Stream stream) {
+        ByteBuffer arguments = kernel.arguments();
+        int operation = arguments.getInt(Frame.OPERATION);
+        long tag = Frame.mix(
+                Frame.mix(Frame.mix(0, operation), arguments.getInt(Arguments.BATCH)),
+                arguments.getInt(Arguments.MODE));
+        arguments.putLong(Frame.SPLIT_TAG, split ? tag : 0);
         if (exchange == null) {
             launch(kernel, split ? Frame.SEND : Frame.SEND | Frame.COMPLETE, stream);
             return;
         }
         launch(kernel, Frame.SEND, stream);
-        exchange.enqueue(networkBuffers, 0, networkBytes, stream); // whole, since a captured call fixes its sizes
+        // Whole buffers, since a captured call fixes its sizes.
+        exchange.enqueue(networkBuffers, 0, networkBytes, operation, stream);
         if (!split) {
             launch(kernel, Frame.COMPLETE, stream);
         }

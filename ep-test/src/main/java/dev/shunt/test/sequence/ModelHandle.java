@@ -1,0 +1,62 @@
+package dev.shunt.test.sequence;
+
+import dev.shunt.ep.EpHandle;
+import dev.shunt.test.harness.Step;
+import java.util.List;
+import org.jspecify.annotations.Nullable;
+
+/** A handle with tensors for each size of batch, and what the contract says of its state. */
+final class ModelHandle {
+    /** One call of {@code route}. Calls are told apart by identity, even with the same routing. */
+    static final class RouteCall {
+        final Routing routing;
+
+        RouteCall(Routing routing) {
+            this.routing = routing;
+        }
+    }
+
+    final List<Step> steps;
+    final boolean workspace;
+    boolean closed;
+
+    /** What a combine, or a dispatch with no new routing, would use. */
+    @Nullable
+    Routing kept;
+
+    // Low latency. The route that the next eager dispatch reads, and the latest of all, if no dispatch has followed it.
+    @Nullable
+    RouteCall unread;
+
+    @Nullable
+    RouteCall latestUnread;
+
+    /** The latest of all. */
+    @Nullable
+    RouteCall latest;
+
+    /** Whether a dispatch has run since the last route. */
+    boolean combinable;
+
+    /** With a workspace. */
+    boolean awaitsCombine;
+
+    ModelHandle(List<Step> steps, boolean workspace) {
+        this.steps = steps;
+        this.workspace = workspace;
+    }
+
+    EpHandle handle() {
+        return steps.get(0).handle();
+    }
+
+    ModelHandle copy() {
+        ModelHandle copy = new ModelHandle(steps, workspace);
+        copy.closed = closed;
+        copy.kept = kept;
+        copy.unread = unread;
+        copy.combinable = combinable;
+        copy.awaitsCombine = awaitsCombine;
+        return copy;
+    }
+}

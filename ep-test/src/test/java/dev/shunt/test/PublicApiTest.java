@@ -12,6 +12,7 @@ import java.lang.reflect.Method;
 import java.lang.reflect.Modifier;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.List;
 import java.util.SortedSet;
 import java.util.TreeSet;
 import java.util.regex.Pattern;
@@ -24,13 +25,14 @@ class PublicApiTest {
     private static final Path LISTING = Path.of("../config/public-api.txt");
     private static final Pattern PACKAGES =
             Pattern.compile("dev\\.shunt\\.(device|quant|comm|ep|ep\\.config|reshard|io)");
-    private static final SortedSet<String> BUILT = new ClassFileImporter()
+    static final List<Class<?>> TYPES = new ClassFileImporter()
             .withImportOption(ImportOption.Predefined.DO_NOT_INCLUDE_TESTS).importPackages("dev.shunt").stream()
                     .filter(type -> PACKAGES.matcher(type.getPackageName()).matches())
                     .<Class<?>>map(JavaClass::reflect)
                     .filter(PublicApiTest::isVisible)
-                    .flatMap(PublicApiTest::linesOf)
-                    .collect(Collectors.toCollection(TreeSet::new));
+                    .toList();
+    private static final SortedSet<String> BUILT =
+            TYPES.stream().flatMap(PublicApiTest::linesOf).collect(Collectors.toCollection(TreeSet::new));
 
     @Test
     void nothingIsMissingOrUnlisted() throws IOException {

@@ -77,6 +77,29 @@ class RendezvousTest {
     }
 
     @Test
+    void rankThatIsKilledAndRestartedWhileOthersAreArrivingJoins() throws Exception {
+        Future<Communicator> root = connect(0, 3, "s");
+        Dialer.connect(invitationFor(3), 1, 0).close();
+
+        List<Future<Communicator>> others = List.of(connect(1, 3, "s"), connect(2, 3, "s"));
+
+        assertThat(root.get().size()).isEqualTo(3);
+        assertThat(others.get(0).get().rank()).isEqualTo(1);
+    }
+
+    @Test
+    void rankZeroMayBeRestartedToo() throws Exception {
+        Future<Communicator> early = connect(1, 3, "s");
+        Reception.open(new InetSocketAddress(LOOPBACK, port))
+                .admit(invitationFor(3), List.of(1))
+                .forEach(Link::close);
+
+        List.of(connect(0, 3, "s"), connect(2, 3, "s"))
+                .forEach(rank -> assertThat(rank).succeedsWithin(timeout));
+        assertThat(early.get().rank()).isEqualTo(1);
+    }
+
+    @Test
     void otherWorldSizeIsNamedToBoth() {
         List.of(connect(0, 2, "s"), connect(1, 4, "s"))
                 .forEach(rank -> assertThatThrownBy(rank::get).hasMessageContaining("rank 1 has a world size of 4"));
@@ -85,7 +108,7 @@ class RendezvousTest {
     @Test
     void otherProtocolVersionIsNamed() throws Exception {
         Reception reception = Reception.open(new InetSocketAddress(LOOPBACK, port));
-        Invitation invitation = new Invitation(new InetSocketAddress(LOOPBACK, port), "s", 2, timeout);
+        Invitation invitation = invitationFor(2);
         Future<?> root = threads.submit(() -> Hub.at(reception, invitation));
         Link link = Link.over(SocketChannel.open(invitation.address()));
         Frame challenge = link.poll();
@@ -135,6 +158,10 @@ class RendezvousTest {
 
         assertThatThrownBy(ranks.get(0).get()::barrier).hasMessageContaining("rank 2 has closed its communicator");
         assertThatThrownBy(ranks.get(1).get()::barrier).hasMessageContaining("rank 2 has closed its communicator");
+    }
+
+    private Invitation invitationFor(int size) {
+        return new Invitation(new InetSocketAddress(LOOPBACK, port), "s", size, timeout);
     }
 
     private Future<Communicator> connect(int rank, int size, String token) {

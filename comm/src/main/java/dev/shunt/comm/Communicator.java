@@ -24,7 +24,7 @@ import org.jspecify.annotations.Nullable;
  * One rank's view of a set of ranks. One thread at a time may use it, except for {@link #abort()}.
  *
  * <p>A <em>collective</em> call must be made by every rank, in the same order. It blocks, cannot be captured, and
- * fails on all ranks if it fails on one.
+ * fails on all ranks if it fails on one or one is late. The next may then succeed.
  */
 public sealed interface Communicator extends AutoCloseable permits Team {
     /**
@@ -71,7 +71,8 @@ public sealed interface Communicator extends AutoCloseable permits Team {
 
     /**
      * Makes the caller's own memory a window, and returns a view of it. Between processes it must be GPU
-     * memory that CUDA IPC can export. Close the view on every rank and pass a {@link #barrier()} before freeing it.
+     * memory that CUDA IPC can export. The view closes with {@code tensor}. If that is wrapped memory, close the view
+     * on every rank and pass a {@link #barrier()} before freeing it.
      *
      * @apiNote Collective. It blocks and allocates, and cannot be captured.
      */

@@ -7,8 +7,8 @@ public sealed interface Graph extends AutoCloseable permits Recording {
     /**
      * Enqueues the work once more.
      *
-     * @throws IllegalStateException if a tensor, group or plan that it uses has been closed. Nothing checks that for a
-     *     graph that another framework captured, which must then not run again
+     * @throws IllegalStateException if a tensor, handle, group or plan that it uses has been closed. Nothing checks
+     *     that for a graph that another framework captured, which must then not run again
      * @apiNote Every rank launches a graph of its steps. It neither synchronizes with a GPU nor allocates.
      */
     void launch(Stream stream);

@@ -74,8 +74,8 @@ public sealed interface Tensor extends AutoCloseable permits DenseTensor {
     void copyTo(ByteBuffer target, Stream stream);
 
     /**
-     * Frees the memory if Shunt allocated it for this tensor. Views and wrapped memory
-     * are left to their owners.
+     * If Shunt allocated the memory for this tensor, closes its views too, and frees it once no call is using it.
+     * Slices and wrapped memory are left to their owners.
      *
      * @apiNote Not collective. It may wait for work in flight, and cannot be captured.
      */

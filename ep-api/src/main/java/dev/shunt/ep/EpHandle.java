@@ -173,7 +173,7 @@ public sealed interface EpHandle extends AutoCloseable permits Handle {
     void complete(Stream stream);
 
     /**
-     * The handle's memory goes back to the group, for a later handle.
+     * The handle's memory goes back to the group: for a later handle, unless another framework has captured this one.
      *
      * @apiNote Not collective. It may wait for work in flight, and cannot be captured.
      */

@@ -5,8 +5,8 @@ import dev.shunt.ep.internal.PlanCounts;
 
 /**
  * What high-throughput {@code route} counted for this rank, as INT32 tensors on the device. They are views of the
- * handle's memory: read them in stream order after {@code route}, and never write them. Each has a value for every
- * local expert, except the total. With a capacity, only the total includes rows that did not fit.
+ * handle's memory, and close with it: read them in stream order after {@code route}, and never write them. Each has a
+ * value for every local expert, except the total. With a capacity, only the total includes rows that did not fit.
  */
 public sealed interface RowCounts permits PlanCounts {
     /** {@code [1]}: the rows that were routed here, with their padding. */

@@ -253,8 +253,9 @@ public final class Group implements EpGroup {
             System.getLogger("dev.shunt")
                     .log(
                             Level.WARNING,
-                            "with high throughput, expert-major combine does not apply the weights, though"
-                                    + " with low latency it does; say which you mean with HandleConfig.withWeightsInCombine(true or false)");
+                            "with high throughput, expert-major combine does not apply the weights, though with low"
+                                    + " latency it does; say which you mean with"
+                                    + " HandleConfig.withWeightsInCombine(true or false)");
         }
     }
 

@@ -41,7 +41,9 @@ public final class Capture {
         return RECORDER.get() != null;
     }
 
-    /** Has each launch run {@code effect}. Another framework's graph may be launched at any time, so that runs it now. */
+    /**
+     * Has each launch run {@code effect}. Another framework's graph may be launched at any time, so that runs it now.
+     */
     public static void onLaunch(Runnable effect) {
         Recorder recorder = RECORDER.get();
         if (recorder == null) {

@@ -43,7 +43,9 @@ public final class StampedExchange {
         kernel.arguments().putLong(EPOCH, epoch).putLong(STAMPS, stamps).putInt(RANKS, watch.ranks());
     }
 
-    /** See {@link Exchange}. It also fails the watch if a peer that sends here has failed, or is in another operation. */
+    /**
+     * See {@link Exchange}. It also fails the watch if a peer that sends here has failed, or is in another operation.
+     */
     public void enqueue(Swap swap, long offset, long bytes, int operation, Stream stream) {
         kernel.arguments().putInt(OPERATION, operation).putInt(CHECKS, 0);
         kernel.launch(1, stream);

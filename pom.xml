@@ -26,6 +26,7 @@
     <module>ep-api</module>
     <module>reshard</module>
     <module>tensor-io</module>
+    <module>checkpoint</module>
     <module>cli</module>
     <module>ep-test</module>
     <module>ep-bench</module>

@@ -22,7 +22,7 @@
     </dependency>
     <dependency>
       <groupId>dev.shunt</groupId>
-      <artifactId>tensor-io</artifactId>
+      <artifactId>checkpoint</artifactId>
       <version>${project.version}</version>
     </dependency>
     <dependency>

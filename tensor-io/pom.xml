@@ -8,12 +8,12 @@
   </parent>
 
   <artifactId>tensor-io</artifactId>
-  <description>Apache Arrow vectors as tensors, and the files that the commands read and write.</description>
+  <description>Apache Arrow vectors as tensors, and safetensors files.</description>
 
   <dependencies>
     <dependency>
       <groupId>dev.shunt</groupId>
-      <artifactId>reshard</artifactId>
+      <artifactId>device</artifactId>
       <version>${project.version}</version>
     </dependency>
     <dependency>

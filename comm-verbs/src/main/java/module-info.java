@@ -9,6 +9,6 @@ module dev.shunt.comm.verbs {
     opens dev.shunt.comm.verbs to
             org.bytedeco.javacpp;
 
-    provides dev.shunt.comm.internal.far.TransportProvider with
+    provides dev.shunt.comm.internal.net.TransportProvider with
             dev.shunt.comm.verbs.VerbsProvider;
 }

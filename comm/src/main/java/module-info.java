@@ -10,17 +10,38 @@ module dev.shunt.comm {
     exports dev.shunt.comm;
     exports dev.shunt.comm.internal to
             dev.shunt.ep.kernels,
-            dev.shunt.reshard,
-            dev.shunt.io,
             dev.shunt.ep,
-            dev.shunt.comm.verbs;
-    exports dev.shunt.comm.internal.far to
+            dev.shunt.reshard,
+            dev.shunt.checkpoint;
+    exports dev.shunt.comm.internal.bootstrap to
+            dev.shunt.comm.verbs,
             dev.shunt.ep.kernels,
-            dev.shunt.reshard,
             dev.shunt.ep,
-            dev.shunt.comm.verbs;
+            dev.shunt.reshard;
+    exports dev.shunt.comm.internal.failure to
+            dev.shunt.comm.verbs,
+            dev.shunt.ep.kernels,
+            dev.shunt.ep,
+            dev.shunt.reshard;
+    exports dev.shunt.comm.internal.memory to
+            dev.shunt.ep.kernels,
+            dev.shunt.ep,
+            dev.shunt.reshard;
     exports dev.shunt.comm.internal.nccl to
             dev.shunt.reshard;
+    exports dev.shunt.comm.internal.net to
+            dev.shunt.comm.verbs,
+            dev.shunt.ep.kernels,
+            dev.shunt.ep,
+            dev.shunt.reshard;
+    exports dev.shunt.comm.internal.signal to
+            dev.shunt.ep.kernels,
+            dev.shunt.ep;
+    exports dev.shunt.comm.internal.system to
+            dev.shunt.comm.verbs,
+            dev.shunt.ep.kernels,
+            dev.shunt.ep,
+            dev.shunt.reshard;
 
-    uses dev.shunt.comm.internal.far.TransportProvider;
+    uses dev.shunt.comm.internal.net.TransportProvider;
 }

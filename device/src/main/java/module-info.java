@@ -15,23 +15,24 @@ module dev.shunt.device {
     exports dev.shunt.device.internal to
             dev.shunt.quant,
             dev.shunt.comm,
+            dev.shunt.comm.verbs,
             dev.shunt.ep.kernels,
-            dev.shunt.reshard,
             dev.shunt.ep,
+            dev.shunt.reshard,
             dev.shunt.io,
-            dev.shunt.comm.verbs;
+            dev.shunt.checkpoint;
     exports dev.shunt.device.internal.host to
             dev.shunt.quant,
             dev.shunt.comm,
+            dev.shunt.comm.verbs,
             dev.shunt.ep.kernels,
             dev.shunt.reshard,
-            dev.shunt.io,
-            dev.shunt.comm.verbs;
+            dev.shunt.checkpoint;
     exports dev.shunt.internal to
             dev.shunt.quant,
             dev.shunt.comm,
             dev.shunt.ep.kernels,
-            dev.shunt.reshard,
             dev.shunt.ep,
+            dev.shunt.reshard,
             dev.shunt.io;
 }

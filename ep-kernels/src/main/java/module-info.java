@@ -8,10 +8,18 @@ module dev.shunt.ep.kernels {
     requires transitive dev.shunt.quant;
 
     exports dev.shunt.ep.config;
-    exports dev.shunt.ep.kernels.internal to
+    exports dev.shunt.ep.config.internal to
+            dev.shunt.ep;
+    exports dev.shunt.ep.kernels.internal.args to
+            dev.shunt.ep;
+    exports dev.shunt.ep.kernels.internal.counters to
             dev.shunt.ep;
     exports dev.shunt.ep.kernels.internal.ht to
             dev.shunt.ep;
+    exports dev.shunt.ep.kernels.internal.launch to
+            dev.shunt.ep;
     exports dev.shunt.ep.kernels.internal.ll to
+            dev.shunt.ep;
+    exports dev.shunt.ep.kernels.internal.shape to
             dev.shunt.ep;
 }

@@ -9,7 +9,7 @@ module dev.shunt.quant {
     exports dev.shunt.quant;
     exports dev.shunt.quant.internal to
             dev.shunt.ep.kernels,
-            dev.shunt.reshard,
             dev.shunt.ep,
-            dev.shunt.io;
+            dev.shunt.reshard,
+            dev.shunt.checkpoint;
 }

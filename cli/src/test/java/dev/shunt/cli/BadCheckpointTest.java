@@ -8,12 +8,12 @@ import static dev.shunt.cli.Fixtures.shunt;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import dev.shunt.checkpoint.internal.convert.CheckpointConverter;
+import dev.shunt.checkpoint.internal.convert.Conversion;
+import dev.shunt.checkpoint.internal.model.Checkpoint;
+import dev.shunt.cli.common.SafetensorsWriter;
 import dev.shunt.device.Device;
-import dev.shunt.io.internal.Checkpoint;
-import dev.shunt.io.internal.Rewrite;
-import dev.shunt.io.internal.Rewriter;
-import dev.shunt.io.internal.SafetensorsWriter;
-import dev.shunt.io.internal.StoredType;
+import dev.shunt.io.internal.safetensors.StoredType;
 import dev.shunt.quant.Recipe;
 import java.io.IOException;
 import java.nio.file.Files;
@@ -133,8 +133,9 @@ class BadCheckpointTest {
     void failureMidwayLeavesTheOldOutput() throws IOException {
         Files.writeString(Files.createDirectory(out).resolve(SHARD), "old");
         try (Checkpoint checkpoint = Checkpoint.open(in);
-                Rewriter rewriter = new Rewriter(
-                        Rewrite.quantizing(checkpoint, Recipe.mxfp8(), new Rewrite.Selection(List.of(), List.of())),
+                CheckpointConverter rewriter = new CheckpointConverter(
+                        Conversion.quantizing(
+                                checkpoint, Recipe.mxfp8(), new Conversion.Selection(List.of(), List.of())),
                         out)) {
             Files.write(in.resolve("model-00003-of-00003.safetensors"), new byte[8]);
             assertThatThrownBy(() -> rewriter.run(Device.cpu(), bytes -> {})).hasMessageContaining("shrank");

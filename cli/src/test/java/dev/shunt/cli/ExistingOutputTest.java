@@ -7,8 +7,8 @@ import static dev.shunt.cli.Fixtures.shunt;
 import static dev.shunt.cli.Fixtures.tinyModel;
 import static org.assertj.core.api.Assertions.assertThat;
 
-import dev.shunt.io.internal.SafetensorsWriter;
-import dev.shunt.io.internal.StoredType;
+import dev.shunt.cli.common.SafetensorsWriter;
+import dev.shunt.io.internal.safetensors.StoredType;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;

@@ -5,10 +5,11 @@ import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
+import dev.shunt.checkpoint.internal.model.Checkpoint;
+import dev.shunt.cli.common.Commands;
 import dev.shunt.device.Device;
 import dev.shunt.device.ShuntException;
-import dev.shunt.io.internal.Checkpoint;
-import dev.shunt.io.internal.StoredTensor;
+import dev.shunt.io.internal.safetensors.StoredTensor;
 import java.io.IOException;
 import java.io.PrintWriter;
 import java.io.StringWriter;

@@ -1,12 +1,12 @@
 package dev.shunt.comm;
 
-import dev.shunt.comm.internal.Deadline;
-import dev.shunt.comm.internal.Joining;
-import dev.shunt.comm.internal.LocalTeams;
-import dev.shunt.comm.internal.Team;
-import dev.shunt.comm.internal.TeamOptions;
-import dev.shunt.comm.internal.launch.Job;
+import dev.shunt.comm.internal.CommOptions;
+import dev.shunt.comm.internal.CommunicatorImpl;
+import dev.shunt.comm.internal.Connector;
+import dev.shunt.comm.internal.LocalRanks;
 import dev.shunt.comm.internal.nccl.NcclAllGather;
+import dev.shunt.comm.internal.rendezvous.LaunchEnvironment;
+import dev.shunt.comm.internal.system.Deadline;
 import dev.shunt.device.DType;
 import dev.shunt.device.Device;
 import dev.shunt.device.Tensor;
@@ -26,7 +26,7 @@ import org.jspecify.annotations.Nullable;
  * <p>A <em>collective</em> call must be made by every rank, in the same order. It blocks, cannot be captured, and
  * fails on all ranks if it fails on one or one is late. The next may then succeed.
  */
-public sealed interface Communicator extends AutoCloseable permits Team {
+public sealed interface Communicator extends AutoCloseable permits CommunicatorImpl {
     /**
      * See {@link Builder#local}.
      *
@@ -129,7 +129,7 @@ public sealed interface Communicator extends AutoCloseable permits Team {
         private final Map<String, String> variables = new HashMap<>(System.getenv());
         private @Nullable Device device;
         private @Nullable Allocator allocator;
-        private int ranksPerNode = Team.MAX_RANKS;
+        private int ranksPerNode = CommunicatorImpl.MAX_RANKS;
 
         private Builder() {}
 
@@ -201,7 +201,7 @@ public sealed interface Communicator extends AutoCloseable permits Team {
         public List<Communicator> local(int ranks, Device... devices) {
             Require.noNulls(devices, "devices");
             return Trace.setUp(
-                    "Communicator.local", Trace.NO_RANK, () -> LocalTeams.create(ranks, List.of(devices), options()));
+                    "Communicator.local", Trace.NO_RANK, () -> LocalRanks.create(ranks, List.of(devices), options()));
         }
 
         /**
@@ -211,11 +211,11 @@ public sealed interface Communicator extends AutoCloseable permits Team {
          * @apiNote Collective. It blocks and allocates, and cannot be captured.
          */
         public Communicator connect() {
-            Job job = Job.of(new Settings(variables));
+            LaunchEnvironment job = LaunchEnvironment.of(new Settings(variables));
             return Trace.setUp(
                     "connect",
                     job.rank(),
-                    () -> Joining.atRendezvous(job, backendOf(job), options().forRank(job.rank())));
+                    () -> Connector.atRendezvous(job, backendOf(job), options().forRank(job.rank())));
         }
 
         /**
@@ -226,11 +226,11 @@ public sealed interface Communicator extends AutoCloseable permits Team {
          */
         public Communicator connect(AllGather allGather) {
             Require.nonNull(allGather, "allGather");
-            Job job = Job.of(new Settings(variables));
+            LaunchEnvironment job = LaunchEnvironment.of(new Settings(variables));
             return Trace.setUp(
                     "connect",
                     job.rank(),
-                    () -> Joining.through(
+                    () -> Connector.through(
                             allGather,
                             job.rank(),
                             job.size(),
@@ -256,12 +256,12 @@ public sealed interface Communicator extends AutoCloseable permits Team {
             return this;
         }
 
-        private Backend backendOf(Job job) {
+        private Backend backendOf(LaunchEnvironment job) {
             return device != null ? Backend.of(device) : Backend.autoFor(job.localRank());
         }
 
-        private TeamOptions options() {
-            return TeamOptions.of(new Settings(Map.copyOf(variables)), allocator, ranksPerNode);
+        private CommOptions options() {
+            return CommOptions.of(new Settings(Map.copyOf(variables)), allocator, ranksPerNode);
         }
     }
 }

@@ -3,8 +3,8 @@ package dev.shunt.comm;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
-import dev.shunt.comm.internal.Team;
-import dev.shunt.comm.internal.WindowTable;
+import dev.shunt.comm.internal.CommunicatorImpl;
+import dev.shunt.comm.internal.memory.WindowTable;
 import dev.shunt.device.DType;
 import dev.shunt.device.Device;
 import dev.shunt.device.Tensor;
@@ -79,7 +79,7 @@ class CommunicatorTest {
 
     @Test
     void fullHeapInOneRanksStepFailsOnAllAndTheNextCallWorks() throws Exception {
-        List<Future<long[]>> calls = onAll(rank -> Team.of(rank)
+        List<Future<long[]>> calls = onAll(rank -> CommunicatorImpl.of(rank)
                 .collectives()
                 .together("set-up", () -> new long[rank.rank() == 1 ? Integer.MAX_VALUE : 1]));
 
@@ -102,9 +102,10 @@ class CommunicatorTest {
         second.get(2).get();
         Tensor part = second.get(0).get().slice(16, 32);
 
-        long place = Team.of(ranks.get(0)).windows().placeOf(part);
-        assertThat(Team.of(ranks.get(2)).windows().resolve(0, place)).isEqualTo(part.address());
-        assertThat(Team.of(ranks.get(0)).windows().placeOf(Tensor.wrap(part.address(), DType.UINT8, 49)))
+        long place = CommunicatorImpl.of(ranks.get(0)).windows().placeOf(part);
+        assertThat(CommunicatorImpl.of(ranks.get(2)).windows().resolve(0, place))
+                .isEqualTo(part.address());
+        assertThat(CommunicatorImpl.of(ranks.get(0)).windows().placeOf(Tensor.wrap(part.address(), DType.UINT8, 49)))
                 .isEqualTo(WindowTable.NO_PLACE);
     }
 

@@ -1,9 +1,9 @@
 package dev.shunt.device;
 
-import dev.shunt.device.internal.Recording;
+import dev.shunt.device.internal.BackendGraph;
 
 /** Captured work. Addresses and shapes are fixed; the contents of its tensors are read anew by each launch. */
-public sealed interface Graph extends AutoCloseable permits Recording {
+public sealed interface Graph extends AutoCloseable permits BackendGraph {
     /**
      * Enqueues the work once more.
      *

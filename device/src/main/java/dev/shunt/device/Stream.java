@@ -1,10 +1,10 @@
 package dev.shunt.device;
 
-import dev.shunt.device.internal.WorkQueue;
+import dev.shunt.device.internal.BackendStream;
 import dev.shunt.device.internal.cuda.CudaDevices;
 
 /** A queue of work that runs in order. One thread at a time may use it. */
-public sealed interface Stream extends AutoCloseable permits WorkQueue {
+public sealed interface Stream extends AutoCloseable permits BackendStream {
     /** Borrows a {@code CUstream} or {@code cudaStream_t} of a primary context; 0 is the default stream. */
     static Stream wrap(long handle) {
         return CudaDevices.wrapStream(handle);

@@ -1,7 +1,7 @@
 package dev.shunt.device;
 
 import dev.shunt.device.internal.DenseTensor;
-import dev.shunt.device.internal.host.Borrowing;
+import dev.shunt.device.internal.host.BorrowedTensors;
 import dev.shunt.internal.Require;
 import java.nio.ByteBuffer;
 import org.bytedeco.javacpp.Pointer;
@@ -26,7 +26,7 @@ public sealed interface Tensor extends AutoCloseable permits DenseTensor {
         Require.nonNull(buffer, "buffer");
         Require.nonNull(dtype, "dtype");
         Require.nonNull(shape, "shape");
-        return Borrowing.of(buffer, dtype, shape);
+        return BorrowedTensors.of(buffer, dtype, shape);
     }
 
     /** Borrows the memory at a JavaCPP pointer's position, on any device, and keeps the pointer reachable. */
@@ -34,7 +34,7 @@ public sealed interface Tensor extends AutoCloseable permits DenseTensor {
         Require.nonNull(pointer, "pointer");
         Require.nonNull(dtype, "dtype");
         Require.nonNull(shape, "shape");
-        return Borrowing.of(pointer, dtype, shape);
+        return BorrowedTensors.of(pointer, dtype, shape);
     }
 
     /** Of the first element, in the device's memory. */

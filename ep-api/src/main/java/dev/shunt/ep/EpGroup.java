@@ -1,7 +1,7 @@
 package dev.shunt.ep;
 
 import dev.shunt.comm.Communicator;
-import dev.shunt.comm.internal.Team;
+import dev.shunt.comm.internal.CommunicatorImpl;
 import dev.shunt.device.Graph;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.Tensor;
@@ -9,10 +9,10 @@ import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
 import dev.shunt.ep.config.Placement;
-import dev.shunt.ep.internal.Group;
+import dev.shunt.ep.config.internal.Limit;
+import dev.shunt.ep.internal.EpGroupImpl;
 import dev.shunt.ep.internal.Staging;
-import dev.shunt.ep.kernels.internal.Geometry;
-import dev.shunt.ep.kernels.internal.Limit;
+import dev.shunt.ep.kernels.internal.shape.Geometry;
 import dev.shunt.internal.Require;
 import java.util.ArrayList;
 import java.util.Collections;
@@ -26,7 +26,7 @@ import java.util.Set;
  * and later calls throw. The device stays usable. With {@link EpConfig.Builder#masking} the group goes on without that
  * peer instead.
  */
-public sealed interface EpGroup extends AutoCloseable permits Group {
+public sealed interface EpGroup extends AutoCloseable permits EpGroupImpl {
     /**
      * Allocates staging only if the configuration has a budget.
      *
@@ -35,7 +35,7 @@ public sealed interface EpGroup extends AutoCloseable permits Group {
     static EpGroup create(Communicator communicator, EpConfig config) {
         Require.nonNull(communicator, "communicator");
         Require.nonNull(config, "config");
-        return Group.create(Team.of(communicator), config);
+        return EpGroupImpl.create(CommunicatorImpl.of(communicator), config);
     }
 
     /**

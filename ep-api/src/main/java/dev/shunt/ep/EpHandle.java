@@ -3,7 +3,7 @@ package dev.shunt.ep;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
 import dev.shunt.ep.config.HandleConfig;
-import dev.shunt.ep.internal.Handle;
+import dev.shunt.ep.internal.handle.AbstractHandle;
 import dev.shunt.quant.Quantized;
 import dev.shunt.quant.ScaleLayout;
 
@@ -18,7 +18,7 @@ import dev.shunt.quant.ScaleLayout;
  * rows in a high-throughput tensor on the experts' side: at least the handle's capacity, or what {@link #receivedRows}
  * has said since the last {@code route}.
  */
-public sealed interface EpHandle extends AutoCloseable permits Handle {
+public sealed interface EpHandle extends AutoCloseable permits AbstractHandle {
     /**
      * What {@link #dispatch} fills, with the tokens in a window and any ids as INT32.
      *

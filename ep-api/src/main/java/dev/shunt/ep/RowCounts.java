@@ -1,7 +1,7 @@
 package dev.shunt.ep;
 
 import dev.shunt.device.Tensor;
-import dev.shunt.ep.internal.PlanCounts;
+import dev.shunt.ep.internal.handle.PlanCounts;
 
 /**
  * What high-throughput {@code route} counted for this rank, as INT32 tensors on the device. They are views of the

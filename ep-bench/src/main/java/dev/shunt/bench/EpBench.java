@@ -1,30 +1,39 @@
 package dev.shunt.bench;
 
-import dev.shunt.cli.BaseCommand;
-import dev.shunt.cli.Choice;
-import dev.shunt.cli.Commands;
-import dev.shunt.cli.JsonLine;
-import dev.shunt.cli.Machine;
-import dev.shunt.cli.RankOptions;
+import dev.shunt.bench.ep.Baseline;
+import dev.shunt.bench.ep.MemoryReport;
+import dev.shunt.bench.ep.StepMeter;
+import dev.shunt.bench.ep.Timing;
+import dev.shunt.bench.ep.Workload;
+import dev.shunt.bench.file.ArrowRows;
+import dev.shunt.bench.timing.Evictor;
+import dev.shunt.bench.timing.Measurement;
+import dev.shunt.bench.timing.Replays;
+import dev.shunt.bench.timing.Timer;
+import dev.shunt.cli.common.BaseCommand;
+import dev.shunt.cli.common.Commands;
+import dev.shunt.cli.common.JsonLine;
+import dev.shunt.cli.launch.RankLauncher;
+import dev.shunt.cli.option.Choice;
+import dev.shunt.cli.option.RankOptions;
 import dev.shunt.comm.Communicator;
-import dev.shunt.comm.internal.Deadline;
-import dev.shunt.comm.internal.Team;
+import dev.shunt.comm.internal.CommunicatorImpl;
+import dev.shunt.comm.internal.system.Deadline;
 import dev.shunt.device.Device;
 import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Settings;
 import dev.shunt.ep.config.EpConfig;
-import dev.shunt.ep.internal.Handle;
-import dev.shunt.ep.kernels.internal.Geometry;
+import dev.shunt.ep.internal.handle.AbstractHandle;
 import dev.shunt.ep.kernels.internal.ll.RankMask;
-import dev.shunt.io.internal.ArrowRows;
+import dev.shunt.ep.kernels.internal.shape.Geometry;
 import dev.shunt.test.EpOptions;
 import dev.shunt.test.HighThroughputOptions;
-import dev.shunt.test.harness.Footprint;
-import dev.shunt.test.harness.MaskDrill;
-import dev.shunt.test.harness.Rig;
-import dev.shunt.test.harness.Split;
-import dev.shunt.test.harness.Step;
-import dev.shunt.test.harness.Usage;
+import dev.shunt.test.harness.ep.GroupFixture;
+import dev.shunt.test.harness.ep.Split;
+import dev.shunt.test.harness.ep.Step;
+import dev.shunt.test.harness.ep.StepMemory;
+import dev.shunt.test.harness.ep.Usage;
+import dev.shunt.test.harness.stress.MaskScenario;
 import java.lang.System.Logger.Level;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -151,7 +160,7 @@ public final class EpBench extends BaseCommand {
         if (baseline != null) {
             Baseline.check(fullSize, options.handle(fullSize.hidden()));
         }
-        try (Machine machine = where.machine()) {
+        try (RankLauncher machine = where.machine()) {
             runOn(machine, fullSize, counts);
         }
         return Commands.SUCCESS;
@@ -175,27 +184,27 @@ public final class EpBench extends BaseCommand {
                 .build();
     }
 
-    private void runOn(Machine machine, EpConfig fullSize, Replays counts) {
+    private void runOn(RankLauncher machine, EpConfig fullSize, Replays counts) {
         int usualRanks = machine.isCuda() ? 1 : 2;
-        int ranks = machine.ranks(where.ranks(), maskTest ? MaskDrill.LEAST_RANKS : usualRanks);
-        if (maskTest && ranks < MaskDrill.LEAST_RANKS) {
+        int ranks = machine.ranks(where.ranks(), maskTest ? MaskScenario.LEAST_RANKS : usualRanks);
+        if (maskTest && ranks < MaskScenario.LEAST_RANKS) {
             throw new IllegalArgumentException(
-                    "--mask-test needs at least " + MaskDrill.LEAST_RANKS + " ranks, but there are " + ranks);
+                    "--mask-test needs at least " + MaskScenario.LEAST_RANKS + " ranks, but there are " + ranks);
         }
-        Footprint.of(fullSize, ranks, options.handle(fullSize.hidden()), Optional.empty()); // refuses past a limit
+        StepMemory.of(fullSize, ranks, options.handle(fullSize.hidden()), Optional.empty()); // refuses past a limit
         if (options.namesASize()) {
-            Footprint.checkBatchesFit(fullSize, ranks, machine);
+            StepMemory.checkBatchesFit(fullSize, ranks, machine);
         }
         Setup setup = fitting(machine, ranks, fullSize);
         workload.check(setup.config);
-        Footprint.checkFits(bytesPerRank(setup, ranks), ranks, machine);
+        StepMemory.checkFits(bytesPerRank(setup, ranks), ranks, machine);
         machine.run(ranks, communicator -> run(communicator, setup, counts));
     }
 
     private record Setup(EpConfig config, Usage usage) {}
 
     /** What was asked for; or if that does not fit, and the flags leave it open, something that does. */
-    private Setup fitting(Machine machine, int ranks, EpConfig fullSize) {
+    private Setup fitting(RankLauncher machine, int ranks, EpConfig fullSize) {
         double room = machine.freeBytesPerRank(ranks) * 0.8;
         Setup asked = new Setup(fullSize, options.usage().withSplit(split));
         if (bytesPerRank(asked, ranks) <= room) {
@@ -221,27 +230,27 @@ public final class EpBench extends BaseCommand {
         long buffers = (baseline == null ? 0 : 4 * floor)
                 + (timing() == Timing.OPERATIONS ? 0 : floor)
                 + (timing() == Timing.IN_LAYER ? Evictor.BYTES : 0);
-        long worstCase = Footprint.of(config, ranks, options.handle(config.hidden()), Optional.empty());
+        long worstCase = StepMemory.of(config, ranks, options.handle(config.hidden()), Optional.empty());
         if (!setup.usage.exact()) {
             return worstCase + floor + buffers;
         }
-        return Footprint.of(
+        return StepMemory.of(
                         config, ranks, options.handle(config.hidden()), Optional.of(workload.batch(config, ranks, 1)))
                 + floor
                 + buffers;
     }
 
     private void run(Communicator communicator, Setup setup, Replays counts) {
-        Team team = Team.of(communicator);
+        CommunicatorImpl team = CommunicatorImpl.of(communicator);
         EpConfig config = setup.config;
-        try (Rig rig = new Rig(communicator, config);
+        try (GroupFixture rig = new GroupFixture(communicator, config);
                 Evictor evictor = timing() == Timing.IN_LAYER
                         ? team.collectives().together("the benchmark", () -> new Evictor(team))
                         : null) {
             Optional<Runnable> layer = Optional.ofNullable(evictor).map(gemm -> () -> gemm.enqueue(rig.stream()));
             Step step = rig.newStep(options.handle(config.hidden()), setup.usage);
             if (maskTest) {
-                new MaskDrill(rig, step, seed -> workload.batch(config, team.size(), seed)).run();
+                new MaskScenario(rig, step, seed -> workload.batch(config, team.size(), seed)).run();
             }
             Timer timer = new Timer(team, rig.stream(), repeatsFor(team.device(), config), counts);
             StepMeter meter = new StepMeter(rig, step, workload.batch(config, team.size(), 1), timer);
@@ -252,7 +261,7 @@ public final class EpBench extends BaseCommand {
             if (baseline != null) {
                 compare(rig, step, meter, results);
             }
-            Memory memory = Memory.of(rig, step, timer);
+            MemoryReport memory = MemoryReport.of(rig, step, timer);
             if (validate) {
                 step.load(workload.batch(config, team.size(), 2));
                 communicator.barrier();
@@ -277,9 +286,9 @@ public final class EpBench extends BaseCommand {
     }
 
     /** Adds the baseline's results, and validates it if that was asked for. */
-    private void compare(Rig rig, Step step, StepMeter meter, List<Measurement> results) {
-        Team team = Team.of(rig.communicator());
-        Geometry geometry = ((Handle) step.handle()).geometry();
+    private void compare(GroupFixture rig, Step step, StepMeter meter, List<Measurement> results) {
+        CommunicatorImpl team = CommunicatorImpl.of(rig.communicator());
+        Geometry geometry = ((AbstractHandle) step.handle()).geometry();
         try (Baseline plain = new Baseline(team, geometry)) {
             Baseline.Steps timed = plain.prepare(step, workload.batch(geometry.config(), team.size(), 1));
             for (Measurement own : List.copyOf(results)) {
@@ -304,7 +313,7 @@ public final class EpBench extends BaseCommand {
         return workload.tokensSent(config) >= 4096 ? 10 : 100;
     }
 
-    private void setProfiling(Team team, boolean on) {
+    private void setProfiling(CommunicatorImpl team, boolean on) {
         if (profile) {
             team.barrier();
             if (team.topology().firstOnDevice()) {
@@ -315,7 +324,7 @@ public final class EpBench extends BaseCommand {
     }
 
     /** Steps are checked as they were timed, back to back in a graph, but with the reference's experts. */
-    private void validate(Rig rig, Step step, Runnable wholeStep) {
+    private void validate(GroupFixture rig, Step step, Runnable wholeStep) {
         step.route(rig.stream());
         if (timing() != Timing.OPERATIONS) {
             rig.capture(() -> IntStream.range(0, CHECKED_STEPS).forEach(repeat -> wholeStep.run()))
@@ -333,7 +342,7 @@ public final class EpBench extends BaseCommand {
         rig.communicator().barrier(); // nothing is printed until every rank has passed
     }
 
-    private void print(List<Measurement> results, Memory memory, Communicator communicator, Setup setup) {
+    private void print(List<Measurement> results, MemoryReport memory, Communicator communicator, Setup setup) {
         EpConfig config = setup.config;
         if (arrowFile != null) {
             ArrowRows.write(
@@ -357,7 +366,7 @@ public final class EpBench extends BaseCommand {
         out().println(validate ? "validated on fresh input" : "not validated; add -V");
     }
 
-    private JsonLine jsonOf(Measurement result, Memory memory, Communicator communicator, Setup setup) {
+    private JsonLine jsonOf(Measurement result, MemoryReport memory, Communicator communicator, Setup setup) {
         EpConfig config = setup.config;
         JsonLine line = result.openLine(communicator.device(), communicator.size(), validate)
                 .with("algorithm", options.algorithm())

@@ -1,20 +1,27 @@
 package dev.shunt.bench;
 
-import dev.shunt.cli.BaseCommand;
-import dev.shunt.cli.Choice;
-import dev.shunt.cli.Commands;
-import dev.shunt.cli.JsonLine;
-import dev.shunt.cli.Machine;
-import dev.shunt.cli.Progress;
-import dev.shunt.cli.RankOptions;
-import dev.shunt.cli.WireOptions;
+import dev.shunt.bench.reshard.PlanReport;
+import dev.shunt.bench.reshard.QuantizeMeter;
+import dev.shunt.bench.reshard.ReshardMeter;
+import dev.shunt.bench.reshard.ReshardSettings;
+import dev.shunt.bench.reshard.ReshardWorkload;
+import dev.shunt.bench.timing.Measurement;
+import dev.shunt.bench.timing.Replays;
+import dev.shunt.cli.common.BaseCommand;
+import dev.shunt.cli.common.Commands;
+import dev.shunt.cli.common.JsonLine;
+import dev.shunt.cli.common.Progress;
+import dev.shunt.cli.launch.RankLauncher;
+import dev.shunt.cli.option.Choice;
+import dev.shunt.cli.option.RankOptions;
+import dev.shunt.cli.option.WireOptions;
 import dev.shunt.comm.Communicator;
-import dev.shunt.comm.internal.Team;
+import dev.shunt.comm.internal.CommunicatorImpl;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.quant.Recipe;
 import dev.shunt.reshard.ReshardConfig;
 import dev.shunt.reshard.internal.program.Buckets;
-import dev.shunt.test.harness.Footprint;
+import dev.shunt.test.harness.ep.StepMemory;
 import java.util.Arrays;
 import java.util.List;
 import java.util.function.UnaryOperator;
@@ -90,7 +97,7 @@ public final class ReshardBench extends BaseCommand {
                     .forEach(flags -> refuse("has no effect with a model's files", flags));
         }
         ReshardWorkload.Job job = workload.job(wire.recipe(), wire.dequantizes());
-        Footprint.checkHeap(job.planningBytes(), "tensors or ranks");
+        StepMemory.checkHeap(job.planningBytes(), "tensors or ranks");
         if (planOnly) {
             refuse("has nothing to check with --plan-only", "--validate");
             reportPlan(job);
@@ -117,7 +124,7 @@ public final class ReshardBench extends BaseCommand {
     private void timeReshard(ReshardWorkload.Job job, Replays replays) {
         ReshardMeter meter = new ReshardMeter(job);
         ReshardConfig config = settings.config();
-        try (Machine machine = where.machine()) {
+        try (RankLauncher machine = where.machine()) {
             int ranks = machine.ranks(where.ranks(), job.ranks());
             if (where.ranks().orElse(job.ranks()) != job.ranks() || machine.mostRanks() < job.ranks()) {
                 throw new IllegalArgumentException("the two meshes have " + job.ranks() + " ranks, but there are "
@@ -127,14 +134,14 @@ public final class ReshardBench extends BaseCommand {
                 throw new IllegalArgumentException(
                         job.ranks() + " ranks are too many for this machine's GPUs; use --device cpu, or --plan-only");
             }
-            Footprint.checkHeap(machine.ranksHere(job.ranks()) * job.planningBytes(), "tensors or ranks");
+            StepMemory.checkHeap(machine.ranksHere(job.ranks()) * job.planningBytes(), "tensors or ranks");
             checkFits(
                     meter.bytes() / job.ranks()
                             + (long) config.buckets() * config.bucketBytes().orElse(Buckets.USUAL_FAR_BYTES),
                     job.ranks(),
                     machine);
             machine.run(job.ranks(), communicator -> {
-                ReshardMeter.Result result = measure(meter, Team.of(communicator), job.bytes(), replays);
+                ReshardMeter.Result result = measure(meter, CommunicatorImpl.of(communicator), job.bytes(), replays);
                 print(communicator, titleOf(job), List.of(result.measurement()), line -> withParameters(line, job)
                         .with("staging_bytes", result.stagingBytes())
                         .with("launches", result.launches()));
@@ -142,7 +149,7 @@ public final class ReshardBench extends BaseCommand {
         }
     }
 
-    private ReshardMeter.Result measure(ReshardMeter meter, Team team, long bytes, Replays replays) {
+    private ReshardMeter.Result measure(ReshardMeter meter, CommunicatorImpl team, long bytes, Replays replays) {
         if (team.rank() != 0) {
             return meter.measure(team, settings.config(), settings.inWindows(), replays, validate);
         }
@@ -154,7 +161,7 @@ public final class ReshardBench extends BaseCommand {
     }
 
     private void timeQuantizing(QuantizeMeter meter, Replays replays) {
-        try (Machine machine = where.machine()) {
+        try (RankLauncher machine = where.machine()) {
             int ranks = machine.ranks(where.ranks(), 1);
             checkFits(meter.bytes(), ranks, machine);
             machine.run(
@@ -162,7 +169,7 @@ public final class ReshardBench extends BaseCommand {
                     communicator -> print(
                             communicator,
                             meter.dtype() + Arrays.toString(meter.shape()) + ", " + meter.recipe(),
-                            meter.measure(Team.of(communicator), replays, validate),
+                            meter.measure(CommunicatorImpl.of(communicator), replays, validate),
                             line -> line.with("tensor_dims", meter.shape())
                                     .with("dtype", Choice.nameOf(meter.dtype()))
                                     .with("recipe", meter.recipe().toString())
@@ -170,7 +177,7 @@ public final class ReshardBench extends BaseCommand {
         }
     }
 
-    private static void checkFits(long bytesPerRank, int ranks, Machine machine) {
+    private static void checkFits(long bytesPerRank, int ranks, RankLauncher machine) {
         if (bytesPerRank > machine.freeBytesPerRank(ranks)) {
             throw new IllegalArgumentException(
                     "this case needs " + Sizes.describe(bytesPerRank) + " on each of " + ranks

@@ -4,9 +4,10 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
-import dev.shunt.cli.Commands;
-import dev.shunt.io.internal.SafetensorsWriter;
-import dev.shunt.io.internal.StoredType;
+import dev.shunt.bench.timing.Samples;
+import dev.shunt.cli.common.Commands;
+import dev.shunt.cli.common.SafetensorsWriter;
+import dev.shunt.io.internal.safetensors.StoredType;
 import java.io.IOException;
 import java.io.PrintWriter;
 import java.io.StringWriter;

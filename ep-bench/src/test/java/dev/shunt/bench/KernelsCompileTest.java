@@ -4,7 +4,11 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
-import dev.shunt.comm.internal.far.StampedExchange;
+import dev.shunt.bench.ep.Permutation;
+import dev.shunt.bench.timing.Clock;
+import dev.shunt.bench.timing.Copy;
+import dev.shunt.bench.timing.Evictor;
+import dev.shunt.comm.internal.net.TaggedExchange;
 import dev.shunt.device.DType;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.KernelSource;
@@ -16,20 +20,20 @@ import dev.shunt.ep.config.CombineFormat;
 import dev.shunt.ep.config.Forwarding;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
-import dev.shunt.ep.kernels.internal.Census;
-import dev.shunt.ep.kernels.internal.KernelShape;
-import dev.shunt.ep.kernels.internal.RowFormat;
+import dev.shunt.ep.kernels.internal.counters.CountersKernel;
 import dev.shunt.ep.kernels.internal.ht.HighThroughput;
+import dev.shunt.ep.kernels.internal.launch.KernelShape;
 import dev.shunt.ep.kernels.internal.ll.LowLatencyShape;
+import dev.shunt.ep.kernels.internal.shape.RowFormat;
 import dev.shunt.quant.Recipe;
+import dev.shunt.quant.internal.BlockFormat;
 import dev.shunt.quant.internal.BlockKernels;
-import dev.shunt.quant.internal.Blocks;
 import dev.shunt.quant.internal.ConvertKernel;
 import dev.shunt.quant.internal.MatrixKernels;
-import dev.shunt.reshard.internal.program.Launcher;
-import dev.shunt.test.harness.Audit;
-import dev.shunt.test.harness.Flood;
-import dev.shunt.test.harness.SmHolder;
+import dev.shunt.reshard.internal.run.ProgramLauncher;
+import dev.shunt.test.harness.check.SmHolder;
+import dev.shunt.test.harness.stress.DeviceCheck;
+import dev.shunt.test.harness.stress.RingFlood;
 import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Set;
@@ -78,14 +82,14 @@ class KernelsCompileTest {
                 Copy.SOURCE,
                 Clock.SOURCE,
                 Evictor.SOURCE,
-                Flood.SOURCE,
-                Audit.SOURCE,
+                RingFlood.SOURCE,
+                DeviceCheck.SOURCE,
                 SmHolder.SOURCE,
-                StampedExchange.SOURCE,
+                TaggedExchange.SOURCE,
                 Permutation.COPY,
                 Permutation.sumOf(DType.BF16),
-                Launcher.sourceOf(0),
-                Launcher.sourceOf(0b111)));
+                ProgramLauncher.sourceOf(0),
+                ProgramLauncher.sourceOf(0b111)));
         SHAPES.forEach(shape -> sources.addAll(HighThroughput.routingSources(shape)));
         for (List<KernelShape> shapes : List.of(SHAPES, DISPATCHES)) {
             shapes.forEach(shape -> sources.addAll(
@@ -98,11 +102,11 @@ class KernelsCompileTest {
         for (boolean anyFar : List.of(false, true)) {
             LowLatencyShape masking =
                     new LowLatencyShape(new KernelShape(RowFormat.plain(DType.BF16, 7168), 8, !anyFar, anyFar), true);
-            sources.addAll(List.of(Census.sourceOf(anyFar), masking.dispatchSource(), masking.combineSource()));
+            sources.addAll(List.of(CountersKernel.sourceOf(anyFar), masking.dispatchSource(), masking.combineSource()));
         }
         for (DType dtype : List.of(DType.BF16, DType.FP32)) {
             RECIPES.forEach(recipe -> sources.addAll(MatrixKernels.sourcesOf(
-                    Blocks.of(recipe), new BlockKernels.Types(dtype, DType.E4M3, recipe.scaleType()))));
+                    BlockFormat.of(recipe), new BlockKernels.Types(dtype, DType.E4M3, recipe.scaleType()))));
         }
         sources.add(ConvertKernel.sourceOf(DType.E5M2, DType.FP4X2, ConvertKernel.Instructions.BEST));
         sources.add(ConvertKernel.sourceOf(DType.FP4X2, DType.E8M0, ConvertKernel.Instructions.BEST));

@@ -3,9 +3,9 @@ package dev.shunt.bench;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
-import dev.shunt.cli.BaseCommand;
-import dev.shunt.cli.Commands;
 import dev.shunt.cli.Shunt;
+import dev.shunt.cli.common.BaseCommand;
+import dev.shunt.cli.common.Commands;
 import dev.shunt.device.internal.KernelSource;
 import dev.shunt.device.internal.cuda.Nvrtc;
 import dev.shunt.device.internal.host.HostBackend;

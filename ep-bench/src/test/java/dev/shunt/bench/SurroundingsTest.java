@@ -3,9 +3,9 @@ package dev.shunt.bench;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import com.fasterxml.jackson.databind.ObjectMapper;
-import dev.shunt.cli.BaseCommand;
-import dev.shunt.cli.Commands;
 import dev.shunt.cli.Shunt;
+import dev.shunt.cli.common.BaseCommand;
+import dev.shunt.cli.common.Commands;
 import dev.shunt.test.EpTest;
 import java.io.IOException;
 import java.io.PrintWriter;

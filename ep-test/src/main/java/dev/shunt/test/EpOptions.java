@@ -1,12 +1,12 @@
 package dev.shunt.test;
 
-import static dev.shunt.cli.Choice.nameOf;
+import static dev.shunt.cli.option.Choice.nameOf;
 
-import dev.shunt.cli.AlgorithmNames;
-import dev.shunt.cli.Choice;
-import dev.shunt.cli.FloatNames;
-import dev.shunt.cli.LayoutNames;
-import dev.shunt.cli.QuantizationOptions;
+import dev.shunt.cli.option.AlgorithmNames;
+import dev.shunt.cli.option.Choice;
+import dev.shunt.cli.option.FloatNames;
+import dev.shunt.cli.option.LayoutNames;
+import dev.shunt.cli.option.QuantizationOptions;
 import dev.shunt.device.DType;
 import dev.shunt.ep.config.Algorithm;
 import dev.shunt.ep.config.EpConfig;
@@ -15,7 +15,7 @@ import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
 import dev.shunt.ep.config.Transfer;
 import dev.shunt.ep.config.ZeroCopy;
-import dev.shunt.test.harness.Usage;
+import dev.shunt.test.harness.ep.Usage;
 import java.util.List;
 import java.util.Objects;
 import org.jspecify.annotations.Nullable;

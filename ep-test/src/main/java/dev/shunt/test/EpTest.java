@@ -1,28 +1,28 @@
 package dev.shunt.test;
 
-import dev.shunt.cli.BaseCommand;
-import dev.shunt.cli.Commands;
-import dev.shunt.cli.Machine;
-import dev.shunt.cli.QuantizationOptions;
-import dev.shunt.cli.RankOptions;
-import dev.shunt.cli.ThreadMachine;
+import dev.shunt.cli.common.BaseCommand;
+import dev.shunt.cli.common.Commands;
+import dev.shunt.cli.launch.RankLauncher;
+import dev.shunt.cli.launch.ThreadLauncher;
+import dev.shunt.cli.option.QuantizationOptions;
+import dev.shunt.cli.option.RankOptions;
 import dev.shunt.device.Device;
 import dev.shunt.device.Graph;
 import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
-import dev.shunt.test.harness.Footprint;
-import dev.shunt.test.harness.Rig;
-import dev.shunt.test.harness.Soak;
-import dev.shunt.test.harness.Split;
-import dev.shunt.test.harness.Step;
+import dev.shunt.test.harness.ep.GroupFixture;
+import dev.shunt.test.harness.ep.Split;
+import dev.shunt.test.harness.ep.Step;
+import dev.shunt.test.harness.ep.StepMemory;
+import dev.shunt.test.harness.stress.Soak;
 import dev.shunt.test.layer.LayerFile;
 import dev.shunt.test.layer.LayerRun;
 import dev.shunt.test.reference.Batch;
 import dev.shunt.test.reference.Routers;
-import dev.shunt.test.suite.Case;
 import dev.shunt.test.suite.Suite;
+import dev.shunt.test.suite.common.Case;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Collections;
@@ -166,10 +166,10 @@ public final class EpTest extends BaseCommand {
             return Commands.SUCCESS;
         }
         int mostRanks = where.ranks().orElse(Integer.MAX_VALUE);
-        try (Machine machine = where.machine()) {
-            if (machine instanceof ThreadMachine threads && machine.isCuda()) {
+        try (RankLauncher machine = where.machine()) {
+            if (machine instanceof ThreadLauncher threads && machine.isCuda()) {
                 Device first = threads.devices().get(0);
-                Rehearsal.compileKernelsOf(
+                SuitePrecompiler.compileKernelsOf(
                         cases.stream().filter(test -> test.ranks() <= mostRanks).toList(), Backend.of(first));
             }
             return new SuiteRunner(machine, mostRanks, out()).run(cases) ? Commands.SUCCESS : Commands.FAILURE;
@@ -191,13 +191,13 @@ public final class EpTest extends BaseCommand {
         }
         Path result = output;
         try (LayerFile file = LayerFile.open(input);
-                Machine machine = where.machine()) {
+                RankLauncher machine = where.machine()) {
             file.checkOutput(result);
             int ranks = machine.ranks(where.ranks().or(file::ranks), DEFAULT_RANKS);
             HandleConfig handle = options.handle(file.hidden());
             LayerRun run = new LayerRun(
                     file, options.builder(), ranks, handle, options.usage().withSplit(split));
-            Footprint.checkFits(Footprint.of(run.config(), ranks, handle, Optional.empty()), ranks, machine);
+            StepMemory.checkFits(StepMemory.of(run.config(), ranks, handle, Optional.empty()), ranks, machine);
             machine.run(ranks, communicator -> run.computeAndWrite(communicator, result));
             say(machine, "wrote " + result + ": " + options.describe(run.config(), ranks));
         }
@@ -212,9 +212,10 @@ public final class EpTest extends BaseCommand {
         }
         EpConfig config = options.config(SOAK_DEFAULTS);
         HandleConfig handle = options.handle(config.hidden());
-        try (Machine machine = where.machine()) {
+        try (RankLauncher machine = where.machine()) {
             int ranks = machine.ranks(where.ranks(), DEFAULT_RANKS);
-            Footprint.checkFits(2L * Soak.POOL * Footprint.of(config, ranks, handle, Optional.empty()), ranks, machine);
+            StepMemory.checkFits(
+                    2L * Soak.POOL * StepMemory.of(config, ranks, handle, Optional.empty()), ranks, machine);
             String found = new SoakRun(machine, ranks, config, handle, options.usage()).run(steps);
             say(machine, "PASS " + options.describe(config, ranks) + ": " + found);
         }
@@ -223,15 +224,15 @@ public final class EpTest extends BaseCommand {
     private void runOneCase() {
         EpConfig config = options.config(DEFAULTS);
         HandleConfig handle = options.handle(config.hidden());
-        try (Machine machine = where.machine()) {
+        try (RankLauncher machine = where.machine()) {
             int ranks = machine.ranks(where.ranks(), DEFAULT_RANKS);
-            Footprint.of(config, ranks, handle, Optional.empty()); // refuses a size before a batch is made
-            Footprint.checkBatchesFit(config, ranks, machine);
+            StepMemory.of(config, ranks, handle, Optional.empty()); // refuses a size before a batch is made
+            StepMemory.checkBatchesFit(config, ranks, machine);
             Optional<Batch> exactFor =
                     options.usage().exact() ? Optional.of(batch(config, ranks, 0)) : Optional.empty();
-            Footprint.checkFits(Footprint.of(config, ranks, handle, exactFor), ranks, machine);
+            StepMemory.checkFits(StepMemory.of(config, ranks, handle, exactFor), ranks, machine);
             machine.run(ranks, communicator -> {
-                try (Rig rig = new Rig(communicator, config)) {
+                try (GroupFixture rig = new GroupFixture(communicator, config)) {
                     runSteps(rig, rig.newStep(handle, options.usage().withSplit(split)));
                 }
             });
@@ -239,7 +240,7 @@ public final class EpTest extends BaseCommand {
         }
     }
 
-    private void say(Machine machine, String line) {
+    private void say(RankLauncher machine, String line) {
         if (machine.speaks()) {
             out().println(line);
         }
@@ -252,7 +253,7 @@ public final class EpTest extends BaseCommand {
         return Batch.generate(seed, Batch.evenly(ranks, config.maxTokens()), router);
     }
 
-    private void runSteps(Rig rig, Step step) {
+    private void runSteps(GroupFixture rig, Step step) {
         Stream stream = rig.stream();
         Graph graph = null;
         for (int seed = 0; seed < STEPS; seed++) {

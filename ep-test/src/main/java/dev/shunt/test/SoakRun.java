@@ -2,7 +2,7 @@ package dev.shunt.test;
 
 import static java.util.Objects.requireNonNull;
 
-import dev.shunt.cli.Machine;
+import dev.shunt.cli.launch.RankLauncher;
 import dev.shunt.comm.Communicator;
 import dev.shunt.device.DType;
 import dev.shunt.device.internal.Backend;
@@ -12,22 +12,22 @@ import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.reshard.ReshardConfig;
 import dev.shunt.reshard.ReshardPlan;
 import dev.shunt.reshard.Resharder;
-import dev.shunt.test.harness.Holdings;
-import dev.shunt.test.harness.Rig;
-import dev.shunt.test.harness.Soak;
-import dev.shunt.test.harness.Step;
-import dev.shunt.test.harness.Usage;
+import dev.shunt.test.harness.ep.GroupFixture;
+import dev.shunt.test.harness.ep.Step;
+import dev.shunt.test.harness.ep.Usage;
+import dev.shunt.test.harness.stress.ResourceUsage;
+import dev.shunt.test.harness.stress.Soak;
 import dev.shunt.test.reference.Element;
 import dev.shunt.test.reference.GlobalTensor;
-import dev.shunt.test.reshard.Errand;
+import dev.shunt.test.reshard.ReshardEntry;
+import dev.shunt.test.reshard.ReshardFixture;
 import dev.shunt.test.reshard.Side;
-import dev.shunt.test.reshard.Trial;
 import java.util.List;
 import java.util.concurrent.atomic.AtomicReference;
 import org.jspecify.annotations.Nullable;
 
 /** {@code ep_test --soak}: many steps, and then many cycles of creating and closing everything. */
-record SoakRun(Machine machine, int ranks, EpConfig config, HandleConfig handle, Usage usage) {
+record SoakRun(RankLauncher machine, int ranks, EpConfig config, HandleConfig handle, Usage usage) {
     static final long MOST_STEPS = 1_000_000_000_000L;
 
     private static final int STEPS_A_CYCLE = 100;
@@ -39,15 +39,15 @@ record SoakRun(Machine machine, int ranks, EpConfig config, HandleConfig handle,
         AtomicReference<@Nullable Backend> device = new AtomicReference<>();
         machine.run(ranks, communicator -> {
             device.set(Backend.of(communicator.device()));
-            try (Rig rig = new Rig(communicator, config)) {
+            try (GroupFixture rig = new GroupFixture(communicator, config)) {
                 Soak.run(rig, handle, usage, steps);
             }
         });
         long cycles = Math.min(MOST_CYCLES, Sizes.ceilDiv(steps, STEPS_A_CYCLE));
         cycle(WARM_UP_CYCLES);
-        Holdings before = Holdings.of(requireNonNull(device.get()));
+        ResourceUsage before = ResourceUsage.of(requireNonNull(device.get()));
         cycle(cycles);
-        String growth = Holdings.of(requireNonNull(device.get())).expectLevelWith(before);
+        String growth = ResourceUsage.of(requireNonNull(device.get())).expectLevelWith(before);
         return steps + " steps were right; " + cycles + " cycles of creating and closing left " + growth;
     }
 
@@ -60,10 +60,10 @@ record SoakRun(Machine machine, int ranks, EpConfig config, HandleConfig handle,
     private void useEverything(Communicator communicator) {
         GlobalTensor tensor = GlobalTensor.ofValues("w", Element.BF16, 64, 64);
         int[] mesh = {ranks};
-        Errand errand =
-                Errand.plain("w", Side.from(0, tensor, DType.BF16, mesh, 0), Side.from(0, tensor, DType.BF16, mesh, 1));
-        try (Rig rig = new Rig(communicator, config);
-                Trial trial = new Trial(communicator, List.of(errand), Trial.Memory.PLAIN);
+        ReshardEntry errand = ReshardEntry.plain(
+                "w", Side.from(0, tensor, DType.BF16, mesh, 0), Side.from(0, tensor, DType.BF16, mesh, 1));
+        try (GroupFixture rig = new GroupFixture(communicator, config);
+                ReshardFixture trial = new ReshardFixture(communicator, List.of(errand), ReshardFixture.Memory.PLAIN);
                 Resharder resharder =
                         Resharder.create(communicator, ReshardConfig.defaults().withBuckets(2, 1 << 20));
                 ReshardPlan plan = trial.plan(resharder).build()) {

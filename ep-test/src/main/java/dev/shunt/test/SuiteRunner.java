@@ -1,8 +1,8 @@
 package dev.shunt.test;
 
-import dev.shunt.cli.Machine;
-import dev.shunt.test.harness.CheckFailure;
-import dev.shunt.test.suite.Case;
+import dev.shunt.cli.launch.RankLauncher;
+import dev.shunt.test.harness.check.CheckFailure;
+import dev.shunt.test.suite.common.Case;
 import java.io.OutputStream;
 import java.io.PrintWriter;
 import java.nio.charset.StandardCharsets;
@@ -11,14 +11,14 @@ import java.util.Optional;
 
 /** Runs cases and prints a line for each. */
 final class SuiteRunner {
-    private final Machine machine;
+    private final RankLauncher machine;
     private final int mostRanks;
     private final PrintWriter out;
     private int passed;
     private int failed;
     private int skipped;
 
-    SuiteRunner(Machine machine, int mostRanks, PrintWriter out) {
+    SuiteRunner(RankLauncher machine, int mostRanks, PrintWriter out) {
         this.machine = machine;
         this.mostRanks = Math.min(mostRanks, machine.mostRanks());
         this.out = machine.speaks()

@@ -3,7 +3,7 @@ package dev.shunt.test;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import com.sun.management.ThreadMXBean;
-import dev.shunt.cli.ThreadMachine;
+import dev.shunt.cli.launch.ThreadLauncher;
 import dev.shunt.device.DType;
 import dev.shunt.device.Device;
 import dev.shunt.device.Graph;
@@ -15,16 +15,16 @@ import dev.shunt.ep.config.Layout;
 import dev.shunt.quant.Recipe;
 import dev.shunt.reshard.ReshardPlan;
 import dev.shunt.reshard.Resharder;
-import dev.shunt.test.harness.Rig;
-import dev.shunt.test.harness.Split;
-import dev.shunt.test.harness.Step;
-import dev.shunt.test.harness.Usage;
-import dev.shunt.test.harness.Usage.Windows;
+import dev.shunt.test.harness.ep.GroupFixture;
+import dev.shunt.test.harness.ep.Split;
+import dev.shunt.test.harness.ep.Step;
+import dev.shunt.test.harness.ep.Usage;
+import dev.shunt.test.harness.ep.Usage.Windows;
 import dev.shunt.test.reference.Element;
 import dev.shunt.test.reference.GlobalTensor;
-import dev.shunt.test.reshard.Errand;
+import dev.shunt.test.reshard.ReshardEntry;
+import dev.shunt.test.reshard.ReshardFixture;
 import dev.shunt.test.reshard.Side;
-import dev.shunt.test.reshard.Trial;
 import java.lang.management.ManagementFactory;
 import java.util.List;
 import org.junit.jupiter.api.Test;
@@ -55,8 +55,8 @@ class AllocationTest {
         HandleConfig handle = format == CombineFormat.PLAIN
                 ? plain
                 : plain.withQuantizedDispatch(Recipe.mxfp8()).withQuantizedCombine(format);
-        new ThreadMachine(List.of(Device.cpu())).run(2, communicator -> {
-            try (Rig rig = new Rig(communicator, config)) {
+        new ThreadLauncher(List.of(Device.cpu())).run(2, communicator -> {
+            try (GroupFixture rig = new GroupFixture(communicator, config)) {
                 assertAllocatesNothing(stepsOf(rig, rig.newStep(handle, Usage.PLAIN.withWindows(Windows.ALL))));
             }
         });
@@ -66,13 +66,13 @@ class AllocationTest {
     void reshardRunAllocatesNothingOnTheHeap() {
         GlobalTensor tensor = GlobalTensor.ofValues("w", Element.BF16, 8, 8);
         int[] pair = {2};
-        List<Errand> errands = List.of(Errand.quantized(
+        List<ReshardEntry> errands = List.of(ReshardEntry.quantized(
                 "w",
                 Side.from(0, tensor, DType.BF16, pair, 1),
                 Side.from(0, tensor, DType.BF16, pair, 0),
                 Recipe.mxfp8()));
-        new ThreadMachine(List.of(Device.cpu())).run(2, communicator -> {
-            try (Trial trial = new Trial(communicator, errands, Trial.Memory.PLAIN);
+        new ThreadLauncher(List.of(Device.cpu())).run(2, communicator -> {
+            try (ReshardFixture trial = new ReshardFixture(communicator, errands, ReshardFixture.Memory.PLAIN);
                     Resharder resharder = Resharder.create(communicator);
                     ReshardPlan plan = trial.plan(resharder).build()) {
                 assertAllocatesNothing(() -> {
@@ -96,7 +96,7 @@ class AllocationTest {
         assertThat(least).isZero();
     }
 
-    private static Runnable stepsOf(Rig rig, Step step) {
+    private static Runnable stepsOf(GroupFixture rig, Step step) {
         step.load(rig.randomBatch(1, 4));
         Tensor ids = step.ids();
         Tensor weights = step.weights();

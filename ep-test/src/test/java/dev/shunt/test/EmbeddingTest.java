@@ -3,22 +3,22 @@ package dev.shunt.test;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
-import dev.shunt.cli.Commands;
 import dev.shunt.cli.Shunt;
-import dev.shunt.cli.ThreadMachine;
+import dev.shunt.cli.common.Commands;
+import dev.shunt.cli.launch.ThreadLauncher;
 import dev.shunt.comm.Communicator;
-import dev.shunt.comm.internal.Probe;
-import dev.shunt.comm.internal.Team;
+import dev.shunt.comm.internal.CommunicatorImpl;
+import dev.shunt.comm.internal.failure.SchedulingHook;
 import dev.shunt.device.DType;
 import dev.shunt.device.Device;
 import dev.shunt.device.Tensor;
 import dev.shunt.ep.EpGroup;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.Layout;
-import dev.shunt.test.harness.Rig;
-import dev.shunt.test.harness.Step;
-import dev.shunt.test.harness.Usage;
-import dev.shunt.test.harness.Usage.Windows;
+import dev.shunt.test.harness.ep.GroupFixture;
+import dev.shunt.test.harness.ep.Step;
+import dev.shunt.test.harness.ep.Usage;
+import dev.shunt.test.harness.ep.Usage.Windows;
 import java.io.PrintWriter;
 import java.io.StringWriter;
 import java.time.Duration;
@@ -54,8 +54,8 @@ class EmbeddingTest {
             }
         };
 
-        new ThreadMachine(List.of(Device.cpu()), Communicator.builder().allocator(allocator)).run(2, communicator -> {
-            try (Rig rig = new Rig(communicator, CONFIG)) {
+        new ThreadLauncher(List.of(Device.cpu()), Communicator.builder().allocator(allocator)).run(2, communicator -> {
+            try (GroupFixture rig = new GroupFixture(communicator, CONFIG)) {
                 rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withWindows(Windows.ALL))
                         .run(rig.randomBatch(1, 4));
                 assertThat(lent.values().stream().mapToLong(Tensor::bytes).sum())
@@ -70,7 +70,7 @@ class EmbeddingTest {
     void namedTransportThatCannotStartIsAnErrorOnEveryRank() {
         Communicator.Builder builder = Communicator.builder().ranksPerNode(1).variable("SHUNT_TRANSPORT", "NCCL");
 
-        new ThreadMachine(List.of(Device.cpu()), builder)
+        new ThreadLauncher(List.of(Device.cpu()), builder)
                 .run(2, communicator -> assertThatThrownBy(() -> EpGroup.create(communicator, CONFIG))
                         .hasMessageContaining("nccl cannot start on rank 0: it moves only GPU memory"));
         assertThatThrownBy(() -> builder.variable("SHUNT_TRANSPORT", "ib").local(1, Device.cpu()))
@@ -101,7 +101,7 @@ class EmbeddingTest {
                 .maxTokens(64)
                 .build();
         CountDownLatch waiting = new CountDownLatch(1);
-        Team.of(ranks.get(0)).setProbe(new Probe() {
+        CommunicatorImpl.of(ranks.get(0)).setProbe(new SchedulingHook() {
             @Override
             public void idling() {
                 waiting.countDown();
@@ -110,7 +110,7 @@ class EmbeddingTest {
         ExecutorService threads = Executors.newCachedThreadPool();
         List<Future<?>> ends = new ArrayList<>();
         ranks.forEach(rank -> ends.add(threads.submit(() -> {
-            try (Rig rig = new Rig(rank, config)) {
+            try (GroupFixture rig = new GroupFixture(rank, config)) {
                 Step step = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
                 if (rank.rank() == 0) {
                     step.run(rig.randomBatch(1, 64));

@@ -14,12 +14,12 @@ import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.ep.Received;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.Layout;
-import dev.shunt.test.harness.Audit;
-import dev.shunt.test.harness.CheckFailure;
-import dev.shunt.test.harness.Holdings;
-import dev.shunt.test.harness.Rig;
-import dev.shunt.test.harness.Step;
-import dev.shunt.test.harness.Usage;
+import dev.shunt.test.harness.check.CheckFailure;
+import dev.shunt.test.harness.ep.GroupFixture;
+import dev.shunt.test.harness.ep.Step;
+import dev.shunt.test.harness.ep.Usage;
+import dev.shunt.test.harness.stress.DeviceCheck;
+import dev.shunt.test.harness.stress.ResourceUsage;
 import java.nio.ByteBuffer;
 import java.util.List;
 import org.junit.jupiter.api.AfterEach;
@@ -28,7 +28,7 @@ import org.junit.jupiter.api.Test;
 /** The checks must be able to fail. */
 class HarnessTest {
     private final Communicator alone = Communicator.local(1, Device.cpu()).get(0);
-    private final Rig rig = new Rig(
+    private final GroupFixture rig = new GroupFixture(
             alone,
             EpConfig.lowLatency().experts(4).topK(2).hidden(8).maxTokens(4).build());
 
@@ -63,7 +63,7 @@ class HarnessTest {
                 Stream stream = Device.cpu().newStream();
                 Tensor got = Device.cpu().allocate(DType.UINT8, 5);
                 Tensor expected = Device.cpu().allocate(DType.UINT8, 5)) {
-            Audit audit = new Audit(Backend.of(Device.cpu()), 1, stream, cleanup);
+            DeviceCheck audit = new DeviceCheck(Backend.of(Device.cpu()), 1, stream, cleanup);
             got.copyFrom(ByteBuffer.wrap(new byte[] {0, 1, 0, 0, 1}), stream);
             audit.enqueue(got, expected);
             assertThat(audit.wrongBytes()).isEqualTo(2);
@@ -74,13 +74,13 @@ class HarnessTest {
 
     @Test
     void eachKindOfLeakFailsTheSoak() {
-        Holdings before = new Holdings(0, 0, 0, 0, 0);
-        for (Holdings after : List.of(
-                new Holdings(1, 0, 0, 0, 0),
-                new Holdings(0, 1 << 25, 0, 0, 0),
-                new Holdings(0, 0, 1 << 25, 0, 0),
-                new Holdings(0, 0, 0, 1, 0),
-                new Holdings(0, 0, 0, 0, 1))) {
+        ResourceUsage before = new ResourceUsage(0, 0, 0, 0, 0);
+        for (ResourceUsage after : List.of(
+                new ResourceUsage(1, 0, 0, 0, 0),
+                new ResourceUsage(0, 1 << 25, 0, 0, 0),
+                new ResourceUsage(0, 0, 1 << 25, 0, 0),
+                new ResourceUsage(0, 0, 0, 1, 0),
+                new ResourceUsage(0, 0, 0, 0, 1))) {
             assertThatThrownBy(() -> after.expectLevelWith(before)).isInstanceOf(CheckFailure.class);
         }
     }

@@ -4,21 +4,21 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatCode;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
-import dev.shunt.cli.ThreadMachine;
+import dev.shunt.cli.launch.ThreadLauncher;
 import dev.shunt.comm.Communicator;
-import dev.shunt.comm.internal.Signals;
+import dev.shunt.comm.internal.signal.Signals;
 import dev.shunt.device.Device;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.Stream;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
-import dev.shunt.test.harness.CheckFailure;
-import dev.shunt.test.harness.Expect;
-import dev.shunt.test.harness.Rig;
-import dev.shunt.test.harness.Split;
-import dev.shunt.test.harness.Step;
-import dev.shunt.test.harness.Usage;
+import dev.shunt.test.harness.check.CheckFailure;
+import dev.shunt.test.harness.check.Expect;
+import dev.shunt.test.harness.ep.GroupFixture;
+import dev.shunt.test.harness.ep.Split;
+import dev.shunt.test.harness.ep.Step;
+import dev.shunt.test.harness.ep.Usage;
 import java.util.ArrayList;
 import java.util.HashSet;
 import java.util.List;
@@ -52,9 +52,9 @@ class InterleavingTest {
         final int ranks;
         final int ranksPerNode;
         final EpConfig config;
-        final transient Function<Rig, Runnable> setUp;
+        final transient Function<GroupFixture, Runnable> setUp;
 
-        Scenario(int ranks, int ranksPerNode, EpConfig.Builder config, Function<Rig, Runnable> setUp) {
+        Scenario(int ranks, int ranksPerNode, EpConfig.Builder config, Function<GroupFixture, Runnable> setUp) {
             this.ranks = ranks;
             this.ranksPerNode = ranksPerNode;
             this.config = config.experts(12).topK(3).hidden(16).maxTokens(14).build();
@@ -107,9 +107,9 @@ class InterleavingTest {
         Scheduler scheduler = new Scheduler(scenario.ranks, seed, forged);
         Communicator.Builder nodes =
                 Communicator.builder().ranksPerNode(scenario.ranksPerNode).variable("SHUNT_TRANSPORT", "tcp");
-        new ThreadMachine(List.of(Device.cpu()), nodes).run(scenario.ranks, communicator -> {
+        new ThreadLauncher(List.of(Device.cpu()), nodes).run(scenario.ranks, communicator -> {
             scheduler.attach(communicator);
-            try (Rig rig = new Rig(communicator, scenario.config)) {
+            try (GroupFixture rig = new GroupFixture(communicator, scenario.config)) {
                 scheduler.play(communicator.rank(), scenario.setUp.apply(rig));
                 communicator.barrier();
             }
@@ -125,7 +125,7 @@ class InterleavingTest {
         return EpConfig.highThroughput().chunkTokens(1);
     }
 
-    private static Runnable steps(Rig rig, Layout layout, Usage.Windows windows) {
+    private static Runnable steps(GroupFixture rig, Layout layout, Usage.Windows windows) {
         Step step = rig.newStep(layout, Usage.PLAIN.withWindows(windows));
         return () -> IntStream.range(0, 3).forEach(seed -> {
             step.load(rig.randomBatch(seed, 14));
@@ -143,7 +143,7 @@ class InterleavingTest {
     private static final List<int[]> BATCHES =
             List.of(new int[] {2, 1, 3}, new int[] {14, 2, 13}, new int[] {13, 14, 14}, new int[] {0, 14, 4});
 
-    private static Runnable changingBatches(Rig rig) {
+    private static Runnable changingBatches(GroupFixture rig) {
         List<Step> steps = List.of(Layout.EXPERT_MAJOR, Layout.RANK_MAJOR).stream()
                 .map(layout -> rig.newStep(layout, Usage.PLAIN.withWindows(Usage.Windows.ALL)))
                 .toList();
@@ -151,7 +151,7 @@ class InterleavingTest {
     }
 
     /** The experts write their output over the received rows, and no rank waits for anything but the protocol. */
-    private static Runnable workspace(Rig rig, Layout layout) {
+    private static Runnable workspace(GroupFixture rig, Layout layout) {
         Step first = rig.newStep(HandleConfig.of(layout).withWorkspace(), Usage.PLAIN);
         List<Step> steps = new ArrayList<>();
         for (int[] counts : BATCHES) {
@@ -163,7 +163,7 @@ class InterleavingTest {
     }
 
     /** Two take turns on one lane, while a third has a send pending on the other. */
-    private static Runnable twoHandles(Rig rig) {
+    private static Runnable twoHandles(GroupFixture rig) {
         Step first = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
         Step second =
                 rig.newStep(HandleConfig.of(Layout.RANK_MAJOR).withMaxTokens(5), Usage.PLAIN.withSplit(Split.BOTH));
@@ -187,7 +187,7 @@ class InterleavingTest {
     }
 
     /** The others mask rank 1 after a step, wherever it has got to. It goes on until it hears of that. */
-    private static Runnable maskedRank(Rig rig) {
+    private static Runnable maskedRank(GroupFixture rig) {
         Step large = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
         Step small = rig.newStep(HandleConfig.of(Layout.RANK_MAJOR).withMaxTokens(4), Usage.PLAIN);
         if (rig.communicator().rank() == 1) {

@@ -2,10 +2,10 @@ package dev.shunt.test;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
-import dev.shunt.io.internal.SafetensorsFile;
-import dev.shunt.io.internal.SafetensorsWriter;
-import dev.shunt.io.internal.StoredTensor;
-import dev.shunt.io.internal.StoredType;
+import dev.shunt.cli.common.SafetensorsWriter;
+import dev.shunt.io.internal.safetensors.SafetensorsFile;
+import dev.shunt.io.internal.safetensors.StoredTensor;
+import dev.shunt.io.internal.safetensors.StoredType;
 import dev.shunt.test.reference.Element;
 import java.io.IOException;
 import java.nio.ByteBuffer;

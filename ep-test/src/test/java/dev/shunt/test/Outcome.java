@@ -2,7 +2,7 @@ package dev.shunt.test;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
-import dev.shunt.cli.Commands;
+import dev.shunt.cli.common.Commands;
 import java.io.PrintWriter;
 import java.io.StringWriter;
 

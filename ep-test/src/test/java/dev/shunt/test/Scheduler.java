@@ -1,9 +1,9 @@
 package dev.shunt.test;
 
 import dev.shunt.comm.Communicator;
-import dev.shunt.comm.internal.Probe;
-import dev.shunt.comm.internal.Signals;
-import dev.shunt.comm.internal.Team;
+import dev.shunt.comm.internal.CommunicatorImpl;
+import dev.shunt.comm.internal.failure.SchedulingHook;
+import dev.shunt.comm.internal.signal.Signals;
 import dev.shunt.device.internal.host.HostMemory;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -44,7 +44,7 @@ final class Scheduler {
 
     /** Before anything is made on the communicator. */
     void attach(Communicator communicator) {
-        Team.of(communicator).setProbe(players[communicator.rank()]);
+        CommunicatorImpl.of(communicator).setProbe(players[communicator.rank()]);
     }
 
     /** Every rank calls it once, with work that makes no collective call. */
@@ -81,7 +81,7 @@ final class Scheduler {
         notifyAll();
     }
 
-    private final class Player implements Probe {
+    private final class Player implements SchedulingHook {
         final int rank;
         int speed;
         boolean idle;

@@ -1,6 +1,6 @@
 package dev.shunt.test;
 
-import dev.shunt.cli.ThreadMachine;
+import dev.shunt.cli.launch.ThreadLauncher;
 import dev.shunt.comm.Communicator;
 import dev.shunt.device.Device;
 import dev.shunt.ep.config.EpConfig;
@@ -28,7 +28,7 @@ class SequenceTest {
         int seeds = ranksPerNode < ranks ? SEEDS / 5 : SEEDS;
         Communicator.Builder nodes =
                 Communicator.builder().ranksPerNode(ranksPerNode).variable("SHUNT_TRANSPORT", "tcp");
-        new ThreadMachine(List.of(Device.cpu()), nodes).run(ranks, communicator -> {
+        new ThreadLauncher(List.of(Device.cpu()), nodes).run(ranks, communicator -> {
             for (int seed = FIRST_SEED; seed < FIRST_SEED + seeds; seed++) {
                 Sequence.run(communicator, config, seed);
             }

@@ -3,11 +3,11 @@ package dev.shunt.test;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
-import dev.shunt.cli.ThreadMachine;
+import dev.shunt.cli.launch.ThreadLauncher;
 import dev.shunt.comm.Communicator;
 import dev.shunt.device.Device;
-import dev.shunt.test.suite.Case;
 import dev.shunt.test.suite.Suite;
+import dev.shunt.test.suite.common.Case;
 import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
@@ -22,7 +22,7 @@ class SuiteTest {
     @ParameterizedTest
     @MethodSource("dev.shunt.test.suite.Suite#cases")
     void holdsOnTheHost(Case test) {
-        new ThreadMachine(List.of(Device.cpu())).run(test.ranks(), test.body());
+        new ThreadLauncher(List.of(Device.cpu())).run(test.ranks(), test.body());
     }
 
     /** A seeded sample; {@code ci/full} runs all of them. */
@@ -30,7 +30,7 @@ class SuiteTest {
     @MethodSource("sample")
     void holdsOnNodesOfTwoRanksOverTcp(Case test) {
         Communicator.Builder nodes = Communicator.builder().ranksPerNode(2).variable("SHUNT_TRANSPORT", "tcp");
-        new ThreadMachine(List.of(Device.cpu()), nodes).run(test.ranks(), test.body());
+        new ThreadLauncher(List.of(Device.cpu()), nodes).run(test.ranks(), test.body());
     }
 
     static List<Case> sample() {

@@ -4,14 +4,14 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.assertj.core.api.Assertions.tuple;
 
-import dev.shunt.cli.ThreadMachine;
+import dev.shunt.cli.launch.ThreadLauncher;
 import dev.shunt.device.Device;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.Layout;
-import dev.shunt.test.harness.Rig;
-import dev.shunt.test.harness.Split;
-import dev.shunt.test.harness.Step;
-import dev.shunt.test.harness.Usage;
+import dev.shunt.test.harness.ep.GroupFixture;
+import dev.shunt.test.harness.ep.Split;
+import dev.shunt.test.harness.ep.Step;
+import dev.shunt.test.harness.ep.Usage;
 import java.io.IOException;
 import java.nio.file.Path;
 import java.util.Comparator;
@@ -38,8 +38,8 @@ class TraceTest {
             recording.enable("dev.shunt.Peer").with("period", "endChunk");
             recording.enable("dev.shunt.Expert").with("period", "endChunk");
             recording.start();
-            new ThreadMachine(List.of(Device.cpu())).run(2, communicator -> {
-                try (Rig rig = new Rig(communicator, CONFIG)) {
+            new ThreadLauncher(List.of(Device.cpu())).run(2, communicator -> {
+                try (GroupFixture rig = new GroupFixture(communicator, CONFIG)) {
                     Step step = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withSplit(Split.COMBINE));
                     step.run(rig.randomBatch(1, 3));
                     assertThatThrownBy(() -> step.handle().complete(rig.stream()))

@@ -1,6 +1,6 @@
 package dev.shunt.reshard;
 
-import dev.shunt.comm.internal.Deadline;
+import dev.shunt.comm.internal.system.Deadline;
 import dev.shunt.internal.Require;
 import java.time.Duration;
 import java.util.Optional;

@@ -11,11 +11,11 @@ import java.util.List;
 /** Many tensors' reshards, checked together and fused, to be run again and again on the same memory. */
 public final class ReshardPlan implements AutoCloseable {
     private final Resharder resharder;
-    private final PlanMaker.Made made;
+    private final PlanCompiler.Made made;
     private int launches;
     private final Lifetime lifetime;
 
-    ReshardPlan(Resharder resharder, PlanMaker.Made made) {
+    ReshardPlan(Resharder resharder, PlanCompiler.Made made) {
         this.resharder = resharder;
         this.made = made;
         lifetime = new Lifetime("a reshard plan", null, made.memory()::close);

@@ -1,19 +1,19 @@
 package dev.shunt.reshard;
 
 import dev.shunt.comm.Communicator;
-import dev.shunt.comm.internal.Team;
-import dev.shunt.comm.internal.Topology;
+import dev.shunt.comm.internal.CommunicatorImpl;
+import dev.shunt.comm.internal.bootstrap.Topology;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.Stream;
+import dev.shunt.device.internal.BackendStream;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.DenseTensor;
 import dev.shunt.device.internal.Trace;
-import dev.shunt.device.internal.WorkQueue;
 import dev.shunt.internal.Require;
 import dev.shunt.quant.Recipe;
 import dev.shunt.reshard.internal.plan.Cluster;
 import dev.shunt.reshard.internal.program.Buckets;
-import dev.shunt.reshard.internal.program.Station;
+import dev.shunt.reshard.internal.run.ReshardContext;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
@@ -33,10 +33,10 @@ import org.jspecify.annotations.Nullable;
 public final class Resharder implements AutoCloseable {
     private static final String ONE_SHOT = "tensor";
 
-    private final Team team;
+    private final CommunicatorImpl team;
     private final Duration timeout;
-    private final Station station;
-    private final PlanMaker maker;
+    private final ReshardContext station;
+    private final PlanCompiler maker;
     private final Cleanup cleanup;
     private final Set<ReshardPlan> plans = ConcurrentHashMap.newKeySet();
 
@@ -45,7 +45,7 @@ public final class Resharder implements AutoCloseable {
     private @Nullable ReshardPlan lastOneShot;
     private boolean closed;
 
-    private Resharder(Team team, ReshardConfig config, String call, Cleanup cleanup) {
+    private Resharder(CommunicatorImpl team, ReshardConfig config, String call, Cleanup cleanup) {
         this.team = team;
         this.cleanup = cleanup;
         Topology topology = team.topology();
@@ -55,8 +55,8 @@ public final class Resharder implements AutoCloseable {
                 config.path() != ReshardConfig.Path.STAGED);
         Buckets buckets = Buckets.of(cluster, config.buckets(), config.bucketBytes());
         timeout = config.timeout().orElse(team.timeout());
-        station = new Station(team, buckets, timeout, call, cleanup);
-        maker = new PlanMaker(team, config, station);
+        station = new ReshardContext(team, buckets, timeout, call, cleanup);
+        maker = new PlanCompiler(team, config, station);
         order = team.collectives()
                 .together(call, () -> cleanup.add(team.device().newStream(), Stream::close));
         team.closeFirst(this::close, cleanup);
@@ -80,7 +80,7 @@ public final class Resharder implements AutoCloseable {
         Require.nonNull(communicator, "communicator");
         Require.nonNull(config, "config");
         String call = "Resharder.create";
-        Team team = Team.of(communicator);
+        CommunicatorImpl team = CommunicatorImpl.of(communicator);
         team.beginCollective(
                 call,
                 new TreeMap<>(Map.of(
@@ -158,7 +158,7 @@ public final class Resharder implements AutoCloseable {
         String failure = station.failure();
         if (failure != null) {
             // Each later wait ends at once, so this is short.
-            ((WorkQueue) order).drain();
+            ((BackendStream) order).drain();
             station.releaseBuckets();
             throw new ShuntException("rank " + team.rank() + ": " + failure
                     + ". The targets are undefined; close this resharder, and create another");
@@ -185,7 +185,7 @@ public final class Resharder implements AutoCloseable {
         List<String> errors = new ArrayList<>();
         if (!team.device().drives(stream)) {
             errors.add("rank " + team.rank() + " needs an open stream of " + team.device());
-        } else if (((WorkQueue) stream).isCapturing()) {
+        } else if (((BackendStream) stream).isCapturing()) {
             errors.add("rank " + team.rank() + " is capturing its stream, but a one-shot call allocates;"
                     + " build a plan first, and capture its run");
         }
@@ -210,7 +210,7 @@ public final class Resharder implements AutoCloseable {
     }
 
     /** Returns how much it enqueued. */
-    int run(PlanMaker.Made plan, Stream stream) {
+    int run(PlanCompiler.Made plan, Stream stream) {
         Trace.Span span = Trace.operation();
         checkErrors();
         if (!team.device().drives(stream)) {
@@ -223,7 +223,7 @@ public final class Resharder implements AutoCloseable {
                         + plan.tensors().get(index) + ", which has been closed since the plan was built");
             }
         }
-        boolean eager = !((WorkQueue) stream).isCapturing();
+        boolean eager = !((BackendStream) stream).isCapturing();
         if (eager) {
             stream.waitFor(order);
         }
@@ -237,7 +237,7 @@ public final class Resharder implements AutoCloseable {
 
     void release(ReshardPlan plan) {
         if (plans.remove(plan)) {
-            ((WorkQueue) order).drain();
+            ((BackendStream) order).drain();
         }
     }
 }

@@ -35,7 +35,7 @@ final class ShardParts {
             throw new IllegalArgumentException(
                     "is on " + sharding.mesh() + ", but the communicator has " + ranks + " ranks");
         }
-        Optional<Box> box = Declarer.explained(
+        Optional<Box> box = DeclarationBuilder.explained(
                 () -> sharding.boxOf(view.rank(), placed.whole().shape()));
         boolean expectsElements = box.filter(own -> Arrays.stream(own.shape()).allMatch(length -> length > 0))
                 .isPresent();

@@ -2,7 +2,7 @@ package dev.shunt.comm.verbs;
 
 import static dev.shunt.comm.verbs.VerbsErrors.check;
 
-import dev.shunt.comm.internal.far.ProxyNetwork;
+import dev.shunt.comm.internal.net.ProxyNetwork;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;

@@ -1,6 +1,6 @@
 package dev.shunt.comm.verbs;
 
-import dev.shunt.comm.internal.far.NameFilter;
+import dev.shunt.comm.internal.system.NameFilter;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Settings;
 import java.io.IOException;

@@ -1,6 +1,6 @@
 package dev.shunt.comm.verbs;
 
-import dev.shunt.comm.internal.ProcessLimits;
+import dev.shunt.comm.internal.system.ProcessLimits;
 import dev.shunt.device.ShuntException;
 
 /** Turns the shim's results into exceptions. */

@@ -1,9 +1,9 @@
 package dev.shunt.comm.verbs;
 
-import dev.shunt.comm.internal.far.Network;
-import dev.shunt.comm.internal.far.ProxyNetwork;
-import dev.shunt.comm.internal.far.Site;
-import dev.shunt.comm.internal.far.TransportProvider;
+import dev.shunt.comm.internal.net.Network;
+import dev.shunt.comm.internal.net.ProxyNetwork;
+import dev.shunt.comm.internal.net.TransportContext;
+import dev.shunt.comm.internal.net.TransportProvider;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
@@ -55,7 +55,7 @@ public final class VerbsProvider implements TransportProvider {
     }
 
     @Override
-    public Network start(Site site, String call) {
+    public Network start(TransportContext site, String call) {
         try (Cleanup owned = new Cleanup()) {
             Cleanup resources = owned.add(new Cleanup(), Cleanup::close);
             VerbsTransport transport = site.collectives().together(call, () -> {

@@ -3,10 +3,10 @@ package dev.shunt.comm.verbs;
 import static dev.shunt.comm.verbs.VerbsErrors.check;
 import static java.util.Objects.requireNonNull;
 
-import dev.shunt.comm.internal.far.Region;
-import dev.shunt.comm.internal.far.RegionTable;
-import dev.shunt.comm.internal.far.Site;
-import dev.shunt.comm.internal.far.Transport;
+import dev.shunt.comm.internal.net.Region;
+import dev.shunt.comm.internal.net.RegionTable;
+import dev.shunt.comm.internal.net.Transport;
+import dev.shunt.comm.internal.net.TransportContext;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.Sizes;
@@ -35,7 +35,7 @@ final class VerbsTransport implements Transport {
     private static final int GID_BYTES = 16;
 
     private final Card card;
-    private final Site site;
+    private final TransportContext site;
     private final Cleanup resources;
     private final long completions;
     private final long results;
@@ -47,7 +47,7 @@ final class VerbsTransport implements Transport {
     private final boolean[] lost;
     private int allOutstanding;
 
-    VerbsTransport(Card card, Site site, Cleanup resources) {
+    VerbsTransport(Card card, TransportContext site, Cleanup resources) {
         this.card = card;
         this.site = site;
         this.resources = resources;

@@ -71,7 +71,7 @@ public final class Capture {
     }
 
     /** Follows a launch, which may itself have been captured. Allocates nothing otherwise. */
-    public void applyEffects(WorkQueue stream) {
+    public void applyEffects(BackendStream stream) {
         boolean captured = stream.isCapturing();
         for (int i = 0; i < effects.size(); i++) {
             if (captured) {

@@ -179,8 +179,8 @@ public final class DenseTensor implements Tensor {
         }
     }
 
-    private WorkQueue checkCopy(ByteBuffer buffer, Stream stream) {
-        WorkQueue queue = (WorkQueue) stream;
+    private BackendStream checkCopy(ByteBuffer buffer, Stream stream) {
+        BackendStream queue = (BackendStream) stream;
         if (!use()) {
             throw new IllegalStateException(this + " is closed");
         }

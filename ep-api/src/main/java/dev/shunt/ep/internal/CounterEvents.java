@@ -1,7 +1,7 @@
 package dev.shunt.ep.internal;
 
 import dev.shunt.device.internal.Cleanup;
-import dev.shunt.ep.kernels.internal.Ledger;
+import dev.shunt.ep.kernels.internal.counters.CounterBuffer;
 import java.time.Duration;
 import java.util.List;
 import jdk.jfr.Category;
@@ -16,18 +16,18 @@ import jdk.jfr.Timespan;
 
 /** Shows a group's counters to JFR. */
 final class CounterEvents {
-    private final Ledger ledger;
+    private final CounterBuffer ledger;
     private final int rank;
     // JFR may be inside a hook as it is removed.
     private boolean closed;
 
-    private CounterEvents(Ledger ledger, int rank) {
+    private CounterEvents(CounterBuffer ledger, int rank) {
         this.ledger = ledger;
         this.rank = rank;
     }
 
     /** Until {@code owner} is cleaned up, which must come before the ledger's memory goes. */
-    static void publish(Ledger ledger, int rank, Cleanup owner) {
+    static void publish(CounterBuffer ledger, int rank, Cleanup owner) {
         CounterEvents events = owner.add(new CounterEvents(ledger, rank), CounterEvents::close);
         FlightRecorder.addPeriodicEvent(
                 PeerEvent.class, owner.<Runnable>add(events::emitPeers, FlightRecorder::removePeriodicEvent));

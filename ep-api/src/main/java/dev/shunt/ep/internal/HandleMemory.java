@@ -12,7 +12,7 @@ import java.util.List;
  * The memory of a group's handles. It is freed only with the group. Another framework's graph may be replayed after its
  * handle has been closed, so the memory of such a handle goes to no other.
  */
-final class HandleMemory {
+public final class HandleMemory {
     private static final int ALIGNMENT = 16;
 
     private final Backend backend;
@@ -55,7 +55,7 @@ final class HandleMemory {
         return retired.stream().anyMatch(used::overlaps) ? take(bytes, handle) : clear(used, handle);
     }
 
-    synchronized void retire(DenseTensor memory) {
+    public synchronized void retire(DenseTensor memory) {
         retired.add(memory);
     }
 

@@ -1,10 +1,11 @@
 package dev.shunt.ep.internal;
 
-import dev.shunt.comm.internal.Deadline;
-import dev.shunt.comm.internal.Team;
-import dev.shunt.comm.internal.Watch;
-import dev.shunt.comm.internal.far.ProxyNetwork;
+import dev.shunt.comm.internal.CommunicatorImpl;
+import dev.shunt.comm.internal.failure.WaitGuard;
+import dev.shunt.comm.internal.net.ProxyNetwork;
+import dev.shunt.comm.internal.system.Deadline;
 import dev.shunt.device.internal.Cleanup;
+import dev.shunt.ep.internal.handle.Lane;
 import dev.shunt.ep.kernels.internal.ll.RankMask;
 import java.time.Duration;
 import java.util.List;
@@ -14,12 +15,12 @@ import java.util.stream.IntStream;
 
 /** A masking group's dealings with its ranks: reading and setting which are active, and readmitting all. */
 final class Masking {
-    private final Team team;
-    private final Watch watch;
+    private final CommunicatorImpl team;
+    private final WaitGuard watch;
     private final RankMask mask;
 
     /** Part of a collective. */
-    Masking(Team team, Watch watch, String call, Cleanup owner) {
+    Masking(CommunicatorImpl team, WaitGuard watch, String call, Cleanup owner) {
         this.team = team;
         this.watch = watch;
         if (team.topology().anyFar() && !(team.network(call) instanceof ProxyNetwork)) {

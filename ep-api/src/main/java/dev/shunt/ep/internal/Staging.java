@@ -1,16 +1,16 @@
 package dev.shunt.ep.internal;
 
-import dev.shunt.comm.internal.Signals;
+import dev.shunt.comm.internal.signal.Signals;
 import dev.shunt.ep.config.Algorithm;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
 import dev.shunt.ep.config.Placement;
-import dev.shunt.ep.kernels.internal.Geometry;
-import dev.shunt.ep.kernels.internal.Needs;
 import dev.shunt.ep.kernels.internal.ht.HighThroughput;
 import dev.shunt.ep.kernels.internal.ll.BufferLayout;
 import dev.shunt.ep.kernels.internal.ll.LowLatency;
+import dev.shunt.ep.kernels.internal.shape.BufferSizes;
+import dev.shunt.ep.kernels.internal.shape.Geometry;
 import java.math.BigInteger;
 import java.util.Collections;
 import java.util.List;
@@ -19,13 +19,13 @@ import java.util.List;
 public final class Staging {
     private Staging() {}
 
-    public static Needs needsOf(Geometry geometry) {
+    public static BufferSizes needsOf(Geometry geometry) {
         return geometry.isHighThroughput() ? HighThroughput.needsOf(geometry) : LowLatency.needsOf(geometry);
     }
 
     /** What a lane takes for such a handle when there is no budget, with all that no budget counts. */
     public static long bytesFor(Geometry geometry) {
-        Needs needs = needsOf(geometry);
+        BufferSizes needs = needsOf(geometry);
         long beside = geometry.isHighThroughput()
                 ? 0
                 : BufferLayout.routingBytes(geometry) + BufferLayout.markedBytes(geometry);
@@ -34,8 +34,8 @@ public final class Staging {
 
     /** The least budget that gives every lane room for such a handle. */
     public static long budgetFor(Geometry geometry) {
-        Needs needs = needsOf(geometry);
-        Needs largest = proportionsOf(geometry.config(), geometry.nodeOfRank());
+        BufferSizes needs = needsOf(geometry);
+        BufferSizes largest = proportionsOf(geometry.config(), geometry.nodeOfRank());
         long whole = largest.segment() + largest.region();
         long bytes = leastWithPart(needs.segment(), largest.segment(), whole);
         if (largest.region() > 0) {
@@ -45,17 +45,17 @@ public final class Staging {
     }
 
     /** One lane's segment and region, out of a budget. */
-    static Needs partOf(long budget, EpConfig config, List<Integer> nodeOfRank) {
+    static BufferSizes partOf(long budget, EpConfig config, List<Integer> nodeOfRank) {
         long bytes = Math.max(0, budget / config.lanes() - Signals.bytesFor(nodeOfRank.size()));
-        Needs largest = proportionsOf(config, nodeOfRank);
+        BufferSizes largest = proportionsOf(config, nodeOfRank);
         long whole = largest.segment() + largest.region();
-        return new Needs(part(bytes, largest.segment(), whole), part(bytes, largest.region(), whole), 0);
+        return new BufferSizes(part(bytes, largest.segment(), whole), part(bytes, largest.region(), whole), 0);
     }
 
     /** A budget is split as the group's largest handle needs. Low latency's mailboxes are not part of it. */
-    private static Needs proportionsOf(EpConfig config, List<Integer> nodeOfRank) {
+    private static BufferSizes proportionsOf(EpConfig config, List<Integer> nodeOfRank) {
         if (config.algorithm() == Algorithm.LOW_LATENCY || Collections.max(nodeOfRank) == 0) {
-            return new Needs(1, 0, 0);
+            return new BufferSizes(1, 0, 0);
         }
         Placement placement = config.placement(nodeOfRank.size());
         return needsOf(new Geometry(config, placement, HandleConfig.of(Layout.FLAT), nodeOfRank));

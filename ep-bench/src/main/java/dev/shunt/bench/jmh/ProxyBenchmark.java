@@ -1,12 +1,12 @@
 package dev.shunt.bench.jmh;
 
 import dev.shunt.comm.Communicator;
-import dev.shunt.comm.internal.Narrator;
-import dev.shunt.comm.internal.Team;
-import dev.shunt.comm.internal.far.Proxy;
-import dev.shunt.comm.internal.far.Region;
-import dev.shunt.comm.internal.far.Ring;
-import dev.shunt.comm.internal.far.Transport;
+import dev.shunt.comm.internal.CommunicatorImpl;
+import dev.shunt.comm.internal.failure.FaultFormatter;
+import dev.shunt.comm.internal.net.Proxy;
+import dev.shunt.comm.internal.net.Region;
+import dev.shunt.comm.internal.net.Ring;
+import dev.shunt.comm.internal.net.Transport;
 import dev.shunt.device.Device;
 import dev.shunt.device.internal.Cleanup;
 import java.lang.management.ManagementFactory;
@@ -42,8 +42,9 @@ public class ProxyBenchmark {
 
     @Setup
     public void setUp() {
-        Team team = cleanup.add(Team.of(Communicator.local(1, Device.cpu()).get(0)), Team::close);
-        ring = new Ring(team.device(), team.newWatch(team.timeout(), Narrator.PLAIN, cleanup), cleanup);
+        CommunicatorImpl team = cleanup.add(
+                CommunicatorImpl.of(Communicator.local(1, Device.cpu()).get(0)), CommunicatorImpl::close);
+        ring = new Ring(team.device(), team.newWatch(team.timeout(), FaultFormatter.PLAIN, cleanup), cleanup);
         cleanup.add(new Proxy(new Discarding(), team.timeout(), () -> false, failure -> team.abort()), Proxy::close)
                 .attach(ring);
         proxyThread = Arrays.stream(ManagementFactory.getThreadMXBean().dumpAllThreads(false, false))

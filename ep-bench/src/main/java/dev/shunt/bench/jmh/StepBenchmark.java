@@ -1,6 +1,6 @@
 package dev.shunt.bench.jmh;
 
-import dev.shunt.bench.Copy;
+import dev.shunt.bench.timing.Copy;
 import dev.shunt.comm.Communicator;
 import dev.shunt.device.DType;
 import dev.shunt.device.Device;
@@ -12,10 +12,10 @@ import dev.shunt.ep.EpHandle;
 import dev.shunt.ep.Received;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.Layout;
-import dev.shunt.test.harness.Rig;
-import dev.shunt.test.harness.Step;
-import dev.shunt.test.harness.Usage;
-import dev.shunt.test.harness.Usage.Windows;
+import dev.shunt.test.harness.ep.GroupFixture;
+import dev.shunt.test.harness.ep.Step;
+import dev.shunt.test.harness.ep.Usage;
+import dev.shunt.test.harness.ep.Usage.Windows;
 import java.util.concurrent.TimeUnit;
 import org.openjdk.jmh.annotations.Benchmark;
 import org.openjdk.jmh.annotations.BenchmarkMode;
@@ -47,7 +47,7 @@ public class StepBenchmark {
     static final int BURST = 128;
 
     private Communicator communicator;
-    private Rig rig;
+    private GroupFixture rig;
     private Stream stream;
     private EpHandle handle;
     private Tensor ids;
@@ -64,7 +64,7 @@ public class StepBenchmark {
     public void setUp() {
         Device device = Device.auto();
         communicator = Communicator.local(1, device).get(0);
-        rig = new Rig(
+        rig = new GroupFixture(
                 communicator,
                 EpConfig.lowLatency()
                         .experts(256)

@@ -3,14 +3,14 @@ package dev.shunt.bench.targets;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
-import dev.shunt.ep.kernels.internal.Geometry;
-import dev.shunt.ep.kernels.internal.RowPath;
-import dev.shunt.ep.kernels.internal.Traffic;
-import dev.shunt.ep.kernels.internal.ht.HighThroughputTraffic;
-import dev.shunt.ep.kernels.internal.ll.LowLatencyTraffic;
+import dev.shunt.ep.kernels.internal.launch.RowPath;
+import dev.shunt.ep.kernels.internal.shape.Geometry;
 import dev.shunt.test.reference.Batch;
 import dev.shunt.test.reference.Routers;
 import dev.shunt.test.reference.Token;
+import dev.shunt.test.traffic.HighThroughputTraffic;
+import dev.shunt.test.traffic.LinkTraffic;
+import dev.shunt.test.traffic.LowLatencyTraffic;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
@@ -53,8 +53,8 @@ final class ScaleModel {
                 .toArray(long[][]::new);
     }
 
-    private static String cellsOf(Traffic traffic) {
-        Traffic.Bytes bytes = traffic.dispatch(RowPath.PUSH);
+    private static String cellsOf(LinkTraffic traffic) {
+        LinkTraffic.Bytes bytes = traffic.dispatch(RowPath.PUSH);
         long near = bytes.link() - bytes.network();
         double micros = Math.max(near / NEAR_BYTES_PER_MICRO, bytes.network() / FAR_BYTES_PER_MICRO);
         return String.format(Locale.ROOT, " | %.1f | %.1f | %.0f", near / 1e6, bytes.network() / 1e6, micros);

@@ -1,7 +1,7 @@
 package dev.shunt.bench.targets;
 
-import dev.shunt.cli.BaseCommand;
-import dev.shunt.cli.Commands;
+import dev.shunt.cli.common.BaseCommand;
+import dev.shunt.cli.common.Commands;
 import dev.shunt.device.Device;
 import dev.shunt.device.ShuntException;
 import java.io.IOException;

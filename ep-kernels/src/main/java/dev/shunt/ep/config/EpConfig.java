@@ -1,8 +1,8 @@
 package dev.shunt.ep.config;
 
-import dev.shunt.comm.internal.Deadline;
+import dev.shunt.comm.internal.system.Deadline;
 import dev.shunt.device.DType;
-import dev.shunt.ep.kernels.internal.Limit;
+import dev.shunt.ep.config.internal.Limit;
 import dev.shunt.internal.Require;
 import java.time.Duration;
 import java.util.Optional;

@@ -1,7 +1,7 @@
 package dev.shunt.ep.config;
 
 import dev.shunt.device.DType;
-import dev.shunt.ep.kernels.internal.Limit;
+import dev.shunt.ep.config.internal.Limit;
 import dev.shunt.internal.Require;
 
 /**

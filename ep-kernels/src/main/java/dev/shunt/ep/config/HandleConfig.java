@@ -1,6 +1,6 @@
 package dev.shunt.ep.config;
 
-import dev.shunt.ep.kernels.internal.Limit;
+import dev.shunt.ep.config.internal.Limit;
 import dev.shunt.internal.Require;
 import dev.shunt.quant.Recipe;
 import java.util.List;

@@ -1,15 +1,15 @@
 package dev.shunt.test.layer;
 
-import dev.shunt.comm.internal.Team;
+import dev.shunt.comm.internal.CommunicatorImpl;
 import dev.shunt.device.DType;
 import dev.shunt.device.internal.Cleanup;
-import dev.shunt.ep.kernels.internal.Limit;
-import dev.shunt.io.internal.BadFileException;
-import dev.shunt.io.internal.Destination;
-import dev.shunt.io.internal.SafetensorsFile;
-import dev.shunt.io.internal.StoredTensor;
-import dev.shunt.io.internal.StoredType;
-import dev.shunt.test.harness.Recipes;
+import dev.shunt.ep.config.internal.Limit;
+import dev.shunt.io.internal.file.AtomicOutput;
+import dev.shunt.io.internal.file.BadFileException;
+import dev.shunt.io.internal.safetensors.SafetensorsFile;
+import dev.shunt.io.internal.safetensors.StoredTensor;
+import dev.shunt.io.internal.safetensors.StoredType;
+import dev.shunt.test.harness.quant.Recipes;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.file.Path;
@@ -94,8 +94,8 @@ public final class LayerFile implements AutoCloseable {
             return List.of();
         }
         StoredTensor tensor = require("tokens_per_rank", INTEGERS, "[R]", ANY);
-        if (tensor.shape().get(0) < 1 || tensor.shape().get(0) > Team.MAX_RANKS) {
-            throw bad("tokens_per_rank must have 1 to " + Team.MAX_RANKS + " counts, but is " + tensor);
+        if (tensor.shape().get(0) < 1 || tensor.shape().get(0) > CommunicatorImpl.MAX_RANKS) {
+            throw bad("tokens_per_rank must have 1 to " + CommunicatorImpl.MAX_RANKS + " counts, but is " + tensor);
         }
         List<Long> counts = Arrays.stream(integers(tensor)).boxed().toList();
         if (counts.stream().anyMatch(count -> count < 0 || count > batch())
@@ -117,7 +117,7 @@ public final class LayerFile implements AutoCloseable {
 
     /** Refuses an output that cannot be written, or that is this file. */
     public void checkOutput(Path output) {
-        Destination.checkFile(output, file.path());
+        AtomicOutput.checkFile(output, file.path());
     }
 
     /** The number of ranks that the file was made for, if it says. */

@@ -1,7 +1,8 @@
 package dev.shunt.test.layer;
 
+import dev.shunt.cli.common.SafetensorsWriter;
 import dev.shunt.comm.Communicator;
-import dev.shunt.comm.internal.Team;
+import dev.shunt.comm.internal.CommunicatorImpl;
 import dev.shunt.device.DType;
 import dev.shunt.device.Device;
 import dev.shunt.device.Stream;
@@ -10,10 +11,9 @@ import dev.shunt.ep.EpHandle;
 import dev.shunt.ep.Received;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
-import dev.shunt.io.internal.SafetensorsWriter;
-import dev.shunt.io.internal.StoredType;
-import dev.shunt.test.harness.Rig;
-import dev.shunt.test.harness.Usage;
+import dev.shunt.io.internal.safetensors.StoredType;
+import dev.shunt.test.harness.ep.GroupFixture;
+import dev.shunt.test.harness.ep.Usage;
 import java.nio.ByteBuffer;
 import java.nio.file.Path;
 import java.util.List;
@@ -51,7 +51,7 @@ public final class LayerRun {
     /** Collective. Rank 0 writes every token's result. */
     public void computeAndWrite(Communicator communicator, Path output) {
         byte[] own = compute(communicator);
-        List<byte[]> all = Team.of(communicator).collectives().gather("--layer", () -> own);
+        List<byte[]> all = CommunicatorImpl.of(communicator).collectives().gather("--layer", () -> own);
         if (communicator.rank() == 0) {
             List<Long> shape = List.of((long) file.batch(), (long) file.hidden());
             new SafetensorsWriter()
@@ -69,7 +69,7 @@ public final class LayerRun {
         int to = boundaries[communicator.rank() + 1];
         Device device = communicator.device();
         int batch = to - from;
-        try (Rig rig = new Rig(communicator, config);
+        try (GroupFixture rig = new GroupFixture(communicator, config);
                 Tensor ids = device.allocate(file.idType(), batch, config.topK());
                 Tensor weights = device.allocate(DType.FP32, batch, config.topK());
                 Tensor tokens = usage.tokensInWindow()

@@ -8,8 +8,8 @@ import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.ExpertIds;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
-import dev.shunt.test.harness.Recipes;
-import dev.shunt.test.harness.Rig;
+import dev.shunt.test.harness.ep.GroupFixture;
+import dev.shunt.test.harness.quant.Recipes;
 import dev.shunt.test.reference.Element;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
@@ -23,13 +23,13 @@ import java.util.stream.IntStream;
 /** Runs one rank's experts on what it received, holding one expert's weights at a time. */
 final class LocalExperts {
     private final LayerFile file;
-    private final Rig rig;
+    private final GroupFixture rig;
     private final EpConfig config;
     private final Element element;
     private final int[] experts;
     private final boolean weighsRows;
 
-    LocalExperts(LayerFile file, Rig rig, HandleConfig handle) {
+    LocalExperts(LayerFile file, GroupFixture rig, HandleConfig handle) {
         this.file = file;
         this.rig = rig;
         config = rig.group().config();

@@ -38,7 +38,7 @@ public record BlockRecipe(int rows, int columns, Scale scale) {
         }
         byte[] payload = new byte[values.length];
         for (int i = 0; i < values.length; i++) {
-            payload[i] = (byte) Narrow.E4M3.encode(values[i] * multipliers[blockOf[i]]);
+            payload[i] = (byte) NarrowFloat.E4M3.encode(values[i] * multipliers[blockOf[i]]);
         }
         return new Result(payload, scales);
     }
@@ -48,8 +48,8 @@ public record BlockRecipe(int rows, int columns, Scale scale) {
         int[] blockOf = blocksOf(quantized.payload.length, width);
         int[] values = new int[blockOf.length];
         for (int i = 0; i < values.length; i++) {
-            values[i] =
-                    target.encodeSaturating(Narrow.E4M3.decode(quantized.payload[i]) * quantized.scales[blockOf[i]]);
+            values[i] = target.encodeSaturating(
+                    NarrowFloat.E4M3.decode(quantized.payload[i]) * quantized.scales[blockOf[i]]);
         }
         return values;
     }

@@ -25,9 +25,9 @@ public enum Compression {
         int[] result = new int[row.length];
         for (int from = 0; from < row.length; from += NVFP4_BLOCK) {
             int to = Math.min(from + NVFP4_BLOCK, row.length);
-            float s = Narrow.E4M3.decode(Narrow.E4M3.encode(g * peakOf(row, from, to) / 6));
+            float s = NarrowFloat.E4M3.decode(NarrowFloat.E4M3.encode(g * peakOf(row, from, to) / 6));
             for (int i = from; i < to; i++) {
-                float q = s == 0 ? 0 : Narrow.E2M1.decode(Narrow.E2M1.encode(row[i] * g / s));
+                float q = s == 0 ? 0 : NarrowFloat.E2M1.decode(NarrowFloat.E2M1.encode(row[i] * g / s));
                 result[i] = element.encodeSaturating(q * s / g);
             }
         }

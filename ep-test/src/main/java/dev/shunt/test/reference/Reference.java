@@ -90,7 +90,7 @@ public record Reference(int ranks, List<Integer> rankOfExpert, Element element, 
     }
 
     /** A token's result. It depends on nothing but the token, and which of its rows were dropped. */
-    public int[] combine(Token token, Summing summing) {
+    public int[] combine(Token token, SumOrder summing) {
         float[] total = new float[hidden];
         int nodes = Collections.max(summing.nodeOfRank()) + 1;
         for (int node = 0; node < nodes; node++) {
@@ -107,7 +107,7 @@ public record Reference(int ranks, List<Integer> rankOfExpert, Element element, 
     }
 
     /** What backward combine returns for a token's weights. */
-    public float[] weightGradients(Token token, Summing summing) {
+    public float[] weightGradients(Token token, SumOrder summing) {
         long[] ids = token.ids();
         float[] gradients = new float[ids.length];
         for (int k = 0; k < ids.length; k++) {
@@ -120,7 +120,7 @@ public record Reference(int ranks, List<Integer> rankOfExpert, Element element, 
         return gradients;
     }
 
-    private float[] shareOf(int rank, Token token, Summing summing) {
+    private float[] shareOf(int rank, Token token, SumOrder summing) {
         float[] share = new float[hidden];
         for (Choice choice : expertMajor ? choicesOn(rank, token) : List.of(new Choice(0, rank, 1))) {
             Row row = new Row(token, choice.expert);

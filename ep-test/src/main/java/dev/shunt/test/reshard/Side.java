@@ -15,7 +15,7 @@ import java.util.stream.IntStream;
 
 /** What each rank has on one side of an entry. */
 public interface Side {
-    Optional<Local> on(int rank);
+    Optional<LocalShard> on(int rank);
 
     /** A tensor on a mesh of these ranks. A placement is a dimension, or -1 to replicate. */
     static Side onMesh(GlobalTensor tensor, DType dtype, int[] ranks, int[] mesh, int... placements) {
@@ -30,7 +30,7 @@ public interface Side {
                 .findFirst()
                 .map(index -> {
                     Slice slice = Slice.ofMesh(tensor, mesh, placements, index);
-                    return new Local(
+                    return new LocalShard(
                             dtype,
                             slice.shape(),
                             List.of(slice),
@@ -49,7 +49,7 @@ public interface Side {
     }
 
     /** On {@code count} consecutive ranks, each described by its index among them. */
-    static Side of(int firstRank, int count, IntFunction<Local> local) {
+    static Side of(int firstRank, int count, IntFunction<LocalShard> local) {
         return rank -> rank >= firstRank && rank < firstRank + count
                 ? Optional.of(local.apply(rank - firstRank))
                 : Optional.empty();
@@ -59,7 +59,7 @@ public interface Side {
         return rank -> Optional.empty();
     }
 
-    default Side map(UnaryOperator<Local> change) {
+    default Side map(UnaryOperator<LocalShard> change) {
         return rank -> on(rank).map(change);
     }
 }

@@ -1,7 +1,7 @@
 package dev.shunt.test.sequence;
 
 import dev.shunt.ep.EpHandle;
-import dev.shunt.test.harness.Step;
+import dev.shunt.test.harness.ep.Step;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 

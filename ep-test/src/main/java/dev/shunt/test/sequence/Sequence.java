@@ -12,11 +12,11 @@ import dev.shunt.ep.config.Algorithm;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
-import dev.shunt.test.harness.CheckFailure;
-import dev.shunt.test.harness.Expect;
-import dev.shunt.test.harness.Rig;
-import dev.shunt.test.harness.Step;
-import dev.shunt.test.harness.Usage;
+import dev.shunt.test.harness.check.CheckFailure;
+import dev.shunt.test.harness.check.Expect;
+import dev.shunt.test.harness.ep.GroupFixture;
+import dev.shunt.test.harness.ep.Step;
+import dev.shunt.test.harness.ep.Usage;
 import dev.shunt.test.reference.Batch;
 import dev.shunt.test.sequence.Model.Bound;
 import dev.shunt.test.sequence.ModelHandle.RouteCall;
@@ -47,7 +47,7 @@ public final class Sequence {
             List.of(Call.SEND_COMBINE),
             List.of(Call.COMPLETE));
 
-    private final Rig rig;
+    private final GroupFixture rig;
     private final Stream stream;
     private final SplittableRandom random;
     private final boolean lowLatency;
@@ -61,7 +61,7 @@ public final class Sequence {
 
     private record Captured(Graph graph, List<Bound> calls) {}
 
-    private Sequence(Rig rig, long seed) {
+    private Sequence(GroupFixture rig, long seed) {
         this.rig = rig;
         stream = rig.stream();
         random = new SplittableRandom(seed);
@@ -71,7 +71,7 @@ public final class Sequence {
 
     /** Collective, on at most five ranks. The group's {@code maxTokens} must be at least 16. */
     public static void run(Communicator communicator, EpConfig config, long seed) {
-        try (Rig rig = new Rig(communicator, config)) {
+        try (GroupFixture rig = new GroupFixture(communicator, config)) {
             Sequence sequence = new Sequence(rig, seed);
             try {
                 sequence.run();

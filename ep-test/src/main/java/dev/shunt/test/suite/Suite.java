@@ -1,6 +1,36 @@
 package dev.shunt.test.suite;
 
 import dev.shunt.ep.config.Algorithm;
+import dev.shunt.test.suite.comm.CommunicatorCases;
+import dev.shunt.test.suite.comm.NetworkCases;
+import dev.shunt.test.suite.common.Case;
+import dev.shunt.test.suite.ep.BackwardCases;
+import dev.shunt.test.suite.ep.CaptureCases;
+import dev.shunt.test.suite.ep.CounterCases;
+import dev.shunt.test.suite.ep.GraphCases;
+import dev.shunt.test.suite.ep.HandleCases;
+import dev.shunt.test.suite.ep.NodeCases;
+import dev.shunt.test.suite.ep.PackingCases;
+import dev.shunt.test.suite.ep.PathCases;
+import dev.shunt.test.suite.ep.PipelineCases;
+import dev.shunt.test.suite.ep.RandomCases;
+import dev.shunt.test.suite.ep.RoutingCases;
+import dev.shunt.test.suite.ep.ShapeCases;
+import dev.shunt.test.suite.ep.WorkspaceCases;
+import dev.shunt.test.suite.ep.ZeroCopyCases;
+import dev.shunt.test.suite.failure.FaultCases;
+import dev.shunt.test.suite.failure.LifetimeCases;
+import dev.shunt.test.suite.failure.MaskCases;
+import dev.shunt.test.suite.failure.MisuseCases;
+import dev.shunt.test.suite.failure.PeerLossCases;
+import dev.shunt.test.suite.failure.RefusalCases;
+import dev.shunt.test.suite.quant.QuantizedCases;
+import dev.shunt.test.suite.quant.QuantizerCases;
+import dev.shunt.test.suite.reshard.ReshardCases;
+import dev.shunt.test.suite.reshard.ReshardFp8Cases;
+import dev.shunt.test.suite.reshard.ReshardPlanCases;
+import dev.shunt.test.suite.reshard.ReshardRandomCases;
+import dev.shunt.test.suite.reshard.ReshardRefusalCases;
 import java.util.List;
 
 /** The conformance suite: the same cases for every device. */
@@ -17,7 +47,7 @@ public final class Suite {
                 RefusalCases.all(),
                 FaultCases.all(),
                 MaskCases.all(),
-                LossCases.all(),
+                PeerLossCases.all(),
                 LifetimeCases.all(),
                 CounterCases.all(),
                 CommunicatorCases.all(),

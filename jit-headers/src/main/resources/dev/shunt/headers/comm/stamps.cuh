@@ -1,5 +1,5 @@
 // NCCL pairs any send with any receive, and goes on after a rank has failed. So each exchange carries a stamp, which
-// one block writes before it and checks after it. The host half is StampedExchange.java.
+// one block writes before it and checks after it. The host half is TaggedExchange.java.
 #pragma once
 
 #include "comm/watch.cuh"

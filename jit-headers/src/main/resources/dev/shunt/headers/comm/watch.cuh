@@ -1,4 +1,4 @@
-// The one wait, its deadline, and how a kernel reports a fault without trapping. The host half is Watch.java.
+// The one wait, its deadline, and how a kernel reports a fault without trapping. The host half is WaitGuard.java.
 #pragma once
 
 #include "core/ordering.cuh"

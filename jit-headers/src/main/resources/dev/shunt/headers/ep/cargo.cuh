@@ -1,4 +1,4 @@
-// Where dispatch reads a row and its scales, and where it writes them. The host half is Cargo.java.
+// Where dispatch reads a row and its scales, and where it writes them. The host half is RowArguments.java.
 #pragma once
 
 #include "ep/shape.cuh"

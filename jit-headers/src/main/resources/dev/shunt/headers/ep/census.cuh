@@ -1,5 +1,5 @@
 // With counters on, this follows each operation. It adds the operation's rows to the group's ledger, and shows the
-// ledger to the host. Its launcher is Census.java, and Ledger.java draws the memory.
+// ledger to the host. Its launcher is CountersKernel.java, and CounterBuffer.java draws the memory.
 #pragma once
 
 #include "ep/route.cuh"

@@ -1,4 +1,4 @@
-// The ids and weights that go with received rows. The host half is Labels.java.
+// The ids and weights that go with received rows. The host half is ReceivedTopK.java.
 #pragma once
 
 #include "core/types.cuh"

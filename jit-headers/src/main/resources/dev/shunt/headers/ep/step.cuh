@@ -31,7 +31,7 @@ struct Passages {
     SHUNT_INLINE bool says(u32 rank, Passage bit) const { return bits[rank] & bit >> kShift; }
 };
 
-// What the arguments of every kernel begin with. The host half is Frame.java.
+// What the arguments of every kernel begin with. The host half is CommonArguments.java.
 struct Frame {
     Watch watch;
     SignalArguments signals;

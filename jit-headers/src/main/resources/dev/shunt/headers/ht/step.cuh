@@ -1,5 +1,5 @@
 // What the high-throughput kernels share: their arguments, and where things are in one operation.
-// Arguments.java, Rails.java, StagingLayout.java and PlanLayout.java describe the memory.
+// Arguments.java, ForwardingTable.java, StagingLayout.java and PlanLayout.java describe the memory.
 #pragma once
 
 #include "ep/cargo.cuh"

@@ -1,4 +1,4 @@
-// One rank's part of a plan, as tables in device memory. The host half is Tables.java.
+// One rank's part of a plan, as tables in device memory. The host half is ProgramStructs.java.
 #pragma once
 
 #include "comm/gin.cuh"

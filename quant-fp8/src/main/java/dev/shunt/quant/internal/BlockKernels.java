@@ -17,8 +17,8 @@ import dev.shunt.quant.ScaleLayout;
 public final class BlockKernels {
     private final Recipe recipe;
     private final Types types;
-    private final Checks quantizing;
-    private final Checks dequantizing;
+    private final TensorChecker quantizing;
+    private final TensorChecker dequantizing;
 
     // Whether a dimension that is counted from the front is the last shows only in a call, so both may be needed.
     private final MatrixKernels alongLast;
@@ -36,12 +36,13 @@ public final class BlockKernels {
         }
         this.recipe = recipe;
         this.types = types;
-        quantizing = new Checks(device, "quantize");
-        dequantizing = new Checks(device, "dequantize");
-        alongOther = new MatrixKernels(device, Blocks.asLaid(recipe).withScaleType(types.scales), types, quantizes);
+        quantizing = new TensorChecker(device, "quantize");
+        dequantizing = new TensorChecker(device, "dequantize");
+        alongOther =
+                new MatrixKernels(device, BlockFormat.asLaid(recipe).withScaleType(types.scales), types, quantizes);
         alongLast = recipe.dimension() < 0
                 ? alongOther
-                : new MatrixKernels(device, Blocks.of(recipe).withScaleType(types.scales), types, quantizes);
+                : new MatrixKernels(device, BlockFormat.of(recipe).withScaleType(types.scales), types, quantizes);
     }
 
     public static BlockKernels forBothWays(Backend device, Recipe recipe, DType dtype) {
@@ -86,7 +87,7 @@ public final class BlockKernels {
     }
 
     /** Returns whether there is anything to do. */
-    private boolean describe(Checks check, Tensor values, Quantized quantized, Stream stream) {
+    private boolean describe(TensorChecker check, Tensor values, Quantized quantized, Stream stream) {
         check.stream(stream);
         checkTensors(check, values, quantized);
         Tensor scales = quantized.scales();
@@ -117,7 +118,7 @@ public final class BlockKernels {
         return true;
     }
 
-    private void checkTensors(Checks check, Tensor values, Quantized quantized) {
+    private void checkTensors(TensorChecker check, Tensor values, Quantized quantized) {
         Tensor payload = quantized.payload();
         Tensor scales = quantized.scales();
         check.tensor("the values", values, types.values);
@@ -146,7 +147,7 @@ public final class BlockKernels {
         check.disjoint("the payload and the scales", payload, scales);
     }
 
-    private static int product(Checks check, Tensor tensor, int from, int to) {
+    private static int product(TensorChecker check, Tensor tensor, int from, int to) {
         long product = 1;
         for (int dimension = from; dimension < to; dimension++) {
             product *= tensor.size(dimension);

@@ -24,7 +24,7 @@ public final class ConvertKernel {
 
     private final DType from;
     private final DType to;
-    private final Checks check;
+    private final TensorChecker check;
     private final Kernel kernel;
 
     /** What a GPU converts with. */
@@ -37,7 +37,7 @@ public final class ConvertKernel {
     public ConvertKernel(Backend device, DType from, DType to, Instructions instructions) {
         this.from = from;
         this.to = to;
-        check = new Checks(device, "convert");
+        check = new TensorChecker(device, "convert");
         KernelSource source = sourceOf(from, to, instructions);
         float[] values = new float[RUN];
         kernel = device.load(List.of(new KernelSpec(

@@ -10,7 +10,7 @@ public final class HostDequantize {
 
     private final DType dtype;
     private final DType payloadType;
-    private final Blocks blocks;
+    private final BlockFormat blocks;
     private final float[] payload = new float[RUN];
     private final float[] scales = new float[RUN];
     private final float[] values = new float[RUN];
@@ -20,7 +20,7 @@ public final class HostDequantize {
     private double ofErrors;
     private double ofValues;
 
-    public HostDequantize(DType dtype, DType payloadType, Blocks blocks) {
+    public HostDequantize(DType dtype, DType payloadType, BlockFormat blocks) {
         this.dtype = dtype;
         this.payloadType = payloadType;
         this.blocks = blocks;

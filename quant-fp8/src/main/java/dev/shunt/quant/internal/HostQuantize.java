@@ -9,7 +9,7 @@ public final class HostQuantize {
     private static final int RUN = FloatRun.LENGTH;
 
     private final DType dtype;
-    private final Blocks blocks;
+    private final BlockFormat blocks;
     private final int stripColumns;
     private final FloatRun values = new FloatRun();
     private final int[] blockPeaks = new int[RUN];
@@ -19,7 +19,7 @@ public final class HostQuantize {
     private final int[][] peaks;
     private final float[][] multipliers;
 
-    public HostQuantize(DType dtype, Blocks blocks) {
+    public HostQuantize(DType dtype, BlockFormat blocks) {
         this.dtype = dtype;
         this.blocks = blocks;
         stripColumns = Math.max(1, RUN / blocks.columns()) * blocks.columns();

@@ -76,7 +76,7 @@ public final class Matrices {
     }
 
     /** The address of the scale of an element's block. */
-    long scaleOf(Blocks blocks, int matrix, int row, int column) {
+    long scaleOf(BlockFormat blocks, int matrix, int row, int column) {
         long index = matrix * bytes.getLong(MATRIX_STRIDE)
                 + row / blocks.rows() * bytes.getLong(ROW_STRIDE)
                 + column / blocks.columns() * columnStride();

@@ -21,7 +21,7 @@ public final class MatrixKernels {
     private static final Patch WIDE = new Patch("shunt::quant::WidePatch", 32, 256);
     private static final Patch SQUARE = new Patch("shunt::quant::SquarePatch", 128, 128);
 
-    private final Blocks blocks;
+    private final BlockFormat blocks;
     private final boolean onGpu;
     private final List<Kernel> kernels;
 
@@ -43,7 +43,7 @@ public final class MatrixKernels {
         }
     }
 
-    MatrixKernels(Backend device, Blocks blocks, BlockKernels.Types types, boolean quantizes) {
+    MatrixKernels(Backend device, BlockFormat blocks, BlockKernels.Types types, boolean quantizes) {
         this.blocks = blocks;
         onGpu = device.isCuda();
         List<KernelSource> sources = sourcesOf(blocks, types);
@@ -56,7 +56,7 @@ public final class MatrixKernels {
     }
 
     /** To dequantize; to quantize anything; and, if the blocks tile a patch, to quantize what is aligned. */
-    public static List<KernelSource> sourcesOf(Blocks blocks, BlockKernels.Types types) {
+    public static List<KernelSource> sourcesOf(BlockFormat blocks, BlockKernels.Types types) {
         String common = "<" + FloatTypes.cppNameOf(types.values()) + ", " + blocks.cppName() + ", ";
         List<KernelSource> sources = new ArrayList<>();
         sources.add(sourceOf("dequantize", "dequantizePatches" + common + FloatTypes.cppNameOf(types.payload()) + ">"));
@@ -106,16 +106,16 @@ public final class MatrixKernels {
         }
     }
 
-    private static boolean tilesPatch(Blocks blocks) {
+    private static boolean tilesPatch(BlockFormat blocks) {
         return SQUARE.rows % blocks.rows() == 0 && SQUARE.columns % blocks.columns() == 0;
     }
 
-    private static Patch patchOf(Blocks blocks) {
+    private static Patch patchOf(BlockFormat blocks) {
         return blocks.rows() <= 4 ? WIDE : SQUARE;
     }
 
     /** The threads that share a block. Narrow blocks get one each, since then neighbours read neighbouring columns. */
-    private static int teamOf(Blocks blocks) {
+    private static int teamOf(BlockFormat blocks) {
         long octets = blocks.rows() * Sizes.ceilDiv(blocks.columns(), OCTET);
         if (blocks.columns() <= OCTET || octets <= 4) {
             return 1;

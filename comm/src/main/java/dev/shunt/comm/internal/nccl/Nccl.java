@@ -2,7 +2,7 @@ package dev.shunt.comm.internal.nccl;
 
 import static java.util.Objects.requireNonNull;
 
-import dev.shunt.comm.internal.Deadline;
+import dev.shunt.comm.internal.system.Deadline;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.NativeLibraries;

@@ -2,10 +2,10 @@ package dev.shunt.comm.internal.nccl;
 
 import static dev.shunt.comm.internal.nccl.Nccl.check;
 
-import dev.shunt.comm.internal.Deadline;
-import dev.shunt.comm.internal.far.Exchange;
-import dev.shunt.comm.internal.far.Site;
-import dev.shunt.comm.internal.far.Swap;
+import dev.shunt.comm.internal.net.Exchange;
+import dev.shunt.comm.internal.net.ExchangeBuffers;
+import dev.shunt.comm.internal.net.TransportContext;
+import dev.shunt.comm.internal.system.Deadline;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Allocation;
@@ -46,7 +46,7 @@ final class NcclCommunicator {
     private final AtomicBoolean released = new AtomicBoolean();
 
     /** Every rank must make one with the same id. */
-    NcclCommunicator(Site site, byte[] id, Cleanup owner) {
+    NcclCommunicator(TransportContext site, byte[] id, Cleanup owner) {
         backend = site.backend();
         long scratch = owner.add(backend.allocateMapped(ID_BYTES + 2L * site.size()), Allocation::release)
                 .address();
@@ -57,7 +57,7 @@ final class NcclCommunicator {
             // NCCL connects to a peer at the first exchange, which must not be in a step.
             try (Stream warmUp = backend.newStream()) {
                 long bytes = scratch + ID_BYTES;
-                enqueue(Swap.among(site.farPeers(), bytes, bytes + site.size(), 1), 0, 1, 0, warmUp);
+                enqueue(ExchangeBuffers.among(site.farPeers(), bytes, bytes + site.size(), 1), 0, 1, 0, warmUp);
                 warmUp.synchronize();
             }
         });
@@ -77,7 +77,7 @@ final class NcclCommunicator {
     }
 
     /** See {@link Exchange}. Does nothing once this is released. */
-    void enqueue(Swap swap, long offset, long bytes, long stamps, Stream on) {
+    void enqueue(ExchangeBuffers swap, long offset, long bytes, long stamps, Stream on) {
         calling.lock();
         try {
             if (released.get()) {
@@ -96,9 +96,9 @@ final class NcclCommunicator {
         }
     }
 
-    private void addToGroup(boolean sending, List<Swap.End> ends, long offset, long bytes, long stamps) {
+    private void addToGroup(boolean sending, List<ExchangeBuffers.End> ends, long offset, long bytes, long stamps) {
         for (int i = 0; i < ends.size(); i++) {
-            Swap.End end = ends.get(i);
+            ExchangeBuffers.End end = ends.get(i);
             if (stamps != 0) {
                 addToGroup(sending, end.peer(), sending ? stamps : stamps + (1L + end.peer()) * Long.BYTES, Long.BYTES);
             }

@@ -1,16 +1,16 @@
 package dev.shunt.comm.internal.nccl;
 
-import dev.shunt.comm.internal.Deadline;
-import dev.shunt.comm.internal.Watch;
-import dev.shunt.comm.internal.far.Exchange;
-import dev.shunt.comm.internal.far.Site;
-import dev.shunt.comm.internal.far.Swap;
+import dev.shunt.comm.internal.failure.WaitGuard;
+import dev.shunt.comm.internal.net.Exchange;
+import dev.shunt.comm.internal.net.ExchangeBuffers;
+import dev.shunt.comm.internal.net.TransportContext;
+import dev.shunt.comm.internal.system.Deadline;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.BackendStream;
 import dev.shunt.device.internal.Cleanup;
-import dev.shunt.device.internal.WorkQueue;
 import dev.shunt.device.internal.host.HostMemory;
 import java.util.List;
 import java.util.Optional;
@@ -30,7 +30,7 @@ final class NcclExchange implements Exchange {
     private static final long SEEN = 2;
 
     private final Backend backend;
-    private final Watch watch;
+    private final WaitGuard watch;
     private final List<Integer> peers;
     private final long flag;
     private final NcclCommunicator communicator;
@@ -38,7 +38,7 @@ final class NcclExchange implements Exchange {
     private final Thread watchdog = new Thread(this::runWatchdog, "shunt-nccl-watchdog");
     private volatile boolean closed;
 
-    NcclExchange(Site site, NcclCommunicator communicator, Watch watch, Cleanup owner) {
+    NcclExchange(TransportContext site, NcclCommunicator communicator, WaitGuard watch, Cleanup owner) {
         this.communicator = communicator;
         this.watch = watch;
         backend = site.backend();
@@ -51,11 +51,11 @@ final class NcclExchange implements Exchange {
     }
 
     @Override
-    public void enqueue(Swap swap, long offset, long bytes, long stamps, Stream on) {
+    public void enqueue(ExchangeBuffers swap, long offset, long bytes, long stamps, Stream on) {
         if (closed) {
             throw new ShuntException("the exchange is closed");
         }
-        WorkQueue queue = (WorkQueue) on;
+        BackendStream queue = (BackendStream) on;
         queue.fill(flag, 1, RUNNING);
         communicator.enqueue(swap, offset, bytes, stamps, on);
         queue.fill(flag, 1, IDLE);

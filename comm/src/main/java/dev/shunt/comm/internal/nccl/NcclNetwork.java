@@ -1,12 +1,12 @@
 package dev.shunt.comm.internal.nccl;
 
-import dev.shunt.comm.internal.Deadline;
-import dev.shunt.comm.internal.Leases;
-import dev.shunt.comm.internal.Watch;
-import dev.shunt.comm.internal.far.Exchange;
-import dev.shunt.comm.internal.far.Network;
-import dev.shunt.comm.internal.far.Region;
-import dev.shunt.comm.internal.far.Site;
+import dev.shunt.comm.internal.failure.WaitGuard;
+import dev.shunt.comm.internal.memory.Leases;
+import dev.shunt.comm.internal.net.Exchange;
+import dev.shunt.comm.internal.net.Network;
+import dev.shunt.comm.internal.net.Region;
+import dev.shunt.comm.internal.net.TransportContext;
+import dev.shunt.comm.internal.system.Deadline;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Cleanup;
 import java.util.HashSet;
@@ -19,14 +19,14 @@ public final class NcclNetwork implements Network {
     // How long closing waits, once some peer is known to be lost.
     private static final long SHORT_PATIENCE_NS = 1_000_000_000;
 
-    private final Site site;
+    private final TransportContext site;
     private final Set<NcclCommunicator> communicators = new HashSet<>();
 
     // A communicator may still be sending when its own rank has closed the exchange, but not when all have.
     private final Leases leases;
     private int exchangesMade;
 
-    NcclNetwork(Site site) {
+    NcclNetwork(TransportContext site) {
         this.site = site;
         leases = new Leases(site.collectives());
     }
@@ -47,7 +47,7 @@ public final class NcclNetwork implements Network {
     }
 
     /** Part of a collective. */
-    public Exchange newExchange(String call, Watch watch, Cleanup owner) {
+    public Exchange newExchange(String call, WaitGuard watch, Cleanup owner) {
         leases.releaseUnused(call);
         Cleanup lease = new Cleanup();
         leases.hold(exchangesMade++, lease, owner);

@@ -1,8 +1,8 @@
 package dev.shunt.comm.internal.nccl;
 
-import dev.shunt.comm.internal.far.Network;
-import dev.shunt.comm.internal.far.Site;
-import dev.shunt.comm.internal.far.TransportProvider;
+import dev.shunt.comm.internal.net.Network;
+import dev.shunt.comm.internal.net.TransportContext;
+import dev.shunt.comm.internal.net.TransportProvider;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Settings;
@@ -34,7 +34,7 @@ public final class NcclProvider implements TransportProvider {
     }
 
     @Override
-    public Network start(Site site, String call) {
+    public Network start(TransportContext site, String call) {
         return site.collectives().together(call, () -> {
             if (site.topology().ranksOnDevice() > 1
                     && site.settings().text("NCCL_HOSTID").isEmpty()) {

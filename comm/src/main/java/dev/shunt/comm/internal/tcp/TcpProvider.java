@@ -1,16 +1,16 @@
 package dev.shunt.comm.internal.tcp;
 
-import dev.shunt.comm.internal.Member;
-import dev.shunt.comm.internal.ProcessLimits;
-import dev.shunt.comm.internal.far.Network;
-import dev.shunt.comm.internal.far.ProxyNetwork;
-import dev.shunt.comm.internal.far.Site;
-import dev.shunt.comm.internal.far.TransportProvider;
-import dev.shunt.comm.internal.launch.Dialer;
-import dev.shunt.comm.internal.launch.Interfaces;
-import dev.shunt.comm.internal.launch.Invitation;
-import dev.shunt.comm.internal.launch.Link;
-import dev.shunt.comm.internal.launch.Reception;
+import dev.shunt.comm.internal.bootstrap.PeerInfo;
+import dev.shunt.comm.internal.net.Network;
+import dev.shunt.comm.internal.net.ProxyNetwork;
+import dev.shunt.comm.internal.net.TransportContext;
+import dev.shunt.comm.internal.net.TransportProvider;
+import dev.shunt.comm.internal.rendezvous.Acceptor;
+import dev.shunt.comm.internal.rendezvous.Dialer;
+import dev.shunt.comm.internal.rendezvous.FramedSocket;
+import dev.shunt.comm.internal.rendezvous.RendezvousId;
+import dev.shunt.comm.internal.system.NetworkInterfaces;
+import dev.shunt.comm.internal.system.ProcessLimits;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.Settings;
@@ -36,18 +36,17 @@ public final class TcpProvider implements TransportProvider {
 
     @Override
     public String describe(Backend backend, Settings settings) {
-        return "loopback within a machine, and between machines " + Interfaces.choose(settings);
+        return "loopback within a machine, and between machines " + NetworkInterfaces.choose(settings);
     }
 
     @Override
-    public Network start(Site site, String call) {
+    public Network start(TransportContext site, String call) {
         try (Cleanup listening = new Cleanup();
                 Cleanup unlessStarted = new Cleanup()) {
-            Reception reception =
-                    site.collectives().together(call, () -> listening.add(listen(site), Reception::close));
+            Acceptor reception = site.collectives().together(call, () -> listening.add(listen(site), Acceptor::close));
             List<String> addresses = site.gatherText(call, reception::address);
-            IntFunction<Invitation> invitationOf = rank -> new Invitation(
-                    Invitation.parse(addresses.get(rank)),
+            IntFunction<RendezvousId> invitationOf = rank -> new RendezvousId(
+                    RendezvousId.parse(addresses.get(rank)),
                     site.options().token() + site.topology().team(),
                     site.size(),
                     site.timeout(),
@@ -63,19 +62,23 @@ public final class TcpProvider implements TransportProvider {
                         connected.put(
                                 peer,
                                 unlessStarted
-                                        .add(Dialer.connect(invitationOf.apply(peer), site.rank(), peer), Link::close)
+                                        .add(
+                                                Dialer.connect(invitationOf.apply(peer), site.rank(), peer),
+                                                FramedSocket::close)
                                         .channel());
                     }
                 }
-                List<Link> admitted = reception.admit(invitationOf.apply(site.rank()), above);
+                List<FramedSocket> admitted = reception.admit(invitationOf.apply(site.rank()), above);
                 for (int i = 0; i < above.size(); i++) {
                     connected.put(
                             above.get(i),
-                            unlessStarted.add(admitted.get(i), Link::close).channel());
+                            unlessStarted
+                                    .add(admitted.get(i), FramedSocket::close)
+                                    .channel());
                 }
                 return connected;
             });
-            String host = Invitation.parse(addresses.get(site.rank())).getHostString();
+            String host = RendezvousId.parse(addresses.get(site.rank())).getHostString();
             return new ProxyNetwork(
                     site,
                     new TcpTransport(
@@ -91,12 +94,12 @@ public final class TcpProvider implements TransportProvider {
         }
     }
 
-    private static Reception listen(Site site) {
-        List<Member> members = site.topology().members();
+    private static Acceptor listen(TransportContext site) {
+        List<PeerInfo> members = site.topology().members();
         long ranksHere = members.stream()
-                .filter(member -> member.process().equals(Member.THIS_PROCESS))
+                .filter(member -> member.process().equals(PeerInfo.THIS_PROCESS))
                 .count();
         ProcessLimits.checkDescriptors(ranksHere * (site.farPeers().size() + 1), "the connections to far peers");
-        return Reception.openFor(members, site.settings());
+        return Acceptor.openFor(members, site.settings());
     }
 }

@@ -2,9 +2,9 @@ package dev.shunt.comm.internal.tcp;
 
 import static java.util.Objects.requireNonNull;
 
-import dev.shunt.comm.internal.far.Region;
-import dev.shunt.comm.internal.far.RegionTable;
-import dev.shunt.comm.internal.far.Transport;
+import dev.shunt.comm.internal.net.Region;
+import dev.shunt.comm.internal.net.RegionTable;
+import dev.shunt.comm.internal.net.Transport;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Cleanup;

@@ -1,7 +1,7 @@
 package dev.shunt.comm.internal.tcp;
 
 import dev.shunt.comm.internal.Playback;
-import dev.shunt.comm.internal.far.Region;
+import dev.shunt.comm.internal.net.Region;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.host.HostMemory;

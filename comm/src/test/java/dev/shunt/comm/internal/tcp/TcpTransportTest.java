@@ -3,7 +3,7 @@ package dev.shunt.comm.internal.tcp;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
-import dev.shunt.comm.internal.far.Region;
+import dev.shunt.comm.internal.net.Region;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.host.HostMemory;

@@ -7,12 +7,12 @@ import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
+import dev.shunt.device.internal.DeferredFrees;
 import dev.shunt.device.internal.DenseTensor;
 import dev.shunt.device.internal.Kernel;
 import dev.shunt.device.internal.KernelSource;
 import dev.shunt.device.internal.KernelSpec;
 import dev.shunt.device.internal.ProcessSharing;
-import dev.shunt.device.internal.Reclaimer;
 import dev.shunt.device.internal.Settings;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.device.internal.Stopwatch;
@@ -109,7 +109,7 @@ final class CudaBackend implements Backend {
 
     /** Makes a call that blocks while kernels run, at a time when it may. */
     void reclaim(IntSupplier release, String call) {
-        Reclaimer.submit(() -> {
+        DeferredFrees.submit(() -> {
             // A free waits for this GPU's kernels, but other GPUs may be touching the memory too.
             for (CudaBackend accessor : accessors) {
                 Driver.logFailure(cudart.cuCtxSynchronize_v2(accessor.context), "cuCtxSynchronize");

@@ -1,9 +1,9 @@
 package dev.shunt.device.internal.cuda;
 
 import dev.shunt.device.Stream;
+import dev.shunt.device.internal.BackendGraph;
 import dev.shunt.device.internal.Capture;
 import dev.shunt.device.internal.Lifetime;
-import dev.shunt.device.internal.Recording;
 import dev.shunt.device.internal.Trace;
 import dev.shunt.internal.Require;
 import org.bytedeco.cuda.cudart.CUgraphExec_st;
@@ -12,7 +12,7 @@ import org.bytedeco.cuda.cudart.CUstream_st;
 import org.bytedeco.cuda.global.cudart;
 
 /** An instantiated CUDA graph. */
-final class CudaGraph implements Recording {
+final class CudaGraph implements BackendGraph {
     private final CudaBackend device;
     private final Capture calls;
     private final CUgraphExec_st executable = new CUgraphExec_st();

@@ -7,8 +7,8 @@ import dev.shunt.device.ShuntException;
 import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.BackendStream;
 import dev.shunt.device.internal.Capture;
-import dev.shunt.device.internal.WorkQueue;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.device.internal.host.NativeHeap;
 import dev.shunt.internal.Require;
@@ -22,7 +22,7 @@ import org.bytedeco.javacpp.Pointer;
 import org.jspecify.annotations.Nullable;
 
 /** A {@code CUstream}, made here or borrowed. */
-final class CudaStream implements WorkQueue {
+final class CudaStream implements BackendStream {
     private static final int BOUNCE_BYTES = 16 << 20;
     private static final long SPIN_NS = 2_000_000;
     private static final long LONGEST_SLEEP_NS = 100_000;

@@ -3,11 +3,11 @@ package dev.shunt.device.internal.host;
 import dev.shunt.device.Graph;
 import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.BackendGraph;
+import dev.shunt.device.internal.BackendStream;
 import dev.shunt.device.internal.Capture;
 import dev.shunt.device.internal.Lifetime;
-import dev.shunt.device.internal.Recording;
 import dev.shunt.device.internal.Trace;
-import dev.shunt.device.internal.WorkQueue;
 import dev.shunt.internal.Require;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
@@ -17,7 +17,7 @@ import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
 /** Runs each launch at once, or records it while a graph is being captured. */
-final class HostStream implements WorkQueue {
+final class HostStream implements BackendStream {
     private static final AtomicLong CAPTURES = new AtomicLong();
 
     private @Nullable HostGraph capture;
@@ -135,7 +135,7 @@ final class HostStream implements WorkQueue {
 
     private record Launch(Consumer<ByteBuffer> code, ByteBuffer arguments) {}
 
-    private static final class HostGraph implements Recording {
+    private static final class HostGraph implements BackendGraph {
         private final List<Launch> launches = new ArrayList<>();
         private final long id = CAPTURES.incrementAndGet();
         private Capture calls = Capture.of(() -> {});

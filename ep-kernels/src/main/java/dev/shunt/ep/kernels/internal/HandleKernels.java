@@ -1,9 +1,11 @@
 package dev.shunt.ep.kernels.internal;
 
-import dev.shunt.comm.internal.far.StampedExchange;
+import dev.shunt.comm.internal.net.TaggedExchange;
 import dev.shunt.device.internal.KernelSource;
+import dev.shunt.ep.kernels.internal.counters.CountersKernel;
 import dev.shunt.ep.kernels.internal.ht.HighThroughput;
 import dev.shunt.ep.kernels.internal.ll.LowLatency;
+import dev.shunt.ep.kernels.internal.shape.Geometry;
 import java.util.ArrayList;
 import java.util.List;
 
@@ -15,9 +17,9 @@ public final class HandleKernels {
     public static List<KernelSource> sourcesOf(Geometry geometry) {
         List<KernelSource> sources = new ArrayList<>(
                 geometry.isHighThroughput() ? HighThroughput.sourcesOf(geometry) : LowLatency.sourcesOf(geometry));
-        sources.add(Census.sourceOf(geometry.config().masking()));
+        sources.add(CountersKernel.sourceOf(geometry.config().masking()));
         if (geometry.nodes() > 1) {
-            sources.add(StampedExchange.SOURCE);
+            sources.add(TaggedExchange.SOURCE);
         }
         return sources;
     }

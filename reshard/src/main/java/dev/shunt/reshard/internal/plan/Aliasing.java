@@ -16,7 +16,9 @@ public final class Aliasing {
 
     /** Two claims with equal mappings have each element of a global tensor at the same address. */
     private record Claim(
-            Declaration owner, Footprint memory, @Nullable List<Object> mapping) {}
+            Declaration owner,
+            MemoryExtent memory,
+            @Nullable List<Object> mapping) {}
 
     public static List<String> errorsIn(List<Declaration> declarations, ToLongFunction<View> addresses) {
         List<Claim> claims = new ArrayList<>();
@@ -52,7 +54,7 @@ public final class Aliasing {
 
     private static void addClaims(Declaration owner, ToLongFunction<View> addresses, List<Claim> claims) {
         View view = owner.view();
-        Coding coding = owner.coding();
+        TargetQuantization coding = owner.coding();
         for (Part part : owner.parts()) {
             long address = addresses.applyAsLong(view) + view.offsetOf(part.localOffset());
             long[] strides = view.byteStrides(part.box().dimensions());
@@ -60,7 +62,7 @@ public final class Aliasing {
             for (int dimension = 0; dimension < strides.length; dimension++) {
                 origin -= part.box().from()[dimension] * strides[dimension];
             }
-            Footprint memory = Footprint.of(
+            MemoryExtent memory = MemoryExtent.of(
                     address, part.box().shape(), strides, view.dtype().bytes());
             List<Object> mapping = List.of(part.tensor(), view.dtype(), origin, Arrays.toString(strides));
             claims.add(new Claim(owner, memory, coding == null ? mapping : null));
@@ -70,7 +72,7 @@ public final class Aliasing {
             long[] strides = scales.byteStrides(scales.shape().length);
             claims.add(new Claim(
                     owner,
-                    Footprint.of(
+                    MemoryExtent.of(
                             addresses.applyAsLong(scales),
                             scales.shape(),
                             strides,

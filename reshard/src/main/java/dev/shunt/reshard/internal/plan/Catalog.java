@@ -16,19 +16,19 @@ import java.util.Set;
 
 /** Every rank's declarations, matched by the names of their global tensors and checked against one another. */
 public final class Catalog {
-    private final Map<String, List<Holding>> sources = new LinkedHashMap<>();
-    private final Map<String, List<Holding.Atom>> held = new HashMap<>();
-    private final Map<String, List<Holding>> plainTargets = new LinkedHashMap<>();
+    private final Map<String, List<LocalPart>> sources = new LinkedHashMap<>();
+    private final Map<String, List<LocalPart.Atom>> held = new HashMap<>();
+    private final Map<String, List<LocalPart>> plainTargets = new LinkedHashMap<>();
     private final List<Declaration> quantizedTargets = new ArrayList<>();
     private final List<String> errors = new ArrayList<>();
 
     private Catalog(List<Declaration> declarations) {
-        Map<String, Holding> firstOfEach = new HashMap<>();
+        Map<String, LocalPart> firstOfEach = new HashMap<>();
         Set<String> disputed = new HashSet<>();
         for (boolean targets : new boolean[] {false, true}) {
             for (Declaration declaration : declarations) {
                 for (Part part : declaration.isTarget() == targets ? declaration.parts() : List.<Part>of()) {
-                    Holding holding = new Holding(declaration, part);
+                    LocalPart holding = new LocalPart(declaration, part);
                     if (agrees(holding, firstOfEach.computeIfAbsent(part.tensor(), unused -> holding))) {
                         file(holding);
                     } else {
@@ -42,33 +42,33 @@ public final class Catalog {
                 }
             }
         }
-        sources.forEach((tensor, holdings) -> held.put(tensor, Holding.atomsOf(holdings)));
+        sources.forEach((tensor, holdings) -> held.put(tensor, LocalPart.atomsOf(holdings)));
         checkCoverage(declarations, disputed);
     }
 
-    /** From every rank's {@link Manifest#toBytes}. It throws with all their errors, and those between them. */
+    /** From every rank's {@link RankDeclarations#toBytes}. It throws with all their errors, and those between them. */
     public static Catalog of(List<byte[]> manifests, int rank) {
         List<Declaration> declarations = new ArrayList<>();
         List<String> errors = new ArrayList<>();
         Map<ByteBuffer, Declaration> known = new HashMap<>();
         for (int sender = 0; sender < manifests.size(); sender++) {
-            Manifest manifest = Manifest.of(sender, manifests.get(sender), known);
+            RankDeclarations manifest = RankDeclarations.of(sender, manifests.get(sender), known);
             declarations.addAll(manifest.declarations());
             errors.addAll(manifest.errors());
         }
         Catalog catalog = new Catalog(declarations);
         errors.addAll(catalog.errors);
-        Refusal.throwIfAny(rank, errors);
+        PlanErrors.throwIfAny(rank, errors);
         return catalog;
     }
 
     /** What the sources have of a tensor. */
-    List<Holding.Atom> held(String tensor) {
+    List<LocalPart.Atom> held(String tensor) {
         return held.getOrDefault(tensor, List.of());
     }
 
     /** Each list is of one tensor, in one type. */
-    Collection<List<Holding>> plainTargets() {
+    Collection<List<LocalPart>> plainTargets() {
         return plainTargets.values();
     }
 
@@ -76,7 +76,7 @@ public final class Catalog {
         return quantizedTargets;
     }
 
-    private void file(Holding holding) {
+    private void file(LocalPart holding) {
         Declaration owner = holding.owner();
         if (!owner.isTarget()) {
             sources.computeIfAbsent(holding.part().tensor(), unused -> new ArrayList<>())
@@ -87,7 +87,7 @@ public final class Catalog {
         }
     }
 
-    private boolean agrees(Holding holding, Holding first) {
+    private boolean agrees(LocalPart holding, LocalPart first) {
         Part part = holding.part();
         String problem = "";
         if (!Arrays.equals(part.globalShape(), first.part().globalShape())) {
@@ -112,7 +112,7 @@ public final class Catalog {
 
     private static boolean canBeMadeFrom(Declaration declaration, DType source) {
         DType own = declaration.view().dtype();
-        Coding coding = declaration.coding();
+        TargetQuantization coding = declaration.coding();
         if (coding != null) {
             return coding.scales() == null ? own == source : FloatTypes.isWide(source);
         }
@@ -141,9 +141,9 @@ public final class Catalog {
         }
     }
 
-    private static Optional<Cuboid> gapIn(Cuboid box, List<Holding.Atom> atoms) {
+    private static Optional<Cuboid> gapIn(Cuboid box, List<LocalPart.Atom> atoms) {
         List<Cuboid> met =
-                atoms.stream().map(Holding.Atom::box).filter(box::meets).toList();
+                atoms.stream().map(LocalPart.Atom::box).filter(box::meets).toList();
         if (met.stream().mapToLong(atom -> atom.intersect(box).volume()).sum() == box.volume()) {
             return Optional.empty();
         }

@@ -20,19 +20,19 @@ public record Cluster(List<Integer> nodeOfRank, boolean oneGpu, boolean direct) 
     }
 
     /** What is quantized or cast is converted at its source, so that the narrower type crosses the link. */
-    Transfer.Way wayOf(View from, View to, @Nullable Coding coding) {
+    BoxTransfer.Way wayOf(View from, View to, @Nullable TargetQuantization coding) {
         View scales = coding == null ? to : coding.scales();
         if (scales == null) {
-            return Transfer.Way.STAGED;
+            return BoxTransfer.Way.STAGED;
         }
         boolean reaches = direct && areNear(from.rank(), to.rank());
         if (from.rank() == to.rank() || (reaches && to.isInWindow() && scales.isInWindow())) {
-            return Transfer.Way.PUSHED;
+            return BoxTransfer.Way.PUSHED;
         }
-        return reaches && canBePulled(from, to, coding) ? Transfer.Way.PULLED : Transfer.Way.STAGED;
+        return reaches && canBePulled(from, to, coding) ? BoxTransfer.Way.PULLED : BoxTransfer.Way.STAGED;
     }
 
-    static boolean canBePulled(View from, View to, @Nullable Coding coding) {
+    static boolean canBePulled(View from, View to, @Nullable TargetQuantization coding) {
         return coding == null && from.isInWindow() && from.dtype() == to.dtype();
     }
 }

@@ -17,14 +17,14 @@ public record Declaration(
         boolean isTarget,
         View view,
         List<Part> parts,
-        @Nullable Coding coding) {
+        @Nullable TargetQuantization coding) {
     public int rank() {
         return view.rank();
     }
 
     /** This one as a payload, and its scales as a tensor of their own. Refuses a boundary inside a block. */
     public List<Declaration> withScales(Recipe blocks, View scales) {
-        Blocking blocking = Blocking.of(blocks, view.shape());
+        BlockGrid blocking = BlockGrid.of(blocks, view.shape());
         List<Part> ofScales = parts.stream()
                 .map(part -> blocking.scalesOf(part, view.shape()))
                 .toList();
@@ -41,21 +41,22 @@ public record Declaration(
 
     /** This target, quantized. Without {@code scales} it is dequantized again. */
     public Declaration quantizedBy(Recipe recipe, @Nullable View scales) {
-        long[] blocks = Blocking.of(recipe, view.shape()).lengths();
+        long[] blocks = BlockGrid.of(recipe, view.shape()).lengths();
         return new Declaration(
                 entry,
                 name,
                 isTarget,
                 view,
                 parts,
-                new Coding(blocks, recipe.scaleType().bytes(), recipe.roundsScales(), scales));
+                new TargetQuantization(blocks, recipe.scaleType().bytes(), recipe.roundsScales(), scales));
     }
 
     Declaration onRank(int other) {
         View scales = coding == null ? null : coding.scales();
-        Coding moved = coding == null || scales == null
+        TargetQuantization moved = coding == null || scales == null
                 ? coding
-                : new Coding(coding.blocks(), coding.scaleBytes(), coding.powerOfTwo(), scales.onRank(other));
+                : new TargetQuantization(
+                        coding.blocks(), coding.scaleBytes(), coding.powerOfTwo(), scales.onRank(other));
         return new Declaration(entry, name, isTarget, view.onRank(other), parts, moved);
     }
 

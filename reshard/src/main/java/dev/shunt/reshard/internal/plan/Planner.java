@@ -33,8 +33,8 @@ public final class Planner {
     private final int[] nodeOf;
     private final Schedule.Stage first;
     private final Schedule.Stage forwarded;
-    private final Traffic all;
-    private final Traffic quantized;
+    private final TrafficMatrix all;
+    private final TrafficMatrix quantized;
     private final long[] sentNear;
     private final long[] sentFar;
     private final long[] receivedFar;
@@ -48,21 +48,21 @@ public final class Planner {
         this.rank = rank;
         int ranks = cluster.ranks();
         nodeOf = cluster.nodeOfRank().stream().mapToInt(Integer::intValue).toArray();
-        first = new Schedule.Stage(new ArrayList<>(), new Traffic(ranks));
-        forwarded = new Schedule.Stage(new ArrayList<>(), new Traffic(ranks));
-        all = new Traffic(ranks);
-        quantized = new Traffic(ranks);
+        first = new Schedule.Stage(new ArrayList<>(), new TrafficMatrix(ranks));
+        forwarded = new Schedule.Stage(new ArrayList<>(), new TrafficMatrix(ranks));
+        all = new TrafficMatrix(ranks);
+        quantized = new TrafficMatrix(ranks);
         sentNear = new long[ranks];
         sentFar = new long[ranks];
         receivedFar = new long[ranks];
     }
 
     public Schedule plan() {
-        for (List<Holding> targets : catalog.plainTargets()) {
-            List<Holding.Atom> held = catalog.held(targets.get(0).part().tensor());
-            for (Holding.Atom wanted : Holding.atomsOf(targets)) {
-                Collection<List<Holding>> byNode = groupsOf(wanted.holdings(), holding -> nodeOf[holding.rank()]);
-                for (Holding.Atom source : held) {
+        for (List<LocalPart> targets : catalog.plainTargets()) {
+            List<LocalPart.Atom> held = catalog.held(targets.get(0).part().tensor());
+            for (LocalPart.Atom wanted : LocalPart.atomsOf(targets)) {
+                Collection<List<LocalPart>> byNode = groupsOf(wanted.holdings(), holding -> nodeOf[holding.rank()]);
+                for (LocalPart.Atom source : held) {
                     if (source.box().meets(wanted.box())) {
                         Cuboid box = source.box().intersect(wanted.box());
                         byNode.forEach(neighbours -> deliver(box, source.holdings(), neighbours));
@@ -80,7 +80,7 @@ public final class Planner {
         return staged.stream().map(Declaration::toString).distinct().sorted().toList();
     }
 
-    private void deliver(Cuboid box, List<Holding> holders, List<Holding> neighbours) {
+    private void deliver(Cuboid box, List<LocalPart> holders, List<LocalPart> neighbours) {
         if (isOnNode(holders, neighbours.get(0).rank())) {
             neighbours.forEach(target -> send(first, choose(holders, target.rank()), target, box));
             return;
@@ -90,7 +90,7 @@ public final class Planner {
         boolean shared = neighbours.size() > 1 && bytes >= LEAST_SHARED_BYTES * neighbours.size();
         for (Cuboid share : shared ? box.split(neighbours.size()) : List.of(box)) {
             int chosen = indexOfLeast(neighbours, target -> receivedFar[target.rank()]);
-            Holding leader = neighbours.get(chosen);
+            LocalPart leader = neighbours.get(chosen);
             send(first, choose(holders, leader.rank()), leader, share);
             for (int index = 0; index < neighbours.size(); index++) {
                 if (index != chosen) {
@@ -124,12 +124,12 @@ public final class Planner {
 
     private void sendQuantized(Declaration target) {
         for (Part part : target.parts()) {
-            for (Holding.Atom source : catalog.held(part.tensor())) {
+            for (LocalPart.Atom source : catalog.held(part.tensor())) {
                 if (source.box().meets(part.box())) {
                     send(
                             first,
                             choose(source.holdings(), target.rank()),
-                            new Holding(target, part),
+                            new LocalPart(target, part),
                             source.box().intersect(part.box()));
                 }
             }
@@ -137,7 +137,7 @@ public final class Planner {
     }
 
     private static String likenessOf(Declaration target) {
-        Coding coding = requireNonNull(target.coding());
+        TargetQuantization coding = requireNonNull(target.coding());
         StringBuilder text = new StringBuilder()
                 .append(target.view().dtype())
                 .append(Arrays.toString(target.view().shape()));
@@ -152,14 +152,14 @@ public final class Planner {
     }
 
     /** One of a target's views, as a plain tensor. */
-    private static Holding wholeOf(Declaration target, View view) {
+    private static LocalPart wholeOf(Declaration target, View view) {
         long[] origin = new long[view.shape().length];
         Part part = new Part(target.name(), view.shape(), "", Cuboid.at(origin, view.shape()), origin);
-        return new Holding(new Declaration(target.entry(), target.name(), true, view, List.of(part), null), part);
+        return new LocalPart(new Declaration(target.entry(), target.name(), true, view, List.of(part), null), part);
     }
 
-    private boolean isOnNode(List<Holding> holders, int target) {
-        for (Holding holder : holders) {
+    private boolean isOnNode(List<LocalPart> holders, int target) {
+        for (LocalPart holder : holders) {
             if (nodeOf[holder.rank()] == nodeOf[target]) {
                 return true;
             }
@@ -167,7 +167,7 @@ public final class Planner {
         return false;
     }
 
-    private Holding choose(List<Holding> holders, int target) {
+    private LocalPart choose(List<LocalPart> holders, int target) {
         return holders.get(indexOfLeast(holders, holder -> {
             int source = holder.rank();
             if (source == target) {
@@ -177,22 +177,22 @@ public final class Planner {
         }));
     }
 
-    private void send(Schedule.Stage stage, Holding from, Holding to) {
+    private void send(Schedule.Stage stage, LocalPart from, LocalPart to) {
         send(stage, from, to, to.part().box());
     }
 
-    private void send(Schedule.Stage stage, Holding from, Holding to, Cuboid box) {
+    private void send(Schedule.Stage stage, LocalPart from, LocalPart to, Cuboid box) {
         if (box.volume() > MOST_ELEMENTS) {
             box.split(2).forEach(half -> send(stage, from, to, half));
             return;
         }
         View source = from.owner().view();
         View target = to.owner().view();
-        Coding coding = to.owner().coding();
-        Transfer.Way way = cluster.wayOf(source, target, coding);
+        TargetQuantization coding = to.owner().coding();
+        BoxTransfer.Way way = cluster.wayOf(source, target, coding);
         long bytes = wireBytes(to.owner(), box);
         count(source.rank(), target.rank(), bytes);
-        if (way == Transfer.Way.STAGED) {
+        if (way == BoxTransfer.Way.STAGED) {
             stage.staged().add(source.rank(), target.rank(), bytes);
             staged.add(to.owner());
         }
@@ -205,15 +205,15 @@ public final class Planner {
 
         // On one GPU the sources' SMs alone cannot keep its memory busy.
         boolean bothMove = cluster.oneGpu()
-                && way == Transfer.Way.PUSHED
+                && way == BoxTransfer.Way.PUSHED
                 && source.rank() != target.rank()
                 && bytes >= LEAST_SHARED_BYTES
                 && Cluster.canBePulled(source, target, coding);
         for (Cuboid share : bothMove ? box.split(2) : List.of(box)) {
             Cuboid local =
                     Cuboid.at(to.part().localIndexOf(share), View.lastOf(share.shape(), target.shape().length, 1));
-            stage.transfers().add(new Transfer(source, from.part().localIndexOf(share), target, local, coding, way));
-            way = Transfer.Way.PULLED;
+            stage.transfers().add(new BoxTransfer(source, from.part().localIndexOf(share), target, local, coding, way));
+            way = BoxTransfer.Way.PULLED;
         }
     }
 
@@ -228,7 +228,7 @@ public final class Planner {
     }
 
     private static long wireBytes(Declaration target, Cuboid box) {
-        Coding coding = target.coding();
+        TargetQuantization coding = target.coding();
         return coding == null
                 ? box.volume() * target.view().dtype().bytes()
                 : coding.wireBytes(box.volume(), target.view().shape());

@@ -11,9 +11,10 @@ import java.util.List;
  * @param quantized the bytes of those that are quantized on the way
  * @param leastNetworkBytes what each node wants and does not have, counted once
  */
-public record Schedule(Stage first, Stage forwarded, Traffic all, Traffic quantized, long leastNetworkBytes) {
+public record Schedule(
+        Stage first, Stage forwarded, TrafficMatrix all, TrafficMatrix quantized, long leastNetworkBytes) {
     /** Ranks that exchange a transfer list it in the same order. */
-    public record Stage(List<Transfer> transfers, Traffic staged) {}
+    public record Stage(List<BoxTransfer> transfers, TrafficMatrix staged) {}
 
     public long linkBytes() {
         return all.sum((from, to) -> !from.equals(to));

@@ -3,8 +3,8 @@ package dev.shunt.reshard.internal.program;
 import static java.util.Objects.requireNonNull;
 
 import dev.shunt.device.DType;
-import dev.shunt.reshard.internal.plan.Coding;
-import dev.shunt.reshard.internal.plan.Transfer;
+import dev.shunt.reshard.internal.plan.BoxTransfer;
+import dev.shunt.reshard.internal.plan.TargetQuantization;
 import dev.shunt.reshard.internal.plan.View;
 import java.util.Arrays;
 import java.util.List;
@@ -12,7 +12,7 @@ import java.util.function.ToLongFunction;
 import java.util.stream.IntStream;
 
 /** Makes the moves of one grid of a transfer that is quantized. Each is for the rank that can reach its arrays. */
-record CellMoves(Transfer transfer, Coding coding, CellGrid grid, ToLongFunction<View> addresses) {
+record CellMoves(BoxTransfer transfer, TargetQuantization coding, CellGrid grid, ToLongFunction<View> addresses) {
     private static final int OCTET = 8;
 
     /** Where an array's first cell is, the bytes of each of the grid's steps, and those within a cell. */
@@ -30,7 +30,7 @@ record CellMoves(Transfer transfer, Coding coding, CellGrid grid, ToLongFunction
 
     /** {@code sourcePeaks} counts only if the grid is cut. */
     Move quantize(long sourcePeaks) {
-        boolean staged = transfer.way() == Transfer.Way.STAGED;
+        boolean staged = transfer.way() == BoxTransfer.Way.STAGED;
         Array peaks = grid.cut() ? ownPeaks(sourcePeaks) : wire();
         return move(Move.Kind.QUANTIZE, source(), staged ? wire() : target(), staged ? wire() : scales(), peaks);
     }

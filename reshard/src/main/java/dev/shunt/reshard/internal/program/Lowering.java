@@ -3,9 +3,9 @@ package dev.shunt.reshard.internal.program;
 import dev.shunt.device.DType;
 import dev.shunt.device.internal.DenseTensor;
 import dev.shunt.device.internal.Sizes;
-import dev.shunt.reshard.internal.plan.Coding;
+import dev.shunt.reshard.internal.plan.BoxTransfer;
 import dev.shunt.reshard.internal.plan.Schedule;
-import dev.shunt.reshard.internal.plan.Transfer;
+import dev.shunt.reshard.internal.plan.TargetQuantization;
 import dev.shunt.reshard.internal.plan.View;
 import java.util.HashMap;
 import java.util.List;
@@ -20,7 +20,7 @@ import java.util.stream.Stream;
  */
 public final class Lowering {
     // A crew of threads takes a cell, so a larger block is cut even if one source has all of it.
-    static final int MOST_CELL_ELEMENTS = 128 * 128;
+    public static final int MOST_CELL_ELEMENTS = 128 * 128;
 
     private final int rank;
     private final ToLongFunction<View> addresses;
@@ -45,7 +45,7 @@ public final class Lowering {
         moving = new Phase(schedule.first().staged());
         forwarding = new Phase(schedule.forwarded().staged());
         mostStagedElements =
-                Math.min(MOST_CELL_ELEMENTS, new Areas(moving.traffic, buckets).leastBytes() - 2 * Integer.BYTES);
+                Math.min(MOST_CELL_ELEMENTS, new BucketAreas(moving.traffic, buckets).leastBytes() - 2 * Integer.BYTES);
         schedule.first().transfers().forEach(transfer -> lower(transfer, moving));
         schedule.forwarded().transfers().forEach(transfer -> lower(transfer, forwarding));
     }
@@ -64,19 +64,19 @@ public final class Lowering {
                 .toList();
     }
 
-    private void lower(Transfer transfer, Phase phase) {
+    private void lower(BoxTransfer transfer, Phase phase) {
         int source = transfer.from().rank();
         int target = transfer.to().rank();
-        if (transfer.way() != Transfer.Way.STAGED && source != target) {
-            int mover = transfer.way() == Transfer.Way.PUSHED ? source : target;
+        if (transfer.way() != BoxTransfer.Way.STAGED && source != target) {
+            int mover = transfer.way() == BoxTransfer.Way.PUSHED ? source : target;
             (mover == rank ? phase.visited : phase.visitors).add(source == rank ? target : source);
         }
-        Coding coding = transfer.coding();
+        TargetQuantization coding = transfer.coding();
         if (coding == null) {
             lowerCopy(transfer, phase);
             return;
         }
-        int most = transfer.way() == Transfer.Way.STAGED ? mostStagedElements : MOST_CELL_ELEMENTS;
+        int most = transfer.way() == BoxTransfer.Way.STAGED ? mostStagedElements : MOST_CELL_ELEMENTS;
         for (CellGrid grid : CellGrid.of(transfer.box(), transfer.to().shape(), coding.blocks(), most)) {
             CellMoves moves = new CellMoves(transfer, coding, grid, addresses);
             if (source == rank) {
@@ -88,20 +88,20 @@ public final class Lowering {
         }
     }
 
-    private void lowerCopy(Transfer transfer, Phase phase) {
+    private void lowerCopy(BoxTransfer transfer, Phase phase) {
         long[] shape = transfer.box().shape();
         View from = transfer.from();
         View to = transfer.to();
         Supplier<Copies.End> source = () -> endOf(from, transfer.fromIndex(), shape.length);
         Supplier<Copies.End> target = () -> endOf(to, transfer.box().from(), shape.length);
-        if (transfer.way() == Transfer.Way.STAGED) {
+        if (transfer.way() == BoxTransfer.Way.STAGED) {
             Copies.End wire = Copies.End.wire(shape.length, to.dtype());
             if (from.rank() == rank) {
                 phase.send(to.rank(), Copies.copy(shape, source.get(), wire));
             } else {
                 phase.receive(from.rank(), Copies.copy(shape, wire, target.get()));
             }
-        } else if ((transfer.way() == Transfer.Way.PUSHED ? from : to).rank() == rank) {
+        } else if ((transfer.way() == BoxTransfer.Way.PUSHED ? from : to).rank() == rank) {
             // Where a source is its own target, the data is in place.
             if (from.rank() != to.rank()
                     || source.get().address() != target.get().address()) {
@@ -125,7 +125,7 @@ public final class Lowering {
             agreeing.send(target, Copies.copy(blocks, moves.atSource(peaks), wire));
             telling.receive(target, Copies.copy(blocks, wire, moves.atSource(peaks)));
         }
-        if (moves.transfer().way() == Transfer.Way.STAGED) {
+        if (moves.transfer().way() == BoxTransfer.Way.STAGED) {
             moving.send(target, moves.quantize(peaks));
         } else {
             moving.direct.add(moves.quantize(peaks));
@@ -141,7 +141,7 @@ public final class Lowering {
             agreeing.receive(source, Copies.max(blocks, peaks));
             telling.send(source, Copies.copy(blocks, peaks, Copies.End.wire(blocks.length, DType.INT32)));
         }
-        if (moves.transfer().way() == Transfer.Way.STAGED) {
+        if (moves.transfer().way() == BoxTransfer.Way.STAGED) {
             moving.receive(source, moves.unpack());
         }
     }

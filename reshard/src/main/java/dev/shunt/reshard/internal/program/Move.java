@@ -15,19 +15,19 @@ import java.util.stream.IntStream;
  * @param type that a cast gives, or of a cell's values
  */
 @SuppressWarnings("ArrayRecordComponent") // never compared or changed
-record Move(Kind kind, long[] bases, List<Axis> axes, int width, DType type, Cell cell) {
-    static final int FROM = 0;
-    static final int TO = 1;
-    static final int SCALES = 2;
-    static final int PEAKS = 3;
-    static final int ARRAYS = 4;
-    static final long WIRE = 0;
+public record Move(Kind kind, long[] bases, List<Axis> axes, int width, DType type, Cell cell) {
+    public static final int FROM = 0;
+    public static final int TO = 1;
+    public static final int SCALES = 2;
+    public static final int PEAKS = 3;
+    public static final int ARRAYS = 4;
+    public static final long WIRE = 0;
 
     /** What the wire is cut at, and every segment on it aligned to. */
     static final int GRAIN = 16;
 
     /** In the order of the kernel's. */
-    enum Kind {
+    public enum Kind {
         COPY,
         CAST,
         MAX,

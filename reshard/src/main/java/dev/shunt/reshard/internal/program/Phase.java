@@ -1,6 +1,6 @@
 package dev.shunt.reshard.internal.program;
 
-import dev.shunt.reshard.internal.plan.Traffic;
+import dev.shunt.reshard.internal.plan.TrafficMatrix;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
@@ -24,9 +24,9 @@ final class Phase {
     final Map<Integer, List<Move>> receives = new TreeMap<>();
 
     /** Of all ranks, in proportion: buckets are shared out by it. */
-    final Traffic traffic;
+    final TrafficMatrix traffic;
 
-    Phase(Traffic traffic) {
+    Phase(TrafficMatrix traffic) {
         this.traffic = traffic;
     }
 

@@ -1,6 +1,6 @@
 package dev.shunt.reshard.internal.program;
 
-import dev.shunt.comm.internal.far.Swap;
+import dev.shunt.comm.internal.net.ExchangeBuffers;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Sizes;
 import java.nio.ByteBuffer;
@@ -15,12 +15,12 @@ public final class Program {
     private static final int ACCESSES_IN_FLIGHT = 4;
 
     private final int chunkBytes;
-    private final Table axes = new Table(Tables.AXIS);
-    private final Table moves = new Table(Tables.MOVE);
-    private final Table segments = new Table(Tables.SEGMENT);
-    private final Table waits = new Table(Tables.WAIT);
-    private final Table posts = new Table(Tables.POST);
-    private final Table steps = new Table(Tables.STEP);
+    private final StructArray axes = new StructArray(ProgramStructs.AXIS);
+    private final StructArray moves = new StructArray(ProgramStructs.MOVE);
+    private final StructArray segments = new StructArray(ProgramStructs.SEGMENT);
+    private final StructArray waits = new StructArray(ProgramStructs.WAIT);
+    private final StructArray posts = new StructArray(ProgramStructs.POST);
+    private final StructArray steps = new StructArray(ProgramStructs.STEP);
     private final IdentityHashMap<Move, Integer> indexOfMove = new IdentityHashMap<>();
     private final List<Launch> launches = new ArrayList<>();
     private int cellTypes;
@@ -34,7 +34,8 @@ public final class Program {
     private long tiles;
 
     /** Some steps, and then perhaps an exchange. */
-    record Launch(int firstStep, int endStep, @Nullable Swap swap) {}
+    public record Launch(
+            int firstStep, int endStep, @Nullable ExchangeBuffers swap) {}
 
     /** Between offsets in the far buckets of the peer and of this rank. */
     record Put(long offset, long source, long bytes) {}
@@ -45,42 +46,42 @@ public final class Program {
 
     void await(int peer, int count, long word) {
         waits.add()
-                .putLong(Tables.WAIT_WORD, word)
-                .putInt(Tables.WAIT_PEER, peer)
-                .putInt(Tables.WAIT_COUNT, count);
+                .putLong(ProgramStructs.WAIT_WORD, word)
+                .putInt(ProgramStructs.WAIT_PEER, peer)
+                .putInt(ProgramStructs.WAIT_COUNT, count);
     }
 
     void move(Move move, long first, long count, long wire) {
         int tileUnits = Math.max(1, chunkBytes / move.unitBytes());
         segments.add()
-                .putLong(Tables.SEGMENT_WIRE, wire)
-                .putInt(Tables.SEGMENT_MOVE, indexOfMove.computeIfAbsent(move, this::add))
-                .putInt(Tables.SEGMENT_FIRST, Math.toIntExact(first))
-                .putInt(Tables.SEGMENT_COUNT, Math.toIntExact(count))
-                .putInt(Tables.SEGMENT_TILE_UNITS, tileUnits)
-                .putInt(Tables.SEGMENT_FIRST_TILE, Math.toIntExact(tiles));
+                .putLong(ProgramStructs.SEGMENT_WIRE, wire)
+                .putInt(ProgramStructs.SEGMENT_MOVE, indexOfMove.computeIfAbsent(move, this::add))
+                .putInt(ProgramStructs.SEGMENT_FIRST, Math.toIntExact(first))
+                .putInt(ProgramStructs.SEGMENT_COUNT, Math.toIntExact(count))
+                .putInt(ProgramStructs.SEGMENT_TILE_UNITS, tileUnits)
+                .putInt(ProgramStructs.SEGMENT_FIRST_TILE, Math.toIntExact(tiles));
         tiles += Sizes.ceilDiv(count, tileUnits);
     }
 
     /** {@code word} is 0 if the peer is far. */
     void post(int peer, int count, long word, long farWord, Put put) {
-        if (count > Tables.MOST_COUNT) {
-            throw new IllegalArgumentException(
-                    "a plan has at most " + Tables.MOST_COUNT + " rounds, but this one has more; use larger buckets");
+        if (count > ProgramStructs.MOST_COUNT) {
+            throw new IllegalArgumentException("a plan has at most " + ProgramStructs.MOST_COUNT
+                    + " rounds, but this one has more; use larger buckets");
         }
         posts.add()
-                .putLong(Tables.POST_WORD, word)
-                .putLong(Tables.POST_FAR_WORD, farWord)
-                .putLong(Tables.POST_PUT_OFFSET, put.offset)
-                .putLong(Tables.POST_PUT_SOURCE, put.source)
-                .putLong(Tables.POST_PUT_BYTES, put.bytes)
-                .putInt(Tables.POST_PEER, peer)
-                .putInt(Tables.POST_COUNT, count);
+                .putLong(ProgramStructs.POST_WORD, word)
+                .putLong(ProgramStructs.POST_FAR_WORD, farWord)
+                .putLong(ProgramStructs.POST_PUT_OFFSET, put.offset)
+                .putLong(ProgramStructs.POST_PUT_SOURCE, put.source)
+                .putLong(ProgramStructs.POST_PUT_BYTES, put.bytes)
+                .putInt(ProgramStructs.POST_PEER, peer)
+                .putInt(ProgramStructs.POST_COUNT, count);
     }
 
     /** Only in the last step, whose other posts must be of this kind. */
     void endEpoch(int peer) {
-        posts.add().putInt(Tables.POST_PEER, peer);
+        posts.add().putInt(ProgramStructs.POST_PEER, peer);
     }
 
     void endStep() {
@@ -90,7 +91,7 @@ public final class Program {
     }
 
     /** Follows the steps so far, if there is anything to exchange. */
-    void exchange(Swap swap) {
+    void exchange(ExchangeBuffers swap) {
         if (!swap.sends().isEmpty() || !swap.receives().isEmpty()) {
             endLaunch(swap);
         }
@@ -105,11 +106,11 @@ public final class Program {
     }
 
     /** A bit for each type that its cells have. */
-    int cellTypes() {
+    public int cellTypes() {
         return cellTypes;
     }
 
-    List<Launch> launches() {
+    public List<Launch> launches() {
         return launches;
     }
 
@@ -118,19 +119,24 @@ public final class Program {
         return allTiles;
     }
 
-    long bytes() {
+    public long bytes() {
         return inOrder().stream()
                 .mapToLong(table -> Sizes.roundUp(table.bytes(), Move.GRAIN))
                 .sum();
     }
 
     /** Writes the tables from an address, and says in a kernel's arguments where they are. */
-    void upload(Backend device, long address, ByteBuffer arguments) {
-        List<Integer> fields =
-                List.of(Tables.AXES, Tables.MOVES, Tables.SEGMENTS, Tables.WAITS, Tables.POSTS, Tables.STEPS);
+    public void upload(Backend device, long address, ByteBuffer arguments) {
+        List<Integer> fields = List.of(
+                ProgramStructs.AXES,
+                ProgramStructs.MOVES,
+                ProgramStructs.SEGMENTS,
+                ProgramStructs.WAITS,
+                ProgramStructs.POSTS,
+                ProgramStructs.STEPS);
         ByteBuffer all = ByteBuffer.allocate(Math.toIntExact(bytes()));
         for (int index = 0, offset = 0; index < fields.size(); index++) {
-            Table table = inOrder().get(index);
+            StructArray table = inOrder().get(index);
             all.put(offset, table.contents(), 0, table.bytes());
             arguments.putLong(fields.get(index), address + offset);
             offset += (int) Sizes.roundUp(table.bytes(), Move.GRAIN);
@@ -138,7 +144,7 @@ public final class Program {
         device.write(address, all);
     }
 
-    private List<Table> inOrder() {
+    private List<StructArray> inOrder() {
         return List.of(axes, moves, segments, waits, posts, steps);
     }
 
@@ -146,18 +152,18 @@ public final class Program {
         return launches.isEmpty() ? 0 : launches.get(launches.size() - 1).endStep;
     }
 
-    private void endLaunch(@Nullable Swap swap) {
+    private void endLaunch(@Nullable ExchangeBuffers swap) {
         launches.add(new Launch(stepsLaunched(), steps.rows(), swap));
     }
 
     private void addStep() {
         steps.add()
-                .putInt(Tables.STEP_FIRST_WAIT, firstWait)
-                .putInt(Tables.STEP_FIRST_SEGMENT, firstSegment)
-                .putInt(Tables.STEP_FIRST_POST, firstPost)
-                .putInt(Tables.STEP_TILES, Math.toIntExact(tiles))
-                .putInt(Tables.STEP_ARRIVALS, 0)
-                .putInt(Tables.STEP_TICKETS, 0);
+                .putInt(ProgramStructs.STEP_FIRST_WAIT, firstWait)
+                .putInt(ProgramStructs.STEP_FIRST_SEGMENT, firstSegment)
+                .putInt(ProgramStructs.STEP_FIRST_POST, firstPost)
+                .putInt(ProgramStructs.STEP_TILES, Math.toIntExact(tiles))
+                .putInt(ProgramStructs.STEP_ARRIVALS, 0)
+                .putInt(ProgramStructs.STEP_TICKETS, 0);
         firstWait = waits.rows();
         firstSegment = segments.rows();
         firstPost = posts.rows();
@@ -166,32 +172,32 @@ public final class Program {
     }
 
     private int add(Move move) {
-        int type = Math.max(0, Tables.TYPES.indexOf(move.type()));
+        int type = Math.max(0, ProgramStructs.TYPES.indexOf(move.type()));
         cellTypes |= move.hasCells() ? 1 << type : 0;
         ByteBuffer row = moves.add()
-                .putInt(Tables.MOVE_KIND, Tables.KINDS.indexOf(move.kind()))
-                .putInt(Tables.MOVE_FIRST_AXIS, axes.rows())
-                .putInt(Tables.MOVE_AXES, move.axes().size())
-                .putInt(Tables.MOVE_WIDTH, move.width())
-                .putInt(Tables.MOVE_TYPE, type)
-                .putInt(Tables.MOVE_ROWS, move.cell().rows())
-                .putInt(Tables.MOVE_COLUMNS, move.cell().columns())
-                .putInt(Tables.MOVE_TEAM, teamOf(move))
+                .putInt(ProgramStructs.MOVE_KIND, ProgramStructs.KINDS.indexOf(move.kind()))
+                .putInt(ProgramStructs.MOVE_FIRST_AXIS, axes.rows())
+                .putInt(ProgramStructs.MOVE_AXES, move.axes().size())
+                .putInt(ProgramStructs.MOVE_WIDTH, move.width())
+                .putInt(ProgramStructs.MOVE_TYPE, type)
+                .putInt(ProgramStructs.MOVE_ROWS, move.cell().rows())
+                .putInt(ProgramStructs.MOVE_COLUMNS, move.cell().columns())
+                .putInt(ProgramStructs.MOVE_TEAM, teamOf(move))
                 .putInt(
-                        Tables.MOVE_TEAM_ACROSS,
+                        ProgramStructs.MOVE_TEAM_ACROSS,
                         Math.min(
                                 teamOf(move),
                                 Integer.highestOneBit(Math.max(1, move.cell().columns() / move.width()))))
-                .putInt(Tables.MOVE_SCALE_BYTES, move.cell().scaleBytes())
-                .putInt(Tables.MOVE_POWER_OF_TWO, move.cell().powerOfTwo() ? 1 : 0);
-        put(row, Tables.MOVE_BASES, move.bases());
-        put(row, Tables.MOVE_ROW_STRIDES, move.cell().rowStrides());
-        put(row, Tables.MOVE_COLUMN_STRIDES, move.cell().columnStrides());
+                .putInt(ProgramStructs.MOVE_SCALE_BYTES, move.cell().scaleBytes())
+                .putInt(ProgramStructs.MOVE_POWER_OF_TWO, move.cell().powerOfTwo() ? 1 : 0);
+        put(row, ProgramStructs.MOVE_BASES, move.bases());
+        put(row, ProgramStructs.MOVE_ROW_STRIDES, move.cell().rowStrides());
+        put(row, ProgramStructs.MOVE_COLUMN_STRIDES, move.cell().columnStrides());
         for (int index = move.axes().size() - 1; index >= 0; index--) {
             Move.Axis axis = move.axes().get(index);
             put(
-                    axes.add().putInt(Tables.AXIS_EXTENT, Math.toIntExact(axis.extent())),
-                    Tables.AXIS_STRIDES,
+                    axes.add().putInt(ProgramStructs.AXIS_EXTENT, Math.toIntExact(axis.extent())),
+                    ProgramStructs.AXIS_STRIDES,
                     axis.strides());
         }
         return moves.rows() - 1;
@@ -203,7 +209,7 @@ public final class Program {
             return 1;
         }
         int accesses = move.cell().elements() / move.width();
-        return Math.min(Tables.CREW_THREADS, Integer.highestOneBit(Math.max(2, accesses / ACCESSES_IN_FLIGHT)));
+        return Math.min(ProgramStructs.CREW_THREADS, Integer.highestOneBit(Math.max(2, accesses / ACCESSES_IN_FLIGHT)));
     }
 
     private static void put(ByteBuffer row, int offset, long[] values) {

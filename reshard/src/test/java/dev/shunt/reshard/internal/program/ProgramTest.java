@@ -2,15 +2,15 @@ package dev.shunt.reshard.internal.program;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
-import dev.shunt.comm.internal.far.Swap;
+import dev.shunt.comm.internal.net.ExchangeBuffers;
 import dev.shunt.device.DType;
 import dev.shunt.reshard.internal.plan.Catalog;
 import dev.shunt.reshard.internal.plan.Cluster;
 import dev.shunt.reshard.internal.plan.Cuboid;
 import dev.shunt.reshard.internal.plan.Declaration;
-import dev.shunt.reshard.internal.plan.Manifest;
 import dev.shunt.reshard.internal.plan.Part;
 import dev.shunt.reshard.internal.plan.Planner;
+import dev.shunt.reshard.internal.plan.RankDeclarations;
 import dev.shunt.reshard.internal.plan.Schedule;
 import dev.shunt.reshard.internal.plan.View;
 import java.util.List;
@@ -59,25 +59,25 @@ class ProgramTest {
         Buckets buckets = new Buckets(far, 3, 3000);
         Catalog catalog = copyOf(10_001, far);
         Program sender = programOf(new Planner(catalog, far, 0).plan(), buckets, 512, true);
-        List<Long> sent = sizesOf(sender, Swap::sends);
+        List<Long> sent = sizesOf(sender, ExchangeBuffers::sends);
         Schedule ofReceiver = new Planner(catalog, far, 1).plan();
-        Program receiver = Scripter.programOf(
+        Program receiver = StepScheduler.programOf(
                 new Lowering(ofReceiver, buckets, 1, view -> SOMEWHERE, SOMEWHERE), buckets, boardOf(true), 1, 512);
 
-        assertThat(sizesOf(receiver, Swap::receives)).isEqualTo(sent).hasSizeGreaterThan(10);
+        assertThat(sizesOf(receiver, ExchangeBuffers::receives)).isEqualTo(sent).hasSizeGreaterThan(10);
         assertThat(sent.stream().mapToLong(Long::longValue).sum()).isEqualTo(10_016 + 2 * STAMP_BYTES);
         assertThat(List.of(sent.get(0), sent.get(sent.size() - 2))).containsOnly(STAMP_BYTES);
-        assertThat(sizesOf(receiver, Swap::sends))
-                .isEqualTo(sizesOf(sender, Swap::receives))
+        assertThat(sizesOf(receiver, ExchangeBuffers::sends))
+                .isEqualTo(sizesOf(sender, ExchangeBuffers::receives))
                 .containsExactly(STAMP_BYTES, STAMP_BYTES);
     }
 
-    private static List<Long> sizesOf(Program program, Function<Swap, List<Swap.End>> ends) {
+    private static List<Long> sizesOf(Program program, Function<ExchangeBuffers, List<ExchangeBuffers.End>> ends) {
         return program.launches().stream()
                 .map(Program.Launch::swap)
                 .filter(Objects::nonNull)
                 .flatMap(swap -> ends.apply(swap).stream())
-                .map(Swap.End::mostBytes)
+                .map(ExchangeBuffers.End::mostBytes)
                 .toList();
     }
 
@@ -94,13 +94,13 @@ class ProgramTest {
                                 new View(rank, 0, -1, DType.UINT8, shape, new long[] {1}),
                                 List.of(part),
                                 null))
-                        .map(declaration -> new Manifest(List.of(declaration), List.of()).toBytes())
+                        .map(declaration -> new RankDeclarations(List.of(declaration), List.of()).toBytes())
                         .toList(),
                 0);
     }
 
     private static Program programOf(Schedule schedule, Buckets buckets, int chunkBytes, boolean twoSided) {
-        return Scripter.programOf(
+        return StepScheduler.programOf(
                 new Lowering(schedule, buckets, 0, view -> SOMEWHERE, SOMEWHERE),
                 buckets,
                 boardOf(twoSided),
@@ -108,7 +108,7 @@ class ProgramTest {
                 chunkBytes);
     }
 
-    private static Board boardOf(boolean twoSided) {
-        return new Board(peer -> SOMEWHERE, peer -> SOMEWHERE, SOMEWHERE, SOMEWHERE, twoSided);
+    private static WindowLayout boardOf(boolean twoSided) {
+        return new WindowLayout(peer -> SOMEWHERE, peer -> SOMEWHERE, SOMEWHERE, SOMEWHERE, twoSided);
     }
 }

@@ -1,17 +1,17 @@
 package dev.shunt.ep.kernels.internal.ht;
 
-import dev.shunt.comm.internal.WindowTable;
+import dev.shunt.comm.internal.memory.WindowTable;
 import dev.shunt.device.internal.KernelSource.Fact;
 import dev.shunt.device.internal.StructLayout;
 import dev.shunt.ep.config.Overflow;
-import dev.shunt.ep.kernels.internal.Binding;
-import dev.shunt.ep.kernels.internal.Cargo;
-import dev.shunt.ep.kernels.internal.ExpertTables;
-import dev.shunt.ep.kernels.internal.Frame;
-import dev.shunt.ep.kernels.internal.Geometry;
-import dev.shunt.ep.kernels.internal.KernelShape;
-import dev.shunt.ep.kernels.internal.Labels;
-import dev.shunt.ep.kernels.internal.TopK;
+import dev.shunt.ep.kernels.internal.args.Binding;
+import dev.shunt.ep.kernels.internal.args.CommonArguments;
+import dev.shunt.ep.kernels.internal.args.ExpertTables;
+import dev.shunt.ep.kernels.internal.args.ReceivedTopK;
+import dev.shunt.ep.kernels.internal.args.RowArguments;
+import dev.shunt.ep.kernels.internal.args.TopK;
+import dev.shunt.ep.kernels.internal.launch.KernelShape;
+import dev.shunt.ep.kernels.internal.shape.Geometry;
 import java.nio.ByteBuffer;
 import java.util.List;
 
@@ -23,14 +23,14 @@ final class Arguments {
     // A tile of tokens is numbered at a time, and has at most this many words of them.
     private static final int MOST_CHUNK_WORDS = 2;
 
-    static final StructLayout STRUCT = Frame.startOf("shunt::ht::Arguments")
+    static final StructLayout STRUCT = CommonArguments.startOf("shunt::ht::Arguments")
             .pointsTo(PlanLayout.SUMMARY)
             .pointsTo(PlanLayout.VISIT)
             .pointsTo(PlanLayout.LEG)
             .pointsTo(PlanLayout.ORIGIN);
 
     // Written once.
-    private static final int RAILS = STRUCT.struct("rails", Rails.ARGUMENT);
+    private static final int RAILS = STRUCT.struct("rails", ForwardingTable.ARGUMENT);
     private static final int MANIFEST_BYTES = STRUCT.int64("staging.manifestBytes");
     private static final int CLAIMS_OFFSET = STRUCT.int64("staging.claimsOffset");
     private static final int BASES_OFFSET = STRUCT.int64("staging.basesOffset");
@@ -71,8 +71,8 @@ final class Arguments {
 
     // Written by each call.
     static final TopK TOP_K = new TopK(STRUCT);
-    static final Labels LABELS = new Labels(STRUCT);
-    static final Cargo CARGO = new Cargo(STRUCT);
+    static final ReceivedTopK LABELS = new ReceivedTopK(STRUCT);
+    static final RowArguments CARGO = new RowArguments(STRUCT);
     static final int OFFER = STRUCT.int64("offer");
     static final int BATCH = STRUCT.int32("batch");
     static final int ROWS = STRUCT.int32("rows");
@@ -86,9 +86,9 @@ final class Arguments {
     private Arguments() {}
 
     /** Writes what stays the same from call to call. */
-    static void bind(ByteBuffer arguments, Binding binding, Scheme scheme, ByteBuffer rails) {
+    static void bind(ByteBuffer arguments, Binding binding, HtLayout scheme, ByteBuffer rails) {
         Geometry geometry = scheme.geometry();
-        Frame.bind(arguments, binding);
+        CommonArguments.bind(arguments, binding);
         LABELS.bind(arguments, binding.tables());
         binding.tables().writePlacement(arguments, PLACEMENT);
         arguments.put(RAILS, rails, 0, rails.capacity());
@@ -110,7 +110,7 @@ final class Arguments {
                 .putLong(OFFER, WindowTable.NO_PLACE);
     }
 
-    private static void bindStaging(ByteBuffer arguments, Binding binding, Scheme scheme) {
+    private static void bindStaging(ByteBuffer arguments, Binding binding, HtLayout scheme) {
         StagingLayout staging = scheme.staging();
         arguments
                 .putLong(MANIFEST_BYTES, staging.manifestBytes())

@@ -1,8 +1,8 @@
 package dev.shunt.ep.kernels.internal.ht;
 
 import dev.shunt.device.internal.Sizes;
-import dev.shunt.ep.kernels.internal.Geometry;
-import dev.shunt.ep.kernels.internal.Limit;
+import dev.shunt.ep.config.internal.Limit;
+import dev.shunt.ep.kernels.internal.shape.Geometry;
 
 /**
  * How a handle's tokens are cut up. A chunk of every rank's moves in one round, through one of a few slots of staging.
@@ -11,7 +11,7 @@ import dev.shunt.ep.kernels.internal.Limit;
  * @param count of chunks in a full batch
  * @param lag the rounds by which a stage follows the one before it
  */
-record Chunking(int tokens, int count, int lag) {
+public record Chunking(int tokens, int count, int lag) {
     static final int SLOTS = 4;
 
     // A round costs some microseconds of waiting, so it should hold a link for many more; within this much staging.
@@ -21,7 +21,7 @@ record Chunking(int tokens, int count, int lag) {
     // With no link between the ranks, what counts is that a chunk is still in L2 when it is read.
     private static final int MOST_TOKENS_ON_ONE_DEVICE = 32;
 
-    static Chunking of(Geometry geometry, Rails rails, boolean oneDevice) {
+    static Chunking of(Geometry geometry, ForwardingTable rails, boolean oneDevice) {
         long rows = SLOTS * Math.max(1, StagingLayout.rowsPerToken(geometry, rails));
         long fitting = Math.min(
                 HALF_BYTES / (rows * geometry.wireBytes()), oneDevice ? MOST_TOKENS_ON_ONE_DEVICE : MOST_TOKENS);

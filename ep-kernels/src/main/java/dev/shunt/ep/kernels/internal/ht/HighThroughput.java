@@ -2,8 +2,8 @@ package dev.shunt.ep.kernels.internal.ht;
 
 import static java.util.Objects.requireNonNull;
 
-import dev.shunt.comm.internal.Team;
-import dev.shunt.comm.internal.WindowTable;
+import dev.shunt.comm.internal.CommunicatorImpl;
+import dev.shunt.comm.internal.memory.WindowTable;
 import dev.shunt.device.DType;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
@@ -13,18 +13,18 @@ import dev.shunt.device.internal.KernelSource;
 import dev.shunt.device.internal.KernelSource.Fact;
 import dev.shunt.device.internal.KernelSpec;
 import dev.shunt.device.internal.Lifetime;
-import dev.shunt.ep.kernels.internal.Binding;
-import dev.shunt.ep.kernels.internal.Consignment;
-import dev.shunt.ep.kernels.internal.Frame;
-import dev.shunt.ep.kernels.internal.Geometry;
-import dev.shunt.ep.kernels.internal.KeptRoutes;
-import dev.shunt.ep.kernels.internal.KernelShape;
-import dev.shunt.ep.kernels.internal.Needs;
-import dev.shunt.ep.kernels.internal.Operation;
-import dev.shunt.ep.kernels.internal.RowFormat;
-import dev.shunt.ep.kernels.internal.RowPath;
-import dev.shunt.ep.kernels.internal.SavedArguments;
-import dev.shunt.ep.kernels.internal.Strategy;
+import dev.shunt.ep.kernels.internal.args.Binding;
+import dev.shunt.ep.kernels.internal.args.CommonArguments;
+import dev.shunt.ep.kernels.internal.args.DispatchTensors;
+import dev.shunt.ep.kernels.internal.args.KeptRoutes;
+import dev.shunt.ep.kernels.internal.args.SavedArguments;
+import dev.shunt.ep.kernels.internal.launch.KernelShape;
+import dev.shunt.ep.kernels.internal.launch.RowPath;
+import dev.shunt.ep.kernels.internal.launch.Strategy;
+import dev.shunt.ep.kernels.internal.shape.BufferSizes;
+import dev.shunt.ep.kernels.internal.shape.Geometry;
+import dev.shunt.ep.kernels.internal.shape.Operation;
+import dev.shunt.ep.kernels.internal.shape.RowFormat;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.EnumMap;
@@ -38,21 +38,21 @@ public final class HighThroughput {
             List.of(Operation.DISPATCH, Operation.COMBINE, Operation.DISPATCH_BACKWARD, Operation.COMBINE_BACKWARD);
 
     private final Binding binding;
-    private final Scheme scheme;
+    private final HtLayout scheme;
     private final Strategy strategy;
     private final WindowTable windows;
     private final int handle;
     private final Kernel route;
     private final Kernel gradients;
     private final Map<Operation, Pipeline> pipelines = new EnumMap<>(Operation.class);
-    private final Crossing manifests;
+    private final NetworkExchange manifests;
 
     /** Loads the kernels, so it belongs inside a collective. */
     public HighThroughput(Binding binding, int handle) {
-        Team team = binding.team();
+        CommunicatorImpl team = binding.team();
         this.binding = binding;
         this.handle = handle;
-        scheme = Scheme.of(binding.geometry(), team.topology().oneDevice());
+        scheme = HtLayout.of(binding.geometry(), team.topology().oneDevice());
         strategy = Strategy.choose(binding.geometry(), team.topology(), team.device());
         windows = team.windows();
         Geometry geometry = binding.geometry();
@@ -73,9 +73,9 @@ public final class HighThroughput {
         gradients = kernels.get(1);
         MOVES.forEach(operation ->
                 pipelines.put(operation, newPipeline(operation, kernels.get(2 + MOVES.indexOf(operation)))));
-        manifests = Crossing.outward(binding, scheme, true);
-        route.arguments().putInt(Frame.OPERATION, Operation.ROUTE.onHandle(handle));
-        gradients.arguments().putInt(Frame.OPERATION, Operation.WEIGHT_GRADIENTS.onHandle(handle));
+        manifests = NetworkExchange.outward(binding, scheme, true);
+        route.arguments().putInt(CommonArguments.OPERATION, Operation.ROUTE.onHandle(handle));
+        gradients.arguments().putInt(CommonArguments.OPERATION, Operation.WEIGHT_GRADIENTS.onHandle(handle));
     }
 
     private KernelSpec specOf(Operation operation) {
@@ -102,19 +102,25 @@ public final class HighThroughput {
     }
 
     private Pipeline newPipeline(Operation operation, Kernel kernel) {
-        Team team = binding.team();
+        CommunicatorImpl team = binding.team();
         boolean weighted = operation == Operation.COMBINE && scheme.geometry().weighsInCombine();
         // Readers that share a cache should come to a lent row together.
         boolean paced = operation.dispatches() && team.topology().oneDevice() && team.size() > 1;
         kernel.arguments()
-                .putInt(Frame.OPERATION, operation.onHandle(handle))
+                .putInt(CommonArguments.OPERATION, operation.onHandle(handle))
                 .putInt(Arguments.WEIGHTED, weighted ? 1 : 0)
                 .putInt(Arguments.PACED, paced ? 1 : 0);
         long slotBytes = scheme.slotBytes(scheme.geometry().rowsOf(operation));
         return operation.dispatches()
                 ? new Pipeline(
-                        kernel, strategy.blocks(), scheme, slotBytes, Crossing.outward(binding, scheme, false), 0)
-                : new Pipeline(kernel, strategy.blocks(), scheme, slotBytes, Crossing.homeward(binding, scheme), 1);
+                        kernel,
+                        strategy.blocks(),
+                        scheme,
+                        slotBytes,
+                        NetworkExchange.outward(binding, scheme, false),
+                        0)
+                : new Pipeline(
+                        kernel, strategy.blocks(), scheme, slotBytes, NetworkExchange.homeward(binding, scheme), 1);
     }
 
     /** Those of {@code route}, and of the weights' gradients. */
@@ -139,10 +145,10 @@ public final class HighThroughput {
     }
 
     /** Enough wherever the ranks turn out to be, so that it can be known with no device. */
-    public static Needs needsOf(Geometry geometry) {
-        Scheme shared = Scheme.of(geometry, true);
-        Scheme apart = Scheme.of(geometry, false);
-        return new Needs(
+    public static BufferSizes needsOf(Geometry geometry) {
+        HtLayout shared = HtLayout.of(geometry, true);
+        HtLayout apart = HtLayout.of(geometry, false);
+        return new BufferSizes(
                 Math.max(shared.staging().segmentBytes(), apart.staging().segmentBytes()),
                 Math.max(shared.staging().regionBytes(), apart.staging().regionBytes()),
                 Math.max(shared.plan().bytes(), apart.plan().bytes()));
@@ -173,22 +179,22 @@ public final class HighThroughput {
     public RowPath pathOf(Operation operation) {
         ByteBuffer arguments = argumentsOf(operation);
         return operation.dispatches()
-                ? RowPath.ofDispatch(arguments.getLong(Frame.NOTE), arguments.getLong(Arguments.OFFER))
-                : RowPath.ofCombine(arguments.getLong(Frame.NOTE));
+                ? RowPath.ofDispatch(arguments.getLong(CommonArguments.NOTE), arguments.getLong(Arguments.OFFER))
+                : RowPath.ofCombine(arguments.getLong(CommonArguments.NOTE));
     }
 
     public void route(Tensor ids, Tensor weights, Stream stream) {
         Arguments.TOP_K.set(route.arguments(), ids, weights);
         route.arguments().putInt(Arguments.BATCH, (int) ids.size(0));
-        launch(route, HostRoute.COUNT_TOKENS, Frame.SEND, stream);
-        launch(route, HostRoute.SUM_CHUNKS, Frame.SEND, stream);
+        launch(route, HostRoute.COUNT_TOKENS, CommonArguments.SEND, stream);
+        launch(route, HostRoute.SUM_CHUNKS, CommonArguments.SEND, stream);
         if (scheme.anyFar()) {
-            launch(route, HostRoute.EXPORT_MANIFEST, Frame.COMPLETE, stream);
+            launch(route, HostRoute.EXPORT_MANIFEST, CommonArguments.COMPLETE, stream);
             manifests.enqueue(0, scheme.staging().manifestBytes(), route, stream);
-            launch(route, HostRoute.RELAY_MANIFESTS, Frame.COMPLETE, stream);
+            launch(route, HostRoute.RELAY_MANIFESTS, CommonArguments.COMPLETE, stream);
         }
-        launch(route, HostRoute.PLAN_ROWS, Frame.COMPLETE, stream);
-        launch(route, HostRoute.FILE_VISITS, Frame.COMPLETE, stream);
+        launch(route, HostRoute.PLAN_ROWS, CommonArguments.COMPLETE, stream);
+        launch(route, HostRoute.FILE_VISITS, CommonArguments.COMPLETE, stream);
     }
 
     /** Says where the next dispatch puts the ids and weights of its rows.  A backward one writes neither. */
@@ -197,14 +203,14 @@ public final class HighThroughput {
     }
 
     /** Forward or backward. */
-    public void dispatch(Operation operation, Consignment rows, boolean split, Stream stream) {
+    public void dispatch(Operation operation, DispatchTensors rows, boolean split, Stream stream) {
         long note = strategy.dispatchNote(rows.lendable(windows), split);
         long scales = rows.lendableScales(windows);
         rows.writeTo(Arguments.CARGO, argumentsOf(operation));
         argumentsOf(operation)
                 .putInt(Arguments.BATCH, (int) rows.input().size(0))
                 .putInt(Arguments.ROWS, (int) rows.output().size(0))
-                .putLong(Frame.NOTE, note)
+                .putLong(CommonArguments.NOTE, note)
                 .putLong(
                         Arguments.OFFER,
                         scales != WindowTable.NO_PLACE ? scales : strategy.offer(windows.placeOf(rows.output())));
@@ -217,7 +223,7 @@ public final class HighThroughput {
         argumentsOf(operation)
                 .putInt(Arguments.BATCH, (int) output.size(0))
                 .putInt(Arguments.ROWS, (int) expertRows.size(0))
-                .putLong(Frame.NOTE, strategy.combineNote(windows.placeOf(expertRows), split));
+                .putLong(CommonArguments.NOTE, strategy.combineNote(windows.placeOf(expertRows), split));
         start(operation, split, stream);
     }
 
@@ -244,15 +250,15 @@ public final class HighThroughput {
 
     /** Follows a backward combine. */
     public void bringGradientsHome(Stream stream) {
-        launch(gradients, HostGradients.TO_AGENTS, Frame.SEND, stream);
+        launch(gradients, HostGradients.TO_AGENTS, CommonArguments.SEND, stream);
         if (scheme.anyFar()) {
-            launch(gradients, HostGradients.TO_SOURCES, Frame.COMPLETE, stream);
+            launch(gradients, HostGradients.TO_SOURCES, CommonArguments.COMPLETE, stream);
             Geometry geometry = scheme.geometry();
             pipelineOf(Operation.COMBINE)
                     .crossing()
                     .enqueue(0, (long) geometry.maxTokens() * geometry.topK() * Float.BYTES, gradients, stream);
         }
-        launch(gradients, HostGradients.COLLECT, Frame.COMPLETE, stream);
+        launch(gradients, HostGradients.COLLECT, CommonArguments.COMPLETE, stream);
     }
 
     private void start(Operation operation, boolean split, Stream stream) {
@@ -272,7 +278,7 @@ public final class HighThroughput {
     }
 
     private void launch(Kernel kernel, int stage, int phases, Stream stream) {
-        kernel.arguments().putInt(Arguments.FROM_TICK, stage).putInt(Frame.PHASES, phases);
+        kernel.arguments().putInt(Arguments.FROM_TICK, stage).putInt(CommonArguments.PHASES, phases);
         kernel.launch(strategy.blocks(), stream);
     }
 }

@@ -1,11 +1,11 @@
 package dev.shunt.ep.kernels.internal.ht;
 
-import dev.shunt.comm.internal.Signals;
-import dev.shunt.ep.kernels.internal.Binding;
-import dev.shunt.ep.kernels.internal.HostReduce;
-import dev.shunt.ep.kernels.internal.Passage;
-import dev.shunt.ep.kernels.internal.Route;
-import dev.shunt.ep.kernels.internal.RowFormat;
+import dev.shunt.comm.internal.signal.Signals;
+import dev.shunt.ep.kernels.internal.args.Binding;
+import dev.shunt.ep.kernels.internal.args.Route;
+import dev.shunt.ep.kernels.internal.args.TransferFlags;
+import dev.shunt.ep.kernels.internal.host.HostReduce;
+import dev.shunt.ep.kernels.internal.shape.RowFormat;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
 
@@ -15,7 +15,7 @@ final class HostCombine extends HostPipeline {
     private final int[] boxesAtSources;
     private boolean weighted;
 
-    HostCombine(Binding binding, Scheme scheme, RowFormat format) {
+    HostCombine(Binding binding, HtLayout scheme, RowFormat format) {
         super(binding, scheme, format);
         reduce = new HostReduce(format, topK);
         boxesAtSources = Arrays.stream(sources).map(source -> node).toArray();
@@ -36,7 +36,7 @@ final class HostCombine extends HostPipeline {
             return false;
         }
         int end = plan.start(PlanLayout.ARRIVING, round + 1);
-        for (int visit = plan.start(PlanLayout.ARRIVING, round); visit < end && !Passage.isLent(note); visit++) {
+        for (int visit = plan.start(PlanLayout.ARRIVING, round); visit < end && !TransferFlags.isLent(note); visit++) {
             int leader = leaderOn(rank, visit);
             if (leader >= 0) {
                 addRows(visit, rank, input);
@@ -94,7 +94,7 @@ final class HostCombine extends HostPipeline {
         if (leader < 0) {
             return;
         }
-        if (neighbour == rank || Passage.isLent(noteFrom(neighbour))) {
+        if (neighbour == rank || TransferFlags.isLent(noteFrom(neighbour))) {
             addRows(visit, neighbour, neighbour == rank ? input : resolve(neighbour, noteFrom(neighbour)));
             reduce.endShare();
         } else {

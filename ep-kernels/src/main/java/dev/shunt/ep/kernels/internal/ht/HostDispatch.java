@@ -1,13 +1,13 @@
 package dev.shunt.ep.kernels.internal.ht;
 
-import dev.shunt.comm.internal.Signals;
-import dev.shunt.comm.internal.WindowTable;
+import dev.shunt.comm.internal.memory.WindowTable;
+import dev.shunt.comm.internal.signal.Signals;
 import dev.shunt.device.internal.host.HostMemory;
-import dev.shunt.ep.kernels.internal.Binding;
-import dev.shunt.ep.kernels.internal.HostScatter;
-import dev.shunt.ep.kernels.internal.Passage;
-import dev.shunt.ep.kernels.internal.Route;
-import dev.shunt.ep.kernels.internal.RowFormat;
+import dev.shunt.ep.kernels.internal.args.Binding;
+import dev.shunt.ep.kernels.internal.args.Route;
+import dev.shunt.ep.kernels.internal.args.TransferFlags;
+import dev.shunt.ep.kernels.internal.host.HostScatter;
+import dev.shunt.ep.kernels.internal.shape.RowFormat;
 import java.nio.ByteBuffer;
 
 /** The host's twin of {@code ht/dispatch.cuh}. */
@@ -15,7 +15,7 @@ final class HostDispatch extends HostPipeline {
     private final int localExperts;
     private final HostScatter scatter;
 
-    HostDispatch(Binding binding, Scheme scheme, RowFormat format) {
+    HostDispatch(Binding binding, HtLayout scheme, RowFormat format) {
         super(binding, scheme, format);
         scatter = new HostScatter(format, Arguments.CARGO);
         localExperts = geometry.localExperts(rank);
@@ -63,7 +63,7 @@ final class HostDispatch extends HostPipeline {
                 scatter.fromWire(inBox(stream) + packed(round, plan.via(visit)));
             }
             receive(arguments, visit, true);
-            if (stream != 0 || !Passage.isLent(note)) {
+            if (stream != 0 || !TransferFlags.isLent(note)) {
                 passOn(visit);
             }
         }
@@ -82,7 +82,7 @@ final class HostDispatch extends HostPipeline {
             if (isDelivered(rank, target)) {
                 long offered = resolve(target, binding.signals().offerFrom(target, epoch));
                 scatter.toSlot(offered, plan.slot(visit, k));
-            } else if (Passage.isPushed(note) || !inOutbox) {
+            } else if (TransferFlags.isPushed(note) || !inOutbox) {
                 scatter.toWire(stagedFor(rank, target, visit));
                 inOutbox = true;
             }
@@ -96,7 +96,7 @@ final class HostDispatch extends HostPipeline {
         int end = plan.start(PlanLayout.ARRIVING, round + 1);
         for (int visit = plan.start(PlanLayout.ARRIVING, round); visit < end; visit++) {
             int agent = plan.via(visit);
-            if (plan.stream(visit) == 0 && Passage.isLent(noteFrom(agent))) {
+            if (plan.stream(visit) == 0 && TransferFlags.isLent(noteFrom(agent))) {
                 scatter.fromLent(resolve(agent, noteFrom(agent)), lentScales(agent), plan.token(visit));
             } else {
                 scatter.fromWire(stagedFor(agent, rank, visit));
@@ -109,12 +109,13 @@ final class HostDispatch extends HostPipeline {
 
     /** Whether an agent writes straight into the output of a neighbour. */
     private boolean isDelivered(int agent, int target) {
-        return Passage.isDirect(noteFrom(agent)) && binding.signals().offerFrom(target, epoch) != WindowTable.NO_PLACE;
+        return TransferFlags.isDirect(noteFrom(agent))
+                && binding.signals().offerFrom(target, epoch) != WindowTable.NO_PLACE;
     }
 
     private long stagedFor(int agent, int target, int visit) {
         int column = StagingLayout.isMirrored(geometry) ? rails.seatOf(agent) : 0;
-        return stagedRow(Passage.isPushed(noteFrom(agent)) ? target : agent, column, visit);
+        return stagedRow(TransferFlags.isPushed(noteFrom(agent)) ? target : agent, column, visit);
     }
 
     /** Fills this rank's slots for a token. An agent may have written the row already. */

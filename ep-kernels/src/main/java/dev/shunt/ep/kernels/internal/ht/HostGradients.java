@@ -1,14 +1,14 @@
 package dev.shunt.ep.kernels.internal.ht;
 
-import dev.shunt.comm.internal.Signals;
+import dev.shunt.comm.internal.signal.Signals;
 import dev.shunt.device.internal.KernelSource.Fact;
 import dev.shunt.device.internal.host.HostMemory;
-import dev.shunt.ep.kernels.internal.Binding;
+import dev.shunt.ep.kernels.internal.args.Binding;
 import java.nio.ByteBuffer;
 import java.util.List;
 
 /** The host's twin of {@code ht/gradients.cuh}. */
-final class HostGradients extends HostRailStep {
+final class HostGradients extends HostHtStep {
     static final int TO_AGENTS = 0;
     static final int TO_SOURCES = 1;
     static final int COLLECT = 2;
@@ -16,7 +16,7 @@ final class HostGradients extends HostRailStep {
     static final List<Fact> FACTS =
             List.of(new Fact("shunt::ht::kToSources", TO_SOURCES), new Fact("shunt::ht::kCollect", COLLECT));
 
-    HostGradients(Binding binding, Scheme scheme) {
+    HostGradients(Binding binding, HtLayout scheme) {
         super(binding, scheme, scheme.geometry().plainRows());
     }
 

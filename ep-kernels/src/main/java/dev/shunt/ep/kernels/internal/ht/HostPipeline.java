@@ -1,19 +1,19 @@
 package dev.shunt.ep.kernels.internal.ht;
 
-import dev.shunt.comm.internal.Fault;
-import dev.shunt.comm.internal.Signals;
+import dev.shunt.comm.internal.failure.Fault;
+import dev.shunt.comm.internal.signal.Signals;
 import dev.shunt.device.internal.host.HostMemory;
-import dev.shunt.ep.kernels.internal.Binding;
-import dev.shunt.ep.kernels.internal.Passage;
-import dev.shunt.ep.kernels.internal.RowFormat;
+import dev.shunt.ep.kernels.internal.args.Binding;
+import dev.shunt.ep.kernels.internal.args.TransferFlags;
+import dev.shunt.ep.kernels.internal.shape.RowFormat;
 import java.nio.ByteBuffer;
 
 /** The host's twin of {@code ht/pipeline.cuh}. Its rounds are always single chunks. */
-abstract class HostPipeline extends HostRailStep {
+abstract class HostPipeline extends HostHtStep {
     private final int stages;
     private final int streamLimit;
 
-    HostPipeline(Binding binding, Scheme scheme, RowFormat format) {
+    HostPipeline(Binding binding, HtLayout scheme, RowFormat format) {
         super(binding, scheme, format);
         stages = scheme.anyFar() ? 3 : 2;
         streamLimit = rails.mostStreams();
@@ -48,7 +48,7 @@ abstract class HostPipeline extends HostRailStep {
             }
         }
         // The caller gets a lent input back only once every neighbour has stopped reading it.
-        if (completes && (!Passage.isLent(note) || awaitOthers(neighbours, Signals.DRAINED, rounds))) {
+        if (completes && (!TransferFlags.isLent(note) || awaitOthers(neighbours, Signals.DRAINED, rounds))) {
             finish(arguments);
         }
     }

@@ -2,15 +2,15 @@ package dev.shunt.ep.kernels.internal.ht;
 
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.device.internal.host.HostMemory;
-import dev.shunt.ep.kernels.internal.Geometry;
-import dev.shunt.ep.kernels.internal.Route;
+import dev.shunt.ep.kernels.internal.args.Route;
+import dev.shunt.ep.kernels.internal.shape.Geometry;
 
 /** The host's twin of {@code ht/plan.cuh}. One thread goes through the visits in order, so it needs fewer sums. */
 final class HostPlanner {
     private final Geometry geometry;
-    private final Rails rails;
+    private final ForwardingTable rails;
     private final Chunking chunking;
-    private final HostManifests manifests;
+    private final HostMetadata manifests;
     private final HostPlan plan;
     private final int rank;
     private final int node;
@@ -24,7 +24,7 @@ final class HostPlanner {
     private int visits;
 
     /** The two arrays are by source; the caller keeps the first up to date. */
-    HostPlanner(Scheme scheme, HostPlan plan, int rank, long[] manifestOf, int[] streamOf) {
+    HostPlanner(HtLayout scheme, HostPlan plan, int rank, long[] manifestOf, int[] streamOf) {
         this.plan = plan;
         this.rank = rank;
         this.manifestOf = manifestOf;
@@ -32,7 +32,7 @@ final class HostPlanner {
         geometry = scheme.geometry();
         rails = scheme.rails();
         chunking = scheme.chunking();
-        manifests = HostManifests.of(scheme);
+        manifests = HostMetadata.of(scheme);
         node = rails.nodeOf(rank);
         neighbours = rails.neighboursOf(rank);
         sources = rails.sourcesOf(rank);

@@ -1,13 +1,13 @@
 package dev.shunt.ep.kernels.internal.ht;
 
-import dev.shunt.comm.internal.Fault;
-import dev.shunt.comm.internal.Signals;
+import dev.shunt.comm.internal.failure.Fault;
+import dev.shunt.comm.internal.signal.Signals;
 import dev.shunt.device.internal.KernelSource.Fact;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.ep.config.Overflow;
-import dev.shunt.ep.kernels.internal.Binding;
-import dev.shunt.ep.kernels.internal.HostRouter;
-import dev.shunt.ep.kernels.internal.Route;
+import dev.shunt.ep.kernels.internal.args.Binding;
+import dev.shunt.ep.kernels.internal.args.Route;
+import dev.shunt.ep.kernels.internal.host.HostRouter;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -15,7 +15,7 @@ import java.util.List;
 import java.util.stream.IntStream;
 
 /** The host's twin of {@code ht/route.cuh}. */
-final class HostRoute extends HostRailStep {
+final class HostRoute extends HostHtStep {
     static final int COUNT_TOKENS = 0;
     static final int SUM_CHUNKS = 1;
     static final int EXPORT_MANIFEST = 2;
@@ -25,7 +25,7 @@ final class HostRoute extends HostRailStep {
 
     static final List<Fact> FACTS = facts();
 
-    private final HostManifests manifests;
+    private final HostMetadata manifests;
     private final HostRouter router;
     private final HostPlanner planner;
     private final int[] streamHere;
@@ -33,9 +33,9 @@ final class HostRoute extends HostRailStep {
     private final int[] tally;
     private final int[] lastToken;
 
-    HostRoute(Binding binding, Scheme scheme) {
+    HostRoute(Binding binding, HtLayout scheme) {
         super(binding, scheme, scheme.geometry().plainRows());
-        manifests = HostManifests.of(scheme);
+        manifests = HostMetadata.of(scheme);
         router = new HostRouter(geometry);
         streamHere = IntStream.range(0, geometry.ranks())
                 .map(source -> rails.streamOf(source, node))

@@ -2,8 +2,8 @@ package dev.shunt.ep.kernels.internal.ht;
 
 import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Kernel;
-import dev.shunt.ep.kernels.internal.Frame;
-import dev.shunt.ep.kernels.internal.Passage;
+import dev.shunt.ep.kernels.internal.args.CommonArguments;
+import dev.shunt.ep.kernels.internal.args.TransferFlags;
 
 /**
  * Launches a kernel of {@code ht/pipeline.cuh}.
@@ -11,30 +11,31 @@ import dev.shunt.ep.kernels.internal.Passage;
  * @param slotBytes of a slot of its packed rows
  * @param crossingStage the stage whose rows go on over the network
  */
-record Pipeline(Kernel kernel, int blocks, Scheme scheme, long slotBytes, Crossing crossing, int crossingStage) {
+record Pipeline(
+        Kernel kernel, int blocks, HtLayout scheme, long slotBytes, NetworkExchange crossing, int crossingStage) {
     void run(Stream stream) {
-        kernel.arguments().putInt(Arguments.EARLY_ROUNDS, 0).putLong(Frame.SPLIT_TAG, 0);
-        finish(Frame.SEND | Frame.COMPLETE, stream);
+        kernel.arguments().putInt(Arguments.EARLY_ROUNDS, 0).putLong(CommonArguments.SPLIT_TAG, 0);
+        finish(CommonArguments.SEND | CommonArguments.COMPLETE, stream);
     }
 
     /** Runs the first stage for as many rounds as staging holds, if it stages anything. */
     void send(Stream stream) {
-        boolean lends = Passage.isLent(kernel.arguments().getLong(Frame.NOTE));
+        boolean lends = TransferFlags.isLent(kernel.arguments().getLong(CommonArguments.NOTE));
         int early = scheme.anyFar() || (scheme.geometry().ranks() > 1 && !lends) ? Chunking.SLOTS : 0;
-        kernel.arguments().putInt(Arguments.EARLY_ROUNDS, early).putLong(Frame.SPLIT_TAG, 0);
-        describe(Frame.SEND, 0, early);
+        kernel.arguments().putInt(Arguments.EARLY_ROUNDS, early).putLong(CommonArguments.SPLIT_TAG, 0);
+        describe(CommonArguments.SEND, 0, early);
 
         // Both halves use every tensor, so the tag covers all the arguments.
         long tag = 0;
         for (int offset = 0; offset < kernel.arguments().capacity(); offset += Long.BYTES) {
-            tag = Frame.mix(tag, kernel.arguments().getLong(offset));
+            tag = CommonArguments.mix(tag, kernel.arguments().getLong(offset));
         }
-        kernel.arguments().putLong(Frame.SPLIT_TAG, tag);
+        kernel.arguments().putLong(CommonArguments.SPLIT_TAG, tag);
         kernel.launch(blocks, stream);
     }
 
     void complete(Stream stream) {
-        finish(Frame.COMPLETE, stream);
+        finish(CommonArguments.COMPLETE, stream);
     }
 
     private void finish(int firstPhases, Stream stream) {
@@ -44,8 +45,8 @@ record Pipeline(Kernel kernel, int blocks, Scheme scheme, long slotBytes, Crossi
             int next = round + crossingStage * scheme.chunking().lag() + 1;
             launch(phases, tick, next, stream);
             crossing.enqueue(round % Chunking.SLOTS * slotBytes, slotBytes, kernel, stream);
-            kernel.arguments().putLong(Frame.SPLIT_TAG, 0);
-            phases = Frame.COMPLETE;
+            kernel.arguments().putLong(CommonArguments.SPLIT_TAG, 0);
+            phases = CommonArguments.COMPLETE;
             tick = next;
         }
         launch(phases, tick, Arguments.LAST_TICK, stream);
@@ -58,7 +59,7 @@ record Pipeline(Kernel kernel, int blocks, Scheme scheme, long slotBytes, Crossi
 
     private void describe(int phases, int fromTick, int toTick) {
         kernel.arguments()
-                .putInt(Frame.PHASES, phases)
+                .putInt(CommonArguments.PHASES, phases)
                 .putInt(Arguments.FROM_TICK, fromTick)
                 .putInt(Arguments.TO_TICK, toTick);
     }

@@ -3,7 +3,7 @@ package dev.shunt.ep.kernels.internal.ht;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.device.internal.StructLayout;
-import dev.shunt.ep.kernels.internal.Geometry;
+import dev.shunt.ep.kernels.internal.shape.Geometry;
 
 /**
  * The device memory in which a handle keeps what {@code route} worked out.
@@ -59,7 +59,7 @@ record PlanLayout(
 
     private static final int MOST_STAGES = 3;
 
-    static PlanLayout of(Geometry geometry, Rails network, Chunking chunking) {
+    static PlanLayout of(Geometry geometry, ForwardingTable network, Chunking chunking) {
         long chunks = chunking.count();
         long tokens = (long) geometry.ranks() * geometry.maxTokens();
         long rails = aligned(SUMMARY.bytes());

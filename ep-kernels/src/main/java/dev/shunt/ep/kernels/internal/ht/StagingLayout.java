@@ -4,7 +4,7 @@ import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.device.internal.StructLayout;
 import dev.shunt.ep.config.Transfer;
-import dev.shunt.ep.kernels.internal.Geometry;
+import dev.shunt.ep.kernels.internal.shape.Geometry;
 
 /**
  * One half of a lane's staging, as one handle uses it. Operations alternate between the halves, and each uses all of
@@ -25,7 +25,7 @@ import dev.shunt.ep.kernels.internal.Geometry;
  * box:   a manifest; packed rows [slots][chunk]; or gradients [T][K]
  * </pre>
  */
-record StagingLayout(
+public record StagingLayout(
         long claimsOffset,
         long manifestBytes,
         long basesOffset,
@@ -49,7 +49,7 @@ record StagingLayout(
     static final int CLAIM_IN_NODE = CLAIM.int16("inNode");
     static final int CLAIM_FIRST = CLAIM.int16("first");
 
-    static StagingLayout of(Geometry geometry, Rails rails, Chunking chunking) {
+    static StagingLayout of(Geometry geometry, ForwardingTable rails, Chunking chunking) {
         long ranks = geometry.ranks();
         long claims = aligned(COUNTS_OFFSET + buckets(geometry) * (chunking.count() + 1L) * Integer.BYTES);
         long manifest = claims + aligned((long) geometry.maxTokens() * geometry.topK() * CLAIM.bytes());
@@ -83,7 +83,7 @@ record StagingLayout(
     }
 
     /** The rows that a half holds for each token of a slot. */
-    static long rowsPerToken(Geometry geometry, Rails rails) {
+    static long rowsPerToken(Geometry geometry, ForwardingTable rails) {
         return (long) columns(geometry, rails) * rails.mostStreams() + (rails.nodes() > 1 ? 1 + 2L * boxes(rails) : 0);
     }
 
@@ -95,14 +95,14 @@ record StagingLayout(
         return 2 * 2 * boxBytes * boxes;
     }
 
-    private static int columns(Geometry geometry, Rails rails) {
+    private static int columns(Geometry geometry, ForwardingTable rails) {
         if (!geometry.stagesRows() || rails.mostSeats() == 1) {
             return 0;
         }
         return isMirrored(geometry) ? rails.mostSeats() : Math.min(geometry.topK(), rails.mostSeats());
     }
 
-    private static int boxes(Rails rails) {
+    private static int boxes(ForwardingTable rails) {
         return rails.nodes() > 1 ? Math.max(rails.nodes(), rails.mostStreams()) : 0;
     }
 

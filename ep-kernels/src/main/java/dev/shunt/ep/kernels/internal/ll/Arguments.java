@@ -1,18 +1,18 @@
 package dev.shunt.ep.kernels.internal.ll;
 
-import dev.shunt.comm.internal.MarkedWords;
-import dev.shunt.comm.internal.Signals;
+import dev.shunt.comm.internal.signal.MarkedWords;
+import dev.shunt.comm.internal.signal.Signals;
 import dev.shunt.device.internal.KernelSource.Fact;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.device.internal.StructLayout;
-import dev.shunt.ep.kernels.internal.Binding;
-import dev.shunt.ep.kernels.internal.Cargo;
-import dev.shunt.ep.kernels.internal.ExpertTables;
-import dev.shunt.ep.kernels.internal.Frame;
-import dev.shunt.ep.kernels.internal.Geometry;
-import dev.shunt.ep.kernels.internal.KernelShape;
-import dev.shunt.ep.kernels.internal.Labels;
-import dev.shunt.ep.kernels.internal.TopK;
+import dev.shunt.ep.kernels.internal.args.Binding;
+import dev.shunt.ep.kernels.internal.args.CommonArguments;
+import dev.shunt.ep.kernels.internal.args.ExpertTables;
+import dev.shunt.ep.kernels.internal.args.ReceivedTopK;
+import dev.shunt.ep.kernels.internal.args.RowArguments;
+import dev.shunt.ep.kernels.internal.args.TopK;
+import dev.shunt.ep.kernels.internal.launch.KernelShape;
+import dev.shunt.ep.kernels.internal.shape.Geometry;
 import java.nio.ByteBuffer;
 import java.util.List;
 import java.util.stream.Stream;
@@ -28,7 +28,7 @@ final class Arguments {
     /** The most ranks among which rows go direct. */
     static final int MOST_DIRECT_RANKS = 256;
 
-    static final StructLayout STRUCT = Frame.startOf("shunt::ll::Arguments")
+    static final StructLayout STRUCT = CommonArguments.startOf("shunt::ll::Arguments")
             .pointsTo(HandleLayout.SUMMARY)
             .pointsTo(HandleLayout.ARRIVAL)
             .pointsTo(HandleLayout.OUTPUT)
@@ -61,8 +61,8 @@ final class Arguments {
     private static final int KEPT_OUTPUTS = STRUCT.int64("kept.outputs");
     private static final int KEPT_SOURCE_COUNTS = STRUCT.int64("kept.sourceCounts");
     static final int COUNTS = STRUCT.int64("counts");
-    static final Labels LABELS = new Labels(STRUCT);
-    static final Cargo CARGO = new Cargo(STRUCT);
+    static final ReceivedTopK LABELS = new ReceivedTopK(STRUCT);
+    static final RowArguments CARGO = new RowArguments(STRUCT);
     static final int SCALES_OFFER = STRUCT.int64("scalesOffer");
     private static final int NETWORK = STRUCT.int64("network.base");
     private static final int NETWORK_HALF_BYTES = STRUCT.int64("network.halfBytes");
@@ -108,7 +108,7 @@ final class Arguments {
     static void bind(ByteBuffer arguments, LaneBinding lane) {
         Binding binding = lane.base();
         Geometry geometry = binding.geometry();
-        Frame.bind(arguments, binding);
+        CommonArguments.bind(arguments, binding);
         LABELS.bind(arguments, binding.tables());
         binding.tables().writePlacement(arguments, PLACEMENT);
         int scanLanes = Math.min(geometry.ranks(), WARP_LANES);

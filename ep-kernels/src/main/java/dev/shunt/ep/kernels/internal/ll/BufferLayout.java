@@ -3,9 +3,9 @@ package dev.shunt.ep.kernels.internal.ll;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.ep.config.Transfer;
-import dev.shunt.ep.kernels.internal.Binding;
-import dev.shunt.ep.kernels.internal.Geometry;
-import dev.shunt.ep.kernels.internal.RowFormat;
+import dev.shunt.ep.kernels.internal.args.Binding;
+import dev.shunt.ep.kernels.internal.shape.Geometry;
+import dev.shunt.ep.kernels.internal.shape.RowFormat;
 
 /**
  * A lane's buffers, as one handle uses them. Each has two halves, which operations take in turn.
@@ -32,14 +32,14 @@ import dev.shunt.ep.kernels.internal.RowFormat;
  */
 public record BufferLayout(long recordsOffset, long stagingPartBytes, long networkRowsOffset, long networkBufferBytes) {
     /** Of a token or a top-k entry in a record. */
-    static final int PAIR_BYTES = 2 * Long.BYTES;
+    public static final int PAIR_BYTES = 2 * Long.BYTES;
 
     // Marked rows save a fence, and cost two more passes over L2. By measurement, that pays up to about this much.
     private static final int MOST_MARKED_TOKENS = 12;
     private static final int MOST_MARKED_BYTES = 128 << 10;
 
     /** In the least memory that the handle needs. */
-    static BufferLayout of(Geometry geometry, boolean sharesCounts) {
+    public static BufferLayout of(Geometry geometry, boolean sharesCounts) {
         long records = countsBytes(geometry, sharesCounts);
         long networkRows = aligned(records + recordsBytes(geometry, geometry.maxTokens()));
         boolean onlyPulls = geometry.config().transfer() == Transfer.PULL;
@@ -48,7 +48,7 @@ public record BufferLayout(long recordsOffset, long stagingPartBytes, long netwo
     }
 
     /** In the memory that it has been given. */
-    static BufferLayout of(Binding binding, boolean sharesCounts) {
+    public static BufferLayout of(Binding binding, boolean sharesCounts) {
         BufferLayout least = of(binding.geometry(), sharesCounts);
         if (!binding.geometry().config().masking()) {
             return least;
@@ -101,7 +101,7 @@ public record BufferLayout(long recordsOffset, long stagingPartBytes, long netwo
         return Math.min(geometry.topK(), geometry.ranks());
     }
 
-    static long recordsBytes(Geometry geometry, long tokens) {
+    public static long recordsBytes(Geometry geometry, long tokens) {
         return tokens * (1 + geometry.topK()) * PAIR_BYTES;
     }
 
@@ -111,7 +111,7 @@ public record BufferLayout(long recordsOffset, long stagingPartBytes, long netwo
     }
 
     /** The part of a network buffer that a full batch of such rows takes. */
-    long usedNetworkBytes(Geometry geometry, RowFormat rows) {
+    public long usedNetworkBytes(Geometry geometry, RowFormat rows) {
         return networkRowsOffset + (long) geometry.maxTokens() * rows.wireBytes();
     }
 

@@ -3,7 +3,7 @@ package dev.shunt.ep.kernels.internal.ll;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.device.internal.StructLayout;
-import dev.shunt.ep.kernels.internal.Geometry;
+import dev.shunt.ep.kernels.internal.shape.Geometry;
 
 /**
  * The device memory in which a handle keeps what dispatch learned, for combine and for dispatching again.

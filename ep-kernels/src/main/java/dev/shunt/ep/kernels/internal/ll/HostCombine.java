@@ -1,18 +1,18 @@
 package dev.shunt.ep.kernels.internal.ll;
 
-import dev.shunt.comm.internal.MarkedWords;
+import dev.shunt.comm.internal.signal.MarkedWords;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.device.internal.host.NativeHeap;
-import dev.shunt.ep.kernels.internal.Geometry;
-import dev.shunt.ep.kernels.internal.HostReduce;
-import dev.shunt.ep.kernels.internal.Route;
+import dev.shunt.ep.kernels.internal.args.Route;
+import dev.shunt.ep.kernels.internal.host.HostReduce;
+import dev.shunt.ep.kernels.internal.shape.Geometry;
 import java.nio.ByteBuffer;
 import java.util.function.Consumer;
 
 /** The host half of {@code ll/combine.cuh}. */
 final class HostCombine implements Consumer<ByteBuffer> {
     private final HostLaneStep step;
-    private final HostKept kept;
+    private final HostHandleMemory kept;
     private final Geometry geometry;
     private final HostReduce reduce;
     private final MarkedWords marked;

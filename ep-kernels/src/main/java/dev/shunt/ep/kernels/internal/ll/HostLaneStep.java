@@ -1,13 +1,13 @@
 package dev.shunt.ep.kernels.internal.ll;
 
-import dev.shunt.comm.internal.Fault;
-import dev.shunt.comm.internal.Signals;
-import dev.shunt.comm.internal.Watch;
+import dev.shunt.comm.internal.failure.Fault;
+import dev.shunt.comm.internal.failure.WaitGuard;
+import dev.shunt.comm.internal.signal.Signals;
 import dev.shunt.device.internal.host.HostMemory;
-import dev.shunt.ep.kernels.internal.Binding;
-import dev.shunt.ep.kernels.internal.Frame;
-import dev.shunt.ep.kernels.internal.Geometry;
-import dev.shunt.ep.kernels.internal.RowFormat;
+import dev.shunt.ep.kernels.internal.args.Binding;
+import dev.shunt.ep.kernels.internal.args.CommonArguments;
+import dev.shunt.ep.kernels.internal.shape.Geometry;
+import dev.shunt.ep.kernels.internal.shape.RowFormat;
 import java.nio.ByteBuffer;
 import org.jspecify.annotations.Nullable;
 
@@ -16,17 +16,17 @@ final class HostLaneStep {
     private static final int HEADER_TAG_SHIFT = 40;
     private static final int HEADER_OFFSET_BITS = 60;
 
-    private static final Watch.Look HEADER = (address, epoch) ->
+    private static final WaitGuard.Look HEADER = (address, epoch) ->
             hasTag(address, epoch, HEADER_TAG_SHIFT) && hasTag(address + Long.BYTES, epoch, HEADER_OFFSET_BITS)
                     ? epoch
                     : epoch - 1;
-    private static final Watch.Look ROUTING_WORD =
+    private static final WaitGuard.Look ROUTING_WORD =
             (address, epoch) -> hasTag(address, epoch, Integer.SIZE) ? epoch : epoch - 1;
 
     final Geometry geometry;
     final Signals signals;
-    final Watch watch;
-    final HostKept kept;
+    final WaitGuard watch;
+    final HostHandleMemory kept;
     final int rank;
     final int ranks;
     final int wireBytes;
@@ -54,7 +54,7 @@ final class HostLaneStep {
         geometry = binding.geometry();
         signals = binding.signals();
         watch = binding.watch();
-        kept = new HostKept(geometry, binding.kept());
+        kept = new HostHandleMemory(geometry, binding.kept());
         rank = binding.team().rank();
         ranks = geometry.ranks();
         wireBytes = format.wireBytes();
@@ -64,16 +64,16 @@ final class HostLaneStep {
 
     /** False if an earlier operation has failed, or this one is out of turn. */
     boolean open(ByteBuffer arguments, boolean dispatches) {
-        sends = (arguments.getInt(Frame.PHASES) & Frame.SEND) != 0;
-        completes = (arguments.getInt(Frame.PHASES) & Frame.COMPLETE) != 0;
-        operation = arguments.getInt(Frame.OPERATION);
+        sends = (arguments.getInt(CommonArguments.PHASES) & CommonArguments.SEND) != 0;
+        completes = (arguments.getInt(CommonArguments.PHASES) & CommonArguments.COMPLETE) != 0;
+        operation = arguments.getInt(CommonArguments.OPERATION);
         epoch = signals.epoch() + (sends ? 1 : 0);
         mode = arguments.getInt(Arguments.MODE);
         batch = arguments.getInt(Arguments.BATCH);
         input = Arguments.CARGO.input(arguments);
         output = Arguments.CARGO.output(arguments);
-        windowOffset = arguments.getLong(Frame.NOTE);
-        signals.pairHalves(operation, sends, arguments.getLong(Frame.SPLIT_TAG));
+        windowOffset = arguments.getLong(CommonArguments.NOTE);
+        signals.pairHalves(operation, sends, arguments.getLong(CommonArguments.SPLIT_TAG));
         if (!watch.hasFailed() && is(Mode.WORKSPACE) && sends && !kept.takeTurn(epoch, dispatches)) {
             fail(Fault.Kind.OUT_OF_TURN, rank, 0, 0);
         }
@@ -261,7 +261,7 @@ final class HostLaneStep {
     }
 
     // From an internode peer, or with masking, a signal has followed everything.
-    private boolean awaitArrival(Watch.Look look, long address, int peer) {
+    private boolean awaitArrival(WaitGuard.Look look, long address, int peer) {
         return maskBarrier != null || signals.isFar(peer) || watch.awaitArrival(look, address, epoch, operation, peer);
     }
 

@@ -1,10 +1,10 @@
 package dev.shunt.ep.kernels.internal.ll;
 
-import dev.shunt.comm.internal.Deadline;
-import dev.shunt.comm.internal.Fault;
-import dev.shunt.comm.internal.Signals;
-import dev.shunt.comm.internal.Watch;
-import dev.shunt.ep.kernels.internal.Binding;
+import dev.shunt.comm.internal.failure.Fault;
+import dev.shunt.comm.internal.failure.WaitGuard;
+import dev.shunt.comm.internal.signal.Signals;
+import dev.shunt.comm.internal.system.Deadline;
+import dev.shunt.ep.kernels.internal.args.Binding;
 import java.util.BitSet;
 
 /** The host half of {@code ll/mask_barrier.cuh}. */
@@ -15,7 +15,7 @@ final class HostMaskBarrier {
 
     private final HostLaneStep step;
     private final RankMask mask;
-    private final Watch watch;
+    private final WaitGuard watch;
     private final Signals lane;
     private final Signals group;
     private final int rank;

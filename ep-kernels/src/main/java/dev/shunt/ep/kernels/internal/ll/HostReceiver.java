@@ -1,9 +1,9 @@
 package dev.shunt.ep.kernels.internal.ll;
 
-import dev.shunt.comm.internal.MarkedWords;
+import dev.shunt.comm.internal.signal.MarkedWords;
 import dev.shunt.device.internal.host.HostMemory;
-import dev.shunt.ep.kernels.internal.Geometry;
-import dev.shunt.ep.kernels.internal.HostScatter;
+import dev.shunt.ep.kernels.internal.host.HostScatter;
+import dev.shunt.ep.kernels.internal.shape.Geometry;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
 

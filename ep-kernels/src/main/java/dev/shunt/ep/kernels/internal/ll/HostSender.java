@@ -1,13 +1,13 @@
 package dev.shunt.ep.kernels.internal.ll;
 
-import dev.shunt.comm.internal.MarkedWords;
+import dev.shunt.comm.internal.signal.MarkedWords;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.device.internal.host.NativeHeap;
-import dev.shunt.ep.kernels.internal.Geometry;
-import dev.shunt.ep.kernels.internal.HostRouter;
-import dev.shunt.ep.kernels.internal.HostScatter;
-import dev.shunt.ep.kernels.internal.Route;
-import dev.shunt.ep.kernels.internal.RowFormat;
+import dev.shunt.ep.kernels.internal.args.Route;
+import dev.shunt.ep.kernels.internal.host.HostRouter;
+import dev.shunt.ep.kernels.internal.host.HostScatter;
+import dev.shunt.ep.kernels.internal.shape.Geometry;
+import dev.shunt.ep.kernels.internal.shape.RowFormat;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
 

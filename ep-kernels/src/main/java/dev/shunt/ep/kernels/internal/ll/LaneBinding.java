@@ -1,6 +1,6 @@
 package dev.shunt.ep.kernels.internal.ll;
 
-import dev.shunt.ep.kernels.internal.Binding;
+import dev.shunt.ep.kernels.internal.args.Binding;
 import org.jspecify.annotations.Nullable;
 
 /**

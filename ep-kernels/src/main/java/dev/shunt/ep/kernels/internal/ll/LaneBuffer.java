@@ -1,6 +1,6 @@
 package dev.shunt.ep.kernels.internal.ll;
 
-import dev.shunt.comm.internal.Window;
+import dev.shunt.comm.internal.memory.Window;
 import dev.shunt.device.internal.StructLayout;
 import java.nio.ByteBuffer;
 

@@ -1,25 +1,25 @@
 package dev.shunt.ep.kernels.internal.ll;
 
-import dev.shunt.comm.internal.Team;
-import dev.shunt.comm.internal.Window;
-import dev.shunt.comm.internal.WindowTable;
-import dev.shunt.comm.internal.far.StampedExchange;
-import dev.shunt.comm.internal.far.Swap;
+import dev.shunt.comm.internal.CommunicatorImpl;
+import dev.shunt.comm.internal.memory.Window;
+import dev.shunt.comm.internal.memory.WindowTable;
+import dev.shunt.comm.internal.net.ExchangeBuffers;
+import dev.shunt.comm.internal.net.TaggedExchange;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.Kernel;
 import dev.shunt.device.internal.KernelSource;
-import dev.shunt.ep.kernels.internal.Binding;
-import dev.shunt.ep.kernels.internal.Consignment;
-import dev.shunt.ep.kernels.internal.Frame;
-import dev.shunt.ep.kernels.internal.Geometry;
-import dev.shunt.ep.kernels.internal.KeptRoutes;
-import dev.shunt.ep.kernels.internal.KernelShape;
-import dev.shunt.ep.kernels.internal.Needs;
-import dev.shunt.ep.kernels.internal.Operation;
-import dev.shunt.ep.kernels.internal.RowPath;
-import dev.shunt.ep.kernels.internal.SavedArguments;
-import dev.shunt.ep.kernels.internal.Strategy;
+import dev.shunt.ep.kernels.internal.args.Binding;
+import dev.shunt.ep.kernels.internal.args.CommonArguments;
+import dev.shunt.ep.kernels.internal.args.DispatchTensors;
+import dev.shunt.ep.kernels.internal.args.KeptRoutes;
+import dev.shunt.ep.kernels.internal.args.SavedArguments;
+import dev.shunt.ep.kernels.internal.launch.KernelShape;
+import dev.shunt.ep.kernels.internal.launch.RowPath;
+import dev.shunt.ep.kernels.internal.launch.Strategy;
+import dev.shunt.ep.kernels.internal.shape.BufferSizes;
+import dev.shunt.ep.kernels.internal.shape.Geometry;
+import dev.shunt.ep.kernels.internal.shape.Operation;
 import java.nio.ByteBuffer;
 import java.util.List;
 import java.util.Objects;
@@ -35,8 +35,8 @@ public final class LowLatency {
     private final int mostChunkTokens;
     private final ModeChooser modes;
     private final WindowTable windows;
-    private final @Nullable StampedExchange exchange;
-    private final Swap networkBuffers;
+    private final @Nullable TaggedExchange exchange;
+    private final ExchangeBuffers networkBuffers;
     private final long dispatchedBytes;
     private final long combinedBytes;
     private final Kernel dispatch;
@@ -45,7 +45,7 @@ public final class LowLatency {
 
     /** Loads the kernels, so it belongs inside a collective. */
     public LowLatency(Binding binding, Buffers buffers, @Nullable RankMask mask, int handle) {
-        Team team = binding.team();
+        CommunicatorImpl team = binding.team();
         Geometry geometry = binding.geometry();
         Strategy strategy = Strategy.choose(geometry, team.topology(), team.device());
         blocks = strategy.blocks();
@@ -67,8 +67,8 @@ public final class LowLatency {
         combinedBytes = layout.usedNetworkBytes(geometry, geometry.combineRows());
         long toReceiveIn = binding.regionAddress();
         long stride = layout.networkBufferBytes();
-        networkBuffers =
-                Swap.among(team.topology().farPeers(), toReceiveIn + team.size() * stride, toReceiveIn, stride);
+        networkBuffers = ExchangeBuffers.among(
+                team.topology().farPeers(), toReceiveIn + team.size() * stride, toReceiveIn, stride);
 
         List<KernelSource> sources = sourcesOf(geometry);
         List<Kernel> kernels = team.device()
@@ -78,8 +78,8 @@ public final class LowLatency {
         kernels.forEach(kernel -> Arguments.bind(kernel.arguments(), lane));
         dispatch = kernels.get(0);
         combine = kernels.get(1);
-        dispatch.arguments().putInt(Frame.OPERATION, Operation.DISPATCH.onHandle(handle));
-        combine.arguments().putInt(Frame.OPERATION, Operation.COMBINE.onHandle(handle));
+        dispatch.arguments().putInt(CommonArguments.OPERATION, Operation.DISPATCH.onHandle(handle));
+        combine.arguments().putInt(CommonArguments.OPERATION, Operation.COMBINE.onHandle(handle));
     }
 
     /** Dispatch, and then combine. */
@@ -89,8 +89,8 @@ public final class LowLatency {
                 LowLatencyShape.ofCombine(geometry).combineSource());
     }
 
-    public static Needs needsOf(Geometry geometry) {
-        return new Needs(
+    public static BufferSizes needsOf(Geometry geometry) {
+        return new BufferSizes(
                 BufferLayout.stagingBytes(geometry),
                 BufferLayout.networkBytes(geometry),
                 HandleLayout.of(geometry).bytes());
@@ -123,7 +123,7 @@ public final class LowLatency {
         Arguments.LABELS.set(dispatch.arguments(), ids, weights);
     }
 
-    public void dispatch(Consignment rows, boolean split, Stream stream) {
+    public void dispatch(DispatchTensors rows, boolean split, Stream stream) {
         int batch = (int) rows.input().size(0);
         long inputOffset = rows.lendable(windows);
         long outputOffset = windows.placeOf(rows.output());
@@ -152,7 +152,7 @@ public final class LowLatency {
 
     public void complete(Operation operation, SavedArguments saved, Stream stream) {
         saved.restore(0, kernelOf(operation));
-        launch(kernelOf(operation), Frame.COMPLETE, stream);
+        launch(kernelOf(operation), CommonArguments.COMPLETE, stream);
     }
 
     private Kernel kernelOf(Operation operation) {
@@ -164,30 +164,30 @@ public final class LowLatency {
         kernel.arguments()
                 .putInt(Arguments.BATCH, batch)
                 .putInt(Arguments.MODE, mode)
-                .putLong(Frame.NOTE, windowOffset == WindowTable.NO_PLACE ? 0 : windowOffset);
+                .putLong(CommonArguments.NOTE, windowOffset == WindowTable.NO_PLACE ? 0 : windowOffset);
     }
 
     private void send(Kernel kernel, long networkBytes, boolean split, Stream stream) {
         ByteBuffer arguments = kernel.arguments();
-        int operation = arguments.getInt(Frame.OPERATION);
-        long tag = Frame.mix(
-                Frame.mix(Frame.mix(0, operation), arguments.getInt(Arguments.BATCH)),
+        int operation = arguments.getInt(CommonArguments.OPERATION);
+        long tag = CommonArguments.mix(
+                CommonArguments.mix(CommonArguments.mix(0, operation), arguments.getInt(Arguments.BATCH)),
                 arguments.getInt(Arguments.MODE));
-        arguments.putLong(Frame.SPLIT_TAG, split ? tag : 0);
+        arguments.putLong(CommonArguments.SPLIT_TAG, split ? tag : 0);
         if (exchange == null) {
-            launch(kernel, split ? Frame.SEND : Frame.SEND | Frame.COMPLETE, stream);
+            launch(kernel, split ? CommonArguments.SEND : CommonArguments.SEND | CommonArguments.COMPLETE, stream);
             return;
         }
-        launch(kernel, Frame.SEND, stream);
+        launch(kernel, CommonArguments.SEND, stream);
         // Whole buffers, since a captured call fixes its sizes.
         exchange.enqueue(networkBuffers, 0, networkBytes, operation, stream);
         if (!split) {
-            launch(kernel, Frame.COMPLETE, stream);
+            launch(kernel, CommonArguments.COMPLETE, stream);
         }
     }
 
     private void launch(Kernel kernel, int phases, Stream stream) {
-        kernel.arguments().putInt(Frame.PHASES, phases);
+        kernel.arguments().putInt(CommonArguments.PHASES, phases);
         kernel.launch(blocks, stream);
     }
 }

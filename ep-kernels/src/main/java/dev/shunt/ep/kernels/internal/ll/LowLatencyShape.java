@@ -1,9 +1,9 @@
 package dev.shunt.ep.kernels.internal.ll;
 
 import dev.shunt.device.internal.KernelSource;
-import dev.shunt.ep.kernels.internal.Geometry;
-import dev.shunt.ep.kernels.internal.KernelShape;
-import dev.shunt.ep.kernels.internal.RowFormat;
+import dev.shunt.ep.kernels.internal.launch.KernelShape;
+import dev.shunt.ep.kernels.internal.shape.Geometry;
+import dev.shunt.ep.kernels.internal.shape.RowFormat;
 
 /** What a low-latency kernel is compiled for. The device half is in {@code ll/arguments.cuh}. */
 public record LowLatencyShape(KernelShape base, boolean masks) {

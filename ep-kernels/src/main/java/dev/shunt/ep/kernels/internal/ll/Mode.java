@@ -1,7 +1,7 @@
 package dev.shunt.ep.kernels.internal.ll;
 
 import dev.shunt.device.internal.KernelSource.Fact;
-import dev.shunt.ep.kernels.internal.RowPath;
+import dev.shunt.ep.kernels.internal.launch.RowPath;
 import java.util.List;
 
 /** The bits that say how a rank makes one call. {@code ll/arguments.cuh} describes them. */

@@ -1,12 +1,12 @@
 package dev.shunt.ep.kernels.internal.ll;
 
-import dev.shunt.comm.internal.Topology;
-import dev.shunt.comm.internal.WindowTable;
+import dev.shunt.comm.internal.bootstrap.Topology;
+import dev.shunt.comm.internal.memory.WindowTable;
 import dev.shunt.ep.config.Transfer;
 import dev.shunt.ep.config.ZeroCopy;
-import dev.shunt.ep.kernels.internal.Geometry;
-import dev.shunt.ep.kernels.internal.Passage;
-import dev.shunt.ep.kernels.internal.Strategy;
+import dev.shunt.ep.kernels.internal.args.TransferFlags;
+import dev.shunt.ep.kernels.internal.launch.Strategy;
+import dev.shunt.ep.kernels.internal.shape.Geometry;
 
 /** Chooses the {@link Mode} of each call, from what this rank alone knows: its batch, and where its tensors are. */
 public final class ModeChooser {
@@ -76,14 +76,14 @@ public final class ModeChooser {
 
     private int stagedPath(long inputOffset, boolean split) {
         long note = strategy.dispatchNote(inputOffset, split);
-        if (Passage.isLent(note)) {
+        if (TransferFlags.isLent(note)) {
             return Mode.ZERO_COPY;
         }
-        return Passage.isPushed(note) ? 0 : Mode.PULLED;
+        return TransferFlags.isPushed(note) ? 0 : Mode.PULLED;
     }
 
     /** For the sources that have not asked for marked partial sums. */
     public int ofCombine(long inputOffset, boolean split) {
-        return always | (Passage.isLent(strategy.combineNote(inputOffset, split)) ? Mode.ZERO_COPY : 0);
+        return always | (TransferFlags.isLent(strategy.combineNote(inputOffset, split)) ? Mode.ZERO_COPY : 0);
     }
 }

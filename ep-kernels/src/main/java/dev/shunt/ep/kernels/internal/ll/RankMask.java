@@ -1,9 +1,9 @@
 package dev.shunt.ep.kernels.internal.ll;
 
-import dev.shunt.comm.internal.Deadline;
-import dev.shunt.comm.internal.Signals;
-import dev.shunt.comm.internal.Team;
-import dev.shunt.comm.internal.Watch;
+import dev.shunt.comm.internal.CommunicatorImpl;
+import dev.shunt.comm.internal.failure.WaitGuard;
+import dev.shunt.comm.internal.signal.Signals;
+import dev.shunt.comm.internal.system.Deadline;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.KernelSource.Fact;
@@ -46,14 +46,14 @@ public final class RankMask {
             new Fact("shunt::ll::kLeftOut", LEFT_OUT));
 
     private final int rank;
-    private final Watch watch;
+    private final WaitGuard watch;
     private final long address;
     private final Signals signals;
     private final BitSet logged = new BitSet();
     private boolean closed;
 
     /** Part of a collective, before any lane has signals. */
-    public RankMask(Team team, Watch watch, String call, Cleanup owner) {
+    public RankMask(CommunicatorImpl team, WaitGuard watch, String call, Cleanup owner) {
         rank = team.rank();
         this.watch = watch;
         long bytes = STATES + (long) team.size() * Long.BYTES;

@@ -1,16 +1,16 @@
 package dev.shunt.ep.kernels.internal.ll;
 
-import static dev.shunt.comm.internal.WindowTable.NO_PLACE;
+import static dev.shunt.comm.internal.memory.WindowTable.NO_PLACE;
 import static org.assertj.core.api.Assertions.assertThat;
 
-import dev.shunt.comm.internal.Topology;
+import dev.shunt.comm.internal.bootstrap.Topology;
 import dev.shunt.device.Device;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
-import dev.shunt.ep.kernels.internal.Geometry;
-import dev.shunt.ep.kernels.internal.Strategy;
+import dev.shunt.ep.kernels.internal.launch.Strategy;
+import dev.shunt.ep.kernels.internal.shape.Geometry;
 import java.util.List;
 import java.util.Map;
 import org.junit.jupiter.api.Test;

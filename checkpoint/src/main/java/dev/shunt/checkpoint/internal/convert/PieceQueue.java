@@ -1,0 +1,63 @@
+package dev.shunt.checkpoint.internal.convert;
+
+import java.io.IOException;
+import java.util.List;
+import java.util.Objects;
+import java.util.concurrent.CompletableFuture;
+import org.jspecify.annotations.Nullable;
+
+/** Hands the pieces of some jobs out to workers, in order, until one fails. */
+final class PieceQueue {
+    private final List<TensorTask> jobs;
+    private int job;
+    private long piece;
+    private @Nullable Throwable failure;
+
+    interface Action {
+        void run(PieceWorker worker, TensorTask job, long piece) throws IOException;
+    }
+
+    private record Task(TensorTask job, long piece) {}
+
+    PieceQueue(List<TensorTask> jobs) {
+        this.jobs = jobs;
+    }
+
+    /** Runs each worker on a thread. Returns, or throws the first failure, only once all have stopped. */
+    void drain(List<PieceWorker> workers, Action action) throws IOException {
+        workers.stream()
+                .map(worker -> CompletableFuture.runAsync(
+                        () -> work(worker, action), task -> new Thread(task, "shunt-rewrite").start()))
+                .toList()
+                .forEach(CompletableFuture::join);
+        if (failure instanceof IOException problem) {
+            throw problem;
+        } else if (failure instanceof RuntimeException problem) {
+            throw problem;
+        } else if (failure instanceof Error problem) {
+            throw problem;
+        }
+    }
+
+    private void work(PieceWorker worker, Action action) {
+        try {
+            for (Task task = next(); task != null; task = next()) {
+                action.run(worker, task.job, task.piece);
+            }
+        } catch (IOException | RuntimeException | Error e) {
+            fail(e);
+        }
+    }
+
+    private synchronized @Nullable Task next() {
+        while (job < jobs.size() && piece == PieceWorker.piecesOf(jobs.get(job))) {
+            job++;
+            piece = 0;
+        }
+        return failure != null || job == jobs.size() ? null : new Task(jobs.get(job), piece++);
+    }
+
+    private synchronized void fail(Throwable problem) {
+        failure = Objects.requireNonNullElse(failure, problem);
+    }
+}

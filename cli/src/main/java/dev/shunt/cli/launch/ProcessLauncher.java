@@ -1,0 +1,103 @@
+package dev.shunt.cli.launch;
+
+import dev.shunt.comm.Communicator;
+import dev.shunt.comm.internal.CommunicatorImpl;
+import java.lang.System.Logger.Level;
+import java.nio.ByteBuffer;
+import java.time.Duration;
+import java.util.Optional;
+import java.util.function.Consumer;
+
+/** Runs ranks as the processes of a launcher's job. A run that needs fewer takes the first ones. */
+public final class ProcessLauncher implements RankLauncher {
+    // A rank that sits a run out waits for all of it. A death is still noticed at once, by its connection.
+    private static final int DEADLINES_A_RUN = 20;
+
+    private final CommunicatorImpl world;
+    private final Duration timeout;
+
+    public ProcessLauncher(Communicator job) {
+        try (job) {
+            timeout = CommunicatorImpl.of(job).timeout();
+            world = CommunicatorImpl.of(job).split(0, 0, timeout.multipliedBy(DEADLINES_A_RUN));
+        }
+    }
+
+    @Override
+    public boolean isCuda() {
+        return world.device().isCuda();
+    }
+
+    @Override
+    public int ranks(Optional<Integer> asked, int otherwise) {
+        if (asked.orElse(world.size()) != world.size()) {
+            throw new IllegalArgumentException(
+                    "this run is for " + asked.orElseThrow() + " ranks, but the launcher started " + world.size()
+                            + " processes, each of which is one; start as many, or leave out --ranks");
+        }
+        return world.size();
+    }
+
+    @Override
+    public int ranksHere(int ranks) {
+        return 1;
+    }
+
+    @Override
+    public int mostRanks() {
+        return world.size();
+    }
+
+    @Override
+    public long concurrentStreams() {
+        return (long) world.size() * world.device().concurrentStreams();
+    }
+
+    @Override
+    public long freeBytesPerRank(int ranks) {
+        long own = world.device().freeBytes() / world.topology().ranksOnDevice();
+        return world
+                .collectives()
+                .gather(
+                        "sizing",
+                        () -> ByteBuffer.allocate(Long.BYTES).putLong(own).array())
+                .stream()
+                .mapToLong(bytes -> ByteBuffer.wrap(bytes).getLong())
+                .min()
+                .orElseThrow();
+    }
+
+    @Override
+    public boolean speaks() {
+        return world.rank() == 0;
+    }
+
+    @Override
+    public void run(int ranks, Consumer<Communicator> body) {
+        boolean takesPart = world.rank() < ranks;
+        Communicator own = world.split(takesPart ? 0 : 1 + world.rank(), 0, timeout);
+        world.collectives().together("the run", () -> {
+            try (own) {
+                if (takesPart) {
+                    runAndReport(own, body);
+                }
+            }
+            return ranks;
+        });
+    }
+
+    /** Only rank 0 prints, and what it sees of a peer's failure may be no more than that the peer has gone. */
+    private void runAndReport(Communicator own, Consumer<Communicator> body) {
+        try {
+            body.accept(own);
+        } catch (RuntimeException e) {
+            System.getLogger("dev.shunt").log(speaks() ? Level.DEBUG : Level.INFO, String.valueOf(e.getMessage()));
+            throw e;
+        }
+    }
+
+    @Override
+    public void close() {
+        world.close();
+    }
+}

@@ -1,0 +1,261 @@
+package dev.shunt.comm.internal;
+
+import dev.shunt.comm.Communicator;
+import dev.shunt.comm.Communicator.AllGather;
+import dev.shunt.comm.internal.bootstrap.Bootstrap;
+import dev.shunt.comm.internal.bootstrap.Collectives;
+import dev.shunt.comm.internal.bootstrap.Topology;
+import dev.shunt.comm.internal.failure.FailureDetector;
+import dev.shunt.comm.internal.failure.FaultFormatter;
+import dev.shunt.comm.internal.failure.RootCause;
+import dev.shunt.comm.internal.failure.SchedulingHook;
+import dev.shunt.comm.internal.failure.WaitGuard;
+import dev.shunt.comm.internal.memory.MemorySharing;
+import dev.shunt.comm.internal.memory.Window;
+import dev.shunt.comm.internal.memory.WindowTable;
+import dev.shunt.comm.internal.net.Network;
+import dev.shunt.comm.internal.net.TransportContext;
+import dev.shunt.device.DType;
+import dev.shunt.device.Tensor;
+import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.Cleanup;
+import dev.shunt.device.internal.DeferredFrees;
+import dev.shunt.device.internal.DenseTensor;
+import dev.shunt.internal.Require;
+import java.nio.ByteBuffer;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.Collections;
+import java.util.Comparator;
+import java.util.List;
+import java.util.Map;
+import java.util.function.Function;
+import java.util.stream.IntStream;
+import org.jspecify.annotations.Nullable;
+
+/** The one implementation of {@link Communicator}, with what Shunt's own modules need of it. */
+public final class CommunicatorImpl implements Communicator {
+    public static final int MAX_RANKS = 1024;
+
+    private final Backend backend;
+    private final Bootstrap bootstrap;
+    private final Topology topology;
+    private final CommOptions options;
+    private final Collectives collectives;
+    private final WindowTable windows;
+    private final FailureDetector sentinel;
+    private final List<Runnable> dependents = Collections.synchronizedList(new ArrayList<>());
+    private @Nullable Network network;
+    private SchedulingHook probe = SchedulingHook.NONE;
+    private int collectiveCalls;
+    private boolean closed;
+
+    CommunicatorImpl(Backend backend, Bootstrap bootstrap, Topology topology, CommOptions options) {
+        this.backend = backend;
+        this.bootstrap = bootstrap;
+        this.topology = topology;
+        this.options = options;
+        collectives = new Collectives(bootstrap, options.timeout());
+        MemorySharing sharing = new MemorySharing(backend, options.allocator(), topology.manyProcesses());
+        windows = new WindowTable(backend, bootstrap, collectives, sharing, topology);
+        sentinel = new FailureDetector(bootstrap, topology.gpuThreads());
+    }
+
+    public static CommunicatorImpl of(Communicator communicator) {
+        return (CommunicatorImpl) communicator;
+    }
+
+    @Override
+    public int rank() {
+        return bootstrap.rank();
+    }
+
+    @Override
+    public int size() {
+        return bootstrap.size();
+    }
+
+    @Override
+    public Backend device() {
+        return backend;
+    }
+
+    public Topology topology() {
+        return topology;
+    }
+
+    public Duration timeout() {
+        return options.timeout();
+    }
+
+    /** Whether the environment turns counters on. */
+    public boolean counts() {
+        return CommOptions.asksForCounters(options.settings());
+    }
+
+    public Collectives collectives() {
+        return collectives;
+    }
+
+    public WindowTable windows() {
+        return windows;
+    }
+
+    /**
+     * Opens a collective call. Once it returns, every rank has enqueued all its earlier work, so no kernel can be
+     * waiting for a call still to come: until the collective's last exchange, loading and freeing are safe.
+     */
+    public void beginCollective(String call, Map<String, ?> fields) {
+        if (closed) {
+            throw new IllegalStateException("rank " + rank() + ": " + call + " needs an open communicator");
+        }
+        collectives.open(call, fields, timeout());
+        collectiveCalls++;
+        sentinel.allAnswered();
+        if (topology.manyProcesses()) {
+            windows.releaseUnused(call);
+        }
+        if (topology.gpuThreads()) {
+            collectives.together(call, () -> {
+                DeferredFrees.drain(topology.team());
+                return call;
+            });
+        }
+    }
+
+    /** For tests, on the watches that are made from now on. */
+    public void setProbe(SchedulingHook observer) {
+        probe = observer;
+    }
+
+    /**
+     * A watch that {@link #abort()} and news of the peers reach; one to a collective call. While one is open, kernels
+     * of this rank may be waiting.
+     */
+    public WaitGuard newWatch(Duration deadline, FaultFormatter narrator, Cleanup owner) {
+        if (topology.gpuThreads()) {
+            DeferredFrees.hold(topology.team());
+            owner.add(() -> DeferredFrees.release(topology.team()));
+        }
+        WaitGuard watch = new WaitGuard(backend, new RootCause(rank(), size(), narrator), probe, deadline, owner);
+        sentinel.guard(collectiveCalls, watch, owner);
+        if (!topology.gpuThreads()) {
+            owner.add(backend::synchronize); // while the news can still end a wait
+        }
+        return watch;
+    }
+
+    /** Part of a collective: undoes every rank's failure of a watch. None of its kernels may be running. */
+    public void revive(String call, WaitGuard watch) {
+        collectives.together(call, () -> {
+            sentinel.revive(watch);
+            return call;
+        });
+        sentinel.forgive(watch);
+    }
+
+    /** Has {@code close} run when this communicator closes, unless {@code owner} is cleaned up first. */
+    public void closeFirst(Runnable close, Cleanup owner) {
+        dependents.add(close);
+        owner.add(() -> dependents.remove(close));
+    }
+
+    @Override
+    public Tensor allocate(DType dtype, long... shape) {
+        Require.nonNull(dtype, "dtype");
+        Require.nonNull(shape, "shape");
+        beginCollective("allocate", Map.of());
+        Window window = windows.create("allocate", () -> DenseTensor.bytesOf(dtype, shape));
+        return tensorIn(window, close -> DenseTensor.owning(backend, window.address(), close, dtype, shape));
+    }
+
+    @Override
+    public Tensor register(Tensor tensor) {
+        Require.nonNull(tensor, "tensor");
+        beginCollective("register", Map.of());
+        DenseTensor viewed = DenseTensor.of(tensor);
+        return tensorIn(windows.register("register", viewed), close -> viewed.closeableView(backend, close));
+    }
+
+    @Override
+    public Communicator split(int color, int key) {
+        return split(color, key, timeout());
+    }
+
+    /** The same, with another deadline. */
+    public CommunicatorImpl split(int color, int key, Duration deadline) {
+        beginCollective("split", Map.of());
+        List<ByteBuffer> choices = collectives
+                .gather("split", () -> ByteBuffer.allocate(2 * Integer.BYTES)
+                        .putInt(color)
+                        .putInt(key)
+                        .array())
+                .stream()
+                .map(ByteBuffer::wrap)
+                .toList();
+        List<Integer> members = IntStream.range(0, size())
+                .filter(rank -> choices.get(rank).getInt(0) == color)
+                .boxed()
+                .sorted(Comparator.comparingInt(rank -> choices.get(rank).getInt(Integer.BYTES)))
+                .toList();
+        AllGather amongMembers = message -> {
+            List<byte[]> all = collectives.allGather("split", message);
+            return members.stream().map(all::get).toList();
+        };
+        return Connector.through(
+                amongMembers,
+                members.indexOf(rank()),
+                members.size(),
+                backend,
+                options.withTimeout(deadline),
+                sentinel::checkNoneDied);
+    }
+
+    private Tensor tensorIn(Window window, Function<Runnable, Tensor> closing) {
+        Cleanup cleanup = new Cleanup();
+        cleanup.add(window::close);
+        Tensor tensor = closing.apply(cleanup::close);
+        closeFirst(tensor::close, cleanup);
+        return tensor;
+    }
+
+    @Override
+    public void barrier() {
+        beginCollective("barrier", Map.of());
+    }
+
+    @Override
+    public void abort() {
+        bootstrap.abort();
+        sentinel.failWaits("the communicator was aborted");
+        sentinel.quit("rank " + rank() + " was aborted");
+    }
+
+    /** Part of a collective: the way to far peers, which is started when it is first asked for. */
+    public Network network(String call) {
+        if (network == null) {
+            network = Transports.start(
+                    new TransportContext(rank(), topology, backend, collectives, options, sentinel), call);
+        }
+        return network;
+    }
+
+    @Override
+    public void close() {
+        if (closed) {
+            return;
+        }
+        closed = true;
+        sentinel.watches().forEach(WaitGuard::shut);
+        // In reverse: work in flight ends, and what it sent leaves, before the peers are told to stop waiting.
+        try (Cleanup rest = new Cleanup()) {
+            rest.add(windows::close);
+            rest.add(bootstrap::close);
+            rest.add(sentinel::close);
+            if (network != null) {
+                rest.add(network::close);
+            }
+            List.copyOf(dependents).forEach(rest::add);
+        }
+    }
+}

@@ -1,0 +1,113 @@
+package dev.shunt.comm.internal.bootstrap;
+
+import dev.shunt.device.internal.Backend;
+import java.util.ArrayList;
+import java.util.BitSet;
+import java.util.Collections;
+import java.util.List;
+import java.util.function.Predicate;
+import java.util.stream.IntStream;
+
+/**
+ * Where a rank stands among its peers.
+ *
+ * @param nodeOfRank ranks that all reach one another's memory form a node; nodes are numbered by their lowest ranks
+ * @param farPeers those of other nodes, in order
+ * @param ranksOnDevice ranks that share its device, itself included
+ * @param firstOnDevice whether it is the lowest of those
+ * @param oneDevice whether all ranks share it, so that no link lies between them
+ * @param readsWell whether reading from near peers is about as fast as writing to them
+ */
+public record Topology(
+        List<PeerInfo> members,
+        List<Integer> nodeOfRank,
+        List<Integer> farPeers,
+        int ranksOnDevice,
+        boolean firstOnDevice,
+        boolean oneDevice,
+        boolean readsWell) {
+    /** The members whose device this one cannot reach, were they on its node. It enables access to the others. */
+    public static BitSet unreachableFrom(Backend backend, List<PeerInfo> members) {
+        BitSet unreachable = new BitSet();
+        for (int rank = 0; rank < members.size(); rank++) {
+            PeerInfo member = members.get(rank);
+            unreachable.set(
+                    rank,
+                    !member.backend().map(backend::enableAccessTo).orElseGet(() -> backend.mayAccess(member.device())));
+        }
+        return unreachable;
+    }
+
+    /** Takes every rank's {@link #unreachableFrom}. */
+    public static Topology of(List<PeerInfo> members, int rank, Backend backend, List<BitSet> unreachable) {
+        PeerInfo own = members.get(rank);
+        List<Integer> ranks = IntStream.range(0, members.size()).boxed().toList();
+        List<Integer> nodes = nodesOf(members, unreachable);
+        List<Integer> far = ranks.stream()
+                .filter(peer -> !nodes.get(peer).equals(nodes.get(rank)))
+                .toList();
+        List<Integer> sharing = ranks.stream()
+                .filter(peer -> own.sharesDeviceWith(members.get(peer)))
+                .toList();
+        return new Topology(
+                members,
+                nodes,
+                far,
+                sharing.size(),
+                sharing.get(0) == rank,
+                sharing.size() == members.size(),
+                ranks.stream()
+                        .filter(peer -> !far.contains(peer))
+                        .map(peer -> members.get(peer).device())
+                        .distinct()
+                        .allMatch(backend::readsWellFrom));
+    }
+
+    /** Each rank joins the first node that it is near to all of. */
+    static List<Integer> nodesOf(List<PeerInfo> members, List<BitSet> unreachable) {
+        List<List<Integer>> nodes = new ArrayList<>();
+        List<Integer> nodeOfRank = new ArrayList<>();
+        for (int next = 0; next < members.size(); next++) {
+            int rank = next;
+            Predicate<Integer> near = peer -> members.get(rank).sharesNodeWith(members.get(peer))
+                    && !unreachable.get(rank).get(peer)
+                    && !unreachable.get(peer).get(rank);
+            int node = IntStream.range(0, nodes.size())
+                    .filter(candidate -> nodes.get(candidate).stream().allMatch(near))
+                    .findFirst()
+                    .orElse(nodes.size());
+            if (node == nodes.size()) {
+                nodes.add(new ArrayList<>());
+            }
+            nodes.get(node).add(rank);
+            nodeOfRank.add(node);
+        }
+        return List.copyOf(nodeOfRank);
+    }
+
+    public boolean anyFar() {
+        return !farPeers.isEmpty();
+    }
+
+    /** A name that all ranks of the communicator share. */
+    public String team() {
+        return members.get(0).id();
+    }
+
+    public boolean isFar(int peer) {
+        return Collections.binarySearch(farPeers, peer) >= 0;
+    }
+
+    public boolean manyProcesses() {
+        return processes() > 1;
+    }
+
+    /** Whether any process has several ranks on GPUs, whose kernels may wait on one another. */
+    public boolean gpuThreads() {
+        return members.get(0).cuda() && processes() < members.size();
+    }
+
+    private long processes() {
+        return members.stream().map(PeerInfo::process).distinct().count();
+    }
+}

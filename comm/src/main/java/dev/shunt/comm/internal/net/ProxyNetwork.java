@@ -1,0 +1,97 @@
+package dev.shunt.comm.internal.net;
+
+import dev.shunt.comm.internal.failure.WaitGuard;
+import dev.shunt.comm.internal.memory.Leases;
+import dev.shunt.device.internal.Allocation;
+import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.Cleanup;
+import dev.shunt.device.internal.Sizes;
+import java.util.List;
+
+/** A one-sided network: kernels append to rings, and the proxy carries that out. */
+public final class ProxyNetwork implements Network {
+    /** Device regions are whole blocks of this size, which aligns them to pages as dma-buf requires. */
+    public static final long DEVICE_BLOCK_BYTES = 2 << 20;
+
+    private final TransportContext site;
+    private final Transport transport;
+    private final String description;
+    private final Proxy proxy;
+    private final boolean onDevice;
+
+    // An RDMA write to a region that is gone would break the connection.
+    private final Leases leases;
+    private int regionsMade;
+
+    public ProxyNetwork(TransportContext site, Transport transport) {
+        this.site = site;
+        this.transport = transport;
+        leases = new Leases(site.collectives());
+        description = transport.describe();
+        onDevice = transport.reachesDevice();
+        proxy = new Proxy(transport, site.timeout(), site.sentinel()::isTroubled, site.sentinel()::failWaits);
+    }
+
+    @Override
+    public String describe() {
+        return description;
+    }
+
+    @Override
+    public Region newRegion(String call, long bytes, Cleanup owner) {
+        leases.releaseUnused(call);
+        int id = regionsMade++;
+        Cleanup memory = new Cleanup();
+        leases.hold(id, memory, owner);
+        owner.add(this::flush);
+
+        long size = onDevice ? Sizes.roundUp(bytes, DEVICE_BLOCK_BYTES) : bytes;
+        Region region = site.collectives().together(call, () -> new Region(id, allocate(size, memory), bytes));
+        List<byte[]> descriptors = site.gather(call, () -> {
+            int dmaBuffer = onDevice ? site.backend().dmaBuffer(region.address(), size, memory) : -1;
+            memory.add(() -> proxy.afterFlush(() -> transport.unregister(region)));
+            return proxy.call(() -> transport.register(region, dmaBuffer)).orElseThrow();
+        });
+        return site.collectives().together(call, () -> {
+            proxy.afterFlush(() -> transport.connect(region, descriptors));
+            return region;
+        });
+    }
+
+    private long allocate(long bytes, Cleanup owner) {
+        Backend backend = site.backend();
+        if (!onDevice) {
+            return owner.add(backend.allocateMapped(bytes), Allocation::release).address();
+        }
+        long address =
+                owner.add(backend.allocateBytes(bytes), Allocation::release).address();
+        backend.fill(address, bytes, (byte) 0);
+        return address;
+    }
+
+    /** Waits until all that kernels have appended so far has left this rank. */
+    public void flush() {
+        proxy.afterFlush(() -> {});
+    }
+
+    /** Sends what is in a ring, and starts it afresh: a kernel that failed may have left a gap. None may be running. */
+    public void restart(Ring ring, Backend producer) {
+        proxy.afterFlush(ring::rewind);
+        ring.resetCursor(producer);
+    }
+
+    /** A ring for one lane, which is drained until {@code owner} is cleaned up. */
+    public Ring newRing(Backend producer, WaitGuard watch, Cleanup owner) {
+        Ring ring = new Ring(producer, watch, owner);
+        proxy.attach(ring);
+        owner.add(() -> proxy.detach(ring));
+        owner.add(producer::synchronize); // kernels in flight have yet to append
+        return ring;
+    }
+
+    @Override
+    public void close() {
+        proxy.close();
+        leases.close();
+    }
+}

@@ -1,0 +1,49 @@
+package dev.shunt.comm.internal.net;
+
+import dev.shunt.comm.internal.CommOptions;
+import dev.shunt.comm.internal.bootstrap.Collectives;
+import dev.shunt.comm.internal.bootstrap.Topology;
+import dev.shunt.comm.internal.failure.FailureDetector;
+import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.Settings;
+import java.nio.charset.StandardCharsets;
+import java.time.Duration;
+import java.util.List;
+import java.util.function.Supplier;
+
+/** What a transport needs to know of the rank that starts it. */
+public record TransportContext(
+        int rank,
+        Topology topology,
+        Backend backend,
+        Collectives collectives,
+        CommOptions options,
+        FailureDetector sentinel) {
+    public int size() {
+        return topology.members().size();
+    }
+
+    public List<Integer> farPeers() {
+        return topology.farPeers();
+    }
+
+    public Settings settings() {
+        return options.settings();
+    }
+
+    public Duration timeout() {
+        return options.timeout();
+    }
+
+    /** Collective: runs a step that may fail, and returns every rank's result. */
+    public List<byte[]> gather(String call, Supplier<byte[]> step) {
+        return collectives.gather(call, step);
+    }
+
+    /** The same, for text. */
+    public List<String> gatherText(String call, Supplier<String> step) {
+        return gather(call, () -> step.get().getBytes(StandardCharsets.UTF_8)).stream()
+                .map(bytes -> new String(bytes, StandardCharsets.UTF_8))
+                .toList();
+    }
+}

@@ -1,6 +1,0 @@
-package dev.shunt.device.internal;
-
-import dev.shunt.device.Graph;
-
-/** What each backend's graphs implement, so that users cannot. */
-public non-sealed interface Recording extends Graph {}

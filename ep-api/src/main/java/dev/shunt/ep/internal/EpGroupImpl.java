@@ -1,0 +1,380 @@
+package dev.shunt.ep.internal;
+
+import dev.shunt.comm.internal.CommunicatorImpl;
+import dev.shunt.comm.internal.failure.Fault;
+import dev.shunt.comm.internal.failure.WaitGuard;
+import dev.shunt.comm.internal.memory.Window;
+import dev.shunt.comm.internal.net.ProxyNetwork;
+import dev.shunt.comm.internal.net.Region;
+import dev.shunt.device.ShuntException;
+import dev.shunt.device.Tensor;
+import dev.shunt.device.internal.Cleanup;
+import dev.shunt.device.internal.DenseTensor;
+import dev.shunt.device.internal.Lifetime;
+import dev.shunt.device.internal.Trace;
+import dev.shunt.ep.Counters;
+import dev.shunt.ep.EpGroup;
+import dev.shunt.ep.EpHandle;
+import dev.shunt.ep.config.Algorithm;
+import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.HandleConfig;
+import dev.shunt.ep.config.Layout;
+import dev.shunt.ep.config.Placement;
+import dev.shunt.ep.config.ZeroCopy;
+import dev.shunt.ep.internal.handle.AbstractHandle;
+import dev.shunt.ep.internal.handle.HighThroughputHandle;
+import dev.shunt.ep.internal.handle.Lane;
+import dev.shunt.ep.internal.handle.LowLatencyHandle;
+import dev.shunt.ep.kernels.internal.args.Binding;
+import dev.shunt.ep.kernels.internal.args.ExpertTables;
+import dev.shunt.ep.kernels.internal.args.KeptRoutes;
+import dev.shunt.ep.kernels.internal.counters.CounterBuffer;
+import dev.shunt.ep.kernels.internal.counters.CountersKernel;
+import dev.shunt.ep.kernels.internal.ht.HighThroughput;
+import dev.shunt.ep.kernels.internal.ll.LowLatency;
+import dev.shunt.ep.kernels.internal.shape.BufferSizes;
+import dev.shunt.ep.kernels.internal.shape.Geometry;
+import dev.shunt.internal.Require;
+import java.lang.System.Logger.Level;
+import java.nio.ByteBuffer;
+import java.util.ArrayList;
+import java.util.Collections;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.TreeSet;
+import java.util.UUID;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.stream.IntStream;
+import org.jspecify.annotations.Nullable;
+
+/** The one implementation of {@link EpGroup}. */
+public final class EpGroupImpl implements EpGroup {
+    private static final AtomicBoolean WARNED_OF_WEIGHTS = new AtomicBoolean();
+
+    private final CommunicatorImpl team;
+    private final EpConfig config;
+    private final Placement placement;
+    private final WaitGuard watch;
+    private final ExpertTables tables;
+    private final @Nullable CounterBuffer ledger;
+    private final EpFaultFormatter narrator;
+    private final HandleMemory handleMemory;
+    private final List<Lane> lanes = new ArrayList<>();
+    private final Cleanup cleanup;
+    private int handlesMade;
+    private @Nullable Masking masking;
+    private int readmissions;
+    private final Lifetime lifetime = new Lifetime("an EpGroup", null, null);
+
+    private EpGroupImpl(CommunicatorImpl team, EpConfig config, Cleanup cleanup) {
+        this.team = team;
+        this.config = config;
+        this.cleanup = cleanup;
+        placement = config.placement(team.size());
+        narrator = new EpFaultFormatter(team.rank());
+        watch = team.newWatch(config.timeout().orElse(team.timeout()), narrator, cleanup);
+        ledger =
+                config.counters() || team.counts() ? new CounterBuffer(team.device(), placement, watch, cleanup) : null;
+        if (ledger != null && Trace.isAvailable()) {
+            CounterEvents.publish(ledger, team.rank(), cleanup);
+        }
+        tables = ExpertTables.upload(team, config, cleanup);
+
+        handleMemory = new HandleMemory(team.device(), cleanup);
+        for (int lane = 0; lane < config.lanes(); lane++) {
+            lanes.add(new Lane(team, watch, lane, cleanup));
+        }
+        team.closeFirst(this::close, cleanup);
+    }
+
+    public static EpGroupImpl create(CommunicatorImpl team, EpConfig config) {
+        String call = "EpGroup.create";
+        return Trace.setUp(call, team.rank(), () -> create(team, config, call));
+    }
+
+    private static EpGroupImpl create(CommunicatorImpl team, EpConfig config, String call) {
+        team.beginCollective(call, agreedFields(config));
+        Cleanup cleanup = new Cleanup();
+        try (Cleanup onFailure = new Cleanup()) {
+            onFailure.add(cleanup::close);
+            Placement placement = team.collectives().together(call, () -> config.placement(team.size()));
+            team.collectives().agree(call, Map.of("placement", digestOf(placement)));
+            if (team.topology().anyFar()) {
+                refuseZeroCopy(team, config);
+                team.network(call); // a transport that cannot start is reported now
+            }
+            EpGroupImpl group = team.collectives().together(call, () -> new EpGroupImpl(team, config, cleanup));
+            if (config.masking()) {
+                group.masking = new Masking(team, group.watch, call, cleanup);
+            }
+            config.stagingBudget().ifPresent(budget -> {
+                BufferSizes part =
+                        Staging.partOf(budget, config, team.topology().nodeOfRank());
+                group.lanes.forEach(lane -> lane.fix(call, part, onFailure));
+            });
+            onFailure.transfer();
+            return group;
+        }
+    }
+
+    private static void refuseZeroCopy(CommunicatorImpl team, EpConfig config) {
+        if (config.zeroCopy() == ZeroCopy.ON) {
+            throw new IllegalArgumentException("rank " + team.rank() + ": zero-copy is ON, which needs every peer to be"
+                    + " near, but rank " + team.topology().farPeers().get(0) + " is far; use ZeroCopy.AUTO");
+        }
+    }
+
+    private static Map<String, Object> agreedFields(EpConfig config) {
+        Map<String, Object> fields = new LinkedHashMap<>();
+        fields.put("algorithm", config.algorithm());
+        fields.put("experts", config.experts());
+        fields.put("topK", config.topK());
+        fields.put("hidden", config.hidden());
+        fields.put("maxTokens", config.maxTokens());
+        fields.put("dtype", config.dtype());
+        fields.put(
+                "chunkTokens",
+                config.chunkTokens().isPresent() ? config.chunkTokens().getAsInt() : "none");
+        fields.put("lanes", config.lanes());
+        fields.put("transfer", config.transfer());
+        fields.put("zeroCopy", config.zeroCopy());
+        fields.put("expertIds", config.expertIds());
+        fields.put("masking", config.masking());
+        fields.put(
+                "stagingBudget",
+                config.stagingBudget().isPresent() ? config.stagingBudget().getAsLong() : "none");
+        return fields;
+    }
+
+    private static Map<String, Object> agreedFields(EpConfig config, HandleConfig handle) {
+        Map<String, Object> fields = agreedFields(config);
+        fields.put("layout", handle.layout());
+        fields.put("lane", handle.lane());
+        fields.put("the handle's maxTokens", handle.maxTokens().orElse(config.maxTokens()));
+        fields.put("alignment", handle.alignment());
+        fields.put("capacity", handle.capacity().isPresent() ? handle.capacity().getAsInt() : "none");
+        fields.put("overflow", handle.overflow());
+        boolean byDefault = config.algorithm() == Algorithm.LOW_LATENCY && handle.layout() == Layout.EXPERT_MAJOR;
+        fields.put("weightsInCombine", handle.statedWeightsInCombine().orElse(byDefault));
+        fields.put(
+                "the dispatch recipe",
+                handle.dispatchRecipe().map(Object::toString).orElse("none"));
+        fields.put("forwarding", handle.forwarding().map(Object::toString).orElse("none"));
+        fields.put("the combine format", handle.combineFormat());
+        fields.put("workspace", handle.workspace());
+        return fields;
+    }
+
+    private static String digestOf(Placement placement) {
+        ByteBuffer table = ByteBuffer.allocate(placement.experts() * Integer.BYTES);
+        IntStream.range(0, placement.experts()).forEach(expert -> table.putInt(placement.rankOf(expert)));
+        return "table " + UUID.nameUUIDFromBytes(table.array());
+    }
+
+    @Override
+    public EpConfig config() {
+        return config;
+    }
+
+    @Override
+    public Placement placement() {
+        return placement;
+    }
+
+    @Override
+    public long handleBytes(HandleConfig handle) {
+        Require.nonNull(handle, "handle");
+        return Staging.needsOf(Geometry.of(config, team.topology().nodeOfRank(), handle))
+                .kept();
+    }
+
+    @Override
+    public EpHandle newHandle(HandleConfig handle) {
+        Require.nonNull(handle, "handle");
+        return Trace.setUp("newHandle", team.rank(), () -> newHandleIn(handle, null));
+    }
+
+    @Override
+    public EpHandle newHandle(HandleConfig handle, Tensor memory) {
+        Require.nonNull(handle, "handle");
+        Require.nonNull(memory, "memory");
+        return Trace.setUp("newHandle", team.rank(), () -> newHandleIn(handle, memory));
+    }
+
+    private EpHandle newHandleIn(HandleConfig handle, @Nullable Tensor memory) {
+        String call = "newHandle";
+        checkOpen(call);
+        team.beginCollective(call, agreedFields(config, handle));
+
+        // All ranks have the same values now, so these two refuse on all or on none.
+        Geometry geometry = Geometry.of(config, team.topology().nodeOfRank(), handle);
+        checkBudget(geometry);
+        warnIfWeightsAreUnsaid(geometry);
+        BufferSizes needs = Staging.needsOf(geometry);
+        Lane lane = lanes.get(handle.lane());
+        try (Cleanup onFailure = new Cleanup()) {
+            Window segment = lane.segmentFor(call, needs.segment(), onFailure);
+            Region region = needs.region() == 0 ? null : lane.regionFor(call, needs.region(), onFailure);
+            LowLatency.Buffers buffers =
+                    geometry.isHighThroughput() ? null : lane.buffersFor(call, geometry, onFailure);
+            Cleanup owned = onFailure.add(new Cleanup(), Cleanup::close);
+            AbstractHandle made = team.collectives().together(call, () -> {
+                DenseTensor kept = memory == null
+                        ? handleMemory.take(needs.kept(), owned)
+                        : handleMemory.borrow(memory, needs.kept(), team.rank(), owned);
+                Binding binding =
+                        new Binding(team, geometry, watch, lane.signals(), segment, region, kept.address(), tables);
+                return newHandleOn(new AbstractHandle.Parts(this, lane, binding, kept, owned), buffers);
+            });
+            onFailure.transfer();
+            handlesMade++;
+            return made;
+        }
+    }
+
+    private AbstractHandle newHandleOn(AbstractHandle.Parts parts, LowLatency.@Nullable Buffers buffers) {
+        Binding binding = parts.binding();
+        if (buffers == null) {
+            return new HighThroughputHandle(parts, new HighThroughput(binding, handlesMade));
+        }
+        return new LowLatencyHandle(
+                parts, new LowLatency(binding, buffers, masking == null ? null : masking.rankMask(), handlesMade));
+    }
+
+    public HandleMemory handleMemory() {
+        return handleMemory;
+    }
+
+    /** Null unless counters are on. */
+    @Nullable
+    public CountersKernel newCensus(Binding binding, KeptRoutes routes) {
+        return ledger == null ? null : new CountersKernel(binding, routes, ledger);
+    }
+
+    private static void warnIfWeightsAreUnsaid(Geometry geometry) {
+        boolean unsaid = geometry.handle().statedWeightsInCombine().isEmpty();
+        if (unsaid && geometry.isHighThroughput() && geometry.isExpertMajor() && !WARNED_OF_WEIGHTS.getAndSet(true)) {
+            System.getLogger("dev.shunt")
+                    .log(
+                            Level.WARNING,
+                            "with high throughput, expert-major combine does not apply the weights, though with low"
+                                    + " latency it does; say which you mean with"
+                                    + " HandleConfig.withWeightsInCombine(true or false)");
+        }
+    }
+
+    private void checkBudget(Geometry geometry) {
+        long needed = Staging.budgetFor(geometry);
+        long budget = config.stagingBudget().orElse(needed);
+        if (budget < needed) {
+            throw new IllegalArgumentException("rank " + team.rank() + ": this handle needs a stagingBudget of "
+                    + needed + " bytes, but the group was created with " + budget
+                    + "; raise it, or use fewer lanes or tokens");
+        }
+    }
+
+    @Override
+    public long stagingBytes() {
+        boolean withRegions = config.algorithm() == Algorithm.HIGH_THROUGHPUT;
+        return lifetime.hasEnded() ? 0 : segmentBytes() + (withRegions ? regionBytes() : 0);
+    }
+
+    /** What this rank holds for near peers. */
+    public long segmentBytes() {
+        return lanes.stream().mapToLong(Lane::bytes).sum();
+    }
+
+    /** What it holds for far ones. */
+    public long regionBytes() {
+        return lanes.stream().mapToLong(Lane::regionBytes).sum();
+    }
+
+    /** What this rank's proxy has sent from a lane, once it has caught up with the kernels that have ended. */
+    public long sentBytes(int lane) {
+        ((ProxyNetwork) team.network("counting bytes")).flush();
+        return lanes.get(lane).signals().ring().sentBytes();
+    }
+
+    @Override
+    public void checkErrors() {
+        checkHealthy("checkErrors");
+        Fault fault = watch.takeInputFault();
+        if (fault != null) {
+            throw new ShuntException("rank " + team.rank() + ": " + narrator.describe(fault, watch.timeout()));
+        }
+    }
+
+    @Override
+    public Counters counters() {
+        checkOpen("counters");
+        if (ledger == null) {
+            throw new IllegalStateException("rank " + team.rank()
+                    + ": counters needs a group that was created with counters(true), or SHUNT_COUNTERS=1");
+        }
+        return new CounterValues(ledger.rows(), ledger.bytes(), ledger.waited());
+    }
+
+    @Override
+    public Set<Integer> activeRanks() {
+        checkOpen("activeRanks");
+        Set<Integer> active = new TreeSet<>();
+        IntStream.range(0, team.size())
+                .filter(rank -> masking == null || masking.isActive(rank))
+                .forEach(active::add);
+        return Collections.unmodifiableSet(active);
+    }
+
+    @Override
+    public void setActiveRanks(Set<Integer> ranks) {
+        Require.nonNull(ranks, "ranks");
+        maskingFor("setActiveRanks").keepOnly(ranks);
+    }
+
+    @Override
+    public void readmit() {
+        maskingFor("readmit").readmit(lanes);
+        readmissions++;
+    }
+
+    /** What a handle had in hand before the last of these is void. */
+    public int readmissions() {
+        return readmissions;
+    }
+
+    private Masking maskingFor(String call) {
+        checkOpen(call);
+        if (masking == null) {
+            throw new IllegalStateException(
+                    "rank " + team.rank() + ": " + call + " needs a group that was created with masking(true)");
+        }
+        return masking;
+    }
+
+    public void checkHealthy(String call) {
+        checkOpen(call);
+        String failure = watch.failure();
+        if (failure != null) {
+            throw new ShuntException("rank " + team.rank() + ": " + failure);
+        }
+    }
+
+    void checkOpen(String call) {
+        if (!lifetime.use()) {
+            throw new IllegalStateException("rank " + team.rank() + ": " + call + " needs an open group");
+        }
+    }
+
+    public CommunicatorImpl team() {
+        return team;
+    }
+
+    @Override
+    public void close() {
+        if (lifetime.end()) {
+            watch.shut();
+            cleanup.close();
+        }
+    }
+}

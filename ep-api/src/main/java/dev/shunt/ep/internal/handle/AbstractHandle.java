@@ -1,0 +1,275 @@
+package dev.shunt.ep.internal.handle;
+
+import dev.shunt.comm.internal.CommunicatorImpl;
+import dev.shunt.device.DType;
+import dev.shunt.device.Stream;
+import dev.shunt.device.Tensor;
+import dev.shunt.device.internal.BackendStream;
+import dev.shunt.device.internal.Cleanup;
+import dev.shunt.device.internal.DenseTensor;
+import dev.shunt.device.internal.Lifetime;
+import dev.shunt.device.internal.Trace;
+import dev.shunt.ep.EpHandle;
+import dev.shunt.ep.Received;
+import dev.shunt.ep.internal.EpGroupImpl;
+import dev.shunt.ep.kernels.internal.args.Binding;
+import dev.shunt.ep.kernels.internal.args.KeptRoutes;
+import dev.shunt.ep.kernels.internal.counters.CountersKernel;
+import dev.shunt.ep.kernels.internal.launch.RowPath;
+import dev.shunt.ep.kernels.internal.shape.Geometry;
+import dev.shunt.ep.kernels.internal.shape.Operation;
+import dev.shunt.ep.kernels.internal.shape.RowFormat;
+import dev.shunt.internal.Require;
+import dev.shunt.quant.Quantized;
+import dev.shunt.quant.ScaleLayout;
+import java.util.Arrays;
+import java.util.function.BiFunction;
+import java.util.stream.LongStream;
+import org.jspecify.annotations.Nullable;
+
+/** What the handles of both algorithms share. Each call validates, launches, and only then changes any state. */
+public abstract sealed class AbstractHandle implements EpHandle permits LowLatencyHandle, HighThroughputHandle {
+    /** What a handle is made of, apart from its kernels. */
+    public record Parts(EpGroupImpl group, Lane lane, Binding binding, DenseTensor memory, Cleanup cleanup) {}
+
+    final Geometry geometry;
+    final CommunicatorImpl team;
+    final CallChecker check;
+    final DispatchChecker shipping;
+    final RoutingState routing = new RoutingState();
+    final Lifetime lifetime;
+
+    private final Parts parts;
+    private final @Nullable CountersKernel census;
+    private final SplitCall eagerSend = new SplitCall(this);
+    private SplitCall lastSend = eagerSend;
+    private Trace.Span span = Trace.operation();
+    private volatile boolean closed;
+    private int readmissions;
+
+    AbstractHandle(Parts parts, KeptRoutes routes) {
+        this.parts = parts;
+        lifetime = new Lifetime("an EpHandle", parts.memory.lifetime(), parts.cleanup::close);
+        readmissions = parts.group.readmissions();
+        geometry = parts.binding.geometry();
+        team = parts.group.team();
+        check = new CallChecker(team, geometry);
+        shipping = new DispatchChecker(check, geometry);
+        census = parts.group.newCensus(parts.binding, routes);
+    }
+
+    public final Geometry geometry() {
+        return geometry;
+    }
+
+    /** How the rows of the last dispatch, or combine, moved. */
+    public abstract RowPath pathOf(Operation operation);
+
+    /** Follows a send. */
+    abstract void save(SplitCall send);
+
+    /** Enqueues the rest of a split operation. */
+    abstract void finish(SplitCall send, Stream stream);
+
+    /** Checks the shape of what is received, and launches a dispatch of {@link #shipping}'s tensors. */
+    abstract void dispatch(Received received, boolean split, Stream stream);
+
+    /** Names the tensors of a split dispatch that {@link #complete} will touch, apart from the received rows. */
+    abstract void awaitsComplete(Received received, Tensor tokens, @Nullable Tensor scales);
+
+    /** Takes routing that has been checked, and notes it in {@link #routing}. */
+    abstract void reroute(Tensor ids, Tensor weights, Stream stream);
+
+    @Override
+    public final void route(Tensor ids, Tensor weights, Stream stream) {
+        Require.nonNull(ids, "ids");
+        Require.nonNull(weights, "weights");
+        try {
+            begin("route", stream);
+            SplitCall send = parts.lane.pending().blocking(routing.captureId());
+            if (send != null && send.handle == this) {
+                throw check.wrongState(
+                        "would replace the routing of a pending " + send.operation + "; call complete first");
+            }
+            if (geometry.isHighThroughput()) {
+                parts.lane.checkFree("route", routing.captureId());
+            }
+            int batch = check.routing(ids, weights);
+            // Only here, between steps: throwing from inside one would leave the peers waiting.
+            parts.group.checkErrors();
+            reroute(ids, weights, stream);
+            span.end(check.call(), team.rank(), batch);
+        } finally {
+            Lifetime.endCall();
+        }
+    }
+
+    @Override
+    public final void dispatch(Tensor tokens, Received received, Stream stream) {
+        dispatch(tokens, null, received, false, stream);
+    }
+
+    @Override
+    public final void dispatch(Quantized tokens, Received received, Stream stream) {
+        dispatch(Require.nonNull(tokens, "tokens").payload(), tokens, received, false, stream);
+    }
+
+    @Override
+    public final void sendDispatch(Tensor tokens, Received received, Stream stream) {
+        dispatch(tokens, null, received, true, stream);
+    }
+
+    @Override
+    public final void sendDispatch(Quantized tokens, Received received, Stream stream) {
+        dispatch(Require.nonNull(tokens, "tokens").payload(), tokens, received, true, stream);
+    }
+
+    private void dispatch(
+            Tensor tokens, @Nullable Quantized forwarded, Received received, boolean split, Stream stream) {
+        Require.nonNull(tokens, "tokens");
+        Require.nonNull(received, "received");
+        try {
+            beginMove(split ? "sendDispatch" : "dispatch", stream);
+            int batch = routing.unreadIds() == null ? batchOf(tokens, routing.batch()) : routing.batch();
+            shipping.load(tokens, forwarded, received, batch);
+            dispatch(received, split, stream);
+            endMove(Operation.DISPATCH, batch, split, stream);
+            if (split) {
+                awaitsComplete(received.tokens());
+                awaitsComplete(received.hasScales() ? received.quantized().scales() : null);
+                awaitsComplete(received, tokens, forwarded == null ? null : forwarded.scales());
+            }
+        } finally {
+            Lifetime.endCall();
+        }
+    }
+
+    @Override
+    public final void complete(Stream stream) {
+        try {
+            begin("complete", stream);
+            SplitCall send = parts.lane.pending().completable(routing.captureId());
+            if (send == null || send.handle != this) {
+                throw check.wrongState(
+                        "has nothing pending; it follows sendDispatch or sendCombine on the same handle");
+            }
+            check.open("the tensors given to the send", send.tensors);
+            finish(send, stream);
+            parts.lane.pending().completed(routing.captureId());
+            endMove(send.operation, send.batch, false, stream);
+        } finally {
+            Lifetime.endCall();
+        }
+    }
+
+    /** Opens a call that moves rows. */
+    final void beginMove(String call, Stream stream) {
+        begin(call, stream);
+        parts.lane.checkFree(call, routing.captureId());
+        checkRouted();
+    }
+
+    final void checkRouted() {
+        if (routing.batch() == RoutingState.NONE) {
+            throw check.wrongState("has no routing; call route first");
+        }
+    }
+
+    /** The B that this rank's own {@code rows} must have. If the host cannot know, the kernel checks theirs. */
+    final int batchOf(Tensor rows, int known) {
+        return routing.isInForeignGraph() && rows.dimensions() == 2 ? check.capacity(rows.size(0)) : known;
+    }
+
+    /** Closes a call that has launched an operation, or if it is {@code split} only the operation's send. */
+    final void endMove(Operation operation, int batch, boolean split, Stream stream) {
+        if (split) {
+            lastSend = routing.isCapturing() ? new SplitCall(this) : eagerSend;
+            lastSend.operation = operation;
+            lastSend.batch = batch;
+            lastSend.tensors.clear();
+            save(lastSend);
+            parts.lane.pending().sent(lastSend, routing.captureId());
+        } else if (census != null) {
+            census.enqueue(operation, batch, stream);
+        }
+        span.end(check.call(), team.rank(), batch);
+    }
+
+    /** After a send: names a tensor that {@link #complete} will touch. */
+    final void awaitsComplete(@Nullable Tensor tensor) {
+        if (tensor != null) {
+            lastSend.tensors.add(tensor);
+        }
+    }
+
+    /** Collective: tokens in a window, any scales, and what {@code withLabels} allocates beside them. */
+    final Received allocateReceived(
+            long[] rows, ScaleLayout scaleLayout, BiFunction<Tensor, Cleanup, Received> withLabels) {
+        Require.nonNull(scaleLayout, "scaleLayout");
+        checkOpen("allocateReceived");
+        RowFormat format = shipping.format();
+        try (Cleanup onFailure = new Cleanup()) {
+            Tensor tokens =
+                    onFailure.add(team.allocate(format.outputType(), shapeOf(rows, format.length())), Tensor::close);
+            Received received = team.collectives().together("allocateReceived", () -> {
+                Received plain = withLabels.apply(tokens, onFailure);
+                long[] shape = scaleLayout.shapeFor(format.scaleType(), shapeOf(rows, format.scales()));
+                return format.isScaled()
+                        ? plain.withScales(allocate(onFailure, format.scaleType(), shape), scaleLayout)
+                        : plain;
+            });
+            onFailure.transfer();
+            return received;
+        }
+    }
+
+    final Tensor allocateExpertRows(long... rows) {
+        checkOpen("allocateExpertOutput");
+        return team.allocate(
+                geometry.config().dtype(), shapeOf(rows, geometry.config().hidden()));
+    }
+
+    private static long[] shapeOf(long[] rows, int length) {
+        return LongStream.concat(Arrays.stream(rows), LongStream.of(length)).toArray();
+    }
+
+    final Tensor allocate(Cleanup owner, DType dtype, long... shape) {
+        return owner.add(team.device().allocate(dtype, shape), Tensor::close);
+    }
+
+    /** Opens a call, which ends with {@link Lifetime#endCall}. */
+    final void begin(String call, Stream stream) {
+        span = Trace.operation();
+        checkOpen(call);
+        check.begin(call, stream);
+        if (!lifetime.use()) {
+            checkOpen(call);
+            throw check.wrongState("needs the memory given to newHandle, which has been closed");
+        }
+        if (readmissions != parts.group.readmissions()) {
+            readmissions = parts.group.readmissions();
+            routing.forget();
+        }
+        routing.begin(((BackendStream) stream).captureId());
+    }
+
+    final void checkOpen(String call) {
+        parts.group.checkHealthy(call);
+        if (closed) {
+            throw new IllegalStateException("rank " + team.rank() + ": " + call + " needs an open handle");
+        }
+    }
+
+    @Override
+    public final void close() {
+        if (closed) {
+            return;
+        }
+        closed = true;
+        parts.lane.onClose(this);
+        if (routing.isInForeignGraph()) {
+            parts.group.handleMemory().retire(parts.memory);
+        }
+        lifetime.end();
+    }
+}

@@ -1,0 +1,189 @@
+package dev.shunt.ep.internal.handle;
+
+import dev.shunt.comm.internal.CommunicatorImpl;
+import dev.shunt.comm.internal.memory.WindowTable;
+import dev.shunt.device.DType;
+import dev.shunt.device.Stream;
+import dev.shunt.device.Tensor;
+import dev.shunt.device.internal.DenseTensor;
+import dev.shunt.device.internal.Trace;
+import dev.shunt.ep.Received;
+import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.kernels.internal.shape.Geometry;
+import dev.shunt.internal.Require;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.stream.LongStream;
+
+/** Checks the arguments of a step's calls. It allocates only when it throws. */
+final class CallChecker {
+    private static final long ABSENT = -1;
+    private static final int MOST_WRITTEN = 5;
+
+    private final CommunicatorImpl team;
+    private final Geometry geometry;
+    private final EpConfig config;
+
+    private String call = "";
+    private final List<Tensor> written = new ArrayList<>(MOST_WRITTEN);
+    private final List<String> writtenNames = new ArrayList<>(MOST_WRITTEN);
+
+    CallChecker(CommunicatorImpl team, Geometry geometry) {
+        this.team = team;
+        this.geometry = geometry;
+        config = geometry.config();
+    }
+
+    /** Names the call that the following checks are for. */
+    void begin(String name, Stream stream) {
+        call = name;
+        written.clear();
+        writtenNames.clear();
+        if (!team.device().drives(Require.nonNull(stream, "stream"))) {
+            throw refusal("needs an open stream of " + team.device());
+        }
+    }
+
+    /** Returns the number of tokens. */
+    int routing(Tensor ids, Tensor weights) {
+        if (ids.dimensions() != 2) {
+            throw refusal("needs ids of shape [tokens, " + config.topK() + "], but got " + ids);
+        }
+        long batch = ids.size(0);
+        capacity(batch);
+        tensor("ids", ids, idType("ids", ids), batch, config.topK(), ABSENT);
+        tensor("weights", weights, DType.FP32, batch, config.topK(), ABSENT);
+        return (int) batch;
+    }
+
+    /** This rank's own tokens, going out or coming home. */
+    void batch(String name, Tensor tokens, int batch) {
+        batch(name, tokens, batch, config.dtype(), config.hidden());
+    }
+
+    void batch(String name, Tensor tokens, int batch, DType dtype, int length) {
+        if (tokens.dimensions() == 2 && tokens.size(0) != batch) {
+            capacity(tokens.size(0));
+            throw refusal("got " + name + " of " + tokens.size(0) + " rows, but route was given " + batch
+                    + "; slice the tensor, or route again");
+        }
+        tensor(name, tokens, dtype, batch, length, ABSENT);
+    }
+
+    /** Checks that the tensors are those of this handle's algorithm and layout. */
+    void arrangement(Received received) {
+        if (received.layout() != geometry.layout()) {
+            throw refusal(
+                    "is on a handle of layout " + geometry.layout() + ", but got tensors for " + received.layout());
+        }
+        if (received.algorithm() != config.algorithm()) {
+            throw refusal("is on a " + config.algorithm() + " handle, but got tensors for " + received.algorithm()
+                    + "; use Received." + (geometry.isHighThroughput() ? "packed" : "expertMajor"));
+        }
+    }
+
+    /** With zero-copy {@code ON}, peers must be able to read an input. */
+    void lendable(String name, Tensor input) {
+        if (!geometry.stagesRows() && input.bytes() > 0 && team.windows().placeOf(input) == WindowTable.NO_PLACE) {
+            throw refusal("needs " + name + " to be in a window, since zero-copy is ON; use Communicator.allocate or"
+                    + " register, or ZeroCopy.AUTO");
+        }
+    }
+
+    void vector(String name, Tensor tensor, DType dtype, long length) {
+        tensor(name, tensor, dtype, length, ABSENT, ABSENT);
+    }
+
+    void matrix(String name, Tensor tensor, DType dtype, long rows, long columns) {
+        tensor(name, tensor, dtype, rows, columns, ABSENT);
+    }
+
+    /** For each tensor that a call writes. Refuses one that overlaps an earlier one of the same call. */
+    void written(String name, Tensor tensor) {
+        for (int i = 0; i < written.size(); i++) {
+            if (DenseTensor.of(tensor).overlaps(written.get(i))) {
+                throw refusal("writes " + writtenNames.get(i) + " and " + name + ", but they overlap; use two buffers");
+            }
+        }
+        written.add(tensor);
+        writtenNames.add(name);
+    }
+
+    /** After that, for each that it reads. */
+    void read(String name, Tensor tensor) {
+        for (int i = 0; i < written.size(); i++) {
+            if (DenseTensor.of(tensor).overlaps(written.get(i))) {
+                throw refusal("reads " + name + " while it writes " + writtenNames.get(i)
+                        + ", but they overlap; use two buffers");
+            }
+        }
+    }
+
+    void open(String name, List<Tensor> tensors) {
+        for (int i = 0; i < tensors.size(); i++) {
+            open(name, tensors.get(i));
+        }
+    }
+
+    void open(String name, Tensor tensor) {
+        if (!DenseTensor.of(tensor).use()) {
+            throw wrongState("needs " + name + ", which has been closed");
+        }
+    }
+
+    String call() {
+        return call;
+    }
+
+    IllegalStateException wrongState(String problem) {
+        return Trace.error(new IllegalStateException("rank " + team.rank() + ": " + call + " " + problem));
+    }
+
+    /** Returns its argument. */
+    int capacity(long tokens) {
+        if (tokens > geometry.maxTokens()) {
+            String owner = geometry.maxTokens() == config.maxTokens() ? "group" : "handle";
+            throw refusal("got " + tokens + " tokens, but the " + owner + " was created with maxTokens="
+                    + geometry.maxTokens() + "; raise it or split the batch");
+        }
+        return (int) tokens;
+    }
+
+    DType idType(String name, Tensor ids) {
+        if (ids.dtype() != DType.INT32 && ids.dtype() != DType.INT64) {
+            throw refusal("needs " + name + " to be INT32 or INT64, but got " + ids);
+        }
+        return ids.dtype();
+    }
+
+    void tensor(String name, Tensor tensor, DType dtype, long first, long second, long third) {
+        if (tensor.dtype() != dtype
+                || tensor.dimensions() > 3
+                || lengthOf(tensor, 0) != first
+                || lengthOf(tensor, 1) != second
+                || lengthOf(tensor, 2) != third) {
+            long[] shape = LongStream.of(first, second, third)
+                    .filter(length -> length != ABSENT)
+                    .toArray();
+            throw refusal("needs " + name + " to be " + dtype + Arrays.toString(shape) + ", but got " + tensor);
+        }
+        usable(name, tensor);
+    }
+
+    void usable(String name, Tensor tensor) {
+        open(name, tensor);
+        if (!DenseTensor.of(tensor).isReachedBy(team.device())) {
+            throw refusal("needs " + name + " to be in the memory of " + team.device() + ", but 0x"
+                    + Long.toHexString(tensor.address()) + " is not");
+        }
+    }
+
+    private static long lengthOf(Tensor tensor, int dimension) {
+        return dimension < tensor.dimensions() ? tensor.size(dimension) : ABSENT;
+    }
+
+    IllegalArgumentException refusal(String problem) {
+        return Trace.error(new IllegalArgumentException("rank " + team.rank() + ": " + call + " " + problem));
+    }
+}

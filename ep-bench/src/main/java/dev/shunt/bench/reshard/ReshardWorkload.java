@@ -1,0 +1,216 @@
+package dev.shunt.bench.reshard;
+
+import dev.shunt.checkpoint.internal.model.Model;
+import dev.shunt.checkpoint.internal.model.ModelTensor;
+import dev.shunt.checkpoint.internal.reshard.MeshPlacement;
+import dev.shunt.checkpoint.internal.reshard.Placements;
+import dev.shunt.checkpoint.internal.reshard.SystemConfig;
+import dev.shunt.checkpoint.internal.reshard.TensorReshard;
+import dev.shunt.cli.common.JsonLine;
+import dev.shunt.cli.option.Choice;
+import dev.shunt.comm.internal.CommunicatorImpl;
+import dev.shunt.device.DType;
+import dev.shunt.device.internal.DenseTensor;
+import dev.shunt.io.internal.safetensors.StoredType;
+import dev.shunt.quant.Recipe;
+import java.nio.file.Path;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Objects;
+import java.util.Optional;
+import java.util.stream.IntStream;
+import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.Option;
+
+/** The flags that say what {@code reshard_bench} moves: tensors of one shape, or a model. */
+public final class ReshardWorkload {
+    public static final String[] MESH_FLAGS = {
+        "--src-mesh-dims", "--dst-mesh-dims", "--src-shard-dim", "--dst-shard-dim", "--num-tensors"
+    };
+    public static final String[] MODEL_FLAGS = {"--model-config", "--system-config"};
+    public static final String[] TENSOR_FLAGS = {"--tensor-dims", "--dtype"};
+
+    private static final int MOST_TENSORS = 100_000;
+    private static final long SHARD_BYTES = 400;
+
+    @Option(
+            names = "--src-mesh-dims",
+            paramLabel = "REPLICAS,SHARDS",
+            split = ",",
+            hideParamSyntax = true,
+            description = "The source's ranks, which come first; 1,2 by default.")
+    private int[] sourceMesh = {1, 2};
+
+    @Option(
+            names = "--dst-mesh-dims",
+            paramLabel = "REPLICAS,SHARDS",
+            split = ",",
+            hideParamSyntax = true,
+            description = "The target's; 1,2 by default.")
+    private int[] targetMesh = {1, 2};
+
+    @Option(
+            names = "--src-shard-dim",
+            paramLabel = "N",
+            description = "The dimension that the source shards; 0 by default, -1 for none.")
+    private int sourceDimension;
+
+    @Option(
+            names = "--dst-shard-dim",
+            paramLabel = "N",
+            description = "The one that the target does; the last by default.")
+    private @Nullable Integer targetDimension;
+
+    @Option(
+            names = "--tensor-dims",
+            paramLabel = "N",
+            split = ",",
+            description = "The shape; 4096,4096 by default, or 16384,7168 with --quantize-only.")
+    private long @Nullable [] shape;
+
+    @Option(
+            names = "--dtype",
+            paramLabel = "TYPE",
+            converter = TypeNames.class,
+            description = "bf16 (the default), fp16, fp32, fp8e4m3, int64, uint8 and so on.")
+    private DType dtype = DType.BF16;
+
+    @Option(
+            names = "--num-tensors",
+            paramLabel = "N",
+            description = "How many such tensors the plan has; 1 by default.")
+    private int tensors = 1;
+
+    @Option(
+            names = "--model-config",
+            paramLabel = "FILE",
+            description = "Instead: each tensor's shape and dtype, by name; or a checkpoint, for its headers.")
+    private @Nullable Path modelFile;
+
+    @Option(
+            names = "--system-config",
+            paramLabel = "FILE",
+            description = "With that: a trainer's and a server's parallelism.")
+    private @Nullable Path systemFile;
+
+    /** What is moved, and between which ranks. */
+    public record Job(List<TensorReshard> journeys, int sourceRanks, int targetRanks) {
+        public int ranks() {
+            return sourceRanks + targetRanks;
+        }
+
+        /** At least what one rank takes to plan it. */
+        public long planningBytes() {
+            return SHARD_BYTES
+                    * journeys.stream()
+                            .mapToLong(journey ->
+                                    journey.source().ranks() + journey.target().ranks())
+                            .sum();
+        }
+
+        public long bytes() {
+            return journeys.stream()
+                    .mapToLong(journey -> journey.tensor().bytes())
+                    .sum();
+        }
+    }
+
+    public boolean namesAModel() {
+        return modelFile != null || systemFile != null;
+    }
+
+    public DType dtype() {
+        return dtype;
+    }
+
+    public long[] shape(long... otherwise) {
+        long[] chosen = Objects.requireNonNullElse(shape, otherwise);
+        if (DenseTensor.bytesOf(dtype, chosen) == 0) {
+            throw new IllegalArgumentException("--tensor-dims must all be from 1, but are " + Arrays.toString(chosen));
+        }
+        return chosen;
+    }
+
+    public Job job(Optional<Recipe> recipe, boolean dequantized) {
+        if ((modelFile == null) != (systemFile == null)) {
+            throw new IllegalArgumentException("--model-config and --system-config go together; give both");
+        }
+        Model model = modelFile == null ? alikeTensors() : Model.read(modelFile);
+        Placements placements = systemFile == null ? meshes() : new SystemConfig(systemFile, model);
+        List<TensorReshard> journeys = TensorReshard.of(model, placements, recipe, dequantized, name -> true);
+        if (recipe.isPresent()
+                && journeys.stream().allMatch(journey -> journey.recipe().isEmpty())) {
+            throw new IllegalArgumentException(
+                    "--recipe needs a bf16, fp16 or fp32 tensor of two or more dimensions, but there is none");
+        }
+        return new Job(journeys, placements.sourceRanks(), placements.targetRanks());
+    }
+
+    public void describe(JsonLine line) {
+        if (modelFile != null) {
+            line.with("model_config", modelFile.toString()).with("system_config", String.valueOf(systemFile));
+            return;
+        }
+        line.with("src_mesh_dims", sourceMesh)
+                .with("dst_mesh_dims", targetMesh)
+                .with("src_shard_dim", sourceDimension)
+                .with("dst_shard_dim", targetDimension())
+                .with("tensor_dims", usualShape())
+                .with("dtype", Choice.nameOf(dtype));
+    }
+
+    private long[] usualShape() {
+        return shape(4096, 4096);
+    }
+
+    private int targetDimension() {
+        return Objects.requireNonNullElse(targetDimension, usualShape().length - 1);
+    }
+
+    private Model alikeTensors() {
+        if (tensors < 1 || tensors > MOST_TENSORS) {
+            throw new IllegalArgumentException(
+                    "--num-tensors must be from 1 to " + MOST_TENSORS + ", but is " + tensors);
+        }
+        List<Long> lengths = Arrays.stream(usualShape()).boxed().toList();
+        return new Model(IntStream.range(0, tensors)
+                .mapToObj(index -> "tensor " + index)
+                .map(name -> new ModelTensor(name, StoredType.of(dtype), lengths, List.of(name)))
+                .toList());
+    }
+
+    private Placements meshes() {
+        MeshPlacement source = spreadOf("--src", 0, sourceMesh, sourceDimension);
+        MeshPlacement target = spreadOf("--dst", source.ranks(), targetMesh, targetDimension());
+        if (source.ranks() + target.ranks() > CommunicatorImpl.MAX_RANKS) {
+            throw new IllegalArgumentException(
+                    "the two meshes have more than " + CommunicatorImpl.MAX_RANKS + " ranks, the limit");
+        }
+        return Placements.uniform(source, target);
+    }
+
+    private MeshPlacement spreadOf(String flag, int firstRank, int[] mesh, int dimension) {
+        if (mesh.length > 2) {
+            throw new IllegalArgumentException(
+                    flag + "-mesh-dims is replicas, then shards, but has " + mesh.length + " numbers");
+        }
+        if (dimension < MeshPlacement.REPLICATE || dimension >= usualShape().length) {
+            throw new IllegalArgumentException(
+                    flag + "-shard-dim must be from -1 to " + (usualShape().length - 1) + ", but is " + dimension);
+        }
+        return new MeshPlacement(
+                firstRank,
+                List.of(mesh.length == 1 ? 1 : mesh[0], mesh[mesh.length - 1]),
+                List.of(MeshPlacement.REPLICATE, dimension));
+    }
+
+    static final class TypeNames extends Choice<DType> {
+        TypeNames() {
+            Arrays.stream(DType.values())
+                    .filter(type -> type != DType.FP4X2)
+                    .forEach(type -> add(type, Choice.nameOf(type)));
+            add(DType.E4M3, "fp8e4m3");
+            add(DType.E5M2, "fp8e5m2");
+        }
+    }
+}

@@ -1,0 +1,106 @@
+package dev.shunt.ep.kernels.internal.counters;
+
+import static java.util.Objects.requireNonNull;
+
+import dev.shunt.device.Stream;
+import dev.shunt.device.internal.Kernel;
+import dev.shunt.device.internal.KernelSource;
+import dev.shunt.device.internal.KernelSpec;
+import dev.shunt.device.internal.StructLayout;
+import dev.shunt.device.internal.host.HostMemory;
+import dev.shunt.ep.kernels.internal.args.Binding;
+import dev.shunt.ep.kernels.internal.args.CommonArguments;
+import dev.shunt.ep.kernels.internal.args.KeptRoutes;
+import dev.shunt.ep.kernels.internal.args.Route;
+import dev.shunt.ep.kernels.internal.host.HostStep;
+import dev.shunt.ep.kernels.internal.launch.KernelShape;
+import dev.shunt.ep.kernels.internal.shape.Geometry;
+import dev.shunt.ep.kernels.internal.shape.Operation;
+import java.nio.ByteBuffer;
+import java.util.EnumMap;
+import java.util.List;
+import java.util.Map;
+
+/** Launches {@code ep/census.cuh} for one handle. */
+public final class CountersKernel {
+    private static final StructLayout STRUCT = CommonArguments.startOf("shunt::ep::CensusArguments");
+    private static final int ROUTES = STRUCT.struct("routes", KeptRoutes.STRUCT);
+    private static final int LEDGER = STRUCT.int64("ledger");
+    private static final int SHOWN = STRUCT.int64("shown");
+    private static final int BYTES = STRUCT.int64("bytes");
+    private static final int FIRST_EXPERTS = STRUCT.int64("firstExperts");
+    private static final int ROWS = STRUCT.int64("rows");
+    private static final int LEDGER_WORDS = STRUCT.int32("ledgerWords");
+    private static final int BATCH = STRUCT.int32("batch");
+    private static final int WIRE_BYTES = STRUCT.int32("wireBytes");
+    private static final int COUNTS_ROWS = STRUCT.int32("countsRows");
+
+    private final Map<Operation, Integer> wireBytes = new EnumMap<>(Operation.class);
+    private final Kernel kernel;
+
+    /** Loads the kernel, so it belongs inside a collective. */
+    public CountersKernel(Binding binding, KeptRoutes routes, CounterBuffer ledger) {
+        Geometry geometry = binding.geometry();
+        List.of(Operation.values())
+                .forEach(operation ->
+                        wireBytes.put(operation, geometry.rowsOf(operation).wireBytes()));
+        KernelSpec spec = KernelShape.specOf(
+                binding, sourceOf(geometry.config().masking()), STRUCT, () -> new HostCensus(binding, routes, ledger));
+        kernel = binding.team().device().load(List.of(spec)).get(0);
+        CommonArguments.bind(kernel.arguments(), binding);
+        routes.writeTo(kernel.arguments(), ROUTES);
+        kernel.arguments()
+                .putLong(LEDGER, ledger.address)
+                .putLong(SHOWN, ledger.shown)
+                .putLong(BYTES, ledger.address + ledger.bytesOffset)
+                .putLong(FIRST_EXPERTS, ledger.address + ledger.firstExpertsOffset)
+                .putLong(ROWS, ledger.address + ledger.rowsOffset)
+                .putInt(LEDGER_WORDS, ledger.totalBytes / Long.BYTES);
+    }
+
+    public static KernelSource sourceOf(boolean masks) {
+        return new KernelSource("ep/census.cuh", "shunt::ep::census<" + masks + ">", STRUCT.facts());
+    }
+
+    /** Follows the last launch of an operation that moved rows. */
+    public void enqueue(Operation operation, int batch, Stream stream) {
+        kernel.arguments()
+                .putInt(BATCH, batch)
+                .putInt(WIRE_BYTES, requireNonNull(wireBytes.get(operation)))
+                .putInt(COUNTS_ROWS, operation == Operation.DISPATCH ? 1 : 0);
+        kernel.launch(1, stream);
+    }
+
+    private static final class HostCensus extends HostStep {
+        private final KeptRoutes routes;
+        private final CounterBuffer ledger;
+
+        HostCensus(Binding binding, KeptRoutes routes, CounterBuffer ledger) {
+            super(binding, binding.geometry().plainRows());
+            this.routes = routes;
+            this.ledger = ledger;
+        }
+
+        @Override
+        protected void run(ByteBuffer arguments) {
+            int entries = binding.watch().hasFailed() ? 0 : arguments.getInt(BATCH) * topK;
+            for (int entry = 0; entry < entries; entry++) {
+                int route = routes.at(entry);
+                if (route == Route.NONE || isAbsent(Route.rank(route))) {
+                    continue;
+                }
+                add(ledger.rowOffsetOf(route), arguments.getInt(COUNTS_ROWS));
+                if (Route.leads(route) && Route.rank(route) != rank) {
+                    add(ledger.bytesOffsetOf(Route.rank(route)), arguments.getInt(WIRE_BYTES));
+                }
+            }
+            for (long offset = 0; offset < ledger.totalBytes; offset += Long.BYTES) {
+                HostMemory.storeRelease(ledger.shown + offset, HostMemory.getLong(ledger.address + offset));
+            }
+        }
+
+        private void add(long offset, int amount) {
+            HostMemory.putLong(ledger.address + offset, HostMemory.getLong(ledger.address + offset) + amount);
+        }
+    }
+}

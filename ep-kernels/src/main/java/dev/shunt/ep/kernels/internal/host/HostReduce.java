@@ -1,0 +1,174 @@
+package dev.shunt.ep.kernels.internal.host;
+
+import dev.shunt.device.DType;
+import dev.shunt.device.internal.host.HostMemory;
+import dev.shunt.ep.kernels.internal.shape.RowFormat;
+import dev.shunt.quant.internal.RowCodec;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.util.Arrays;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Sums rows with combine's rounding, as {@code ep/reduce.cuh} and {@code ep/compressing_reduce.cuh} do. Name a row's
+ * terms, and then say where their sum goes.
+ */
+public final class HostReduce {
+    // Columns summed at a time: both sums stay in L1. A codec needs whole rows.
+    private static final int CHUNK = 2048;
+
+    private final DType dtype;
+    private final int hidden;
+    private final @Nullable RowCodec codec;
+    private final Columns elements;
+    private final ByteBuffer compressed;
+    private final long[] rows;
+    private final float[] weights;
+    private final Kind[] kinds;
+    private final float[] values;
+    private final Sum share;
+    private final Sum total;
+    private int terms;
+
+    private enum Kind {
+        PART,
+        LAST_PART,
+        SENT
+    }
+
+    public HostReduce(RowFormat format, int topK) {
+        dtype = format.inputType();
+        hidden = format.length();
+        codec = format.codec();
+        elements = dtype == DType.BF16 && codec == null ? new Bf16Planes(CHUNK) : new Columns.InOrder(dtype);
+        compressed = ByteBuffer.allocate(codec == null ? 0 : format.wireBytes()).order(ByteOrder.LITTLE_ENDIAN);
+        rows = new long[topK];
+        weights = new float[topK];
+        kinds = new Kind[topK];
+        values = new float[codec == null ? CHUNK : hidden];
+        share = new Sum(values.length);
+        total = new Sum(values.length);
+    }
+
+    /** A row of the experts' output. */
+    public void add(long row, float weight) {
+        rows[terms] = row;
+        weights[terms] = weight;
+        kinds[terms++] = Kind.PART;
+    }
+
+    public void endShare() {
+        kinds[terms - 1] = Kind.LAST_PART;
+    }
+
+    /** A whole share, or a node's sum, that is on the wire. */
+    public void addSent(long row) {
+        rows[terms] = row;
+        kinds[terms++] = Kind.SENT;
+    }
+
+    /** Forgets the terms that have been named. */
+    public void discard() {
+        terms = 0;
+    }
+
+    /** Puts the share that has not been ended on the wire. */
+    public void sendShare(long destination) {
+        finish(share, destination, codec);
+    }
+
+    /** Puts the sum of the shares on the wire. */
+    public void sendSum(long destination) {
+        finish(total, destination, codec);
+    }
+
+    /** Writes the sum of the shares as a token. */
+    public void sumInto(long destination) {
+        finish(total, destination, null);
+    }
+
+    private void finish(Sum sum, long destination, @Nullable RowCodec encoding) {
+        for (int first = 0; first < hidden; first += values.length) {
+            int columns = Math.min(values.length, hidden - first);
+            long offset = (long) first * dtype.bytes();
+            for (int term = 0; term < terms; term++) {
+                addTerm(term, offset, columns);
+            }
+            float[] result = sum.take();
+            if (encoding == null) {
+                elements.store(result, columns, destination + offset);
+            } else {
+                elements.round(result, columns);
+                encoding.encode(result, HostMemory.viewOf(destination), HostMemory.indexOf(destination));
+            }
+        }
+        terms = 0;
+    }
+
+    private void addTerm(int term, long offset, int columns) {
+        if (kinds[term] == Kind.SENT && codec != null) {
+            codec.decode(HostMemory.viewOf(rows[term]), HostMemory.indexOf(rows[term]), dtype, values);
+        } else {
+            elements.load(rows[term] + offset, values, columns);
+        }
+        if (kinds[term] == Kind.SENT) {
+            total.add(1, values, elements.widthOf(columns));
+            return;
+        }
+        share.add(weights[term], values, elements.widthOf(columns));
+        if (kinds[term] == Kind.LAST_PART) {
+            takeShare(columns);
+        }
+    }
+
+    private void takeShare(int columns) {
+        float[] rounded = share.take();
+        elements.round(rounded, columns);
+        if (codec != null) {
+            codec.encode(rounded, compressed, 0);
+            codec.decode(compressed, 0, dtype, rounded);
+        }
+        total.add(1, rounded, elements.widthOf(columns));
+    }
+
+    /** A weighted sum that starts from zero with no pass to clear it. */
+    private static final class Sum {
+        private final float[] values;
+        private boolean empty = true;
+
+        Sum(int width) {
+            values = new float[width];
+        }
+
+        void add(float weight, float[] term, int width) {
+            if (empty) {
+                start(weight, term, values, width);
+            } else {
+                accumulate(weight, term, values, width);
+            }
+            empty = false;
+        }
+
+        /** The next term starts a new sum. */
+        float[] take() {
+            if (empty) {
+                Arrays.fill(values, 0);
+            }
+            empty = true;
+            return values;
+        }
+
+        // Not a product: adding to zero turns -0 into 0.
+        private static void start(float weight, float[] term, float[] sums, int width) {
+            for (int i = 0; i < width; i++) {
+                sums[i] = Math.fma(weight, term[i], 0);
+            }
+        }
+
+        private static void accumulate(float weight, float[] term, float[] sums, int width) {
+            for (int i = 0; i < width; i++) {
+                sums[i] = Math.fma(weight, term[i], sums[i]);
+            }
+        }
+    }
+}

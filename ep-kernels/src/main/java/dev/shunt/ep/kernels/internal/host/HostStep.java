@@ -1,0 +1,86 @@
+package dev.shunt.ep.kernels.internal.host;
+
+import dev.shunt.ep.kernels.internal.args.Binding;
+import dev.shunt.ep.kernels.internal.args.CommonArguments;
+import dev.shunt.ep.kernels.internal.args.TransferFlags;
+import dev.shunt.ep.kernels.internal.shape.Geometry;
+import dev.shunt.ep.kernels.internal.shape.RowFormat;
+import java.nio.ByteBuffer;
+import java.util.function.Consumer;
+
+/** A host kernel's view of its lane in one operation. The device half is {@code ep/step.cuh}. */
+public abstract class HostStep implements Consumer<ByteBuffer> {
+    protected final Binding binding;
+    protected final Geometry geometry;
+    protected final int rank;
+    protected final int topK;
+    protected final int rowBytes;
+    protected final int wireBytes;
+    private final boolean forwards;
+
+    // Of the operation in progress.
+    protected long note;
+    protected int operation;
+    protected long epoch;
+    protected boolean sends;
+    protected boolean completes;
+
+    protected HostStep(Binding binding, RowFormat format) {
+        this.binding = binding;
+        geometry = binding.geometry();
+        rank = binding.team().rank();
+        topK = geometry.topK();
+        rowBytes = geometry.rowBytes();
+        wireBytes = format.wireBytes();
+        forwards = format.forwards();
+    }
+
+    protected abstract void run(ByteBuffer arguments);
+
+    @Override
+    public final void accept(ByteBuffer arguments) {
+        sends = (arguments.getInt(CommonArguments.PHASES) & CommonArguments.SEND) != 0;
+        completes = (arguments.getInt(CommonArguments.PHASES) & CommonArguments.COMPLETE) != 0;
+        note = arguments.getLong(CommonArguments.NOTE);
+        operation = arguments.getInt(CommonArguments.OPERATION);
+        epoch = binding.signals().epoch() + (sends ? 1 : 0);
+        binding.signals().pairHalves(operation, sends, arguments.getLong(CommonArguments.SPLIT_TAG));
+        run(arguments);
+    }
+
+    /** Of a rank that is ready. */
+    protected final long noteFrom(int source) {
+        if (source == rank) {
+            return note;
+        }
+        return isFar(source) ? TransferFlags.STAGED : binding.signals().noteFrom(source, epoch);
+    }
+
+    protected final long staged(int owner, long offset) {
+        binding.watch().probe().working();
+        return binding.segment().addressOf(owner) + (epoch & 1) * binding.segmentHalfBytes() + offset;
+    }
+
+    protected final long resolve(int owner, long place) {
+        binding.watch().probe().working();
+        return binding.team().windows().resolve(owner, place);
+    }
+
+    /** The scales that go with the tokens of a peer that lends them, if there are any. */
+    protected final long lentScales(int owner) {
+        return forwards ? resolve(owner, binding.signals().offerFrom(owner, epoch)) : 0;
+    }
+
+    protected final boolean isFar(int peer) {
+        return binding.signals().isFar(peer);
+    }
+
+    protected final boolean isAbsent(int peer) {
+        return binding.signals().isAbsent(peer);
+    }
+
+    /** The {@code index}th 32-bit value from an address. */
+    protected static long entry(long first, long index) {
+        return first + index * Integer.BYTES;
+    }
+}

@@ -1,0 +1,82 @@
+package dev.shunt.ep.kernels.internal.launch;
+
+import dev.shunt.comm.internal.memory.WindowTable;
+import dev.shunt.comm.internal.net.Ring;
+import dev.shunt.comm.internal.signal.Signals;
+import dev.shunt.device.DType;
+import dev.shunt.device.internal.KernelSource;
+import dev.shunt.device.internal.KernelSource.Fact;
+import dev.shunt.device.internal.KernelSpec;
+import dev.shunt.device.internal.StructLayout;
+import dev.shunt.ep.config.internal.Limit;
+import dev.shunt.ep.kernels.internal.args.Binding;
+import dev.shunt.ep.kernels.internal.args.CommonArguments;
+import dev.shunt.ep.kernels.internal.args.Route;
+import dev.shunt.ep.kernels.internal.args.TransferFlags;
+import dev.shunt.ep.kernels.internal.shape.Geometry;
+import dev.shunt.ep.kernels.internal.shape.RowFormat;
+import java.nio.ByteBuffer;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.function.Consumer;
+import java.util.function.Supplier;
+
+/** What an EP kernel is compiled for. The device half is {@code ep/shape.cuh}. */
+public record KernelShape(RowFormat rows, int topK, boolean expertMajor, boolean anyFar) {
+    static final int BLOCKS_PER_SM = 2;
+
+    private static final int THREADS = 512;
+
+    public static KernelShape of(Geometry geometry, RowFormat rows) {
+        return new KernelShape(rows, geometry.topK(), geometry.isExpertMajor(), geometry.nodes() > 1);
+    }
+
+    /** The most words that {@code ep/tally.cuh} has for the bitmap of each of this many buckets. */
+    public static int tallyWordsFor(int buckets) {
+        return (int) (2 * Limit.BUCKETS.most() / buckets - 1);
+    }
+
+    public static KernelSpec specOf(
+            Binding binding, KernelSource source, StructLayout arguments, Supplier<Consumer<ByteBuffer>> twin) {
+        return new KernelSpec(source, THREADS, true, arguments.bytes(), () -> binding.watch()
+                .gate()
+                .around(twin.get()));
+    }
+
+    /** For a kernel that never touches a row, so that all types and hidden sizes share its binary. */
+    public KernelShape withoutRows() {
+        return new KernelShape(RowFormat.plain(DType.FP32, 1), topK, expertMajor, anyFar);
+    }
+
+    public String cppName() {
+        return "shunt::ep::Shape<" + rows.cppName() + ", " + topK + ", shunt::ep::Layout::"
+                + (expertMajor ? "kExpertMajor" : "kRankMajor") + ", " + anyFar + ">";
+    }
+
+    /** The kernel {@code shunt::FOLDER::NAME}, which is in {@code FOLDER/NAME.cuh}. */
+    public KernelSource sourceOf(String folder, String name, StructLayout arguments, List<Fact> ownFacts) {
+        return sourceOf(folder, name, cppName(), arguments, ownFacts);
+    }
+
+    /** The same, for a C++ type that extends this shape. */
+    public KernelSource sourceOf(
+            String folder, String name, String shape, StructLayout arguments, List<Fact> ownFacts) {
+        List<Fact> facts = new ArrayList<>(arguments.facts());
+        List.of(
+                        ownFacts,
+                        CommonArguments.FACTS,
+                        TransferFlags.FACTS,
+                        Route.FACTS,
+                        Ring.FACTS,
+                        Signals.FACTS,
+                        WindowTable.FACTS)
+                .forEach(facts::addAll);
+        facts.add(new Fact(rows.cppName() + "::kWireBytes", rows.wireBytes()));
+        facts.add(new Fact("shunt::kThreads", THREADS));
+        facts.add(new Fact("shunt::kBlocksPerSm", BLOCKS_PER_SM));
+        facts.add(new Fact("shunt::ep::kMaxRanks", Limit.RANKS.most()));
+        facts.add(new Fact("shunt::ep::kMaxBuckets", Limit.BUCKETS.most()));
+        return new KernelSource(
+                folder + "/" + name + ".cuh", "shunt::" + folder + "::" + name + "<" + shape + ">", facts);
+    }
+}

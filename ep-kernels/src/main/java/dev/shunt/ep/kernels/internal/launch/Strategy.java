@@ -1,0 +1,120 @@
+package dev.shunt.ep.kernels.internal.launch;
+
+import dev.shunt.comm.internal.bootstrap.Topology;
+import dev.shunt.comm.internal.memory.WindowTable;
+import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.Sizes;
+import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.Layout;
+import dev.shunt.ep.config.Transfer;
+import dev.shunt.ep.config.ZeroCopy;
+import dev.shunt.ep.kernels.internal.args.TransferFlags;
+import dev.shunt.ep.kernels.internal.shape.Geometry;
+
+/**
+ * How one rank runs a handle's operations. Ranks need not agree: each tells the others what it did.
+ *
+ * @param blocks the size of the grid
+ * @param readsWell whether reading from near peers is about as fast as writing to them
+ * @param zeroCopy the group's choice, or {@code OFF} where the ranks cannot have it
+ * @param lendingPays whether peers that read the experts' output move hardly more over a link than staging would
+ */
+public record Strategy(Geometry geometry, int blocks, boolean readsWell, ZeroCopy zeroCopy, boolean lendingPays) {
+    // Lending saves a pass over the rows, which is worth about this many more bytes on the link.
+    private static final double LENDING_ALLOWANCE = 1.1;
+
+    // A block with less than this to move only adds to the cost of signalling.
+    private static final int LEAST_BLOCK_BYTES = 1024;
+
+    public static Strategy choose(Geometry geometry, Topology topology, Backend backend) {
+        return new Strategy(
+                geometry,
+                backend.isCuda() ? blocks(geometry, backend.processors(), topology.ranksOnDevice()) : 1,
+                topology.readsWell(),
+                (topology.anyFar() && !geometry.isHighThroughput())
+                                || geometry.config().masking()
+                        ? ZeroCopy.OFF
+                        : geometry.config().zeroCopy(),
+                topology.oneDevice()
+                        || lentRowsPerStagedRow(geometry) * geometry.rowBytes()
+                                <= LENDING_ALLOWANCE * geometry.combineRows().wireBytes());
+    }
+
+    /** Whether a row for each slot of the output puts hardly more on a link than a row for each rank. */
+    public static boolean directPays(Geometry geometry, Topology topology) {
+        return topology.oneDevice() || lentRowsPerStagedRow(geometry) <= LENDING_ALLOWANCE;
+    }
+
+    /** What dispatch tells its peers, given the place of its tokens. A split one's rows are to move at once. */
+    public long dispatchNote(long place, boolean split) {
+        Transfer transfer = geometry.config().transfer();
+        if (lends(place, !split && transfer != Transfer.PUSH)) {
+            return lent(place);
+        }
+        boolean pushes = transfer == Transfer.PUSH
+                || (transfer == Transfer.AUTO
+                        && (split || !readsWell || geometry.config().masking()));
+        return TransferFlags.STAGED
+                | (pushes ? TransferFlags.PUSHED : 0)
+                | (!split && writesOutputs() ? TransferFlags.DIRECT : 0);
+    }
+
+    /** What dispatch lets its peers write, given the place of its output. */
+    public long offer(long place) {
+        return writesOutputs() ? place : WindowTable.NO_PLACE;
+    }
+
+    /** What combine tells its peers, given the place of the experts' output. */
+    public long combineNote(long place, boolean split) {
+        return lends(place, !split && lendingPays) ? lent(place) : TransferFlags.STAGED;
+    }
+
+    private boolean lends(long place, boolean worthwhile) {
+        return zeroCopy == ZeroCopy.ON
+                || (zeroCopy == ZeroCopy.AUTO && readsWell && worthwhile && place != WindowTable.NO_PLACE);
+    }
+
+    // An empty tensor needs no window: any place will do for it.
+    private static long lent(long place) {
+        return place == WindowTable.NO_PLACE ? 0 : place;
+    }
+
+    // Elsewhere a token would cross once for each of its experts, or wait a trip to learn where to; and scales
+    // would need a second offer.
+    private boolean writesOutputs() {
+        return zeroCopy == ZeroCopy.AUTO
+                && geometry.layout() == Layout.FLAT
+                && geometry.handle().dispatchRecipe().isEmpty()
+                && geometry.handle().forwarding().isEmpty()
+                && geometry.config().transfer() != Transfer.PULL;
+    }
+
+    /** Blocks wait for peers, so the grids of all lanes of all ranks on the GPU must fit on it together. */
+    static int blocks(Geometry geometry, int processors, int ranksOnDevice) {
+        EpConfig config = geometry.config();
+        int share = processors / ranksOnDevice;
+        int resident = Math.min(share, share * KernelShape.BLOCKS_PER_SM / config.lanes());
+        if (resident == 0) {
+            throw new IllegalArgumentException(ranksOnDevice + " ranks with " + config.lanes()
+                    + " lanes each do not fit on a GPU of " + processors + " SMs; use fewer ranks or lanes");
+        }
+        long bytes = (long) geometry.ranks() * geometry.maxTokens() * geometry.rowBytes();
+        return (int)
+                Math.min(Math.min(resident, config.maxSms().orElse(resident)), Sizes.ceilDiv(bytes, LEAST_BLOCK_BYTES));
+    }
+
+    /** With even routing: a lent output is read once for each expert of a token, and a staged one once a rank. */
+    static double lentRowsPerStagedRow(Geometry geometry) {
+        if (!geometry.isExpertMajor()) {
+            return 1;
+        }
+        int experts = geometry.config().experts();
+        int topK = Math.min(geometry.topK(), experts);
+        double perRank = Math.max(1, (double) experts / geometry.ranks());
+        double missesRank = 1;
+        for (int chosen = 0; chosen < topK; chosen++) {
+            missesRank *= Math.max(0, 1 - perRank / (experts - chosen));
+        }
+        return topK * perRank / experts / (1 - missesRank);
+    }
+}

@@ -1,0 +1,62 @@
+package dev.shunt.test.harness.ep;
+
+import dev.shunt.device.DType;
+import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.Forwarding;
+import dev.shunt.ep.config.HandleConfig;
+import dev.shunt.quant.Recipe;
+import dev.shunt.test.harness.quant.Recipes;
+import dev.shunt.test.reference.BlockRecipe;
+import dev.shunt.test.reference.DispatchPayload;
+
+/**
+ * What a step dispatches: the types and widths of its tensors, and their contents.
+ *
+ * @param scaleType that of the delivered scales
+ * @param scales of a delivered row; 0 for none
+ * @param forwarded whether the scales are sent too
+ */
+record DispatchInputs(
+        DispatchPayload freight,
+        DType sentType,
+        DType deliveredType,
+        int length,
+        DType scaleType,
+        int scales,
+        boolean forwarded) {
+    static DispatchInputs plain(EpConfig config) {
+        DType dtype = config.dtype();
+        DispatchPayload freight = DispatchPayload.verbatim(config.hidden() * dtype.bytes(), 0);
+        return new DispatchInputs(freight, dtype, dtype, config.hidden(), DType.FP32, 0, false);
+    }
+
+    static DispatchInputs of(EpConfig config, HandleConfig handle) {
+        return handle.dispatchRecipe()
+                .map(recipe -> quantized(config, recipe))
+                .or(() -> handle.forwarding().map(tokens -> forwarded(config, tokens)))
+                .orElse(plain(config));
+    }
+
+    private static DispatchInputs quantized(EpConfig config, Recipe recipe) {
+        int hidden = config.hidden();
+        BlockRecipe blocks = Recipes.of(recipe);
+        DispatchPayload freight = DispatchPayload.quantized(Recipes.elementOf(config.dtype()), hidden, blocks);
+        return new DispatchInputs(
+                freight, config.dtype(), DType.E4M3, hidden, recipe.scaleType(), blocks.scalesAcross(hidden), false);
+    }
+
+    private static DispatchInputs forwarded(EpConfig config, Forwarding tokens) {
+        DType type = tokens.payloadType();
+        int length = type == DType.FP4X2 ? config.hidden() / 2 : config.hidden();
+        int scales = tokens.scalesPerToken();
+        DispatchPayload freight = DispatchPayload.verbatim(
+                length * type.bytes(), scales * tokens.scaleType().bytes());
+        return new DispatchInputs(freight, type, type, length, tokens.scaleType(), scales, true);
+    }
+
+    /** What padding holds. */
+    DispatchPayload.Parcel zeros() {
+        return new DispatchPayload.Parcel(
+                new byte[length * deliveredType.bytes()], new byte[scales * scaleType.bytes()]);
+    }
+}

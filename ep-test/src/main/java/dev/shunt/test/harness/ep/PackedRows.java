@@ -1,0 +1,199 @@
+package dev.shunt.test.harness.ep;
+
+import dev.shunt.device.DType;
+import dev.shunt.device.Tensor;
+import dev.shunt.ep.Received;
+import dev.shunt.ep.RowCounts;
+import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.HandleConfig;
+import dev.shunt.ep.internal.handle.AbstractHandle;
+import dev.shunt.test.harness.check.Expect;
+import dev.shunt.test.harness.check.GuardedTensor;
+import dev.shunt.test.harness.quant.Recipes;
+import dev.shunt.test.reference.Batch;
+import dev.shunt.test.reference.Packed;
+import dev.shunt.test.reference.Reference;
+import dev.shunt.test.reference.Reference.Choice;
+import dev.shunt.test.reference.Reference.Row;
+import dev.shunt.test.reference.SumOrder;
+import java.nio.ByteBuffer;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.Collections;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Optional;
+import java.util.Set;
+
+/** High throughput's side of the experts: one run of rows, sized for the capacity or exactly for each batch. */
+final class PackedRows implements ExpertSide {
+    private final GroupFixture rig;
+    private final Usage usage;
+    private final Encoder encoder;
+    private final Reference reference;
+    private final AbstractHandle handle;
+    private final HandleConfig config;
+    private final int rank;
+    private Buffers buffers;
+    private Packed packed = Packed.of(List.of(), 1, 0);
+    private Set<Row> dropped = Set.of();
+
+    private record Buffers(
+            GuardedRows tokens,
+            GuardedTensor expertOutput,
+            GuardedTensor ids,
+            GuardedTensor weights,
+            Received received) {
+        List<GuardedTensor> all() {
+            List<GuardedTensor> all = new ArrayList<>(tokens.both());
+            all.addAll(List.of(expertOutput, ids, weights));
+            return all;
+        }
+    }
+
+    PackedRows(GroupFixture rig, Usage usage, Encoder encoder, AbstractHandle handle) {
+        this.rig = rig;
+        this.usage = usage;
+        this.encoder = encoder;
+        this.handle = handle;
+        reference = encoder.reference();
+        config = handle.geometry().handle();
+        rank = rig.communicator().rank();
+        buffers = allocate(usage.exact() ? 0 : handle.geometry().capacity(rank));
+    }
+
+    private Buffers allocate(long rows) {
+        EpConfig group = rig.group().config();
+        boolean inWindow = usage.expertsInWindow();
+        GuardedRows tokens = GuardedRows.toReceive(
+                rig.sharedAllocator(usage, inWindow),
+                rig.sharedAllocator(usage, inWindow),
+                encoder.shipment(),
+                usage.scaleLayout(),
+                rows);
+        GuardedTensor output = rig.allocateShared("expertOutput", usage, inWindow, group.dtype(), rows, group.hidden());
+        boolean expertMajor = reference.expertMajor();
+        long[] entries = expertMajor ? new long[] {rows} : new long[] {rows, group.topK()};
+        GuardedTensor ids = rig.allocate("received ids", usage, usage.idType(), expertMajor ? new long[1] : entries);
+        GuardedTensor weights = rig.allocate("received weights", usage, DType.FP32, entries);
+        Received received = expertMajor
+                ? Received.packed(tokens.rows(), weights.tensor())
+                : Received.flat(tokens.rows(), ids.tensor(), weights.tensor());
+        return new Buffers(tokens, output, ids, weights, tokens.withScales(received));
+    }
+
+    /** Collective, if the rows are allocated exactly. */
+    @Override
+    public void load(Batch batch) {
+        packed = pack(batch, rank);
+        dropped = new HashSet<>();
+        for (int other = 0; other < reference.ranks() && config.capacity().isPresent(); other++) {
+            dropped.addAll(pack(batch, other).dropped());
+        }
+        if (usage.exact()) {
+            buffers.all().forEach(GuardedTensor::close);
+            buffers = allocate(rows());
+        }
+        buffers.all().forEach(GuardedTensor::poison);
+    }
+
+    @Override
+    public void writeExpertOutput() {
+        buffers.expertOutput.writeRows(0, slots().size(), slot -> slots().get(slot)
+                .map(encoder::outputFor)
+                .orElseGet(this::junk));
+    }
+
+    private Packed pack(Batch batch, int receiver) {
+        return Packed.of(
+                reference.dispatch(batch, receiver),
+                config.alignment(),
+                config.capacity().orElse(Integer.MAX_VALUE));
+    }
+
+    // An expert's output for padding must not matter.
+    private byte[] junk() {
+        byte[] nans = new byte[reference.hidden() * reference.element().bytes()];
+        Arrays.fill(nans, (byte) -1);
+        return nans;
+    }
+
+    @Override
+    public Received received() {
+        return buffers.received;
+    }
+
+    @Override
+    public GuardedTensor expertOutput() {
+        return buffers.expertOutput;
+    }
+
+    @Override
+    public long rows() {
+        return packed.slots().size();
+    }
+
+    List<Optional<Row>> slots() {
+        return packed.slots();
+    }
+
+    @Override
+    public SumOrder summing() {
+        return new SumOrder(rig.nodeOfRank(), config.weightsInCombine(), dropped, Recipes.of(config.combineFormat()));
+    }
+
+    @Override
+    public void checkDispatch() {
+        checkCounts();
+        checkRows();
+        if (reference.expertMajor()) {
+            List<float[]> weights = slots().stream()
+                    .map(slot -> new float[] {
+                        slot.map(row -> reference.weightOf(rank, row)).orElse(0f)
+                    })
+                    .toList();
+            buffers.weights.expectAll(encoder.weights(weights));
+        } else {
+            List<Optional<Row>> slots = new ArrayList<>(slots());
+            slots.addAll(Collections.nCopies((int) (buffers.tokens.rows().size(0) - rows()), Optional.empty()));
+            encoder.expectLabels(buffers.ids, buffers.weights, rank, slots);
+        }
+    }
+
+    /** What a backward dispatch leaves: rows, and no ids or weights. */
+    void checkRowsAlone() {
+        checkRows();
+        List.of(buffers.ids, buffers.weights).forEach(labels -> labels.expectAll(ByteBuffer.allocate(0)));
+    }
+
+    private void checkRows() {
+        DispatchInputs shipment = encoder.shipment();
+        buffers.tokens.expect(
+                0, slots(), slot -> slot.map(row -> shipment.freight().delivered(row.token()))
+                        .orElseGet(shipment::zeros));
+        buffers.all().forEach(GuardedTensor::expectGuardsIntact);
+    }
+
+    private void checkCounts() {
+        RowCounts counts = handle.counts();
+        expect(counts.total(), List.of(packed.total()), "the total");
+        if (reference.expertMajor()) {
+            expect(counts.expertCounts(), packed.counts(), "expertCounts");
+            expect(counts.paddedCounts(), packed.paddedCounts(), "paddedCounts");
+            expect(counts.offsets(), packed.offsets(), "offsets");
+            return;
+        }
+        List<Integer> chosen = slots().stream()
+                .flatMap(slot -> reference.choicesOn(rank, slot.orElseThrow().token()).stream())
+                .map(Choice::expert)
+                .toList();
+        List<Integer> ofEach = reference.expertsOn(rank).stream()
+                .map(expert -> Collections.frequency(chosen, expert))
+                .toList();
+        expect(counts.expertCounts(), ofEach, "expertCounts");
+    }
+
+    private void expect(Tensor tensor, List<Integer> expected, String name) {
+        Expect.equal(rig.readIntegers(tensor), expected, "rank " + rank + ": " + name);
+    }
+}

@@ -1,0 +1,30 @@
+package dev.shunt.test.harness.quant;
+
+import dev.shunt.device.DType;
+import dev.shunt.ep.config.CombineFormat;
+import dev.shunt.quant.Recipe;
+import dev.shunt.test.reference.BlockRecipe;
+import dev.shunt.test.reference.Compression;
+import dev.shunt.test.reference.Element;
+
+/** The reference's names for the library's settings. */
+public final class Recipes {
+    private Recipes() {}
+
+    public static Element elementOf(DType dtype) {
+        return Element.valueOf(dtype.name());
+    }
+
+    /** Whatever dimension it lies along. */
+    public static BlockRecipe of(Recipe recipe) {
+        BlockRecipe.Scale scale = recipe.roundsScales() ? BlockRecipe.Scale.POWER_OF_TWO : BlockRecipe.Scale.EXACT;
+        return new BlockRecipe(
+                recipe.blockRows(),
+                recipe.blockColumns(),
+                recipe.scaleType() == DType.E8M0 ? BlockRecipe.Scale.E8M0 : scale);
+    }
+
+    public static Compression of(CombineFormat format) {
+        return format == CombineFormat.PLAIN ? Compression.NONE : Compression.valueOf(format.name());
+    }
+}

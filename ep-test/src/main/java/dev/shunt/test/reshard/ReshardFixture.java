@@ -1,0 +1,189 @@
+package dev.shunt.test.reshard;
+
+import dev.shunt.comm.Communicator;
+import dev.shunt.device.DType;
+import dev.shunt.device.Stream;
+import dev.shunt.device.Tensor;
+import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.Cleanup;
+import dev.shunt.device.internal.Sizes;
+import dev.shunt.reshard.ReshardPlan;
+import dev.shunt.reshard.Resharder;
+import dev.shunt.reshard.Shard;
+import dev.shunt.test.harness.check.GuardedAllocator;
+import dev.shunt.test.harness.check.GuardedTensor;
+import java.util.List;
+import java.util.Optional;
+import java.util.concurrent.atomic.AtomicLong;
+import java.util.function.Consumer;
+import java.util.function.LongFunction;
+
+/** One rank's guarded memory for some entries: load the sources, run a reshard, and check every byte. */
+public final class ReshardFixture implements AutoCloseable {
+    private static final int ROOM_FOR_GUARDS = 2048;
+
+    private final Cleanup cleanup = new Cleanup();
+    private final Communicator communicator;
+    private final Stream stream;
+    private final List<ReshardEntry> errands;
+    private final List<Optional<GuardedShard>> sources;
+    private final List<Optional<GuardedShard>> targets;
+
+    /** Where a rank's tensors are. It never shows in the result, and ranks may differ. */
+    public record Memory(boolean sourcesInWindow, boolean targetsInWindow, boolean misaligned) {
+        public static final Memory PLAIN = new Memory(false, false, false);
+        public static final Memory WINDOWS = new Memory(true, true, false);
+    }
+
+    /** Collective. */
+    public ReshardFixture(Communicator communicator, List<ReshardEntry> errands, Memory memory) {
+        this.communicator = communicator;
+        this.errands = errands;
+        stream = cleanup.add(communicator.device().newStream(), Stream::close);
+        sources = endsOf(false, memory.sourcesInWindow, memory.misaligned);
+        targets = endsOf(true, memory.targetsInWindow, memory.misaligned);
+    }
+
+    private List<Optional<GuardedShard>> endsOf(boolean isTarget, boolean inWindow, boolean misaligned) {
+        int rank = communicator.rank();
+        long bytes = errands.stream()
+                .mapToLong(errand -> errand.bytesOn(rank, isTarget) + ROOM_FOR_GUARDS)
+                .sum();
+        Tensor window = cleanup.add(communicator.allocate(DType.UINT8, inWindow ? bytes : 0), Tensor::close);
+        Tensor arena =
+                inWindow ? window : cleanup.add(communicator.device().allocate(DType.UINT8, bytes), Tensor::close);
+        AtomicLong used = new AtomicLong();
+        LongFunction<Tensor> take = size -> {
+            long first = used.getAndAdd(Sizes.roundUp(size, Backend.ALIGNMENT));
+            return arena.slice(first, first + size);
+        };
+        GuardedAllocator allocator = (name, dtype, shape) ->
+                new GuardedTensor("rank " + rank + ": " + name, take, misaligned, stream, dtype, shape);
+        return errands.stream()
+                .map(errand -> (isTarget ? errand.target() : errand.source())
+                        .on(rank)
+                        .map(local -> new GuardedShard(errand, local, isTarget, allocator)))
+                .toList();
+    }
+
+    public Stream stream() {
+        return stream;
+    }
+
+    public Shard source(int index) {
+        return sources.get(index).map(GuardedShard::shard).orElse(Shard.NONE);
+    }
+
+    public Shard target(int index) {
+        return targets.get(index).map(GuardedShard::shard).orElse(Shard.NONE);
+    }
+
+    /** With the entries that this rank has a part in. */
+    public ReshardPlan.Builder plan(Resharder resharder) {
+        ReshardPlan.Builder plan = resharder.plan();
+        for (int index = 0; index < errands.size(); index++) {
+            ReshardEntry errand = errands.get(index);
+            if (sources.get(index).isEmpty() && targets.get(index).isEmpty()) {
+                continue;
+            }
+            if (errand.recipe().isEmpty()) {
+                plan.add(errand.name(), source(index), target(index));
+            } else if (errand.scaled()) {
+                plan.addScaled(
+                        errand.name(),
+                        source(index),
+                        target(index),
+                        errand.recipe().get());
+            } else {
+                plan.add(
+                        errand.name(),
+                        source(index),
+                        target(index),
+                        errand.recipe().get());
+            }
+        }
+        return plan;
+    }
+
+    /** Makes a one-shot call for one entry. */
+    public void callOnce(Resharder resharder, int index, Stream on) {
+        ReshardEntry errand = errands.get(index);
+        if (errand.recipe().isEmpty()) {
+            resharder.reshard(source(index), target(index), on);
+        } else if (errand.scaled()) {
+            resharder.reshardScaled(
+                    source(index), target(index), errand.recipe().get(), on);
+        } else {
+            resharder.reshardQuantized(
+                    source(index), target(index), errand.recipe().get(), on);
+        }
+    }
+
+    /** Loads, runs and checks. */
+    public void run(Resharder resharder, ReshardPlan plan, long seed) {
+        load(seed);
+        plan.run(stream);
+        check(resharder, seed);
+    }
+
+    /** Poisons everything, and writes the sources. Blocks until that is done. */
+    public void load(long seed) {
+        forEach(targets, GuardedShard::poison);
+        forEach(sources, GuardedShard::poison);
+        forEach(sources, end -> end.load(seed));
+        stream.synchronize();
+    }
+
+    /** Collective: the same as loading, running and checking targets, but no rank waits long for a busier one. */
+    public void runInStep(Resharder resharder, ReshardPlan plan, long seed) {
+        forEach(targets, GuardedShard::poison);
+        forEach(sources, GuardedShard::poison);
+        inStep(sources, end -> end.load(seed));
+        plan.run(stream);
+        stream.synchronize();
+        resharder.checkErrors();
+        inStep(targets, end -> end.expectResult(seed));
+    }
+
+    private void inStep(List<Optional<GuardedShard>> ends, Consumer<GuardedShard> action) {
+        for (Optional<GuardedShard> end : ends) {
+            end.ifPresent(action);
+            communicator.barrier();
+        }
+    }
+
+    /** For timing: much faster than loading, and not to be checked. */
+    public void fillSourcesAtRandom() {
+        forEach(sources, end -> end.fillAtRandom(stream));
+    }
+
+    /** Enqueues the overwriting of the sources, as a caller that reuses them would. */
+    public void scribbleOnSources() {
+        forEach(sources, GuardedShard::poison);
+    }
+
+    /** Waits for the stream, and checks errors, the targets, and that the sources are as they were. */
+    public void check(Resharder resharder, long seed) {
+        checkTargets(resharder, seed);
+        forEach(sources, end -> end.expectCopy(seed));
+    }
+
+    public void checkTargets(Resharder resharder, long seed) {
+        stream.synchronize();
+        resharder.checkErrors();
+        forEach(targets, end -> end.expectResult(seed));
+    }
+
+    public void expectTargetsUntouched() {
+        forEach(targets, GuardedShard::expectUntouched);
+    }
+
+    private static void forEach(List<Optional<GuardedShard>> ends, Consumer<GuardedShard> action) {
+        ends.forEach(end -> end.ifPresent(action));
+    }
+
+    @Override
+    public void close() {
+        cleanup.close();
+    }
+}

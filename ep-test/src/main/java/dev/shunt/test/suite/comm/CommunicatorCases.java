@@ -1,0 +1,100 @@
+package dev.shunt.test.suite.comm;
+
+import static dev.shunt.test.harness.check.Expect.refused;
+import static dev.shunt.test.suite.common.Fixtures.small;
+
+import dev.shunt.comm.Communicator;
+import dev.shunt.comm.internal.CommunicatorImpl;
+import dev.shunt.comm.internal.memory.WindowTable;
+import dev.shunt.device.Graph;
+import dev.shunt.device.ShuntException;
+import dev.shunt.device.Tensor;
+import dev.shunt.ep.config.Layout;
+import dev.shunt.test.harness.check.Expect;
+import dev.shunt.test.harness.ep.GroupFixture;
+import dev.shunt.test.harness.ep.Step;
+import dev.shunt.test.harness.ep.Usage;
+import dev.shunt.test.harness.ep.Usage.Windows;
+import dev.shunt.test.suite.common.Case;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.TimeUnit;
+
+/** Communicators that are split, and memory that is the caller's. */
+public final class CommunicatorCases {
+    private CommunicatorCases() {}
+
+    public static List<Case> all() {
+        return List.of(
+                new Case("communicator/splitHalvesWorkSideBySideAndOutliveTheirParent", 4, CommunicatorCases::halves),
+                new Case("communicator/registeredMemoryIsLentOrRefusedWithTheReason", 2, CommunicatorCases::registered),
+                new Case(
+                        "communicator/windowStaysReadableAfterAPeerClosesItsPart", 2, CommunicatorCases::closedByAPeer),
+                new Case("communicator/abortEndsAKernelsWait", 2, CommunicatorCases::abort));
+    }
+
+    private static void halves(Communicator communicator) {
+        int rank = communicator.rank();
+        Communicator parent = communicator.split(0, 0);
+        try (Communicator half = parent.split(rank % 2, -rank);
+                GroupFixture rig = new GroupFixture(
+                        half, small().experts(8 + rank % 2).maxSms(8).build())) {
+            parent.close();
+            Expect.equal(List.of(half.rank(), half.size()), List.of(1 - rank / 2, 2), "the rank and size of a half");
+            Step step = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withWindows(Windows.ALL));
+            communicator.barrier(); // one half must not load kernels while the other's wait
+            for (int round = 0; round < 3 + rank % 2; round++) {
+                step.run(rig.randomBatch(round, 16));
+            }
+            communicator.barrier();
+        }
+    }
+
+    private static void registered(Communicator communicator) {
+        try (GroupFixture rig = new GroupFixture(communicator, small().build())) {
+            Step step = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
+            if (!communicator.device().isCuda()
+                    && CommunicatorImpl.of(communicator).topology().manyProcesses()) {
+                refused(() -> communicator.register(step.expertOutput()), "private to its process");
+                step.run(rig.randomBatch(1, 16));
+                return;
+            }
+            try (Tensor window = communicator.register(step.expertOutput())) {
+                Expect.that(
+                        CommunicatorImpl.of(communicator).windows().placeOf(window) != WindowTable.NO_PLACE,
+                        "it is in a window");
+                step.run(rig.randomBatch(1, 16));
+            }
+            communicator.barrier();
+        }
+    }
+
+    private static void closedByAPeer(Communicator communicator) {
+        try (GroupFixture rig = new GroupFixture(communicator, small().build())) {
+            // Rank 1 closes its part of the window at once, and then borrows from rank 0's.
+            Step step = rig.newStep(
+                    Layout.RANK_MAJOR,
+                    Usage.PLAIN.withWindows(communicator.rank() == 0 ? Usage.Windows.ALL : Usage.Windows.NONE));
+            communicator.barrier();
+            step.run(rig.randomBatch(1, 16));
+        }
+    }
+
+    private static void abort(Communicator communicator) {
+        try (Communicator doomed = communicator.split(0, 0);
+                GroupFixture rig = new GroupFixture(doomed, small().build())) {
+            Step step = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
+            step.load(rig.randomBatch(1, 16));
+            if (doomed.rank() == 0) {
+                Graph graph = rig.capture(() -> step.enqueue(rig.stream()));
+                CompletableFuture<Void> aborting = CompletableFuture.runAsync(
+                        doomed::abort, CompletableFuture.delayedExecutor(50, TimeUnit.MILLISECONDS));
+                graph.launch(rig.stream());
+                Expect.refusal(
+                        ShuntException.class, step::checkErrors, "dispatch was aborted: the communicator was aborted");
+                aborting.join();
+            }
+            communicator.barrier();
+        }
+    }
+}

@@ -1,0 +1,154 @@
+package dev.shunt.test.suite.ep;
+
+import static dev.shunt.test.suite.common.Fixtures.chunked;
+import static dev.shunt.test.suite.common.Fixtures.inEveryMode;
+
+import dev.shunt.comm.Communicator;
+import dev.shunt.device.Stream;
+import dev.shunt.ep.config.Algorithm;
+import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.HandleConfig;
+import dev.shunt.ep.config.Layout;
+import dev.shunt.test.harness.ep.GroupFixture;
+import dev.shunt.test.harness.ep.Split;
+import dev.shunt.test.harness.ep.Step;
+import dev.shunt.test.harness.ep.Usage;
+import dev.shunt.test.reference.Batch;
+import dev.shunt.test.suite.common.Case;
+import dev.shunt.test.suite.common.Fixtures;
+import java.util.List;
+import java.util.Random;
+import java.util.function.Consumer;
+
+/** Chunks on their way through staging, while ranks drift apart. */
+public final class PipelineCases {
+    private PipelineCases() {}
+
+    public static List<Case> all() {
+        return List.of(
+                Fixtures.fullBatch("chunks/oneHoldsTheWholeBatch", 3, chunked().chunkTokens(16)),
+                Fixtures.fullBatch("chunks/asManyAsSlots", 3, chunked().chunkTokens(4)),
+                Fixtures.fullBatch(
+                        "chunks/ofOneToken", 4, chunked().chunkTokens(1).maxTokens(50)),
+                Fixtures.fullBatch(
+                        "chunks/ofManyTiles",
+                        2,
+                        chunked().chunkTokens(150).maxTokens(700).maxSms(2)),
+                Fixtures.fullBatch(
+                        "chunks/ofTheDefaultSize",
+                        3,
+                        EpConfig.highThroughput()
+                                .experts(32)
+                                .topK(8)
+                                .hidden(328)
+                                .maxTokens(1100)),
+                Fixtures.fullBatch(
+                        "chunks/moreThanABlockHasWorkers",
+                        2,
+                        chunked().chunkTokens(1).maxTokens(500)),
+                new Case("chunks/ranksMayDifferInHowTheyCall", 4, PipelineCases::mixedUsage),
+                new Case("chunks/ranksMayDifferInSms", 3, PipelineCases::mixedGrids),
+                new Case("chunks/splitSendsInterleaveOnTwoLanes", 3, PipelineCases::interleave),
+                new Case("graph/replaysOnNewRouting", 3, PipelineCases::replay),
+                new Case("graph/holdsTwoLanesOnTwoStreams", 2, 2, PipelineCases::twoStreams),
+                new Case("graph/sharesACommunicatorWithLowLatency", 3, PipelineCases::bothAlgorithms),
+                new Case("graph/manyStepsWithDelayedRanks", 4, PipelineCases::delayed));
+    }
+
+    static void mixedUsage(Communicator communicator) {
+        List<Usage> usages = List.of(
+                Usage.PLAIN,
+                Usage.PLAIN.withWindows(Usage.Windows.ALL),
+                Usage.PLAIN.withWindows(Usage.Windows.EXPERTS_SIDE),
+                Usage.PLAIN.withWindows(Usage.Windows.ALL).withSplit(Split.BOTH));
+        try (GroupFixture rig = new GroupFixture(communicator, chunked().build())) {
+            for (Layout layout : Fixtures.layoutsOf(Algorithm.HIGH_THROUGHPUT)) {
+                for (int stride = 1; stride <= 3; stride++) {
+                    Step step = rig.newStep(layout, usages.get((stride * communicator.rank() + 1 + stride / 2) % 4));
+                    Batch batch = rig.randomBatch(stride, 16);
+                    step.run(batch);
+                    step.runBackward(batch);
+                }
+            }
+        }
+    }
+
+    private static void mixedGrids(Communicator communicator) {
+        inEveryMode(
+                communicator,
+                chunked().maxSms(1 + 3 * communicator.rank()),
+                (rig, step) -> step.run(rig.randomBatch(1, 16)));
+    }
+
+    private static void interleave(Communicator communicator) {
+        try (GroupFixture rig = new GroupFixture(communicator, chunked().build())) {
+            Stream stream = rig.stream();
+            List<Step> steps = List.of(
+                    rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN),
+                    rig.newStep(HandleConfig.of(Layout.FLAT).withLane(1), Usage.PLAIN));
+            steps.forEach(step -> step.load(rig.randomBatch(steps.indexOf(step), 16)));
+            steps.forEach(step -> step.route(stream));
+            steps.forEach(step -> step.handle().sendDispatch(step.tokens(), step.received(), stream));
+            for (Step step : steps) {
+                step.handle().complete(stream);
+                step.handle().sendCombine(step.expertOutput(), step.output(), stream);
+            }
+            steps.forEach(step -> step.handle().complete(stream));
+            steps.forEach(Step::check);
+        }
+    }
+
+    static void replay(Communicator communicator) {
+        GraphCases.replay(communicator, chunked());
+    }
+
+    private static void twoStreams(Communicator communicator) {
+        try (GroupFixture rig = new GroupFixture(communicator, chunked().build())) {
+            Step first = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withSplit(Split.DISPATCH));
+            Step second =
+                    rig.newStep(HandleConfig.of(Layout.FLAT).withLane(1), Usage.PLAIN.withWindows(Usage.Windows.ALL));
+            GraphCases.replaySideBySide(rig, first, second);
+        }
+    }
+
+    private static void bothAlgorithms(Communicator communicator) {
+        try (GroupFixture prefill = new GroupFixture(communicator, chunked().build());
+                GroupFixture decode =
+                        new GroupFixture(communicator, Fixtures.small().build())) {
+            List<Step> steps = List.of(
+                    prefill.newStep(Layout.FLAT, Usage.PLAIN), decode.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN));
+            steps.forEach(step -> step.load(prefill.randomBatch(1, 16)));
+            prefill.capture(() -> steps.forEach(step -> step.enqueue(prefill.stream())))
+                    .launch(prefill.stream());
+            steps.forEach(Step::check);
+        }
+    }
+
+    // Handles of different sizes lay staging out differently, and take turns on it with no synchronizing in between.
+    static void delayed(Communicator communicator) {
+        try (GroupFixture rig =
+                new GroupFixture(communicator, chunked().hidden(37).build())) {
+            List<Step> steps = List.of(
+                    rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN),
+                    rig.newStep(HandleConfig.of(Layout.FLAT).withMaxTokens(7), Usage.PLAIN.withSplit(Split.BOTH)),
+                    rig.newStep(Layout.FLAT, Usage.PLAIN.withWindows(Usage.Windows.EXPERTS_SIDE)));
+            Random sizes = new Random(1);
+            Random delay = new Random(2L + communicator.rank());
+            for (int burst = 0; burst < 40; burst++) {
+                for (Step step : steps) {
+                    int[] counts = sizes.ints(communicator.size(), 0, step == steps.get(1) ? 8 : 17)
+                            .toArray();
+                    step.load(rig.randomBatch(sizes.nextLong(), counts));
+                }
+                for (Step step : steps) {
+                    for (Consumer<Stream> call :
+                            List.<Consumer<Stream>>of(step::route, step::dispatch, step::combine)) {
+                        Fixtures.sleepMicros(delay.nextInt(4) == 0 ? delay.nextInt(500) : 0);
+                        call.accept(rig.stream());
+                    }
+                }
+                steps.forEach(Step::check);
+            }
+        }
+    }
+}

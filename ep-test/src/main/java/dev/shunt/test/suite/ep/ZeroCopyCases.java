@@ -1,0 +1,176 @@
+package dev.shunt.test.suite.ep;
+
+import static dev.shunt.test.harness.check.Expect.refused;
+
+import dev.shunt.comm.Communicator;
+import dev.shunt.comm.internal.CommunicatorImpl;
+import dev.shunt.comm.internal.bootstrap.Topology;
+import dev.shunt.device.Stream;
+import dev.shunt.ep.EpGroup;
+import dev.shunt.ep.config.Algorithm;
+import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.HandleConfig;
+import dev.shunt.ep.config.Layout;
+import dev.shunt.ep.config.ZeroCopy;
+import dev.shunt.ep.internal.handle.AbstractHandle;
+import dev.shunt.ep.kernels.internal.launch.RowPath;
+import dev.shunt.ep.kernels.internal.shape.Operation;
+import dev.shunt.test.harness.check.Expect;
+import dev.shunt.test.harness.ep.GroupFixture;
+import dev.shunt.test.harness.ep.Split;
+import dev.shunt.test.harness.ep.Step;
+import dev.shunt.test.harness.ep.Usage;
+import dev.shunt.test.reference.Batch;
+import dev.shunt.test.reference.Routers;
+import dev.shunt.test.reference.Token;
+import dev.shunt.test.suite.comm.NetworkCases;
+import dev.shunt.test.suite.common.Case;
+import dev.shunt.test.suite.common.Fixtures;
+import java.util.List;
+import java.util.function.BiConsumer;
+
+/** Peers that touch the caller's own tensors. */
+public record ZeroCopyCases(Algorithm algorithm) {
+    private static final Usage IN_WINDOWS = Usage.PLAIN.withWindows(Usage.Windows.ALL);
+    private static final Usage INPUTS = Usage.PLAIN.withWindows(Usage.Windows.INPUTS);
+
+    public List<Case> all() {
+        return List.of(
+                new Case("zeroCopy/tokensAreHeldUntilASlowReaderIsDone", 3, this::slowReader),
+                new Case("zeroCopy/outputIsNotWrittenBeforeItsOwnerIsReady", 3, this::slowOwner),
+                new Case("zeroCopy/eachChoiceTakesItsPath", 3, this::paths),
+                new Case("zeroCopy/onStagesNoRows", 4, this::on),
+                new Case("zeroCopy/onNamesATensorOutsideAWindow", 2, this::outsideAWindow),
+                NetworkCases.onNodes("zeroCopy/onNamesAFarPeer", new int[] {0, 0, 1}, this::farPeer));
+    }
+
+    // Dispatch alone, so nothing else holds the fast ranks back from overwriting their tokens.
+    private void slowReader(Communicator communicator) {
+        forEachLayout(communicator, ZeroCopy.AUTO, INPUTS, (rig, step) -> {
+            for (int round = 0; round < 6; round++) {
+                step.load(rig.randomBatch(round, 16));
+                step.route(rig.stream());
+                if (communicator.rank() == round % 3) {
+                    step.handle().sendDispatch(step.tokens(), step.received(), rig.stream());
+                    rig.stream().synchronize();
+                    Fixtures.sleepMicros(20_000);
+                    step.handle().complete(rig.stream());
+                } else {
+                    step.dispatch(rig.stream());
+                }
+                step.scribbleOn(step.tokens());
+                step.checkErrors();
+                step.checkDispatch();
+            }
+        });
+    }
+
+    private void slowOwner(Communicator communicator) {
+        forEachLayout(communicator, ZeroCopy.AUTO, Usage.PLAIN.withWindows(Usage.Windows.EXPERTS_SIDE), (rig, step) -> {
+            Batch batch = rig.randomBatch(1, 16);
+            step.run(batch);
+            for (int round = 0; round < 6; round++) {
+                Fixtures.sleepMicros(communicator.rank() == round % 3 ? 20_000 : 0);
+                step.checkDispatch(); // of the round before, which the fast ranks have left
+                step.load(round % 2 == 0 ? batch.map(Token::withOtherRows) : batch);
+                step.dispatch(rig.stream());
+                step.checkErrors();
+            }
+        });
+    }
+
+    private void paths(Communicator communicator) {
+        Topology topology = CommunicatorImpl.of(communicator).topology();
+        for (ZeroCopy choice : List.of(ZeroCopy.OFF, ZeroCopy.AUTO)) {
+            boolean reaches = choice == ZeroCopy.AUTO && (algorithm == Algorithm.HIGH_THROUGHPUT || !topology.anyFar());
+            forEachLayout(communicator, choice, INPUTS, (rig, step) -> {
+                step.run(rig.randomBatch(1, 16));
+                AbstractHandle handle = (AbstractHandle) step.handle();
+                boolean lent = handle.pathOf(Operation.DISPATCH) == RowPath.WINDOW;
+                Expect.equal(lent, reaches && topology.readsWell(), "whether " + choice + " lent the tokens");
+
+                step.sibling(Usage.PLAIN.withWindows(Usage.Windows.EXPERTS_SIDE))
+                        .run(rig.randomBatch(2, 16));
+                boolean direct = handle.pathOf(Operation.DISPATCH) == RowPath.DIRECT;
+                Expect.equal(
+                        direct,
+                        reaches && writesOutputs(handle.geometry().layout(), topology),
+                        "whether " + choice + " wrote outputs");
+            });
+        }
+    }
+
+    private boolean writesOutputs(Layout layout, Topology topology) {
+        return layout != Layout.EXPERT_MAJOR || (algorithm == Algorithm.LOW_LATENCY && topology.oneDevice());
+    }
+
+    private void on(Communicator communicator) {
+        if (isRefusedForFarPeers(communicator)) {
+            return;
+        }
+        forEachLayout(communicator, ZeroCopy.ON, IN_WINDOWS, (rig, step) -> {
+            step.run(rig.randomBatch(1, 16));
+            step.run(Batch.generate(2, new int[] {16, 0, 3, 0}, Routers.messy(32, 8)));
+            if (algorithm == Algorithm.HIGH_THROUGHPUT) {
+                step.sibling(IN_WINDOWS.withSplit(Split.BOTH)).run(rig.randomBatch(3, 16));
+            }
+            EpConfig wide = rig.group().config().toBuilder().hidden(7168).build();
+            HandleConfig handle = HandleConfig.of(Layout.EXPERT_MAJOR);
+            long bytes = EpGroup.stagingBytesFor(rig.group().config(), 4, handle);
+            Expect.equal(EpGroup.stagingBytesFor(wide, 4, handle), bytes, "the staging for wider rows");
+            Expect.equal(rig.group().stagingBytes(), bytes / wide.lanes(), "the staging");
+        });
+    }
+
+    private void outsideAWindow(Communicator communicator) {
+        if (isRefusedForFarPeers(communicator)) {
+            return;
+        }
+        forEachLayout(communicator, ZeroCopy.ON, IN_WINDOWS, (rig, step) -> {
+            Step outside = step.sibling(Usage.PLAIN);
+            Batch batch = rig.randomBatch(1, 16);
+            List.of(step, outside).forEach(either -> either.load(batch));
+            Stream stream = rig.stream();
+            step.route(stream);
+            refusedForOn(() -> outside.dispatch(stream), "needs tokens to be in a window");
+            step.dispatch(stream);
+            refusedForOn(() -> outside.combine(stream), "needs expertOutput to be in a window");
+            if (algorithm == Algorithm.LOW_LATENCY) {
+                refusedForOn(() -> step.handle().sendDispatch(step.tokens(), step.received(), stream), "do not split");
+                refusedForOn(
+                        () -> step.handle().sendCombine(step.expertOutput(), step.output(), stream), "do not split");
+            } else {
+                refusedForOn(() -> outside.backward().enqueue(stream), "needs outputGradients to be in a window");
+            }
+            step.combine(stream);
+            step.check();
+        });
+    }
+
+    private void farPeer(Communicator communicator) {
+        Expect.that(isRefusedForFarPeers(communicator), "a peer is far");
+    }
+
+    private boolean isRefusedForFarPeers(Communicator communicator) {
+        List<Integer> far = CommunicatorImpl.of(communicator).topology().farPeers();
+        if (!far.isEmpty()) {
+            EpConfig config = Fixtures.small(algorithm).zeroCopy(ZeroCopy.ON).build();
+            refusedForOn(() -> EpGroup.create(communicator, config), "rank " + far.get(0) + " is far");
+        }
+        return !far.isEmpty();
+    }
+
+    private static void refusedForOn(Runnable call, String condition) {
+        refused(call, "zero-copy is ON", condition);
+    }
+
+    private void forEachLayout(
+            Communicator communicator, ZeroCopy choice, Usage usage, BiConsumer<GroupFixture, Step> steps) {
+        try (GroupFixture rig = new GroupFixture(
+                communicator, Fixtures.small(algorithm).zeroCopy(choice).build())) {
+            for (Layout layout : Fixtures.layoutsOf(algorithm)) {
+                steps.accept(rig, rig.newStep(Fixtures.fullest(algorithm, layout), usage));
+            }
+        }
+    }
+}

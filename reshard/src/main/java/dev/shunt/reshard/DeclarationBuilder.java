@@ -1,0 +1,169 @@
+package dev.shunt.reshard;
+
+import dev.shunt.comm.internal.CommunicatorImpl;
+import dev.shunt.device.DType;
+import dev.shunt.device.Tensor;
+import dev.shunt.device.internal.DenseTensor;
+import dev.shunt.quant.Quantized;
+import dev.shunt.quant.Recipe;
+import dev.shunt.quant.ScaleLayout;
+import dev.shunt.quant.internal.ScaleShapes;
+import dev.shunt.reshard.internal.plan.Aliasing;
+import dev.shunt.reshard.internal.plan.Declaration;
+import dev.shunt.reshard.internal.plan.Part;
+import dev.shunt.reshard.internal.plan.RankDeclarations;
+import dev.shunt.reshard.internal.plan.View;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.function.Supplier;
+import java.util.stream.IntStream;
+
+/** Checks what one rank can of its own entries, and describes them for the planner. */
+final class DeclarationBuilder {
+    private static final int MOST_ENTRIES = 250_000;
+
+    private final CommunicatorImpl team;
+    private final List<Declaration> declarations = new ArrayList<>();
+    private final List<String> errors = new ArrayList<>();
+
+    // By slot.
+    private final List<Tensor> tensors = new ArrayList<>();
+
+    DeclarationBuilder(CommunicatorImpl team, List<Entry> entries) {
+        this.team = team;
+        if (entries.size() > MOST_ENTRIES) {
+            errors.add("rank " + team.rank() + " has " + entries.size() + " entries, but the limit is " + MOST_ENTRIES
+                    + "; build several plans");
+            return;
+        }
+        for (int index = 0; index < entries.size(); index++) {
+            for (boolean isTarget : new boolean[] {false, true}) {
+                try {
+                    declare(index, entries.get(index), isTarget);
+                } catch (IllegalArgumentException e) {
+                    errors.add(Declaration.describe(index, entries.get(index).name(), team.rank(), isTarget) + " "
+                            + e.getMessage());
+                }
+            }
+        }
+        errors.addAll(Aliasing.errorsIn(declarations, this::addressOf));
+    }
+
+    RankDeclarations manifest() {
+        return new RankDeclarations(declarations, errors);
+    }
+
+    List<Tensor> tensors() {
+        return tensors;
+    }
+
+    /** Of one of this rank's views, or of a near rank's that is in a window. */
+    long addressOf(View view) {
+        return view.rank() == team.rank()
+                ? tensors.get(view.slot()).address()
+                : team.windows().addressOf(view.rank(), view.place());
+    }
+
+    private void declare(int index, Entry entry, boolean isTarget) {
+        Shard shard = isTarget ? entry.target() : entry.source();
+        View view = viewOf(shard);
+        List<Part> parts = ShardParts.of(shard, entry.name(), view, team.size());
+        if (parts.isEmpty()) {
+            return;
+        }
+        Recipe recipe = entry.recipe();
+        boolean keepsScales = recipe != null && (entry.scaled() || (isTarget && view.dtype() == DType.E4M3));
+        if (shard.scaled.isPresent() != keepsScales) {
+            throw new IllegalArgumentException(
+                    keepsScales
+                            ? "needs scales; use Shard.withScales"
+                            : "has scales, which only a scaled reshard moves,"
+                                    + " and only an E4M3 target of a quantized one keeps");
+        }
+        Declaration plain = new Declaration(index, entry.name(), isTarget, view, parts, null);
+        if (recipe == null || (!entry.scaled() && !isTarget)) {
+            declarations.add(plain);
+            return;
+        }
+
+        long[] scaleShape = explained(() -> recipe.scaleShape(view.shape()));
+        if (entry.scaled()) {
+            Quantized scaled = shard.scaled.orElseThrow();
+            declarations.addAll(
+                    plain.withScales(recipe, scalesOf(scaled, scaled.scales().dtype(), scaleShape)));
+            return;
+        }
+        if (parts.stream().mapToLong(part -> part.box().volume()).sum()
+                < Arrays.stream(view.shape()).reduce(1, Math::multiplyExact)) {
+            throw new IllegalArgumentException(
+                    "is quantized as a whole, but its boxes leave part of it out; name all of it");
+        }
+        declarations.add(plain.quantizedBy(
+                recipe,
+                shard.scaled
+                        .map(scaled -> scalesOf(scaled, recipe.scaleType(), scaleShape))
+                        .orElse(null)));
+    }
+
+    private View viewOf(Shard shard) {
+        Tensor memory = shard.tensor;
+        if (shard.strided.isEmpty()) {
+            return viewOf(memory, memory.dtype(), memory.shape(), View.denseStrides(memory.shape()));
+        }
+        long[] shape =
+                shard.strided.get().shape().stream().mapToLong(Long::longValue).toArray();
+        long[] strides = shard.strided.get().strides().stream()
+                .mapToLong(Long::longValue)
+                .toArray();
+        long bytes = explained(() -> DenseTensor.bytesOf(memory.dtype(), shape));
+        boolean sound = strides.length == shape.length && Arrays.stream(strides).allMatch(stride -> stride >= 0);
+        double reach = !sound
+                ? 0
+                : IntStream.range(0, shape.length)
+                                .mapToDouble(d -> (shape[d] - 1.0) * strides[d])
+                                .sum()
+                        + 1;
+        if (!sound || (bytes > 0 && reach * memory.dtype().bytes() > (double) memory.bytes())) {
+            throw new IllegalArgumentException(
+                    "needs a stride for each dimension, none negative, that keeps it inside " + memory
+                            + ", but has shape " + Arrays.toString(shape) + " and strides " + Arrays.toString(strides));
+        }
+        return viewOf(memory, memory.dtype(), shape, strides);
+    }
+
+    private View scalesOf(Quantized scaled, DType type, long[] shape) {
+        Tensor scales = scaled.scales();
+        ScaleLayout layout = scaled.scaleLayout();
+        if (!ScaleShapes.fits(scales, layout, type, shape, shape.length)) {
+            throw new IllegalArgumentException("needs scales of "
+                    + explained(() -> ScaleShapes.describe(layout, type, shape, shape.length)) + ", but has " + scales);
+        }
+        long[] strides = View.denseStrides(scales.shape());
+        if (layout == ScaleLayout.COLUMN_MAJOR) {
+            strides[shape.length - 2] = ScaleShapes.rowStride(scales, layout);
+            strides[shape.length - 1] = ScaleShapes.columnStride(scales, layout);
+        }
+        return viewOf(scales, type == DType.UINT8 ? DType.E8M0 : type, shape, strides);
+    }
+
+    private View viewOf(Tensor memory, DType dtype, long[] shape, long[] strides) {
+        if (DenseTensor.of(memory).isClosed()) {
+            throw new IllegalArgumentException("has been closed");
+        }
+        if (!DenseTensor.of(memory).isReachedBy(team.device())) {
+            throw new IllegalArgumentException("is not in the memory of " + team.device());
+        }
+        tensors.add(memory);
+        return new View(team.rank(), tensors.size() - 1, team.windows().placeOf(memory), dtype, shape, strides);
+    }
+
+    /** For a check whose message is a sentence of its own. */
+    static <T> T explained(Supplier<T> check) {
+        try {
+            return check.get();
+        } catch (IllegalArgumentException e) {
+            throw new IllegalArgumentException("is refused: " + e.getMessage(), e);
+        }
+    }
+}

@@ -1,0 +1,27 @@
+package dev.shunt.reshard.internal.plan;
+
+import org.jspecify.annotations.Nullable;
+
+/**
+ * A box on its way from one view to another.
+ *
+ * @param fromIndex of its first element, in the dimensions of {@code from}
+ * @param box in the indices of {@code to}
+ * @param coding if it is quantized on the way
+ */
+@SuppressWarnings("ArrayRecordComponent") // never compared or changed
+public record BoxTransfer(
+        View from,
+        long[] fromIndex,
+        View to,
+        Cuboid box,
+        @Nullable TargetQuantization coding,
+        Way way) {
+    public enum Way {
+        /** The source writes the target. */
+        PUSHED,
+        /** The target reads the source. */
+        PULLED,
+        STAGED
+    }
+}

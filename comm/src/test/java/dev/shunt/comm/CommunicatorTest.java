@@ -92,7 +92,7 @@ class CommunicatorTest {
     }
 
     @Test
-    void placeMeansTheSameByteToEveryRankEvenWhenTheyCloseWindowsAtDifferentTimes() throws Exception {
+    void windowOffsetMeansTheSameByteToEveryRankEvenWhenTheyCloseWindowsAtDifferentTimes() throws Exception {
         List<Future<Tensor>> first = onAll(rank -> rank.allocate(DType.UINT8, 64));
         first.get(1).get();
         first.get(2).get();
@@ -102,11 +102,13 @@ class CommunicatorTest {
         second.get(2).get();
         Tensor part = second.get(0).get().slice(16, 32);
 
-        long place = CommunicatorImpl.of(ranks.get(0)).windows().placeOf(part);
-        assertThat(CommunicatorImpl.of(ranks.get(2)).windows().resolve(0, place))
+        long windowOffset = CommunicatorImpl.of(ranks.get(0)).windows().windowOffsetOf(part);
+        assertThat(CommunicatorImpl.of(ranks.get(2)).windows().resolve(0, windowOffset))
                 .isEqualTo(part.address());
-        assertThat(CommunicatorImpl.of(ranks.get(0)).windows().placeOf(Tensor.wrap(part.address(), DType.UINT8, 49)))
-                .isEqualTo(WindowTable.NO_PLACE);
+        assertThat(CommunicatorImpl.of(ranks.get(0))
+                        .windows()
+                        .windowOffsetOf(Tensor.wrap(part.address(), DType.UINT8, 49)))
+                .isEqualTo(WindowTable.NO_WINDOW);
     }
 
     @Test

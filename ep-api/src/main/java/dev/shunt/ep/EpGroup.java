@@ -96,7 +96,10 @@ public sealed interface EpGroup extends AutoCloseable permits EpGroupImpl {
     /** The device memory in which such a handle keeps its routing. Not collective. */
     long handleBytes(HandleConfig handle);
 
-    /** The staging that this rank holds now, over all lanes. Low latency's mailboxes for far peers are not in it. */
+    /**
+     * The staging that this rank holds now, over all lanes. Low latency's network buffers for internode peers are not
+     * in it.
+     */
     long stagingBytes();
 
     /**

@@ -103,7 +103,8 @@ public sealed interface EpHandle extends AutoCloseable permits AbstractHandle {
     void dispatch(Quantized tokens, Received received, Stream stream);
 
     /**
-     * Brings the experts' outputs home and sums them. The result has the same bits on every run, in any batch.
+     * Returns the experts' outputs to their tokens' ranks and sums them. The result has the same bits on every run, in
+     * any batch.
      *
      * @param expertOutput shaped as {@link Received#tokens()}, which it may be
      * @param output {@code [B, H]}

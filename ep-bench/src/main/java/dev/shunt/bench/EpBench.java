@@ -160,8 +160,8 @@ public final class EpBench extends BaseCommand {
         if (baseline != null) {
             Baseline.check(fullSize, options.handle(fullSize.hidden()));
         }
-        try (RankLauncher machine = where.machine()) {
-            runOn(machine, fullSize, counts);
+        try (RankLauncher launcher = where.launcher()) {
+            runOn(launcher, fullSize, counts);
         }
         return Commands.SUCCESS;
     }
@@ -184,28 +184,28 @@ public final class EpBench extends BaseCommand {
                 .build();
     }
 
-    private void runOn(RankLauncher machine, EpConfig fullSize, Replays counts) {
-        int usualRanks = machine.isCuda() ? 1 : 2;
-        int ranks = machine.ranks(where.ranks(), maskTest ? MaskScenario.LEAST_RANKS : usualRanks);
+    private void runOn(RankLauncher launcher, EpConfig fullSize, Replays counts) {
+        int usualRanks = launcher.isCuda() ? 1 : 2;
+        int ranks = launcher.ranks(where.ranks(), maskTest ? MaskScenario.LEAST_RANKS : usualRanks);
         if (maskTest && ranks < MaskScenario.LEAST_RANKS) {
             throw new IllegalArgumentException(
                     "--mask-test needs at least " + MaskScenario.LEAST_RANKS + " ranks, but there are " + ranks);
         }
         StepMemory.of(fullSize, ranks, options.handle(fullSize.hidden()), Optional.empty()); // refuses past a limit
         if (options.namesASize()) {
-            StepMemory.checkBatchesFit(fullSize, ranks, machine);
+            StepMemory.checkBatchesFit(fullSize, ranks, launcher);
         }
-        Setup setup = fitting(machine, ranks, fullSize);
+        Setup setup = fitting(launcher, ranks, fullSize);
         workload.check(setup.config);
-        StepMemory.checkFits(bytesPerRank(setup, ranks), ranks, machine);
-        machine.run(ranks, communicator -> run(communicator, setup, counts));
+        StepMemory.checkFits(bytesPerRank(setup, ranks), ranks, launcher);
+        launcher.run(ranks, communicator -> run(communicator, setup, counts));
     }
 
     private record Setup(EpConfig config, Usage usage) {}
 
     /** What was asked for; or if that does not fit, and the flags leave it open, something that does. */
-    private Setup fitting(RankLauncher machine, int ranks, EpConfig fullSize) {
-        double room = machine.freeBytesPerRank(ranks) * 0.8;
+    private Setup fitting(RankLauncher launcher, int ranks, EpConfig fullSize) {
+        double room = launcher.freeBytesPerRank(ranks) * 0.8;
         Setup asked = new Setup(fullSize, options.usage().withSplit(split));
         if (bytesPerRank(asked, ranks) <= room) {
             return asked;
@@ -241,33 +241,33 @@ public final class EpBench extends BaseCommand {
     }
 
     private void run(Communicator communicator, Setup setup, Replays counts) {
-        CommunicatorImpl team = CommunicatorImpl.of(communicator);
+        CommunicatorImpl comm = CommunicatorImpl.of(communicator);
         EpConfig config = setup.config;
-        try (GroupFixture rig = new GroupFixture(communicator, config);
+        try (GroupFixture fixture = new GroupFixture(communicator, config);
                 Evictor evictor = timing() == Timing.IN_LAYER
-                        ? team.collectives().together("the benchmark", () -> new Evictor(team))
+                        ? comm.collectives().together("the benchmark", () -> new Evictor(comm))
                         : null) {
-            Optional<Runnable> layer = Optional.ofNullable(evictor).map(gemm -> () -> gemm.enqueue(rig.stream()));
-            Step step = rig.newStep(options.handle(config.hidden()), setup.usage);
+            Optional<Runnable> layer = Optional.ofNullable(evictor).map(gemm -> () -> gemm.enqueue(fixture.stream()));
+            Step step = fixture.newStep(options.handle(config.hidden()), setup.usage);
             if (maskTest) {
-                new MaskScenario(rig, step, seed -> workload.batch(config, team.size(), seed)).run();
+                new MaskScenario(fixture, step, seed -> workload.batch(config, comm.size(), seed)).run();
             }
-            Timer timer = new Timer(team, rig.stream(), repeatsFor(team.device(), config), counts);
-            StepMeter meter = new StepMeter(rig, step, workload.batch(config, team.size(), 1), timer);
-            setProfiling(team, true);
+            Timer timer = new Timer(comm, fixture.stream(), repeatsFor(comm.device(), config), counts);
+            StepMeter meter = new StepMeter(fixture, step, workload.batch(config, comm.size(), 1), timer);
+            setProfiling(comm, true);
             List<Measurement> results =
                     timing() == Timing.OPERATIONS ? timeOperations(meter) : List.of(meter.step(layer));
-            setProfiling(team, false);
+            setProfiling(comm, false);
             if (baseline != null) {
-                compare(rig, step, meter, results);
+                compare(fixture, step, meter, results);
             }
-            MemoryReport memory = MemoryReport.of(rig, step, timer);
+            MemoryReport memory = MemoryReport.of(fixture, step, timer);
             if (validate) {
-                step.load(workload.batch(config, team.size(), 2));
+                step.load(workload.batch(config, comm.size(), 2));
                 communicator.barrier();
-                validate(rig, step, () -> meter.enqueueStep(layer.orElse(() -> {}), step.expertOutput()));
+                validate(fixture, step, () -> meter.enqueueStep(layer.orElse(() -> {}), step.expertOutput()));
             }
-            if (team.rank() == 0) {
+            if (comm.rank() == 0) {
                 print(results, memory, communicator, setup);
             }
         }
@@ -286,11 +286,11 @@ public final class EpBench extends BaseCommand {
     }
 
     /** Adds the baseline's results, and validates it if that was asked for. */
-    private void compare(GroupFixture rig, Step step, StepMeter meter, List<Measurement> results) {
-        CommunicatorImpl team = CommunicatorImpl.of(rig.communicator());
+    private void compare(GroupFixture fixture, Step step, StepMeter meter, List<Measurement> results) {
+        CommunicatorImpl comm = CommunicatorImpl.of(fixture.communicator());
         Geometry geometry = ((AbstractHandle) step.handle()).geometry();
-        try (Baseline plain = new Baseline(team, geometry)) {
-            Baseline.Steps timed = plain.prepare(step, workload.batch(geometry.config(), team.size(), 1));
+        try (Baseline plain = new Baseline(comm, geometry)) {
+            Baseline.Steps timed = plain.prepare(step, workload.batch(geometry.config(), comm.size(), 1));
             for (Measurement own : List.copyOf(results)) {
                 if (!own.op().equals("route")) {
                     Consumer<Stream> work = own.op().equals("dispatch") ? timed.dispatch() : timed.combine();
@@ -298,10 +298,10 @@ public final class EpBench extends BaseCommand {
                 }
             }
             if (validate) {
-                plain.validate(step, workload.batch(geometry.config(), team.size(), 3), rig.stream());
+                plain.validate(step, workload.batch(geometry.config(), comm.size(), 3), fixture.stream());
             }
             plain.checkErrors();
-            team.barrier();
+            comm.barrier();
         }
     }
 
@@ -313,33 +313,33 @@ public final class EpBench extends BaseCommand {
         return workload.tokensSent(config) >= 4096 ? 10 : 100;
     }
 
-    private void setProfiling(CommunicatorImpl team, boolean on) {
+    private void setProfiling(CommunicatorImpl comm, boolean on) {
         if (profile) {
-            team.barrier();
-            if (team.topology().firstOnDevice()) {
-                team.device().setProfiling(on);
+            comm.barrier();
+            if (comm.topology().firstOnDevice()) {
+                comm.device().setProfiling(on);
             }
-            team.barrier();
+            comm.barrier();
         }
     }
 
     /** Steps are checked as they were timed, back to back in a graph, but with the reference's experts. */
-    private void validate(GroupFixture rig, Step step, Runnable wholeStep) {
-        step.route(rig.stream());
+    private void validate(GroupFixture fixture, Step step, Runnable wholeStep) {
+        step.route(fixture.stream());
         if (timing() != Timing.OPERATIONS) {
-            rig.capture(() -> IntStream.range(0, CHECKED_STEPS).forEach(repeat -> wholeStep.run()))
-                    .launch(rig.stream());
+            fixture.capture(() -> IntStream.range(0, CHECKED_STEPS).forEach(repeat -> wholeStep.run()))
+                    .launch(fixture.stream());
         } else if (dispatchOnly) {
-            step.dispatch(rig.stream());
+            step.dispatch(fixture.stream());
         } else {
-            step.move(rig.stream());
+            step.move(fixture.stream());
         }
         step.checkErrors();
         step.checkDispatch();
         if (!dispatchOnly) {
             step.checkCombine();
         }
-        rig.communicator().barrier(); // nothing is printed until every rank has passed
+        fixture.communicator().barrier(); // nothing is printed until every rank has passed
     }
 
     private void print(List<Measurement> results, MemoryReport memory, Communicator communicator, Setup setup) {

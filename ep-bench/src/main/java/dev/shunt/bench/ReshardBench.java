@@ -124,23 +124,23 @@ public final class ReshardBench extends BaseCommand {
     private void timeReshard(ReshardWorkload.Job job, Replays replays) {
         ReshardMeter meter = new ReshardMeter(job);
         ReshardConfig config = settings.config();
-        try (RankLauncher machine = where.machine()) {
-            int ranks = machine.ranks(where.ranks(), job.ranks());
-            if (where.ranks().orElse(job.ranks()) != job.ranks() || machine.mostRanks() < job.ranks()) {
+        try (RankLauncher launcher = where.launcher()) {
+            int ranks = launcher.ranks(where.ranks(), job.ranks());
+            if (where.ranks().orElse(job.ranks()) != job.ranks() || launcher.mostRanks() < job.ranks()) {
                 throw new IllegalArgumentException("the two meshes have " + job.ranks() + " ranks, but there are "
                         + ranks + "; start as many, or use --plan-only");
             }
-            if (job.ranks() > machine.concurrentStreams()) {
+            if (job.ranks() > launcher.concurrentStreams()) {
                 throw new IllegalArgumentException(
                         job.ranks() + " ranks are too many for this machine's GPUs; use --device cpu, or --plan-only");
             }
-            StepMemory.checkHeap(machine.ranksHere(job.ranks()) * job.planningBytes(), "tensors or ranks");
+            StepMemory.checkHeap(launcher.ranksHere(job.ranks()) * job.planningBytes(), "tensors or ranks");
             checkFits(
                     meter.bytes() / job.ranks()
-                            + (long) config.buckets() * config.bucketBytes().orElse(Buckets.USUAL_FAR_BYTES),
+                            + (long) config.buckets() * config.bucketBytes().orElse(Buckets.USUAL_INTERNODE_BYTES),
                     job.ranks(),
-                    machine);
-            machine.run(job.ranks(), communicator -> {
+                    launcher);
+            launcher.run(job.ranks(), communicator -> {
                 ReshardMeter.Result result = measure(meter, CommunicatorImpl.of(communicator), job.bytes(), replays);
                 print(communicator, titleOf(job), List.of(result.measurement()), line -> withParameters(line, job)
                         .with("staging_bytes", result.stagingBytes())
@@ -149,22 +149,22 @@ public final class ReshardBench extends BaseCommand {
         }
     }
 
-    private ReshardMeter.Result measure(ReshardMeter meter, CommunicatorImpl team, long bytes, Replays replays) {
-        if (team.rank() != 0) {
-            return meter.measure(team, settings.config(), settings.inWindows(), replays, validate);
+    private ReshardMeter.Result measure(ReshardMeter meter, CommunicatorImpl comm, long bytes, Replays replays) {
+        if (comm.rank() != 0) {
+            return meter.measure(comm, settings.config(), settings.inWindows(), replays, validate);
         }
         long passes = 2L * (replays.warmups() + replays.timed()); // of the floor, and of the plan
         try (Progress progress = new Progress("timing", passes * bytes, err())) {
             Replays shown = replays.followedBy(() -> progress.advance(bytes));
-            return meter.measure(team, settings.config(), settings.inWindows(), shown, validate);
+            return meter.measure(comm, settings.config(), settings.inWindows(), shown, validate);
         }
     }
 
     private void timeQuantizing(QuantizeMeter meter, Replays replays) {
-        try (RankLauncher machine = where.machine()) {
-            int ranks = machine.ranks(where.ranks(), 1);
-            checkFits(meter.bytes(), ranks, machine);
-            machine.run(
+        try (RankLauncher launcher = where.launcher()) {
+            int ranks = launcher.ranks(where.ranks(), 1);
+            checkFits(meter.bytes(), ranks, launcher);
+            launcher.run(
                     ranks,
                     communicator -> print(
                             communicator,
@@ -177,17 +177,17 @@ public final class ReshardBench extends BaseCommand {
         }
     }
 
-    private static void checkFits(long bytesPerRank, int ranks, RankLauncher machine) {
-        if (bytesPerRank > machine.freeBytesPerRank(ranks)) {
+    private static void checkFits(long bytesPerRank, int ranks, RankLauncher launcher) {
+        if (bytesPerRank > launcher.freeBytesPerRank(ranks)) {
             throw new IllegalArgumentException(
                     "this case needs " + Sizes.describe(bytesPerRank) + " on each of " + ranks
-                            + " ranks, but there is room for " + Sizes.describe(machine.freeBytesPerRank(ranks))
+                            + " ranks, but there is room for " + Sizes.describe(launcher.freeBytesPerRank(ranks))
                             + "; use smaller tensors or fewer ranks, or --plan-only");
         }
     }
 
     private String titleOf(ReshardWorkload.Job job) {
-        return job.journeys().size() + (job.journeys().size() == 1 ? " tensor, " : " tensors, ")
+        return job.reshards().size() + (job.reshards().size() == 1 ? " tensor, " : " tensors, ")
                 + Sizes.describe(job.bytes()) + ", from " + job.sourceRanks()
                 + (job.sourceRanks() == 1 ? " rank to " : " ranks to ") + job.targetRanks()
                 + wire.recipe().map(recipe -> ", as " + recipe).orElse("");
@@ -195,7 +195,7 @@ public final class ReshardBench extends BaseCommand {
 
     private JsonLine withParameters(JsonLine line, ReshardWorkload.Job job) {
         workload.describe(line);
-        return line.with("num_tensors", job.journeys().size())
+        return line.with("num_tensors", job.reshards().size())
                 .with("api", settings.inWindows() ? "window" : "default")
                 .with("recipe", wire.recipe().map(Recipe::toString).orElse("none"))
                 .with("dequantize", wire.dequantizes());

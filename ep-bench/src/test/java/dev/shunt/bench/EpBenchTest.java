@@ -185,7 +185,7 @@ class EpBenchTest {
     void tableShowsMemoryByPurpose() {
         assertThat(run("-a ht --ranks 2")).isZero();
         assertThat(out.toString())
-                .contains("x floor", "GB/s", "staging for near peers", "the handle's routing", "received rows");
+                .contains("x floor", "GB/s", "staging for intranode peers", "the handle's routing", "received rows");
     }
 
     @Test

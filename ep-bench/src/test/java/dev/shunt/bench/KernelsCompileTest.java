@@ -99,10 +99,11 @@ class KernelsCompileTest {
             shapes.forEach(shape -> sources.addAll(
                     List.of(new LowLatencyShape(shape, false).combineSource(), HighThroughput.combineSource(shape))));
         }
-        for (boolean anyFar : List.of(false, true)) {
-            LowLatencyShape masking =
-                    new LowLatencyShape(new KernelShape(RowFormat.plain(DType.BF16, 7168), 8, !anyFar, anyFar), true);
-            sources.addAll(List.of(CountersKernel.sourceOf(anyFar), masking.dispatchSource(), masking.combineSource()));
+        for (boolean multiNode : List.of(false, true)) {
+            LowLatencyShape masking = new LowLatencyShape(
+                    new KernelShape(RowFormat.plain(DType.BF16, 7168), 8, !multiNode, multiNode), true);
+            sources.addAll(
+                    List.of(CountersKernel.sourceOf(multiNode), masking.dispatchSource(), masking.combineSource()));
         }
         for (DType dtype : List.of(DType.BF16, DType.FP32)) {
             RECIPES.forEach(recipe -> sources.addAll(MatrixKernels.sourcesOf(

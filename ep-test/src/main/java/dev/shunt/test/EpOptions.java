@@ -86,7 +86,7 @@ public final class EpOptions {
     @Option(names = "--max-num-sms", paramLabel = "N", description = "The most SMs for a rank; 0, the default, is all.")
     private int maxSms;
 
-    @Option(names = "--zcopy", description = "Put the buffers in windows, which near peers reach directly.")
+    @Option(names = "--zcopy", description = "Put the buffers in windows, which intranode peers reach directly.")
     private boolean zeroCopy;
 
     @Option(

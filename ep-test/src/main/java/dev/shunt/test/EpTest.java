@@ -166,13 +166,13 @@ public final class EpTest extends BaseCommand {
             return Commands.SUCCESS;
         }
         int mostRanks = where.ranks().orElse(Integer.MAX_VALUE);
-        try (RankLauncher machine = where.machine()) {
-            if (machine instanceof ThreadLauncher threads && machine.isCuda()) {
+        try (RankLauncher launcher = where.launcher()) {
+            if (launcher instanceof ThreadLauncher threads && launcher.isCuda()) {
                 Device first = threads.devices().get(0);
                 SuitePrecompiler.compileKernelsOf(
                         cases.stream().filter(test -> test.ranks() <= mostRanks).toList(), Backend.of(first));
             }
-            return new SuiteRunner(machine, mostRanks, out()).run(cases) ? Commands.SUCCESS : Commands.FAILURE;
+            return new SuiteRunner(launcher, mostRanks, out()).run(cases) ? Commands.SUCCESS : Commands.FAILURE;
         }
     }
 
@@ -191,15 +191,15 @@ public final class EpTest extends BaseCommand {
         }
         Path result = output;
         try (LayerFile file = LayerFile.open(input);
-                RankLauncher machine = where.machine()) {
+                RankLauncher launcher = where.launcher()) {
             file.checkOutput(result);
-            int ranks = machine.ranks(where.ranks().or(file::ranks), DEFAULT_RANKS);
+            int ranks = launcher.ranks(where.ranks().or(file::ranks), DEFAULT_RANKS);
             HandleConfig handle = options.handle(file.hidden());
             LayerRun run = new LayerRun(
                     file, options.builder(), ranks, handle, options.usage().withSplit(split));
-            StepMemory.checkFits(StepMemory.of(run.config(), ranks, handle, Optional.empty()), ranks, machine);
-            machine.run(ranks, communicator -> run.computeAndWrite(communicator, result));
-            say(machine, "wrote " + result + ": " + options.describe(run.config(), ranks));
+            StepMemory.checkFits(StepMemory.of(run.config(), ranks, handle, Optional.empty()), ranks, launcher);
+            launcher.run(ranks, communicator -> run.computeAndWrite(communicator, result));
+            say(launcher, "wrote " + result + ": " + options.describe(run.config(), ranks));
         }
     }
 
@@ -212,36 +212,36 @@ public final class EpTest extends BaseCommand {
         }
         EpConfig config = options.config(SOAK_DEFAULTS);
         HandleConfig handle = options.handle(config.hidden());
-        try (RankLauncher machine = where.machine()) {
-            int ranks = machine.ranks(where.ranks(), DEFAULT_RANKS);
+        try (RankLauncher launcher = where.launcher()) {
+            int ranks = launcher.ranks(where.ranks(), DEFAULT_RANKS);
             StepMemory.checkFits(
-                    2L * Soak.POOL * StepMemory.of(config, ranks, handle, Optional.empty()), ranks, machine);
-            String found = new SoakRun(machine, ranks, config, handle, options.usage()).run(steps);
-            say(machine, "PASS " + options.describe(config, ranks) + ": " + found);
+                    2L * Soak.POOL * StepMemory.of(config, ranks, handle, Optional.empty()), ranks, launcher);
+            String found = new SoakRun(launcher, ranks, config, handle, options.usage()).run(steps);
+            say(launcher, "PASS " + options.describe(config, ranks) + ": " + found);
         }
     }
 
     private void runOneCase() {
         EpConfig config = options.config(DEFAULTS);
         HandleConfig handle = options.handle(config.hidden());
-        try (RankLauncher machine = where.machine()) {
-            int ranks = machine.ranks(where.ranks(), DEFAULT_RANKS);
+        try (RankLauncher launcher = where.launcher()) {
+            int ranks = launcher.ranks(where.ranks(), DEFAULT_RANKS);
             StepMemory.of(config, ranks, handle, Optional.empty()); // refuses a size before a batch is made
-            StepMemory.checkBatchesFit(config, ranks, machine);
+            StepMemory.checkBatchesFit(config, ranks, launcher);
             Optional<Batch> exactFor =
                     options.usage().exact() ? Optional.of(batch(config, ranks, 0)) : Optional.empty();
-            StepMemory.checkFits(StepMemory.of(config, ranks, handle, exactFor), ranks, machine);
-            machine.run(ranks, communicator -> {
-                try (GroupFixture rig = new GroupFixture(communicator, config)) {
-                    runSteps(rig, rig.newStep(handle, options.usage().withSplit(split)));
+            StepMemory.checkFits(StepMemory.of(config, ranks, handle, exactFor), ranks, launcher);
+            launcher.run(ranks, communicator -> {
+                try (GroupFixture fixture = new GroupFixture(communicator, config)) {
+                    runSteps(fixture, fixture.newStep(handle, options.usage().withSplit(split)));
                 }
             });
-            say(machine, "PASS " + options.describe(config, ranks));
+            say(launcher, "PASS " + options.describe(config, ranks));
         }
     }
 
-    private void say(RankLauncher machine, String line) {
-        if (machine.speaks()) {
+    private void say(RankLauncher launcher, String line) {
+        if (launcher.speaks()) {
             out().println(line);
         }
     }
@@ -253,19 +253,19 @@ public final class EpTest extends BaseCommand {
         return Batch.generate(seed, Batch.evenly(ranks, config.maxTokens()), router);
     }
 
-    private void runSteps(GroupFixture rig, Step step) {
-        Stream stream = rig.stream();
+    private void runSteps(GroupFixture fixture, Step step) {
+        Stream stream = fixture.stream();
         Graph graph = null;
         for (int seed = 0; seed < STEPS; seed++) {
-            Batch batch = batch(rig.group().config(), rig.communicator().size(), seed);
+            Batch batch = batch(fixture.group().config(), fixture.communicator().size(), seed);
             step.load(batch);
             if (!inGraph) {
                 step.enqueue(stream);
             } else if (step.usage().exact()) {
                 step.route(stream); // it waits for the total, so it stays outside
-                rig.capture(() -> step.move(stream)).launch(stream);
+                fixture.capture(() -> step.move(stream)).launch(stream);
             } else {
-                graph = graph != null ? graph : rig.capture(() -> step.enqueue(stream));
+                graph = graph != null ? graph : fixture.capture(() -> step.enqueue(stream));
                 graph.launch(stream);
             }
             step.check();

@@ -27,7 +27,7 @@ import java.util.concurrent.atomic.AtomicReference;
 import org.jspecify.annotations.Nullable;
 
 /** {@code ep_test --soak}: many steps, and then many cycles of creating and closing everything. */
-record SoakRun(RankLauncher machine, int ranks, EpConfig config, HandleConfig handle, Usage usage) {
+record SoakRun(RankLauncher launcher, int ranks, EpConfig config, HandleConfig handle, Usage usage) {
     static final long MOST_STEPS = 1_000_000_000_000L;
 
     private static final int STEPS_A_CYCLE = 100;
@@ -37,10 +37,10 @@ record SoakRun(RankLauncher machine, int ranks, EpConfig config, HandleConfig ha
     /** Returns what it found, in words. */
     String run(long steps) {
         AtomicReference<@Nullable Backend> device = new AtomicReference<>();
-        machine.run(ranks, communicator -> {
+        launcher.run(ranks, communicator -> {
             device.set(Backend.of(communicator.device()));
-            try (GroupFixture rig = new GroupFixture(communicator, config)) {
-                Soak.run(rig, handle, usage, steps);
+            try (GroupFixture fixture = new GroupFixture(communicator, config)) {
+                Soak.run(fixture, handle, usage, steps);
             }
         });
         long cycles = Math.min(MOST_CYCLES, Sizes.ceilDiv(steps, STEPS_A_CYCLE));
@@ -53,26 +53,27 @@ record SoakRun(RankLauncher machine, int ranks, EpConfig config, HandleConfig ha
 
     private void cycle(long count) {
         for (long cycle = 0; cycle < count; cycle++) {
-            machine.run(ranks, this::useEverything);
+            launcher.run(ranks, this::useEverything);
         }
     }
 
     private void useEverything(Communicator communicator) {
         GlobalTensor tensor = GlobalTensor.ofValues("w", Element.BF16, 64, 64);
         int[] mesh = {ranks};
-        ReshardEntry errand = ReshardEntry.plain(
+        ReshardEntry entry = ReshardEntry.plain(
                 "w", Side.from(0, tensor, DType.BF16, mesh, 0), Side.from(0, tensor, DType.BF16, mesh, 1));
-        try (GroupFixture rig = new GroupFixture(communicator, config);
-                ReshardFixture trial = new ReshardFixture(communicator, List.of(errand), ReshardFixture.Memory.PLAIN);
+        try (GroupFixture fixture = new GroupFixture(communicator, config);
+                ReshardFixture reshardFixture =
+                        new ReshardFixture(communicator, List.of(entry), ReshardFixture.Memory.PLAIN);
                 Resharder resharder =
                         Resharder.create(communicator, ReshardConfig.defaults().withBuckets(2, 1 << 20));
-                ReshardPlan plan = trial.plan(resharder).build()) {
-            Step step = rig.newStep(handle, usage);
-            step.load(rig.randomBatch(1, 1));
-            rig.capture(() -> step.enqueue(rig.stream())).launch(rig.stream());
+                ReshardPlan plan = reshardFixture.plan(resharder).build()) {
+            Step step = fixture.newStep(handle, usage);
+            step.load(fixture.randomBatch(1, 1));
+            fixture.capture(() -> step.enqueue(fixture.stream())).launch(fixture.stream());
             step.checkErrors();
-            plan.run(rig.stream());
-            rig.stream().synchronize();
+            plan.run(fixture.stream());
+            fixture.stream().synchronize();
             resharder.checkErrors();
             communicator.barrier();
         }

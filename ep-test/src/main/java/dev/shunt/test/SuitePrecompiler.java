@@ -34,13 +34,13 @@ final class SuitePrecompiler {
         } finally {
             threads.shutdownNow();
         }
-        long rehearsedNs = System.nanoTime();
+        long listedNs = System.nanoTime();
         device.compile(HostBackend.INSTANCE.loadedSources());
         LOG.log(
                 Level.INFO,
                 "found " + HostBackend.INSTANCE.loadedSources().size() + " kernels in "
-                        + (rehearsedNs - startNs) / 1_000_000_000 + " s on the host, and compiled them in "
-                        + (System.nanoTime() - rehearsedNs) / 1_000_000_000 + " s");
+                        + (listedNs - startNs) / 1_000_000_000 + " s on the host, and compiled them in "
+                        + (System.nanoTime() - listedNs) / 1_000_000_000 + " s");
     }
 
     private static void runOnHost(Case test) {
@@ -48,7 +48,7 @@ final class SuitePrecompiler {
             new ThreadLauncher(List.of(Device.cpu())).run(test.ranks(), test.body());
         } catch (RuntimeException e) {
             // Cases that watch the whole process fail beside others. What they have not loaded is compiled later.
-            LOG.log(Level.DEBUG, "the rehearsal of " + test.name() + " ended early: " + e);
+            LOG.log(Level.DEBUG, "listing the kernels of " + test.name() + " ended early: " + e);
         }
     }
 }

@@ -11,17 +11,17 @@ import java.util.Optional;
 
 /** Runs cases and prints a line for each. */
 final class SuiteRunner {
-    private final RankLauncher machine;
+    private final RankLauncher launcher;
     private final int mostRanks;
     private final PrintWriter out;
     private int passed;
     private int failed;
     private int skipped;
 
-    SuiteRunner(RankLauncher machine, int mostRanks, PrintWriter out) {
-        this.machine = machine;
-        this.mostRanks = Math.min(mostRanks, machine.mostRanks());
-        this.out = machine.speaks()
+    SuiteRunner(RankLauncher launcher, int mostRanks, PrintWriter out) {
+        this.launcher = launcher;
+        this.mostRanks = Math.min(mostRanks, launcher.mostRanks());
+        this.out = launcher.speaks()
                 ? out
                 : new PrintWriter(OutputStream.nullOutputStream(), false, StandardCharsets.UTF_8);
     }
@@ -35,7 +35,7 @@ final class SuiteRunner {
 
     private void run(Case test) {
         Optional<String> obstacle =
-                test.ranks() > mostRanks ? Optional.of("it needs " + test.ranks() + " ranks") : test.obstacle(machine);
+                test.ranks() > mostRanks ? Optional.of("it needs " + test.ranks() + " ranks") : test.obstacle(launcher);
         if (obstacle.isPresent()) {
             skipped++;
             out.println("SKIP " + test.name() + ": " + obstacle.get());
@@ -43,7 +43,7 @@ final class SuiteRunner {
         }
         long startNs = System.nanoTime();
         try {
-            machine.run(test.ranks(), test.body());
+            launcher.run(test.ranks(), test.body());
             passed++;
             out.println("PASS " + test.name() + " (" + (System.nanoTime() - startNs) / 1_000_000 + " ms)");
         } catch (RuntimeException e) {

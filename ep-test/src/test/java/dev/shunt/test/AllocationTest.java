@@ -56,8 +56,8 @@ class AllocationTest {
                 ? plain
                 : plain.withQuantizedDispatch(Recipe.mxfp8()).withQuantizedCombine(format);
         new ThreadLauncher(List.of(Device.cpu())).run(2, communicator -> {
-            try (GroupFixture rig = new GroupFixture(communicator, config)) {
-                assertAllocatesNothing(stepsOf(rig, rig.newStep(handle, Usage.PLAIN.withWindows(Windows.ALL))));
+            try (GroupFixture fixture = new GroupFixture(communicator, config)) {
+                assertAllocatesNothing(stepsOf(fixture, fixture.newStep(handle, Usage.PLAIN.withWindows(Windows.ALL))));
             }
         });
     }
@@ -66,18 +66,19 @@ class AllocationTest {
     void reshardRunAllocatesNothingOnTheHeap() {
         GlobalTensor tensor = GlobalTensor.ofValues("w", Element.BF16, 8, 8);
         int[] pair = {2};
-        List<ReshardEntry> errands = List.of(ReshardEntry.quantized(
+        List<ReshardEntry> entries = List.of(ReshardEntry.quantized(
                 "w",
                 Side.from(0, tensor, DType.BF16, pair, 1),
                 Side.from(0, tensor, DType.BF16, pair, 0),
                 Recipe.mxfp8()));
         new ThreadLauncher(List.of(Device.cpu())).run(2, communicator -> {
-            try (ReshardFixture trial = new ReshardFixture(communicator, errands, ReshardFixture.Memory.PLAIN);
+            try (ReshardFixture reshardFixture =
+                            new ReshardFixture(communicator, entries, ReshardFixture.Memory.PLAIN);
                     Resharder resharder = Resharder.create(communicator);
-                    ReshardPlan plan = trial.plan(resharder).build()) {
+                    ReshardPlan plan = reshardFixture.plan(resharder).build()) {
                 assertAllocatesNothing(() -> {
                     for (int i = 0; i < STEPS; i++) {
-                        plan.run(trial.stream());
+                        plan.run(reshardFixture.stream());
                     }
                 });
             }
@@ -96,21 +97,21 @@ class AllocationTest {
         assertThat(least).isZero();
     }
 
-    private static Runnable stepsOf(GroupFixture rig, Step step) {
-        step.load(rig.randomBatch(1, 4));
+    private static Runnable stepsOf(GroupFixture fixture, Step step) {
+        step.load(fixture.randomBatch(1, 4));
         Tensor ids = step.ids();
         Tensor weights = step.weights();
         Tensor tokens = step.tokens();
         Tensor output = step.output();
-        Graph graph = rig.capture(() -> step.enqueue(rig.stream()));
+        Graph graph = fixture.capture(() -> step.enqueue(fixture.stream()));
         return () -> {
             for (int i = 0; i < STEPS; i++) {
                 Split split = i % 2 == 0 ? Split.NONE : Split.BOTH;
-                step.handle().route(ids, weights, rig.stream());
-                split.dispatch(step.handle(), tokens, step.received(), rig.stream());
-                split.combine(step.handle(), step.expertOutput(), output, rig.stream());
-                graph.launch(rig.stream());
-                rig.group().checkErrors();
+                step.handle().route(ids, weights, fixture.stream());
+                split.dispatch(step.handle(), tokens, step.received(), fixture.stream());
+                split.combine(step.handle(), step.expertOutput(), output, fixture.stream());
+                graph.launch(fixture.stream());
+                fixture.group().checkErrors();
             }
         };
     }

@@ -38,32 +38,32 @@ class EmbeddingTest {
 
     @Test
     void stagingComesFromTheCallersAllocatorAndAllOfItGoesBack() {
-        Map<Long, Tensor> lent = new ConcurrentHashMap<>();
+        Map<Long, Tensor> zeroCopy = new ConcurrentHashMap<>();
         Communicator.Allocator allocator = new Communicator.Allocator() {
             @Override
             public long allocate(long bytes) {
                 Tensor memory = Device.cpu().allocate(DType.UINT8, bytes);
-                lent.put(memory.address(), memory);
+                zeroCopy.put(memory.address(), memory);
                 return memory.address();
             }
 
             @Override
             public void free(long address, long bytes) {
-                assertThat(lent.get(address).bytes()).isEqualTo(bytes);
-                lent.remove(address).close();
+                assertThat(zeroCopy.get(address).bytes()).isEqualTo(bytes);
+                zeroCopy.remove(address).close();
             }
         };
 
         new ThreadLauncher(List.of(Device.cpu()), Communicator.builder().allocator(allocator)).run(2, communicator -> {
-            try (GroupFixture rig = new GroupFixture(communicator, CONFIG)) {
-                rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withWindows(Windows.ALL))
-                        .run(rig.randomBatch(1, 4));
-                assertThat(lent.values().stream().mapToLong(Tensor::bytes).sum())
-                        .isGreaterThan(2 * rig.group().stagingBytes());
+            try (GroupFixture fixture = new GroupFixture(communicator, CONFIG)) {
+                fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withWindows(Windows.ALL))
+                        .run(fixture.randomBatch(1, 4));
+                assertThat(zeroCopy.values().stream().mapToLong(Tensor::bytes).sum())
+                        .isGreaterThan(2 * fixture.group().stagingBytes());
             }
         });
 
-        assertThat(lent).isEmpty();
+        assertThat(zeroCopy).isEmpty();
     }
 
     @Test
@@ -101,7 +101,7 @@ class EmbeddingTest {
                 .maxTokens(64)
                 .build();
         CountDownLatch waiting = new CountDownLatch(1);
-        CommunicatorImpl.of(ranks.get(0)).setProbe(new SchedulingHook() {
+        CommunicatorImpl.of(ranks.get(0)).setSchedulingHook(new SchedulingHook() {
             @Override
             public void idling() {
                 waiting.countDown();
@@ -110,10 +110,10 @@ class EmbeddingTest {
         ExecutorService threads = Executors.newCachedThreadPool();
         List<Future<?>> ends = new ArrayList<>();
         ranks.forEach(rank -> ends.add(threads.submit(() -> {
-            try (GroupFixture rig = new GroupFixture(rank, config)) {
-                Step step = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
+            try (GroupFixture fixture = new GroupFixture(rank, config)) {
+                Step step = fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
                 if (rank.rank() == 0) {
-                    step.run(rig.randomBatch(1, 64));
+                    step.run(fixture.randomBatch(1, 64));
                 }
             }
         })));

@@ -28,20 +28,20 @@ import org.junit.jupiter.api.Test;
 /** The checks must be able to fail. */
 class HarnessTest {
     private final Communicator alone = Communicator.local(1, Device.cpu()).get(0);
-    private final GroupFixture rig = new GroupFixture(
+    private final GroupFixture fixture = new GroupFixture(
             alone,
             EpConfig.lowLatency().experts(4).topK(2).hidden(8).maxTokens(4).build());
 
     @AfterEach
     void close() {
-        rig.close();
+        fixture.close();
         alone.close();
     }
 
     @Test
     void oneWrongBitAnywhereIsFound() {
-        Step step = rig.newStep(Layout.RANK_MAJOR, Usage.PLAIN);
-        step.run(rig.randomBatch(1, 3));
+        Step step = fixture.newStep(Layout.RANK_MAJOR, Usage.PLAIN);
+        step.run(fixture.randomBatch(1, 3));
         Received in = step.received();
         for (Tensor tensor : List.of(in.tokens(), in.rankCounts(), in.ids(), in.weights(), step.output())) {
             for (long at = tensor.address() - 1; at <= tensor.address() + tensor.bytes(); at++) {
@@ -58,17 +58,17 @@ class HarnessTest {
     }
 
     @Test
-    void auditCountsWrongBytesAndPoisonsForTheNextStep() {
+    void deviceCheckCountsWrongBytesAndPoisonsForTheNextStep() {
         try (Cleanup cleanup = new Cleanup();
                 Stream stream = Device.cpu().newStream();
                 Tensor got = Device.cpu().allocate(DType.UINT8, 5);
                 Tensor expected = Device.cpu().allocate(DType.UINT8, 5)) {
-            DeviceCheck audit = new DeviceCheck(Backend.of(Device.cpu()), 1, stream, cleanup);
+            DeviceCheck deviceCheck = new DeviceCheck(Backend.of(Device.cpu()), 1, stream, cleanup);
             got.copyFrom(ByteBuffer.wrap(new byte[] {0, 1, 0, 0, 1}), stream);
-            audit.enqueue(got, expected);
-            assertThat(audit.wrongBytes()).isEqualTo(2);
-            audit.enqueue(got, expected);
-            assertThat(audit.wrongBytes()).isEqualTo(7);
+            deviceCheck.enqueue(got, expected);
+            assertThat(deviceCheck.wrongBytes()).isEqualTo(2);
+            deviceCheck.enqueue(got, expected);
+            assertThat(deviceCheck.wrongBytes()).isEqualTo(7);
         }
     }
 

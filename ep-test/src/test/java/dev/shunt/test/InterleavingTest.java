@@ -38,15 +38,15 @@ class InterleavingTest {
     /** Each sets up, and returns what the scheduler is to run. */
     enum Scenario {
         TWO_HANDLES_WITH_SPLIT_SENDS(3, 3, lowLatency(), InterleavingTest::twoHandles),
-        ZERO_COPY(3, 3, lowLatency(), rig -> steps(rig, Layout.EXPERT_MAJOR, Usage.Windows.INPUTS)),
-        DIRECT_BY_EXPERT(3, 3, lowLatency(), rig -> steps(rig, Layout.EXPERT_MAJOR, Usage.Windows.ALL)),
-        DIRECT_BY_RANK(3, 3, lowLatency(), rig -> steps(rig, Layout.RANK_MAJOR, Usage.Windows.ALL)),
+        ZERO_COPY(3, 3, lowLatency(), fixture -> steps(fixture, Layout.EXPERT_MAJOR, Usage.Windows.INPUTS)),
+        DIRECT_BY_EXPERT(3, 3, lowLatency(), fixture -> steps(fixture, Layout.EXPERT_MAJOR, Usage.Windows.ALL)),
+        DIRECT_BY_RANK(3, 3, lowLatency(), fixture -> steps(fixture, Layout.RANK_MAJOR, Usage.Windows.ALL)),
         MARKED_BESIDE_DIRECT(3, 3, lowLatency(), InterleavingTest::changingBatches),
-        WORKSPACE_BY_EXPERT(3, 3, lowLatency(), rig -> workspace(rig, Layout.EXPERT_MAJOR)),
-        WORKSPACE_BY_RANK(3, 3, lowLatency(), rig -> workspace(rig, Layout.RANK_MAJOR)),
-        ZERO_COPY_INTO_OUTPUTS(3, 3, chunked(), rig -> steps(rig, Layout.FLAT, Usage.Windows.EXPERTS_SIDE)),
-        CHUNK_REUSE(3, 3, chunked(), rig -> steps(rig, Layout.EXPERT_MAJOR, Usage.Windows.NONE)),
-        CHUNK_REUSE_BEHIND_A_FORWARDER(4, 2, chunked(), rig -> steps(rig, Layout.FLAT, Usage.Windows.NONE)),
+        WORKSPACE_BY_EXPERT(3, 3, lowLatency(), fixture -> workspace(fixture, Layout.EXPERT_MAJOR)),
+        WORKSPACE_BY_RANK(3, 3, lowLatency(), fixture -> workspace(fixture, Layout.RANK_MAJOR)),
+        ZERO_COPY_INTO_OUTPUTS(3, 3, chunked(), fixture -> steps(fixture, Layout.FLAT, Usage.Windows.EXPERTS_SIDE)),
+        CHUNK_REUSE(3, 3, chunked(), fixture -> steps(fixture, Layout.EXPERT_MAJOR, Usage.Windows.NONE)),
+        CHUNK_REUSE_BEHIND_A_FORWARDER(4, 2, chunked(), fixture -> steps(fixture, Layout.FLAT, Usage.Windows.NONE)),
         MASKED_RANK_THAT_WAKES(3, 3, lowLatency().masking(true), InterleavingTest::maskedRank);
 
         final int ranks;
@@ -82,7 +82,7 @@ class InterleavingTest {
     }
 
     @Test
-    void missingAcknowledgementOfLentMemoryIsCaught() {
+    void missingAcknowledgementOfZeroCopyMemoryIsCaught() {
         assertCaught(Scenario.ZERO_COPY, Signals.DONE);
     }
 
@@ -109,8 +109,8 @@ class InterleavingTest {
                 Communicator.builder().ranksPerNode(scenario.ranksPerNode).variable("SHUNT_TRANSPORT", "tcp");
         new ThreadLauncher(List.of(Device.cpu()), nodes).run(scenario.ranks, communicator -> {
             scheduler.attach(communicator);
-            try (GroupFixture rig = new GroupFixture(communicator, scenario.config)) {
-                scheduler.play(communicator.rank(), scenario.setUp.apply(rig));
+            try (GroupFixture fixture = new GroupFixture(communicator, scenario.config)) {
+                scheduler.play(communicator.rank(), scenario.setUp.apply(fixture));
                 communicator.barrier();
             }
         });
@@ -125,15 +125,15 @@ class InterleavingTest {
         return EpConfig.highThroughput().chunkTokens(1);
     }
 
-    private static Runnable steps(GroupFixture rig, Layout layout, Usage.Windows windows) {
-        Step step = rig.newStep(layout, Usage.PLAIN.withWindows(windows));
+    private static Runnable steps(GroupFixture fixture, Layout layout, Usage.Windows windows) {
+        Step step = fixture.newStep(layout, Usage.PLAIN.withWindows(windows));
         return () -> IntStream.range(0, 3).forEach(seed -> {
-            step.load(rig.randomBatch(seed, 14));
-            step.route(rig.stream());
-            step.dispatch(rig.stream());
+            step.load(fixture.randomBatch(seed, 14));
+            step.route(fixture.stream());
+            step.dispatch(fixture.stream());
             step.scribbleOn(step.tokens());
             step.checkDispatch();
-            step.combine(rig.stream());
+            step.combine(fixture.stream());
             step.scribbleOn(step.expertOutput());
             step.check();
         });
@@ -143,36 +143,36 @@ class InterleavingTest {
     private static final List<int[]> BATCHES =
             List.of(new int[] {2, 1, 3}, new int[] {14, 2, 13}, new int[] {13, 14, 14}, new int[] {0, 14, 4});
 
-    private static Runnable changingBatches(GroupFixture rig) {
+    private static Runnable changingBatches(GroupFixture fixture) {
         List<Step> steps = List.of(Layout.EXPERT_MAJOR, Layout.RANK_MAJOR).stream()
-                .map(layout -> rig.newStep(layout, Usage.PLAIN.withWindows(Usage.Windows.ALL)))
+                .map(layout -> fixture.newStep(layout, Usage.PLAIN.withWindows(Usage.Windows.ALL)))
                 .toList();
-        return () -> BATCHES.forEach(counts -> steps.forEach(step -> step.run(rig.randomBatch(counts[0], counts))));
+        return () -> BATCHES.forEach(counts -> steps.forEach(step -> step.run(fixture.randomBatch(counts[0], counts))));
     }
 
     /** The experts write their output over the received rows, and no rank waits for anything but the protocol. */
-    private static Runnable workspace(GroupFixture rig, Layout layout) {
-        Step first = rig.newStep(HandleConfig.of(layout).withWorkspace(), Usage.PLAIN);
+    private static Runnable workspace(GroupFixture fixture, Layout layout) {
+        Step first = fixture.newStep(HandleConfig.of(layout).withWorkspace(), Usage.PLAIN);
         List<Step> steps = new ArrayList<>();
         for (int[] counts : BATCHES) {
             Step step = first.sibling(Usage.PLAIN);
-            step.load(rig.randomBatch(counts[0], counts));
+            step.load(fixture.randomBatch(counts[0], counts));
             steps.add(step);
         }
         return () -> IntStream.of(2, 1, 2, 0, 3, 2).mapToObj(steps::get).forEach(Step::runInPlace);
     }
 
     /** Two take turns on one lane, while a third has a send pending on the other. */
-    private static Runnable twoHandles(GroupFixture rig) {
-        Step first = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
+    private static Runnable twoHandles(GroupFixture fixture) {
+        Step first = fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
         Step second =
-                rig.newStep(HandleConfig.of(Layout.RANK_MAJOR).withMaxTokens(5), Usage.PLAIN.withSplit(Split.BOTH));
-        Step beside = rig.newStep(HandleConfig.of(Layout.EXPERT_MAJOR).withLane(1), Usage.PLAIN);
-        Stream stream = rig.stream();
+                fixture.newStep(HandleConfig.of(Layout.RANK_MAJOR).withMaxTokens(5), Usage.PLAIN.withSplit(Split.BOTH));
+        Step beside = fixture.newStep(HandleConfig.of(Layout.EXPERT_MAJOR).withLane(1), Usage.PLAIN);
+        Stream stream = fixture.stream();
         return () -> IntStream.range(0, 2).forEach(seed -> {
-            first.load(rig.randomBatch(seed, 14));
-            second.load(rig.randomBatch(seed + 10, 5));
-            beside.load(rig.randomBatch(seed + 20, 9));
+            first.load(fixture.randomBatch(seed, 14));
+            second.load(fixture.randomBatch(seed + 10, 5));
+            beside.load(fixture.randomBatch(seed + 20, 9));
             List.of(first, second, beside).forEach(step -> step.route(stream));
             beside.handle().sendDispatch(beside.tokens(), beside.received(), stream);
             first.dispatch(stream);
@@ -187,20 +187,20 @@ class InterleavingTest {
     }
 
     /** The others mask rank 1 after a step, wherever it has got to. It goes on until it hears of that. */
-    private static Runnable maskedRank(GroupFixture rig) {
-        Step large = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
-        Step small = rig.newStep(HandleConfig.of(Layout.RANK_MAJOR).withMaxTokens(4), Usage.PLAIN);
-        if (rig.communicator().rank() == 1) {
+    private static Runnable maskedRank(GroupFixture fixture) {
+        Step large = fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
+        Step small = fixture.newStep(HandleConfig.of(Layout.RANK_MAJOR).withMaxTokens(4), Usage.PLAIN);
+        if (fixture.communicator().rank() == 1) {
             return () -> Expect.refusal(
                     ShuntException.class,
-                    () -> IntStream.range(0, 2).forEach(seed -> large.run(rig.randomBatch(seed, 14))),
+                    () -> IntStream.range(0, 2).forEach(seed -> large.run(fixture.randomBatch(seed, 14))),
                     "rank 1 masked by rank");
         }
         return () -> {
-            large.run(rig.randomBatch(0, 14));
-            rig.group().setActiveRanks(Set.of(0, 2));
-            large.runWithout(rig.randomBatch(1, 14), Set.of(1));
-            IntStream.range(2, 5).forEach(seed -> small.runWithout(rig.randomBatch(seed, 4), Set.of(1)));
+            large.run(fixture.randomBatch(0, 14));
+            fixture.group().setActiveRanks(Set.of(0, 2));
+            large.runWithout(fixture.randomBatch(1, 14), Set.of(1));
+            IntStream.range(2, 5).forEach(seed -> small.runWithout(fixture.randomBatch(seed, 4), Set.of(1)));
         };
     }
 }

@@ -44,7 +44,7 @@ final class Scheduler {
 
     /** Before anything is made on the communicator. */
     void attach(Communicator communicator) {
-        CommunicatorImpl.of(communicator).setProbe(players[communicator.rank()]);
+        CommunicatorImpl.of(communicator).setSchedulingHook(players[communicator.rank()]);
     }
 
     /** Every rank calls it once, with work that makes no collective call. */

@@ -39,10 +39,10 @@ class TraceTest {
             recording.enable("dev.shunt.Expert").with("period", "endChunk");
             recording.start();
             new ThreadLauncher(List.of(Device.cpu())).run(2, communicator -> {
-                try (GroupFixture rig = new GroupFixture(communicator, CONFIG)) {
-                    Step step = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withSplit(Split.COMBINE));
-                    step.run(rig.randomBatch(1, 3));
-                    assertThatThrownBy(() -> step.handle().complete(rig.stream()))
+                try (GroupFixture fixture = new GroupFixture(communicator, CONFIG)) {
+                    Step step = fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withSplit(Split.COMBINE));
+                    step.run(fixture.randomBatch(1, 3));
+                    assertThatThrownBy(() -> step.handle().complete(fixture.stream()))
                             .isInstanceOf(IllegalStateException.class);
                     communicator.barrier();
                     if (communicator.rank() == 0) {

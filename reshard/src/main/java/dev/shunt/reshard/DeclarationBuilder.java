@@ -23,17 +23,17 @@ import java.util.stream.IntStream;
 final class DeclarationBuilder {
     private static final int MOST_ENTRIES = 250_000;
 
-    private final CommunicatorImpl team;
+    private final CommunicatorImpl comm;
     private final List<Declaration> declarations = new ArrayList<>();
     private final List<String> errors = new ArrayList<>();
 
     // By slot.
     private final List<Tensor> tensors = new ArrayList<>();
 
-    DeclarationBuilder(CommunicatorImpl team, List<Entry> entries) {
-        this.team = team;
+    DeclarationBuilder(CommunicatorImpl comm, List<Entry> entries) {
+        this.comm = comm;
         if (entries.size() > MOST_ENTRIES) {
-            errors.add("rank " + team.rank() + " has " + entries.size() + " entries, but the limit is " + MOST_ENTRIES
+            errors.add("rank " + comm.rank() + " has " + entries.size() + " entries, but the limit is " + MOST_ENTRIES
                     + "; build several plans");
             return;
         }
@@ -42,7 +42,7 @@ final class DeclarationBuilder {
                 try {
                     declare(index, entries.get(index), isTarget);
                 } catch (IllegalArgumentException e) {
-                    errors.add(Declaration.describe(index, entries.get(index).name(), team.rank(), isTarget) + " "
+                    errors.add(Declaration.describe(index, entries.get(index).name(), comm.rank(), isTarget) + " "
                             + e.getMessage());
                 }
             }
@@ -50,7 +50,7 @@ final class DeclarationBuilder {
         errors.addAll(Aliasing.errorsIn(declarations, this::addressOf));
     }
 
-    RankDeclarations manifest() {
+    RankDeclarations declared() {
         return new RankDeclarations(declarations, errors);
     }
 
@@ -58,17 +58,17 @@ final class DeclarationBuilder {
         return tensors;
     }
 
-    /** Of one of this rank's views, or of a near rank's that is in a window. */
+    /** Of one of this rank's views, or of an intranode rank's that is in a window. */
     long addressOf(View view) {
-        return view.rank() == team.rank()
+        return view.rank() == comm.rank()
                 ? tensors.get(view.slot()).address()
-                : team.windows().addressOf(view.rank(), view.place());
+                : comm.windows().addressOf(view.rank(), view.windowOffset());
     }
 
     private void declare(int index, Entry entry, boolean isTarget) {
         Shard shard = isTarget ? entry.target() : entry.source();
         View view = viewOf(shard);
-        List<Part> parts = ShardParts.of(shard, entry.name(), view, team.size());
+        List<Part> parts = ShardParts.of(shard, entry.name(), view, comm.size());
         if (parts.isEmpty()) {
             return;
         }
@@ -151,11 +151,11 @@ final class DeclarationBuilder {
         if (DenseTensor.of(memory).isClosed()) {
             throw new IllegalArgumentException("has been closed");
         }
-        if (!DenseTensor.of(memory).isReachedBy(team.device())) {
-            throw new IllegalArgumentException("is not in the memory of " + team.device());
+        if (!DenseTensor.of(memory).isReachedBy(comm.device())) {
+            throw new IllegalArgumentException("is not in the memory of " + comm.device());
         }
         tensors.add(memory);
-        return new View(team.rank(), tensors.size() - 1, team.windows().placeOf(memory), dtype, shape, strides);
+        return new View(comm.rank(), tensors.size() - 1, comm.windows().windowOffsetOf(memory), dtype, shape, strides);
     }
 
     /** For a check whose message is a sentence of its own. */

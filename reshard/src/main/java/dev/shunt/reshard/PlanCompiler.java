@@ -26,53 +26,53 @@ import java.util.Map;
 final class PlanCompiler {
     private static final String CALL = "building a plan";
 
-    private final CommunicatorImpl team;
+    private final CommunicatorImpl comm;
     private final ReshardConfig config;
-    private final ReshardContext station;
+    private final ReshardContext context;
     private int plansMade;
 
     /** The bytes are over all ranks. */
     record Made(ProgramLauncher launcher, List<Tensor> tensors, Cleanup memory, long linkBytes, long networkBytes) {}
 
-    PlanCompiler(CommunicatorImpl team, ReshardConfig config, ReshardContext station) {
-        this.team = team;
+    PlanCompiler(CommunicatorImpl comm, ReshardConfig config, ReshardContext context) {
+        this.comm = comm;
         this.config = config;
-        this.station = station;
+        this.context = context;
     }
 
     /** Until it calls {@code onceAccepted}, it does nothing that would spoil a capture. */
     Made make(List<Entry> entries, List<String> errors, Duration deadline, Runnable onceAccepted) {
-        team.collectives().open(CALL, Map.of("the number of earlier plans", plansMade), deadline);
-        DeclarationBuilder declarer = team.collectives().together(CALL, () -> new DeclarationBuilder(team, entries));
-        Schedule schedule = schedule(declarer.manifest(), errors);
-        Buckets buckets = station.buckets();
-        Lowering sized = new Lowering(schedule, buckets, team.rank(), declarer::addressOf, Backend.ALIGNMENT);
+        comm.collectives().open(CALL, Map.of("the number of earlier plans", plansMade), deadline);
+        DeclarationBuilder builder = comm.collectives().together(CALL, () -> new DeclarationBuilder(comm, entries));
+        Schedule schedule = schedule(builder.declared(), errors);
+        Buckets buckets = context.buckets();
+        Lowering sized = new Lowering(schedule, buckets, comm.rank(), builder::addressOf, Backend.ALIGNMENT);
 
-        team.collectives().together(CALL, () -> {
+        comm.collectives().together(CALL, () -> {
             onceAccepted.run();
             return CALL;
         });
-        team.beginCollective(CALL, Map.of());
-        if (team.collectives().gather(CALL, () -> new byte[sized.needsBuckets() ? 1 : 0]).stream()
+        comm.beginCollective(CALL, Map.of());
+        if (comm.collectives().gather(CALL, () -> new byte[sized.needsBuckets() ? 1 : 0]).stream()
                 .anyMatch(need -> need.length > 0)) {
-            station.ensureBuckets(CALL);
+            context.ensureBuckets(CALL);
         }
         try (Cleanup onFailure = new Cleanup()) {
-            ProgramLauncher launcher = team.collectives().together(CALL, () -> {
+            ProgramLauncher launcher = comm.collectives().together(CALL, () -> {
                 Allocation scratch =
-                        onFailure.add(team.device().allocateBytes(sized.scratchBytes()), Allocation::release);
+                        onFailure.add(comm.device().allocateBytes(sized.scratchBytes()), Allocation::release);
                 Lowering lowering = scratch.bytes() == 0
                         ? sized
-                        : new Lowering(schedule, buckets, team.rank(), declarer::addressOf, scratch.address());
-                Program program =
-                        StepScheduler.programOf(lowering, buckets, station.board(), team.rank(), config.chunkBytes());
-                return new ProgramLauncher(station, program, scratch, blocksFor(program), plansMade, onFailure);
+                        : new Lowering(schedule, buckets, comm.rank(), builder::addressOf, scratch.address());
+                Program program = StepScheduler.programOf(
+                        lowering, buckets, context.windowLayout(), comm.rank(), config.chunkBytes());
+                return new ProgramLauncher(context, program, scratch, blocksFor(program), plansMade, onFailure);
             });
             plansMade++;
             Cluster cluster = buckets.cluster();
             return new Made(
                     launcher,
-                    declarer.tensors(),
+                    builder.tensors(),
                     onFailure.transfer(),
                     schedule.linkBytes(),
                     schedule.networkBytes(cluster));
@@ -83,16 +83,16 @@ final class PlanCompiler {
         List<String> ownErrors = new ArrayList<>(ofCall);
         ownErrors.addAll(own.errors());
         List<byte[]> all =
-                team.collectives().gather(CALL, new RankDeclarations(own.declarations(), ownErrors)::toBytes);
-        Catalog catalog = Catalog.of(all, team.rank());
-        Planner planner = new Planner(catalog, station.buckets().cluster(), team.rank());
+                comm.collectives().gather(CALL, new RankDeclarations(own.declarations(), ownErrors)::toBytes);
+        Catalog catalog = Catalog.of(all, comm.rank());
+        Planner planner = new Planner(catalog, context.buckets().cluster(), comm.rank());
         Schedule schedule = planner.plan();
         if (config.path() == ReshardConfig.Path.DIRECT) {
             PlanErrors.throwIfAny(
-                    team.rank(),
+                    comm.rank(),
                     planner.stagedTargets().stream()
                             .map(target -> target + " needs staging, but the path is DIRECT:"
-                                    + " that needs its source to be near, the target (or for a plain copy"
+                                    + " that needs its source to be intranode, the target (or for a plain copy"
                                     + " the source) in a window, and no dequantizing; use Path.AUTO")
                             .toList());
         }
@@ -101,7 +101,7 @@ final class PlanCompiler {
 
     /** Blocks wait for peers, so the grids of all ranks on a GPU must fit on it together. */
     private int blocksFor(Program program) {
-        int share = Math.max(1, team.device().processors() / team.topology().ranksOnDevice());
+        int share = Math.max(1, comm.device().processors() / comm.topology().ranksOnDevice());
         return (int) Math.max(1, Math.min(Math.min(share, config.maxSms().orElse(share)), program.tiles()));
     }
 }

@@ -25,7 +25,7 @@ public final class ReshardConfig {
     public enum Path {
         /** Directly where it can, and otherwise staged. */
         AUTO,
-        /** Only between near ranks' windows. A plan that would stage any of its data is refused. */
+        /** Only between intranode ranks' windows. A plan that would stage any of its data is refused. */
         DIRECT,
         /** Always through buckets. */
         STAGED
@@ -47,8 +47,8 @@ public final class ReshardConfig {
     }
 
     /**
-     * Four buckets of 16 MiB (64 MiB with far peers), chunks of 64 KiB, all of the rank's SMs, and the communicator's
-     * timeout.
+     * Four buckets of 16 MiB (64 MiB with internode peers), chunks of 64 KiB, all of the rank's SMs, and the
+     * communicator's timeout.
      */
     public static ReshardConfig defaults() {
         return DEFAULTS;

@@ -33,10 +33,10 @@ import org.jspecify.annotations.Nullable;
 public final class Resharder implements AutoCloseable {
     private static final String ONE_SHOT = "tensor";
 
-    private final CommunicatorImpl team;
+    private final CommunicatorImpl comm;
     private final Duration timeout;
-    private final ReshardContext station;
-    private final PlanCompiler maker;
+    private final ReshardContext context;
+    private final PlanCompiler compiler;
     private final Cleanup cleanup;
     private final Set<ReshardPlan> plans = ConcurrentHashMap.newKeySet();
 
@@ -45,21 +45,21 @@ public final class Resharder implements AutoCloseable {
     private @Nullable ReshardPlan lastOneShot;
     private boolean closed;
 
-    private Resharder(CommunicatorImpl team, ReshardConfig config, String call, Cleanup cleanup) {
-        this.team = team;
+    private Resharder(CommunicatorImpl comm, ReshardConfig config, String call, Cleanup cleanup) {
+        this.comm = comm;
         this.cleanup = cleanup;
-        Topology topology = team.topology();
+        Topology topology = comm.topology();
         Cluster cluster = new Cluster(
                 topology.nodeOfRank(),
-                topology.oneDevice() && team.device().isCuda(),
+                topology.oneDevice() && comm.device().isCuda(),
                 config.path() != ReshardConfig.Path.STAGED);
         Buckets buckets = Buckets.of(cluster, config.buckets(), config.bucketBytes());
-        timeout = config.timeout().orElse(team.timeout());
-        station = new ReshardContext(team, buckets, timeout, call, cleanup);
-        maker = new PlanCompiler(team, config, station);
-        order = team.collectives()
-                .together(call, () -> cleanup.add(team.device().newStream(), Stream::close));
-        team.closeFirst(this::close, cleanup);
+        timeout = config.timeout().orElse(comm.timeout());
+        context = new ReshardContext(comm, buckets, timeout, call, cleanup);
+        compiler = new PlanCompiler(comm, config, context);
+        order = comm.collectives()
+                .together(call, () -> cleanup.add(comm.device().newStream(), Stream::close));
+        comm.closeFirst(this::close, cleanup);
     }
 
     /**
@@ -80,8 +80,8 @@ public final class Resharder implements AutoCloseable {
         Require.nonNull(communicator, "communicator");
         Require.nonNull(config, "config");
         String call = "Resharder.create";
-        CommunicatorImpl team = CommunicatorImpl.of(communicator);
-        team.beginCollective(
+        CommunicatorImpl comm = CommunicatorImpl.of(communicator);
+        comm.beginCollective(
                 call,
                 new TreeMap<>(Map.of(
                         "buckets",
@@ -93,7 +93,7 @@ public final class Resharder implements AutoCloseable {
         Cleanup cleanup = new Cleanup();
         try (Cleanup onFailure = new Cleanup()) {
             onFailure.add(cleanup::close);
-            Resharder resharder = Trace.setUp(call, team.rank(), () -> new Resharder(team, config, call, cleanup));
+            Resharder resharder = Trace.setUp(call, comm.rank(), () -> new Resharder(comm, config, call, cleanup));
             onFailure.transfer();
             return resharder;
         }
@@ -144,7 +144,7 @@ public final class Resharder implements AutoCloseable {
 
     /** What this rank's buckets take now. */
     public long stagingBytes() {
-        return station.stagingBytes();
+        return context.stagingBytes();
     }
 
     /**
@@ -153,14 +153,14 @@ public final class Resharder implements AutoCloseable {
      */
     public void checkErrors() {
         if (closed) {
-            throw new IllegalStateException("rank " + team.rank() + ": the resharder is closed");
+            throw new IllegalStateException("rank " + comm.rank() + ": the resharder is closed");
         }
-        String failure = station.failure();
+        String failure = context.failure();
         if (failure != null) {
             // Each later wait ends at once, so this is short.
             ((BackendStream) order).drain();
-            station.releaseBuckets();
-            throw new ShuntException("rank " + team.rank() + ": " + failure
+            context.releaseBuckets();
+            throw new ShuntException("rank " + comm.rank() + ": " + failure
                     + ". The targets are undefined; close this resharder, and create another");
         }
     }
@@ -172,7 +172,7 @@ public final class Resharder implements AutoCloseable {
      */
     @Override
     public void close() {
-        station.shut();
+        context.shut();
         try {
             List.copyOf(plans).forEach(ReshardPlan::close);
         } finally {
@@ -183,10 +183,10 @@ public final class Resharder implements AutoCloseable {
 
     private void runOnce(Entry entry, Stream stream) {
         List<String> errors = new ArrayList<>();
-        if (!team.device().drives(stream)) {
-            errors.add("rank " + team.rank() + " needs an open stream of " + team.device());
+        if (!comm.device().drives(stream)) {
+            errors.add("rank " + comm.rank() + " needs an open stream of " + comm.device());
         } else if (((BackendStream) stream).isCapturing()) {
-            errors.add("rank " + team.rank() + " is capturing its stream, but a one-shot call allocates;"
+            errors.add("rank " + comm.rank() + " is capturing its stream, but a one-shot call allocates;"
                     + " build a plan first, and capture its run");
         }
         ReshardPlan previous = lastOneShot;
@@ -195,7 +195,7 @@ public final class Resharder implements AutoCloseable {
     }
 
     ReshardPlan build(List<Entry> entries) {
-        return build(entries, List.of(), team.timeout(), () -> {});
+        return build(entries, List.of(), comm.timeout(), () -> {});
     }
 
     /** Ranks have {@code deadline} to arrive. {@code onceAccepted} runs when the plan is known to be sound. */
@@ -204,7 +204,9 @@ public final class Resharder implements AutoCloseable {
         ReshardPlan plan = new ReshardPlan(
                 this,
                 Trace.setUp(
-                        "ReshardPlan.build", team.rank(), () -> maker.make(entries, errors, deadline, onceAccepted)));
+                        "ReshardPlan.build",
+                        comm.rank(),
+                        () -> compiler.make(entries, errors, deadline, onceAccepted)));
         plans.add(plan);
         return plan;
     }
@@ -213,13 +215,13 @@ public final class Resharder implements AutoCloseable {
     int run(PlanCompiler.Made plan, Stream stream) {
         Trace.Span span = Trace.operation();
         checkErrors();
-        if (!team.device().drives(stream)) {
+        if (!comm.device().drives(stream)) {
             throw new IllegalArgumentException(
-                    "rank " + team.rank() + ": run needs an open stream of " + team.device());
+                    "rank " + comm.rank() + ": run needs an open stream of " + comm.device());
         }
         for (int index = 0; index < plan.tensors().size(); index++) {
             if (!DenseTensor.of(plan.tensors().get(index)).use()) {
-                throw new IllegalStateException("rank " + team.rank() + ": run needs "
+                throw new IllegalStateException("rank " + comm.rank() + ": run needs "
                         + plan.tensors().get(index) + ", which has been closed since the plan was built");
             }
         }
@@ -231,7 +233,7 @@ public final class Resharder implements AutoCloseable {
         if (eager) {
             order.waitFor(stream);
         }
-        span.end("reshard", team.rank(), launches);
+        span.end("reshard", comm.rank(), launches);
         return launches;
     }
 

@@ -33,7 +33,7 @@ abstract class ConversionCommand extends BaseCommand {
     private DeviceOption device;
 
     /** @param verb as in {@code quantiz}, to which endings are added */
-    final int rewrite(String verb, Function<Checkpoint, Conversion> plan) {
+    final int conversion(String verb, Function<Checkpoint, Conversion> plan) {
         checkNamed(input, output);
         try (Checkpoint checkpoint = Checkpoint.open(input);
                 CheckpointConverter rewriter = new CheckpointConverter(plan.apply(checkpoint), output)) {

@@ -30,6 +30,6 @@ public final class DequantizeCommand extends ConversionCommand {
     @Override
     protected int execute() {
         Optional<Recipe> blocks = Optional.ofNullable(block).map(size -> Recipe.fp8(size.rows(), size.columns()));
-        return rewrite("dequantiz", input -> Conversion.dequantizing(input, blocks, dtype));
+        return conversion("dequantiz", input -> Conversion.dequantizing(input, blocks, dtype));
     }
 }

@@ -49,17 +49,17 @@ public final class DoctorCommand extends BaseCommand {
 
     @Override
     protected int execute() {
-        try (RankLauncher machine = where.machine()) {
-            if (machine.speaks()) {
-                Backend device = machine.isCuda()
+        try (RankLauncher launcher = where.launcher()) {
+            if (launcher.speaks()) {
+                Backend device = launcher.isCuda()
                         ? Backend.cudaFor(LaunchEnvironment.of(settings).localRank())
                         : Backend.of(Device.cpu());
                 describeGpus();
                 describeTransports(device);
                 describeSettings();
             }
-            if (machine instanceof ProcessLauncher || where.ranks().isPresent()) {
-                machine.run(machine.ranks(where.ranks(), 1), this::measurePaths);
+            if (launcher instanceof ProcessLauncher || where.ranks().isPresent()) {
+                launcher.run(launcher.ranks(where.ranks(), 1), this::measurePaths);
             }
         }
         return Commands.SUCCESS;
@@ -99,7 +99,7 @@ public final class DoctorCommand extends BaseCommand {
             line(name, obstacle.map(reason -> "no: " + reason).orElseGet(() -> describeUsable(name, device)));
         }
         line(
-                "far peers",
+                "internode peers",
                 Transports.chosenIn(settings).stream()
                         .filter(usable::contains)
                         .findFirst()

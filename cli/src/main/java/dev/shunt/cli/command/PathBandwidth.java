@@ -36,8 +36,10 @@ public record PathBandwidth(String path, double gigabytesPerSecond) {
         pair.beginCollective(CALL, Map.of());
         try (Cleanup cleanup = new Cleanup()) {
             Stream stream = cleanup.add(pair.device().newStream(), Stream::close);
-            String path = pair.topology().anyFar() ? pair.network(CALL).describe() : nearPath(pair);
-            Runnable send = pair.topology().anyFar() ? farSend(pair, stream, cleanup) : nearSend(pair, stream, cleanup);
+            String path = pair.topology().multiNode() ? pair.network(CALL).describe() : intranodePath(pair);
+            Runnable send = pair.topology().multiNode()
+                    ? internodeSend(pair, stream, cleanup)
+                    : intranodeSend(pair, stream, cleanup);
             long startNs = 0;
             for (int repeat = -1; repeat < REPEATS; repeat++) {
                 startNs = repeat == 0 ? System.nanoTime() : startNs;
@@ -50,34 +52,35 @@ public record PathBandwidth(String path, double gigabytesPerSecond) {
         }
     }
 
-    private static String nearPath(CommunicatorImpl pair) {
+    private static String intranodePath(CommunicatorImpl pair) {
         if (!pair.topology().manyProcesses()) {
             return "the same process";
         }
         return pair.device().isCuda() ? "CUDA IPC" : "shared memory";
     }
 
-    private static Runnable nearSend(CommunicatorImpl pair, Stream stream, Cleanup cleanup) {
+    private static Runnable intranodeSend(CommunicatorImpl pair, Stream stream, Cleanup cleanup) {
         Window window = cleanup.add(pair.windows().createZeroed(CALL, BYTES), Window::close);
         return pair.rank() == 0
                 ? () -> ((BackendStream) stream).copy(window.address(), window.addressOf(1), BYTES)
                 : () -> {};
     }
 
-    private static Runnable farSend(CommunicatorImpl pair, Stream stream, Cleanup cleanup) {
+    private static Runnable internodeSend(CommunicatorImpl pair, Stream stream, Cleanup cleanup) {
         Network network = pair.network(CALL);
         if (network instanceof ProxyNetwork oneSided) {
             Region region = oneSided.newRegion(CALL, BYTES, cleanup);
             return pair.rank() == 0 ? () -> putFromHost(oneSided, region, pair.timeout()) : () -> {};
         }
         long address = network.newRegion(CALL, 4 * BYTES, cleanup).address();
-        WaitGuard watch = pair.newWatch(pair.timeout(), FaultFormatter.PLAIN, cleanup);
-        Exchange exchange = ((NcclNetwork) network).newExchange(CALL, watch, cleanup);
-        ExchangeBuffers swap = ExchangeBuffers.among(pair.topology().farPeers(), address, address + 2 * BYTES, BYTES);
+        WaitGuard guard = pair.newWaitGuard(pair.timeout(), FaultFormatter.PLAIN, cleanup);
+        Exchange exchange = ((NcclNetwork) network).newExchange(CALL, guard, cleanup);
+        ExchangeBuffers buffers =
+                ExchangeBuffers.among(pair.topology().internodePeers(), address, address + 2 * BYTES, BYTES);
         return () -> {
-            exchange.enqueue(swap, 0, BYTES, stream);
+            exchange.enqueue(buffers, 0, BYTES, stream);
             stream.synchronize();
-            String failure = watch.failure();
+            String failure = guard.failure();
             if (failure != null) {
                 throw new ShuntException(failure);
             }
@@ -88,9 +91,9 @@ public record PathBandwidth(String path, double gigabytesPerSecond) {
     private static void putFromHost(ProxyNetwork network, Region region, Duration timeout) {
         try (Cleanup cleanup = new Cleanup()) {
             Backend host = Backend.of(Device.cpu());
-            WaitGuard watch = new WaitGuard(
+            WaitGuard guard = new WaitGuard(
                     host, new RootCause(0, 2, FaultFormatter.PLAIN), SchedulingHook.NONE, timeout, cleanup);
-            network.newRing(host, watch, cleanup).put(0, 1, region.id(), 0, 0, BYTES);
+            network.newRing(host, guard, cleanup).put(0, 1, region.id(), 0, 0, BYTES);
         }
     }
 }

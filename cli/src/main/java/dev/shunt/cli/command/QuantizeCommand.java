@@ -39,7 +39,7 @@ public final class QuantizeCommand extends ConversionCommand {
     @Override
     protected int execute() {
         Recipe recipe = recipeOptions.recipe();
-        return rewrite(
+        return conversion(
                 "quantiz", input -> Conversion.quantizing(input, recipe, new Conversion.Selection(include, exclude)));
     }
 

@@ -101,22 +101,22 @@ public final class ReshardCommand extends BaseCommand {
     private void run(CheckpointReshard job) {
         List<Device> devices = device.choose("", () -> withRoomFor(job, Device.allCuda()));
         Communicator.Builder builder = Communicator.builder().timeout(PATIENCE);
-        try (RankLauncher machine = new ThreadLauncher(withRoomFor(job, devices), builder);
+        try (RankLauncher launcher = new ThreadLauncher(withRoomFor(job, devices), builder);
                 Progress progress = new Progress("resharding", job.bytesToRead(), err())) {
-            machine.run(job.ranks(), communicator -> job.runRank(communicator, progress::advance));
+            launcher.run(job.ranks(), communicator -> job.runRank(communicator, progress::advance));
         }
         job.publish();
     }
 
     private static List<Device> withRoomFor(CheckpointReshard job, List<Device> devices) {
-        RankLauncher machine = new ThreadLauncher(devices);
-        long room = machine.freeBytesPerRank(job.ranks()) * job.ranks();
-        if (2L * job.ranks() > machine.concurrentStreams()) {
+        RankLauncher launcher = new ThreadLauncher(devices);
+        long room = launcher.freeBytesPerRank(job.ranks()) * job.ranks();
+        if (2L * job.ranks() > launcher.concurrentStreams()) {
             throw new ShuntException(job.ranks() + " ranks are too many for this machine's GPUs; use --device cpu");
         }
-        if (job.peakBytes() > room) {
+        if (job.amaxBytes() > room) {
             throw new ShuntException(
-                    "the ranks need " + Sizes.describe(job.peakBytes()) + " at once, but there is room for "
+                    "the ranks need " + Sizes.describe(job.amaxBytes()) + " at once, but there is room for "
                             + Sizes.describe(room) + "; use fewer replicas, or a larger machine");
         }
         return devices;
@@ -128,11 +128,11 @@ public final class ReshardCommand extends BaseCommand {
                     "say how the tensors lie: --system-config FILE, or all four of --src-mesh,"
                             + " --src-placement, --dst-mesh and --dst-placement");
         }
-        MeshPlacement source = spreadOf("--src", 0, sourceMesh, sourcePlacement);
-        return Placements.uniform(source, spreadOf("--dst", source.ranks(), targetMesh, targetPlacement));
+        MeshPlacement source = placementOf("--src", 0, sourceMesh, sourcePlacement);
+        return Placements.uniform(source, placementOf("--dst", source.ranks(), targetMesh, targetPlacement));
     }
 
-    private static MeshPlacement spreadOf(String flag, int firstRank, String mesh, String placement) {
+    private static MeshPlacement placementOf(String flag, int firstRank, String mesh, String placement) {
         List<Integer> shape = itemsOf(flag + "-mesh", mesh, "[x×,]", "(\\d{1,4})", "lengths, as in 2x4");
         List<Integer> dimensions = itemsOf(
                 flag + "-placement", placement, ",", "r|s(\\d{1,4})", "R or S<dimension> for each axis, as in R,S0");

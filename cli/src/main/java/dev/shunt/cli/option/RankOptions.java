@@ -33,8 +33,8 @@ public final class RankOptions {
             description = "Group the ranks into nodes of N, which reach one another over the network.")
     private @Nullable Integer ranksPerNode;
 
-    @Option(names = "--disable-nvlink", description = "Treat every peer as far.")
-    private boolean allFar;
+    @Option(names = "--disable-nvlink", description = "Treat every peer as internode.")
+    private boolean allInternode;
 
     /** What {@code --ranks} said, if it was given. */
     public Optional<Integer> ranks() {
@@ -55,11 +55,11 @@ public final class RankOptions {
         if (ranksPerNode != null && ranksPerNode < 1) {
             throw new IllegalArgumentException("a node has at least 1 rank, but got " + ranksPerNode);
         }
-        return allFar ? Optional.of(1) : Optional.ofNullable(ranksPerNode);
+        return allInternode ? Optional.of(1) : Optional.ofNullable(ranksPerNode);
     }
 
     /** Finds the devices, and says on standard error which they are. */
-    public RankLauncher machine() {
+    public RankLauncher launcher() {
         Deadline.defaultTimeout(Settings.ofEnvironment()); // a bad setting is refused before any work
         Communicator.Builder builder =
                 Communicator.builder().ranksPerNode(ranksPerNode().orElse(CommunicatorImpl.MAX_RANKS));

@@ -14,7 +14,7 @@ import java.nio.file.Path;
 import java.util.List;
 import java.util.Optional;
 
-/** Reaches far peers by RDMA writes, over InfiniBand or RoCE. */
+/** Reaches internode peers by RDMA writes, over InfiniBand or RoCE. */
 public final class VerbsProvider implements TransportProvider {
     /** For {@link java.util.ServiceLoader}. */
     public VerbsProvider() {}
@@ -55,17 +55,18 @@ public final class VerbsProvider implements TransportProvider {
     }
 
     @Override
-    public Network start(TransportContext site, String call) {
+    public Network start(TransportContext context, String call) {
         try (Cleanup owned = new Cleanup()) {
             Cleanup resources = owned.add(new Cleanup(), Cleanup::close);
-            VerbsTransport transport = site.collectives().together(call, () -> {
-                Card card = new Card(choose(site.backend(), site.settings(), site.rank()), site.backend(), resources);
-                return new VerbsTransport(card, site, resources);
+            VerbsTransport transport = context.collectives().together(call, () -> {
+                Card card = new Card(
+                        choose(context.backend(), context.settings(), context.rank()), context.backend(), resources);
+                return new VerbsTransport(card, context, resources);
             });
-            List<byte[]> addresses = site.gather(call, transport::address);
-            site.collectives().together(call, () -> transport.connectTo(addresses));
+            List<byte[]> addresses = context.gather(call, transport::address);
+            context.collectives().together(call, () -> transport.connectTo(addresses));
             owned.transfer();
-            return new ProxyNetwork(site, transport);
+            return new ProxyNetwork(context, transport);
         }
     }
 

@@ -35,7 +35,7 @@ final class VerbsTransport implements Transport {
     private static final int GID_BYTES = 16;
 
     private final Card card;
-    private final TransportContext site;
+    private final TransportContext context;
     private final Cleanup resources;
     private final long completions;
     private final long results;
@@ -47,21 +47,21 @@ final class VerbsTransport implements Transport {
     private final boolean[] lost;
     private int allOutstanding;
 
-    VerbsTransport(Card card, TransportContext site, Cleanup resources) {
+    VerbsTransport(Card card, TransportContext context, Cleanup resources) {
         this.card = card;
-        this.site = site;
+        this.context = context;
         this.resources = resources;
-        pairs = new long[site.size() * PAIRS];
+        pairs = new long[context.size() * PAIRS];
         outstanding = new int[pairs.length];
-        lost = new boolean[site.size()];
+        lost = new boolean[context.size()];
         results = resources
                 .add(NativeHeap.allocate(2L * Long.BYTES * Ibverbs.MOST_COMPLETIONS), Allocation::release)
                 .address();
-        int entries = Math.max(1, site.farPeers().size()) * PAIRS * DEPTH;
+        int entries = Math.max(1, context.internodePeers().size()) * PAIRS * DEPTH;
         completions = resources.add(
                 check(Ibverbs.createCompletionQueue(card.context, entries), "ibv_create_cq"),
                 Ibverbs::destroyCompletionQueue);
-        for (int peer : site.farPeers()) {
+        for (int peer : context.internodePeers()) {
             for (int id = peer * PAIRS; id < (peer + 1) * PAIRS; id++) {
                 pairs[id] = resources.add(
                         check(Ibverbs.createQueuePair(card.domain, completions, DEPTH), "ibv_create_qp"),
@@ -84,7 +84,7 @@ final class VerbsTransport implements Transport {
     /** Takes every rank's {@link #address}. */
     VerbsTransport connectTo(List<byte[]> addresses) {
         Port port = card.choice.port();
-        for (int peer : site.farPeers()) {
+        for (int peer : context.internodePeers()) {
             ByteBuffer theirs = ByteBuffer.wrap(addresses.get(peer));
             int lid = theirs.getInt();
             int mtu = Math.min(port.mtu(), theirs.getInt());
@@ -92,7 +92,7 @@ final class VerbsTransport implements Transport {
             theirs.get(gid);
             int gidIndex = port.ethernet() || lid == 0 ? card.choice.gid().index() : -1;
             for (int pair = 0; pair < PAIRS; pair++) {
-                int number = theirs.getInt(theirs.position() + (site.rank() * PAIRS + pair) * Integer.BYTES);
+                int number = theirs.getInt(theirs.position() + (context.rank() * PAIRS + pair) * Integer.BYTES);
                 check(
                         Ibverbs.connectQueuePair(
                                 pairs[peer * PAIRS + pair], port.number(), mtu, gidIndex, number, lid, gid),
@@ -117,7 +117,7 @@ final class VerbsTransport implements Transport {
         long memory = check(
                 card.register(region.address(), region.bytes(), dmaBuffer),
                 "registering " + Sizes.describe(region.bytes()));
-        regions.put(region.id(), new Registration(region.address(), memory, site.size()));
+        regions.put(region.id(), new Registration(region.address(), memory, context.size()));
         return ByteBuffer.allocate(Long.BYTES + Integer.BYTES)
                 .putLong(region.address())
                 .putInt(Ibverbs.remoteKey(memory))
@@ -127,7 +127,7 @@ final class VerbsTransport implements Transport {
     @Override
     public void connect(Region region, List<byte[]> descriptors) {
         Registration registration = requireNonNull(regions.get(region.id()));
-        for (int peer : site.farPeers()) {
+        for (int peer : context.internodePeers()) {
             ByteBuffer theirs = ByteBuffer.wrap(descriptors.get(peer));
             registration.addresses[peer] = theirs.getLong();
             registration.keys[peer] = theirs.getInt();
@@ -206,7 +206,7 @@ final class VerbsTransport implements Transport {
             int status = (int) HostMemory.getLong(entry + Long.BYTES);
             if (status != 0 && !lost[id / PAIRS]) {
                 lost[id / PAIRS] = true;
-                site.sentinel()
+                context.detector()
                         .suspect(
                                 id / PAIRS,
                                 "an RDMA write from " + card.choice + " to rank " + id / PAIRS + " failed: "

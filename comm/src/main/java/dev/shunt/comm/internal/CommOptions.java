@@ -22,7 +22,7 @@ public record CommOptions(
         String node,
         int ranksPerNode) {
     public static CommOptions of(Settings settings, @Nullable Allocator allocator, int ranksPerNode) {
-        Transports.chosenIn(settings); // a misspelt name is refused even where no peer is far
+        Transports.chosenIn(settings); // a misspelt name is refused even where no peer is internode
         asksForCounters(settings);
         String token = settings.text("SHUNT_TOKEN").orElse("");
         String node = settings.text("SHUNT_NODE").orElse("");

@@ -43,10 +43,10 @@ public final class CommunicatorImpl implements Communicator {
     private final CommOptions options;
     private final Collectives collectives;
     private final WindowTable windows;
-    private final FailureDetector sentinel;
+    private final FailureDetector detector;
     private final List<Runnable> dependents = Collections.synchronizedList(new ArrayList<>());
     private @Nullable Network network;
-    private SchedulingHook probe = SchedulingHook.NONE;
+    private SchedulingHook hook = SchedulingHook.NONE;
     private int collectiveCalls;
     private boolean closed;
 
@@ -58,7 +58,7 @@ public final class CommunicatorImpl implements Communicator {
         collectives = new Collectives(bootstrap, options.timeout());
         MemorySharing sharing = new MemorySharing(backend, options.allocator(), topology.manyProcesses());
         windows = new WindowTable(backend, bootstrap, collectives, sharing, topology);
-        sentinel = new FailureDetector(bootstrap, topology.gpuThreads());
+        detector = new FailureDetector(bootstrap, topology.gpuThreads());
     }
 
     public static CommunicatorImpl of(Communicator communicator) {
@@ -111,47 +111,47 @@ public final class CommunicatorImpl implements Communicator {
         }
         collectives.open(call, fields, timeout());
         collectiveCalls++;
-        sentinel.allAnswered();
+        detector.allAnswered();
         if (topology.manyProcesses()) {
             windows.releaseUnused(call);
         }
         if (topology.gpuThreads()) {
             collectives.together(call, () -> {
-                DeferredFrees.drain(topology.team());
+                DeferredFrees.drain(topology.commId());
                 return call;
             });
         }
     }
 
-    /** For tests, on the watches that are made from now on. */
-    public void setProbe(SchedulingHook observer) {
-        probe = observer;
+    /** For tests, on the guards that are made from now on. */
+    public void setSchedulingHook(SchedulingHook observer) {
+        hook = observer;
     }
 
     /**
-     * A watch that {@link #abort()} and news of the peers reach; one to a collective call. While one is open, kernels
+     * A guard that {@link #abort()} and news of the peers reach; one to a collective call. While one is open, kernels
      * of this rank may be waiting.
      */
-    public WaitGuard newWatch(Duration deadline, FaultFormatter narrator, Cleanup owner) {
+    public WaitGuard newWaitGuard(Duration deadline, FaultFormatter formatter, Cleanup owner) {
         if (topology.gpuThreads()) {
-            DeferredFrees.hold(topology.team());
-            owner.add(() -> DeferredFrees.release(topology.team()));
+            DeferredFrees.hold(topology.commId());
+            owner.add(() -> DeferredFrees.release(topology.commId()));
         }
-        WaitGuard watch = new WaitGuard(backend, new RootCause(rank(), size(), narrator), probe, deadline, owner);
-        sentinel.guard(collectiveCalls, watch, owner);
+        WaitGuard guard = new WaitGuard(backend, new RootCause(rank(), size(), formatter), hook, deadline, owner);
+        detector.guard(collectiveCalls, guard, owner);
         if (!topology.gpuThreads()) {
             owner.add(backend::synchronize); // while the news can still end a wait
         }
-        return watch;
+        return guard;
     }
 
-    /** Part of a collective: undoes every rank's failure of a watch. None of its kernels may be running. */
-    public void revive(String call, WaitGuard watch) {
+    /** Part of a collective: undoes every rank's failure of a guard. None of its kernels may be running. */
+    public void revive(String call, WaitGuard guard) {
         collectives.together(call, () -> {
-            sentinel.revive(watch);
+            detector.revive(guard);
             return call;
         });
-        sentinel.forgive(watch);
+        detector.forgive(guard);
     }
 
     /** Has {@code close} run when this communicator closes, unless {@code owner} is cleaned up first. */
@@ -208,7 +208,7 @@ public final class CommunicatorImpl implements Communicator {
                 members.size(),
                 backend,
                 options.withTimeout(deadline),
-                sentinel::checkNoneDied);
+                detector::checkNoneDied);
     }
 
     private Tensor tensorIn(Window window, Function<Runnable, Tensor> closing) {
@@ -227,15 +227,15 @@ public final class CommunicatorImpl implements Communicator {
     @Override
     public void abort() {
         bootstrap.abort();
-        sentinel.failWaits("the communicator was aborted");
-        sentinel.quit("rank " + rank() + " was aborted");
+        detector.failWaits("the communicator was aborted");
+        detector.quit("rank " + rank() + " was aborted");
     }
 
-    /** Part of a collective: the way to far peers, which is started when it is first asked for. */
+    /** Part of a collective: the way to internode peers, which is started when it is first asked for. */
     public Network network(String call) {
         if (network == null) {
             network = Transports.start(
-                    new TransportContext(rank(), topology, backend, collectives, options, sentinel), call);
+                    new TransportContext(rank(), topology, backend, collectives, options, detector), call);
         }
         return network;
     }
@@ -246,12 +246,12 @@ public final class CommunicatorImpl implements Communicator {
             return;
         }
         closed = true;
-        sentinel.watches().forEach(WaitGuard::shut);
+        detector.guards().forEach(WaitGuard::shut);
         // In reverse: work in flight ends, and what it sent leaves, before the peers are told to stop waiting.
         try (Cleanup rest = new Cleanup()) {
             rest.add(windows::close);
             rest.add(bootstrap::close);
-            rest.add(sentinel::close);
+            rest.add(detector::close);
             if (network != null) {
                 rest.add(network::close);
             }

@@ -34,12 +34,12 @@ public final class Connector {
             Bootstrap alone = new ThreadBootstrap(1).endOf(0);
             return assemble(alone, List.of(own), backend, options);
         }
-        RendezvousId invitation = new RendezvousId(job.rendezvous(), job.secret(), job.size(), options.timeout());
+        RendezvousId rendezvous = new RendezvousId(job.rendezvous(), job.secret(), job.size(), options.timeout());
         try (Cleanup onFailure = new Cleanup()) {
             Bootstrap bootstrap = onFailure.add(
                     job.rank() == 0
-                            ? BootstrapRoot.at(Acceptor.open(invitation.address()), invitation)
-                            : BootstrapClient.join(invitation, job.rank()),
+                            ? BootstrapRoot.at(Acceptor.open(rendezvous.address()), rendezvous)
+                            : BootstrapClient.join(rendezvous, job.rank()),
                     Connector::abandon);
             Collectives collectives = new Collectives(bootstrap, options.timeout());
             List<PeerInfo> members =
@@ -48,7 +48,7 @@ public final class Connector {
                             .toList();
             checkDevices(members, job.rank());
             onFailure.transfer();
-            return assemble(bootstrap, members, backend, options.withToken(invitation.secret()));
+            return assemble(bootstrap, members, backend, options.withToken(rendezvous.secret()));
         }
     }
 
@@ -62,10 +62,10 @@ public final class Connector {
                 .toList();
         boolean threads = members.stream().allMatch(member -> member.process().equals(PeerInfo.THIS_PROCESS));
         try (Cleanup cleanup = new Cleanup()) {
-            Acceptor reception = threads || rank != 0
+            Acceptor acceptor = threads || rank != 0
                     ? null
                     : cleanup.add(Acceptor.openFor(members, options.settings()), Acceptor::close);
-            String address = exchange(allGather, size, reception == null ? "" : reception.address())
+            String address = exchange(allGather, size, acceptor == null ? "" : acceptor.address())
                     .get(0);
             checkDevices(members, rank);
             String name = members.get(0).id();
@@ -74,11 +74,10 @@ public final class Connector {
             }
             // Rank 0's id is random, and has gone only to the ranks, so it makes a secret where the job has none.
 
-            RendezvousId invitation = new RendezvousId(
+            RendezvousId rendezvous = new RendezvousId(
                     RendezvousId.parse(address), options.token() + name, size, options.timeout(), checkPeers);
-            Bootstrap bootstrap = reception == null
-                    ? BootstrapClient.join(invitation, rank)
-                    : BootstrapRoot.at(reception, invitation);
+            Bootstrap bootstrap =
+                    acceptor == null ? BootstrapClient.join(rendezvous, rank) : BootstrapRoot.at(acceptor, rendezvous);
             return assemble(bootstrap, members, backend, options);
         }
     }
@@ -119,14 +118,14 @@ public final class Connector {
                             .stream()
                             .map(BitSet::valueOf)
                             .toList();
-            CommunicatorImpl team = collectives.together(CALL, () -> {
+            CommunicatorImpl comm = collectives.together(CALL, () -> {
                 LocalRanks.checkRoom(backend, members);
                 Topology topology = Topology.of(members, bootstrap.rank(), backend, unreachable);
                 return onFailure.add(
                         new CommunicatorImpl(backend, bootstrap, topology, options), CommunicatorImpl::close);
             });
             onFailure.transfer();
-            return team;
+            return comm;
         }
     }
 

@@ -37,18 +37,18 @@ public final class LocalRanks {
                 .toList();
         ThreadBootstrap exchange = new ThreadBootstrap(ranks);
         try (Cleanup onFailure = new Cleanup()) {
-            List<Communicator> teams = new ArrayList<>();
+            List<Communicator> comms = new ArrayList<>();
             for (int rank = 0; rank < ranks; rank++) {
                 Backend backend = backends.get(rank);
-                CommunicatorImpl team = new CommunicatorImpl(
+                CommunicatorImpl comm = new CommunicatorImpl(
                         backend,
                         exchange.endOf(rank),
                         Topology.of(members, rank, backend, unreachable),
                         options.forRank(rank));
-                teams.add(onFailure.add(team, CommunicatorImpl::close));
+                comms.add(onFailure.add(comm, CommunicatorImpl::close));
             }
             onFailure.transfer();
-            return List.copyOf(teams);
+            return List.copyOf(comms);
         }
     }
 

@@ -48,13 +48,14 @@ public final class Transports {
     }
 
     /** Part of a collective: the first transport that starts on every rank. */
-    public static Network start(TransportContext site, String call) {
-        List<String> names = chosenIn(site.settings());
-        site.collectives().agree(call, Map.of("SHUNT_TRANSPORT", names.size() == 1 ? names.get(0) : "auto"));
+    public static Network start(TransportContext context, String call) {
+        List<String> names = chosenIn(context.settings());
+        context.collectives().agree(call, Map.of("SHUNT_TRANSPORT", names.size() == 1 ? names.get(0) : "auto"));
         List<String> passedOver = new ArrayList<>();
         for (String name : names) {
-            List<String> obstacles = site.gatherText(
-                    call, () -> obstacle(name, site.backend(), site.settings()).orElse(""));
+            List<String> obstacles =
+                    context.gatherText(call, () -> obstacle(name, context.backend(), context.settings())
+                            .orElse(""));
             int blocked = IntStream.range(0, obstacles.size())
                     .filter(rank -> !obstacles.get(rank).isEmpty())
                     .findFirst()
@@ -64,26 +65,26 @@ public final class Transports {
                 continue;
             }
             try {
-                Network network = find(name).orElseThrow().start(site, call);
-                announce(site, name, network, passedOver);
+                Network network = find(name).orElseThrow().start(context, call);
+                announce(context, name, network, passedOver);
                 return network;
             } catch (ShuntException e) {
-                site.collectives().agree(call, Map.of()); // if a rank has died, that is the reason
+                context.collectives().agree(call, Map.of()); // if a rank has died, that is the reason
                 passedOver.add(name + " cannot start: " + e.getMessage());
             }
         }
         throw new ShuntException(
-                "rank " + site.rank() + ": " + call + " has far peers, but " + String.join(". ", passedOver));
+                "rank " + context.rank() + ": " + call + " has internode peers, but " + String.join(". ", passedOver));
     }
 
-    private static void announce(TransportContext site, String name, Network network, List<String> passedOver) {
+    private static void announce(TransportContext context, String name, Network network, List<String> passedOver) {
         Logger log = System.getLogger("dev.shunt");
-        log.log(Level.DEBUG, "rank " + site.rank() + " reaches far peers over " + network.describe());
-        if (site.rank() == 0 && !passedOver.isEmpty() && WARNED.add(name)) {
+        log.log(Level.DEBUG, "rank " + context.rank() + " reaches internode peers over " + network.describe());
+        if (context.rank() == 0 && !passedOver.isEmpty() && WARNED.add(name)) {
             boolean slow = name.equals("tcp");
             log.log(
                     slow ? Level.WARNING : Level.INFO,
-                    "far peers are reached over " + name
+                    "internode peers are reached over " + name
                             + (slow ? ", which is far slower than RDMA. " : ". ") + String.join(". ", passedOver)
                             + ". Set SHUNT_TRANSPORT=" + name + " if this is intended");
         }

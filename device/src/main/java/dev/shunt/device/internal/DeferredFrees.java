@@ -29,27 +29,27 @@ public final class DeferredFrees {
         free.run();
     }
 
-    /** Says that kernels of {@code team}, a set of ranks, may from now on wait on one another. */
-    public static void hold(Object team) {
+    /** Says that kernels of {@code commId}, a set of ranks, may from now on wait on one another. */
+    public static void hold(Object commId) {
         synchronized (HOLDS) {
-            HOLDS.merge(team, 1, Integer::sum);
+            HOLDS.merge(commId, 1, Integer::sum);
         }
     }
 
-    public static void release(Object team) {
+    public static void release(Object commId) {
         List<Runnable> due;
         synchronized (HOLDS) {
-            HOLDS.computeIfPresent(team, (unused, count) -> count == 1 ? null : count - 1);
+            HOLDS.computeIfPresent(commId, (unused, count) -> count == 1 ? null : count - 1);
             due = takeIf(HOLDS.isEmpty());
         }
         due.forEach(Runnable::run);
     }
 
-    /** Frees what was put off, unless another team is at work. No rank of {@code team} may be waiting. */
-    public static void drain(Object team) {
+    /** Frees what was put off, unless another communicator is at work. No rank of {@code commId} may be waiting. */
+    public static void drain(Object commId) {
         List<Runnable> due;
         synchronized (HOLDS) {
-            due = takeIf(HOLDS.size() == (HOLDS.containsKey(team) ? 1 : 0));
+            due = takeIf(HOLDS.size() == (HOLDS.containsKey(commId) ? 1 : 0));
         }
         due.forEach(Runnable::run);
     }

@@ -11,11 +11,11 @@ import java.util.function.Supplier;
  * @param threads the size of a block
  * @param startsEarly whether it calls {@code awaitEarlierKernels}, and so may be launched before they have ended
  * @param argumentBytes the size of the one struct that the kernel takes
- * @param hostTwin makes the code that the host runs instead, on the same struct
+ * @param hostKernel makes the code that the host runs instead, on the same struct
  */
 public record KernelSpec(
         KernelSource source,
         int threads,
         boolean startsEarly,
         int argumentBytes,
-        Supplier<Consumer<ByteBuffer>> hostTwin) {}
+        Supplier<Consumer<ByteBuffer>> hostKernel) {}

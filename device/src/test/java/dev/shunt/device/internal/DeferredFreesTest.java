@@ -8,23 +8,23 @@ import org.junit.jupiter.api.Test;
 
 class DeferredFreesTest {
     @Test
-    void freeWaitsUntilNoTeamCanBeSpinning() {
-        Object team = new Object();
+    void freeWaitsUntilNoRankCanBeSpinning() {
+        Object commId = new Object();
         Object other = new Object();
         List<String> freed = new ArrayList<>();
-        DeferredFrees.hold(team);
+        DeferredFrees.hold(commId);
         DeferredFrees.hold(other);
         DeferredFrees.submit(() -> freed.add("first"));
 
-        DeferredFrees.drain(team);
+        DeferredFrees.drain(commId);
         DeferredFrees.release(other);
         assertThat(freed).isEmpty();
 
-        DeferredFrees.drain(team);
+        DeferredFrees.drain(commId);
         DeferredFrees.submit(() -> freed.add("second"));
         assertThat(freed).containsExactly("first");
 
-        DeferredFrees.release(team);
+        DeferredFrees.release(commId);
         DeferredFrees.submit(() -> freed.add("third"));
         assertThat(freed).containsExactly("first", "second", "third");
     }

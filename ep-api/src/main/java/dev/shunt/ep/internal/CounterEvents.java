@@ -16,19 +16,19 @@ import jdk.jfr.Timespan;
 
 /** Shows a group's counters to JFR. */
 final class CounterEvents {
-    private final CounterBuffer ledger;
+    private final CounterBuffer counterBuffer;
     private final int rank;
     // JFR may be inside a hook as it is removed.
     private boolean closed;
 
-    private CounterEvents(CounterBuffer ledger, int rank) {
-        this.ledger = ledger;
+    private CounterEvents(CounterBuffer counterBuffer, int rank) {
+        this.counterBuffer = counterBuffer;
         this.rank = rank;
     }
 
-    /** Until {@code owner} is cleaned up, which must come before the ledger's memory goes. */
-    static void publish(CounterBuffer ledger, int rank, Cleanup owner) {
-        CounterEvents events = owner.add(new CounterEvents(ledger, rank), CounterEvents::close);
+    /** Until {@code owner} is cleaned up, which must come before the counters' memory goes. */
+    static void publish(CounterBuffer counterBuffer, int rank, Cleanup owner) {
+        CounterEvents events = owner.add(new CounterEvents(counterBuffer, rank), CounterEvents::close);
         FlightRecorder.addPeriodicEvent(
                 PeerEvent.class, owner.<Runnable>add(events::emitPeers, FlightRecorder::removePeriodicEvent));
         FlightRecorder.addPeriodicEvent(
@@ -43,8 +43,8 @@ final class CounterEvents {
         if (closed) {
             return;
         }
-        List<Long> bytes = ledger.bytes();
-        List<Duration> waited = ledger.waited();
+        List<Long> bytes = counterBuffer.bytes();
+        List<Duration> waited = counterBuffer.waited();
         for (int peer = 0; peer < bytes.size(); peer++) {
             PeerEvent event = new PeerEvent();
             event.rank = rank;
@@ -56,7 +56,7 @@ final class CounterEvents {
     }
 
     private synchronized void emitExperts() {
-        List<Long> rows = closed ? List.of() : ledger.rows();
+        List<Long> rows = closed ? List.of() : counterBuffer.rows();
         for (int expert = 0; expert < rows.size(); expert++) {
             ExpertEvent event = new ExpertEvent();
             event.rank = rank;

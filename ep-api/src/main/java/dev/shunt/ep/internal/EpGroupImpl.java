@@ -53,13 +53,13 @@ import org.jspecify.annotations.Nullable;
 public final class EpGroupImpl implements EpGroup {
     private static final AtomicBoolean WARNED_OF_WEIGHTS = new AtomicBoolean();
 
-    private final CommunicatorImpl team;
+    private final CommunicatorImpl comm;
     private final EpConfig config;
     private final Placement placement;
-    private final WaitGuard watch;
+    private final WaitGuard guard;
     private final ExpertTables tables;
-    private final @Nullable CounterBuffer ledger;
-    private final EpFaultFormatter narrator;
+    private final @Nullable CounterBuffer counterBuffer;
+    private final EpFaultFormatter formatter;
     private final HandleMemory handleMemory;
     private final List<Lane> lanes = new ArrayList<>();
     private final Cleanup cleanup;
@@ -68,50 +68,50 @@ public final class EpGroupImpl implements EpGroup {
     private int readmissions;
     private final Lifetime lifetime = new Lifetime("an EpGroup", null, null);
 
-    private EpGroupImpl(CommunicatorImpl team, EpConfig config, Cleanup cleanup) {
-        this.team = team;
+    private EpGroupImpl(CommunicatorImpl comm, EpConfig config, Cleanup cleanup) {
+        this.comm = comm;
         this.config = config;
         this.cleanup = cleanup;
-        placement = config.placement(team.size());
-        narrator = new EpFaultFormatter(team.rank());
-        watch = team.newWatch(config.timeout().orElse(team.timeout()), narrator, cleanup);
-        ledger =
-                config.counters() || team.counts() ? new CounterBuffer(team.device(), placement, watch, cleanup) : null;
-        if (ledger != null && Trace.isAvailable()) {
-            CounterEvents.publish(ledger, team.rank(), cleanup);
+        placement = config.placement(comm.size());
+        formatter = new EpFaultFormatter(comm.rank());
+        guard = comm.newWaitGuard(config.timeout().orElse(comm.timeout()), formatter, cleanup);
+        counterBuffer =
+                config.counters() || comm.counts() ? new CounterBuffer(comm.device(), placement, guard, cleanup) : null;
+        if (counterBuffer != null && Trace.isAvailable()) {
+            CounterEvents.publish(counterBuffer, comm.rank(), cleanup);
         }
-        tables = ExpertTables.upload(team, config, cleanup);
+        tables = ExpertTables.upload(comm, config, cleanup);
 
-        handleMemory = new HandleMemory(team.device(), cleanup);
+        handleMemory = new HandleMemory(comm.device(), cleanup);
         for (int lane = 0; lane < config.lanes(); lane++) {
-            lanes.add(new Lane(team, watch, lane, cleanup));
+            lanes.add(new Lane(comm, guard, lane, cleanup));
         }
-        team.closeFirst(this::close, cleanup);
+        comm.closeFirst(this::close, cleanup);
     }
 
-    public static EpGroupImpl create(CommunicatorImpl team, EpConfig config) {
+    public static EpGroupImpl create(CommunicatorImpl comm, EpConfig config) {
         String call = "EpGroup.create";
-        return Trace.setUp(call, team.rank(), () -> create(team, config, call));
+        return Trace.setUp(call, comm.rank(), () -> create(comm, config, call));
     }
 
-    private static EpGroupImpl create(CommunicatorImpl team, EpConfig config, String call) {
-        team.beginCollective(call, agreedFields(config));
+    private static EpGroupImpl create(CommunicatorImpl comm, EpConfig config, String call) {
+        comm.beginCollective(call, agreedFields(config));
         Cleanup cleanup = new Cleanup();
         try (Cleanup onFailure = new Cleanup()) {
             onFailure.add(cleanup::close);
-            Placement placement = team.collectives().together(call, () -> config.placement(team.size()));
-            team.collectives().agree(call, Map.of("placement", digestOf(placement)));
-            if (team.topology().anyFar()) {
-                refuseZeroCopy(team, config);
-                team.network(call); // a transport that cannot start is reported now
+            Placement placement = comm.collectives().together(call, () -> config.placement(comm.size()));
+            comm.collectives().agree(call, Map.of("placement", digestOf(placement)));
+            if (comm.topology().multiNode()) {
+                refuseZeroCopy(comm, config);
+                comm.network(call); // a transport that cannot start is reported now
             }
-            EpGroupImpl group = team.collectives().together(call, () -> new EpGroupImpl(team, config, cleanup));
+            EpGroupImpl group = comm.collectives().together(call, () -> new EpGroupImpl(comm, config, cleanup));
             if (config.masking()) {
-                group.masking = new Masking(team, group.watch, call, cleanup);
+                group.masking = new Masking(comm, group.guard, call, cleanup);
             }
             config.stagingBudget().ifPresent(budget -> {
                 BufferSizes part =
-                        Staging.partOf(budget, config, team.topology().nodeOfRank());
+                        Staging.partOf(budget, config, comm.topology().nodeOfRank());
                 group.lanes.forEach(lane -> lane.fix(call, part, onFailure));
             });
             onFailure.transfer();
@@ -119,10 +119,11 @@ public final class EpGroupImpl implements EpGroup {
         }
     }
 
-    private static void refuseZeroCopy(CommunicatorImpl team, EpConfig config) {
+    private static void refuseZeroCopy(CommunicatorImpl comm, EpConfig config) {
         if (config.zeroCopy() == ZeroCopy.ON) {
-            throw new IllegalArgumentException("rank " + team.rank() + ": zero-copy is ON, which needs every peer to be"
-                    + " near, but rank " + team.topology().farPeers().get(0) + " is far; use ZeroCopy.AUTO");
+            throw new IllegalArgumentException(
+                    "rank " + comm.rank() + ": zero-copy is ON, which needs every peer to be" + " intranode, but rank "
+                            + comm.topology().internodePeers().get(0) + " is internode; use ZeroCopy.AUTO");
         }
     }
 
@@ -186,46 +187,46 @@ public final class EpGroupImpl implements EpGroup {
     @Override
     public long handleBytes(HandleConfig handle) {
         Require.nonNull(handle, "handle");
-        return Staging.needsOf(Geometry.of(config, team.topology().nodeOfRank(), handle))
+        return Staging.sizesOf(Geometry.of(config, comm.topology().nodeOfRank(), handle))
                 .kept();
     }
 
     @Override
     public EpHandle newHandle(HandleConfig handle) {
         Require.nonNull(handle, "handle");
-        return Trace.setUp("newHandle", team.rank(), () -> newHandleIn(handle, null));
+        return Trace.setUp("newHandle", comm.rank(), () -> newHandleIn(handle, null));
     }
 
     @Override
     public EpHandle newHandle(HandleConfig handle, Tensor memory) {
         Require.nonNull(handle, "handle");
         Require.nonNull(memory, "memory");
-        return Trace.setUp("newHandle", team.rank(), () -> newHandleIn(handle, memory));
+        return Trace.setUp("newHandle", comm.rank(), () -> newHandleIn(handle, memory));
     }
 
     private EpHandle newHandleIn(HandleConfig handle, @Nullable Tensor memory) {
         String call = "newHandle";
         checkOpen(call);
-        team.beginCollective(call, agreedFields(config, handle));
+        comm.beginCollective(call, agreedFields(config, handle));
 
         // All ranks have the same values now, so these two refuse on all or on none.
-        Geometry geometry = Geometry.of(config, team.topology().nodeOfRank(), handle);
+        Geometry geometry = Geometry.of(config, comm.topology().nodeOfRank(), handle);
         checkBudget(geometry);
         warnIfWeightsAreUnsaid(geometry);
-        BufferSizes needs = Staging.needsOf(geometry);
+        BufferSizes sizes = Staging.sizesOf(geometry);
         Lane lane = lanes.get(handle.lane());
         try (Cleanup onFailure = new Cleanup()) {
-            Window segment = lane.segmentFor(call, needs.segment(), onFailure);
-            Region region = needs.region() == 0 ? null : lane.regionFor(call, needs.region(), onFailure);
+            Window segment = lane.segmentFor(call, sizes.segment(), onFailure);
+            Region region = sizes.region() == 0 ? null : lane.regionFor(call, sizes.region(), onFailure);
             LowLatency.Buffers buffers =
                     geometry.isHighThroughput() ? null : lane.buffersFor(call, geometry, onFailure);
             Cleanup owned = onFailure.add(new Cleanup(), Cleanup::close);
-            AbstractHandle made = team.collectives().together(call, () -> {
+            AbstractHandle made = comm.collectives().together(call, () -> {
                 DenseTensor kept = memory == null
-                        ? handleMemory.take(needs.kept(), owned)
-                        : handleMemory.borrow(memory, needs.kept(), team.rank(), owned);
+                        ? handleMemory.take(sizes.kept(), owned)
+                        : handleMemory.borrow(memory, sizes.kept(), comm.rank(), owned);
                 Binding binding =
-                        new Binding(team, geometry, watch, lane.signals(), segment, region, kept.address(), tables);
+                        new Binding(comm, geometry, guard, lane.signals(), segment, region, kept.address(), tables);
                 return newHandleOn(new AbstractHandle.Parts(this, lane, binding, kept, owned), buffers);
             });
             onFailure.transfer();
@@ -249,8 +250,8 @@ public final class EpGroupImpl implements EpGroup {
 
     /** Null unless counters are on. */
     @Nullable
-    public CountersKernel newCensus(Binding binding, KeptRoutes routes) {
-        return ledger == null ? null : new CountersKernel(binding, routes, ledger);
+    public CountersKernel newCountersKernel(Binding binding, KeptRoutes routes) {
+        return counterBuffer == null ? null : new CountersKernel(binding, routes, counterBuffer);
     }
 
     private static void warnIfWeightsAreUnsaid(Geometry geometry) {
@@ -269,7 +270,7 @@ public final class EpGroupImpl implements EpGroup {
         long needed = Staging.budgetFor(geometry);
         long budget = config.stagingBudget().orElse(needed);
         if (budget < needed) {
-            throw new IllegalArgumentException("rank " + team.rank() + ": this handle needs a stagingBudget of "
+            throw new IllegalArgumentException("rank " + comm.rank() + ": this handle needs a stagingBudget of "
                     + needed + " bytes, but the group was created with " + budget
                     + "; raise it, or use fewer lanes or tokens");
         }
@@ -281,46 +282,46 @@ public final class EpGroupImpl implements EpGroup {
         return lifetime.hasEnded() ? 0 : segmentBytes() + (withRegions ? regionBytes() : 0);
     }
 
-    /** What this rank holds for near peers. */
+    /** What this rank holds for intranode peers. */
     public long segmentBytes() {
         return lanes.stream().mapToLong(Lane::bytes).sum();
     }
 
-    /** What it holds for far ones. */
+    /** What it holds for internode ones. */
     public long regionBytes() {
         return lanes.stream().mapToLong(Lane::regionBytes).sum();
     }
 
     /** What this rank's proxy has sent from a lane, once it has caught up with the kernels that have ended. */
     public long sentBytes(int lane) {
-        ((ProxyNetwork) team.network("counting bytes")).flush();
+        ((ProxyNetwork) comm.network("counting bytes")).flush();
         return lanes.get(lane).signals().ring().sentBytes();
     }
 
     @Override
     public void checkErrors() {
         checkHealthy("checkErrors");
-        Fault fault = watch.takeInputFault();
+        Fault fault = guard.takeInputFault();
         if (fault != null) {
-            throw new ShuntException("rank " + team.rank() + ": " + narrator.describe(fault, watch.timeout()));
+            throw new ShuntException("rank " + comm.rank() + ": " + formatter.describe(fault, guard.timeout()));
         }
     }
 
     @Override
     public Counters counters() {
         checkOpen("counters");
-        if (ledger == null) {
-            throw new IllegalStateException("rank " + team.rank()
+        if (counterBuffer == null) {
+            throw new IllegalStateException("rank " + comm.rank()
                     + ": counters needs a group that was created with counters(true), or SHUNT_COUNTERS=1");
         }
-        return new CounterValues(ledger.rows(), ledger.bytes(), ledger.waited());
+        return new CounterValues(counterBuffer.rows(), counterBuffer.bytes(), counterBuffer.waited());
     }
 
     @Override
     public Set<Integer> activeRanks() {
         checkOpen("activeRanks");
         Set<Integer> active = new TreeSet<>();
-        IntStream.range(0, team.size())
+        IntStream.range(0, comm.size())
                 .filter(rank -> masking == null || masking.isActive(rank))
                 .forEach(active::add);
         return Collections.unmodifiableSet(active);
@@ -347,33 +348,33 @@ public final class EpGroupImpl implements EpGroup {
         checkOpen(call);
         if (masking == null) {
             throw new IllegalStateException(
-                    "rank " + team.rank() + ": " + call + " needs a group that was created with masking(true)");
+                    "rank " + comm.rank() + ": " + call + " needs a group that was created with masking(true)");
         }
         return masking;
     }
 
     public void checkHealthy(String call) {
         checkOpen(call);
-        String failure = watch.failure();
+        String failure = guard.failure();
         if (failure != null) {
-            throw new ShuntException("rank " + team.rank() + ": " + failure);
+            throw new ShuntException("rank " + comm.rank() + ": " + failure);
         }
     }
 
     void checkOpen(String call) {
         if (!lifetime.use()) {
-            throw new IllegalStateException("rank " + team.rank() + ": " + call + " needs an open group");
+            throw new IllegalStateException("rank " + comm.rank() + ": " + call + " needs an open group");
         }
     }
 
-    public CommunicatorImpl team() {
-        return team;
+    public CommunicatorImpl comm() {
+        return comm;
     }
 
     @Override
     public void close() {
         if (lifetime.end()) {
-            watch.shut();
+            guard.shut();
             cleanup.close();
         }
     }

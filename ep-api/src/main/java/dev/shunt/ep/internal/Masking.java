@@ -15,21 +15,21 @@ import java.util.stream.IntStream;
 
 /** A masking group's dealings with its ranks: reading and setting which are active, and readmitting all. */
 final class Masking {
-    private final CommunicatorImpl team;
-    private final WaitGuard watch;
+    private final CommunicatorImpl comm;
+    private final WaitGuard guard;
     private final RankMask mask;
 
     /** Part of a collective. */
-    Masking(CommunicatorImpl team, WaitGuard watch, String call, Cleanup owner) {
-        this.team = team;
-        this.watch = watch;
-        if (team.topology().anyFar() && !(team.network(call) instanceof ProxyNetwork)) {
-            throw new IllegalArgumentException("rank " + team.rank() + ": masking needs a one-sided transport, but far"
-                    + " peers are reached over NCCL, which cannot go on without a rank; set SHUNT_TRANSPORT to verbs"
-                    + " or tcp");
+    Masking(CommunicatorImpl comm, WaitGuard guard, String call, Cleanup owner) {
+        this.comm = comm;
+        this.guard = guard;
+        if (comm.topology().multiNode() && !(comm.network(call) instanceof ProxyNetwork)) {
+            throw new IllegalArgumentException("rank " + comm.rank() + ": masking needs a one-sided transport, but"
+                    + " internode peers are reached over NCCL, which cannot go on without a rank; set SHUNT_TRANSPORT to"
+                    + " verbs or tcp");
         }
-        team.collectives().together(call, () -> checkTimeout(watch.timeout()));
-        mask = new RankMask(team, watch, call, owner);
+        comm.collectives().together(call, () -> checkTimeout(guard.timeout()));
+        mask = new RankMask(comm, guard, call, owner);
     }
 
     private static Duration checkTimeout(Duration timeout) {
@@ -50,12 +50,12 @@ final class Masking {
 
     void keepOnly(Set<Integer> ranks) {
         for (int rank : ranks) {
-            if (rank < 0 || rank >= team.size()) {
-                throw new IllegalArgumentException("rank " + team.rank() + ": setActiveRanks got " + rank
-                        + ", but ranks are from 0 to " + (team.size() - 1));
+            if (rank < 0 || rank >= comm.size()) {
+                throw new IllegalArgumentException("rank " + comm.rank() + ": setActiveRanks got " + rank
+                        + ", but ranks are from 0 to " + (comm.size() - 1));
             }
         }
-        IntStream.range(0, team.size())
+        IntStream.range(0, comm.size())
                 .filter(rank -> !ranks.contains(rank) && isActive(rank))
                 .forEach(rank -> mask.setState(rank, RankMask.LEFT_OUT));
     }
@@ -63,15 +63,15 @@ final class Masking {
     /** Collective. */
     void readmit(List<Lane> lanes) {
         String call = "readmit";
-        team.beginCollective(call, Map.of());
-        team.collectives().together(call, () -> {
-            team.device().synchronize();
+        comm.beginCollective(call, Map.of());
+        comm.collectives().together(call, () -> {
+            comm.device().synchronize();
             return call;
         });
         // Nothing runs now, on any rank. What is still on its way lands before anything new from the same sender.
         long epoch = mask.beginGeneration();
-        team.revive(call, watch);
-        team.collectives().together(call, () -> {
+        comm.revive(call, guard);
+        comm.collectives().together(call, () -> {
             mask.signals().restartAt(epoch);
             lanes.forEach(lane -> lane.restartAt(epoch));
             return call;

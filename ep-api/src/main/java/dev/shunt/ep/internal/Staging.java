@@ -19,27 +19,27 @@ import java.util.List;
 public final class Staging {
     private Staging() {}
 
-    public static BufferSizes needsOf(Geometry geometry) {
-        return geometry.isHighThroughput() ? HighThroughput.needsOf(geometry) : LowLatency.needsOf(geometry);
+    public static BufferSizes sizesOf(Geometry geometry) {
+        return geometry.isHighThroughput() ? HighThroughput.sizesOf(geometry) : LowLatency.sizesOf(geometry);
     }
 
     /** What a lane takes for such a handle when there is no budget, with all that no budget counts. */
     public static long bytesFor(Geometry geometry) {
-        BufferSizes needs = needsOf(geometry);
+        BufferSizes sizes = sizesOf(geometry);
         long beside = geometry.isHighThroughput()
                 ? 0
                 : BufferLayout.routingBytes(geometry) + BufferLayout.markedBytes(geometry);
-        return Signals.bytesFor(geometry.ranks()) + needs.segment() + needs.region() + beside;
+        return Signals.bytesFor(geometry.ranks()) + sizes.segment() + sizes.region() + beside;
     }
 
     /** The least budget that gives every lane room for such a handle. */
     public static long budgetFor(Geometry geometry) {
-        BufferSizes needs = needsOf(geometry);
+        BufferSizes sizes = sizesOf(geometry);
         BufferSizes largest = proportionsOf(geometry.config(), geometry.nodeOfRank());
         long whole = largest.segment() + largest.region();
-        long bytes = leastWithPart(needs.segment(), largest.segment(), whole);
+        long bytes = leastWithPart(sizes.segment(), largest.segment(), whole);
         if (largest.region() > 0) {
-            bytes = Math.max(bytes, leastWithPart(needs.region(), largest.region(), whole));
+            bytes = Math.max(bytes, leastWithPart(sizes.region(), largest.region(), whole));
         }
         return (Signals.bytesFor(geometry.ranks()) + bytes) * geometry.config().lanes();
     }
@@ -52,13 +52,13 @@ public final class Staging {
         return new BufferSizes(part(bytes, largest.segment(), whole), part(bytes, largest.region(), whole), 0);
     }
 
-    /** A budget is split as the group's largest handle needs. Low latency's mailboxes are not part of it. */
+    /** A budget is split as the group's largest handle needs. Low latency's network buffers are not part of it. */
     private static BufferSizes proportionsOf(EpConfig config, List<Integer> nodeOfRank) {
         if (config.algorithm() == Algorithm.LOW_LATENCY || Collections.max(nodeOfRank) == 0) {
             return new BufferSizes(1, 0, 0);
         }
         Placement placement = config.placement(nodeOfRank.size());
-        return needsOf(new Geometry(config, placement, HandleConfig.of(Layout.FLAT), nodeOfRank));
+        return sizesOf(new Geometry(config, placement, HandleConfig.of(Layout.FLAT), nodeOfRank));
     }
 
     private static long part(long bytes, long share, long whole) {

@@ -40,10 +40,10 @@ public final class Baseline implements AutoCloseable {
     private static final String CALL = "the baseline";
 
     private final Cleanup cleanup = new Cleanup();
-    private final CommunicatorImpl team;
+    private final CommunicatorImpl comm;
     private final Geometry geometry;
     private final @Nullable Exchange exchange;
-    private final WaitGuard watch;
+    private final WaitGuard guard;
 
     /** Collective. */
     public Baseline(CommunicatorImpl job, Geometry geometry) {
@@ -51,7 +51,7 @@ public final class Baseline implements AutoCloseable {
         try (Cleanup onFailure = new Cleanup()) {
             onFailure.add(cleanup::close);
             // Every rank is a node of its own here, so that NCCL carries all rows.
-            team = cleanup.add(
+            comm = cleanup.add(
                     CommunicatorImpl.of(Communicator.builder()
                             .rank(job.rank(), job.size())
                             .device(job.device())
@@ -59,10 +59,10 @@ public final class Baseline implements AutoCloseable {
                             .variable("SHUNT_TRANSPORT", "nccl")
                             .connect(message -> job.collectives().gather(CALL, () -> message))),
                     CommunicatorImpl::close);
-            team.beginCollective(CALL, Map.of());
-            watch = team.collectives()
-                    .together(CALL, () -> team.newWatch(team.timeout(), FaultFormatter.PLAIN, cleanup));
-            exchange = team.size() == 1 ? null : ((NcclNetwork) team.network(CALL)).newExchange(CALL, watch, cleanup);
+            comm.beginCollective(CALL, Map.of());
+            guard = comm.collectives()
+                    .together(CALL, () -> comm.newWaitGuard(comm.timeout(), FaultFormatter.PLAIN, cleanup));
+            exchange = comm.size() == 1 ? null : ((NcclNetwork) comm.network(CALL)).newExchange(CALL, guard, cleanup);
             onFailure.transfer();
         }
     }
@@ -90,8 +90,8 @@ public final class Baseline implements AutoCloseable {
 
     /** Collective: for the step's tensors, which hold {@code batch}. */
     public Steps prepare(Step step, Batch batch) {
-        team.barrier();
-        return team.collectives().together(CALL, () -> new Tables(step, batch).steps());
+        comm.barrier();
+        return comm.collectives().together(CALL, () -> new Tables(step, batch).steps());
     }
 
     /** Collective. The step's own dispatch writes the counts and weights, which the baseline has no need of. */
@@ -105,13 +105,13 @@ public final class Baseline implements AutoCloseable {
         steps.dispatch.accept(stream);
         steps.combine.accept(stream);
         step.checkDispatch();
-        step.checkCombineSummedAtHome();
+        step.checkCombineSummedAtSource();
     }
 
     public void checkErrors() {
-        String failure = watch.failure();
+        String failure = guard.failure();
         if (failure != null) {
-            throw new ShuntException("rank " + team.rank() + ": the baseline failed: " + failure);
+            throw new ShuntException("rank " + comm.rank() + ": the baseline failed: " + failure);
         }
     }
 
@@ -137,34 +137,34 @@ public final class Baseline implements AutoCloseable {
         Tables(Step step, Batch batch) {
             this.step = step;
             this.batch = batch;
-            long next = allocate((long) batch.of(team.rank()).size() * geometry.topK());
+            long next = allocate((long) batch.of(comm.rank()).size() * geometry.topK());
             long nextReceived = allocate(step.receivedRows());
-            for (int peer = 0; peer < team.size(); peer++) {
-                List<Copy> outgoing = copiesOf(team.rank(), peer);
-                List<Copy> incoming = copiesOf(peer, team.rank());
+            for (int peer = 0; peer < comm.size(); peer++) {
+                List<Copy> outgoing = copiesOf(comm.rank(), peer);
+                List<Copy> incoming = copiesOf(peer, comm.rank());
                 pack(outgoing, next);
-                long first = peer == team.rank() ? next : nextReceived;
+                long first = peer == comm.rank() ? next : nextReceived;
                 for (int index = 0; index < incoming.size(); index++) {
                     arrivals.computeIfAbsent(
                                     geometry.placement().localIndexOf(incoming.get(index).expert),
                                     unused -> new ArrayList<>())
                             .add(first + index * rowBytes);
                 }
-                if (peer != team.rank()) {
+                if (peer != comm.rank()) {
                     sends.add(new ExchangeBuffers.End(peer, next, outgoing.size() * rowBytes));
                     receives.add(new ExchangeBuffers.End(peer, nextReceived, incoming.size() * rowBytes));
                     nextReceived += incoming.size() * rowBytes;
                 }
-                boolean far = !geometry.nodeOfRank()
+                boolean internode = !geometry.nodeOfRank()
                         .get(peer)
-                        .equals(geometry.nodeOfRank().get(team.rank()));
-                networkBytes += far ? outgoing.size() * rowBytes : 0;
+                        .equals(geometry.nodeOfRank().get(comm.rank()));
+                networkBytes += internode ? outgoing.size() * rowBytes : 0;
                 next += outgoing.size() * rowBytes;
             }
         }
 
         private long allocate(long rows) {
-            return cleanup.add(team.device().allocateBytes(rows * rowBytes), Allocation::release)
+            return cleanup.add(comm.device().allocateBytes(rows * rowBytes), Allocation::release)
                     .address();
         }
 
@@ -188,7 +188,7 @@ public final class Baseline implements AutoCloseable {
                 Copy copy = copies.get(index);
                 long row = first + index * rowBytes;
                 packing.add(Operand.copy(step.tokens().address() + copy.token * rowBytes, row));
-                float weight = weighted ? batch.of(team.rank()).get(copy.token).weights()[copy.k] : 1;
+                float weight = weighted ? batch.of(comm.rank()).get(copy.token).weights()[copy.k] : 1;
                 boolean last = index + 1 == copies.size() || copies.get(index + 1).token != copy.token;
                 terms.computeIfAbsent(copy.token, unused -> new ArrayList<>())
                         .add(new Operand(row, outputOf(copy.token), weight, last));
@@ -213,7 +213,7 @@ public final class Baseline implements AutoCloseable {
 
         private List<Operand> sums() {
             List<Operand> operands = new ArrayList<>();
-            for (int token = 0; token < batch.of(team.rank()).size(); token++) {
+            for (int token = 0; token < batch.of(comm.rank()).size(); token++) {
                 List<Operand> own = terms.getOrDefault(token, List.of());
                 operands.addAll(own);
                 operands.addAll(
@@ -223,7 +223,7 @@ public final class Baseline implements AutoCloseable {
         }
 
         Steps steps() {
-            Backend device = team.device();
+            Backend device = comm.device();
             List<Operand> collecting =
                     placing(step.expertOutput()).stream().map(Operand::reversed).toList();
             return new Steps(
@@ -234,7 +234,7 @@ public final class Baseline implements AutoCloseable {
                     around(
                             copying(collecting),
                             new ExchangeBuffers(receives, sends),
-                            Permutation.summing(device, geometry, sums(), cleanup)),
+                            Permutation.sumOrder(device, geometry, sums(), cleanup)),
                     new LinkTraffic.Bytes(
                             sends.stream()
                                     .mapToLong(ExchangeBuffers.End::mostBytes)
@@ -243,14 +243,14 @@ public final class Baseline implements AutoCloseable {
         }
 
         private Permutation copying(List<Operand> operands) {
-            return Permutation.copying(team.device(), geometry, operands, cleanup);
+            return Permutation.copying(comm.device(), geometry, operands, cleanup);
         }
 
-        private Consumer<Stream> around(Permutation before, ExchangeBuffers swap, Permutation after) {
+        private Consumer<Stream> around(Permutation before, ExchangeBuffers buffers, Permutation after) {
             return stream -> {
                 before.enqueue(stream);
                 if (exchange != null) {
-                    exchange.enqueue(swap, 0, Long.MAX_VALUE, stream);
+                    exchange.enqueue(buffers, 0, Long.MAX_VALUE, stream);
                 }
                 after.enqueue(stream);
             };

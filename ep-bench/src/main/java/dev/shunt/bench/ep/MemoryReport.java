@@ -14,8 +14,8 @@ import java.util.function.IntToLongFunction;
 /** What the rank that holds the most of each has allocated, by purpose. */
 public record MemoryReport(long staging, long network, long handle, long received, long tokens) {
     /** Collective. */
-    public static MemoryReport of(GroupFixture rig, Step step, Timer timer) {
-        EpGroupImpl group = (EpGroupImpl) rig.group();
+    public static MemoryReport of(GroupFixture fixture, Step step, Timer timer) {
+        EpGroupImpl group = (EpGroupImpl) fixture.group();
         List<long[]> all = timer.gather(new long[] {
             group.segmentBytes(),
             group.regionBytes(),
@@ -36,12 +36,12 @@ public record MemoryReport(long staging, long network, long handle, long receive
     public List<String> table() {
         return List.of(
                 "memory on a rank",
-                row("staging for near peers", staging),
-                row("staging for far peers", network),
+                row("staging for intranode peers", staging),
+                row("staging for internode peers", network),
                 row("the handle's routing", handle),
                 row("received rows", received),
                 row("the experts' output", received),
-                row("tokens, out and home", 2 * tokens));
+                row("tokens, out and back", 2 * tokens));
     }
 
     private static String row(String purpose, long bytes) {

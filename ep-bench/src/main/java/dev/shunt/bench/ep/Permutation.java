@@ -26,7 +26,7 @@ public final class Permutation {
     private static final int FROM = OPERAND.int64("from");
     private static final int TO = OPERAND.int64("to");
     private static final int WEIGHT = OPERAND.int32("weight");
-    private static final int ENDS_SHARE = OPERAND.int32("endsShare");
+    private static final int ENDS_PARTIAL = OPERAND.int32("endsPartial");
 
     private static final StructLayout STRUCT = new StructLayout("shunt::bench::PermuteArguments").pointsTo(OPERAND);
     private static final int OPERANDS = STRUCT.int64("operands");
@@ -40,7 +40,7 @@ public final class Permutation {
     private final int rows;
 
     /** A row's address, and that of the row that it goes to. {@code from} is 0 for no term. */
-    record Operand(long from, long to, float weight, boolean endsShare) {
+    record Operand(long from, long to, float weight, boolean endsPartial) {
         static Operand copy(long from, long to) {
             return new Operand(from, to, 1, true);
         }
@@ -61,7 +61,7 @@ public final class Permutation {
             table.putLong(at + FROM, operand.from)
                     .putLong(at + TO, operand.to)
                     .putFloat(at + WEIGHT, operand.weight)
-                    .putInt(at + ENDS_SHARE, operand.endsShare ? 1 : 0);
+                    .putInt(at + ENDS_PARTIAL, operand.endsPartial ? 1 : 0);
         }
         long address = owner.add(device.allocateBytes(table.capacity()), Allocation::release)
                 .address();
@@ -70,16 +70,16 @@ public final class Permutation {
         kernel.arguments().putLong(OPERANDS, address).putInt(PER_ROW, perRow).putInt(ROW_BYTES, rowBytes);
     }
 
-    /** Like {@link #summing}, it loads a kernel, so no rank may be waiting. */
+    /** Like {@link #sumOrder}, it loads a kernel, so no rank may be waiting. */
     static Permutation copying(Backend device, Geometry geometry, List<Operand> operands, Cleanup owner) {
-        Consumer<ByteBuffer> twin =
+        Consumer<ByteBuffer> hostKernel =
                 unused -> operands.forEach(row -> HostMemory.copy(row.from, row.to, geometry.rowBytes()));
-        KernelSpec spec = new KernelSpec(COPY, THREADS, false, STRUCT.bytes(), () -> twin);
+        KernelSpec spec = new KernelSpec(COPY, THREADS, false, STRUCT.bytes(), () -> hostKernel);
         return new Permutation(device, spec, operands, 1, geometry.rowBytes(), owner);
     }
 
     /** With K operands for each token. */
-    static Permutation summing(Backend device, Geometry geometry, List<Operand> operands, Cleanup owner) {
+    static Permutation sumOrder(Backend device, Geometry geometry, List<Operand> operands, Cleanup owner) {
         HostReduce reduce = new HostReduce(geometry.plainRows(), geometry.topK());
         KernelSpec spec = new KernelSpec(
                 sumOf(geometry.config().dtype()),
@@ -109,8 +109,8 @@ public final class Permutation {
             if (term.from != 0) {
                 reduce.add(term.from, term.weight);
             }
-            if (term.endsShare) {
-                reduce.endShare();
+            if (term.endsPartial) {
+                reduce.endPartial();
             }
             if (index % perRow == perRow - 1) {
                 reduce.sumInto(term.to);

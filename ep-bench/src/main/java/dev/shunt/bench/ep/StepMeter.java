@@ -30,10 +30,10 @@ public final class StepMeter {
     private final long sent;
     private final long received;
 
-    public StepMeter(GroupFixture rig, Step step, Batch batch, Timer timer) {
+    public StepMeter(GroupFixture fixture, Step step, Batch batch, Timer timer) {
         this.step = step;
         this.timer = timer;
-        stream = rig.stream();
+        stream = fixture.stream();
         handle = (AbstractHandle) step.handle();
         traffic = step.trafficOf(batch);
         step.loadNoise(batch);

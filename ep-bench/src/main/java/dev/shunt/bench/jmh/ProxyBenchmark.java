@@ -42,10 +42,10 @@ public class ProxyBenchmark {
 
     @Setup
     public void setUp() {
-        CommunicatorImpl team = cleanup.add(
+        CommunicatorImpl comm = cleanup.add(
                 CommunicatorImpl.of(Communicator.local(1, Device.cpu()).get(0)), CommunicatorImpl::close);
-        ring = new Ring(team.device(), team.newWatch(team.timeout(), FaultFormatter.PLAIN, cleanup), cleanup);
-        cleanup.add(new Proxy(new Discarding(), team.timeout(), () -> false, failure -> team.abort()), Proxy::close)
+        ring = new Ring(comm.device(), comm.newWaitGuard(comm.timeout(), FaultFormatter.PLAIN, cleanup), cleanup);
+        cleanup.add(new Proxy(new Discarding(), comm.timeout(), () -> false, failure -> comm.abort()), Proxy::close)
                 .attach(ring);
         proxyThread = Arrays.stream(ManagementFactory.getThreadMXBean().dumpAllThreads(false, false))
                 .filter(thread -> thread.getThreadName().equals("shunt-proxy"))

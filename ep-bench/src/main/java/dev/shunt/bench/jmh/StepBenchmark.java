@@ -47,7 +47,7 @@ public class StepBenchmark {
     static final int BURST = 128;
 
     private Communicator communicator;
-    private GroupFixture rig;
+    private GroupFixture fixture;
     private Stream stream;
     private EpHandle handle;
     private Tensor ids;
@@ -64,7 +64,7 @@ public class StepBenchmark {
     public void setUp() {
         Device device = Device.auto();
         communicator = Communicator.local(1, device).get(0);
-        rig = new GroupFixture(
+        fixture = new GroupFixture(
                 communicator,
                 EpConfig.lowLatency()
                         .experts(256)
@@ -72,9 +72,9 @@ public class StepBenchmark {
                         .hidden(7168)
                         .maxTokens(8)
                         .build());
-        stream = rig.stream();
-        Step step = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withWindows(Windows.ALL));
-        step.load(rig.randomBatch(1, device.isCuda() ? 8 : 0));
+        stream = fixture.stream();
+        Step step = fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withWindows(Windows.ALL));
+        step.load(fixture.randomBatch(1, device.isCuda() ? 8 : 0));
         handle = step.handle();
         ids = step.ids();
         weights = step.weights();
@@ -83,7 +83,7 @@ public class StepBenchmark {
         expertOutput = step.expertOutput();
         output = step.output();
         nothing = Tensor.wrap(0, DType.UINT8, 0);
-        graph = rig.capture(() -> step.enqueue(stream));
+        graph = fixture.capture(() -> step.enqueue(stream));
         copy = new Copy(Backend.of(device));
     }
 
@@ -94,7 +94,7 @@ public class StepBenchmark {
 
     @TearDown
     public void tearDown() {
-        rig.close();
+        fixture.close();
         communicator.close();
     }
 

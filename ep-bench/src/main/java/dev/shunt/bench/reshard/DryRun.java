@@ -18,12 +18,12 @@ public final class DryRun {
     private DryRun() {}
 
     /** From every rank's {@link RankDeclarations#toBytes}. Refuses a plan as a resharder would. */
-    public static Schedule plan(List<byte[]> manifests, Buckets buckets, int rank, int chunkBytes) {
-        Catalog catalog = Catalog.of(manifests, rank);
+    public static Schedule plan(List<byte[]> allDeclared, Buckets buckets, int rank, int chunkBytes) {
+        Catalog catalog = Catalog.of(allDeclared, rank);
         Schedule schedule = new Planner(catalog, buckets.cluster(), rank).plan();
         Lowering lowering = new Lowering(schedule, buckets, rank, view -> SOMEWHERE * (view.slot() + 1), SOMEWHERE);
-        WindowLayout board = new WindowLayout(peer -> SOMEWHERE, peer -> SOMEWHERE, SOMEWHERE, SOMEWHERE, false);
-        StepScheduler.programOf(lowering, buckets, board, rank, chunkBytes);
+        WindowLayout windowLayout = new WindowLayout(peer -> SOMEWHERE, peer -> SOMEWHERE, SOMEWHERE, SOMEWHERE, false);
+        StepScheduler.programOf(lowering, buckets, windowLayout, rank, chunkBytes);
         return schedule;
     }
 }

@@ -35,15 +35,15 @@ public record PlanReport(ReshardWorkload.Job job, Cluster cluster, Schedule sche
                 .mapToObj(rank -> rank / ranksPerNode)
                 .toList();
         Cluster cluster = new Cluster(nodes, false, config.path() != ReshardConfig.Path.STAGED);
-        List<RankDeclarations> manifests = IntStream.range(0, job.ranks())
+        List<RankDeclarations> allDeclared = IntStream.range(0, job.ranks())
                 .mapToObj(rank -> new RankDeclarations(new ArrayList<>(), new ArrayList<>()))
                 .toList();
-        for (TensorReshard journey : job.journeys()) {
-            declare(journey, false, inWindows, manifests);
-            declare(journey, true, inWindows, manifests);
+        for (TensorReshard reshard : job.reshards()) {
+            declare(reshard, false, inWindows, allDeclared);
+            declare(reshard, true, inWindows, allDeclared);
         }
         List<byte[]> gathered =
-                manifests.stream().map(RankDeclarations::toBytes).toList();
+                allDeclared.stream().map(RankDeclarations::toBytes).toList();
 
         long startNs = System.nanoTime();
         Buckets buckets = Buckets.of(cluster, config.buckets(), config.bucketBytes());
@@ -52,9 +52,9 @@ public record PlanReport(ReshardWorkload.Job job, Cluster cluster, Schedule sche
     }
 
     private static void declare(
-            TensorReshard journey, boolean isTarget, boolean inWindows, List<RankDeclarations> manifests) {
-        ModelTensor tensor = journey.tensor();
-        Sharding sharding = (isTarget ? journey.target() : journey.source()).sharding();
+            TensorReshard reshard, boolean isTarget, boolean inWindows, List<RankDeclarations> allDeclared) {
+        ModelTensor tensor = reshard.tensor();
+        Sharding sharding = (isTarget ? reshard.target() : reshard.source()).sharding();
         for (int rank : sharding.mesh().ranks()) {
             Box box = sharding.boxOf(rank, tensor.lengths()).orElseThrow();
             Part part = new Part(
@@ -63,16 +63,16 @@ public record PlanReport(ReshardWorkload.Job job, Cluster cluster, Schedule sche
                     "",
                     Cuboid.at(box.offset(), box.shape()),
                     new long[box.shape().length]);
-            List<Declaration> own = manifests.get(rank).declarations();
+            List<Declaration> own = allDeclared.get(rank).declarations();
             int entry = own.isEmpty() ? 0 : own.get(own.size() - 1).entry() + 1;
             BiFunction<DType, long[], View> view = (dtype, shape) ->
                     new View(rank, own.size(), inWindows ? 0 : -1, dtype, shape, View.denseStrides(shape));
             try {
                 if (part.box().volume() > 0) {
-                    own.addAll(declarationsOf(journey, entry, isTarget, part, view));
+                    own.addAll(declarationsOf(reshard, entry, isTarget, part, view));
                 }
             } catch (IllegalArgumentException e) {
-                manifests
+                allDeclared
                         .get(rank)
                         .errors()
                         .add(Declaration.describe(entry, tensor.name(), rank, isTarget) + " " + e.getMessage());
@@ -81,20 +81,20 @@ public record PlanReport(ReshardWorkload.Job job, Cluster cluster, Schedule sche
     }
 
     private static List<Declaration> declarationsOf(
-            TensorReshard journey, int entry, boolean isTarget, Part part, BiFunction<DType, long[], View> view) {
-        ModelTensor tensor = journey.tensor();
+            TensorReshard reshard, int entry, boolean isTarget, Part part, BiFunction<DType, long[], View> view) {
+        ModelTensor tensor = reshard.tensor();
         long[] shape = part.box().shape();
-        View values = view.apply(isTarget ? journey.targetType() : tensor.dtype(), shape);
+        View values = view.apply(isTarget ? reshard.targetType() : tensor.dtype(), shape);
         Declaration plain = new Declaration(entry, tensor.name(), isTarget, values, List.of(part), null);
         return tensor.scaled()
                 .map(scaled -> plain.withScales(
                         scaled.blocks(),
                         view.apply(scaled.scales().dtype(), scaled.blocks().scaleShape(shape))))
-                .or(() -> journey.recipe()
+                .or(() -> reshard.recipe()
                         .filter(unused -> isTarget)
                         .map(recipe -> List.of(plain.quantizedBy(
                                 recipe,
-                                journey.keepsFp8() ? view.apply(recipe.scaleType(), recipe.scaleShape(shape)) : null))))
+                                reshard.keepsFp8() ? view.apply(recipe.scaleType(), recipe.scaleShape(shape)) : null))))
                 .orElse(List.of(plain));
     }
 
@@ -117,26 +117,26 @@ public record PlanReport(ReshardWorkload.Job job, Cluster cluster, Schedule sche
                         + Sizes.describe(busiestRankBytes()),
                 "between nodes:    " + Sizes.describe(schedule.networkBytes(cluster)) + "; the least possible is "
                         + Sizes.describe(schedule.leastNetworkBytes()),
-                "  from a source:  " + spreadOf(sent()),
-                "  to a target:    " + spreadOf(received()));
+                "  from a source:  " + placementOf(sent()),
+                "  to a target:    " + placementOf(received()));
     }
 
-    private static String spreadOf(LongSummaryStatistics bytes) {
+    private static String placementOf(LongSummaryStatistics bytes) {
         return Sizes.describe(Math.round(bytes.getAverage())) + " on average, and at most "
                 + Sizes.describe(bytes.getMax());
     }
 
     private LongSummaryStatistics sent() {
         return IntStream.range(0, job.sourceRanks())
-                .mapToLong(rank -> sum(
-                        peer -> cluster.areNear(rank, peer) ? 0 : schedule.all().between(rank, peer)))
+                .mapToLong(rank -> sum(peer ->
+                        cluster.shareANode(rank, peer) ? 0 : schedule.all().between(rank, peer)))
                 .summaryStatistics();
     }
 
     private LongSummaryStatistics received() {
         return IntStream.range(job.sourceRanks(), job.ranks())
-                .mapToLong(rank -> sum(
-                        peer -> cluster.areNear(rank, peer) ? 0 : schedule.all().between(peer, rank)))
+                .mapToLong(rank -> sum(peer ->
+                        cluster.shareANode(rank, peer) ? 0 : schedule.all().between(peer, rank)))
                 .summaryStatistics();
     }
 

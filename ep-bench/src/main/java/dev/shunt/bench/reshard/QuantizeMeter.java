@@ -31,15 +31,15 @@ public record QuantizeMeter(Recipe recipe, DType dtype, long[] shape) {
     }
 
     /** Collective. */
-    public List<Measurement> measure(CommunicatorImpl team, Replays replays, boolean validate) {
-        Device device = team.device();
+    public List<Measurement> measure(CommunicatorImpl comm, Replays replays, boolean validate) {
+        Device device = comm.device();
         try (Stream stream = device.newStream()) {
             QuantizerCheck check = QuantizerCheck.of(device, stream, recipe, dtype);
             List<Measurement> results =
-                    measure(check.quantizer(), new Timer(team, stream, device.isCuda() ? REPEATS : 1, replays));
+                    measure(check.quantizer(), new Timer(comm, stream, device.isCuda() ? REPEATS : 1, replays));
             if (validate) {
                 check.run(ScaleLayout.ROW_MAJOR, false, shape);
-                team.barrier(); // nothing is printed until every rank has passed
+                comm.barrier(); // nothing is printed until every rank has passed
             }
             return results;
         }
@@ -47,7 +47,7 @@ public record QuantizeMeter(Recipe recipe, DType dtype, long[] shape) {
 
     private List<Measurement> measure(Quantizer quantizer, Timer timer) {
         Stream stream = timer.stream();
-        try (Tensor values = timer.team().device().allocate(dtype, shape);
+        try (Tensor values = timer.comm().device().allocate(dtype, shape);
                 Quantized quantized = quantizer.allocate(ScaleLayout.ROW_MAJOR, shape)) {
             long movedBytes = values.bytes()
                     + quantized.payload().bytes()
@@ -56,7 +56,7 @@ public record QuantizeMeter(Recipe recipe, DType dtype, long[] shape) {
             Noise.FINITE.fill(values, stream);
             Samples quantizing = timer.time(() -> quantizer.quantize(values, quantized, stream));
             Samples dequantizing = timer.time(() -> quantizer.dequantize(quantized, values, stream));
-            long total = movedBytes * timer.team().size();
+            long total = movedBytes * timer.comm().size();
             LinkTraffic.Bytes none = LinkTraffic.Bytes.of(0, 0);
             return List.of(
                     new Measurement("quantize", "local", quantizing, floor, total, none),

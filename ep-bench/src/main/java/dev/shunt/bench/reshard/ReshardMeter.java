@@ -32,44 +32,44 @@ public final class ReshardMeter {
     private static final long REPEATED_BYTES = 4L << 30;
 
     private final ReshardWorkload.Job job;
-    private final List<ReshardEntry> errands;
+    private final List<ReshardEntry> entries;
 
     /** The bytes are the most on one rank. */
     public record Result(Measurement measurement, long stagingBytes, long launches) {}
 
     public ReshardMeter(ReshardWorkload.Job job) {
         this.job = job;
-        errands = job.journeys().stream().map(ReshardMeter::errandOf).toList();
+        entries = job.reshards().stream().map(ReshardMeter::entryOf).toList();
     }
 
     /** What all ranks' tensors take, and so about what the floor does, before them. */
     public long bytes() {
         return IntStream.range(0, job.ranks())
-                .mapToLong(rank -> errands.stream()
-                        .mapToLong(errand -> errand.bytesOn(rank, false) + errand.bytesOn(rank, true))
+                .mapToLong(rank -> entries.stream()
+                        .mapToLong(entry -> entry.bytesOn(rank, false) + entry.bytesOn(rank, true))
                         .sum())
                 .sum();
     }
 
     /** Collective. */
     public Result measure(
-            CommunicatorImpl team, ReshardConfig config, boolean inWindows, Replays replays, boolean validate) {
-        int repeats = team.device().isCuda() && job.bytes() < REPEATED_BYTES ? 10 : 1;
-        long movedBytes = leastBytesOf(team.rank());
+            CommunicatorImpl comm, ReshardConfig config, boolean inWindows, Replays replays, boolean validate) {
+        int repeats = comm.device().isCuda() && job.bytes() < REPEATED_BYTES ? 10 : 1;
+        long movedBytes = leastBytesOf(comm.rank());
         Samples floor;
-        try (Stream stream = team.device().newStream()) {
-            floor = new Timer(team, stream, repeats, replays).timeFloor(movedBytes);
+        try (Stream stream = comm.device().newStream()) {
+            floor = new Timer(comm, stream, repeats, replays).timeFloor(movedBytes);
         }
-        try (ReshardFixture trial = new ReshardFixture(
-                        team, errands, inWindows ? ReshardFixture.Memory.WINDOWS : ReshardFixture.Memory.PLAIN);
-                Resharder resharder = Resharder.create(team, config);
-                ReshardPlan plan = trial.plan(resharder).build()) {
-            Timer timer = new Timer(team, trial.stream(), repeats, replays);
-            trial.fillSourcesAtRandom();
-            Samples time = timer.time(() -> plan.run(trial.stream()));
+        try (ReshardFixture reshardFixture = new ReshardFixture(
+                        comm, entries, inWindows ? ReshardFixture.Memory.WINDOWS : ReshardFixture.Memory.PLAIN);
+                Resharder resharder = Resharder.create(comm, config);
+                ReshardPlan plan = reshardFixture.plan(resharder).build()) {
+            Timer timer = new Timer(comm, reshardFixture.stream(), repeats, replays);
+            reshardFixture.fillSourcesAtRandom();
+            Samples time = timer.time(() -> plan.run(reshardFixture.stream()));
             resharder.checkErrors();
             if (validate) {
-                trial.runInStep(resharder, plan, 1);
+                reshardFixture.runInStep(resharder, plan, 1);
             }
             List<long[]> all = timer.gather(new long[] {movedBytes, resharder.stagingBytes(), plan.launches()});
             IntFunction<LongStream> each = index -> all.stream().mapToLong(rank -> rank[index]);
@@ -90,27 +90,31 @@ public final class ReshardMeter {
 
     /** Each target is written once, and each byte of a tensor read once, whichever replica has it. */
     private long leastBytesOf(int rank) {
-        return IntStream.range(0, errands.size())
-                .mapToLong(index -> errands.get(index).bytesOn(rank, true)
-                        + errands.get(index).bytesOn(rank, false)
-                                / job.journeys().get(index).source().replicas())
+        return IntStream.range(0, entries.size())
+                .mapToLong(index -> entries.get(index).bytesOn(rank, true)
+                        + entries.get(index).bytesOn(rank, false)
+                                / job.reshards().get(index).source().replicas())
                 .sum();
     }
 
-    private static ReshardEntry errandOf(TensorReshard journey) {
-        ModelTensor tensor = journey.tensor();
-        GlobalTensor global = journey.recipe().isPresent()
+    private static ReshardEntry entryOf(TensorReshard reshard) {
+        ModelTensor tensor = reshard.tensor();
+        GlobalTensor global = reshard.recipe().isPresent()
                 ? GlobalTensor.ofValues(tensor.name(), Recipes.elementOf(tensor.dtype()), tensor.lengths())
                 : GlobalTensor.ofBits(tensor.name(), tensor.dtype().bytes(), tensor.lengths());
         DType scaleType = tensor.scaled().map(scaled -> scaled.scales().dtype()).orElse(DType.FP32);
-        BiFunction<MeshPlacement, DType, Side> side = (spread, dtype) -> Side.from(
-                        spread.firstRank(), global, dtype, arrayOf(spread.mesh()), arrayOf(spread.placements()))
+        BiFunction<MeshPlacement, DType, Side> side = (placement, dtype) -> Side.from(
+                        placement.firstRank(),
+                        global,
+                        dtype,
+                        arrayOf(placement.mesh()),
+                        arrayOf(placement.placements()))
                 .map(local -> local.withScales(scaleType, ScaleLayout.ROW_MAJOR));
         return new ReshardEntry(
                 tensor.name(),
-                side.apply(journey.source(), tensor.dtype()),
-                side.apply(journey.target(), journey.targetType()),
-                journey.blocks(),
+                side.apply(reshard.source(), tensor.dtype()),
+                side.apply(reshard.target(), reshard.targetType()),
+                reshard.blocks(),
                 tensor.scaled().isPresent());
     }
 

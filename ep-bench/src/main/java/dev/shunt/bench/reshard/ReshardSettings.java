@@ -34,7 +34,7 @@ public final class ReshardSettings {
     @Option(
             names = "--bucket-bytes",
             paramLabel = "N",
-            description = "The size of each; by default 16 MiB, or 64 with far peers.")
+            description = "The size of each; by default 16 MiB, or 64 with internode peers.")
     private @Nullable Integer bucketBytes;
 
     @Option(

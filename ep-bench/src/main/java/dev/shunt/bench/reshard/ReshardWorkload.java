@@ -94,7 +94,7 @@ public final class ReshardWorkload {
     private @Nullable Path systemFile;
 
     /** What is moved, and between which ranks. */
-    public record Job(List<TensorReshard> journeys, int sourceRanks, int targetRanks) {
+    public record Job(List<TensorReshard> reshards, int sourceRanks, int targetRanks) {
         public int ranks() {
             return sourceRanks + targetRanks;
         }
@@ -102,15 +102,15 @@ public final class ReshardWorkload {
         /** At least what one rank takes to plan it. */
         public long planningBytes() {
             return SHARD_BYTES
-                    * journeys.stream()
-                            .mapToLong(journey ->
-                                    journey.source().ranks() + journey.target().ranks())
+                    * reshards.stream()
+                            .mapToLong(reshard ->
+                                    reshard.source().ranks() + reshard.target().ranks())
                             .sum();
         }
 
         public long bytes() {
-            return journeys.stream()
-                    .mapToLong(journey -> journey.tensor().bytes())
+            return reshards.stream()
+                    .mapToLong(reshard -> reshard.tensor().bytes())
                     .sum();
         }
     }
@@ -137,13 +137,13 @@ public final class ReshardWorkload {
         }
         Model model = modelFile == null ? alikeTensors() : Model.read(modelFile);
         Placements placements = systemFile == null ? meshes() : new SystemConfig(systemFile, model);
-        List<TensorReshard> journeys = TensorReshard.of(model, placements, recipe, dequantized, name -> true);
+        List<TensorReshard> reshards = TensorReshard.of(model, placements, recipe, dequantized, name -> true);
         if (recipe.isPresent()
-                && journeys.stream().allMatch(journey -> journey.recipe().isEmpty())) {
+                && reshards.stream().allMatch(reshard -> reshard.recipe().isEmpty())) {
             throw new IllegalArgumentException(
                     "--recipe needs a bf16, fp16 or fp32 tensor of two or more dimensions, but there is none");
         }
-        return new Job(journeys, placements.sourceRanks(), placements.targetRanks());
+        return new Job(reshards, placements.sourceRanks(), placements.targetRanks());
     }
 
     public void describe(JsonLine line) {
@@ -180,8 +180,8 @@ public final class ReshardWorkload {
     }
 
     private Placements meshes() {
-        MeshPlacement source = spreadOf("--src", 0, sourceMesh, sourceDimension);
-        MeshPlacement target = spreadOf("--dst", source.ranks(), targetMesh, targetDimension());
+        MeshPlacement source = placementOf("--src", 0, sourceMesh, sourceDimension);
+        MeshPlacement target = placementOf("--dst", source.ranks(), targetMesh, targetDimension());
         if (source.ranks() + target.ranks() > CommunicatorImpl.MAX_RANKS) {
             throw new IllegalArgumentException(
                     "the two meshes have more than " + CommunicatorImpl.MAX_RANKS + " ranks, the limit");
@@ -189,7 +189,7 @@ public final class ReshardWorkload {
         return Placements.uniform(source, target);
     }
 
-    private MeshPlacement spreadOf(String flag, int firstRank, int[] mesh, int dimension) {
+    private MeshPlacement placementOf(String flag, int firstRank, int[] mesh, int dimension) {
         if (mesh.length > 2) {
             throw new IllegalArgumentException(
                     flag + "-mesh-dims is replicas, then shards, but has " + mesh.length + " numbers");

@@ -20,8 +20,8 @@ import java.util.stream.IntStream;
 final class ScaleModel {
     private static final int NODE = 8;
     // Each way, for one GPU: NVLink 4, and a 400 Gb/s card.
-    private static final double NEAR_BYTES_PER_MICRO = 450e3;
-    private static final double FAR_BYTES_PER_MICRO = 50e3;
+    private static final double INTRANODE_BYTES_PER_MICRO = 450e3;
+    private static final double INTERNODE_BYTES_PER_MICRO = 50e3;
 
     private ScaleModel() {}
 
@@ -55,8 +55,8 @@ final class ScaleModel {
 
     private static String cellsOf(LinkTraffic traffic) {
         LinkTraffic.Bytes bytes = traffic.dispatch(RowPath.PUSH);
-        long near = bytes.link() - bytes.network();
-        double micros = Math.max(near / NEAR_BYTES_PER_MICRO, bytes.network() / FAR_BYTES_PER_MICRO);
-        return String.format(Locale.ROOT, " | %.1f | %.1f | %.0f", near / 1e6, bytes.network() / 1e6, micros);
+        long intranode = bytes.link() - bytes.network();
+        double micros = Math.max(intranode / INTRANODE_BYTES_PER_MICRO, bytes.network() / INTERNODE_BYTES_PER_MICRO);
+        return String.format(Locale.ROOT, " | %.1f | %.1f | %.0f", intranode / 1e6, bytes.network() / 1e6, micros);
     }
 }

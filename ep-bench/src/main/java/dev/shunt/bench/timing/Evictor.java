@@ -33,9 +33,9 @@ public final class Evictor implements AutoCloseable {
     private final Tensor zeros;
 
     /** Loads the kernel, so no rank may be waiting. */
-    public Evictor(CommunicatorImpl team) {
-        Backend device = team.device();
-        blocks = (int) (BYTES / team.topology().ranksOnDevice() / BLOCK_BYTES);
+    public Evictor(CommunicatorImpl comm) {
+        Backend device = comm.device();
+        blocks = (int) (BYTES / comm.topology().ranksOnDevice() / BLOCK_BYTES);
         KernelSpec spec = new KernelSpec(SOURCE, THREADS, false, STRUCT.bytes(), () -> unused -> runOnHost());
         kernel = device.load(List.of(spec)).get(0);
         zeros = device.allocate(DType.UINT8, (long) blocks * BLOCK_BYTES);

@@ -23,22 +23,22 @@ public final class FloorCopy implements AutoCloseable {
 
     /** Collective. */
     public FloorCopy(Timer timer, long movedBytes) {
-        CommunicatorImpl team = timer.team();
-        Backend device = team.device();
+        CommunicatorImpl comm = timer.comm();
+        Backend device = comm.device();
         stream = timer.stream();
-        List<PeerInfo> members = team.topology().members();
+        List<PeerInfo> members = comm.topology().members();
         long copier = device.isCuda()
-                ? IntStream.range(0, team.size())
-                        .filter(rank -> members.get(rank).sharesDeviceWith(members.get(team.rank())))
+                ? IntStream.range(0, comm.size())
+                        .filter(rank -> members.get(rank).sharesDeviceWith(members.get(comm.rank())))
                         .findFirst()
                         .orElseThrow()
-                : team.rank();
-        copies = copier == team.rank();
+                : comm.rank();
+        copies = copier == comm.rank();
         long bytes = Copy.bufferBytes(timer.gather(new long[] {copier, movedBytes}).stream()
-                .filter(rank -> rank[0] == team.rank())
+                .filter(rank -> rank[0] == comm.rank())
                 .mapToLong(rank -> rank[1])
                 .sum());
-        copy = team.collectives().together("the floor", () -> new Copy(device));
+        copy = comm.collectives().together("the floor", () -> new Copy(device));
         from = device.allocate(DType.UINT8, bytes);
         to = device.allocate(DType.UINT8, bytes);
         Noise.ANY.fill(from, stream);

@@ -18,7 +18,7 @@ import java.util.stream.IntStream;
  * @param repeats in one graph
  * @param replays of the graph; each timed one gives a sample
  */
-public record Timer(CommunicatorImpl team, Stream stream, int repeats, Replays replays) {
+public record Timer(CommunicatorImpl comm, Stream stream, int repeats, Replays replays) {
 
     // Of the graph with a clock between its repeats.
     private static final int MOST_CLOCKED_REPLAYS = 10;
@@ -33,10 +33,10 @@ public record Timer(CommunicatorImpl team, Stream stream, int repeats, Replays r
     public Samples timeMeans(Runnable work) {
         long[] nanos = new long[replays.timed()];
         try (Graph graph = stream.capture(() -> IntStream.range(0, repeats).forEach(repeat -> work.run()));
-                Stopwatch stopwatch = team.device().newStopwatch()) {
+                Stopwatch stopwatch = comm.device().newStopwatch()) {
             for (int replay = -replays.warmups(); replay < replays.timed(); replay++) {
-                team.barrier();
-                if (team.device().isCuda()) {
+                comm.barrier();
+                if (comm.device().isCuda()) {
                     graph.launch(stream); // lines the ranks up, and hides the launch of the one that is timed
                 }
                 stopwatch.start(stream);
@@ -54,18 +54,18 @@ public record Timer(CommunicatorImpl team, Stream stream, int repeats, Replays r
     }
 
     private List<Double> timeSingles(Runnable work) {
-        team.barrier();
-        Clock clock = team.collectives().together("the benchmark", () -> new Clock(team.device()));
+        comm.barrier();
+        Clock clock = comm.collectives().together("the benchmark", () -> new Clock(comm.device()));
         long[] nanos = new long[Math.min(replays.timed(), MOST_CLOCKED_REPLAYS) * repeats];
         ByteBuffer read = ByteBuffer.allocate((repeats + 1) * Long.BYTES).order(ByteOrder.LITTLE_ENDIAN);
-        try (Tensor times = team.device().allocate(DType.INT64, repeats + 1L);
+        try (Tensor times = comm.device().allocate(DType.INT64, repeats + 1L);
                 Graph graph =
                         stream.capture(() -> IntStream.rangeClosed(0, repeats).forEach(repeat -> {
                             work.run(); // the first lines the ranks up
                             clock.enqueue(times, repeat, stream);
                         }))) {
             for (int first = 0; first < nanos.length; first += repeats) {
-                team.barrier();
+                comm.barrier();
                 graph.launch(stream);
                 graph.launch(stream);
                 stream.synchronize();
@@ -93,7 +93,7 @@ public record Timer(CommunicatorImpl team, Stream stream, int repeats, Replays r
     public List<long[]> gather(long[] values) {
         ByteBuffer mine = ByteBuffer.allocate(values.length * Long.BYTES);
         mine.asLongBuffer().put(values);
-        return team.collectives().gather("the benchmark", mine::array).stream()
+        return comm.collectives().gather("the benchmark", mine::array).stream()
                 .map(bytes -> {
                     long[] theirs = new long[values.length];
                     ByteBuffer.wrap(bytes).asLongBuffer().get(theirs);

@@ -10,7 +10,7 @@ struct Operand {
     const u8* from;
     u8* to;
     float weight;
-    u32 endsShare;
+    u32 endsPartial;
 };
 
 struct PermuteArguments {
@@ -33,12 +33,12 @@ template <u32 kBlockThreads, typename Element>
 __global__ void __launch_bounds__(kBlockThreads) unpermute(const PermuteArguments a) {
     const Operand* terms = a.operands + u64(blockIdx.x) * a.perRow;
     for (u32 at = threadIdx.x * 16; at < a.rowBytes; at += kBlockThreads * 16) {
-        ep::Sum<Element, 16> share, total;
+        ep::Sum<Element, 16> partial, total;
 #pragma unroll 4
         for (u32 k = 0; k < a.perRow; ++k) {
             const Operand term = terms[k];
-            share.add(Vector<16>::loadIf(term.from != nullptr, term.from + at), term.weight);
-            if (term.endsShare) total.add(share.take(), 1.0f);
+            partial.add(Vector<16>::loadIf(term.from != nullptr, term.from + at), term.weight);
+            if (term.endsPartial) total.add(partial.take(), 1.0f);
         }
         total.take().store(terms->to + at);
     }

@@ -1,6 +1,6 @@
 package dev.shunt.ep.config;
 
-/** What a rank's share of a token is while combine brings it home. A share that stays home is rounded the same way. */
+/** How a rank's partial sum of a token travels in combine. One that stays on its rank is rounded the same way. */
 public enum CombineFormat {
     /** The type of the tokens. */
     PLAIN,

@@ -106,7 +106,7 @@ public final class HandleConfig {
         });
     }
 
-    /** Combine compresses each rank's share of a token. Its tensors keep the group's type. */
+    /** Combine compresses each rank's partial sum of a token. Its tensors keep the group's type. */
     public HandleConfig withQuantizedCombine(CombineFormat format) {
         Require.nonNull(format, "format");
         return with(copy -> copy.combineFormat = format);

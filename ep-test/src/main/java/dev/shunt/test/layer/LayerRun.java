@@ -69,15 +69,15 @@ public final class LayerRun {
         int to = boundaries[communicator.rank() + 1];
         Device device = communicator.device();
         int batch = to - from;
-        try (GroupFixture rig = new GroupFixture(communicator, config);
+        try (GroupFixture fixture = new GroupFixture(communicator, config);
                 Tensor ids = device.allocate(file.idType(), batch, config.topK());
                 Tensor weights = device.allocate(DType.FP32, batch, config.topK());
                 Tensor tokens = usage.tokensInWindow()
                         ? communicator.allocate(config.dtype(), batch, config.hidden())
                         : device.allocate(config.dtype(), batch, config.hidden());
                 Tensor output = device.allocate(config.dtype(), batch, config.hidden())) {
-            EpHandle handle = rig.newHandle(handleConfig, usage);
-            Stream stream = rig.stream();
+            EpHandle handle = fixture.newHandle(handleConfig, usage);
+            Stream stream = fixture.stream();
             ids.copyFrom(file.ids(from, to), stream);
             weights.copyFrom(file.weights(from, to), stream);
             tokens.copyFrom(file.tokens(from, to), stream);
@@ -89,13 +89,13 @@ public final class LayerRun {
                             usage.exact() ? handle.allocateExpertOutput(rows) : handle.allocateExpertOutput()) {
                 usage.split().dispatch(handle, tokens, in, stream);
                 stream.synchronize();
-                rig.group().checkErrors();
-                new LocalExperts(file, rig, handleConfig).run(handle, in, results);
+                fixture.group().checkErrors();
+                new LocalExperts(file, fixture, handleConfig).run(handle, in, results);
                 usage.split().combine(handle, results, output, stream);
 
                 byte[] home = new byte[Math.toIntExact(output.bytes())];
                 output.copyTo(ByteBuffer.wrap(home), stream);
-                rig.group().checkErrors();
+                fixture.group().checkErrors();
                 return home;
             }
         }

@@ -23,18 +23,18 @@ import java.util.stream.IntStream;
 /** Runs one rank's experts on what it received, holding one expert's weights at a time. */
 final class LocalExperts {
     private final LayerFile file;
-    private final GroupFixture rig;
+    private final GroupFixture fixture;
     private final EpConfig config;
     private final Element element;
     private final int[] experts;
     private final boolean weighsRows;
 
-    LocalExperts(LayerFile file, GroupFixture rig, HandleConfig handle) {
+    LocalExperts(LayerFile file, GroupFixture fixture, HandleConfig handle) {
         this.file = file;
-        this.rig = rig;
-        config = rig.group().config();
+        this.fixture = fixture;
+        config = fixture.group().config();
         element = Recipes.elementOf(config.dtype());
-        experts = rig.group().placement().expertsOn(rig.communicator().rank());
+        experts = fixture.group().placement().expertsOn(fixture.communicator().rank());
         weighsRows = config.algorithm() == Algorithm.HIGH_THROUGHPUT && !handle.weightsInCombine();
     }
 
@@ -46,7 +46,7 @@ final class LocalExperts {
                     in,
                     results,
                     handle.counts().expertCounts(),
-                    rig.readIntegers(handle.counts().offsets())::get);
+                    fixture.readIntegers(handle.counts().offsets())::get);
         } else {
             runByExpert(
                     in,
@@ -57,7 +57,7 @@ final class LocalExperts {
     }
 
     private void runByExpert(Received in, Tensor results, Tensor expertCounts, IntUnaryOperator firstRowOf) {
-        List<Integer> counts = rig.readIntegers(expertCounts);
+        List<Integer> counts = fixture.readIntegers(expertCounts);
         FloatBuffer weights = weighsRows ? download(in.weights()).asFloatBuffer() : FloatBuffer.allocate(0);
         for (int local = 0; local < experts.length; local++) {
             Expert expert = file.expert(experts[local]);
@@ -72,7 +72,7 @@ final class LocalExperts {
 
     // In these layouts the caller applies the weights and sums its own experts.
     private void runByToken(Received in, Tensor results) {
-        List<Integer> ids = rig.readIntegers(in.ids());
+        List<Integer> ids = fixture.readIntegers(in.ids());
         FloatBuffer weights = download(in.weights()).asFloatBuffer();
         Map<Integer, float[]> sums = new TreeMap<>();
         for (int local = 0; local < experts.length; local++) {
@@ -91,7 +91,7 @@ final class LocalExperts {
 
     private ByteBuffer download(Tensor tensor) {
         ByteBuffer bytes = ByteBuffer.allocate(Math.toIntExact(tensor.bytes())).order(ByteOrder.LITTLE_ENDIAN);
-        tensor.copyTo(bytes, rig.stream());
+        tensor.copyTo(bytes, fixture.stream());
         return bytes;
     }
 
@@ -106,7 +106,7 @@ final class LocalExperts {
                 IntStream.range(0, values.length)
                         .map(i -> element.encode(values[i]))
                         .toArray());
-        rowOf(rows, row).copyFrom(bytes.flip(), rig.stream());
+        rowOf(rows, row).copyFrom(bytes.flip(), fixture.stream());
     }
 
     /** Rows are counted through all of the leading dimensions. */

@@ -24,15 +24,15 @@ public record BlockRecipe(int rows, int columns, Scale scale) {
     }
 
     public Result quantize(float[] values, int width) {
-        float[] peaks = new float[scalesDown(values.length / width) * scalesAcross(width)];
+        float[] amaxes = new float[scalesDown(values.length / width) * scalesAcross(width)];
         int[] blockOf = blocksOf(values.length, width);
         for (int i = 0; i < values.length; i++) {
-            peaks[blockOf[i]] = Math.max(peaks[blockOf[i]], Math.abs(values[i]));
+            amaxes[blockOf[i]] = Math.max(amaxes[blockOf[i]], Math.abs(values[i]));
         }
-        float[] scales = new float[peaks.length];
-        float[] multipliers = new float[peaks.length];
-        for (int block = 0; block < peaks.length; block++) {
-            float amax = Float.isFinite(peaks[block]) ? Math.max(1e-4f, peaks[block]) : Float.NaN;
+        float[] scales = new float[amaxes.length];
+        float[] multipliers = new float[amaxes.length];
+        for (int block = 0; block < amaxes.length; block++) {
+            float amax = Float.isFinite(amaxes[block]) ? Math.max(1e-4f, amaxes[block]) : Float.NaN;
             scales[block] = scale == Scale.EXACT ? amax * (1f / 448f) : powerOfTwoFrom(amax * (1f / 448f));
             multipliers[block] = scale == Scale.EXACT ? 448f / amax : 1 / scales[block];
         }

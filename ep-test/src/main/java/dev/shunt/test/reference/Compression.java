@@ -1,6 +1,6 @@
 package dev.shunt.test.reference;
 
-/** What combine does to a share on its way, as the contract words it. */
+/** What combine does to a partial sum on its way, as the contract words it. */
 public enum Compression {
     NONE,
     FP8,
@@ -20,12 +20,12 @@ public enum Compression {
     }
 
     private static int[] nvfp4(float[] row, Element element) {
-        float amax = Math.max(1e-4f, peakOf(row, 0, row.length));
+        float amax = Math.max(1e-4f, amaxOf(row, 0, row.length));
         float g = Float.isFinite(amax) ? 2688 / amax : Float.NaN;
         int[] result = new int[row.length];
         for (int from = 0; from < row.length; from += NVFP4_BLOCK) {
             int to = Math.min(from + NVFP4_BLOCK, row.length);
-            float s = NarrowFloat.E4M3.decode(NarrowFloat.E4M3.encode(g * peakOf(row, from, to) / 6));
+            float s = NarrowFloat.E4M3.decode(NarrowFloat.E4M3.encode(g * amaxOf(row, from, to) / 6));
             for (int i = from; i < to; i++) {
                 float q = s == 0 ? 0 : NarrowFloat.E2M1.decode(NarrowFloat.E2M1.encode(row[i] * g / s));
                 result[i] = element.encodeSaturating(q * s / g);
@@ -34,11 +34,11 @@ public enum Compression {
         return result;
     }
 
-    private static float peakOf(float[] row, int from, int to) {
-        float peak = 0;
+    private static float amaxOf(float[] row, int from, int to) {
+        float amax = 0;
         for (int i = from; i < to; i++) {
-            peak = Math.max(peak, Math.abs(row[i]));
+            amax = Math.max(amax, Math.abs(row[i]));
         }
-        return peak;
+        return amax;
     }
 }

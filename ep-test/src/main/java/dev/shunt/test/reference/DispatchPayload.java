@@ -4,30 +4,30 @@ package dev.shunt.test.reference;
 public interface DispatchPayload {
     /** A row's bytes, and those of its scales, if it has any. */
     @SuppressWarnings("ArrayRecordComponent") // never compared
-    record Parcel(byte[] row, byte[] scales) {}
+    record ScaledRow(byte[] row, byte[] scales) {}
 
-    Parcel sent(Token token);
+    ScaledRow sent(Token token);
 
-    default Parcel delivered(Token token) {
+    default ScaledRow delivered(Token token) {
         return sent(token);
     }
 
     /** Any bits at all, since dispatch must not care. */
     static DispatchPayload verbatim(int rowBytes, int scaleBytes) {
-        return token -> new Parcel(token.noise(0, rowBytes), token.noise(1, scaleBytes));
+        return token -> new ScaledRow(token.noise(0, rowBytes), token.noise(1, scaleBytes));
     }
 
     static DispatchPayload quantized(Element element, int hidden, BlockRecipe recipe) {
         return new DispatchPayload() {
             @Override
-            public Parcel sent(Token token) {
-                return new Parcel(element.bytesOf(token.activations(element, hidden)), new byte[0]);
+            public ScaledRow sent(Token token) {
+                return new ScaledRow(element.bytesOf(token.activations(element, hidden)), new byte[0]);
             }
 
             @Override
-            public Parcel delivered(Token token) {
+            public ScaledRow delivered(Token token) {
                 BlockRecipe.Result result = recipe.quantize(element.decode(token.activations(element, hidden)), hidden);
-                return new Parcel(result.payload(), recipe.bytesOf(result.scales()));
+                return new ScaledRow(result.payload(), recipe.bytesOf(result.scales()));
             }
         };
     }

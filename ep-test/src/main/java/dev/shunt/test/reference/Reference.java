@@ -90,49 +90,49 @@ public record Reference(int ranks, List<Integer> rankOfExpert, Element element, 
     }
 
     /** A token's result. It depends on nothing but the token, and which of its rows were dropped. */
-    public int[] combine(Token token, SumOrder summing) {
+    public int[] combine(Token token, SumOrder sumOrder) {
         float[] total = new float[hidden];
-        int nodes = Collections.max(summing.nodeOfRank()) + 1;
+        int nodes = Collections.max(sumOrder.nodeOfRank()) + 1;
         for (int node = 0; node < nodes; node++) {
             float[] ofNode = new float[hidden];
             for (int rank = 0; rank < ranks; rank++) {
-                if (summing.nodeOfRank().get(rank) == node
+                if (sumOrder.nodeOfRank().get(rank) == node
                         && !choicesOn(rank, token).isEmpty()) {
-                    addRounded(shareOf(rank, token, summing), summing.compression(), ofNode);
+                    addRounded(partialOf(rank, token, sumOrder), sumOrder.compression(), ofNode);
                 }
             }
-            addRounded(ofNode, nodes > 1 ? summing.compression() : Compression.NONE, total);
+            addRounded(ofNode, nodes > 1 ? sumOrder.compression() : Compression.NONE, total);
         }
         return element.encode(total);
     }
 
     /** What backward combine returns for a token's weights. */
-    public float[] weightGradients(Token token, SumOrder summing) {
+    public float[] weightGradients(Token token, SumOrder sumOrder) {
         long[] ids = token.ids();
         float[] gradients = new float[ids.length];
         for (int k = 0; k < ids.length; k++) {
             if (ids[k] >= 0 && ids[k] < rankOfExpert.size()) {
                 int expert = (int) ids[k];
                 Row row = new Row(token, expertMajor ? expert : rankOfExpert.get(expert));
-                gradients[k] = summing.dropped().contains(row) ? 0 : token.weightGradient(expert);
+                gradients[k] = sumOrder.dropped().contains(row) ? 0 : token.weightGradient(expert);
             }
         }
         return gradients;
     }
 
-    private float[] shareOf(int rank, Token token, SumOrder summing) {
-        float[] share = new float[hidden];
+    private float[] partialOf(int rank, Token token, SumOrder sumOrder) {
+        float[] partial = new float[hidden];
         for (Choice choice : expertMajor ? choicesOn(rank, token) : List.of(new Choice(0, rank, 1))) {
             Row row = new Row(token, choice.expert);
-            if (!summing.dropped().contains(row)) {
+            if (!sumOrder.dropped().contains(row)) {
                 int[] output = outputFor(row);
-                float weight = summing.weighted() ? choice.weight : 1;
+                float weight = sumOrder.weighted() ? choice.weight : 1;
                 for (int column = 0; column < hidden; column++) {
-                    share[column] = Math.fma(weight, element.decode(output[column]), share[column]);
+                    partial[column] = Math.fma(weight, element.decode(output[column]), partial[column]);
                 }
             }
         }
-        return share;
+        return partial;
     }
 
     private void addRounded(float[] part, Compression compression, float[] sum) {

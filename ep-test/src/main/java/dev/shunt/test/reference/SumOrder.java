@@ -8,7 +8,7 @@ import java.util.Set;
 /**
  * How combine adds up a token's rows.
  *
- * @param nodeOfRank the ranks whose shares are added, and rounded, before the rest; numbered from 0
+ * @param nodeOfRank the ranks whose partial sums are added, and rounded, before the rest; numbered from 0
  * @param weighted whether expert-major rows are multiplied by their weights
  * @param dropped rows that never arrived
  */

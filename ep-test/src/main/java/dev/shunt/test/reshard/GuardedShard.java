@@ -16,20 +16,20 @@ import java.util.stream.LongStream;
 
 /** One rank's guarded memory for one side of an entry, and what it must hold. */
 final class GuardedShard {
-    private final ReshardEntry errand;
+    private final ReshardEntry entry;
     private final LocalShard local;
     private final GuardedTensor values;
     private final Optional<GuardedTensor> scales;
     private final long rows;
 
-    GuardedShard(ReshardEntry errand, LocalShard local, boolean isTarget, GuardedAllocator allocator) {
-        this.errand = errand;
+    GuardedShard(ReshardEntry entry, LocalShard local, boolean isTarget, GuardedAllocator allocator) {
+        this.entry = entry;
         this.local = local;
-        String name = (isTarget ? "the target of " : "the source of ") + errand.name();
+        String name = (isTarget ? "the target of " : "the source of ") + entry.name();
         long[] shape = local.storedShape();
         values = allocator.allocate(name, local.dtype(), shape);
-        scales = errand.scaleTypeOf(local, isTarget)
-                .map(type -> allocator.allocate("the scales of " + name, type, errand.scaleShapeOf(local, type)));
+        scales = entry.scaleTypeOf(local, isTarget)
+                .map(type -> allocator.allocate("the scales of " + name, type, entry.scaleShapeOf(local, type)));
         rows = values.tensor().bytes() == 0
                 ? 0
                 : values.tensor().bytes() / local.dtype().bytes() / shape[shape.length - 1];
@@ -69,22 +69,20 @@ final class GuardedShard {
     }
 
     void expectResult(long seed) {
-        if (errand.recipe().isEmpty() || errand.scaled() || rows == 0) {
+        if (entry.recipe().isEmpty() || entry.scaled() || rows == 0) {
             expectCopy(seed);
             return;
         }
         Element element = local.slices().get(0).tensor().element().orElseThrow();
-        QuantizedResult expected =
-                new QuantizedResult(errand.recipe().get(), element, local.shape(), (first, count) -> {
-                    int width = (int) local.shape()[local.shape().length - 1];
-                    int[] bits = new int[count];
-                    for (int row = 0; row < count / width; row++) {
-                        int start = row * width;
-                        local.forEachInRow(
-                                seed, first / width + row, (place, value) -> bits[start + place] = (int) value);
-                    }
-                    return bits;
-                });
+        QuantizedResult expected = new QuantizedResult(entry.recipe().get(), element, local.shape(), (first, count) -> {
+            int width = (int) local.shape()[local.shape().length - 1];
+            int[] bits = new int[count];
+            for (int row = 0; row < count / width; row++) {
+                int start = row * width;
+                local.forEachInRow(seed, first / width + row, (place, value) -> bits[start + place] = (int) value);
+            }
+            return bits;
+        });
         expected.check(
                 scales.map(unused -> values),
                 scales,
@@ -104,7 +102,7 @@ final class GuardedShard {
     }
 
     private byte[] movedScales(long seed, GuardedTensor tensor) {
-        LocalShard rowMajor = local.scalesFor(Recipes.of(errand.recipe().orElseThrow()));
+        LocalShard rowMajor = local.scalesFor(Recipes.of(entry.recipe().orElseThrow()));
         long[] shape = rowMajor.shape();
         ByteArrayOutputStream bytes = new ByteArrayOutputStream();
         long count = Arrays.stream(shape, 0, shape.length - 1).reduce(1, Math::multiplyExact);

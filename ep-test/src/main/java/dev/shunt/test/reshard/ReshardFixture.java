@@ -25,7 +25,7 @@ public final class ReshardFixture implements AutoCloseable {
     private final Cleanup cleanup = new Cleanup();
     private final Communicator communicator;
     private final Stream stream;
-    private final List<ReshardEntry> errands;
+    private final List<ReshardEntry> entries;
     private final List<Optional<GuardedShard>> sources;
     private final List<Optional<GuardedShard>> targets;
 
@@ -36,9 +36,9 @@ public final class ReshardFixture implements AutoCloseable {
     }
 
     /** Collective. */
-    public ReshardFixture(Communicator communicator, List<ReshardEntry> errands, Memory memory) {
+    public ReshardFixture(Communicator communicator, List<ReshardEntry> entries, Memory memory) {
         this.communicator = communicator;
-        this.errands = errands;
+        this.entries = entries;
         stream = cleanup.add(communicator.device().newStream(), Stream::close);
         sources = endsOf(false, memory.sourcesInWindow, memory.misaligned);
         targets = endsOf(true, memory.targetsInWindow, memory.misaligned);
@@ -46,8 +46,8 @@ public final class ReshardFixture implements AutoCloseable {
 
     private List<Optional<GuardedShard>> endsOf(boolean isTarget, boolean inWindow, boolean misaligned) {
         int rank = communicator.rank();
-        long bytes = errands.stream()
-                .mapToLong(errand -> errand.bytesOn(rank, isTarget) + ROOM_FOR_GUARDS)
+        long bytes = entries.stream()
+                .mapToLong(entry -> entry.bytesOn(rank, isTarget) + ROOM_FOR_GUARDS)
                 .sum();
         Tensor window = cleanup.add(communicator.allocate(DType.UINT8, inWindow ? bytes : 0), Tensor::close);
         Tensor arena =
@@ -59,10 +59,10 @@ public final class ReshardFixture implements AutoCloseable {
         };
         GuardedAllocator allocator = (name, dtype, shape) ->
                 new GuardedTensor("rank " + rank + ": " + name, take, misaligned, stream, dtype, shape);
-        return errands.stream()
-                .map(errand -> (isTarget ? errand.target() : errand.source())
+        return entries.stream()
+                .map(entry -> (isTarget ? entry.target() : entry.source())
                         .on(rank)
-                        .map(local -> new GuardedShard(errand, local, isTarget, allocator)))
+                        .map(local -> new GuardedShard(entry, local, isTarget, allocator)))
                 .toList();
     }
 
@@ -81,25 +81,25 @@ public final class ReshardFixture implements AutoCloseable {
     /** With the entries that this rank has a part in. */
     public ReshardPlan.Builder plan(Resharder resharder) {
         ReshardPlan.Builder plan = resharder.plan();
-        for (int index = 0; index < errands.size(); index++) {
-            ReshardEntry errand = errands.get(index);
+        for (int index = 0; index < entries.size(); index++) {
+            ReshardEntry entry = entries.get(index);
             if (sources.get(index).isEmpty() && targets.get(index).isEmpty()) {
                 continue;
             }
-            if (errand.recipe().isEmpty()) {
-                plan.add(errand.name(), source(index), target(index));
-            } else if (errand.scaled()) {
+            if (entry.recipe().isEmpty()) {
+                plan.add(entry.name(), source(index), target(index));
+            } else if (entry.scaled()) {
                 plan.addScaled(
-                        errand.name(),
+                        entry.name(),
                         source(index),
                         target(index),
-                        errand.recipe().get());
+                        entry.recipe().get());
             } else {
                 plan.add(
-                        errand.name(),
+                        entry.name(),
                         source(index),
                         target(index),
-                        errand.recipe().get());
+                        entry.recipe().get());
             }
         }
         return plan;
@@ -107,15 +107,14 @@ public final class ReshardFixture implements AutoCloseable {
 
     /** Makes a one-shot call for one entry. */
     public void callOnce(Resharder resharder, int index, Stream on) {
-        ReshardEntry errand = errands.get(index);
-        if (errand.recipe().isEmpty()) {
+        ReshardEntry entry = entries.get(index);
+        if (entry.recipe().isEmpty()) {
             resharder.reshard(source(index), target(index), on);
-        } else if (errand.scaled()) {
-            resharder.reshardScaled(
-                    source(index), target(index), errand.recipe().get(), on);
+        } else if (entry.scaled()) {
+            resharder.reshardScaled(source(index), target(index), entry.recipe().get(), on);
         } else {
             resharder.reshardQuantized(
-                    source(index), target(index), errand.recipe().get(), on);
+                    source(index), target(index), entry.recipe().get(), on);
         }
     }
 

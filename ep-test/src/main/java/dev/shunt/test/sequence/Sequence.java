@@ -47,7 +47,7 @@ public final class Sequence {
             List.of(Call.SEND_COMBINE),
             List.of(Call.COMPLETE));
 
-    private final GroupFixture rig;
+    private final GroupFixture fixture;
     private final Stream stream;
     private final SplittableRandom random;
     private final boolean lowLatency;
@@ -61,18 +61,18 @@ public final class Sequence {
 
     private record Captured(Graph graph, List<Bound> calls) {}
 
-    private Sequence(GroupFixture rig, long seed) {
-        this.rig = rig;
-        stream = rig.stream();
+    private Sequence(GroupFixture fixture, long seed) {
+        this.fixture = fixture;
+        stream = fixture.stream();
         random = new SplittableRandom(seed);
-        lowLatency = rig.group().config().algorithm() == Algorithm.LOW_LATENCY;
+        lowLatency = fixture.group().config().algorithm() == Algorithm.LOW_LATENCY;
         model = new Model(lowLatency);
     }
 
     /** Collective, on at most five ranks. The group's {@code maxTokens} must be at least 16. */
     public static void run(Communicator communicator, EpConfig config, long seed) {
-        try (GroupFixture rig = new GroupFixture(communicator, config)) {
-            Sequence sequence = new Sequence(rig, seed);
+        try (GroupFixture fixture = new GroupFixture(communicator, config)) {
+            Sequence sequence = new Sequence(fixture, seed);
             try {
                 sequence.run();
             } catch (RuntimeException e) {
@@ -82,13 +82,13 @@ public final class Sequence {
     }
 
     private void run() {
-        Step holder = rig.newStep(HandleConfig.of(Layout.EXPERT_MAJOR).withWeightsInCombine(true), Usage.PLAIN);
+        Step holder = fixture.newStep(HandleConfig.of(Layout.EXPERT_MAJOR).withWeightsInCombine(true), Usage.PLAIN);
         for (int index = 0; index < 2 * TOKENS_BY_SIZE.length; index++) {
             int size = index / 2;
-            int[] tokens = IntStream.range(0, rig.communicator().size())
+            int[] tokens = IntStream.range(0, fixture.communicator().size())
                     .map(rank -> TOKENS_BY_SIZE[size] + rank)
                     .toArray();
-            Batch batch = rig.randomBatch(random.nextLong(), tokens);
+            Batch batch = fixture.randomBatch(random.nextLong(), tokens);
             Step step = holder.sibling(Usage.PLAIN);
             step.load(batch);
             routings.add(new Routing(batch, size, step.ids(), step.weights()));
@@ -98,11 +98,11 @@ public final class Sequence {
         for (int action = 0; action < ACTIONS && usable; action++) {
             usable = act();
         }
-        rig.communicator().barrier();
-        rig.group().close();
+        fixture.communicator().barrier();
+        fixture.group().close();
         handles.forEach(handle -> expectRefusal(() -> handle.handle().complete(stream)));
         graphs.forEach(captured -> expectRefusal(() -> captured.graph.launch(stream)));
-        counts.forEach(tensor -> expectRefusal(() -> rig.readIntegers(tensor)));
+        counts.forEach(tensor -> expectRefusal(() -> fixture.readIntegers(tensor)));
     }
 
     /** False once the group has failed. */
@@ -134,7 +134,7 @@ public final class Sequence {
                 : HandleConfig.of(lowLatency ? Layout.RANK_MAJOR : Layout.FLAT);
         Usage usage = random.nextBoolean() ? Usage.PLAIN : Usage.PLAIN.withWindows(Usage.Windows.ALL);
         history.add("create " + config.layout() + (workspace ? " with a workspace" : ""));
-        Step small = rig.newStep(workspace ? config.withWorkspace() : config, usage);
+        Step small = fixture.newStep(workspace ? config.withWorkspace() : config, usage);
         List<Step> steps = List.of(small, small.sibling(usage));
         IntStream.range(0, steps.size())
                 .forEach(size -> steps.get(size).load(routings.get(2 * size).batch()));
@@ -183,7 +183,7 @@ public final class Sequence {
             handle.latestUnread = handle.unread;
         }
         List<Bound> accepted = new ArrayList<>();
-        Graph graph = rig.capture(() -> {
+        Graph graph = fixture.capture(() -> {
             for (int index = 0; index < calls.size() && index == accepted.size(); index++) {
                 captureCall(calls.get(index), handle, size, accepted);
             }
@@ -230,7 +230,7 @@ public final class Sequence {
         } else {
             captured.graph.launch(stream);
             stream.synchronize();
-            Expect.refusal(ShuntException.class, rig.group()::checkErrors, "rank ");
+            Expect.refusal(ShuntException.class, fixture.group()::checkErrors, "rank ");
         }
         return allowed || closed;
     }
@@ -247,7 +247,7 @@ public final class Sequence {
         }
         work.run();
         stream.synchronize();
-        rig.group().checkErrors();
+        fixture.group().checkErrors();
         for (Bound call : calls) {
             Bound finished = call.call() == Call.COMPLETE ? requireNonNull(call.send()) : call;
             Step step = finished.handle().steps.get(finished.size());

@@ -13,31 +13,34 @@ import dev.shunt.ep.kernels.internal.shape.RowFormat;
 import java.util.BitSet;
 import java.util.stream.IntStream;
 
-/** A token crosses the network once for each node, and then goes from its agent there to each rank. */
+/** A token crosses the network once for each node, and then goes from its forwarder there to each rank. */
 public final class HighThroughputTraffic implements LinkTraffic {
-    private final HtLayout scheme;
+    private final HtLayout layout;
     private final int rank;
     private final boolean twoSided;
     private final int batch;
     private final int rounds;
-    private final int farNodes;
-    private final int neighbours;
-    private final int farRanks;
+    private final int otherNodes;
+    private final int localPeers;
+    private final int internodeRanks;
     private long crossings;
-    private long rankVisits;
-    private long expertVisits;
+    private long rankRows;
+    private long expertRows;
 
-    /** Over a network that is {@code twoSided}, boxes go whole. {@code mostTokens} is the largest batch of any rank. */
+    /**
+     * Over a network that is {@code twoSided}, network buffers go whole. {@code mostTokens} is the largest batch of any
+     * rank.
+     */
     public HighThroughputTraffic(
             Geometry geometry, int rank, boolean oneDevice, boolean twoSided, long[][] ids, int mostTokens) {
         this.twoSided = twoSided;
         this.rank = rank;
-        scheme = HtLayout.of(geometry, oneDevice);
+        layout = HtLayout.of(geometry, oneDevice);
         batch = ids.length;
-        rounds = (int) Sizes.ceilDiv(Math.max(1, mostTokens), scheme.chunking().tokens());
-        farNodes = scheme.rails().nodes() - 1;
-        neighbours = scheme.rails().neighboursOf(rank).length - 1;
-        farRanks = geometry.ranks() - 1 - neighbours;
+        rounds = (int) Sizes.ceilDiv(Math.max(1, mostTokens), layout.chunking().tokens());
+        otherNodes = layout.forwarding().nodes() - 1;
+        localPeers = layout.forwarding().localPeersOf(rank).length - 1;
+        internodeRanks = geometry.ranks() - 1 - localPeers;
         HostRouter router = new HostRouter(geometry);
         for (long[] token : ids) {
             router.resolve(token);
@@ -49,52 +52,55 @@ public final class HighThroughputTraffic implements LinkTraffic {
     }
 
     private void count(int[] routes) {
-        ForwardingTable rails = scheme.rails();
+        ForwardingTable forwarding = layout.forwarding();
         BitSet nodes = new BitSet();
         for (int route : routes) {
-            int node = rails.nodeOf(Route.rank(route));
-            nodes.set(node, node != rails.nodeOf(rank));
-            if (Route.rank(route) != rails.agentOf(rank, node)) {
-                expertVisits++;
-                rankVisits += Route.leads(route) ? 1 : 0;
+            int node = forwarding.nodeOf(Route.rank(route));
+            nodes.set(node, node != forwarding.nodeOf(rank));
+            if (Route.rank(route) != forwarding.forwarderOf(rank, node)) {
+                expertRows++;
+                rankRows += Route.leads(route) ? 1 : 0;
             }
         }
         crossings += nodes.cardinality();
     }
 
-    /** Every rank that is not this one's agent reads its manifest from the one that is. */
+    /** Every rank that is not this one's forwarder reads its metadata from the one that is. */
     @Override
     public Bytes route() {
-        long manifest = HostMetadata.of(scheme).bytes(batch);
-        long readers = (long) scheme.geometry().ranks() - scheme.rails().nodes();
-        long near = readers * manifest + neighbours * (Signals.NEAR_READY_BYTES + (farNodes > 0 ? Long.BYTES : 0L));
-        long far = twoSided
-                ? farNodes * scheme.staging().manifestBytes()
-                : farNodes * (manifest + Long.BYTES) + (long) farRanks * Signals.FAR_READY_BYTES;
-        return Bytes.of(near, far);
+        long metadata = HostMetadata.of(layout).bytes(batch);
+        long readers = (long) layout.geometry().ranks() - layout.forwarding().nodes();
+        long intranode =
+                readers * metadata + localPeers * (Signals.INTRANODE_READY_BYTES + (otherNodes > 0 ? Long.BYTES : 0L));
+        long internode = twoSided
+                ? otherNodes * layout.staging().metadataBytes()
+                : otherNodes * (metadata + Long.BYTES) + (long) internodeRanks * Signals.INTERNODE_READY_BYTES;
+        return Bytes.of(intranode, internode);
     }
 
     @Override
     public Bytes dispatch(RowPath path) {
-        RowFormat rows = scheme.geometry().dispatchRows();
-        return withSignals(rankVisits * rows.wireBytes(), rows);
+        RowFormat rows = layout.geometry().dispatchRows();
+        return withSignals(rankRows * rows.wireBytes(), rows);
     }
 
     @Override
     public Bytes combine(RowPath path) {
-        Geometry geometry = scheme.geometry();
-        RowFormat shares = geometry.combineRows();
-        long lentBytes = (geometry.isExpertMajor() ? expertVisits : rankVisits) * geometry.rowBytes();
-        return withSignals(path == RowPath.WINDOW ? lentBytes : rankVisits * shares.wireBytes(), shares);
+        Geometry geometry = layout.geometry();
+        RowFormat partials = geometry.combineRows();
+        long zeroCopyBytes = (geometry.isExpertMajor() ? expertRows : rankRows) * geometry.rowBytes();
+        return withSignals(path == RowPath.WINDOW ? zeroCopyBytes : rankRows * partials.wireBytes(), partials);
     }
 
     // Each round is signalled as filled, and as drained.
-    private Bytes withSignals(long nearRowBytes, RowFormat rows) {
+    private Bytes withSignals(long intranodeRowBytes, RowFormat rows) {
         long signals = 2L * rounds * Long.BYTES;
-        long near = nearRowBytes + neighbours * (Signals.NEAR_READY_BYTES + Long.BYTES + signals);
-        long far = twoSided
-                ? farNodes * scheme.slotBytes(rows) * scheme.chunking().count()
-                : crossings * rows.wireBytes() + farNodes * signals + (long) farRanks * Signals.FAR_READY_BYTES;
-        return Bytes.of(near, far);
+        long intranode = intranodeRowBytes + localPeers * (Signals.INTRANODE_READY_BYTES + Long.BYTES + signals);
+        long internode = twoSided
+                ? otherNodes * layout.slotBytes(rows) * layout.chunking().count()
+                : crossings * rows.wireBytes()
+                        + otherNodes * signals
+                        + (long) internodeRanks * Signals.INTERNODE_READY_BYTES;
+        return Bytes.of(intranode, internode);
     }
 }

@@ -18,7 +18,7 @@ public final class LowLatencyTraffic implements LinkTraffic {
     private final long[] entries;
     private final long[] tokens;
 
-    /** Over a network that is {@code twoSided}, mailboxes go whole. */
+    /** Over a network that is {@code twoSided}, network buffers go whole. */
     public LowLatencyTraffic(Geometry geometry, int rank, boolean twoSided, long[][] ids) {
         this.geometry = geometry;
         layout = BufferLayout.of(geometry, false);
@@ -50,7 +50,7 @@ public final class LowLatencyTraffic implements LinkTraffic {
         boolean direct = path == RowPath.DIRECT && geometry.isExpertMajor();
         long counts = (long) geometry.rankBuckets() * (direct ? geometry.ranks() : 1) * Long.BYTES;
         return sum(format, path, peer -> {
-            long routing = isFar(peer)
+            long routing = isInternode(peer)
                     ? layout.recordsOffset() + BufferLayout.recordsBytes(geometry, tokens[peer])
                     : counts + (tokens[peer] + entries[peer]) * BufferLayout.PAIR_BYTES;
             long repeated = direct ? (entries[peer] - tokens[peer]) * format.outputBytes() : 0;
@@ -74,21 +74,21 @@ public final class LowLatencyTraffic implements LinkTraffic {
     /** Adds each peer's header and signals. */
     private Bytes sum(RowFormat format, RowPath path, IntToLongFunction bytesWith) {
         int signals = path == RowPath.MARKED ? 0 : path == RowPath.WINDOW ? 2 : 1;
-        long near = 0;
-        long far = 0;
+        long intranode = 0;
+        long internode = 0;
         for (int peer = 0; peer < geometry.ranks(); peer++) {
-            if (isFar(peer) && twoSided) {
-                far += layout.usedNetworkBytes(geometry, format);
-            } else if (isFar(peer)) {
-                far += bytesWith.applyAsLong(peer) + Signals.FAR_READY_BYTES;
+            if (isInternode(peer) && twoSided) {
+                internode += layout.usedNetworkBytes(geometry, format);
+            } else if (isInternode(peer)) {
+                internode += bytesWith.applyAsLong(peer) + Signals.INTERNODE_READY_BYTES;
             } else if (peer != rank) {
-                near += bytesWith.applyAsLong(peer) + BufferLayout.PAIR_BYTES + (long) signals * Long.BYTES;
+                intranode += bytesWith.applyAsLong(peer) + BufferLayout.PAIR_BYTES + (long) signals * Long.BYTES;
             }
         }
-        return Bytes.of(near, far);
+        return Bytes.of(intranode, internode);
     }
 
-    private boolean isFar(int peer) {
+    private boolean isInternode(int peer) {
         return !geometry.nodeOfRank().get(peer).equals(geometry.nodeOfRank().get(rank));
     }
 }

@@ -66,8 +66,8 @@ class FailedSetUpTest {
                 failed.incrementAndGet();
             }
             faulty.untilFailure.set(-1);
-            try (GroupFixture rig = new GroupFixture(communicator, shape(EpConfig.lowLatency()))) {
-                rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN).run(rig.randomBatch(1, 4));
+            try (GroupFixture fixture = new GroupFixture(communicator, shape(EpConfig.lowLatency()))) {
+                fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN).run(fixture.randomBatch(1, 4));
             }
         });
         assertThat(failed.get())

@@ -92,15 +92,15 @@ final class KilledRankMain extends BaseCommand {
                 run(communicator);
             }
         } else {
-            try (RankLauncher machine = where.machine()) {
-                machine.run(machine.mostRanks(), this::run);
+            try (RankLauncher launcher = where.launcher()) {
+                launcher.run(launcher.mostRanks(), this::run);
             }
         }
         return Commands.SUCCESS;
     }
 
     private void run(Communicator communicator) {
-        CommunicatorImpl.of(communicator).setProbe(new Tripwire());
+        CommunicatorImpl.of(communicator).setSchedulingHook(new Tripwire());
         if (fatalPhase == Phase.RESHARD) {
             reshard(communicator);
             return;
@@ -111,63 +111,64 @@ final class KilledRankMain extends BaseCommand {
         if (signal.equals("STOP")) {
             config.timeout(Duration.ofSeconds(2));
         }
-        try (GroupFixture rig = new GroupFixture(
+        try (GroupFixture fixture = new GroupFixture(
                 communicator,
                 config.experts(16).topK(8).hidden(328).maxTokens(16).build())) {
             during(Phase.SET_UP, FATAL_STEP, communicator, this::strikeIfArmed);
-            Step step = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
-            step.run(rig.randomBatch(0, 16));
+            Step step = fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
+            step.run(fixture.randomBatch(0, 16));
             communicator.barrier();
             if (communicator.rank() == victim && signal.equals("STOP")) {
-                Expect.refusal(ShuntException.class, () -> steps(rig, step), "rank " + victim, "masked", "readmit");
+                Expect.refusal(ShuntException.class, () -> steps(fixture, step), "rank " + victim, "masked", "readmit");
             } else {
-                steps(rig, step);
-                Expect.equal(rig.maskedRanks(), Set.of(victim), "the masked ranks");
+                steps(fixture, step);
+                Expect.equal(fixture.maskedRanks(), Set.of(victim), "the masked ranks");
                 out().println(MASKED);
             }
             if (signal.equals("STOP")) {
-                rig.group().readmit();
-                IntStream.range(0, STEPS).forEach(seed -> step.runWithout(rig.randomBatch(seed, 16), Set.of()));
+                fixture.group().readmit();
+                IntStream.range(0, STEPS).forEach(seed -> step.runWithout(fixture.randomBatch(seed, 16), Set.of()));
                 out().println(READMITTED);
             }
         }
     }
 
     /** Whatever comes back with no error must be right for the ranks that are active. */
-    private void steps(GroupFixture rig, Step step) {
+    private void steps(GroupFixture fixture, Step step) {
         for (int index = 1; index <= STEPS; index++) {
-            step.load(rig.randomBatch(index, 16));
-            step.route(rig.stream());
-            during(Phase.DISPATCH, index, rig.communicator(), () -> step.dispatch(rig.stream()));
+            step.load(fixture.randomBatch(index, 16));
+            step.route(fixture.stream());
+            during(Phase.DISPATCH, index, fixture.communicator(), () -> step.dispatch(fixture.stream()));
             step.checkErrors();
             if (masking) {
-                expectOnlyTheVictimMasked(rig);
-                step.leaveOut(rig.maskedRanks());
+                expectOnlyTheVictimMasked(fixture);
+                step.leaveOut(fixture.maskedRanks());
             }
             step.checkDispatch();
-            during(Phase.COMBINE, index, rig.communicator(), () -> step.combine(rig.stream()));
+            during(Phase.COMBINE, index, fixture.communicator(), () -> step.combine(fixture.stream()));
             step.checkErrors();
-            expectOnlyTheVictimMasked(rig);
-            step.checkCombineWithout(rig.maskedRanks());
+            expectOnlyTheVictimMasked(fixture);
+            step.checkCombineWithout(fixture.maskedRanks());
         }
     }
 
-    private void expectOnlyTheVictimMasked(GroupFixture rig) {
-        Expect.that(Set.of(victim).containsAll(rig.maskedRanks()), "no survivor is among " + rig.maskedRanks());
+    private void expectOnlyTheVictimMasked(GroupFixture fixture) {
+        Expect.that(Set.of(victim).containsAll(fixture.maskedRanks()), "no survivor is among " + fixture.maskedRanks());
     }
 
     private void reshard(Communicator communicator) {
         GlobalTensor tensor = GlobalTensor.ofValues("w", Element.BF16, 256, 256);
         int[] mesh = {communicator.size()};
-        ReshardEntry errand = ReshardEntry.plain(
+        ReshardEntry entry = ReshardEntry.plain(
                 "w", Side.from(0, tensor, DType.BF16, mesh, 0), Side.from(0, tensor, DType.BF16, mesh, 1));
-        try (ReshardFixture trial = new ReshardFixture(communicator, List.of(errand), ReshardFixture.Memory.PLAIN);
+        try (ReshardFixture reshardFixture =
+                        new ReshardFixture(communicator, List.of(entry), ReshardFixture.Memory.PLAIN);
                 Resharder resharder =
                         Resharder.create(communicator, ReshardConfig.defaults().withBuckets(2, 6000));
-                ReshardPlan plan = trial.plan(resharder).build()) {
+                ReshardPlan plan = reshardFixture.plan(resharder).build()) {
             for (int index = 1; index <= STEPS; index++) {
                 int seed = index;
-                during(Phase.RESHARD, index, communicator, () -> trial.run(resharder, plan, seed));
+                during(Phase.RESHARD, index, communicator, () -> reshardFixture.run(resharder, plan, seed));
             }
         }
     }

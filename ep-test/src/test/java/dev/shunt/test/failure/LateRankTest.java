@@ -48,8 +48,8 @@ class LateRankTest {
                 EpHandle handle = group.newHandle(Layout.EXPERT_MAJOR);
                 failsForLateness(communicator, late, callsInTheEnd, handle::allocateReceived);
             }
-            try (GroupFixture rig = new GroupFixture(communicator, CONFIG)) {
-                rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN).run(rig.randomBatch(1, 4));
+            try (GroupFixture fixture = new GroupFixture(communicator, CONFIG)) {
+                fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN).run(fixture.randomBatch(1, 4));
             }
         });
     }

@@ -94,7 +94,7 @@ class OwnershipTest {
         CompletableFuture<Void> waiting = new CompletableFuture<>();
         new ThreadLauncher(List.of(cpu)).run(2, communicator -> {
             AtomicBoolean combining = new AtomicBoolean();
-            CommunicatorImpl.of(communicator).setProbe(new SchedulingHook() {
+            CommunicatorImpl.of(communicator).setSchedulingHook(new SchedulingHook() {
                 @Override
                 public void idling() {
                     if (combining.get()) {
@@ -102,19 +102,19 @@ class OwnershipTest {
                     }
                 }
             });
-            try (GroupFixture rig = new GroupFixture(communicator, shape(EpConfig.lowLatency()))) {
-                Step step = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
-                step.run(rig.randomBatch(1, 4));
+            try (GroupFixture fixture = new GroupFixture(communicator, shape(EpConfig.lowLatency()))) {
+                Step step = fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
+                step.run(fixture.randomBatch(1, 4));
                 if (communicator.rank() == 1) {
                     waiting.orTimeout(10, TimeUnit.SECONDS).join();
                     memory.close();
-                    step.combine(rig.stream());
+                    step.combine(fixture.stream());
                     step.checkCombine();
                     return;
                 }
-                Runnable combine = () -> step.handle().combine(step.expertOutput(), output, rig.stream());
-                Graph graph = rig.capture(combine);
-                Runnable call = inGraph ? () -> graph.launch(rig.stream()) : combine;
+                Runnable combine = () -> step.handle().combine(step.expertOutput(), output, fixture.stream());
+                Graph graph = fixture.capture(combine);
+                Runnable call = inGraph ? () -> graph.launch(fixture.stream()) : combine;
                 combining.set(true);
                 call.run();
                 step.checkErrors();

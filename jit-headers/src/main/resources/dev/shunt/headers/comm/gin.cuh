@@ -1,8 +1,8 @@
-// GPU-initiated networking: kernels reach far peers by appending to a ring that a proxy thread drains.
+// GPU-initiated networking: kernels reach internode peers by appending to a ring that a proxy thread drains.
 // The host half is Ring.java.
 #pragma once
 
-#include "comm/watch.cuh"
+#include "comm/wait_guard.cuh"
 
 namespace shunt {
 
@@ -35,26 +35,26 @@ struct Gin {
     Ring* ring;
     RingCursor* cursor;
 
-    SHUNT_INLINE void put(const Watch& watch, u32 operation, u32 peer, u32 region, u64 offset, u64 source,
+    SHUNT_INLINE void put(const WaitGuard& guard, u32 operation, u32 peer, u32 region, u64 offset, u64 source,
                           u64 bytes) const {
-        if (bytes != 0) append(watch, operation, peer, region, {offset, source, bytes});
+        if (bytes != 0) append(guard, operation, peer, region, {offset, source, bytes});
     }
 
-    SHUNT_INLINE void signal(const Watch& watch, u32 operation, u32 peer, u32 region, u64 offset, u64 value) const {
-        append(watch, operation, peer, region, {offset, value, 0});
+    SHUNT_INLINE void signal(const WaitGuard& guard, u32 operation, u32 peer, u32 region, u64 offset, u64 value) const {
+        append(guard, operation, peer, region, {offset, value, 0});
     }
 
     // Waits until the sources of all earlier puts may be overwritten. `peer` is only for the report of a timeout.
-    SHUNT_INLINE void flush(const Watch& watch, u32 operation, u32 peer) const {
-        watch.await<false>(&ring->consumed, append(watch, operation, peer, 0, {0, 0, kFlush}) + 1, operation, peer);
+    SHUNT_INLINE void flush(const WaitGuard& guard, u32 operation, u32 peer) const {
+        guard.await<false>(&ring->consumed, append(guard, operation, peer, 0, {0, 0, kFlush}) + 1, operation, peer);
     }
 
 private:
     // Returns the command's ticket.
-    SHUNT_INLINE u64 append(const Watch& watch, u32 operation, u32 peer, u32 region, const Command& command) const {
+    SHUNT_INLINE u64 append(const WaitGuard& guard, u32 operation, u32 peer, u32 region, const Command& command) const {
         const u64 ticket = atomicAdd(&cursor->tickets, 1);
         if (ticket >= loadAcquire(&cursor->knownConsumed) + kRingCommands) {
-            if (!watch.await<false>(&ring->consumed, ticket + 1 - kRingCommands, operation, peer)) return ticket;
+            if (!guard.await<false>(&ring->consumed, ticket + 1 - kRingCommands, operation, peer)) return ticket;
             storeRelease(&cursor->knownConsumed, loadAcquire(&ring->consumed));
         }
         Command& slot = ring->commands[ticket % kRingCommands];

@@ -7,15 +7,15 @@
 namespace shunt {
 
 // What a rank says along with its ready signal: which operation it is in, and a word that the operation defines.
-struct alignas(16) Note {
+struct alignas(16) SignalHeader {
     u64 operation;
     u64 value;
 };
 
 enum Signal : u32 {
-    kReady,   // the note is there
+    kReady,   // the header is there
     kRows,    // low latency's rows may be read
-    kDone,    // this rank has stopped reading memory that peers lent
+    kDone,    // this rank has stopped reading peers' own tensors
     kFilled,  // rounds whose rows this rank has made ready for the peer
     kDrained, // rounds whose rows it has stopped reading
     kSignalCount
@@ -27,13 +27,13 @@ constexpr u32 kRoundBits = 12;
 
 // Written by one peer.
 struct alignas(64) PeerSignals {
-    Note notes[2]; // by the epoch's parity, since a peer may be one operation ahead
-    u64 offers[2]; // the place of a second tensor that the peer may touch
+    SignalHeader headers[2]; // by the epoch's parity, since a peer may be one operation ahead
+    u64 offers[2];           // the window offset of a second tensor that the peer may touch
     u64 epochs[kSignalCount];
 };
 
 // The start of a rank's signal window. One PeerSignals for each rank follows it.
-struct alignas(128) SignalBoard {
+struct alignas(128) SignalWindow {
     u64 epoch;                // of the operation last sent
     u64 pending;              // the tag of a send that awaits its complete, or 0
     u32 blocks[kSignalCount]; // how many have reached each signal
@@ -43,58 +43,58 @@ struct alignas(128) SignalBoard {
 };
 
 struct SignalArguments {
-    SignalBoard* own;
-    SignalBoard* const* boards; // of near peers, by rank
+    SignalWindow* own;
+    SignalWindow* const* windows; // of intranode peers, by rank
     u32 rank;
     u32 ranks;
 
-    const bool* isFar;     // by rank
-    SignalBoard* farBoard; // what far peers write to; null if their data comes in stream order instead
+    const bool* isInternode;       // by rank
+    SignalWindow* internodeWindow; // what internode peers write to; null if their data comes in stream order instead
     Gin gin;
     u32* absent; // with masking, by rank: those that the lane's mask barriers have given up on
-    u32 farRegion;
+    u32 internodeRegion;
 };
 
-// One operation's signals, to near peers and far ones alike.
+// One operation's signals, to intranode peers and internode ones alike.
 struct Signals {
     const SignalArguments& a;
-    const Watch& watch;
+    const WaitGuard& guard;
     const u64 epoch;
     const u32 operation;
-    const bool anyFar; // a constant, so that a job with no far peers compiles all of that away
-    const bool masks;  // likewise; the mask barrier then does the waiting, and an absent peer is sent nothing
+    const bool multiNode; // a constant, so that a job with no internode peers compiles all of that away
+    const bool masks;     // likewise; the mask barrier then does the waiting, and an absent peer is sent nothing
 
-    SHUNT_INLINE bool isFar(u32 peer) const { return anyFar && a.isFar[peer]; }
+    SHUNT_INLINE bool isInternode(u32 peer) const { return multiNode && a.isInternode[peer]; }
     SHUNT_INLINE bool isAbsent(u32 peer) const { return masks && a.absent[peer]; }
 
     SHUNT_INLINE void put(u32 peer, u32 region, u64 offset, u64 source, u64 bytes) const {
-        if (a.farBoard != nullptr) a.gin.put(watch, operation, peer, region, offset, source, bytes);
+        if (a.internodeWindow != nullptr) a.gin.put(guard, operation, peer, region, offset, source, bytes);
     }
 
-    // Far peers get only the operation: their rows always move the same way.
-    SHUNT_INLINE void sendNote(u32 peer, u64 value) const {
-        if (isFar(peer)) {
-            signalFar(peer, &a.own->from(a.rank).notes[epoch & 1].operation, operation);
+    // Internode peers get only the operation: their rows always move the same way.
+    SHUNT_INLINE void sendHeader(u32 peer, u64 value) const {
+        if (isInternode(peer)) {
+            signalInternode(peer, &a.own->from(a.rank).headers[epoch & 1].operation, operation);
         } else {
-            a.boards[peer]->from(a.rank).notes[epoch & 1] = {operation, value};
+            a.windows[peer]->from(a.rank).headers[epoch & 1] = {operation, value};
         }
     }
 
-    SHUNT_INLINE void sendOffer(u32 peer, u64 place) const {
-        if (!isFar(peer)) a.boards[peer]->from(a.rank).offers[epoch & 1] = place;
+    SHUNT_INLINE void sendOffer(u32 peer, u64 windowOffset) const {
+        if (!isInternode(peer)) a.windows[peer]->from(a.rank).offers[epoch & 1] = windowOffset;
     }
 
-    // Of a near peer that is ready.
+    // Of an intranode peer that is ready.
     SHUNT_INLINE u64 offerOf(u32 peer) const { return a.own->from(peer).offers[epoch & 1]; }
 
     // Covers only what this block has written, unless it was the last to `arrive`.
     SHUNT_INLINE void raise(u32 peer, Signal signal) const { raiseTo(peer, signal, epoch); }
 
     SHUNT_INLINE void raiseTo(u32 peer, Signal signal, u64 value) const {
-        if (isFar(peer)) {
-            signalFar(peer, &a.own->from(a.rank).epochs[signal], value);
+        if (isInternode(peer)) {
+            signalInternode(peer, &a.own->from(a.rank).epochs[signal], value);
         } else {
-            storeRelease(&a.boards[peer]->from(a.rank).epochs[signal], value);
+            storeRelease(&a.windows[peer]->from(a.rank).epochs[signal], value);
         }
     }
 
@@ -140,16 +140,16 @@ struct Signals {
     // Waits for data of this epoch that announces itself, until `hasArrived()`.
     template <typename Test>
     SHUNT_INLINE bool awaitArrival(u32 peer, Test hasArrived) const {
-        return watch.awaitProgress([&] { return epoch - !hasArrived(); }, epoch, operation, peer);
+        return guard.awaitProgress([&] { return epoch - !hasArrived(); }, epoch, operation, peer);
     }
 
-    // Fetches the note of a near peer that is ready. False if a peer of either kind is in another operation.
-    SHUNT_INLINE bool readNote(u32 peer, u64& value) const {
-        if (isAbsent(peer) || (isFar(peer) && a.farBoard == nullptr)) return true;
-        const Note note = from(peer).notes[epoch & 1];
-        if (!isFar(peer)) value = note.value;
-        if (note.operation == operation) return true;
-        watch.fail({kOutOfStep, operation, peer, i64(note.operation), operation});
+    // Fetches the header of an intranode peer that is ready. False if a peer of either kind is in another operation.
+    SHUNT_INLINE bool readHeader(u32 peer, u64& value) const {
+        if (isAbsent(peer) || (isInternode(peer) && a.internodeWindow == nullptr)) return true;
+        const SignalHeader header = from(peer).headers[epoch & 1];
+        if (!isInternode(peer)) value = header.value;
+        if (header.operation == operation) return true;
+        guard.fail({kOutOfStep, operation, peer, i64(header.operation), operation});
         return false;
     }
 
@@ -170,18 +170,18 @@ private:
 
     SHUNT_INLINE bool awaitValue(u32 peer, Signal signal, u64 value) const {
         if (masks) return true;
-        if (isFar(peer) && a.farBoard == nullptr) return watch.checkExchanged(operation, peer);
-        return watch.await(&from(peer).epochs[signal], value, operation, peer);
+        if (isInternode(peer) && a.internodeWindow == nullptr) return guard.checkExchanged(operation, peer);
+        return guard.await(&from(peer).epochs[signal], value, operation, peer);
     }
 
     SHUNT_INLINE PeerSignals& from(u32 peer) const {
-        return (isFar(peer) ? a.farBoard : a.own)->from(peer);
+        return (isInternode(peer) ? a.internodeWindow : a.own)->from(peer);
     }
 
-    // Boards are alike, so a word of this rank's own gives the offset of the peer's.
-    SHUNT_INLINE void signalFar(u32 peer, const u64* word, u64 value) const {
+    // Signal windows are alike, so a word of this rank's own gives the offset of the peer's.
+    SHUNT_INLINE void signalInternode(u32 peer, const u64* word, u64 value) const {
         const u64 offset = reinterpret_cast<const u8*>(word) - reinterpret_cast<const u8*>(a.own);
-        if (a.farBoard != nullptr) a.gin.signal(watch, operation, peer, a.farRegion, offset, value);
+        if (a.internodeWindow != nullptr) a.gin.signal(guard, operation, peer, a.internodeRegion, offset, value);
     }
 };
 

@@ -5,13 +5,15 @@
 
 namespace shunt {
 
-// A place names a byte of a rank's windows in a way that means the same in every process: window id, then offset.
-constexpr u32 kPlaceOffsetBits = 48;
-constexpr u64 kNoPlace = ~0ull;
+// A window offset names a byte of a rank's windows in a way that means the same in every process: window id, then
+// offset.
+constexpr u32 kWindowOffsetBits = 48;
+constexpr u64 kNoWindow = ~0ull;
 
 // `table` is [window][rank]: where this rank has mapped each rank's part of each window.
-SHUNT_INLINE u8* resolvePlace(u8* const* table, u32 ranks, u32 owner, u64 place) {
-    return table[(place >> kPlaceOffsetBits) * ranks + owner] + (place & ((1ull << kPlaceOffsetBits) - 1));
+SHUNT_INLINE u8* resolveWindowOffset(u8* const* table, u32 ranks, u32 owner, u64 windowOffset) {
+    return table[(windowOffset >> kWindowOffsetBits) * ranks + owner] +
+           (windowOffset & ((1ull << kWindowOffsetBits) - 1));
 }
 
 } // namespace shunt

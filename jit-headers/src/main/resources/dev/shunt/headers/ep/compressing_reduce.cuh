@@ -1,5 +1,5 @@
-// A reduce whose shares, and sums of nodes, are compressed. One that never travels is encoded and decoded all the same,
-// so that a token's result does not depend on its home, or on zero-copy.
+// A reduce whose partial sums, and sums of nodes, are compressed. One that never travels is encoded and decoded all the
+// same, so that a token's result does not depend on its source rank, or on zero-copy.
 #pragma once
 
 #include "ep/reduce.cuh"
@@ -10,8 +10,8 @@ namespace shunt::ep {
 template <typename S>
 struct CompressingReduce : Terms<S> {
     // For a codec with a factor for each row.
-    u32 sharePeaks[S::kTileRows * S::kTopK]; // by the share's last term
-    u32 sumPeaks[S::kTileRows];
+    u32 partialAmaxes[S::kTileRows * S::kTopK]; // by the partial sum's last term
+    u32 sumAmaxes[S::kTileRows];
     u32 tileBegin; // kept here, since a walk takes every register
     u32 tileEnd;
 
@@ -19,10 +19,10 @@ struct CompressingReduce : Terms<S> {
         const u32 begin = tile.headBytes / Element::kBytes;
         const u32 end = tile.template endElement<kPitch>();
         if constexpr (Codec::kHasFactor) {
-            if (threadIdx.x < S::kTileRows * S::kTopK) sharePeaks[threadIdx.x] = 0;
-            if (threadIdx.x < S::kTileRows) sumPeaks[threadIdx.x] = 0;
+            if (threadIdx.x < S::kTileRows * S::kTopK) partialAmaxes[threadIdx.x] = 0;
+            if (threadIdx.x < S::kTileRows) sumAmaxes[threadIdx.x] = 0;
             if (threadIdx.x == 0) tileBegin = begin, tileEnd = end;
-            runWithPeaks(rows, aligned);
+            runWithAmaxes(rows, aligned);
         } else {
             walk(aligned, rows, rows == Rows::kTokens ? kTokens : kWire, begin, end);
         }
@@ -37,7 +37,7 @@ private:
     // Rows are taken as padded to what a warp encodes, so that its lanes always take the same branches.
     static constexpr u32 kPitch = roundUp(S::kHidden, kWarpSize* kOctet);
 
-    // Peaks take walks of their own, over few enough rows that the next walk finds them in L2.
+    // Amaxes take walks of their own, over few enough rows that the next walk finds them in L2.
     static constexpr u32 kCachedRows = ceilDiv(96 * 1024, S::kRowBytes);
 
     // As many as there are registers for.
@@ -45,7 +45,7 @@ private:
                                          (Codec::kHasFactor && Element::kBytes == 2 && __CUDA_ARCH__ < 890 ? 1 : 0);
 
     // What a walk makes.
-    enum Sink : u32 { kSharePeaks, kSumPeaks, kWire, kTokens, kSinks };
+    enum Sink : u32 { kPartialAmaxes, kSumAmaxes, kWire, kTokens, kSinks };
 
     // An octet of a term. Both kinds of term take the same loads, since a branch would make each wait for the last.
     struct Packet {
@@ -95,13 +95,13 @@ private:
         if (Codec::kHasFactor && column == 0) Vector<4>{__float_as_uint(code.factor)}.store(row + S::kFactorOffset);
     }
 
-    static SHUNT_INLINE void raise(u32& peak, const Floats& values) {
-        const float ofWarp = quant::peakAcross<kWarpSize>(quant::peakOf(values));
-        if (laneIndex() == 0) atomicMax(&peak, __float_as_uint(ofWarp));
+    static SHUNT_INLINE void raise(u32& amax, const Floats& values) {
+        const float ofWarp = quant::amaxAcross<kWarpSize>(quant::amaxOf(values));
+        if (laneIndex() == 0) atomicMax(&amax, __float_as_uint(ofWarp));
     }
 
-    static SHUNT_INLINE Code encode(const Floats& values, const u32& peak) {
-        return Codec::encode(values, Codec::kHasFactor ? __uint_as_float(peak) : 0);
+    static SHUNT_INLINE Code encode(const Floats& values, const u32& amax) {
+        return Codec::encode(values, Codec::kHasFactor ? __uint_as_float(amax) : 0);
     }
 
     static SHUNT_INLINE void addDecoded(const Code& code, Floats& sum) {
@@ -114,19 +114,19 @@ private:
         for (u32 i = 0; i < kOctet; ++i) sum[i] += values[i];
     }
 
-    SHUNT_INLINE void runWithPeaks(Rows rows, bool aligned) {
+    SHUNT_INLINE void runWithAmaxes(Rows rows, bool aligned) {
 #pragma unroll 1
         for (u32 turn = 0;; ++turn) {
             const Sink sink = Sink(turn % kSinks);
             const bool needed = rows == Rows::kTokens
-                                    ? sink == kSharePeaks || sink == kTokens
-                                    : sink != kTokens && (sink != kSharePeaks || rows != Rows::kShares);
+                                    ? sink == kPartialAmaxes || sink == kTokens
+                                    : sink != kTokens && (sink != kPartialAmaxes || rows != Rows::kPartials);
             if (!needed) continue;
             syncWorkers();
             const u32 from = turn / kSinks * kCachedRows * kPitch;
             if (from >= tileEnd) return;
-            // A peak is of the whole row, even if another block writes part of it.
-            const bool whole = sink == kSharePeaks || sink == kSumPeaks;
+            // An amax is of the whole row, even if another block writes part of it.
+            const bool whole = sink == kPartialAmaxes || sink == kSumAmaxes;
             walk(aligned, rows, sink, whole ? from : max(from, tileBegin),
                  min(from + kCachedRows * kPitch, whole ? roundUp(tileEnd, kPitch) : tileEnd));
         }
@@ -134,26 +134,26 @@ private:
 
     SHUNT_INLINE void walk(bool aligned, Rows rows, Sink sink, u32 begin, u32 end) {
         if (aligned && S::kHidden % kOctet == 0) {
-            walk<true, kMostInFlight>(rows == Rows::kShares, sink, begin, end);
+            walk<true, kMostInFlight>(rows == Rows::kPartials, sink, begin, end);
         } else {
-            walk<false, 1>(rows == Rows::kShares, sink, begin, end);
+            walk<false, 1>(rows == Rows::kPartials, sink, begin, end);
         }
     }
 
     template <bool kAligned, u32 kInFlight>
-    SHUNT_INLINE void walk(bool ofShares, Sink sink, u32 begin, u32 end) {
+    SHUNT_INLINE void walk(bool ofPartials, Sink sink, u32 begin, u32 end) {
         TermCursor<S, kPitch, kWorkers * kOctet> adding(begin + threadIdx.x * kOctet);
         auto loading = adding;
-        const u32 skipped = Term::kAbsent | (sink == kSharePeaks ? Term::kWholeShare : 0);
+        const u32 skipped = Term::kAbsent | (sink == kPartialAmaxes ? Term::kWholePartial : 0);
         const auto loadNext = [&] {
             const Term& term = this->terms[loading.term];
             const u32 flags = loading.at < end ? term.flags : Term::kAbsent | Term::kEndsRow;
             const u32 column = loading.offset();
             loading.pass(flags);
-            return Packet::template load<kAligned>(!(flags & skipped), flags & Term::kWholeShare, term.row, column);
+            return Packet::template load<kAligned>(!(flags & skipped), flags & Term::kWholePartial, term.row, column);
         };
 
-        Floats share = {}, total = {};
+        Floats partial = {}, total = {};
         Packet packets[kInFlight];
 #pragma unroll
         for (u32 i = 0; i < kInFlight; ++i) packets[i] = loadNext();
@@ -162,21 +162,22 @@ private:
             for (u32 i = 0; i < kInFlight && adding.at < end; ++i) {
                 const u32 flags = this->terms[adding.term].flags;
                 Code code = packets[i].code(adding.offset());
-                if (!(flags & (Term::kWholeShare | Term::kAbsent))) {
+                if (!(flags & (Term::kWholePartial | Term::kAbsent))) {
                     Floats values;
                     packets[i].data.unpack(values);
                     const float weight = this->terms[adding.term].weight;
 #pragma unroll
-                    for (u32 j = 0; j < kOctet; ++j) share[j] = fmaf(weight, values[j], share[j]);
+                    for (u32 j = 0; j < kOctet; ++j) partial[j] = fmaf(weight, values[j], partial[j]);
                 }
-                if (flags & Term::kEndsShare) endShare(sink, share, sharePeaks[adding.term], code);
-                if ((flags & (Term::kWholeShare | Term::kEndsShare)) && sink != kSharePeaks) addDecoded(code, total);
-                if ((flags & Term::kEndsRow) && sink != kSharePeaks) {
+                if (flags & Term::kEndsPartial) endPartial(sink, partial, partialAmaxes[adding.term], code);
+                if ((flags & (Term::kWholePartial | Term::kEndsPartial)) && sink != kPartialAmaxes)
+                    addDecoded(code, total);
+                if ((flags & Term::kEndsRow) && sink != kPartialAmaxes) {
                     Floats sum;
 #pragma unroll
                     for (u32 j = 0; j < kOctet; ++j) {
-                        sum[j] = ofShares ? share[j] : total[j];
-                        share[j] = total[j] = 0;
+                        sum[j] = ofPartials ? partial[j] : total[j];
+                        partial[j] = total[j] = 0;
                     }
                     endRow<kAligned>(sink, sum, adding.row(), adding.offset());
                 }
@@ -186,15 +187,15 @@ private:
         }
     }
 
-    static SHUNT_INLINE void endShare(Sink sink, Floats& share, u32& peak, Code& code) {
-        roundTo<Element>(share);
-        if (sink == kSharePeaks) {
-            raise(peak, share);
+    static SHUNT_INLINE void endPartial(Sink sink, Floats& partial, u32& amax, Code& code) {
+        roundTo<Element>(partial);
+        if (sink == kPartialAmaxes) {
+            raise(amax, partial);
         } else {
-            code = encode(share, peak);
+            code = encode(partial, amax);
         }
 #pragma unroll
-        for (float& value : share) value = 0;
+        for (float& value : partial) value = 0;
     }
 
     template <bool kAligned>
@@ -205,10 +206,10 @@ private:
             return rounded.template store<kAligned, Reuse::kNone>(S::kHidden - column, address);
         }
         rounded.unpack(sum);
-        if (sink == kSumPeaks) {
-            raise(sumPeaks[row], sum);
+        if (sink == kSumAmaxes) {
+            raise(sumAmaxes[row], sum);
         } else {
-            send(encode(sum, sumPeaks[row]), this->to[row], column);
+            send(encode(sum, sumAmaxes[row]), this->to[row], column);
         }
     }
 };

@@ -1,5 +1,5 @@
-// Sums the terms of each row of a tile, with combine's rounding: a share in FP32, rounded to the token type; then
-// the shares in FP32, rounded again.
+// Sums the terms of each row of a tile, with combine's rounding: a partial sum in FP32, rounded to the token type; then
+// the partial sums in FP32, rounded again.
 #pragma once
 
 #include "ep/terms.cuh"
@@ -39,12 +39,12 @@ struct Sum {
 template <typename S>
 struct Reduce : Terms<S> {
     SHUNT_INLINE void run(Rows rows, const Span<S>& tile, bool aligned) const {
-        rows == Rows::kShares ? run<Rows::kShares>(tile, aligned) : run<Rows::kTokens>(tile, aligned);
+        rows == Rows::kPartials ? run<Rows::kPartials>(tile, aligned) : run<Rows::kTokens>(tile, aligned);
     }
 
 private:
     // As many as there are registers for.
-    static constexpr u32 kMostInFlight = S::kAnyFar || __CUDA_ARCH__ < 900 ? 5 : 6;
+    static constexpr u32 kMostInFlight = S::kMultiNode || __CUDA_ARCH__ < 900 ? 5 : 6;
 
     template <Rows kRows>
     SHUNT_INLINE void run(const Span<S>& tile, bool aligned) const {
@@ -58,8 +58,8 @@ private:
 
     template <Rows kRows, u32 kBytes, u32 kInFlight>
     SHUNT_INLINE void sum(u32 begin, u32 end) const {
-        constexpr Reuse kWritten = kRows == Rows::kShares ? S::kPartialsReuse : Reuse::kNone;
-        Sum<typename S::Element, kBytes> share, total;
+        constexpr Reuse kWritten = kRows == Rows::kPartials ? S::kPartialsReuse : Reuse::kNone;
+        Sum<typename S::Element, kBytes> partial, total;
         TermCursor<S, S::kRowBytes, kWorkers * kBytes> adding(begin + threadIdx.x * kBytes);
         auto loading = adding;
         const auto loadNext = [&] {
@@ -71,7 +71,7 @@ private:
         };
 
         // Vectors are replaced while the others are added, so that loads are always in flight. Replacing each at once
-        // is faster for shares, which have few terms; for tokens it is a tenth slower than pairs.
+        // is faster for partial sums, which have few terms; for tokens it is a tenth slower than pairs.
         constexpr u32 kGroup = kRows == Rows::kTokens && kInFlight % 2 == 0 ? 2 : 1;
         Vector<kBytes> data[kInFlight];
 #pragma unroll
@@ -82,14 +82,14 @@ private:
             for (u32 i = 0; i < kInFlight; ++i) {
                 const Term& term = this->terms[adding.term];
                 const u32 flags = term.flags;
-                if (kRows == Rows::kShares || !(flags & (Term::kWholeShare | Term::kAbsent)))
-                    share.add(data[i], term.weight);
+                if (kRows == Rows::kPartials || !(flags & (Term::kWholePartial | Term::kAbsent)))
+                    partial.add(data[i], term.weight);
                 ++adding.term;
                 if (flags != 0) {
-                    if (kRows == Rows::kTokens && (flags & Term::kEndsShare)) total.add(share.take(), 1.0f);
-                    if (kRows == Rows::kTokens && (flags & Term::kWholeShare)) total.add(data[i], 1.0f);
+                    if (kRows == Rows::kTokens && (flags & Term::kEndsPartial)) total.add(partial.take(), 1.0f);
+                    if (kRows == Rows::kTokens && (flags & Term::kWholePartial)) total.add(data[i], 1.0f);
                     if (flags & Term::kEndsRow) {
-                        (kRows == Rows::kShares ? share : total)
+                        (kRows == Rows::kPartials ? partial : total)
                             .take()
                             .template store<kWritten>(this->to[adding.row()] + adding.offset());
                         adding.pass(flags);

@@ -7,7 +7,7 @@ namespace shunt::ep {
 
 struct Route {
     static constexpr u32 kNone = ~0u;
-    static constexpr u32 kShareShift = 12;
+    static constexpr u32 kPartialShift = 12;
     static constexpr u32 kLeadsShift = 17;
     static constexpr u32 kRankShift = 18;
     u32 word;
@@ -17,19 +17,19 @@ struct Route {
     // Larger than every real rank when there is no route.
     SHUNT_INLINE u32 rank() const { return word >> kRankShift; }
 
-    SHUNT_INLINE u32 localExpert() const { return word & ((1u << kShareShift) - 1); }
+    SHUNT_INLINE u32 localExpert() const { return word & ((1u << kPartialShift) - 1); }
 
     // How many lower ranks the token also visits.
-    SHUNT_INLINE u32 share() const { return word >> kShareShift & 31; }
+    SHUNT_INLINE u32 partial() const { return word >> kPartialShift & 31; }
 
     // Whether this is the token's first entry for its rank.
     SHUNT_INLINE bool leads() const { return exists() && (word >> kLeadsShift & 1); }
 
     // As `Placement` gave it.
-    SHUNT_INLINE Route unresolved() const { return {exists() ? word & ~(63u << kShareShift) : kNone}; }
+    SHUNT_INLINE Route unresolved() const { return {exists() ? word & ~(63u << kPartialShift) : kNone}; }
 
-    SHUNT_INLINE Route withShare(u32 share) const {
-        return {exists() ? (word & ~(31u << kShareShift)) | share << kShareShift : kNone};
+    SHUNT_INLINE Route withPartial(u32 partial) const {
+        return {exists() ? (word & ~(31u << kPartialShift)) | partial << kPartialShift : kNone};
     }
 };
 
@@ -78,8 +78,8 @@ SHUNT_INLINE Route resolve(Route chosen, float& weight, u32& sameRank) {
         sameRank &= E::where(located.exists());
     }
     const bool leads = E::countEarlier(sameRank) == 0;
-    const u32 share = __popc(E::where(leads) & lowerRank);
-    return {located.word | u32(leads) << Route::kLeadsShift | share << Route::kShareShift}; // kNone stays kNone
+    const u32 partial = __popc(E::where(leads) & lowerRank);
+    return {located.word | u32(leads) << Route::kLeadsShift | partial << Route::kPartialShift}; // kNone stays kNone
 }
 
 } // namespace shunt::ep

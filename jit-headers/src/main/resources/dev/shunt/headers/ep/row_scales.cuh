@@ -1,7 +1,7 @@
 // The scales of one row, wherever they lie, moved a 32-bit word at a time.
 #pragma once
 
-#include "ep/cargo.cuh"
+#include "ep/row_arguments.cuh"
 
 namespace shunt::ep {
 
@@ -14,8 +14,8 @@ struct RowScales {
     u8* first;
     u32 stride;
 
-    static SHUNT_INLINE RowScales ofOutput(const Cargo& cargo, u32 firstScale) {
-        return {cargo.outputScales.base + u64(firstScale) * S::kScaleBytes, cargo.outputScales.columnStride};
+    static SHUNT_INLINE RowScales ofOutput(const RowArguments& tensors, u32 firstScale) {
+        return {tensors.outputScales.base + u64(firstScale) * S::kScaleBytes, tensors.outputScales.columnStride};
     }
 
     SHUNT_INLINE u8* at(u32 scale) const { return first + u64(scale * stride) * S::kScaleBytes; }

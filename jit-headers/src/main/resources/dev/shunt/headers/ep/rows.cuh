@@ -60,7 +60,7 @@ struct QuantizedRows : ForwardedRows<1, kHidden, RecipeType::kScaleBytes, ceilDi
     static constexpr u32 kScaleSpacing = Recipe::kColumns;
 };
 
-// Combine that compresses its shares.
+// Combine that compresses its partial sums.
 template <typename Element, u32 kHidden, typename CodecType>
 struct CompressedRows : PlainRows<Element, kHidden> {
     using Codec = CodecType;

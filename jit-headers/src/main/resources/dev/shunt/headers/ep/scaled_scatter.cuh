@@ -20,26 +20,26 @@ struct ScaledScatter : Scatter<S> {
     }
 
     template <Reuse kRead, Reuse kWritten, u32 kInFlight = 4>
-    SHUNT_INLINE void run(const Span<S>& tile, bool aligned, const Cargo& cargo) const {
+    SHUNT_INLINE void run(const Span<S>& tile, bool aligned, const RowArguments& tensors) const {
         if constexpr (S::kQuantizes) {
             if (anyRow(tile, [&](u32 row) { return tokenAt(row) != nullptr; })) {
                 if (aligned && S::kRowBytes % kOctet == 0) {
-                    quantize<true, 48 / Octet<typename S::Element>::kBytes, kRead, kWritten>(tile, cargo);
+                    quantize<true, 48 / Octet<typename S::Element>::kBytes, kRead, kWritten>(tile, tensors);
                 } else {
-                    quantize<false, 1, kRead, kWritten>(tile, cargo);
+                    quantize<false, 1, kRead, kWritten>(tile, tensors);
                 }
             }
             if (!anyRow(tile, [&](u32 row) { return sources[row].scales != nullptr; })) return;
         }
         prefetchScales(tile);
-        Scatter<S>::template run<kRead, kWritten, kInFlight>(tile, aligned, cargo);
-        moveScales<kWritten>(tile, cargo);
+        Scatter<S>::template run<kRead, kWritten, kInFlight>(tile, aligned, tensors);
+        moveScales<kWritten>(tile, tensors);
     }
 
     // For one warp.
-    static SHUNT_INLINE void clear(const Cargo& cargo, u32 slot) {
-        Scatter<S>::clear(cargo, slot);
-        const Run scales = Run::ofOutput(cargo, cargo.outputScales.firstOf(slot));
+    static SHUNT_INLINE void clear(const RowArguments& tensors, u32 slot) {
+        Scatter<S>::clear(tensors, slot);
+        const Run scales = Run::ofOutput(tensors, tensors.outputScales.firstOf(slot));
         for (u32 scale = laneIndex(); scale < S::kScales; scale += kWarpSize) Scale{}.store(scales.at(scale));
     }
 
@@ -49,10 +49,10 @@ private:
     static constexpr u32 kPerWord = Run::kPerWord;
     static constexpr u32 kRowWords = Run::kWords;
 
-    SHUNT_INLINE Run scalesOfCopy(const Cargo& cargo, u32 row, u32 copy) const {
+    SHUNT_INLINE Run scalesOfCopy(const RowArguments& tensors, u32 row, u32 copy) const {
         const u32 first = firstScales[row][copy];
         return first == Destination<S>::kOnWire ? Run{this->to[row][copy] + S::kScalesOffset, 1}
-                                                : Run::ofOutput(cargo, first);
+                                                : Run::ofOutput(tensors, first);
     }
 
     // The row, if it is still to be quantized.
@@ -80,7 +80,7 @@ private:
     }
 
     template <Reuse kWritten>
-    SHUNT_INLINE void moveScales(const Span<S>& tile, const Cargo& cargo) const {
+    SHUNT_INLINE void moveScales(const Span<S>& tile, const RowArguments& tensors) const {
 #pragma unroll 1
         for (u32 index = threadIdx.x; index < tile.rows() * kRowWords; index += kWorkers) {
             const u32 row = index / kRowWords;
@@ -91,14 +91,14 @@ private:
             const u32 word = Run{const_cast<u8*>(source.scales), source.scaleStride}.loadWord(scale);
 #pragma unroll 1
             for (u32 copy = 0; copy < this->fanOut[row]; ++copy) {
-                scalesOfCopy(cargo, row, copy).template storeWord<kWritten>(scale, word);
+                scalesOfCopy(tensors, row, copy).template storeWord<kWritten>(scale, word);
             }
         }
     }
 
     // Rows are taken as padded to whole blocks, so that the lanes of a block are never parted.
     template <bool kAligned, u32 kInFlight, Reuse kRead, Reuse kWritten>
-    SHUNT_INLINE void quantize(const Span<S>& tile, const Cargo& cargo) const {
+    SHUNT_INLINE void quantize(const Span<S>& tile, const RowArguments& tensors) const {
         using Element = typename S::Element;
         constexpr u32 kBlock = S::Recipe::kColumns;
         constexpr u32 kPitch = roundUp(S::kRowBytes, kBlock);
@@ -119,7 +119,7 @@ private:
             for (u32 i = 0; i < kInFlight && first + i * kStride < end; ++i) {
                 Floats values;
                 data[i].unpack(values);
-                const auto scale = S::Recipe::scaleFor(quant::peakAcross<kBlock / kOctet>(quant::peakOf(values)));
+                const auto scale = S::Recipe::scaleFor(quant::amaxAcross<kBlock / kOctet>(quant::amaxOf(values)));
                 const auto payload = quant::quantize(values, scale.multiplier);
 
                 const u32 at = first + i * kStride + own;
@@ -133,7 +133,7 @@ private:
                 // The lanes of a block share out the copies of its scale.
 #pragma unroll 1
                 for (u32 copy = column % kBlock / kOctet; copy < copies; copy += kBlock / kOctet) {
-                    Scale{scale.stored}.store(scalesOfCopy(cargo, row, copy).at(column / kBlock));
+                    Scale{scale.stored}.store(scalesOfCopy(tensors, row, copy).at(column / kBlock));
                 }
             }
         }

@@ -1,7 +1,7 @@
 // Copies each row of a tile to all of its destinations, reading it once.
 #pragma once
 
-#include "ep/cargo.cuh"
+#include "ep/row_arguments.cuh"
 #include "ep/tile.cuh"
 
 namespace shunt::ep {
@@ -25,7 +25,7 @@ struct Scatter {
     }
 
     template <Reuse kRead, Reuse kWritten, u32 kInFlight = 4>
-    SHUNT_INLINE void run(const Span<S>& tile, bool aligned, const Cargo&) const {
+    SHUNT_INLINE void run(const Span<S>& tile, bool aligned, const RowArguments&) const {
         if (aligned || S::kVectorBytes == S::kUnitBytes) {
             move<S::kVectorBytes, kInFlight, kRead, kWritten>(tile.headBytes, tile.endByte());
         } else {
@@ -34,9 +34,9 @@ struct Scatter {
     }
 
     // For one warp: fills a row of the output with zeros.
-    static SHUNT_INLINE void clear(const Cargo& cargo, u32 slot) {
-        u8* row = cargo.output + u64(slot) * S::kRowBytes;
-        S::isAligned(cargo.output) ? clearRow<S::kVectorBytes>(row) : clearRow<S::kUnitBytes>(row);
+    static SHUNT_INLINE void clear(const RowArguments& tensors, u32 slot) {
+        u8* row = tensors.output + u64(slot) * S::kRowBytes;
+        S::isAligned(tensors.output) ? clearRow<S::kVectorBytes>(row) : clearRow<S::kUnitBytes>(row);
     }
 
 private:

@@ -12,11 +12,11 @@ constexpr u32 kMaxRanks = 1024;
 // Whether a token becomes a row for each of its experts, or one for each rank: rank-major, or flat.
 enum class Layout { kExpertMajor, kRankMajor };
 
-template <typename Format, u32 kTopKValue, Layout kLayout, bool kAnyFarPeer>
+template <typename Format, u32 kTopKValue, Layout kLayout, bool kSpansNodes>
 struct Shape : Format {
     static constexpr u32 kTopK = kTopKValue;
     static constexpr bool kExpertMajor = kLayout == Layout::kExpertMajor;
-    static constexpr bool kAnyFar = kAnyFarPeer;
+    static constexpr bool kMultiNode = kSpansNodes;
     static constexpr bool kScaled = Format::kForwards || Format::kQuantizes;
     static constexpr Reuse kPartialsReuse = Reuse::kSoon;
 

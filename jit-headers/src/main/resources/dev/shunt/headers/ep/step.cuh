@@ -10,36 +10,37 @@ namespace shunt::ep {
 
 enum Phase : u32 { kSend = 1, kComplete = 2 };
 
-// A note says how its rank's rows reach near peers: it is the place of a tensor that they may read, or these bits.
-enum Passage : u64 {
+// A header says how its rank's rows reach intranode peers: it is the window offset of a tensor that they may read, or
+// these bits.
+enum TransferFlag : u64 {
     kStaged = 1ull << 63,
-    kPushed = 1ull << 62, // into each peer's mirror, instead of the outbox
+    kPushed = 1ull << 62, // into each peer's receive buffer, instead of the send buffer
     kDirect = 1ull << 61, // straight into the output of each peer that offers one
 };
 
-SHUNT_INLINE bool isLent(u64 note) {
-    return !(note & kStaged);
+SHUNT_INLINE bool isZeroCopy(u64 header) {
+    return !(header & kStaged);
 }
 
-// Those bits of every rank's note. Lives in shared memory.
-struct Passages {
+// Those bits of every rank's header. Lives in shared memory.
+struct TransferFlags {
     static constexpr u32 kShift = 56;
     u8 bits[kMaxRanks];
 
-    SHUNT_INLINE void keep(u32 rank, u64 note) { bits[rank] = note >> kShift; }
+    SHUNT_INLINE void keep(u32 rank, u64 header) { bits[rank] = header >> kShift; }
 
-    SHUNT_INLINE bool says(u32 rank, Passage bit) const { return bits[rank] & bit >> kShift; }
+    SHUNT_INLINE bool says(u32 rank, TransferFlag bit) const { return bits[rank] & bit >> kShift; }
 };
 
 // What the arguments of every kernel begin with. The host half is CommonArguments.java.
-struct Frame {
-    Watch watch;
+struct CommonArguments {
+    WaitGuard guard;
     SignalArguments signals;
     u8* own;             // this rank's staging
-    u8* const* segments; // that of every near rank
+    u8* const* segments; // that of every intranode rank
     u64 halfBytes;
     u8* const* windowTable;
-    u64 note;
+    u64 header;
     u32 operation;
     u32 phases;
     u64 splitTag; // in the first launch of each half of a split call; otherwise 0
@@ -52,42 +53,42 @@ struct LaneStep {
     const Signals signals;
 
     // Synchronizes the whole block, and its prefetches.
-    SHUNT_INLINE LaneStep(const A& arguments, bool anyFar)
-        : LaneStep(arguments, anyFar, false, [](u64) { return true; }) {}
+    SHUNT_INLINE LaneStep(const A& arguments, bool multiNode)
+        : LaneStep(arguments, multiNode, false, [](u64) { return true; }) {}
 
     // One thread of the block also calls `check(epoch)`, which fails the step by returning false.
     template <typename Check>
-    SHUNT_INLINE LaneStep(const A& arguments, bool anyFar, bool masks, Check check)
+    SHUNT_INLINE LaneStep(const A& arguments, bool multiNode, bool masks, Check check)
         : a(arguments),
           failed(open(check)), // which reads the epoch
-          signals{a.frame.signals, a.frame.watch, sharedEpoch(), a.frame.operation, anyFar, masks} {}
+          signals{a.common.signals, a.common.guard, sharedEpoch(), a.common.operation, multiNode, masks} {}
 
-    SHUNT_INLINE bool sends() const { return a.frame.phases & kSend; }
+    SHUNT_INLINE bool sends() const { return a.common.phases & kSend; }
 
-    SHUNT_INLINE bool completes() const { return a.frame.phases & kComplete; }
+    SHUNT_INLINE bool completes() const { return a.common.phases & kComplete; }
 
-    SHUNT_INLINE u64 note() const { return a.frame.note; }
+    SHUNT_INLINE u64 header() const { return a.common.header; }
 
-    SHUNT_INLINE u32 rank() const { return a.frame.signals.rank; }
+    SHUNT_INLINE u32 rank() const { return a.common.signals.rank; }
 
-    SHUNT_INLINE u32 ranks() const { return a.frame.signals.ranks; }
+    SHUNT_INLINE u32 ranks() const { return a.common.signals.ranks; }
 
-    SHUNT_INLINE bool isFar(u32 peer) const { return signals.isFar(peer); }
+    SHUNT_INLINE bool isInternode(u32 peer) const { return signals.isInternode(peer); }
     SHUNT_INLINE bool isAbsent(u32 peer) const { return signals.isAbsent(peer); }
 
     // Two halves suffice: a peer signals step n+1 only after it has finished reading step n.
     template <typename T = u8>
     SHUNT_INLINE T* staged(u32 owner, u64 offset) const {
-        u8* segment = owner == rank() ? a.frame.own : a.frame.segments[owner];
-        return reinterpret_cast<T*>(segment + (signals.epoch & 1) * a.frame.halfBytes + offset);
+        u8* segment = owner == rank() ? a.common.own : a.common.segments[owner];
+        return reinterpret_cast<T*>(segment + (signals.epoch & 1) * a.common.halfBytes + offset);
     }
 
-    SHUNT_INLINE u8* resolve(u32 owner, u64 place) const {
-        return resolvePlace(a.frame.windowTable, ranks(), owner, place);
+    SHUNT_INLINE u8* resolve(u32 owner, u64 windowOffset) const {
+        return resolveWindowOffset(a.common.windowTable, ranks(), owner, windowOffset);
     }
 
     SHUNT_INLINE void reportInput(FaultKind kind, i64 subject, i64 seen, i64 expected) const {
-        a.frame.watch.reportInput({kind, a.frame.operation, subject, seen, expected});
+        a.common.guard.reportInput({kind, a.common.operation, subject, seen, expected});
     }
 
     // A block serves every peer whose rank is its index, modulo the grid.
@@ -96,9 +97,9 @@ struct LaneStep {
         signals.forEachPeer(action, blockIdx.x, gridDim.x);
     }
 
-    // For the signalling warp. Notes go early, so that no signal's fence has to wait for one.
-    SHUNT_INLINE void sendNotes() const {
-        forEachServedPeer([&](u32 peer) { signals.sendNote(peer, note()); });
+    // For the signalling warp. Headers go early, so that no signal's fence has to wait for one.
+    SHUNT_INLINE void sendHeaders() const {
+        forEachServedPeer([&](u32 peer) { signals.sendHeader(peer, header()); });
     }
 
     // Waits for a signal from every peer, then synchronizes. False for all on failure.
@@ -106,12 +107,12 @@ struct LaneStep {
         return holdsForPeers([&](u32 peer) { return signals.await(peer, signal); });
     }
 
-    // Waits until every peer is ready, and calls `accept(peer, note)` for each. Synchronizes likewise.
+    // Waits until every peer is ready, and calls `accept(peer, header)` for each. Synchronizes likewise.
     template <typename Accept>
     SHUNT_INLINE bool meetPeers(Accept accept) const {
         return holdsForPeers([&](u32 peer) {
             u64 theirs = kStaged;
-            const bool inStep = signals.await(peer, kReady) && signals.readNote(peer, theirs);
+            const bool inStep = signals.await(peer, kReady) && signals.readHeader(peer, theirs);
             if (inStep) accept(peer, theirs);
             return inStep;
         });
@@ -143,12 +144,12 @@ private:
     SHUNT_INLINE bool open(Check check) const {
         bool hasFailed = false;
         if (threadIdx.x == kWorkers) {
-            const u64 last = a.frame.signals.own->epoch;
-            const u64 pending = a.frame.signals.own->pending;
-            hasFailed = a.frame.watch.hasFailed();
+            const u64 last = a.common.signals.own->epoch;
+            const u64 pending = a.common.signals.own->pending;
+            hasFailed = a.common.guard.hasFailed();
             hasFailed |= !isPaired(pending) | !check(last + sends());
             sharedEpoch() = last + sends();
-            if (SHUNT_RARELY(a.frame.splitTag != 0) && !hasFailed) notePending();
+            if (SHUNT_RARELY(a.common.splitTag != 0) && !hasFailed) markPending();
         }
         awaitPrefetches();
         return uniform(__syncthreads_or(hasFailed));
@@ -156,15 +157,15 @@ private:
 
     // The host cannot know in what order graphs run.
     SHUNT_INLINE bool isPaired(u64 pending) const {
-        const bool paired = sends() ? pending == 0 : a.frame.splitTag == 0 || pending == a.frame.splitTag;
-        if (SHUNT_RARELY(!paired)) a.frame.watch.fail({kUnpaired, a.frame.operation, sends()});
+        const bool paired = sends() ? pending == 0 : a.common.splitTag == 0 || pending == a.common.splitTag;
+        if (SHUNT_RARELY(!paired)) a.common.guard.fail({kUnpaired, a.common.operation, sends()});
         return paired;
     }
 
-    SHUNT_INLINE void notePending() const {
-        SignalBoard& board = *a.frame.signals.own;
-        if (atomicInc(&board.pendingReaders, gridDim.x - 1) == gridDim.x - 1)
-            board.pending = sends() ? a.frame.splitTag : 0;
+    SHUNT_INLINE void markPending() const {
+        SignalWindow& window = *a.common.signals.own;
+        if (atomicInc(&window.pendingReaders, gridDim.x - 1) == gridDim.x - 1)
+            window.pending = sends() ? a.common.splitTag : 0;
     }
 };
 

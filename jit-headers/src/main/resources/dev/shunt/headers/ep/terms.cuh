@@ -7,13 +7,13 @@ namespace shunt::ep {
 
 struct alignas(16) Term {
     enum : u32 {
-        kEndsShare = 1,
+        kEndsPartial = 1,
         kEndsRow = 2,
-        kWholeShare = 4, // already weighed and rounded, and compressed if shares are
-        kAbsent = 8,     // stands in for the terms of a row that has none
-        kMarked = 16,    // announces itself; see comm/marked.cuh
-        kStaged = 32,    // in this rank's staging, where nothing else reads it
-        kRankShift = 16, // of the rank that a marked term comes from
+        kWholePartial = 4, // already weighed and rounded, and compressed if partial sums are
+        kAbsent = 8,       // stands in for the terms of a row that has none
+        kMarked = 16,      // announces itself; see comm/marked.cuh
+        kStaged = 32,      // in this rank's staging, where nothing else reads it
+        kRankShift = 16,   // of the rank that a marked term comes from
     };
 
     const u8* row;
@@ -21,8 +21,8 @@ struct alignas(16) Term {
     u32 flags;
 };
 
-// What a tile's rows are: one rank's shares or one node's sums, both bound for the wire, or whole tokens.
-enum class Rows { kShares, kNodeSums, kTokens };
+// What a tile's rows are: one rank's partial sums or one node's sums, both bound for the wire, or whole tokens.
+enum class Rows { kPartials, kNodeSums, kTokens };
 
 // Lives in shared memory.
 template <typename S>
@@ -43,9 +43,9 @@ struct Terms {
         to[row] = destination;
     }
 
-    // The same, for a row that is a sum of shares, in the order of their `owner`s; that is all ones for no share. A
-    // share that was `sent` is the row of its first entry. Any other is still to be made from the experts' output.
-    // Returns the number of terms.
+    // The same, for a row that is a sum of partial sums, in the order of their `owner`s; that is all ones for no
+    // partial sum. A partial sum that was `sent` is the row of its first entry. Any other is still to be made from the
+    // experts' output. Returns the number of terms.
     SHUNT_INLINE u32 describeSum(bool present, u32 owner, bool sent, Term term, u8* destination,
                                  u32 row = Entry<S>::row()) {
         using E = Entry<S>;
@@ -54,9 +54,9 @@ struct Terms {
         const bool weighed = S::kExpertMajor && !sent;
         const u32 counted = E::where(owner != ~0u && (weighed || E::countEarlier(sameOwner) == 0));
         if (weighed) {
-            term.flags |= E::isLastOf(sameOwner) ? Term::kEndsShare : 0;
+            term.flags |= E::isLastOf(sameOwner) ? Term::kEndsPartial : 0;
         } else {
-            term.flags |= S::kCompresses && !sent ? Term::kEndsShare : Term::kWholeShare;
+            term.flags |= S::kCompresses && !sent ? Term::kEndsPartial : Term::kWholePartial;
         }
         describe(present, counted, __popc(counted & lowerOwner) + E::countEarlier(counted & sameOwner), term,
                  destination, row);

@@ -1,5 +1,6 @@
-// High-throughput combine. Each expert rank pushes its share of a token to the token's agent on its node, or lends its
-// output and lets the agent compute the same share. The agent sums its node's shares, and the home its nodes' sums.
+// High-throughput combine. Each expert rank pushes its partial sum of a token to the token's forwarder on its node, or
+// lets the forwarder compute the same sum from its output. The forwarder sums its node's partial sums, and the source
+// its nodes' sums.
 #pragma once
 
 #include "ep/compressing_reduce.cuh"
@@ -10,96 +11,101 @@ namespace shunt::ht {
 template <typename S>
 struct CombineStages {
     using E = Entry<S>;
-    static constexpr u32 kShare = 0;
+    static constexpr u32 kPartial = 0;
     static constexpr u32 kSumNode = 1;
-    static constexpr u32 kStages = S::kAnyFar ? 3 : 2;
+    static constexpr u32 kStages = S::kMultiNode ? 3 : 2;
     ReduceFor<S> reduce;
 
-    static SHUNT_INLINE bool sumsNodes(u32 stage) { return S::kAnyFar && stage == 2; }
+    static SHUNT_INLINE bool sumsNodes(u32 stage) { return S::kMultiNode && stage == 2; }
 
     SHUNT_INLINE auto range(u32 stage, const Round<S>& round) const {
-        if (stage == kShare && isLent(round.step.note())) return typename Round<S>::Range{};
-        return sumsNodes(stage) ? round.ownVisits() : round.visits(stage == kShare ? kArriving : kCarried);
+        if (stage == kPartial && isZeroCopy(round.step.header())) return typename Round<S>::Range{};
+        return sumsNodes(stage) ? round.ownRecords() : round.records(stage == kPartial ? kArriving : kCarried);
     }
 
     SHUNT_INLINE bool await(u32 stage, const Round<S>& round) const {
         const Step& step = round.step;
-        const Rails& rails = step.a.rails;
-        if (sumsNodes(stage)) return step.awaitEach(rails.forwarders, rails.nodes, kFilled, round.index + 1);
-        if (stage == kShare) return step.awaitNeighbours(kDrained, round.reused());
-        const bool hasRoom = !S::kAnyFar || step.awaitEach(rails.sources, rails.streams, kDrained, round.reused());
-        return (round.links.allLend || step.awaitNeighbours(kFilled, round.index + 1)) && hasRoom;
+        const ForwardingTable& forwarding = step.a.forwarding;
+        if (sumsNodes(stage)) return step.awaitEach(forwarding.forwarders, forwarding.nodes, kFilled, round.index + 1);
+        if (stage == kPartial) return step.awaitLocalPeers(kDrained, round.reused());
+        const bool hasRoom =
+            !S::kMultiNode || step.awaitEach(forwarding.sources, forwarding.channels, kDrained, round.reused());
+        return (round.links.allZeroCopy || step.awaitLocalPeers(kFilled, round.index + 1)) && hasRoom;
     }
 
-    SHUNT_INLINE void describe(u32 stage, const Round<S>& round, bool present, Visit visit, const Leg& leg) {
+    SHUNT_INLINE void describe(u32 stage, const Round<S>& round, bool present, TokenRecord record,
+                               const TopKRecord& entry) {
         if (sumsNodes(stage)) {
-            describeToken(round, present, visit, leg);
-        } else if (stage == kShare) {
-            describeShare(round, present, visit, leg);
+            describeToken(round, present, record, entry);
+        } else if (stage == kPartial) {
+            describePartial(round, present, record, entry);
         } else {
-            describeNodeSum(round, present, visit, leg);
+            describeNodeSum(round, present, record, entry);
         }
     }
 
-    SHUNT_INLINE void move(u32 stage, const Span<S>& tile, const Links& links, const Cargo&) {
-        const Rows sums = S::kAnyFar && stage == kSumNode ? Rows::kNodeSums : Rows::kTokens;
-        reduce.run(stage == kShare ? Rows::kShares : sums, tile, links.aligned);
+    SHUNT_INLINE void move(u32 stage, const Span<S>& tile, const Links& links, const RowArguments&) {
+        const Rows sums = S::kMultiNode && stage == kSumNode ? Rows::kNodeSums : Rows::kTokens;
+        reduce.run(stage == kPartial ? Rows::kPartials : sums, tile, links.aligned);
     }
 
     SHUNT_INLINE void signal(u32 stage, const Round<S>& round) const {
         const Step& step = round.step;
-        const Rails& rails = step.a.rails;
-        if (sumsNodes(stage)) return round.acknowledge(rails.forwarders, rails.nodes);
-        step.tellNeighbours(stage == kShare ? kFilled : kDrained, round.index + 1);
-        if (!S::kAnyFar || stage == kShare) return;
-        Step::forEachLane(rails.streams, [&](u32 stream) {
-            round.send(rails.sources[stream], stream, rails.node,
-                       step.a.plan.imported[round.index * rails.streams + stream]);
+        const ForwardingTable& forwarding = step.a.forwarding;
+        if (sumsNodes(stage)) return round.acknowledge(forwarding.forwarders, forwarding.nodes);
+        step.tellLocalPeers(stage == kPartial ? kFilled : kDrained, round.index + 1);
+        if (!S::kMultiNode || stage == kPartial) return;
+        Step::forEachLane(forwarding.channels, [&](u32 channel) {
+            round.send(forwarding.sources[channel], channel, forwarding.node,
+                       step.a.plan.imported[round.index * forwarding.channels + channel]);
         });
     }
 
 private:
-    static SHUNT_INLINE Term termOf(const Step& step, const u8* rows, const Leg& leg) {
-        return {rows + i64(leg.slot) * S::kRowBytes, S::kExpertMajor && step.a.weighted ? leg.weight : 1.0f, 0};
+    static SHUNT_INLINE Term termOf(const Step& step, const u8* rows, const TopKRecord& entry) {
+        return {rows + i64(entry.slot) * S::kRowBytes, S::kExpertMajor && step.a.weighted ? entry.weight : 1.0f, 0};
     }
 
-    SHUNT_INLINE void describeShare(const Round<S>& round, bool present, Visit visit, const Leg& leg) {
+    SHUNT_INLINE void describePartial(const Round<S>& round, bool present, TokenRecord record,
+                                      const TopKRecord& entry) {
         const Step& step = round.step;
-        const u32 here = E::where(leg.route.rank() == step.rank());
-        const u32 share = E::from(__ffs(here) - 1, leg.route.share());
-        const u32 counted = E::where(leg.slot >= 0 && (S::kExpertMajor || leg.route.leads()));
-        reduce.describe(present, counted, E::countEarlier(counted), termOf(step, step.a.cargo.input, leg),
-                        round.stagedRow(visit.via, share, visit));
+        const u32 here = E::where(entry.route.rank() == step.rank());
+        const u32 partial = E::from(__ffs(here) - 1, entry.route.partial());
+        const u32 counted = E::where(entry.slot >= 0 && (S::kExpertMajor || entry.route.leads()));
+        reduce.describe(present, counted, E::countEarlier(counted), termOf(step, step.a.tensors.input, entry),
+                        round.stagedRow(record.via, partial, record));
     }
 
-    SHUNT_INLINE void describeNodeSum(const Round<S>& round, bool present, Visit visit, const Leg& leg) {
+    SHUNT_INLINE void describeNodeSum(const Round<S>& round, bool present, TokenRecord record,
+                                      const TopKRecord& entry) {
         const Step& step = round.step;
-        const u8* rows = leg.slot >= 0 ? round.links.lent[leg.route.rank()] : nullptr;
-        Term term = termOf(step, rows, leg);
-        if (rows == nullptr) term.row = round.stagedRow(step.rank(), leg.route.share(), visit);
-        u8* destination = step.a.cargo.output + u64(visit.token) * S::kRowBytes;
-        if constexpr (S::kAnyFar) {
-            destination =
-                visit.stream == 0 ? nodeSum(round, visit) : step.outBox(visit.stream) + round.packed(visit.via);
+        const u8* rows = entry.slot >= 0 ? round.links.zeroCopyInputs[entry.route.rank()] : nullptr;
+        Term term = termOf(step, rows, entry);
+        if (rows == nullptr) term.row = round.stagedRow(step.rank(), entry.route.partial(), record);
+        u8* destination = step.a.tensors.output + u64(record.token) * S::kRowBytes;
+        if constexpr (S::kMultiNode) {
+            destination = record.channel == 0 ? nodeSum(round, record)
+                                              : step.netSendBuffer(record.channel) + round.packed(record.via);
         }
-        reduce.describeSum(present, leg.slot >= 0 ? leg.route.rank() : Route::kNone, rows == nullptr, term,
+        reduce.describeSum(present, entry.slot >= 0 ? entry.route.rank() : Route::kNone, rows == nullptr, term,
                            destination);
     }
 
-    SHUNT_INLINE void describeToken(const Round<S>& round, bool present, Visit visit, const Leg& leg) {
+    SHUNT_INLINE void describeToken(const Round<S>& round, bool present, TokenRecord record, const TopKRecord& entry) {
         const Step& step = round.step;
-        const u32 node = leg.route.exists() ? step.peer(leg.route.rank()).node : Route::kNone;
-        const u8* row = nodeSum(round, visit);
-        if (leg.route.exists() && node != step.a.rails.node) {
-            row = step.inBox(node) + round.packed(step.a.plan.origins[visit.token * S::kTopK + E::k()].position);
+        const u32 node = entry.route.exists() ? step.peer(entry.route.rank()).node : Route::kNone;
+        const u8* row = nodeSum(round, record);
+        if (entry.route.exists() && node != step.a.forwarding.node) {
+            row = step.netReceiveBuffer(node) +
+                  round.packed(step.a.plan.origins[record.token * S::kTopK + E::k()].position);
         }
-        reduce.describeSum(present, node, true, {row}, step.a.cargo.output + u64(visit.token) * S::kRowBytes);
+        reduce.describeSum(present, node, true, {row}, step.a.tensors.output + u64(record.token) * S::kRowBytes);
     }
 
     // Where the sum over this rank's own node waits for the others.
-    static SHUNT_INLINE u8* nodeSum(const Round<S>& round, const Visit& visit) {
+    static SHUNT_INLINE u8* nodeSum(const Round<S>& round, const TokenRecord& record) {
         const Step& step = round.step;
-        return step.staged(step.rank(), step.a.staging.nodeSumsOffset + round.packed(round.offsetOf(visit)));
+        return step.staged(step.rank(), step.a.staging.nodeSumsOffset + round.packed(round.offsetOf(record)));
     }
 };
 
@@ -109,14 +115,14 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) combine(const __grid_c
     __shared__ CombineStages<S> stages;
     awaitEarlierKernels();
     prefetchTables(arguments);
-    prefetchVisits<S>(arguments);
-    const Step step(arguments, S::kAnyFar);
+    prefetchRecords<S>(arguments);
+    const Step step(arguments, S::kMultiNode);
 
     if (step.failed || !step.fitsPlan()) return;
     if (isSignaller() && step.sends()) {
         constexpr u32 kHeadStartBytes = 128 << 10; // about what memory can give each SM before the first sums begin
         const u32 rows = min(arguments.rows, arguments.plan.summary->total);
-        prefetchInput(arguments.cargo.input, Span<S>::ofBlock(rows), kHeadStartBytes);
+        prefetchInput(arguments.tensors.input, Span<S>::ofBlock(rows), kHeadStartBytes);
     }
     Pipeline<S, CombineStages<S>>{step, links, stages}.run();
 }

@@ -9,13 +9,13 @@
 
 namespace shunt::ht {
 
-// How rows move in this operation, as the ranks' notes say. Lives in shared memory.
-struct Links : Passages {
-    const u8* lent[kMaxRanks]; // each neighbour's input, where this rank may read it
-    u8* offered[kMaxRanks];    // each neighbour's output, where this rank may write it
+// How rows move in this operation, as the ranks' headers say. Lives in shared memory.
+struct Links : TransferFlags {
+    const u8* zeroCopyInputs[kMaxRanks]; // each local peer's input, where this rank may read it
+    u8* offered[kMaxRanks];              // each local peer's output, where this rank may write it
     u32 rounds;
     u32 chunksPerRound; // all of them, if no row is staged
-    bool allLend;
+    bool allZeroCopy;
     bool aligned;
 
     // Where the workers are to go on, while rows move and every register is taken.
@@ -24,36 +24,40 @@ struct Links : Passages {
         u32 done;
     } parked;
 
-    // For workers. A split send waits for no one, and so goes by its own note alone. False for all on failure.
+    // For workers. A split send waits for no one, and so goes by its own header alone. False for all on failure.
     template <typename S>
     SHUNT_INLINE bool learn(const Step& step) {
         const Arguments& a = step.a;
         const u32 planned = a.plan.summary->rounds;
         const bool listens = step.completes();
         bool misaligned = false, anyStages = false, anyIndirect = false, anyWithholds = false;
-        const auto accept = [&](u32 source, u64 note) {
+        const auto accept = [&](u32 source, u64 header) {
             const bool own = source == step.rank();
-            const u64 offer = own ? a.offer : listens && !step.isFar(source) ? step.signals.offerOf(source) : kNoPlace;
-            const bool writes = (step.note() & kDirect) && offer != kNoPlace;
-            lent[source] = own ? a.cargo.input : isLent(note) ? step.resolve(source, note) : nullptr;
-            offered[source] = own ? a.cargo.output : writes ? step.resolve(source, offer) : nullptr;
-            keep(source, note);
-            misaligned |= !S::isAligned(lent[source]) || !S::isAligned(offered[source]);
-            anyStages |= !isLent(note);
-            anyIndirect |= !isLent(note) && !(note & kDirect);
-            anyWithholds |= offer == kNoPlace;
+            const u64 offer = own                                    ? a.offer
+                              : listens && !step.isInternode(source) ? step.signals.offerOf(source)
+                                                                     : kNoWindow;
+            const bool writes = (step.header() & kDirect) && offer != kNoWindow;
+            zeroCopyInputs[source] = own                  ? a.tensors.input
+                                     : isZeroCopy(header) ? step.resolve(source, header)
+                                                          : nullptr;
+            offered[source] = own ? a.tensors.output : writes ? step.resolve(source, offer) : nullptr;
+            keep(source, header);
+            misaligned |= !S::isAligned(zeroCopyInputs[source]) || !S::isAligned(offered[source]);
+            anyStages |= !isZeroCopy(header);
+            anyIndirect |= !isZeroCopy(header) && !(header & kDirect);
+            anyWithholds |= offer == kNoWindow;
         };
-        if (threadIdx.x == 0) accept(step.rank(), step.note());
+        if (threadIdx.x == 0) accept(step.rank(), step.header());
         const bool met = listens ? step.meetPeers(accept)
                                  : step.holdsForPeers([&](u32 peer) { return accept(peer, kStaged), true; });
         if (!met) return false;
         misaligned = anyWorker(misaligned);
-        anyStages = S::kAnyFar || (step.ranks() > 1 && anyWorker(anyStages));
-        const bool inRounds = S::kAnyFar || a.paced || (anyStages && anyWorker(anyIndirect || anyWithholds));
+        anyStages = S::kMultiNode || (step.ranks() > 1 && anyWorker(anyStages));
+        const bool inRounds = S::kMultiNode || a.paced || (anyStages && anyWorker(anyIndirect || anyWithholds));
         if (threadIdx.x == 0) {
             rounds = inRounds ? planned : 1;
             chunksPerRound = inRounds ? 1 : planned;
-            allLend = !anyStages;
+            allZeroCopy = !anyStages;
             aligned = !misaligned;
         }
         return true;
@@ -73,8 +77,8 @@ struct Round {
         bool dealt;
 
         // Blocks take even spans of rows. If many are dealt out in turn, the grid works on neighbouring tokens, whose
-        // slots are neighbours too. Arriving visits never are, or all blocks would read from one peer at a time.
-        SHUNT_INLINE u32 visitAt(u32 row) const {
+        // slots are neighbours too. Arriving token records never are, or all blocks would read from one peer at a time.
+        SHUNT_INLINE u32 recordAt(u32 row) const {
             constexpr u32 kLeastEach = 16;
             const u32 each = count / gridDim.x;
             if (!dealt || each < kLeastEach || row >= each * gridDim.x) return first + row;
@@ -82,14 +86,14 @@ struct Round {
         }
     };
 
-    SHUNT_INLINE Range visits(Kind kind) const {
+    SHUNT_INLINE Range records(Kind kind) const {
         const u32 first = step.start(kind, index * links.chunksPerRound);
         return {uniform(first), uniform(step.start(kind, (index + 1) * links.chunksPerRound) - first),
                 kind == kCarried};
     }
 
-    // Of a job with far peers, whose rounds are single chunks.
-    SHUNT_INLINE Range ownVisits() const {
+    // Of a job with internode peers, whose rounds are single chunks.
+    SHUNT_INLINE Range ownRecords() const {
         const u32 firstToken = min(step.a.batch, index * step.a.chunkTokens);
         return {uniform(step.start(kCarried, index)), min(step.a.chunkTokens, step.a.batch - firstToken)};
     }
@@ -97,23 +101,24 @@ struct Round {
     // The rounds that must have been drained before this one's slot is written.
     SHUNT_INLINE u32 reused() const { return index < kSlots ? 0 : index + 1 - kSlots; }
 
-    // A row of this round in `owner`'s staging. The column is a share of the inbox, or the seat of a mirror's writer.
-    SHUNT_INLINE u8* stagedRow(u32 owner, u32 column, const Visit& visit) const {
+    // A row of this round in `owner`'s staging. The column is the index of a partial sum, or the local rank of a
+    // writer.
+    SHUNT_INLINE u8* stagedRow(u32 owner, u32 column, const TokenRecord& record) const {
         const Arguments& a = step.a;
-        const u32 row = (index % kSlots * a.staging.streamLimit + visit.stream) * a.chunkTokens + offsetOf(visit);
+        const u32 row = (index % kSlots * a.staging.channelLimit + record.channel) * a.chunkTokens + offsetOf(record);
         return step.staged(owner, column * a.staging.columnBytes + u64(row) * S::kWireBytes);
     }
 
-    SHUNT_INLINE u32 offsetOf(const Visit& visit) const { return visit.token - index * step.a.chunkTokens; }
+    SHUNT_INLINE u32 offsetOf(const TokenRecord& record) const { return record.token - index * step.a.chunkTokens; }
 
-    // Where a row of this round is in a box, or among the node's sums.
+    // Where a row of this round is in a network buffer, or among the node's sums.
     SHUNT_INLINE u64 packed(u32 position) const {
         return u64(index % kSlots * step.a.chunkTokens + position) * S::kWireBytes;
     }
 
-    // For the signaller of the last block: sends this round's rows to a far rank, and says that they have come.
-    SHUNT_INLINE void send(u32 peer, u32 fromBox, u32 toBox, u32 rows) const {
-        if (peer != step.rank()) step.put(peer, fromBox, toBox, packed(0), u64(rows) * S::kWireBytes);
+    // For the signaller of the last block: sends this round's rows to an internode rank, and says that they have come.
+    SHUNT_INLINE void send(u32 peer, u32 fromBuffer, u32 toBuffer, u32 rows) const {
+        if (peer != step.rank()) step.put(peer, fromBuffer, toBuffer, packed(0), u64(rows) * S::kWireBytes);
         step.signals.raiseRounds(peer, kFilled, index + 1);
     }
 
@@ -123,7 +128,7 @@ struct Round {
 };
 
 // The part of the pipeline that one kind of operation supplies has these members, each taking a stage and a round:
-//   range:    the visits that the stage handles
+//   range:    the token records that the stage handles
 //   await:    for workers, which return false if their wait failed
 //   describe: one worker's entry of a tile
 //   move:     the rows of that tile
@@ -152,9 +157,9 @@ struct Pipeline {
             }
         }
 
-        // The caller gets a lent input back only once every neighbour has stopped reading it.
-        if (isLent(step.note()) && a.toTick == ~0u && blockIdx.x == 0 && !isSignaller()) {
-            step.awaitNeighbours(kDrained, links.rounds);
+        // The caller gets a zero-copy input back only once every local peer has stopped reading it.
+        if (isZeroCopy(step.header()) && a.toTick == ~0u && blockIdx.x == 0 && !isSignaller()) {
+            step.awaitLocalPeers(kDrained, links.rounds);
         }
     }
 
@@ -173,7 +178,7 @@ private:
 
     SHUNT_INLINE void announce() const {
         step.forEachServedPeer([&](u32 peer) {
-            step.signals.sendNote(peer, step.note());
+            step.signals.sendHeader(peer, step.header());
             step.signals.sendOffer(peer, step.a.offer);
             step.signals.raise(peer, kReady);
         });
@@ -191,14 +196,14 @@ private:
             const auto tile = span.tileAt(span.first + done);
             const bool lost = done == 0 && !stages.await(stage, round);
             if (E::warpIsIn(tile)) {
-                const u32 index = range.visitAt(tile.first + min(E::row(), tile.rows() - 1));
-                Leg leg = step.a.plan.legs[index * S::kTopK + min(E::k(), S::kTopK - 1)];
-                if (!E::isIn(tile)) leg = {{Route::kNone}, -1, 0.0f};
-                stages.describe(stage, round, E::isIn(tile), step.a.plan.visits[index], leg);
+                const u32 index = range.recordAt(tile.first + min(E::row(), tile.rows() - 1));
+                TopKRecord entry = step.a.plan.topKRecords[index * S::kTopK + min(E::k(), S::kTopK - 1)];
+                if (!E::isIn(tile)) entry = {{Route::kNone}, -1, 0.0f};
+                stages.describe(stage, round, E::isIn(tile), step.a.plan.records[index], entry);
             }
             if (threadIdx.x == 0) links.parked = {turn, tile.end == span.end ? 0 : done + S::kTileRows};
             if (anyWorker(lost)) return false;
-            stages.move(stage, tile, links, step.a.cargo);
+            stages.move(stage, tile, links, step.a.tensors);
             turn = uniform(links.parked.turn);
             done = uniform(links.parked.done);
             if (done == 0) return true;

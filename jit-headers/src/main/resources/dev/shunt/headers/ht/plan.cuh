@@ -1,23 +1,24 @@
-// The second half of `route`: from every source's manifest, a rank works out its node's received rows, and files what
+// The second half of `route`: from every source's metadata, a rank works out its node's received rows, and records what
 // it will have to do with each token. The ranks of a node all find the same slots, so none needs to tell another.
 #pragma once
 
-#include "ht/manifest.cuh"
+#include "ht/metadata.cuh"
 
 namespace shunt::ht {
 
-// Sums over the sources, which planning leaves in the rank's staging for filing.
+// Sums over the sources, which planning leaves in the rank's staging for writing the records.
 struct Totals {
     const Step& step;
 
-    // The rows that lower sources send to a bucket of a neighbour. Past the last source: where the bucket starts.
-    SHUNT_INLINE u32& base(u32 source, u32 seat, u32 column) const {
+    // The rows that lower sources send to a bucket of a local peer. Past the last source: where the bucket starts.
+    SHUNT_INLINE u32& base(u32 source, u32 localRank, u32 column) const {
         const Arguments& a = step.a;
-        return step.staged<u32>(step.rank(),
-                                a.staging.basesOffset)[(source * a.rails.seats + seat) * a.rankBuckets + column];
+        return step.staged<u32>(
+            step.rank(),
+            a.staging.basesOffset)[(source * a.forwarding.localRanks + localRank) * a.rankBuckets + column];
     }
 
-    // Where a source's visits start, among those of their kind in a chunk.
+    // Where a source's token records start, among those of their kind in a chunk.
     SHUNT_INLINE u32& place(u32 source, u32 chunk) const {
         return step.staged<u32>(step.rank(), step.a.staging.placesOffset)[source * step.a.chunks + chunk];
     }
@@ -28,23 +29,23 @@ struct Planner {
     const Step& step;
     BlockSum& sums;
 
-    // Each neighbour is a job for one block, and so are the visits.
+    // Each local peer is a job for one block, and so are the token records.
     SHUNT_INLINE void run() const {
 #pragma unroll 1
-        for (u32 job = blockIdx.x; job <= step.a.rails.seats; job += gridDim.x) {
-            if (job < step.a.rails.seats) {
+        for (u32 job = blockIdx.x; job <= step.a.forwarding.localRanks; job += gridDim.x) {
+            if (job < step.a.forwarding.localRanks) {
                 placeRows(job);
             } else {
-                placeVisits();
+                placeRecords();
             }
         }
     }
 
 private:
-    SHUNT_INLINE void placeRows(u32 seat) const {
+    SHUNT_INLINE void placeRows(u32 localRank) const {
         const Arguments& a = step.a;
         const Totals totals = {step};
-        const u32 neighbour = a.rails.neighbours[seat];
+        const u32 localPeer = a.forwarding.localPeers[localRank];
         u32 paddedRows = 0, tokens = 0;
 #pragma unroll 1
         for (u32 first = 0; first < a.rankBuckets; first += kWorkers) {
@@ -52,23 +53,23 @@ private:
             u32 count = 0;
 #pragma unroll 4
             for (u32 source = 0; column < a.rankBuckets && source < step.ranks(); ++source) {
-                const u32 sent = manifestOf(step, source).total(rankBucket(step, neighbour) + column);
-                totals.base(source, seat, column) = count;
+                const u32 sent = metadataOf(step, source).total(rankBucket(step, localPeer) + column);
+                totals.base(source, localRank, column) = count;
                 count += sent;
             }
             if (column == 0) tokens = count;
             const u32 padded = column == 0 ? 0 : (count + a.alignment - 1) & (0u - a.alignment);
             const u32 offset = sums.before(padded, paddedRows);
-            if (column < a.rankBuckets) totals.base(step.ranks(), seat, column) = offset;
-            if (neighbour == step.rank() && column - 1 < a.localExperts) writeCounts(column - 1, count, padded, offset);
+            if (column < a.rankBuckets) totals.base(step.ranks(), localRank, column) = offset;
+            if (localPeer == step.rank() && column - 1 < a.localExperts) writeCounts(column - 1, count, padded, offset);
         }
-        if (neighbour != step.rank() || threadIdx.x != 0) return;
+        if (localPeer != step.rank() || threadIdx.x != 0) return;
         const u32 total = S::kExpertMajor ? paddedRows : tokens;
         a.plan.summary->total = total;
         if (total > a.capacity && a.failsOnOverflow) step.reportInput(kOverflow, 0, total, a.capacity);
     }
 
-    // Counts are of the rows that fit. Flat rows that do not are taken off as they are filed.
+    // Counts are of the rows that fit. Flat rows that do not are taken off as they are written.
     SHUNT_INLINE void writeCounts(u32 expert, u32 count, u32 padded, u32 offset) const {
         const Plan& plan = step.a.plan;
         const u32 start = min(offset, step.a.capacity);
@@ -78,22 +79,22 @@ private:
         plan.offsets[expert] = start;
     }
 
-    SHUNT_INLINE void placeVisits() const {
+    SHUNT_INLINE void placeRecords() const {
         const Arguments& a = step.a;
-        u32 visits = 0;
+        u32 records = 0;
 #pragma unroll 1
         for (u32 kind = kCarried; kind <= kArriving; ++kind) {
 #pragma unroll 1
             for (u32 first = 0; first <= a.chunks; first += kWorkers) {
                 const u32 chunk = first + threadIdx.x;
                 const u32 count = chunk >= a.chunks ? 0 : kind == kCarried ? placeCarried(chunk) : placeArriving(chunk);
-                const u32 start = sums.before(count, visits);
+                const u32 start = sums.before(count, records);
                 if (chunk <= a.chunks) a.plan.starts[kind * (a.chunks + 1) + chunk] = start;
             }
         }
         if (warpIndex() != 0) return;
         u32 most = 1;
-        Step::forEachLane(step.ranks(), [&](u32 source) { most = max(most, manifestOf(step, source).batch()); });
+        Step::forEachLane(step.ranks(), [&](u32 source) { most = max(most, metadataOf(step, source).batch()); });
         most = __reduce_max_sync(kWholeWarp, most);
         if (laneIndex() != 0) return;
         a.plan.summary->rounds = ceilDiv(most, a.chunkTokens);
@@ -104,16 +105,16 @@ private:
         const Arguments& a = step.a;
         u32 count = min(a.chunkTokens, a.batch - min(a.batch, chunk * a.chunkTokens));
 #pragma unroll 1
-        for (u32 stream = 1; S::kAnyFar && stream < a.rails.streams; ++stream) {
-            const u32 rows = manifestAt(step, step.rank(), stream).countIn(nodeBucket(step, a.rails.node), chunk);
-            Totals{step}.place(a.rails.sources[stream], chunk) = count;
-            a.plan.imported[chunk * a.rails.streams + stream] = rows;
+        for (u32 channel = 1; S::kMultiNode && channel < a.forwarding.channels; ++channel) {
+            const u32 rows = metadataAt(step, step.rank(), channel).countIn(nodeBucket(step, a.forwarding.node), chunk);
+            Totals{step}.place(a.forwarding.sources[channel], chunk) = count;
+            a.plan.imported[chunk * a.forwarding.channels + channel] = rows;
             count += rows;
         }
 #pragma unroll 1
-        for (u32 node = 0; S::kAnyFar && node < a.rails.nodes; ++node) {
-            a.plan.exported[chunk * a.rails.nodes + node] =
-                manifestAt(step, step.rank(), 0).countIn(nodeBucket(step, node), chunk);
+        for (u32 node = 0; S::kMultiNode && node < a.forwarding.nodes; ++node) {
+            a.plan.exported[chunk * a.forwarding.nodes + node] =
+                metadataAt(step, step.rank(), 0).countIn(nodeBucket(step, node), chunk);
         }
         return count;
     }
@@ -122,8 +123,8 @@ private:
         u32 count = 0;
 #pragma unroll 4
         for (u32 source = 0; source < step.ranks(); ++source) {
-            if (step.peer(source).agent == step.rank()) continue;
-            const u32 rows = manifestOf(step, source).countIn(rankBucket(step, step.rank()), chunk);
+            if (step.peer(source).forwarder == step.rank()) continue;
+            const u32 rows = metadataOf(step, source).countIn(rankBucket(step, step.rank()), chunk);
             Totals{step}.place(source, chunk) = count;
             count += rows;
         }
@@ -131,9 +132,9 @@ private:
     }
 };
 
-// Turns claims into visits and legs. A warp takes as many tokens as it has lanes for.
+// Turns routing entries into token records and top-k records. A warp takes as many tokens as it has lanes for.
 template <typename S>
-struct Filer {
+struct RecordWriter {
     using E = Entry<S>;
     static constexpr u32 kWarpTokens = kWarpSize / S::kLanesPerRow;
     const Step& step;
@@ -147,21 +148,21 @@ struct Filer {
         for (u32 source = 0; source < step.ranks(); ++source, turn -= turns) {
             if (turn >= turns) continue;
             const Peer from = step.peer(source);
-            const Manifest manifest = manifestAt(step, from.agent, from.stream);
-            const u32 batch = manifest.batch();
-            Claim next = claimOf(manifest, tokenOf(turn));
+            const Metadata metadata = metadataAt(step, from.forwarder, from.channel);
+            const u32 batch = metadata.batch();
+            RoutingEntry next = routingEntryOf(metadata, tokenOf(turn));
 #pragma unroll 1
             for (; turn < turns; turn += warps) {
-                const Claim claim = next;
-                if (turn + warps < turns) next = claimOf(manifest, tokenOf(turn + warps));
-                file(source, from, manifest, tokenOf(turn), tokenOf(turn) < batch && E::k() < S::kTopK, claim);
+                const RoutingEntry routingEntry = next;
+                if (turn + warps < turns) next = routingEntryOf(metadata, tokenOf(turn + warps));
+                write(source, from, metadata, tokenOf(turn), tokenOf(turn) < batch && E::k() < S::kTopK, routingEntry);
                 __syncwarp();
             }
         }
     }
 
     // After a failure the counts are zero, so that the caller's kernels have nothing to do.
-    SHUNT_INLINE void fileNothing() const {
+    SHUNT_INLINE void writeNothing() const {
         const Plan& plan = step.a.plan;
         if (threadIdx.x == 0) plan.summary->total = 0;
         Step::forEachOfGrid(step.a.localExperts, [&](u64 expert) {
@@ -174,50 +175,51 @@ private:
         return turn * kWarpTokens + laneIndex() / S::kLanesPerRow;
     }
 
-    SHUNT_INLINE Claim claimOf(const Manifest& manifest, u32 token) const {
-        return manifest.claims()[min(token, step.a.maxTokens - 1) * S::kTopK + min(E::k(), S::kTopK - 1)];
+    SHUNT_INLINE RoutingEntry routingEntryOf(const Metadata& metadata, u32 token) const {
+        return metadata.routingEntries()[min(token, step.a.maxTokens - 1) * S::kTopK + min(E::k(), S::kTopK - 1)];
     }
 
-    SHUNT_INLINE void file(u32 source, const Peer& from, const Manifest& manifest, u32 token, bool present,
-                           Claim claim) const {
+    SHUNT_INLINE void write(u32 source, const Peer& from, const Metadata& metadata, u32 token, bool present,
+                            RoutingEntry routingEntry) const {
         const Arguments& a = step.a;
         const u32 chunk = token / a.chunkTokens;
-        if (!present) claim.route = {Route::kNone};
-        const Route route = claim.route;
+        if (!present) routingEntry.route = {Route::kNone};
+        const Route route = routingEntry.route;
 
         const Peer to = step.peer(route.exists() ? route.rank() : step.rank());
-        const bool inNode = route.exists() && (!S::kAnyFar || to.node == a.rails.node);
-        const bool carried = from.agent == step.rank();
+        const bool inNode = route.exists() && (!S::kMultiNode || to.node == a.forwarding.node);
+        const bool carried = from.forwarder == step.rank();
         const bool own = source == step.rank();
         const bool mine = carried ? inNode : route.rank() == step.rank();
         const u32 wanted = E::where(mine);
-        const u32 position = E::from(__ffs(wanted) - 1, u32(carried ? claim.inNode : claim.inRank));
-        const u32 share = S::kAnyFar ? shareInNode(route, inNode) : route.share();
+        const u32 position = E::from(__ffs(wanted) - 1, u32(carried ? routingEntry.inNode : routingEntry.inRank));
+        const u32 partial = S::kMultiNode ? partialInNode(route, inNode) : route.partial();
         if (!present || (wanted == 0 && !own)) return;
 
-        const u32 visit = step.start(carried ? kCarried : kArriving, chunk) +
-                          (own ? token - chunk * a.chunkTokens : Totals{step}.place(source, chunk) + position);
-        const int slot = mine ? slotOf(manifest, claim, source, to.seat, chunk) : -1;
-        a.plan.legs[visit * S::kTopK + E::k()] = {route.withShare(share), slot, claim.weight};
-        if (E::k() == 0) a.plan.visits[visit] = {token, u16(from.stream), u16(carried ? position : from.agent)};
-        if (own) a.plan.origins[token * S::kTopK + E::k()] = {claim.inNode, claim.first};
+        const u32 record = step.start(carried ? kCarried : kArriving, chunk) +
+                           (own ? token - chunk * a.chunkTokens : Totals{step}.place(source, chunk) + position);
+        const int slot = mine ? slotOf(metadata, routingEntry, source, to.localRank, chunk) : -1;
+        a.plan.topKRecords[record * S::kTopK + E::k()] = {route.withPartial(partial), slot, routingEntry.weight};
+        if (E::k() == 0) a.plan.records[record] = {token, u16(from.channel), u16(carried ? position : from.forwarder)};
+        if (own) a.plan.origins[token * S::kTopK + E::k()] = {routingEntry.inNode, routingEntry.first};
         if (!S::kExpertMajor && slot < 0 && route.rank() == step.rank()) {
             atomicSub(&a.plan.counts[route.localExpert()], 1);
         }
     }
 
-    static SHUNT_INLINE u32 shareInNode(Route route, bool inNode) {
+    static SHUNT_INLINE u32 partialInNode(Route route, bool inNode) {
         u32 sameRank, lowerRank;
         E::compare(route.rank(), sameRank, lowerRank);
         return __popc(E::where(inNode && route.leads()) & lowerRank);
     }
 
-    SHUNT_INLINE int slotOf(const Manifest& manifest, const Claim& claim, u32 source, u32 seat, u32 chunk) const {
+    SHUNT_INLINE int slotOf(const Metadata& metadata, const RoutingEntry& routingEntry, u32 source, u32 localRank,
+                            u32 chunk) const {
         const Totals totals = {step};
-        const u32 column = S::kExpertMajor ? 1 + claim.route.localExpert() : 0;
-        const u32 slot = totals.base(step.ranks(), seat, column) + totals.base(source, seat, column) +
-                         manifest.before(rankBucket(step, claim.route.rank()) + column)[chunk] +
-                         (S::kExpertMajor ? claim.inExpert : claim.inRank);
+        const u32 column = S::kExpertMajor ? 1 + routingEntry.route.localExpert() : 0;
+        const u32 slot = totals.base(step.ranks(), localRank, column) + totals.base(source, localRank, column) +
+                         metadata.before(rankBucket(step, routingEntry.route.rank()) + column)[chunk] +
+                         (S::kExpertMajor ? routingEntry.inExpert : routingEntry.inRank);
         return slot < step.a.capacity ? int(slot) : -1;
     }
 };

@@ -5,70 +5,72 @@
 
 namespace shunt::ht {
 
-// Only a job with far peers exports and relays.
-enum RouteStage : u32 { kCountTokens, kSumChunks, kExportManifest, kRelayManifests, kPlanRows, kFileVisits };
+// Only a job with internode peers exports and relays.
+enum RouteStage : u32 { kCountTokens, kSumChunks, kExportMetadata, kRelayMetadata, kPlanRows, kWriteRecords };
 
 template <typename S>
-SHUNT_INLINE bool workOnRoute(const Step& step, Tally& tally, BlockSum& sums) {
-    const Rails& rails = step.a.rails;
+SHUNT_INLINE bool workOnRoute(const Step& step, Histogram& histogram, BlockSum& sums) {
+    const ForwardingTable& forwarding = step.a.forwarding;
     const u32 stage = step.a.fromTick;
-    if (stage == (S::kAnyFar ? kRelayManifests : kPlanRows)) {
+    if (stage == (S::kMultiNode ? kRelayMetadata : kPlanRows)) {
         if (!step.meetPeers([](u32, u64) {})) return false;
     }
     if (stage == kCountTokens) {
-        Counter<S>{step, tally}.run();
+        Counter<S>{step, histogram}.run();
     } else if (stage == kSumChunks) {
         sumChunks(step);
-    } else if (S::kAnyFar && stage == kExportManifest) {
-        manifestAt(step, step.rank(), 0).copyTo(step.outBox(0), S::kTopK);
-    } else if (S::kAnyFar && stage == kRelayManifests) {
-        if (anyWorker(!step.awaitEach(rails.sources + 1, rails.streams - 1, kFilled, 1))) return false;
+    } else if (S::kMultiNode && stage == kExportMetadata) {
+        metadataAt(step, step.rank(), 0).copyTo(step.netSendBuffer(0), S::kTopK);
+    } else if (S::kMultiNode && stage == kRelayMetadata) {
+        if (anyWorker(!step.awaitEach(forwarding.sources + 1, forwarding.channels - 1, kFilled, 1))) return false;
 #pragma unroll 1
-        for (u32 stream = 1; stream < rails.streams; ++stream) {
-            Manifest{step.a, step.inBox(stream)}.copyTo(manifestAt(step, step.rank(), stream).base, S::kTopK);
+        for (u32 channel = 1; channel < forwarding.channels; ++channel) {
+            Metadata{step.a, step.netReceiveBuffer(channel)}.copyTo(metadataAt(step, step.rank(), channel).base,
+                                                                    S::kTopK);
         }
     } else if (stage == kPlanRows) {
-        if (S::kAnyFar && anyWorker(!step.awaitNeighbours(kFilled, 1))) return false;
+        if (S::kMultiNode && anyWorker(!step.awaitLocalPeers(kFilled, 1))) return false;
         Planner<S>{step, sums}.run();
     } else {
-        Filer<S>{step}.run();
+        RecordWriter<S>{step}.run();
     }
     return true;
 }
 
 template <typename S>
 SHUNT_INLINE void signalRoute(const Step& step) {
-    const Rails& rails = step.a.rails;
+    const ForwardingTable& forwarding = step.a.forwarding;
     const u32 stage = step.a.fromTick;
     if (stage == kSumChunks) {
         step.signals.finishSending(kReady);
-    } else if (S::kAnyFar && stage == kExportManifest && step.signals.arrive(kFilled)) {
-        const u64 bytes = manifestAt(step, step.rank(), 0).bytes(S::kTopK);
-        Step::forEachLane(rails.nodes, [&](u32 node) {
-            if (node == rails.node) return;
-            step.put(rails.forwarders[node], 0, rails.streamsThere[node], 0, bytes);
-            step.signals.raiseRounds(rails.forwarders[node], kFilled, 1);
+    } else if (S::kMultiNode && stage == kExportMetadata && step.signals.arrive(kFilled)) {
+        const u64 bytes = metadataAt(step, step.rank(), 0).bytes(S::kTopK);
+        Step::forEachLane(forwarding.nodes, [&](u32 node) {
+            if (node == forwarding.node) return;
+            step.put(forwarding.forwarders[node], 0, forwarding.channelsThere[node], 0, bytes);
+            step.signals.raiseRounds(forwarding.forwarders[node], kFilled, 1);
         });
-    } else if (S::kAnyFar && stage == kRelayManifests && step.signals.arrive(kFilled)) {
-        step.tellNeighbours(kFilled, 1);
+    } else if (S::kMultiNode && stage == kRelayMetadata && step.signals.arrive(kFilled)) {
+        step.tellLocalPeers(kFilled, 1);
     }
 }
 
 template <typename S>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm) route(const __grid_constant__ Arguments arguments) {
-    __shared__ Tally shared;
-    Tally& tally = withAddressKept(shared);
+    __shared__ Histogram shared;
+    Histogram& histogram = withAddressKept(shared);
     __shared__ BlockSum sums;
     awaitEarlierKernels();
     prefetchTables(arguments);
-    const Step step(arguments, S::kAnyFar);
+    const Step step(arguments, S::kMultiNode);
 
     if (step.failed) {
-        if (arguments.fromTick == kFileVisits && !isSignaller()) Filer<S>{step}.fileNothing();
+        if (arguments.fromTick == kWriteRecords && !isSignaller()) RecordWriter<S>{step}.writeNothing();
         return;
     }
-    if (isSignaller() && arguments.fromTick == kCountTokens) step.sendNotes();
-    if (__syncthreads_and(isSignaller() || workOnRoute<S>(step, tally, sums)) && isSignaller()) signalRoute<S>(step);
+    if (isSignaller() && arguments.fromTick == kCountTokens) step.sendHeaders();
+    if (__syncthreads_and(isSignaller() || workOnRoute<S>(step, histogram, sums)) && isSignaller())
+        signalRoute<S>(step);
 }
 
 } // namespace shunt::ht

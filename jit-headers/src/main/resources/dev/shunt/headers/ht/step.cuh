@@ -2,11 +2,11 @@
 // Arguments.java, ForwardingTable.java, StagingLayout.java and PlanLayout.java describe the memory.
 #pragma once
 
-#include "ep/cargo.cuh"
-#include "ep/labels.cuh"
+#include "ep/histogram.cuh"
+#include "ep/received_topk.cuh"
 #include "ep/route.cuh"
+#include "ep/row_arguments.cuh"
 #include "ep/step.cuh"
-#include "ep/tally.cuh"
 
 namespace shunt::ht {
 
@@ -17,54 +17,54 @@ constexpr u32 kSlots = 4;
 
 struct alignas(16) Peer {
     u32 node;
-    u32 seat;   // its index in that node
-    u32 agent;  // the rank of this node that carries its tokens: itself, or its forwarder
-    u32 stream; // its index among that agent's sources
+    u32 localRank; // its index in that node
+    u32 forwarder; // the rank of this node that carries its tokens: itself, or its forwarder
+    u32 channel;   // its index among that forwarder's sources
 };
 
 // This rank's place among the nodes. It is its own first source, and its own forwarder on its own node.
-struct Rails {
+struct ForwardingTable {
     const Peer* peers;
-    const u32* neighbours;   // by seat
-    const u32* forwarders;   // by node
-    const u32* streamsThere; // this rank's stream at each forwarder
-    const u32* sources;      // by stream
+    const u32* localPeers;    // by local rank
+    const u32* forwarders;    // by node
+    const u32* channelsThere; // this rank's channel at each forwarder
+    const u32* sources;       // by channel
     u32 node;
     u32 nodes;
-    u32 seats;
-    u32 streams;
+    u32 localRanks;
+    u32 channels;
 };
 
 struct Staging {
-    u64 manifestBytes;
-    u64 claimsOffset; // in a manifest
+    u64 metadataBytes;
+    u64 routingEntriesOffset; // in metadata
     u64 basesOffset;
     u64 placesOffset;
     u64 nodeSumsOffset;
-    u64 columnBytes; // from one share's or mirror's rows to the next one's
-    u32 mirrored;
-    u32 streamLimit; // the most streams on any rank
+    u64 columnBytes; // from one writer's rows to the next one's
+    u32 hasReceiveBuffers;
+    u32 channelLimit; // the most channels on any rank
 };
 
-// Memory that the network can reach: a box to receive in and one to send from, for each stream or node.
-struct Boxes {
+// Memory that the network can reach: a buffer to receive in and one to send from, for each channel or node.
+struct NetworkBuffers {
     u8* base;
     u64 halfBytes;
-    u64 boxBytes;
+    u64 netBufferBytes;
     u32 count;
     u32 region;
 };
 
 // A token that this rank has work for.
-struct alignas(8) Visit {
+struct alignas(8) TokenRecord {
     u32 token;
-    u16 stream;
-    u16 via; // if it is carried, its position in the source's packed chunk; if it arrives, the agent
+    u16 channel;
+    u16 via; // if it is carried, its position in the source's packed chunk; if it arrives, the forwarder
 };
 
 // One of its top-k entries.
-struct Leg {
-    Route route; // whose share counts only the ranks of this node
+struct TopKRecord {
+    Route route; // whose `partial` counts only the ranks of this node
     int slot;    // the received row that it becomes; -1 unless it has one on this node
     float weight;
 };
@@ -81,10 +81,11 @@ struct Summary {
     u32 rounds;
 };
 
-// Visits are of two kinds: tokens that this rank carries for its node, and those that arrive from other agents.
+// Token records are of two kinds: tokens that this rank carries for its node, and those that arrive from other
+// forwarders.
 enum Kind : u32 { kCarried, kArriving };
 
-// What a handle keeps from `route`. Visits are in order of kind and then chunk, a chunk's own tokens first.
+// What a handle keeps from `route`. Token records are in order of kind and then chunk, a chunk's own tokens first.
 struct Plan {
     Summary* summary;
     int* counts;
@@ -92,18 +93,18 @@ struct Plan {
     int* offsets;
     u32* starts;   // [kind][chunks + 1]
     u32* exported; // [chunk][node]
-    u32* imported; // [chunk][stream]
+    u32* imported; // [chunk][channel]
     u32* tickets;  // [stage][round]: how many blocks have finished
     Origin* origins;
-    Visit* visits;
-    Leg* legs;
+    TokenRecord* records;
+    TopKRecord* topKRecords;
 };
 
 struct Arguments {
-    Frame frame;
-    Rails rails;
+    CommonArguments common;
+    ForwardingTable forwarding;
     Staging staging;
-    Boxes boxes;
+    NetworkBuffers netBuffers;
     Plan plan;
     Placement placement;
     Buckets buckets; // each rank's, followed by its experts'; then each node's
@@ -119,9 +120,9 @@ struct Arguments {
     u32 paced; // whether to keep to rounds even if no row is staged
 
     TopK topK;
-    Labels labels; // with null weights if there are none to write
-    Cargo cargo;
-    u64 offer; // the place of an output that peers may write, or of scales that are lent
+    ReceivedTopK receivedTopK; // with null weights if there are none to write
+    RowArguments tensors;
+    u64 offer; // the window offset of an output that peers may write, or of scales that are zero-copy
     u32 batch;
     u32 rows; // of the tensor on the experts' side
     u32 weighted;
@@ -135,43 +136,47 @@ SHUNT_INLINE void prefetchTables(const Arguments& a) {
     const u32 warp = threadIdx.x / kWarpSize;
     if (warp == 0) prefetchStart(a.plan.summary, sizeof(Summary));
     if (warp == 1) prefetchStart(a.plan.starts, 2 * (a.chunks + 1) * sizeof(u32));
-    if (warp == 2) prefetchStart(a.rails.peers, a.frame.signals.ranks * sizeof(Peer));
-    if (warp == 3) prefetchStart(a.rails.neighbours, a.rails.seats * sizeof(u32));
+    if (warp == 2) prefetchStart(a.forwarding.peers, a.common.signals.ranks * sizeof(Peer));
+    if (warp == 3) prefetchStart(a.forwarding.localPeers, a.forwarding.localRanks * sizeof(u32));
     if (warp == 4) prefetchStart(a.placement.table, a.placement.experts * sizeof(u32));
 }
 
-// The same for the first visits, which the rows of earlier kernels have pushed out of L2.
+// The same for the first token records, which the rows of earlier kernels have pushed out of L2.
 template <typename S>
-SHUNT_INLINE void prefetchVisits(const Arguments& a) {
+SHUNT_INLINE void prefetchRecords(const Arguments& a) {
     const u32 offset = (threadIdx.x * gridDim.x + blockIdx.x) * kLineBytes;
-    if (offset < a.batch * sizeof(Visit)) prefetchToL2(reinterpret_cast<const u8*>(a.plan.visits) + offset);
-    if (offset < a.batch * S::kTopK * sizeof(Leg)) prefetchToL2(reinterpret_cast<const u8*>(a.plan.legs) + offset);
+    if (offset < a.batch * sizeof(TokenRecord)) prefetchToL2(reinterpret_cast<const u8*>(a.plan.records) + offset);
+    if (offset < a.batch * S::kTopK * sizeof(TopKRecord))
+        prefetchToL2(reinterpret_cast<const u8*>(a.plan.topKRecords) + offset);
 }
 
 struct Step : LaneStep<Arguments> {
     using LaneStep::LaneStep;
 
-    SHUNT_INLINE const Peer& peer(u32 rank) const { return a.rails.peers[rank]; }
+    SHUNT_INLINE const Peer& peer(u32 rank) const { return a.forwarding.peers[rank]; }
 
     SHUNT_INLINE u32 start(Kind kind, u32 chunk) const { return a.plan.starts[kind * (a.chunks + 1) + chunk]; }
 
-    // The visit of one of this rank's own tokens.
-    SHUNT_INLINE u32 visitOf(u32 token) const { return start(kCarried, token / a.chunkTokens) + token % a.chunkTokens; }
+    // The token record of one of this rank's own tokens.
+    SHUNT_INLINE u32 recordOf(u32 token) const {
+        return start(kCarried, token / a.chunkTokens) + token % a.chunkTokens;
+    }
 
-    SHUNT_INLINE u8* inBox(u32 index) const { return a.boxes.base + box(index); }
+    SHUNT_INLINE u8* netReceiveBuffer(u32 index) const { return a.netBuffers.base + netBuffer(index); }
 
-    SHUNT_INLINE u8* outBox(u32 index) const { return inBox(a.boxes.count + index); }
+    SHUNT_INLINE u8* netSendBuffer(u32 index) const { return netReceiveBuffer(a.netBuffers.count + index); }
 
-    // Copies part of a box of this rank's to the same part of a far peer's.
-    SHUNT_INLINE void put(u32 peer, u32 fromBox, u32 toBox, u64 offset, u64 bytes) const {
-        signals.put(peer, a.boxes.region, box(toBox) + offset, box(a.boxes.count + fromBox) + offset, bytes);
+    // Copies part of a network buffer of this rank's to the same part of an internode peer's.
+    SHUNT_INLINE void put(u32 peer, u32 fromBuffer, u32 toBuffer, u64 offset, u64 bytes) const {
+        signals.put(peer, a.netBuffers.region, netBuffer(toBuffer) + offset,
+                    netBuffer(a.netBuffers.count + fromBuffer) + offset, bytes);
     }
 
     // For workers: waits until the ranks have each finished a number of rounds. False for a worker whose wait failed.
-    SHUNT_INLINE bool awaitNeighbours(Signal signal, u32 rounds) const {
-        return holdsForAll(a.rails.seats, [&](u32 seat) {
-            const u32 neighbour = a.rails.neighbours[seat];
-            return neighbour == rank() || signals.awaitRounds(neighbour, signal, rounds);
+    SHUNT_INLINE bool awaitLocalPeers(Signal signal, u32 rounds) const {
+        return holdsForAll(a.forwarding.localRanks, [&](u32 localRank) {
+            const u32 localPeer = a.forwarding.localPeers[localRank];
+            return localPeer == rank() || signals.awaitRounds(localPeer, signal, rounds);
         });
     }
 
@@ -180,9 +185,10 @@ struct Step : LaneStep<Arguments> {
     }
 
     // For one warp.
-    SHUNT_INLINE void tellNeighbours(Signal signal, u32 rounds) const {
-        forEachLane(a.rails.seats, [&](u32 seat) {
-            if (a.rails.neighbours[seat] != rank()) signals.raiseRounds(a.rails.neighbours[seat], signal, rounds);
+    SHUNT_INLINE void tellLocalPeers(Signal signal, u32 rounds) const {
+        forEachLane(a.forwarding.localRanks, [&](u32 localRank) {
+            if (a.forwarding.localPeers[localRank] != rank())
+                signals.raiseRounds(a.forwarding.localPeers[localRank], signal, rounds);
         });
     }
 
@@ -208,13 +214,13 @@ struct Step : LaneStep<Arguments> {
         const Summary summary = *a.plan.summary;
         const u32 needed = min(summary.total, a.capacity);
         if (summary.batch == a.batch && needed <= a.rows) return true;
-        if (threadIdx.x == 0) a.frame.watch.fail({kMisfit, a.frame.operation, summary.batch, a.rows, needed});
+        if (threadIdx.x == 0) a.common.guard.fail({kMisfit, a.common.operation, summary.batch, a.rows, needed});
         return false;
     }
 
 private:
-    SHUNT_INLINE u64 box(u32 index) const {
-        return (signals.epoch & 1) * a.boxes.halfBytes + index * a.boxes.boxBytes;
+    SHUNT_INLINE u64 netBuffer(u32 index) const {
+        return (signals.epoch & 1) * a.netBuffers.halfBytes + index * a.netBuffers.netBufferBytes;
     }
 };
 

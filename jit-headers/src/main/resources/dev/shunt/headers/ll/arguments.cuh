@@ -1,11 +1,11 @@
 // What the low-latency kernels are given. Arguments.java, BufferLayout.java and HandleLayout.java draw the memory.
 #pragma once
 
-#include "ep/cargo.cuh"
-#include "ep/labels.cuh"
+#include "ep/histogram.cuh"
+#include "ep/received_topk.cuh"
 #include "ep/route.cuh"
+#include "ep/row_arguments.cuh"
 #include "ep/step.cuh"
-#include "ep/tally.cuh"
 
 namespace shunt::ll {
 
@@ -24,7 +24,7 @@ struct Shape : Base {
 
     // Partial sums that are discarded while still in L2 never reach memory. That needs whole warps on whole lines.
     static constexpr bool kDiscardsPartials =
-        kHasRoom && !Base::kAnyFar && !kMasks && !Base::kCompresses && Base::kRowBytes % (kWarpSize * 16) == 0;
+        kHasRoom && !Base::kMultiNode && !kMasks && !Base::kCompresses && Base::kRowBytes % (kWarpSize * 16) == 0;
     static constexpr Reuse kPartialsReuse = kDiscardsPartials ? Reuse::kOnce : Reuse::kSoon;
 };
 
@@ -110,7 +110,7 @@ struct RankMask {
 
 // Fields are in the order of their use, since each 64 bytes of them costs a miss in the constant cache.
 struct Arguments {
-    Frame frame; // its note is the window offset of the tensor that the mode names
+    CommonArguments common; // its header is the window offset of the tensor that the mode names
     Mode mode;
     u32 batch;
     u32 warpStretches; // in combine: how many stretches of the batch each warp sums; see ll/token_sum.cuh
@@ -130,8 +130,8 @@ struct Arguments {
     u64 stagingPartBytes; // 0 where there is only a send buffer
     Kept kept;
     int* counts;
-    Labels labels;
-    Cargo cargo;
+    ReceivedTopK receivedTopK;
+    RowArguments tensors;
     u64 scalesOffer; // the window offset of scales that peers read
     NetworkBuffers network;
     SignalArguments group; // with masking

@@ -71,7 +71,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) combine(const __grid_c
     if (isSignaller()) {
         Step<S>::prefetchTables(a);
     } else {
-        if (a.frame.signals.ranks > 1) PartialSums<S>::prefetchArrivals(a);
+        if (a.common.signals.ranks > 1) PartialSums<S>::prefetchArrivals(a);
         Totals<S>::prefetchEntries(a);
     }
     const Step<S> step(a,

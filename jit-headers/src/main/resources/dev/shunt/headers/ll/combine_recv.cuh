@@ -68,7 +68,7 @@ private:
         // Find the output that the entry is a row of, or else the partial sum that it is part of.
         const u32 peer = route.rank();
         const bool own = peer == step.rank() && !step.isSplit();
-        const u8* output = own ? a.cargo.input : route.exists() && !marked ? outputs[peer] : nullptr;
+        const u8* output = own ? a.tensors.input : route.exists() && !marked ? outputs[peer] : nullptr;
         bool sound = true;
         if (S::kExpertMajor && output != nullptr && !own) {
             const u64* address = PartialSums<S>::slotWord(step, step.routingFrom(peer), token, E::k());
@@ -79,15 +79,15 @@ private:
         if (output != nullptr) {
             term.row = output + u64(slot) * S::kRowBytes;
         } else if (route.exists()) {
-            term.row = step.isFar(peer) ? step.networkRow(step.routingFrom(peer), slot)
-                                        : step.partialSum(step.rank(), peer, token, route.share(), marked);
+            term.row = step.isInternode(peer) ? step.networkRow(step.routingFrom(peer), slot)
+                                              : step.partialSum(step.rank(), peer, token, route.partial(), marked);
             term.weight = 1.0f;
             term.flags = marked ? Term::kMarked | peer << Term::kRankShift : S::kDiscardsPartials ? Term::kStaged : 0;
         }
         __syncwarp();
         const u32 terms = reduce.describeSum(present, route.exists() ? peer : Route::kNone, output == nullptr, term,
-                                             a.cargo.output + u64(token) * S::kRowBytes, row);
-        return {terms, S::isAligned(output) && S::isAligned(a.cargo.output), sound};
+                                             a.tensors.output + u64(token) * S::kRowBytes, row);
+        return {terms, S::isAligned(output) && S::isAligned(a.tensors.output), sound};
     }
 
     // Each warp takes a run of stretches, and describes their tokens for itself.
@@ -106,7 +106,7 @@ private:
             __syncwarp();
             const Stretches sum(step, reduce.terms + warp * S::kTopK, uniform(found.terms));
             const u32 last = min(min(end - ofToken, Stretches::kPerRow) * Stretches::kStride, S::kRowBytes);
-            const bool sound = found.sound && sum.run(a.cargo.output + u64(token) * S::kRowBytes,
+            const bool sound = found.sound && sum.run(a.tensors.output + u64(token) * S::kRowBytes,
                                                       (stretch - ofToken) * Stretches::kStride, last, aligned);
             if (!allRejoin(sound)) return;
             __syncwarp();

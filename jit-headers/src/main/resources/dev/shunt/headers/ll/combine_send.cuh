@@ -18,7 +18,7 @@ struct PartialSums {
     // Before the step opens, for workers: the records of the first arrivals, which are all that a small batch has.
     static SHUNT_INLINE void prefetchArrivals(const Arguments& a) {
         constexpr u32 kPerSector = kSectorBytes / sizeof(Output);
-        const u32 arrivals = min(a.frame.signals.ranks * a.maxTokens, 128u);
+        const u32 arrivals = min(a.common.signals.ranks * a.maxTokens, 128u);
         const u32 index = threadIdx.x * kPerSector;
         if (index < arrivals) prefetch(a.kept.arrivals + index);
         if (index < arrivals * S::kTopK) prefetch(a.kept.outputs + index);
@@ -65,7 +65,7 @@ private:
     SHUNT_INLINE u8* destinationOf(const Arrival& arrival) const {
         const u32 source = arrival.source;
         if (step.isAbsent(source)) return step.stagedRow(step.rank(), source, arrival.token);
-        if (step.isFar(source)) return step.networkRow(step.routingFor(source), arrival.token);
+        if (step.isInternode(source)) return step.networkRow(step.routingFor(source), arrival.token);
         return step.partialSum(source, step.rank(), arrival.token, arrival.partial % Arrival::kWantsMarked,
                                wantsMarked(arrival));
     }
@@ -83,11 +83,11 @@ private:
                 const Output output = present ? a.kept.outputs[number * S::kTopK + E::k()] : Output{-1, 0.0f};
                 const Arrival arrival = present ? a.kept.arrivals[number] : Arrival{};
                 const u32 counted = E::where(output.slot >= 0);
-                const Term term = {a.cargo.input + i64(output.slot) * S::kRowBytes, output.weight, 0};
+                const Term term = {a.tensors.input + i64(output.slot) * S::kRowBytes, output.weight, 0};
                 reduce.describe(present, counted, E::countEarlier(counted), term, destinationOf(arrival));
             }
             syncWorkers();
-            reduce.run(Rows::kShares, tile, S::isAligned(a.cargo.input));
+            reduce.run(Rows::kPartials, tile, S::isAligned(a.tensors.input));
             syncWorkers();
         }
     }
@@ -109,7 +109,7 @@ private:
             if (step.is(Mode::kZeroCopy) && !uniform(wantsMarked(arrival))) continue;
             const u32 terms = __ballot_sync(kWholeWarp, laneIndex() < S::kTopK && output.slot >= 0);
             const u32 begin = item % kPieces * kPieceBytes;
-            if (!SHUNT_RARELY(!S::isAligned(step.a.cargo.input))) {
+            if (!SHUNT_RARELY(!S::isAligned(step.a.tensors.input))) {
                 pushPiece<16, kVectors, kGroup>(output, terms, arrival, begin);
                 continue;
             }
@@ -136,7 +136,7 @@ private:
 #pragma unroll
             for (u32 term = 0; term < kGroup; ++term, terms &= terms - 1) {
                 const u8* row =
-                    step.a.cargo.input + u64(__shfl_sync(kWholeWarp, own.slot, __ffs(terms) - 1)) * S::kRowBytes;
+                    step.a.tensors.input + u64(__shfl_sync(kWholeWarp, own.slot, __ffs(terms) - 1)) * S::kRowBytes;
                 weights[term] = __shfl_sync(kWholeWarp, own.weight, __ffs(terms) - 1);
 #pragma unroll
                 for (u32 i = 0; i < kVectors; ++i)

@@ -15,7 +15,7 @@ namespace shunt::ll {
 
 template <typename S>
 struct DispatchMemory {
-    Tally tally;
+    Histogram histogram;
     u8* offers[kMaxDirectRanks];
     typename Sources<S>::Shared sources;
     bool sent;
@@ -41,15 +41,15 @@ template <typename S>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm) dispatch(const __grid_constant__ Arguments a) {
     __shared__ DispatchMemory<S> memory;
     auto& shared = withAddressKept(memory);
-    if (threadIdx.x < kWorkers) shared.tally.clear(a.buckets);
+    if (threadIdx.x < kWorkers) shared.histogram.clear(a.buckets);
     __syncthreads();
 
     // Count the tokens, while the signalling warp reads the lane's state.
     awaitEarlierKernels();
-    const Counter<S> counter = {a, shared.tally};
+    const Counter<S> counter = {a, shared.histogram};
     if (isSignaller()) {
         Step<S>::prefetchTables(a);
-    } else if (a.frame.phases & kSend) {
+    } else if (a.common.phases & kSend) {
         Sender<S>::prefetchInputs(a);
         counter.countChunk(0);
     }
@@ -70,7 +70,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) dispatch(const __grid_
     if (!step.completes()) return;
 
     // Receive. After a failure the counts are zero, so that the caller's kernels have nothing to do.
-    const Receiver<S> receiver = {step, {step, shared.tally, shared.sources}};
+    const Receiver<S> receiver = {step, {step, shared.histogram, shared.sources}};
     if (sound && step.isAlone()) return receiver.runAlone();
     if (SHUNT_RARELY(!sound || !passMaskBarrier(step) || !receiver.run())) receiver.countNothing();
 }

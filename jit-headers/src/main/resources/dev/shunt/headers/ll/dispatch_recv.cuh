@@ -39,9 +39,9 @@ struct Receiver {
     // With no peer, the sender delivers every row, and its counts are the output's.
     SHUNT_INLINE void runAlone() const {
         if (!isBookkeeper()) return;
-        const u32 arrivals = sources.tally.total(step.a.buckets, 0);
+        const u32 arrivals = sources.histogram.total(step.a.buckets, 0);
         summarize(arrivals, arrivals, 0, [&](u32 group) {
-            return S::kExpertMajor ? sources.tally.total(step.a.buckets, 1 + group) : arrivals;
+            return S::kExpertMajor ? sources.histogram.total(step.a.buckets, 1 + group) : arrivals;
         });
     }
 
@@ -76,7 +76,7 @@ private:
 #pragma unroll 1
             for (u32 group = first; group < groups(); group += kBookkeepers) a.counts[group] = countOf(group);
 #pragma unroll 1
-            for (u32 source = first; S::kAnyFar && source < step.ranks(); source += kBookkeepers)
+            for (u32 source = first; S::kMultiNode && source < step.ranks(); source += kBookkeepers)
                 a.kept.sourceCounts[source] = sources.sentBy(source);
         }
 
@@ -85,7 +85,7 @@ private:
 #pragma unroll 1
         for (u32 index = blockIdx.x * kBookkeepers + first; index < step.ranks() * sourceEntries;
              index += gridDim.x * kBookkeepers) {
-            if (index % sourceEntries >= countOf(index / sourceEntries) * S::kTopK) a.labels.clear(index);
+            if (index % sourceEntries >= countOf(index / sourceEntries) * S::kTopK) a.receivedTopK.clear(index);
         }
         __syncwarp();
     }
@@ -142,7 +142,7 @@ private:
             }
             const Target target = targetOf(origin, record);
             if (!allRejoin(piece.take(step, origin.source, row))) return false;
-            piece.template store<Reuse::kSoon>(step.a.cargo, target);
+            piece.template store<Reuse::kSoon>(step.a.tensors, target);
         }
         return true;
     }
@@ -205,7 +205,7 @@ private:
         for (u32 index = first; index < end; ++index) {
             P piece(index);
             piece.template load<kRead>(from);
-            piece.template store<Reuse::kNone>(step.a.cargo, target);
+            piece.template store<Reuse::kNone>(step.a.tensors, target);
         }
     }
 
@@ -215,16 +215,16 @@ private:
 
     SHUNT_INLINE Target targetOf(const Origin& origin, const TokenRecord& record) const {
         const bool isRow = S::kExpertMajor ? laneIndex() < S::kTopK && record.isRouted<S>() : laneIndex() == 0;
-        return isRow ? Target::ofSlot<S>(step.a.cargo, slotFor(origin, record)) : Target{};
+        return isRow ? Target::ofSlot<S>(step.a.tensors, slotFor(origin, record)) : Target{};
     }
 
     SHUNT_INLINE Source<S> locate(const Origin& origin, Mode mode, const TokenRecord& record) const {
         const auto [source, position] = origin;
-        if (source == step.rank() && step.readsOwnInput()) return Source<S>::ofToken(step.a.cargo, record.token());
-        if (step.isFar(source)) return Source<S>::onWire(step.networkRow(step.routingFrom(source), position));
+        if (source == step.rank() && step.readsOwnInput()) return Source<S>::ofToken(step.a.tensors, record.token());
+        if (step.isInternode(source)) return Source<S>::onWire(step.networkRow(step.routingFrom(source), position));
         if (step.says(mode, Mode::kZeroCopy)) {
-            return Source<S>::lentBy(step, source, step.resolve(source, step.peekHeader(source).windowOffset()),
-                                     record.token());
+            return Source<S>::ofPeerInput(step, source, step.resolve(source, step.peekHeader(source).windowOffset()),
+                                          record.token());
         }
         if (mode.has(Mode::kPulled)) return Source<S>::onWire(step.stagedRow(source, source, record.token()));
         auto row = Source<S>::onWire(step.stagedRow(step.rank(), source, position));

@@ -12,7 +12,7 @@ namespace shunt::ll {
 template <typename S>
 struct Counter {
     const Arguments& a;
-    Tally& tally;
+    Histogram& histogram;
 
     // Whether the handle's kept routes stand in for the caller's ids.
     SHUNT_INLINE bool isRouted() const { return a.topK.ids == nullptr; }
@@ -29,7 +29,7 @@ struct Counter {
 
     SHUNT_INLINE u32 bucketOf(Route route) const { return bucketOf(route.rank()) + 1 + route.localExpert(); }
 
-    // For workers: the tokens from `first` that the tally has room for.
+    // For workers: the tokens from `first` that the histogram has room for.
     SHUNT_INLINE void countChunk(u32 first) const {
         constexpr u32 kInFlight = 3;
         const u32 entries = min(a.batch - first, a.buckets.chunkTokens()) * S::kTopK;
@@ -52,11 +52,11 @@ struct Counter {
         const Route any = {route.exists() ? route.word : 0};
         if constexpr (S::kExpertMajor) {
             u32 numbers[2];
-            tally.number(a.buckets, {bucketOf(any.rank()), bucketOf(any)}, token, numbers);
+            histogram.number(a.buckets, {bucketOf(any.rank()), bucketOf(any)}, token, numbers);
             position = numbers[0], index = numbers[1];
         } else {
             u32 numbers[1];
-            tally.number(a.buckets, {any.rank()}, token, numbers);
+            histogram.number(a.buckets, {any.rank()}, token, numbers);
             position = numbers[0], index = 0;
         }
     }
@@ -64,10 +64,10 @@ struct Counter {
 private:
     // Neighbouring entries are in neighbouring lanes. Atomics on one word take turns, so repeats are left out.
     SHUNT_INLINE void count(Route route, u32 token) const {
-        const u32 visit = route.rank() << 16 | token;
-        const bool repeats = __shfl_up_sync(kWholeWarp, visit, 1) == visit && laneIndex() != 0;
-        if (route.exists() && !repeats) tally.mark(a.buckets, bucketOf(route.rank()), token);
-        if (S::kExpertMajor && route.exists()) tally.mark(a.buckets, bucketOf(route), token);
+        const u32 delivery = route.rank() << 16 | token;
+        const bool repeats = __shfl_up_sync(kWholeWarp, delivery, 1) == delivery && laneIndex() != 0;
+        if (route.exists() && !repeats) histogram.mark(a.buckets, bucketOf(route.rank()), token);
+        if (S::kExpertMajor && route.exists()) histogram.mark(a.buckets, bucketOf(route), token);
     }
 };
 
@@ -104,7 +104,7 @@ struct Sender {
 
             // Count the next chunk.
             syncWorkers();
-            counter.tally.advance(a.buckets);
+            counter.histogram.advance(a.buckets);
             syncWorkers();
             counter.countChunk(first + tokens);
             syncWorkers();
@@ -116,7 +116,7 @@ private:
         constexpr u32 kBytes = InputPiece<S>::kPieceBytes * (S::kInputBytes / S::kRowBytes);
         const u32 offset = item % InputPiece<S>::kPerRow * kBytes + laneIndex() * kLineBytes;
         if (laneIndex() * kLineBytes < kBytes && offset < S::kInputBytes)
-            prefetchToL2(a.cargo.input + u64(item / InputPiece<S>::kPerRow) * S::kInputBytes + offset);
+            prefetchToL2(a.tensors.input + u64(item / InputPiece<S>::kPerRow) * S::kInputBytes + offset);
     }
 
     // A peer's header says that its output is ready, and where. A workspace is at this rank's own offset, and a
@@ -125,9 +125,9 @@ private:
         return step.is(Mode::kDirect) && step.ranks() > 1 && (S::kExpertMajor || !step.is(Mode::kWorkspace));
     }
 
-    // For each bucket, what the lower sources have counted. It lies after the tally.
+    // For each bucket, what the lower sources have counted. It lies after the histogram.
     SHUNT_INLINE u32* lowerCounts() const {
-        return counter.tally.words + (1 + step.a.buckets.chunkWords) * step.a.buckets.count;
+        return counter.histogram.words + (1 + step.a.buckets.chunkWords) * step.a.buckets.count;
     }
 
     // By the middle warps, which are the least likely to have other work.
@@ -139,7 +139,7 @@ private:
         for (u32 index = (threadIdx.x + kWorkers - 4 * kWarpSize) % kWorkers; index < words; index += kWorkers) {
 #pragma unroll 1
             for (u32 peer = blockIdx.x; peer < step.ranks(); peer += gridDim.x) {
-                const u32 count = counter.tally.total(a.buckets, (shares ? 0 : counter.bucketOf(peer)) + index);
+                const u32 count = counter.histogram.total(a.buckets, (shares ? 0 : counter.bucketOf(peer)) + index);
                 if (!step.isAbsent(peer))
                     storeRelaxed(step.countsIn(step.routingFor(peer)) + index, step.tagged(count));
             }
@@ -235,11 +235,11 @@ private:
         // Tell its rank, or else do here what that rank would.
         const Route route = step.unlessAbsent(resolved);
         const u32 slot = slotFor(route, position, index);
-        TokenRecord record = {route.share() << kIndexBits | token, sameRank, route.localExpert() << kIndexBits | index,
-                              weight};
+        TokenRecord record = {route.partial() << kIndexBits | token, sameRank,
+                              route.localExpert() << kIndexBits | index, weight};
         if (route.exists() && !stays(route)) record.send(step, route.rank(), position);
-        if (stays(route) || (route.exists() && (!S::kExpertMajor || step.isFar(route.rank())))) {
-            a.kept.slots[entry] = step.isFar(route.rank()) ? position : slot;
+        if (stays(route) || (route.exists() && (!S::kExpertMajor || step.isInternode(route.rank())))) {
+            a.kept.slots[entry] = step.isInternode(route.rank()) ? position : slot;
         }
         __syncwarp();
         record.entries = E::where(stays(route));
@@ -263,10 +263,11 @@ private:
             const u32 token = first + item / kPieces;
             const i64 id = counter.routing().idAt(token * S::kTopK + min(laneIndex(), S::kTopK - 1));
             InputPiece<S> piece(item % kPieces);
-            piece.load(Source<S>::ofToken(a.cargo, token));
+            piece.load(Source<S>::ofToken(a.tensors, token));
             if (item + gridWarps() < tokens * kPieces) prefetchPiece(a, first * kPieces + item + gridWarps());
             const Route route = step.unlessAbsent(counter.locate(laneIndex() < S::kTopK ? id : -1));
-            piece.template store<Reuse::kSoon>(a.cargo, targetOf(route, token, item / kPieces), step.is(Mode::kMarked));
+            piece.template store<Reuse::kSoon>(a.tensors, targetOf(route, token, item / kPieces),
+                                               step.is(Mode::kMarked));
         }
     }
 
@@ -277,28 +278,28 @@ private:
         u32 position, index;
         counter.number(route, inChunk, position, index);
         if (S::kExpertMajor && step.isAlone())
-            return route.exists() ? Target::ofSlot<S>(a.cargo, slotFor(route, 0, index)) : Target{};
+            return route.exists() ? Target::ofSlot<S>(a.tensors, slotFor(route, 0, index)) : Target{};
         const u32 peer = route.rank();
         const bool unsent = stays(route) || (peer == step.rank() && step.readsOwnInput());
-        const bool pulled = step.is(Mode::kPulled) && route.exists() && !unsent && !step.isFar(peer);
+        const bool pulled = step.is(Mode::kPulled) && route.exists() && !unsent && !step.isInternode(peer);
         const bool leads = __ffs(__match_any_sync(kWholeWarp, pulled ? kMaxRanks : peer)) == laneIndex() + 1;
         if (!route.exists()) return {};
         const bool isRow = S::kExpertMajor || leads;
-        if (stays(route)) return isRow ? Target::ofSlot<S>(a.cargo, slotFor(route, position, index)) : Target{};
+        if (stays(route)) return isRow ? Target::ofSlot<S>(a.tensors, slotFor(route, position, index)) : Target{};
 
         Target target = {};
         if (leads && !unsent && !step.is(Mode::kZeroCopy))
             target = Target::onWire<S>(wireRow(peer, pulled, token, position));
         if (step.is(Mode::kDirect)) {
             // A peer lays out its scales itself, so they are staged all the same.
-            u8* output = needsOffers() ? offers[peer] : step.resolve(peer, step.note());
+            u8* output = needsOffers() ? offers[peer] : step.resolve(peer, step.header());
             if (output != nullptr && isRow) target.row = output + u64(slotFor(route, position, index)) * S::kRowBytes;
         }
         return target;
     }
 
     SHUNT_INLINE u8* wireRow(u32 peer, bool pulled, u32 token, u32 position) const {
-        if (step.isFar(peer)) return step.networkRow(step.routingFor(peer), position);
+        if (step.isInternode(peer)) return step.networkRow(step.routingFor(peer), position);
         if (step.is(Mode::kMarked)) return step.markedRow(step.a.marked.ofRank[peer], step.rank(), position);
         return step.stagedRow(pulled ? step.rank() : peer, step.rank(), pulled ? token : position);
     }

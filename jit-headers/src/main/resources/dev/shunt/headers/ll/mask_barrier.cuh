@@ -27,7 +27,7 @@ struct MaskBarrier {
     SHUNT_INLINE void decide() {
         constexpr u32 kPeersPerWorker = ceilDiv(kMaxRanks, kWorkers);
         const u64 generation = threadIdx.x < step.ranks() ? loadRelaxed(&step.a.mask->generation) : 0;
-        const Signals group = {step.a.group, lane.watch, generation, lane.operation, S::kAnyFar, false};
+        const Signals group = {step.a.group, lane.guard, generation, lane.operation, S::kMultiNode, false};
         Peer peers[kPeersPerWorker];
 #pragma unroll
         for (u32 i = 0; i < kPeersPerWorker; ++i) peers[i] = meet(group, threadIdx.x + i * kWorkers);
@@ -42,11 +42,11 @@ struct MaskBarrier {
             }
             if (!open) return;
             if (spins % kSpinsPerCheck != 0) continue;
-            if (spins == kSpinsPerCheck) startAwakeNs = lane.watch.awakeNs();
-            failed = !mayGoOn() || !lane.watch.checkNotAborted(lane.operation, step.rank());
+            if (spins == kSpinsPerCheck) startAwakeNs = lane.guard.awakeNs();
+            failed = !mayGoOn() || !lane.guard.checkNotAborted(lane.operation, step.rank());
             if (failed) return;
-            const u64 waitedNs = lane.watch.awakeNs() - startAwakeNs;
-            if (waitedNs > lane.watch.timeoutNs / 2 && !excused) sendExcuses(group), excused = true;
+            const u64 waitedNs = lane.guard.awakeNs() - startAwakeNs;
+            if (waitedNs > lane.guard.timeoutNs / 2 && !excused) sendExcuses(group), excused = true;
 #pragma unroll
             for (u32 i = 0; i < kPeersPerWorker; ++i) {
                 if (peers[i].open) peers[i].verdict = judge(group, threadIdx.x + i * kWorkers, peers[i], waitedNs);
@@ -91,7 +91,7 @@ private:
         if (lane.peek(peer, kRows) >= lane.epoch) {
             Header header = step.peekHeader(peer);
             failed |= !step.awaitHeader(peer, header);
-            if (peer != step.rank()) lane.watch.countWait(peer, startNs);
+            if (peer != step.rank()) lane.guard.countWait(peer, startNs);
             return true;
         }
         if (verdict != kActive) mask(group, peer, verdict);
@@ -99,17 +99,17 @@ private:
     }
 
     SHUNT_INLINE bool mayGoOn() {
-        if (nowNs() - startNs > kStallDeadlines * lane.watch.timeoutNs) retire(kStalled, step.rank());
-        return !lane.watch.hasFailed();
+        if (nowNs() - startNs > kStallDeadlines * lane.guard.timeoutNs) retire(kStalled, step.rank());
+        return !lane.guard.hasFailed();
     }
 
     // A peer that waited out a third rank in the last operation is a whole deadline behind, through no fault of its
     // own.
     SHUNT_INLINE u32 judge(const Signals& group, u32 rank, const Peer& peer, u64 waitedNs) const {
         if (rank == step.rank()) return kActive;
-        if (lane.watch.isGone(rank)) return kLost;
+        if (lane.guard.isGone(rank)) return kLost;
         const u32 deadlines = u32(group.peek(rank, kExcused)) == peer.firstExcuse ? 1 : 2;
-        return waitedNs > deadlines * lane.watch.timeoutNs ? kLate : loadRelaxed(step.a.mask->stateOf(rank));
+        return waitedNs > deadlines * lane.guard.timeoutNs ? kLate : loadRelaxed(step.a.mask->stateOf(rank));
     }
 
     SHUNT_INLINE void sendExcuses(const Signals& group) const {

@@ -19,10 +19,10 @@ struct Target {
     }
 
     template <typename S>
-    static SHUNT_INLINE Target ofSlot(const Cargo& cargo, u32 slot) {
-        u8* row = cargo.output + u64(slot) * S::kRowBytes;
+    static SHUNT_INLINE Target ofSlot(const RowArguments& tensors, u32 slot) {
+        u8* row = tensors.output + u64(slot) * S::kRowBytes;
         if constexpr (S::kScaled)
-            return {row, RowScales<S>::ofOutput(cargo, cargo.outputScales.firstOf(slot)).first, true};
+            return {row, RowScales<S>::ofOutput(tensors, tensors.outputScales.firstOf(slot)).first, true};
         return {row, nullptr, true};
     }
 };
@@ -104,7 +104,7 @@ struct Piece {
 
     // For the whole warp. With `marked`, the targets on the wire announce themselves.
     template <Reuse kWritten>
-    SHUNT_INLINE void store(const Cargo& cargo, const Target& own, bool marked = false) const {
+    SHUNT_INLINE void store(const RowArguments& tensors, const Target& own, bool marked = false) const {
         const u32 announced = S::kMarks && marked ? __ballot_sync(kWholeWarp, !own.inOutput) : 0;
         const bool careful =
             S::kRowBytes % kBytes != 0 || u64(own.row) % kBytes != 0 || (S::kMarks && marked && greatest() >= kEscape);
@@ -130,7 +130,7 @@ struct Piece {
         if constexpr (S::kScaled) {
             const u32 inOutput = __ballot_sync(kWholeWarp, own.inOutput);
             forEachTarget(own.scales, [&](u32 lane, u8* first) {
-                const RowScales<S> theirs = {first, inOutput >> lane & 1 ? cargo.outputScales.columnStride : 1};
+                const RowScales<S> theirs = {first, inOutput >> lane & 1 ? tensors.outputScales.columnStride : 1};
                 if (!hasWord()) return;
                 announced >> lane & 1 ? announce<S::kWireBytes>(scales, first + 4 * word)
                                       : theirs.template storeWord<kWritten>(word * theirs.kPerWord, scales.words[0]);
@@ -232,7 +232,7 @@ struct QuantizingPiece : Piece<S, kVectors, false, kOctet> {
         for (u32 i = 0; i < kVectors; ++i) {
             Floats values;
             octets[i].unpack(values);
-            const auto scale = S::Recipe::scaleFor(quant::peakAcross<kBlockLanes>(quant::peakOf(values)));
+            const auto scale = S::Recipe::scaleFor(quant::amaxAcross<kBlockLanes>(quant::amaxOf(values)));
             const auto payload = quant::quantize(values, scale.multiplier);
             this->data[i] = {payload.words[0], payload.words[1]};
             u32 word = scale.stored << ownVector() / kBlockLanes * 8;

@@ -57,7 +57,7 @@ struct TokenRecord {
     template <typename S>
     SHUNT_INLINE bool receive(const Step<S>& step, u32 source, u32 position) {
         const auto hasArrived = [&] { return read(step, source, position); };
-        return hasArrived() || S::kMasks || step.isFar(source) || step.signals.awaitArrival(source, hasArrived);
+        return hasArrived() || S::kMasks || step.isInternode(source) || step.signals.awaitArrival(source, hasArrived);
     }
 };
 
@@ -80,14 +80,14 @@ SHUNT_INLINE void keepArrival(const Step<S>& step, const TokenRecord& record, u3
                                              S::kExpertMajor && a.weighted ? record.weight : 1.0f};
     if (record.leads<S>()) {
         const u32 wantsMarked = step.says(ofSource, Mode::kWantsMarked) ? Arrival::kWantsMarked : 0;
-        a.kept.arrivals[number] = {step.isFar(source) ? position : record.token(), u16(source),
+        a.kept.arrivals[number] = {step.isInternode(source) ? position : record.token(), u16(source),
                                    u16(record.partial() | wantsMarked)};
     }
     if constexpr (S::kExpertMajor) {
-        if (routed && a.labels.weights != nullptr) a.labels.weights[slot] = record.weight;
+        if (routed && a.receivedTopK.weights != nullptr) a.receivedTopK.weights[slot] = record.weight;
     } else {
-        routed ? a.labels.write(slot * S::kTopK + k, record.localExpert(), record.weight)
-               : a.labels.clear(slot * S::kTopK + k);
+        routed ? a.receivedTopK.write(slot * S::kTopK + k, record.localExpert(), record.weight)
+               : a.receivedTopK.clear(slot * S::kTopK + k);
     }
 }
 

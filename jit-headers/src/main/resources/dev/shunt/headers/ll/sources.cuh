@@ -23,13 +23,13 @@ struct Sources {
     };
 
     const Step<S>& step;
-    Tally& tally; // its last words take the sources' counts; see `sentBefore`
+    Histogram& histogram; // its last words take the sources' counts; see `sentBefore`
     Shared& shared;
 
-    // For all workers. Those that have finished sending go ahead, if the tally has room. Returns `found()`.
+    // For all workers. Those that have finished sending go ahead, if the histogram has room. Returns `found()`.
     SHUNT_INLINE u32 learn() const {
         const Buckets& buckets = step.a.buckets;
-        if (SHUNT_RARELY((3 + buckets.chunkWords) * buckets.count > Tally::kWords)) syncWorkers();
+        if (SHUNT_RARELY((3 + buckets.chunkWords) * buckets.count > Histogram::kWords)) syncWorkers();
         return shared.found.of(sumCounts());
     }
 
@@ -42,13 +42,13 @@ struct Sources {
 
     // In column 0, the tokens from the sources before a place in that order. In the others, the rows that the sources
     // below a rank send to each local expert.
-    SHUNT_INLINE u32 sentBefore(u32 place, u32 column = 0) const {
-        return place == 0 ? 0 : sentThrough(place - 1, column);
+    SHUNT_INLINE u32 sentBefore(u32 windowOffset, u32 column = 0) const {
+        return windowOffset == 0 ? 0 : sentThrough(windowOffset - 1, column);
     }
 
     SHUNT_INLINE u32 sentBy(u32 source) const {
-        const u32 place = min(source - step.rank(), source - step.rank() + step.ranks());
-        return sentThrough(place, 0) - sentBefore(place);
+        const u32 windowOffset = min(source - step.rank(), source - step.rank() + step.ranks());
+        return sentThrough(windowOffset, 0) - sentBefore(windowOffset);
     }
 
     SHUNT_INLINE u32 arrivals() const { return sentThrough(step.ranks() - 1, 0); }
@@ -83,12 +83,12 @@ private:
     }
 
     // Arrivals are numbered from this rank's own on, so that ranks do not all read the same source at once.
-    SHUNT_INLINE u32 sourceAt(u32 place) const {
-        return min(place + step.rank(), place + step.rank() - step.ranks());
+    SHUNT_INLINE u32 sourceAt(u32 windowOffset) const {
+        return min(windowOffset + step.rank(), windowOffset + step.rank() - step.ranks());
     }
 
-    SHUNT_INLINE u32& sentThrough(u32 place, u32 column) const {
-        return tally.words[Tally::kWords - 1 - place * columns() - column];
+    SHUNT_INLINE u32& sentThrough(u32 windowOffset, u32 column) const {
+        return histogram.words[Histogram::kWords - 1 - windowOffset * columns() - column];
     }
 
     // Neighbouring lanes take the sources of a column, starting with the warps that are the first to be idle.
@@ -104,15 +104,15 @@ private:
             u32 earlier = 0;
 #pragma unroll 1
             for (u32 first = 0; first < step.ranks(); first += lanes) {
-                const u32 place = first + lane;
-                const bool present = column < columns() && place < step.ranks();
-                u32 sum = present ? fetchCount(column == 0 ? sourceAt(place) : place, column, found) : 0;
+                const u32 windowOffset = first + lane;
+                const bool present = column < columns() && windowOffset < step.ranks();
+                u32 sum = present ? fetchCount(column == 0 ? sourceAt(windowOffset) : windowOffset, column, found) : 0;
 #pragma unroll
                 for (u32 distance = 1; distance < kWarpSize; distance *= 2) {
                     const u32 lower = __shfl_up_sync(kWholeWarp, sum, distance);
                     if (lane >= distance) sum += lower;
                 }
-                if (present) sentThrough(place, column) = earlier + sum;
+                if (present) sentThrough(windowOffset, column) = earlier + sum;
                 earlier += __shfl_sync(kWholeWarp, sum, laneIndex() | (lanes - 1));
             }
         }
@@ -123,11 +123,11 @@ private:
     SHUNT_INLINE u32 fetchCount(u32 source, u32 column, u32& found) const {
         const u32 first = S::kExpertMajor && step.a.sharesCounts ? step.rank() * columns() : 0;
         const u64* address = step.countsIn(step.routingFrom(source)) + first + column;
-        const bool meets = column == 0 || step.isFar(source);
+        const bool meets = column == 0 || step.isInternode(source);
         Header header = meets ? step.peekHeader(source) : Header{};
         u64 count = loadRelaxed(address);
         bool sound = !meets || step.awaitHeader(source, header);
-        if (step.isFar(source)) count = loadRelaxed(address); // only now that its signal has come
+        if (step.isInternode(source)) count = loadRelaxed(address); // only now that its signal has come
         sound = sound && step.awaitWords(source, address, count);
         if (column == 0) {
             const Mode mode = header.mode();

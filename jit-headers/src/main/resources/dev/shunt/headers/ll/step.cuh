@@ -51,30 +51,30 @@ template <typename S>
 struct Step : LaneStep<Arguments> {
     // One thread of each block calls `check(epoch)`.
     template <typename Check>
-    SHUNT_INLINE Step(const Arguments& arguments, Check check) : LaneStep(arguments, S::kAnyFar, S::kMasks, check) {}
+    SHUNT_INLINE Step(const Arguments& arguments, Check check) : LaneStep(arguments, S::kMultiNode, S::kMasks, check) {}
 
     // For the signalling warp, before the step opens: the tables that say where the peers' buffers are.
     static SHUNT_INLINE void prefetchTables(const Arguments& a) {
-        const u32 ranks = a.frame.signals.ranks;
+        const u32 ranks = a.common.signals.ranks;
         if (ranks == 1 || laneIndex() * kSectorBytes >= ranks * sizeof(u8*)) return;
         const u32 peer = laneIndex() * (kSectorBytes / sizeof(u8*));
-        prefetch(a.frame.signals.boards + peer);
+        prefetch(a.common.signals.windows + peer);
         prefetch(a.routing.ofRank + peer);
-        prefetch(a.frame.segments + peer);
+        prefetch(a.common.segments + peer);
         if constexpr (S::kMarks) prefetch(a.marked.ofRank + peer);
-        prefetch(a.frame.windowTable + (a.frame.note >> kPlaceOffsetBits) * ranks + peer);
+        prefetch(a.common.windowTable + (a.common.header >> kWindowOffsetBits) * ranks + peer);
     }
 
     // For that thread: whether the call may follow the handle's last, which the host cannot know of graphs.
     static SHUNT_INLINE bool follows(const Arguments& a, Summary last, u64 epoch, bool dispatches) {
         if (!takeTurn(a, last.turn, epoch, dispatches)) return false;
-        const bool usesKeptRoutes = !dispatches || ((a.frame.phases & kSend) && a.batch > 0 && a.topK.ids == nullptr);
+        const bool usesKeptRoutes = !dispatches || ((a.common.phases & kSend) && a.batch > 0 && a.topK.ids == nullptr);
         if (!SHUNT_RARELY(usesKeptRoutes && last.batch != a.batch)) return true;
-        a.frame.watch.fail({kOtherBatch, a.frame.operation, 0, a.batch, last.batch});
+        a.common.guard.fail({kOtherBatch, a.common.operation, 0, a.batch, last.batch});
         return false;
     }
 
-    SHUNT_INLINE bool isSplit() const { return a.frame.phases != (kSend | kComplete); }
+    SHUNT_INLINE bool isSplit() const { return a.common.phases != (kSend | kComplete); }
 
     // Whether nothing is sent or awaited at all.
     SHUNT_INLINE bool isAlone() const { return !S::kMasks && ranks() == 1 && !isSplit(); }
@@ -83,7 +83,7 @@ struct Step : LaneStep<Arguments> {
     static SHUNT_INLINE bool says(Mode mode, u32 bits) {
         constexpr u32 kUnstaged = Mode::kZeroCopy | Mode::kDirect | Mode::kOffersOutput;
         constexpr u32 kRuledOut =
-            (S::kAnyFar || S::kMasks ? kUnstaged : 0) | (S::kMarks ? 0 : Mode::kMarked | Mode::kWantsMarked);
+            (S::kMultiNode || S::kMasks ? kUnstaged : 0) | (S::kMarks ? 0 : Mode::kMarked | Mode::kWantsMarked);
         return mode.has(bits & ~kRuledOut);
     }
 
@@ -98,7 +98,7 @@ struct Step : LaneStep<Arguments> {
     }
 
     SHUNT_INLINE void fail(FaultKind kind, u32 subject, u32 seen, u32 expected) const {
-        a.frame.watch.fail({kind, a.frame.operation, subject, seen, expected});
+        a.common.guard.fail({kind, a.common.operation, subject, seen, expected});
     }
 
     // ---- Headers
@@ -106,9 +106,9 @@ struct Step : LaneStep<Arguments> {
     // For the signalling warp of every block. A block serves the ranks that equal its index, modulo the grid.
     SHUNT_INLINE void sendHeaders(Mode mode) const {
         forEachRank(blockIdx.x, gridDim.x, [&](u32 peer) {
-            if (isFar(peer)) return signals.sendNote(peer, 0);
-            const Header header = Header::of(signals.epoch, mode, a.frame.operation, note());
-            storeRelaxed(headerIn(signals.a.boards[peer], rank()), header.words);
+            if (isInternode(peer)) return signals.sendHeader(peer, 0);
+            const Header own = Header::of(signals.epoch, mode, a.common.operation, header());
+            storeRelaxed(headerIn(signals.a.windows[peer], rank()), own.words);
         });
     }
 
@@ -117,26 +117,26 @@ struct Step : LaneStep<Arguments> {
 
     // False on failure, and if the peer is in another operation. An absent or internode peer's header is all zeros.
     SHUNT_INLINE bool awaitHeader(u32 peer, Header& header) const {
-        if (isFar(peer) || isAbsent(peer)) {
+        if (isInternode(peer) || isAbsent(peer)) {
             u64 unused;
             header = {};
-            return signals.await(peer, kRows) && signals.readNote(peer, unused);
+            return signals.await(peer, kRows) && signals.readHeader(peer, unused);
         }
         const auto hasArrived = [&] { return (header = peekHeader(peer)).isOf(signals.epoch); };
         if (!S::kMasks && !header.isOf(signals.epoch) && !signals.awaitArrival(peer, hasArrived)) return false;
-        if (!SHUNT_RARELY(header.operation() != a.frame.operation)) return true;
-        fail(kOutOfStep, peer, header.operation(), a.frame.operation);
+        if (!SHUNT_RARELY(header.operation() != a.common.operation)) return true;
+        fail(kOutOfStep, peer, header.operation(), a.common.operation);
         return false;
     }
 
     // ---- Routing words: | tag (32) | value (32) |. A part of the buffer has counts, and then a record for each token.
 
     SHUNT_INLINE u8* routingFor(u32 peer) const {
-        return isFar(peer) ? networkBuffer(ranks() + peer) : partOf(a.routing, a.routing.ofRank[peer], rank());
+        return isInternode(peer) ? networkBuffer(ranks() + peer) : partOf(a.routing, a.routing.ofRank[peer], rank());
     }
 
     SHUNT_INLINE u8* routingFrom(u32 source) const {
-        return isFar(source) ? networkBuffer(source) : partOf(a.routing, a.routing.own, source);
+        return isInternode(source) ? networkBuffer(source) : partOf(a.routing, a.routing.own, source);
     }
 
     static SHUNT_INLINE u64* countsIn(u8* routing) { return reinterpret_cast<u64*>(routing); }
@@ -156,14 +156,16 @@ struct Step : LaneStep<Arguments> {
     // `words` holds a first look, taken after any signal that they need.
     template <typename Words>
     SHUNT_INLINE bool awaitWords(u32 peer, const Words* address, Words& words) const {
-        if (S::kMasks || isFar(peer) || !SHUNT_RARELY(!isCurrent(words))) return true;
+        if (S::kMasks || isInternode(peer) || !SHUNT_RARELY(!isCurrent(words))) return true;
         return signals.awaitArrival(peer, [&] { return isCurrent(words = loadRelaxed(address)); });
     }
 
     // ---- Signals
 
     // Of a peer whose header has come. An internode peer's rows have come with it.
-    SHUNT_INLINE bool awaitSignal(u32 peer, Signal signal) const { return isFar(peer) || signals.await(peer, signal); }
+    SHUNT_INLINE bool awaitSignal(u32 peer, Signal signal) const {
+        return isInternode(peer) || signals.await(peer, signal);
+    }
 
     // This and the next two are for one warp of every block. It says that peers may read the input, which earlier
     // kernels wrote.
@@ -179,7 +181,7 @@ struct Step : LaneStep<Arguments> {
     SHUNT_INLINE void signalRows(SendInternode sendInternode) const {
         if (!signals.arrive(kRows)) return;
         forEachRank(0, 1, [&](u32 peer) {
-            if (isFar(peer)) sendInternode(peer);
+            if (isInternode(peer)) sendInternode(peer);
             signals.raise(peer, kRows);
         });
     }
@@ -188,7 +190,7 @@ struct Step : LaneStep<Arguments> {
     SHUNT_INLINE void signalDone() const {
         if (!signals.arriveRelaxed(kDone)) return;
         signals.forEachPeer(
-            [&](u32 peer) { storeRelaxed(&signals.a.boards[peer]->from(rank()).epochs[kDone], signals.epoch); });
+            [&](u32 peer) { storeRelaxed(&signals.a.windows[peer]->from(rank()).epochs[kDone], signals.epoch); });
     }
 
     // ---- Rows
@@ -224,10 +226,10 @@ struct Step : LaneStep<Arguments> {
 private:
     // With a workspace, dispatch and combine alternate. False for every block if this is out of turn.
     static SHUNT_INLINE bool takeTurn(const Arguments& a, u64 last, u64 epoch, bool dispatches) {
-        if (!a.mode.has(Mode::kWorkspace) || !(a.frame.phases & kSend)) return true;
+        if (!a.mode.has(Mode::kWorkspace) || !(a.common.phases & kSend)) return true;
         const u64 turn = epoch << 1 | dispatches;
         const bool inTurn = last == turn || (last & 1) != dispatches; // another block may have taken it already
-        inTurn ? void(a.kept.summary->turn = turn) : a.frame.watch.fail({kOutOfTurn, a.frame.operation});
+        inTurn ? void(a.kept.summary->turn = turn) : a.common.guard.fail({kOutOfTurn, a.common.operation});
         return inTurn;
     }
 
@@ -241,8 +243,8 @@ private:
         __syncwarp();
     }
 
-    SHUNT_INLINE WordPair* headerIn(SignalBoard* board, u32 source) const {
-        return reinterpret_cast<WordPair*>(&board->from(source).notes[signals.epoch & 1]);
+    SHUNT_INLINE WordPair* headerIn(SignalWindow* window, u32 source) const {
+        return reinterpret_cast<WordPair*>(&window->from(source).headers[signals.epoch & 1]);
     }
 
     SHUNT_INLINE u8* partOf(const LaneBuffer& buffer, u8* base, u32 writer) const {

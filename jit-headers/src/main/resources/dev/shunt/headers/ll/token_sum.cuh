@@ -25,7 +25,7 @@ struct TokenSum {
         const u32 flags = laneIndex() < count ? terms[laneIndex()].flags : Term::kAbsent;
         present = __ballot_sync(kWholeWarp, !(flags & Term::kAbsent));
         marked = S::kMarks ? __ballot_sync(kWholeWarp, flags & Term::kMarked) : 0;
-        endPartials = __ballot_sync(kWholeWarp, flags & (Term::kWholeShare | Term::kEndsShare));
+        endPartials = __ballot_sync(kWholeWarp, flags & (Term::kWholePartial | Term::kEndsPartial));
     }
 
     // From one offset in the row to another. False for a lane whose wait has failed.

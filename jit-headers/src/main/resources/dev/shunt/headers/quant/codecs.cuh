@@ -20,7 +20,7 @@ struct Fp8Codec {
     static constexpr bool kHasFactor = false;
 
     static SHUNT_INLINE Code<Payload> encode(const Floats& values, float) {
-        const auto scale = Recipe<1, kBlock, Fp32, false>::scaleFor(peakAcross<kBlock / kOctet>(peakOf(values)));
+        const auto scale = Recipe<1, kBlock, Fp32, false>::scaleFor(amaxAcross<kBlock / kOctet>(amaxOf(values)));
         return {quantize(values, scale.multiplier), scale.stored};
     }
 
@@ -39,10 +39,10 @@ struct Nvfp4Codec {
     static constexpr bool kHasFactor = true;
     static constexpr float kMaxE2m1 = 6.0f;
 
-    static SHUNT_INLINE Code<Payload> encode(const Floats& values, float rowPeak) {
-        const float factor = stretchTo(kMaxE4m3 * kMaxE2m1, greater(rowPeak, kLeastPeak));
+    static SHUNT_INLINE Code<Payload> encode(const Floats& values, float rowAmax) {
+        const float factor = stretchTo(kMaxE4m3 * kMaxE2m1, greater(rowAmax, kLeastAmax));
         // Where a dividend is too small for `Divisor`, the code is zero either way.
-        const float wanted[4] = {Divisor(kMaxE2m1).into(factor * peakAcross<kBlock / kOctet>(peakOf(values)))};
+        const float wanted[4] = {Divisor(kMaxE2m1).into(factor * amaxAcross<kBlock / kOctet>(amaxOf(values)))};
         const u32 stored = E4m3::pack(wanted);
         const Divisor scale(valueOf<E4m3>(stored));
         Floats scaled;

@@ -1,4 +1,4 @@
-// Quantizes any matrices in any blocks. A team of threads reads a block for its peak. To encode it, they read again,
+// Quantizes any matrices in any blocks. A lane group reads a block for its amax. To encode it, they read again,
 // from cache, what they have no registers for.
 #pragma once
 
@@ -6,18 +6,18 @@
 
 namespace shunt::quant {
 
-// A team is one thread, a warp or the thread block.
-template <u32 kTeam>
-SHUNT_INLINE float peakOfTeam(float peak) {
-    peak = peakAcross<lesserOf(kTeam, kWarpSize)>(peak);
-    if constexpr (kTeam == kThreads) {
+// A lane group is one thread, a warp or the thread block.
+template <u32 kLaneGroup>
+SHUNT_INLINE float amaxOfLaneGroup(float amax) {
+    amax = amaxAcross<lesserOf(kLaneGroup, kWarpSize)>(amax);
+    if constexpr (kLaneGroup == kThreads) {
         __shared__ float ofWarps[kThreads / kWarpSize];
         __syncthreads(); // the last block's have been read
-        ofWarps[threadIdx.x / kWarpSize] = peak;
+        ofWarps[threadIdx.x / kWarpSize] = amax;
         __syncthreads();
-        peak = peakAcross<kWarpSize>(ofWarps[threadIdx.x % (kThreads / kWarpSize)]);
+        amax = amaxAcross<kWarpSize>(ofWarps[threadIdx.x % (kThreads / kWarpSize)]);
     }
-    return peak;
+    return amax;
 }
 
 // A block's octets, numbered row by row. Those past the last have no elements.
@@ -32,25 +32,25 @@ struct Block {
     const u32 across = ceilDiv(columns, kOctet);
     const Item octets = Item(min(R::kRows, m.rows - top)) * across;
 
-    template <u32 kTeam>
+    template <u32 kLaneGroup>
     SHUNT_INLINE void quantize() const {
         constexpr u32 kHeld = kAligned ? 64 / Octet<Element>::kBytes : 1;
-        const u32 member = threadIdx.x % kTeam;
+        const u32 member = threadIdx.x % kLaneGroup;
         Octet<Element> held[kHeld];
-        Peak<Element> peak;
+        Amax<Element> amax;
 #pragma unroll
-        for (u32 i = 0; i < kHeld; ++i) held[i] = load(member + i * kTeam);
+        for (u32 i = 0; i < kHeld; ++i) held[i] = load(member + i * kLaneGroup);
 #pragma unroll
-        for (const Octet<Element>& data : held) peak.add(data);
+        for (const Octet<Element>& data : held) amax.add(data);
 #pragma unroll(kAligned ? 2 : 1)
-        for (Item item = member + kHeld * kTeam; item < octets; item += kTeam) peak.add(load(item));
+        for (Item item = member + kHeld * kLaneGroup; item < octets; item += kLaneGroup) amax.add(load(item));
 
-        const BlockScale scale = R::scaleFor(peakOfTeam<kTeam>(peak.value()));
+        const BlockScale scale = R::scaleFor(amaxOfLaneGroup<kLaneGroup>(amax.value()));
         if (member == 0) Vector<R::kScaleBytes>{scale.stored}.store(m.scaleOf<R>(matrix, top, left));
 #pragma unroll
-        for (u32 i = 0; i < kHeld; ++i) store(member + i * kTeam, quant::quantize(held[i], scale.multiplier));
+        for (u32 i = 0; i < kHeld; ++i) store(member + i * kLaneGroup, quant::quantize(held[i], scale.multiplier));
 #pragma unroll(kAligned ? 4 : 1)
-        for (Item item = member + kHeld * kTeam; item < octets; item += kTeam) {
+        for (Item item = member + kHeld * kLaneGroup; item < octets; item += kLaneGroup) {
             store(item, quant::quantize(load(item), scale.multiplier));
         }
     }
@@ -80,27 +80,28 @@ struct Block {
 };
 
 // A thread block waits for all of a long row, so as many share an SM as there are registers for.
-template <typename Element, typename R, u32 kTeam>
-constexpr u32 kTeamsPerSm = __CUDA_ARCH__ >= 900 && R::kRows == 1 && Element::kBytes == 2 && kTeam == kThreads ? 4 : 2;
+template <typename Element, typename R, u32 kLaneGroup>
+constexpr u32 kLaneGroupsPerSm =
+    __CUDA_ARCH__ >= 900 && R::kRows == 1 && Element::kBytes == 2 && kLaneGroup == kThreads ? 4 : 2;
 
-template <typename Element, typename R, u32 kTeam>
-__global__ void __launch_bounds__(kThreads, kTeamsPerSm<Element, R, kTeam>) quantizeBlocks(const Matrices m) {
-    constexpr u32 kTeams = kThreads / kTeam;
+template <typename Element, typename R, u32 kLaneGroup>
+__global__ void __launch_bounds__(kThreads, kLaneGroupsPerSm<Element, R, kLaneGroup>) quantizeBlocks(const Matrices m) {
+    constexpr u32 kLaneGroups = kThreads / kLaneGroup;
     const u32 across = ceilDiv(m.columns, R::kColumns);
     const u32 down = ceilDiv(m.rows, R::kRows);
     const bool aligned = m.isAligned() && (R::kColumns % kOctet == 0 || (R::kColumns > kOctet && across == 1));
     awaitEarlierKernels();
 #pragma unroll 1
-    for (u64 block = u64(blockIdx.x) * kTeams + threadIdx.x / kTeam; block < u64(m.count) * down * across;
-         block += u64(gridDim.x) * kTeams) {
+    for (u64 block = u64(blockIdx.x) * kLaneGroups + threadIdx.x / kLaneGroup; block < u64(m.count) * down * across;
+         block += u64(gridDim.x) * kLaneGroups) {
         const u64 band = block / across;
         const u32 matrix = band / down;
         const u32 top = band % down * R::kRows;
         const u32 left = block % across * R::kColumns;
         if (aligned) {
-            Block<Element, R, true>{m, matrix, top, left}.template quantize<kTeam>();
+            Block<Element, R, true>{m, matrix, top, left}.template quantize<kLaneGroup>();
         } else {
-            Block<Element, R, false>{m, matrix, top, left}.template quantize<kTeam>();
+            Block<Element, R, false>{m, matrix, top, left}.template quantize<kLaneGroup>();
         }
     }
 }

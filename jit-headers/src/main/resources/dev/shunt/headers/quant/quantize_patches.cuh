@@ -7,26 +7,26 @@ namespace shunt::quant {
 
 // Unpacked, a tall block would not fit in registers.
 template <typename Element>
-SHUNT_INLINE void raise(Octet<Element>& peaks, const Octet<Element>& octet) {
+SHUNT_INLINE void raise(Octet<Element>& amaxes, const Octet<Element>& octet) {
 #pragma unroll
     for (u32 i = 0; i < Octet<Element>::kWords; ++i) {
-        peaks.words[i] = raise<Element>(peaks.words[i], octet.words[i]);
+        amaxes.words[i] = raise<Element>(amaxes.words[i], octet.words[i]);
     }
 }
 
-// Turns the peaks of a thread's rows into those of its blocks, which are taller. All threads must call it.
+// Turns the amaxes of a thread's rows into those of its blocks, which are taller. All threads must call it.
 template <typename R, typename P, u32 kGroups>
-SHUNT_INLINE void peakDown(float (&peaks)[kGroups]) {
+SHUNT_INLINE void amaxDown(float (&amaxes)[kGroups]) {
     constexpr u32 kBlockSlots = kGroups * P::kAcross;
     __shared__ u32 shared[P::kRows / R::kRows * kBlockSlots];
     for (u32 slot = threadIdx.x; slot < P::kRows / R::kRows * kBlockSlots; slot += kThreads) shared[slot] = 0;
     __syncthreads();
     u32* own = shared + threadIdx.x / P::kAcross * P::kPasses / R::kRows * kBlockSlots + threadIdx.x % P::kAcross;
 #pragma unroll
-    for (u32 group = 0; group < kGroups; ++group) atomicMax(own + group * P::kAcross, __float_as_uint(peaks[group]));
+    for (u32 group = 0; group < kGroups; ++group) atomicMax(own + group * P::kAcross, __float_as_uint(amaxes[group]));
     __syncthreads();
 #pragma unroll
-    for (u32 group = 0; group < kGroups; ++group) peaks[group] = __uint_as_float(own[group * P::kAcross]);
+    for (u32 group = 0; group < kGroups; ++group) amaxes[group] = __uint_as_float(own[group * P::kAcross]);
 }
 
 // As many as there are registers for.
@@ -51,8 +51,8 @@ __global__ void __launch_bounds__(kThreads, kQuantizersPerSm<Element, P>) quanti
             patch.count(m, pass), m.values + patch.index(m, pass) * Element::kBytes);
     }
 
-    // Find every peak before encoding anything, or the compiler puts the later loads off.
-    float peaks[P::kPasses / kOwnRows][kGroups] = {};
+    // Find every amax before encoding anything, or the compiler puts the later loads off.
+    float amaxes[P::kPasses / kOwnRows][kGroups] = {};
 #pragma unroll
     for (u32 top = 0; top < P::kPasses; top += kOwnRows) {
         Octet<Element> ofColumns = {};
@@ -60,12 +60,12 @@ __global__ void __launch_bounds__(kThreads, kQuantizersPerSm<Element, P>) quanti
         for (u32 pass = top; pass < top + kOwnRows; ++pass) raise(ofColumns, data[pass]);
         Floats values;
         ofColumns.unpack(values);
-        float(&own)[kGroups] = peaks[top / kOwnRows];
+        float(&own)[kGroups] = amaxes[top / kOwnRows];
 #pragma unroll
         for (u32 i = 0; i < kOctet; ++i) own[i / kOwnColumns] = greater(own[i / kOwnColumns], values[i]);
-        own[0] = peakAcross<R::kColumns / kOwnColumns>(own[0]);
+        own[0] = amaxAcross<R::kColumns / kOwnColumns>(own[0]);
     }
-    if constexpr (R::kRows > kOwnRows) peakDown<R, P>(peaks[0]);
+    if constexpr (R::kRows > kOwnRows) amaxDown<R, P>(amaxes[0]);
 
 #pragma unroll
     for (u32 top = 0; top < P::kPasses; top += kOwnRows) {
@@ -75,7 +75,7 @@ __global__ void __launch_bounds__(kThreads, kQuantizersPerSm<Element, P>) quanti
             patch.count(m, top) > 0 && (patch.row + top) % R::kRows == 0 && patch.column % R::kColumns == 0;
 #pragma unroll
         for (u32 group = 0; group < kGroups; ++group) {
-            const BlockScale scale = R::scaleFor(peaks[top / kOwnRows][group]);
+            const BlockScale scale = R::scaleFor(amaxes[top / kOwnRows][group]);
             multipliers[group] = scale.multiplier;
             u8* address = m.scaleOf<R>(patch.matrix, patch.row + top, patch.column + group * kOwnColumns);
             if (first) Vector<R::kScaleBytes>{scale.stored}.store(address);

@@ -6,7 +6,7 @@
 
 namespace shunt::quant {
 
-constexpr float kLeastPeak = 1e-4f;
+constexpr float kLeastAmax = 1e-4f;
 constexpr float kMaxE4m3 = 448.0f;
 
 // Unlike fmaxf and fminf, these keep a NaN.
@@ -22,23 +22,23 @@ SHUNT_INLINE float lesser(float left, float right) {
     return result;
 }
 
-// A peak is the greatest magnitude of some values. Peaks are ordered as their bits are, with NaN last.
-SHUNT_INLINE float peakOf(const Floats& values) {
-    float peak = fabsf(values[0]);
+// An amax is the greatest magnitude of some values. Amaxes are ordered as their bits are, with NaN last.
+SHUNT_INLINE float amaxOf(const Floats& values) {
+    float amax = fabsf(values[0]);
 #pragma unroll
-    for (u32 i = 1; i < kOctet; ++i) peak = greater(peak, fabsf(values[i]));
-    return peak;
+    for (u32 i = 1; i < kOctet; ++i) amax = greater(amax, fabsf(values[i]));
+    return amax;
 }
 
-// Raises each element in a word of `peaks` to the magnitude of that in `word`, without unpacking them.
+// Raises each element in a word of `amaxes` to the magnitude of that in `word`, without unpacking them.
 template <typename Element>
-SHUNT_INLINE u32 raise(u32 peaks, u32 word) {
-    return Element::kBytes == 2 ? __vmaxu2(peaks, word & 0x7fff7fff) : max(peaks, word & 0x7fffffff);
+SHUNT_INLINE u32 raise(u32 amaxes, u32 word) {
+    return Element::kBytes == 2 ? __vmaxu2(amaxes, word & 0x7fff7fff) : max(amaxes, word & 0x7fffffff);
 }
 
-// The peak of octets of a token type.
+// The amax of octets of a token type.
 template <typename Element>
-struct Peak {
+struct Amax {
     u32 word = 0;
 
     SHUNT_INLINE void add(const Octet<Element>& octet) {
@@ -56,13 +56,13 @@ struct Peak {
 
 // Over each group of `kLanes` neighbouring lanes. The whole warp must call it.
 template <u32 kLanes>
-SHUNT_INLINE float peakAcross(float peak) {
+SHUNT_INLINE float amaxAcross(float amax) {
     if constexpr (kLanes == kWarpSize) {
-        peak = __uint_as_float(__reduce_max_sync(kWholeWarp, __float_as_uint(peak)));
+        amax = __uint_as_float(__reduce_max_sync(kWholeWarp, __float_as_uint(amax)));
     } else if constexpr (kLanes > 1) {
-        peak = peakAcross<kLanes / 2>(greater(peak, __shfl_xor_sync(kWholeWarp, peak, kLanes / 2)));
+        amax = amaxAcross<kLanes / 2>(greater(amax, __shfl_xor_sync(kWholeWarp, amax, kLanes / 2)));
     }
-    return peak;
+    return amax;
 }
 
 // IEEE division, by the steps that the compiler emits, less its subroutine for extreme exponents: that takes a dozen
@@ -101,8 +101,8 @@ struct Recipe {
     static constexpr u32 kColumns = kBlockColumns;
     static constexpr u32 kScaleBytes = Scale::kBits / 8;
 
-    static SHUNT_INLINE BlockScale scaleFor(float peak) {
-        const float amax = greater(peak, kLeastPeak);
+    static SHUNT_INLINE BlockScale scaleFor(float blockAmax) {
+        const float amax = greater(blockAmax, kLeastAmax);
         u32 bits = __float_as_uint(amax * (1.0f / kMaxE4m3));
         if (kPowerOfTwo) bits = (bits + 0x7fffff) & kInfinityBits;
         float multiplier = kPowerOfTwo ? __uint_as_float((254u << 23) - bits) : stretchTo(kMaxE4m3, amax);

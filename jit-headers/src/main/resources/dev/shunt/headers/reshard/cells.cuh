@@ -1,4 +1,4 @@
-// One crew's tile of a move whose units are cells. The host half is HostCells.java.
+// One warp group's tile of a move whose units are cells. The host half is HostCells.java.
 #pragma once
 
 #include "quant/scaling.cuh"
@@ -6,22 +6,22 @@
 
 namespace shunt::reshard {
 
-// The greatest of each `team` neighbouring threads' peaks. The whole crew must call it.
-SHUNT_INLINE float peakOfTeam(float peak, u32 team) {
-    __shared__ float ofWarp[kCrews * kCrewThreads / kWarpSize];
-    if (team > kWarpSize) {
-        const u32 warps = team / kWarpSize;
-        ofWarp[warpIndex()] = quant::peakAcross<kWarpSize>(peak);
-        syncCrew();
-        peak = ofWarp[(warpIndex() & (0u - warps)) + (laneIndex() & (warps - 1))];
-        syncCrew();
-        return quant::peakAcross<kWarpSize>(peak);
+// The greatest of each `laneGroup` neighbouring threads' amaxes. The whole warp group must call it.
+SHUNT_INLINE float amaxOfLaneGroup(float amax, u32 laneGroup) {
+    __shared__ float ofWarp[kWarpGroups * kWarpGroupThreads / kWarpSize];
+    if (laneGroup > kWarpSize) {
+        const u32 warps = laneGroup / kWarpSize;
+        ofWarp[warpIndex()] = quant::amaxAcross<kWarpSize>(amax);
+        syncWarpGroup();
+        amax = ofWarp[(warpIndex() & (0u - warps)) + (laneIndex() & (warps - 1))];
+        syncWarpGroup();
+        return quant::amaxAcross<kWarpSize>(amax);
     }
 #pragma unroll 1
-    for (u32 distance = 1; distance < team; distance *= 2) {
-        peak = quant::greater(peak, __shfl_xor_sync(kWholeWarp, peak, distance));
+    for (u32 distance = 1; distance < laneGroup; distance *= 2) {
+        amax = quant::greater(amax, __shfl_xor_sync(kWholeWarp, amax, distance));
     }
-    return peak;
+    return amax;
 }
 
 // Where a cell is in each array, and where its scale is on the wire.
@@ -46,18 +46,18 @@ struct Site {
     }
 };
 
-// One thread's view of a cell, which it shares with its team. An access is `kWidth` elements of a row.
+// One thread's view of a cell, which it shares with its lane group. An access is `kWidth` elements of a row.
 template <typename Element, u32 kWidth>
 struct Cell {
     static constexpr bool kAligned = kWidth == kOctet;
     const Move& move;
     const Site& site;
-    bool present; // false for a team that has no cell
+    bool present; // false for a lane group that has no cell
 
     SHUNT_INLINE void run() const {
         switch (move.kind) {
-            case kPeak:
-                return raisePeak();
+            case kAmax:
+                return raiseAmax();
             case kQuantize:
                 return quantize();
             case kPlace:
@@ -68,7 +68,7 @@ struct Cell {
     }
 
 private:
-    SHUNT_INLINE u32 member() const { return indexInCrew() & (move.team - 1); }
+    SHUNT_INLINE u32 member() const { return indexInWarpGroup() & (move.laneGroup - 1); }
 
     SHUNT_INLINE bool leads() const { return present && member() == 0; }
 
@@ -106,15 +106,15 @@ private:
     };
 
     SHUNT_INLINE u32 firstColumn() const {
-        return (member() & (move.teamAcross - 1)) * kWidth;
+        return (member() & (move.lanesAcross - 1)) * kWidth;
     }
 
     SHUNT_INLINE Run runFrom(u32 column) const {
-        const u32 shift = __ffs(move.teamAcross) - 1;
+        const u32 shift = __ffs(move.lanesAcross) - 1;
         const u32 row = member() >> shift;
         const bool along = move.rows == 1;
         const u32 left = along ? (move.columns - column) / kWidth : move.rows - row;
-        const u32 sharing = along ? move.team : move.team >> shift;
+        const u32 sharing = along ? move.laneGroup : move.laneGroup >> shift;
         Run run;
         run.count = present ? (left + sharing - 1) >> (__ffs(sharing) - 1) : 0;
 #pragma unroll
@@ -130,7 +130,7 @@ private:
     SHUNT_INLINE void forEachBatch(Action action) const {
 #pragma unroll 1
         for (u32 column = firstColumn(); column < move.columns;
-             column += move.rows == 1 ? move.columns : move.teamAcross * kWidth) {
+             column += move.rows == 1 ? move.columns : move.lanesAcross * kWidth) {
             Batch<Type> batch;
 #pragma unroll 1
             for (Run run = runFrom(column); run.count > 0; run.skip(sizeof(batch) / sizeof(*batch))) {
@@ -145,14 +145,14 @@ private:
         forEachBatch<Type, Reuse::kNone>([&](const Run& run, const Batch<Type>& batch) { run.store(batch, convert); });
     }
 
-    // The whole crew must call it.
+    // The whole warp group must call it.
     SHUNT_INLINE float measure() const {
-        quant::Peak<Element> peak;
+        quant::Amax<Element> amax;
         forEachBatch<Element, Reuse::kSoon>([&](const Run&, const Batch<Element>& batch) {
 #pragma unroll
-            for (const Octet<Element>& data : batch) peak.add(data);
+            for (const Octet<Element>& data : batch) amax.add(data);
         });
-        return peakOfTeam(peak.value(), move.team);
+        return amaxOfLaneGroup(amax.value(), move.laneGroup);
     }
 
     SHUNT_INLINE u32 loadScale(const u8* address) const {
@@ -167,35 +167,35 @@ private:
                                  : Vector<1>{stored}.store(site.at[kScales]);
     }
 
-    SHUNT_INLINE void raisePeak() const {
-        const float peak = measure();
-        if (leads()) atomicMax(reinterpret_cast<u32*>(site.at[kPeaks]), __float_as_uint(peak));
+    SHUNT_INLINE void raiseAmax() const {
+        const float amax = measure();
+        if (leads()) atomicMax(reinterpret_cast<u32*>(site.at[kAmaxes]), __float_as_uint(amax));
     }
 
     // Stores the scale of a block, and returns what converts its values.
-    SHUNT_INLINE auto quantizerFor(float peak) const {
-        const auto scale = move.scaleBytes == 1 ? quant::Recipe<1, 1, E8m0, true>::scaleFor(peak)
-                           : move.powerOfTwo    ? quant::Recipe<1, 1, Fp32, true>::scaleFor(peak)
-                                                : quant::Recipe<1, 1, Fp32, false>::scaleFor(peak);
+    SHUNT_INLINE auto quantizerFor(float amax) const {
+        const auto scale = move.scaleBytes == 1 ? quant::Recipe<1, 1, E8m0, true>::scaleFor(amax)
+                           : move.powerOfTwo    ? quant::Recipe<1, 1, Fp32, true>::scaleFor(amax)
+                                                : quant::Recipe<1, 1, Fp32, false>::scaleFor(amax);
         storeScale(scale.stored);
         return [=](const Octet<Element>& data) { return quant::quantize(data, scale.multiplier); };
     }
 
-    // A block that fits in its team's registers is read only once.
+    // A block that fits in its lane group's registers is read only once.
     SHUNT_INLINE void quantize() const {
         constexpr u32 kHeld = 128 / Octet<Element>::kBytes;
-        const bool agreed = move.bases[kPeaks] != nullptr;
-        const bool oneRun = move.rows == 1 || move.columns == move.teamAcross * kWidth;
-        if (!kAligned || agreed || !oneRun || move.rows * move.columns > move.team * kHeld * kWidth) {
+        const bool agreed = move.bases[kAmaxes] != nullptr;
+        const bool oneRun = move.rows == 1 || move.columns == move.lanesAcross * kWidth;
+        if (!kAligned || agreed || !oneRun || move.rows * move.columns > move.laneGroup * kHeld * kWidth) {
             return convertAll<Element>(quantizerFor(
-                agreed ? __uint_as_float(Vector<4>::loadIf(present, site.at[kPeaks]).words[0]) : measure()));
+                agreed ? __uint_as_float(Vector<4>::loadIf(present, site.at[kAmaxes]).words[0]) : measure()));
         }
         Octet<Element> held[kHeld];
         runFrom(firstColumn()).template load<Reuse::kSoon>(held);
-        quant::Peak<Element> peak;
+        quant::Amax<Element> amax;
 #pragma unroll
-        for (const Octet<Element>& data : held) peak.add(data);
-        const auto quantizer = quantizerFor(peakOfTeam(peak.value(), move.team));
+        for (const Octet<Element>& data : held) amax.add(data);
+        const auto quantizer = quantizerFor(amaxOfLaneGroup(amax.value(), move.laneGroup));
         runFrom(firstColumn()).store(held, quantizer);
     }
 
@@ -217,11 +217,11 @@ private:
     }
 };
 
-// The next cells of a tile, which a crew has found a thread each, so that their teams need not. Lives in shared memory,
-// with all that the crew must remember: a cell takes every register.
+// The next cells of a tile, which a warp group has found a thread each, so that their lane groups need not. Lives in
+// shared memory, with all that the warp group must remember: a cell takes every register.
 struct Worklist {
     Move move;
-    Site sites[kCrewThreads];
+    Site sites[kWarpGroupThreads];
     const Segment* segment;
     u32 first;
     u32 end;
@@ -229,17 +229,17 @@ struct Worklist {
     // `kTypes` has a bit for each type that the plan's cells have. Each takes a second to compile.
     template <u32 kTypes>
     SHUNT_INLINE void run(const Tile& tile) {
-        if (indexInCrew() == 0) move = tile.move, segment = &tile.segment, first = tile.first, end = tile.end;
+        if (indexInWarpGroup() == 0) move = tile.move, segment = &tile.segment, first = tile.first, end = tile.end;
 #pragma unroll 1
         while (true) {
-            syncCrew();
-            const u32 unit = first + indexInCrew();
-            if (unit < end) sites[indexInCrew()] = Site::of({tile.a, move, *segment}, unit);
-            syncCrew();
+            syncWarpGroup();
+            const u32 unit = first + indexInWarpGroup();
+            if (unit < end) sites[indexInWarpGroup()] = Site::of({tile.a, move, *segment}, unit);
+            syncWarpGroup();
             moveCells<kTypes>();
-            if (uniform(end - first) <= kCrewThreads) return;
-            syncCrew();
-            if (indexInCrew() == 0) first += kCrewThreads;
+            if (uniform(end - first) <= kWarpGroupThreads) return;
+            syncWarpGroup();
+            if (indexInWarpGroup() == 0) first += kWarpGroupThreads;
         }
     }
 
@@ -264,10 +264,10 @@ private:
 
     template <typename Element, u32 kWidth>
     SHUNT_INLINE void moveCellsOf() const {
-        const u32 shift = __ffs(move.team) - 1;
+        const u32 shift = __ffs(move.laneGroup) - 1;
 #pragma unroll 1
-        for (u32 base = 0; base < min(kCrewThreads, end - first); base += kCrewThreads >> shift) {
-            const u32 index = base + (indexInCrew() >> shift);
+        for (u32 base = 0; base < min(kWarpGroupThreads, end - first); base += kWarpGroupThreads >> shift) {
+            const u32 index = base + (indexInWarpGroup() >> shift);
             Cell<Element, kWidth>{move, sites[index], index < end - first}.run();
         }
     }
@@ -275,8 +275,8 @@ private:
 
 template <u32 kTypes>
 SHUNT_INLINE void moveCells(const Tile& tile) {
-    __shared__ Worklist lists[kCrews];
-    withAddressKept(lists[crewIndex()]).run<kTypes>(tile);
+    __shared__ Worklist lists[kWarpGroups];
+    withAddressKept(lists[warpGroupIndex()]).run<kTypes>(tile);
 }
 
 } // namespace shunt::reshard

@@ -1,4 +1,4 @@
-// One crew's tile of a move whose units are runs of elements. The host half is HostCopies.java.
+// One warp group's tile of a move whose units are runs of elements. The host half is HostCopies.java.
 #pragma once
 
 #include "core/block.cuh"
@@ -27,15 +27,16 @@ struct AnyGrid {
         u32 units[kCount];
         u64 offsets[kCount][2] = {};
 #pragma unroll
-        for (u32 i = 0; i < kCount; ++i) units[i] = tile.segment.first + base + i * kCrewThreads;
+        for (u32 i = 0; i < kCount; ++i) units[i] = tile.segment.first + base + i * kWarpGroupThreads;
         locate(tile.a, tile.move, units, offsets);
 #pragma unroll
         for (u32 i = 0; i < kCount; ++i) {
 #pragma unroll
             for (u32 array = kFrom; array <= kTo; ++array) {
                 u8* start = tile.move.bases[array];
-                addresses[i][array] = start != nullptr ? start + offsets[i][array]
-                                                       : tile.segment.wire + u64(base + i * kCrewThreads) * kWireBytes;
+                addresses[i][array] = start != nullptr
+                                          ? start + offsets[i][array]
+                                          : tile.segment.wire + u64(base + i * kWarpGroupThreads) * kWireBytes;
             }
         }
     }
@@ -67,7 +68,7 @@ struct FlatGrid {
     SHUNT_INLINE void find(u32 base, u8* (&addresses)[kCount][2]) const {
 #pragma unroll
         for (u32 i = 0; i < kCount; ++i) {
-            const u32 unit = first + base + i * kCrewThreads;
+            const u32 unit = first + base + i * kWarpGroupThreads;
             const u32 row = unit / columns;
 #pragma unroll
             for (u32 array = kFrom; array <= kTo; ++array) {
@@ -83,15 +84,15 @@ template <typename Unit, u32 kInFlight, template <u32> typename Grid = AnyGrid>
 SHUNT_INLINE void moveRuns(const Tile& tile) {
     const Grid<Unit::kWireBytes> grid{tile};
 #pragma unroll 1
-    for (u32 base = tile.first + indexInCrew(); base < tile.end; base += kInFlight * kCrewThreads) {
+    for (u32 base = tile.first + indexInWarpGroup(); base < tile.end; base += kInFlight * kWarpGroupThreads) {
         u8* addresses[kInFlight][2];
         grid.find(base, addresses);
         Unit data[kInFlight];
 #pragma unroll
-        for (u32 i = 0; i < kInFlight; ++i) data[i].load(base + i * kCrewThreads < tile.end, addresses[i][kFrom]);
+        for (u32 i = 0; i < kInFlight; ++i) data[i].load(base + i * kWarpGroupThreads < tile.end, addresses[i][kFrom]);
 #pragma unroll
         for (u32 i = 0; i < kInFlight; ++i) {
-            if (base + i * kCrewThreads < tile.end) data[i].store(addresses[i][kTo]);
+            if (base + i * kWarpGroupThreads < tile.end) data[i].store(addresses[i][kTo]);
         }
     }
 }

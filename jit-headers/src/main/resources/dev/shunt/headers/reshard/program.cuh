@@ -7,35 +7,35 @@
 
 namespace shunt::reshard {
 
-// A block is several crews of this many threads, and a crew takes a tile of work at a time.
-constexpr u32 kCrewThreads = 256;
-constexpr u32 kCrews = 4;
+// A block is several warp groups of this many threads, and a warp group takes a tile of work at a time.
+constexpr u32 kWarpGroupThreads = 256;
+constexpr u32 kWarpGroups = 4;
 
-SHUNT_INLINE u32 crewIndex() {
-    return uniform(threadIdx.x / kCrewThreads);
+SHUNT_INLINE u32 warpGroupIndex() {
+    return uniform(threadIdx.x / kWarpGroupThreads);
 }
 
-SHUNT_INLINE u32 indexInCrew() {
-    return threadIdx.x % kCrewThreads;
+SHUNT_INLINE u32 indexInWarpGroup() {
+    return threadIdx.x % kWarpGroupThreads;
 }
 
-SHUNT_INLINE void syncCrew() {
-    asm volatile("bar.sync %0, %1;" : : "r"(1 + crewIndex()), "n"(kCrewThreads) : "memory");
+SHUNT_INLINE void syncWarpGroup() {
+    asm volatile("bar.sync %0, %1;" : : "r"(1 + warpGroupIndex()), "n"(kWarpGroupThreads) : "memory");
 }
 
 enum Kind : u32 {
     kCopy,
     kCast,     // from FP32
     kMax,      // raises the 32-bit words that it is copied to
-    kPeak,     // raises each cell's peak to its greatest magnitude
-    kQuantize, // by the cell's peak if it has one, and otherwise as a whole block
+    kAmax,     // raises each cell's amax to its greatest magnitude
+    kQuantize, // by the cell's amax if it has one, and otherwise as a whole block
     kPlace,    // copies a quantized cell and its scale
     kDequantize,
 };
 
 enum Type : u32 { kBf16, kFp16, kFp32 };
 
-enum Array : u32 { kFrom, kTo, kScales, kPeaks, kArrays };
+enum Array : u32 { kFrom, kTo, kScales, kAmaxes, kArrays };
 
 struct Axis {
     u64 strides[kArrays]; // in bytes
@@ -55,13 +55,13 @@ struct Move {
     u32 type;  // that a cast gives, or of a cell's values
     u32 rows;
     u32 columns;
-    u32 team;       // the threads that share a cell
-    u32 teamAcross; // how many of them are side by side in a row; both are powers of two
+    u32 laneGroup;   // the threads that share a cell
+    u32 lanesAcross; // how many of them are side by side in a row; both are powers of two
     u32 scaleBytes;
     u32 powerOfTwo;
 };
 
-// Some consecutive units of a move. A crew takes a tile of them at a time.
+// Some consecutive units of a move. A warp group takes a tile of them at a time.
 struct Segment {
     u8* wire;
     u32 move;
@@ -80,10 +80,10 @@ struct Wait {
     u32 count;
 };
 
-// A signal, after a put if the peer is far; or with a count of 0, the end of the pair's epoch.
+// A signal, after a put if the peer is internode; or with a count of 0, the end of the pair's epoch.
 struct Post {
-    u64* word; // null if the peer is far
-    u64 farWord;
+    u64* word; // null if the peer is internode
+    u64 internodeWord;
     u64 putOffset;
     u64 putSource;
     u64 putBytes;
@@ -102,7 +102,7 @@ struct Step {
 };
 
 struct Arguments {
-    Watch watch;
+    WaitGuard guard;
     Gin gin;
     u64* epochs; // by peer: the runs that this rank has had with it
     const Axis* axes;

@@ -16,42 +16,42 @@ struct Runner {
         for (u32 index = first + threadIdx.x; index < end; index += blockDim.x) {
             const Wait wait = a.waits[index];
             const u64 wanted = valueFor(wait.peer, wait.count);
-            if (!a.watch.await(wait.word, wanted, a.tag, wait.peer)) return false;
+            if (!a.guard.await(wait.word, wanted, a.tag, wait.peer)) return false;
             // A peer that is in a later run has finished this one.
             const u64 seen = loadRelaxed(wait.word);
             const u32 theirs = seen & ((1u << kTagBits) - 1);
             if (seen >> 32 == wanted >> 32 && theirs != a.tag) {
-                a.watch.fail({kOutOfStep, a.tag, wait.peer, theirs, a.tag});
+                a.guard.fail({kOutOfStep, a.tag, wait.peer, theirs, a.tag});
                 return false;
             }
         }
         return true;
     }
 
-    // Neighbouring tiles go to different blocks, so that a small step still uses every SM. Those after a crew's first
-    // go to whichever is free, since some SMs get a third more of the memory's bandwidth than others.
+    // Neighbouring tiles go to different blocks, so that a small step still uses every SM. Those after a warp group's
+    // first go to whichever is free, since some SMs get a third more of the memory's bandwidth than others.
     template <u32 kCellTypes>
     SHUNT_INLINE void move(u32 step) const {
-        __shared__ u32 nextTiles[2][kCrews];
+        __shared__ u32 nextTiles[2][kWarpGroups];
         const u32 tiles = uniform(a.steps[step].tiles);
-        const u32 crew = crewIndex();
-        u32 taken = crew * resident.count + resident.index;
+        const u32 warpGroup = warpGroupIndex();
+        u32 taken = warpGroup * resident.count + resident.index;
 #pragma unroll 1
         for (u32 turn = 0; taken < tiles; turn ^= 1) {
             // One ticket is drawn for each tile, so the counter ends the step at zero again.
-            const u32 ticket = indexInCrew() == 0 ? atomicInc(&a.steps[step].tickets, tiles - 1) : 0;
+            const u32 ticket = indexInWarpGroup() == 0 ? atomicInc(&a.steps[step].tickets, tiles - 1) : 0;
             const u32 tile = spread(taken, tiles);
             const Segment& segment = a.segments[segmentOf(step, tile)];
             const u32 first = (tile - segment.firstTile) * segment.tileUnits;
             const Tile work = {a, a.moves[segment.move], segment, first, min(segment.count, first + segment.tileUnits)};
-            if (indexInCrew() == 0) nextTiles[turn][crew] = kCrews * resident.count + ticket;
-            if (work.move.kind < kPeak) {
+            if (indexInWarpGroup() == 0) nextTiles[turn][warpGroup] = kWarpGroups * resident.count + ticket;
+            if (work.move.kind < kAmax) {
                 moveRuns(work);
             } else if constexpr (kCellTypes != 0) {
                 moveCells<kCellTypes>(work);
             }
-            syncCrew();
-            taken = nextTiles[turn][crew];
+            syncWarpGroup();
+            taken = nextTiles[turn][warpGroup];
         }
     }
 
@@ -70,8 +70,8 @@ struct Runner {
             } else if (post.word != nullptr) {
                 storeRelease(post.word, value);
             } else {
-                a.gin.put(a.watch, a.tag, post.peer, a.bucketRegion, post.putOffset, post.putSource, post.putBytes);
-                a.gin.signal(a.watch, a.tag, post.peer, a.signalRegion, post.farWord, value);
+                a.gin.put(a.guard, a.tag, post.peer, a.bucketRegion, post.putOffset, post.putSource, post.putBytes);
+                a.gin.signal(a.guard, a.tag, post.peer, a.signalRegion, post.internodeWord, value);
             }
         }
         __syncwarp();
@@ -101,10 +101,10 @@ private:
 };
 
 template <u32 kCellTypes>
-__global__ void __launch_bounds__(kCrews* kCrewThreads, 1) run(const __grid_constant__ Arguments a) {
+__global__ void __launch_bounds__(kWarpGroups* kWarpGroupThreads, 1) run(const __grid_constant__ Arguments a) {
     __shared__ ResidentBlocks resident;
     const Runner runner = {a, resident};
-    const bool lost = threadIdx.x == 0 && (a.watch.hasFailed() || !a.watch.checkExchanged(a.tag, 0));
+    const bool lost = threadIdx.x == 0 && (a.guard.hasFailed() || !a.guard.checkExchanged(a.tag, 0));
     const bool late = threadIdx.x == kWarpSize && !resident.join(*a.roster);
     if (__syncthreads_or(lost || late)) return;
 #pragma unroll 1

@@ -13,7 +13,7 @@ import dev.shunt.device.internal.StructLayout;
 import java.nio.ByteBuffer;
 import java.util.List;
 
-/** Launches {@code quant/convert.cuh}, or is its twin on the host. */
+/** Launches {@code quant/convert.cuh}, or does the same on the host. */
 public final class ConvertKernel {
     private static final StructLayout STRUCT = new StructLayout("shunt::quant::ConvertArguments");
     private static final int FROM = STRUCT.int64("from");

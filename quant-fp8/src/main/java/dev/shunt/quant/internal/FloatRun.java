@@ -51,10 +51,10 @@ final class FloatRun {
         }
     }
 
-    /** Raises each of {@code peaks} to that of its value. */
-    void raise(int[][] peaks) {
+    /** Raises each of {@code amaxes} to that of its value. */
+    void raise(int[][] amaxes) {
         for (int plane = 0; plane < 2; plane++) {
-            raise(peaks[plane], bits[plane], pairs);
+            raise(amaxes[plane], bits[plane], pairs);
         }
     }
 
@@ -94,10 +94,10 @@ final class FloatRun {
         return Float.floatToRawIntBits(Floats.fromFp16((short) low));
     }
 
-    private static void raise(int[] peaks, int[] bits, int count) {
+    private static void raise(int[] amaxes, int[] bits, int count) {
         for (int i = 0; i < count; i++) {
-            int lead = peaks[i] - (bits[i] & Integer.MAX_VALUE);
-            peaks[i] -= lead & (lead >> 31);
+            int lead = amaxes[i] - (bits[i] & Integer.MAX_VALUE);
+            amaxes[i] -= lead & (lead >> 31);
         }
     }
 

@@ -4,7 +4,7 @@ import dev.shunt.device.DType;
 import dev.shunt.device.internal.host.Floats;
 import java.util.Arrays;
 
-/** The host's twin of {@code quant/dequantize.cuh}. */
+/** The host kernel of {@code quant/dequantize.cuh}. */
 public final class HostDequantize {
     private static final int RUN = 2048;
 
@@ -46,7 +46,7 @@ public final class HostDequantize {
         for (long done = 0; done < count; done += RUN) {
             int length = (int) Math.min(RUN, count - done);
             FloatTypes.load(blocks.scaleType(), first + done * size, scales, length);
-            if (Float.isNaN(Float.intBitsToFloat(Scaling.peakOf(scales, 0, length)))) {
+            if (Float.isNaN(Float.intBitsToFloat(Scaling.amaxOf(scales, 0, length)))) {
                 return true;
             }
         }

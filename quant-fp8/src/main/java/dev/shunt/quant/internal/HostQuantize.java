@@ -4,7 +4,7 @@ import dev.shunt.device.DType;
 import dev.shunt.device.internal.host.HostMemory;
 import java.util.Arrays;
 
-/** The host's twin of the kernels that quantize. It works on strips: as many whole blocks as fit a run, or one. */
+/** The host kernel of the kernels that quantize. It works on strips: as many whole blocks as fit a run, or one. */
 public final class HostQuantize {
     private static final int RUN = FloatRun.LENGTH;
 
@@ -12,11 +12,11 @@ public final class HostQuantize {
     private final BlockFormat blocks;
     private final int stripColumns;
     private final FloatRun values = new FloatRun();
-    private final int[] blockPeaks = new int[RUN];
+    private final int[] blockAmaxes = new int[RUN];
 
     // Of each column, in the planes of the run. Where both of a pair are in one block, they share a plane.
     private final int planes;
-    private final int[][] peaks;
+    private final int[][] amaxes;
     private final float[][] multipliers;
 
     public HostQuantize(DType dtype, BlockFormat blocks) {
@@ -24,9 +24,9 @@ public final class HostQuantize {
         this.blocks = blocks;
         stripColumns = Math.max(1, RUN / blocks.columns()) * blocks.columns();
         planes = blocks.columns() % 2 == 0 || blocks.columns() >= RUN ? 1 : 2;
-        peaks = new int[2][FloatRun.PAIRS];
+        amaxes = new int[2][FloatRun.PAIRS];
         multipliers = new float[2][FloatRun.PAIRS];
-        peaks[1] = peaks[planes - 1];
+        amaxes[1] = amaxes[planes - 1];
         multipliers[1] = multipliers[planes - 1];
     }
 
@@ -50,7 +50,7 @@ public final class HostQuantize {
                 int count = (int) Math.min(RUN, columns - done);
                 long index = matrices.indexOf(matrix, top + row, left) + done;
                 values.load(dtype, matrices.values() + index * dtype.bytes(), count);
-                values.raise(peaks);
+                values.raise(amaxes);
             }
         }
         long scaleStride = matrices.columnStride() * blocks.scaleType().bytes();
@@ -75,14 +75,15 @@ public final class HostQuantize {
         for (int block = 0; block < count; block++) {
             int from = block * width;
             int to = Math.min(from + width, columns);
-            int even = maxOf(peaks[0], indexIn(0, from), indexIn(0, to));
-            blockPeaks[block] = planes == 1 ? even : Math.max(even, maxOf(peaks[1], indexIn(1, from), indexIn(1, to)));
+            int even = maxOf(amaxes[0], indexIn(0, from), indexIn(0, to));
+            blockAmaxes[block] =
+                    planes == 1 ? even : Math.max(even, maxOf(amaxes[1], indexIn(1, from), indexIn(1, to)));
         }
         for (int plane = 0; plane < planes; plane++) {
-            Arrays.fill(peaks[plane], 0, indexIn(0, columns), 0);
+            Arrays.fill(amaxes[plane], 0, indexIn(0, columns), 0);
             for (int block = 0; block < count; block++) {
                 int from = block * width;
-                float multiplier = Scaling.multiplierFor(blockPeaks[block], blocks.powerOfTwo());
+                float multiplier = Scaling.multiplierFor(blockAmaxes[block], blocks.powerOfTwo());
                 Arrays.fill(
                         multipliers[plane],
                         indexIn(plane, from),
@@ -91,7 +92,7 @@ public final class HostQuantize {
             }
         }
         for (int block = 0; block < count; block++) {
-            writeScale(firstScale + block * stride, Scaling.scaleFor(blockPeaks[block], blocks.powerOfTwo()));
+            writeScale(firstScale + block * stride, Scaling.scaleFor(blockAmaxes[block], blocks.powerOfTwo()));
         }
     }
 
@@ -108,10 +109,10 @@ public final class HostQuantize {
         return (column + 1 - plane) >> 1;
     }
 
-    private static int maxOf(int[] peaks, int from, int to) {
+    private static int maxOf(int[] amaxes, int from, int to) {
         int max = 0;
         for (int i = from; i < to; i++) {
-            max = Math.max(max, peaks[i]);
+            max = Math.max(max, amaxes[i]);
         }
         return max;
     }

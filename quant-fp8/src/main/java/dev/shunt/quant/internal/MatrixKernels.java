@@ -60,7 +60,7 @@ public final class MatrixKernels {
         String common = "<" + FloatTypes.cppNameOf(types.values()) + ", " + blocks.cppName() + ", ";
         List<KernelSource> sources = new ArrayList<>();
         sources.add(sourceOf("dequantize", "dequantizePatches" + common + FloatTypes.cppNameOf(types.payload()) + ">"));
-        sources.add(sourceOf("quantize_blocks", "quantizeBlocks" + common + teamOf(blocks) + ">"));
+        sources.add(sourceOf("quantize_blocks", "quantizeBlocks" + common + laneGroupOf(blocks) + ">"));
         if (tilesPatch(blocks)) {
             sources.add(sourceOf("quantize_patches", "quantizePatches" + common + patchOf(blocks).cppName + ">"));
         }
@@ -78,7 +78,7 @@ public final class MatrixKernels {
                 * Sizes.ceilDiv(matrices.columns(), blocks.columns());
         matrices.writeTo(kernels.get(1).arguments());
         kernels.get(1)
-                .launch((int) Math.min(Sizes.ceilDiv(count, THREADS / teamOf(blocks)), Integer.MAX_VALUE), stream);
+                .launch((int) Math.min(Sizes.ceilDiv(count, THREADS / laneGroupOf(blocks)), Integer.MAX_VALUE), stream);
     }
 
     void dequantize(Matrices matrices, Stream stream) {
@@ -115,7 +115,7 @@ public final class MatrixKernels {
     }
 
     /** The threads that share a block. Narrow blocks get one each, since then neighbours read neighbouring columns. */
-    private static int teamOf(BlockFormat blocks) {
+    private static int laneGroupOf(BlockFormat blocks) {
         long octets = blocks.rows() * Sizes.ceilDiv(blocks.columns(), OCTET);
         if (blocks.columns() <= OCTET || octets <= 4) {
             return 1;
@@ -131,9 +131,9 @@ public final class MatrixKernels {
         return new KernelSource("quant/" + file + ".cuh", "shunt::quant::" + instance, facts);
     }
 
-    private static KernelSpec specOf(KernelSource source, Supplier<Consumer<Matrices>> twin) {
+    private static KernelSpec specOf(KernelSource source, Supplier<Consumer<Matrices>> hostKernel) {
         return new KernelSpec(source, THREADS, true, Matrices.STRUCT.bytes(), () -> {
-            Consumer<Matrices> code = twin.get();
+            Consumer<Matrices> code = hostKernel.get();
             Matrices view = new Matrices();
             return arguments -> code.accept(view.readFrom(arguments));
         });

@@ -41,20 +41,20 @@ public enum RowCodec {
         int scales = first + scalesOffset(values.length);
         float factor = 0;
         if (this == NVFP4) {
-            factor = Scaling.MAX_E4M3 * MAX_E2M1 / Scaling.amaxOf(Scaling.peakOf(values, 0, values.length));
+            factor = Scaling.MAX_E4M3 * MAX_E2M1 / Scaling.clampedAmax(Scaling.amaxOf(values, 0, values.length));
             row.putFloat(first + factorOffset(values.length), factor);
         }
         for (int from = 0; from < values.length; from += block) {
             int to = Math.min(from + block, values.length);
-            int peak = Scaling.peakOf(values, from, to);
+            int amax = Scaling.amaxOf(values, from, to);
             if (this == FP8) {
-                row.putFloat(scales + from / block * Float.BYTES, Scaling.scaleFor(peak, false));
-                float multiplier = Scaling.multiplierFor(peak, false);
+                row.putFloat(scales + from / block * Float.BYTES, Scaling.scaleFor(amax, false));
+                float multiplier = Scaling.multiplierFor(amax, false);
                 for (int i = from; i < to; i++) {
                     row.put(first + i, Minifloat.toE4m3(values[i] * multiplier));
                 }
             } else {
-                byte stored = Minifloat.toE4m3(factor * Float.intBitsToFloat(peak) / MAX_E2M1);
+                byte stored = Minifloat.toE4m3(factor * Float.intBitsToFloat(amax) / MAX_E2M1);
                 row.put(scales + from / block, stored);
                 float scale = Minifloat.E4M3.decode(stored);
                 for (int i = from; i < to; i += 2) {

@@ -1,45 +1,45 @@
 package dev.shunt.quant.internal;
 
 /**
- * The arithmetic of quantization, as {@code quant/scaling.cuh} does it. A peak is the bits of the greatest magnitude of
- * some values: they are ordered as integers, with NaN last.
+ * The arithmetic of quantization, as {@code quant/scaling.cuh} does it. An amax is the bits of the greatest magnitude
+ * of some values: they are ordered as integers, with NaN last.
  */
 public final class Scaling {
     static final float MAX_E4M3 = 448f;
 
-    private static final int LEAST_PEAK = Float.floatToRawIntBits(1e-4f);
+    private static final int LEAST_AMAX = Float.floatToRawIntBits(1e-4f);
     private static final int INFINITY = 0x7f800000;
 
     private Scaling() {}
 
-    static int peakOf(float value) {
+    static int amaxOf(float value) {
         return Float.floatToRawIntBits(value) & Integer.MAX_VALUE;
     }
 
-    public static int peakOf(float[] values, int from, int to) {
-        int peak = 0;
+    public static int amaxOf(float[] values, int from, int to) {
+        int amax = 0;
         for (int i = from; i < to; i++) {
-            peak = Math.max(peak, peakOf(values[i]));
+            amax = Math.max(amax, amaxOf(values[i]));
         }
-        return peak;
+        return amax;
     }
 
-    /** NaN for a peak that is not finite. */
-    static float amaxOf(int peak) {
-        return peak >= INFINITY ? Float.NaN : Float.intBitsToFloat(Math.max(peak, LEAST_PEAK));
+    /** NaN for an amax that is not finite. */
+    static float clampedAmax(int amax) {
+        return amax >= INFINITY ? Float.NaN : Float.intBitsToFloat(Math.max(amax, LEAST_AMAX));
     }
 
-    public static float scaleFor(int peak, boolean powerOfTwo) {
-        if (peak >= INFINITY) {
+    public static float scaleFor(int amax, boolean powerOfTwo) {
+        if (amax >= INFINITY) {
             return Float.NaN;
         }
-        float scale = amaxOf(peak) * (1f / MAX_E4M3);
+        float scale = clampedAmax(amax) * (1f / MAX_E4M3);
         return powerOfTwo ? Float.intBitsToFloat((Float.floatToRawIntBits(scale) + 0x7fffff) & INFINITY) : scale;
     }
 
     /** What the block's values are multiplied by. */
-    public static float multiplierFor(int peak, boolean powerOfTwo) {
-        return powerOfTwo ? reciprocalOf(scaleFor(peak, true)) : MAX_E4M3 / amaxOf(peak);
+    public static float multiplierFor(int amax, boolean powerOfTwo) {
+        return powerOfTwo ? reciprocalOf(scaleFor(amax, true)) : MAX_E4M3 / clampedAmax(amax);
     }
 
     private static float reciprocalOf(float powerOfTwo) {

@@ -36,7 +36,7 @@ public final class CheckpointConverter implements AutoCloseable {
     // More only wait for the disk.
     private static final int MOST_THREADS = 8;
 
-    private final Conversion rewrite;
+    private final Conversion conversion;
     private final Checkpoint input;
     private final AtomicOutput destination;
     private final Map<String, List<TensorTask>> jobsOfShard = new TreeMap<>();
@@ -46,13 +46,13 @@ public final class CheckpointConverter implements AutoCloseable {
     public record Summary(long converted, long copied, long bytesRead, long bytesWritten, Map<String, Double> errors) {}
 
     /** Refuses an output that it could not write. */
-    public CheckpointConverter(Conversion rewrite, Path output) {
-        this.rewrite = rewrite;
-        input = rewrite.input();
+    public CheckpointConverter(Conversion conversion, Path output) {
+        this.conversion = conversion;
+        input = conversion.input();
         input.shards().keySet().forEach(shard -> jobsOfShard.put(shard, new ArrayList<>()));
-        rewrite.jobs()
-                .forEach(job ->
-                        requireNonNull(jobsOfShard.get(job.source().shard())).add(job));
+        conversion.tasks().forEach(task -> requireNonNull(
+                        jobsOfShard.get(task.source().shard()))
+                .add(task));
         // One that held only scales.
         jobsOfShard
                 .entrySet()
@@ -61,7 +61,7 @@ public final class CheckpointConverter implements AutoCloseable {
             input.checkApartFrom(output);
             destination = onFailure.add(
                     input.isFolder() ? folderAt(output) : AtomicOutput.ofFile(output), AtomicOutput::close);
-            long bytes = bytesOf(resultsOf(rewrite.jobs()));
+            long bytes = bytesOf(resultsOf(conversion.tasks()));
             for (String file : input.otherFiles()) {
                 bytes += Files.size(input.path().resolve(file));
             }
@@ -75,7 +75,7 @@ public final class CheckpointConverter implements AutoCloseable {
     private AtomicOutput folderAt(Path output) throws IOException {
         Set<String> written = new HashSet<>(jobsOfShard.keySet());
         written.addAll(input.otherFiles());
-        rewrite.config().ifPresent(config -> written.add(Checkpoint.CONFIG));
+        conversion.config().ifPresent(config -> written.add(Checkpoint.CONFIG));
         input.index().ifPresent(index -> written.add(index.name()));
         Set<String> superseded = input.index()
                 .map(index -> ShardIndex.shardsListedIn(output.resolve(index.name())))
@@ -85,7 +85,8 @@ public final class CheckpointConverter implements AutoCloseable {
 
     /** What {@code progress} will add up to. */
     public long bytesToRead() {
-        return bytesOf(rewrite.jobs().stream().map(job -> job.source().tensor()).toList());
+        return bytesOf(
+                conversion.tasks().stream().map(task -> task.source().tensor()).toList());
     }
 
     /** Any thread may call {@code progress}. */
@@ -103,25 +104,26 @@ public final class CheckpointConverter implements AutoCloseable {
         } catch (IOException e) {
             throw destination.failure(e);
         }
-        long copied = rewrite.jobs().stream()
+        long copied = conversion.tasks().stream()
                 .filter(TensorTask.Copy.class::isInstance)
                 .count();
         Map<String, Double> relative = new TreeMap<>();
         errors.forEach((name, error) -> relative.put(name, error.relative()));
         long read = bytesOf(
                 input.tensors().values().stream().map(Checkpoint.Entry::tensor).toList());
-        return new Summary(rewrite.jobs().size() - copied, copied, read, bytesOf(resultsOf(rewrite.jobs())), relative);
+        return new Summary(
+                conversion.tasks().size() - copied, copied, read, bytesOf(resultsOf(conversion.tasks())), relative);
     }
 
-    private void writeShard(String name, List<TensorTask> jobs, List<PieceWorker> workers, LongConsumer progress)
+    private void writeShard(String name, List<TensorTask> tasks, List<PieceWorker> workers, LongConsumer progress)
             throws IOException {
         Map<String, String> metadata = requireNonNull(input.shards().get(name)).metadata();
-        SafetensorsHeader header = SafetensorsHeader.layOut(resultsOf(jobs), metadata);
+        SafetensorsHeader header = SafetensorsHeader.layOut(resultsOf(tasks), metadata);
         try (SafetensorsOutput file = new SafetensorsOutput(destination.create(name), header)) {
-            new PieceQueue(jobs).drain(workers, (worker, job, piece) -> {
-                PieceWorker.Outcome outcome = worker.run(job, piece, file);
-                if (job instanceof TensorTask.Recode) {
-                    errors.merge(job.name(), outcome.error(), RoundingError::plus);
+            new PieceQueue(tasks).drain(workers, (worker, task, piece) -> {
+                PieceWorker.Outcome outcome = worker.run(task, piece, file);
+                if (task instanceof TensorTask.Recode) {
+                    errors.merge(task.name(), outcome.error(), RoundingError::plus);
                 }
                 progress.accept(outcome.bytes());
             });
@@ -130,16 +132,16 @@ public final class CheckpointConverter implements AutoCloseable {
     }
 
     private void writeOtherFiles() throws IOException {
-        if (rewrite.config().equals(input.config()) && input.config().isPresent()) {
+        if (conversion.config().equals(input.config()) && input.config().isPresent()) {
             copy(Checkpoint.CONFIG);
-        } else if (rewrite.config().isPresent()) {
-            write(Checkpoint.CONFIG, rewrite.config().get());
+        } else if (conversion.config().isPresent()) {
+            write(Checkpoint.CONFIG, conversion.config().get());
         }
         if (input.index().isPresent()) {
             Map<String, String> files = new HashMap<>();
-            jobsOfShard.forEach((shard, jobs) -> resultsOf(jobs).forEach(tensor -> files.put(tensor.name(), shard)));
+            jobsOfShard.forEach((shard, tasks) -> resultsOf(tasks).forEach(tensor -> files.put(tensor.name(), shard)));
             ShardIndex index = input.index().get();
-            write(index.name(), index.describing(files, bytesOf(resultsOf(rewrite.jobs()))));
+            write(index.name(), index.describing(files, bytesOf(resultsOf(conversion.tasks()))));
         }
         for (String file : input.otherFiles()) {
             copy(file);
@@ -160,8 +162,8 @@ public final class CheckpointConverter implements AutoCloseable {
         }
     }
 
-    private static List<StoredTensor> resultsOf(List<TensorTask> jobs) {
-        return jobs.stream().flatMap(job -> job.results().stream()).toList();
+    private static List<StoredTensor> resultsOf(List<TensorTask> tasks) {
+        return tasks.stream().flatMap(task -> task.results().stream()).toList();
     }
 
     private static long bytesOf(List<StoredTensor> tensors) {

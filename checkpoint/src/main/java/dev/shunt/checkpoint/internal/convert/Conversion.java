@@ -24,7 +24,7 @@ public final class Conversion {
     private static final System.Logger LOG = System.getLogger("dev.shunt");
 
     private final Checkpoint input;
-    private final List<TensorTask> jobs;
+    private final List<TensorTask> tasks;
     private final Optional<ObjectNode> config;
 
     /**
@@ -43,15 +43,15 @@ public final class Conversion {
         }
     }
 
-    private Conversion(Checkpoint input, List<TensorTask> jobs, Optional<ObjectNode> config) {
+    private Conversion(Checkpoint input, List<TensorTask> tasks, Optional<ObjectNode> config) {
         this.input = input;
-        this.jobs = jobs;
+        this.tasks = tasks;
         this.config = config;
-        for (TensorTask job : jobs) {
-            if (job instanceof TensorTask.Recode recode && recode.pieces().blockElements() > Pieces.MAX_BLOCK) {
+        for (TensorTask task : tasks) {
+            if (task instanceof TensorTask.Recode recode && recode.pieces().blockElements() > Pieces.MAX_BLOCK) {
                 throw new BadFileException(
                         input.path(),
-                        "a block has at most " + Pieces.MAX_BLOCK + " elements, but those of tensor '" + job.name()
+                        "a block has at most " + Pieces.MAX_BLOCK + " elements, but those of tensor '" + task.name()
                                 + "' have " + recode.pieces().blockElements() + "; use a smaller --block");
             }
         }
@@ -59,17 +59,17 @@ public final class Conversion {
 
     public static Conversion quantizing(Checkpoint input, Recipe recipe, Selection selection) {
         WeightNames weights = new WeightNames(input);
-        List<TensorTask> jobs = new ArrayList<>();
+        List<TensorTask> tasks = new ArrayList<>();
         List<String> spared = new ArrayList<>();
         List<String> misfits = new ArrayList<>();
         input.tensors().forEach((name, entry) -> {
             StoredTensor tensor = entry.tensor();
             boolean eligible = WeightNames.isWide(tensor) && tensor.shape().size() > 1 && !weights.isScales(name);
             if (eligible && selection.chooses(name, input.isFolder())) {
-                jobs.add(quantizing(input, entry, recipe));
+                tasks.add(quantizing(input, entry, recipe));
                 return;
             }
-            jobs.add(new TensorTask.Copy(entry));
+            tasks.add(new TensorTask.Copy(entry));
             if (eligible) {
                 spared.add(name);
             } else if (weights.isScaledFp8(tensor) && !weights.hasBlocksOf(tensor, recipe)) {
@@ -77,13 +77,13 @@ public final class Conversion {
             }
         });
 
-        List<String> chosen = jobs.stream()
+        List<String> chosen = tasks.stream()
                 .filter(TensorTask.Quantize.class::isInstance)
                 .map(TensorTask::name)
                 .toList();
         if (chosen.isEmpty()) {
             LOG.log(Level.WARNING, "no float tensor of two or more dimensions is chosen, so all are copied");
-            return new Conversion(input, jobs, input.config());
+            return new Conversion(input, tasks, input.config());
         }
         if (!misfits.isEmpty()) {
             LOG.log(
@@ -93,18 +93,18 @@ public final class Conversion {
         }
         Path file = input.path().resolve(Checkpoint.CONFIG);
         return new Conversion(
-                input, jobs, input.config().map(json -> ModelConfig.quantized(file, json, recipe, chosen, spared)));
+                input, tasks, input.config().map(json -> ModelConfig.quantized(file, json, recipe, chosen, spared)));
     }
 
     private static TensorTask quantizing(Checkpoint input, Checkpoint.Entry entry, Recipe recipe) {
-        TensorTask.Quantize job = new TensorTask.Quantize(entry, recipe);
-        if (input.tensors().containsKey(job.scalesName())) {
+        TensorTask.Quantize task = new TensorTask.Quantize(entry, recipe);
+        if (input.tensors().containsKey(task.scalesName())) {
             throw new BadFileException(
                     input.path(),
-                    "tensor '" + job.name() + "' is " + entry.tensor().type() + ", yet '" + job.scalesName()
+                    "tensor '" + task.name() + "' is " + entry.tensor().type() + ", yet '" + task.scalesName()
                             + "', the name for its scales, is taken; leave both out with --exclude");
         }
-        return job;
+        return task;
     }
 
     /** Without {@code blocks}, it takes those that a folder's configuration gives. */
@@ -118,22 +118,24 @@ public final class Conversion {
         }
 
         WeightNames weights = new WeightNames(input);
-        Map<String, TensorTask> jobs = new LinkedHashMap<>();
-        input.tensors().forEach((name, entry) -> jobs.put(name, new TensorTask.Copy(entry)));
+        Map<String, TensorTask> tasks = new LinkedHashMap<>();
+        input.tensors().forEach((name, entry) -> tasks.put(name, new TensorTask.Copy(entry)));
         input.tensors().forEach((name, entry) -> {
             if (weights.isScaledFp8(entry.tensor())) {
                 Checkpoint.Entry scales = weights.scalesOf(name).orElseThrow();
                 checkScales(input, weights, entry.tensor(), scales.tensor(), recipe);
-                jobs.put(name, new TensorTask.Dequantize(entry, scales, recipe, dtype));
-                jobs.remove(scales.tensor().name());
+                tasks.put(name, new TensorTask.Dequantize(entry, scales, recipe, dtype));
+                tasks.remove(scales.tensor().name());
             }
         });
-        boolean any = jobs.size() < input.tensors().size();
+        boolean any = tasks.size() < input.tensors().size();
         if (!any) {
             LOG.log(Level.WARNING, "no tensor is F8_E4M3 or F8_E5M2 with scales, so all are copied");
         }
         return new Conversion(
-                input, List.copyOf(jobs.values()), any ? input.config().map(ModelConfig::dequantized) : input.config());
+                input,
+                List.copyOf(tasks.values()),
+                any ? input.config().map(ModelConfig::dequantized) : input.config());
     }
 
     private static void checkScales(
@@ -154,8 +156,8 @@ public final class Conversion {
         return input;
     }
 
-    List<TensorTask> jobs() {
-        return jobs;
+    List<TensorTask> tasks() {
+        return tasks;
     }
 
     /** That of the output. */

@@ -8,19 +8,19 @@ import org.jspecify.annotations.Nullable;
 
 /** Hands the pieces of some jobs out to workers, in order, until one fails. */
 final class PieceQueue {
-    private final List<TensorTask> jobs;
-    private int job;
+    private final List<TensorTask> tasks;
+    private int task;
     private long piece;
     private @Nullable Throwable failure;
 
     interface Action {
-        void run(PieceWorker worker, TensorTask job, long piece) throws IOException;
+        void run(PieceWorker worker, TensorTask task, long piece) throws IOException;
     }
 
-    private record Task(TensorTask job, long piece) {}
+    private record Task(TensorTask task, long piece) {}
 
-    PieceQueue(List<TensorTask> jobs) {
-        this.jobs = jobs;
+    PieceQueue(List<TensorTask> tasks) {
+        this.tasks = tasks;
     }
 
     /** Runs each worker on a thread. Returns, or throws the first failure, only once all have stopped. */
@@ -42,7 +42,7 @@ final class PieceQueue {
     private void work(PieceWorker worker, Action action) {
         try {
             for (Task task = next(); task != null; task = next()) {
-                action.run(worker, task.job, task.piece);
+                action.run(worker, task.task, task.piece);
             }
         } catch (IOException | RuntimeException | Error e) {
             fail(e);
@@ -50,11 +50,11 @@ final class PieceQueue {
     }
 
     private synchronized @Nullable Task next() {
-        while (job < jobs.size() && piece == PieceWorker.piecesOf(jobs.get(job))) {
-            job++;
+        while (task < tasks.size() && piece == PieceWorker.piecesOf(tasks.get(task))) {
+            task++;
             piece = 0;
         }
-        return failure != null || job == jobs.size() ? null : new Task(jobs.get(job), piece++);
+        return failure != null || task == tasks.size() ? null : new Task(tasks.get(task), piece++);
     }
 
     private synchronized void fail(Throwable problem) {

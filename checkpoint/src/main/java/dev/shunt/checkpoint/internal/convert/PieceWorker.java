@@ -45,46 +45,46 @@ final class PieceWorker implements AutoCloseable {
         scales = cleanup.add(new PieceBuffer(device, stream), PieceBuffer::close);
     }
 
-    static long piecesOf(TensorTask job) {
-        return job instanceof TensorTask.Recode recode
+    static long piecesOf(TensorTask task) {
+        return task instanceof TensorTask.Recode recode
                 ? recode.pieces().count()
-                : Sizes.ceilDiv(job.source().tensor().bytes(), COPY_BYTES);
+                : Sizes.ceilDiv(task.source().tensor().bytes(), COPY_BYTES);
     }
 
     /** All the jobs of one worker have the same recipe. */
-    Outcome run(TensorTask job, long piece, SafetensorsOutput file) throws IOException {
-        if (job instanceof TensorTask.Recode recode) {
+    Outcome run(TensorTask task, long piece, SafetensorsOutput file) throws IOException {
+        if (task instanceof TensorTask.Recode recode) {
             return recode(recode, recode.pieces().get(piece), file);
         }
-        int bytes = (int) Math.min(COPY_BYTES, job.source().tensor().bytes() - piece * COPY_BYTES);
+        int bytes = (int) Math.min(COPY_BYTES, task.source().tensor().bytes() - piece * COPY_BYTES);
         copied.hold(new Pieces.Box(piece * COPY_BYTES, 1, 1, bytes, bytes), DType.UINT8);
-        copied.read(job.source());
-        copied.write(file, job.name());
+        copied.read(task.source());
+        copied.write(file, task.name());
         return new Outcome(bytes, RoundingError.NONE);
     }
 
-    private Outcome recode(TensorTask.Recode job, Pieces.Piece piece, SafetensorsOutput file) throws IOException {
-        BlockKernels.Types types = job.types();
+    private Outcome recode(TensorTask.Recode task, Pieces.Piece piece, SafetensorsOutput file) throws IOException {
+        BlockKernels.Types types = task.types();
         Tensor wide = values.hold(piece.values(), types.values());
         Quantized narrow = new Quantized(
                 payload.hold(piece.values(), types.payload()), scales.hold(piece.scales(), types.scales()));
-        if (job instanceof TensorTask.Dequantize from) {
+        if (task instanceof TensorTask.Dequantize from) {
             payload.read(from.source());
             scales.read(from.scales());
-            kernels.computeIfAbsent(types, unused -> BlockKernels.forDequantizing(device, job.recipe(), types))
+            kernels.computeIfAbsent(types, unused -> BlockKernels.forDequantizing(device, task.recipe(), types))
                     .dequantize(narrow, wide, stream);
-            values.write(file, job.name());
-            return new Outcome(narrow.payload().bytes(), errorOf(job, piece));
+            values.write(file, task.name());
+            return new Outcome(narrow.payload().bytes(), errorOf(task, piece));
         }
-        values.read(job.source());
-        kernels.computeIfAbsent(types, unused -> BlockKernels.forBothWays(device, job.recipe(), types.values()))
+        values.read(task.source());
+        kernels.computeIfAbsent(types, unused -> BlockKernels.forBothWays(device, task.recipe(), types.values()))
                 .quantize(wide, narrow, stream);
-        payload.write(file, job.name());
-        scales.write(file, ((TensorTask.Quantize) job).scalesName());
-        return new Outcome(wide.bytes(), errorOf(job, piece));
+        payload.write(file, task.name());
+        scales.write(file, ((TensorTask.Quantize) task).scalesName());
+        return new Outcome(wide.bytes(), errorOf(task, piece));
     }
 
-    private RoundingError errorOf(TensorTask.Recode job, Pieces.Piece piece) {
+    private RoundingError errorOf(TensorTask.Recode task, Pieces.Piece piece) {
         Pieces.Box box = piece.values();
         int across = piece.scales().columns();
         Matrices matrices = new Matrices()
@@ -92,10 +92,10 @@ final class PieceWorker implements AutoCloseable {
                 .shape(box.matrices(), box.rows(), box.columns())
                 .strides((long) piece.scales().rows() * across, across, 1);
         HostDequantize meter =
-                new HostDequantize(job.types().values(), job.types().payload(), job.blocks());
+                new HostDequantize(task.types().values(), task.types().payload(), task.blocks());
         return meter.hasNanScale(matrices)
                 ? RoundingError.UNDEFINED
-                : meter.measure(matrices, job.pieces().count() > 1 ? SAMPLING_STEP : 1);
+                : meter.measure(matrices, task.pieces().count() > 1 ? SAMPLING_STEP : 1);
     }
 
     @Override

@@ -50,20 +50,20 @@ public final class CheckpointReshard implements AutoCloseable {
             Path output) {
         this.input = input;
         this.placements = placements;
-        List<TensorReshard> journeys = TensorReshard.of(
+        List<TensorReshard> reshards = TensorReshard.of(
                 model, placements, recipe, dequantized, name -> !input.isFolder() || !WeightNames.isSensitive(name));
         long inBatch = BATCH_BYTES;
-        for (TensorReshard journey : journeys) {
-            inBatch += journey.tensor().bytes();
+        for (TensorReshard reshard : reshards) {
+            inBatch += reshard.tensor().bytes();
             if (inBatch >= BATCH_BYTES) {
                 batches.add(new ArrayList<>());
-                inBatch = journey.tensor().bytes();
+                inBatch = reshard.tensor().bytes();
             }
-            batches.get(batches.size() - 1).add(journey);
+            batches.get(batches.size() - 1).add(reshard);
         }
         Map<String, String> metadata = input.shards().values().iterator().next().metadata();
         for (int rank = placements.sourceRanks(); rank < ranks(); rank++) {
-            headers.add(headerOf(journeys, rank, metadata));
+            headers.add(headerOf(reshards, rank, metadata));
         }
         try (Cleanup onFailure = new Cleanup()) {
             input.checkApartFrom(output);
@@ -84,9 +84,9 @@ public final class CheckpointReshard implements AutoCloseable {
         return "rank-" + target + ".safetensors";
     }
 
-    private SafetensorsHeader headerOf(List<TensorReshard> journeys, int rank, Map<String, String> metadata) {
-        List<StoredTensor> tensors = journeys.stream()
-                .flatMap(journey -> RankBatch.resultsOf(journey, rank).stream())
+    private SafetensorsHeader headerOf(List<TensorReshard> reshards, int rank, Map<String, String> metadata) {
+        List<StoredTensor> tensors = reshards.stream()
+                .flatMap(reshard -> RankBatch.resultsOf(reshard, rank).stream())
                 .toList();
         SafetensorsHeader header = SafetensorsHeader.layOut(tensors, metadata);
         if (header.tensors().size() < tensors.size()) {
@@ -114,12 +114,12 @@ public final class CheckpointReshard implements AutoCloseable {
     }
 
     /** About the most that all ranks hold together. */
-    public long peakBytes() {
+    public long amaxBytes() {
         return batches.stream()
                 .mapToLong(batch -> batch.stream()
-                        .mapToLong(journey -> journey.tensor().bytes()
-                                * (journey.source().replicas()
-                                        + journey.target().replicas()))
+                        .mapToLong(reshard -> reshard.tensor().bytes()
+                                * (reshard.source().replicas()
+                                        + reshard.target().replicas()))
                         .sum())
                 .max()
                 .orElse(0);
@@ -135,10 +135,10 @@ public final class CheckpointReshard implements AutoCloseable {
                 SafetensorsOutput file = target < 0
                         ? null
                         : new SafetensorsOutput(destination.create(fileOf(target)), headers.get(target))) {
-            for (List<TensorReshard> journeys : batches) {
+            for (List<TensorReshard> reshards : batches) {
                 try (RankBatch batch = new RankBatch(communicator.device(), stream, new ShardLoader(input))) {
                     ReshardPlan.Builder builder = resharder.plan();
-                    journeys.forEach(journey -> batch.add(journey, communicator.rank(), builder));
+                    reshards.forEach(reshard -> batch.add(reshard, communicator.rank(), builder));
                     try (ReshardPlan plan = builder.build()) {
                         plan.run(stream);
                         stream.synchronize();
@@ -148,7 +148,7 @@ public final class CheckpointReshard implements AutoCloseable {
                         batch.write(file);
                     }
                 }
-                progress.accept(target == 0 ? bytesOf(journeys) : 0);
+                progress.accept(target == 0 ? bytesOf(reshards) : 0);
             }
             if (file != null) {
                 file.flush();
@@ -167,8 +167,8 @@ public final class CheckpointReshard implements AutoCloseable {
         }
     }
 
-    private static long bytesOf(List<TensorReshard> journeys) {
-        return journeys.stream().mapToLong(journey -> journey.tensor().bytes()).sum();
+    private static long bytesOf(List<TensorReshard> reshards) {
+        return reshards.stream().mapToLong(reshard -> reshard.tensor().bytes()).sum();
     }
 
     @Override

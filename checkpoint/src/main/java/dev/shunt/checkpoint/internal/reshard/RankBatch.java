@@ -40,16 +40,16 @@ final class RankBatch implements AutoCloseable {
     }
 
     /** What a target rank's file gets of a tensor. */
-    static List<StoredTensor> resultsOf(TensorReshard journey, int rank) {
-        ModelTensor tensor = journey.tensor();
-        return journey.target()
+    static List<StoredTensor> resultsOf(TensorReshard reshard, int rank) {
+        ModelTensor tensor = reshard.tensor();
+        return reshard.target()
                 .sharding()
                 .boxOf(rank, tensor.lengths())
                 .map(Box::shape)
                 .map(shape -> {
-                    if (journey.keepsFp8()) {
+                    if (reshard.keepsFp8()) {
                         return WeightNames.quantized(
-                                tensor.stored(shape), journey.recipe().orElseThrow());
+                                tensor.stored(shape), reshard.recipe().orElseThrow());
                     }
                     return tensor.scaled()
                             .map(scaled -> List.of(
@@ -60,22 +60,22 @@ final class RankBatch implements AutoCloseable {
                 .orElse(List.of());
     }
 
-    void add(TensorReshard journey, int rank, ReshardPlan.Builder plan) {
-        ModelTensor tensor = journey.tensor();
-        Shard source = journey.source()
+    void add(TensorReshard reshard, int rank, ReshardPlan.Builder plan) {
+        ModelTensor tensor = reshard.tensor();
+        Shard source = reshard.source()
                 .sharding()
                 .boxOf(rank, tensor.lengths())
-                .map(box -> sourceOf(journey, box))
+                .map(box -> sourceOf(reshard, box))
                 .orElse(Shard.NONE);
-        Shard target = journey.target()
+        Shard target = reshard.target()
                 .sharding()
                 .boxOf(rank, tensor.lengths())
-                .map(box -> targetOf(journey, box))
+                .map(box -> targetOf(reshard, box))
                 .orElse(Shard.NONE);
         if (tensor.scaled().isPresent()) {
             plan.addScaled(tensor.name(), source, target, tensor.scaled().get().blocks());
-        } else if (journey.recipe().isPresent()) {
-            plan.add(tensor.name(), source, target, journey.recipe().get());
+        } else if (reshard.recipe().isPresent()) {
+            plan.add(tensor.name(), source, target, reshard.recipe().get());
         } else {
             plan.add(tensor.name(), source, target);
         }
@@ -98,10 +98,10 @@ final class RankBatch implements AutoCloseable {
         }
     }
 
-    private Shard sourceOf(TensorReshard journey, Box box) {
-        ModelTensor tensor = journey.tensor();
+    private Shard sourceOf(TensorReshard reshard, Box box) {
+        ModelTensor tensor = reshard.tensor();
         Shard shard = Shard.of(
-                load(tensor, box.offset(), box.shape()), journey.source().sharding(), tensor.lengths());
+                load(tensor, box.offset(), box.shape()), reshard.source().sharding(), tensor.lengths());
         return tensor.scaled()
                 .map(scaled -> {
                     // Rounded down: if a boundary is inside a block, the plan is refused before these are used.
@@ -117,16 +117,16 @@ final class RankBatch implements AutoCloseable {
                 .orElse(shard);
     }
 
-    private Shard targetOf(TensorReshard journey, Box box) {
-        ModelTensor tensor = journey.tensor();
+    private Shard targetOf(TensorReshard reshard, Box box) {
+        ModelTensor tensor = reshard.tensor();
         Shard shard = Shard.of(
-                result(tensor.name(), journey.targetType(), box.shape()),
-                journey.target().sharding(),
+                result(tensor.name(), reshard.targetType(), box.shape()),
+                reshard.target().sharding(),
                 tensor.lengths());
-        if (tensor.scaled().isEmpty() && !journey.keepsFp8()) {
+        if (tensor.scaled().isEmpty() && !reshard.keepsFp8()) {
             return shard;
         }
-        Recipe blocks = journey.blocks().orElseThrow();
+        Recipe blocks = reshard.blocks().orElseThrow();
         DType scaleType = tensor.scaled().map(scaled -> scaled.scales().dtype()).orElse(blocks.scaleType());
         String name =
                 tensor.scaled().map(scaled -> scaled.scales().name()).orElse(tensor.name() + WeightNames.SCALES_SUFFIX);

@@ -88,15 +88,15 @@ public final class SystemConfig implements Placements {
 
     @Override
     public MeshPlacement sourceOf(ModelTensor tensor) {
-        return spreadOf(tensor, train);
+        return placementOf(tensor, train);
     }
 
     @Override
     public MeshPlacement targetOf(ModelTensor tensor) {
-        return spreadOf(tensor, generation);
+        return placementOf(tensor, generation);
     }
 
-    private MeshPlacement spreadOf(ModelTensor tensor, Side side) {
+    private MeshPlacement placementOf(ModelTensor tensor, Side side) {
         String name = tensor.name();
         int dimension =
                 BY_ROWS.matcher(name).find() ? 0 : BY_COLUMNS.matcher(name).find() ? 1 : MeshPlacement.REPLICATE;

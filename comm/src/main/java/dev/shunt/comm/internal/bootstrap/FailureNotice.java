@@ -9,14 +9,14 @@ import java.util.List;
  * News of a rank that others should stop waiting for.
  *
  * <pre>
- * | kind (1) | rank (4) | watch (4) | culprit (4) | the cause, in UTF-8 |
+ * | kind (1) | rank (4) | guard (4) | culprit (4) | the cause, in UTF-8 |
  * </pre>
  *
- * @param watch the one that {@code FAILED}
+ * @param guard the one that {@code FAILED}
  * @param culprit the rank that it was waiting for, or else itself
  * @param cause words that any rank could give after "because"
  */
-public record FailureNotice(Kind kind, int rank, int watch, int culprit, String cause) {
+public record FailureNotice(Kind kind, int rank, int guard, int culprit, String cause) {
     private static final int HEADER_BYTES = 1 + 3 * Integer.BYTES;
     private static final int MOST_CAUSE_CHARS = 4096;
 
@@ -48,7 +48,7 @@ public record FailureNotice(Kind kind, int rank, int watch, int culprit, String 
         return ByteBuffer.allocate(HEADER_BYTES + text.length)
                 .put((byte) KINDS.indexOf(kind))
                 .putInt(rank)
-                .putInt(watch)
+                .putInt(guard)
                 .putInt(culprit)
                 .put(text)
                 .array();
@@ -60,7 +60,7 @@ public record FailureNotice(Kind kind, int rank, int watch, int culprit, String 
         }
         int kind = bytes.get();
         int rank = bytes.getInt();
-        int watch = bytes.getInt();
+        int guard = bytes.getInt();
         int culprit = bytes.getInt();
         if (kind < 0 || kind >= KINDS.size() || Math.min(rank, culprit) < 0 || Math.max(rank, culprit) >= ranks) {
             throw new IOException("it sent a notice that is garbled");
@@ -68,7 +68,7 @@ public record FailureNotice(Kind kind, int rank, int watch, int culprit, String 
         return new FailureNotice(
                 KINDS.get(kind),
                 rank,
-                watch,
+                guard,
                 culprit,
                 StandardCharsets.UTF_8.decode(bytes).toString());
     }

@@ -12,16 +12,16 @@ import java.util.stream.IntStream;
  * Where a rank stands among its peers.
  *
  * @param nodeOfRank ranks that all reach one another's memory form a node; nodes are numbered by their lowest ranks
- * @param farPeers those of other nodes, in order
+ * @param internodePeers those of other nodes, in order
  * @param ranksOnDevice ranks that share its device, itself included
  * @param firstOnDevice whether it is the lowest of those
  * @param oneDevice whether all ranks share it, so that no link lies between them
- * @param readsWell whether reading from near peers is about as fast as writing to them
+ * @param readsWell whether reading from intranode peers is about as fast as writing to them
  */
 public record Topology(
         List<PeerInfo> members,
         List<Integer> nodeOfRank,
-        List<Integer> farPeers,
+        List<Integer> internodePeers,
         int ranksOnDevice,
         boolean firstOnDevice,
         boolean oneDevice,
@@ -43,7 +43,7 @@ public record Topology(
         PeerInfo own = members.get(rank);
         List<Integer> ranks = IntStream.range(0, members.size()).boxed().toList();
         List<Integer> nodes = nodesOf(members, unreachable);
-        List<Integer> far = ranks.stream()
+        List<Integer> internode = ranks.stream()
                 .filter(peer -> !nodes.get(peer).equals(nodes.get(rank)))
                 .toList();
         List<Integer> sharing = ranks.stream()
@@ -52,28 +52,28 @@ public record Topology(
         return new Topology(
                 members,
                 nodes,
-                far,
+                internode,
                 sharing.size(),
                 sharing.get(0) == rank,
                 sharing.size() == members.size(),
                 ranks.stream()
-                        .filter(peer -> !far.contains(peer))
+                        .filter(peer -> !internode.contains(peer))
                         .map(peer -> members.get(peer).device())
                         .distinct()
                         .allMatch(backend::readsWellFrom));
     }
 
-    /** Each rank joins the first node that it is near to all of. */
+    /** Each rank joins the first node whose ranks it can all map. */
     static List<Integer> nodesOf(List<PeerInfo> members, List<BitSet> unreachable) {
         List<List<Integer>> nodes = new ArrayList<>();
         List<Integer> nodeOfRank = new ArrayList<>();
         for (int next = 0; next < members.size(); next++) {
             int rank = next;
-            Predicate<Integer> near = peer -> members.get(rank).sharesNodeWith(members.get(peer))
+            Predicate<Integer> intranode = peer -> members.get(rank).sharesNodeWith(members.get(peer))
                     && !unreachable.get(rank).get(peer)
                     && !unreachable.get(peer).get(rank);
             int node = IntStream.range(0, nodes.size())
-                    .filter(candidate -> nodes.get(candidate).stream().allMatch(near))
+                    .filter(candidate -> nodes.get(candidate).stream().allMatch(intranode))
                     .findFirst()
                     .orElse(nodes.size());
             if (node == nodes.size()) {
@@ -85,17 +85,17 @@ public record Topology(
         return List.copyOf(nodeOfRank);
     }
 
-    public boolean anyFar() {
-        return !farPeers.isEmpty();
+    public boolean multiNode() {
+        return !internodePeers.isEmpty();
     }
 
     /** A name that all ranks of the communicator share. */
-    public String team() {
+    public String commId() {
         return members.get(0).id();
     }
 
-    public boolean isFar(int peer) {
-        return Collections.binarySearch(farPeers, peer) >= 0;
+    public boolean isInternode(int peer) {
+        return Collections.binarySearch(internodePeers, peer) >= 0;
     }
 
     public boolean manyProcesses() {

@@ -15,7 +15,7 @@ import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Carries news of failure between one rank's watches and the other ranks, in the background, so that no kernel waits
+ * Carries news of failure between one rank's guards and the other ranks, in the background, so that no kernel waits
  * out its deadline for a peer that is known to be lost. Any thread may call it.
  */
 public final class FailureDetector {
@@ -24,7 +24,7 @@ public final class FailureDetector {
 
     private final Bootstrap bootstrap;
     private final boolean workOutlivesClose;
-    private final Map<Integer, WaitGuard> watches = new HashMap<>();
+    private final Map<Integer, WaitGuard> guards = new HashMap<>();
     private final Set<Integer> announced = new HashSet<>();
     private final List<Departure> coming = new ArrayList<>();
     private final List<FailureNotice> departed = new ArrayList<>();
@@ -46,23 +46,23 @@ public final class FailureDetector {
     }
 
     /** {@code id} is the same on every rank. */
-    public synchronized void guard(int id, WaitGuard watch, Cleanup owner) {
-        watches.put(id, watch);
-        departed.forEach(notice -> tell(watch, notice));
+    public synchronized void guard(int id, WaitGuard guard, Cleanup owner) {
+        guards.put(id, guard);
+        departed.forEach(notice -> tell(guard, notice));
         if (abortReason != null) {
-            watch.abort(abortReason);
+            guard.abort(abortReason);
         }
         owner.add(() -> release(id));
     }
 
     private synchronized void release(int id) {
         tick();
-        watches.remove(id);
+        guards.remove(id);
         announced.remove(id);
     }
 
-    public synchronized List<WaitGuard> watches() {
-        return List.copyOf(watches.values());
+    public synchronized List<WaitGuard> guards() {
+        return List.copyOf(guards.values());
     }
 
     /** A transport has lost a peer. That counts unless better news of the peer comes first. */
@@ -74,7 +74,7 @@ public final class FailureDetector {
     /** Ends all of this rank's waits on the device, now and later. */
     public synchronized void failWaits(String reason) {
         abortReason = reason;
-        watches.values().forEach(watch -> watch.abort(reason));
+        guards.values().forEach(guard -> guard.abort(reason));
     }
 
     /** For waits of set-up that are outside the bootstrap. */
@@ -96,16 +96,16 @@ public final class FailureDetector {
         ownFailure = null;
     }
 
-    /** Lets a watch's kernels run again. Nothing more is announced of its last failure. */
-    public synchronized void revive(WaitGuard watch) {
-        watch.forgetOwnFailure();
-        announced.removeIf(id -> watches.get(id) == watch);
+    /** Lets a guard's kernels run again. Nothing more is announced of its last failure. */
+    public synchronized void revive(WaitGuard guard) {
+        guard.forgetOwnFailure();
+        announced.removeIf(id -> guards.get(id) == guard);
     }
 
     /** Follows an exchange after every rank's {@link #revive}, by which all their notices have come. */
-    public synchronized void forgive(WaitGuard watch) {
+    public synchronized void forgive(WaitGuard guard) {
         tick();
-        IntStream.range(0, bootstrap.size()).forEach(watch::forgetFailureOf);
+        IntStream.range(0, bootstrap.size()).forEach(guard::forgetFailureOf);
         allAnswered();
     }
 
@@ -138,14 +138,14 @@ public final class FailureDetector {
         coming.removeIf(departure -> settle(departure, nowNs));
         long elapsedNs = nowNs - lastTickNs;
         lastTickNs = nowNs;
-        watches.forEach((id, watch) -> look(id, watch, elapsedNs));
+        guards.forEach((id, guard) -> look(id, guard, elapsedNs));
     }
 
     private void hear(FailureNotice notice, long nowNs) {
         if (notice.kind() == FailureNotice.Kind.FAILED) {
-            WaitGuard watch = watches.get(notice.watch());
-            if (watch != null) {
-                watch.lose(notice.rank(), notice);
+            WaitGuard guard = guards.get(notice.guard());
+            if (guard != null) {
+                guard.lose(notice.rank(), notice);
             }
         } else if (notice.kind() != FailureNotice.Kind.LEFT || !workOutlivesClose) {
             coming.add(new Departure(notice, nowNs + GRACE_NS));
@@ -161,24 +161,24 @@ public final class FailureDetector {
         }
         departed.add(departure.notice);
         troubled |= departure.notice.kind() == FailureNotice.Kind.DIED;
-        watches.values().forEach(watch -> tell(watch, departure.notice));
+        guards.values().forEach(guard -> tell(guard, departure.notice));
         return true;
     }
 
     // A death ends all waits, since the rank that died may be the one that would pass on news of the others.
-    private void tell(WaitGuard watch, FailureNotice notice) {
+    private void tell(WaitGuard guard, FailureNotice notice) {
         for (int peer = 0; peer < bootstrap.size(); peer++) {
-            if (peer == notice.rank() || (notice.kind() == FailureNotice.Kind.DIED && !watch.masks())) {
-                watch.lose(peer, notice);
+            if (peer == notice.rank() || (notice.kind() == FailureNotice.Kind.DIED && !guard.masks())) {
+                guard.lose(peer, notice);
             }
         }
     }
 
-    private void look(int id, WaitGuard watch, long elapsedNs) {
-        Fault fault = watch.fatalFault();
-        troubled |= watch.tick(elapsedNs) || fault != null || watch.isAborted();
+    private void look(int id, WaitGuard guard, long elapsedNs) {
+        Fault fault = guard.fatalFault();
+        troubled |= guard.tick(elapsedNs) || fault != null || guard.isAborted();
         if (fault != null && announced.add(id)) {
-            FailureNotice notice = watch.blame().noticeOf(fault, watch.timeout(), id);
+            FailureNotice notice = guard.rootCause().noticeOf(fault, guard.timeout(), id);
             ownFailure = notice.cause();
             bootstrap.announce(notice);
         }

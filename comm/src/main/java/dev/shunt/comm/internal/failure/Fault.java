@@ -7,7 +7,7 @@ package dev.shunt.comm.internal.failure;
  * @param subject a peer; for a bad id, a token; for tensors that do not fit the routing, its batch
  */
 public record Fault(Kind kind, int operation, long subject, long seen, long expected) {
-    /** In the order of {@code FaultKind} in {@code comm/watch.cuh}. */
+    /** In the order of {@code FaultKind} in {@code comm/wait_guard.cuh}. */
     public enum Kind {
         TIMEOUT,
         ABORTED,

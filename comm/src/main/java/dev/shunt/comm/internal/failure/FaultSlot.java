@@ -14,10 +14,10 @@ import org.jspecify.annotations.Nullable;
  * </pre>
  *
  * @param address in pinned memory
- * @param claims a word of device memory, which counts the faults that kernels have claimed the mailbox for
+ * @param faultCounts a word of device memory, which counts the faults that kernels have claimed the slot for
  */
-record FaultSlot(long address, long claims) {
-    static final StructLayout STRUCT = new StructLayout("shunt::Mailbox");
+record FaultSlot(long address, long faultCounts) {
+    static final StructLayout STRUCT = new StructLayout("shunt::FaultSlot");
     private static final int WRITTEN = STRUCT.int64("written");
     private static final int TAKEN = STRUCT.int64("taken");
     private static final int KIND = STRUCT.int64("fault.kind");
@@ -53,7 +53,7 @@ record FaultSlot(long address, long claims) {
     /** For host kernels. */
     void post(Fault fault) {
         long taken = HostMemory.loadAcquire(address + TAKEN);
-        if (HostMemory.compareAndSet(claims, taken, taken + 1)) {
+        if (HostMemory.compareAndSet(faultCounts, taken, taken + 1)) {
             HostMemory.putLong(address + KIND, KINDS.indexOf(fault.kind()));
             HostMemory.putLong(address + OPERATION, fault.operation());
             HostMemory.putLong(address + SUBJECT, fault.subject());
@@ -66,6 +66,6 @@ record FaultSlot(long address, long claims) {
     /** No kernel may be running. */
     void reset(Backend backend) {
         HostMemory.fill(address, STRUCT.bytes(), (byte) 0);
-        backend.fill(claims, Long.BYTES, (byte) 0);
+        backend.fill(faultCounts, Long.BYTES, (byte) 0);
     }
 }

@@ -9,7 +9,7 @@ public final class HostKernelLock {
     private final ReentrantLock inside = new ReentrantLock();
     private boolean shut;
 
-    /** The same kernel, which does nothing once the gate is shut. */
+    /** The same kernel, which does nothing after {@link #shut}. */
     public Consumer<ByteBuffer> around(Consumer<ByteBuffer> kernel) {
         return arguments -> {
             inside.lock();

@@ -15,14 +15,14 @@ public final class RootCause {
     private static final long HEARING_NS = 5 * Ticker.PERIOD_NS;
 
     private final int rank;
-    private final FaultFormatter narrator;
+    private final FaultFormatter formatter;
     private final AtomicReferenceArray<@Nullable FailureNotice> notices;
     private final AtomicReference<@Nullable String> abortReason = new AtomicReference<>();
     private @Nullable String explanation;
 
-    public RootCause(int rank, int ranks, FaultFormatter narrator) {
+    public RootCause(int rank, int ranks, FaultFormatter formatter) {
         this.rank = rank;
-        this.narrator = narrator;
+        this.formatter = formatter;
         notices = new AtomicReferenceArray<>(ranks);
     }
 
@@ -69,13 +69,13 @@ public final class RootCause {
                 Thread.onSpinWait();
             }
             explanation = inheritedCause(fault)
-                    .map(cause -> narrator.nameOf(fault.operation()) + " cannot finish, because " + cause)
+                    .map(cause -> formatter.nameOf(fault.operation()) + " cannot finish, because " + cause)
                     .orElseGet(() -> describe(fault, timeout));
         }
         return explanation;
     }
 
-    // Over NCCL, a peer's stamp says that it has failed before its notice says why.
+    // Over NCCL, a peer's tag says that it has failed before its notice says why.
     private boolean mayHearMore(Fault fault) {
         return fault.kind() == Fault.Kind.GONE
                 ? notices.get((int) fault.subject()) == null
@@ -83,11 +83,11 @@ public final class RootCause {
     }
 
     /** What this rank tells the others of its fault. */
-    FailureNotice noticeOf(Fault fault, Duration timeout, int watch) {
+    FailureNotice noticeOf(Fault fault, Duration timeout, int guard) {
         return new FailureNotice(
                 FailureNotice.Kind.FAILED,
                 rank,
-                watch,
+                guard,
                 waitedForAPeer(fault) ? (int) fault.subject() : rank,
                 inheritedCause(fault).orElseGet(() -> "on rank " + rank + " " + describe(fault, timeout)));
     }
@@ -116,8 +116,8 @@ public final class RootCause {
 
     private String describe(Fault fault, Duration timeout) {
         return fault.kind() == Fault.Kind.ABORTED
-                ? narrator.nameOf(fault.operation()) + " was aborted: " + abortReason()
-                : narrator.describe(fault, timeout);
+                ? formatter.nameOf(fault.operation()) + " was aborted: " + abortReason()
+                : formatter.describe(fault, timeout);
     }
 
     // Ranks may blame one another in a circle, so the steps are counted.

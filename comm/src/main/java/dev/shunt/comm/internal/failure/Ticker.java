@@ -4,12 +4,12 @@ import java.util.concurrent.Future;
 import java.util.concurrent.ScheduledThreadPoolExecutor;
 import java.util.concurrent.TimeUnit;
 
-/** The one thread that runs this process's sentinels. It ends when there are none. */
+/** The one thread that runs this process's failure detectors. It ends when there are none. */
 final class Ticker {
     static final long PERIOD_NS = 20_000_000;
 
     private static final ScheduledThreadPoolExecutor THREAD = new ScheduledThreadPoolExecutor(1, task -> {
-        Thread thread = new Thread(task, "shunt-sentinel");
+        Thread thread = new Thread(task, "shunt-failure-detector");
         thread.setDaemon(true);
         return thread;
     });

@@ -4,9 +4,12 @@ import dev.shunt.device.internal.StructLayout;
 import dev.shunt.device.internal.host.HostMemory;
 import java.time.Duration;
 
-/** For each peer, how long kernels have waited for it. The device half is {@code Waited} in {@code comm/watch.cuh}. */
+/**
+ * For each peer, how long kernels have waited for it. The device half is {@code WaitCounter} in
+ * {@code comm/wait_guard.cuh}.
+ */
 public record WaitCounters(long address) {
-    public static final StructLayout STRUCT = new StructLayout("shunt::Waited");
+    public static final StructLayout STRUCT = new StructLayout("shunt::WaitCounter");
     private static final int TOTAL_NS = STRUCT.int64("totalNs");
 
     static {

@@ -15,32 +15,34 @@ import org.jspecify.annotations.Nullable;
 
 /**
  * The deadline of a set of kernels, and what they and the host tell each other about failure. The device half is
- * {@code comm/watch.cuh}; host kernels call the twins of its methods here.
+ * {@code comm/wait_guard.cuh}; host kernels call the methods of the same names here.
  *
  * <pre>
- * board (pinned):    | aborted | awake time | fatal mailbox | input mailbox | gone [ranks] |
- * claims (device):   | fatal | input | aborted, after the last exchange |
+ * state (pinned):    | aborted | awake time | fatal slot | input slot | gone [ranks] |
+ * counts (device):   | fatal | input | aborted, after the last exchange |
  * </pre>
  */
 public final class WaitGuard {
-    private static final StructLayout BOARD = new StructLayout("shunt::WatchBoard");
-    private static final int ABORTED = BOARD.int64("aborted");
-    private static final int AWAKE_NS = BOARD.int64("awakeNs");
-    private static final int FATAL = BOARD.struct("fatal", FaultSlot.STRUCT);
-    private static final int INPUT = BOARD.struct("input", FaultSlot.STRUCT);
-    private static final int GONE = BOARD.bytes();
+    private static final StructLayout STATE = new StructLayout("shunt::WaitState");
+    private static final int ABORTED = STATE.int64("aborted");
+    private static final int AWAKE_NS = STATE.int64("awakeNs");
+    private static final int FATAL = STATE.struct("fatal", FaultSlot.STRUCT);
+    private static final int INPUT = STATE.struct("input", FaultSlot.STRUCT);
+    private static final int GONE = STATE.bytes();
 
-    private static final StructLayout CLAIMS = new StructLayout("shunt::WatchClaims");
-    private static final int FATAL_CLAIMS = CLAIMS.int64("fatal");
-    private static final int INPUT_CLAIMS = CLAIMS.int64("input");
-    private static final int ABORTED_COPY = CLAIMS.int64("aborted");
+    private static final StructLayout FAULT_COUNTS = new StructLayout("shunt::FaultCounts");
+    private static final int FATAL_COUNT = FAULT_COUNTS.int64("fatal");
+    private static final int INPUT_COUNT = FAULT_COUNTS.int64("input");
+    private static final int ABORTED_COPY = FAULT_COUNTS.int64("aborted");
 
-    /** A watch, as a kernel's argument. */
-    public static final StructLayout ARGUMENT =
-            new StructLayout("shunt::Watch").pointsTo(BOARD).pointsTo(CLAIMS).pointsTo(WaitCounters.STRUCT);
+    /** A guard, as a kernel's argument. */
+    public static final StructLayout ARGUMENT = new StructLayout("shunt::WaitGuard")
+            .pointsTo(STATE)
+            .pointsTo(FAULT_COUNTS)
+            .pointsTo(WaitCounters.STRUCT);
 
-    private static final int BOARD_ADDRESS = ARGUMENT.int64("board");
-    private static final int CLAIMS_ADDRESS = ARGUMENT.int64("claims");
+    private static final int STATE_ADDRESS = ARGUMENT.int64("state");
+    private static final int COUNTS_ADDRESS = ARGUMENT.int64("faultCounts");
     private static final int WAITED = ARGUMENT.int64("waited");
     private static final int TIMEOUT_NS = ARGUMENT.int64("timeoutNs");
 
@@ -54,12 +56,12 @@ public final class WaitGuard {
     }
 
     private final Backend backend;
-    private final RootCause blame;
-    private final SchedulingHook probe;
-    private final HostKernelLock gate = new HostKernelLock();
+    private final RootCause rootCause;
+    private final SchedulingHook hook;
+    private final HostKernelLock hostKernelLock = new HostKernelLock();
     private final int ranks;
-    private final long board;
-    private final long claims;
+    private final long state;
+    private final long faultCounts;
     private final FaultSlot fatal;
     private final FaultSlot input;
     private final Duration timeout;
@@ -67,42 +69,42 @@ public final class WaitGuard {
     private volatile @Nullable BooleanSupplier anyMasked;
     private WaitCounters waits = WaitCounters.UNCOUNTED;
 
-    public WaitGuard(Backend backend, RootCause blame, SchedulingHook probe, Duration timeout, Cleanup owner) {
+    public WaitGuard(Backend backend, RootCause rootCause, SchedulingHook hook, Duration timeout, Cleanup owner) {
         this.backend = backend;
-        this.blame = blame;
-        this.probe = probe;
+        this.rootCause = rootCause;
+        this.hook = hook;
         this.timeout = timeout;
-        ranks = blame.ranks();
+        ranks = rootCause.ranks();
         timeoutNs = timeout.toNanos();
-        board = owner.add(backend.allocateMapped(GONE + (long) ranks * Long.BYTES), Allocation::release)
+        state = owner.add(backend.allocateMapped(GONE + (long) ranks * Long.BYTES), Allocation::release)
                 .address();
-        claims = owner.add(backend.allocateBytes(CLAIMS.bytes()), Allocation::release)
+        faultCounts = owner.add(backend.allocateBytes(FAULT_COUNTS.bytes()), Allocation::release)
                 .address();
-        backend.fill(claims, CLAIMS.bytes(), (byte) 0);
-        fatal = new FaultSlot(board + FATAL, claims + FATAL_CLAIMS);
-        input = new FaultSlot(board + INPUT, claims + INPUT_CLAIMS);
+        backend.fill(faultCounts, FAULT_COUNTS.bytes(), (byte) 0);
+        fatal = new FaultSlot(state + FATAL, faultCounts + FATAL_COUNT);
+        input = new FaultSlot(state + INPUT, faultCounts + INPUT_COUNT);
     }
 
     public Duration timeout() {
         return timeout;
     }
 
-    public SchedulingHook probe() {
-        return probe;
+    public SchedulingHook hook() {
+        return hook;
     }
 
     /** Host kernels pass through it. */
-    public HostKernelLock gate() {
-        return gate;
+    public HostKernelLock hostKernelLock() {
+        return hostKernelLock;
     }
 
     /** Comes first in closing: ends a host kernel that another thread is running, and keeps later ones out. */
     public void shut() {
-        gate.shut(() -> abort("it was closed by another thread"));
+        hostKernelLock.shut(() -> abort("it was closed by another thread"));
     }
 
-    public RootCause blame() {
-        return blame;
+    public RootCause rootCause() {
+        return rootCause;
     }
 
     public int ranks() {
@@ -119,13 +121,16 @@ public final class WaitGuard {
     }
 
     public void writeArgument(ByteBuffer arguments, int offset) {
-        arguments.putLong(offset + BOARD_ADDRESS, board);
-        arguments.putLong(offset + CLAIMS_ADDRESS, claims);
+        arguments.putLong(offset + STATE_ADDRESS, state);
+        arguments.putLong(offset + COUNTS_ADDRESS, faultCounts);
         arguments.putLong(offset + WAITED, waits.address());
         arguments.putLong(offset + TIMEOUT_NS, timeoutNs);
     }
 
-    /** Says that these kernels go on without a lost peer. The sentinel asks {@code any} whether they have had to. */
+    /**
+     * Says that these kernels go on without a lost peer. The failure detector asks {@code any} whether they have had
+     * to.
+     */
     public void maskLostPeers(BooleanSupplier any) {
         anyMasked = any;
     }
@@ -136,22 +141,22 @@ public final class WaitGuard {
 
     /** Ends every wait. Any thread may call it. */
     public void abort(String reason) {
-        blame.recordAbort(reason);
-        HostMemory.storeRelease(board + ABORTED, 1);
+        rootCause.recordAbort(reason);
+        HostMemory.storeRelease(state + ABORTED, 1);
     }
 
     public boolean isAborted() {
-        return HostMemory.loadAcquire(board + ABORTED) != 0;
+        return HostMemory.loadAcquire(state + ABORTED) != 0;
     }
 
     /** Follows a two-sided exchange, so that the kernels after it can tell cheaply whether it was aborted. */
     public void showAbortTo(BackendStream queue) {
-        queue.copy(board + ABORTED, claims + ABORTED_COPY, Long.BYTES);
+        queue.copy(state + ABORTED, faultCounts + ABORTED_COPY, Long.BYTES);
     }
 
     /** Ends every wait for one peer. */
     void lose(int peer, FailureNotice why) {
-        blame.record(peer, why);
+        rootCause.record(peer, why);
         HostMemory.storeRelease(goneOf(peer), 1);
     }
 
@@ -162,23 +167,23 @@ public final class WaitGuard {
     /** Adds to the time for which this process has been running. Returns whether any peer is masked. */
     boolean tick(long elapsedNs) {
         long countedNs = Math.min(elapsedNs, Math.max(timeoutNs / 8, 2 * Ticker.PERIOD_NS));
-        HostMemory.storeRelease(board + AWAKE_NS, awakeNs() + countedNs);
+        HostMemory.storeRelease(state + AWAKE_NS, awakeNs() + countedNs);
         BooleanSupplier any = anyMasked;
         return any != null && any.getAsBoolean();
     }
 
     /** A clock that stands while this process is paused. */
     public long awakeNs() {
-        return HostMemory.loadAcquire(board + AWAKE_NS);
+        return HostMemory.loadAcquire(state + AWAKE_NS);
     }
 
     /** Why waits have ended, if they have. Makes no CUDA call. */
     public @Nullable String failure() {
         Fault fault = fatal.peek();
         if (fault == null) {
-            return isAborted() ? blame.abortReason() : null;
+            return isAborted() ? rootCause.abortReason() : null;
         }
-        return blame.explain(fault, timeout);
+        return rootCause.explain(fault, timeout);
     }
 
     @Nullable
@@ -194,18 +199,18 @@ public final class WaitGuard {
     /** Lets kernels run again after a failure. None may be running. */
     void forgetOwnFailure() {
         fatal.reset(backend);
-        blame.forgetExplanation();
+        rootCause.forgetExplanation();
     }
 
     void forgetFailureOf(int peer) {
-        if (blame.forgetFailureOf(peer)) {
+        if (rootCause.forgetFailureOf(peer)) {
             HostMemory.storeRelease(goneOf(peer), 0);
         }
     }
 
     /** For host kernels. */
     public boolean hasFailed() {
-        return HostMemory.loadAcquire(claims + FATAL_CLAIMS) != 0;
+        return HostMemory.loadAcquire(faultCounts + FATAL_COUNT) != 0;
     }
 
     /** For host kernels. */
@@ -257,7 +262,7 @@ public final class WaitGuard {
                 return false;
             }
             if (look != SIGNAL) {
-                probe.idling();
+                hook.idling();
             }
             if (isAbortedOrInterrupted()) {
                 verdict = Fault.Kind.ABORTED;
@@ -270,6 +275,6 @@ public final class WaitGuard {
     }
 
     private long goneOf(int peer) {
-        return board + GONE + (long) peer * Long.BYTES;
+        return state + GONE + (long) peer * Long.BYTES;
     }
 }

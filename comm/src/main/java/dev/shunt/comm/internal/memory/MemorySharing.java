@@ -19,7 +19,7 @@ import java.util.UUID;
 import java.util.concurrent.ConcurrentHashMap;
 import org.jspecify.annotations.Nullable;
 
-/** Lets near peers map a rank's memory: threads by counting references, and processes as their device provides. */
+/** Lets intranode peers map a rank's memory: threads by counting references, and processes as their device provides. */
 public final class MemorySharing {
     private static final Map<String, Allocation> OFFERED = new ConcurrentHashMap<>();
     private static final String NOTHING = "-";

@@ -27,21 +27,21 @@ import java.util.function.Supplier;
 /**
  * Makes a communicator's windows, and lets kernels find them. The device half is {@code comm/windows.cuh}.
  *
- * <p>A <em>place</em> names a byte of a rank's windows in a way that means the same in every process.
+ * <p>A <em>window offset</em> names a byte of a rank's windows in a way that means the same in every process.
  *
  * <pre>
- * place:  | window id (16) | offset (48) |
- * table:  [window id][rank] of addresses, as mapped here
+ * window offset:  | window id (16) | offset (48) |
+ * table:          [window id][rank] of addresses, as mapped here
  * </pre>
  */
 public final class WindowTable {
     public static final int MAX_WINDOWS = 4096;
-    public static final long NO_PLACE = -1;
+    public static final long NO_WINDOW = -1;
 
     private static final int OFFSET_BITS = 48;
 
     public static final List<Fact> FACTS = List.of(
-            new Fact("shunt::kPlaceOffsetBits", OFFSET_BITS), new Fact("shunt::i64(shunt::kNoPlace)", NO_PLACE));
+            new Fact("shunt::kWindowOffsetBits", OFFSET_BITS), new Fact("shunt::i64(shunt::kNoWindow)", NO_WINDOW));
 
     private final Backend backend;
     private final Bootstrap bootstrap;
@@ -137,7 +137,7 @@ public final class WindowTable {
     private long[] mapAll(int id, Allocation own, List<byte[]> tickets, Cleanup cleanup) {
         long[] addresses = new long[tickets.size()];
         for (int rank = 0; rank < addresses.length; rank++) {
-            if (topology.isFar(rank)) {
+            if (topology.isInternode(rank)) {
                 continue;
             }
             addresses[rank] = rank == bootstrap.rank()
@@ -172,8 +172,8 @@ public final class WindowTable {
         return table.address() + (long) id * bootstrap.size() * Long.BYTES;
     }
 
-    /** The place of a tensor that lies inside a window, else {@link #NO_PLACE}. Allocates nothing. */
-    public synchronized long placeOf(Tensor tensor) {
+    /** The window offset of a tensor that lies inside a window, else {@link #NO_WINDOW}. Allocates nothing. */
+    public synchronized long windowOffsetOf(Tensor tensor) {
         for (int i = 0; i < open.size(); i++) {
             Window window = open.get(i);
             long offset = tensor.address() - window.address();
@@ -181,19 +181,22 @@ public final class WindowTable {
                 return ((long) window.id() << OFFSET_BITS) | offset;
             }
         }
-        return NO_PLACE;
+        return NO_WINDOW;
     }
 
-    /** For set-up: where a place of a near rank is mapped here. That rank must have its part of the window open. */
-    public long addressOf(int owner, long place) {
-        return requireNonNull(lastAddresses.get((int) (place >>> OFFSET_BITS)))[owner]
-                + (place & ((1L << OFFSET_BITS) - 1));
+    /**
+     * For set-up: where a window offset of an intranode rank is mapped here. That rank must have its part of the window
+     * open.
+     */
+    public long addressOf(int owner, long windowOffset) {
+        return requireNonNull(lastAddresses.get((int) (windowOffset >>> OFFSET_BITS)))[owner]
+                + (windowOffset & ((1L << OFFSET_BITS) - 1));
     }
 
-    /** For host kernels: where a place of {@code owner} is mapped here. */
-    public long resolve(int owner, long place) {
-        long base = HostMemory.getLong(rowOf((int) (place >>> OFFSET_BITS)) + (long) owner * Long.BYTES);
-        return base + (place & ((1L << OFFSET_BITS) - 1));
+    /** For host kernels: where a window offset of {@code owner} is mapped here. */
+    public long resolve(int owner, long windowOffset) {
+        long base = HostMemory.getLong(rowOf((int) (windowOffset >>> OFFSET_BITS)) + (long) owner * Long.BYTES);
+        return base + (windowOffset & ((1L << OFFSET_BITS) - 1));
     }
 
     public void close() {

@@ -29,8 +29,8 @@ import org.bytedeco.cuda.nccl.ncclUniqueId;
 import org.bytedeco.javacpp.Pointer;
 
 /**
- * One {@code ncclComm_t}, connected to every far peer. A send's kernel ends once NCCL has buffered the bytes, and a
- * thread of NCCL's passes them on later: {@link #abort} loses those, and {@link #destroy} does not.
+ * One {@code ncclComm_t}, connected to every internode peer. A send's kernel ends once NCCL has buffered the bytes, and
+ * a thread of NCCL's passes them on later: {@link #abort} loses those, and {@link #destroy} does not.
  */
 final class NcclCommunicator {
     private static final int ID_BYTES = 128;
@@ -46,18 +46,23 @@ final class NcclCommunicator {
     private final AtomicBoolean released = new AtomicBoolean();
 
     /** Every rank must make one with the same id. */
-    NcclCommunicator(TransportContext site, byte[] id, Cleanup owner) {
-        backend = site.backend();
-        long scratch = owner.add(backend.allocateMapped(ID_BYTES + 2L * site.size()), Allocation::release)
+    NcclCommunicator(TransportContext context, byte[] id, Cleanup owner) {
+        backend = context.backend();
+        long scratch = owner.add(backend.allocateMapped(ID_BYTES + 2L * context.size()), Allocation::release)
                 .address();
         HostMemory.write(scratch, ByteBuffer.wrap(id));
-        Nccl.within(site.timeout(), backend, "starting NCCL", () -> {
+        Nccl.within(context.timeout(), backend, "starting NCCL", () -> {
             ncclUniqueId unique = new ncclUniqueId(NativeHeap.pointerTo(scratch));
-            check(nccl.ncclCommInitRank(handle, site.size(), unique, site.rank()), "ncclCommInitRank");
+            check(nccl.ncclCommInitRank(handle, context.size(), unique, context.rank()), "ncclCommInitRank");
             // NCCL connects to a peer at the first exchange, which must not be in a step.
             try (Stream warmUp = backend.newStream()) {
                 long bytes = scratch + ID_BYTES;
-                enqueue(ExchangeBuffers.among(site.farPeers(), bytes, bytes + site.size(), 1), 0, 1, 0, warmUp);
+                enqueue(
+                        ExchangeBuffers.among(context.internodePeers(), bytes, bytes + context.size(), 1),
+                        0,
+                        1,
+                        0,
+                        warmUp);
                 warmUp.synchronize();
             }
         });
@@ -77,7 +82,7 @@ final class NcclCommunicator {
     }
 
     /** See {@link Exchange}. Does nothing once this is released. */
-    void enqueue(ExchangeBuffers swap, long offset, long bytes, long stamps, Stream on) {
+    void enqueue(ExchangeBuffers buffers, long offset, long bytes, long exchangeTags, Stream on) {
         calling.lock();
         try {
             if (released.get()) {
@@ -86,8 +91,8 @@ final class NcclCommunicator {
             stream.moveTo(on.handle());
             check(nccl.ncclGroupStart(), "ncclGroupStart");
             try {
-                addToGroup(true, swap.sends(), offset, bytes, stamps);
-                addToGroup(false, swap.receives(), offset, bytes, stamps);
+                addToGroup(true, buffers.sends(), offset, bytes, exchangeTags);
+                addToGroup(false, buffers.receives(), offset, bytes, exchangeTags);
             } finally {
                 check(nccl.ncclGroupEnd(), "ncclGroupEnd");
             }
@@ -96,11 +101,16 @@ final class NcclCommunicator {
         }
     }
 
-    private void addToGroup(boolean sending, List<ExchangeBuffers.End> ends, long offset, long bytes, long stamps) {
+    private void addToGroup(
+            boolean sending, List<ExchangeBuffers.End> ends, long offset, long bytes, long exchangeTags) {
         for (int i = 0; i < ends.size(); i++) {
             ExchangeBuffers.End end = ends.get(i);
-            if (stamps != 0) {
-                addToGroup(sending, end.peer(), sending ? stamps : stamps + (1L + end.peer()) * Long.BYTES, Long.BYTES);
+            if (exchangeTags != 0) {
+                addToGroup(
+                        sending,
+                        end.peer(),
+                        sending ? exchangeTags : exchangeTags + (1L + end.peer()) * Long.BYTES,
+                        Long.BYTES);
             }
             addToGroup(sending, end.peer(), end.address() + offset, Math.min(bytes, end.mostBytes()));
         }

@@ -22,7 +22,7 @@ import java.util.concurrent.locks.LockSupport;
  * It follows a flag that the stream itself sets around each exchange, and so sees replayed graphs too.
  */
 final class NcclExchange implements Exchange {
-    private static final long WATCH_PERIOD_NS = 20_000_000;
+    private static final long WATCHDOG_PERIOD_NS = 20_000_000;
 
     // Values of the flag. The watchdog marks a running exchange as seen, to tell it from the next one.
     private static final byte IDLE = 0;
@@ -30,19 +30,19 @@ final class NcclExchange implements Exchange {
     private static final long SEEN = 2;
 
     private final Backend backend;
-    private final WaitGuard watch;
+    private final WaitGuard guard;
     private final List<Integer> peers;
     private final long flag;
     private final NcclCommunicator communicator;
-    private final CompletableFuture<Boolean> watchEnded = new CompletableFuture<>();
+    private final CompletableFuture<Boolean> watchdogEnded = new CompletableFuture<>();
     private final Thread watchdog = new Thread(this::runWatchdog, "shunt-nccl-watchdog");
     private volatile boolean closed;
 
-    NcclExchange(TransportContext site, NcclCommunicator communicator, WaitGuard watch, Cleanup owner) {
+    NcclExchange(TransportContext context, NcclCommunicator communicator, WaitGuard guard, Cleanup owner) {
         this.communicator = communicator;
-        this.watch = watch;
-        backend = site.backend();
-        peers = site.farPeers();
+        this.guard = guard;
+        backend = context.backend();
+        peers = context.internodePeers();
         flag = owner.add(backend.allocateMapped(Long.BYTES), Allocation::release)
                 .address();
         watchdog.setDaemon(true);
@@ -51,26 +51,26 @@ final class NcclExchange implements Exchange {
     }
 
     @Override
-    public void enqueue(ExchangeBuffers swap, long offset, long bytes, long stamps, Stream on) {
+    public void enqueue(ExchangeBuffers buffers, long offset, long bytes, long exchangeTags, Stream on) {
         if (closed) {
             throw new ShuntException("the exchange is closed");
         }
         BackendStream queue = (BackendStream) on;
         queue.fill(flag, 1, RUNNING);
-        communicator.enqueue(swap, offset, bytes, stamps, on);
+        communicator.enqueue(buffers, offset, bytes, exchangeTags, on);
         queue.fill(flag, 1, IDLE);
-        watch.showAbortTo(queue);
+        guard.showAbortTo(queue);
     }
 
     private void runWatchdog() {
         try {
-            watch();
+            guard();
         } finally {
-            watchEnded.complete(true);
+            watchdogEnded.complete(true);
         }
     }
 
-    private void watch() {
+    private void guard() {
         long seenNs = System.nanoTime();
         while (!closed) {
             if (HostMemory.compareAndSet(flag, RUNNING, SEEN) || HostMemory.loadAcquire(flag) == IDLE) {
@@ -78,26 +78,26 @@ final class NcclExchange implements Exchange {
             } else {
                 Optional<String> failure = failureSince(seenNs);
                 if (failure.isPresent()) {
-                    watch.abort(failure.get()); // first, so that the kernel after the exchange does not read what never
+                    guard.abort(failure.get()); // first, so that the kernel after the exchange does not read what never
                     // came
                     communicator.abort();
                     return;
                 }
             }
-            LockSupport.parkNanos(WATCH_PERIOD_NS);
+            LockSupport.parkNanos(WATCHDOG_PERIOD_NS);
         }
     }
 
     /** Why the exchange that has been running since then will not end, if it will not. */
     private Optional<String> failureSince(long startNs) {
-        boolean late = System.nanoTime() - startNs > watch.timeout().toNanos();
+        boolean late = System.nanoTime() - startNs > guard.timeout().toNanos();
         return peers.stream()
-                .flatMap(peer -> watch.blame().troubleOf(peer).stream())
+                .flatMap(peer -> guard.rootCause().troubleOf(peer).stream())
                 .findFirst()
                 .or(communicator::asyncError)
-                .or(() -> Optional.of("NCCL waited " + Deadline.describe(watch.timeout()) + " for one of ranks " + peers
+                .or(() -> Optional.of("NCCL waited " + Deadline.describe(guard.timeout()) + " for one of ranks " + peers
                                 + "; it has died or did not make the same call")
-                        .filter(unused -> late || watch.isAborted()));
+                        .filter(unused -> late || guard.isAborted()));
     }
 
     private void close() {
@@ -106,7 +106,7 @@ final class NcclExchange implements Exchange {
         } finally {
             closed = true;
             LockSupport.unpark(watchdog);
-            watchEnded.join(); // it reads the flag, so not even an interruption may cut this short
+            watchdogEnded.join(); // it reads the flag, so not even an interruption may cut this short
         }
     }
 }

@@ -19,16 +19,16 @@ public final class NcclNetwork implements Network {
     // How long closing waits, once some peer is known to be lost.
     private static final long SHORT_PATIENCE_NS = 1_000_000_000;
 
-    private final TransportContext site;
+    private final TransportContext context;
     private final Set<NcclCommunicator> communicators = new HashSet<>();
 
     // A communicator may still be sending when its own rank has closed the exchange, but not when all have.
     private final Leases leases;
     private int exchangesMade;
 
-    NcclNetwork(TransportContext site) {
-        this.site = site;
-        leases = new Leases(site.collectives());
+    NcclNetwork(TransportContext context) {
+        this.context = context;
+        leases = new Leases(context.collectives());
     }
 
     @Override
@@ -38,26 +38,26 @@ public final class NcclNetwork implements Network {
 
     @Override
     public Region newRegion(String call, long bytes, Cleanup owner) {
-        return site.collectives().together(call, () -> {
-            long address = owner.add(site.backend().allocateBytes(bytes), Allocation::release)
+        return context.collectives().together(call, () -> {
+            long address = owner.add(context.backend().allocateBytes(bytes), Allocation::release)
                     .address();
-            site.backend().fill(address, bytes, (byte) 0);
+            context.backend().fill(address, bytes, (byte) 0);
             return new Region(0, address, bytes);
         });
     }
 
     /** Part of a collective. */
-    public Exchange newExchange(String call, WaitGuard watch, Cleanup owner) {
+    public Exchange newExchange(String call, WaitGuard guard, Cleanup owner) {
         leases.releaseUnused(call);
         Cleanup lease = new Cleanup();
         leases.hold(exchangesMade++, lease, owner);
-        byte[] id = site.gather(call, () -> site.rank() == 0 ? NcclCommunicator.newId() : new byte[0])
+        byte[] id = context.gather(call, () -> context.rank() == 0 ? NcclCommunicator.newId() : new byte[0])
                 .get(0);
-        return site.collectives().together(call, () -> {
-            NcclCommunicator communicator = new NcclCommunicator(site, id, lease);
+        return context.collectives().together(call, () -> {
+            NcclCommunicator communicator = new NcclCommunicator(context, id, lease);
             communicators.add(communicator);
             lease.add(() -> communicators.remove(communicator));
-            return new NcclExchange(site, communicator, watch, owner);
+            return new NcclExchange(context, communicator, guard, owner);
         });
     }
 
@@ -76,7 +76,7 @@ public final class NcclNetwork implements Network {
     }
 
     private long patienceNs() {
-        long timeoutNs = site.timeout().toNanos();
-        return site.sentinel().isTroubled() ? Math.min(timeoutNs, SHORT_PATIENCE_NS) : timeoutNs;
+        long timeoutNs = context.timeout().toNanos();
+        return context.detector().isTroubled() ? Math.min(timeoutNs, SHORT_PATIENCE_NS) : timeoutNs;
     }
 }

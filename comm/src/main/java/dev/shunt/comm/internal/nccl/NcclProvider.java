@@ -8,7 +8,7 @@ import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Settings;
 import java.util.Optional;
 
-/** Reaches far peers over any fabric that NCCL, or a drop-in replacement, drives. */
+/** Reaches internode peers over any fabric that NCCL, or a drop-in replacement, drives. */
 public final class NcclProvider implements TransportProvider {
     @Override
     public String name() {
@@ -34,14 +34,14 @@ public final class NcclProvider implements TransportProvider {
     }
 
     @Override
-    public Network start(TransportContext site, String call) {
-        return site.collectives().together(call, () -> {
-            if (site.topology().ranksOnDevice() > 1
-                    && site.settings().text("NCCL_HOSTID").isEmpty()) {
+    public Network start(TransportContext context, String call) {
+        return context.collectives().together(call, () -> {
+            if (context.topology().ranksOnDevice() > 1
+                    && context.settings().text("NCCL_HOSTID").isEmpty()) {
                 throw new ShuntException(
                         "NCCL refuses ranks that share a GPU, unless each process has its own NCCL_HOSTID");
             }
-            return new NcclNetwork(site);
+            return new NcclNetwork(context);
         });
     }
 }

@@ -2,7 +2,7 @@ package dev.shunt.comm.internal.net;
 
 import dev.shunt.device.internal.Cleanup;
 
-/** A communicator's way to its far peers. */
+/** A communicator's way to its internode peers. */
 public interface Network extends AutoCloseable {
     /** The transport, and what it runs on. */
     String describe();

@@ -135,7 +135,7 @@ public final class Proxy implements AutoCloseable {
             }
             if (!Deadline.pause(startNs, timeoutNs) && !troubled.getAsBoolean()) {
                 broken = true;
-                onFailure.accept("a far peer has stopped taking what this rank sends");
+                onFailure.accept("an internode peer has stopped taking what this rank sends");
             }
         }
     }

@@ -13,7 +13,7 @@ public final class ProxyNetwork implements Network {
     /** Device regions are whole blocks of this size, which aligns them to pages as dma-buf requires. */
     public static final long DEVICE_BLOCK_BYTES = 2 << 20;
 
-    private final TransportContext site;
+    private final TransportContext context;
     private final Transport transport;
     private final String description;
     private final Proxy proxy;
@@ -23,13 +23,13 @@ public final class ProxyNetwork implements Network {
     private final Leases leases;
     private int regionsMade;
 
-    public ProxyNetwork(TransportContext site, Transport transport) {
-        this.site = site;
+    public ProxyNetwork(TransportContext context, Transport transport) {
+        this.context = context;
         this.transport = transport;
-        leases = new Leases(site.collectives());
+        leases = new Leases(context.collectives());
         description = transport.describe();
         onDevice = transport.reachesDevice();
-        proxy = new Proxy(transport, site.timeout(), site.sentinel()::isTroubled, site.sentinel()::failWaits);
+        proxy = new Proxy(transport, context.timeout(), context.detector()::isTroubled, context.detector()::failWaits);
     }
 
     @Override
@@ -46,20 +46,20 @@ public final class ProxyNetwork implements Network {
         owner.add(this::flush);
 
         long size = onDevice ? Sizes.roundUp(bytes, DEVICE_BLOCK_BYTES) : bytes;
-        Region region = site.collectives().together(call, () -> new Region(id, allocate(size, memory), bytes));
-        List<byte[]> descriptors = site.gather(call, () -> {
-            int dmaBuffer = onDevice ? site.backend().dmaBuffer(region.address(), size, memory) : -1;
+        Region region = context.collectives().together(call, () -> new Region(id, allocate(size, memory), bytes));
+        List<byte[]> descriptors = context.gather(call, () -> {
+            int dmaBuffer = onDevice ? context.backend().dmaBuffer(region.address(), size, memory) : -1;
             memory.add(() -> proxy.afterFlush(() -> transport.unregister(region)));
             return proxy.call(() -> transport.register(region, dmaBuffer)).orElseThrow();
         });
-        return site.collectives().together(call, () -> {
+        return context.collectives().together(call, () -> {
             proxy.afterFlush(() -> transport.connect(region, descriptors));
             return region;
         });
     }
 
     private long allocate(long bytes, Cleanup owner) {
-        Backend backend = site.backend();
+        Backend backend = context.backend();
         if (!onDevice) {
             return owner.add(backend.allocateMapped(bytes), Allocation::release).address();
         }
@@ -81,8 +81,8 @@ public final class ProxyNetwork implements Network {
     }
 
     /** A ring for one lane, which is drained until {@code owner} is cleaned up. */
-    public Ring newRing(Backend producer, WaitGuard watch, Cleanup owner) {
-        Ring ring = new Ring(producer, watch, owner);
+    public Ring newRing(Backend producer, WaitGuard guard, Cleanup owner) {
+        Ring ring = new Ring(producer, guard, owner);
         proxy.attach(ring);
         owner.add(() -> proxy.detach(ring));
         owner.add(producer::synchronize); // kernels in flight have yet to append

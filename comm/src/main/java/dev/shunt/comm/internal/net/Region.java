@@ -1,7 +1,7 @@
 package dev.shunt.comm.internal.net;
 
 /**
- * Memory that far peers may write. Every rank has a part of the same size.
+ * Memory that internode peers may write. Every rank has a part of the same size.
  *
  * @param id the same on every rank, and never reused
  */

@@ -11,7 +11,8 @@ import java.nio.ByteBuffer;
 import java.util.List;
 
 /**
- * Commands from kernels to the proxy. The device half is {@code comm/gin.cuh}; host kernels call its twins here.
+ * Commands from kernels to the proxy. The device half is {@code comm/gin.cuh}; host kernels call the methods of the
+ * same names here.
  *
  * <pre>
  * ring (pinned):    | consumed | ... 128 bytes | commands [1024] |
@@ -57,7 +58,7 @@ public final class Ring {
             new Fact("SHUNT_OFFSET(shunt::Ring, consumed)", 0),
             new Fact("SHUNT_OFFSET(shunt::Ring, commands)", FIRST_COMMAND));
 
-    private final WaitGuard watch;
+    private final WaitGuard guard;
     private final long ring;
     private final long cursor;
 
@@ -68,9 +69,9 @@ public final class Ring {
     private long consumed;
     private volatile long sentBytes;
 
-    public Ring(Backend backend, WaitGuard watch, Cleanup owner) {
-        this.watch = watch;
-        backlog = new Backlog(watch.ranks(), watch.masks() ? BACKLOG_PER_PEER * watch.ranks() : 0);
+    public Ring(Backend backend, WaitGuard guard, Cleanup owner) {
+        this.guard = guard;
+        backlog = new Backlog(guard.ranks(), guard.masks() ? BACKLOG_PER_PEER * guard.ranks() : 0);
         ring = owner.add(backend.allocateMapped(FIRST_COMMAND + (long) COMMANDS * COMMAND_BYTES), Allocation::release)
                 .address();
         cursor = owner.add(backend.allocateBytes(CURSOR.bytes()), Allocation::release)
@@ -108,7 +109,7 @@ public final class Ring {
     /** For host kernels: waits until the sources of all earlier puts may be overwritten. */
     public void flush(int operation, int peer) {
         append(operation, peer, 0, 0, 0, FLUSH);
-        watch.awaitProxy(ring, HostMemory.getLong(cursor + TICKETS), operation, peer);
+        guard.awaitProxy(ring, HostMemory.getLong(cursor + TICKETS), operation, peer);
     }
 
     // A lane has one host kernel at a time, so tickets need no atomic here.
@@ -116,7 +117,7 @@ public final class Ring {
         long ticket = HostMemory.getLong(cursor + TICKETS);
         HostMemory.putLong(cursor + TICKETS, ticket + 1);
         if (ticket >= HostMemory.getLong(cursor + KNOWN_CONSUMED) + COMMANDS) {
-            if (!watch.awaitProxy(ring, ticket + 1 - COMMANDS, operation, peer)) {
+            if (!guard.awaitProxy(ring, ticket + 1 - COMMANDS, operation, peer)) {
                 return;
             }
             HostMemory.putLong(cursor + KNOWN_CONSUMED, HostMemory.loadAcquire(ring));

@@ -5,7 +5,7 @@ import java.util.List;
 
 /**
  * Carries one-sided writes. Once started it is used by the proxy thread alone. Its data path neither blocks nor
- * allocates. It reports a lost peer to the sentinel and then discards what is sent to it, and throws a
+ * allocates. It reports a lost peer to the failure detector and then discards what is sent to it, and throws a
  * {@link ShuntException} if the network fails as a whole.
  */
 public interface Transport extends AutoCloseable {

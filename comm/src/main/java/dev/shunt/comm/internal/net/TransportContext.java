@@ -18,13 +18,13 @@ public record TransportContext(
         Backend backend,
         Collectives collectives,
         CommOptions options,
-        FailureDetector sentinel) {
+        FailureDetector detector) {
     public int size() {
         return topology.members().size();
     }
 
-    public List<Integer> farPeers() {
-        return topology.farPeers();
+    public List<Integer> internodePeers() {
+        return topology.internodePeers();
     }
 
     public Settings settings() {

@@ -15,5 +15,5 @@ public interface TransportProvider {
     String describe(Backend backend, Settings settings);
 
     /** Part of a collective. */
-    Network start(TransportContext site, String call);
+    Network start(TransportContext context, String call);
 }

@@ -28,7 +28,7 @@ public final class Acceptor implements AutoCloseable {
     private static final int MOST_STRAYS = 64;
 
     private final ServerSocketChannel listener;
-    private final Deque<Visitor> visitors = new ArrayDeque<>();
+    private final Deque<PendingConnection> pending = new ArrayDeque<>();
     private final Map<Integer, FramedSocket> members = new TreeMap<>();
     private final String host;
     private List<Integer> expected = List.of();
@@ -71,17 +71,17 @@ public final class Acceptor implements AutoCloseable {
     }
 
     /** Waits for the given ranks, stops listening, and returns their connections in the order of their ranks. */
-    public List<FramedSocket> admit(RendezvousId invitation, List<Integer> ranks) {
+    public List<FramedSocket> admit(RendezvousId rendezvous, List<Integer> ranks) {
         expected = ranks;
         try {
             ProcessLimits.checkDescriptors(ranks.size(), "the connections of " + ranks.size() + " ranks");
             long startNs = System.nanoTime();
             while (members.size() < expected.size() || forgetLostMembers()) {
-                accept(invitation);
-                visitors.removeIf(visitor -> visitor.isFinished(invitation));
-                invitation.checkStillWanted();
-                if (!Deadline.pause(startNs, invitation.timeout().toNanos())) {
-                    throw new ShuntException(describeMissing(invitation));
+                accept(rendezvous);
+                pending.removeIf(connection -> connection.isFinished(rendezvous));
+                rendezvous.checkStillWanted();
+                if (!Deadline.pause(startNs, rendezvous.timeout().toNanos())) {
+                    throw new ShuntException(describeMissing(rendezvous));
                 }
             }
         } catch (ShuntException e) {
@@ -112,7 +112,7 @@ public final class Acceptor implements AutoCloseable {
         return true;
     }
 
-    private void accept(RendezvousId invitation) {
+    private void accept(RendezvousId rendezvous) {
         try (Cleanup onFailure = new Cleanup()) {
             SocketChannel channel = listener.accept();
             if (channel != null) {
@@ -123,40 +123,40 @@ public final class Acceptor implements AutoCloseable {
         } catch (IOException e) {
             System.getLogger("dev.shunt").log(Level.DEBUG, "a connection was lost as it came in: " + e);
         }
-        if (visitors.size() > invitation.size() + MOST_STRAYS) {
-            visitors.remove().link.close();
+        if (pending.size() > rendezvous.size() + MOST_STRAYS) {
+            pending.remove().link.close();
         }
     }
 
     void greet(FramedSocket link) throws IOException {
-        visitors.add(new Visitor(link));
+        pending.add(new PendingConnection(link));
     }
 
-    private String describeMissing(RendezvousId invitation) {
+    private String describeMissing(RendezvousId rendezvous) {
         forgetLostMembers();
         List<Integer> missing =
                 expected.stream().filter(rank -> !members.containsKey(rank)).toList();
         String hint = wrongSecrets == 0
                 ? "check that every rank has started, with the same SHUNT_RENDEZVOUS"
                 : wrongSecrets + " connected with the wrong secret, so check SHUNT_TOKEN";
-        return "connect waited " + Deadline.describe(invitation.timeout()) + " at " + invitation + " for rank "
+        return "connect waited " + Deadline.describe(rendezvous.timeout()) + " at " + rendezvous + " for rank "
                 + missing.get(0) + (missing.size() > 1 ? " and " + (missing.size() - 1) + " more" : "") + "; " + hint;
     }
 
     @Override
     public void close() {
         FramedSocket.closeQuietly(listener);
-        visitors.forEach(visitor -> visitor.link.close());
-        visitors.clear();
+        pending.forEach(connection -> connection.link.close());
+        pending.clear();
     }
 
     /** A connection that has not yet said which rank it is. */
-    private final class Visitor {
+    private final class PendingConnection {
         private final FramedSocket link;
         private final byte[] nonce = RendezvousId.nonce();
         private boolean proved;
 
-        Visitor(FramedSocket link) throws IOException {
+        PendingConnection(FramedSocket link) throws IOException {
             this.link = link;
             ByteBuffer challenge = ByteBuffer.allocate(Long.BYTES + nonce.length);
             link.send(new ControlFrame(
@@ -164,7 +164,7 @@ public final class Acceptor implements AutoCloseable {
                     challenge.putLong(RendezvousId.MAGIC).put(nonce).flip()));
         }
 
-        boolean isFinished(RendezvousId invitation) {
+        boolean isFinished(RendezvousId rendezvous) {
             try {
                 link.flush();
                 ControlFrame frame = link.poll();
@@ -172,10 +172,10 @@ public final class Acceptor implements AutoCloseable {
                     return false;
                 }
                 if (proved) {
-                    enrol(frame, invitation);
+                    enrol(frame, rendezvous);
                     return true;
                 }
-                proved = checkProof(frame, invitation);
+                proved = checkProof(frame, rendezvous);
                 return !proved;
             } catch (IOException e) {
                 link.close();
@@ -183,24 +183,24 @@ public final class Acceptor implements AutoCloseable {
             }
         }
 
-        private boolean checkProof(ControlFrame frame, RendezvousId invitation) throws IOException {
+        private boolean checkProof(ControlFrame frame, RendezvousId rendezvous) throws IOException {
             if (!frame.is(ControlFrame.PROOF, RendezvousId.NONCE_BYTES + RendezvousId.PROOF_BYTES)) {
                 throw new IOException("it is not a rank");
             }
             byte[] theirs = frame.take(RendezvousId.NONCE_BYTES);
             if (!MessageDigest.isEqual(
-                    frame.take(RendezvousId.PROOF_BYTES), invitation.proof("member", nonce, theirs))) {
+                    frame.take(RendezvousId.PROOF_BYTES), rendezvous.proof("member", nonce, theirs))) {
                 wrongSecrets++;
                 link.closeWith("wrong secret");
                 return false;
             }
             link.trust();
-            link.send(ControlFrame.of(ControlFrame.PROOF, invitation.proof("root", nonce, theirs)));
+            link.send(ControlFrame.of(ControlFrame.PROOF, rendezvous.proof("root", nonce, theirs)));
             return true;
         }
 
         /** It has the secret, so it is of this job, and a mistake in its greeting is the job's. */
-        private void enrol(ControlFrame hello, RendezvousId invitation) {
+        private void enrol(ControlFrame hello, RendezvousId rendezvous) {
             ByteBuffer body = hello.body();
             int version = hello.kind() == ControlFrame.HELLO && body.remaining() >= Integer.BYTES ? body.getInt() : -1;
             if (version != RendezvousId.VERSION || body.remaining() != 2 * Integer.BYTES) {
@@ -209,8 +209,8 @@ public final class Acceptor implements AutoCloseable {
             }
             int rank = body.getInt();
             int size = body.getInt();
-            if (size != invitation.size()) {
-                throw refuse("rank " + rank + " has a world size of " + size + ", but rank 0 has " + invitation.size()
+            if (size != rendezvous.size()) {
+                throw refuse("rank " + rank + " has a world size of " + size + ", but rank 0 has " + rendezvous.size()
                         + "; give every rank the same");
             }
             if (members.containsKey(rank)) {

@@ -25,9 +25,9 @@ public final class BootstrapClient extends SocketBootstrap {
     }
 
     /** Connects to rank 0, which may not have started yet, and waits until all ranks have. */
-    public static Bootstrap join(RendezvousId invitation, int rank) {
+    public static Bootstrap join(RendezvousId rendezvous, int rank) {
         return new BootstrapClient(
-                rank, invitation.size(), new ControlChannel(0, invitation.size(), Dialer.join(invitation, rank)));
+                rank, rendezvous.size(), new ControlChannel(0, rendezvous.size(), Dialer.join(rendezvous, rank)));
     }
 
     @Override

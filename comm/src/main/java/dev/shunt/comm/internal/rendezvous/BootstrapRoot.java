@@ -13,7 +13,7 @@ import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Rank 0's end of the star. Its reply is each rank's message in turn, after its length. The lines are read in the
+ * Rank 0's end of the star. Its reply is each rank's message in turn, after its length. The channels are read in the
  * background too, so ranks that give up are answered even while rank 0 is the one that is late.
  */
 public final class BootstrapRoot extends SocketBootstrap {
@@ -28,17 +28,17 @@ public final class BootstrapRoot extends SocketBootstrap {
     }
 
     /** Waits for all the other ranks. */
-    public static Bootstrap at(Acceptor reception, RendezvousId invitation) {
+    public static Bootstrap at(Acceptor acceptor, RendezvousId rendezvous) {
         List<FramedSocket> links;
         try {
-            links = reception.admit(
-                    invitation, IntStream.range(1, invitation.size()).boxed().toList());
+            links = acceptor.admit(
+                    rendezvous, IntStream.range(1, rendezvous.size()).boxed().toList());
         } catch (ShuntException e) {
             throw new ShuntException("rank 0: " + e.getMessage(), e);
         }
-        BootstrapRoot hub = over(links);
-        hub.sendToAll(ControlFrame.of(ControlFrame.WELCOME, new byte[0]));
-        return hub;
+        BootstrapRoot root = over(links);
+        root.sendToAll(ControlFrame.of(ControlFrame.WELCOME, new byte[0]));
+        return root;
     }
 
     /** The links are in the order of their ranks. */

@@ -16,48 +16,48 @@ public final class Dialer {
     private static final long RETRY_NS = 20_000_000;
     private static final int LONGEST_ATTEMPT_MS = 5000;
 
-    private final RendezvousId invitation;
+    private final RendezvousId rendezvous;
     private final FramedSocket link;
     private final long startNs;
 
-    Dialer(RendezvousId invitation, FramedSocket link, long startNs) {
-        this.invitation = invitation;
+    Dialer(RendezvousId rendezvous, FramedSocket link, long startNs) {
+        this.rendezvous = rendezvous;
         this.link = link;
         this.startNs = startNs;
     }
 
     /** A proved connection to the {@link Acceptor} of a peer, which may not have started yet. */
-    public static FramedSocket connect(RendezvousId invitation, int rank, int peer) {
-        return connect(invitation, rank, peer, false);
+    public static FramedSocket connect(RendezvousId rendezvous, int rank, int peer) {
+        return connect(rendezvous, rank, peer, false);
     }
 
     /** The same to rank 0, once it has admitted all ranks. Until then it may be restarted. */
-    static FramedSocket join(RendezvousId invitation, int rank) {
+    static FramedSocket join(RendezvousId rendezvous, int rank) {
         ProcessLimits.checkDescriptors(1, "a connection to rank 0");
-        return connect(invitation, rank, 0, true);
+        return connect(rendezvous, rank, 0, true);
     }
 
-    private static FramedSocket connect(RendezvousId invitation, int rank, int peer, boolean awaitsWelcome) {
+    private static FramedSocket connect(RendezvousId rendezvous, int rank, int peer, boolean awaitsWelcome) {
         long startNs = System.nanoTime();
         while (true) {
             try (Cleanup onFailure = new Cleanup()) {
-                invitation.checkStillWanted();
+                rendezvous.checkStillWanted();
                 SocketChannel channel = onFailure.add(SocketChannel.open(), FramedSocket::closeQuietly);
-                long leftMs = invitation.timeout().toMillis() - (System.nanoTime() - startNs) / 1_000_000;
+                long leftMs = rendezvous.timeout().toMillis() - (System.nanoTime() - startNs) / 1_000_000;
                 int attemptMs = (int) Math.max(1, Math.min(leftMs, LONGEST_ATTEMPT_MS));
-                channel.socket().connect(RendezvousId.resolve(invitation.address()), attemptMs);
+                channel.socket().connect(RendezvousId.resolve(rendezvous.address()), attemptMs);
                 FramedSocket link = FramedSocket.over(channel);
-                new Dialer(invitation, link, startNs).shakeHands(rank);
+                new Dialer(rendezvous, link, startNs).shakeHands(rank);
                 if (awaitsWelcome) {
-                    new Dialer(invitation, link, System.nanoTime() + BootstrapClient.GRACE.toNanos()).awaitWelcome();
+                    new Dialer(rendezvous, link, System.nanoTime() + BootstrapClient.GRACE.toNanos()).awaitWelcome();
                 }
                 onFailure.transfer();
                 return link;
             } catch (IOException e) {
-                if (!Deadline.pause(startNs, invitation.timeout().toNanos())) {
+                if (!Deadline.pause(startNs, rendezvous.timeout().toNanos())) {
                     throw new ShuntException(
-                            "rank " + rank + ": connect waited " + Deadline.describe(invitation.timeout())
-                                    + " for rank " + peer + " at " + invitation + " (" + e.getMessage()
+                            "rank " + rank + ": connect waited " + Deadline.describe(rendezvous.timeout())
+                                    + " for rank " + peer + " at " + rendezvous + " (" + e.getMessage()
                                     + "); check that it has started,"
                                     + " with the same SHUNT_RENDEZVOUS, and that no other process had this rank",
                             e);
@@ -80,13 +80,13 @@ public final class Dialer {
         ByteBuffer proof = ByteBuffer.allocate(RendezvousId.NONCE_BYTES + RendezvousId.PROOF_BYTES);
         link.send(new ControlFrame(
                 ControlFrame.PROOF,
-                proof.put(nonce).put(invitation.proof("member", theirs, nonce)).flip()));
+                proof.put(nonce).put(rendezvous.proof("member", theirs, nonce)).flip()));
 
         ControlFrame answer = receive();
         if (!answer.is(ControlFrame.PROOF, RendezvousId.PROOF_BYTES)
                 || !MessageDigest.isEqual(
-                        answer.take(RendezvousId.PROOF_BYTES), invitation.proof("root", theirs, nonce))) {
-            throw new ShuntException("the process at " + invitation + " has another secret; give every rank the same"
+                        answer.take(RendezvousId.PROOF_BYTES), rendezvous.proof("root", theirs, nonce))) {
+            throw new ShuntException("the process at " + rendezvous + " has another secret; give every rank the same"
                     + " SHUNT_TOKEN, or if it belongs to another job, set SHUNT_RENDEZVOUS to a free port");
         }
         link.trust();
@@ -95,7 +95,7 @@ public final class Dialer {
                 ControlFrame.HELLO,
                 hello.putInt(RendezvousId.VERSION)
                         .putInt(rank)
-                        .putInt(invitation.size())
+                        .putInt(rendezvous.size())
                         .flip()));
     }
 
@@ -113,8 +113,8 @@ public final class Dialer {
                 return frame;
             }
             link.flush();
-            invitation.checkStillWanted();
-            if (!Deadline.pause(startNs, invitation.timeout().toNanos())) {
+            rendezvous.checkStillWanted();
+            if (!Deadline.pause(startNs, rendezvous.timeout().toNanos())) {
                 throw new SocketTimeoutException("it did not answer");
             }
         }

@@ -14,22 +14,22 @@ import org.jspecify.annotations.Nullable;
 
 /**
  * What both ends of the star have in common: rank 0 collects every rank's message and sends all of them back, and it
- * passes notices on. The sentinel's thread shares the lines, under this object's lock.
+ * passes notices on. The failure detector's thread shares the channels, under this object's lock.
  */
 abstract class SocketBootstrap implements Bootstrap {
     private final int rank;
     private final int size;
-    private final List<ControlChannel> lines;
+    private final List<ControlChannel> channels;
     private final Deque<FailureNotice> news = new ArrayDeque<>();
     private volatile boolean aborted;
     private @Nullable FailureNotice departure;
     private @Nullable String fatalError;
     private @Nullable String failure;
 
-    SocketBootstrap(int rank, int size, List<ControlChannel> lines) {
+    SocketBootstrap(int rank, int size, List<ControlChannel> channels) {
         this.rank = rank;
         this.size = size;
-        this.lines = lines;
+        this.channels = channels;
     }
 
     /** The ranks' messages, or why this all-gather has failed on all of them, which leaves them in step. */
@@ -66,7 +66,9 @@ abstract class SocketBootstrap implements Bootstrap {
         throw new ShuntException("rank " + rank + ": " + own.call() + " cannot finish, because " + reason);
     }
 
-    /** Reads the lines, and then asks {@code result}. Throws if that is null and a rank is lost, so it will stay so. */
+    /**
+     * Reads the channels, and then asks {@code result}. Throws if that is null and a rank is lost, so it will stay so.
+     */
     final synchronized <T> @Nullable T poll(Supplier<@Nullable T> result) {
         pumpAll();
         T found = result.get();
@@ -86,11 +88,11 @@ abstract class SocketBootstrap implements Bootstrap {
 
     /** To all at once, so that no notice of what one rank does next overtakes it on the way to another. */
     final synchronized void sendToAll(ControlFrame frame) {
-        lines.forEach(line -> line.send(frame));
+        channels.forEach(channel -> channel.send(frame));
     }
 
-    final synchronized boolean flush(ControlChannel line) {
-        return line.flush();
+    final synchronized boolean flush(ControlChannel channel) {
+        return channel.flush();
     }
 
     @Override
@@ -106,12 +108,12 @@ abstract class SocketBootstrap implements Bootstrap {
         return news.poll();
     }
 
-    // A frame from each line in turn, so that a rank that has waited in one's backlog is not taken for missing.
+    // A frame from each channel in turn, so that a rank that has waited in one's backlog is not taken for missing.
     private void pumpAll() {
         for (boolean any = true; any; ) {
             any = false;
-            for (ControlChannel line : lines) {
-                any |= pump(line);
+            for (ControlChannel channel : channels) {
+                any |= pump(channel);
             }
         }
     }
@@ -134,7 +136,7 @@ abstract class SocketBootstrap implements Bootstrap {
             departure = notice;
         }
         ControlFrame frame = ControlFrame.of(ControlFrame.NOTICE, notice.toBytes());
-        lines.stream().filter(line -> line.peer() != from.peer()).forEach(line -> line.send(frame));
+        channels.stream().filter(channel -> channel.peer() != from.peer()).forEach(channel -> channel.send(frame));
     }
 
     private static boolean isGraver(FailureNotice notice, FailureNotice other) {
@@ -184,6 +186,6 @@ abstract class SocketBootstrap implements Bootstrap {
 
     @Override
     public final synchronized void close() {
-        lines.forEach(ControlChannel::close);
+        channels.forEach(ControlChannel::close);
     }
 }

@@ -20,19 +20,19 @@ public final class MarkedWords {
     private static final WaitGuard.Look ARRIVED =
             (address, epoch) -> HostMemory.loadIntAcquire(address) == MARKER ? epoch - 1 : epoch;
 
-    private final WaitGuard watch;
+    private final WaitGuard guard;
     private final int shadowOffset;
 
     /** With a {@code shadowOffset} of 0 the words are terms of sums, to which all NaNs are alike. */
-    public MarkedWords(WaitGuard watch, int shadowOffset) {
-        this.watch = watch;
+    public MarkedWords(WaitGuard guard, int shadowOffset) {
+        this.guard = guard;
         this.shadowOffset = shadowOffset;
     }
 
     public void announce(long from, long to, int bytes) {
         for (int at = 0; at < bytes; at += Integer.BYTES) {
             if (at == 0 || at == bytes / 8 * Integer.BYTES) { // so that a reader may see half of a row
-                watch.probe().announcing();
+                guard.hook().announcing();
             }
             int word = HostMemory.getInt(from + at);
             boolean escapes = word == MARKER || word == ESCAPE;
@@ -46,11 +46,11 @@ public final class MarkedWords {
     /** Waits for all the words, and leaves them as they were sent until {@link #restore}. False on failure. */
     public boolean await(long address, int bytes, long epoch, int operation, int peer) {
         for (long word = address; word < address + bytes; word += Integer.BYTES) {
-            if (!watch.awaitArrival(ARRIVED, word, epoch, operation, peer)) {
+            if (!guard.awaitArrival(ARRIVED, word, epoch, operation, peer)) {
                 return false;
             }
             if (shadowOffset != 0 && HostMemory.getInt(word) == ESCAPE) {
-                if (!watch.awaitArrival(ARRIVED, word + shadowOffset, epoch, operation, peer)) {
+                if (!guard.awaitArrival(ARRIVED, word + shadowOffset, epoch, operation, peer)) {
                     return false;
                 }
                 HostMemory.putInt(word, ESCAPE | HostMemory.getInt(word + shadowOffset));

@@ -28,22 +28,22 @@ import org.jspecify.annotations.Nullable;
 
 /**
  * The epochs by which ranks order their operations on one lane. They only grow, which makes graph replay safe. The
- * device half is {@code comm/signals.cuh}; host kernels call the twins of its methods here.
+ * device half is {@code comm/signals.cuh}; host kernels call the methods of the same names here.
  *
  * <pre>
  * window:    | epoch | pending send | counters of blocks | ... 128 bytes | from rank 0 | from rank 1 | ...
- * from rank: | note for even epochs | note for odd epochs | two offers | ready | rows | done |
+ * from rank: | header for even epochs | header for odd epochs | two offers | ready | rows | done |
  *            | filled | drained | ... 128 bytes
- * note:      | operation | value |
+ * header:      | operation | value |
  * </pre>
  */
 public final class Signals implements AutoCloseable {
-    private static final StructLayout NOTE = new StructLayout("shunt::Note", 16);
-    private static final int OPERATION = NOTE.int64("operation");
-    private static final int VALUE = NOTE.int64("value");
+    private static final StructLayout HEADER = new StructLayout("shunt::SignalHeader", 16);
+    private static final int OPERATION = HEADER.int64("operation");
+    private static final int VALUE = HEADER.int64("value");
 
     private static final StructLayout PEER = new StructLayout("shunt::PeerSignals", 64);
-    private static final int NOTES = PEER.array("notes", NOTE, 2);
+    private static final int HEADERS = PEER.array("headers", HEADER, 2);
     private static final int OFFERS = PEER.int64("offers[0]");
     private static final int OFFER_BYTES = PEER.int64("offers[1]") - OFFERS;
     public static final int READY = PEER.int64("epochs[shunt::kReady]");
@@ -63,101 +63,103 @@ public final class Signals implements AutoCloseable {
     public static final List<Fact> FACTS =
             List.of(new Fact("shunt::kRoundsMark", ROUNDS_MARK), new Fact("shunt::kRoundBits", ROUND_BITS));
 
-    private static final StructLayout BOARD = new StructLayout("shunt::SignalBoard", 128);
-    private static final int EPOCH = BOARD.int64("epoch");
-    private static final int PENDING = BOARD.int64("pending");
+    private static final StructLayout WINDOW = new StructLayout("shunt::SignalWindow", 128);
+    private static final int EPOCH = WINDOW.int64("epoch");
+    private static final int PENDING = WINDOW.int64("pending");
 
-    /** What one ready signal sends to a near peer, and to a far one, which gets only half of the note. */
-    public static final int NEAR_READY_BYTES = NOTE.bytes() + Long.BYTES;
+    /**
+     * What one ready signal sends to an intranode peer, and to an internode one, which gets only half of the header.
+     */
+    public static final int INTRANODE_READY_BYTES = HEADER.bytes() + Long.BYTES;
 
-    public static final int FAR_READY_BYTES = NEAR_READY_BYTES - Long.BYTES;
+    public static final int INTERNODE_READY_BYTES = INTRANODE_READY_BYTES - Long.BYTES;
 
     /** Signals, as a kernel's argument. */
     public static final StructLayout ARGUMENT =
-            new StructLayout("shunt::SignalArguments").pointsTo(BOARD).pointsTo(PEER);
+            new StructLayout("shunt::SignalArguments").pointsTo(WINDOW).pointsTo(PEER);
 
     private static final int OWN = ARGUMENT.int64("own");
-    private static final int BOARDS = ARGUMENT.int64("boards");
+    private static final int WINDOWS = ARGUMENT.int64("windows");
     private static final int RANK = ARGUMENT.int32("rank");
     private static final int RANKS = ARGUMENT.int32("ranks");
-    private static final int IS_FAR = ARGUMENT.int64("isFar");
-    private static final int FAR_BOARD = ARGUMENT.int64("farBoard");
+    private static final int IS_INTERNODE = ARGUMENT.int64("isInternode");
+    private static final int INTERNODE_WINDOW = ARGUMENT.int64("internodeWindow");
     private static final int GIN = ARGUMENT.struct("gin", Ring.ARGUMENT);
     private static final int ABSENT = ARGUMENT.int64("absent");
-    private static final int FAR_REGION = ARGUMENT.int32("farRegion");
+    private static final int INTERNODE_REGION = ARGUMENT.int32("internodeRegion");
 
     private final Window window;
-    private final WaitGuard watch;
+    private final WaitGuard guard;
     private final Backend backend;
     private final int rank;
     private final int ranks;
-    private final boolean[] far;
+    private final boolean[] internode;
     private final Cleanup cleanup;
-    private long farTable;
+    private long internodeTable;
     private long absentTable;
     private @Nullable ProxyNetwork proxied;
-    private @Nullable Region farBoard;
+    private @Nullable Region internodeWindow;
     private @Nullable Ring ring;
     private @Nullable TaggedExchange exchange;
 
     /** Part of a collective. */
-    public Signals(CommunicatorImpl team, WaitGuard watch, String call) {
-        this.watch = watch;
-        backend = team.device();
-        rank = team.rank();
-        ranks = team.size();
-        far = new boolean[ranks];
+    public Signals(CommunicatorImpl comm, WaitGuard guard, String call) {
+        this.guard = guard;
+        backend = comm.device();
+        rank = comm.rank();
+        ranks = comm.size();
+        internode = new boolean[ranks];
         try (Cleanup owned = new Cleanup()) {
-            window = owned.add(team.windows().createZeroed(call, bytesFor(ranks)), Window::close);
-            if (watch.masks()) {
-                absentTable = team.collectives().together(call, () -> {
+            window = owned.add(comm.windows().createZeroed(call, bytesFor(ranks)), Window::close);
+            if (guard.masks()) {
+                absentTable = comm.collectives().together(call, () -> {
                     long table = owned.add(backend.allocateBytes((long) ranks * Integer.BYTES), Allocation::release)
                             .address();
                     backend.fill(table, (long) ranks * Integer.BYTES, (byte) 0);
                     return table;
                 });
             }
-            if (team.topology().anyFar()) {
-                reachFarPeers(team, call, owned);
+            if (comm.topology().multiNode()) {
+                reachInternodePeers(comm, call, owned);
             }
             cleanup = owned.transfer();
         }
     }
 
-    private void reachFarPeers(CommunicatorImpl team, String call, Cleanup owned) {
+    private void reachInternodePeers(CommunicatorImpl comm, String call, Cleanup owned) {
         ByteBuffer flags = ByteBuffer.allocate(ranks);
-        for (int peer : team.topology().farPeers()) {
-            far[peer] = true;
+        for (int peer : comm.topology().internodePeers()) {
+            internode[peer] = true;
             flags.put(peer, (byte) 1);
         }
-        farTable = team.collectives().together(call, () -> {
-            long table = owned.add(team.device().allocateBytes(ranks), Allocation::release)
+        internodeTable = comm.collectives().together(call, () -> {
+            long table = owned.add(comm.device().allocateBytes(ranks), Allocation::release)
                     .address();
-            team.device().write(table, flags);
+            comm.device().write(table, flags);
             return table;
         });
-        Network network = team.network(call);
+        Network network = comm.network(call);
         if (network instanceof ProxyNetwork oneSided) {
             proxied = oneSided;
-            farBoard = oneSided.newRegion(call, bytesFor(ranks), owned);
-            ring = team.collectives().together(call, () -> oneSided.newRing(team.device(), watch, owned));
+            internodeWindow = oneSided.newRegion(call, bytesFor(ranks), owned);
+            ring = comm.collectives().together(call, () -> oneSided.newRing(comm.device(), guard, owned));
         } else {
-            Exchange plain = ((NcclNetwork) network).newExchange(call, watch, owned);
-            exchange = team.collectives()
-                    .together(call, () -> new TaggedExchange(plain, backend, watch, window.address() + EPOCH, owned));
+            Exchange plain = ((NcclNetwork) network).newExchange(call, guard, owned);
+            exchange = comm.collectives()
+                    .together(call, () -> new TaggedExchange(plain, backend, guard, window.address() + EPOCH, owned));
         }
     }
 
-    public boolean isFar(int peer) {
-        return far[peer];
+    public boolean isInternode(int peer) {
+        return internode[peer];
     }
 
-    /** The lane's way to far peers, where that is two-sided; then no signal goes to them. */
+    /** The lane's way to internode peers, where that is two-sided; then no signal goes to them. */
     public @Nullable TaggedExchange exchange() {
         return exchange;
     }
 
-    /** For host kernels: the lane's way to far peers. */
+    /** For host kernels: the lane's way to internode peers. */
     public Ring ring() {
         return requireNonNull(ring);
     }
@@ -168,19 +170,19 @@ public final class Signals implements AutoCloseable {
     }
 
     public static long bytesFor(int ranks) {
-        return Sizes.roundUp(BOARD.bytes() + (long) ranks * PEER.bytes(), Backend.ALIGNMENT);
+        return Sizes.roundUp(WINDOW.bytes() + (long) ranks * PEER.bytes(), Backend.ALIGNMENT);
     }
 
     public void writeArgument(ByteBuffer arguments, int offset) {
         arguments.putLong(offset + OWN, window.address());
-        arguments.putLong(offset + BOARDS, window.addressTable());
+        arguments.putLong(offset + WINDOWS, window.addressTable());
         arguments.putInt(offset + RANK, rank);
         arguments.putInt(offset + RANKS, ranks);
-        arguments.putLong(offset + IS_FAR, farTable);
+        arguments.putLong(offset + IS_INTERNODE, internodeTable);
         arguments.putLong(offset + ABSENT, absentTable);
-        if (farBoard != null) {
-            arguments.putLong(offset + FAR_BOARD, farBoard.address());
-            arguments.putInt(offset + FAR_REGION, farBoard.id());
+        if (internodeWindow != null) {
+            arguments.putLong(offset + INTERNODE_WINDOW, internodeWindow.address());
+            arguments.putInt(offset + INTERNODE_REGION, internodeWindow.id());
             ring().writeArgument(arguments, offset + GIN);
         }
     }
@@ -194,7 +196,7 @@ public final class Signals implements AutoCloseable {
         // A kernel that failed may have counted only some of its blocks.
         backend.write(
                 window.address(),
-                ByteBuffer.allocate(BOARD.bytes())
+                ByteBuffer.allocate(WINDOW.bytes())
                         .order(ByteOrder.LITTLE_ENDIAN)
                         .putLong(EPOCH, epoch));
     }
@@ -228,7 +230,7 @@ public final class Signals implements AutoCloseable {
     public void pairHalves(int operation, boolean sends, long splitTag) {
         long pending = HostMemory.getLong(window.address() + PENDING);
         if (sends ? pending != 0 : splitTag != 0 && pending != splitTag) {
-            watch.fail(new Fault(Fault.Kind.UNPAIRED, operation, sends ? 1 : 0, 0, 0));
+            guard.fail(new Fault(Fault.Kind.UNPAIRED, operation, sends ? 1 : 0, 0, 0));
         } else if (splitTag != 0) {
             HostMemory.putLong(window.address() + PENDING, sends ? splitTag : 0);
         }
@@ -238,24 +240,24 @@ public final class Signals implements AutoCloseable {
     public void raiseReady(long epoch, int operation, long value) {
         advanceEpoch(epoch);
         for (int peer = 0; peer < ranks; peer++) {
-            if (far[peer]) {
-                sendFarNote(epoch, operation, peer);
+            if (internode[peer]) {
+                sendInternodeHeader(epoch, operation, peer);
             } else if (peer != rank) {
-                HostMemory.putLong(noteAt(peer, rank, epoch) + OPERATION, operation);
-                HostMemory.putLong(noteAt(peer, rank, epoch) + VALUE, value);
+                HostMemory.putLong(headerAt(peer, rank, epoch) + OPERATION, operation);
+                HostMemory.putLong(headerAt(peer, rank, epoch) + VALUE, value);
             }
         }
         raise(READY, epoch, operation);
     }
 
-    /** For host kernels: a far peer gets only the operation. */
-    public void sendFarNote(long epoch, int operation, int peer) {
-        signalFar(operation, peer, noteIn(0, epoch) + OPERATION, operation);
+    /** For host kernels: an internode peer gets only the operation. */
+    public void sendInternodeHeader(long epoch, int operation, int peer) {
+        signalInternode(operation, peer, headerIn(0, epoch) + OPERATION, operation);
     }
 
-    /** For host kernels: the address of the two words that {@code writer} notes for {@code owner}. */
-    public long noteAt(int owner, int writer, long epoch) {
-        return noteIn(slot(owner, writer), epoch);
+    /** For host kernels: the address of the two words that {@code writer} sends as its header to {@code owner}. */
+    public long headerAt(int owner, int writer, long epoch) {
+        return headerIn(slot(owner, writer), epoch);
     }
 
     /** For host kernels: waits for every peer. False on failure, and if one is in another operation. */
@@ -270,28 +272,28 @@ public final class Signals implements AutoCloseable {
 
     /** For host kernels: fails if a peer that is ready is in another operation. */
     public boolean checkInStep(long epoch, int operation, int peer) {
-        long theirs = HostMemory.getLong(noteIn(slot(rank, peer), epoch) + OPERATION);
+        long theirs = HostMemory.getLong(headerIn(slot(rank, peer), epoch) + OPERATION);
         if (theirs != operation) {
-            watch.fail(new Fault(Fault.Kind.OUT_OF_STEP, operation, peer, theirs, operation));
+            guard.fail(new Fault(Fault.Kind.OUT_OF_STEP, operation, peer, theirs, operation));
         }
         return theirs == operation;
     }
 
     /** For host kernels: what a peer that is ready said. */
-    public long noteFrom(int peer, long epoch) {
-        return HostMemory.getLong(noteIn(slot(rank, peer), epoch) + VALUE);
+    public long headerFrom(int peer, long epoch) {
+        return HostMemory.getLong(headerIn(slot(rank, peer), epoch) + VALUE);
     }
 
-    /** For host kernels, before they are ready: the place of a second tensor that near peers may touch. */
-    public void offer(long epoch, long place) {
+    /** For host kernels, before they are ready: the window offset of a second tensor that intranode peers may touch. */
+    public void offer(long epoch, long windowOffset) {
         for (int peer = 0; peer < ranks; peer++) {
-            if (!far[peer] && !isAbsent(peer)) {
-                HostMemory.putLong(slot(peer, rank) + OFFERS + (epoch & 1) * OFFER_BYTES, place);
+            if (!internode[peer] && !isAbsent(peer)) {
+                HostMemory.putLong(slot(peer, rank) + OFFERS + (epoch & 1) * OFFER_BYTES, windowOffset);
             }
         }
     }
 
-    /** For host kernels: what a near rank that is ready offered. */
+    /** For host kernels: what an intranode rank that is ready offered. */
     public long offerFrom(int peer, long epoch) {
         return HostMemory.getLong(slot(rank, peer) + OFFERS + (epoch & 1) * OFFER_BYTES);
     }
@@ -303,9 +305,9 @@ public final class Signals implements AutoCloseable {
 
     /** For host kernels. */
     public void raiseTo(int signal, int operation, int peer, long value) {
-        watch.probe().raising(channelOf(signal), peer, value);
-        if (far[peer]) {
-            signalFar(operation, peer, signal, value);
+        guard.hook().raising(channelOf(signal), peer, value);
+        if (internode[peer]) {
+            signalInternode(operation, peer, signal, value);
         } else {
             HostMemory.storeRelease(slot(peer, rank) + signal, value);
         }
@@ -342,28 +344,29 @@ public final class Signals implements AutoCloseable {
         if (absentTable != 0) {
             return true;
         }
-        watch.probe().awaiting(channelOf(signal), peer, value, slot(rank, peer) + signal);
-        return watch.await(slot(rank, peer) + signal, value, operation, peer);
+        guard.hook().awaiting(channelOf(signal), peer, value, slot(rank, peer) + signal);
+        return guard.await(slot(rank, peer) + signal, value, operation, peer);
     }
 
     private int channelOf(int signal) {
         return window.id() * PEER.bytes() + signal;
     }
 
-    private void signalFar(int operation, int peer, long offsetInSlot, long value) {
-        ring().signal(operation, peer, requireNonNull(farBoard).id(), offsetOfSlot(rank) + offsetInSlot, value);
+    private void signalInternode(int operation, int peer, long offsetInSlot, long value) {
+        ring().signal(operation, peer, requireNonNull(internodeWindow).id(), offsetOfSlot(rank) + offsetInSlot, value);
     }
 
     private long slot(int owner, int writer) {
-        return (far[writer] ? requireNonNull(farBoard).address() : window.addressOf(owner)) + offsetOfSlot(writer);
+        return (internode[writer] ? requireNonNull(internodeWindow).address() : window.addressOf(owner))
+                + offsetOfSlot(writer);
     }
 
     private static long offsetOfSlot(int writer) {
-        return BOARD.bytes() + (long) writer * PEER.bytes();
+        return WINDOW.bytes() + (long) writer * PEER.bytes();
     }
 
-    private static long noteIn(long slot, long epoch) {
-        return slot + NOTES + (epoch & 1) * NOTE.bytes();
+    private static long headerIn(long slot, long epoch) {
+        return slot + HEADERS + (epoch & 1) * HEADER.bytes();
     }
 
     @Override

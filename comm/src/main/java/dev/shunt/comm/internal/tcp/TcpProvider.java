@@ -22,7 +22,7 @@ import java.util.Optional;
 import java.util.TreeMap;
 import java.util.function.IntFunction;
 
-/** Connects every pair of far ranks: each dials those below it, and then admits those above. */
+/** Connects every pair of internode ranks: each dials those below it, and then admits those above. */
 public final class TcpProvider implements TransportProvider {
     @Override
     public String name() {
@@ -40,35 +40,36 @@ public final class TcpProvider implements TransportProvider {
     }
 
     @Override
-    public Network start(TransportContext site, String call) {
+    public Network start(TransportContext context, String call) {
         try (Cleanup listening = new Cleanup();
                 Cleanup unlessStarted = new Cleanup()) {
-            Acceptor reception = site.collectives().together(call, () -> listening.add(listen(site), Acceptor::close));
-            List<String> addresses = site.gatherText(call, reception::address);
-            IntFunction<RendezvousId> invitationOf = rank -> new RendezvousId(
+            Acceptor acceptor =
+                    context.collectives().together(call, () -> listening.add(listen(context), Acceptor::close));
+            List<String> addresses = context.gatherText(call, acceptor::address);
+            IntFunction<RendezvousId> rendezvousOf = rank -> new RendezvousId(
                     RendezvousId.parse(addresses.get(rank)),
-                    site.options().token() + site.topology().team(),
-                    site.size(),
-                    site.timeout(),
-                    site.sentinel()::checkNoneDied);
+                    context.options().token() + context.topology().commId(),
+                    context.size(),
+                    context.timeout(),
+                    context.detector()::checkNoneDied);
 
-            Map<Integer, ByteChannel> channels = site.collectives().together(call, () -> {
+            Map<Integer, ByteChannel> channels = context.collectives().together(call, () -> {
                 Map<Integer, ByteChannel> connected = new TreeMap<>();
                 List<Integer> above = new ArrayList<>();
-                for (int peer : site.farPeers()) {
-                    if (peer > site.rank()) {
+                for (int peer : context.internodePeers()) {
+                    if (peer > context.rank()) {
                         above.add(peer);
                     } else {
                         connected.put(
                                 peer,
                                 unlessStarted
                                         .add(
-                                                Dialer.connect(invitationOf.apply(peer), site.rank(), peer),
+                                                Dialer.connect(rendezvousOf.apply(peer), context.rank(), peer),
                                                 FramedSocket::close)
                                         .channel());
                     }
                 }
-                List<FramedSocket> admitted = reception.admit(invitationOf.apply(site.rank()), above);
+                List<FramedSocket> admitted = acceptor.admit(rendezvousOf.apply(context.rank()), above);
                 for (int i = 0; i < above.size(); i++) {
                     connected.put(
                             above.get(i),
@@ -78,28 +79,29 @@ public final class TcpProvider implements TransportProvider {
                 }
                 return connected;
             });
-            String host = RendezvousId.parse(addresses.get(site.rank())).getHostString();
+            String host = RendezvousId.parse(addresses.get(context.rank())).getHostString();
             return new ProxyNetwork(
-                    site,
+                    context,
                     new TcpTransport(
                             host,
-                            site.size(),
+                            context.size(),
                             channels,
-                            (how, peer) -> site.sentinel()
+                            (how, peer) -> context.detector()
                                     .suspect(
                                             peer,
-                                            "rank " + site.rank() + " has lost its connection to rank " + peer + " ("
+                                            "rank " + context.rank() + " has lost its connection to rank " + peer + " ("
                                                     + how + ")"),
                             unlessStarted.transfer()));
         }
     }
 
-    private static Acceptor listen(TransportContext site) {
-        List<PeerInfo> members = site.topology().members();
+    private static Acceptor listen(TransportContext context) {
+        List<PeerInfo> members = context.topology().members();
         long ranksHere = members.stream()
                 .filter(member -> member.process().equals(PeerInfo.THIS_PROCESS))
                 .count();
-        ProcessLimits.checkDescriptors(ranksHere * (site.farPeers().size() + 1), "the connections to far peers");
-        return Acceptor.openFor(members, site.settings());
+        ProcessLimits.checkDescriptors(
+                ranksHere * (context.internodePeers().size() + 1), "the connections to internode peers");
+        return Acceptor.openFor(members, context.settings());
     }
 }

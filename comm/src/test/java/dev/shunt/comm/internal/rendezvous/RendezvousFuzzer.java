@@ -25,19 +25,19 @@ public final class RendezvousFuzzer {
         }
         FramedSocket link =
                 new FramedSocket(new Playback(ByteBuffer.wrap(input).position(1), 1 + (input[0] >> 2 & 63)));
-        RendezvousId invitation = new RendezvousId(ANY_PORT, "secret", 2, TIMEOUT);
+        RendezvousId rendezvous = new RendezvousId(ANY_PORT, "secret", 2, TIMEOUT);
         try {
             switch (input[0] & 3) {
                 case 0 -> exchange(BootstrapRoot.over(List.of(trusted(link))));
                 case 1 -> exchange(new BootstrapClient(1, 2, new ControlChannel(0, 2, trusted(link))));
                 case 2 -> {
-                    new Dialer(invitation, link, System.nanoTime()).shakeHands(1);
+                    new Dialer(rendezvous, link, System.nanoTime()).shakeHands(1);
                     throw new AssertionError("a root with no secret was believed");
                 }
                 default -> {
-                    Acceptor reception = Acceptor.open(ANY_PORT);
-                    reception.greet(link);
-                    reception.admit(invitation, List.of(1));
+                    Acceptor acceptor = Acceptor.open(ANY_PORT);
+                    acceptor.greet(link);
+                    acceptor.admit(rendezvous, List.of(1));
                     throw new AssertionError("a rank with no secret was admitted");
                 }
             }

@@ -79,7 +79,7 @@ class RendezvousTest {
     @Test
     void rankThatIsKilledAndRestartedWhileOthersAreArrivingJoins() throws Exception {
         Future<Communicator> root = connect(0, 3, "s");
-        Dialer.connect(invitationFor(3), 1, 0).close();
+        Dialer.connect(rendezvousFor(3), 1, 0).close();
 
         List<Future<Communicator>> others = List.of(connect(1, 3, "s"), connect(2, 3, "s"));
 
@@ -91,7 +91,7 @@ class RendezvousTest {
     void rankZeroMayBeRestartedToo() throws Exception {
         Future<Communicator> early = connect(1, 3, "s");
         Acceptor.open(new InetSocketAddress(LOOPBACK, port))
-                .admit(invitationFor(3), List.of(1))
+                .admit(rendezvousFor(3), List.of(1))
                 .forEach(FramedSocket::close);
 
         List.of(connect(0, 3, "s"), connect(2, 3, "s"))
@@ -107,17 +107,17 @@ class RendezvousTest {
 
     @Test
     void otherProtocolVersionIsNamed() throws Exception {
-        Acceptor reception = Acceptor.open(new InetSocketAddress(LOOPBACK, port));
-        RendezvousId invitation = invitationFor(2);
-        Future<?> root = threads.submit(() -> BootstrapRoot.at(reception, invitation));
-        FramedSocket link = FramedSocket.over(SocketChannel.open(invitation.address()));
+        Acceptor acceptor = Acceptor.open(new InetSocketAddress(LOOPBACK, port));
+        RendezvousId rendezvous = rendezvousFor(2);
+        Future<?> root = threads.submit(() -> BootstrapRoot.at(acceptor, rendezvous));
+        FramedSocket link = FramedSocket.over(SocketChannel.open(rendezvous.address()));
         ControlFrame challenge = link.poll();
         while (challenge == null) {
             challenge = link.poll();
         }
         challenge.body().getLong();
         byte[] nonce = RendezvousId.nonce();
-        byte[] proof = invitation.proof("member", challenge.take(RendezvousId.NONCE_BYTES), nonce);
+        byte[] proof = rendezvous.proof("member", challenge.take(RendezvousId.NONCE_BYTES), nonce);
         link.send(new ControlFrame(
                 ControlFrame.PROOF,
                 ByteBuffer.allocate(64).put(nonce).put(proof).flip()));
@@ -161,7 +161,7 @@ class RendezvousTest {
         assertThatThrownBy(ranks.get(1).get()::barrier).hasMessageContaining("rank 2 has closed its communicator");
     }
 
-    private RendezvousId invitationFor(int size) {
+    private RendezvousId rendezvousFor(int size) {
         return new RendezvousId(new InetSocketAddress(LOOPBACK, port), "s", size, timeout);
     }
 

@@ -177,7 +177,7 @@ public final class HostBackend implements Backend {
 
         HostKernel(KernelSpec spec) {
             arguments = ByteBuffer.allocate(spec.argumentBytes()).order(ByteOrder.LITTLE_ENDIAN);
-            code = spec.hostTwin().get();
+            code = spec.hostKernel().get();
         }
 
         @Override

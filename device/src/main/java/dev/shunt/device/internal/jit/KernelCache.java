@@ -81,11 +81,11 @@ public final class KernelCache {
         try {
             Files.createDirectories(directory);
             // Not a temporary file, which only its owner could read: an image is often built by another user.
-            Path draft = directory.resolve(UUID.randomUUID() + ".tmp");
+            Path temporary = directory.resolve(UUID.randomUUID() + ".tmp");
             try {
-                Files.move(Files.write(draft, entry), file, StandardCopyOption.ATOMIC_MOVE);
+                Files.move(Files.write(temporary, entry), file, StandardCopyOption.ATOMIC_MOVE);
             } finally {
-                Files.deleteIfExists(draft);
+                Files.deleteIfExists(temporary);
             }
         } catch (IOException e) {
             writeFailure = e;

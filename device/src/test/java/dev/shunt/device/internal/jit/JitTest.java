@@ -47,10 +47,10 @@ class JitTest {
 
     @Test
     void unitHasTheArchitectureAndEveryHeaderThatIsIncluded() {
-        Unit unit = Jit.unitOf(new KernelSource("comm/watch.cuh", "kernel", List.of()), 100);
+        Unit unit = Jit.unitOf(new KernelSource("comm/wait_guard.cuh", "kernel", List.of()), 100);
 
         assertThat(unit.options()).contains("--gpu-architecture=sm_100a");
-        assertThat(unit.headers()).containsKeys("comm/watch.cuh", "core/ordering.cuh", "core/types.cuh");
+        assertThat(unit.headers()).containsKeys("comm/wait_guard.cuh", "core/ordering.cuh", "core/types.cuh");
     }
 
     @Test

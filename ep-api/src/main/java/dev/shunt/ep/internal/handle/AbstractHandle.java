@@ -33,14 +33,14 @@ public abstract sealed class AbstractHandle implements EpHandle permits LowLaten
     public record Parts(EpGroupImpl group, Lane lane, Binding binding, DenseTensor memory, Cleanup cleanup) {}
 
     final Geometry geometry;
-    final CommunicatorImpl team;
+    final CommunicatorImpl comm;
     final CallChecker check;
-    final DispatchChecker shipping;
+    final DispatchChecker dispatchChecker;
     final RoutingState routing = new RoutingState();
     final Lifetime lifetime;
 
     private final Parts parts;
-    private final @Nullable CountersKernel census;
+    private final @Nullable CountersKernel countersKernel;
     private final SplitCall eagerSend = new SplitCall(this);
     private SplitCall lastSend = eagerSend;
     private Trace.Span span = Trace.operation();
@@ -52,10 +52,10 @@ public abstract sealed class AbstractHandle implements EpHandle permits LowLaten
         lifetime = new Lifetime("an EpHandle", parts.memory.lifetime(), parts.cleanup::close);
         readmissions = parts.group.readmissions();
         geometry = parts.binding.geometry();
-        team = parts.group.team();
-        check = new CallChecker(team, geometry);
-        shipping = new DispatchChecker(check, geometry);
-        census = parts.group.newCensus(parts.binding, routes);
+        comm = parts.group.comm();
+        check = new CallChecker(comm, geometry);
+        dispatchChecker = new DispatchChecker(check, geometry);
+        countersKernel = parts.group.newCountersKernel(parts.binding, routes);
     }
 
     public final Geometry geometry() {
@@ -71,7 +71,7 @@ public abstract sealed class AbstractHandle implements EpHandle permits LowLaten
     /** Enqueues the rest of a split operation. */
     abstract void finish(SplitCall send, Stream stream);
 
-    /** Checks the shape of what is received, and launches a dispatch of {@link #shipping}'s tensors. */
+    /** Checks the shape of what is received, and launches a dispatch of {@link #dispatchChecker}'s tensors. */
     abstract void dispatch(Received received, boolean split, Stream stream);
 
     /** Names the tensors of a split dispatch that {@link #complete} will touch, apart from the received rows. */
@@ -98,7 +98,7 @@ public abstract sealed class AbstractHandle implements EpHandle permits LowLaten
             // Only here, between steps: throwing from inside one would leave the peers waiting.
             parts.group.checkErrors();
             reroute(ids, weights, stream);
-            span.end(check.call(), team.rank(), batch);
+            span.end(check.call(), comm.rank(), batch);
         } finally {
             Lifetime.endCall();
         }
@@ -131,7 +131,7 @@ public abstract sealed class AbstractHandle implements EpHandle permits LowLaten
         try {
             beginMove(split ? "sendDispatch" : "dispatch", stream);
             int batch = routing.unreadIds() == null ? batchOf(tokens, routing.batch()) : routing.batch();
-            shipping.load(tokens, forwarded, received, batch);
+            dispatchChecker.load(tokens, forwarded, received, batch);
             dispatch(received, split, stream);
             endMove(Operation.DISPATCH, batch, split, stream);
             if (split) {
@@ -189,10 +189,10 @@ public abstract sealed class AbstractHandle implements EpHandle permits LowLaten
             lastSend.tensors.clear();
             save(lastSend);
             parts.lane.pending().sent(lastSend, routing.captureId());
-        } else if (census != null) {
-            census.enqueue(operation, batch, stream);
+        } else if (countersKernel != null) {
+            countersKernel.enqueue(operation, batch, stream);
         }
-        span.end(check.call(), team.rank(), batch);
+        span.end(check.call(), comm.rank(), batch);
     }
 
     /** After a send: names a tensor that {@link #complete} will touch. */
@@ -202,17 +202,17 @@ public abstract sealed class AbstractHandle implements EpHandle permits LowLaten
         }
     }
 
-    /** Collective: tokens in a window, any scales, and what {@code withLabels} allocates beside them. */
+    /** Collective: tokens in a window, any scales, and what {@code withTopK} allocates beside them. */
     final Received allocateReceived(
-            long[] rows, ScaleLayout scaleLayout, BiFunction<Tensor, Cleanup, Received> withLabels) {
+            long[] rows, ScaleLayout scaleLayout, BiFunction<Tensor, Cleanup, Received> withTopK) {
         Require.nonNull(scaleLayout, "scaleLayout");
         checkOpen("allocateReceived");
-        RowFormat format = shipping.format();
+        RowFormat format = dispatchChecker.format();
         try (Cleanup onFailure = new Cleanup()) {
             Tensor tokens =
-                    onFailure.add(team.allocate(format.outputType(), shapeOf(rows, format.length())), Tensor::close);
-            Received received = team.collectives().together("allocateReceived", () -> {
-                Received plain = withLabels.apply(tokens, onFailure);
+                    onFailure.add(comm.allocate(format.outputType(), shapeOf(rows, format.length())), Tensor::close);
+            Received received = comm.collectives().together("allocateReceived", () -> {
+                Received plain = withTopK.apply(tokens, onFailure);
                 long[] shape = scaleLayout.shapeFor(format.scaleType(), shapeOf(rows, format.scales()));
                 return format.isScaled()
                         ? plain.withScales(allocate(onFailure, format.scaleType(), shape), scaleLayout)
@@ -225,7 +225,7 @@ public abstract sealed class AbstractHandle implements EpHandle permits LowLaten
 
     final Tensor allocateExpertRows(long... rows) {
         checkOpen("allocateExpertOutput");
-        return team.allocate(
+        return comm.allocate(
                 geometry.config().dtype(), shapeOf(rows, geometry.config().hidden()));
     }
 
@@ -234,7 +234,7 @@ public abstract sealed class AbstractHandle implements EpHandle permits LowLaten
     }
 
     final Tensor allocate(Cleanup owner, DType dtype, long... shape) {
-        return owner.add(team.device().allocate(dtype, shape), Tensor::close);
+        return owner.add(comm.device().allocate(dtype, shape), Tensor::close);
     }
 
     /** Opens a call, which ends with {@link Lifetime#endCall}. */
@@ -256,7 +256,7 @@ public abstract sealed class AbstractHandle implements EpHandle permits LowLaten
     final void checkOpen(String call) {
         parts.group.checkHealthy(call);
         if (closed) {
-            throw new IllegalStateException("rank " + team.rank() + ": " + call + " needs an open handle");
+            throw new IllegalStateException("rank " + comm.rank() + ": " + call + " needs an open handle");
         }
     }
 

@@ -21,7 +21,7 @@ final class CallChecker {
     private static final long ABSENT = -1;
     private static final int MOST_WRITTEN = 5;
 
-    private final CommunicatorImpl team;
+    private final CommunicatorImpl comm;
     private final Geometry geometry;
     private final EpConfig config;
 
@@ -29,8 +29,8 @@ final class CallChecker {
     private final List<Tensor> written = new ArrayList<>(MOST_WRITTEN);
     private final List<String> writtenNames = new ArrayList<>(MOST_WRITTEN);
 
-    CallChecker(CommunicatorImpl team, Geometry geometry) {
-        this.team = team;
+    CallChecker(CommunicatorImpl comm, Geometry geometry) {
+        this.comm = comm;
         this.geometry = geometry;
         config = geometry.config();
     }
@@ -40,8 +40,8 @@ final class CallChecker {
         call = name;
         written.clear();
         writtenNames.clear();
-        if (!team.device().drives(Require.nonNull(stream, "stream"))) {
-            throw refusal("needs an open stream of " + team.device());
+        if (!comm.device().drives(Require.nonNull(stream, "stream"))) {
+            throw refusal("needs an open stream of " + comm.device());
         }
     }
 
@@ -57,7 +57,7 @@ final class CallChecker {
         return (int) batch;
     }
 
-    /** This rank's own tokens, going out or coming home. */
+    /** This rank's own tokens, going out or coming back. */
     void batch(String name, Tensor tokens, int batch) {
         batch(name, tokens, batch, config.dtype(), config.hidden());
     }
@@ -84,8 +84,10 @@ final class CallChecker {
     }
 
     /** With zero-copy {@code ON}, peers must be able to read an input. */
-    void lendable(String name, Tensor input) {
-        if (!geometry.stagesRows() && input.bytes() > 0 && team.windows().placeOf(input) == WindowTable.NO_PLACE) {
+    void inputWindowOffset(String name, Tensor input) {
+        if (!geometry.stagesRows()
+                && input.bytes() > 0
+                && comm.windows().windowOffsetOf(input) == WindowTable.NO_WINDOW) {
             throw refusal("needs " + name + " to be in a window, since zero-copy is ON; use Communicator.allocate or"
                     + " register, or ZeroCopy.AUTO");
         }
@@ -137,7 +139,7 @@ final class CallChecker {
     }
 
     IllegalStateException wrongState(String problem) {
-        return Trace.error(new IllegalStateException("rank " + team.rank() + ": " + call + " " + problem));
+        return Trace.error(new IllegalStateException("rank " + comm.rank() + ": " + call + " " + problem));
     }
 
     /** Returns its argument. */
@@ -173,8 +175,8 @@ final class CallChecker {
 
     void usable(String name, Tensor tensor) {
         open(name, tensor);
-        if (!DenseTensor.of(tensor).isReachedBy(team.device())) {
-            throw refusal("needs " + name + " to be in the memory of " + team.device() + ", but 0x"
+        if (!DenseTensor.of(tensor).isReachedBy(comm.device())) {
+            throw refusal("needs " + name + " to be in the memory of " + comm.device() + ", but 0x"
                     + Long.toHexString(tensor.address()) + " is not");
         }
     }
@@ -184,6 +186,6 @@ final class CallChecker {
     }
 
     IllegalArgumentException refusal(String problem) {
-        return Trace.error(new IllegalArgumentException("rank " + team.rank() + ": " + call + " " + problem));
+        return Trace.error(new IllegalArgumentException("rank " + comm.rank() + ": " + call + " " + problem));
     }
 }

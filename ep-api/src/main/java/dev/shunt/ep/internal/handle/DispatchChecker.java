@@ -16,7 +16,7 @@ final class DispatchChecker {
     private final CallChecker check;
     private final Geometry geometry;
     private final RowFormat format;
-    private final DispatchTensors consignment = new DispatchTensors();
+    private final DispatchTensors tensors = new DispatchTensors();
     private final long[] scaleShape = new long[3];
     private @Nullable Quantized forwarded;
 
@@ -46,11 +46,11 @@ final class DispatchChecker {
                             ? "delivers scales, but got nowhere to put them; use Received.withScales"
                             : "got received scales, but its handle delivers none; create one withQuantizedDispatch");
         }
-        consignment.set(tokens, received.tokens());
+        tensors.set(tokens, received.tokens());
         forwarded = quantized;
         if (quantized != null) {
             checkScales("the tokens' scales", quantized);
-            consignment.setInputScales(quantized);
+            tensors.setInputScales(quantized);
         }
     }
 
@@ -60,19 +60,19 @@ final class DispatchChecker {
         if (received.hasScales()) {
             checkScales("received scales", received.quantized());
             check.written("received scales", received.quantized().scales());
-            consignment.setOutputScales(received.quantized());
+            tensors.setOutputScales(received.quantized());
         }
-        check.read("tokens", consignment.input());
-        check.lendable("tokens", consignment.input());
+        check.read("tokens", tensors.input());
+        check.inputWindowOffset("tokens", tensors.input());
         if (forwarded != null) {
             check.read("the tokens' scales", forwarded.scales());
-            check.lendable("the tokens' scales", forwarded.scales());
+            check.inputWindowOffset("the tokens' scales", forwarded.scales());
             if (!geometry.stagesRows() && forwarded.scaleLayout() != ScaleLayout.ROW_MAJOR) {
                 throw check.refusal(
                         "needs the tokens' scales to be row-major, since zero-copy is ON; or use ZeroCopy.AUTO");
             }
         }
-        return consignment;
+        return tensors;
     }
 
     private void checkScales(String name, Quantized rows) {

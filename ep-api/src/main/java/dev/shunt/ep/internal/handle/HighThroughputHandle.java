@@ -32,7 +32,7 @@ public final class HighThroughputHandle extends AbstractHandle {
         super(parts, kernels.keptRoutes());
         this.kernels = kernels;
         counts = new PlanCounts(geometry.layout(), kernels.counts(lifetime));
-        capacity = geometry.capacity(team.rank());
+        capacity = geometry.capacity(comm.rank());
         plain = geometry.plainRows();
     }
 
@@ -105,7 +105,7 @@ public final class HighThroughputHandle extends AbstractHandle {
 
     @Override
     void dispatch(Received received, boolean split, Stream stream) {
-        long rows = checkRows("received tokens", received.tokens(), shipping.format());
+        long rows = checkRows("received tokens", received.tokens(), dispatchChecker.format());
         checkWeights("received weights", received.weights(), rows);
         check.written("received weights", received.weights());
         Tensor ids = geometry.isExpertMajor() ? null : received.ids();
@@ -113,9 +113,9 @@ public final class HighThroughputHandle extends AbstractHandle {
             check.matrix("received ids", ids, check.idType("received ids", ids), rows, geometry.topK());
             check.written("received ids", ids);
         }
-        DispatchTensors consignment = shipping.seal(received);
-        kernels.labelInto(ids, received.weights());
-        kernels.dispatch(Operation.DISPATCH, consignment, split, stream);
+        DispatchTensors tensors = dispatchChecker.seal(received);
+        kernels.receiveTopKInto(ids, received.weights());
+        kernels.dispatch(Operation.DISPATCH, tensors, split, stream);
     }
 
     @Override
@@ -138,7 +138,7 @@ public final class HighThroughputHandle extends AbstractHandle {
             checkRows("rowGradients", rowGradients, plain);
             check.written("rowGradients", rowGradients);
             check.read("outputGradients", outputGradients);
-            check.lendable("outputGradients", outputGradients);
+            check.inputWindowOffset("outputGradients", outputGradients);
             gradients.set(outputGradients, rowGradients);
             kernels.dispatch(Operation.DISPATCH_BACKWARD, gradients, split, stream);
             endMove(Operation.DISPATCH_BACKWARD, batch, split, stream);
@@ -163,7 +163,7 @@ public final class HighThroughputHandle extends AbstractHandle {
         Require.nonNull(output, "output");
         try {
             int batch = beginMove(call, "output", output, stream);
-            checkHomeward("expertOutput", expertOutput, "output", output);
+            checkCombineTensors("expertOutput", expertOutput, "output", output);
             kernels.combine(Operation.COMBINE, expertOutput, output, split, stream);
             endMove(Operation.COMBINE, batch, split, stream);
         } finally {
@@ -188,7 +188,7 @@ public final class HighThroughputHandle extends AbstractHandle {
         Require.nonNull(ofTokens, "ofTokens");
         try {
             int batch = beginMove(call, "ofTokens.rows", ofTokens.rows(), stream);
-            long rows = checkHomeward("ofRows.rows", ofRows.rows(), "ofTokens.rows", ofTokens.rows());
+            long rows = checkCombineTensors("ofRows.rows", ofRows.rows(), "ofTokens.rows", ofTokens.rows());
             checkWeights("ofRows.weights", ofRows.weights(), rows);
             check.matrix("ofTokens.weights", ofTokens.weights(), DType.FP32, batch, geometry.topK());
             check.written("ofTokens.weights", ofTokens.weights());
@@ -197,7 +197,7 @@ public final class HighThroughputHandle extends AbstractHandle {
             kernels.returnGradients(ofRows.weights(), ofTokens.weights());
             kernels.combine(Operation.COMBINE_BACKWARD, ofRows.rows(), ofTokens.rows(), split, stream);
             if (!split) {
-                kernels.bringGradientsHome(stream);
+                kernels.gatherWeightGradients(stream);
             }
             endMove(Operation.COMBINE_BACKWARD, batch, split, stream);
         } finally {
@@ -229,11 +229,11 @@ public final class HighThroughputHandle extends AbstractHandle {
     }
 
     /** Returns N. */
-    private long checkHomeward(String inputName, Tensor input, String outputName, Tensor output) {
+    private long checkCombineTensors(String inputName, Tensor input, String outputName, Tensor output) {
         long rows = checkRows(inputName, input, plain);
         check.written(outputName, output);
         check.read(inputName, input);
-        check.lendable(inputName, input);
+        check.inputWindowOffset(inputName, input);
         return rows;
     }
 

@@ -22,8 +22,8 @@ import org.jspecify.annotations.Nullable;
 
 /** Two halves of staging, their epochs, and one operation in flight. Growing adds a segment: none is ever moved. */
 public final class Lane {
-    private final CommunicatorImpl team;
-    private final WaitGuard watch;
+    private final CommunicatorImpl comm;
+    private final WaitGuard guard;
     private final int index;
     private final Cleanup owner;
     private final List<Window> segments = new ArrayList<>();
@@ -34,9 +34,9 @@ public final class Lane {
     private final PendingSend pending = new PendingSend();
     private @Nullable Operation abandoned;
 
-    public Lane(CommunicatorImpl team, WaitGuard watch, int index, Cleanup owner) {
-        this.team = team;
-        this.watch = watch;
+    public Lane(CommunicatorImpl comm, WaitGuard guard, int index, Cleanup owner) {
+        this.comm = comm;
+        this.guard = guard;
         this.index = index;
         this.owner = owner;
     }
@@ -55,7 +55,7 @@ public final class Lane {
     public Window segmentFor(String call, long bytes, Cleanup onFailure) {
         if (signals == null) {
             Cleanup added = addition(onFailure);
-            signals = added.add(new Signals(team, watch, call), Signals::close);
+            signals = added.add(new Signals(comm, guard, call), Signals::close);
             added.add(() -> signals = null);
         }
         return windowOf(segments, call, bytes, (byte) 0, onFailure);
@@ -76,7 +76,7 @@ public final class Lane {
                 .findFirst()
                 .orElseGet(() -> {
                     Cleanup added = addition(onFailure);
-                    Window window = added.add(team.windows().createFilled(call, bytes, fill), Window::close);
+                    Window window = added.add(comm.windows().createFilled(call, bytes, fill), Window::close);
                     held.add(added.add(window, held::remove));
                     return window;
                 });
@@ -89,7 +89,7 @@ public final class Lane {
                 .findFirst()
                 .orElseGet(() -> {
                     Cleanup added = addition(onFailure);
-                    Region region = team.network(call).newRegion(call, bytes, added);
+                    Region region = comm.network(call).newRegion(call, bytes, added);
                     regions.add(added.add(region, regions::remove));
                     return region;
                 });
@@ -104,7 +104,7 @@ public final class Lane {
     }
 
     public long bytes() {
-        return (signals == null ? 0 : Signals.bytesFor(team.size()))
+        return (signals == null ? 0 : Signals.bytesFor(comm.size()))
                 + segments.stream().mapToLong(Window::bytes).sum();
     }
 
@@ -118,13 +118,13 @@ public final class Lane {
 
     void checkFree(String call, long capture) {
         if (abandoned != null) {
-            throw Trace.error(new IllegalStateException("rank " + team.rank() + ": " + call + " cannot use lane "
+            throw Trace.error(new IllegalStateException("rank " + comm.rank() + ": " + call + " cannot use lane "
                     + index + ", where a handle was closed with a " + abandoned + " pending; create a new group"));
         }
         SplitCall send = pending.blocking(capture);
         if (send != null) {
             throw Trace.error(new IllegalStateException(
-                    "rank " + team.rank() + ": " + call + " needs lane " + index + ", where a " + send.operation
+                    "rank " + comm.rank() + ": " + call + " needs lane " + index + ", where a " + send.operation
                             + " is pending; call complete first, or use a handle on another lane"));
         }
     }

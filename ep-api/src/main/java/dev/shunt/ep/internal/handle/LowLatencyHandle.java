@@ -26,8 +26,8 @@ public final class LowLatencyHandle extends AbstractHandle {
     public LowLatencyHandle(Parts parts, LowLatency kernels) {
         super(parts, kernels.keptRoutes());
         this.kernels = kernels;
-        groups = geometry.groups(team.rank());
-        workspace = geometry.handle().workspace() ? new Workspace(check, routing, team.rank()) : null;
+        groups = geometry.groups(comm.rank());
+        workspace = geometry.handle().workspace() ? new Workspace(check, routing, comm.rank()) : null;
     }
 
     @Override
@@ -85,7 +85,7 @@ public final class LowLatencyHandle extends AbstractHandle {
     @Override
     void dispatch(Received received, boolean split, Stream stream) {
         checkReceived(received);
-        DispatchTensors rows = shipping.seal(received);
+        DispatchTensors rows = dispatchChecker.seal(received);
         checkUnread(routing.unreadIds());
         checkUnread(routing.unreadWeights());
         checkSplittable(split);
@@ -93,7 +93,7 @@ public final class LowLatencyHandle extends AbstractHandle {
             workspace.checkTokens(received.tokens());
             workspace.takeTurn(Operation.DISPATCH);
         }
-        kernels.labelInto(countsOf(received), idsOf(received), weightsOf(received));
+        kernels.receiveTopKInto(countsOf(received), idsOf(received), weightsOf(received));
         kernels.route(routing.unreadIds(), routing.unreadWeights());
         kernels.dispatch(rows, split, stream);
         routing.dispatched((int) rows.input().size(0));
@@ -107,7 +107,7 @@ public final class LowLatencyHandle extends AbstractHandle {
     }
 
     private void checkReceived(Received received) {
-        RowFormat format = shipping.format();
+        RowFormat format = dispatchChecker.format();
         check.tensor(
                 "received tokens",
                 received.tokens(),
@@ -164,7 +164,7 @@ public final class LowLatencyHandle extends AbstractHandle {
         try {
             beginMove(call, stream);
             if (routing.combinableBatch() == RoutingState.NONE) {
-                throw check.wrongState("has nothing to bring home; call dispatch after route");
+                throw check.wrongState("has nothing to combine; call dispatch after route");
             }
             int batch = batchOf(output, routing.combinableBatch());
             EpConfig config = geometry.config();
@@ -173,7 +173,7 @@ public final class LowLatencyHandle extends AbstractHandle {
             check.written("output", output);
             check.read("expertOutput", expertOutput);
             checkSplittable(split);
-            check.lendable("expertOutput", expertOutput);
+            check.inputWindowOffset("expertOutput", expertOutput);
             if (workspace != null) {
                 workspace.takeTurn(Operation.COMBINE);
             }
@@ -242,7 +242,7 @@ public final class LowLatencyHandle extends AbstractHandle {
     }
 
     private IllegalStateException needsHighThroughput(String call) {
-        return new IllegalStateException("rank " + team.rank() + ": " + call
+        return new IllegalStateException("rank " + comm.rank() + ": " + call
                 + " is for high throughput, but this group is low-latency; create one with EpConfig.highThroughput()");
     }
 }

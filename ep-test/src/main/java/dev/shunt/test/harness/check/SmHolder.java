@@ -29,18 +29,18 @@ public final class SmHolder {
     private SmHolder() {}
 
     /** Collective. {@code work} must load no kernel and free no memory, which would wait for the holder. */
-    public static void during(CommunicatorImpl team, Runnable work) {
-        team.beginCollective(CALL, Map.of());
-        Backend device = team.device();
+    public static void during(CommunicatorImpl comm, Runnable work) {
+        comm.beginCollective(CALL, Map.of());
+        Backend device = comm.device();
         try (Cleanup cleanup = new Cleanup()) {
             long started = cleanup.add(device.allocateMapped(2 * Long.BYTES), Allocation::release)
                     .address();
             Stream stream = cleanup.add(device.newStream(), Stream::close);
             KernelSpec spec = new KernelSpec(
                     SOURCE, THREADS, false, STRUCT.bytes(), () -> unused -> HostMemory.storeRelease(started, 1));
-            Kernel kernel = team.collectives()
+            Kernel kernel = comm.collectives()
                     .together(CALL, () -> device.load(List.of(spec)).get(0));
-            long timeoutNs = team.timeout().toNanos();
+            long timeoutNs = comm.timeout().toNanos();
             kernel.arguments().putLong(FLAGS, started).putLong(LONGEST_NS, 2 * timeoutNs);
 
             kernel.launch(1, stream);
@@ -50,9 +50,9 @@ public final class SmHolder {
             while (HostMemory.loadAcquire(started) == 0) {
                 Expect.that(Deadline.pause(startNs, timeoutNs), "the kernel that holds an SM starts");
             }
-            team.collectives().agree(CALL, Map.of());
+            comm.collectives().agree(CALL, Map.of());
             work.run();
-            team.collectives().agree(CALL, Map.of());
+            comm.collectives().agree(CALL, Map.of());
         }
     }
 }

@@ -25,26 +25,26 @@ public final class Backward {
     private final GuardedTensor ofRows;
     private final GuardedTensor ofTokens;
 
-    Backward(GroupFixture rig, Step step, PackedRows side, Encoder encoder, List<Token> own) {
+    Backward(GroupFixture fixture, Step step, PackedRows side, Encoder encoder, List<Token> own) {
         this.step = step;
         this.side = side;
         this.encoder = encoder;
         this.own = own;
-        ofRows = rig.allocate(
+        ofRows = fixture.allocate(
                 "the rows' weight gradients",
                 step.usage(),
                 DType.FP32,
                 side.received().weights().shape());
-        ofTokens = rig.allocate("weight gradients", step.usage(), DType.FP32, own.size(), encoder.topK());
+        ofTokens = fixture.allocate("weight gradients", step.usage(), DType.FP32, own.size(), encoder.topK());
         ofRows.poison();
         ofTokens.poison();
-        int rank = rig.communicator().rank();
+        int rank = fixture.communicator().rank();
         ofRows.write(
                 0,
                 encoder.weights(side.slots().stream()
                         .map(slot -> gradientsAt(rank, slot))
                         .toList()));
-        rig.stream().synchronize();
+        fixture.stream().synchronize();
     }
 
     // NaN wherever the value must not matter.
@@ -67,7 +67,7 @@ public final class Backward {
     public void enqueue(Stream stream) {
         Split split = step.usage().split();
         split.dispatchBackward(step.handle(), step.tokens(), side.received().tokens(), stream);
-        split.combineBackward(step.handle(), atExperts(), atHome(), stream);
+        split.combineBackward(step.handle(), atExperts(), atSource(), stream);
     }
 
     /** The same, split, with a pause after each send has run. */
@@ -80,7 +80,7 @@ public final class Backward {
         };
         handle.sendDispatchBackward(step.tokens(), side.received().tokens(), stream);
         finish.run();
-        handle.sendCombineBackward(atExperts(), atHome(), stream);
+        handle.sendCombineBackward(atExperts(), atSource(), stream);
         finish.run();
     }
 
@@ -88,17 +88,17 @@ public final class Backward {
         return new Gradients(step.expertOutput(), ofRows.tensor());
     }
 
-    private Gradients atHome() {
+    private Gradients atSource() {
         return new Gradients(step.output(), ofTokens.tensor());
     }
 
     public void check() {
         step.checkErrors();
         side.checkRowsAlone();
-        SumOrder summing = side.summing().backward();
-        step.checkOutput(summing);
+        SumOrder sumOrder = side.sumOrder().backward();
+        step.checkOutput(sumOrder);
         ofTokens.expectAll(encoder.weights(own.stream()
-                .map(token -> encoder.reference().weightGradients(token, summing))
+                .map(token -> encoder.reference().weightGradients(token, sumOrder))
                 .toList()));
         List.of(ofRows, ofTokens).forEach(GuardedTensor::expectGuardsIntact);
     }

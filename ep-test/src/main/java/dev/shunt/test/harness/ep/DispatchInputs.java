@@ -17,7 +17,7 @@ import dev.shunt.test.reference.DispatchPayload;
  * @param forwarded whether the scales are sent too
  */
 record DispatchInputs(
-        DispatchPayload freight,
+        DispatchPayload dispatchPayload,
         DType sentType,
         DType deliveredType,
         int length,
@@ -26,8 +26,8 @@ record DispatchInputs(
         boolean forwarded) {
     static DispatchInputs plain(EpConfig config) {
         DType dtype = config.dtype();
-        DispatchPayload freight = DispatchPayload.verbatim(config.hidden() * dtype.bytes(), 0);
-        return new DispatchInputs(freight, dtype, dtype, config.hidden(), DType.FP32, 0, false);
+        DispatchPayload dispatchPayload = DispatchPayload.verbatim(config.hidden() * dtype.bytes(), 0);
+        return new DispatchInputs(dispatchPayload, dtype, dtype, config.hidden(), DType.FP32, 0, false);
     }
 
     static DispatchInputs of(EpConfig config, HandleConfig handle) {
@@ -40,23 +40,29 @@ record DispatchInputs(
     private static DispatchInputs quantized(EpConfig config, Recipe recipe) {
         int hidden = config.hidden();
         BlockRecipe blocks = Recipes.of(recipe);
-        DispatchPayload freight = DispatchPayload.quantized(Recipes.elementOf(config.dtype()), hidden, blocks);
+        DispatchPayload dispatchPayload = DispatchPayload.quantized(Recipes.elementOf(config.dtype()), hidden, blocks);
         return new DispatchInputs(
-                freight, config.dtype(), DType.E4M3, hidden, recipe.scaleType(), blocks.scalesAcross(hidden), false);
+                dispatchPayload,
+                config.dtype(),
+                DType.E4M3,
+                hidden,
+                recipe.scaleType(),
+                blocks.scalesAcross(hidden),
+                false);
     }
 
     private static DispatchInputs forwarded(EpConfig config, Forwarding tokens) {
         DType type = tokens.payloadType();
         int length = type == DType.FP4X2 ? config.hidden() / 2 : config.hidden();
         int scales = tokens.scalesPerToken();
-        DispatchPayload freight = DispatchPayload.verbatim(
+        DispatchPayload dispatchPayload = DispatchPayload.verbatim(
                 length * type.bytes(), scales * tokens.scaleType().bytes());
-        return new DispatchInputs(freight, type, type, length, tokens.scaleType(), scales, true);
+        return new DispatchInputs(dispatchPayload, type, type, length, tokens.scaleType(), scales, true);
     }
 
     /** What padding holds. */
-    DispatchPayload.Parcel zeros() {
-        return new DispatchPayload.Parcel(
+    DispatchPayload.ScaledRow zeros() {
+        return new DispatchPayload.ScaledRow(
                 new byte[length * deliveredType.bytes()], new byte[scales * scaleType.bytes()]);
     }
 }

@@ -14,14 +14,14 @@ import java.util.List;
 import java.util.Optional;
 
 /** Lays the reference's values out as bytes. Each buffer is returned with its position at the end. */
-record Encoder(Reference reference, DispatchInputs shipment, int topK, DType idType, boolean globalIds) {
+record Encoder(Reference reference, DispatchInputs inputs, int topK, DType idType, boolean globalIds) {
     /** An expert's output for a row. */
     byte[] outputFor(Row row) {
         return reference.element().bytesOf(reference.outputFor(row));
     }
 
     /** Expects the top-k entries that each of a rank's slots is labelled with. */
-    void expectLabels(GuardedTensor ids, GuardedTensor weights, int rank, List<Optional<Row>> slots) {
+    void expectTopK(GuardedTensor ids, GuardedTensor weights, int rank, List<Optional<Row>> slots) {
         List<Integer> local = reference.expertsOn(rank);
         List<long[]> idRows = new ArrayList<>();
         List<float[]> weightRows = new ArrayList<>();

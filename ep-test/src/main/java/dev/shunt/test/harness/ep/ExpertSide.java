@@ -20,7 +20,7 @@ interface ExpertSide {
     /** The rows that the loaded batch delivers here, with any padding. */
     long rows();
 
-    SumOrder summing();
+    SumOrder sumOrder();
 
     void checkDispatch();
 }

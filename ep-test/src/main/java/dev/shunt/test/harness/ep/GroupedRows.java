@@ -35,14 +35,14 @@ final class GroupedRows implements ExpertSide {
     private final Received received;
     private List<List<Row>> groups = List.of();
 
-    GroupedRows(GroupFixture rig, Usage usage, Encoder encoder, AbstractHandle handle) {
+    GroupedRows(GroupFixture fixture, Usage usage, Encoder encoder, AbstractHandle handle) {
         Geometry geometry = handle.geometry();
         int maxTokens = geometry.maxTokens();
         compression = Recipes.of(geometry.handle().combineFormat());
         this.encoder = encoder;
         reference = encoder.reference();
-        EpConfig config = rig.group().config();
-        rank = rig.communicator().rank();
+        EpConfig config = fixture.group().config();
+        rank = fixture.communicator().rank();
         boolean expertMajor = reference.expertMajor();
         int count = expertMajor ? reference.expertsOn(rank).size() : reference.ranks();
         groupRows = expertMajor ? reference.ranks() * maxTokens : maxTokens;
@@ -51,17 +51,17 @@ final class GroupedRows implements ExpertSide {
         expertsWeigh = !geometry.handle().statedWeightsInCombine().orElse(true) && expertMajor;
         tokens = GuardedRows.toReceive(
                 geometry.handle().workspace()
-                        ? (name, dtype, shape) -> rig.workspaceOf(handle)
-                        : rig.sharedAllocator(usage, usage.receivedInWindow()),
-                (name, dtype, shape) -> rig.allocate(name, usage, dtype, shape),
-                encoder.shipment(),
+                        ? (name, dtype, shape) -> fixture.workspaceOf(handle)
+                        : fixture.sharedAllocator(usage, usage.receivedInWindow()),
+                (name, dtype, shape) -> fixture.allocate(name, usage, dtype, shape),
+                encoder.inputs(),
                 usage.scaleLayout(),
                 count,
                 groupRows);
-        expertOutput = rig.allocateShared("expertOutput", usage, usage.expertsInWindow(), config.dtype(), rows);
-        counts = rig.allocate("counts", usage, DType.INT32, count);
-        ids = rig.allocate("received ids", usage, usage.idType(), entries);
-        weights = rig.allocate(
+        expertOutput = fixture.allocateShared("expertOutput", usage, usage.expertsInWindow(), config.dtype(), rows);
+        counts = fixture.allocate("counts", usage, DType.INT32, count);
+        ids = fixture.allocate("received ids", usage, usage.idType(), entries);
+        weights = fixture.allocate(
                 "received weights", usage, DType.FP32, expertsWeigh ? new long[] {count, groupRows} : entries);
         received = tokens.withScales(receivedWithoutScales());
     }
@@ -112,7 +112,7 @@ final class GroupedRows implements ExpertSide {
     }
 
     @Override
-    public SumOrder summing() {
+    public SumOrder sumOrder() {
         return SumOrder.direct(reference.ranks(), !expertsWeigh, compression);
     }
 
@@ -122,8 +122,8 @@ final class GroupedRows implements ExpertSide {
         for (int group = 0; group < groups.size(); group++) {
             List<Row> ofGroup = groups.get(group);
             long first = (long) group * groupRows;
-            rows.expectRows(first, ofGroup.size(), ofGroup.size(), row -> encoder.shipment()
-                    .freight()
+            rows.expectRows(first, ofGroup.size(), ofGroup.size(), row -> encoder.inputs()
+                    .dispatchPayload()
                     .delivered(ofGroup.get(row).token())
                     .row());
             rows.writeRows(first, ofGroup.size(), row -> encoder.outputFor(ofGroup.get(row)));
@@ -146,8 +146,8 @@ final class GroupedRows implements ExpertSide {
 
     void checkRows() {
         for (int group = 0; group < groups.size(); group++) {
-            tokens.expect(group, groups.get(group), row -> encoder.shipment()
-                    .freight()
+            tokens.expect(group, groups.get(group), row -> encoder.inputs()
+                    .dispatchPayload()
                     .delivered(row.token()));
         }
     }
@@ -166,7 +166,7 @@ final class GroupedRows implements ExpertSide {
         if (expertsWeigh) {
             checkRowWeights();
         } else {
-            encoder.expectLabels(ids, weights, rank, slots);
+            encoder.expectTopK(ids, weights, rank, slots);
         }
         List.of(counts, ids, weights).forEach(GuardedTensor::expectGuardsIntact);
         tokens.both().forEach(GuardedTensor::expectGuardsIntact);

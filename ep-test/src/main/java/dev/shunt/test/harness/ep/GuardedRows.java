@@ -32,34 +32,34 @@ final class GuardedRows {
         matrixRows = rows.tensor().size(rows.tensor().dimensions() - 2);
     }
 
-    static GuardedRows toSend(GuardedAllocator allocator, DispatchInputs shipment, ScaleLayout layout, long tokens) {
-        return allocate(allocator, allocator, true, shipment, layout, tokens);
+    static GuardedRows toSend(GuardedAllocator allocator, DispatchInputs inputs, ScaleLayout layout, long tokens) {
+        return allocate(allocator, allocator, true, inputs, layout, tokens);
     }
 
     static GuardedRows toReceive(
             GuardedAllocator ofRows,
             GuardedAllocator ofScales,
-            DispatchInputs shipment,
+            DispatchInputs inputs,
             ScaleLayout layout,
             long... rows) {
-        return allocate(ofRows, ofScales, false, shipment, layout, rows);
+        return allocate(ofRows, ofScales, false, inputs, layout, rows);
     }
 
     private static GuardedRows allocate(
             GuardedAllocator ofRows,
             GuardedAllocator ofScales,
             boolean sent,
-            DispatchInputs shipment,
+            DispatchInputs inputs,
             ScaleLayout layout,
             long... rows) {
         String name = sent ? "tokens" : "received tokens";
-        DType dtype = sent ? shipment.sentType() : shipment.deliveredType();
-        int count = sent && !shipment.forwarded() ? 0 : shipment.scales();
+        DType dtype = sent ? inputs.sentType() : inputs.deliveredType();
+        int count = sent && !inputs.forwarded() ? 0 : inputs.scales();
         LongFunction<long[]> shape = length ->
                 LongStream.concat(Arrays.stream(rows), LongStream.of(length)).toArray();
-        DType scaleType = shipment.scaleType();
+        DType scaleType = inputs.scaleType();
         return new GuardedRows(
-                ofRows.allocate(name, dtype, shape.apply(shipment.length())),
+                ofRows.allocate(name, dtype, shape.apply(inputs.length())),
                 ofScales.allocate(name + "' scales", scaleType, layout.shapeFor(scaleType, shape.apply(count))),
                 layout,
                 count);
@@ -83,18 +83,18 @@ final class GuardedRows {
         return scalesPerRow == 0 ? received : received.withScales(scales.tensor(), layout);
     }
 
-    <T> void write(List<T> items, Function<T, DispatchPayload.Parcel> parcelOf) {
+    <T> void write(List<T> items, Function<T, DispatchPayload.ScaledRow> scaledRowOf) {
         byte[][] found = new byte[items.size()][];
-        rows.writeRows(0, items.size(), keepingScales(items, parcelOf, found));
+        rows.writeRows(0, items.size(), keepingScales(items, scaledRowOf, found));
         if (scalesPerRow > 0) {
             scales.write(0, matrixOf(found));
         }
     }
 
     /** Expects a matrix to start with the parcels of {@code items}, and to be untouched after them. */
-    <T> void expect(int matrix, List<T> items, Function<T, DispatchPayload.Parcel> parcelOf) {
+    <T> void expect(int matrix, List<T> items, Function<T, DispatchPayload.ScaledRow> scaledRowOf) {
         byte[][] found = new byte[items.size()][];
-        rows.expectRows(matrix * matrixRows, items.size(), matrixRows, keepingScales(items, parcelOf, found));
+        rows.expectRows(matrix * matrixRows, items.size(), matrixRows, keepingScales(items, scaledRowOf, found));
         if (scalesPerRow > 0) {
             ByteBuffer expected = matrixOf(found);
             long offset = (long) matrix * expected.capacity();
@@ -103,11 +103,11 @@ final class GuardedRows {
     }
 
     private static <T> IntFunction<byte[]> keepingScales(
-            List<T> items, Function<T, DispatchPayload.Parcel> parcelOf, byte[][] found) {
+            List<T> items, Function<T, DispatchPayload.ScaledRow> scaledRowOf, byte[][] found) {
         return row -> {
-            DispatchPayload.Parcel parcel = parcelOf.apply(items.get(row));
-            found[row] = parcel.scales();
-            return parcel.row();
+            DispatchPayload.ScaledRow scaledRow = scaledRowOf.apply(items.get(row));
+            found[row] = scaledRow.scales();
+            return scaledRow.row();
         };
     }
 

@@ -27,7 +27,7 @@ import java.util.Set;
 
 /** High throughput's side of the experts: one run of rows, sized for the capacity or exactly for each batch. */
 final class PackedRows implements ExpertSide {
-    private final GroupFixture rig;
+    private final GroupFixture fixture;
     private final Usage usage;
     private final Encoder encoder;
     private final Reference reference;
@@ -51,31 +51,33 @@ final class PackedRows implements ExpertSide {
         }
     }
 
-    PackedRows(GroupFixture rig, Usage usage, Encoder encoder, AbstractHandle handle) {
-        this.rig = rig;
+    PackedRows(GroupFixture fixture, Usage usage, Encoder encoder, AbstractHandle handle) {
+        this.fixture = fixture;
         this.usage = usage;
         this.encoder = encoder;
         this.handle = handle;
         reference = encoder.reference();
         config = handle.geometry().handle();
-        rank = rig.communicator().rank();
+        rank = fixture.communicator().rank();
         buffers = allocate(usage.exact() ? 0 : handle.geometry().capacity(rank));
     }
 
     private Buffers allocate(long rows) {
-        EpConfig group = rig.group().config();
+        EpConfig group = fixture.group().config();
         boolean inWindow = usage.expertsInWindow();
         GuardedRows tokens = GuardedRows.toReceive(
-                rig.sharedAllocator(usage, inWindow),
-                rig.sharedAllocator(usage, inWindow),
-                encoder.shipment(),
+                fixture.sharedAllocator(usage, inWindow),
+                fixture.sharedAllocator(usage, inWindow),
+                encoder.inputs(),
                 usage.scaleLayout(),
                 rows);
-        GuardedTensor output = rig.allocateShared("expertOutput", usage, inWindow, group.dtype(), rows, group.hidden());
+        GuardedTensor output =
+                fixture.allocateShared("expertOutput", usage, inWindow, group.dtype(), rows, group.hidden());
         boolean expertMajor = reference.expertMajor();
         long[] entries = expertMajor ? new long[] {rows} : new long[] {rows, group.topK()};
-        GuardedTensor ids = rig.allocate("received ids", usage, usage.idType(), expertMajor ? new long[1] : entries);
-        GuardedTensor weights = rig.allocate("received weights", usage, DType.FP32, entries);
+        GuardedTensor ids =
+                fixture.allocate("received ids", usage, usage.idType(), expertMajor ? new long[1] : entries);
+        GuardedTensor weights = fixture.allocate("received weights", usage, DType.FP32, entries);
         Received received = expertMajor
                 ? Received.packed(tokens.rows(), weights.tensor())
                 : Received.flat(tokens.rows(), ids.tensor(), weights.tensor());
@@ -138,8 +140,9 @@ final class PackedRows implements ExpertSide {
     }
 
     @Override
-    public SumOrder summing() {
-        return new SumOrder(rig.nodeOfRank(), config.weightsInCombine(), dropped, Recipes.of(config.combineFormat()));
+    public SumOrder sumOrder() {
+        return new SumOrder(
+                fixture.nodeOfRank(), config.weightsInCombine(), dropped, Recipes.of(config.combineFormat()));
     }
 
     @Override
@@ -156,7 +159,7 @@ final class PackedRows implements ExpertSide {
         } else {
             List<Optional<Row>> slots = new ArrayList<>(slots());
             slots.addAll(Collections.nCopies((int) (buffers.tokens.rows().size(0) - rows()), Optional.empty()));
-            encoder.expectLabels(buffers.ids, buffers.weights, rank, slots);
+            encoder.expectTopK(buffers.ids, buffers.weights, rank, slots);
         }
     }
 
@@ -167,10 +170,10 @@ final class PackedRows implements ExpertSide {
     }
 
     private void checkRows() {
-        DispatchInputs shipment = encoder.shipment();
+        DispatchInputs inputs = encoder.inputs();
         buffers.tokens.expect(
-                0, slots(), slot -> slot.map(row -> shipment.freight().delivered(row.token()))
-                        .orElseGet(shipment::zeros));
+                0, slots(), slot -> slot.map(row -> inputs.dispatchPayload().delivered(row.token()))
+                        .orElseGet(inputs::zeros));
         buffers.all().forEach(GuardedTensor::expectGuardsIntact);
     }
 
@@ -194,6 +197,6 @@ final class PackedRows implements ExpertSide {
     }
 
     private void expect(Tensor tensor, List<Integer> expected, String name) {
-        Expect.equal(rig.readIntegers(tensor), expected, "rank " + rank + ": " + name);
+        Expect.equal(fixture.readIntegers(tensor), expected, "rank " + rank + ": " + name);
     }
 }

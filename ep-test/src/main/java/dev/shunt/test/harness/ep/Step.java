@@ -33,7 +33,7 @@ import java.util.function.UnaryOperator;
  * experts' output is loaded in advance, so that dispatch and combine are each judged alone.
  */
 public final class Step {
-    private final GroupFixture rig;
+    private final GroupFixture fixture;
     private final EpHandle handle;
     private final Geometry geometry;
     private final Usage usage;
@@ -47,35 +47,34 @@ public final class Step {
     private List<Token> own = List.of();
     private Batch loaded = new Batch(List.of());
 
-    Step(GroupFixture rig, EpHandle handle, Usage usage, DispatchInputs shipment) {
-        this.rig = rig;
+    Step(GroupFixture fixture, EpHandle handle, Usage usage, DispatchInputs inputs) {
+        this.fixture = fixture;
         this.handle = handle;
         this.usage = usage;
         geometry = ((AbstractHandle) handle).geometry();
         EpConfig config = geometry.config();
         int maxTokens = geometry.maxTokens();
-        reference = rig.referenceFor(geometry.layout());
-        encoder =
-                new Encoder(reference, shipment, config.topK(), usage.idType(), config.expertIds() == ExpertIds.GLOBAL);
-        ids = rig.allocate("ids", usage, usage.idType(), maxTokens, config.topK());
-        weights = rig.allocate("weights", usage, DType.FP32, maxTokens, config.topK());
+        reference = fixture.referenceFor(geometry.layout());
+        encoder = new Encoder(reference, inputs, config.topK(), usage.idType(), config.expertIds() == ExpertIds.GLOBAL);
+        ids = fixture.allocate("ids", usage, usage.idType(), maxTokens, config.topK());
+        weights = fixture.allocate("weights", usage, DType.FP32, maxTokens, config.topK());
         tokens = GuardedRows.toSend(
-                rig.sharedAllocator(usage, usage.tokensInWindow()), shipment, usage.scaleLayout(), maxTokens);
-        output = rig.allocate("output", usage, config.dtype(), maxTokens, config.hidden());
+                fixture.sharedAllocator(usage, usage.tokensInWindow()), inputs, usage.scaleLayout(), maxTokens);
+        output = fixture.allocate("output", usage, config.dtype(), maxTokens, config.hidden());
         side = geometry.isHighThroughput()
-                ? new PackedRows(rig, usage, encoder, (AbstractHandle) handle)
-                : new GroupedRows(rig, usage, encoder, (AbstractHandle) handle);
+                ? new PackedRows(fixture, usage, encoder, (AbstractHandle) handle)
+                : new GroupedRows(fixture, usage, encoder, (AbstractHandle) handle);
     }
 
     /** Collective: other buffers for the same handle. */
     public Step sibling(Usage other) {
-        return new Step(rig, handle, other, encoder.shipment());
+        return new Step(fixture, handle, other, encoder.inputs());
     }
 
-    /** Loads a batch, runs a whole step on the rig's stream, and checks it. */
+    /** Loads a batch, runs a whole step on the fixture's stream, and checks it. */
     public void run(Batch batch) {
         load(batch);
-        enqueue(rig.stream());
+        enqueue(fixture.stream());
         check();
     }
 
@@ -84,7 +83,7 @@ public final class Step {
         load(batch.map(Token::withOtherRows));
         scribbleOn(ids());
         scribbleOn(weights());
-        move(rig.stream());
+        move(fixture.stream());
         check();
     }
 
@@ -93,11 +92,11 @@ public final class Step {
      * rows. It touches no other row, so that it suits a workspace.
      */
     public void runInPlace() {
-        route(rig.stream());
-        dispatch(rig.stream());
+        route(fixture.stream());
+        dispatch(fixture.stream());
         checkErrors();
         ((GroupedRows) side).replaceRowsWithOutput();
-        usage.split().combine(handle, received().tokens(), output(), rig.stream());
+        usage.split().combine(handle, received().tokens(), output(), fixture.stream());
         checkErrors();
         checkCombine();
     }
@@ -105,25 +104,25 @@ public final class Step {
     /** High throughput: runs and checks a backward pass on the routing of {@code batch}, which the handle has kept. */
     public void runBackward(Batch batch) {
         // Gradients are never quantized, so they may need other buffers.
-        Step step = encoder.shipment().scales() == 0
+        Step step = encoder.inputs().scales() == 0
                 ? this
-                : new Step(rig, handle, usage, DispatchInputs.plain(geometry.config()));
+                : new Step(fixture, handle, usage, DispatchInputs.plain(geometry.config()));
         step.load(batch.map(Token::withOtherRows));
         Backward backward = step.backward();
-        backward.enqueue(rig.stream());
+        backward.enqueue(fixture.stream());
         backward.check();
     }
 
     /** High throughput: for the loaded batch. */
     public Backward backward() {
-        return new Backward(rig, this, (PackedRows) side, encoder, own);
+        return new Backward(fixture, this, (PackedRows) side, encoder, own);
     }
 
     /** Poisons every buffer, and writes the inputs. Blocks until that is done; with a workspace, on every rank. */
     public void load(Batch batch) {
         whilePeersKeepOut(() -> {
             loadRouting(batch);
-            tokens.write(own, encoder.shipment().freight()::sent);
+            tokens.write(own, encoder.inputs().dispatchPayload()::sent);
             side.writeExpertOutput();
         });
     }
@@ -132,8 +131,8 @@ public final class Step {
     public void loadNoise(Batch batch) {
         whilePeersKeepOut(() -> {
             loadRouting(batch);
-            tokens.both().forEach(tensor -> Noise.FINITE.fill(tensor.tensor(), rig.stream()));
-            Noise.FINITE.fill(expertOutput(), rig.stream());
+            tokens.both().forEach(tensor -> Noise.FINITE.fill(tensor.tensor(), fixture.stream()));
+            Noise.FINITE.fill(expertOutput(), fixture.stream());
         });
     }
 
@@ -141,20 +140,20 @@ public final class Step {
     private void whilePeersKeepOut(Runnable writes) {
         meetIfWorkspace();
         writes.run();
-        rig.stream().synchronize();
+        fixture.stream().synchronize();
         meetIfWorkspace();
     }
 
     private void meetIfWorkspace() {
         if (geometry.handle().workspace()) {
-            rig.stream().synchronize();
-            rig.communicator().barrier();
+            fixture.stream().synchronize();
+            fixture.communicator().barrier();
         }
     }
 
     private void loadRouting(Batch batch) {
         loaded = batch;
-        own = batch.of(rig.communicator().rank());
+        own = batch.of(fixture.communicator().rank());
         List.of(ids, weights, output).forEach(GuardedTensor::poison);
         tokens.both().forEach(GuardedTensor::poison);
         ids.write(0, encoder.ids(own.stream().map(Token::ids).toList()));
@@ -166,16 +165,17 @@ public final class Step {
     public void leaveOut(Set<Integer> masked) {
         ((GroupedRows) side).expect(loaded.without(masked));
         side.writeExpertOutput();
-        rig.stream().synchronize();
+        fixture.stream().synchronize();
     }
 
     /** Runs and checks a step in which these ranks are masked throughout. */
     public void runWithout(Batch batch, Set<Integer> masked) {
         load(batch);
         leaveOut(masked);
-        enqueue(rig.stream());
+        enqueue(fixture.stream());
         checkErrors();
-        Expect.equal(rig.maskedRanks(), masked, "rank " + rig.communicator().rank() + ": the masked ranks");
+        Expect.equal(
+                fixture.maskedRanks(), masked, "rank " + fixture.communicator().rank() + ": the masked ranks");
         checkDispatch();
         checkCombineWithout(masked);
     }
@@ -197,12 +197,12 @@ public final class Step {
             Expect.equal(
                     handle.receivedRows(stream),
                     side.rows(),
-                    "rank " + rig.communicator().rank() + ": receivedRows");
+                    "rank " + fixture.communicator().rank() + ": receivedRows");
         }
     }
 
     public void dispatch(Stream stream) {
-        if (encoder.shipment().forwarded()) {
+        if (encoder.inputs().forwarded()) {
             usage.split().dispatch(handle, quantizedTokens(), received(), stream);
         } else {
             usage.split().dispatch(handle, tokens(), received(), stream);
@@ -213,7 +213,7 @@ public final class Step {
         usage.split().combine(handle, expertOutput(), output(), stream);
     }
 
-    /** Waits for the rig's stream, and checks errors and all results. */
+    /** Waits for the fixture's stream, and checks errors and all results. */
     public void check() {
         checkErrors();
         checkDispatch();
@@ -221,15 +221,15 @@ public final class Step {
     }
 
     public void checkErrors() {
-        rig.stream().synchronize();
-        rig.group().checkErrors();
+        fixture.stream().synchronize();
+        fixture.group().checkErrors();
     }
 
     public void checkDispatch() {
         side.checkDispatch();
         List.of(ids, weights).forEach(GuardedTensor::expectGuardsIntact);
         tokens.both().forEach(GuardedTensor::expectGuardsIntact);
-        rig.checkHandleMemory();
+        fixture.checkHandleMemory();
     }
 
     /** Low latency: the rows alone, without their counts. */
@@ -238,19 +238,19 @@ public final class Step {
     }
 
     public void checkCombine() {
-        checkOutput(side.summing());
+        checkOutput(side.sumOrder());
     }
 
     /** Expects no rounding for each node, even with high throughput. */
-    public void checkCombineSummedAtHome() {
-        SumOrder usual = side.summing();
+    public void checkCombineSummedAtSource() {
+        SumOrder usual = side.sumOrder();
         checkOutput(new SumOrder(
                 Collections.nCopies(reference.ranks(), 0), usual.weighted(), usual.dropped(), usual.compression()));
     }
 
     /** Enqueues the poisoning of the received rows and the output, for something else to fill them. */
     public void poisonResults() {
-        List.of(received().tokens(), output.tensor()).forEach(tensor -> ((BackendStream) rig.stream())
+        List.of(received().tokens(), output.tensor()).forEach(tensor -> ((BackendStream) fixture.stream())
                 .fill(tensor.address(), tensor.bytes(), GuardedTensor.POISON));
     }
 
@@ -258,37 +258,37 @@ public final class Step {
     public void checkCombineWithout(Set<Integer> masked) {
         List<Integer> ranks = reference.rankOfExpert();
         checkOutput(
-                side.summing(),
+                side.sumOrder(),
                 token -> token.withoutExperts(
                         id -> id >= 0 && id < ranks.size() && masked.contains(ranks.get((int) id))));
     }
 
-    void checkOutput(SumOrder summing) {
-        checkOutput(summing, UnaryOperator.identity());
+    void checkOutput(SumOrder sumOrder) {
+        checkOutput(sumOrder, UnaryOperator.identity());
     }
 
-    private void checkOutput(SumOrder summing, UnaryOperator<Token> counted) {
+    private void checkOutput(SumOrder sumOrder, UnaryOperator<Token> counted) {
         output.expectRows(0, own.size(), geometry.maxTokens(), token -> reference
                 .element()
-                .bytesOf(reference.combine(counted.apply(own.get(token)), summing)));
+                .bytesOf(reference.combine(counted.apply(own.get(token)), sumOrder)));
         List.of(side.expertOutput(), output).forEach(GuardedTensor::expectGuardsIntact);
     }
 
     /** Part of a collective: what this rank's tokens of a batch put on links. */
     public LinkTraffic trafficOf(Batch batch) {
-        CommunicatorImpl team = CommunicatorImpl.of(rig.communicator());
-        long[][] chosen = batch.of(team.rank()).stream().map(Token::ids).toArray(long[][]::new);
-        boolean twoSided = team.topology().anyFar() && !(team.network("counting bytes") instanceof ProxyNetwork);
+        CommunicatorImpl comm = CommunicatorImpl.of(fixture.communicator());
+        long[][] chosen = batch.of(comm.rank()).stream().map(Token::ids).toArray(long[][]::new);
+        boolean twoSided = comm.topology().multiNode() && !(comm.network("counting bytes") instanceof ProxyNetwork);
         int mostTokens = batch.byRank().stream().mapToInt(List::size).max().orElseThrow();
         return geometry.isHighThroughput()
                 ? new HighThroughputTraffic(
-                        geometry, team.rank(), team.topology().oneDevice(), twoSided, chosen, mostTokens)
-                : new LowLatencyTraffic(geometry, team.rank(), twoSided, chosen);
+                        geometry, comm.rank(), comm.topology().oneDevice(), twoSided, chosen, mostTokens)
+                : new LowLatencyTraffic(geometry, comm.rank(), twoSided, chosen);
     }
 
     /** Enqueues the overwriting of one of this step's inputs, as a caller that reuses it would. */
     public void scribbleOn(Tensor input) {
-        ((BackendStream) rig.stream()).fill(input.address(), input.bytes(), (byte) 0x3c);
+        ((BackendStream) fixture.stream()).fill(input.address(), input.bytes(), (byte) 0x3c);
     }
 
     /** The rows that this rank receives from the loaded batch. */

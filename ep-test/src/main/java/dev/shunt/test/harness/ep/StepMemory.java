@@ -36,7 +36,7 @@ public final class StepMemory {
         return received * (rows.outputBytes() + scalesAndCombined)
                 + config.maxTokens() * (rows.inputBytes() + scalesAndCombined)
                 + Staging.bytesFor(geometry)
-                + Staging.needsOf(geometry).kept();
+                + Staging.sizesOf(geometry).kept();
     }
 
     // At most: every entry is taken to be a row.
@@ -51,8 +51,8 @@ public final class StepMemory {
         return Math.min(Arrays.stream(entries).max().orElseThrow() + padding, geometry.capacity(0));
     }
 
-    public static void checkFits(long bytesPerRank, int ranks, RankLauncher machine) {
-        long free = machine.freeBytesPerRank(ranks);
+    public static void checkFits(long bytesPerRank, int ranks, RankLauncher launcher) {
+        long free = launcher.freeBytesPerRank(ranks);
         if (bytesPerRank > free) {
             throw new IllegalArgumentException(
                     "this case needs " + Sizes.describe(bytesPerRank) + " on each of " + ranks
@@ -63,10 +63,10 @@ public final class StepMemory {
     }
 
     /** Comes before any batch is made. Every rank holds two whole batches, and the rows that it receives of one. */
-    public static void checkBatchesFit(EpConfig config, int ranks, RankLauncher machine) {
+    public static void checkBatchesFit(EpConfig config, int ranks, RankLauncher launcher) {
         long batches = 2L * ranks * (TOKEN_BYTES + (long) (Long.BYTES + Float.BYTES) * config.topK());
         checkHeap(
-                machine.ranksHere(ranks) * (batches + ROW_BYTES * config.topK()) * config.maxTokens(),
+                launcher.ranksHere(ranks) * (batches + ROW_BYTES * config.topK()) * config.maxTokens(),
                 "tokens or ranks");
     }
 

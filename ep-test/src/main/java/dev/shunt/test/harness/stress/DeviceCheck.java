@@ -18,16 +18,19 @@ import java.util.SplittableRandom;
 import java.util.concurrent.locks.LockSupport;
 import java.util.stream.IntStream;
 
-/** Checks results on the device, so that a soak need not stop for each. The device half is {@code test/audit.cuh}. */
+/**
+ * Checks results on the device, so that a soak need not stop for each. The device half is
+ * {@code test/device_check.cuh}.
+ */
 public final class DeviceCheck {
     private static final int THREADS = 512;
     private static final int MOST_BLOCKS = 16;
 
-    private static final StructLayout STATE = new StructLayout("shunt::test::AuditState");
+    private static final StructLayout STATE = new StructLayout("shunt::test::CheckState");
     private static final int WRONG_BYTES = STATE.int64("wrongBytes");
     private static final int RANDOM = STATE.int64("random");
 
-    private static final StructLayout STRUCT = new StructLayout("shunt::test::AuditArguments").pointsTo(STATE);
+    private static final StructLayout STRUCT = new StructLayout("shunt::test::CheckArguments").pointsTo(STATE);
     private static final int GOT = STRUCT.int64("got");
     private static final int EXPECTED = STRUCT.int64("expected");
     private static final int BYTES = STRUCT.int64("bytes");
@@ -35,7 +38,7 @@ public final class DeviceCheck {
     private static final int POISON = STRUCT.int32("poison");
 
     public static final KernelSource SOURCE =
-            new KernelSource("test/audit.cuh", "shunt::test::audit<" + THREADS + ">", STRUCT.facts());
+            new KernelSource("test/device_check.cuh", "shunt::test::check<" + THREADS + ">", STRUCT.facts());
 
     private final Kernel kernel;
     private final Tensor state;

@@ -19,7 +19,7 @@ public final class MaskScenario {
     private static final int SKIPS_DISPATCH = 1;
     private static final int SKIPS_COMBINE = 3;
 
-    private final GroupFixture rig;
+    private final GroupFixture fixture;
     private final Step step;
     private final IntFunction<Batch> batches;
     private final int rank;
@@ -27,17 +27,17 @@ public final class MaskScenario {
     private final Graph combine;
 
     /** The group must have masking. Each rank's tokens must be as many in every one of {@code batches}. */
-    public MaskScenario(GroupFixture rig, Step step, IntFunction<Batch> batches) {
-        this.rig = rig;
+    public MaskScenario(GroupFixture fixture, Step step, IntFunction<Batch> batches) {
+        this.fixture = fixture;
         this.step = step;
         this.batches = batches;
-        rank = rig.communicator().rank();
+        rank = fixture.communicator().rank();
         step.load(batches.apply(0));
-        dispatch = rig.capture(() -> {
-            step.route(rig.stream());
-            step.dispatch(rig.stream());
+        dispatch = fixture.capture(() -> {
+            step.route(fixture.stream());
+            step.dispatch(fixture.stream());
         });
-        combine = rig.capture(() -> step.combine(rig.stream()));
+        combine = fixture.capture(() -> step.combine(fixture.stream()));
     }
 
     /** Collective. */
@@ -48,11 +48,11 @@ public final class MaskScenario {
         round(2, one, one);
         round(3, one, both);
         round(4, both, both);
-        rig.communicator().barrier();
+        fixture.communicator().barrier();
         if (both.contains(rank)) {
             wake();
         }
-        rig.group().readmit();
+        fixture.group().readmit();
         round(5, Set.of(), Set.of());
         round(6, Set.of(), Set.of());
     }
@@ -60,16 +60,16 @@ public final class MaskScenario {
     private void round(int seed, Set<Integer> outOfDispatch, Set<Integer> outOfCombine) {
         step.load(batches.apply(seed));
         step.leaveOut(outOfDispatch);
-        rig.communicator().barrier(); // loading and checking may take longer than the group's deadline
+        fixture.communicator().barrier(); // loading and checking may take longer than the group's deadline
         if (!outOfDispatch.contains(rank)) {
-            dispatch.launch(rig.stream());
+            dispatch.launch(fixture.stream());
         }
         if (outOfCombine.contains(rank)) {
             return;
         }
-        combine.launch(rig.stream());
+        combine.launch(fixture.stream());
         step.checkErrors();
-        Expect.equal(rig.maskedRanks(), outOfCombine, "rank " + rank + ": the masked ranks in round " + seed);
+        Expect.equal(fixture.maskedRanks(), outOfCombine, "rank " + rank + ": the masked ranks in round " + seed);
         step.checkDispatch();
         step.checkCombineWithout(outOfCombine);
     }
@@ -77,11 +77,11 @@ public final class MaskScenario {
     // The operation that it skipped may still find all its rows; the next one cannot.
     private void wake() {
         if (rank == SKIPS_COMBINE) {
-            combine.launch(rig.stream());
+            combine.launch(fixture.stream());
         }
-        dispatch.launch(rig.stream());
-        combine.launch(rig.stream());
+        dispatch.launch(fixture.stream());
+        combine.launch(fixture.stream());
         Expect.refusal(ShuntException.class, step::checkErrors, "rank " + rank + " masked by rank", "readmit");
-        Expect.that(rig.maskedRanks().contains(rank), "rank " + rank + " knows that it is masked");
+        Expect.that(fixture.maskedRanks().contains(rank), "rank " + rank + " knows that it is masked");
     }
 }

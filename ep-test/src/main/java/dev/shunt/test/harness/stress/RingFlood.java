@@ -23,14 +23,17 @@ import java.nio.ByteOrder;
 import java.util.List;
 import java.util.Map;
 
-/** Sends a far peer more puts than a ring holds, flushes, and reuses their sources. See {@code test/flood.cuh}. */
+/**
+ * Sends an internode peer more puts than a ring holds, flushes, and reuses their sources. See
+ * {@code test/ring_flood.cuh}.
+ */
 public final class RingFlood {
     private static final int THREADS = 256;
     private static final int WORDS = 5 * Ring.COMMANDS;
     private static final String CALL = "the flood";
 
     private static final StructLayout STRUCT = new StructLayout("shunt::test::FloodArguments");
-    private static final int WATCH = STRUCT.struct("watch", WaitGuard.ARGUMENT);
+    private static final int GUARD = STRUCT.struct("guard", WaitGuard.ARGUMENT);
     private static final int GIN = STRUCT.struct("gin", Ring.ARGUMENT);
     private static final int REGION = STRUCT.int64("region");
     private static final int REGION_ID = STRUCT.int32("regionId");
@@ -38,27 +41,27 @@ public final class RingFlood {
     private static final int WORD_COUNT = STRUCT.int32("words");
 
     public static final KernelSource SOURCE =
-            new KernelSource("test/flood.cuh", "shunt::test::flood<" + THREADS + ">", STRUCT.facts());
+            new KernelSource("test/ring_flood.cuh", "shunt::test::flood<" + THREADS + ">", STRUCT.facts());
 
     private RingFlood() {}
 
-    /** Collective, over two ranks that are far from one another. Checks that every word arrives. */
+    /** Collective, over two ranks on different nodes. Checks that every word arrives. */
     public static void check(CommunicatorImpl pair) {
         pair.beginCollective(CALL, Map.of());
         ProxyNetwork network = (ProxyNetwork) pair.network(CALL);
         Backend device = pair.device();
         int peer = 1 - pair.rank();
         try (Cleanup cleanup = new Cleanup()) {
-            WaitGuard watch = pair.newWatch(pair.timeout(), FaultFormatter.PLAIN, cleanup);
+            WaitGuard guard = pair.newWaitGuard(pair.timeout(), FaultFormatter.PLAIN, cleanup);
             Region region = network.newRegion(CALL, (2L * WORDS + 1) * Long.BYTES, cleanup);
-            Ring ring = network.newRing(device, watch, cleanup);
+            Ring ring = network.newRing(device, guard, cleanup);
             Tensor received = cleanup.add(device.allocate(DType.INT64, WORDS), Tensor::close);
             Stream stream = cleanup.add(device.newStream(), Stream::close);
             KernelSpec spec = new KernelSpec(
-                    SOURCE, THREADS, false, STRUCT.bytes(), () -> unused -> runOnHost(watch, ring, region, peer));
+                    SOURCE, THREADS, false, STRUCT.bytes(), () -> unused -> runOnHost(guard, ring, region, peer));
             Kernel kernel = pair.collectives()
                     .together(CALL, () -> device.load(List.of(spec)).get(0));
-            watch.writeArgument(kernel.arguments(), WATCH);
+            guard.writeArgument(kernel.arguments(), GUARD);
             ring.writeArgument(kernel.arguments(), GIN);
             kernel.arguments()
                     .putLong(REGION, region.address())
@@ -68,7 +71,7 @@ public final class RingFlood {
 
             kernel.launch(1, stream);
             stream.synchronize();
-            Expect.that(watch.failure() == null, "no wait failed, but " + watch.failure());
+            Expect.that(guard.failure() == null, "no wait failed, but " + guard.failure());
             ((BackendStream) stream).copy(region.address(), received.address(), received.bytes());
             ByteBuffer words = ByteBuffer.allocate(WORDS * Long.BYTES).order(ByteOrder.LITTLE_ENDIAN);
             received.copyTo(words, stream);
@@ -79,7 +82,7 @@ public final class RingFlood {
         }
     }
 
-    private static void runOnHost(WaitGuard watch, Ring ring, Region region, int peer) {
+    private static void runOnHost(WaitGuard guard, Ring ring, Region region, int peer) {
         long half = (long) WORDS * Long.BYTES;
         for (long offset = 0; offset < half; offset += Long.BYTES) {
             HostMemory.putLong(region.address() + half + offset, offset / Long.BYTES + 1);
@@ -88,6 +91,6 @@ public final class RingFlood {
         ring.flush(0, peer);
         HostMemory.fill(region.address() + half, half, (byte) 0);
         ring.signal(0, peer, region.id(), 2 * half, 1);
-        watch.await(region.address() + 2 * half, 1, 0, peer);
+        guard.await(region.address() + 2 * half, 1, 0, peer);
     }
 }

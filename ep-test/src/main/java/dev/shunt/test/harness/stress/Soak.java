@@ -33,29 +33,29 @@ public final class Soak {
     private static final int EAGER_ONE_IN = 16;
     private static final int STEPS_A_CHECK = 10_000;
 
-    private final GroupFixture rig;
+    private final GroupFixture fixture;
     private final Cleanup owner;
-    private final DeviceCheck audit;
+    private final DeviceCheck deviceCheck;
     private final List<Entry> pool = new ArrayList<>();
     // The same on every rank.
     private final SplittableRandom order = new SplittableRandom(1);
 
     private record Entry(Step step, Tensor received, Tensor output) {}
 
-    private Soak(GroupFixture rig, Cleanup owner) {
-        this.rig = rig;
+    private Soak(GroupFixture fixture, Cleanup owner) {
+        this.fixture = fixture;
         this.owner = owner;
-        CommunicatorImpl team = CommunicatorImpl.of(rig.communicator());
-        team.barrier();
-        audit = team.collectives()
-                .together("the soak", () -> new DeviceCheck(team.device(), team.rank(), rig.stream(), owner));
+        CommunicatorImpl comm = CommunicatorImpl.of(fixture.communicator());
+        comm.barrier();
+        deviceCheck = comm.collectives()
+                .together("the soak", () -> new DeviceCheck(comm.device(), comm.rank(), fixture.stream(), owner));
     }
 
     /** Collective. */
-    public static void run(GroupFixture rig, HandleConfig handle, Usage usage, long steps) {
+    public static void run(GroupFixture fixture, HandleConfig handle, Usage usage, long steps) {
         try (Cleanup cleanup = new Cleanup()) {
-            Soak soak = new Soak(rig, cleanup);
-            Step first = rig.newStep(handle, usage);
+            Soak soak = new Soak(fixture, cleanup);
+            Step first = fixture.newStep(handle, usage);
             for (int seed = 0; seed < POOL; seed++) {
                 soak.addToPool(first, seed);
             }
@@ -65,49 +65,50 @@ public final class Soak {
 
     private void addToPool(Step first, int seed) {
         SplittableRandom own =
-                new SplittableRandom(seed * 4096L + rig.communicator().rank());
+                new SplittableRandom(seed * 4096L + fixture.communicator().rank());
         Split split = List.of(Split.values()).get(own.nextInt(Split.values().length));
         Usage usage = first.usage().withSplit(own.nextBoolean() ? split : Split.NONE);
         Step step = first.sibling(own.nextInt(8) == 0 ? usage.withWindows(Usage.Windows.NONE) : usage);
-        EpConfig config = rig.group().config();
+        EpConfig config = fixture.group().config();
         // Small batches and large ones go different ways: have steps of each kind, and of both together.
         int least = seed % 4 == 1 ? config.maxTokens() * 3 / 4 : 0;
         int most = seed % 4 == 0 ? Math.min(config.maxTokens(), SMALL_BATCH) : config.maxTokens();
-        int[] counts = order.ints(rig.communicator().size(), least, most + 1).toArray();
+        int[] counts =
+                order.ints(fixture.communicator().size(), least, most + 1).toArray();
         step.run(Batch.generate(seed, counts, Routers.dropping(Routers.uniform(config.experts(), config.topK()))));
         pool.add(new Entry(step, copyOf(step.received().tokens()), copyOf(step.output())));
     }
 
     private Tensor copyOf(Tensor tensor) {
-        Tensor copy = owner.add(rig.communicator().device().allocate(DType.UINT8, tensor.bytes()), Tensor::close);
-        ((BackendStream) rig.stream()).copy(tensor.address(), copy.address(), tensor.bytes());
+        Tensor copy = owner.add(fixture.communicator().device().allocate(DType.UINT8, tensor.bytes()), Tensor::close);
+        ((BackendStream) fixture.stream()).copy(tensor.address(), copy.address(), tensor.bytes());
         return copy;
     }
 
     private void take(long steps) {
         List<Graph> graphs = IntStream.range(0, GRAPHS)
-                .mapToObj(index -> rig.capture(() -> enqueue(STEPS_A_GRAPH)))
+                .mapToObj(index -> fixture.capture(() -> enqueue(STEPS_A_GRAPH)))
                 .toList();
-        rig.communicator().barrier();
+        fixture.communicator().barrier();
         pool.forEach(entry -> entry.step.poisonResults()); // they may share a workspace
-        rig.stream().synchronize();
-        rig.communicator().barrier();
+        fixture.stream().synchronize();
+        fixture.communicator().barrier();
         for (long done = 0; done < steps; ) {
             long count = Math.min(STEPS_A_GRAPH, steps - done);
             if (count < STEPS_A_GRAPH || order.nextInt(EAGER_ONE_IN) == 0) {
                 enqueue(count);
             } else {
-                graphs.get(order.nextInt(GRAPHS)).launch(rig.stream());
+                graphs.get(order.nextInt(GRAPHS)).launch(fixture.stream());
             }
             done += count;
             // A full launch queue would block this thread in the driver, and with it the ranks that it waits for.
-            rig.stream().synchronize();
+            fixture.stream().synchronize();
             if (done % STEPS_A_CHECK == 0 || done == steps) {
-                rig.group().checkErrors();
+                fixture.group().checkErrors();
                 Expect.equal(
-                        audit.wrongBytes(),
+                        deviceCheck.wrongBytes(),
                         0L,
-                        "rank " + rig.communicator().rank() + ": the number of wrong bytes in " + done + " steps");
+                        "rank " + fixture.communicator().rank() + ": the number of wrong bytes in " + done + " steps");
             }
         }
     }
@@ -115,11 +116,11 @@ public final class Soak {
     private void enqueue(long steps) {
         for (int i = 0; i < steps; i++) {
             Entry entry = pool.get(order.nextInt(POOL));
-            entry.step.route(rig.stream());
-            entry.step.dispatch(rig.stream());
-            audit.enqueue(entry.step.received().tokens(), entry.received);
-            entry.step.combine(rig.stream());
-            audit.enqueue(entry.step.output(), entry.output);
+            entry.step.route(fixture.stream());
+            entry.step.dispatch(fixture.stream());
+            deviceCheck.enqueue(entry.step.received().tokens(), entry.received);
+            entry.step.combine(fixture.stream());
+            deviceCheck.enqueue(entry.step.output(), entry.output);
         }
     }
 }

@@ -27,7 +27,10 @@ public final class CommunicatorCases {
     public static List<Case> all() {
         return List.of(
                 new Case("communicator/splitHalvesWorkSideBySideAndOutliveTheirParent", 4, CommunicatorCases::halves),
-                new Case("communicator/registeredMemoryIsLentOrRefusedWithTheReason", 2, CommunicatorCases::registered),
+                new Case(
+                        "communicator/registeredMemoryIsZeroCopyOrRefusedWithTheReason",
+                        2,
+                        CommunicatorCases::registered),
                 new Case(
                         "communicator/windowStaysReadableAfterAPeerClosesItsPart", 2, CommunicatorCases::closedByAPeer),
                 new Case("communicator/abortEndsAKernelsWait", 2, CommunicatorCases::abort));
@@ -37,59 +40,59 @@ public final class CommunicatorCases {
         int rank = communicator.rank();
         Communicator parent = communicator.split(0, 0);
         try (Communicator half = parent.split(rank % 2, -rank);
-                GroupFixture rig = new GroupFixture(
+                GroupFixture fixture = new GroupFixture(
                         half, small().experts(8 + rank % 2).maxSms(8).build())) {
             parent.close();
             Expect.equal(List.of(half.rank(), half.size()), List.of(1 - rank / 2, 2), "the rank and size of a half");
-            Step step = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withWindows(Windows.ALL));
+            Step step = fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withWindows(Windows.ALL));
             communicator.barrier(); // one half must not load kernels while the other's wait
             for (int round = 0; round < 3 + rank % 2; round++) {
-                step.run(rig.randomBatch(round, 16));
+                step.run(fixture.randomBatch(round, 16));
             }
             communicator.barrier();
         }
     }
 
     private static void registered(Communicator communicator) {
-        try (GroupFixture rig = new GroupFixture(communicator, small().build())) {
-            Step step = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
+        try (GroupFixture fixture = new GroupFixture(communicator, small().build())) {
+            Step step = fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
             if (!communicator.device().isCuda()
                     && CommunicatorImpl.of(communicator).topology().manyProcesses()) {
                 refused(() -> communicator.register(step.expertOutput()), "private to its process");
-                step.run(rig.randomBatch(1, 16));
+                step.run(fixture.randomBatch(1, 16));
                 return;
             }
             try (Tensor window = communicator.register(step.expertOutput())) {
                 Expect.that(
-                        CommunicatorImpl.of(communicator).windows().placeOf(window) != WindowTable.NO_PLACE,
+                        CommunicatorImpl.of(communicator).windows().windowOffsetOf(window) != WindowTable.NO_WINDOW,
                         "it is in a window");
-                step.run(rig.randomBatch(1, 16));
+                step.run(fixture.randomBatch(1, 16));
             }
             communicator.barrier();
         }
     }
 
     private static void closedByAPeer(Communicator communicator) {
-        try (GroupFixture rig = new GroupFixture(communicator, small().build())) {
+        try (GroupFixture fixture = new GroupFixture(communicator, small().build())) {
             // Rank 1 closes its part of the window at once, and then borrows from rank 0's.
-            Step step = rig.newStep(
+            Step step = fixture.newStep(
                     Layout.RANK_MAJOR,
                     Usage.PLAIN.withWindows(communicator.rank() == 0 ? Usage.Windows.ALL : Usage.Windows.NONE));
             communicator.barrier();
-            step.run(rig.randomBatch(1, 16));
+            step.run(fixture.randomBatch(1, 16));
         }
     }
 
     private static void abort(Communicator communicator) {
         try (Communicator doomed = communicator.split(0, 0);
-                GroupFixture rig = new GroupFixture(doomed, small().build())) {
-            Step step = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
-            step.load(rig.randomBatch(1, 16));
+                GroupFixture fixture = new GroupFixture(doomed, small().build())) {
+            Step step = fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
+            step.load(fixture.randomBatch(1, 16));
             if (doomed.rank() == 0) {
-                Graph graph = rig.capture(() -> step.enqueue(rig.stream()));
+                Graph graph = fixture.capture(() -> step.enqueue(fixture.stream()));
                 CompletableFuture<Void> aborting = CompletableFuture.runAsync(
                         doomed::abort, CompletableFuture.delayedExecutor(50, TimeUnit.MILLISECONDS));
-                graph.launch(rig.stream());
+                graph.launch(fixture.stream());
                 Expect.refusal(
                         ShuntException.class, step::checkErrors, "dispatch was aborted: the communicator was aborted");
                 aborting.join();

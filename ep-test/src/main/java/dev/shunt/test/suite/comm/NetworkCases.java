@@ -18,7 +18,7 @@ import java.util.List;
 import java.util.function.Consumer;
 import java.util.stream.IntStream;
 
-/** Far peers, whatever the job's own nodes are. Each case makes its communicator as an embedding server would. */
+/** Internode peers, whatever the job's own nodes are. Each case makes its communicator as an embedding server would. */
 public final class NetworkCases {
     private NetworkCases() {}
 
@@ -28,9 +28,13 @@ public final class NetworkCases {
                         "network/fullRingHoldsAKernelBackAndLosesNothing",
                         2,
                         1,
-                        far -> RingFlood.check(CommunicatorImpl.of(far))),
-                onNodes("network/fortyExpertsOnTwoNodesOfFour", 8, 4, far -> fullBatch(far, small().experts(40))),
-                onNodes("network/nineNodesWithTopEight", 9, 1, far -> fullBatch(far, small().experts(36))),
+                        internode -> RingFlood.check(CommunicatorImpl.of(internode))),
+                onNodes(
+                        "network/fortyExpertsOnTwoNodesOfFour",
+                        8,
+                        4,
+                        internode -> fullBatch(internode, small().experts(40))),
+                onNodes("network/nineNodesWithTopEight", 9, 1, internode -> fullBatch(internode, small().experts(36))),
                 onNodes("network/rowsLargerThanAnyOneMessage", 2, 1, NetworkCases::largeRows));
     }
 
@@ -45,27 +49,27 @@ public final class NetworkCases {
             // NCCL has no ring, and refuses ranks that share a GPU.
             boolean verbs = Transports.obstacle("verbs", Backend.of(communicator.device()), Settings.ofEnvironment())
                     .isEmpty();
-            try (Communicator far = Communicator.builder()
+            try (Communicator internode = Communicator.builder()
                     .rank(communicator.rank(), ranks)
                     .device(communicator.device())
                     .node("node " + nodeOfRank[communicator.rank()])
                     .variable("SHUNT_TRANSPORT", verbs ? "verbs" : "tcp")
                     .connect(message ->
                             CommunicatorImpl.of(communicator).collectives().gather("the case", () -> message))) {
-                body.accept(far);
-                far.barrier();
+                body.accept(internode);
+                internode.barrier();
             }
         });
     }
 
     private static void fullBatch(Communicator communicator, EpConfig.Builder config) {
-        Fixtures.inEveryMode(communicator, config, (rig, step) -> step.run(rig.randomBatch(1, 16)));
+        Fixtures.inEveryMode(communicator, config, (fixture, step) -> step.run(fixture.randomBatch(1, 16)));
     }
 
     private static void largeRows(Communicator communicator) {
-        try (GroupFixture rig = new GroupFixture(
+        try (GroupFixture fixture = new GroupFixture(
                 communicator, small().hidden(7168).maxTokens(200).build())) {
-            rig.newStep(Layout.RANK_MAJOR, Usage.PLAIN).run(rig.randomBatch(1, new int[] {200, 3}));
+            fixture.newStep(Layout.RANK_MAJOR, Usage.PLAIN).run(fixture.randomBatch(1, new int[] {200, 3}));
         }
     }
 }

@@ -20,9 +20,9 @@ public record Case(String name, int ranks, int streams, Consumer<Communicator> b
         return name;
     }
 
-    /** Why this cannot run on {@code machine}, if it cannot. */
-    public Optional<String> obstacle(RankLauncher machine) {
-        if ((long) ranks * streams <= machine.concurrentStreams()) {
+    /** Why this cannot run on {@code launcher}, if it cannot. */
+    public Optional<String> obstacle(RankLauncher launcher) {
+        if ((long) ranks * streams <= launcher.concurrentStreams()) {
             return Optional.empty();
         }
         return Optional.of("it needs " + ranks * streams + " streams side by side; set CUDA_DEVICE_MAX_CONNECTIONS=32");

@@ -57,17 +57,18 @@ public final class Fixtures {
 
     public static void inEveryMode(
             Communicator communicator, EpConfig.Builder config, Usage usage, BiConsumer<GroupFixture, Step> steps) {
-        try (GroupFixture rig = new GroupFixture(communicator, config.build())) {
-            Algorithm algorithm = rig.group().config().algorithm();
+        try (GroupFixture fixture = new GroupFixture(communicator, config.build())) {
+            Algorithm algorithm = fixture.group().config().algorithm();
             for (Layout layout : layoutsOf(algorithm)) {
-                Step step = rig.newStep(fullest(algorithm, layout), usage);
-                steps.accept(rig, step);
-                steps.accept(rig, step.sibling(usage.withWindows(Windows.ALL).withIds(DType.INT32)));
-                steps.accept(rig, step.sibling(usage.withSplit(Split.BOTH)));
+                Step step = fixture.newStep(fullest(algorithm, layout), usage);
+                steps.accept(fixture, step);
+                steps.accept(
+                        fixture, step.sibling(usage.withWindows(Windows.ALL).withIds(DType.INT32)));
+                steps.accept(fixture, step.sibling(usage.withSplit(Split.BOTH)));
                 if (algorithm == Algorithm.LOW_LATENCY) {
-                    steps.accept(rig, step.sibling(usage.withWindows(Windows.INPUTS)));
+                    steps.accept(fixture, step.sibling(usage.withWindows(Windows.INPUTS)));
                 } else if (layout == Layout.FLAT) {
-                    steps.accept(rig, step.sibling(usage.withWindows(Windows.EXPERTS_SIDE)));
+                    steps.accept(fixture, step.sibling(usage.withWindows(Windows.EXPERTS_SIDE)));
                 }
             }
         }
@@ -78,9 +79,9 @@ public final class Fixtures {
         return new Case(
                 name,
                 ranks,
-                communicator -> inEveryMode(communicator, config, (rig, step) -> {
-                    for (int tokens : batchSizesOf(rig.group().config())) {
-                        step.run(rig.randomBatch(ranks, tokens));
+                communicator -> inEveryMode(communicator, config, (fixture, step) -> {
+                    for (int tokens : batchSizesOf(fixture.group().config())) {
+                        step.run(fixture.randomBatch(ranks, tokens));
                     }
                 }));
     }

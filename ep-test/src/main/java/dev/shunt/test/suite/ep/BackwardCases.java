@@ -41,7 +41,7 @@ public final class BackwardCases {
     }
 
     static void messy(Communicator communicator) {
-        inEveryMode(communicator, chunked(), (rig, step) -> {
+        inEveryMode(communicator, chunked(), (fixture, step) -> {
             int[] counts = IntStream.range(0, communicator.size())
                     .map(rank -> rank % 4 == 2 ? 0 : 16 - rank % 3)
                     .toArray();
@@ -53,35 +53,35 @@ public final class BackwardCases {
     }
 
     private static void inGraph(Communicator communicator) {
-        inEveryMode(communicator, chunked(), (rig, step) -> {
-            step.load(rig.randomBatch(1, 16));
+        inEveryMode(communicator, chunked(), (fixture, step) -> {
+            step.load(fixture.randomBatch(1, 16));
             Backward backward = step.backward();
-            Graph graph = rig.capture(() -> {
-                step.route(rig.stream());
-                backward.enqueue(rig.stream());
+            Graph graph = fixture.capture(() -> {
+                step.route(fixture.stream());
+                backward.enqueue(fixture.stream());
             });
-            graph.launch(rig.stream());
-            graph.launch(rig.stream());
+            graph.launch(fixture.stream());
+            graph.launch(fixture.stream());
             backward.check();
         });
     }
 
     private static void slowRank(Communicator communicator) {
-        try (GroupFixture rig = new GroupFixture(communicator, chunked().build())) {
+        try (GroupFixture fixture = new GroupFixture(communicator, chunked().build())) {
             for (Layout layout : Fixtures.layoutsOf(Algorithm.HIGH_THROUGHPUT)) {
-                Step lending = rig.newStep(layout, Usage.PLAIN.withWindows(Usage.Windows.ALL));
-                Batch batch = rig.randomBatch(1, 16);
-                lending.run(batch);
+                Step zeroCopy = fixture.newStep(layout, Usage.PLAIN.withWindows(Usage.Windows.ALL));
+                Batch batch = fixture.randomBatch(1, 16);
+                zeroCopy.run(batch);
                 for (int round = 0; round < 6; round++) {
-                    lending.load(round % 2 == 0 ? batch.map(Token::withOtherRows) : batch);
-                    Backward backward = lending.backward();
+                    zeroCopy.load(round % 2 == 0 ? batch.map(Token::withOtherRows) : batch);
+                    Backward backward = zeroCopy.backward();
                     if (communicator.rank() == round % 3) {
-                        backward.enqueueSlowly(rig.stream(), () -> Fixtures.sleepMicros(20_000));
+                        backward.enqueueSlowly(fixture.stream(), () -> Fixtures.sleepMicros(20_000));
                     } else {
-                        backward.enqueue(rig.stream());
+                        backward.enqueue(fixture.stream());
                     }
-                    lending.scribbleOn(lending.tokens());
-                    lending.scribbleOn(lending.expertOutput());
+                    zeroCopy.scribbleOn(zeroCopy.tokens());
+                    zeroCopy.scribbleOn(zeroCopy.expertOutput());
                     backward.check();
                 }
             }
@@ -96,9 +96,9 @@ public final class BackwardCases {
                 .dtype(DType.FP32)
                 .expertIds(ExpertIds.GLOBAL)
                 .build();
-        try (GroupFixture rig = new GroupFixture(communicator, config)) {
+        try (GroupFixture fixture = new GroupFixture(communicator, config)) {
             for (Layout layout : Fixtures.layoutsOf(Algorithm.HIGH_THROUGHPUT)) {
-                ToyLayer layer = new ToyLayer(rig, Fixtures.fullest(Algorithm.HIGH_THROUGHPUT, layout));
+                ToyLayer layer = new ToyLayer(fixture, Fixtures.fullest(Algorithm.HIGH_THROUGHPUT, layout));
                 List<float[][]> gradients = layer.backward();
                 expectSlopes(layer, layer.tokens(), gradients.get(0), "token");
                 expectSlopes(layer, layer.weights(), gradients.get(1), "weight");

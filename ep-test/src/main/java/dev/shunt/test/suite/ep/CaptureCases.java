@@ -32,8 +32,10 @@ public record CaptureCases(Algorithm algorithm) {
     public List<Case> all() {
         List<Case> cases = new ArrayList<>(List.of(
                 of("graphOfAClosedHandleIsRefused", this::closedHandle),
-                of("foreignGraphOfAClosedHandleHarmsNoOther", rig -> foreignGraphOfClosedHandle(rig, false)),
-                of("foreignGraphHarmsNoHandleThatIsGivenItsMemory", rig -> foreignGraphOfClosedHandle(rig, true)),
+                of("foreignGraphOfAClosedHandleHarmsNoOther", fixture -> foreignGraphOfClosedHandle(fixture, false)),
+                of(
+                        "foreignGraphHarmsNoHandleThatIsGivenItsMemory",
+                        fixture -> foreignGraphOfClosedHandle(fixture, true)),
                 of("graphThatNeverRunsChangesNoEagerCall", this::neverLaunched),
                 of("eagerCallsMayFinishTheStepOfAForeignGraph", this::eagerAfterForeign),
                 of("combineOfAnotherBatchAfterAForeignGraphIsReported", this::otherBatchAfterForeign),
@@ -55,9 +57,9 @@ public record CaptureCases(Algorithm algorithm) {
 
     private Case of(String name, Consumer<GroupFixture> body) {
         return new Case("capture/" + name, 3, communicator -> {
-            try (GroupFixture rig =
+            try (GroupFixture fixture =
                     new GroupFixture(communicator, small(algorithm).build())) {
-                body.accept(rig);
+                body.accept(fixture);
                 communicator.barrier();
             }
         });
@@ -67,45 +69,46 @@ public record CaptureCases(Algorithm algorithm) {
         return Fixtures.fullest(algorithm, Layout.EXPERT_MAJOR);
     }
 
-    private Step loadedStep(GroupFixture rig, long seed, int tokens) {
-        Step step = rig.newStep(config(), Usage.PLAIN);
-        step.load(rig.randomBatch(seed, tokens));
+    private Step loadedStep(GroupFixture fixture, long seed, int tokens) {
+        Step step = fixture.newStep(config(), Usage.PLAIN);
+        step.load(fixture.randomBatch(seed, tokens));
         return step;
     }
 
     /** Shunt sees only the calls of the capturing thread, so those of another are as another framework's would be. */
-    private static Graph captureAsForeign(GroupFixture rig, Runnable work) {
-        return rig.capture(() -> CompletableFuture.runAsync(work, task -> new Thread(task).start())
+    private static Graph captureAsForeign(GroupFixture fixture, Runnable work) {
+        return fixture.capture(() -> CompletableFuture.runAsync(work, task -> new Thread(task).start())
                 .join());
     }
 
-    private void closedHandle(GroupFixture rig) {
-        Step first = loadedStep(rig, 1, 16);
-        Graph graph = rig.capture(() -> first.enqueue(rig.stream()));
+    private void closedHandle(GroupFixture fixture) {
+        Step first = loadedStep(fixture, 1, 16);
+        Graph graph = fixture.capture(() -> first.enqueue(fixture.stream()));
         first.handle().close();
-        Step second = loadedStep(rig, 2, 16);
-        second.route(rig.stream());
-        second.dispatch(rig.stream());
-        Expect.refusal(IllegalStateException.class, () -> graph.launch(rig.stream()), "an EpHandle", "closed");
-        second.combine(rig.stream());
+        Step second = loadedStep(fixture, 2, 16);
+        second.route(fixture.stream());
+        second.dispatch(fixture.stream());
+        Expect.refusal(IllegalStateException.class, () -> graph.launch(fixture.stream()), "an EpHandle", "closed");
+        second.combine(fixture.stream());
         second.check();
     }
 
-    private void foreignGraphOfClosedHandle(GroupFixture rig, boolean inCallersMemory) {
-        Stream stream = rig.stream();
-        try (Tensor memory =
-                rig.communicator().device().allocate(DType.UINT8, rig.group().handleBytes(config()))) {
+    private void foreignGraphOfClosedHandle(GroupFixture fixture, boolean inCallersMemory) {
+        Stream stream = fixture.stream();
+        try (Tensor memory = fixture.communicator()
+                .device()
+                .allocate(DType.UINT8, fixture.group().handleBytes(config()))) {
             List<Step> steps = new ArrayList<>();
             List<Graph> graphs = new ArrayList<>();
             for (int seed = 0; seed < 2; seed++) {
                 steps.forEach(earlier -> earlier.handle().close());
                 EpHandle handle = inCallersMemory
-                        ? rig.group().newHandle(config(), memory)
-                        : rig.group().newHandle(config());
-                Step step = rig.stepOn(handle, config(), Usage.PLAIN);
-                step.load(rig.randomBatch(seed, 16));
+                        ? fixture.group().newHandle(config(), memory)
+                        : fixture.group().newHandle(config());
+                Step step = fixture.stepOn(handle, config(), Usage.PLAIN);
+                step.load(fixture.randomBatch(seed, 16));
                 steps.add(step);
-                graphs.add(captureAsForeign(rig, () -> step.enqueue(stream)));
+                graphs.add(captureAsForeign(fixture, () -> step.enqueue(stream)));
             }
             Step live = steps.get(1);
             live.route(stream);
@@ -116,88 +119,88 @@ public record CaptureCases(Algorithm algorithm) {
         }
     }
 
-    private void neverLaunched(GroupFixture rig) {
-        Stream stream = rig.stream();
-        Step step = rig.newStep(config(), Usage.PLAIN);
+    private void neverLaunched(GroupFixture fixture) {
+        Stream stream = fixture.stream();
+        Step step = fixture.newStep(config(), Usage.PLAIN);
         Step other = step.sibling(Usage.PLAIN);
-        other.load(rig.randomBatch(0, 3));
+        other.load(fixture.randomBatch(0, 3));
         List<Runnable> captures = List.of(() -> step.dispatch(stream), () -> other.enqueue(stream), () -> step.handle()
                 .sendDispatch(step.tokens(), step.received(), stream));
         long seed = 0;
         for (boolean foreign : new boolean[] {false, true}) {
             for (Runnable work : captures) {
-                step.run(rig.randomBatch(++seed, 16));
-                step.load(rig.randomBatch(++seed, 16));
+                step.run(fixture.randomBatch(++seed, 16));
+                step.load(fixture.randomBatch(++seed, 16));
                 step.route(stream);
-                (foreign ? captureAsForeign(rig, work) : rig.capture(work)).close();
+                (foreign ? captureAsForeign(fixture, work) : fixture.capture(work)).close();
                 step.move(stream);
                 step.check();
             }
         }
     }
 
-    private void eagerAfterForeign(GroupFixture rig) {
-        List<Step> steps = stepsOfTwoSizes(rig);
+    private void eagerAfterForeign(GroupFixture fixture) {
+        List<Step> steps = stepsOfTwoSizes(fixture);
         List<Graph> graphs =
-                steps.stream().map(step -> routeAndDispatch(rig, step)).toList();
+                steps.stream().map(step -> routeAndDispatch(fixture, step)).toList();
         for (int index = 0; index < steps.size(); index++) {
-            graphs.get(index).launch(rig.stream());
-            steps.get(index).combine(rig.stream());
+            graphs.get(index).launch(fixture.stream());
+            steps.get(index).combine(fixture.stream());
             steps.get(index).check();
         }
     }
 
-    private void otherBatchAfterForeign(GroupFixture rig) {
-        List<Step> steps = stepsOfTwoSizes(rig);
+    private void otherBatchAfterForeign(GroupFixture fixture) {
+        List<Step> steps = stepsOfTwoSizes(fixture);
         List<Graph> graphs =
-                steps.stream().map(step -> routeAndDispatch(rig, step)).toList();
-        graphs.get(0).launch(rig.stream());
-        steps.get(1).combine(rig.stream());
+                steps.stream().map(step -> routeAndDispatch(fixture, step)).toList();
+        graphs.get(0).launch(fixture.stream());
+        steps.get(1).combine(fixture.stream());
         Expect.refusal(ShuntException.class, steps.get(1)::checkErrors, "combine was replayed", " 3");
     }
 
-    private List<Step> stepsOfTwoSizes(GroupFixture rig) {
-        Step small = loadedStep(rig, 1, 3);
+    private List<Step> stepsOfTwoSizes(GroupFixture fixture) {
+        Step small = loadedStep(fixture, 1, 3);
         Step large = small.sibling(Usage.PLAIN);
-        large.load(rig.randomBatch(2, 16));
+        large.load(fixture.randomBatch(2, 16));
         return List.of(small, large);
     }
 
-    private static Graph routeAndDispatch(GroupFixture rig, Step step) {
-        return captureAsForeign(rig, () -> {
-            step.route(rig.stream());
-            step.dispatch(rig.stream());
+    private static Graph routeAndDispatch(GroupFixture fixture, Step step) {
+        return captureAsForeign(fixture, () -> {
+            step.route(fixture.stream());
+            step.dispatch(fixture.stream());
         });
     }
 
     /** Over NCCL, the failed rank's exchanges still run, and carry the rows of the step before. */
-    private void failedRank(GroupFixture rig) {
-        List<Step> steps = stepsOfTwoSizes(rig);
+    private void failedRank(GroupFixture fixture) {
+        List<Step> steps = stepsOfTwoSizes(fixture);
         List<Graph> combines = new ArrayList<>();
         for (Step step : steps) {
-            step.enqueue(rig.stream());
+            step.enqueue(fixture.stream());
             step.check();
-            combines.add(rig.capture(() -> step.combine(rig.stream())));
+            combines.add(fixture.capture(() -> step.combine(fixture.stream())));
         }
-        rig.communicator().barrier();
-        combines.get(rig.communicator().rank() == 1 ? 0 : 1).launch(rig.stream());
+        fixture.communicator().barrier();
+        combines.get(fixture.communicator().rank() == 1 ? 0 : 1).launch(fixture.stream());
         Expect.refusal(ShuntException.class, steps.get(1)::checkErrors, "rank 1", "combine was replayed");
     }
 
-    private void otherHandle(GroupFixture rig) {
-        List<Step> steps = List.of(loadedStep(rig, 1, 16), loadedStep(rig, 2, 16));
-        steps.forEach(step -> step.route(rig.stream()));
-        Step own = steps.get(rig.communicator().rank() == 1 ? 1 : 0);
-        own.dispatch(rig.stream());
+    private void otherHandle(GroupFixture fixture) {
+        List<Step> steps = List.of(loadedStep(fixture, 1, 16), loadedStep(fixture, 2, 16));
+        steps.forEach(step -> step.route(fixture.stream()));
+        Step own = steps.get(fixture.communicator().rank() == 1 ? 1 : 0);
+        own.dispatch(fixture.stream());
         Expect.refusal(ShuntException.class, own::checkErrors, "dispatch on handle 0", "dispatch on handle 1");
     }
 
-    private void foreignWhilePending(GroupFixture rig) {
-        Step step = loadedStep(rig, 1, 16);
-        Graph graph = captureAsForeign(rig, () -> step.enqueue(rig.stream()));
-        step.route(rig.stream());
-        step.handle().sendDispatch(step.tokens(), step.received(), rig.stream());
-        graph.launch(rig.stream());
+    private void foreignWhilePending(GroupFixture fixture) {
+        Step step = loadedStep(fixture, 1, 16);
+        Graph graph = captureAsForeign(fixture, () -> step.enqueue(fixture.stream()));
+        step.route(fixture.stream());
+        step.handle().sendDispatch(step.tokens(), step.received(), fixture.stream());
+        graph.launch(fixture.stream());
         Expect.refusal(ShuntException.class, step::checkErrors, "began while a send was pending");
     }
 }

@@ -68,11 +68,11 @@ public final class CounterCases {
         Batch batch = Batch.generate(1, new int[] {16, 0, 7, 16}, Routers.messy(32, 8));
         Long[] rows = Collections.nCopies(32, 0L).toArray(Long[]::new);
         Long[] bytes = Collections.nCopies(RANKS, 0L).toArray(Long[]::new);
-        Fixtures.inEveryMode(communicator, config, (rig, step) -> {
+        Fixtures.inEveryMode(communicator, config, (fixture, step) -> {
             step.run(batch);
             step.runOnKeptRouting(batch);
             step.load(batch);
-            rig.capture(() -> step.enqueue(rig.stream())).launch(rig.stream());
+            fixture.capture(() -> step.enqueue(fixture.stream())).launch(fixture.stream());
             step.check();
 
             for (Token token : batch.of(communicator.rank())) {
@@ -83,29 +83,29 @@ public final class CounterCases {
                         .toArray();
                 Arrays.stream(experts).forEach(expert -> rows[expert] += 3);
                 Arrays.stream(experts)
-                        .map(rig.group().placement()::rankOf)
+                        .map(fixture.group().placement()::rankOf)
                         .filter(peer -> peer != communicator.rank())
                         .distinct()
                         .forEach(peer -> bytes[peer] += 3 * 2 * ROW_BYTES);
             }
-            Counters counters = rig.group().counters();
+            Counters counters = fixture.group().counters();
             Expect.equal(counters.rows(), List.of(rows), "rank " + communicator.rank() + ": the rows");
             Expect.equal(counters.bytes(), List.of(bytes), "rank " + communicator.rank() + ": the bytes");
         });
     }
 
     private static void slow(Communicator communicator, EpConfig config) {
-        try (GroupFixture rig = new GroupFixture(communicator, config)) {
-            Step step = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
-            step.load(rig.randomBatch(1, 16));
+        try (GroupFixture fixture = new GroupFixture(communicator, config)) {
+            Step step = fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
+            step.load(fixture.randomBatch(1, 16));
             long startNs = System.nanoTime();
             communicator.barrier();
             Fixtures.sleepMicros(communicator.rank() == SLOW_RANK ? DELAY.toNanos() / 1000 : 0);
-            step.enqueue(rig.stream());
+            step.enqueue(fixture.stream());
             step.check();
             Duration elapsed = Duration.ofNanos(System.nanoTime() - startNs);
 
-            List<Duration> waited = rig.group().counters().waited();
+            List<Duration> waited = fixture.group().counters().waited();
             String seen = "rank " + communicator.rank() + " waited " + waited + " in " + elapsed;
             Expect.equal(waited.get(communicator.rank()), Duration.ZERO, seen + ": its wait for itself");
             Expect.that(Collections.max(waited).compareTo(elapsed) <= 0, "no wait outlasts the step, but " + seen);

@@ -39,36 +39,36 @@ public final class GraphCases {
     }
 
     static void replay(Communicator communicator, EpConfig.Builder config) {
-        inEveryMode(communicator, config, (rig, step) -> {
-            step.load(rig.randomBatch(0, 16));
-            Graph graph = rig.capture(() -> step.enqueue(rig.stream()));
+        inEveryMode(communicator, config, (fixture, step) -> {
+            step.load(fixture.randomBatch(0, 16));
+            Graph graph = fixture.capture(() -> step.enqueue(fixture.stream()));
             for (int round = 1; round <= 3; round++) {
                 step.load(Batch.generate(round, Batch.evenly(communicator.size(), 16), Routers.messy(32, 8)));
-                graph.launch(rig.stream());
+                graph.launch(fixture.stream());
                 step.check();
             }
         });
     }
 
     private static void largerHandle(Communicator communicator) {
-        try (GroupFixture rig =
+        try (GroupFixture fixture =
                 new GroupFixture(communicator, small().maxTokens(64).build())) {
-            Step decode = rig.newStep(HandleConfig.of(Layout.EXPERT_MAJOR).withMaxTokens(4), Usage.PLAIN);
-            decode.load(rig.randomBatch(0, 4));
-            Graph graph = rig.capture(() -> decode.enqueue(rig.stream()));
-            long before = rig.group().stagingBytes();
+            Step decode = fixture.newStep(HandleConfig.of(Layout.EXPERT_MAJOR).withMaxTokens(4), Usage.PLAIN);
+            decode.load(fixture.randomBatch(0, 4));
+            Graph graph = fixture.capture(() -> decode.enqueue(fixture.stream()));
+            long before = fixture.group().stagingBytes();
 
-            graph.launch(rig.stream()); // still in flight when the lane grows
-            Step prefill = rig.newStep(Layout.RANK_MAJOR, Usage.PLAIN);
+            graph.launch(fixture.stream()); // still in flight when the lane grows
+            Step prefill = fixture.newStep(Layout.RANK_MAJOR, Usage.PLAIN);
             decode.check();
-            Expect.that(rig.group().stagingBytes() > before, "the larger handle added staging");
+            Expect.that(fixture.group().stagingBytes() > before, "the larger handle added staging");
 
             for (int round = 1; round <= 5; round++) {
-                decode.load(rig.randomBatch(round, 4));
-                prefill.load(rig.randomBatch(-round, 64));
-                graph.launch(rig.stream());
-                prefill.enqueue(rig.stream());
-                graph.launch(rig.stream());
+                decode.load(fixture.randomBatch(round, 4));
+                prefill.load(fixture.randomBatch(-round, 64));
+                graph.launch(fixture.stream());
+                prefill.enqueue(fixture.stream());
+                graph.launch(fixture.stream());
                 decode.check();
                 prefill.check();
             }
@@ -76,29 +76,29 @@ public final class GraphCases {
     }
 
     private static void twoStreams(Communicator communicator) {
-        try (GroupFixture rig = new GroupFixture(communicator, small().build())) {
+        try (GroupFixture fixture = new GroupFixture(communicator, small().build())) {
 
-            Step first = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withSplit(Split.DISPATCH));
-            Step second =
-                    rig.newStep(HandleConfig.of(Layout.RANK_MAJOR).withLane(1), Usage.PLAIN.withWindows(Windows.ALL));
-            replaySideBySide(rig, first, second);
+            Step first = fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withSplit(Split.DISPATCH));
+            Step second = fixture.newStep(
+                    HandleConfig.of(Layout.RANK_MAJOR).withLane(1), Usage.PLAIN.withWindows(Windows.ALL));
+            replaySideBySide(fixture, first, second);
         }
     }
 
-    static void replaySideBySide(GroupFixture rig, Step first, Step second) {
-        Stream side = rig.newStream();
-        first.load(rig.randomBatch(0, 16));
-        second.load(rig.randomBatch(0, 9));
-        Graph graph = rig.capture(() -> {
-            side.waitFor(rig.stream());
-            first.enqueue(rig.stream());
+    static void replaySideBySide(GroupFixture fixture, Step first, Step second) {
+        Stream side = fixture.newStream();
+        first.load(fixture.randomBatch(0, 16));
+        second.load(fixture.randomBatch(0, 9));
+        Graph graph = fixture.capture(() -> {
+            side.waitFor(fixture.stream());
+            first.enqueue(fixture.stream());
             second.enqueue(side);
-            rig.stream().waitFor(side);
+            fixture.stream().waitFor(side);
         });
         for (int round = 1; round <= 10; round++) {
-            first.load(rig.randomBatch(round, 16));
-            second.load(rig.randomBatch(-round, 9));
-            graph.launch(rig.stream());
+            first.load(fixture.randomBatch(round, 16));
+            second.load(fixture.randomBatch(-round, 9));
+            graph.launch(fixture.stream());
             first.check();
             second.check();
         }
@@ -106,20 +106,20 @@ public final class GraphCases {
 
     // Each of the four kinds of step has its own buffers, so a burst of them runs with no synchronizing in between.
     private static void mixedOrder(Communicator communicator) {
-        try (GroupFixture rig = new GroupFixture(
+        try (GroupFixture fixture = new GroupFixture(
                 communicator, small().experts(12).hidden(37).maxTokens(4).build())) {
-            Step eager = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
+            Step eager = fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
             List<Step> steps = new ArrayList<>(List.of(eager));
-            List<Runnable> launches = new ArrayList<>(List.of(() -> eager.enqueue(rig.stream())));
+            List<Runnable> launches = new ArrayList<>(List.of(() -> eager.enqueue(fixture.stream())));
             int[] sizes = {3, 1, 2, 4};
             for (int kind = 1; kind < sizes.length; kind++) {
                 Step step = eager.sibling(Usage.PLAIN
                         .withWindows(kind == 2 ? Windows.ALL : Windows.NONE)
                         .withSplit(kind == 3 ? Split.BOTH : Split.NONE));
-                step.load(rig.randomBatch(0, sizes[kind]));
-                Graph graph = rig.capture(() -> step.enqueue(rig.stream()));
+                step.load(fixture.randomBatch(0, sizes[kind]));
+                Graph graph = fixture.capture(() -> step.enqueue(fixture.stream()));
                 steps.add(step);
-                launches.add(() -> graph.launch(rig.stream()));
+                launches.add(() -> graph.launch(fixture.stream()));
             }
 
             Random order = new Random(1);
@@ -128,7 +128,7 @@ public final class GraphCases {
             for (int done = 0; done < STEPS; done += kinds.size()) {
                 Collections.shuffle(kinds, order);
                 for (int kind : kinds) {
-                    steps.get(kind).load(rig.randomBatch(done + (long) kind, sizes[kind]));
+                    steps.get(kind).load(fixture.randomBatch(done + (long) kind, sizes[kind]));
                 }
                 for (int kind : kinds) {
                     Fixtures.sleepMicros(delay.nextInt(4) == 0 ? delay.nextInt(500) : 0);

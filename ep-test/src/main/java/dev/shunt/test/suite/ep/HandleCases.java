@@ -41,7 +41,7 @@ public final class HandleCases {
                 new Case("handles/overlapOnTwoStreams", 4, 2, HandleCases::overlap),
                 new Case("handles/splitSendsInterleaveOnTwoLanes", 4, HandleCases::interleave),
                 new Case("handles/inputsAreFreeAfterASend", 3, HandleCases::inputsAreFree),
-                new Case("handles/lentOutputIsHeldUntilASlowReaderIsDone", 3, HandleCases::slowReader),
+                new Case("handles/zeroCopyOutputIsHeldUntilASlowReaderIsDone", 3, HandleCases::slowReader),
                 new Case("handles/ranksMayDifferInHowTheyCall", 4, HandleCases::mixedUsage),
                 new Case("handles/twoGroupsShareACommunicator", 3, HandleCases::twoGroups),
                 new Case("handles/allocatedBuffersMakeAWholeStep", 3, HandleCases::allocatedBuffers),
@@ -50,22 +50,22 @@ public final class HandleCases {
     }
 
     private static void takeTurns(Communicator communicator) {
-        try (GroupFixture rig = new GroupFixture(communicator, small().build())) {
+        try (GroupFixture fixture = new GroupFixture(communicator, small().build())) {
             List<Step> steps = List.of(
-                    rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN),
-                    rig.newStep(HandleConfig.of(Layout.RANK_MAJOR).withMaxTokens(5), Usage.PLAIN),
-                    rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withWindows(Windows.ALL)));
+                    fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN),
+                    fixture.newStep(HandleConfig.of(Layout.RANK_MAJOR).withMaxTokens(5), Usage.PLAIN),
+                    fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withWindows(Windows.ALL)));
             for (int round = 0; round < 10; round++) {
                 for (int i = 0; i < steps.size(); i++) {
-                    steps.get(i).load(rig.randomBatch(10L * round + i, i == 1 ? 5 : 16));
+                    steps.get(i).load(fixture.randomBatch(10L * round + i, i == 1 ? 5 : 16));
                 }
-                // As in training: every layer goes out before any comes home.
+                // As in training: every layer goes out before any comes back.
                 for (Step step : steps) {
-                    step.route(rig.stream());
-                    step.dispatch(rig.stream());
+                    step.route(fixture.stream());
+                    step.dispatch(fixture.stream());
                 }
                 for (int i = steps.size() - 1; i >= 0; i--) {
-                    steps.get(i).combine(rig.stream());
+                    steps.get(i).combine(fixture.stream());
                 }
                 steps.forEach(Step::check);
             }
@@ -73,28 +73,28 @@ public final class HandleCases {
     }
 
     private static void overlap(Communicator communicator) {
-        try (GroupFixture rig =
+        try (GroupFixture fixture =
                 new GroupFixture(communicator, small().hidden(7168).build())) {
-            Stream side = rig.newStream();
-            Step first = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
-            Step second =
-                    rig.newStep(HandleConfig.of(Layout.RANK_MAJOR).withLane(1), Usage.PLAIN.withWindows(Windows.ALL));
+            Stream side = fixture.newStream();
+            Step first = fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
+            Step second = fixture.newStep(
+                    HandleConfig.of(Layout.RANK_MAJOR).withLane(1), Usage.PLAIN.withWindows(Windows.ALL));
             for (int round = 0; round < 3; round++) {
-                first.load(rig.randomBatch(2L * round, 16));
-                second.load(rig.randomBatch(2L * round + 1, 11));
+                first.load(fixture.randomBatch(2L * round, 16));
+                second.load(fixture.randomBatch(2L * round + 1, 11));
                 for (int repeat = 0; repeat < 5; repeat++) {
                     // On a GPU, ranks that start on different lanes finish only if both lanes fit on it together.
                     if (communicator.device().isCuda() && communicator.rank() % 2 == 1) {
                         second.enqueue(side);
                         sleepMicros(200);
-                        first.enqueue(rig.stream());
+                        first.enqueue(fixture.stream());
                     } else {
-                        first.enqueue(rig.stream());
+                        first.enqueue(fixture.stream());
                         sleepMicros(200);
                         second.enqueue(side);
                     }
                 }
-                rig.stream().waitFor(side);
+                fixture.stream().waitFor(side);
                 first.check();
                 second.check();
             }
@@ -102,14 +102,14 @@ public final class HandleCases {
     }
 
     private static void interleave(Communicator communicator) {
-        try (GroupFixture rig = new GroupFixture(communicator, small().build())) {
-            Stream stream = rig.stream();
+        try (GroupFixture fixture = new GroupFixture(communicator, small().build())) {
+            Stream stream = fixture.stream();
             List<Step> steps = List.of(
-                    rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN),
-                    rig.newStep(HandleConfig.of(Layout.RANK_MAJOR).withLane(1), Usage.PLAIN));
+                    fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN),
+                    fixture.newStep(HandleConfig.of(Layout.RANK_MAJOR).withLane(1), Usage.PLAIN));
             for (int round = 0; round < 10; round++) {
-                steps.get(0).load(rig.randomBatch(2L * round, 16));
-                steps.get(1).load(rig.randomBatch(2L * round + 1, 7));
+                steps.get(0).load(fixture.randomBatch(2L * round, 16));
+                steps.get(1).load(fixture.randomBatch(2L * round + 1, 7));
                 for (Step step : steps) {
                     step.route(stream);
                     step.handle().sendDispatch(step.tokens(), step.received(), stream);
@@ -126,33 +126,33 @@ public final class HandleCases {
 
     private static void inputsAreFree(Communicator communicator) {
         for (Transfer transfer : List.of(Transfer.PUSH, Transfer.PULL)) {
-            Fixtures.inEveryMode(communicator, small().transfer(transfer), (rig, step) -> {
-                step.load(rig.randomBatch(1, 16));
-                step.route(rig.stream());
-                step.handle().sendDispatch(step.tokens(), step.received(), rig.stream());
+            Fixtures.inEveryMode(communicator, small().transfer(transfer), (fixture, step) -> {
+                step.load(fixture.randomBatch(1, 16));
+                step.route(fixture.stream());
+                step.handle().sendDispatch(step.tokens(), step.received(), fixture.stream());
                 List.of(step.ids(), step.weights(), step.tokens()).forEach(step::scribbleOn);
-                step.handle().complete(rig.stream());
-                step.handle().sendCombine(step.expertOutput(), step.output(), rig.stream());
+                step.handle().complete(fixture.stream());
+                step.handle().sendCombine(step.expertOutput(), step.output(), fixture.stream());
                 step.scribbleOn(step.expertOutput());
-                step.handle().complete(rig.stream());
+                step.handle().complete(fixture.stream());
                 step.check();
             });
         }
     }
 
     private static void slowReader(Communicator communicator) {
-        try (GroupFixture rig = new GroupFixture(communicator, small().build())) {
+        try (GroupFixture fixture = new GroupFixture(communicator, small().build())) {
             for (Layout layout : Fixtures.layoutsOf(Algorithm.LOW_LATENCY)) {
-                Step step = rig.newStep(layout, Usage.PLAIN.withWindows(Windows.ALL));
-                step.load(rig.randomBatch(1, 16));
-                step.route(rig.stream());
-                step.dispatch(rig.stream());
+                Step step = fixture.newStep(layout, Usage.PLAIN.withWindows(Windows.ALL));
+                step.load(fixture.randomBatch(1, 16));
+                step.route(fixture.stream());
+                step.dispatch(fixture.stream());
                 if (communicator.rank() == 1) {
-                    step.handle().sendCombine(step.expertOutput(), step.output(), rig.stream());
+                    step.handle().sendCombine(step.expertOutput(), step.output(), fixture.stream());
                     sleepMicros(100_000);
-                    step.handle().complete(rig.stream());
+                    step.handle().complete(fixture.stream());
                 } else {
-                    step.combine(rig.stream());
+                    step.combine(fixture.stream());
                 }
                 step.scribbleOn(step.expertOutput());
                 step.check();
@@ -170,12 +170,12 @@ public final class HandleCases {
                 false,
                 rank == 2,
                 ScaleLayout.ROW_MAJOR);
-        try (GroupFixture rig =
+        try (GroupFixture fixture =
                 new GroupFixture(communicator, small().maxSms(1 + 2 * rank).build())) {
             for (Layout layout : Fixtures.layoutsOf(Algorithm.LOW_LATENCY)) {
-                Step step = rig.newStep(layout, usage);
+                Step step = fixture.newStep(layout, usage);
                 for (int round = 0; round < 4; round++) {
-                    step.run(rig.randomBatch(round, 16 - round));
+                    step.run(fixture.randomBatch(round, 16 - round));
                 }
             }
         }
@@ -194,28 +194,28 @@ public final class HandleCases {
         }
     }
 
-    // With the identity as every expert, and one route of weight 1, a token comes home unchanged.
+    // With the identity as every expert, and one route of weight 1, a token comes back unchanged.
     private static void allocatedBuffers(Communicator communicator) {
-        try (GroupFixture rig = new GroupFixture(communicator, small().build())) {
+        try (GroupFixture fixture = new GroupFixture(communicator, small().build())) {
             Batch batch = Batch.generate(1, Batch.evenly(3, 16), Routers.uniform(32, 8))
                     .map(token -> new Token(0, onlyFirst(token.ids()), new float[] {1, 0, 0, 0, 0, 0, 0, 0}));
             for (Layout layout : Fixtures.layoutsOf(Algorithm.LOW_LATENCY)) {
-                Step step = rig.newStep(layout, Usage.PLAIN);
+                Step step = fixture.newStep(layout, Usage.PLAIN);
                 step.load(batch);
                 ByteBuffer sent = ByteBuffer.allocate((int) step.tokens().bytes());
                 for (int i = 0; i < sent.capacity(); i++) {
                     sent.put(i, (byte) (1 + (i * 7 + communicator.rank()) % 113));
                 }
-                step.tokens().copyFrom(sent, rig.stream());
+                step.tokens().copyFrom(sent, fixture.stream());
                 try (Received in = step.handle().allocateReceived();
                         Tensor results = step.handle().allocateExpertOutput()) {
                     Expect.that(Arrays.equals(results.shape(), in.tokens().shape()), "both have one shape");
-                    step.route(rig.stream());
-                    step.handle().dispatch(step.tokens(), in, rig.stream());
-                    step.handle().combine(in.tokens(), step.output(), rig.stream());
+                    step.route(fixture.stream());
+                    step.handle().dispatch(step.tokens(), in, fixture.stream());
+                    step.handle().combine(in.tokens(), step.output(), fixture.stream());
                     ByteBuffer home = ByteBuffer.allocate(sent.capacity());
-                    step.output().copyTo(home, rig.stream());
-                    Expect.that(home.equals(sent), "every token came home unchanged");
+                    step.output().copyTo(home, fixture.stream());
+                    Expect.that(home.equals(sent), "every token came back unchanged");
                 }
             }
         }
@@ -230,35 +230,36 @@ public final class HandleCases {
         EpConfig config = small().build();
         HandleConfig handle = HandleConfig.of(Layout.EXPERT_MAJOR);
         long lane = EpGroup.stagingBytesFor(config, communicator.size(), handle) / config.lanes();
-        try (GroupFixture rig = new GroupFixture(communicator, config)) {
-            Expect.equal(rig.group().stagingBytes(), 0L, "staging before the first handle");
+        try (GroupFixture fixture = new GroupFixture(communicator, config)) {
+            Expect.equal(fixture.group().stagingBytes(), 0L, "staging before the first handle");
             for (int layer = 0; layer < 5; layer++) {
-                Step step = rig.newStep(handle, Usage.PLAIN);
-                step.run(rig.randomBatch(layer, 16));
+                Step step = fixture.newStep(handle, Usage.PLAIN);
+                step.run(fixture.randomBatch(layer, 16));
                 if (layer % 2 == 0) {
                     step.handle().close();
                 }
-                Expect.equal(rig.group().stagingBytes(), lane, "staging with one lane in use");
+                Expect.equal(fixture.group().stagingBytes(), lane, "staging with one lane in use");
             }
-            rig.newStep(handle.withLane(1), Usage.PLAIN).run(rig.randomBatch(9, 16));
-            Expect.equal(rig.group().stagingBytes(), 2 * lane, "staging with two lanes in use");
+            fixture.newStep(handle.withLane(1), Usage.PLAIN).run(fixture.randomBatch(9, 16));
+            Expect.equal(fixture.group().stagingBytes(), 2 * lane, "staging with two lanes in use");
         }
     }
 
     private static void fixedStaging(Communicator communicator) {
         HandleConfig handle = HandleConfig.of(Layout.EXPERT_MAJOR);
         long needed = EpGroup.stagingBytesFor(small().build(), communicator.size(), handle);
-        try (GroupFixture rig =
+        try (GroupFixture fixture =
                 new GroupFixture(communicator, small().stagingBudget(needed).build())) {
-            Expect.equal(rig.group().stagingBytes(), needed, "staging before the first handle");
-            rig.newStep(handle, Usage.PLAIN).run(rig.randomBatch(1, 16));
-            rig.newStep(handle.withLane(1), Usage.PLAIN.withSplit(Split.BOTH)).run(rig.randomBatch(2, 16));
-            Expect.equal(rig.group().stagingBytes(), needed, "staging after two handles");
+            Expect.equal(fixture.group().stagingBytes(), needed, "staging before the first handle");
+            fixture.newStep(handle, Usage.PLAIN).run(fixture.randomBatch(1, 16));
+            fixture.newStep(handle.withLane(1), Usage.PLAIN.withSplit(Split.BOTH))
+                    .run(fixture.randomBatch(2, 16));
+            Expect.equal(fixture.group().stagingBytes(), needed, "staging after two handles");
         }
-        try (GroupFixture rig =
+        try (GroupFixture fixture =
                 new GroupFixture(communicator, small().stagingBudget(needed - 1).build())) {
-            refused(() -> rig.group().newHandle(handle), needed + " bytes");
-            rig.newStep(handle.withMaxTokens(15), Usage.PLAIN).run(rig.randomBatch(3, 15));
+            refused(() -> fixture.group().newHandle(handle), needed + " bytes");
+            fixture.newStep(handle.withMaxTokens(15), Usage.PLAIN).run(fixture.randomBatch(3, 15));
         }
     }
 }

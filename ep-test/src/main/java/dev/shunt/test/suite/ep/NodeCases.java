@@ -81,10 +81,10 @@ public final class NodeCases {
     }
 
     private static void bothWays(Communicator communicator, EpConfig.Builder config) {
-        try (GroupFixture rig = new GroupFixture(communicator, config.build())) {
+        try (GroupFixture fixture = new GroupFixture(communicator, config.build())) {
             for (Layout layout : Fixtures.layoutsOf(Algorithm.HIGH_THROUGHPUT)) {
-                Step step = rig.newStep(Fixtures.fullest(Algorithm.HIGH_THROUGHPUT, layout), Usage.PLAIN);
-                Batch batch = rig.randomBatch(1, 16);
+                Step step = fixture.newStep(Fixtures.fullest(Algorithm.HIGH_THROUGHPUT, layout), Usage.PLAIN);
+                Batch batch = fixture.randomBatch(1, 16);
                 step.run(batch);
                 step.runBackward(batch);
             }
@@ -93,33 +93,33 @@ public final class NodeCases {
 
     // What the proxies have really sent is held against the ideal, and against what ep_bench reports.
     private static void crossings(Communicator communicator) {
-        try (GroupFixture rig =
+        try (GroupFixture fixture =
                 new GroupFixture(communicator, chunked().hidden(2880).build())) {
-            Step step = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
-            Batch batch = rig.randomBatch(1, 16);
+            Step step = fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
+            Batch batch = fixture.randomBatch(1, 16);
             LinkTraffic traffic = step.trafficOf(batch);
             long crossing = batch.of(communicator.rank()).stream()
                     .filter(token -> Arrays.stream(token.ids()).anyMatch(id -> id / 16 != communicator.rank() / 4))
                     .count();
             long ideal = sum(communicator, crossing * 2880 * 2);
             step.load(batch);
-            expectSent(rig, step::route, traffic.route());
+            expectSent(fixture, step::route, traffic.route());
             for (long sent : List.of(
-                    expectSent(rig, step::dispatch, traffic.dispatch(RowPath.PUSH)),
-                    expectSent(rig, step::combine, traffic.combine(RowPath.STAGED)))) {
+                    expectSent(fixture, step::dispatch, traffic.dispatch(RowPath.PUSH)),
+                    expectSent(fixture, step::combine, traffic.combine(RowPath.STAGED)))) {
                 Expect.that(sent >= ideal && sent <= 1.03 * ideal, sent + " bytes are within 3% of " + ideal);
             }
             step.check();
         }
     }
 
-    private static long expectSent(GroupFixture rig, Consumer<Stream> call, LinkTraffic.Bytes counted) {
-        EpGroupImpl group = (EpGroupImpl) rig.group();
+    private static long expectSent(GroupFixture fixture, Consumer<Stream> call, LinkTraffic.Bytes counted) {
+        EpGroupImpl group = (EpGroupImpl) fixture.group();
         long before = group.sentBytes(0);
-        call.accept(rig.stream());
-        rig.stream().synchronize();
-        long sent = sum(rig.communicator(), group.sentBytes(0) - before);
-        Expect.equal(sent, sum(rig.communicator(), counted.network()), "what crossed the network");
+        call.accept(fixture.stream());
+        fixture.stream().synchronize();
+        long sent = sum(fixture.communicator(), group.sentBytes(0) - before);
+        Expect.equal(sent, sum(fixture.communicator(), counted.network()), "what crossed the network");
         return sent;
     }
 

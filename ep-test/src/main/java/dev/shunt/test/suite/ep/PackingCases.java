@@ -48,14 +48,14 @@ public final class PackingCases {
     }
 
     private static void totals(Communicator communicator) {
-        try (GroupFixture rig =
+        try (GroupFixture fixture =
                 new GroupFixture(communicator, chunked().experts(8).maxTokens(4).build())) {
             for (Layout layout : LAYOUTS) {
-                Step step = rig.newStep(layout, Usage.PLAIN);
-                step.run(rig.randomBatch(1, 4));
+                Step step = fixture.newStep(layout, Usage.PLAIN);
+                step.run(fixture.randomBatch(1, 4));
                 step.run(toExpertZero(Batch.evenly(4, 1)));
                 long total = communicator.rank() == 0 ? 4 : 0;
-                Expect.equal(step.handle().receivedRows(rig.stream()), total, "the total");
+                Expect.equal(step.handle().receivedRows(fixture.stream()), total, "the total");
             }
         }
     }
@@ -65,46 +65,46 @@ public final class PackingCases {
     }
 
     private static void beforeDispatch(Communicator communicator) {
-        try (GroupFixture rig =
+        try (GroupFixture fixture =
                 new GroupFixture(communicator, chunked().experts(6).build())) {
-            Step step = rig.newStep(HandleConfig.of(Layout.EXPERT_MAJOR).withAlignment(8), Usage.PLAIN);
+            Step step = fixture.newStep(HandleConfig.of(Layout.EXPERT_MAJOR).withAlignment(8), Usage.PLAIN);
             step.load(toExpertZero(new int[] {5, 0, 4}));
-            step.route(rig.stream());
+            step.route(fixture.stream());
             RowCounts counts = step.handle().counts();
             int hosts = communicator.rank() == 0 ? 1 : 0;
-            Expect.equal(rig.readIntegers(counts.total()), List.of(16 * hosts), "the total");
-            Expect.equal(rig.readIntegers(counts.expertCounts()), List.of(9 * hosts, 0), "the counts");
-            Expect.equal(rig.readIntegers(counts.paddedCounts()), List.of(16 * hosts, 0), "the padded counts");
-            Expect.equal(rig.readIntegers(counts.offsets()), List.of(0, 16 * hosts), "the offsets");
+            Expect.equal(fixture.readIntegers(counts.total()), List.of(16 * hosts), "the total");
+            Expect.equal(fixture.readIntegers(counts.expertCounts()), List.of(9 * hosts, 0), "the counts");
+            Expect.equal(fixture.readIntegers(counts.paddedCounts()), List.of(16 * hosts, 0), "the padded counts");
+            Expect.equal(fixture.readIntegers(counts.offsets()), List.of(0, 16 * hosts), "the offsets");
         }
     }
 
     private static void exact(Communicator communicator) {
-        Fixtures.inEveryMode(communicator, chunked(), Usage.PLAIN.withExactRows(true), (rig, step) -> {
+        Fixtures.inEveryMode(communicator, chunked(), Usage.PLAIN.withExactRows(true), (fixture, step) -> {
             step.run(Batch.generate(1, new int[] {16, 0, 7, 16}, Routers.messy(32, 8)));
             step.run(toExpertZero(Batch.evenly(4, 2)));
         });
     }
 
     private static void alignments(Communicator communicator) {
-        try (GroupFixture rig = new GroupFixture(communicator, chunked().build())) {
+        try (GroupFixture fixture = new GroupFixture(communicator, chunked().build())) {
             for (int alignment : new int[] {1, 2, 16, 128}) {
                 HandleConfig handle = HandleConfig.of(Layout.EXPERT_MAJOR).withAlignment(alignment);
-                Step step = rig.newStep(handle, Usage.PLAIN.withMisalignment(alignment == 16));
+                Step step = fixture.newStep(handle, Usage.PLAIN.withMisalignment(alignment == 16));
                 step.run(Batch.generate(alignment, Batch.evenly(3, 16), Routers.zipf(32, 8, 2)));
             }
         }
     }
 
     private static void overflow(Communicator communicator, Overflow policy) {
-        try (GroupFixture rig = new GroupFixture(communicator, chunked().build())) {
+        try (GroupFixture fixture = new GroupFixture(communicator, chunked().build())) {
             for (Layout layout : LAYOUTS) {
-                Step plain = rig.newStep(HandleConfig.of(layout).withCapacity(20, policy), Usage.PLAIN);
+                Step plain = fixture.newStep(HandleConfig.of(layout).withCapacity(20, policy), Usage.PLAIN);
                 for (Step step : List.of(plain, plain.sibling(Usage.PLAIN.withWindows(Usage.Windows.ALL)))) {
                     step.load(toExpertZero(Batch.evenly(3, 7)));
-                    step.route(rig.stream());
-                    step.handle().receivedRows(rig.stream()); // the report is in, and must not stop the step
-                    step.move(rig.stream());
+                    step.route(fixture.stream());
+                    step.handle().receivedRows(fixture.stream()); // the report is in, and must not stop the step
+                    step.move(fixture.stream());
                     if (policy == Overflow.FAIL && communicator.rank() == 0) {
                         Expect.refusal(
                                 ShuntException.class, step::checkErrors, "21 rows were routed here", "capacity is 20");
@@ -117,13 +117,13 @@ public final class PackingCases {
     }
 
     static void mostDropped(Communicator communicator) {
-        try (GroupFixture rig = new GroupFixture(communicator, chunked().build())) {
+        try (GroupFixture fixture = new GroupFixture(communicator, chunked().build())) {
             for (Layout layout : LAYOUTS) {
                 HandleConfig handle =
                         Fixtures.fullest(Algorithm.HIGH_THROUGHPUT, layout).withCapacity(27, Overflow.DROP);
                 for (Usage.Windows windows : Usage.Windows.values()) {
-                    Step step = rig.newStep(handle, Usage.PLAIN.withWindows(windows));
-                    Batch batch = rig.randomBatch(5, 16);
+                    Step step = fixture.newStep(handle, Usage.PLAIN.withWindows(windows));
+                    Batch batch = fixture.randomBatch(5, 16);
                     step.run(batch);
                     step.runBackward(batch);
                 }
@@ -132,31 +132,31 @@ public final class PackingCases {
     }
 
     private static void ownMemory(Communicator communicator) {
-        try (GroupFixture rig = new GroupFixture(communicator, chunked().build())) {
+        try (GroupFixture fixture = new GroupFixture(communicator, chunked().build())) {
             HandleConfig handle = HandleConfig.of(Layout.FLAT);
-            long bytes = rig.group().handleBytes(handle);
+            long bytes = fixture.group().handleBytes(handle);
             try (Tensor tooSmall = communicator.device().allocate(DType.UINT8, bytes - 1)) {
-                refused(() -> rig.group().newHandle(handle, tooSmall), "of " + bytes + " bytes");
+                refused(() -> fixture.group().newHandle(handle, tooSmall), "of " + bytes + " bytes");
             }
-            Step step = rig.newStep(handle, Usage.PLAIN.withOwnMemory(communicator.rank() != 1));
+            Step step = fixture.newStep(handle, Usage.PLAIN.withOwnMemory(communicator.rank() != 1));
             step.run(Batch.generate(1, Batch.evenly(3, 16), Routers.striped(32, 8)));
         }
     }
 
     // As in training: every layer goes forward, and then each goes backward on the routing that it kept.
     private static void manyHandles(Communicator communicator) {
-        try (GroupFixture rig = new GroupFixture(communicator, chunked().build())) {
+        try (GroupFixture fixture = new GroupFixture(communicator, chunked().build())) {
             List<Step> layers = new ArrayList<>();
             List<Batch> batches = new ArrayList<>();
             long stagingOfTwo = 0;
             for (int layer = 0; layer < 61; layer++) {
-                layers.add(
-                        rig.newStep(HandleConfig.of(LAYOUTS.get(layer / 2 % 2)).withLane(layer % 2), Usage.PLAIN));
-                stagingOfTwo = layer == 1 ? rig.group().stagingBytes() : stagingOfTwo;
-                batches.add(rig.randomBatch(layer, 1 + layer % 16));
+                layers.add(fixture.newStep(
+                        HandleConfig.of(LAYOUTS.get(layer / 2 % 2)).withLane(layer % 2), Usage.PLAIN));
+                stagingOfTwo = layer == 1 ? fixture.group().stagingBytes() : stagingOfTwo;
+                batches.add(fixture.randomBatch(layer, 1 + layer % 16));
                 layers.get(layer).run(batches.get(layer));
             }
-            Expect.equal(rig.group().stagingBytes(), stagingOfTwo, "the staging");
+            Expect.equal(fixture.group().stagingBytes(), stagingOfTwo, "the staging");
             for (int layer = 60; layer >= 0; layer -= 6) {
                 layers.get(layer).runBackward(batches.get(layer));
             }
@@ -173,15 +173,15 @@ public final class PackingCases {
             HandleConfig handle =
                     HandleConfig.of(Layout.FLAT).withMaxTokens(maxTokens).withLane(1);
             long needed = EpGroup.stagingBytesFor(chunked().build(), nodes, handle);
-            try (GroupFixture rig = new GroupFixture(
+            try (GroupFixture fixture = new GroupFixture(
                     communicator, chunked().stagingBudget(needed - 1).build())) {
-                refused(() -> rig.group().newHandle(handle), "of " + needed + " bytes");
+                refused(() -> fixture.group().newHandle(handle), "of " + needed + " bytes");
             }
-            try (GroupFixture rig = new GroupFixture(
+            try (GroupFixture fixture = new GroupFixture(
                     communicator, chunked().stagingBudget(needed).build())) {
-                long allocated = rig.group().stagingBytes();
-                rig.newStep(handle, Usage.PLAIN).run(rig.randomBatch(1, maxTokens));
-                Expect.equal(rig.group().stagingBytes(), allocated, "the staging, after a handle");
+                long allocated = fixture.group().stagingBytes();
+                fixture.newStep(handle, Usage.PLAIN).run(fixture.randomBatch(1, maxTokens));
+                Expect.equal(fixture.group().stagingBytes(), allocated, "the staging, after a handle");
                 Expect.that(allocated <= needed, allocated + " bytes of staging are within a budget of " + needed);
             }
         }

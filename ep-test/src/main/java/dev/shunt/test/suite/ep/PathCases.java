@@ -68,13 +68,13 @@ public final class PathCases {
 
     private static void followsTheBatch(Communicator communicator) {
         Topology topology = CommunicatorImpl.of(communicator).topology();
-        boolean marks = !topology.anyFar() && topology.readsWell();
-        try (GroupFixture rig =
+        boolean marks = !topology.multiNode() && topology.readsWell();
+        try (GroupFixture fixture =
                 new GroupFixture(communicator, small().maxTokens(256).build())) {
-            Step step = rig.newStep(Layout.RANK_MAJOR, Usage.PLAIN.withWindows(Windows.EXPERTS_SIDE));
+            Step step = fixture.newStep(Layout.RANK_MAJOR, Usage.PLAIN.withWindows(Windows.EXPERTS_SIDE));
             AbstractHandle handle = (AbstractHandle) step.handle();
             for (int tokens : new int[] {1, 40, 0, 3}) {
-                step.run(rig.randomBatch(tokens, tokens));
+                step.run(fixture.randomBatch(tokens, tokens));
                 for (Operation operation : List.of(Operation.DISPATCH, Operation.COMBINE)) {
                     boolean marked = handle.pathOf(operation) == RowPath.MARKED;
                     Expect.equal(marked, marks && tokens < 40, "whether " + operation + " marked " + tokens + " rows");
@@ -84,7 +84,7 @@ public final class PathCases {
     }
 
     private static void staleRoutes(Communicator communicator) {
-        Fixtures.inEveryMode(communicator, small(), (rig, step) -> {
+        Fixtures.inEveryMode(communicator, small(), (fixture, step) -> {
             for (int tokens : new int[] {16, 1, 2, 16, 0, 12, 13, 1}) {
                 step.run(Batch.generate(tokens, Batch.evenly(4, tokens), Routers.messy(32, 8)));
             }
@@ -93,18 +93,18 @@ public final class PathCases {
 
     // Dispatch alone shifts which half each operation gets. Any word that is not put back then shows in a later row.
     private static void sharedBuffer(Communicator communicator) {
-        try (GroupFixture rig =
+        try (GroupFixture fixture =
                 new GroupFixture(communicator, small().hidden(384).build())) {
             HandleConfig plain = HandleConfig.of(Layout.RANK_MAJOR);
             List<Step> steps = List.of(
-                    rig.newStep(plain, Usage.PLAIN),
-                    rig.newStep(plain.withQuantizedDispatch(Recipe.mxfp8()), Usage.PLAIN),
-                    rig.newStep(HandleConfig.of(Layout.EXPERT_MAJOR).withMaxTokens(5), Usage.PLAIN));
+                    fixture.newStep(plain, Usage.PLAIN),
+                    fixture.newStep(plain.withQuantizedDispatch(Recipe.mxfp8()), Usage.PLAIN),
+                    fixture.newStep(HandleConfig.of(Layout.EXPERT_MAJOR).withMaxTokens(5), Usage.PLAIN));
             for (int round = 0; round < ROUNDS; round++) {
                 Step step = steps.get(round % steps.size());
-                step.run(rig.randomBatch(round, 5));
+                step.run(fixture.randomBatch(round, 5));
                 if (round % 2 == 0) {
-                    step.dispatch(rig.stream());
+                    step.dispatch(fixture.stream());
                     step.check();
                 }
             }
@@ -112,22 +112,22 @@ public final class PathCases {
     }
 
     private static void manyChunks(Communicator communicator) {
-        try (GroupFixture rig = new GroupFixture(
+        try (GroupFixture fixture = new GroupFixture(
                 communicator, small().experts(2600).hidden(1).maxTokens(70).build())) {
-            Step step = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withWindows(Windows.ALL));
-            step.run(rig.randomBatch(1, new int[] {70, 20, 32}));
-            step.run(rig.randomBatch(2, new int[] {20, 70, 0}));
+            Step step = fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withWindows(Windows.ALL));
+            step.run(fixture.randomBatch(1, new int[] {70, 20, 32}));
+            step.run(fixture.randomBatch(2, new int[] {20, 70, 0}));
         }
     }
 
     private static void otherBatch(Communicator communicator) {
-        try (GroupFixture rig = new GroupFixture(communicator, small().build())) {
-            Step step = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
-            step.run(rig.randomBatch(1, 16));
-            Graph combine = rig.capture(() -> step.combine(rig.stream()));
-            step.run(rig.randomBatch(2, 2));
+        try (GroupFixture fixture = new GroupFixture(communicator, small().build())) {
+            Step step = fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
+            step.run(fixture.randomBatch(1, 16));
+            Graph combine = fixture.capture(() -> step.combine(fixture.stream()));
+            step.run(fixture.randomBatch(2, 2));
             communicator.barrier();
-            combine.launch(rig.stream());
+            combine.launch(fixture.stream());
             Expect.refusal(ShuntException.class, step::checkErrors, "replayed for 16 tokens", "dispatch was of 2");
             communicator.barrier();
         }
@@ -141,9 +141,9 @@ public final class PathCases {
                 .build();
         SplittableRandom own = new SplittableRandom(communicator.rank());
         SplittableRandom shared = new SplittableRandom(-1);
-        try (GroupFixture rig = new GroupFixture(communicator, config)) {
+        try (GroupFixture fixture = new GroupFixture(communicator, config)) {
             for (Layout layout : LAYOUTS) {
-                Step first = rig.newStep(format.apply(HandleConfig.of(layout)), Usage.PLAIN);
+                Step first = fixture.newStep(format.apply(HandleConfig.of(layout)), Usage.PLAIN);
                 for (int round = 0; round < ROUNDS; round++) {
                     Usage usage = Usage.PLAIN
                             .withWindows(

@@ -61,11 +61,12 @@ public final class PipelineCases {
                 Usage.PLAIN.withWindows(Usage.Windows.ALL),
                 Usage.PLAIN.withWindows(Usage.Windows.EXPERTS_SIDE),
                 Usage.PLAIN.withWindows(Usage.Windows.ALL).withSplit(Split.BOTH));
-        try (GroupFixture rig = new GroupFixture(communicator, chunked().build())) {
+        try (GroupFixture fixture = new GroupFixture(communicator, chunked().build())) {
             for (Layout layout : Fixtures.layoutsOf(Algorithm.HIGH_THROUGHPUT)) {
                 for (int stride = 1; stride <= 3; stride++) {
-                    Step step = rig.newStep(layout, usages.get((stride * communicator.rank() + 1 + stride / 2) % 4));
-                    Batch batch = rig.randomBatch(stride, 16);
+                    Step step =
+                            fixture.newStep(layout, usages.get((stride * communicator.rank() + 1 + stride / 2) % 4));
+                    Batch batch = fixture.randomBatch(stride, 16);
                     step.run(batch);
                     step.runBackward(batch);
                 }
@@ -77,16 +78,16 @@ public final class PipelineCases {
         inEveryMode(
                 communicator,
                 chunked().maxSms(1 + 3 * communicator.rank()),
-                (rig, step) -> step.run(rig.randomBatch(1, 16)));
+                (fixture, step) -> step.run(fixture.randomBatch(1, 16)));
     }
 
     private static void interleave(Communicator communicator) {
-        try (GroupFixture rig = new GroupFixture(communicator, chunked().build())) {
-            Stream stream = rig.stream();
+        try (GroupFixture fixture = new GroupFixture(communicator, chunked().build())) {
+            Stream stream = fixture.stream();
             List<Step> steps = List.of(
-                    rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN),
-                    rig.newStep(HandleConfig.of(Layout.FLAT).withLane(1), Usage.PLAIN));
-            steps.forEach(step -> step.load(rig.randomBatch(steps.indexOf(step), 16)));
+                    fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN),
+                    fixture.newStep(HandleConfig.of(Layout.FLAT).withLane(1), Usage.PLAIN));
+            steps.forEach(step -> step.load(fixture.randomBatch(steps.indexOf(step), 16)));
             steps.forEach(step -> step.route(stream));
             steps.forEach(step -> step.handle().sendDispatch(step.tokens(), step.received(), stream));
             for (Step step : steps) {
@@ -103,11 +104,11 @@ public final class PipelineCases {
     }
 
     private static void twoStreams(Communicator communicator) {
-        try (GroupFixture rig = new GroupFixture(communicator, chunked().build())) {
-            Step first = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withSplit(Split.DISPATCH));
-            Step second =
-                    rig.newStep(HandleConfig.of(Layout.FLAT).withLane(1), Usage.PLAIN.withWindows(Usage.Windows.ALL));
-            GraphCases.replaySideBySide(rig, first, second);
+        try (GroupFixture fixture = new GroupFixture(communicator, chunked().build())) {
+            Step first = fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withSplit(Split.DISPATCH));
+            Step second = fixture.newStep(
+                    HandleConfig.of(Layout.FLAT).withLane(1), Usage.PLAIN.withWindows(Usage.Windows.ALL));
+            GraphCases.replaySideBySide(fixture, first, second);
         }
     }
 
@@ -126,25 +127,25 @@ public final class PipelineCases {
 
     // Handles of different sizes lay staging out differently, and take turns on it with no synchronizing in between.
     static void delayed(Communicator communicator) {
-        try (GroupFixture rig =
+        try (GroupFixture fixture =
                 new GroupFixture(communicator, chunked().hidden(37).build())) {
             List<Step> steps = List.of(
-                    rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN),
-                    rig.newStep(HandleConfig.of(Layout.FLAT).withMaxTokens(7), Usage.PLAIN.withSplit(Split.BOTH)),
-                    rig.newStep(Layout.FLAT, Usage.PLAIN.withWindows(Usage.Windows.EXPERTS_SIDE)));
+                    fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN),
+                    fixture.newStep(HandleConfig.of(Layout.FLAT).withMaxTokens(7), Usage.PLAIN.withSplit(Split.BOTH)),
+                    fixture.newStep(Layout.FLAT, Usage.PLAIN.withWindows(Usage.Windows.EXPERTS_SIDE)));
             Random sizes = new Random(1);
             Random delay = new Random(2L + communicator.rank());
             for (int burst = 0; burst < 40; burst++) {
                 for (Step step : steps) {
                     int[] counts = sizes.ints(communicator.size(), 0, step == steps.get(1) ? 8 : 17)
                             .toArray();
-                    step.load(rig.randomBatch(sizes.nextLong(), counts));
+                    step.load(fixture.randomBatch(sizes.nextLong(), counts));
                 }
                 for (Step step : steps) {
                     for (Consumer<Stream> call :
                             List.<Consumer<Stream>>of(step::route, step::dispatch, step::combine)) {
                         Fixtures.sleepMicros(delay.nextInt(4) == 0 ? delay.nextInt(500) : 0);
-                        call.accept(rig.stream());
+                        call.accept(fixture.stream());
                     }
                 }
                 steps.forEach(Step::check);

@@ -57,11 +57,11 @@ public record RandomCases(Algorithm algorithm) {
                 packs && random.nextBoolean(),
                 own.nextInt(4) == 0,
                 pick(own, List.of(ScaleLayout.values())));
-        try (GroupFixture rig = new GroupFixture(communicator, config)) {
+        try (GroupFixture fixture = new GroupFixture(communicator, config)) {
             HandleConfig handle = HandleConfig.of(pick(random, Fixtures.layoutsOf(algorithm)))
                     .withLane(random.nextInt(config.lanes()));
             handle = seed > CASES ? withQuantization(handle, random) : handle;
-            Step step = rig.newStep(packs ? withPacking(handle, random) : handle, usage);
+            Step step = fixture.newStep(packs ? withPacking(handle, random) : handle, usage);
             for (int round = 0; round < STEPS; round++) {
                 Batch.Router router = pick(
                         random,

@@ -52,14 +52,14 @@ public record RoutingCases(Algorithm algorithm) {
     }
 
     private void statedWeights(Communicator communicator) {
-        try (GroupFixture rig = new GroupFixture(communicator, small().build())) {
+        try (GroupFixture fixture = new GroupFixture(communicator, small().build())) {
             for (boolean inCombine : new boolean[] {false, true}) {
-                Step step =
-                        rig.newStep(HandleConfig.of(Layout.EXPERT_MAJOR).withWeightsInCombine(inCombine), Usage.PLAIN);
+                Step step = fixture.newStep(
+                        HandleConfig.of(Layout.EXPERT_MAJOR).withWeightsInCombine(inCombine), Usage.PLAIN);
                 for (Usage usage : List.of(
                         Usage.PLAIN, Usage.PLAIN.withWindows(Usage.Windows.ALL), Usage.PLAIN.withSplit(Split.BOTH))) {
                     Step sibling = step.sibling(usage);
-                    for (int tokens : Fixtures.batchSizesOf(rig.group().config())) {
+                    for (int tokens : Fixtures.batchSizesOf(fixture.group().config())) {
                         Batch batch = Batch.generate(tokens, Batch.evenly(3, tokens), Routers.messy(32, 8));
                         sibling.run(batch);
                         sibling.runOnKeptRouting(batch);
@@ -73,7 +73,7 @@ public record RoutingCases(Algorithm algorithm) {
         return new Case(
                 name,
                 4,
-                communicator -> inEveryMode(communicator, small().maxTokens(32), (rig, step) -> {
+                communicator -> inEveryMode(communicator, small().maxTokens(32), (fixture, step) -> {
                     for (int i = 0; i < counts.length; i++) {
                         step.run(Batch.generate(i, counts[i], router));
                     }
@@ -81,15 +81,16 @@ public record RoutingCases(Algorithm algorithm) {
     }
 
     private void addressZero(Communicator communicator) {
-        inEveryMode(communicator, small(), (rig, step) -> {
-            step.load(rig.randomBatch(1, new int[] {0, 16}));
+        inEveryMode(communicator, small(), (fixture, step) -> {
+            step.load(fixture.randomBatch(1, new int[] {0, 16}));
             if (communicator.rank() == 0) {
                 Tensor nothing = Tensor.wrap(0, DType.BF16, step.tokens().shape());
-                step.handle().route(Tensor.wrap(0, DType.INT64, 0, 8), Tensor.wrap(0, DType.FP32, 0, 8), rig.stream());
-                step.handle().dispatch(nothing, step.received(), rig.stream());
-                step.handle().combine(step.expertOutput(), nothing, rig.stream());
+                step.handle()
+                        .route(Tensor.wrap(0, DType.INT64, 0, 8), Tensor.wrap(0, DType.FP32, 0, 8), fixture.stream());
+                step.handle().dispatch(nothing, step.received(), fixture.stream());
+                step.handle().combine(step.expertOutput(), nothing, fixture.stream());
             } else {
-                step.enqueue(rig.stream());
+                step.enqueue(fixture.stream());
             }
             step.check();
         });
@@ -97,11 +98,11 @@ public record RoutingCases(Algorithm algorithm) {
 
     // The reference's result is a function of the token alone, so matching it each time is matching each other.
     private void sameBits(Communicator communicator) {
-        inEveryMode(communicator, small(), (rig, step) -> {
-            Batch crowd = rig.randomBatch(7, 15);
-            Token token = rig.randomBatch(8, 1).of(0).get(0);
+        inEveryMode(communicator, small(), (fixture, step) -> {
+            Batch crowd = fixture.randomBatch(7, 15);
+            Token token = fixture.randomBatch(8, 1).of(0).get(0);
             for (int home = 0; home < communicator.size(); home++) {
-                step.run(with(rig.randomBatch(0, 0), token, home, 0));
+                step.run(with(fixture.randomBatch(0, 0), token, home, 0));
                 step.run(with(crowd, token, home, 5 * home));
             }
         });
@@ -116,7 +117,7 @@ public record RoutingCases(Algorithm algorithm) {
     }
 
     private void kept(Communicator communicator) {
-        inEveryMode(communicator, small(), (rig, step) -> {
+        inEveryMode(communicator, small(), (fixture, step) -> {
             Batch batch = Batch.generate(1, new int[] {16, 3, 11}, Routers.messy(32, 8));
             step.run(batch);
             step.runOnKeptRouting(batch);

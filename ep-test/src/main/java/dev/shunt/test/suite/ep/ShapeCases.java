@@ -70,20 +70,20 @@ public record ShapeCases(Algorithm algorithm) {
     }
 
     private void thirtyExperts(Communicator communicator) {
-        inEveryMode(communicator, small().experts(30), (rig, step) -> {
+        inEveryMode(communicator, small().experts(30), (fixture, step) -> {
             List<Integer> table = IntStream.range(0, 30)
-                    .mapToObj(rig.group().placement()::rankOf)
+                    .mapToObj(fixture.group().placement()::rankOf)
                     .toList();
             Expect.equal(table, Reference.contiguous(8, 30), "the placement");
-            step.run(rig.randomBatch(30, 16));
+            step.run(fixture.randomBatch(30, 16));
         });
     }
 
     private void extremes(Communicator communicator, DType dtype) {
-        inEveryMode(communicator, small().dtype(dtype), (rig, step) -> {
-            for (int tokens : Fixtures.batchSizesOf(rig.group().config())) {
-                step.run(rig.randomBatch(1, tokens));
-                step.run(rig.randomBatch(2, tokens).map(Token::withExtremeOutputs));
+        inEveryMode(communicator, small().dtype(dtype), (fixture, step) -> {
+            for (int tokens : Fixtures.batchSizesOf(fixture.group().config())) {
+                step.run(fixture.randomBatch(1, tokens));
+                step.run(fixture.randomBatch(2, tokens).map(Token::withExtremeOutputs));
             }
         });
     }
@@ -91,9 +91,9 @@ public record ShapeCases(Algorithm algorithm) {
     // One rank stays aligned, and must still notice when the rows that it borrows are not.
     private void misaligned(Communicator communicator, DType dtype) {
         Usage usage = Usage.PLAIN.withMisalignment(communicator.rank() != 1);
-        inEveryMode(communicator, small().dtype(dtype), usage, (rig, step) -> Fixtures.batchSizesOf(
-                        rig.group().config())
-                .forEach(tokens -> step.run(rig.randomBatch(3, tokens))));
+        inEveryMode(communicator, small().dtype(dtype), usage, (fixture, step) -> Fixtures.batchSizesOf(
+                        fixture.group().config())
+                .forEach(tokens -> step.run(fixture.randomBatch(3, tokens))));
     }
 
     private EpConfig.Builder small() {

@@ -26,7 +26,7 @@ import java.util.stream.IntStream;
  * and a token's loss is a fixed linear function of its result. It takes global ids. All methods are collective.
  */
 final class ToyLayer {
-    private final GroupFixture rig;
+    private final GroupFixture fixture;
     private final Step step;
     private final EpHandle handle;
     private final int hidden;
@@ -38,16 +38,16 @@ final class ToyLayer {
     /** A received row's work for one expert, and where that weight is among those received. */
     private record Use(int row, int expert, int weight) {}
 
-    ToyLayer(GroupFixture rig, HandleConfig config) {
-        this.rig = rig;
-        EpConfig group = rig.group().config();
+    ToyLayer(GroupFixture fixture, HandleConfig config) {
+        this.fixture = fixture;
+        EpConfig group = fixture.group().config();
         hidden = group.hidden();
         topK = group.topK();
-        step = rig.newStep(config, Usage.PLAIN.withIds(DType.INT32));
+        step = fixture.newStep(config, Usage.PLAIN.withIds(DType.INT32));
         handle = step.handle();
-        int[] counts = Batch.evenly(rig.communicator().size(), group.maxTokens());
+        int[] counts = Batch.evenly(fixture.communicator().size(), group.maxTokens());
         step.load(Batch.generate(1, counts, Routers.messy(group.experts(), topK)));
-        SplittableRandom random = new SplittableRandom(rig.communicator().rank());
+        SplittableRandom random = new SplittableRandom(fixture.communicator().rank());
         tokens = random(random, group.maxTokens(), hidden);
         weights = random(random, group.maxTokens(), topK);
         lossGradients = random(random, group.maxTokens(), hidden);
@@ -63,7 +63,7 @@ final class ToyLayer {
     }
 
     double[] losses() {
-        Stream stream = rig.stream();
+        Stream stream = fixture.stream();
         write(step.tokens(), tokens);
         write(step.weights(), weights);
         step.route(stream);
@@ -90,7 +90,7 @@ final class ToyLayer {
     /** The gradients of the tokens, and of their weights. */
     List<float[][]> backward() {
         losses();
-        Stream stream = rig.stream();
+        Stream stream = fixture.stream();
         float[][] rows = read(step.received().tokens(), hidden);
         float[][] received = read(step.received().weights(), 1);
         write(step.output(), lossGradients);
@@ -119,15 +119,16 @@ final class ToyLayer {
 
     private List<Use> uses() {
         if (isFlat()) {
-            List<Integer> ids = rig.readIntegers(step.received().ids());
+            List<Integer> ids = fixture.readIntegers(step.received().ids());
             return IntStream.range(0, ids.size())
                     .filter(entry -> ids.get(entry) >= 0)
                     .mapToObj(entry -> new Use(entry / topK, ids.get(entry), entry))
                     .toList();
         }
-        int[] experts = rig.group().placement().expertsOn(rig.communicator().rank());
-        List<Integer> counts = rig.readIntegers(handle.counts().expertCounts());
-        List<Integer> offsets = rig.readIntegers(handle.counts().offsets());
+        int[] experts =
+                fixture.group().placement().expertsOn(fixture.communicator().rank());
+        List<Integer> counts = fixture.readIntegers(handle.counts().expertCounts());
+        List<Integer> offsets = fixture.readIntegers(handle.counts().offsets());
         List<Use> uses = new ArrayList<>();
         for (int local = 0; local < experts.length; local++) {
             for (int row = offsets.get(local); row < offsets.get(local) + counts.get(local); row++) {
@@ -163,12 +164,12 @@ final class ToyLayer {
     private void write(Tensor tensor, float[][] rows) {
         ByteBuffer bytes = ByteBuffer.allocate((int) tensor.bytes()).order(ByteOrder.LITTLE_ENDIAN);
         Arrays.stream(rows).forEach(bytes.asFloatBuffer()::put);
-        tensor.copyFrom(bytes, rig.stream());
+        tensor.copyFrom(bytes, fixture.stream());
     }
 
     private float[][] read(Tensor tensor, int columns) {
         ByteBuffer bytes = ByteBuffer.allocate((int) tensor.bytes()).order(ByteOrder.LITTLE_ENDIAN);
-        tensor.copyTo(bytes, rig.stream());
+        tensor.copyTo(bytes, fixture.stream());
         float[][] rows = new float[bytes.capacity() / Float.BYTES / columns][columns];
         Arrays.stream(rows).forEach(bytes.asFloatBuffer()::get);
         return rows;

@@ -44,18 +44,18 @@ public final class WorkspaceCases {
 
     private static void backToBack(Communicator communicator) {
         for (Layout layout : Fixtures.layoutsOf(Algorithm.LOW_LATENCY)) {
-            try (GroupFixture rig = new GroupFixture(
+            try (GroupFixture fixture = new GroupFixture(
                     communicator, small().experts(8).maxTokens(20).build())) {
-                Soak.run(rig, HandleConfig.of(layout).withWorkspace(), IN_WINDOWS, 200);
+                Soak.run(fixture, HandleConfig.of(layout).withWorkspace(), IN_WINDOWS, 200);
             }
         }
     }
 
     private static void outOfTurn(Communicator communicator) {
-        try (GroupFixture rig = new GroupFixture(communicator, small().build())) {
-            Stream stream = rig.stream();
-            Step step = rig.newStep(HANDLE, IN_WINDOWS);
-            step.load(rig.randomBatch(1, 16));
+        try (GroupFixture fixture = new GroupFixture(communicator, small().build())) {
+            Stream stream = fixture.stream();
+            Step step = fixture.newStep(HANDLE, IN_WINDOWS);
+            step.load(fixture.randomBatch(1, 16));
             step.route(stream);
             step.dispatch(stream);
             Expect.refusal(IllegalStateException.class, () -> step.dispatch(stream), "out of turn", "call combine");
@@ -63,23 +63,23 @@ public final class WorkspaceCases {
             step.combine(stream);
             Expect.refusal(IllegalStateException.class, () -> step.combine(stream), "out of turn", "call dispatch");
             step.check();
-            step.run(rig.randomBatch(2, 3));
+            step.run(fixture.randomBatch(2, 3));
         }
     }
 
     private static void graphs(Communicator communicator) {
-        try (GroupFixture rig = new GroupFixture(communicator, small().build())) {
-            Stream stream = rig.stream();
-            Step step = rig.newStep(HANDLE, IN_WINDOWS);
-            step.load(rig.randomBatch(1, 16));
+        try (GroupFixture fixture = new GroupFixture(communicator, small().build())) {
+            Stream stream = fixture.stream();
+            Step step = fixture.newStep(HANDLE, IN_WINDOWS);
+            step.load(fixture.randomBatch(1, 16));
             Runnable outward = () -> {
                 step.route(stream);
                 step.dispatch(stream);
             };
-            List<Graph> dispatches = List.of(rig.capture(outward), rig.capture(outward));
-            Graph combine = rig.capture(() -> step.combine(stream));
+            List<Graph> dispatches = List.of(fixture.capture(outward), fixture.capture(outward));
+            Graph combine = fixture.capture(() -> step.combine(stream));
             for (int round = 0; round < 4; round++) {
-                step.load(rig.randomBatch(round, 16));
+                step.load(fixture.randomBatch(round, 16));
                 dispatches.get(round % 2).launch(stream);
                 if (round < 2) {
                     combine.launch(stream);
@@ -93,16 +93,16 @@ public final class WorkspaceCases {
 
     /** Every rank repeats an operation. Were a dispatch to run, it would replace the rows that wait for combine. */
     private static void replayed(Communicator communicator, boolean dispatches) {
-        try (GroupFixture rig = new GroupFixture(communicator, small().build())) {
-            Stream stream = rig.stream();
-            Step step = rig.newStep(HANDLE, IN_WINDOWS);
-            step.load(rig.randomBatch(1, 16));
+        try (GroupFixture fixture = new GroupFixture(communicator, small().build())) {
+            Stream stream = fixture.stream();
+            Step step = fixture.newStep(HANDLE, IN_WINDOWS);
+            step.load(fixture.randomBatch(1, 16));
             step.route(stream);
             step.dispatch(stream);
             if (!dispatches) {
                 step.combine(stream);
             }
-            Graph again = rig.capture(dispatches ? () -> step.dispatch(stream) : () -> step.combine(stream));
+            Graph again = fixture.capture(dispatches ? () -> step.dispatch(stream) : () -> step.combine(stream));
             step.scribbleOn(step.tokens());
             step.checkErrors();
             communicator.barrier();
@@ -114,17 +114,17 @@ public final class WorkspaceCases {
     }
 
     private static void ownTensors(Communicator communicator) {
-        try (GroupFixture rig = new GroupFixture(communicator, small().build())) {
-            Step other = rig.newStep(Layout.RANK_MAJOR, IN_WINDOWS);
-            other.load(rig.randomBatch(1, 16));
-            EpHandle handle = rig.newHandle(HANDLE, IN_WINDOWS);
+        try (GroupFixture fixture = new GroupFixture(communicator, small().build())) {
+            Step other = fixture.newStep(Layout.RANK_MAJOR, IN_WINDOWS);
+            other.load(fixture.randomBatch(1, 16));
+            EpHandle handle = fixture.newHandle(HANDLE, IN_WINDOWS);
             for (int round = 0; round < 2; round++) {
-                handle.route(other.ids(), other.weights(), rig.stream());
+                handle.route(other.ids(), other.weights(), fixture.stream());
                 try (Received own = handle.allocateReceived()) {
-                    refused(() -> handle.dispatch(other.tokens(), other.received(), rig.stream()), "not its own");
+                    refused(() -> handle.dispatch(other.tokens(), other.received(), fixture.stream()), "not its own");
                     Expect.refusal(IllegalStateException.class, handle::allocateReceived, "one set", "close them");
-                    handle.dispatch(other.tokens(), own, rig.stream());
-                    handle.combine(other.expertOutput(), other.output(), rig.stream());
+                    handle.dispatch(other.tokens(), own, fixture.stream());
+                    handle.combine(other.expertOutput(), other.output(), fixture.stream());
                     other.checkErrors();
                     other.checkCombine();
                     communicator.barrier();

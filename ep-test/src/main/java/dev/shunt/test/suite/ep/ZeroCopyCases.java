@@ -41,22 +41,22 @@ public record ZeroCopyCases(Algorithm algorithm) {
                 new Case("zeroCopy/eachChoiceTakesItsPath", 3, this::paths),
                 new Case("zeroCopy/onStagesNoRows", 4, this::on),
                 new Case("zeroCopy/onNamesATensorOutsideAWindow", 2, this::outsideAWindow),
-                NetworkCases.onNodes("zeroCopy/onNamesAFarPeer", new int[] {0, 0, 1}, this::farPeer));
+                NetworkCases.onNodes("zeroCopy/onNamesAInternodePeer", new int[] {0, 0, 1}, this::internodePeer));
     }
 
     // Dispatch alone, so nothing else holds the fast ranks back from overwriting their tokens.
     private void slowReader(Communicator communicator) {
-        forEachLayout(communicator, ZeroCopy.AUTO, INPUTS, (rig, step) -> {
+        forEachLayout(communicator, ZeroCopy.AUTO, INPUTS, (fixture, step) -> {
             for (int round = 0; round < 6; round++) {
-                step.load(rig.randomBatch(round, 16));
-                step.route(rig.stream());
+                step.load(fixture.randomBatch(round, 16));
+                step.route(fixture.stream());
                 if (communicator.rank() == round % 3) {
-                    step.handle().sendDispatch(step.tokens(), step.received(), rig.stream());
-                    rig.stream().synchronize();
+                    step.handle().sendDispatch(step.tokens(), step.received(), fixture.stream());
+                    fixture.stream().synchronize();
                     Fixtures.sleepMicros(20_000);
-                    step.handle().complete(rig.stream());
+                    step.handle().complete(fixture.stream());
                 } else {
-                    step.dispatch(rig.stream());
+                    step.dispatch(fixture.stream());
                 }
                 step.scribbleOn(step.tokens());
                 step.checkErrors();
@@ -66,31 +66,34 @@ public record ZeroCopyCases(Algorithm algorithm) {
     }
 
     private void slowOwner(Communicator communicator) {
-        forEachLayout(communicator, ZeroCopy.AUTO, Usage.PLAIN.withWindows(Usage.Windows.EXPERTS_SIDE), (rig, step) -> {
-            Batch batch = rig.randomBatch(1, 16);
-            step.run(batch);
-            for (int round = 0; round < 6; round++) {
-                Fixtures.sleepMicros(communicator.rank() == round % 3 ? 20_000 : 0);
-                step.checkDispatch(); // of the round before, which the fast ranks have left
-                step.load(round % 2 == 0 ? batch.map(Token::withOtherRows) : batch);
-                step.dispatch(rig.stream());
-                step.checkErrors();
-            }
-        });
+        forEachLayout(
+                communicator, ZeroCopy.AUTO, Usage.PLAIN.withWindows(Usage.Windows.EXPERTS_SIDE), (fixture, step) -> {
+                    Batch batch = fixture.randomBatch(1, 16);
+                    step.run(batch);
+                    for (int round = 0; round < 6; round++) {
+                        Fixtures.sleepMicros(communicator.rank() == round % 3 ? 20_000 : 0);
+                        step.checkDispatch(); // of the round before, which the fast ranks have left
+                        step.load(round % 2 == 0 ? batch.map(Token::withOtherRows) : batch);
+                        step.dispatch(fixture.stream());
+                        step.checkErrors();
+                    }
+                });
     }
 
     private void paths(Communicator communicator) {
         Topology topology = CommunicatorImpl.of(communicator).topology();
         for (ZeroCopy choice : List.of(ZeroCopy.OFF, ZeroCopy.AUTO)) {
-            boolean reaches = choice == ZeroCopy.AUTO && (algorithm == Algorithm.HIGH_THROUGHPUT || !topology.anyFar());
-            forEachLayout(communicator, choice, INPUTS, (rig, step) -> {
-                step.run(rig.randomBatch(1, 16));
+            boolean reaches =
+                    choice == ZeroCopy.AUTO && (algorithm == Algorithm.HIGH_THROUGHPUT || !topology.multiNode());
+            forEachLayout(communicator, choice, INPUTS, (fixture, step) -> {
+                step.run(fixture.randomBatch(1, 16));
                 AbstractHandle handle = (AbstractHandle) step.handle();
-                boolean lent = handle.pathOf(Operation.DISPATCH) == RowPath.WINDOW;
-                Expect.equal(lent, reaches && topology.readsWell(), "whether " + choice + " lent the tokens");
+                boolean zeroCopy = handle.pathOf(Operation.DISPATCH) == RowPath.WINDOW;
+                Expect.equal(
+                        zeroCopy, reaches && topology.readsWell(), "whether " + choice + " sent the tokens zero-copy");
 
                 step.sibling(Usage.PLAIN.withWindows(Usage.Windows.EXPERTS_SIDE))
-                        .run(rig.randomBatch(2, 16));
+                        .run(fixture.randomBatch(2, 16));
                 boolean direct = handle.pathOf(Operation.DISPATCH) == RowPath.DIRECT;
                 Expect.equal(
                         direct,
@@ -105,32 +108,32 @@ public record ZeroCopyCases(Algorithm algorithm) {
     }
 
     private void on(Communicator communicator) {
-        if (isRefusedForFarPeers(communicator)) {
+        if (isRefusedForInternodePeers(communicator)) {
             return;
         }
-        forEachLayout(communicator, ZeroCopy.ON, IN_WINDOWS, (rig, step) -> {
-            step.run(rig.randomBatch(1, 16));
+        forEachLayout(communicator, ZeroCopy.ON, IN_WINDOWS, (fixture, step) -> {
+            step.run(fixture.randomBatch(1, 16));
             step.run(Batch.generate(2, new int[] {16, 0, 3, 0}, Routers.messy(32, 8)));
             if (algorithm == Algorithm.HIGH_THROUGHPUT) {
-                step.sibling(IN_WINDOWS.withSplit(Split.BOTH)).run(rig.randomBatch(3, 16));
+                step.sibling(IN_WINDOWS.withSplit(Split.BOTH)).run(fixture.randomBatch(3, 16));
             }
-            EpConfig wide = rig.group().config().toBuilder().hidden(7168).build();
+            EpConfig wide = fixture.group().config().toBuilder().hidden(7168).build();
             HandleConfig handle = HandleConfig.of(Layout.EXPERT_MAJOR);
-            long bytes = EpGroup.stagingBytesFor(rig.group().config(), 4, handle);
+            long bytes = EpGroup.stagingBytesFor(fixture.group().config(), 4, handle);
             Expect.equal(EpGroup.stagingBytesFor(wide, 4, handle), bytes, "the staging for wider rows");
-            Expect.equal(rig.group().stagingBytes(), bytes / wide.lanes(), "the staging");
+            Expect.equal(fixture.group().stagingBytes(), bytes / wide.lanes(), "the staging");
         });
     }
 
     private void outsideAWindow(Communicator communicator) {
-        if (isRefusedForFarPeers(communicator)) {
+        if (isRefusedForInternodePeers(communicator)) {
             return;
         }
-        forEachLayout(communicator, ZeroCopy.ON, IN_WINDOWS, (rig, step) -> {
+        forEachLayout(communicator, ZeroCopy.ON, IN_WINDOWS, (fixture, step) -> {
             Step outside = step.sibling(Usage.PLAIN);
-            Batch batch = rig.randomBatch(1, 16);
+            Batch batch = fixture.randomBatch(1, 16);
             List.of(step, outside).forEach(either -> either.load(batch));
-            Stream stream = rig.stream();
+            Stream stream = fixture.stream();
             step.route(stream);
             refusedForOn(() -> outside.dispatch(stream), "needs tokens to be in a window");
             step.dispatch(stream);
@@ -147,17 +150,17 @@ public record ZeroCopyCases(Algorithm algorithm) {
         });
     }
 
-    private void farPeer(Communicator communicator) {
-        Expect.that(isRefusedForFarPeers(communicator), "a peer is far");
+    private void internodePeer(Communicator communicator) {
+        Expect.that(isRefusedForInternodePeers(communicator), "a peer is internode");
     }
 
-    private boolean isRefusedForFarPeers(Communicator communicator) {
-        List<Integer> far = CommunicatorImpl.of(communicator).topology().farPeers();
-        if (!far.isEmpty()) {
+    private boolean isRefusedForInternodePeers(Communicator communicator) {
+        List<Integer> internode = CommunicatorImpl.of(communicator).topology().internodePeers();
+        if (!internode.isEmpty()) {
             EpConfig config = Fixtures.small(algorithm).zeroCopy(ZeroCopy.ON).build();
-            refusedForOn(() -> EpGroup.create(communicator, config), "rank " + far.get(0) + " is far");
+            refusedForOn(() -> EpGroup.create(communicator, config), "rank " + internode.get(0) + " is internode");
         }
-        return !far.isEmpty();
+        return !internode.isEmpty();
     }
 
     private static void refusedForOn(Runnable call, String condition) {
@@ -166,10 +169,10 @@ public record ZeroCopyCases(Algorithm algorithm) {
 
     private void forEachLayout(
             Communicator communicator, ZeroCopy choice, Usage usage, BiConsumer<GroupFixture, Step> steps) {
-        try (GroupFixture rig = new GroupFixture(
+        try (GroupFixture fixture = new GroupFixture(
                 communicator, Fixtures.small(algorithm).zeroCopy(choice).build())) {
             for (Layout layout : Fixtures.layoutsOf(algorithm)) {
-                steps.accept(rig, rig.newStep(Fixtures.fullest(algorithm, layout), usage));
+                steps.accept(fixture, fixture.newStep(Fixtures.fullest(algorithm, layout), usage));
             }
         }
     }

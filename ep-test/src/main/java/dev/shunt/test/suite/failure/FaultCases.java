@@ -43,7 +43,7 @@ public final class FaultCases {
                 new Case("fault/missedDispatchCountsNoStaleRows", 2, FaultCases::staleRows),
                 thenUsable("fault/rankNeverCallsCombine", ranks -> missingCombine(ranks, 16)),
                 thenUsable("fault/rankNeverCallsCombine/marked", ranks -> missingCombine(ranks, 2)),
-                thenUsable("fault/rankNeverFinishesReadingALentOutput", FaultCases::missingDone),
+                thenUsable("fault/rankNeverFinishesReadingAZeroCopyOutput", FaultCases::missingDone),
                 thenUsable("fault/ranksAreInDifferentOperations", ranks -> outOfStep(ranks, Usage.PLAIN, 16)),
                 thenUsable("fault/ranksAreInDifferentOperations/marked", ranks -> outOfStep(ranks, Usage.PLAIN, 2)),
                 thenUsable("fault/ranksAreInDifferentOperations/direct", ranks -> outOfStep(ranks, IN_WINDOWS, 16)));
@@ -52,14 +52,14 @@ public final class FaultCases {
     public static Case thenUsable(String name, Consumer<Communicator> fault) {
         return new Case(name, 3, communicator -> {
             fault.accept(communicator);
-            try (GroupFixture rig = new GroupFixture(communicator, small().build())) {
-                rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN).run(rig.randomBatch(1, 16));
+            try (GroupFixture fixture = new GroupFixture(communicator, small().build())) {
+                fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN).run(fixture.randomBatch(1, 16));
             }
         });
     }
 
     static void badIds(Communicator communicator, EpConfig.Builder config) {
-        Fixtures.inEveryMode(communicator, config, (rig, step) -> {
+        Fixtures.inEveryMode(communicator, config, (fixture, step) -> {
             long tooWide = step.ids().dtype() == DType.INT64 ? (1L << 32) + 3 : Integer.MIN_VALUE;
             for (long bad : new long[] {32, -2, tooWide}) {
                 step.load(Batch.generate(bad, Batch.evenly(3, 16), (rank, token, random) -> {
@@ -67,10 +67,10 @@ public final class FaultCases {
                     ids[2] = rank == 1 && token == 5 ? bad : ids[2];
                     return ids;
                 }));
-                step.route(rig.stream());
-                step.dispatch(rig.stream());
-                rig.stream().synchronize(); // the report is in, and must not stop the step
-                step.combine(rig.stream());
+                step.route(fixture.stream());
+                step.dispatch(fixture.stream());
+                fixture.stream().synchronize(); // the report is in, and must not stop the step
+                step.combine(fixture.stream());
                 if (communicator.rank() == 1) {
                     Expect.refusal(
                             ShuntException.class, step::checkErrors, "rank 1: token 5 has expert id " + bad + ",");
@@ -81,15 +81,15 @@ public final class FaultCases {
     }
 
     private static void missingDispatch(Communicator communicator, Usage usage, int tokens) {
-        try (GroupFixture rig =
+        try (GroupFixture fixture =
                 new GroupFixture(communicator, small().timeout(SHORT).build())) {
-            Step step = loadedStep(rig, usage, tokens);
+            Step step = loadedStep(fixture, usage, tokens);
             if (communicator.rank() != 2) {
                 // One deadline ends them all; waiting out each would pass the communicator's own at the barrier.
-                rig.capture(() -> IntStream.range(0, 2 * LAYERS).forEach(layer -> step.enqueue(rig.stream())))
-                        .launch(rig.stream());
-                expectTimeout(rig, step, "dispatch waited 300 ms for rank 2 (epoch 0, expected 1)");
-                expectNoRows(rig, step);
+                fixture.capture(() -> IntStream.range(0, 2 * LAYERS).forEach(layer -> step.enqueue(fixture.stream())))
+                        .launch(fixture.stream());
+                expectTimeout(fixture, step, "dispatch waited 300 ms for rank 2 (epoch 0, expected 1)");
+                expectNoRows(fixture, step);
             }
             communicator.barrier();
         }
@@ -97,38 +97,38 @@ public final class FaultCases {
 
     /** Both halves of staging hold rows by then. It holds over NCCL too, whose wait ends with no word of the peer. */
     private static void staleRows(Communicator communicator) {
-        try (GroupFixture rig = new GroupFixture(
+        try (GroupFixture fixture = new GroupFixture(
                 communicator, small().timeout(SHORT.multipliedBy(4)).build())) {
-            Step step = loadedStep(rig, Usage.PLAIN);
-            step.enqueue(rig.stream());
-            step.enqueue(rig.stream());
+            Step step = loadedStep(fixture, Usage.PLAIN);
+            step.enqueue(fixture.stream());
+            step.enqueue(fixture.stream());
             step.check();
             if (communicator.rank() == 0) {
-                step.route(rig.stream());
-                step.dispatch(rig.stream());
+                step.route(fixture.stream());
+                step.dispatch(fixture.stream());
                 Expect.refusal(ShuntException.class, step::checkErrors, "waited 1200 ms");
-                expectNoRows(rig, step);
+                expectNoRows(fixture, step);
             }
             communicator.barrier();
         }
     }
 
-    private static void expectNoRows(GroupFixture rig, Step step) {
+    private static void expectNoRows(GroupFixture fixture, Step step) {
         Tensor counts = step.received().expertCounts();
         ByteBuffer got = ByteBuffer.allocate((int) counts.bytes());
-        counts.copyTo(got, rig.stream());
+        counts.copyTo(got, fixture.stream());
         Expect.that(got.equals(ByteBuffer.allocate(got.capacity())), "a failed dispatch counts no rows");
     }
 
     private static void missingCombine(Communicator communicator, int tokens) {
         EpConfig config = small().timeout(SHORT.multipliedBy(4)).build();
-        try (GroupFixture rig = new GroupFixture(communicator, config)) {
-            Step step = loadedStep(rig, Usage.PLAIN, tokens);
-            step.route(rig.stream());
-            step.dispatch(rig.stream());
+        try (GroupFixture fixture = new GroupFixture(communicator, config)) {
+            Step step = loadedStep(fixture, Usage.PLAIN, tokens);
+            step.route(fixture.stream());
+            step.dispatch(fixture.stream());
             if (communicator.rank() != 0) {
-                step.combine(rig.stream());
-                expectTimeout(rig, step, "combine waited 1200 ms for rank 0 (epoch 1, expected 2)");
+                step.combine(fixture.stream());
+                expectTimeout(fixture, step, "combine waited 1200 ms for rank 0 (epoch 1, expected 2)");
             }
             communicator.barrier();
         }
@@ -136,16 +136,16 @@ public final class FaultCases {
 
     private static void missingDone(Communicator communicator) {
         EpConfig config = small().timeout(SHORT.multipliedBy(4)).build();
-        try (GroupFixture rig = new GroupFixture(communicator, config)) {
-            Step step = loadedStep(rig, IN_WINDOWS);
-            step.route(rig.stream());
-            step.dispatch(rig.stream());
+        try (GroupFixture fixture = new GroupFixture(communicator, config)) {
+            Step step = loadedStep(fixture, IN_WINDOWS);
+            step.route(fixture.stream());
+            step.dispatch(fixture.stream());
             if (communicator.rank() == 1) {
-                step.handle().sendCombine(step.expertOutput(), step.output(), rig.stream());
+                step.handle().sendCombine(step.expertOutput(), step.output(), fixture.stream());
             } else {
-                step.combine(rig.stream());
+                step.combine(fixture.stream());
                 if (((AbstractHandle) step.handle()).pathOf(Operation.COMBINE) == RowPath.WINDOW) {
-                    expectTimeout(rig, step, "combine waited 1200 ms for rank 1");
+                    expectTimeout(fixture, step, "combine waited 1200 ms for rank 1");
                 }
             }
             communicator.barrier();
@@ -153,34 +153,34 @@ public final class FaultCases {
     }
 
     private static void outOfStep(Communicator communicator, Usage usage, int tokens) {
-        try (GroupFixture rig = new GroupFixture(communicator, small().build())) {
-            Step step = loadedStep(rig, usage, tokens);
-            step.route(rig.stream());
-            step.dispatch(rig.stream());
+        try (GroupFixture fixture = new GroupFixture(communicator, small().build())) {
+            Step step = loadedStep(fixture, usage, tokens);
+            step.route(fixture.stream());
+            step.dispatch(fixture.stream());
             if (communicator.rank() == 2) {
-                step.dispatch(rig.stream());
+                step.dispatch(fixture.stream());
             } else {
-                step.combine(rig.stream());
+                step.combine(fixture.stream());
             }
             Expect.refusal(ShuntException.class, step::checkErrors, "dispatch on handle 0", "combine on handle 0");
             communicator.barrier();
         }
     }
 
-    static Step loadedStep(GroupFixture rig, Usage usage) {
-        return loadedStep(rig, usage, 16);
+    static Step loadedStep(GroupFixture fixture, Usage usage) {
+        return loadedStep(fixture, usage, 16);
     }
 
-    private static Step loadedStep(GroupFixture rig, Usage usage, int tokens) {
-        Step step = rig.newStep(Layout.EXPERT_MAJOR, usage);
-        step.load(rig.randomBatch(1, tokens));
-        rig.communicator().barrier();
+    private static Step loadedStep(GroupFixture fixture, Usage usage, int tokens) {
+        Step step = fixture.newStep(Layout.EXPERT_MAJOR, usage);
+        step.load(fixture.randomBatch(1, tokens));
+        fixture.communicator().barrier();
         return step;
     }
 
-    static void expectTimeout(GroupFixture rig, Step step, String message) {
-        String prefix = "rank " + rig.communicator().rank() + ": ";
+    static void expectTimeout(GroupFixture fixture, Step step, String message) {
+        String prefix = "rank " + fixture.communicator().rank() + ": ";
         Expect.refusal(ShuntException.class, step::checkErrors, prefix + message);
-        Expect.refusal(ShuntException.class, () -> step.route(rig.stream()), prefix + message);
+        Expect.refusal(ShuntException.class, () -> step.route(fixture.stream()), prefix + message);
     }
 }

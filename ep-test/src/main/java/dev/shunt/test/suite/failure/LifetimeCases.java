@@ -95,19 +95,20 @@ public final class LifetimeCases {
     }
 
     private static void staleGraphs(Communicator communicator) {
-        List<ReshardEntry> errands =
+        List<ReshardEntry> entries =
                 List.of(ReshardFixtures.rowsToColumns(1, ReshardFixtures.bf16("w", 8, 8), DType.BF16));
-        try (GroupFixture rig = new GroupFixture(communicator, Fixtures.small().build());
-                ReshardFixture trial = new ReshardFixture(communicator, errands, ReshardFixture.Memory.PLAIN);
+        try (GroupFixture fixture =
+                        new GroupFixture(communicator, Fixtures.small().build());
+                ReshardFixture reshardFixture = new ReshardFixture(communicator, entries, ReshardFixture.Memory.PLAIN);
                 Resharder resharder = Resharder.create(communicator)) {
-            Stream stream = rig.stream();
-            Step step = FaultCases.loadedStep(rig, Usage.PLAIN);
-            ReshardPlan plan = trial.plan(resharder).build();
+            Stream stream = fixture.stream();
+            Step step = FaultCases.loadedStep(fixture, Usage.PLAIN);
+            ReshardPlan plan = reshardFixture.plan(resharder).build();
             Tensor output =
                     communicator.device().allocate(DType.BF16, step.output().shape());
-            Graph whole = rig.capture(() -> step.enqueue(stream));
-            Graph intoOutput = rig.capture(() -> step.handle().combine(step.expertOutput(), output, stream));
-            Graph reshard = rig.capture(() -> plan.run(stream));
+            Graph whole = fixture.capture(() -> step.enqueue(stream));
+            Graph intoOutput = fixture.capture(() -> step.handle().combine(step.expertOutput(), output, stream));
+            Graph reshard = fixture.capture(() -> plan.run(stream));
 
             output.close();
             Expect.refusal(STATE, () -> intoOutput.launch(stream), "the graph uses BF16[16, 328]", "closed");
@@ -116,7 +117,7 @@ public final class LifetimeCases {
             communicator.barrier();
             whole.launch(stream);
             step.check();
-            rig.group().close();
+            fixture.group().close();
             Expect.refusal(STATE, () -> whole.launch(stream), "the graph uses an EpGroup");
         }
     }
@@ -124,11 +125,11 @@ public final class LifetimeCases {
     /** Rank 0 closes its whole communicator as soon as it has enqueued; the others come late. */
     private static void inFlight(Communicator parent) {
         try (Communicator communicator = parent.split(0, 0);
-                GroupFixture rig =
+                GroupFixture fixture =
                         new GroupFixture(communicator, Fixtures.small().build())) {
-            Step step = FaultCases.loadedStep(rig, Usage.PLAIN.withWindows(Usage.Windows.ALL));
+            Step step = FaultCases.loadedStep(fixture, Usage.PLAIN.withWindows(Usage.Windows.ALL));
             Fixtures.sleepMicros(communicator.rank() * 200_000L);
-            step.enqueue(rig.stream());
+            step.enqueue(fixture.stream());
             if (communicator.rank() != 0) {
                 step.check();
             }
@@ -138,19 +139,20 @@ public final class LifetimeCases {
     /** A rank that only sends closes at once, and the receiver is late. The sizes are just over what sockets hold. */
     private static void senderLeaves(Communicator parent, boolean closesCommunicator) {
         for (int rows : new int[] {7168, 8192}) {
-            List<ReshardEntry> errands =
+            List<ReshardEntry> entries =
                     List.of(ReshardFixtures.rowsToColumns(1, ReshardFixtures.bf16("w", rows, 512), DType.BF16));
             try (Communicator communicator = parent.split(0, 0);
-                    ReshardFixture trial = new ReshardFixture(communicator, errands, ReshardFixture.Memory.PLAIN)) {
+                    ReshardFixture reshardFixture =
+                            new ReshardFixture(communicator, entries, ReshardFixture.Memory.PLAIN)) {
                 try (Resharder resharder =
                         Resharder.create(communicator, ReshardFixtures.SMALL_BUCKETS.withBuckets(1, 64 << 20))) {
-                    ReshardPlan plan = trial.plan(resharder).build();
-                    trial.load(rows);
+                    ReshardPlan plan = reshardFixture.plan(resharder).build();
+                    reshardFixture.load(rows);
                     communicator.barrier();
                     Fixtures.sleepMicros(communicator.rank() * 200_000L);
-                    plan.run(trial.stream());
+                    plan.run(reshardFixture.stream());
                     if (communicator.rank() != 0) {
-                        trial.check(resharder, rows);
+                        reshardFixture.check(resharder, rows);
                     }
                 }
                 if (!closesCommunicator) {
@@ -169,15 +171,16 @@ public final class LifetimeCases {
                 () -> communicator.allocate(DType.UINT8, communicator.rank() == 1 ? tooMuch << 8 : 16),
                 "out of",
                 "memory");
-        try (GroupFixture rig = new GroupFixture(communicator, Fixtures.small().build())) {
-            rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN).run(rig.randomBatch(1, 16));
+        try (GroupFixture fixture =
+                new GroupFixture(communicator, Fixtures.small().build())) {
+            fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN).run(fixture.randomBatch(1, 16));
         }
     }
 
     private static void soak(Communicator communicator) {
-        try (GroupFixture rig =
+        try (GroupFixture fixture =
                 new GroupFixture(communicator, Fixtures.small().maxTokens(4).build())) {
-            Soak.run(rig, HandleConfig.of(Layout.RANK_MAJOR), Usage.PLAIN, 250);
+            Soak.run(fixture, HandleConfig.of(Layout.RANK_MAJOR), Usage.PLAIN, 250);
         }
     }
 }

@@ -43,9 +43,9 @@ public final class MaskCases {
         HandleConfig plain = HandleConfig.of(Layout.EXPERT_MAJOR);
         return List.of(
                 onNodes("mask/changesNothingWhileAllAreWell", 4, MaskCases::allWell),
-                onNodes("mask/skippersAreLeftOutAndReadmitted", 4, ranks -> drill(ranks, plain)),
-                onNodes("mask/skippersAreLeftOutAndReadmitted/acrossNodes", 2, ranks -> drill(ranks, plain)),
-                onNodes("mask/skippersAreLeftOutAndReadmitted/quantized", 3, ranks -> drill(ranks, quantized)),
+                onNodes("mask/skippersAreLeftOutAndReadmitted", 4, ranks -> scenario(ranks, plain)),
+                onNodes("mask/skippersAreLeftOutAndReadmitted/acrossNodes", 2, ranks -> scenario(ranks, plain)),
+                onNodes("mask/skippersAreLeftOutAndReadmitted/quantized", 3, ranks -> scenario(ranks, quantized)),
                 onNodes("mask/callerSetsTheActiveRanks", 2, MaskCases::setByCaller),
                 onNodes("mask/lateWriterHarmsNoOtherHandle", 4, MaskCases::lateWriter),
                 onNodes("mask/rankThatWaitedForAThirdIsNotMasked", 2, MaskCases::excused),
@@ -62,62 +62,65 @@ public final class MaskCases {
     }
 
     private static void allWell(Communicator communicator) {
-        Fixtures.inEveryMode(communicator, masking(), (rig, step) -> {
+        Fixtures.inEveryMode(communicator, masking(), (fixture, step) -> {
             Batch batch = Batch.generate(1, new int[] {16, 0, 7, 16}, Routers.messy(32, 8));
             step.run(batch);
             step.runOnKeptRouting(batch);
-            Expect.equal(rig.maskedRanks(), Set.of(), "the masked ranks");
+            Expect.equal(fixture.maskedRanks(), Set.of(), "the masked ranks");
         });
     }
 
-    private static void drill(Communicator communicator, HandleConfig handle) {
-        try (GroupFixture rig =
+    private static void scenario(Communicator communicator, HandleConfig handle) {
+        try (GroupFixture fixture =
                 new GroupFixture(communicator, masking().timeout(DEADLINE).build())) {
-            new MaskScenario(rig, rig.newStep(handle, Usage.PLAIN), seed -> rig.randomBatch(seed, 16)).run();
+            new MaskScenario(fixture, fixture.newStep(handle, Usage.PLAIN), seed -> fixture.randomBatch(seed, 16))
+                    .run();
         }
     }
 
     // With the communicator's long deadline, so nothing here waits one out.
     private static void setByCaller(Communicator communicator) {
-        try (GroupFixture rig = new GroupFixture(communicator, masking().build())) {
+        try (GroupFixture fixture = new GroupFixture(communicator, masking().build())) {
             List<Step> steps = List.of(
-                    rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN),
-                    rig.newStep(HandleConfig.of(Layout.RANK_MAJOR).withLane(1), Usage.PLAIN.withSplit(Split.BOTH)));
-            for (int era = 0; era < 2; era++) {
-                rig.group().setActiveRanks(WITHOUT_ONE);
+                    fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN),
+                    fixture.newStep(HandleConfig.of(Layout.RANK_MAJOR).withLane(1), Usage.PLAIN.withSplit(Split.BOTH)));
+            for (int generation = 0; generation < 2; generation++) {
+                fixture.group().setActiveRanks(WITHOUT_ONE);
                 if (communicator.rank() == 1) {
                     Expect.refusal(
                             ShuntException.class,
-                            () -> steps.get(0).run(rig.randomBatch(1, 16)),
+                            () -> steps.get(0).run(fixture.randomBatch(1, 16)),
                             "rank 1 masked by its own setActiveRanks");
                 } else {
-                    steps.forEach(step -> step.runWithout(rig.randomBatch(1, 16), Set.of(1)));
+                    steps.forEach(step -> step.runWithout(fixture.randomBatch(1, 16), Set.of(1)));
                 }
-                rig.group().readmit();
+                fixture.group().readmit();
                 Expect.refusal(
-                        IllegalStateException.class, () -> steps.get(0).combine(rig.stream()), "call route first");
-                steps.forEach(step -> step.run(rig.randomBatch(2, 16)));
+                        IllegalStateException.class, () -> steps.get(0).combine(fixture.stream()), "call route first");
+                steps.forEach(step -> step.run(fixture.randomBatch(2, 16)));
                 communicator.barrier();
             }
         }
     }
 
-    /** Rank 1 writes its shares for a large handle while the others' rows for a small one lie in the same half. */
+    /**
+     * Rank 1 writes its partial sums for a large handle while the others' rows for a small one lie in the same half.
+     */
     private static void lateWriter(Communicator communicator) {
-        try (GroupFixture rig = new GroupFixture(communicator, masking().build())) {
-            Step large = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
-            Step small = rig.newStep(HandleConfig.of(Layout.RANK_MAJOR).withMaxTokens(5), Usage.PLAIN);
-            Stream stream = rig.stream();
+        try (GroupFixture fixture = new GroupFixture(communicator, masking().build())) {
+            Step large = fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
+            Step small = fixture.newStep(HandleConfig.of(Layout.RANK_MAJOR).withMaxTokens(5), Usage.PLAIN);
+            Stream stream = fixture.stream();
             boolean late = communicator.rank() == 1;
-            large.load(rig.randomBatch(1, 16));
+            large.load(fixture.randomBatch(1, 16));
             large.route(stream);
             large.dispatch(stream);
             stream.synchronize();
             communicator.barrier();
             if (!late) {
-                rig.group().setActiveRanks(WITHOUT_ONE);
+                fixture.group().setActiveRanks(WITHOUT_ONE);
                 large.combine(stream);
-                small.load(rig.randomBatch(2, 5));
+                small.load(fixture.randomBatch(2, 5));
                 small.leaveOut(Set.of(1));
                 small.route(stream);
                 small.dispatch(stream);
@@ -142,23 +145,23 @@ public final class MaskCases {
     /** Rank 0 gives up on rank 1 at once, and so reaches combine more than a deadline before the others. */
     private static void excused(Communicator communicator) {
         Duration deadline = DEADLINE.multipliedBy(2);
-        try (GroupFixture rig =
+        try (GroupFixture fixture =
                 new GroupFixture(communicator, masking().timeout(deadline).build())) {
-            Step step = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
-            step.load(rig.randomBatch(1, 16));
+            Step step = fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
+            step.load(fixture.randomBatch(1, 16));
             step.leaveOut(Set.of(1));
             if (communicator.rank() == 0) {
-                rig.group().setActiveRanks(WITHOUT_ONE);
+                fixture.group().setActiveRanks(WITHOUT_ONE);
             }
             communicator.barrier();
             if (communicator.rank() != 1) {
-                step.route(rig.stream());
-                step.dispatch(rig.stream());
-                rig.stream().synchronize();
+                step.route(fixture.stream());
+                step.dispatch(fixture.stream());
+                fixture.stream().synchronize();
                 Fixtures.sleepMicros(communicator.rank() == 0 ? 0 : deadline.toNanos() / 5000);
-                step.combine(rig.stream());
+                step.combine(fixture.stream());
                 step.checkErrors();
-                Expect.equal(rig.maskedRanks(), Set.of(1), "rank " + communicator.rank() + ": the masked ranks");
+                Expect.equal(fixture.maskedRanks(), Set.of(1), "rank " + communicator.rank() + ": the masked ranks");
                 step.checkCombineWithout(Set.of(1));
             }
             communicator.barrier();

@@ -54,11 +54,11 @@ public final class MisuseCases {
     }
 
     private static void wrongTensors(Communicator communicator) {
-        try (GroupFixture rig = new GroupFixture(communicator, chunked().build())) {
-            Step step = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
+        try (GroupFixture fixture = new GroupFixture(communicator, chunked().build())) {
+            Step step = fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
             EpHandle handle = step.handle();
-            Stream stream = rig.stream();
-            step.load(rig.randomBatch(1, 16));
+            Stream stream = fixture.stream();
+            step.load(fixture.randomBatch(1, 16));
             step.route(stream);
             if (communicator.rank() == 0) {
                 Tensor rows = step.received().tokens();
@@ -97,8 +97,8 @@ public final class MisuseCases {
     private static void wrongOptions(Communicator communicator) {
         HandleConfig flat = HandleConfig.of(Layout.FLAT);
         HandleConfig grouped = HandleConfig.of(Layout.EXPERT_MAJOR);
-        try (GroupFixture rig = new GroupFixture(communicator, chunked().build())) {
-            EpGroup group = rig.group();
+        try (GroupFixture fixture = new GroupFixture(communicator, chunked().build())) {
+            EpGroup group = fixture.group();
             refused(() -> group.newHandle(Layout.RANK_MAJOR), "use FLAT");
             refused(() -> group.newHandle(flat.withAlignment(8)), "for the EXPERT_MAJOR layout");
             refused(() -> group.newHandle(flat.withWeightsInCombine()), "for the EXPERT_MAJOR layout");
@@ -106,22 +106,23 @@ public final class MisuseCases {
                     () -> group.newHandle(flat.withCapacity(9 + communicator.rank(), Overflow.DROP)),
                     "disagree on capacity");
         }
-        try (GroupFixture rig = new GroupFixture(communicator, Fixtures.small().build())) {
-            refused(() -> rig.group().newHandle(flat), "use RANK_MAJOR");
-            refused(() -> rig.group().newHandle(grouped.withCapacity(9, Overflow.DROP)), "are for high throughput");
+        try (GroupFixture fixture =
+                new GroupFixture(communicator, Fixtures.small().build())) {
+            refused(() -> fixture.group().newHandle(flat), "use RANK_MAJOR");
+            refused(() -> fixture.group().newHandle(grouped.withCapacity(9, Overflow.DROP)), "are for high throughput");
             Expect.refusal(
-                    IllegalStateException.class, rig.group().newHandle(grouped)::counts, "is for high throughput");
+                    IllegalStateException.class, fixture.group().newHandle(grouped)::counts, "is for high throughput");
         }
         EpConfig.Builder either = communicator.rank() == 0 ? chunked() : Fixtures.small();
         refused(() -> EpGroup.create(communicator, either.build()), "disagree on algorithm");
     }
 
     private static void outOfOrder(Communicator communicator) {
-        try (GroupFixture rig = new GroupFixture(communicator, chunked().build())) {
-            Step step = rig.newStep(Layout.FLAT, Usage.PLAIN);
-            Step other = rig.newStep(Layout.FLAT, Usage.PLAIN);
-            Stream stream = rig.stream();
-            List.of(step, other).forEach(either -> either.load(rig.randomBatch(1, 16)));
+        try (GroupFixture fixture = new GroupFixture(communicator, chunked().build())) {
+            Step step = fixture.newStep(Layout.FLAT, Usage.PLAIN);
+            Step other = fixture.newStep(Layout.FLAT, Usage.PLAIN);
+            Stream stream = fixture.stream();
+            List.of(step, other).forEach(either -> either.load(fixture.randomBatch(1, 16)));
             Expect.refusal(IllegalStateException.class, () -> step.combine(stream), "call route first");
             Expect.refusal(IllegalStateException.class, () -> step.handle().receivedRows(stream), "call route first");
             step.route(stream);
@@ -134,19 +135,19 @@ public final class MisuseCases {
     }
 
     private static void missingRoute(Communicator communicator) {
-        try (GroupFixture rig =
+        try (GroupFixture fixture =
                 new GroupFixture(communicator, chunked().timeout(SHORT).build())) {
-            Step step = FaultCases.loadedStep(rig, Usage.PLAIN);
-            step.enqueue(rig.stream());
+            Step step = FaultCases.loadedStep(fixture, Usage.PLAIN);
+            step.enqueue(fixture.stream());
             step.checkErrors();
             RowCounts counts = step.handle().counts();
             if (communicator.rank() != 2) {
-                rig.capture(() -> IntStream.range(0, 122).forEach(layer -> step.enqueue(rig.stream())))
-                        .launch(rig.stream());
-                FaultCases.expectTimeout(rig, step, "route waited 1200 ms for rank 2 (epoch 3, expected 4)");
-                Expect.equal(rig.readIntegers(counts.total()), List.of(0), "a failed route's total");
+                fixture.capture(() -> IntStream.range(0, 122).forEach(layer -> step.enqueue(fixture.stream())))
+                        .launch(fixture.stream());
+                FaultCases.expectTimeout(fixture, step, "route waited 1200 ms for rank 2 (epoch 3, expected 4)");
+                Expect.equal(fixture.readIntegers(counts.total()), List.of(0), "a failed route's total");
                 Expect.that(
-                        rig.readIntegers(counts.expertCounts()).stream().allMatch(count -> count == 0),
+                        fixture.readIntegers(counts.expertCounts()).stream().allMatch(count -> count == 0),
                         "it counts no rows");
             }
             communicator.barrier();
@@ -154,14 +155,14 @@ public final class MisuseCases {
     }
 
     private static void missingComplete(Communicator communicator) {
-        try (GroupFixture rig =
+        try (GroupFixture fixture =
                 new GroupFixture(communicator, chunked().timeout(SHORT).build())) {
-            Step step = FaultCases.loadedStep(rig, Usage.PLAIN);
-            step.route(rig.stream());
+            Step step = FaultCases.loadedStep(fixture, Usage.PLAIN);
+            step.route(fixture.stream());
             if (communicator.rank() == 1) {
-                step.handle().sendDispatch(step.tokens(), step.received(), rig.stream());
+                step.handle().sendDispatch(step.tokens(), step.received(), fixture.stream());
             } else {
-                step.dispatch(rig.stream());
+                step.dispatch(fixture.stream());
                 Expect.refusal(
                         ShuntException.class, step::checkErrors, "dispatch waited 1200 ms for rank", " of epoch 2)");
             }
@@ -170,13 +171,13 @@ public final class MisuseCases {
     }
 
     private static void outOfStep(Communicator communicator) {
-        try (GroupFixture rig =
+        try (GroupFixture fixture =
                 new GroupFixture(communicator, chunked().timeout(SHORT).build())) {
-            Step step = FaultCases.loadedStep(rig, Usage.PLAIN);
+            Step step = FaultCases.loadedStep(fixture, Usage.PLAIN);
             Backward backward = step.backward();
-            step.route(rig.stream());
+            step.route(fixture.stream());
             Consumer<Stream> calls = communicator.rank() == 2 ? backward::enqueue : step::move;
-            rig.capture(() -> calls.accept(rig.stream())).launch(rig.stream());
+            fixture.capture(() -> calls.accept(fixture.stream())).launch(fixture.stream());
             Expect.refusal(
                     ShuntException.class, step::checkErrors, "dispatch on handle 0", "dispatchBackward on handle 0");
             communicator.barrier();
@@ -184,13 +185,13 @@ public final class MisuseCases {
     }
 
     private static void misfit(Communicator communicator) {
-        try (GroupFixture rig = new GroupFixture(communicator, chunked().build())) {
-            Step few = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withExactRows(true));
+        try (GroupFixture fixture = new GroupFixture(communicator, chunked().build())) {
+            Step few = fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN.withExactRows(true));
             Step many = few.sibling(Usage.PLAIN);
             few.run(Batch.generate(1, new int[] {16}, Routers.messy(32, 8)));
-            Graph graph = rig.capture(() -> few.dispatch(rig.stream()));
-            many.run(rig.randomBatch(2, 16));
-            graph.launch(rig.stream());
+            Graph graph = fixture.capture(() -> few.dispatch(fixture.stream()));
+            many.run(fixture.randomBatch(2, 16));
+            graph.launch(fixture.stream());
             Expect.refusal(ShuntException.class, few::checkErrors, "dispatch was replayed", "16 tokens and 128 rows");
         }
     }

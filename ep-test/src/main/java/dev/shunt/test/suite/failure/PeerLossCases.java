@@ -50,15 +50,15 @@ public final class PeerLossCases {
     }
 
     private static void peerAborts(Communicator communicator, Runnable barrier) {
-        try (GroupFixture rig =
+        try (GroupFixture fixture =
                 new GroupFixture(communicator, Fixtures.small().timeout(HOUR).build())) {
-            Step step = FaultCases.loadedStep(rig, Usage.PLAIN);
-            Graph graph = rig.capture(() -> step.enqueue(rig.stream()));
+            Step step = FaultCases.loadedStep(fixture, Usage.PLAIN);
+            Graph graph = fixture.capture(() -> step.enqueue(fixture.stream()));
             barrier.run();
             if (communicator.rank() == 1) {
                 communicator.abort();
             } else {
-                graph.launch(rig.stream());
+                graph.launch(fixture.stream());
                 Expect.refusal(ShuntException.class, step::checkErrors, "aborted", "rank 1 was aborted");
             }
             barrier.run();
@@ -66,43 +66,43 @@ public final class PeerLossCases {
     }
 
     private static void peerIsMasked(Communicator communicator, Runnable barrier) {
-        CommunicatorImpl team = CommunicatorImpl.of(communicator);
+        CommunicatorImpl comm = CommunicatorImpl.of(communicator);
         EpConfig config = Fixtures.small().masking(true).timeout(HOUR).build();
-        if (team.topology().anyFar() && !(networkOf(team) instanceof ProxyNetwork)) {
-            refused(() -> EpGroup.create(team, config), "over NCCL");
+        if (comm.topology().multiNode() && !(networkOf(comm) instanceof ProxyNetwork)) {
+            refused(() -> EpGroup.create(comm, config), "over NCCL");
             return;
         }
-        try (GroupFixture rig = new GroupFixture(communicator, config)) {
-            Step step = FaultCases.loadedStep(rig, Usage.PLAIN);
+        try (GroupFixture fixture = new GroupFixture(communicator, config)) {
+            Step step = FaultCases.loadedStep(fixture, Usage.PLAIN);
             barrier.run();
             if (communicator.rank() == 0) {
                 communicator.abort();
             } else {
-                step.runWithout(rig.randomBatch(2, 16), Set.of(0));
-                step.runWithout(rig.randomBatch(3, 16), Set.of(0));
+                step.runWithout(fixture.randomBatch(2, 16), Set.of(0));
+                step.runWithout(fixture.randomBatch(3, 16), Set.of(0));
             }
             barrier.run();
         }
     }
 
-    private static Network networkOf(CommunicatorImpl team) {
-        team.barrier();
-        return team.network("the case");
+    private static Network networkOf(CommunicatorImpl comm) {
+        comm.barrier();
+        return comm.network("the case");
     }
 
     /** Rank 2 sends its rows through rank 0, and so may wait only for ranks that are waiting for rank 1. */
     private static void behindAForwarder(Communicator communicator, Runnable barrier) {
-        try (GroupFixture rig =
+        try (GroupFixture fixture =
                 new GroupFixture(communicator, Fixtures.chunked().timeout(HOUR).build())) {
-            Step step = FaultCases.loadedStep(rig, Usage.PLAIN);
-            step.route(rig.stream());
-            Graph graph = rig.capture(() -> step.move(rig.stream()));
+            Step step = FaultCases.loadedStep(fixture, Usage.PLAIN);
+            step.route(fixture.stream());
+            Graph graph = fixture.capture(() -> step.move(fixture.stream()));
             step.checkErrors();
             barrier.run();
             if (communicator.rank() == 1) {
                 communicator.abort();
             } else {
-                graph.launch(rig.stream());
+                graph.launch(fixture.stream());
                 Expect.refusal(ShuntException.class, step::checkErrors, "because rank 1 was aborted");
             }
             barrier.run();
@@ -110,18 +110,18 @@ public final class PeerLossCases {
     }
 
     private static void interruption(Communicator communicator, Runnable barrier) {
-        try (GroupFixture rig =
+        try (GroupFixture fixture =
                 new GroupFixture(communicator, Fixtures.small().timeout(HOUR).build())) {
-            Step step = FaultCases.loadedStep(rig, Usage.PLAIN);
-            Graph graph = rig.capture(() -> step.enqueue(rig.stream()));
+            Step step = FaultCases.loadedStep(fixture, Usage.PLAIN);
+            Graph graph = fixture.capture(() -> step.enqueue(fixture.stream()));
             barrier.run();
             if (communicator.rank() == 0) {
                 CompletableFuture.delayedExecutor(50, TimeUnit.MILLISECONDS).execute(Thread.currentThread()::interrupt);
-                graph.launch(rig.stream());
+                graph.launch(fixture.stream());
                 Expect.refusal(ShuntException.class, step::checkErrors, "interrupted");
                 Expect.that(Thread.interrupted(), "the thread is still marked as interrupted");
                 communicator.abort();
-                rig.stream().synchronize();
+                fixture.stream().synchronize();
             }
             barrier.run();
         }

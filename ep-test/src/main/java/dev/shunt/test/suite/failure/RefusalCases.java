@@ -49,37 +49,37 @@ public final class RefusalCases {
         return new Case(
                 name,
                 3,
-                communicator -> Fixtures.inEveryMode(communicator, small(), (rig, step) -> {
-                    step.load(rig.randomBatch(1, 16));
-                    step.route(rig.stream());
+                communicator -> Fixtures.inEveryMode(communicator, small(), (fixture, step) -> {
+                    step.load(fixture.randomBatch(1, 16));
+                    step.route(fixture.stream());
                     if (communicator.rank() == 1) {
-                        mistakes.accept(rig, step);
+                        mistakes.accept(fixture, step);
                     }
-                    step.dispatch(rig.stream());
-                    step.combine(rig.stream());
+                    step.dispatch(fixture.stream());
+                    step.combine(fixture.stream());
                     step.check();
                 }));
     }
 
-    private static void tooManyTokens(GroupFixture rig, Step step) {
-        Device device = rig.communicator().device();
+    private static void tooManyTokens(GroupFixture fixture, Step step) {
+        Device device = fixture.communicator().device();
         try (Tensor ids = device.allocate(DType.INT64, 17, 8);
                 Tensor weights = device.allocate(DType.FP32, 17, 8);
                 Tensor tokens = device.allocate(DType.BF16, 17, 328)) {
             refused(
-                    () -> step.handle().route(ids, weights, rig.stream()),
+                    () -> step.handle().route(ids, weights, fixture.stream()),
                     "rank 1: route got 17 tokens",
                     "maxTokens=16");
             refused(
-                    () -> step.handle().dispatch(tokens, step.received(), rig.stream()),
+                    () -> step.handle().dispatch(tokens, step.received(), fixture.stream()),
                     "rank 1: dispatch got 17 tokens",
                     "maxTokens=16");
         }
     }
 
-    private static void overlaps(GroupFixture rig, Step step) {
+    private static void overlaps(GroupFixture fixture, Step step) {
         Received in = step.received();
-        Consumer<Received> dispatch = other -> step.handle().dispatch(step.tokens(), other, rig.stream());
+        Consumer<Received> dispatch = other -> step.handle().dispatch(step.tokens(), other, fixture.stream());
         boolean expertMajor = in.layout() == Layout.EXPERT_MAJOR;
         Tensor counts = expertMajor ? in.expertCounts() : in.rankCounts();
         for (Tensor under : List.of(in.tokens(), step.tokens(), step.ids(), step.weights())) {
@@ -97,9 +97,9 @@ public final class RefusalCases {
         }
     }
 
-    private static void wrongTensors(GroupFixture rig, Step step) {
+    private static void wrongTensors(GroupFixture fixture, Step step) {
         EpHandle handle = step.handle();
-        Stream stream = rig.stream();
+        Stream stream = fixture.stream();
         long tokens = step.tokens().address();
         Consumer<Tensor> dispatch = tensor -> handle.dispatch(tensor, step.received(), stream);
         refused(() -> dispatch.accept(step.tokens().slice(0, 15)), "15 rows", "route was given 16");
@@ -116,12 +116,12 @@ public final class RefusalCases {
     }
 
     private static void outOfOrder(Communicator communicator) {
-        try (GroupFixture rig = new GroupFixture(communicator, small().build())) {
-            Stream stream = rig.stream();
-            Step step = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
-            Step sameLane = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
-            step.load(rig.randomBatch(1, 16));
-            sameLane.load(rig.randomBatch(2, 16));
+        try (GroupFixture fixture = new GroupFixture(communicator, small().build())) {
+            Stream stream = fixture.stream();
+            Step step = fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
+            Step sameLane = fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
+            step.load(fixture.randomBatch(1, 16));
+            sameLane.load(fixture.randomBatch(2, 16));
             Expect.refusal(STATE, () -> step.dispatch(stream), "call route first");
             step.route(stream);
             sameLane.route(stream);
@@ -144,12 +144,12 @@ public final class RefusalCases {
     }
 
     private static void useAfterClose(Communicator communicator) {
-        try (GroupFixture rig = new GroupFixture(communicator, small().build())) {
-            Stream stream = rig.stream();
-            Step step = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
-            Step other = rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
-            step.load(rig.randomBatch(1, 16));
-            other.load(rig.randomBatch(2, 16));
+        try (GroupFixture fixture = new GroupFixture(communicator, small().build())) {
+            Stream stream = fixture.stream();
+            Step step = fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
+            Step other = fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
+            step.load(fixture.randomBatch(1, 16));
+            other.load(fixture.randomBatch(2, 16));
 
             Tensor ids = communicator.device().allocate(DType.INT64, 16, 8);
             step.handle().route(ids.slice(0, 16), step.weights(), stream);
@@ -163,7 +163,7 @@ public final class RefusalCases {
             Expect.refusal(STATE, () -> step.route(stream), "open handle");
             Expect.refusal(STATE, () -> other.enqueue(stream), "closed with a dispatch pending");
 
-            rig.group().close();
+            fixture.group().close();
             Expect.refusal(STATE, () -> other.route(stream), "open group");
         }
     }
@@ -184,10 +184,10 @@ public final class RefusalCases {
             EpConfig config = (odd ? change.apply(small()) : small()).build();
             refused(() -> EpGroup.create(communicator, config), "disagree on " + field);
         });
-        try (GroupFixture rig = new GroupFixture(communicator, small().build())) {
+        try (GroupFixture fixture = new GroupFixture(communicator, small().build())) {
             Layout layout = odd ? Layout.RANK_MAJOR : Layout.EXPERT_MAJOR;
-            refused(() -> rig.group().newHandle(layout), "disagree on layout");
-            rig.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN).run(rig.randomBatch(1, 16));
+            refused(() -> fixture.group().newHandle(layout), "disagree on layout");
+            fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN).run(fixture.randomBatch(1, 16));
         }
     }
 }

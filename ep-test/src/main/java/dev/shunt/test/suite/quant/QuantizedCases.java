@@ -91,9 +91,9 @@ public record QuantizedCases(Algorithm algorithm) {
     }
 
     private void inEveryMode(Communicator communicator, EpConfig.Builder config, UnaryOperator<HandleConfig> quantize) {
-        forEachLayout(communicator, config, quantize, Usage.PLAIN, (rig, step) -> {
-            int tokens = rig.group().config().maxTokens();
-            Batch batch = rig.randomBatch(1, tokens);
+        forEachLayout(communicator, config, quantize, Usage.PLAIN, (fixture, step) -> {
+            int tokens = fixture.group().config().maxTokens();
+            Batch batch = fixture.randomBatch(1, tokens);
             step.run(batch);
             if (algorithm == Algorithm.HIGH_THROUGHPUT) {
                 step.runBackward(batch);
@@ -108,7 +108,7 @@ public record QuantizedCases(Algorithm algorithm) {
             }
             step.sibling(COLUMNS.withWindows(Usage.Windows.ALL).withSplit(Split.BOTH))
                     .run(messy);
-            // Ranks differ: some lend, and some stage.
+            // Ranks differ: some use zero-copy, and some stage.
             Usage own = communicator.rank() % 2 == 0 ? IN_WINDOWS : COLUMNS;
             step.sibling(own.withMisalignment(communicator.rank() < 2)).run(batch.map(Token::withVariedOutputs));
         });
@@ -120,18 +120,18 @@ public record QuantizedCases(Algorithm algorithm) {
                     .collectives()
                     .together("a quantizer", () -> Quantizer.create(communicator.device(), FP8, DType.BF16));
             Forwarding tokens = new Forwarding(DType.E4M3, DType.FP32, (int) FP8.scaleShape(hidden)[0]);
-            try (GroupFixture rig =
+            try (GroupFixture fixture =
                     new GroupFixture(communicator, small().hidden(hidden).build())) {
                 HandleConfig plain = HandleConfig.of(Layout.EXPERT_MAJOR);
-                Step quantizing = rig.newStep(plain.withQuantizedDispatch(FP8), Usage.PLAIN);
-                Step forwarding = rig.newStep(plain.withForwardedDispatch(tokens), COLUMNS);
-                Batch batch = rig.randomBatch(hidden, 16).map(Token::withVariedOutputs);
+                Step quantizing = fixture.newStep(plain.withQuantizedDispatch(FP8), Usage.PLAIN);
+                Step forwarding = fixture.newStep(plain.withForwardedDispatch(tokens), COLUMNS);
+                Batch batch = fixture.randomBatch(hidden, 16).map(Token::withVariedOutputs);
                 quantizing.run(batch);
 
                 List.of(quantizing, forwarding).forEach(step -> step.load(batch));
-                quantizer.quantize(quantizing.tokens(), forwarding.quantizedTokens(), rig.stream());
-                forwarding.route(rig.stream());
-                forwarding.handle().dispatch(forwarding.quantizedTokens(), quantizing.received(), rig.stream());
+                quantizer.quantize(quantizing.tokens(), forwarding.quantizedTokens(), fixture.stream());
+                forwarding.route(fixture.stream());
+                forwarding.handle().dispatch(forwarding.quantizedTokens(), quantizing.received(), fixture.stream());
                 quantizing.checkErrors();
                 quantizing.checkDispatch();
             }
@@ -142,9 +142,9 @@ public record QuantizedCases(Algorithm algorithm) {
         EpConfig.Builder config = small().hidden(2880).maxSms(7).transfer(Transfer.PUSH);
         UnaryOperator<HandleConfig> quantize =
                 handle -> handle.withQuantizedDispatch(Recipe.mxfp8()).withQuantizedCombine(CombineFormat.NVFP4);
-        forEachLayout(communicator, config, quantize, Usage.PLAIN, (rig, step) -> {
+        forEachLayout(communicator, config, quantize, Usage.PLAIN, (fixture, step) -> {
             for (int tokens = 1; tokens <= 3; tokens++) {
-                step.run(rig.randomBatch(tokens, tokens).map(Token::withVariedOutputs));
+                step.run(fixture.randomBatch(tokens, tokens).map(Token::withVariedOutputs));
             }
         });
     }
@@ -152,48 +152,48 @@ public record QuantizedCases(Algorithm algorithm) {
     private void graph(Communicator communicator) {
         UnaryOperator<HandleConfig> quantize =
                 handle -> handle.withQuantizedDispatch(FP8.withRoundScales()).withQuantizedCombine(CombineFormat.FP8);
-        forEachLayout(communicator, small(), quantize, COLUMNS, (rig, step) -> {
-            step.load(rig.randomBatch(0, 16));
-            Graph graph = rig.capture(() -> step.enqueue(rig.stream()));
+        forEachLayout(communicator, small(), quantize, COLUMNS, (fixture, step) -> {
+            step.load(fixture.randomBatch(0, 16));
+            Graph graph = fixture.capture(() -> step.enqueue(fixture.stream()));
             for (int seed = 1; seed <= 3; seed++) {
-                step.load(rig.randomBatch(seed, 16));
-                graph.launch(rig.stream());
+                step.load(fixture.randomBatch(seed, 16));
+                graph.launch(fixture.stream());
                 step.check();
             }
         });
     }
 
     private void zeroCopyOn(Communicator communicator) {
-        if (CommunicatorImpl.of(communicator).topology().anyFar()) {
+        if (CommunicatorImpl.of(communicator).topology().multiNode()) {
             refused(
                     () -> EpGroup.create(
                             communicator, small().zeroCopy(ZeroCopy.ON).build()),
-                    "is far");
+                    "is internode");
             return;
         }
         UnaryOperator<HandleConfig> quantize =
                 handle -> handle.withForwardedDispatch(MX).withQuantizedCombine(CombineFormat.NVFP4);
-        forEachLayout(communicator, small().zeroCopy(ZeroCopy.ON), quantize, IN_WINDOWS, (rig, step) -> {
-            Batch batch = rig.randomBatch(1, new int[] {16, 0, 5});
+        forEachLayout(communicator, small().zeroCopy(ZeroCopy.ON), quantize, IN_WINDOWS, (fixture, step) -> {
+            Batch batch = fixture.randomBatch(1, new int[] {16, 0, 5});
             step.run(batch);
             Step columns = step.sibling(COLUMNS.withWindows(Usage.Windows.ALL));
             columns.load(batch);
-            refused(() -> columns.dispatch(rig.stream()), "row-major", "zero-copy is ON");
+            refused(() -> columns.dispatch(fixture.stream()), "row-major", "zero-copy is ON");
             HandleConfig quantizing = HandleConfig.of(Layout.EXPERT_MAJOR).withQuantizedDispatch(FP8);
-            refused(() -> rig.group().newHandle(quantizing), "quantizes needs staging", "zero-copy is ON");
+            refused(() -> fixture.group().newHandle(quantizing), "quantizes needs staging", "zero-copy is ON");
         });
     }
 
     private void refusals(Communicator communicator) {
-        try (GroupFixture rig = new GroupFixture(communicator, small().build())) {
+        try (GroupFixture fixture = new GroupFixture(communicator, small().build())) {
             HandleConfig config = HandleConfig.of(Layout.EXPERT_MAJOR);
             HandleConfig disputed = communicator.rank() == 0 ? config : config.withQuantizedCombine(CombineFormat.FP8);
-            refused(() -> rig.group().newHandle(disputed), "the combine format");
+            refused(() -> fixture.group().newHandle(disputed), "the combine format");
 
-            Step plain = rig.newStep(config, Usage.PLAIN);
-            Step step = rig.newStep(config.withForwardedDispatch(MX), Usage.PLAIN);
-            List.of(plain, step).forEach(either -> either.load(rig.randomBatch(1, 16)));
-            Stream stream = rig.stream();
+            Step plain = fixture.newStep(config, Usage.PLAIN);
+            Step step = fixture.newStep(config.withForwardedDispatch(MX), Usage.PLAIN);
+            List.of(plain, step).forEach(either -> either.load(fixture.randomBatch(1, 16)));
+            Stream stream = fixture.stream();
             List.of(plain, step).forEach(either -> either.route(stream));
             EpHandle handle = step.handle();
             Quantized tokens = step.quantizedTokens();
@@ -230,9 +230,9 @@ public record QuantizedCases(Algorithm algorithm) {
             UnaryOperator<HandleConfig> quantize,
             Usage usage,
             BiConsumer<GroupFixture, Step> steps) {
-        try (GroupFixture rig = new GroupFixture(communicator, config.build())) {
+        try (GroupFixture fixture = new GroupFixture(communicator, config.build())) {
             for (Layout layout : Fixtures.layoutsOf(algorithm)) {
-                steps.accept(rig, rig.newStep(quantize.apply(Fixtures.fullest(algorithm, layout)), usage));
+                steps.accept(fixture, fixture.newStep(quantize.apply(Fixtures.fullest(algorithm, layout)), usage));
             }
         }
     }

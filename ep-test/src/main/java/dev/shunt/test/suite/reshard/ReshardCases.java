@@ -131,7 +131,7 @@ public final class ReshardCases {
 
     private static Case fusedQkv() {
         List<GlobalTensor> qkv = List.of(bf16("q", 64, 40), bf16("k", 16, 40), bf16("v", 16, 40));
-        List<ReshardEntry> errands = new ArrayList<>(qkv.stream()
+        List<ReshardEntry> entries = new ArrayList<>(qkv.stream()
                 .map(tensor -> held(tensor, along(0, 2, tensor, BF16, 1)))
                 .toList());
         // Two ranks share each of the two KV heads.
@@ -140,8 +140,8 @@ public final class ReshardCases {
                 4,
                 rank -> ReshardFixtures.fused(
                         BF16, qkv, new long[] {16L * rank, rank / 2 * 8L, rank / 2 * 8L}, new long[] {16, 8, 8}));
-        errands.add(ReshardEntry.plain("qkv", Side.none(), server));
-        return ReshardFixtures.of("fusedQkvWithTwoKvHeadsOnFourRanks", 6, errands.toArray(ReshardEntry[]::new));
+        entries.add(ReshardEntry.plain("qkv", Side.none(), server));
+        return ReshardFixtures.of("fusedQkvWithTwoKvHeadsOnFourRanks", 6, entries.toArray(ReshardEntry[]::new));
     }
 
     private static Case fusedGateAndUp() {
@@ -158,7 +158,7 @@ public final class ReshardCases {
         List<GlobalTensor> experts = IntStream.range(0, 6)
                 .mapToObj(expert -> bf16("expert " + expert, 10, 24))
                 .toList();
-        List<ReshardEntry> errands = new ArrayList<>(IntStream.range(0, experts.size())
+        List<ReshardEntry> entries = new ArrayList<>(IntStream.range(0, experts.size())
                 .mapToObj(
                         expert -> held(experts.get(expert), along(expert / 2, 1, experts.get(expert), BF16, REPLICATE)))
                 .toList());
@@ -171,8 +171,8 @@ public final class ReshardCases {
                         IntStream.range(0, experts.size())
                                 .mapToObj(expert -> Slice.ofRows(experts.get(expert), 5L * rank, 5, expert, 0, 0))
                                 .toList()));
-        errands.add(ReshardEntry.plain("experts", Side.none(), server));
-        return ReshardFixtures.of("perExpertTensorsIntoAStackedOne", 5, errands.toArray(ReshardEntry[]::new));
+        entries.add(ReshardEntry.plain("experts", Side.none(), server));
+        return ReshardFixtures.of("perExpertTensorsIntoAStackedOne", 5, entries.toArray(ReshardEntry[]::new));
     }
 
     private static Case pipelineStages() {
@@ -211,13 +211,13 @@ public final class ReshardCases {
     }
 
     private static void moveDTensorLines(Communicator communicator) {
-        List<ReshardEntry> errands = new ArrayList<>();
+        List<ReshardEntry> entries = new ArrayList<>();
         forEachDTensorLine((line, side) -> {
             GlobalTensor tensor = side.on(0).orElseThrow().slices().get(0).tensor();
 
-            errands.add(ReshardEntry.plain(tensor.name(), side, along(5, 3, tensor, BF16, tensor.shape().length - 1)));
+            entries.add(ReshardEntry.plain(tensor.name(), side, along(5, 3, tensor, BF16, tensor.shape().length - 1)));
         });
-        ReshardFixtures.inEveryMode(communicator, errands);
+        ReshardFixtures.inEveryMode(communicator, entries);
     }
 
     private static void forEachDTensorLine(BiConsumer<JsonNode, Side> action) {

@@ -25,32 +25,32 @@ public final class ReshardFixtures {
     private ReshardFixtures() {}
 
     /** A case that runs one plan in every mode. */
-    static Case of(String name, int ranks, ReshardEntry... errands) {
-        return new Case("reshard/" + name, ranks, communicator -> inEveryMode(communicator, List.of(errands)));
+    static Case of(String name, int ranks, ReshardEntry... entries) {
+        return new Case("reshard/" + name, ranks, communicator -> inEveryMode(communicator, List.of(entries)));
     }
 
     /**
      * Staged in many rounds; directly, with ranks that differ and are misaligned; and with every tensor in a window.
      */
-    static void inEveryMode(Communicator communicator, List<ReshardEntry> errands) {
+    static void inEveryMode(Communicator communicator, List<ReshardEntry> entries) {
         int rank = communicator.rank();
-        run(communicator, SMALL_BUCKETS, ReshardFixture.Memory.PLAIN, errands);
+        run(communicator, SMALL_BUCKETS, ReshardFixture.Memory.PLAIN, entries);
         run(
                 communicator,
                 SMALL_BUCKETS.withBuckets(1, 50_000),
                 new ReshardFixture.Memory(rank % 2 == 0, rank % 3 == 0, rank % 4 < 2),
-                errands);
-        run(communicator, SMALL_BUCKETS.withBuckets(2, 1 << 20), ReshardFixture.Memory.WINDOWS, errands);
+                entries);
+        run(communicator, SMALL_BUCKETS.withBuckets(2, 1 << 20), ReshardFixture.Memory.WINDOWS, entries);
     }
 
     /** Twice, so that the second run finds what the first left. */
     static void run(
-            Communicator communicator, ReshardConfig config, ReshardFixture.Memory memory, List<ReshardEntry> errands) {
-        try (ReshardFixture trial = new ReshardFixture(communicator, errands, memory);
+            Communicator communicator, ReshardConfig config, ReshardFixture.Memory memory, List<ReshardEntry> entries) {
+        try (ReshardFixture reshardFixture = new ReshardFixture(communicator, entries, memory);
                 Resharder resharder = Resharder.create(communicator, config);
-                ReshardPlan plan = trial.plan(resharder).build()) {
-            trial.run(resharder, plan, 1);
-            trial.run(resharder, plan, 2);
+                ReshardPlan plan = reshardFixture.plan(resharder).build()) {
+            reshardFixture.run(resharder, plan, 1);
+            reshardFixture.run(resharder, plan, 2);
             Expect.that(
                     resharder.stagingBytes()
                             <= (long) config.buckets() * config.bucketBytes().orElse(64 << 20),

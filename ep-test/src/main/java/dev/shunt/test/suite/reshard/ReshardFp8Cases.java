@@ -70,7 +70,7 @@ public final class ReshardFp8Cases {
                         0),
                 sharedTile(),
                 NetworkCases.onNodes(
-                        "reshard/quantized/replicasOnAFarNodeShareOneCrossing",
+                        "reshard/quantized/replicasOnAInternodeNodeShareOneCrossing",
                         new int[] {0, 0, 1, 1, 1},
                         ReshardFp8Cases::replicas));
     }
@@ -117,12 +117,13 @@ public final class ReshardFp8Cases {
     private static void replicas(Communicator communicator) {
         GlobalTensor tensor = bf16("w", 300, 256);
         for (DType type : List.of(E4M3, BF16)) {
-            List<ReshardEntry> errands = List.of(ReshardEntry.quantized(
+            List<ReshardEntry> entries = List.of(ReshardEntry.quantized(
                     "w", along(0, 2, tensor, BF16, 0), along(2, 3, tensor, type, REPLICATE), TILES));
-            ReshardFixtures.inEveryMode(communicator, errands);
-            try (ReshardFixture trial = new ReshardFixture(communicator, errands, ReshardFixture.Memory.PLAIN);
+            ReshardFixtures.inEveryMode(communicator, entries);
+            try (ReshardFixture reshardFixture =
+                            new ReshardFixture(communicator, entries, ReshardFixture.Memory.PLAIN);
                     Resharder resharder = Resharder.create(communicator);
-                    ReshardPlan plan = trial.plan(resharder).build()) {
+                    ReshardPlan plan = reshardFixture.plan(resharder).build()) {
                 Expect.equal(plan.networkBytes(), 300 * 256 + 6L * Float.BYTES, "the bytes on the network");
             }
         }

@@ -87,36 +87,36 @@ public final class ReshardPlanCases {
     }
 
     private static void newStreams(Communicator communicator) {
-        try (ReshardFixture trial = new ReshardFixture(communicator, allKinds(), ReshardFixture.Memory.PLAIN);
+        try (ReshardFixture reshardFixture = new ReshardFixture(communicator, allKinds(), ReshardFixture.Memory.PLAIN);
                 Resharder resharder = Resharder.create(communicator, SMALL_BUCKETS.withBuckets(2, 1 << 16))) {
             for (int seed = 0; seed < 200; seed += 20) {
-                trial.load(seed);
+                reshardFixture.load(seed);
                 for (int call = 0; call < 20; call++) {
                     try (Stream stream = communicator.device().newStream()) {
-                        trial.callOnce(resharder, call % 3, stream);
+                        reshardFixture.callOnce(resharder, call % 3, stream);
                         if (call == 19) {
                             stream.synchronize(); // the others must be done too, since runs follow one another
                         }
                     }
                 }
-                trial.check(resharder, seed);
+                reshardFixture.check(resharder, seed);
             }
         }
     }
 
     private static void graph(Communicator communicator) {
-        try (ReshardFixture trial =
+        try (ReshardFixture reshardFixture =
                         new ReshardFixture(communicator, allKinds(), new ReshardFixture.Memory(true, false, false));
                 ReshardFixture other = new ReshardFixture(
                         communicator, List.of(rowsToColumns(1, W, BF16)), ReshardFixture.Memory.PLAIN);
                 Resharder resharder = Resharder.create(communicator, SMALL_BUCKETS);
-                ReshardPlan plan = trial.plan(resharder).build();
+                ReshardPlan plan = reshardFixture.plan(resharder).build();
                 ReshardPlan second = other.plan(resharder).build();
-                Graph graph = trial.stream().capture(() -> plan.run(trial.stream()))) {
+                Graph graph = reshardFixture.stream().capture(() -> plan.run(reshardFixture.stream()))) {
             for (int seed = 0; seed < 4; seed++) {
-                trial.load(seed);
-                graph.launch(trial.stream());
-                trial.check(resharder, seed);
+                reshardFixture.load(seed);
+                graph.launch(reshardFixture.stream());
+                reshardFixture.check(resharder, seed);
                 other.run(resharder, second, seed);
             }
         }
@@ -125,46 +125,47 @@ public final class ReshardPlanCases {
     /** It has more tiles than the GPU has SMs, so that its grids would fill them all. */
     private static void heldSm(Communicator communicator) {
         ReshardConfig config = SMALL_BUCKETS.withBuckets(2, 1 << 18).withChunkBytes(512);
-        try (ReshardFixture trial = new ReshardFixture(
+        try (ReshardFixture reshardFixture = new ReshardFixture(
                         communicator,
                         List.of(rowsToColumns(1, bf16("w", 1024, 512), BF16)),
                         ReshardFixture.Memory.PLAIN);
                 Resharder resharder = Resharder.create(communicator, config);
-                ReshardPlan plan = trial.plan(resharder).build()) {
-            SmHolder.during(CommunicatorImpl.of(communicator), () -> trial.run(resharder, plan, 1));
-            trial.run(resharder, plan, 2);
+                ReshardPlan plan = reshardFixture.plan(resharder).build()) {
+            SmHolder.during(CommunicatorImpl.of(communicator), () -> reshardFixture.run(resharder, plan, 1));
+            reshardFixture.run(resharder, plan, 2);
         }
     }
 
     private static void manyTensors(Communicator communicator) {
-        List<ReshardEntry> errands = IntStream.range(0, 1000)
+        List<ReshardEntry> entries = IntStream.range(0, 1000)
                 .mapToObj(index -> rowsToColumns(2, bf16("t" + index, 4, 16 + index % 5), BF16))
                 .toList();
-        try (ReshardFixture trial = new ReshardFixture(communicator, errands, ReshardFixture.Memory.WINDOWS);
+        try (ReshardFixture reshardFixture = new ReshardFixture(communicator, entries, ReshardFixture.Memory.WINDOWS);
                 Resharder resharder = Resharder.create(communicator);
-                ReshardPlan plan = trial.plan(resharder).build()) {
-            trial.run(resharder, plan, 1);
+                ReshardPlan plan = reshardFixture.plan(resharder).build()) {
+            reshardFixture.run(resharder, plan, 1);
             Expect.that(
                     plan.launches() >= 1 && plan.launches() <= 4, "it took 1 to 4 launches, not " + plan.launches());
         }
     }
 
     private static void paths(Communicator communicator) {
-        boolean anyFar = CommunicatorImpl.of(communicator).topology().anyFar();
+        boolean multiNode = CommunicatorImpl.of(communicator).topology().multiNode();
         for (ReshardConfig.Path path : ReshardConfig.Path.values()) {
             for (ReshardFixture.Memory memory : List.of(
                     ReshardFixture.Memory.PLAIN,
                     new ReshardFixture.Memory(true, false, false),
                     new ReshardFixture.Memory(false, true, false))) {
-                try (ReshardFixture trial = new ReshardFixture(communicator, List.of(PLAIN), memory);
+                try (ReshardFixture reshardFixture = new ReshardFixture(communicator, List.of(PLAIN), memory);
                         Resharder resharder = Resharder.create(communicator, SMALL_BUCKETS.withPath(path))) {
-                    boolean stages =
-                            anyFar || path == ReshardConfig.Path.STAGED || memory.equals(ReshardFixture.Memory.PLAIN);
+                    boolean stages = multiNode
+                            || path == ReshardConfig.Path.STAGED
+                            || memory.equals(ReshardFixture.Memory.PLAIN);
                     if (stages && path == ReshardConfig.Path.DIRECT) {
-                        refused(trial.plan(resharder)::build, "entry 0 'w'", "DIRECT");
+                        refused(reshardFixture.plan(resharder)::build, "entry 0 'w'", "DIRECT");
                         continue;
                     }
-                    trial.run(resharder, trial.plan(resharder).build(), 1);
+                    reshardFixture.run(resharder, reshardFixture.plan(resharder).build(), 1);
                     Expect.equal(resharder.stagingBytes() > 0, stages, "whether " + path + " staged " + memory);
                 }
             }
@@ -176,15 +177,15 @@ public final class ReshardPlanCases {
                 ReshardFixture.Memory.PLAIN,
                 new ReshardFixture.Memory(true, false, false),
                 ReshardFixture.Memory.WINDOWS)) {
-            try (ReshardFixture trial = new ReshardFixture(communicator, allKinds(), memory);
+            try (ReshardFixture reshardFixture = new ReshardFixture(communicator, allKinds(), memory);
                     Resharder resharder = Resharder.create(communicator, SMALL_BUCKETS);
-                    ReshardPlan plan = trial.plan(resharder).build()) {
+                    ReshardPlan plan = reshardFixture.plan(resharder).build()) {
                 for (int round = 0; round < communicator.size(); round++) {
                     Fixtures.sleepMicros(communicator.rank() == round ? 20_000 : 0);
-                    trial.load(round);
-                    plan.run(trial.stream());
-                    trial.scribbleOnSources();
-                    trial.checkTargets(resharder, round);
+                    reshardFixture.load(round);
+                    plan.run(reshardFixture.stream());
+                    reshardFixture.scribbleOnSources();
+                    reshardFixture.checkTargets(resharder, round);
                 }
             }
         }
@@ -192,19 +193,19 @@ public final class ReshardPlanCases {
 
     // The second pair starts only once the first has finished.
     private static void independent(Communicator communicator) {
-        List<ReshardEntry> errands = IntStream.of(0, 2)
+        List<ReshardEntry> entries = IntStream.of(0, 2)
                 .mapToObj(first -> {
                     GlobalTensor tensor = bf16("t" + first, 100, 100);
                     return ReshardEntry.plain(
                             tensor.name(), along(first, 1, tensor, BF16, 0), along(first + 1, 1, tensor, BF16, 0));
                 })
                 .toList();
-        try (ReshardFixture trial = new ReshardFixture(communicator, errands, ReshardFixture.Memory.PLAIN);
+        try (ReshardFixture reshardFixture = new ReshardFixture(communicator, entries, ReshardFixture.Memory.PLAIN);
                 Resharder resharder = Resharder.create(communicator, SMALL_BUCKETS);
-                ReshardPlan plan = trial.plan(resharder).build()) {
+                ReshardPlan plan = reshardFixture.plan(resharder).build()) {
             for (int pair = 0; pair < 2; pair++) {
                 if (communicator.rank() / 2 == pair) {
-                    trial.run(resharder, plan, 1);
+                    reshardFixture.run(resharder, plan, 1);
                 }
                 communicator.barrier();
             }
@@ -213,15 +214,16 @@ public final class ReshardPlanCases {
 
     private static void inPlace(Communicator communicator) {
         Side rows = along(0, 2, W, BF16, 0);
-        try (ReshardFixture trial = new ReshardFixture(
+        try (ReshardFixture reshardFixture = new ReshardFixture(
                         communicator,
                         List.of(ReshardEntry.plain("w", rows, along(0, 2, W, BF16, 1))),
                         ReshardFixture.Memory.PLAIN);
                 Resharder resharder = Resharder.create(communicator, SMALL_BUCKETS);
-                ReshardPlan plan = trial.plan(resharder)
-                        .add("w", Shard.NONE, trial.source(0))
+                ReshardPlan plan = reshardFixture
+                        .plan(resharder)
+                        .add("w", Shard.NONE, reshardFixture.source(0))
                         .build()) {
-            trial.run(resharder, plan, 1);
+            reshardFixture.run(resharder, plan, 1);
         }
     }
 
@@ -235,16 +237,16 @@ public final class ReshardPlanCases {
                         BF16,
                         new long[] {200 - 70L * rank, 192},
                         List.of(Slice.ofRows(W, 30L * rank, 200 - 70L * rank, 0, 0))));
-        List<ReshardEntry> errands = List.of(
+        List<ReshardEntry> entries = List.of(
                 ReshardEntry.plain("w", along(0, 2, W, BF16, 1), overlapping),
                 ReshardEntry.plain(
                         "large",
                         along(0, 2, large, BF16, ReshardFixtures.REPLICATE),
                         along(2, 4, large, BF16, ReshardFixtures.REPLICATE)));
-        ReshardFixtures.inEveryMode(communicator, errands);
-        try (ReshardFixture trial = new ReshardFixture(communicator, errands, ReshardFixture.Memory.PLAIN);
+        ReshardFixtures.inEveryMode(communicator, entries);
+        try (ReshardFixture reshardFixture = new ReshardFixture(communicator, entries, ReshardFixture.Memory.PLAIN);
                 Resharder resharder = Resharder.create(communicator);
-                ReshardPlan plan = trial.plan(resharder).build()) {
+                ReshardPlan plan = reshardFixture.plan(resharder).build()) {
             Expect.equal(plan.networkBytes(), 2L * (200 * 192 + 2 * 1024 * 1024), "the bytes on the network");
         }
     }

@@ -51,17 +51,17 @@ public final class ReshardRandomCases {
                 .withPath(random.nextInt(4) == 0 ? ReshardConfig.Path.STAGED : ReshardConfig.Path.AUTO)
                 .withChunkBytes(512 + own.nextInt(9000))
                 .withMaxSms(1 + own.nextInt(9));
-        List<ReshardEntry> errands = IntStream.range(0, ENTRIES)
-                .mapToObj(index -> errand("t" + index, communicator.size(), random))
+        List<ReshardEntry> entries = IntStream.range(0, ENTRIES)
+                .mapToObj(index -> entry("t" + index, communicator.size(), random))
                 .toList();
         ReshardFixtures.run(
                 communicator,
                 config,
                 new ReshardFixture.Memory(own.nextBoolean(), own.nextBoolean(), own.nextInt(4) == 0),
-                errands);
+                entries);
     }
 
-    private static ReshardEntry errand(String name, int ranks, SplittableRandom random) {
+    private static ReshardEntry entry(String name, int ranks, SplittableRandom random) {
         int dimensions = 1 + random.nextInt(4);
         long[] shape = IntStream.range(0, dimensions)
                 .mapToLong(index -> (1L + random.nextInt(index < dimensions - 2 ? 4 : 40))

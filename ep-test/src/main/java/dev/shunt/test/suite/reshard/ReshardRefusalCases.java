@@ -38,7 +38,7 @@ public final class ReshardRefusalCases {
 
     /** Adds to a sound plan what rank 3, a target, has wrong. */
     private interface Mistake {
-        void add(ReshardPlan.Builder plan, ReshardFixture trial, Tensor spare);
+        void add(ReshardPlan.Builder plan, ReshardFixture reshardFixture, Tensor spare);
     }
 
     public static List<Case> all() {
@@ -47,36 +47,36 @@ public final class ReshardRefusalCases {
         return List.of(
                 refusal(
                         "shardOfTheWrongSize",
-                        (plan, trial, spare) -> plan.add("w", Shard.NONE, Shard.of(spare, columns, 384, 256)),
+                        (plan, reshardFixture, spare) -> plan.add("w", Shard.NONE, Shard.of(spare, columns, 384, 256)),
                         "wrong size",
                         "[8, 256]",
                         "[384, 128] at [0, 128]"),
                 refusal(
                         "targetThatNoSourceCovers",
-                        (plan, trial, spare) ->
+                        (plan, reshardFixture, spare) ->
                                 plan.add("w", Shard.NONE, Shard.of(spare).withBox("v", top, 0, 0)),
                         "[0:8, 0:256] of 'v'",
                         "no source covers"),
                 refusal(
                         "targetsThatOverlap",
-                        (plan, trial, spare) -> plan.add("w", Shard.NONE, trial.target(0)),
+                        (plan, reshardFixture, spare) -> plan.add("w", Shard.NONE, reshardFixture.target(0)),
                         "overlaps entry"),
                 refusal(
                         "sourceThatAliasesATarget",
-                        (plan, trial, spare) -> plan.add(
+                        (plan, reshardFixture, spare) -> plan.add(
                                 "w",
                                 Shard.of(spare).withBox("w", top, 0, 0),
                                 Shard.of(spare).withBox("w", Box.whole(384, 256).narrow(0, 1, 8), 0, 0)),
                         "aliases"),
                 refusal(
                         "globalShapesThatDiffer",
-                        (plan, trial, spare) ->
+                        (plan, reshardFixture, spare) ->
                                 plan.add("w", Shard.NONE, Shard.of(spare).withBox("w", Box.whole(8, 256), 0, 0)),
                         "[8, 256]",
                         "[384, 256]"),
                 refusal(
                         "everyErrorIsListed",
-                        (plan, trial, spare) -> plan.add("w", Shard.NONE, Shard.of(spare))
+                        (plan, reshardFixture, spare) -> plan.add("w", Shard.NONE, Shard.of(spare))
                                 .add(
                                         "x",
                                         Shard.NONE,
@@ -96,68 +96,84 @@ public final class ReshardRefusalCases {
 
     private static Case refusal(String name, Mistake mistake, String... phrases) {
         return new Case("reshard/refusal/" + name, 4, communicator -> {
-            try (ReshardFixture trial =
+            try (ReshardFixture reshardFixture =
                             new ReshardFixture(communicator, List.of(SOUND), ReshardFixture.Memory.WINDOWS);
                     Tensor spare = communicator.device().allocate(BF16, 8, 256);
                     Resharder resharder = Resharder.create(communicator, SMALL_BUCKETS)) {
-                trial.load(1);
-                ReshardPlan.Builder plan = trial.plan(resharder);
+                reshardFixture.load(1);
+                ReshardPlan.Builder plan = reshardFixture.plan(resharder);
                 if (communicator.rank() == 3) {
-                    mistake.add(plan, trial, spare);
+                    mistake.add(plan, reshardFixture, spare);
                 }
                 refused(plan::build, "entry 1 'w'", "on rank 3");
-                expectRefusedAndThenUsable(communicator, trial, resharder, plan::build, phrases);
+                expectRefusedAndThenUsable(communicator, reshardFixture, resharder, plan::build, phrases);
             }
         });
     }
 
     private static void expectRefusedAndThenUsable(
-            Communicator communicator, ReshardFixture trial, Resharder resharder, Runnable call, String... phrases) {
+            Communicator communicator,
+            ReshardFixture reshardFixture,
+            Resharder resharder,
+            Runnable call,
+            String... phrases) {
         refused(call, phrases);
         communicator.barrier();
-        trial.expectTargetsUntouched();
-        trial.callOnce(resharder, 0, trial.stream());
-        trial.check(resharder, 1);
+        reshardFixture.expectTargetsUntouched();
+        reshardFixture.callOnce(resharder, 0, reshardFixture.stream());
+        reshardFixture.check(resharder, 1);
     }
 
     private static void cutBlocks(Communicator communicator) {
         GlobalTensor payload = GlobalTensor.ofBits("w", 1, 384, 256);
         ReshardEntry cut = ReshardEntry.scaled(
                 "w", along(0, 2, payload, DType.E4M3, 1), along(2, 2, payload, DType.E4M3, 0), TILES);
-        try (ReshardFixture trial = new ReshardFixture(communicator, List.of(SOUND), ReshardFixture.Memory.PLAIN);
+        try (ReshardFixture reshardFixture =
+                        new ReshardFixture(communicator, List.of(SOUND), ReshardFixture.Memory.PLAIN);
                 ReshardFixture scaled = new ReshardFixture(communicator, List.of(cut), ReshardFixture.Memory.PLAIN);
                 Resharder resharder = Resharder.create(communicator, SMALL_BUCKETS)) {
-            List.of(trial, scaled).forEach(either -> either.load(1));
+            List.of(reshardFixture, scaled).forEach(either -> either.load(1));
             Runnable call = () -> scaled.callOnce(resharder, 0, scaled.stream());
             expectRefusedAndThenUsable(
-                    communicator, trial, resharder, call, "the target on rank 2", "192 of dimension 0", "block of 128");
+                    communicator,
+                    reshardFixture,
+                    resharder,
+                    call,
+                    "the target on rank 2",
+                    "192 of dimension 0",
+                    "block of 128");
             scaled.expectTargetsUntouched();
         }
     }
 
     private static void capture(Communicator communicator) {
-        try (ReshardFixture trial = new ReshardFixture(communicator, List.of(SOUND), ReshardFixture.Memory.PLAIN);
+        try (ReshardFixture reshardFixture =
+                        new ReshardFixture(communicator, List.of(SOUND), ReshardFixture.Memory.PLAIN);
                 Resharder resharder = Resharder.create(communicator, SMALL_BUCKETS);
-                ReshardPlan plan = trial.plan(resharder).build()) {
-            trial.load(1);
-            trial.callOnce(resharder, 0, trial.stream());
-            trial.check(resharder, 1);
-            try (Graph graph = trial.stream().capture(() -> {
-                refused(() -> trial.callOnce(resharder, 0, trial.stream()), "capturing", "build a plan");
-                plan.run(trial.stream());
+                ReshardPlan plan = reshardFixture.plan(resharder).build()) {
+            reshardFixture.load(1);
+            reshardFixture.callOnce(resharder, 0, reshardFixture.stream());
+            reshardFixture.check(resharder, 1);
+            try (Graph graph = reshardFixture.stream().capture(() -> {
+                refused(
+                        () -> reshardFixture.callOnce(resharder, 0, reshardFixture.stream()),
+                        "capturing",
+                        "build a plan");
+                plan.run(reshardFixture.stream());
             })) {
-                trial.load(2);
-                graph.launch(trial.stream());
-                trial.check(resharder, 2);
+                reshardFixture.load(2);
+                graph.launch(reshardFixture.stream());
+                reshardFixture.check(resharder, 2);
             }
         }
     }
 
     private static void tinyBuckets(Communicator communicator) {
         ReshardEntry wide = ReshardEntry.plain("w", along(0, 8, W, BF16, 0), along(0, 8, W, BF16, 1));
-        try (ReshardFixture trial = new ReshardFixture(communicator, List.of(wide), ReshardFixture.Memory.PLAIN);
+        try (ReshardFixture reshardFixture =
+                        new ReshardFixture(communicator, List.of(wide), ReshardFixture.Memory.PLAIN);
                 Resharder resharder = Resharder.create(communicator, SMALL_BUCKETS.withBuckets(2, 256))) {
-            refused(trial.plan(resharder)::build, "needs buckets of", "they have 256");
+            refused(reshardFixture.plan(resharder)::build, "needs buckets of", "they have 256");
         }
     }
 
@@ -166,15 +182,16 @@ public final class ReshardRefusalCases {
      * buckets decides which of a round's launches it blocks in.
      */
     private static void longFailure(Communicator communicator) {
-        List<ReshardEntry> errands = List.of(rowsToColumns(1, bf16("w", 1024, 512), BF16));
+        List<ReshardEntry> entries = List.of(rowsToColumns(1, bf16("w", 1024, 512), BF16));
         for (int buckets = 2; buckets <= 10; buckets += 2) {
             ReshardConfig config = SMALL_BUCKETS.withBuckets(buckets, 1024).withTimeout(Duration.ofMillis(200));
-            try (ReshardFixture trial = new ReshardFixture(communicator, errands, ReshardFixture.Memory.PLAIN);
+            try (ReshardFixture reshardFixture =
+                            new ReshardFixture(communicator, entries, ReshardFixture.Memory.PLAIN);
                     Resharder resharder = Resharder.create(communicator, config);
-                    ReshardPlan plan = trial.plan(resharder).build()) {
+                    ReshardPlan plan = reshardFixture.plan(resharder).build()) {
                 if (communicator.rank() == 1) {
-                    plan.run(trial.stream());
-                    trial.stream().synchronize();
+                    plan.run(reshardFixture.stream());
+                    reshardFixture.stream().synchronize();
                     Expect.refusal(ShuntException.class, resharder::checkErrors, "waited 200 ms", "undefined");
                 }
                 communicator.barrier();
@@ -185,29 +202,30 @@ public final class ReshardRefusalCases {
     /** Rank 1 fails on rank 0, which strays. Rank 2 meets only rank 1, and must not take what it never packed. */
     private static void chain(Communicator communicator) {
         GlobalTensor small = bf16("small", 1, 8);
-        List<ReshardEntry> errands = List.of(
+        List<ReshardEntry> entries = List.of(
                 ReshardEntry.plain("small", along(0, 1, small, BF16, 0), along(1, 1, small, BF16, 0)),
                 ReshardEntry.plain("w", along(1, 1, W, BF16, 0), along(2, 1, W, BF16, 0)));
-        try (ReshardFixture trial = new ReshardFixture(communicator, errands, ReshardFixture.Memory.PLAIN);
+        try (ReshardFixture reshardFixture = new ReshardFixture(communicator, entries, ReshardFixture.Memory.PLAIN);
                 Resharder resharder = Resharder.create(communicator, SMALL_BUCKETS);
-                ReshardPlan plan = trial.plan(resharder).build();
-                ReshardPlan other = trial.plan(resharder).build()) {
-            (communicator.rank() == 0 ? other : plan).run(trial.stream());
-            trial.stream().synchronize();
+                ReshardPlan plan = reshardFixture.plan(resharder).build();
+                ReshardPlan other = reshardFixture.plan(resharder).build()) {
+            (communicator.rank() == 0 ? other : plan).run(reshardFixture.stream());
+            reshardFixture.stream().synchronize();
             Expect.refusal(ShuntException.class, resharder::checkErrors, "in another plan");
             communicator.barrier();
         }
     }
 
     private static void failure(Communicator communicator, boolean anotherPlan) {
-        try (ReshardFixture trial = new ReshardFixture(communicator, List.of(SOUND), ReshardFixture.Memory.PLAIN);
+        try (ReshardFixture reshardFixture =
+                        new ReshardFixture(communicator, List.of(SOUND), ReshardFixture.Memory.PLAIN);
                 Resharder resharder = Resharder.create(communicator, SMALL_BUCKETS.withTimeout(Duration.ofSeconds(1)));
-                ReshardPlan plan = trial.plan(resharder).build();
-                ReshardPlan other = trial.plan(resharder).build()) {
+                ReshardPlan plan = reshardFixture.plan(resharder).build();
+                ReshardPlan other = reshardFixture.plan(resharder).build()) {
             boolean strays = communicator.rank() == 3;
             if (!strays || anotherPlan) {
-                (strays ? other : plan).run(trial.stream());
-                trial.stream().synchronize();
+                (strays ? other : plan).run(reshardFixture.stream());
+                reshardFixture.stream().synchronize();
 
                 Expect.refusal(
                         ShuntException.class,
@@ -215,7 +233,7 @@ public final class ReshardRefusalCases {
                         anotherPlan ? "in another plan" : "waited 1 s",
                         "targets are undefined");
                 Expect.equal(resharder.stagingBytes(), 0L, "the staging after a failure");
-                Expect.refusal(ShuntException.class, () -> plan.run(trial.stream()), "create another");
+                Expect.refusal(ShuntException.class, () -> plan.run(reshardFixture.stream()), "create another");
             }
             communicator.barrier();
         }

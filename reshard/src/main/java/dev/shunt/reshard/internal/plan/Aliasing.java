@@ -14,32 +14,32 @@ import org.jspecify.annotations.Nullable;
 public final class Aliasing {
     private Aliasing() {}
 
-    /** Two claims with equal mappings have each element of a global tensor at the same address. */
-    private record Claim(
+    /** Two accesses with equal mappings have each element of a global tensor at the same address. */
+    private record Access(
             Declaration owner,
             MemoryExtent memory,
             @Nullable List<Object> mapping) {}
 
     public static List<String> errorsIn(List<Declaration> declarations, ToLongFunction<View> addresses) {
-        List<Claim> claims = new ArrayList<>();
-        declarations.forEach(declaration -> addClaims(declaration, addresses, claims));
-        claims.sort(Comparator.comparingLong(claim -> claim.memory.address()));
+        List<Access> accesses = new ArrayList<>();
+        declarations.forEach(declaration -> addAccesses(declaration, addresses, accesses));
+        accesses.sort(Comparator.comparingLong(access -> access.memory.address()));
         Set<String> errors = new LinkedHashSet<>();
-        List<Claim> open = new ArrayList<>();
-        for (Claim claim : claims) {
-            if (claim.owner.isTarget() && claim.memory.mayOverlapItself()) {
-                errors.add(claim.owner + " has strides by which its elements overlap");
+        List<Access> open = new ArrayList<>();
+        for (Access access : accesses) {
+            if (access.owner.isTarget() && access.memory.mayOverlapItself()) {
+                errors.add(access.owner + " has strides by which its elements overlap");
             }
-            open.removeIf(earlier -> earlier.memory.end() <= claim.memory.address());
-            open.forEach(earlier -> conflict(earlier, claim).ifPresent(errors::add));
-            open.add(claim);
+            open.removeIf(earlier -> earlier.memory.end() <= access.memory.address());
+            open.forEach(earlier -> conflict(earlier, access).ifPresent(errors::add));
+            open.add(access);
         }
         return List.copyOf(errors);
     }
 
-    private static Optional<String> conflict(Claim first, Claim second) {
-        Claim target = second.owner.isTarget() ? second : first;
-        Claim other = second.owner.isTarget() ? first : second;
+    private static Optional<String> conflict(Access first, Access second) {
+        Access target = second.owner.isTarget() ? second : first;
+        Access other = second.owner.isTarget() ? first : second;
         if (!target.owner.isTarget() || !first.memory.mayOverlap(second.memory)) {
             return Optional.empty();
         }
@@ -52,9 +52,9 @@ public final class Aliasing {
                         + "; use separate memory, unless every element is to stay where it is");
     }
 
-    private static void addClaims(Declaration owner, ToLongFunction<View> addresses, List<Claim> claims) {
+    private static void addAccesses(Declaration owner, ToLongFunction<View> addresses, List<Access> accesses) {
         View view = owner.view();
-        TargetQuantization coding = owner.coding();
+        TargetQuantization quantization = owner.quantization();
         for (Part part : owner.parts()) {
             long address = addresses.applyAsLong(view) + view.offsetOf(part.localOffset());
             long[] strides = view.byteStrides(part.box().dimensions());
@@ -65,12 +65,12 @@ public final class Aliasing {
             MemoryExtent memory = MemoryExtent.of(
                     address, part.box().shape(), strides, view.dtype().bytes());
             List<Object> mapping = List.of(part.tensor(), view.dtype(), origin, Arrays.toString(strides));
-            claims.add(new Claim(owner, memory, coding == null ? mapping : null));
+            accesses.add(new Access(owner, memory, quantization == null ? mapping : null));
         }
-        View scales = coding == null || owner.parts().isEmpty() ? null : coding.scales();
+        View scales = quantization == null || owner.parts().isEmpty() ? null : quantization.scales();
         if (scales != null) {
             long[] strides = scales.byteStrides(scales.shape().length);
-            claims.add(new Claim(
+            accesses.add(new Access(
                     owner,
                     MemoryExtent.of(
                             addresses.applyAsLong(scales),

@@ -7,7 +7,7 @@ import org.jspecify.annotations.Nullable;
  *
  * @param fromIndex of its first element, in the dimensions of {@code from}
  * @param box in the indices of {@code to}
- * @param coding if it is quantized on the way
+ * @param quantization if it is quantized on the way
  */
 @SuppressWarnings("ArrayRecordComponent") // never compared or changed
 public record BoxTransfer(
@@ -15,7 +15,7 @@ public record BoxTransfer(
         long[] fromIndex,
         View to,
         Cuboid box,
-        @Nullable TargetQuantization coding,
+        @Nullable TargetQuantization quantization,
         Way way) {
     public enum Way {
         /** The source writes the target. */

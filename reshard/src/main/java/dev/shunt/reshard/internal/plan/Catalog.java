@@ -28,33 +28,33 @@ public final class Catalog {
         for (boolean targets : new boolean[] {false, true}) {
             for (Declaration declaration : declarations) {
                 for (Part part : declaration.isTarget() == targets ? declaration.parts() : List.<Part>of()) {
-                    LocalPart holding = new LocalPart(declaration, part);
-                    if (agrees(holding, firstOfEach.computeIfAbsent(part.tensor(), unused -> holding))) {
-                        file(holding);
+                    LocalPart localPart = new LocalPart(declaration, part);
+                    if (agrees(localPart, firstOfEach.computeIfAbsent(part.tensor(), unused -> localPart))) {
+                        file(localPart);
                     } else {
                         disputed.add(part.tensor());
                     }
                 }
                 if (targets
-                        && declaration.coding() != null
+                        && declaration.quantization() != null
                         && !declaration.parts().isEmpty()) {
                     quantizedTargets.add(declaration);
                 }
             }
         }
-        sources.forEach((tensor, holdings) -> held.put(tensor, LocalPart.atomsOf(holdings)));
+        sources.forEach((tensor, localParts) -> held.put(tensor, LocalPart.atomsOf(localParts)));
         checkCoverage(declarations, disputed);
     }
 
     /** From every rank's {@link RankDeclarations#toBytes}. It throws with all their errors, and those between them. */
-    public static Catalog of(List<byte[]> manifests, int rank) {
+    public static Catalog of(List<byte[]> allDeclared, int rank) {
         List<Declaration> declarations = new ArrayList<>();
         List<String> errors = new ArrayList<>();
         Map<ByteBuffer, Declaration> known = new HashMap<>();
-        for (int sender = 0; sender < manifests.size(); sender++) {
-            RankDeclarations manifest = RankDeclarations.of(sender, manifests.get(sender), known);
-            declarations.addAll(manifest.declarations());
-            errors.addAll(manifest.errors());
+        for (int sender = 0; sender < allDeclared.size(); sender++) {
+            RankDeclarations declared = RankDeclarations.of(sender, allDeclared.get(sender), known);
+            declarations.addAll(declared.declarations());
+            errors.addAll(declared.errors());
         }
         Catalog catalog = new Catalog(declarations);
         errors.addAll(catalog.errors);
@@ -76,19 +76,19 @@ public final class Catalog {
         return quantizedTargets;
     }
 
-    private void file(LocalPart holding) {
-        Declaration owner = holding.owner();
+    private void file(LocalPart localPart) {
+        Declaration owner = localPart.owner();
         if (!owner.isTarget()) {
-            sources.computeIfAbsent(holding.part().tensor(), unused -> new ArrayList<>())
-                    .add(holding);
-        } else if (owner.coding() == null) {
-            String key = owner.view().dtype() + " " + holding.part().tensor();
-            plainTargets.computeIfAbsent(key, unused -> new ArrayList<>()).add(holding);
+            sources.computeIfAbsent(localPart.part().tensor(), unused -> new ArrayList<>())
+                    .add(localPart);
+        } else if (owner.quantization() == null) {
+            String key = owner.view().dtype() + " " + localPart.part().tensor();
+            plainTargets.computeIfAbsent(key, unused -> new ArrayList<>()).add(localPart);
         }
     }
 
-    private boolean agrees(LocalPart holding, LocalPart first) {
-        Part part = holding.part();
+    private boolean agrees(LocalPart localPart, LocalPart first) {
+        Part part = localPart.part();
         String problem = "";
         if (!Arrays.equals(part.globalShape(), first.part().globalShape())) {
             problem = "with the global shape " + Arrays.toString(part.globalShape()) + ", but " + first.owner()
@@ -96,12 +96,12 @@ public final class Catalog {
         } else if (!part.blocks().equals(first.part().blocks())) {
             problem = scalesOf(part) + ", but " + first.owner() + " has it " + scalesOf(first.part());
         } else if (!first.owner().isTarget()
-                && !canBeMadeFrom(holding.owner(), first.owner().view().dtype())) {
-            problem = "as " + holding.owner().view().dtype() + ", but " + first.owner() + " has "
-                    + first.owner().view().dtype() + ruleFor(holding.owner());
+                && !canBeMadeFrom(localPart.owner(), first.owner().view().dtype())) {
+            problem = "as " + localPart.owner().view().dtype() + ", but " + first.owner() + " has "
+                    + first.owner().view().dtype() + ruleFor(localPart.owner());
         }
         if (!problem.isEmpty()) {
-            errors.add(holding.owner() + " has '" + part.tensor() + "' " + problem);
+            errors.add(localPart.owner() + " has '" + part.tensor() + "' " + problem);
         }
         return problem.isEmpty();
     }
@@ -112,9 +112,9 @@ public final class Catalog {
 
     private static boolean canBeMadeFrom(Declaration declaration, DType source) {
         DType own = declaration.view().dtype();
-        TargetQuantization coding = declaration.coding();
-        if (coding != null) {
-            return coding.scales() == null ? own == source : FloatTypes.isWide(source);
+        TargetQuantization quantization = declaration.quantization();
+        if (quantization != null) {
+            return quantization.scales() == null ? own == source : FloatTypes.isWide(source);
         }
         boolean mayCast =
                 declaration.isTarget() && declaration.parts().get(0).blocks().isEmpty();
@@ -122,7 +122,7 @@ public final class Catalog {
     }
 
     private static String ruleFor(Declaration declaration) {
-        return declaration.coding() == null
+        return declaration.quantization() == null
                 ? "; types must match, except that FP32 with no scales may become BF16 or FP16"
                 : "; BF16, FP16 and FP32 can be quantized, into E4M3 or back into their own type";
     }

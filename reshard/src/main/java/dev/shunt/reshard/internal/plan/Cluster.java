@@ -8,31 +8,31 @@ import org.jspecify.annotations.Nullable;
  *
  * @param nodeOfRank numbered from 0
  * @param oneGpu whether they all share one, so that each has only a few of its SMs
- * @param direct whether a rank may touch a near peer's windows
+ * @param direct whether a rank may touch an intranode peer's windows
  */
 public record Cluster(List<Integer> nodeOfRank, boolean oneGpu, boolean direct) {
     public int ranks() {
         return nodeOfRank.size();
     }
 
-    public boolean areNear(int rank, int peer) {
+    public boolean shareANode(int rank, int peer) {
         return nodeOfRank.get(rank).equals(nodeOfRank.get(peer));
     }
 
     /** What is quantized or cast is converted at its source, so that the narrower type crosses the link. */
-    BoxTransfer.Way wayOf(View from, View to, @Nullable TargetQuantization coding) {
-        View scales = coding == null ? to : coding.scales();
+    BoxTransfer.Way wayOf(View from, View to, @Nullable TargetQuantization quantization) {
+        View scales = quantization == null ? to : quantization.scales();
         if (scales == null) {
             return BoxTransfer.Way.STAGED;
         }
-        boolean reaches = direct && areNear(from.rank(), to.rank());
+        boolean reaches = direct && shareANode(from.rank(), to.rank());
         if (from.rank() == to.rank() || (reaches && to.isInWindow() && scales.isInWindow())) {
             return BoxTransfer.Way.PUSHED;
         }
-        return reaches && canBePulled(from, to, coding) ? BoxTransfer.Way.PULLED : BoxTransfer.Way.STAGED;
+        return reaches && canBePulled(from, to, quantization) ? BoxTransfer.Way.PULLED : BoxTransfer.Way.STAGED;
     }
 
-    static boolean canBePulled(View from, View to, @Nullable TargetQuantization coding) {
-        return coding == null && from.isInWindow() && from.dtype() == to.dtype();
+    static boolean canBePulled(View from, View to, @Nullable TargetQuantization quantization) {
+        return quantization == null && from.isInWindow() && from.dtype() == to.dtype();
     }
 }

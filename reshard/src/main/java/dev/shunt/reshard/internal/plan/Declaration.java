@@ -9,7 +9,7 @@ import org.jspecify.annotations.Nullable;
  *
  * @param entry the index of its entry in that rank's plan
  * @param parts none of them empty
- * @param coding for a target that is to be quantized
+ * @param quantization for a target that is to be quantized
  */
 public record Declaration(
         int entry,
@@ -17,7 +17,7 @@ public record Declaration(
         boolean isTarget,
         View view,
         List<Part> parts,
-        @Nullable TargetQuantization coding) {
+        @Nullable TargetQuantization quantization) {
     public int rank() {
         return view.rank();
     }
@@ -52,11 +52,14 @@ public record Declaration(
     }
 
     Declaration onRank(int other) {
-        View scales = coding == null ? null : coding.scales();
-        TargetQuantization moved = coding == null || scales == null
-                ? coding
+        View scales = quantization == null ? null : quantization.scales();
+        TargetQuantization moved = quantization == null || scales == null
+                ? quantization
                 : new TargetQuantization(
-                        coding.blocks(), coding.scaleBytes(), coding.powerOfTwo(), scales.onRank(other));
+                        quantization.blocks(),
+                        quantization.scaleBytes(),
+                        quantization.powerOfTwo(),
+                        scales.onRank(other));
         return new Declaration(entry, name, isTarget, view.onRank(other), parts, moved);
     }
 

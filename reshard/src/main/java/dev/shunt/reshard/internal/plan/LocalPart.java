@@ -12,13 +12,13 @@ record LocalPart(Declaration owner, Part part) {
     }
 
     /** A box of a global tensor, and all who have the whole of it. */
-    record Atom(Cuboid box, List<LocalPart> holdings) {}
+    record Atom(Cuboid box, List<LocalPart> localParts) {}
 
     /** Cuts the boxes of one global tensor so that no two meet. */
-    static List<Atom> atomsOf(List<LocalPart> holdings) {
+    static List<Atom> atomsOf(List<LocalPart> localParts) {
         Map<Cuboid, List<LocalPart>> alike = new LinkedHashMap<>();
-        holdings.forEach(holding -> alike.computeIfAbsent(holding.part.box(), unused -> new ArrayList<>())
-                .add(holding));
+        localParts.forEach(localPart -> alike.computeIfAbsent(localPart.part.box(), unused -> new ArrayList<>())
+                .add(localPart));
         List<Atom> atoms = new ArrayList<>();
         alike.forEach((box, owners) -> insert(atoms, box, owners));
         return atoms;
@@ -29,10 +29,10 @@ record LocalPart(Declaration owner, Part part) {
         for (int index = atoms.size() - 1; index >= 0; index--) {
             Atom old = atoms.get(index);
             if (old.box.meets(box)) {
-                List<LocalPart> both = new ArrayList<>(old.holdings);
+                List<LocalPart> both = new ArrayList<>(old.localParts);
                 both.addAll(owners);
                 atoms.set(index, new Atom(old.box.intersect(box), both));
-                old.box.minus(box).forEach(rest -> atoms.add(new Atom(rest, old.holdings)));
+                old.box.minus(box).forEach(rest -> atoms.add(new Atom(rest, old.localParts)));
                 fresh = fresh.stream()
                         .flatMap(part -> part.minus(old.box).stream())
                         .toList();

@@ -35,9 +35,9 @@ public final class Planner {
     private final Schedule.Stage forwarded;
     private final TrafficMatrix all;
     private final TrafficMatrix quantized;
-    private final long[] sentNear;
-    private final long[] sentFar;
-    private final long[] receivedFar;
+    private final long[] sentIntranode;
+    private final long[] sentInternode;
+    private final long[] receivedInternode;
     private final Set<Declaration> staged = Collections.newSetFromMap(new IdentityHashMap<>());
     private long leastNetworkBytes;
 
@@ -52,20 +52,21 @@ public final class Planner {
         forwarded = new Schedule.Stage(new ArrayList<>(), new TrafficMatrix(ranks));
         all = new TrafficMatrix(ranks);
         quantized = new TrafficMatrix(ranks);
-        sentNear = new long[ranks];
-        sentFar = new long[ranks];
-        receivedFar = new long[ranks];
+        sentIntranode = new long[ranks];
+        sentInternode = new long[ranks];
+        receivedInternode = new long[ranks];
     }
 
     public Schedule plan() {
         for (List<LocalPart> targets : catalog.plainTargets()) {
             List<LocalPart.Atom> held = catalog.held(targets.get(0).part().tensor());
             for (LocalPart.Atom wanted : LocalPart.atomsOf(targets)) {
-                Collection<List<LocalPart>> byNode = groupsOf(wanted.holdings(), holding -> nodeOf[holding.rank()]);
+                Collection<List<LocalPart>> byNode =
+                        groupsOf(wanted.localParts(), localPart -> nodeOf[localPart.rank()]);
                 for (LocalPart.Atom source : held) {
                     if (source.box().meets(wanted.box())) {
                         Cuboid box = source.box().intersect(wanted.box());
-                        byNode.forEach(neighbours -> deliver(box, source.holdings(), neighbours));
+                        byNode.forEach(neighbours -> deliver(box, source.localParts(), neighbours));
                     }
                 }
             }
@@ -89,7 +90,7 @@ public final class Planner {
         leastNetworkBytes += bytes;
         boolean shared = neighbours.size() > 1 && bytes >= LEAST_SHARED_BYTES * neighbours.size();
         for (Cuboid share : shared ? box.split(neighbours.size()) : List.of(box)) {
-            int chosen = indexOfLeast(neighbours, target -> receivedFar[target.rank()]);
+            int chosen = indexOfLeast(neighbours, target -> receivedInternode[target.rank()]);
             LocalPart leader = neighbours.get(chosen);
             send(first, choose(holders, leader.rank()), leader, share);
             for (int index = 0; index < neighbours.size(); index++) {
@@ -103,10 +104,10 @@ public final class Planner {
     /** Quantized bytes depend on a target's whole layout, so only replicas can share them. */
     private void deliverQuantized(List<Declaration> replicas) {
         List<Declaration> others = new ArrayList<>(replicas);
-        Declaration leader = others.remove(indexOfLeast(replicas, target -> receivedFar[target.rank()]));
-        long before = receivedFar[leader.rank()];
+        Declaration leader = others.remove(indexOfLeast(replicas, target -> receivedInternode[target.rank()]));
+        long before = receivedInternode[leader.rank()];
         sendQuantized(leader);
-        long crossed = receivedFar[leader.rank()] - before;
+        long crossed = receivedInternode[leader.rank()] - before;
         leastNetworkBytes += crossed;
         for (Declaration target : others) {
             if (crossed == 0) {
@@ -114,9 +115,10 @@ public final class Planner {
                 continue;
             }
             send(forwarded, wholeOf(leader, leader.view()), wholeOf(target, target.view()));
-            View scales = requireNonNull(target.coding()).scales();
+            View scales = requireNonNull(target.quantization()).scales();
             if (scales != null) {
-                View theirs = requireNonNull(requireNonNull(leader.coding()).scales());
+                View theirs =
+                        requireNonNull(requireNonNull(leader.quantization()).scales());
                 send(forwarded, wholeOf(leader, theirs), wholeOf(target, scales));
             }
         }
@@ -128,7 +130,7 @@ public final class Planner {
                 if (source.box().meets(part.box())) {
                     send(
                             first,
-                            choose(source.holdings(), target.rank()),
+                            choose(source.localParts(), target.rank()),
                             new LocalPart(target, part),
                             source.box().intersect(part.box()));
                 }
@@ -137,13 +139,13 @@ public final class Planner {
     }
 
     private static String likenessOf(Declaration target) {
-        TargetQuantization coding = requireNonNull(target.coding());
+        TargetQuantization quantization = requireNonNull(target.quantization());
         StringBuilder text = new StringBuilder()
                 .append(target.view().dtype())
                 .append(Arrays.toString(target.view().shape()));
-        text.append(Arrays.toString(coding.blocks()))
-                .append(coding.scaleBytes())
-                .append(coding.powerOfTwo());
+        text.append(Arrays.toString(quantization.blocks()))
+                .append(quantization.scaleBytes())
+                .append(quantization.powerOfTwo());
         target.parts().forEach(part -> text.append('\0')
                 .append(part.tensor())
                 .append(part.box())
@@ -173,7 +175,9 @@ public final class Planner {
             if (source == target) {
                 return -1;
             }
-            return nodeOf[source] == nodeOf[target] ? sentNear[source] : Long.MAX_VALUE / 2 + sentFar[source];
+            return nodeOf[source] == nodeOf[target]
+                    ? sentIntranode[source]
+                    : Long.MAX_VALUE / 2 + sentInternode[source];
         }));
     }
 
@@ -188,15 +192,15 @@ public final class Planner {
         }
         View source = from.owner().view();
         View target = to.owner().view();
-        TargetQuantization coding = to.owner().coding();
-        BoxTransfer.Way way = cluster.wayOf(source, target, coding);
+        TargetQuantization quantization = to.owner().quantization();
+        BoxTransfer.Way way = cluster.wayOf(source, target, quantization);
         long bytes = wireBytes(to.owner(), box);
         count(source.rank(), target.rank(), bytes);
         if (way == BoxTransfer.Way.STAGED) {
             stage.staged().add(source.rank(), target.rank(), bytes);
             staged.add(to.owner());
         }
-        if (coding != null) {
+        if (quantization != null) {
             quantized.add(source.rank(), target.rank(), bytes);
         }
         if (source.rank() != rank && target.rank() != rank) {
@@ -208,11 +212,12 @@ public final class Planner {
                 && way == BoxTransfer.Way.PUSHED
                 && source.rank() != target.rank()
                 && bytes >= LEAST_SHARED_BYTES
-                && Cluster.canBePulled(source, target, coding);
+                && Cluster.canBePulled(source, target, quantization);
         for (Cuboid share : bothMove ? box.split(2) : List.of(box)) {
             Cuboid local =
                     Cuboid.at(to.part().localIndexOf(share), View.lastOf(share.shape(), target.shape().length, 1));
-            stage.transfers().add(new BoxTransfer(source, from.part().localIndexOf(share), target, local, coding, way));
+            stage.transfers()
+                    .add(new BoxTransfer(source, from.part().localIndexOf(share), target, local, quantization, way));
             way = BoxTransfer.Way.PULLED;
         }
     }
@@ -220,18 +225,18 @@ public final class Planner {
     private void count(int source, int target, long bytes) {
         all.add(source, target, bytes);
         if (nodeOf[source] != nodeOf[target]) {
-            sentFar[source] += bytes;
-            receivedFar[target] += bytes;
+            sentInternode[source] += bytes;
+            receivedInternode[target] += bytes;
         } else if (source != target) {
-            sentNear[source] += bytes;
+            sentIntranode[source] += bytes;
         }
     }
 
     private static long wireBytes(Declaration target, Cuboid box) {
-        TargetQuantization coding = target.coding();
-        return coding == null
+        TargetQuantization quantization = target.quantization();
+        return quantization == null
                 ? box.volume() * target.view().dtype().bytes()
-                : coding.wireBytes(box.volume(), target.view().shape());
+                : quantization.wireBytes(box.volume(), target.view().shape());
     }
 
     private static <T> int indexOfLeast(List<T> items, ToLongFunction<T> cost) {

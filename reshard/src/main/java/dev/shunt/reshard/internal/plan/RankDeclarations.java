@@ -70,13 +70,13 @@ public record RankDeclarations(List<Declaration> declarations, List<String> erro
             write(out, part.box().to());
             write(out, part.localOffset());
         }
-        TargetQuantization coding = declaration.coding();
-        out.writeBoolean(coding != null);
-        if (coding != null) {
-            write(out, coding.blocks());
-            out.writeByte(coding.scaleBytes());
-            out.writeBoolean(coding.powerOfTwo());
-            View scales = coding.scales();
+        TargetQuantization quantization = declaration.quantization();
+        out.writeBoolean(quantization != null);
+        if (quantization != null) {
+            write(out, quantization.blocks());
+            out.writeByte(quantization.scaleBytes());
+            out.writeBoolean(quantization.powerOfTwo());
+            View scales = quantization.scales();
             out.writeBoolean(scales != null);
             if (scales != null) {
                 write(out, scales);
@@ -86,7 +86,7 @@ public record RankDeclarations(List<Declaration> declarations, List<String> erro
 
     private static void write(DataOutputStream out, View view) throws IOException {
         out.writeInt(view.slot());
-        out.writeLong(view.place());
+        out.writeLong(view.windowOffset());
         write(out, view.dtype().name());
         write(out, view.shape());
         write(out, view.strides());
@@ -108,7 +108,8 @@ public record RankDeclarations(List<Declaration> declarations, List<String> erro
     /** Arguments are evaluated from left to right, which is the order that they were written in. */
     private record Reader(int rank, ByteBuffer in) {
         Declaration declaration() {
-            return new Declaration(in.getInt(), text(), flag(), view(), list(this::part), flag() ? coding() : null);
+            return new Declaration(
+                    in.getInt(), text(), flag(), view(), list(this::part), flag() ? quantization() : null);
         }
 
         ByteBuffer frame() {
@@ -122,7 +123,7 @@ public record RankDeclarations(List<Declaration> declarations, List<String> erro
             return new Part(text(), longs(), text(), new Cuboid(longs(), longs()), longs());
         }
 
-        TargetQuantization coding() {
+        TargetQuantization quantization() {
             return new TargetQuantization(longs(), in.get(), flag(), flag() ? view() : null);
         }
 

@@ -21,6 +21,6 @@ public record Schedule(
     }
 
     public long networkBytes(Cluster cluster) {
-        return all.sum((from, to) -> !cluster.areNear(from, to));
+        return all.sum((from, to) -> !cluster.shareANode(from, to));
     }
 }

@@ -7,11 +7,11 @@ import java.util.Arrays;
  * A strided tensor in one rank's memory.
  *
  * @param slot its number among that rank's views, by which the rank knows its address
- * @param place where it is in a window; negative if it is in none
+ * @param windowOffset where it is in a window; negative if it is in none
  * @param strides in elements
  */
 @SuppressWarnings("ArrayRecordComponent") // never compared or changed
-public record View(int rank, int slot, long place, DType dtype, long[] shape, long[] strides) {
+public record View(int rank, int slot, long windowOffset, DType dtype, long[] shape, long[] strides) {
     public static long[] denseStrides(long[] shape) {
         long[] strides = new long[shape.length];
         long stride = 1;
@@ -30,11 +30,11 @@ public record View(int rank, int slot, long place, DType dtype, long[] shape, lo
     }
 
     View onRank(int other) {
-        return new View(other, slot, place, dtype, shape, strides);
+        return new View(other, slot, windowOffset, dtype, shape, strides);
     }
 
     public boolean isInWindow() {
-        return place >= 0;
+        return windowOffset >= 0;
     }
 
     /** From its first element to another, in bytes. */

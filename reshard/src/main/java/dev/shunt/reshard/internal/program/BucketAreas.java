@@ -26,7 +26,8 @@ final class BucketAreas {
         cluster = buckets.cluster();
         long streams = 1;
         for (int rank = 0; rank < cluster.ranks(); rank++) {
-            for (long[] lengths : List.of(lengthsFrom(rank, true), lengthsFrom(rank, false), farLengthsTo(rank))) {
+            for (long[] lengths :
+                    List.of(lengthsFrom(rank, true), lengthsFrom(rank, false), internodeLengthsTo(rank))) {
                 streams = Math.max(
                         streams,
                         Arrays.stream(lengths).filter(length -> length > 0).count());
@@ -38,7 +39,7 @@ final class BucketAreas {
         if (leastBytes < LEAST_BYTES) {
             throw new IllegalArgumentException(
                     "a rank exchanges data with " + streams + " others, which needs buckets of "
-                            + streams * 2 * LEAST_BYTES * (buckets.anyFar() ? 3 : 1) + " bytes, but they have "
+                            + streams * 2 * LEAST_BYTES * (buckets.multiNode() ? 3 : 1) + " bytes, but they have "
                             + buckets.bucketBytes() + "; raise that with withBuckets");
         }
     }
@@ -48,27 +49,27 @@ final class BucketAreas {
         return leastBytes;
     }
 
-    /** A near peer reads the sender's bucket, so only far ones take room at the receiver. */
+    /** An intranode peer reads the sender's bucket, so only internode ones take room at the receiver. */
     Area of(int from, int to) {
-        boolean near = cluster.areNear(from, to);
-        int[] sending = sharesOf(lengthsFrom(from, near));
+        boolean intranode = cluster.shareANode(from, to);
+        int[] sending = sharesOf(lengthsFrom(from, intranode));
         int offset = Arrays.stream(sending, 0, to).sum();
-        if (near) {
+        if (intranode) {
             return new Area(offset, offset, sending[to]);
         }
-        int[] receiving = sharesOf(farLengthsTo(to));
+        int[] receiving = sharesOf(internodeLengthsTo(to));
         return new Area(offset, Arrays.stream(receiving, 0, from).sum(), Math.min(sending[to], receiving[from]));
     }
 
-    private long[] lengthsFrom(int rank, boolean near) {
+    private long[] lengthsFrom(int rank, boolean intranode) {
         long[] lengths = new long[cluster.ranks()];
-        Arrays.setAll(lengths, peer -> cluster.areNear(rank, peer) == near ? traffic.between(rank, peer) : 0);
+        Arrays.setAll(lengths, peer -> cluster.shareANode(rank, peer) == intranode ? traffic.between(rank, peer) : 0);
         return lengths;
     }
 
-    private long[] farLengthsTo(int rank) {
+    private long[] internodeLengthsTo(int rank) {
         long[] lengths = new long[cluster.ranks()];
-        Arrays.setAll(lengths, peer -> cluster.areNear(rank, peer) ? 0 : traffic.between(peer, rank));
+        Arrays.setAll(lengths, peer -> cluster.shareANode(rank, peer) ? 0 : traffic.between(peer, rank));
         return lengths;
     }
 

@@ -5,17 +5,17 @@ import java.util.Collections;
 import java.util.OptionalInt;
 
 /**
- * A rank's staging. With far peers a bucket has three equal parts, and otherwise only the first.
+ * A rank's staging. With internode peers a bucket has three equal parts, and otherwise only the first.
  *
  * <pre>
- * in a window:             | for near peers to read [count] |
+ * in a window:             | for intranode peers to read [count] |
  * in the network's reach:  | to send from [count] | to receive in [count] |
  * </pre>
  */
-public record Buckets(Cluster cluster, int count, int bucketBytes, boolean anyFar) {
+public record Buckets(Cluster cluster, int count, int bucketBytes, boolean multiNode) {
     // Small buckets fill and drain the pipeline sooner; with a network, large ones make far fewer rounds to plan.
-    private static final int USUAL_NEAR_BYTES = 16 << 20;
-    public static final int USUAL_FAR_BYTES = 64 << 20;
+    private static final int USUAL_INTRANODE_BYTES = 16 << 20;
+    public static final int USUAL_INTERNODE_BYTES = 64 << 20;
     private static final int WARP_BYTES = 512;
 
     public Buckets(Cluster cluster, int count, int bucketBytes) {
@@ -23,12 +23,14 @@ public record Buckets(Cluster cluster, int count, int bucketBytes, boolean anyFa
     }
 
     public static Buckets of(Cluster cluster, int count, OptionalInt bucketBytes) {
-        Buckets near = new Buckets(cluster, count, bucketBytes.orElse(USUAL_NEAR_BYTES));
-        return near.anyFar() ? new Buckets(cluster, count, bucketBytes.orElse(USUAL_FAR_BYTES)) : near;
+        Buckets intranode = new Buckets(cluster, count, bucketBytes.orElse(USUAL_INTRANODE_BYTES));
+        return intranode.multiNode()
+                ? new Buckets(cluster, count, bucketBytes.orElse(USUAL_INTERNODE_BYTES))
+                : intranode;
     }
 
     int partBytes() {
-        int bytes = bucketBytes / (anyFar() ? 3 : 1);
+        int bytes = bucketBytes / (multiNode() ? 3 : 1);
         return bytes / grainOf(bytes) * grainOf(bytes);
     }
 
@@ -42,7 +44,7 @@ public record Buckets(Cluster cluster, int count, int bucketBytes, boolean anyFa
     }
 
     public long regionBytes() {
-        return anyFar() ? 2 * windowBytes() : 0;
+        return multiNode() ? 2 * windowBytes() : 0;
     }
 
     /** In the window, or of the part to send from. */

@@ -13,7 +13,7 @@ import java.util.stream.IntStream;
  * @param origin the index of its first element
  * @param steps from cell to cell, the outermost first
  * @param rowDimension of a cell's rows; its columns are along the last. -1 for a vector.
- * @param cut whether a cell is less than its block, so that the block's peak must be agreed on first
+ * @param cut whether a cell is less than its block, so that the block's amax must be agreed on first
  */
 @SuppressWarnings("ArrayRecordComponent") // never compared or changed
 record CellGrid(long[] origin, List<Step> steps, int rowDimension, int rows, int columns, boolean cut) {

@@ -12,31 +12,31 @@ import java.util.function.ToLongFunction;
 import java.util.stream.IntStream;
 
 /** Makes the moves of one grid of a transfer that is quantized. Each is for the rank that can reach its arrays. */
-record CellMoves(BoxTransfer transfer, TargetQuantization coding, CellGrid grid, ToLongFunction<View> addresses) {
+record CellMoves(BoxTransfer transfer, TargetQuantization quantization, CellGrid grid, ToLongFunction<View> addresses) {
     private static final int OCTET = 8;
 
     /** Where an array's first cell is, the bytes of each of the grid's steps, and those within a cell. */
     @SuppressWarnings("ArrayRecordComponent") // never compared or changed
     private record Array(long address, long[] steps, long rowStride, long columnStride, int elementBytes) {}
 
-    /** The size of the source's peaks: one for each block that the grid touches. */
-    long sourcePeakBytes() {
+    /** The size of the source's amaxes: one for each block that the grid touches. */
+    long sourceAmaxBytes() {
         return Arrays.stream(blockCounts()).reduce(Integer.BYTES, Math::multiplyExact);
     }
 
-    Move measure(long sourcePeaks) {
-        return move(Move.Kind.PEAK, source(), wire(), wire(), ownPeaks(sourcePeaks));
+    Move measure(long sourceAmaxes) {
+        return move(Move.Kind.AMAX, source(), wire(), wire(), ownAmaxes(sourceAmaxes));
     }
 
-    /** {@code sourcePeaks} counts only if the grid is cut. */
-    Move quantize(long sourcePeaks) {
+    /** {@code sourceAmaxes} counts only if the grid is cut. */
+    Move quantize(long sourceAmaxes) {
         boolean staged = transfer.way() == BoxTransfer.Way.STAGED;
-        Array peaks = grid.cut() ? ownPeaks(sourcePeaks) : wire();
-        return move(Move.Kind.QUANTIZE, source(), staged ? wire() : target(), staged ? wire() : scales(), peaks);
+        Array amaxes = grid.cut() ? ownAmaxes(sourceAmaxes) : wire();
+        return move(Move.Kind.QUANTIZE, source(), staged ? wire() : target(), staged ? wire() : scales(), amaxes);
     }
 
     Move unpack() {
-        return coding.scales() == null
+        return quantization.scales() == null
                 ? move(Move.Kind.DEQUANTIZE, wire(), target(), wire(), wire())
                 : move(Move.Kind.PLACE, wire(), target(), scales(), wire());
     }
@@ -45,21 +45,21 @@ record CellMoves(BoxTransfer transfer, TargetQuantization coding, CellGrid grid,
         return grid.blockSteps().stream().mapToLong(CellGrid.Step::count).toArray();
     }
 
-    /** The peaks of the grid's blocks, as the source keeps them. */
-    Copies.End atSource(long peaks) {
+    /** The amaxes of the grid's blocks, as the source keeps them. */
+    Copies.End atSource(long amaxes) {
         long[] strides = Arrays.stream(View.denseStrides(blockCounts()))
                 .map(stride -> stride * Integer.BYTES)
                 .toArray();
-        return new Copies.End(peaks, strides, DType.INT32);
+        return new Copies.End(amaxes, strides, DType.INT32);
     }
 
     /** The same, among the target's: those have the shape of its scales. */
-    Copies.End atTarget(long peaks) {
-        long[] shape = coding.scaleShape(transfer.to().shape());
+    Copies.End atTarget(long amaxes) {
+        long[] shape = quantization.scaleShape(transfer.to().shape());
         View all = new View(0, 0, -1, DType.INT32, shape, View.denseStrides(shape));
         long[] strides = all.byteStrides(shape.length);
         return new Copies.End(
-                peaks + all.offsetOf(firstBlock()),
+                amaxes + all.offsetOf(firstBlock()),
                 grid.blockSteps().stream()
                         .mapToLong(step -> strides[step.dimension()])
                         .toArray(),
@@ -96,16 +96,16 @@ record CellMoves(BoxTransfer transfer, TargetQuantization coding, CellGrid grid,
     }
 
     private Array scales() {
-        View scales = requireNonNull(coding.scales());
+        View scales = requireNonNull(quantization.scales());
         long[] strides = scales.byteStrides(grid.origin().length);
         long[] steps = grid.steps().stream()
                 .mapToLong(step -> step.toNextBlock() ? strides[step.dimension()] : 0)
                 .toArray();
         return new Array(
-                addresses.applyAsLong(scales) + scales.offsetOf(firstBlock()), steps, 0, 0, coding.scaleBytes());
+                addresses.applyAsLong(scales) + scales.offsetOf(firstBlock()), steps, 0, 0, quantization.scaleBytes());
     }
 
-    private Array ownPeaks(long address) {
+    private Array ownAmaxes(long address) {
         long[] strides = atSource(address).strides();
         long[] steps = grid.steps().stream()
                 .mapToLong(
@@ -120,7 +120,8 @@ record CellMoves(BoxTransfer transfer, TargetQuantization coding, CellGrid grid,
 
     private long[] firstBlock() {
         long[] index = grid.origin().clone();
-        Arrays.setAll(index, dimension -> grid.origin()[dimension] / coding.blocks()[dimension]);
+        Arrays.setAll(
+                index, dimension -> grid.origin()[dimension] / quantization.blocks()[dimension]);
         return index;
     }
 
@@ -148,8 +149,8 @@ record CellMoves(BoxTransfer transfer, TargetQuantization coding, CellGrid grid,
                 grid.columns(),
                 new long[] {from.rowStride, to.rowStride},
                 new long[] {from.columnStride, to.columnStride},
-                coding.scaleBytes(),
-                coding.powerOfTwo());
+                quantization.scaleBytes(),
+                quantization.powerOfTwo());
         return new Move(kind, bases, axes, wide ? OCTET : 1, transfer.from().dtype(), cell);
     }
 }

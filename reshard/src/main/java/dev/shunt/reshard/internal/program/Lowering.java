@@ -19,7 +19,7 @@ import java.util.stream.Stream;
  * measures its part, the target takes the greatest, and tells the sources. Then the data moves, and last is forwarded.
  */
 public final class Lowering {
-    // A crew of threads takes a cell, so a larger block is cut even if one source has all of it.
+    // A warp group takes a cell, so a larger block is cut even if one source has all of it.
     public static final int MOST_CELL_ELEMENTS = 128 * 128;
 
     private final int rank;
@@ -31,7 +31,7 @@ public final class Lowering {
     private final Phase moving;
     private final Phase forwarding;
     private final int mostStagedElements;
-    private final Map<Integer, Long> peaksOfTarget = new HashMap<>();
+    private final Map<Integer, Long> amaxesOfTarget = new HashMap<>();
     private long scratchBytes;
 
     /** {@code scratch} is the address of {@link #scratchBytes}, which are zero when a run starts. */
@@ -71,14 +71,14 @@ public final class Lowering {
             int mover = transfer.way() == BoxTransfer.Way.PUSHED ? source : target;
             (mover == rank ? phase.visited : phase.visitors).add(source == rank ? target : source);
         }
-        TargetQuantization coding = transfer.coding();
-        if (coding == null) {
+        TargetQuantization quantization = transfer.quantization();
+        if (quantization == null) {
             lowerCopy(transfer, phase);
             return;
         }
         int most = transfer.way() == BoxTransfer.Way.STAGED ? mostStagedElements : MOST_CELL_ELEMENTS;
-        for (CellGrid grid : CellGrid.of(transfer.box(), transfer.to().shape(), coding.blocks(), most)) {
-            CellMoves moves = new CellMoves(transfer, coding, grid, addresses);
+        for (CellGrid grid : CellGrid.of(transfer.box(), transfer.to().shape(), quantization.blocks(), most)) {
+            CellMoves moves = new CellMoves(transfer, quantization, grid, addresses);
             if (source == rank) {
                 lowerAtSource(moves, target);
             }
@@ -116,30 +116,30 @@ public final class Lowering {
     }
 
     private void lowerAtSource(CellMoves moves, int target) {
-        long peaks = 0;
+        long amaxes = 0;
         if (moves.grid().cut()) {
-            peaks = take(moves.sourcePeakBytes());
+            amaxes = take(moves.sourceAmaxBytes());
             long[] blocks = moves.blockCounts();
             Copies.End wire = Copies.End.wire(blocks.length, DType.INT32);
-            measuring.direct.add(moves.measure(peaks));
-            agreeing.send(target, Copies.copy(blocks, moves.atSource(peaks), wire));
-            telling.receive(target, Copies.copy(blocks, wire, moves.atSource(peaks)));
+            measuring.direct.add(moves.measure(amaxes));
+            agreeing.send(target, Copies.copy(blocks, moves.atSource(amaxes), wire));
+            telling.receive(target, Copies.copy(blocks, wire, moves.atSource(amaxes)));
         }
         if (moves.transfer().way() == BoxTransfer.Way.STAGED) {
-            moving.send(target, moves.quantize(peaks));
+            moving.send(target, moves.quantize(amaxes));
         } else {
-            moving.direct.add(moves.quantize(peaks));
+            moving.direct.add(moves.quantize(amaxes));
         }
     }
 
     private void lowerAtTarget(CellMoves moves, int source) {
         if (moves.grid().cut()) {
             View to = moves.transfer().to();
-            long bytes = DenseTensor.bytesOf(DType.INT32, moves.coding().scaleShape(to.shape()));
-            Copies.End peaks = moves.atTarget(peaksOfTarget.computeIfAbsent(to.slot(), unused -> take(bytes)));
+            long bytes = DenseTensor.bytesOf(DType.INT32, moves.quantization().scaleShape(to.shape()));
+            Copies.End amaxes = moves.atTarget(amaxesOfTarget.computeIfAbsent(to.slot(), unused -> take(bytes)));
             long[] blocks = moves.blockCounts();
-            agreeing.receive(source, Copies.max(blocks, peaks));
-            telling.send(source, Copies.copy(blocks, peaks, Copies.End.wire(blocks.length, DType.INT32)));
+            agreeing.receive(source, Copies.max(blocks, amaxes));
+            telling.send(source, Copies.copy(blocks, amaxes, Copies.End.wire(blocks.length, DType.INT32)));
         }
         if (moves.transfer().way() == BoxTransfer.Way.STAGED) {
             moving.receive(source, moves.unpack());

@@ -19,7 +19,7 @@ public record Move(Kind kind, long[] bases, List<Axis> axes, int width, DType ty
     public static final int FROM = 0;
     public static final int TO = 1;
     public static final int SCALES = 2;
-    public static final int PEAKS = 3;
+    public static final int AMAXES = 3;
     public static final int ARRAYS = 4;
     public static final long WIRE = 0;
 
@@ -31,7 +31,7 @@ public record Move(Kind kind, long[] bases, List<Axis> axes, int width, DType ty
         COPY,
         CAST,
         MAX,
-        PEAK,
+        AMAX,
         QUANTIZE,
         PLACE,
         DEQUANTIZE

@@ -35,9 +35,9 @@ public final class Program {
 
     /** Some steps, and then perhaps an exchange. */
     public record Launch(
-            int firstStep, int endStep, @Nullable ExchangeBuffers swap) {}
+            int firstStep, int endStep, @Nullable ExchangeBuffers buffers) {}
 
-    /** Between offsets in the far buckets of the peer and of this rank. */
+    /** Between offsets in the internode buckets of the peer and of this rank. */
     record Put(long offset, long source, long bytes) {}
 
     Program(int chunkBytes) {
@@ -63,15 +63,15 @@ public final class Program {
         tiles += Sizes.ceilDiv(count, tileUnits);
     }
 
-    /** {@code word} is 0 if the peer is far. */
-    void post(int peer, int count, long word, long farWord, Put put) {
+    /** {@code word} is 0 if the peer is internode. */
+    void post(int peer, int count, long word, long internodeWord, Put put) {
         if (count > ProgramStructs.MOST_COUNT) {
             throw new IllegalArgumentException("a plan has at most " + ProgramStructs.MOST_COUNT
                     + " rounds, but this one has more; use larger buckets");
         }
         posts.add()
                 .putLong(ProgramStructs.POST_WORD, word)
-                .putLong(ProgramStructs.POST_FAR_WORD, farWord)
+                .putLong(ProgramStructs.POST_INTERNODE_WORD, internodeWord)
                 .putLong(ProgramStructs.POST_PUT_OFFSET, put.offset)
                 .putLong(ProgramStructs.POST_PUT_SOURCE, put.source)
                 .putLong(ProgramStructs.POST_PUT_BYTES, put.bytes)
@@ -91,9 +91,9 @@ public final class Program {
     }
 
     /** Follows the steps so far, if there is anything to exchange. */
-    void exchange(ExchangeBuffers swap) {
-        if (!swap.sends().isEmpty() || !swap.receives().isEmpty()) {
-            endLaunch(swap);
+    void exchange(ExchangeBuffers buffers) {
+        if (!buffers.sends().isEmpty() || !buffers.receives().isEmpty()) {
+            endLaunch(buffers);
         }
     }
 
@@ -114,7 +114,7 @@ public final class Program {
         return launches;
     }
 
-    /** How many pieces of work its crews take in a run. */
+    /** How many pieces of work its warp groups take in a run. */
     public long tiles() {
         return allTiles;
     }
@@ -152,8 +152,8 @@ public final class Program {
         return launches.isEmpty() ? 0 : launches.get(launches.size() - 1).endStep;
     }
 
-    private void endLaunch(@Nullable ExchangeBuffers swap) {
-        launches.add(new Launch(stepsLaunched(), steps.rows(), swap));
+    private void endLaunch(@Nullable ExchangeBuffers buffers) {
+        launches.add(new Launch(stepsLaunched(), steps.rows(), buffers));
     }
 
     private void addStep() {
@@ -182,11 +182,11 @@ public final class Program {
                 .putInt(ProgramStructs.MOVE_TYPE, type)
                 .putInt(ProgramStructs.MOVE_ROWS, move.cell().rows())
                 .putInt(ProgramStructs.MOVE_COLUMNS, move.cell().columns())
-                .putInt(ProgramStructs.MOVE_TEAM, teamOf(move))
+                .putInt(ProgramStructs.MOVE_LANE_GROUP, laneGroupOf(move))
                 .putInt(
-                        ProgramStructs.MOVE_TEAM_ACROSS,
+                        ProgramStructs.MOVE_LANES_ACROSS,
                         Math.min(
-                                teamOf(move),
+                                laneGroupOf(move),
                                 Integer.highestOneBit(Math.max(1, move.cell().columns() / move.width()))))
                 .putInt(ProgramStructs.MOVE_SCALE_BYTES, move.cell().scaleBytes())
                 .putInt(ProgramStructs.MOVE_POWER_OF_TWO, move.cell().powerOfTwo() ? 1 : 0);
@@ -204,12 +204,13 @@ public final class Program {
     }
 
     /** Narrow cells get a thread each, since then neighbours read neighbouring columns. Two fill a sector. */
-    private static int teamOf(Move move) {
+    private static int laneGroupOf(Move move) {
         if (move.cell().columns() <= move.width()) {
             return 1;
         }
         int accesses = move.cell().elements() / move.width();
-        return Math.min(ProgramStructs.CREW_THREADS, Integer.highestOneBit(Math.max(2, accesses / ACCESSES_IN_FLIGHT)));
+        return Math.min(
+                ProgramStructs.WARP_GROUP_THREADS, Integer.highestOneBit(Math.max(2, accesses / ACCESSES_IN_FLIGHT)));
     }
 
     private static void put(ByteBuffer row, int offset, long[] values) {

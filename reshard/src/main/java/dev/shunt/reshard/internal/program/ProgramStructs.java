@@ -12,8 +12,8 @@ import java.util.stream.IntStream;
 
 /** The structs of {@code reshard/program.cuh}. */
 public final class ProgramStructs {
-    public static final int CREW_THREADS = 256;
-    public static final int CREWS = 4;
+    public static final int WARP_GROUP_THREADS = 256;
+    public static final int WARP_GROUPS = 4;
     public static final int TAG_BITS = 10;
     static final int MOST_COUNT = (1 << (Integer.SIZE - TAG_BITS)) - 1;
     public static final List<Move.Kind> KINDS = List.of(Move.Kind.values());
@@ -34,8 +34,8 @@ public final class ProgramStructs {
     public static final int MOVE_TYPE = MOVE.int32("type");
     public static final int MOVE_ROWS = MOVE.int32("rows");
     public static final int MOVE_COLUMNS = MOVE.int32("columns");
-    static final int MOVE_TEAM = MOVE.int32("team");
-    static final int MOVE_TEAM_ACROSS = MOVE.int32("teamAcross");
+    static final int MOVE_LANE_GROUP = MOVE.int32("laneGroup");
+    static final int MOVE_LANES_ACROSS = MOVE.int32("lanesAcross");
     public static final int MOVE_SCALE_BYTES = MOVE.int32("scaleBytes");
     public static final int MOVE_POWER_OF_TWO = MOVE.int32("powerOfTwo");
 
@@ -54,7 +54,7 @@ public final class ProgramStructs {
 
     public static final StructLayout POST = new StructLayout("shunt::reshard::Post");
     public static final int POST_WORD = POST.int64("word");
-    public static final int POST_FAR_WORD = POST.int64("farWord");
+    public static final int POST_INTERNODE_WORD = POST.int64("internodeWord");
     public static final int POST_PUT_OFFSET = POST.int64("putOffset");
     public static final int POST_PUT_SOURCE = POST.int64("putSource");
     public static final int POST_PUT_BYTES = POST.int64("putBytes");
@@ -76,7 +76,7 @@ public final class ProgramStructs {
             .pointsTo(WAIT)
             .pointsTo(POST)
             .pointsTo(STEP);
-    public static final int WATCH = ARGUMENTS.struct("watch", WaitGuard.ARGUMENT);
+    public static final int GUARD = ARGUMENTS.struct("guard", WaitGuard.ARGUMENT);
     public static final int GIN = ARGUMENTS.struct("gin", Ring.ARGUMENT);
     public static final int EPOCHS = ARGUMENTS.int64("epochs");
     public static final int AXES = ARGUMENTS.int64("axes");
@@ -97,8 +97,8 @@ public final class ProgramStructs {
     public static List<Fact> facts() {
         List<Fact> facts = new ArrayList<>(ARGUMENTS.facts());
         facts.addAll(Ring.FACTS);
-        facts.add(new Fact("shunt::reshard::kCrewThreads", CREW_THREADS));
-        facts.add(new Fact("shunt::reshard::kCrews", CREWS));
+        facts.add(new Fact("shunt::reshard::kWarpGroupThreads", WARP_GROUP_THREADS));
+        facts.add(new Fact("shunt::reshard::kWarpGroups", WARP_GROUPS));
         facts.add(new Fact("shunt::reshard::kTagBits", TAG_BITS));
         facts.add(new Fact("sizeof(shunt::Roster)", WindowLayout.ROSTER_BYTES));
         KINDS.forEach(kind -> facts.add(new Fact(cppNameOf(kind), KINDS.indexOf(kind))));

@@ -21,16 +21,16 @@ public final class StepScheduler {
     private static final Program.Put NOTHING = new Program.Put(0, 0, 0);
 
     private final Buckets buckets;
-    private final WindowLayout board;
+    private final WindowLayout windowLayout;
     private final int rank;
     private final Program program;
     private final Map<WindowLayout.Signal, int[]> posted = new EnumMap<>(WindowLayout.Signal.class);
     private final Map<WindowLayout.Signal, int[]> awaited = new EnumMap<>(WindowLayout.Signal.class);
     private final Set<Integer> met = new TreeSet<>();
 
-    private StepScheduler(Buckets buckets, WindowLayout board, int rank, int chunkBytes) {
+    private StepScheduler(Buckets buckets, WindowLayout windowLayout, int rank, int chunkBytes) {
         this.buckets = buckets;
-        this.board = board;
+        this.windowLayout = windowLayout;
         this.rank = rank;
         program = new Program(chunkBytes);
         for (WindowLayout.Signal signal : WindowLayout.Signal.values()) {
@@ -39,13 +39,14 @@ public final class StepScheduler {
         }
     }
 
-    public static Program programOf(Lowering lowering, Buckets buckets, WindowLayout board, int rank, int chunkBytes) {
-        StepScheduler scripter = new StepScheduler(buckets, board, rank, chunkBytes);
+    public static Program programOf(
+            Lowering lowering, Buckets buckets, WindowLayout windowLayout, int rank, int chunkBytes) {
+        StepScheduler scheduler = new StepScheduler(buckets, windowLayout, rank, chunkBytes);
         List<Phase> phases = lowering.phases();
-        IntStream.range(0, phases.size()).forEach(index -> scripter.script(phases.get(index), index > 0));
-        scripter.met.forEach(scripter.program::endEpoch);
-        scripter.program.finish();
-        return scripter.program;
+        IntStream.range(0, phases.size()).forEach(index -> scheduler.script(phases.get(index), index > 0));
+        scheduler.met.forEach(scheduler.program::endEpoch);
+        scheduler.program.finish();
+        return scheduler.program;
     }
 
     private void script(Phase phase, boolean followsAnother) {
@@ -93,7 +94,9 @@ public final class StepScheduler {
             sending.forEach(stream -> send(stream, round, sent));
             List<ExchangeBuffers.End> arrived = arriving.stream()
                     .map(stream -> new ExchangeBuffers.End(
-                            stream.peer, inboxOf(stream, round), stream.advance((move, first, count, offset) -> {})))
+                            stream.peer,
+                            receiveBufferOf(stream, round),
+                            stream.advance((move, first, count, offset) -> {})))
                     .toList();
             exchange(
                     new ExchangeBuffers(sent, arrived),
@@ -110,28 +113,28 @@ public final class StepScheduler {
     }
 
     /**
-     * Ends the step that packed the data. Stamps go both ways, ahead of it, as a stream starts and ends: the first
+     * Ends the step that packed the data. Plan tags go both ways, ahead of it, as a stream starts and ends: the first
      * shows that the peer runs this plan, and the last that it had not failed when it packed.
      */
-    private void exchange(ExchangeBuffers data, Set<Integer> stamped) {
-        long signals = board.signals().applyAsLong(rank);
-        int[] stamps = countsOf(posted, WindowLayout.Signal.STAMP);
+    private void exchange(ExchangeBuffers data, Set<Integer> tagged) {
+        long signals = windowLayout.signals().applyAsLong(rank);
+        int[] exchangeTags = countsOf(posted, WindowLayout.Signal.EXCHANGE_TAG);
         List<ExchangeBuffers.End> sends = new ArrayList<>();
         List<ExchangeBuffers.End> receives = new ArrayList<>();
-        for (int peer : stamped) {
-            long toSend = signals + WindowLayout.offsetOfStampFor(peer);
+        for (int peer : tagged) {
+            long toSend = signals + WindowLayout.offsetOfExchangeTagFor(peer);
             met.add(peer);
-            program.post(peer, ++stamps[peer], toSend, 0, NOTHING);
+            program.post(peer, ++exchangeTags[peer], toSend, 0, NOTHING);
             sends.add(new ExchangeBuffers.End(peer, toSend, Long.BYTES));
-            receives.add(
-                    new ExchangeBuffers.End(peer, signals + WindowLayout.Signal.STAMP.offsetFrom(peer), Long.BYTES));
+            receives.add(new ExchangeBuffers.End(
+                    peer, signals + WindowLayout.Signal.EXCHANGE_TAG.offsetFrom(peer), Long.BYTES));
         }
         program.endStep();
         sends.addAll(data.sends());
         receives.addAll(data.receives());
         program.exchange(new ExchangeBuffers(sends, receives));
-        stamped.forEach(
-                peer -> program.await(peer, stamps[peer], signals + WindowLayout.Signal.STAMP.offsetFrom(peer)));
+        tagged.forEach(peer ->
+                program.await(peer, exchangeTags[peer], signals + WindowLayout.Signal.EXCHANGE_TAG.offsetFrom(peer)));
     }
 
     private void send(Cursor stream, int round, List<ExchangeBuffers.End> exchanged) {
@@ -143,7 +146,8 @@ public final class StepScheduler {
                     countsOf(posted, WindowLayout.Signal.FILLED)[peer] + 1 - buckets.count());
         }
         long offset = buckets.offsetOf(round) + stream.area.sendingOffset();
-        long address = offset + (isNear(peer) ? board.outboxes().applyAsLong(rank) : board.farBuckets());
+        long address = offset
+                + (isIntranode(peer) ? windowLayout.sendBuffers().applyAsLong(rank) : windowLayout.internodeBuckets());
         long bytes = stream.advance((move, first, count, at) -> program.move(move, first, count, address + at));
 
         if (isExchanged(peer)) {
@@ -155,15 +159,15 @@ public final class StepScheduler {
 
     private void receive(Cursor stream, int round) {
         awaitNext(WindowLayout.Signal.FILLED, stream.peer);
-        long address = inboxOf(stream, round);
+        long address = receiveBufferOf(stream, round);
         stream.advance((move, first, count, at) -> program.move(move, first, count, address + at));
         post(WindowLayout.Signal.DRAINED, stream.peer);
     }
 
-    private long inboxOf(Cursor stream, int round) {
-        long bucket = isNear(stream.peer)
-                ? board.outboxes().applyAsLong(stream.peer) + buckets.offsetOf(round)
-                : board.farBuckets() + buckets.receivingOffsetOf(round);
+    private long receiveBufferOf(Cursor stream, int round) {
+        long bucket = isIntranode(stream.peer)
+                ? windowLayout.sendBuffers().applyAsLong(stream.peer) + buckets.offsetOf(round)
+                : windowLayout.internodeBuckets() + buckets.receivingOffsetOf(round);
         return bucket + stream.area.receivingOffset();
     }
 
@@ -176,7 +180,12 @@ public final class StepScheduler {
         if (!isExchanged(peer)) {
             met.add(peer);
             long offset = signal.offsetFrom(rank);
-            program.post(peer, count, isNear(peer) ? board.signals().applyAsLong(peer) + offset : 0, offset, put);
+            program.post(
+                    peer,
+                    count,
+                    isIntranode(peer) ? windowLayout.signals().applyAsLong(peer) + offset : 0,
+                    offset,
+                    put);
         }
     }
 
@@ -186,7 +195,8 @@ public final class StepScheduler {
 
     private void await(WindowLayout.Signal signal, int peer, int count) {
         if (!isExchanged(peer)) {
-            long signals = isNear(peer) ? board.signals().applyAsLong(rank) : board.farSignals();
+            long signals =
+                    isIntranode(peer) ? windowLayout.signals().applyAsLong(rank) : windowLayout.internodeSignals();
             program.await(peer, count, signals + signal.offsetFrom(peer));
         }
     }
@@ -195,12 +205,12 @@ public final class StepScheduler {
         return requireNonNull(counts.get(signal));
     }
 
-    private boolean isNear(int peer) {
-        return buckets.cluster().areNear(rank, peer);
+    private boolean isIntranode(int peer) {
+        return buckets.cluster().shareANode(rank, peer);
     }
 
     private boolean isExchanged(int peer) {
-        return board.twoSided() && !isNear(peer);
+        return windowLayout.twoSided() && !isIntranode(peer);
     }
 
     /** A place in a stream. Its two ends cut it alike. */

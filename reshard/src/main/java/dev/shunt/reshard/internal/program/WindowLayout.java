@@ -3,24 +3,28 @@ package dev.shunt.reshard.internal.program;
 import java.util.function.IntToLongFunction;
 
 /**
- * Where a resharder's signals and buckets are. Near peers write the signals in the window, and far ones their twins in
- * the network's reach.
+ * Where a resharder's signals and buckets are. Intranode peers write the signals in the window, and internode ones
+ * their counterparts in the network's reach.
  *
  * <pre>
  * signals:    | from rank 0 | from rank 1 | ... | epochs [ranks], the rank's own | its kernel's roster |
- * from rank:  | ready | done | filled | drained | stamp | stamp to send it | ... 64 bytes
+ * from rank:  | ready | done | filled | drained | plan tag | plan tag to send it | ... 64 bytes
  * </pre>
  *
- * @param signals the address of each near rank's
- * @param outboxes the address of each near rank's buckets
- * @param twoSided whether far peers' data comes in stream order, with no signal but the stamp
+ * @param signals the address of each intranode rank's
+ * @param sendBuffers the address of each intranode rank's buckets
+ * @param twoSided whether internode peers' data comes in stream order, with no signal but the plan tag
  */
 public record WindowLayout(
-        IntToLongFunction signals, IntToLongFunction outboxes, long farSignals, long farBuckets, boolean twoSided) {
+        IntToLongFunction signals,
+        IntToLongFunction sendBuffers,
+        long internodeSignals,
+        long internodeBuckets,
+        boolean twoSided) {
     static final int ROSTER_BYTES = 12;
 
     private static final int PEER_BYTES = 64;
-    private static final int STAMP_TO_SEND = 40;
+    private static final int EXCHANGE_TAG_TO_SEND = 40;
 
     enum Signal {
         /** The rank has finished all earlier phases, so its tensors and buckets may be touched. */
@@ -30,7 +34,7 @@ public record WindowLayout(
         FILLED(16),
         DRAINED(24),
         /** Crosses a two-sided network beside the data, which a rank goes on exchanging even when it has failed. */
-        STAMP(32);
+        EXCHANGE_TAG(32);
 
         private final int offset;
 
@@ -43,8 +47,8 @@ public record WindowLayout(
         }
     }
 
-    static long offsetOfStampFor(int peer) {
-        return (long) peer * PEER_BYTES + STAMP_TO_SEND;
+    static long offsetOfExchangeTagFor(int peer) {
+        return (long) peer * PEER_BYTES + EXCHANGE_TAG_TO_SEND;
     }
 
     public static long epochsOffset(int ranks) {

@@ -10,7 +10,7 @@ import dev.shunt.reshard.internal.program.Move;
 import dev.shunt.reshard.internal.program.ProgramStructs;
 
 /**
- * The host's twin of {@code reshard/cells.cuh}. It takes a cell a line at a time: a row, or one element if it is
+ * The host kernel of {@code reshard/cells.cuh}. It takes a cell a line at a time: a row, or one element if it is
  * strided.
  */
 final class HostCells {
@@ -36,10 +36,10 @@ final class HostCells {
                     segment.at[array] = array == Move.SCALES ? wireScale : segment.wire + (long) unit * elements;
                 }
             }
-            long peak = segment.at[Move.PEAKS];
+            long amax = segment.at[Move.AMAXES];
             switch (segment.kind) {
-                case PEAK -> HostMemory.putInt(peak, Math.max(HostMemory.getInt(peak), measure()));
-                case QUANTIZE -> quantize(segment.isOnWire(Move.PEAKS) ? measure() : HostMemory.getInt(peak));
+                case AMAX -> HostMemory.putInt(amax, Math.max(HostMemory.getInt(amax), measure()));
+                case QUANTIZE -> quantize(segment.isOnWire(Move.AMAXES) ? measure() : HostMemory.getInt(amax));
                 case PLACE -> place(wireScale);
                 default -> dequantize();
             }
@@ -58,23 +58,23 @@ final class HostCells {
     }
 
     private int measure() {
-        int peak = 0;
+        int amax = 0;
         for (int element = 0; element < elements; element += lineLength) {
             FloatTypes.load(segment.type, addressOf(Move.FROM, element), line, lineLength);
-            peak = Math.max(peak, Scaling.peakOf(line, 0, lineLength));
+            amax = Math.max(amax, Scaling.amaxOf(line, 0, lineLength));
         }
-        return peak;
+        return amax;
     }
 
-    private void quantize(int peak) {
+    private void quantize(int amax) {
         boolean powerOfTwo = segment.field(ProgramStructs.MOVE_POWER_OF_TWO) != 0;
-        line[0] = Scaling.scaleFor(peak, powerOfTwo);
+        line[0] = Scaling.scaleFor(amax, powerOfTwo);
         if (scaleBytes == 1) {
             FloatTypes.store(DType.E8M0, line, 1, segment.at[Move.SCALES]);
         } else {
             HostMemory.putFloat(segment.at[Move.SCALES], line[0]);
         }
-        float multiplier = Scaling.multiplierFor(peak, powerOfTwo);
+        float multiplier = Scaling.multiplierFor(amax, powerOfTwo);
         for (int element = 0; element < elements; element += lineLength) {
             FloatTypes.load(segment.type, addressOf(Move.FROM, element), line, lineLength);
             for (int i = 0; i < lineLength; i++) {

@@ -6,7 +6,7 @@ import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.reshard.internal.program.Move;
 import dev.shunt.reshard.internal.program.ProgramStructs;
 
-/** The host's twin of {@code reshard/copies.cuh}. It moves a line of units at once where they lie end to end. */
+/** The host kernel of {@code reshard/copies.cuh}. It moves a line of units at once where they lie end to end. */
 final class HostCopies {
     private static final int RUN = 2048;
 

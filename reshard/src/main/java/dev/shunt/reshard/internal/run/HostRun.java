@@ -11,21 +11,21 @@ import java.nio.ByteBuffer;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
-/** The host's twin of {@code reshard/run.cuh}. */
+/** The host kernel of {@code reshard/run.cuh}. */
 final class HostRun implements Consumer<ByteBuffer> {
     private static final int STEP_BYTES = ProgramStructs.STEP.bytes();
     private static final int WAIT_BYTES = ProgramStructs.WAIT.bytes();
     private static final int SEGMENT_BYTES = ProgramStructs.SEGMENT.bytes();
     private static final int POST_BYTES = ProgramStructs.POST.bytes();
 
-    private final WaitGuard watch;
+    private final WaitGuard guard;
     private final @Nullable Ring ring;
     private final HostSegment segment = new HostSegment();
     private final HostCopies copies = new HostCopies();
     private final HostCells cells = new HostCells();
 
-    HostRun(WaitGuard watch, @Nullable Ring ring) {
-        this.watch = watch;
+    HostRun(WaitGuard guard, @Nullable Ring ring) {
+        this.guard = guard;
         this.ring = ring;
     }
 
@@ -35,8 +35,8 @@ final class HostRun implements Consumer<ByteBuffer> {
                 index < arguments.getInt(ProgramStructs.END_STEP);
                 index++) {
             long step = arguments.getLong(ProgramStructs.STEPS) + (long) index * STEP_BYTES;
-            watch.probe().working();
-            if (watch.hasFailed() || !awaitAll(arguments, step)) {
+            guard.hook().working();
+            if (guard.hasFailed() || !awaitAll(arguments, step)) {
                 return;
             }
             for (long i = firstOf(step, ProgramStructs.STEP_FIRST_SEGMENT);
@@ -66,14 +66,14 @@ final class HostRun implements Consumer<ByteBuffer> {
             int peer = HostMemory.getInt(wait + ProgramStructs.WAIT_PEER);
             long word = HostMemory.getLong(wait + ProgramStructs.WAIT_WORD);
             long wanted = valueFor(arguments, peer, HostMemory.getInt(wait + ProgramStructs.WAIT_COUNT));
-            if (!watch.await(word, wanted, tag, peer)) {
+            if (!guard.await(word, wanted, tag, peer)) {
                 return false;
             }
             // A peer that is in a later run has finished this one.
             long seen = HostMemory.loadAcquire(word);
             long theirs = seen & ((1 << ProgramStructs.TAG_BITS) - 1);
             if (seen >>> Integer.SIZE == wanted >>> Integer.SIZE && theirs != tag) {
-                watch.fail(new Fault(Fault.Kind.OUT_OF_STEP, tag, peer, theirs, tag));
+                guard.fail(new Fault(Fault.Kind.OUT_OF_STEP, tag, peer, theirs, tag));
                 return false;
             }
         }
@@ -103,7 +103,7 @@ final class HostRun implements Consumer<ByteBuffer> {
                     tag,
                     peer,
                     arguments.getInt(ProgramStructs.SIGNAL_REGION),
-                    HostMemory.getLong(post + ProgramStructs.POST_FAR_WORD),
+                    HostMemory.getLong(post + ProgramStructs.POST_INTERNODE_WORD),
                     value);
         }
     }

@@ -16,7 +16,7 @@ import java.util.List;
 /** A program on its device. Running it allocates nothing. */
 public final class ProgramLauncher {
 
-    private final ReshardContext station;
+    private final ReshardContext context;
     private final List<Program.Launch> launches;
     private final Kernel kernel;
     private final int blocks;
@@ -28,20 +28,20 @@ public final class ProgramLauncher {
      * @param number the same on every rank, and different for each plan
      */
     public ProgramLauncher(
-            ReshardContext station, Program program, Allocation scratch, int blocks, int number, Cleanup owner) {
-        this.station = station;
+            ReshardContext context, Program program, Allocation scratch, int blocks, int number, Cleanup owner) {
+        this.context = context;
         this.scratch = scratch;
         this.blocks = blocks;
         launches = program.launches();
-        Backend device = station.team.device();
+        Backend device = context.comm.device();
         kernel = device.load(List.of(new KernelSpec(
                         sourceOf(program.cellTypes()),
-                        ProgramStructs.CREWS * ProgramStructs.CREW_THREADS,
+                        ProgramStructs.WARP_GROUPS * ProgramStructs.WARP_GROUP_THREADS,
                         false,
                         ProgramStructs.ARGUMENTS.bytes(),
-                        station::hostKernel)))
+                        context::hostKernel)))
                 .get(0);
-        station.bind(kernel.arguments());
+        context.bind(kernel.arguments());
         kernel.arguments().putInt(ProgramStructs.TAG, number & ((1 << ProgramStructs.TAG_BITS) - 1));
         program.upload(
                 device,
@@ -71,9 +71,9 @@ public final class ProgramLauncher {
                 kernel.launch(blocks, stream);
                 enqueued++;
             }
-            ExchangeBuffers swap = launch.swap();
-            if (swap != null) {
-                station.exchange().enqueue(swap, 0, Long.MAX_VALUE, stream);
+            ExchangeBuffers buffers = launch.buffers();
+            if (buffers != null) {
+                context.exchange().enqueue(buffers, 0, Long.MAX_VALUE, stream);
                 enqueued++;
             }
         }

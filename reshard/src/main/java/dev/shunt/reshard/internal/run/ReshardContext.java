@@ -22,90 +22,91 @@ import java.time.Duration;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
-/** What all of a resharder's plans share on one rank: its signals, its buckets, and its way to far peers. */
+/** What all of a resharder's plans share on one rank: its signals, its buckets, and its way to internode peers. */
 public final class ReshardContext {
-    final CommunicatorImpl team;
-    final WaitGuard watch;
+    final CommunicatorImpl comm;
+    final WaitGuard guard;
     private final Buckets buckets;
     private final Window signals;
     private final Cleanup staging = new Cleanup();
-    private @Nullable Region farSignals;
+    private @Nullable Region internodeSignals;
     private @Nullable Ring ring;
     private @Nullable Exchange exchange;
-    private @Nullable Window outboxes;
-    private @Nullable Region farBuckets;
+    private @Nullable Window sendBuffers;
+    private @Nullable Region internodeBuckets;
     private @Nullable Consumer<ByteBuffer> hostKernel;
 
     /** Part of a collective. */
-    public ReshardContext(CommunicatorImpl team, Buckets buckets, Duration timeout, String call, Cleanup owner) {
-        this.team = team;
+    public ReshardContext(CommunicatorImpl comm, Buckets buckets, Duration timeout, String call, Cleanup owner) {
+        this.comm = comm;
         this.buckets = buckets;
-        watch = team.collectives().together(call, () -> team.newWatch(timeout, new RunNarrator(), owner));
-        long bytes = WindowLayout.signalBytes(team.size());
-        signals = owner.add(team.windows().createZeroed(call, bytes), Window::close);
+        guard = comm.collectives().together(call, () -> comm.newWaitGuard(timeout, new RunFaultFormatter(), owner));
+        long bytes = WindowLayout.signalBytes(comm.size());
+        signals = owner.add(comm.windows().createZeroed(call, bytes), Window::close);
         owner.add(this::releaseBuckets);
-        if (!buckets.anyFar()) {
+        if (!buckets.multiNode()) {
             return;
         }
-        if (team.network(call) instanceof ProxyNetwork oneSided) {
-            farSignals = oneSided.newRegion(call, bytes, owner);
-            ring = team.collectives().together(call, () -> oneSided.newRing(team.device(), watch, owner));
+        if (comm.network(call) instanceof ProxyNetwork oneSided) {
+            internodeSignals = oneSided.newRegion(call, bytes, owner);
+            ring = comm.collectives().together(call, () -> oneSided.newRing(comm.device(), guard, owner));
         } else {
-            exchange = ((NcclNetwork) team.network(call)).newExchange(call, watch, owner);
+            exchange = ((NcclNetwork) comm.network(call)).newExchange(call, guard, owner);
         }
     }
 
     /** Part of a collective. They are kept from then on. */
     public void ensureBuckets(String call) {
-        if (outboxes != null) {
+        if (sendBuffers != null) {
             return;
         }
         try (Cleanup onFailure = new Cleanup()) {
-            Window window = onFailure.add(team.windows().create(call, buckets::windowBytes), Window::close);
-            farBuckets = buckets.anyFar() ? team.network(call).newRegion(call, buckets.regionBytes(), onFailure) : null;
-            outboxes = window;
+            Window window = onFailure.add(comm.windows().create(call, buckets::windowBytes), Window::close);
+            internodeBuckets =
+                    buckets.multiNode() ? comm.network(call).newRegion(call, buckets.regionBytes(), onFailure) : null;
+            sendBuffers = window;
             staging.add(onFailure.transfer()::close);
         }
     }
 
     /** See {@link WaitGuard#shut}. */
     public void shut() {
-        watch.shut();
+        guard.shut();
     }
 
     /** No kernel may be running. */
     public void releaseBuckets() {
-        outboxes = null;
-        farBuckets = null;
+        sendBuffers = null;
+        internodeBuckets = null;
         staging.close();
     }
 
     public long stagingBytes() {
-        return outboxes == null ? 0 : buckets.windowBytes() + buckets.regionBytes();
+        return sendBuffers == null ? 0 : buckets.windowBytes() + buckets.regionBytes();
     }
 
     public Buckets buckets() {
         return buckets;
     }
 
-    public WindowLayout board() {
+    public WindowLayout windowLayout() {
         return new WindowLayout(
                 signals::addressOf,
-                rank -> requireNonNull(outboxes).addressOf(rank),
-                farSignals == null ? 0 : farSignals.address(),
-                farBuckets == null ? 0 : farBuckets.address(),
+                rank -> requireNonNull(sendBuffers).addressOf(rank),
+                internodeSignals == null ? 0 : internodeSignals.address(),
+                internodeBuckets == null ? 0 : internodeBuckets.address(),
                 exchange != null);
     }
 
     /** Why runs have failed, if they have. Makes no CUDA call. */
     public @Nullable String failure() {
-        return watch.failure();
+        return guard.failure();
     }
 
-    /** One for all plans, since it has large buffers, and the gate lets in one run at a time. */
+    /** One for all plans, since it has large buffers, and the lock lets in one run at a time. */
     Consumer<ByteBuffer> hostKernel() {
         if (hostKernel == null) {
-            hostKernel = watch.gate().around(new HostRun(watch, ring));
+            hostKernel = guard.hostKernelLock().around(new HostRun(guard, ring));
         }
         return hostKernel;
     }
@@ -115,20 +116,20 @@ public final class ReshardContext {
     }
 
     void bind(ByteBuffer arguments) {
-        watch.writeArgument(arguments, ProgramStructs.WATCH);
-        arguments.putLong(ProgramStructs.EPOCHS, signals.address() + WindowLayout.epochsOffset(team.size()));
-        arguments.putLong(ProgramStructs.ROSTER, signals.address() + WindowLayout.rosterOffset(team.size()));
+        guard.writeArgument(arguments, ProgramStructs.GUARD);
+        arguments.putLong(ProgramStructs.EPOCHS, signals.address() + WindowLayout.epochsOffset(comm.size()));
+        arguments.putLong(ProgramStructs.ROSTER, signals.address() + WindowLayout.rosterOffset(comm.size()));
         if (ring != null) {
             ring.writeArgument(arguments, ProgramStructs.GIN);
             arguments
                     .putInt(
                             ProgramStructs.SIGNAL_REGION,
-                            requireNonNull(farSignals).id())
-                    .putInt(ProgramStructs.BUCKET_REGION, farBuckets == null ? 0 : farBuckets.id());
+                            requireNonNull(internodeSignals).id())
+                    .putInt(ProgramStructs.BUCKET_REGION, internodeBuckets == null ? 0 : internodeBuckets.id());
         }
     }
 
-    private static final class RunNarrator implements FaultFormatter {
+    private static final class RunFaultFormatter implements FaultFormatter {
         @Override
         public String nameOf(int operation) {
             return "a reshard";

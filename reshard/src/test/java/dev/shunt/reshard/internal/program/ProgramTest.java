@@ -22,61 +22,65 @@ import org.junit.jupiter.api.Test;
 /** Plans with no device. */
 class ProgramTest {
     private static final long SOMEWHERE = 1L << 40;
-    private static final long STAMP_BYTES = Long.BYTES;
+    private static final long EXCHANGE_TAG_BYTES = Long.BYTES;
 
     @Test
     void bucketsAndChunksTakeEffect() {
-        Cluster near = new Cluster(List.of(0, 0), false, true);
-        Schedule schedule = new Planner(copyOf(1 << 20, near), near, 0).plan();
+        Cluster intranode = new Cluster(List.of(0, 0), false, true);
+        Schedule schedule = new Planner(copyOf(1 << 20, intranode), intranode, 0).plan();
 
-        assertThat(programOf(schedule, new Buckets(near, 4, 2 << 20), 8192, false)
+        assertThat(programOf(schedule, new Buckets(intranode, 4, 2 << 20), 8192, false)
                         .tiles())
                 .isEqualTo(128);
-        assertThat(programOf(schedule, new Buckets(near, 4, 1 << 20), 1024, false)
+        assertThat(programOf(schedule, new Buckets(intranode, 4, 1 << 20), 1024, false)
                         .tiles())
                 .isBetween(1024L, 1026L);
-        assertThat(programOf(schedule, new Buckets(near, 4, 1 << 10), 8192, false)
+        assertThat(programOf(schedule, new Buckets(intranode, 4, 1 << 10), 8192, false)
                         .tiles())
                 .isBetween(1024L, 1100L);
     }
 
     @Test
     void shardLargerThanFourGibibytesIsCutToFitItsCounters() {
-        Cluster near = new Cluster(List.of(0, 0), false, true);
-        Schedule schedule = new Planner(copyOf((5L << 30) + 1, near), near, 0).plan();
+        Cluster intranode = new Cluster(List.of(0, 0), false, true);
+        Schedule schedule = new Planner(copyOf((5L << 30) + 1, intranode), intranode, 0).plan();
 
         assertThat(schedule.first().transfers())
                 .allMatch(transfer -> transfer.box().volume() <= 1 << 30);
         assertThat(schedule.linkBytes()).isEqualTo((5L << 30) + 1);
-        assertThat(programOf(schedule, new Buckets(near, 2, 1 << 26), 1 << 20, false)
+        assertThat(programOf(schedule, new Buckets(intranode, 2, 1 << 26), 1 << 20, false)
                         .launches())
                 .hasSize(1);
     }
 
     @Test
     void overATwoSidedNetworkBothEndsExchangeTheSameSizesInTheSameOrder() {
-        Cluster far = new Cluster(List.of(0, 1), false, true);
-        Buckets buckets = new Buckets(far, 3, 3000);
-        Catalog catalog = copyOf(10_001, far);
-        Program sender = programOf(new Planner(catalog, far, 0).plan(), buckets, 512, true);
+        Cluster internode = new Cluster(List.of(0, 1), false, true);
+        Buckets buckets = new Buckets(internode, 3, 3000);
+        Catalog catalog = copyOf(10_001, internode);
+        Program sender = programOf(new Planner(catalog, internode, 0).plan(), buckets, 512, true);
         List<Long> sent = sizesOf(sender, ExchangeBuffers::sends);
-        Schedule ofReceiver = new Planner(catalog, far, 1).plan();
+        Schedule ofReceiver = new Planner(catalog, internode, 1).plan();
         Program receiver = StepScheduler.programOf(
-                new Lowering(ofReceiver, buckets, 1, view -> SOMEWHERE, SOMEWHERE), buckets, boardOf(true), 1, 512);
+                new Lowering(ofReceiver, buckets, 1, view -> SOMEWHERE, SOMEWHERE),
+                buckets,
+                windowLayoutOf(true),
+                1,
+                512);
 
         assertThat(sizesOf(receiver, ExchangeBuffers::receives)).isEqualTo(sent).hasSizeGreaterThan(10);
-        assertThat(sent.stream().mapToLong(Long::longValue).sum()).isEqualTo(10_016 + 2 * STAMP_BYTES);
-        assertThat(List.of(sent.get(0), sent.get(sent.size() - 2))).containsOnly(STAMP_BYTES);
+        assertThat(sent.stream().mapToLong(Long::longValue).sum()).isEqualTo(10_016 + 2 * EXCHANGE_TAG_BYTES);
+        assertThat(List.of(sent.get(0), sent.get(sent.size() - 2))).containsOnly(EXCHANGE_TAG_BYTES);
         assertThat(sizesOf(receiver, ExchangeBuffers::sends))
                 .isEqualTo(sizesOf(sender, ExchangeBuffers::receives))
-                .containsExactly(STAMP_BYTES, STAMP_BYTES);
+                .containsExactly(EXCHANGE_TAG_BYTES, EXCHANGE_TAG_BYTES);
     }
 
     private static List<Long> sizesOf(Program program, Function<ExchangeBuffers, List<ExchangeBuffers.End>> ends) {
         return program.launches().stream()
-                .map(Program.Launch::swap)
+                .map(Program.Launch::buffers)
                 .filter(Objects::nonNull)
-                .flatMap(swap -> ends.apply(swap).stream())
+                .flatMap(buffers -> ends.apply(buffers).stream())
                 .map(ExchangeBuffers.End::mostBytes)
                 .toList();
     }
@@ -103,12 +107,12 @@ class ProgramTest {
         return StepScheduler.programOf(
                 new Lowering(schedule, buckets, 0, view -> SOMEWHERE, SOMEWHERE),
                 buckets,
-                boardOf(twoSided),
+                windowLayoutOf(twoSided),
                 0,
                 chunkBytes);
     }
 
-    private static WindowLayout boardOf(boolean twoSided) {
+    private static WindowLayout windowLayoutOf(boolean twoSided) {
         return new WindowLayout(peer -> SOMEWHERE, peer -> SOMEWHERE, SOMEWHERE, SOMEWHERE, twoSided);
     }
 }

@@ -25,7 +25,7 @@ public final class AtomicOutput implements AutoCloseable {
     private final Path path;
     private final boolean intoExistingFolder;
     private final Set<String> superseded;
-    private final TempOutput draft;
+    private final TempOutput temporary;
     private final Path staged;
 
     private AtomicOutput(Path path, boolean intoExistingFolder, Set<String> superseded) {
@@ -33,9 +33,9 @@ public final class AtomicOutput implements AutoCloseable {
         this.superseded = superseded;
         this.intoExistingFolder = intoExistingFolder;
         // An existing folder may be a mount point, or someone's working directory, so it is never renamed.
-        draft = new TempOutput(
+        temporary = new TempOutput(
                 intoExistingFolder ? path : requireNonNull(path.toAbsolutePath().getParent()));
-        staged = draft.path().resolve("new");
+        staged = temporary.path().resolve("new");
     }
 
     /** Refuses a file that could not be written, so that a command can say so before it does its work. */
@@ -109,7 +109,7 @@ public final class AtomicOutput implements AutoCloseable {
     }
 
     public void checkRoom(long bytes) throws IOException {
-        long free = Files.getFileStore(draft.path().getParent()).getUsableSpace();
+        long free = Files.getFileStore(temporary.path().getParent()).getUsableSpace();
         // Some file systems do not know, and say 0.
         if (free > 0 && free < bytes) {
             throw new BadFileException(
@@ -120,7 +120,7 @@ public final class AtomicOutput implements AutoCloseable {
     /** Creates a file of the folder; or, given an empty name, the one file. */
     public FileChannel create(String name) throws IOException {
         Path file = staged.resolve(name);
-        draft.change(() -> {
+        temporary.change(() -> {
             Files.createDirectories(requireNonNull(file.getParent()));
             Files.createFile(file);
         });
@@ -128,7 +128,7 @@ public final class AtomicOutput implements AutoCloseable {
     }
 
     public void publish() throws IOException {
-        draft.change(() -> {
+        temporary.change(() -> {
             if (intoExistingFolder) {
                 replaceEntries();
             } else {
@@ -141,7 +141,7 @@ public final class AtomicOutput implements AutoCloseable {
 
     // All the old go before any new one comes, so the two are never mixed.
     private void replaceEntries() throws IOException {
-        Path retired = Files.createDirectory(draft.path().resolve("old"));
+        Path retired = Files.createDirectory(temporary.path().resolve("old"));
         List<Move> arrivals = new ArrayList<>();
         merge(staged, path, arrivals);
         List<Move> moves = new ArrayList<>();
@@ -182,6 +182,6 @@ public final class AtomicOutput implements AutoCloseable {
 
     @Override
     public void close() {
-        draft.close();
+        temporary.close();
     }
 }

@@ -13,13 +13,13 @@ import org.jspecify.annotations.Nullable;
  * All the memory that one handle's kernels use on one rank, apart from the caller's tensors.
  *
  * @param segment the lane's staging
- * @param region its counterpart for far peers, if there are any
+ * @param region its counterpart for internode peers, if there are any
  * @param kept the address of the handle's own memory
  */
 public record Binding(
-        CommunicatorImpl team,
+        CommunicatorImpl comm,
         Geometry geometry,
-        WaitGuard watch,
+        WaitGuard guard,
         Signals signals,
         Window segment,
         @Nullable Region region,

@@ -12,10 +12,10 @@ public final class CommonArguments {
     public static final int SEND = 1;
     public static final int COMPLETE = 2;
 
-    private static final StructLayout STRUCT = new StructLayout("shunt::ep::Frame");
+    private static final StructLayout STRUCT = new StructLayout("shunt::ep::CommonArguments");
 
     // Written once.
-    private static final int WATCH = STRUCT.struct("watch", WaitGuard.ARGUMENT);
+    private static final int GUARD = STRUCT.struct("guard", WaitGuard.ARGUMENT);
     private static final int SIGNALS = STRUCT.struct("signals", Signals.ARGUMENT);
     private static final int OWN = STRUCT.int64("own");
     private static final int SEGMENTS = STRUCT.int64("segments");
@@ -23,7 +23,7 @@ public final class CommonArguments {
     private static final int WINDOW_TABLE = STRUCT.int64("windowTable");
 
     // Written by each call.
-    public static final int NOTE = STRUCT.int64("note");
+    public static final int HEADER = STRUCT.int64("header");
     public static final int OPERATION = STRUCT.int32("operation");
     public static final int PHASES = STRUCT.int32("phases");
 
@@ -35,10 +35,10 @@ public final class CommonArguments {
 
     private CommonArguments() {}
 
-    /** A struct that has a frame, and so far nothing else. */
+    /** A struct that has the common arguments, and so far nothing else. */
     public static StructLayout startOf(String type) {
         StructLayout arguments = new StructLayout(type);
-        arguments.struct("frame", STRUCT);
+        arguments.struct("common", STRUCT);
         return arguments;
     }
 
@@ -49,12 +49,12 @@ public final class CommonArguments {
     }
 
     public static void bind(ByteBuffer arguments, Binding binding) {
-        binding.watch().writeArgument(arguments, WATCH);
+        binding.guard().writeArgument(arguments, GUARD);
         binding.signals().writeArgument(arguments, SIGNALS);
         arguments
                 .putLong(OWN, binding.segment().address())
                 .putLong(SEGMENTS, binding.segment().addressTable())
                 .putLong(HALF_BYTES, binding.segmentHalfBytes())
-                .putLong(WINDOW_TABLE, binding.team().windows().address());
+                .putLong(WINDOW_TABLE, binding.comm().windows().address());
     }
 }

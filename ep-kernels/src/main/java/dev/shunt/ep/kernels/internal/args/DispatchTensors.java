@@ -43,26 +43,26 @@ public final class DispatchTensors {
         return output;
     }
 
-    public void writeTo(RowArguments cargo, ByteBuffer arguments) {
-        cargo.set(arguments, input, output);
+    public void writeTo(RowArguments tensors, ByteBuffer arguments) {
+        tensors.set(arguments, input, output);
         if (forwarded != null) {
-            cargo.inputScales().set(arguments, forwarded.scales(), forwarded.scaleLayout(), Integer.MAX_VALUE);
+            tensors.inputScales().set(arguments, forwarded.scales(), forwarded.scaleLayout(), Integer.MAX_VALUE);
         }
         if (received != null) {
             int groupRows = output.dimensions() == 3 ? (int) output.size(1) : Integer.MAX_VALUE;
-            cargo.outputScales().set(arguments, received.scales(), received.scaleLayout(), groupRows);
+            tensors.outputScales().set(arguments, received.scales(), received.scaleLayout(), groupRows);
         }
     }
 
-    /** The place of the input, if peers could read it as it is, and its scales too. */
-    public long lendable(WindowTable windows) {
-        boolean whole = received == null || lendableScales(windows) != WindowTable.NO_PLACE;
-        return whole ? windows.placeOf(input) : WindowTable.NO_PLACE;
+    /** The window offset of the input, if peers could read it as it is, and its scales too. */
+    public long inputWindowOffset(WindowTable windows) {
+        boolean whole = received == null || scalesWindowOffset(windows) != WindowTable.NO_WINDOW;
+        return whole ? windows.windowOffsetOf(input) : WindowTable.NO_WINDOW;
     }
 
-    /** The place of the input's scales, if it has any that peers could read. */
-    public long lendableScales(WindowTable windows) {
+    /** The window offset of the input's scales, if it has any that peers could read. */
+    public long scalesWindowOffset(WindowTable windows) {
         boolean inRows = forwarded != null && forwarded.scaleLayout() == ScaleLayout.ROW_MAJOR;
-        return inRows ? windows.placeOf(requireNonNull(forwarded).scales()) : WindowTable.NO_PLACE;
+        return inRows ? windows.windowOffsetOf(requireNonNull(forwarded).scales()) : WindowTable.NO_WINDOW;
     }
 }

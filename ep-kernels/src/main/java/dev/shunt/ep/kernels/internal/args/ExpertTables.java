@@ -29,16 +29,16 @@ public record ExpertTables(int experts, long routes, long receivedIds) {
         arguments.putLong(offset + TABLE, routes).putInt(offset + EXPERTS, experts);
     }
 
-    public static ExpertTables upload(CommunicatorImpl team, EpConfig config, Cleanup owner) {
-        Placement placement = config.placement(team.size());
+    public static ExpertTables upload(CommunicatorImpl comm, EpConfig config, Cleanup owner) {
+        Placement placement = config.placement(comm.size());
 
         IntStream routes = IntStream.range(0, config.experts()).map(expert -> Route.to(placement, expert));
-        int[] own = placement.expertsOn(team.rank());
+        int[] own = placement.expertsOn(comm.rank());
         int[] ids = config.expertIds() == ExpertIds.GLOBAL
                 ? own
                 : IntStream.range(0, own.length).toArray();
         return new ExpertTables(
-                config.experts(), upload(team.device(), routes.toArray(), owner), upload(team.device(), ids, owner));
+                config.experts(), upload(comm.device(), routes.toArray(), owner), upload(comm.device(), ids, owner));
     }
 
     private static long upload(Backend backend, int[] values, Cleanup owner) {

@@ -5,7 +5,7 @@ import dev.shunt.device.internal.host.HostMemory;
 import java.nio.ByteBuffer;
 
 /**
- * Where a handle keeps the routes of its rank's own tokens. The device half is in {@code ep/census.cuh}.
+ * Where a handle keeps the routes of its rank's own tokens. The device half is in {@code ep/counters.cuh}.
  *
  * @param chunkStarts the address of each chunk's first place; 0 if the tokens are in order
  */

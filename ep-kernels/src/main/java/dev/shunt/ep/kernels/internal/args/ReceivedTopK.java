@@ -6,9 +6,9 @@ import dev.shunt.device.internal.host.HostMemory;
 import java.nio.ByteBuffer;
 import org.jspecify.annotations.Nullable;
 
-/** The ids and weights of received rows, as a field of a kernel's arguments. See {@code ep/labels.cuh}. */
+/** The ids and weights of received rows, as a field of a kernel's arguments. See {@code ep/received_topk.cuh}. */
 public final class ReceivedTopK {
-    private static final StructLayout STRUCT = new StructLayout("shunt::ep::Labels");
+    private static final StructLayout STRUCT = new StructLayout("shunt::ep::ReceivedTopK");
     private static final int EXPERT_IDS = STRUCT.int64("expertIds");
     private static final int IDS = STRUCT.int64("ids");
     private static final int WEIGHTS = STRUCT.int64("weights");
@@ -18,7 +18,7 @@ public final class ReceivedTopK {
 
     /** Adds the field to {@code arguments}. */
     public ReceivedTopK(StructLayout arguments) {
-        offset = arguments.struct("labels", STRUCT);
+        offset = arguments.struct("receivedTopK", STRUCT);
     }
 
     public void bind(ByteBuffer arguments, ExpertTables tables) {

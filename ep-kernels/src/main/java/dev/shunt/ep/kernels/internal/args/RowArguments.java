@@ -6,7 +6,7 @@ import dev.shunt.quant.ScaleLayout;
 import dev.shunt.quant.internal.ScaleShapes;
 import java.nio.ByteBuffer;
 
-/** The tensors whose rows an operation moves, as a field of a kernel's arguments. See {@code ep/cargo.cuh}. */
+/** The tensors whose rows an operation moves, as a field of a kernel's arguments. See {@code ep/row_arguments.cuh}. */
 public final class RowArguments {
     private static final StructLayout SCALES = new StructLayout("shunt::ep::Scales");
     private static final int BASE = SCALES.int64("base");
@@ -15,7 +15,7 @@ public final class RowArguments {
     private static final int ROW_STRIDE = SCALES.int32("rowStride");
     private static final int COLUMN_STRIDE = SCALES.int32("columnStride");
 
-    private static final StructLayout STRUCT = new StructLayout("shunt::ep::Cargo");
+    private static final StructLayout STRUCT = new StructLayout("shunt::ep::RowArguments");
     private static final int INPUT = STRUCT.int64("input");
     private static final int OUTPUT = STRUCT.int64("output");
     private static final int INPUT_SCALES = STRUCT.struct("inputScales", SCALES);
@@ -27,7 +27,7 @@ public final class RowArguments {
 
     /** Adds the field to {@code arguments}. */
     public RowArguments(StructLayout arguments) {
-        offset = arguments.struct("cargo", STRUCT);
+        offset = arguments.struct("tensors", STRUCT);
         inputScales = new Scales(offset + INPUT_SCALES);
         outputScales = new Scales(offset + OUTPUT_SCALES);
     }

@@ -4,13 +4,13 @@ import dev.shunt.device.internal.KernelSource.Fact;
 import java.util.List;
 
 /**
- * A note's word on how its rank's rows reach near peers: the place of a tensor that they may read, or these bits. The
- * device half is in {@code ep/step.cuh}.
+ * A header's word on how its rank's rows reach intranode peers: the window offset of a tensor that they may read, or
+ * these bits. The device half is in {@code ep/step.cuh}.
  */
 public final class TransferFlags {
     public static final long STAGED = 1L << 63;
 
-    /** Into each peer's mirror, instead of the outbox. */
+    /** Into each peer's receive buffer, instead of the send buffer. */
     public static final long PUSHED = 1L << 62;
 
     /** Straight into the output of each peer that offers one. */
@@ -23,15 +23,15 @@ public final class TransferFlags {
 
     private TransferFlags() {}
 
-    public static boolean isLent(long note) {
-        return (note & STAGED) == 0;
+    public static boolean isZeroCopy(long header) {
+        return (header & STAGED) == 0;
     }
 
-    public static boolean isPushed(long note) {
-        return (note & PUSHED) != 0;
+    public static boolean isPushed(long header) {
+        return (header & PUSHED) != 0;
     }
 
-    public static boolean isDirect(long note) {
-        return (note & DIRECT) != 0;
+    public static boolean isDirect(long header) {
+        return (header & DIRECT) != 0;
     }
 }

@@ -15,7 +15,8 @@ import java.util.List;
 import java.util.stream.IntStream;
 
 /**
- * A group's counters. Kernels add to them in device memory, and {@link CountersKernel} copies them to where the host reads.
+ * A group's counters. Kernels add to them in device memory, and {@link CountersKernel} copies them to where the host
+ * reads.
  *
  * <pre>
  * | waits [R] | bytes [R] | each rank's first place in rows [R] | rows [E], by rank and then local expert |
@@ -31,8 +32,8 @@ public final class CounterBuffer {
     final long address;
     final long shown;
 
-    /** Has {@code watch} count its waits here, so it must come before any kernel is bound. */
-    public CounterBuffer(Backend device, Placement placement, WaitGuard watch, Cleanup owner) {
+    /** Has {@code guard} count its waits here, so it must come before any kernel is bound. */
+    public CounterBuffer(Backend device, Placement placement, WaitGuard guard, Cleanup owner) {
         this.placement = placement;
         int ranks = placement.ranks();
         bytesOffset = (long) ranks * WaitCounters.STRUCT.bytes();
@@ -51,7 +52,7 @@ public final class CounterBuffer {
             empty.putLong((int) firstExpertsOffset + rank * Long.BYTES, firstExperts[rank]);
         }
         device.write(address, empty);
-        watch.countWaitsIn(new WaitCounters(address));
+        guard.countWaitsIn(new WaitCounters(address));
     }
 
     /** By global id. Like the next two, it makes no CUDA call. */

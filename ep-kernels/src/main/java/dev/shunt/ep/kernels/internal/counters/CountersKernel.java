@@ -21,16 +21,16 @@ import java.util.EnumMap;
 import java.util.List;
 import java.util.Map;
 
-/** Launches {@code ep/census.cuh} for one handle. */
+/** Launches {@code ep/counters.cuh} for one handle. */
 public final class CountersKernel {
-    private static final StructLayout STRUCT = CommonArguments.startOf("shunt::ep::CensusArguments");
+    private static final StructLayout STRUCT = CommonArguments.startOf("shunt::ep::CountersArguments");
     private static final int ROUTES = STRUCT.struct("routes", KeptRoutes.STRUCT);
-    private static final int LEDGER = STRUCT.int64("ledger");
+    private static final int COUNTERS = STRUCT.int64("counters");
     private static final int SHOWN = STRUCT.int64("shown");
     private static final int BYTES = STRUCT.int64("bytes");
     private static final int FIRST_EXPERTS = STRUCT.int64("firstExperts");
     private static final int ROWS = STRUCT.int64("rows");
-    private static final int LEDGER_WORDS = STRUCT.int32("ledgerWords");
+    private static final int COUNTER_WORDS = STRUCT.int32("counterWords");
     private static final int BATCH = STRUCT.int32("batch");
     private static final int WIRE_BYTES = STRUCT.int32("wireBytes");
     private static final int COUNTS_ROWS = STRUCT.int32("countsRows");
@@ -39,27 +39,30 @@ public final class CountersKernel {
     private final Kernel kernel;
 
     /** Loads the kernel, so it belongs inside a collective. */
-    public CountersKernel(Binding binding, KeptRoutes routes, CounterBuffer ledger) {
+    public CountersKernel(Binding binding, KeptRoutes routes, CounterBuffer counterBuffer) {
         Geometry geometry = binding.geometry();
         List.of(Operation.values())
                 .forEach(operation ->
                         wireBytes.put(operation, geometry.rowsOf(operation).wireBytes()));
         KernelSpec spec = KernelShape.specOf(
-                binding, sourceOf(geometry.config().masking()), STRUCT, () -> new HostCensus(binding, routes, ledger));
-        kernel = binding.team().device().load(List.of(spec)).get(0);
+                binding,
+                sourceOf(geometry.config().masking()),
+                STRUCT,
+                () -> new HostCounters(binding, routes, counterBuffer));
+        kernel = binding.comm().device().load(List.of(spec)).get(0);
         CommonArguments.bind(kernel.arguments(), binding);
         routes.writeTo(kernel.arguments(), ROUTES);
         kernel.arguments()
-                .putLong(LEDGER, ledger.address)
-                .putLong(SHOWN, ledger.shown)
-                .putLong(BYTES, ledger.address + ledger.bytesOffset)
-                .putLong(FIRST_EXPERTS, ledger.address + ledger.firstExpertsOffset)
-                .putLong(ROWS, ledger.address + ledger.rowsOffset)
-                .putInt(LEDGER_WORDS, ledger.totalBytes / Long.BYTES);
+                .putLong(COUNTERS, counterBuffer.address)
+                .putLong(SHOWN, counterBuffer.shown)
+                .putLong(BYTES, counterBuffer.address + counterBuffer.bytesOffset)
+                .putLong(FIRST_EXPERTS, counterBuffer.address + counterBuffer.firstExpertsOffset)
+                .putLong(ROWS, counterBuffer.address + counterBuffer.rowsOffset)
+                .putInt(COUNTER_WORDS, counterBuffer.totalBytes / Long.BYTES);
     }
 
     public static KernelSource sourceOf(boolean masks) {
-        return new KernelSource("ep/census.cuh", "shunt::ep::census<" + masks + ">", STRUCT.facts());
+        return new KernelSource("ep/counters.cuh", "shunt::ep::updateCounters<" + masks + ">", STRUCT.facts());
     }
 
     /** Follows the last launch of an operation that moved rows. */
@@ -71,36 +74,38 @@ public final class CountersKernel {
         kernel.launch(1, stream);
     }
 
-    private static final class HostCensus extends HostStep {
+    private static final class HostCounters extends HostStep {
         private final KeptRoutes routes;
-        private final CounterBuffer ledger;
+        private final CounterBuffer counterBuffer;
 
-        HostCensus(Binding binding, KeptRoutes routes, CounterBuffer ledger) {
+        HostCounters(Binding binding, KeptRoutes routes, CounterBuffer counterBuffer) {
             super(binding, binding.geometry().plainRows());
             this.routes = routes;
-            this.ledger = ledger;
+            this.counterBuffer = counterBuffer;
         }
 
         @Override
         protected void run(ByteBuffer arguments) {
-            int entries = binding.watch().hasFailed() ? 0 : arguments.getInt(BATCH) * topK;
+            int entries = binding.guard().hasFailed() ? 0 : arguments.getInt(BATCH) * topK;
             for (int entry = 0; entry < entries; entry++) {
                 int route = routes.at(entry);
                 if (route == Route.NONE || isAbsent(Route.rank(route))) {
                     continue;
                 }
-                add(ledger.rowOffsetOf(route), arguments.getInt(COUNTS_ROWS));
+                add(counterBuffer.rowOffsetOf(route), arguments.getInt(COUNTS_ROWS));
                 if (Route.leads(route) && Route.rank(route) != rank) {
-                    add(ledger.bytesOffsetOf(Route.rank(route)), arguments.getInt(WIRE_BYTES));
+                    add(counterBuffer.bytesOffsetOf(Route.rank(route)), arguments.getInt(WIRE_BYTES));
                 }
             }
-            for (long offset = 0; offset < ledger.totalBytes; offset += Long.BYTES) {
-                HostMemory.storeRelease(ledger.shown + offset, HostMemory.getLong(ledger.address + offset));
+            for (long offset = 0; offset < counterBuffer.totalBytes; offset += Long.BYTES) {
+                HostMemory.storeRelease(
+                        counterBuffer.shown + offset, HostMemory.getLong(counterBuffer.address + offset));
             }
         }
 
         private void add(long offset, int amount) {
-            HostMemory.putLong(ledger.address + offset, HostMemory.getLong(ledger.address + offset) + amount);
+            HostMemory.putLong(
+                    counterBuffer.address + offset, HostMemory.getLong(counterBuffer.address + offset) + amount);
         }
     }
 }

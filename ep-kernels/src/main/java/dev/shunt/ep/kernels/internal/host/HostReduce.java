@@ -26,7 +26,7 @@ public final class HostReduce {
     private final float[] weights;
     private final Kind[] kinds;
     private final float[] values;
-    private final Sum share;
+    private final Sum partial;
     private final Sum total;
     private int terms;
 
@@ -46,7 +46,7 @@ public final class HostReduce {
         weights = new float[topK];
         kinds = new Kind[topK];
         values = new float[codec == null ? CHUNK : hidden];
-        share = new Sum(values.length);
+        partial = new Sum(values.length);
         total = new Sum(values.length);
     }
 
@@ -57,11 +57,11 @@ public final class HostReduce {
         kinds[terms++] = Kind.PART;
     }
 
-    public void endShare() {
+    public void endPartial() {
         kinds[terms - 1] = Kind.LAST_PART;
     }
 
-    /** A whole share, or a node's sum, that is on the wire. */
+    /** A whole partial sum, or a node's sum, that is on the wire. */
     public void addSent(long row) {
         rows[terms] = row;
         kinds[terms++] = Kind.SENT;
@@ -72,17 +72,17 @@ public final class HostReduce {
         terms = 0;
     }
 
-    /** Puts the share that has not been ended on the wire. */
-    public void sendShare(long destination) {
-        finish(share, destination, codec);
+    /** Puts the partial sum that has not been ended on the wire. */
+    public void sendPartial(long destination) {
+        finish(partial, destination, codec);
     }
 
-    /** Puts the sum of the shares on the wire. */
+    /** Puts the sum of the partial sums on the wire. */
     public void sendSum(long destination) {
         finish(total, destination, codec);
     }
 
-    /** Writes the sum of the shares as a token. */
+    /** Writes the sum of the partial sums as a token. */
     public void sumInto(long destination) {
         finish(total, destination, null);
     }
@@ -115,14 +115,14 @@ public final class HostReduce {
             total.add(1, values, elements.widthOf(columns));
             return;
         }
-        share.add(weights[term], values, elements.widthOf(columns));
+        partial.add(weights[term], values, elements.widthOf(columns));
         if (kinds[term] == Kind.LAST_PART) {
-            takeShare(columns);
+            takePartial(columns);
         }
     }
 
-    private void takeShare(int columns) {
-        float[] rounded = share.take();
+    private void takePartial(int columns) {
+        float[] rounded = partial.take();
         elements.round(rounded, columns);
         if (codec != null) {
             codec.encode(rounded, compressed, 0);

@@ -29,12 +29,12 @@ public final class HostRouter {
     }
 
     /** Resolves a token of the caller's, and reports any id of it that is out of range. */
-    public void read(TopK given, ByteBuffer arguments, int token, WaitGuard watch, int operation) {
+    public void read(TopK given, ByteBuffer arguments, int token, WaitGuard guard, int operation) {
         for (int k = 0; k < ids.length; k++) {
             ids[k] = given.id(arguments, (long) token * ids.length + k);
             weights[k] = given.weight(arguments, (long) token * ids.length + k);
             if (ids[k] != -1 && !holds(ids[k])) {
-                watch.reportInput(new Fault(Fault.Kind.BAD_ID, operation, token, ids[k], placement.experts()));
+                guard.reportInput(new Fault(Fault.Kind.BAD_ID, operation, token, ids[k], placement.experts()));
             }
         }
         resolve(ids);
@@ -55,11 +55,11 @@ public final class HostRouter {
             }
         }
         for (int k = 0; k < token.length; k++) {
-            int share = 0;
+            int partial = 0;
             for (int other = 0; other < token.length; other++) {
-                share += leads[other] && Route.rank(located[other]) < Route.rank(located[k]) ? 1 : 0;
+                partial += leads[other] && Route.rank(located[other]) < Route.rank(located[k]) ? 1 : 0;
             }
-            routes[k] = Route.complete(located[k], leads[k], share);
+            routes[k] = Route.complete(located[k], leads[k], partial);
         }
     }
 

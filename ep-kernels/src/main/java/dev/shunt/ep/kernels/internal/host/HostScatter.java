@@ -17,7 +17,7 @@ public final class HostScatter {
     private static final long UNQUANTIZED = -1;
 
     private final RowFormat format;
-    private final RowArguments cargo;
+    private final RowArguments tensors;
     private final int scaleBytes;
     private final @Nullable HostQuantize quantizer;
     private final Matrices oneRow = new Matrices();
@@ -28,9 +28,9 @@ public final class HostScatter {
     private long scales;
     private long stride;
 
-    public HostScatter(RowFormat format, RowArguments cargo) {
+    public HostScatter(RowFormat format, RowArguments tensors) {
         this.format = format;
-        this.cargo = cargo;
+        this.tensors = tensors;
         scaleBytes = format.scaleType().bytes();
         BlockFormat blocks = format.blocks();
         quantizer = blocks == null ? null : new HostQuantize(format.inputType(), blocks);
@@ -42,13 +42,13 @@ public final class HostScatter {
     }
 
     public void fromToken(int token) {
-        row = cargo.input(arguments) + (long) token * format.inputBytes();
-        scales = format.forwards() ? cargo.inputScales().firstOf(arguments, token, scaleBytes) : UNQUANTIZED;
-        stride = cargo.inputScales().columnStride(arguments);
+        row = tensors.input(arguments) + (long) token * format.inputBytes();
+        scales = format.forwards() ? tensors.inputScales().firstOf(arguments, token, scaleBytes) : UNQUANTIZED;
+        stride = tensors.inputScales().columnStride(arguments);
     }
 
-    /** A token of a peer that lends its input, whose scales are row-major. */
-    public void fromLent(long rows, long theirScales, int token) {
+    /** A token read zero-copy from a peer, whose scales are row-major. */
+    public void fromPeerInput(long rows, long theirScales, int token) {
         row = rows + (long) token * format.inputBytes();
         scales = theirScales + (long) token * format.scaleBytes();
         stride = 1;
@@ -71,7 +71,7 @@ public final class HostScatter {
 
     /** Only the scales of a row on the wire, whose payload is in place already. */
     public void scalesToSlot(int slot) {
-        copyScales(scalesOf(slot), cargo.outputScales().columnStride(arguments));
+        copyScales(scalesOf(slot), tensors.outputScales().columnStride(arguments));
     }
 
     /** {@code output} may be a peer's only if there are no scales. */
@@ -79,20 +79,20 @@ public final class HostScatter {
         copyTo(
                 output + (long) slot * format.outputBytes(),
                 scalesOf(slot),
-                cargo.outputScales().columnStride(arguments));
+                tensors.outputScales().columnStride(arguments));
     }
 
     /** Fills a row of the output with zeros. */
     public void clear(int slot) {
-        HostMemory.clear(cargo.output(arguments) + (long) slot * format.outputBytes(), format.outputBytes());
-        long step = cargo.outputScales().columnStride(arguments) * scaleBytes;
+        HostMemory.clear(tensors.output(arguments) + (long) slot * format.outputBytes(), format.outputBytes());
+        long step = tensors.outputScales().columnStride(arguments) * scaleBytes;
         for (int scale = 0; scale < format.scales(); scale++) {
             HostMemory.clear(scalesOf(slot) + scale * step, scaleBytes);
         }
     }
 
     private long scalesOf(int slot) {
-        return format.isScaled() ? cargo.outputScales().firstOf(arguments, slot, scaleBytes) : 0;
+        return format.isScaled() ? tensors.outputScales().firstOf(arguments, slot, scaleBytes) : 0;
     }
 
     private void copyTo(long toRow, long toScales, long toStride) {

@@ -19,7 +19,7 @@ public abstract class HostStep implements Consumer<ByteBuffer> {
     private final boolean forwards;
 
     // Of the operation in progress.
-    protected long note;
+    protected long header;
     protected int operation;
     protected long epoch;
     protected boolean sends;
@@ -28,7 +28,7 @@ public abstract class HostStep implements Consumer<ByteBuffer> {
     protected HostStep(Binding binding, RowFormat format) {
         this.binding = binding;
         geometry = binding.geometry();
-        rank = binding.team().rank();
+        rank = binding.comm().rank();
         topK = geometry.topK();
         rowBytes = geometry.rowBytes();
         wireBytes = format.wireBytes();
@@ -41,7 +41,7 @@ public abstract class HostStep implements Consumer<ByteBuffer> {
     public final void accept(ByteBuffer arguments) {
         sends = (arguments.getInt(CommonArguments.PHASES) & CommonArguments.SEND) != 0;
         completes = (arguments.getInt(CommonArguments.PHASES) & CommonArguments.COMPLETE) != 0;
-        note = arguments.getLong(CommonArguments.NOTE);
+        header = arguments.getLong(CommonArguments.HEADER);
         operation = arguments.getInt(CommonArguments.OPERATION);
         epoch = binding.signals().epoch() + (sends ? 1 : 0);
         binding.signals().pairHalves(operation, sends, arguments.getLong(CommonArguments.SPLIT_TAG));
@@ -49,30 +49,30 @@ public abstract class HostStep implements Consumer<ByteBuffer> {
     }
 
     /** Of a rank that is ready. */
-    protected final long noteFrom(int source) {
+    protected final long headerFrom(int source) {
         if (source == rank) {
-            return note;
+            return header;
         }
-        return isFar(source) ? TransferFlags.STAGED : binding.signals().noteFrom(source, epoch);
+        return isInternode(source) ? TransferFlags.STAGED : binding.signals().headerFrom(source, epoch);
     }
 
     protected final long staged(int owner, long offset) {
-        binding.watch().probe().working();
+        binding.guard().hook().working();
         return binding.segment().addressOf(owner) + (epoch & 1) * binding.segmentHalfBytes() + offset;
     }
 
-    protected final long resolve(int owner, long place) {
-        binding.watch().probe().working();
-        return binding.team().windows().resolve(owner, place);
+    protected final long resolve(int owner, long windowOffset) {
+        binding.guard().hook().working();
+        return binding.comm().windows().resolve(owner, windowOffset);
     }
 
-    /** The scales that go with the tokens of a peer that lends them, if there are any. */
-    protected final long lentScales(int owner) {
+    /** The scales that go with a peer's zero-copy tokens, if there are any. */
+    protected final long zeroCopyScales(int owner) {
         return forwards ? resolve(owner, binding.signals().offerFrom(owner, epoch)) : 0;
     }
 
-    protected final boolean isFar(int peer) {
-        return binding.signals().isFar(peer);
+    protected final boolean isInternode(int peer) {
+        return binding.signals().isInternode(peer);
     }
 
     protected final boolean isAbsent(int peer) {

@@ -25,25 +25,25 @@ final class Arguments {
 
     static final StructLayout STRUCT = CommonArguments.startOf("shunt::ht::Arguments")
             .pointsTo(PlanLayout.SUMMARY)
-            .pointsTo(PlanLayout.VISIT)
-            .pointsTo(PlanLayout.LEG)
+            .pointsTo(PlanLayout.TOKEN_RECORD)
+            .pointsTo(PlanLayout.TOP_K_RECORD)
             .pointsTo(PlanLayout.ORIGIN);
 
     // Written once.
-    private static final int RAILS = STRUCT.struct("rails", ForwardingTable.ARGUMENT);
-    private static final int MANIFEST_BYTES = STRUCT.int64("staging.manifestBytes");
-    private static final int CLAIMS_OFFSET = STRUCT.int64("staging.claimsOffset");
+    private static final int FORWARDING = STRUCT.struct("forwarding", ForwardingTable.ARGUMENT);
+    private static final int METADATA_BYTES = STRUCT.int64("staging.metadataBytes");
+    private static final int ROUTING_ENTRIES_OFFSET = STRUCT.int64("staging.routingEntriesOffset");
     private static final int BASES_OFFSET = STRUCT.int64("staging.basesOffset");
     private static final int PLACES_OFFSET = STRUCT.int64("staging.placesOffset");
     private static final int NODE_SUMS_OFFSET = STRUCT.int64("staging.nodeSumsOffset");
     private static final int COLUMN_BYTES = STRUCT.int64("staging.columnBytes");
-    private static final int MIRRORED = STRUCT.int32("staging.mirrored");
-    private static final int STREAM_LIMIT = STRUCT.int32("staging.streamLimit");
-    private static final int BOXES = STRUCT.int64("boxes.base");
-    private static final int BOXES_HALF_BYTES = STRUCT.int64("boxes.halfBytes");
-    private static final int BOX_BYTES = STRUCT.int64("boxes.boxBytes");
-    private static final int BOX_COUNT = STRUCT.int32("boxes.count");
-    private static final int BOXES_REGION = STRUCT.int32("boxes.region");
+    private static final int HAS_RECEIVE_BUFFERS = STRUCT.int32("staging.hasReceiveBuffers");
+    private static final int CHANNEL_LIMIT = STRUCT.int32("staging.channelLimit");
+    private static final int NET_BUFFERS = STRUCT.int64("netBuffers.base");
+    private static final int NET_BUFFERS_HALF_BYTES = STRUCT.int64("netBuffers.halfBytes");
+    private static final int NET_BUFFER_BYTES = STRUCT.int64("netBuffers.netBufferBytes");
+    private static final int NET_BUFFER_COUNT = STRUCT.int32("netBuffers.count");
+    private static final int NET_BUFFERS_REGION = STRUCT.int32("netBuffers.region");
     private static final int SUMMARY = STRUCT.int64("plan.summary");
     private static final int COUNTS = STRUCT.int64("plan.counts");
     private static final int PADDED_COUNTS = STRUCT.int64("plan.paddedCounts");
@@ -53,8 +53,8 @@ final class Arguments {
     private static final int IMPORTED = STRUCT.int64("plan.imported");
     private static final int TICKETS = STRUCT.int64("plan.tickets");
     private static final int ORIGINS = STRUCT.int64("plan.origins");
-    private static final int VISITS = STRUCT.int64("plan.visits");
-    private static final int LEGS = STRUCT.int64("plan.legs");
+    private static final int TOKEN_RECORDS = STRUCT.int64("plan.records");
+    private static final int TOP_K_RECORDS = STRUCT.int64("plan.topKRecords");
     private static final int PLACEMENT = STRUCT.struct("placement", ExpertTables.PLACEMENT);
     private static final int BUCKETS = STRUCT.int32("buckets.count");
     private static final int CHUNK_WORDS = STRUCT.int32("buckets.chunkWords");
@@ -71,8 +71,8 @@ final class Arguments {
 
     // Written by each call.
     static final TopK TOP_K = new TopK(STRUCT);
-    static final ReceivedTopK LABELS = new ReceivedTopK(STRUCT);
-    static final RowArguments CARGO = new RowArguments(STRUCT);
+    static final ReceivedTopK RECEIVED_TOP_K = new ReceivedTopK(STRUCT);
+    static final RowArguments TENSORS = new RowArguments(STRUCT);
     static final int OFFER = STRUCT.int64("offer");
     static final int BATCH = STRUCT.int32("batch");
     static final int ROWS = STRUCT.int32("rows");
@@ -86,46 +86,46 @@ final class Arguments {
     private Arguments() {}
 
     /** Writes what stays the same from call to call. */
-    static void bind(ByteBuffer arguments, Binding binding, HtLayout scheme, ByteBuffer rails) {
-        Geometry geometry = scheme.geometry();
+    static void bind(ByteBuffer arguments, Binding binding, HtLayout layout, ByteBuffer forwarding) {
+        Geometry geometry = layout.geometry();
         CommonArguments.bind(arguments, binding);
-        LABELS.bind(arguments, binding.tables());
+        RECEIVED_TOP_K.bind(arguments, binding.tables());
         binding.tables().writePlacement(arguments, PLACEMENT);
-        arguments.put(RAILS, rails, 0, rails.capacity());
-        bindStaging(arguments, binding, scheme);
-        bindPlan(arguments, binding.kept(), scheme.plan());
+        arguments.put(FORWARDING, forwarding, 0, forwarding.capacity());
+        bindStaging(arguments, binding, layout);
+        bindPlan(arguments, binding.kept(), layout.plan());
         int buckets = StagingLayout.buckets(geometry);
         arguments
                 .putInt(BUCKETS, buckets)
-                .putInt(CHUNK_WORDS, Math.min(MOST_CHUNK_WORDS, KernelShape.tallyWordsFor(buckets)))
+                .putInt(CHUNK_WORDS, Math.min(MOST_CHUNK_WORDS, KernelShape.histogramWordsFor(buckets)))
                 .putInt(RANK_BUCKETS, geometry.rankBuckets())
-                .putInt(LOCAL_EXPERTS, geometry.localExperts(binding.team().rank()))
+                .putInt(LOCAL_EXPERTS, geometry.localExperts(binding.comm().rank()))
                 .putInt(MAX_TOKENS, geometry.maxTokens())
-                .putInt(CHUNK_TOKENS, scheme.chunking().tokens())
-                .putInt(CHUNKS, scheme.chunking().count())
+                .putInt(CHUNK_TOKENS, layout.chunking().tokens())
+                .putInt(CHUNKS, layout.chunking().count())
                 .putInt(ALIGNMENT, geometry.handle().alignment())
                 .putInt(CAPACITY, geometry.rowLimit())
                 .putInt(FAILS_ON_OVERFLOW, geometry.handle().overflow() == Overflow.FAIL ? 1 : 0)
-                .putInt(LAG, scheme.chunking().lag())
-                .putLong(OFFER, WindowTable.NO_PLACE);
+                .putInt(LAG, layout.chunking().lag())
+                .putLong(OFFER, WindowTable.NO_WINDOW);
     }
 
-    private static void bindStaging(ByteBuffer arguments, Binding binding, HtLayout scheme) {
-        StagingLayout staging = scheme.staging();
+    private static void bindStaging(ByteBuffer arguments, Binding binding, HtLayout layout) {
+        StagingLayout staging = layout.staging();
         arguments
-                .putLong(MANIFEST_BYTES, staging.manifestBytes())
-                .putLong(CLAIMS_OFFSET, staging.claimsOffset())
+                .putLong(METADATA_BYTES, staging.metadataBytes())
+                .putLong(ROUTING_ENTRIES_OFFSET, staging.routingEntriesOffset())
                 .putLong(BASES_OFFSET, staging.basesOffset())
                 .putLong(PLACES_OFFSET, staging.placesOffset())
                 .putLong(NODE_SUMS_OFFSET, staging.nodeSumsOffset())
                 .putLong(COLUMN_BYTES, staging.columnBytes())
-                .putInt(MIRRORED, StagingLayout.isMirrored(scheme.geometry()) ? 1 : 0)
-                .putInt(STREAM_LIMIT, scheme.rails().mostStreams())
-                .putLong(BOXES, binding.regionAddress())
-                .putLong(BOXES_HALF_BYTES, binding.regionHalfBytes())
-                .putLong(BOX_BYTES, staging.boxBytes())
-                .putInt(BOX_COUNT, staging.boxes())
-                .putInt(BOXES_REGION, binding.regionId());
+                .putInt(HAS_RECEIVE_BUFFERS, StagingLayout.hasReceiveBuffers(layout.geometry()) ? 1 : 0)
+                .putInt(CHANNEL_LIMIT, layout.forwarding().mostChannels())
+                .putLong(NET_BUFFERS, binding.regionAddress())
+                .putLong(NET_BUFFERS_HALF_BYTES, binding.regionHalfBytes())
+                .putLong(NET_BUFFER_BYTES, staging.netBufferBytes())
+                .putInt(NET_BUFFER_COUNT, staging.netBuffers())
+                .putInt(NET_BUFFERS_REGION, binding.regionId());
     }
 
     private static void bindPlan(ByteBuffer arguments, long kept, PlanLayout plan) {
@@ -139,7 +139,7 @@ final class Arguments {
                 .putLong(IMPORTED, kept + plan.imported())
                 .putLong(TICKETS, kept + plan.tickets())
                 .putLong(ORIGINS, kept + plan.origins())
-                .putLong(VISITS, kept + plan.visits())
-                .putLong(LEGS, kept + plan.legs());
+                .putLong(TOKEN_RECORDS, kept + plan.records())
+                .putLong(TOP_K_RECORDS, kept + plan.topKRecords());
     }
 }

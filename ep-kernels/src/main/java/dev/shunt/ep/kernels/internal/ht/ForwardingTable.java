@@ -9,42 +9,41 @@ import java.util.Arrays;
 import java.util.stream.IntStream;
 
 /**
- * Who carries whose tokens. On each node one rank is a source's <em>agent</em>: the source itself on its own node, and
- * elsewhere its <em>forwarder</em>, the rank with the same <em>seat</em> (index in the node), or on a smaller node
- * that modulo its size. An agent numbers its sources as <em>streams</em>, itself first. The device half is in
- * {@code ht/step.cuh}.
+ * Who carries whose tokens. On each node one rank is a source's <em>forwarder</em>: the source itself on its own node,
+ * and elsewhere the rank with the same <em>local rank</em> (index in the node), or on a smaller node that modulo its
+ * size. A forwarder numbers its sources as <em>channels</em>, itself first. The device half is in {@code ht/step.cuh}.
  */
 public final class ForwardingTable {
     private static final StructLayout PEER = new StructLayout("shunt::ht::Peer", 16);
     private static final int PEER_NODE = PEER.int32("node");
-    private static final int PEER_SEAT = PEER.int32("seat");
-    private static final int PEER_AGENT = PEER.int32("agent");
-    private static final int PEER_STREAM = PEER.int32("stream");
+    private static final int PEER_LOCAL_RANK = PEER.int32("localRank");
+    private static final int PEER_FORWARDER = PEER.int32("forwarder");
+    private static final int PEER_CHANNEL = PEER.int32("channel");
 
-    /** One rank's rails, as a kernel's argument. */
-    static final StructLayout ARGUMENT = new StructLayout("shunt::ht::Rails").pointsTo(PEER);
+    /** One rank's forwarding table, as a kernel's argument. */
+    static final StructLayout ARGUMENT = new StructLayout("shunt::ht::ForwardingTable").pointsTo(PEER);
 
     private static final int PEERS = ARGUMENT.int64("peers");
-    private static final int NEIGHBOURS = ARGUMENT.int64("neighbours");
+    private static final int LOCAL_PEERS = ARGUMENT.int64("localPeers");
     private static final int FORWARDERS = ARGUMENT.int64("forwarders");
-    private static final int STREAMS_THERE = ARGUMENT.int64("streamsThere");
+    private static final int CHANNELS_THERE = ARGUMENT.int64("channelsThere");
     private static final int SOURCES = ARGUMENT.int64("sources");
     private static final int NODE = ARGUMENT.int32("node");
     private static final int NODES = ARGUMENT.int32("nodes");
-    private static final int SEATS = ARGUMENT.int32("seats");
-    private static final int STREAMS = ARGUMENT.int32("streams");
+    private static final int LOCAL_RANKS = ARGUMENT.int32("localRanks");
+    private static final int CHANNELS = ARGUMENT.int32("channels");
 
     private final int[] nodeOf;
-    private final int[] seatOf;
+    private final int[] localRankOf;
     private final int[][] members;
 
     ForwardingTable(Geometry geometry) {
         nodeOf = geometry.nodeOfRank().stream().mapToInt(Integer::intValue).toArray();
-        seatOf = new int[nodeOf.length];
+        localRankOf = new int[nodeOf.length];
         members = new int[geometry.nodes()][];
         Arrays.setAll(
                 members, node -> ranks().filter(rank -> nodeOf[rank] == node).toArray());
-        Arrays.setAll(seatOf, rank -> Arrays.binarySearch(members[nodeOf[rank]], rank));
+        Arrays.setAll(localRankOf, rank -> Arrays.binarySearch(members[nodeOf[rank]], rank));
     }
 
     public int nodes() {
@@ -55,50 +54,53 @@ public final class ForwardingTable {
         return nodeOf[rank];
     }
 
-    int seatOf(int rank) {
-        return seatOf[rank];
+    int localRankOf(int rank) {
+        return localRankOf[rank];
     }
 
-    public int agentOf(int source, int node) {
-        return members[node][seatOf[source] % members[node].length];
+    public int forwarderOf(int source, int node) {
+        return members[node][localRankOf[source] % members[node].length];
     }
 
-    /** The ranks of its node, itself included, by seat. */
-    public int[] neighboursOf(int rank) {
+    /** The ranks of its node, itself included, by local rank. */
+    public int[] localPeersOf(int rank) {
         return members[nodeOf[rank]].clone();
     }
 
-    /** Its agents, by node. */
+    /** Its forwarders, by node. */
     int[] forwardersOf(int source) {
-        return IntStream.range(0, nodes()).map(node -> agentOf(source, node)).toArray();
+        return IntStream.range(0, nodes())
+                .map(node -> forwarderOf(source, node))
+                .toArray();
     }
 
-    /** By stream. */
-    int[] sourcesOf(int agent) {
-        IntStream far = ranks().filter(source -> source != agent && agentOf(source, nodeOf[agent]) == agent);
-        return IntStream.concat(IntStream.of(agent), far).toArray();
+    /** By channel. */
+    int[] sourcesOf(int forwarder) {
+        IntStream internode =
+                ranks().filter(source -> source != forwarder && forwarderOf(source, nodeOf[forwarder]) == forwarder);
+        return IntStream.concat(IntStream.of(forwarder), internode).toArray();
     }
 
-    /** A source's stream at each of its agents. */
-    int[] streamsOf(int source) {
-        return IntStream.range(0, nodes()).map(node -> streamOf(source, node)).toArray();
+    /** A source's channel at each of its forwarders. */
+    int[] channelsOf(int source) {
+        return IntStream.range(0, nodes()).map(node -> channelOf(source, node)).toArray();
     }
 
-    int streamOf(int source, int node) {
-        int agent = agentOf(source, node);
-        return agent == source
+    int channelOf(int source, int node) {
+        int forwarder = forwarderOf(source, node);
+        return forwarder == source
                 ? 0
                 : 1
                         + (int) ranks().limit(source)
-                                .filter(lower -> lower != agent && agentOf(lower, node) == agent)
+                                .filter(lower -> lower != forwarder && forwarderOf(lower, node) == forwarder)
                                 .count();
     }
 
-    int mostSeats() {
+    int mostLocalRanks() {
         return Arrays.stream(members).mapToInt(node -> node.length).max().orElseThrow();
     }
 
-    int mostStreams() {
+    int mostChannels() {
         return Arrays.stream(members)
                 .mapToInt(node -> sourcesOf(node[0]).length)
                 .max()
@@ -107,7 +109,7 @@ public final class ForwardingTable {
 
     /** Room for any rank's tables. */
     long tableBytes() {
-        return (long) nodeOf.length * PEER.bytes() + (mostSeats() + 2L * nodes() + mostStreams()) * Integer.BYTES;
+        return (long) nodeOf.length * PEER.bytes() + (mostLocalRanks() + 2L * nodes() + mostChannels()) * Integer.BYTES;
     }
 
     /** Writes a rank's tables at {@code address}, and returns the argument that points to them. */
@@ -116,22 +118,22 @@ public final class ForwardingTable {
         for (int peer = 0; peer < nodeOf.length; peer++) {
             int at = peer * PEER.bytes();
             tables.putInt(at + PEER_NODE, nodeOf[peer])
-                    .putInt(at + PEER_SEAT, seatOf[peer])
-                    .putInt(at + PEER_AGENT, agentOf(peer, nodeOf[rank]))
-                    .putInt(at + PEER_STREAM, streamOf(peer, nodeOf[rank]));
+                    .putInt(at + PEER_LOCAL_RANK, localRankOf[peer])
+                    .putInt(at + PEER_FORWARDER, forwarderOf(peer, nodeOf[rank]))
+                    .putInt(at + PEER_CHANNEL, channelOf(peer, nodeOf[rank]));
         }
         tables.position(nodeOf.length * PEER.bytes());
         ByteBuffer argument = ByteBuffer.allocate(ARGUMENT.bytes())
                 .order(ByteOrder.LITTLE_ENDIAN)
                 .putLong(PEERS, address)
-                .putLong(NEIGHBOURS, address + append(tables, neighboursOf(rank)))
+                .putLong(LOCAL_PEERS, address + append(tables, localPeersOf(rank)))
                 .putLong(FORWARDERS, address + append(tables, forwardersOf(rank)))
-                .putLong(STREAMS_THERE, address + append(tables, streamsOf(rank)))
+                .putLong(CHANNELS_THERE, address + append(tables, channelsOf(rank)))
                 .putLong(SOURCES, address + append(tables, sourcesOf(rank)))
                 .putInt(NODE, nodeOf[rank])
                 .putInt(NODES, nodes())
-                .putInt(SEATS, neighboursOf(rank).length)
-                .putInt(STREAMS, sourcesOf(rank).length);
+                .putInt(LOCAL_RANKS, localPeersOf(rank).length)
+                .putInt(CHANNELS, sourcesOf(rank).length);
         backend.write(address, tables.flip());
         return argument;
     }

@@ -38,55 +38,56 @@ public final class HighThroughput {
             List.of(Operation.DISPATCH, Operation.COMBINE, Operation.DISPATCH_BACKWARD, Operation.COMBINE_BACKWARD);
 
     private final Binding binding;
-    private final HtLayout scheme;
+    private final HtLayout layout;
     private final Strategy strategy;
     private final WindowTable windows;
     private final int handle;
     private final Kernel route;
     private final Kernel gradients;
     private final Map<Operation, Pipeline> pipelines = new EnumMap<>(Operation.class);
-    private final NetworkExchange manifests;
+    private final NetworkExchange metadataExchange;
 
     /** Loads the kernels, so it belongs inside a collective. */
     public HighThroughput(Binding binding, int handle) {
-        CommunicatorImpl team = binding.team();
+        CommunicatorImpl comm = binding.comm();
         this.binding = binding;
         this.handle = handle;
-        scheme = HtLayout.of(binding.geometry(), team.topology().oneDevice());
-        strategy = Strategy.choose(binding.geometry(), team.topology(), team.device());
-        windows = team.windows();
+        layout = HtLayout.of(binding.geometry(), comm.topology().oneDevice());
+        strategy = Strategy.choose(binding.geometry(), comm.topology(), comm.device());
+        windows = comm.windows();
         Geometry geometry = binding.geometry();
-        List<KernelSource> labelling = routingSources(KernelShape.of(geometry, geometry.plainRows()));
+        List<KernelSource> routingSources = routingSources(KernelShape.of(geometry, geometry.plainRows()));
         List<KernelSpec> specs = new ArrayList<>(List.of(
-                KernelShape.specOf(binding, labelling.get(0), Arguments.STRUCT, () -> new HostRoute(binding, scheme)),
                 KernelShape.specOf(
-                        binding, labelling.get(1), Arguments.STRUCT, () -> new HostGradients(binding, scheme))));
+                        binding, routingSources.get(0), Arguments.STRUCT, () -> new HostRoute(binding, layout)),
+                KernelShape.specOf(
+                        binding, routingSources.get(1), Arguments.STRUCT, () -> new HostGradients(binding, layout))));
         MOVES.forEach(operation -> specs.add(specOf(operation)));
-        List<Kernel> kernels = team.device().load(specs);
-        ByteBuffer rails = scheme.rails()
+        List<Kernel> kernels = comm.device().load(specs);
+        ByteBuffer forwarding = layout.forwarding()
                 .upload(
-                        team.rank(),
-                        team.device(),
-                        binding.kept() + scheme.plan().rails());
-        kernels.forEach(kernel -> Arguments.bind(kernel.arguments(), binding, scheme, rails));
+                        comm.rank(),
+                        comm.device(),
+                        binding.kept() + layout.plan().forwarding());
+        kernels.forEach(kernel -> Arguments.bind(kernel.arguments(), binding, layout, forwarding));
         route = kernels.get(0);
         gradients = kernels.get(1);
         MOVES.forEach(operation ->
                 pipelines.put(operation, newPipeline(operation, kernels.get(2 + MOVES.indexOf(operation)))));
-        manifests = NetworkExchange.outward(binding, scheme, true);
+        metadataExchange = NetworkExchange.ofDispatch(binding, layout, true);
         route.arguments().putInt(CommonArguments.OPERATION, Operation.ROUTE.onHandle(handle));
         gradients.arguments().putInt(CommonArguments.OPERATION, Operation.WEIGHT_GRADIENTS.onHandle(handle));
     }
 
     private KernelSpec specOf(Operation operation) {
-        RowFormat rows = scheme.geometry().rowsOf(operation);
+        RowFormat rows = layout.geometry().rowsOf(operation);
         return KernelShape.specOf(
                 binding,
-                sourceOf(scheme.geometry(), operation),
+                sourceOf(layout.geometry(), operation),
                 Arguments.STRUCT,
                 () -> operation.dispatches()
-                        ? new HostDispatch(binding, scheme, rows)
-                        : new HostCombine(binding, scheme, rows));
+                        ? new HostDispatch(binding, layout, rows)
+                        : new HostCombine(binding, layout, rows));
     }
 
     private static KernelSource sourceOf(Geometry geometry, Operation move) {
@@ -102,25 +103,25 @@ public final class HighThroughput {
     }
 
     private Pipeline newPipeline(Operation operation, Kernel kernel) {
-        CommunicatorImpl team = binding.team();
-        boolean weighted = operation == Operation.COMBINE && scheme.geometry().weighsInCombine();
-        // Readers that share a cache should come to a lent row together.
-        boolean paced = operation.dispatches() && team.topology().oneDevice() && team.size() > 1;
+        CommunicatorImpl comm = binding.comm();
+        boolean weighted = operation == Operation.COMBINE && layout.geometry().weighsInCombine();
+        // Readers that share a cache should come to a zero-copy row together.
+        boolean paced = operation.dispatches() && comm.topology().oneDevice() && comm.size() > 1;
         kernel.arguments()
                 .putInt(CommonArguments.OPERATION, operation.onHandle(handle))
                 .putInt(Arguments.WEIGHTED, weighted ? 1 : 0)
                 .putInt(Arguments.PACED, paced ? 1 : 0);
-        long slotBytes = scheme.slotBytes(scheme.geometry().rowsOf(operation));
+        long slotBytes = layout.slotBytes(layout.geometry().rowsOf(operation));
         return operation.dispatches()
                 ? new Pipeline(
                         kernel,
                         strategy.blocks(),
-                        scheme,
+                        layout,
                         slotBytes,
-                        NetworkExchange.outward(binding, scheme, false),
+                        NetworkExchange.ofDispatch(binding, layout, false),
                         0)
                 : new Pipeline(
-                        kernel, strategy.blocks(), scheme, slotBytes, NetworkExchange.homeward(binding, scheme), 1);
+                        kernel, strategy.blocks(), layout, slotBytes, NetworkExchange.ofCombine(binding, layout), 1);
     }
 
     /** Those of {@code route}, and of the weights' gradients. */
@@ -145,7 +146,7 @@ public final class HighThroughput {
     }
 
     /** Enough wherever the ranks turn out to be, so that it can be known with no device. */
-    public static BufferSizes needsOf(Geometry geometry) {
+    public static BufferSizes sizesOf(Geometry geometry) {
         HtLayout shared = HtLayout.of(geometry, true);
         HtLayout apart = HtLayout.of(geometry, false);
         return new BufferSizes(
@@ -156,8 +157,8 @@ public final class HighThroughput {
 
     /** The total, and each local expert's count, padded count and offset, as views of the handle's memory. */
     public List<Tensor> counts(Lifetime handleLifetime) {
-        PlanLayout plan = scheme.plan();
-        int experts = scheme.geometry().localExperts(binding.team().rank());
+        PlanLayout plan = layout.plan();
+        int experts = layout.geometry().localExperts(binding.comm().rank());
         return List.of(
                 DenseTensor.viewing(handleLifetime, binding.kept() + PlanLayout.SUMMARY_TOTAL, DType.INT32, 1),
                 DenseTensor.viewing(handleLifetime, binding.kept() + plan.counts(), DType.INT32, experts),
@@ -166,21 +167,21 @@ public final class HighThroughput {
     }
 
     public KeptRoutes keptRoutes() {
-        PlanLayout plan = scheme.plan();
+        PlanLayout plan = layout.plan();
         return new KeptRoutes(
-                binding.kept() + plan.legs() + PlanLayout.LEG_ROUTE,
+                binding.kept() + plan.topKRecords() + PlanLayout.ENTRY_ROUTE,
                 binding.kept() + plan.starts(),
-                PlanLayout.LEG.bytes(),
-                scheme.chunking().tokens(),
-                scheme.geometry().topK());
+                PlanLayout.TOP_K_RECORD.bytes(),
+                layout.chunking().tokens(),
+                layout.geometry().topK());
     }
 
     /** Of the last such call. */
     public RowPath pathOf(Operation operation) {
         ByteBuffer arguments = argumentsOf(operation);
         return operation.dispatches()
-                ? RowPath.ofDispatch(arguments.getLong(CommonArguments.NOTE), arguments.getLong(Arguments.OFFER))
-                : RowPath.ofCombine(arguments.getLong(CommonArguments.NOTE));
+                ? RowPath.ofDispatch(arguments.getLong(CommonArguments.HEADER), arguments.getLong(Arguments.OFFER))
+                : RowPath.ofCombine(arguments.getLong(CommonArguments.HEADER));
     }
 
     public void route(Tensor ids, Tensor weights, Stream stream) {
@@ -188,48 +189,50 @@ public final class HighThroughput {
         route.arguments().putInt(Arguments.BATCH, (int) ids.size(0));
         launch(route, HostRoute.COUNT_TOKENS, CommonArguments.SEND, stream);
         launch(route, HostRoute.SUM_CHUNKS, CommonArguments.SEND, stream);
-        if (scheme.anyFar()) {
-            launch(route, HostRoute.EXPORT_MANIFEST, CommonArguments.COMPLETE, stream);
-            manifests.enqueue(0, scheme.staging().manifestBytes(), route, stream);
-            launch(route, HostRoute.RELAY_MANIFESTS, CommonArguments.COMPLETE, stream);
+        if (layout.multiNode()) {
+            launch(route, HostRoute.EXPORT_METADATA, CommonArguments.COMPLETE, stream);
+            metadataExchange.enqueue(0, layout.staging().metadataBytes(), route, stream);
+            launch(route, HostRoute.RELAY_METADATA, CommonArguments.COMPLETE, stream);
         }
         launch(route, HostRoute.PLAN_ROWS, CommonArguments.COMPLETE, stream);
-        launch(route, HostRoute.FILE_VISITS, CommonArguments.COMPLETE, stream);
+        launch(route, HostRoute.WRITE_RECORDS, CommonArguments.COMPLETE, stream);
     }
 
     /** Says where the next dispatch puts the ids and weights of its rows.  A backward one writes neither. */
-    public void labelInto(@Nullable Tensor ids, Tensor weights) {
-        Arguments.LABELS.set(argumentsOf(Operation.DISPATCH), ids, weights);
+    public void receiveTopKInto(@Nullable Tensor ids, Tensor weights) {
+        Arguments.RECEIVED_TOP_K.set(argumentsOf(Operation.DISPATCH), ids, weights);
     }
 
     /** Forward or backward. */
     public void dispatch(Operation operation, DispatchTensors rows, boolean split, Stream stream) {
-        long note = strategy.dispatchNote(rows.lendable(windows), split);
-        long scales = rows.lendableScales(windows);
-        rows.writeTo(Arguments.CARGO, argumentsOf(operation));
+        long header = strategy.dispatchHeader(rows.inputWindowOffset(windows), split);
+        long scales = rows.scalesWindowOffset(windows);
+        rows.writeTo(Arguments.TENSORS, argumentsOf(operation));
         argumentsOf(operation)
                 .putInt(Arguments.BATCH, (int) rows.input().size(0))
                 .putInt(Arguments.ROWS, (int) rows.output().size(0))
-                .putLong(CommonArguments.NOTE, note)
+                .putLong(CommonArguments.HEADER, header)
                 .putLong(
                         Arguments.OFFER,
-                        scales != WindowTable.NO_PLACE ? scales : strategy.offer(windows.placeOf(rows.output())));
+                        scales != WindowTable.NO_WINDOW
+                                ? scales
+                                : strategy.offer(windows.windowOffsetOf(rows.output())));
         start(operation, split, stream);
     }
 
     /** Forward or backward. */
     public void combine(Operation operation, Tensor expertRows, Tensor output, boolean split, Stream stream) {
-        Arguments.CARGO.set(argumentsOf(operation), expertRows, output);
+        Arguments.TENSORS.set(argumentsOf(operation), expertRows, output);
         argumentsOf(operation)
                 .putInt(Arguments.BATCH, (int) output.size(0))
                 .putInt(Arguments.ROWS, (int) expertRows.size(0))
-                .putLong(CommonArguments.NOTE, strategy.combineNote(windows.placeOf(expertRows), split));
+                .putLong(CommonArguments.HEADER, strategy.combineHeader(windows.windowOffsetOf(expertRows), split));
         start(operation, split, stream);
     }
 
-    /** Says what the next backward combine brings home after its rows. */
+    /** Says what the next backward combine brings back after its rows. */
     public void returnGradients(Tensor ofRows, Tensor ofTokens) {
-        Arguments.CARGO.set(gradients.arguments(), ofRows, ofTokens);
+        Arguments.TENSORS.set(gradients.arguments(), ofRows, ofTokens);
         gradients.arguments().putInt(Arguments.BATCH, (int) ofTokens.size(0));
     }
 
@@ -244,18 +247,18 @@ public final class HighThroughput {
         pipelineOf(operation).complete(stream);
         if (operation == Operation.COMBINE_BACKWARD) {
             saved.restore(1, gradients);
-            bringGradientsHome(stream);
+            gatherWeightGradients(stream);
         }
     }
 
     /** Follows a backward combine. */
-    public void bringGradientsHome(Stream stream) {
-        launch(gradients, HostGradients.TO_AGENTS, CommonArguments.SEND, stream);
-        if (scheme.anyFar()) {
+    public void gatherWeightGradients(Stream stream) {
+        launch(gradients, HostGradients.TO_FORWARDERS, CommonArguments.SEND, stream);
+        if (layout.multiNode()) {
             launch(gradients, HostGradients.TO_SOURCES, CommonArguments.COMPLETE, stream);
-            Geometry geometry = scheme.geometry();
+            Geometry geometry = layout.geometry();
             pipelineOf(Operation.COMBINE)
-                    .crossing()
+                    .exchange()
                     .enqueue(0, (long) geometry.maxTokens() * geometry.topK() * Float.BYTES, gradients, stream);
         }
         launch(gradients, HostGradients.COLLECT, CommonArguments.COMPLETE, stream);

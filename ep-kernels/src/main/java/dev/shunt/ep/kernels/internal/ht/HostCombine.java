@@ -9,63 +9,65 @@ import dev.shunt.ep.kernels.internal.shape.RowFormat;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
 
-/** The host's twin of {@code ht/combine.cuh}. */
+/** The host kernel of {@code ht/combine.cuh}. */
 final class HostCombine extends HostPipeline {
     private final HostReduce reduce;
-    private final int[] boxesAtSources;
+    private final int[] netBuffersAtSources;
     private boolean weighted;
 
-    HostCombine(Binding binding, HtLayout scheme, RowFormat format) {
-        super(binding, scheme, format);
+    HostCombine(Binding binding, HtLayout layout, RowFormat format) {
+        super(binding, layout, format);
         reduce = new HostReduce(format, topK);
-        boxesAtSources = Arrays.stream(sources).map(source -> node).toArray();
+        netBuffersAtSources = Arrays.stream(sources).map(source -> node).toArray();
     }
 
     @Override
     boolean turn(ByteBuffer arguments, int stage, int round) {
         weighted = arguments.getInt(Arguments.WEIGHTED) != 0;
         return switch (stage) {
-            case 0 -> pushShares(round);
+            case 0 -> pushPartials(round);
             case 1 -> sumNode(round);
             default -> sumNodes(round);
         };
     }
 
-    private boolean pushShares(int round) {
-        if (!awaitSlot(neighbours, round)) {
+    private boolean pushPartials(int round) {
+        if (!awaitSlot(localPeers, round)) {
             return false;
         }
         int end = plan.start(PlanLayout.ARRIVING, round + 1);
-        for (int visit = plan.start(PlanLayout.ARRIVING, round); visit < end && !TransferFlags.isLent(note); visit++) {
-            int leader = leaderOn(rank, visit);
+        for (int record = plan.start(PlanLayout.ARRIVING, round);
+                record < end && !TransferFlags.isZeroCopy(header);
+                record++) {
+            int leader = leaderOn(rank, record);
             if (leader >= 0) {
-                addRows(visit, rank, input);
-                reduce.sendShare(stagedRow(plan.via(visit), Route.share(plan.route(visit, leader)), visit));
+                addRows(record, rank, input);
+                reduce.sendPartial(stagedRow(plan.via(record), Route.partial(plan.route(record, leader)), record));
             }
         }
-        tellOthers(neighbours, Signals.FILLED, round + 1);
+        tellOthers(localPeers, Signals.FILLED, round + 1);
         return true;
     }
 
     private boolean sumNode(int round) {
-        if (!awaitOthers(neighbours, Signals.FILLED, round + 1) || !awaitSlot(sources, round)) {
+        if (!awaitOthers(localPeers, Signals.FILLED, round + 1) || !awaitSlot(sources, round)) {
             return false;
         }
         int end = plan.start(PlanLayout.CARRIED, round + 1);
-        for (int visit = plan.start(PlanLayout.CARRIED, round); visit < end; visit++) {
-            for (int neighbour : neighbours) {
-                addShareOf(neighbour, visit);
+        for (int record = plan.start(PlanLayout.CARRIED, round); record < end; record++) {
+            for (int localPeer : localPeers) {
+                addPartialOf(localPeer, record);
             }
-            if (plan.stream(visit) != 0) {
-                reduce.sendSum(outBox(plan.stream(visit)) + packed(round, plan.via(visit)));
-            } else if (scheme.anyFar()) {
-                reduce.sendSum(nodeSum(round, plan.token(visit)));
+            if (plan.channel(record) != 0) {
+                reduce.sendSum(netSendBuffer(plan.channel(record)) + packed(round, plan.via(record)));
+            } else if (layout.multiNode()) {
+                reduce.sendSum(nodeSum(round, plan.token(record)));
             } else {
-                reduce.sumInto(rowOf(output, plan.token(visit)));
+                reduce.sumInto(rowOf(output, plan.token(record)));
             }
         }
-        tellOthers(neighbours, Signals.DRAINED, round + 1);
-        send(sources, boxesAtSources, scheme.plan().imported(), round);
+        tellOthers(localPeers, Signals.DRAINED, round + 1);
+        send(sources, netBuffersAtSources, layout.plan().imported(), round);
         return true;
     }
 
@@ -74,13 +76,15 @@ final class HostCombine extends HostPipeline {
             return false;
         }
         int first = plan.start(PlanLayout.CARRIED, round);
-        for (int visit = first; visit < first + chunking.tokensIn(round, batch); visit++) {
-            int token = plan.token(visit);
-            for (int far = 0; far < forwarders.length; far++) {
-                int k = firstLegOn(far, visit);
+        for (int record = first; record < first + chunking.tokensIn(round, batch); record++) {
+            int token = plan.token(record);
+            for (int internode = 0; internode < forwarders.length; internode++) {
+                int k = firstEntryOn(internode, record);
                 if (k >= 0) {
                     reduce.addSent(
-                            far == node ? nodeSum(round, token) : inBox(far) + packed(round, plan.position(token, k)));
+                            internode == node
+                                    ? nodeSum(round, token)
+                                    : netReceiveBuffer(internode) + packed(round, plan.position(token, k)));
                 }
             }
             reduce.sumInto(rowOf(output, token));
@@ -89,31 +93,31 @@ final class HostCombine extends HostPipeline {
         return true;
     }
 
-    private void addShareOf(int neighbour, int visit) {
-        int leader = leaderOn(neighbour, visit);
+    private void addPartialOf(int localPeer, int record) {
+        int leader = leaderOn(localPeer, record);
         if (leader < 0) {
             return;
         }
-        if (neighbour == rank || TransferFlags.isLent(noteFrom(neighbour))) {
-            addRows(visit, neighbour, neighbour == rank ? input : resolve(neighbour, noteFrom(neighbour)));
-            reduce.endShare();
+        if (localPeer == rank || TransferFlags.isZeroCopy(headerFrom(localPeer))) {
+            addRows(record, localPeer, localPeer == rank ? input : resolve(localPeer, headerFrom(localPeer)));
+            reduce.endPartial();
         } else {
-            reduce.addSent(stagedRow(rank, Route.share(plan.route(visit, leader)), visit));
+            reduce.addSent(stagedRow(rank, Route.partial(plan.route(record, leader)), record));
         }
     }
 
-    private void addRows(int visit, int owner, long rows) {
+    private void addRows(int record, int owner, long rows) {
         for (int k = 0; k < topK; k++) {
-            if (plan.rankWithRow(visit, k) == owner && (geometry.isExpertMajor() || plan.leads(visit, k))) {
-                reduce.add(rowOf(rows, plan.slot(visit, k)), weighted ? plan.weight(visit, k) : 1);
+            if (plan.rankWithRow(record, k) == owner && (geometry.isExpertMajor() || plan.leads(record, k))) {
+                reduce.add(rowOf(rows, plan.slot(record, k)), weighted ? plan.weight(record, k) : 1);
             }
         }
     }
 
-    /** The first leg that has a row on a rank, or -1. */
-    private int leaderOn(int owner, int visit) {
+    /** The first top-k record that has a row on a rank, or -1. */
+    private int leaderOn(int owner, int record) {
         for (int k = 0; k < topK; k++) {
-            if (plan.rankWithRow(visit, k) == owner) {
+            if (plan.rankWithRow(record, k) == owner) {
                 return k;
             }
         }

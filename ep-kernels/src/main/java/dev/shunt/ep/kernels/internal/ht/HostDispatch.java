@@ -10,21 +10,21 @@ import dev.shunt.ep.kernels.internal.host.HostScatter;
 import dev.shunt.ep.kernels.internal.shape.RowFormat;
 import java.nio.ByteBuffer;
 
-/** The host's twin of {@code ht/dispatch.cuh}. */
+/** The host kernel of {@code ht/dispatch.cuh}. */
 final class HostDispatch extends HostPipeline {
     private final int localExperts;
     private final HostScatter scatter;
 
-    HostDispatch(Binding binding, HtLayout scheme, RowFormat format) {
-        super(binding, scheme, format);
-        scatter = new HostScatter(format, Arguments.CARGO);
+    HostDispatch(Binding binding, HtLayout layout, RowFormat format) {
+        super(binding, layout, format);
+        scatter = new HostScatter(format, Arguments.TENSORS);
         localExperts = geometry.localExperts(rank);
     }
 
     @Override
     boolean turn(ByteBuffer arguments, int stage, int round) {
         scatter.begin(arguments);
-        return switch (scheme.anyFar() ? stage : stage + 1) {
+        return switch (layout.multiNode() ? stage : stage + 1) {
             case 0 -> export(round);
             case 1 -> publish(arguments, round);
             default -> gather(arguments, round);
@@ -36,111 +36,112 @@ final class HostDispatch extends HostPipeline {
             return false;
         }
         int first = plan.start(PlanLayout.CARRIED, round);
-        for (int visit = first; visit < first + chunking.tokensIn(round, batch); visit++) {
-            int token = plan.token(visit);
+        for (int record = first; record < first + chunking.tokensIn(round, batch); record++) {
+            int token = plan.token(record);
             scatter.fromToken(token);
             for (int k = 0; k < topK; k++) {
-                int far = nodeOf(plan.route(visit, k));
-                if (far != node && firstLegOn(far, visit) == k) {
-                    scatter.toWire(outBox(far) + packed(round, plan.position(token, k)));
+                int internode = nodeOf(plan.route(record, k));
+                if (internode != node && firstEntryOn(internode, record) == k) {
+                    scatter.toWire(netSendBuffer(internode) + packed(round, plan.position(token, k)));
                 }
             }
         }
-        send(forwarders, streamsThere, scheme.plan().exported(), round);
+        send(forwarders, channelsThere, layout.plan().exported(), round);
         return true;
     }
 
     private boolean publish(ByteBuffer arguments, int round) {
-        if (!awaitOthers(sources, Signals.FILLED, round + 1) || !awaitSlot(neighbours, round)) {
+        if (!awaitOthers(sources, Signals.FILLED, round + 1) || !awaitSlot(localPeers, round)) {
             return false;
         }
         int end = plan.start(PlanLayout.CARRIED, round + 1);
-        for (int visit = plan.start(PlanLayout.CARRIED, round); visit < end; visit++) {
-            int stream = plan.stream(visit);
-            if (stream == 0) {
-                scatter.fromToken(plan.token(visit));
+        for (int record = plan.start(PlanLayout.CARRIED, round); record < end; record++) {
+            int channel = plan.channel(record);
+            if (channel == 0) {
+                scatter.fromToken(plan.token(record));
             } else {
-                scatter.fromWire(inBox(stream) + packed(round, plan.via(visit)));
+                scatter.fromWire(netReceiveBuffer(channel) + packed(round, plan.via(record)));
             }
-            receive(arguments, visit, true);
-            if (stream != 0 || !TransferFlags.isLent(note)) {
-                passOn(visit);
+            receive(arguments, record, true);
+            if (channel != 0 || !TransferFlags.isZeroCopy(header)) {
+                passOn(record);
             }
         }
-        tellOthers(neighbours, Signals.FILLED, round + 1);
+        tellOthers(localPeers, Signals.FILLED, round + 1);
         tellOthers(sources, Signals.DRAINED, round + 1);
         return true;
     }
 
-    private void passOn(int visit) {
-        boolean inOutbox = false;
+    private void passOn(int record) {
+        boolean inSendBuffer = false;
         for (int k = 0; k < topK; k++) {
-            int target = plan.rankWithRow(visit, k);
-            if (target == rank || !plan.leads(visit, k)) {
+            int target = plan.rankWithRow(record, k);
+            if (target == rank || !plan.leads(record, k)) {
                 continue;
             }
             if (isDelivered(rank, target)) {
                 long offered = resolve(target, binding.signals().offerFrom(target, epoch));
-                scatter.toSlot(offered, plan.slot(visit, k));
-            } else if (TransferFlags.isPushed(note) || !inOutbox) {
-                scatter.toWire(stagedFor(rank, target, visit));
-                inOutbox = true;
+                scatter.toSlot(offered, plan.slot(record, k));
+            } else if (TransferFlags.isPushed(header) || !inSendBuffer) {
+                scatter.toWire(stagedFor(rank, target, record));
+                inSendBuffer = true;
             }
         }
     }
 
     private boolean gather(ByteBuffer arguments, int round) {
-        if (!awaitOthers(neighbours, Signals.FILLED, round + 1)) {
+        if (!awaitOthers(localPeers, Signals.FILLED, round + 1)) {
             return false;
         }
         int end = plan.start(PlanLayout.ARRIVING, round + 1);
-        for (int visit = plan.start(PlanLayout.ARRIVING, round); visit < end; visit++) {
-            int agent = plan.via(visit);
-            if (plan.stream(visit) == 0 && TransferFlags.isLent(noteFrom(agent))) {
-                scatter.fromLent(resolve(agent, noteFrom(agent)), lentScales(agent), plan.token(visit));
+        for (int record = plan.start(PlanLayout.ARRIVING, round); record < end; record++) {
+            int forwarder = plan.via(record);
+            if (plan.channel(record) == 0 && TransferFlags.isZeroCopy(headerFrom(forwarder))) {
+                scatter.fromPeerInput(
+                        resolve(forwarder, headerFrom(forwarder)), zeroCopyScales(forwarder), plan.token(record));
             } else {
-                scatter.fromWire(stagedFor(agent, rank, visit));
+                scatter.fromWire(stagedFor(forwarder, rank, record));
             }
-            receive(arguments, visit, !isDelivered(agent, rank));
+            receive(arguments, record, !isDelivered(forwarder, rank));
         }
-        tellOthers(neighbours, Signals.DRAINED, round + 1);
+        tellOthers(localPeers, Signals.DRAINED, round + 1);
         return true;
     }
 
-    /** Whether an agent writes straight into the output of a neighbour. */
-    private boolean isDelivered(int agent, int target) {
-        return TransferFlags.isDirect(noteFrom(agent))
-                && binding.signals().offerFrom(target, epoch) != WindowTable.NO_PLACE;
+    /** Whether a forwarder writes straight into the output of a local peer. */
+    private boolean isDelivered(int forwarder, int target) {
+        return TransferFlags.isDirect(headerFrom(forwarder))
+                && binding.signals().offerFrom(target, epoch) != WindowTable.NO_WINDOW;
     }
 
-    private long stagedFor(int agent, int target, int visit) {
-        int column = StagingLayout.isMirrored(geometry) ? rails.seatOf(agent) : 0;
-        return stagedRow(TransferFlags.isPushed(noteFrom(agent)) ? target : agent, column, visit);
+    private long stagedFor(int forwarder, int target, int record) {
+        int column = StagingLayout.hasReceiveBuffers(geometry) ? forwarding.localRankOf(forwarder) : 0;
+        return stagedRow(TransferFlags.isPushed(headerFrom(forwarder)) ? target : forwarder, column, record);
     }
 
-    /** Fills this rank's slots for a token. An agent may have written the row already. */
-    private void receive(ByteBuffer arguments, int visit, boolean needsRow) {
+    /** Fills this rank's slots for a token. A forwarder may have written the row already. */
+    private void receive(ByteBuffer arguments, int record, boolean needsRow) {
         for (int k = 0; k < topK; k++) {
-            if (plan.rankWithRow(visit, k) != rank || !(geometry.isExpertMajor() || plan.leads(visit, k))) {
+            if (plan.rankWithRow(record, k) != rank || !(geometry.isExpertMajor() || plan.leads(record, k))) {
                 continue;
             }
-            int slot = plan.slot(visit, k);
+            int slot = plan.slot(record, k);
             if (needsRow) {
                 scatter.toSlot(output, slot);
             }
             if (geometry.isExpertMajor()) {
-                Arguments.LABELS.write(arguments, slot, -1, plan.weight(visit, k));
+                Arguments.RECEIVED_TOP_K.write(arguments, slot, -1, plan.weight(record, k));
             } else {
-                labelFlatRow(arguments, visit, slot);
+                writeFlatTopK(arguments, record, slot);
             }
         }
     }
 
-    private void labelFlatRow(ByteBuffer arguments, int visit, long slot) {
+    private void writeFlatTopK(ByteBuffer arguments, int record, long slot) {
         for (int k = 0; k < topK; k++) {
-            boolean here = plan.rankWithRow(visit, k) == rank;
-            int expert = here ? Route.localExpert(plan.route(visit, k)) : -1;
-            Arguments.LABELS.write(arguments, slot * topK + k, expert, here ? plan.weight(visit, k) : 0);
+            boolean here = plan.rankWithRow(record, k) == rank;
+            int expert = here ? Route.localExpert(plan.route(record, k)) : -1;
+            Arguments.RECEIVED_TOP_K.write(arguments, slot * topK + k, expert, here ? plan.weight(record, k) : 0);
         }
     }
 
@@ -150,17 +151,17 @@ final class HostDispatch extends HostPipeline {
         if (!geometry.isExpertMajor()) {
             long entries = (long) arguments.getInt(Arguments.ROWS) * topK;
             for (long index = (long) receivedRows() * topK; index < entries; index++) {
-                Arguments.LABELS.write(arguments, index, -1, 0);
+                Arguments.RECEIVED_TOP_K.write(arguments, index, -1, 0);
             }
             return;
         }
-        PlanLayout layout = scheme.plan();
+        PlanLayout planLayout = layout.plan();
         for (int expert = 0; expert < localExperts; expert++) {
-            int offset = HostMemory.getInt(plan.word(layout.offsets(), expert));
-            int end = offset + HostMemory.getInt(plan.word(layout.paddedCounts(), expert));
-            for (int slot = offset + HostMemory.getInt(plan.word(layout.counts(), expert)); slot < end; slot++) {
+            int offset = HostMemory.getInt(plan.word(planLayout.offsets(), expert));
+            int end = offset + HostMemory.getInt(plan.word(planLayout.paddedCounts(), expert));
+            for (int slot = offset + HostMemory.getInt(plan.word(planLayout.counts(), expert)); slot < end; slot++) {
                 scatter.clear(slot);
-                Arguments.LABELS.write(arguments, slot, -1, 0);
+                Arguments.RECEIVED_TOP_K.write(arguments, slot, -1, 0);
             }
         }
     }

@@ -7,51 +7,52 @@ import dev.shunt.ep.kernels.internal.args.Binding;
 import java.nio.ByteBuffer;
 import java.util.List;
 
-/** The host's twin of {@code ht/gradients.cuh}. */
+/** The host kernel of {@code ht/gradients.cuh}. */
 final class HostGradients extends HostHtStep {
-    static final int TO_AGENTS = 0;
+    static final int TO_FORWARDERS = 0;
     static final int TO_SOURCES = 1;
     static final int COLLECT = 2;
 
     static final List<Fact> FACTS =
             List.of(new Fact("shunt::ht::kToSources", TO_SOURCES), new Fact("shunt::ht::kCollect", COLLECT));
 
-    HostGradients(Binding binding, HtLayout scheme) {
-        super(binding, scheme, scheme.geometry().plainRows());
+    HostGradients(Binding binding, HtLayout layout) {
+        super(binding, layout, layout.geometry().plainRows());
     }
 
     @Override
     void work(ByteBuffer arguments) {
         switch (arguments.getInt(Arguments.FROM_TICK)) {
-            case TO_AGENTS -> toAgents();
+            case TO_FORWARDERS -> toForwarders();
             case TO_SOURCES -> toSources();
             default -> collect();
         }
     }
 
-    private void toAgents() {
+    private void toForwarders() {
         int end = plan.start(PlanLayout.ARRIVING, chunking.count());
-        for (int visit = plan.start(PlanLayout.ARRIVING, 0); visit < end; visit++) {
+        for (int record = plan.start(PlanLayout.ARRIVING, 0); record < end; record++) {
             for (int k = 0; k < topK; k++) {
-                if (plan.slot(visit, k) >= 0) {
-                    HostMemory.putInt(stagedAt(plan.via(visit), visit, k), HostMemory.getInt(given(visit, k)));
+                if (plan.slot(record, k) >= 0) {
+                    HostMemory.putInt(stagedAt(plan.via(record), record, k), HostMemory.getInt(given(record, k)));
                 }
             }
         }
-        binding.signals().raiseReady(epoch, operation, note);
+        binding.signals().raiseReady(epoch, operation, header);
     }
 
     private void toSources() {
         if (!binding.signals().awaitReady(epoch, operation)) {
             return;
         }
-        for (int visit = 0; visit < plan.start(PlanLayout.CARRIED, chunking.count()); visit++) {
-            for (int k = 0; k < topK && plan.stream(visit) != 0; k++) {
-                HostMemory.putInt(boxed(outBox(plan.stream(visit)), plan.token(visit), k), bitsOfNode(visit, k));
+        for (int record = 0; record < plan.start(PlanLayout.CARRIED, chunking.count()); record++) {
+            for (int k = 0; k < topK && plan.channel(record) != 0; k++) {
+                HostMemory.putInt(
+                        boxed(netSendBuffer(plan.channel(record)), plan.token(record), k), bitsOfNode(record, k));
             }
         }
-        for (int stream = 1; stream < sources.length; stream++) {
-            put(sources[stream], stream, node, 0, boxed(0, geometry.maxTokens(), 0));
+        for (int channel = 1; channel < sources.length; channel++) {
+            put(sources[channel], channel, node, 0, boxed(0, geometry.maxTokens(), 0));
         }
         tellOthers(sources, Signals.FILLED, 1);
     }
@@ -62,30 +63,32 @@ final class HostGradients extends HostHtStep {
             return;
         }
         for (int token = 0; token < batch; token++) {
-            int visit = plan.visitOf(token);
+            int record = plan.recordOf(token);
             for (int k = 0; k < topK; k++) {
                 int first = HostMemory.getShort(plan.origin(token, k) + PlanLayout.ORIGIN_FIRST);
-                int far = nodeOf(plan.route(visit, first));
-                int bits = far == node ? bitsOfNode(visit, first) : HostMemory.getInt(boxed(inBox(far), token, first));
+                int internode = nodeOf(plan.route(record, first));
+                int bits = internode == node
+                        ? bitsOfNode(record, first)
+                        : HostMemory.getInt(boxed(netReceiveBuffer(internode), token, first));
                 HostMemory.putInt(boxed(output, token, k), bits);
             }
         }
     }
 
-    private long given(int visit, int k) {
-        return geometry.isExpertMajor() ? entry(input, plan.slot(visit, k)) : boxed(input, plan.slot(visit, k), k);
+    private long given(int record, int k) {
+        return geometry.isExpertMajor() ? entry(input, plan.slot(record, k)) : boxed(input, plan.slot(record, k), k);
     }
 
-    private int bitsOfNode(int visit, int k) {
-        int owner = plan.rankWithRow(visit, k);
-        return owner < 0 ? 0 : HostMemory.getInt(owner == rank ? given(visit, k) : stagedAt(rank, visit, k));
+    private int bitsOfNode(int record, int k) {
+        int owner = plan.rankWithRow(record, k);
+        return owner < 0 ? 0 : HostMemory.getInt(owner == rank ? given(record, k) : stagedAt(rank, record, k));
     }
 
-    private long stagedAt(int agent, int visit, int k) {
-        return boxed(staged(agent, 0), plan.stream(visit) * geometry.maxTokens() + plan.token(visit), k);
+    private long stagedAt(int forwarder, int record, int k) {
+        return boxed(staged(forwarder, 0), plan.channel(record) * geometry.maxTokens() + plan.token(record), k);
     }
 
-    private long boxed(long box, int row, int k) {
-        return entry(box, (long) row * topK + k);
+    private long boxed(long netBuffer, int row, int k) {
+        return entry(netBuffer, (long) row * topK + k);
     }
 }

@@ -8,15 +8,15 @@ import java.nio.ByteBuffer;
 
 /** What the host's high-throughput kernels share. The device half is {@code ht/step.cuh}. */
 abstract class HostHtStep extends HostStep {
-    final HtLayout scheme;
-    final ForwardingTable rails;
+    final HtLayout layout;
+    final ForwardingTable forwarding;
     final Chunking chunking;
     final StagingLayout staging;
     final HostPlan plan;
     final int node;
-    final int[] neighbours;
+    final int[] localPeers;
     final int[] forwarders;
-    final int[] streamsThere;
+    final int[] channelsThere;
     final int[] sources;
 
     // Of the operation in progress.
@@ -24,18 +24,18 @@ abstract class HostHtStep extends HostStep {
     long output;
     int batch;
 
-    HostHtStep(Binding binding, HtLayout scheme, RowFormat format) {
+    HostHtStep(Binding binding, HtLayout layout, RowFormat format) {
         super(binding, format);
-        this.scheme = scheme;
-        rails = scheme.rails();
-        chunking = scheme.chunking();
-        staging = scheme.staging();
-        plan = new HostPlan(binding.kept(), scheme.plan(), chunking, topK);
-        node = rails.nodeOf(rank);
-        neighbours = rails.neighboursOf(rank);
-        forwarders = rails.forwardersOf(rank);
-        streamsThere = rails.streamsOf(rank);
-        sources = rails.sourcesOf(rank);
+        this.layout = layout;
+        forwarding = layout.forwarding();
+        chunking = layout.chunking();
+        staging = layout.staging();
+        plan = new HostPlan(binding.kept(), layout.plan(), chunking, topK);
+        node = forwarding.nodeOf(rank);
+        localPeers = forwarding.localPeersOf(rank);
+        forwarders = forwarding.forwardersOf(rank);
+        channelsThere = forwarding.channelsOf(rank);
+        sources = forwarding.sourcesOf(rank);
     }
 
     abstract void work(ByteBuffer arguments);
@@ -45,10 +45,10 @@ abstract class HostHtStep extends HostStep {
 
     @Override
     protected final void run(ByteBuffer arguments) {
-        input = Arguments.CARGO.input(arguments);
-        output = Arguments.CARGO.output(arguments);
+        input = Arguments.TENSORS.input(arguments);
+        output = Arguments.TENSORS.output(arguments);
         batch = arguments.getInt(Arguments.BATCH);
-        if (binding.watch().hasFailed()) {
+        if (binding.guard().hasFailed()) {
             giveUp(arguments);
         } else {
             work(arguments);
@@ -57,31 +57,31 @@ abstract class HostHtStep extends HostStep {
 
     /** The node of a route; this one if there is no route. */
     final int nodeOf(int route) {
-        return route == Route.NONE ? node : rails.nodeOf(Route.rank(route));
+        return route == Route.NONE ? node : forwarding.nodeOf(Route.rank(route));
     }
 
-    /** The first of a visit's legs that is routed to a node, or -1. */
-    final int firstLegOn(int target, int visit) {
+    /** A token's first top-k record that is routed to a node, or -1. */
+    final int firstEntryOn(int target, int record) {
         for (int k = 0; k < topK; k++) {
-            if (plan.route(visit, k) != Route.NONE && nodeOf(plan.route(visit, k)) == target) {
+            if (plan.route(record, k) != Route.NONE && nodeOf(plan.route(record, k)) == target) {
                 return k;
             }
         }
         return -1;
     }
 
-    final long inBox(int index) {
-        return binding.regionAddress() + half() + scheme.inBoxOffset(index);
+    final long netReceiveBuffer(int index) {
+        return binding.regionAddress() + half() + layout.netReceiveOffset(index);
     }
 
-    final long outBox(int index) {
-        return binding.regionAddress() + half() + scheme.outBoxOffset(index);
+    final long netSendBuffer(int index) {
+        return binding.regionAddress() + half() + layout.netSendOffset(index);
     }
 
-    /** Copies part of a box of this rank's to the same part of a far peer's. */
-    final void put(int peer, int fromBox, int toBox, long offset, long bytes) {
-        long there = half() + scheme.inBoxOffset(toBox) + offset;
-        long here = half() + scheme.outBoxOffset(fromBox) + offset;
+    /** Copies part of a network buffer of this rank's to the same part of an internode peer's. */
+    final void put(int peer, int fromBuffer, int toBuffer, long offset, long bytes) {
+        long there = half() + layout.netReceiveOffset(toBuffer) + offset;
+        long here = half() + layout.netSendOffset(fromBuffer) + offset;
         binding.signals().ring().put(operation, peer, binding.regionId(), there, here, bytes);
     }
 

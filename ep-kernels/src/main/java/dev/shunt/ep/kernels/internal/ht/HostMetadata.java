@@ -4,12 +4,12 @@ import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.ep.kernels.internal.args.Route;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 
-/** The manifests that the agents of a node hold, for host kernels. The device half is {@code ht/manifest.cuh}. */
+/** The metadata that the forwarders of a node hold, for host kernels. The device half is {@code ht/metadata.cuh}. */
 public record HostMetadata(StagingLayout staging, int chunks, int topK, int ranks, int rankBuckets) {
-    public static HostMetadata of(HtLayout scheme) {
-        Geometry geometry = scheme.geometry();
+    public static HostMetadata of(HtLayout layout) {
+        Geometry geometry = layout.geometry();
         return new HostMetadata(
-                scheme.staging(), scheme.chunking().count(), geometry.topK(), geometry.ranks(), geometry.rankBuckets());
+                layout.staging(), layout.chunking().count(), geometry.topK(), geometry.ranks(), geometry.rankBuckets());
     }
 
     int rankBucket(int rank) {
@@ -24,32 +24,34 @@ public record HostMetadata(StagingLayout staging, int chunks, int topK, int rank
         return rankBucket(ranks) + node;
     }
 
-    int batch(long manifest) {
-        return HostMemory.getInt(manifest);
+    int batch(long metadata) {
+        return HostMemory.getInt(metadata);
     }
 
     public long bytes(int batch) {
-        return claim(0, batch, 0);
+        return routingEntry(0, batch, 0);
     }
 
     /** The address of {@link #before}. */
-    long count(long manifest, int bucket, int chunk) {
-        return manifest + StagingLayout.COUNTS_OFFSET + (bucket * (chunks + 1L) + chunk) * Integer.BYTES;
+    long count(long metadata, int bucket, int chunk) {
+        return metadata + StagingLayout.COUNTS_OFFSET + (bucket * (chunks + 1L) + chunk) * Integer.BYTES;
     }
 
-    int before(long manifest, int bucket, int chunk) {
-        return HostMemory.getInt(count(manifest, bucket, chunk));
+    int before(long metadata, int bucket, int chunk) {
+        return HostMemory.getInt(count(metadata, bucket, chunk));
     }
 
-    int total(long manifest, int bucket) {
-        return before(manifest, bucket, chunks);
+    int total(long metadata, int bucket) {
+        return before(metadata, bucket, chunks);
     }
 
-    int countIn(long manifest, int bucket, int chunk) {
-        return before(manifest, bucket, chunk + 1) - before(manifest, bucket, chunk);
+    int countIn(long metadata, int bucket, int chunk) {
+        return before(metadata, bucket, chunk + 1) - before(metadata, bucket, chunk);
     }
 
-    long claim(long manifest, int token, int k) {
-        return manifest + staging.claimsOffset() + ((long) token * topK + k) * StagingLayout.CLAIM.bytes();
+    long routingEntry(long metadata, int token, int k) {
+        return metadata
+                + staging.routingEntriesOffset()
+                + ((long) token * topK + k) * StagingLayout.ROUTING_ENTRY.bytes();
     }
 }

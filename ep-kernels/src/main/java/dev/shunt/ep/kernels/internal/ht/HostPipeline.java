@@ -8,15 +8,15 @@ import dev.shunt.ep.kernels.internal.args.TransferFlags;
 import dev.shunt.ep.kernels.internal.shape.RowFormat;
 import java.nio.ByteBuffer;
 
-/** The host's twin of {@code ht/pipeline.cuh}. Its rounds are always single chunks. */
+/** The host kernel of {@code ht/pipeline.cuh}. Its rounds are always single chunks. */
 abstract class HostPipeline extends HostHtStep {
     private final int stages;
-    private final int streamLimit;
+    private final int channelLimit;
 
-    HostPipeline(Binding binding, HtLayout scheme, RowFormat format) {
-        super(binding, scheme, format);
-        stages = scheme.anyFar() ? 3 : 2;
-        streamLimit = rails.mostStreams();
+    HostPipeline(Binding binding, HtLayout layout, RowFormat format) {
+        super(binding, layout, format);
+        stages = layout.multiNode() ? 3 : 2;
+        channelLimit = forwarding.mostChannels();
     }
 
     /** Waits, moves the rows of one stage of one round, and signals. False on failure. */
@@ -32,7 +32,7 @@ abstract class HostPipeline extends HostHtStep {
         }
         if (sends) {
             binding.signals().offer(epoch, arguments.getLong(Arguments.OFFER));
-            binding.signals().raiseReady(epoch, operation, note);
+            binding.signals().raiseReady(epoch, operation, header);
         }
         if (completes && !binding.signals().awaitReady(epoch, operation)) {
             return;
@@ -47,8 +47,8 @@ abstract class HostPipeline extends HostHtStep {
                 }
             }
         }
-        // The caller gets a lent input back only once every neighbour has stopped reading it.
-        if (completes && (!TransferFlags.isLent(note) || awaitOthers(neighbours, Signals.DRAINED, rounds))) {
+        // The caller gets a zero-copy input back only once every local peer has stopped reading it.
+        if (completes && (!TransferFlags.isZeroCopy(header) || awaitOthers(localPeers, Signals.DRAINED, rounds))) {
             finish(arguments);
         }
     }
@@ -62,26 +62,26 @@ abstract class HostPipeline extends HostHtStep {
         return awaitOthers(readers, Signals.DRAINED, round + 1 - Chunking.SLOTS);
     }
 
-    /** A row in {@code owner}'s staging. The column is a share of the inbox, or the seat of a mirror's writer. */
-    final long stagedRow(int owner, int column, int visit) {
-        int token = plan.token(visit);
+    /** A row in {@code owner}'s staging. The column is the index of a partial sum, or the local rank of a writer. */
+    final long stagedRow(int owner, int column, int record) {
+        int token = plan.token(record);
         long slot = token / chunking.tokens() % Chunking.SLOTS;
-        long row = (slot * streamLimit + plan.stream(visit)) * chunking.tokens() + token % chunking.tokens();
+        long row = (slot * channelLimit + plan.channel(record)) * chunking.tokens() + token % chunking.tokens();
         return staged(owner, column * staging.columnBytes() + row * wireBytes);
     }
 
-    /** Where a row of a round is in a box, or among the node's sums. */
+    /** Where a row of a round is in a network buffer, or among the node's sums. */
     final long packed(int round, int position) {
         return ((long) round % Chunking.SLOTS * chunking.tokens() + position) * wireBytes;
     }
 
-    /** Sends a round's rows to each far rank of {@code peers}; {@code counts} is the plan's table of how many. */
-    final void send(int[] peers, int[] boxesThere, long counts, int round) {
-        for (int box = 0; box < peers.length; box++) {
-            if (peers[box] != rank) {
-                long rows = HostMemory.getInt(plan.word(counts, (long) round * peers.length + box));
-                put(peers[box], box, boxesThere[box], packed(round, 0), rows * wireBytes);
-                tell(peers[box], Signals.FILLED, round + 1);
+    /** Sends a round's rows to each internode rank of {@code peers}; {@code counts} is the plan's table of how many. */
+    final void send(int[] peers, int[] netBuffersThere, long counts, int round) {
+        for (int netBuffer = 0; netBuffer < peers.length; netBuffer++) {
+            if (peers[netBuffer] != rank) {
+                long rows = HostMemory.getInt(plan.word(counts, (long) round * peers.length + netBuffer));
+                put(peers[netBuffer], netBuffer, netBuffersThere[netBuffer], packed(round, 0), rows * wireBytes);
+                tell(peers[netBuffer], Signals.FILLED, round + 1);
             }
         }
     }
@@ -91,7 +91,7 @@ abstract class HostPipeline extends HostHtStep {
         if (planned == batch && receivedRows() <= rows) {
             return true;
         }
-        binding.watch().fail(new Fault(Fault.Kind.MISFIT, operation, planned, rows, receivedRows()));
+        binding.guard().fail(new Fault(Fault.Kind.MISFIT, operation, planned, rows, receivedRows()));
         return false;
     }
 }

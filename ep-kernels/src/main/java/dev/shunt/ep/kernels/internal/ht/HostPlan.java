@@ -17,8 +17,8 @@ record HostPlan(long base, PlanLayout layout, Chunking chunking, int topK) {
         return HostMemory.getInt(startOf(kind, chunk));
     }
 
-    /** The visit of one of this rank's own tokens. */
-    int visitOf(int token) {
+    /** The token record of one of this rank's own tokens. */
+    int recordOf(int token) {
         return start(PlanLayout.CARRIED, token / chunking.tokens()) + token % chunking.tokens();
     }
 
@@ -27,48 +27,48 @@ record HostPlan(long base, PlanLayout layout, Chunking chunking, int topK) {
         return base + table + index * Integer.BYTES;
     }
 
-    long visit(int visit) {
-        return base + layout.visits() + (long) visit * PlanLayout.VISIT.bytes();
+    long record(int record) {
+        return base + layout.records() + (long) record * PlanLayout.TOKEN_RECORD.bytes();
     }
 
-    int token(int visit) {
-        return HostMemory.getInt(visit(visit) + PlanLayout.VISIT_TOKEN);
+    int token(int record) {
+        return HostMemory.getInt(record(record) + PlanLayout.RECORD_TOKEN);
     }
 
-    int stream(int visit) {
-        return HostMemory.getShort(visit(visit) + PlanLayout.VISIT_STREAM);
+    int channel(int record) {
+        return HostMemory.getShort(record(record) + PlanLayout.RECORD_CHANNEL);
     }
 
-    int via(int visit) {
-        return HostMemory.getShort(visit(visit) + PlanLayout.VISIT_VIA);
+    int via(int record) {
+        return HostMemory.getShort(record(record) + PlanLayout.RECORD_VIA);
     }
 
-    long leg(int visit, int k) {
-        return base + layout.legs() + ((long) visit * topK + k) * PlanLayout.LEG.bytes();
+    long entry(int record, int k) {
+        return base + layout.topKRecords() + ((long) record * topK + k) * PlanLayout.TOP_K_RECORD.bytes();
     }
 
-    int route(int visit, int k) {
-        return HostMemory.getInt(leg(visit, k) + PlanLayout.LEG_ROUTE);
+    int route(int record, int k) {
+        return HostMemory.getInt(entry(record, k) + PlanLayout.ENTRY_ROUTE);
     }
 
-    int slot(int visit, int k) {
-        return HostMemory.getInt(leg(visit, k) + PlanLayout.LEG_SLOT);
+    int slot(int record, int k) {
+        return HostMemory.getInt(entry(record, k) + PlanLayout.ENTRY_SLOT);
     }
 
-    float weight(int visit, int k) {
-        return HostMemory.getFloat(leg(visit, k) + PlanLayout.LEG_WEIGHT);
+    float weight(int record, int k) {
+        return HostMemory.getFloat(entry(record, k) + PlanLayout.ENTRY_WEIGHT);
     }
 
-    /** The rank on which a leg has a row; -1 if it has none on this node. */
-    int rankWithRow(int visit, int k) {
-        return slot(visit, k) < 0 ? -1 : Route.rank(route(visit, k));
+    /** The rank on which a top-k record has a row; -1 if it has none on this node. */
+    int rankWithRow(int record, int k) {
+        return slot(record, k) < 0 ? -1 : Route.rank(route(record, k));
     }
 
-    /** Whether a leg is the first that has a row on its rank. */
-    boolean leads(int visit, int k) {
-        int rank = rankWithRow(visit, k);
+    /** Whether a top-k record is the first that has a row on its rank. */
+    boolean leads(int record, int k) {
+        int rank = rankWithRow(record, k);
         for (int earlier = 0; earlier < k; earlier++) {
-            if (rankWithRow(visit, earlier) == rank) {
+            if (rankWithRow(record, earlier) == rank) {
                 return false;
             }
         }

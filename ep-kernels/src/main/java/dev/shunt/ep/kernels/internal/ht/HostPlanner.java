@@ -5,81 +5,83 @@ import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.ep.kernels.internal.args.Route;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 
-/** The host's twin of {@code ht/plan.cuh}. One thread goes through the visits in order, so it needs fewer sums. */
+/**
+ * The host kernel of {@code ht/plan.cuh}. One thread goes through the token records in order, so it needs fewer sums.
+ */
 final class HostPlanner {
     private final Geometry geometry;
-    private final ForwardingTable rails;
+    private final ForwardingTable forwarding;
     private final Chunking chunking;
-    private final HostMetadata manifests;
+    private final HostMetadata allMetadata;
     private final HostPlan plan;
     private final int rank;
     private final int node;
-    private final int[] neighbours;
+    private final int[] localPeers;
     private final int[] sources;
-    private final long[] manifestOf;
-    private final int[] streamOf;
+    private final long[] metadataOf;
+    private final int[] channelOf;
 
-    // By source, and then by seat and column: the first row that the source fills in a bucket of a neighbour.
+    // By source, and then by local rank and column: the first row that the source fills in a bucket of a local peer.
     private final int[][] bases;
-    private int visits;
+    private int records;
 
     /** The two arrays are by source; the caller keeps the first up to date. */
-    HostPlanner(HtLayout scheme, HostPlan plan, int rank, long[] manifestOf, int[] streamOf) {
+    HostPlanner(HtLayout layout, HostPlan plan, int rank, long[] metadataOf, int[] channelOf) {
         this.plan = plan;
         this.rank = rank;
-        this.manifestOf = manifestOf;
-        this.streamOf = streamOf;
-        geometry = scheme.geometry();
-        rails = scheme.rails();
-        chunking = scheme.chunking();
-        manifests = HostMetadata.of(scheme);
-        node = rails.nodeOf(rank);
-        neighbours = rails.neighboursOf(rank);
-        sources = rails.sourcesOf(rank);
-        bases = new int[geometry.ranks()][neighbours.length * manifests.rankBuckets()];
+        this.metadataOf = metadataOf;
+        this.channelOf = channelOf;
+        geometry = layout.geometry();
+        forwarding = layout.forwarding();
+        chunking = layout.chunking();
+        allMetadata = HostMetadata.of(layout);
+        node = forwarding.nodeOf(rank);
+        localPeers = forwarding.localPeersOf(rank);
+        sources = forwarding.sourcesOf(rank);
+        bases = new int[geometry.ranks()][localPeers.length * allMetadata.rankBuckets()];
     }
 
     /** Returns this rank's total. */
     int planRows() {
         int most = 1;
-        for (long manifest : manifestOf) {
-            most = Math.max(most, manifests.batch(manifest));
+        for (long metadata : metadataOf) {
+            most = Math.max(most, allMetadata.batch(metadata));
         }
         HostMemory.putInt(plan.summary(PlanLayout.SUMMARY_ROUNDS), (int) Sizes.ceilDiv(most, chunking.tokens()));
-        HostMemory.putInt(plan.summary(PlanLayout.SUMMARY_BATCH), manifests.batch(manifestOf[rank]));
-        for (int neighbour : neighbours) {
-            placeRows(neighbour);
+        HostMemory.putInt(plan.summary(PlanLayout.SUMMARY_BATCH), allMetadata.batch(metadataOf[rank]));
+        for (int localPeer : localPeers) {
+            placeRows(localPeer);
         }
         return HostMemory.getInt(plan.summary(PlanLayout.SUMMARY_TOTAL));
     }
 
-    private void placeRows(int neighbour) {
-        int tokens = placeBucket(neighbour, 0, 0);
+    private void placeRows(int localPeer) {
+        int tokens = placeBucket(localPeer, 0, 0);
         int offset = 0;
-        for (int column = 1; column < manifests.rankBuckets(); column++) {
-            int count = placeBucket(neighbour, column, offset);
+        for (int column = 1; column < allMetadata.rankBuckets(); column++) {
+            int count = placeBucket(localPeer, column, offset);
             int padded = (int) Sizes.roundUp(count, geometry.handle().alignment());
-            if (neighbour == rank) {
+            if (localPeer == rank) {
                 writeCounts(column - 1, count, padded, offset);
             }
             offset += padded;
         }
-        if (neighbour == rank) {
+        if (localPeer == rank) {
             HostMemory.putInt(plan.summary(PlanLayout.SUMMARY_TOTAL), geometry.isExpertMajor() ? offset : tokens);
         }
     }
 
     /** Returns the bucket's count. */
-    private int placeBucket(int neighbour, int column, int offset) {
+    private int placeBucket(int localPeer, int column, int offset) {
         int next = offset;
         for (int source = 0; source < bases.length; source++) {
-            bases[source][rails.seatOf(neighbour) * manifests.rankBuckets() + column] = next;
-            next += manifests.total(manifestOf[source], manifests.rankBucket(neighbour) + column);
+            bases[source][forwarding.localRankOf(localPeer) * allMetadata.rankBuckets() + column] = next;
+            next += allMetadata.total(metadataOf[source], allMetadata.rankBucket(localPeer) + column);
         }
         return next - offset;
     }
 
-    // Counts are of the rows that fit. Flat rows that do not are taken off as they are filed.
+    // Counts are of the rows that fit. Flat rows that do not are taken off as they are written.
     private void writeCounts(int expert, int count, int padded, int offset) {
         int start = Math.min(offset, geometry.rowLimit());
         int room = geometry.isExpertMajor() ? geometry.rowLimit() - start : Integer.MAX_VALUE;
@@ -88,49 +90,50 @@ final class HostPlanner {
         HostMemory.putInt(plan.word(plan.layout().offsets(), expert), start);
     }
 
-    void fileVisits() {
-        visits = 0;
+    void writeRecords() {
+        records = 0;
         for (int chunk = 0; chunk < chunking.count(); chunk++) {
-            HostMemory.putInt(plan.startOf(PlanLayout.CARRIED, chunk), visits);
-            for (int stream = 0; stream < sources.length; stream++) {
-                long imported = plan.word(plan.layout().imported(), (long) chunk * sources.length + stream);
-                HostMemory.putInt(imported, fileChunk(sources[stream], chunk));
+            HostMemory.putInt(plan.startOf(PlanLayout.CARRIED, chunk), records);
+            for (int channel = 0; channel < sources.length; channel++) {
+                long imported = plan.word(plan.layout().imported(), (long) chunk * sources.length + channel);
+                HostMemory.putInt(imported, fileChunk(sources[channel], chunk));
             }
-            for (int far = 0; far < rails.nodes(); far++) {
-                long exported = plan.word(plan.layout().exported(), (long) chunk * rails.nodes() + far);
-                HostMemory.putInt(exported, manifests.countIn(manifestOf[rank], manifests.nodeBucket(far), chunk));
+            for (int internode = 0; internode < forwarding.nodes(); internode++) {
+                long exported = plan.word(plan.layout().exported(), (long) chunk * forwarding.nodes() + internode);
+                HostMemory.putInt(
+                        exported, allMetadata.countIn(metadataOf[rank], allMetadata.nodeBucket(internode), chunk));
             }
         }
-        HostMemory.putInt(plan.startOf(PlanLayout.CARRIED, chunking.count()), visits);
+        HostMemory.putInt(plan.startOf(PlanLayout.CARRIED, chunking.count()), records);
         for (int chunk = 0; chunk < chunking.count(); chunk++) {
-            HostMemory.putInt(plan.startOf(PlanLayout.ARRIVING, chunk), visits);
-            for (int source = 0; source < manifestOf.length; source++) {
-                if (rails.agentOf(source, node) != rank) {
+            HostMemory.putInt(plan.startOf(PlanLayout.ARRIVING, chunk), records);
+            for (int source = 0; source < metadataOf.length; source++) {
+                if (forwarding.forwarderOf(source, node) != rank) {
                     fileChunk(source, chunk);
                 }
             }
         }
-        HostMemory.putInt(plan.startOf(PlanLayout.ARRIVING, chunking.count()), visits);
+        HostMemory.putInt(plan.startOf(PlanLayout.ARRIVING, chunking.count()), records);
     }
 
-    /** Returns the number of its visits. */
+    /** Returns the number of its token records. */
     private int fileChunk(int source, int chunk) {
-        int first = visits;
-        int agent = rails.agentOf(source, node);
-        for (int offset = 0; offset < chunking.tokensIn(chunk, manifests.batch(manifestOf[source])); offset++) {
+        int first = records;
+        int forwarder = forwarding.forwarderOf(source, node);
+        for (int offset = 0; offset < chunking.tokensIn(chunk, allMetadata.batch(metadataOf[source])); offset++) {
             int token = chunk * chunking.tokens() + offset;
             if (source == rank || hasWork(source, token)) {
-                HostMemory.putInt(plan.visit(visits) + PlanLayout.VISIT_TOKEN, token);
-                HostMemory.putShort(plan.visit(visits) + PlanLayout.VISIT_STREAM, (short) streamOf[source]);
-                HostMemory.putShort(
-                        plan.visit(visits) + PlanLayout.VISIT_VIA, (short) (agent == rank ? visits - first : agent));
+                HostMemory.putInt(plan.record(records) + PlanLayout.RECORD_TOKEN, token);
+                HostMemory.putShort(plan.record(records) + PlanLayout.RECORD_CHANNEL, (short) channelOf[source]);
+                HostMemory.putShort(plan.record(records) + PlanLayout.RECORD_VIA, (short)
+                        (forwarder == rank ? records - first : forwarder));
                 for (int k = 0; k < geometry.topK(); k++) {
-                    fileLeg(source, token, k);
+                    writeEntry(source, token, k);
                 }
-                visits++;
+                records++;
             }
         }
-        return visits - first;
+        return records - first;
     }
 
     private boolean hasWork(int source, int token) {
@@ -143,36 +146,41 @@ final class HostPlanner {
     }
 
     private boolean isMine(int source, int route) {
-        return rails.agentOf(source, node) == rank ? isInNode(route) : Route.rank(route) == rank;
+        return forwarding.forwarderOf(source, node) == rank ? isInNode(route) : Route.rank(route) == rank;
     }
 
     private boolean isInNode(int route) {
-        return route != Route.NONE && rails.nodeOf(Route.rank(route)) == node;
+        return route != Route.NONE && forwarding.nodeOf(Route.rank(route)) == node;
     }
 
     private int routeOf(int source, int token, int k) {
-        return HostMemory.getInt(manifests.claim(manifestOf[source], token, k) + StagingLayout.CLAIM_ROUTE);
+        return HostMemory.getInt(
+                allMetadata.routingEntry(metadataOf[source], token, k) + StagingLayout.ROUTING_ENTRY_ROUTE);
     }
 
-    private void fileLeg(int source, int token, int k) {
-        long claim = manifests.claim(manifestOf[source], token, k);
+    private void writeEntry(int source, int token, int k) {
+        long routingEntry = allMetadata.routingEntry(metadataOf[source], token, k);
         int route = routeOf(source, token, k);
-        int share = 0;
+        int partial = 0;
         for (int other = 0; other < geometry.topK(); other++) {
             int theirs = routeOf(source, token, other);
-            share += isInNode(theirs) && Route.leads(theirs) && Route.rank(theirs) < Route.rank(route) ? 1 : 0;
+            partial += isInNode(theirs) && Route.leads(theirs) && Route.rank(theirs) < Route.rank(route) ? 1 : 0;
         }
-        int slot = isMine(source, route) ? slotOf(source, token, claim, route) : -1;
-        long leg = plan.leg(visits, k);
-        HostMemory.putInt(leg + PlanLayout.LEG_ROUTE, Route.withShare(route, share));
-        HostMemory.putInt(leg + PlanLayout.LEG_SLOT, slot);
-        HostMemory.putFloat(leg + PlanLayout.LEG_WEIGHT, HostMemory.getFloat(claim + StagingLayout.CLAIM_WEIGHT));
+        int slot = isMine(source, route) ? slotOf(source, token, routingEntry, route) : -1;
+        long entry = plan.entry(records, k);
+        HostMemory.putInt(entry + PlanLayout.ENTRY_ROUTE, Route.withPartial(route, partial));
+        HostMemory.putInt(entry + PlanLayout.ENTRY_SLOT, slot);
+        HostMemory.putFloat(
+                entry + PlanLayout.ENTRY_WEIGHT,
+                HostMemory.getFloat(routingEntry + StagingLayout.ROUTING_ENTRY_WEIGHT));
         if (source == rank) {
             long origin = plan.origin(token, k);
             HostMemory.putShort(
-                    origin + PlanLayout.ORIGIN_POSITION, HostMemory.getShort(claim + StagingLayout.CLAIM_IN_NODE));
+                    origin + PlanLayout.ORIGIN_POSITION,
+                    HostMemory.getShort(routingEntry + StagingLayout.ROUTING_ENTRY_IN_NODE));
             HostMemory.putShort(
-                    origin + PlanLayout.ORIGIN_FIRST, HostMemory.getShort(claim + StagingLayout.CLAIM_FIRST));
+                    origin + PlanLayout.ORIGIN_FIRST,
+                    HostMemory.getShort(routingEntry + StagingLayout.ROUTING_ENTRY_FIRST));
         }
         if (!geometry.isExpertMajor() && slot < 0 && Route.rank(route) == rank) {
             long count = plan.word(plan.layout().counts(), Route.localExpert(route));
@@ -180,13 +188,16 @@ final class HostPlanner {
         }
     }
 
-    private int slotOf(int source, int token, long claim, int route) {
+    private int slotOf(int source, int token, long routingEntry, int route) {
         int target = Route.rank(route);
         int column = geometry.isExpertMajor() ? 1 + Route.localExpert(route) : 0;
-        int slot = bases[source][rails.seatOf(target) * manifests.rankBuckets() + column]
-                + manifests.before(manifestOf[source], manifests.rankBucket(target) + column, token / chunking.tokens())
-                + HostMemory.getShort(claim
-                        + (geometry.isExpertMajor() ? StagingLayout.CLAIM_IN_EXPERT : StagingLayout.CLAIM_IN_RANK));
+        int slot = bases[source][forwarding.localRankOf(target) * allMetadata.rankBuckets() + column]
+                + allMetadata.before(
+                        metadataOf[source], allMetadata.rankBucket(target) + column, token / chunking.tokens())
+                + HostMemory.getShort(routingEntry
+                        + (geometry.isExpertMajor()
+                                ? StagingLayout.ROUTING_ENTRY_IN_EXPERT
+                                : StagingLayout.ROUTING_ENTRY_IN_RANK));
         return slot < geometry.rowLimit() ? slot : -1;
     }
 }

@@ -5,20 +5,20 @@ import dev.shunt.ep.kernels.internal.shape.RowFormat;
 
 /** Everything that follows from a handle's geometry, and from whether its ranks all share one device. */
 public record HtLayout(
-        Geometry geometry, ForwardingTable rails, Chunking chunking, StagingLayout staging, PlanLayout plan) {
+        Geometry geometry, ForwardingTable forwarding, Chunking chunking, StagingLayout staging, PlanLayout plan) {
     public static HtLayout of(Geometry geometry, boolean oneDevice) {
-        ForwardingTable rails = new ForwardingTable(geometry);
-        Chunking chunking = Chunking.of(geometry, rails, oneDevice);
+        ForwardingTable forwarding = new ForwardingTable(geometry);
+        Chunking chunking = Chunking.of(geometry, forwarding, oneDevice);
         return new HtLayout(
                 geometry,
-                rails,
+                forwarding,
                 chunking,
-                StagingLayout.of(geometry, rails, chunking),
-                PlanLayout.of(geometry, rails, chunking));
+                StagingLayout.of(geometry, forwarding, chunking),
+                PlanLayout.of(geometry, forwarding, chunking));
     }
 
-    boolean anyFar() {
-        return rails.nodes() > 1;
+    boolean multiNode() {
+        return forwarding.nodes() > 1;
     }
 
     /** The bytes of a slot of packed rows. */
@@ -26,11 +26,11 @@ public record HtLayout(
         return (long) chunking.tokens() * rows.wireBytes();
     }
 
-    long inBoxOffset(int index) {
-        return index * staging.boxBytes();
+    long netReceiveOffset(int index) {
+        return index * staging.netBufferBytes();
     }
 
-    long outBoxOffset(int index) {
-        return inBoxOffset(staging.boxes() + index);
+    long netSendOffset(int index) {
+        return netReceiveOffset(staging.netBuffers() + index);
     }
 }

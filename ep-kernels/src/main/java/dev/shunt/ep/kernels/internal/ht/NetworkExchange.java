@@ -15,32 +15,35 @@ import org.jspecify.annotations.Nullable;
  * One direction over the network, for a lane where that is two-sided: then it takes an exchange between two launches
  * to do what a kernel's puts otherwise do.
  */
-record NetworkExchange(@Nullable TaggedExchange exchange, ExchangeBuffers swap) {
-    /** From this rank's box for each node, or if {@code alike} from its first, to its forwarders. */
-    static NetworkExchange outward(Binding binding, HtLayout scheme, boolean alike) {
-        int rank = binding.team().rank();
+record NetworkExchange(@Nullable TaggedExchange exchange, ExchangeBuffers buffers) {
+    /** From this rank's network buffer for each node, or if {@code alike} from its first, to its forwarders. */
+    static NetworkExchange ofDispatch(Binding binding, HtLayout layout, boolean alike) {
+        int rank = binding.comm().rank();
         return new NetworkExchange(
                 binding.signals().exchange(),
                 new ExchangeBuffers(
-                        ends(binding, scheme.rails().forwardersOf(rank), node -> scheme.outBoxOffset(alike ? 0 : node)),
-                        ends(binding, scheme.rails().sourcesOf(rank), scheme::inBoxOffset)));
+                        ends(
+                                binding,
+                                layout.forwarding().forwardersOf(rank),
+                                node -> layout.netSendOffset(alike ? 0 : node)),
+                        ends(binding, layout.forwarding().sourcesOf(rank), layout::netReceiveOffset)));
     }
 
-    /** From this rank's box for each stream to its sources. */
-    static NetworkExchange homeward(Binding binding, HtLayout scheme) {
-        int rank = binding.team().rank();
+    /** From this rank's network buffer for each channel to its sources. */
+    static NetworkExchange ofCombine(Binding binding, HtLayout layout) {
+        int rank = binding.comm().rank();
         return new NetworkExchange(
                 binding.signals().exchange(),
                 new ExchangeBuffers(
-                        ends(binding, scheme.rails().sourcesOf(rank), scheme::outBoxOffset),
-                        ends(binding, scheme.rails().forwardersOf(rank), scheme::inBoxOffset)));
+                        ends(binding, layout.forwarding().sourcesOf(rank), layout::netSendOffset),
+                        ends(binding, layout.forwarding().forwardersOf(rank), layout::netReceiveOffset)));
     }
 
-    private static List<ExchangeBuffers.End> ends(Binding binding, int[] peers, IntToLongFunction boxOffset) {
+    private static List<ExchangeBuffers.End> ends(Binding binding, int[] peers, IntToLongFunction netBufferOffset) {
         return IntStream.range(0, peers.length)
-                .filter(index -> peers[index] != binding.team().rank())
-                .mapToObj(index ->
-                        new ExchangeBuffers.End(peers[index], binding.regionAddress() + boxOffset.applyAsLong(index)))
+                .filter(index -> peers[index] != binding.comm().rank())
+                .mapToObj(index -> new ExchangeBuffers.End(
+                        peers[index], binding.regionAddress() + netBufferOffset.applyAsLong(index)))
                 .toList();
     }
 
@@ -51,7 +54,7 @@ record NetworkExchange(@Nullable TaggedExchange exchange, ExchangeBuffers swap) 
     /** Sizes are fixed, since a captured call would freeze them. */
     void enqueue(long offset, long bytes, Kernel sender, Stream stream) {
         if (exchange != null) {
-            exchange.enqueue(swap, offset, bytes, sender.arguments().getInt(CommonArguments.OPERATION), stream);
+            exchange.enqueue(buffers, offset, bytes, sender.arguments().getInt(CommonArguments.OPERATION), stream);
         }
     }
 }

@@ -9,10 +9,10 @@ import dev.shunt.ep.kernels.internal.args.TransferFlags;
  * Launches a kernel of {@code ht/pipeline.cuh}.
  *
  * @param slotBytes of a slot of its packed rows
- * @param crossingStage the stage whose rows go on over the network
+ * @param exchangeStage the stage whose rows go on over the network
  */
 record Pipeline(
-        Kernel kernel, int blocks, HtLayout scheme, long slotBytes, NetworkExchange crossing, int crossingStage) {
+        Kernel kernel, int blocks, HtLayout layout, long slotBytes, NetworkExchange exchange, int exchangeStage) {
     void run(Stream stream) {
         kernel.arguments().putInt(Arguments.EARLY_ROUNDS, 0).putLong(CommonArguments.SPLIT_TAG, 0);
         finish(CommonArguments.SEND | CommonArguments.COMPLETE, stream);
@@ -20,8 +20,8 @@ record Pipeline(
 
     /** Runs the first stage for as many rounds as staging holds, if it stages anything. */
     void send(Stream stream) {
-        boolean lends = TransferFlags.isLent(kernel.arguments().getLong(CommonArguments.NOTE));
-        int early = scheme.anyFar() || (scheme.geometry().ranks() > 1 && !lends) ? Chunking.SLOTS : 0;
+        boolean isZeroCopy = TransferFlags.isZeroCopy(kernel.arguments().getLong(CommonArguments.HEADER));
+        int early = layout.multiNode() || (layout.geometry().ranks() > 1 && !isZeroCopy) ? Chunking.SLOTS : 0;
         kernel.arguments().putInt(Arguments.EARLY_ROUNDS, early).putLong(CommonArguments.SPLIT_TAG, 0);
         describe(CommonArguments.SEND, 0, early);
 
@@ -41,10 +41,10 @@ record Pipeline(
     private void finish(int firstPhases, Stream stream) {
         int phases = firstPhases;
         int tick = 0;
-        for (int round = 0; crossing.isTwoSided() && round < scheme.chunking().count(); round++) {
-            int next = round + crossingStage * scheme.chunking().lag() + 1;
+        for (int round = 0; exchange.isTwoSided() && round < layout.chunking().count(); round++) {
+            int next = round + exchangeStage * layout.chunking().lag() + 1;
             launch(phases, tick, next, stream);
-            crossing.enqueue(round % Chunking.SLOTS * slotBytes, slotBytes, kernel, stream);
+            exchange.enqueue(round % Chunking.SLOTS * slotBytes, slotBytes, kernel, stream);
             kernel.arguments().putLong(CommonArguments.SPLIT_TAG, 0);
             phases = CommonArguments.COMPLETE;
             tick = next;

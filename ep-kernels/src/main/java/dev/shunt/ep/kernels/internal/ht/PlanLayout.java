@@ -9,15 +9,16 @@ import dev.shunt.ep.kernels.internal.shape.Geometry;
  * The device memory in which a handle keeps what {@code route} worked out.
  *
  * <pre>
- * | summary | rails | counts [3][L] | starts [2][chunks + 1] | exported [chunks][nodes] | imported [chunks][streams] |
- * | tickets [3][chunks] | origins [T][K] | visits [R·T] | legs [R·T][K] |
+ * | summary | forwarding table | counts [3][L] | starts [2][chunks + 1] | exported [chunks][nodes] |
+ * | imported [chunks][channels] | tickets [3][chunks] | origins [T][K] | token records [R·T] | top-k records [R·T][K] |
  * </pre>
  *
- * <p>A visit is a token that the rank has work for: first those that it carries, then those that arrive from other
- * agents, each kind in order of chunk. The counts are of each expert's rows, without and with padding, and its offset.
+ * <p>A token record is a token that the rank has work for: first those that it carries, then those that arrive from
+ * other forwarders, each kind in order of chunk. The counts are of each expert's rows, without and with padding, and
+ * its offset.
  */
 record PlanLayout(
-        long rails,
+        long forwarding,
         long counts,
         long countsBytes,
         long starts,
@@ -25,8 +26,8 @@ record PlanLayout(
         long imported,
         long tickets,
         long origins,
-        long visits,
-        long legs,
+        long records,
+        long topKRecords,
         long bytes) {
 
     static final int CARRIED = 0;
@@ -37,19 +38,19 @@ record PlanLayout(
     static final int SUMMARY_BATCH = SUMMARY.int32("batch");
     static final int SUMMARY_ROUNDS = SUMMARY.int32("rounds");
 
-    /** For a carried token, {@code via} is its position in the source's packed chunk; for another, its agent. */
-    static final StructLayout VISIT = new StructLayout("shunt::ht::Visit", 8);
+    /** For a carried token, {@code via} is its position in the source's packed chunk; for another, its forwarder. */
+    static final StructLayout TOKEN_RECORD = new StructLayout("shunt::ht::TokenRecord", 8);
 
-    static final int VISIT_TOKEN = VISIT.int32("token");
-    static final int VISIT_STREAM = VISIT.int16("stream");
-    static final int VISIT_VIA = VISIT.int16("via");
+    static final int RECORD_TOKEN = TOKEN_RECORD.int32("token");
+    static final int RECORD_CHANNEL = TOKEN_RECORD.int16("channel");
+    static final int RECORD_VIA = TOKEN_RECORD.int16("via");
 
-    /** One of a visit's top-k entries, and the received row that it becomes on this node, or -1. */
-    static final StructLayout LEG = new StructLayout("shunt::ht::Leg");
+    /** One of a token record's top-k entries, and the received row that it becomes on this node, or -1. */
+    static final StructLayout TOP_K_RECORD = new StructLayout("shunt::ht::TopKRecord");
 
-    static final int LEG_ROUTE = LEG.int32("route");
-    static final int LEG_SLOT = LEG.int32("slot");
-    static final int LEG_WEIGHT = LEG.int32("weight");
+    static final int ENTRY_ROUTE = TOP_K_RECORD.int32("route");
+    static final int ENTRY_SLOT = TOP_K_RECORD.int32("slot");
+    static final int ENTRY_WEIGHT = TOP_K_RECORD.int32("weight");
 
     /** An entry of the rank's own: its position in the packed chunk for its node, and the first entry with its id. */
     static final StructLayout ORIGIN = new StructLayout("shunt::ht::Origin", 4);
@@ -62,19 +63,29 @@ record PlanLayout(
     static PlanLayout of(Geometry geometry, ForwardingTable network, Chunking chunking) {
         long chunks = chunking.count();
         long tokens = (long) geometry.ranks() * geometry.maxTokens();
-        long rails = aligned(SUMMARY.bytes());
-        long counts = rails + aligned(network.tableBytes());
+        long forwarding = aligned(SUMMARY.bytes());
+        long counts = forwarding + aligned(network.tableBytes());
         long countsBytes = words(geometry.rankBuckets());
         long starts = counts + 3 * countsBytes;
         long exported = starts + words(2 * (chunks + 1));
         long imported = exported + words(chunks * network.nodes());
-        long tickets = imported + words(chunks * network.mostStreams());
+        long tickets = imported + words(chunks * network.mostChannels());
         long origins = tickets + words(MOST_STAGES * chunks);
-        long visits = origins + aligned((long) geometry.maxTokens() * geometry.topK() * ORIGIN.bytes());
-        long legs = visits + aligned(tokens * VISIT.bytes());
-        long bytes = legs + tokens * geometry.topK() * LEG.bytes();
+        long records = origins + aligned((long) geometry.maxTokens() * geometry.topK() * ORIGIN.bytes());
+        long topKRecords = records + aligned(tokens * TOKEN_RECORD.bytes());
+        long bytes = topKRecords + tokens * geometry.topK() * TOP_K_RECORD.bytes();
         return new PlanLayout(
-                rails, counts, countsBytes, starts, exported, imported, tickets, origins, visits, legs, bytes);
+                forwarding,
+                counts,
+                countsBytes,
+                starts,
+                exported,
+                imported,
+                tickets,
+                origins,
+                records,
+                topKRecords,
+                bytes);
     }
 
     long paddedCounts() {

@@ -8,69 +8,71 @@ import dev.shunt.ep.kernels.internal.shape.Geometry;
 
 /**
  * One half of a lane's staging, as one handle uses it. Operations alternate between the halves, and each uses all of
- * its half for its own purpose. Only manifests and gradients grow with the number of tokens.
+ * its half for its own purpose. Only metadata and gradients grow with the number of tokens.
  *
  * <pre>
- * route:      | manifests [streams] | bases [R + 1][seats][1 + L] | places [R][chunks] |
- * manifest:   | batch | counts [buckets][chunks + 1] | claims [T][K] |
- * rows:       | columns [slots][streams][chunk] | node sums [slots][chunk] |
- * gradients:  | [streams][T][K] |
+ * route:      | metadata [channels] | bases [R + 1][local ranks][1 + L] | places [R][chunks] |
+ * metadata:   | batch | counts [buckets][chunks + 1] | routing entries [T][K] |
+ * rows:       | columns [slots][channels][chunk] | node sums [slots][chunk] |
+ * gradients:  | [channels][T][K] |
  * </pre>
  *
- * <p>A column is, in dispatch, the mirror of one neighbour (the rank's own being its outbox), and in combine one share
- * of the inbox. Far peers use boxes instead, in memory that the network can reach.
+ * <p>A column is, in dispatch, the receive buffer of one local peer (the rank's own being its send buffer), and in
+ * combine one partial sum of the receive buffer. Internode peers use network buffers instead, in memory that the
+ * network can reach.
  *
  * <pre>
- * half:  | boxes to receive in | boxes to send from |
- * box:   a manifest; packed rows [slots][chunk]; or gradients [T][K]
+ * half:  | buffers to receive in | buffers to send from |
+ * each:  metadata; packed rows [slots][chunk]; or gradients [T][K]
  * </pre>
  */
 public record StagingLayout(
-        long claimsOffset,
-        long manifestBytes,
+        long routingEntriesOffset,
+        long metadataBytes,
         long basesOffset,
         long placesOffset,
         long columnBytes,
         long nodeSumsOffset,
         long halfBytes,
-        int boxes,
-        long boxBytes) {
+        int netBuffers,
+        long netBufferBytes) {
 
-    /** Where a manifest's counts start. */
+    /** Where the counts start in a source's metadata. */
     static final int COUNTS_OFFSET = 16;
 
     /** A top-k entry, and how many earlier tokens of its chunk go to the same expert, rank and node. */
-    static final StructLayout CLAIM = new StructLayout("shunt::ht::Claim", 16);
+    static final StructLayout ROUTING_ENTRY = new StructLayout("shunt::ht::RoutingEntry", 16);
 
-    static final int CLAIM_ROUTE = CLAIM.int32("route");
-    static final int CLAIM_WEIGHT = CLAIM.int32("weight");
-    static final int CLAIM_IN_EXPERT = CLAIM.int16("inExpert");
-    static final int CLAIM_IN_RANK = CLAIM.int16("inRank");
-    static final int CLAIM_IN_NODE = CLAIM.int16("inNode");
-    static final int CLAIM_FIRST = CLAIM.int16("first");
+    static final int ROUTING_ENTRY_ROUTE = ROUTING_ENTRY.int32("route");
+    static final int ROUTING_ENTRY_WEIGHT = ROUTING_ENTRY.int32("weight");
+    static final int ROUTING_ENTRY_IN_EXPERT = ROUTING_ENTRY.int16("inExpert");
+    static final int ROUTING_ENTRY_IN_RANK = ROUTING_ENTRY.int16("inRank");
+    static final int ROUTING_ENTRY_IN_NODE = ROUTING_ENTRY.int16("inNode");
+    static final int ROUTING_ENTRY_FIRST = ROUTING_ENTRY.int16("first");
 
-    static StagingLayout of(Geometry geometry, ForwardingTable rails, Chunking chunking) {
+    static StagingLayout of(Geometry geometry, ForwardingTable forwarding, Chunking chunking) {
         long ranks = geometry.ranks();
-        long claims = aligned(COUNTS_OFFSET + buckets(geometry) * (chunking.count() + 1L) * Integer.BYTES);
-        long manifest = claims + aligned((long) geometry.maxTokens() * geometry.topK() * CLAIM.bytes());
-        long bases = rails.mostStreams() * manifest;
-        long places = bases + aligned((ranks + 1) * rails.mostSeats() * geometry.rankBuckets() * Integer.BYTES);
+        long routingEntries = aligned(COUNTS_OFFSET + buckets(geometry) * (chunking.count() + 1L) * Integer.BYTES);
+        long metadata = routingEntries + aligned((long) geometry.maxTokens() * geometry.topK() * ROUTING_ENTRY.bytes());
+        long bases = forwarding.mostChannels() * metadata;
+        long places =
+                bases + aligned((ranks + 1) * forwarding.mostLocalRanks() * geometry.rankBuckets() * Integer.BYTES);
         long routing = places + aligned(ranks * chunking.count() * Integer.BYTES);
 
         long packed = aligned((long) chunking.slots() * chunking.tokens() * geometry.wireBytes());
-        long column = rails.mostStreams() * packed;
-        long nodeSums = columns(geometry, rails) * column;
-        long rows = nodeSums + (rails.nodes() > 1 ? packed : 0);
+        long column = forwarding.mostChannels() * packed;
+        long nodeSums = columns(geometry, forwarding) * column;
+        long rows = nodeSums + (forwarding.nodes() > 1 ? packed : 0);
         return new StagingLayout(
-                claims,
-                manifest,
+                routingEntries,
+                metadata,
                 bases,
                 places,
                 column,
                 nodeSums,
                 Math.max(routing, rows),
-                boxes(rails),
-                Math.max(manifest, packed));
+                netBuffers(forwarding),
+                Math.max(metadata, packed));
     }
 
     /** Each rank's, followed by its experts'; then each node's. */
@@ -78,13 +80,14 @@ public record StagingLayout(
         return geometry.ranks() * geometry.rankBuckets() + geometry.nodes();
     }
 
-    static boolean isMirrored(Geometry geometry) {
+    static boolean hasReceiveBuffers(Geometry geometry) {
         return geometry.config().transfer() != Transfer.PULL;
     }
 
     /** The rows that a half holds for each token of a slot. */
-    static long rowsPerToken(Geometry geometry, ForwardingTable rails) {
-        return (long) columns(geometry, rails) * rails.mostStreams() + (rails.nodes() > 1 ? 1 + 2L * boxes(rails) : 0);
+    static long rowsPerToken(Geometry geometry, ForwardingTable forwarding) {
+        return (long) columns(geometry, forwarding) * forwarding.mostChannels()
+                + (forwarding.nodes() > 1 ? 1 + 2L * netBuffers(forwarding) : 0);
     }
 
     long segmentBytes() {
@@ -92,18 +95,20 @@ public record StagingLayout(
     }
 
     long regionBytes() {
-        return 2 * 2 * boxBytes * boxes;
+        return 2 * 2 * netBufferBytes * netBuffers;
     }
 
-    private static int columns(Geometry geometry, ForwardingTable rails) {
-        if (!geometry.stagesRows() || rails.mostSeats() == 1) {
+    private static int columns(Geometry geometry, ForwardingTable forwarding) {
+        if (!geometry.stagesRows() || forwarding.mostLocalRanks() == 1) {
             return 0;
         }
-        return isMirrored(geometry) ? rails.mostSeats() : Math.min(geometry.topK(), rails.mostSeats());
+        return hasReceiveBuffers(geometry)
+                ? forwarding.mostLocalRanks()
+                : Math.min(geometry.topK(), forwarding.mostLocalRanks());
     }
 
-    private static int boxes(ForwardingTable rails) {
-        return rails.nodes() > 1 ? Math.max(rails.nodes(), rails.mostStreams()) : 0;
+    private static int netBuffers(ForwardingTable forwarding) {
+        return forwarding.nodes() > 1 ? Math.max(forwarding.nodes(), forwarding.mostChannels()) : 0;
     }
 
     private static long aligned(long bytes) {

@@ -22,7 +22,7 @@ import java.util.function.Consumer;
 import java.util.function.Supplier;
 
 /** What an EP kernel is compiled for. The device half is {@code ep/shape.cuh}. */
-public record KernelShape(RowFormat rows, int topK, boolean expertMajor, boolean anyFar) {
+public record KernelShape(RowFormat rows, int topK, boolean expertMajor, boolean multiNode) {
     static final int BLOCKS_PER_SM = 2;
 
     private static final int THREADS = 512;
@@ -31,26 +31,26 @@ public record KernelShape(RowFormat rows, int topK, boolean expertMajor, boolean
         return new KernelShape(rows, geometry.topK(), geometry.isExpertMajor(), geometry.nodes() > 1);
     }
 
-    /** The most words that {@code ep/tally.cuh} has for the bitmap of each of this many buckets. */
-    public static int tallyWordsFor(int buckets) {
+    /** The most words that {@code ep/histogram.cuh} has for the bitmap of each of this many buckets. */
+    public static int histogramWordsFor(int buckets) {
         return (int) (2 * Limit.BUCKETS.most() / buckets - 1);
     }
 
     public static KernelSpec specOf(
-            Binding binding, KernelSource source, StructLayout arguments, Supplier<Consumer<ByteBuffer>> twin) {
-        return new KernelSpec(source, THREADS, true, arguments.bytes(), () -> binding.watch()
-                .gate()
-                .around(twin.get()));
+            Binding binding, KernelSource source, StructLayout arguments, Supplier<Consumer<ByteBuffer>> hostKernel) {
+        return new KernelSpec(source, THREADS, true, arguments.bytes(), () -> binding.guard()
+                .hostKernelLock()
+                .around(hostKernel.get()));
     }
 
     /** For a kernel that never touches a row, so that all types and hidden sizes share its binary. */
     public KernelShape withoutRows() {
-        return new KernelShape(RowFormat.plain(DType.FP32, 1), topK, expertMajor, anyFar);
+        return new KernelShape(RowFormat.plain(DType.FP32, 1), topK, expertMajor, multiNode);
     }
 
     public String cppName() {
         return "shunt::ep::Shape<" + rows.cppName() + ", " + topK + ", shunt::ep::Layout::"
-                + (expertMajor ? "kExpertMajor" : "kRankMajor") + ", " + anyFar + ">";
+                + (expertMajor ? "kExpertMajor" : "kRankMajor") + ", " + multiNode + ">";
     }
 
     /** The kernel {@code shunt::FOLDER::NAME}, which is in {@code FOLDER/NAME.cuh}. */

@@ -3,7 +3,7 @@ package dev.shunt.ep.kernels.internal.launch;
 import dev.shunt.comm.internal.memory.WindowTable;
 import dev.shunt.ep.kernels.internal.args.TransferFlags;
 
-/** How an operation's rows reached near peers. */
+/** How an operation's rows reached intranode peers. */
 public enum RowPath {
     PULL,
     PUSH,
@@ -11,23 +11,23 @@ public enum RowPath {
     WINDOW,
     /** Written into the caller's output. */
     DIRECT,
-    /** Combine's shares, through the inbox. */
+    /** Combine's partial sums, through the receive buffer. */
     STAGED,
     /** Pushed into staging, where they announce themselves. */
     MARKED;
 
     /** For ranks that all call alike. */
-    public static RowPath ofDispatch(long note, long offer) {
-        if (TransferFlags.isLent(note)) {
+    public static RowPath ofDispatch(long header, long offer) {
+        if (TransferFlags.isZeroCopy(header)) {
             return WINDOW;
         }
-        if (TransferFlags.isDirect(note) && offer != WindowTable.NO_PLACE) {
+        if (TransferFlags.isDirect(header) && offer != WindowTable.NO_WINDOW) {
             return DIRECT;
         }
-        return TransferFlags.isPushed(note) ? PUSH : PULL;
+        return TransferFlags.isPushed(header) ? PUSH : PULL;
     }
 
-    public static RowPath ofCombine(long note) {
-        return TransferFlags.isLent(note) ? WINDOW : STAGED;
+    public static RowPath ofCombine(long header) {
+        return TransferFlags.isZeroCopy(header) ? WINDOW : STAGED;
     }
 }

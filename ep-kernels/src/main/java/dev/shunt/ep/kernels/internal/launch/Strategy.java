@@ -15,13 +15,13 @@ import dev.shunt.ep.kernels.internal.shape.Geometry;
  * How one rank runs a handle's operations. Ranks need not agree: each tells the others what it did.
  *
  * @param blocks the size of the grid
- * @param readsWell whether reading from near peers is about as fast as writing to them
+ * @param readsWell whether reading from intranode peers is about as fast as writing to them
  * @param zeroCopy the group's choice, or {@code OFF} where the ranks cannot have it
- * @param lendingPays whether peers that read the experts' output move hardly more over a link than staging would
+ * @param zeroCopyPays whether peers that read the experts' output move hardly more over a link than staging would
  */
-public record Strategy(Geometry geometry, int blocks, boolean readsWell, ZeroCopy zeroCopy, boolean lendingPays) {
-    // Lending saves a pass over the rows, which is worth about this many more bytes on the link.
-    private static final double LENDING_ALLOWANCE = 1.1;
+public record Strategy(Geometry geometry, int blocks, boolean readsWell, ZeroCopy zeroCopy, boolean zeroCopyPays) {
+    // Zero-copy saves a pass over the rows, which is worth about this many more bytes on the link.
+    private static final double ZERO_COPY_ALLOWANCE = 1.1;
 
     // A block with less than this to move only adds to the cost of signalling.
     private static final int LEAST_BLOCK_BYTES = 1024;
@@ -31,25 +31,25 @@ public record Strategy(Geometry geometry, int blocks, boolean readsWell, ZeroCop
                 geometry,
                 backend.isCuda() ? blocks(geometry, backend.processors(), topology.ranksOnDevice()) : 1,
                 topology.readsWell(),
-                (topology.anyFar() && !geometry.isHighThroughput())
+                (topology.multiNode() && !geometry.isHighThroughput())
                                 || geometry.config().masking()
                         ? ZeroCopy.OFF
                         : geometry.config().zeroCopy(),
                 topology.oneDevice()
-                        || lentRowsPerStagedRow(geometry) * geometry.rowBytes()
-                                <= LENDING_ALLOWANCE * geometry.combineRows().wireBytes());
+                        || zeroCopyRowsPerStagedRow(geometry) * geometry.rowBytes()
+                                <= ZERO_COPY_ALLOWANCE * geometry.combineRows().wireBytes());
     }
 
     /** Whether a row for each slot of the output puts hardly more on a link than a row for each rank. */
     public static boolean directPays(Geometry geometry, Topology topology) {
-        return topology.oneDevice() || lentRowsPerStagedRow(geometry) <= LENDING_ALLOWANCE;
+        return topology.oneDevice() || zeroCopyRowsPerStagedRow(geometry) <= ZERO_COPY_ALLOWANCE;
     }
 
-    /** What dispatch tells its peers, given the place of its tokens. A split one's rows are to move at once. */
-    public long dispatchNote(long place, boolean split) {
+    /** What dispatch tells its peers, given the window offset of its tokens. A split one's rows are to move at once. */
+    public long dispatchHeader(long windowOffset, boolean split) {
         Transfer transfer = geometry.config().transfer();
-        if (lends(place, !split && transfer != Transfer.PUSH)) {
-            return lent(place);
+        if (lends(windowOffset, !split && transfer != Transfer.PUSH)) {
+            return zeroCopy(windowOffset);
         }
         boolean pushes = transfer == Transfer.PUSH
                 || (transfer == Transfer.AUTO
@@ -59,24 +59,24 @@ public record Strategy(Geometry geometry, int blocks, boolean readsWell, ZeroCop
                 | (!split && writesOutputs() ? TransferFlags.DIRECT : 0);
     }
 
-    /** What dispatch lets its peers write, given the place of its output. */
-    public long offer(long place) {
-        return writesOutputs() ? place : WindowTable.NO_PLACE;
+    /** What dispatch lets its peers write, given the window offset of its output. */
+    public long offer(long windowOffset) {
+        return writesOutputs() ? windowOffset : WindowTable.NO_WINDOW;
     }
 
-    /** What combine tells its peers, given the place of the experts' output. */
-    public long combineNote(long place, boolean split) {
-        return lends(place, !split && lendingPays) ? lent(place) : TransferFlags.STAGED;
+    /** What combine tells its peers, given the window offset of the experts' output. */
+    public long combineHeader(long windowOffset, boolean split) {
+        return lends(windowOffset, !split && zeroCopyPays) ? zeroCopy(windowOffset) : TransferFlags.STAGED;
     }
 
-    private boolean lends(long place, boolean worthwhile) {
+    private boolean lends(long windowOffset, boolean worthwhile) {
         return zeroCopy == ZeroCopy.ON
-                || (zeroCopy == ZeroCopy.AUTO && readsWell && worthwhile && place != WindowTable.NO_PLACE);
+                || (zeroCopy == ZeroCopy.AUTO && readsWell && worthwhile && windowOffset != WindowTable.NO_WINDOW);
     }
 
-    // An empty tensor needs no window: any place will do for it.
-    private static long lent(long place) {
-        return place == WindowTable.NO_PLACE ? 0 : place;
+    // An empty tensor needs no window: any window offset will do for it.
+    private static long zeroCopy(long windowOffset) {
+        return windowOffset == WindowTable.NO_WINDOW ? 0 : windowOffset;
     }
 
     // Elsewhere a token would cross once for each of its experts, or wait a trip to learn where to; and scales
@@ -103,8 +103,8 @@ public record Strategy(Geometry geometry, int blocks, boolean readsWell, ZeroCop
                 Math.min(Math.min(resident, config.maxSms().orElse(resident)), Sizes.ceilDiv(bytes, LEAST_BLOCK_BYTES));
     }
 
-    /** With even routing: a lent output is read once for each expert of a token, and a staged one once a rank. */
-    static double lentRowsPerStagedRow(Geometry geometry) {
+    /** With even routing: a zero-copy output is read once for each expert of a token, and a staged one once a rank. */
+    static double zeroCopyRowsPerStagedRow(Geometry geometry) {
         if (!geometry.isExpertMajor()) {
             return 1;
         }

@@ -61,8 +61,8 @@ final class Arguments {
     private static final int KEPT_OUTPUTS = STRUCT.int64("kept.outputs");
     private static final int KEPT_SOURCE_COUNTS = STRUCT.int64("kept.sourceCounts");
     static final int COUNTS = STRUCT.int64("counts");
-    static final ReceivedTopK LABELS = new ReceivedTopK(STRUCT);
-    static final RowArguments CARGO = new RowArguments(STRUCT);
+    static final ReceivedTopK RECEIVED_TOP_K = new ReceivedTopK(STRUCT);
+    static final RowArguments TENSORS = new RowArguments(STRUCT);
     static final int SCALES_OFFER = STRUCT.int64("scalesOffer");
     private static final int NETWORK = STRUCT.int64("network.base");
     private static final int NETWORK_HALF_BYTES = STRUCT.int64("network.halfBytes");
@@ -87,13 +87,13 @@ final class Arguments {
 
     /** The most tokens that dispatch counts at a time. */
     static int mostChunkTokens(Geometry geometry) {
-        int words = KernelShape.tallyWordsFor(geometry.ranks() * geometry.rankBuckets());
+        int words = KernelShape.histogramWordsFor(geometry.ranks() * geometry.rankBuckets());
         return Math.min(words, MOST_CHUNK_WORDS) * Integer.SIZE;
     }
 
     /** The same, if there is also to be room for what the lower sources have counted. */
     static int mostDirectTokens(Geometry geometry) {
-        int words = KernelShape.tallyWordsFor(geometry.ranks() * geometry.rankBuckets()) - 1;
+        int words = KernelShape.histogramWordsFor(geometry.ranks() * geometry.rankBuckets()) - 1;
         return words == 0 ? -1 : Math.min(words, MOST_CHUNK_WORDS) * Integer.SIZE;
     }
 
@@ -109,7 +109,7 @@ final class Arguments {
         Binding binding = lane.base();
         Geometry geometry = binding.geometry();
         CommonArguments.bind(arguments, binding);
-        LABELS.bind(arguments, binding.tables());
+        RECEIVED_TOP_K.bind(arguments, binding.tables());
         binding.tables().writePlacement(arguments, PLACEMENT);
         int scanLanes = Math.min(geometry.ranks(), WARP_LANES);
         arguments
@@ -118,7 +118,7 @@ final class Arguments {
                 .putInt(SHARES_COUNTS, lane.sharesCounts() ? 1 : 0)
                 .putInt(WEIGHTED, geometry.weighsInCombine() ? 1 : 0)
                 .putInt(MAX_TOKENS, geometry.maxTokens())
-                .putInt(LOCAL_EXPERTS, geometry.localExperts(binding.team().rank()))
+                .putInt(LOCAL_EXPERTS, geometry.localExperts(binding.comm().rank()))
                 .putInt(SCAN_SHIFT, Integer.SIZE - Integer.numberOfLeadingZeros(scanLanes - 1))
                 .putInt(PARTIALS_PER_TOKEN, BufferLayout.partialsPerToken(geometry));
 

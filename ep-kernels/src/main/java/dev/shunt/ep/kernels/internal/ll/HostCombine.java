@@ -31,7 +31,7 @@ final class HostCombine implements Consumer<ByteBuffer> {
         step = new HostLaneStep(lane, geometry.combineRows());
         kept = step.kept;
         reduce = new HostReduce(geometry.combineRows(), geometry.topK());
-        marked = new MarkedWords(step.watch, 0);
+        marked = new MarkedWords(step.guard, 0);
         rowBytes = geometry.rowBytes();
         weighted = geometry.weighsInCombine();
         scratch = ByteBuffer.allocateDirect(BufferLayout.markedBytes(geometry) == 0 ? 1 : step.wireBytes);
@@ -100,10 +100,10 @@ final class HostCombine implements Consumer<ByteBuffer> {
         if (!pushes) {
             return;
         }
-        long destination = step.signals.isFar(source)
+        long destination = step.signals.isInternode(source)
                 ? step.networkRow(step.routingFor(source), token)
                 : step.partialSum(source, step.rank, token, kept.partialOf(arrival), marks);
-        reduce.sendShare(marks ? scratchAddress : destination);
+        reduce.sendPartial(marks ? scratchAddress : destination);
         if (marks) {
             marked.announce(scratchAddress, destination, step.wireBytes);
         }
@@ -119,7 +119,7 @@ final class HostCombine implements Consumer<ByteBuffer> {
             int partials = 0;
             for (int k = 0; k < geometry.topK(); k++) {
                 if (Route.leads(kept.route(token, k))) {
-                    leaders[Route.share(kept.route(token, k))] = k;
+                    leaders[Route.partial(kept.route(token, k))] = k;
                     partials++;
                 }
             }
@@ -158,7 +158,7 @@ final class HostCombine implements Consumer<ByteBuffer> {
             return addRows(token, peer, step.tensorOf(peer));
         }
         reduce.addSent(
-                step.signals.isFar(peer)
+                step.signals.isInternode(peer)
                         ? step.networkRow(step.routingFrom(peer), kept.slot(token, leaders[partial]))
                         : step.partialSum(step.rank, peer, token, partial, false));
         return true;
@@ -181,7 +181,7 @@ final class HostCombine implements Consumer<ByteBuffer> {
             }
             reduce.add(output + slot * rowBytes, weighted ? kept.weight(token, k) : 1);
         }
-        reduce.endShare();
+        reduce.endPartial();
         return true;
     }
 

@@ -25,7 +25,7 @@ final class HostLaneStep {
 
     final Geometry geometry;
     final Signals signals;
-    final WaitGuard watch;
+    final WaitGuard guard;
     final HostHandleMemory kept;
     final int rank;
     final int ranks;
@@ -53,9 +53,9 @@ final class HostLaneStep {
         layout = lane.layout();
         geometry = binding.geometry();
         signals = binding.signals();
-        watch = binding.watch();
+        guard = binding.guard();
         kept = new HostHandleMemory(geometry, binding.kept());
-        rank = binding.team().rank();
+        rank = binding.comm().rank();
         ranks = geometry.ranks();
         wireBytes = format.wireBytes();
         RankMask mask = lane.mask();
@@ -70,11 +70,11 @@ final class HostLaneStep {
         epoch = signals.epoch() + (sends ? 1 : 0);
         mode = arguments.getInt(Arguments.MODE);
         batch = arguments.getInt(Arguments.BATCH);
-        input = Arguments.CARGO.input(arguments);
-        output = Arguments.CARGO.output(arguments);
-        windowOffset = arguments.getLong(CommonArguments.NOTE);
+        input = Arguments.TENSORS.input(arguments);
+        output = Arguments.TENSORS.output(arguments);
+        windowOffset = arguments.getLong(CommonArguments.HEADER);
         signals.pairHalves(operation, sends, arguments.getLong(CommonArguments.SPLIT_TAG));
-        if (!watch.hasFailed() && is(Mode.WORKSPACE) && sends && !kept.takeTurn(epoch, dispatches)) {
+        if (!guard.hasFailed() && is(Mode.WORKSPACE) && sends && !kept.takeTurn(epoch, dispatches)) {
             fail(Fault.Kind.OUT_OF_TURN, rank, 0, 0);
         }
         int keptBatch = kept.summary(HandleLayout.SUMMARY_BATCH);
@@ -82,7 +82,7 @@ final class HostLaneStep {
         if (usesKeptRoutes && keptBatch != batch) {
             fail(Fault.Kind.OTHER_BATCH, rank, batch, keptBatch);
         }
-        return !watch.hasFailed();
+        return !guard.hasFailed();
     }
 
     boolean is(int modes) {
@@ -98,7 +98,7 @@ final class HostLaneStep {
     }
 
     void fail(Fault.Kind kind, long subject, long seen, long expected) {
-        watch.fail(new Fault(kind, operation, subject, seen, expected));
+        guard.fail(new Fault(kind, operation, subject, seen, expected));
     }
 
     /** False if this rank has failed, or has itself been masked. */
@@ -112,10 +112,10 @@ final class HostLaneStep {
             if (signals.isAbsent(peer)) {
                 continue;
             }
-            if (signals.isFar(peer)) {
-                signals.sendFarNote(epoch, operation, peer);
+            if (signals.isInternode(peer)) {
+                signals.sendInternodeHeader(epoch, operation, peer);
             } else {
-                long header = signals.noteAt(peer, rank, epoch);
+                long header = signals.headerAt(peer, rank, epoch);
                 long modeAndOperation = ((long) told << Integer.SIZE) | Integer.toUnsignedLong(operation);
                 announce(header, (epoch << HEADER_TAG_SHIFT) | modeAndOperation);
                 announce(header + Long.BYTES, (epoch << HEADER_OFFSET_BITS) | windowOffset);
@@ -128,8 +128,8 @@ final class HostLaneStep {
         if (signals.isAbsent(peer)) {
             return true;
         }
-        long header = signals.noteAt(rank, peer, epoch);
-        if (signals.isFar(peer) ? !awaitRows(peer) : !awaitArrival(HEADER, header, peer)) {
+        long header = signals.headerAt(rank, peer, epoch);
+        if (signals.isInternode(peer) ? !awaitRows(peer) : !awaitArrival(HEADER, header, peer)) {
             return false;
         }
         int theirs = HostMemory.getInt(header);
@@ -150,28 +150,32 @@ final class HostLaneStep {
 
     /** From a header that has come. */
     int modeOf(int peer) {
-        return signals.isAbsent(peer) ? 0 : HostMemory.getInt(signals.noteAt(rank, peer, epoch) + Integer.BYTES) & 0xff;
+        return signals.isAbsent(peer)
+                ? 0
+                : HostMemory.getInt(signals.headerAt(rank, peer, epoch) + Integer.BYTES) & 0xff;
     }
 
     /** The tensor that such a header names. */
     long tensorOf(int peer) {
-        long word = HostMemory.getLong(signals.noteAt(rank, peer, epoch) + Long.BYTES);
+        long word = HostMemory.getLong(signals.headerAt(rank, peer, epoch) + Long.BYTES);
         return resolve(peer, word & ((1L << HEADER_OFFSET_BITS) - 1));
     }
 
     long resolve(int owner, long offset) {
-        watch.probe().working();
-        return binding.team().windows().resolve(owner, offset);
+        guard.hook().working();
+        return binding.comm().windows().resolve(owner, offset);
     }
 
     long routingFor(int peer) {
-        return signals.isFar(peer)
+        return signals.isInternode(peer)
                 ? networkBuffer(ranks + peer)
                 : lane.routing().part(peer, rank, epoch);
     }
 
     long routingFrom(int source) {
-        return signals.isFar(source) ? networkBuffer(source) : lane.routing().part(rank, source, epoch);
+        return signals.isInternode(source)
+                ? networkBuffer(source)
+                : lane.routing().part(rank, source, epoch);
     }
 
     /** The pair of words for a token. */
@@ -245,7 +249,7 @@ final class HostLaneStep {
     }
 
     boolean sendsInternode(int peer) {
-        return signals.isFar(peer) && !signals.isAbsent(peer);
+        return signals.isInternode(peer) && !signals.isAbsent(peer);
     }
 
     /** Sends the bytes between two addresses of the network buffer for an internode peer. */
@@ -256,13 +260,15 @@ final class HostLaneStep {
     }
 
     private void announce(long address, long word) {
-        watch.probe().announcing();
+        guard.hook().announcing();
         HostMemory.storeRelease(address, word);
     }
 
     // From an internode peer, or with masking, a signal has followed everything.
     private boolean awaitArrival(WaitGuard.Look look, long address, int peer) {
-        return maskBarrier != null || signals.isFar(peer) || watch.awaitArrival(look, address, epoch, operation, peer);
+        return maskBarrier != null
+                || signals.isInternode(peer)
+                || guard.awaitArrival(look, address, epoch, operation, peer);
     }
 
     private static boolean hasTag(long address, long epoch, int shift) {
@@ -270,7 +276,7 @@ final class HostLaneStep {
     }
 
     private long staged(int owner, long offset) {
-        watch.probe().working();
+        guard.hook().working();
         return binding.segment().addressOf(owner) + (epoch & 1) * binding.segmentHalfBytes() + offset;
     }
 

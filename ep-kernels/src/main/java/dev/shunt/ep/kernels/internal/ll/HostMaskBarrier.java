@@ -15,7 +15,7 @@ final class HostMaskBarrier {
 
     private final HostLaneStep step;
     private final RankMask mask;
-    private final WaitGuard watch;
+    private final WaitGuard guard;
     private final Signals lane;
     private final Signals group;
     private final int rank;
@@ -30,12 +30,12 @@ final class HostMaskBarrier {
     HostMaskBarrier(HostLaneStep step, Binding binding, RankMask mask) {
         this.step = step;
         this.mask = mask;
-        watch = binding.watch();
+        guard = binding.guard();
         lane = binding.signals();
         group = mask.signals();
-        rank = binding.team().rank();
-        open = new BitSet(binding.team().size());
-        verdicts = new long[binding.team().size()];
+        rank = binding.comm().rank();
+        open = new BitSet(binding.comm().size());
+        verdicts = new long[binding.comm().size()];
         firstExcuses = new long[verdicts.length];
     }
 
@@ -43,18 +43,18 @@ final class HostMaskBarrier {
     boolean pass() {
         operation = step.operation;
         open.clear();
-        if (!watch.hasFailed() && mask.stateOf(rank) != RankMask.ACTIVE) {
+        if (!guard.hasFailed() && mask.stateOf(rank) != RankMask.ACTIVE) {
             retire(Fault.Kind.EVICTED, rank);
         }
-        for (int peer = 0; peer < verdicts.length && !watch.hasFailed(); peer++) {
+        for (int peer = 0; peer < verdicts.length && !guard.hasFailed(); peer++) {
             meet(peer);
         }
-        long timeoutNs = watch.timeout().toNanos();
+        long timeoutNs = guard.timeout().toNanos();
         startNs = System.nanoTime();
-        long startAwakeNs = watch.awakeNs();
+        long startAwakeNs = guard.awakeNs();
         boolean excused = false;
         while (!settleAll() && mayGoOn(timeoutNs)) {
-            long waitedNs = watch.awakeNs() - startAwakeNs;
+            long waitedNs = guard.awakeNs() - startAwakeNs;
             if (waitedNs > timeoutNs / 2 && !excused) {
                 excused = true;
                 sendExcuses();
@@ -62,9 +62,9 @@ final class HostMaskBarrier {
             for (int peer = open.nextSetBit(0); peer >= 0; peer = open.nextSetBit(peer + 1)) {
                 verdicts[peer] = judge(peer, waitedNs, timeoutNs);
             }
-            watch.probe().idling();
+            guard.hook().idling();
         }
-        return !watch.hasFailed();
+        return !guard.hasFailed();
     }
 
     private void meet(int peer) {
@@ -91,7 +91,7 @@ final class HostMaskBarrier {
         for (int peer = open.nextSetBit(0); peer >= 0; peer = open.nextSetBit(peer + 1)) {
             if (hasAnswered(peer)) {
                 open.clear(peer);
-                watch.waits().add(peer, startNs);
+                guard.waits().add(peer, startNs);
             } else if (verdicts[peer] != RankMask.ACTIVE) {
                 mask(peer, verdicts[peer]);
                 open.clear(peer);
@@ -109,16 +109,16 @@ final class HostMaskBarrier {
     }
 
     private boolean mayGoOn(long timeoutNs) {
-        if (watch.isAbortedOrInterrupted()) {
-            watch.fail(new Fault(Fault.Kind.ABORTED, operation, rank, 0, 0));
+        if (guard.isAbortedOrInterrupted()) {
+            guard.fail(new Fault(Fault.Kind.ABORTED, operation, rank, 0, 0));
         } else if (!Deadline.pause(startNs, STALL_DEADLINES * timeoutNs)) {
             retire(Fault.Kind.STALLED, rank);
         }
-        return !watch.hasFailed();
+        return !guard.hasFailed();
     }
 
     private long judge(int peer, long waitedNs, long timeoutNs) {
-        if (watch.isGone(peer)) {
+        if (guard.isGone(peer)) {
             return RankMask.LOST;
         }
         int deadlines = group.peek(EXCUSED, peer) == firstExcuses[peer] ? 1 : 2;
@@ -141,6 +141,6 @@ final class HostMaskBarrier {
 
     private void retire(Fault.Kind kind, int by) {
         mask.setState(rank, RankMask.LEFT_OUT);
-        watch.fail(new Fault(kind, operation, by, 0, 0));
+        guard.fail(new Fault(kind, operation, by, 0, 0));
     }
 }

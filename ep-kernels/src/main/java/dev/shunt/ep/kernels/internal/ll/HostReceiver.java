@@ -24,9 +24,9 @@ final class HostReceiver {
     HostReceiver(HostLaneStep step) {
         this.step = step;
         geometry = step.geometry;
-        scatter = new HostScatter(geometry.dispatchRows(), Arguments.CARGO);
+        scatter = new HostScatter(geometry.dispatchRows(), Arguments.TENSORS);
         record = new HostTokenRecord(step);
-        marked = new MarkedWords(step.watch, step.wireBytes);
+        marked = new MarkedWords(step.guard, step.wireBytes);
         forwards = geometry.dispatchRows().forwards();
         columns = geometry.rankBuckets();
         groups = geometry.groups(step.rank);
@@ -45,9 +45,9 @@ final class HostReceiver {
         scatter.begin(arguments);
         int arrival = 0;
         int modes = 0;
-        for (int place = 0; place < step.ranks; place++) {
-            int source = (step.rank + place) % step.ranks;
-            if (!(place == 0 && step.is(Mode.DELIVERS_OWN)) && !receiveFrom(arguments, source, arrival)) {
+        for (int windowOffset = 0; windowOffset < step.ranks; windowOffset++) {
+            int source = (step.rank + windowOffset) % step.ranks;
+            if (!(windowOffset == 0 && step.is(Mode.DELIVERS_OWN)) && !receiveFrom(arguments, source, arrival)) {
                 return false;
             }
             arrival += sentBy(source);
@@ -113,7 +113,7 @@ final class HostReceiver {
         long first = (long) source * geometry.maxTokens();
         long end = (first + geometry.maxTokens()) * geometry.topK();
         for (long index = (first + sentBy(source)) * geometry.topK(); index < end; index++) {
-            Arguments.LABELS.write(arguments, index, -1, 0);
+            Arguments.RECEIVED_TOP_K.write(arguments, index, -1, 0);
         }
     }
 
@@ -151,11 +151,11 @@ final class HostReceiver {
             scatter.fromWire(row);
             return marked.await(row, step.wireBytes, step.epoch, step.operation, source);
         }
-        if (step.signals.isFar(source)) {
+        if (step.signals.isInternode(source)) {
             scatter.fromWire(step.networkRow(step.routingFrom(source), position));
         } else if (Mode.has(mode, Mode.ZERO_COPY)) {
             long scales = forwards ? step.resolve(source, step.signals.offerFrom(source, step.epoch)) : 0;
-            scatter.fromLent(step.tensorOf(source), scales, record.token());
+            scatter.fromPeerInput(step.tensorOf(source), scales, record.token());
         } else if (Mode.has(mode, Mode.PULLED)) {
             scatter.fromWire(step.stagedRow(source, source, record.token()));
         } else {

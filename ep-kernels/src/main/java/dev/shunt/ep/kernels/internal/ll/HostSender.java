@@ -34,9 +34,9 @@ final class HostSender {
         geometry = step.geometry;
         RowFormat format = geometry.dispatchRows();
         router = new HostRouter(geometry);
-        scatter = new HostScatter(format, Arguments.CARGO);
+        scatter = new HostScatter(format, Arguments.TENSORS);
         record = new HostTokenRecord(step);
-        marked = new MarkedWords(step.watch, step.wireBytes);
+        marked = new MarkedWords(step.guard, step.wireBytes);
         rankBuckets = geometry.rankBuckets();
         scratch = ByteBuffer.allocateDirect(BufferLayout.markedBytes(geometry) == 0 ? 1 : step.wireBytes);
         scratchAddress = NativeHeap.addressOf(scratch);
@@ -80,7 +80,7 @@ final class HostSender {
     }
 
     private void keepRoutes(ByteBuffer arguments, int token) {
-        router.read(Arguments.TOP_K, arguments, token, step.watch, step.operation);
+        router.read(Arguments.TOP_K, arguments, token, step.guard, step.operation);
         for (int k = 0; k < geometry.topK(); k++) {
             step.kept.setRoute(token, k, router.route(k), router.weight(k));
         }
@@ -147,7 +147,7 @@ final class HostSender {
                 continue;
             }
             record.send(target, position);
-            if (step.signals.isFar(target)) {
+            if (step.signals.isInternode(target)) {
                 scatter.toWire(step.networkRow(step.routingFor(target), position));
             } else if (step.is(Mode.PULLED) && !inSendBuffer) {
                 scatter.toWire(step.stagedRow(step.rank, step.rank, token));
@@ -161,13 +161,13 @@ final class HostSender {
     /** Fills the record of a token for the rank of {@code leader}. */
     private void describe(int token, int leader, int position) {
         int target = Route.rank(leader);
-        record.begin(token, Route.share(leader));
+        record.begin(token, Route.partial(leader));
         for (int k = 0; k < geometry.topK(); k++) {
             int route = step.kept.route(token, k);
             if (Route.rank(route) == target) {
                 int index = geometry.isExpertMajor() ? counts[bucketOf(route)]++ : 0;
                 record.add(k, Route.localExpert(route), index, step.kept.weight(token, k));
-                int first = step.signals.isFar(target) ? 0 : step.rank * geometry.maxTokens();
+                int first = step.signals.isInternode(target) ? 0 : step.rank * geometry.maxTokens();
                 step.kept.setSlot(token, k, first + position);
             }
         }

@@ -98,7 +98,7 @@ final class HostTokenRecord {
         boolean expertMajor = step.geometry.isExpertMajor();
         step.kept.setArrival(
                 arrival,
-                step.signals.isFar(source) ? position : token(),
+                step.signals.isInternode(source) ? position : token(),
                 source,
                 partialAndToken >>> INDEX_BITS,
                 Mode.has(step.modeOf(source), Mode.WANTS_MARKED));
@@ -107,9 +107,9 @@ final class HostTokenRecord {
             step.kept.setOutput(arrival, k, isRow(k) ? slot : -1, weighted ? weights[k] : 1);
             if (!expertMajor) {
                 int expert = isRouted(k) ? expertsAndIndices[k] >>> INDEX_BITS : -1;
-                Arguments.LABELS.write(arguments, (long) slot * topK + k, expert, isRouted(k) ? weights[k] : 0);
+                Arguments.RECEIVED_TOP_K.write(arguments, (long) slot * topK + k, expert, isRouted(k) ? weights[k] : 0);
             } else if (isRouted(k)) {
-                Arguments.LABELS.write(arguments, slot, -1, weights[k]);
+                Arguments.RECEIVED_TOP_K.write(arguments, slot, -1, weights[k]);
                 if (source == step.rank) {
                     step.kept.setSlot(token(), k, slot);
                 }

@@ -45,20 +45,20 @@ public final class LowLatency {
 
     /** Loads the kernels, so it belongs inside a collective. */
     public LowLatency(Binding binding, Buffers buffers, @Nullable RankMask mask, int handle) {
-        CommunicatorImpl team = binding.team();
+        CommunicatorImpl comm = binding.comm();
         Geometry geometry = binding.geometry();
-        Strategy strategy = Strategy.choose(geometry, team.topology(), team.device());
+        Strategy strategy = Strategy.choose(geometry, comm.topology(), comm.device());
         blocks = strategy.blocks();
         rowBytes = geometry.rowBytes();
         mostChunkTokens = Arguments.mostChunkTokens(geometry);
-        windows = team.windows();
+        windows = comm.windows();
         exchange = binding.signals().exchange();
-        modes = new ModeChooser(strategy, team.topology(), exchange != null);
+        modes = new ModeChooser(strategy, comm.topology(), exchange != null);
         keptRoutes = new KeptRoutes(binding.kept(), 0, Integer.BYTES, 0, geometry.topK());
         LaneBinding lane = new LaneBinding(
                 binding,
-                LaneBuffer.of(buffers.routing, team.size()),
-                LaneBuffer.of(Objects.requireNonNullElse(buffers.marked, buffers.routing), team.size()),
+                LaneBuffer.of(buffers.routing, comm.size()),
+                LaneBuffer.of(Objects.requireNonNullElse(buffers.marked, buffers.routing), comm.size()),
                 modes.sharesCounts(),
                 mask);
 
@@ -68,10 +68,10 @@ public final class LowLatency {
         long toReceiveIn = binding.regionAddress();
         long stride = layout.networkBufferBytes();
         networkBuffers = ExchangeBuffers.among(
-                team.topology().farPeers(), toReceiveIn + team.size() * stride, toReceiveIn, stride);
+                comm.topology().internodePeers(), toReceiveIn + comm.size() * stride, toReceiveIn, stride);
 
         List<KernelSource> sources = sourcesOf(geometry);
-        List<Kernel> kernels = team.device()
+        List<Kernel> kernels = comm.device()
                 .load(List.of(
                         KernelShape.specOf(binding, sources.get(0), Arguments.STRUCT, () -> new HostDispatch(lane)),
                         KernelShape.specOf(binding, sources.get(1), Arguments.STRUCT, () -> new HostCombine(lane))));
@@ -89,7 +89,7 @@ public final class LowLatency {
                 LowLatencyShape.ofCombine(geometry).combineSource());
     }
 
-    public static BufferSizes needsOf(Geometry geometry) {
+    public static BufferSizes sizesOf(Geometry geometry) {
         return new BufferSizes(
                 BufferLayout.stagingBytes(geometry),
                 BufferLayout.networkBytes(geometry),
@@ -118,27 +118,27 @@ public final class LowLatency {
     }
 
     /** Says where the next dispatch puts its counts and, in the rank-major layout, its ids and weights. */
-    public void labelInto(Tensor counts, @Nullable Tensor ids, @Nullable Tensor weights) {
+    public void receiveTopKInto(Tensor counts, @Nullable Tensor ids, @Nullable Tensor weights) {
         dispatch.arguments().putLong(Arguments.COUNTS, counts.address());
-        Arguments.LABELS.set(dispatch.arguments(), ids, weights);
+        Arguments.RECEIVED_TOP_K.set(dispatch.arguments(), ids, weights);
     }
 
     public void dispatch(DispatchTensors rows, boolean split, Stream stream) {
         int batch = (int) rows.input().size(0);
-        long inputOffset = rows.lendable(windows);
-        long outputOffset = windows.placeOf(rows.output());
+        long inputOffset = rows.inputWindowOffset(windows);
+        long outputOffset = windows.windowOffsetOf(rows.output());
         int mode = modes.ofDispatch(batch, inputOffset, outputOffset, split);
-        rows.writeTo(Arguments.CARGO, dispatch.arguments());
+        rows.writeTo(Arguments.TENSORS, dispatch.arguments());
         dispatch.arguments()
                 .putInt(Arguments.CHUNK_WORDS, Arguments.chunkWords(batch, mostChunkTokens))
-                .putLong(Arguments.SCALES_OFFER, rows.lendableScales(windows));
+                .putLong(Arguments.SCALES_OFFER, rows.scalesWindowOffset(windows));
         describe(dispatch, batch, mode, Mode.has(mode, Mode.OFFERS_OUTPUT) ? outputOffset : inputOffset);
         send(dispatch, dispatchedBytes, split, stream);
     }
 
     public void combine(Tensor expertOutput, Tensor output, boolean split, Stream stream) {
-        long inputOffset = windows.placeOf(expertOutput);
-        Arguments.CARGO.set(combine.arguments(), expertOutput, output);
+        long inputOffset = windows.windowOffsetOf(expertOutput);
+        Arguments.TENSORS.set(combine.arguments(), expertOutput, output);
         int batch = (int) output.size(0);
         combine.arguments().putInt(Arguments.WARP_STRETCHES, Arguments.warpStretches(batch, rowBytes, blocks));
         describe(combine, batch, modes.ofCombine(inputOffset, split), inputOffset);
@@ -164,7 +164,7 @@ public final class LowLatency {
         kernel.arguments()
                 .putInt(Arguments.BATCH, batch)
                 .putInt(Arguments.MODE, mode)
-                .putLong(CommonArguments.NOTE, windowOffset == WindowTable.NO_PLACE ? 0 : windowOffset);
+                .putLong(CommonArguments.HEADER, windowOffset == WindowTable.NO_WINDOW ? 0 : windowOffset);
     }
 
     private void send(Kernel kernel, long networkBytes, boolean split, Stream stream) {

@@ -29,7 +29,7 @@ public record LowLatencyShape(KernelShape base, boolean masks) {
     boolean marks() {
         RowFormat rows = base.rows();
         return !masks
-                && !base.anyFar()
+                && !base.multiNode()
                 && rows.codec() == null
                 && rows.outputBytes() % (rows.quantizes() ? SCALE_WORD_ELEMENTS : VECTOR_BYTES) == 0;
     }

@@ -49,20 +49,20 @@ public final class ModeChooser {
         return expertMajor && goesDirect;
     }
 
-    /** The offsets are in windows, or {@code NO_PLACE}. */
+    /** The offsets are in windows, or {@code NO_WINDOW}. */
     public int ofDispatch(int batch, long inputOffset, long outputOffset, boolean isSplit) {
         boolean split = isSplit || twoLaunches;
         if (isAlone && !split) {
             return always | Mode.DIRECT | Mode.DELIVERS_OWN;
         }
-        boolean offers = goesDirect && outputOffset != WindowTable.NO_PLACE && (!split || always == Mode.WORKSPACE);
+        boolean offers = goesDirect && outputOffset != WindowTable.NO_WINDOW && (!split || always == Mode.WORKSPACE);
         int path;
         if (batch <= markedTokens) {
             path = Mode.MARKED;
         } else if (offers && !split && batch <= directTokens) {
             path = Mode.DIRECT;
         } else {
-            path = stagedPath(offers ? WindowTable.NO_PLACE : inputOffset, split); // a header has one offset
+            path = stagedPath(offers ? WindowTable.NO_WINDOW : inputOffset, split); // a header has one offset
         }
 
         // Own rows need no counts in the rank-major layout.
@@ -75,15 +75,15 @@ public final class ModeChooser {
     }
 
     private int stagedPath(long inputOffset, boolean split) {
-        long note = strategy.dispatchNote(inputOffset, split);
-        if (TransferFlags.isLent(note)) {
+        long header = strategy.dispatchHeader(inputOffset, split);
+        if (TransferFlags.isZeroCopy(header)) {
             return Mode.ZERO_COPY;
         }
-        return TransferFlags.isPushed(note) ? 0 : Mode.PULLED;
+        return TransferFlags.isPushed(header) ? 0 : Mode.PULLED;
     }
 
     /** For the sources that have not asked for marked partial sums. */
     public int ofCombine(long inputOffset, boolean split) {
-        return always | (TransferFlags.isLent(strategy.combineNote(inputOffset, split)) ? Mode.ZERO_COPY : 0);
+        return always | (TransferFlags.isZeroCopy(strategy.combineHeader(inputOffset, split)) ? Mode.ZERO_COPY : 0);
     }
 }

@@ -23,7 +23,7 @@ import java.util.stream.IntStream;
  * </pre>
  */
 public final class RankMask {
-    /** Shorter deadlines would be lost in the sentinel's own period. */
+    /** Shorter deadlines would be lost in the failure detector's own period. */
     public static final Duration LEAST_TIMEOUT = Duration.ofMillis(100);
 
     public static final StructLayout STRUCT = new StructLayout("shunt::ll::RankMask");
@@ -46,25 +46,25 @@ public final class RankMask {
             new Fact("shunt::ll::kLeftOut", LEFT_OUT));
 
     private final int rank;
-    private final WaitGuard watch;
+    private final WaitGuard guard;
     private final long address;
     private final Signals signals;
     private final BitSet logged = new BitSet();
     private boolean closed;
 
     /** Part of a collective, before any lane has signals. */
-    public RankMask(CommunicatorImpl team, WaitGuard watch, String call, Cleanup owner) {
-        rank = team.rank();
-        this.watch = watch;
-        long bytes = STATES + (long) team.size() * Long.BYTES;
-        address = team.collectives()
-                .together(call, () -> owner.add(team.device().allocateMapped(bytes), Allocation::release))
+    public RankMask(CommunicatorImpl comm, WaitGuard guard, String call, Cleanup owner) {
+        rank = comm.rank();
+        this.guard = guard;
+        long bytes = STATES + (long) comm.size() * Long.BYTES;
+        address = comm.collectives()
+                .together(call, () -> owner.add(comm.device().allocateMapped(bytes), Allocation::release))
                 .address();
         HostMemory.fill(address, bytes, (byte) 0);
         HostMemory.storeRelease(address + GENERATION, 1);
-        watch.maskLostPeers(this::logMasks);
+        guard.maskLostPeers(this::logMasks);
         owner.add(this::stopLogging);
-        signals = owner.add(new Signals(team, watch, call), Signals::close);
+        signals = owner.add(new Signals(comm, guard, call), Signals::close);
     }
 
     public long address() {
@@ -90,7 +90,7 @@ public final class RankMask {
 
     /** Makes every rank active, and returns the epoch that lanes go on from. No kernel may be running. */
     public synchronized long beginGeneration() {
-        IntStream.range(0, watch.ranks()).forEach(peer -> setState(peer, ACTIVE));
+        IntStream.range(0, guard.ranks()).forEach(peer -> setState(peer, ACTIVE));
         logged.clear();
         HostMemory.storeRelease(address + GENERATION, generation() + 1);
         return generation() << GENERATION_SHIFT;
@@ -102,7 +102,7 @@ public final class RankMask {
     }
 
     private synchronized boolean logMasks() {
-        for (int peer = 0; !closed && peer < watch.ranks(); peer++) {
+        for (int peer = 0; !closed && peer < guard.ranks(); peer++) {
             long state = stateOf(peer);
             if (state != ACTIVE && !logged.get(peer)) {
                 logged.set(peer);
@@ -115,8 +115,8 @@ public final class RankMask {
     private void log(int peer, long state) {
         if (state != LEFT_OUT) {
             String why = state == LOST
-                    ? watch.blame().causeOf(peer)
-                    : "it missed its deadline of " + Deadline.describe(watch.timeout());
+                    ? guard.rootCause().causeOf(peer)
+                    : "it missed its deadline of " + Deadline.describe(guard.timeout());
             System.getLogger("dev.shunt")
                     .log(Level.WARNING, "rank " + rank + " has masked rank " + peer + ", because " + why);
         }

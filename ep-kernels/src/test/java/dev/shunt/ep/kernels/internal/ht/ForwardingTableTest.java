@@ -15,35 +15,36 @@ import org.junit.jupiter.api.Test;
 
 class ForwardingTableTest {
     @Test
-    void forwarderHasTheSameSeatAsItsSource() {
-        ForwardingTable rails = railsOf(List.of(0, 1, 0, 1, 2, 0));
+    void forwarderHasTheSameLocalRankAsItsSource() {
+        ForwardingTable forwarding = forwardingOf(List.of(0, 1, 0, 1, 2, 0));
 
-        assertThat(rails.forwardersOf(2)).containsExactly(2, 3, 4);
-        assertThat(rails.forwardersOf(5)).containsExactly(5, 1, 4);
-        assertThat(rails.sourcesOf(1)).containsExactly(1, 0, 4, 5);
+        assertThat(forwarding.forwardersOf(2)).containsExactly(2, 3, 4);
+        assertThat(forwarding.forwardersOf(5)).containsExactly(5, 1, 4);
+        assertThat(forwarding.sourcesOf(1)).containsExactly(1, 0, 4, 5);
     }
 
     @Property(tries = 100, seed = "1")
-    void everySourceIsOneStreamOfOneAgentOnEachNode(
+    void everySourceIsOneChannelOfOneForwarderOnEachNode(
             @ForAll @Size(min = 1, max = 24) List<@IntRange(min = 0, max = 5) Integer> names) {
         List<Integer> inOrder = names.stream().distinct().toList();
-        ForwardingTable rails = railsOf(names.stream().map(inOrder::indexOf).toList());
+        ForwardingTable forwarding =
+                forwardingOf(names.stream().map(inOrder::indexOf).toList());
 
-        int streams = 0;
+        int channels = 0;
         for (int source = 0; source < names.size(); source++) {
-            for (int node = 0; node < rails.nodes(); node++) {
-                int agent = rails.forwardersOf(source)[node];
-                assertThat(rails.nodeOf(agent)).isEqualTo(node);
-                assertThat(rails.sourcesOf(agent)[rails.streamsOf(source)[node]])
+            for (int node = 0; node < forwarding.nodes(); node++) {
+                int forwarder = forwarding.forwardersOf(source)[node];
+                assertThat(forwarding.nodeOf(forwarder)).isEqualTo(node);
+                assertThat(forwarding.sourcesOf(forwarder)[forwarding.channelsOf(source)[node]])
                         .isEqualTo(source);
             }
-            assertThat(rails.sourcesOf(source).length).isLessThanOrEqualTo(rails.mostStreams());
-            streams += rails.sourcesOf(source).length;
+            assertThat(forwarding.sourcesOf(source).length).isLessThanOrEqualTo(forwarding.mostChannels());
+            channels += forwarding.sourcesOf(source).length;
         }
-        assertThat(streams).isEqualTo(names.size() * rails.nodes());
+        assertThat(channels).isEqualTo(names.size() * forwarding.nodes());
     }
 
-    private static ForwardingTable railsOf(List<Integer> nodeOfRank) {
+    private static ForwardingTable forwardingOf(List<Integer> nodeOfRank) {
         EpConfig config = EpConfig.highThroughput()
                 .experts(8)
                 .topK(2)

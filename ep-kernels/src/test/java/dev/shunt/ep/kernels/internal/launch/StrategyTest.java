@@ -28,7 +28,7 @@ class StrategyTest {
     }
 
     @Test
-    void outputIsLentOnlyWhereThatMovesNoMoreOverTheLink() {
+    void outputIsZeroCopyOnlyWhereThatMovesNoMoreOverTheLink() {
         assertThat(combinePath(choose(8, Layout.EXPERT_MAJOR, NVLINK))).isEqualTo(RowPath.STAGED);
         assertThat(combinePath(choose(64, Layout.EXPERT_MAJOR, NVLINK))).isEqualTo(RowPath.WINDOW);
         assertThat(combinePath(choose(8, Layout.RANK_MAJOR, NVLINK))).isEqualTo(RowPath.WINDOW);
@@ -40,17 +40,17 @@ class StrategyTest {
         Strategy overNvlink = choose(8, Layout.EXPERT_MAJOR, NVLINK);
         assertThat(dispatchPath(choose(8, Layout.EXPERT_MAJOR, PCIE), IN_A_WINDOW, false))
                 .isEqualTo(RowPath.PUSH);
-        assertThat(dispatchPath(overNvlink, WindowTable.NO_PLACE, false)).isEqualTo(RowPath.PULL);
+        assertThat(dispatchPath(overNvlink, WindowTable.NO_WINDOW, false)).isEqualTo(RowPath.PULL);
         assertThat(dispatchPath(overNvlink, IN_A_WINDOW, false)).isEqualTo(RowPath.WINDOW);
         assertThat(dispatchPath(overNvlink, IN_A_WINDOW, true)).isEqualTo(RowPath.PUSH);
     }
 
-    private static RowPath dispatchPath(Strategy strategy, long place, boolean split) {
-        return RowPath.ofDispatch(strategy.dispatchNote(place, split), WindowTable.NO_PLACE);
+    private static RowPath dispatchPath(Strategy strategy, long windowOffset, boolean split) {
+        return RowPath.ofDispatch(strategy.dispatchHeader(windowOffset, split), WindowTable.NO_WINDOW);
     }
 
     private static RowPath combinePath(Strategy strategy) {
-        return RowPath.ofCombine(strategy.combineNote(IN_A_WINDOW, false));
+        return RowPath.ofCombine(strategy.combineHeader(IN_A_WINDOW, false));
     }
 
     private static Strategy choose(int ranks, Layout layout, Topology topology) {

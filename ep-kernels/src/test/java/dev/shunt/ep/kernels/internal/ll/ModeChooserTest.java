@@ -1,6 +1,6 @@
 package dev.shunt.ep.kernels.internal.ll;
 
-import static dev.shunt.comm.internal.memory.WindowTable.NO_PLACE;
+import static dev.shunt.comm.internal.memory.WindowTable.NO_WINDOW;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import dev.shunt.comm.internal.bootstrap.Topology;
@@ -46,7 +46,7 @@ class ModeChooserTest {
 
     @Test
     void outputOutsideAWindowIsNeverOffered() {
-        int mode = chooser("nvlink", 8, Layout.RANK_MAJOR, false).ofDispatch(32, NO_PLACE, NO_PLACE, false);
+        int mode = chooser("nvlink", 8, Layout.RANK_MAJOR, false).ofDispatch(32, NO_WINDOW, NO_WINDOW, false);
 
         assertThat(mode & (PATHS | Mode.OFFERS_OUTPUT)).isEqualTo(Mode.PULLED);
     }

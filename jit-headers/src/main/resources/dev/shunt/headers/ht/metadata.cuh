@@ -1,5 +1,5 @@
-// The first half of `route`: a rank describes its tokens in a manifest, which one agent on each node then shows to its
-// neighbours.
+// The first half of `route`: a rank describes its tokens in metadata, which one forwarder on each node then shows to
+// its local peers.
 #pragma once
 
 #include "ht/step.cuh"
@@ -7,7 +7,7 @@
 namespace shunt::ht {
 
 // A top-k entry, and how many earlier tokens of its chunk go to the same expert, rank and node.
-struct alignas(16) Claim {
+struct alignas(16) RoutingEntry {
     Route route;
     float weight;
     u16 inExpert;
@@ -16,8 +16,8 @@ struct alignas(16) Claim {
     u16 first;
 };
 
-// The number of tokens; for each bucket, the count before each chunk and then the total; and the claims.
-struct Manifest {
+// The number of tokens; for each bucket, the count before each chunk and then the total; and the routing entries.
+struct Metadata {
     static constexpr u32 kCountsOffset = 16;
     const Arguments& a;
     u8* base;
@@ -32,9 +32,13 @@ struct Manifest {
 
     SHUNT_INLINE u32 countIn(u32 bucket, u32 chunk) const { return before(bucket)[chunk + 1] - before(bucket)[chunk]; }
 
-    SHUNT_INLINE Claim* claims() const { return reinterpret_cast<Claim*>(base + a.staging.claimsOffset); }
+    SHUNT_INLINE RoutingEntry* routingEntries() const {
+        return reinterpret_cast<RoutingEntry*>(base + a.staging.routingEntriesOffset);
+    }
 
-    SHUNT_INLINE u64 bytes(u32 topK) const { return a.staging.claimsOffset + u64(batch()) * topK * sizeof(Claim); }
+    SHUNT_INLINE u64 bytes(u32 topK) const {
+        return a.staging.routingEntriesOffset + u64(batch()) * topK * sizeof(RoutingEntry);
+    }
 
     // For the workers of the grid.
     SHUNT_INLINE void copyTo(u8* target, u32 topK) const {
@@ -44,12 +48,12 @@ struct Manifest {
     }
 };
 
-SHUNT_INLINE Manifest manifestAt(const Step& step, u32 agent, u32 stream) {
-    return {step.a, step.staged(agent, stream * step.a.staging.manifestBytes)};
+SHUNT_INLINE Metadata metadataAt(const Step& step, u32 forwarder, u32 channel) {
+    return {step.a, step.staged(forwarder, channel * step.a.staging.metadataBytes)};
 }
 
-SHUNT_INLINE Manifest manifestOf(const Step& step, u32 source) {
-    return manifestAt(step, step.peer(source).agent, step.peer(source).stream);
+SHUNT_INLINE Metadata metadataOf(const Step& step, u32 source) {
+    return metadataAt(step, step.peer(source).forwarder, step.peer(source).channel);
 }
 
 SHUNT_INLINE u32 rankBucket(const Step& step, u32 rank) {
@@ -69,12 +73,12 @@ template <typename S>
 struct Counter {
     using E = Entry<S>;
     const Step& step;
-    Tally& tally;
+    Histogram& histogram;
 
     SHUNT_INLINE void run() const {
         const Arguments& a = step.a;
-        const Manifest manifest = manifestAt(step, step.rank(), 0);
-        if (blockIdx.x == 0 && threadIdx.x == 0) manifest.batch() = a.batch;
+        const Metadata metadata = metadataAt(step, step.rank(), 0);
+        if (blockIdx.x == 0 && threadIdx.x == 0) metadata.batch() = a.batch;
 #pragma unroll 1
         for (u32 chunk = blockIdx.x; chunk * a.chunkTokens < a.batch; chunk += gridDim.x) {
             const Span<S> span = {chunk * a.chunkTokens, min(a.batch, (chunk + 1) * a.chunkTokens)};
@@ -82,14 +86,14 @@ struct Counter {
             const u32 tileRows = min(S::kTileRows, a.buckets.chunkTokens());
 #pragma unroll 1
             for (u32 token = span.first; token < span.end; token += tileRows) {
-                claim(manifest, span.tileAt(token, token + tileRows), token == span.first);
+                routingEntry(metadata, span.tileAt(token, token + tileRows), token == span.first);
             }
 #pragma unroll 1
             for (u32 bucket = threadIdx.x; bucket < a.buckets.count; bucket += kWorkers) {
-                manifest.before(bucket)[chunk + 1] = tally.total(a.buckets, bucket);
+                metadata.before(bucket)[chunk + 1] = histogram.total(a.buckets, bucket);
             }
             awaitPrefetches();
-            syncWorkers(); // the next chunk clears the tally
+            syncWorkers(); // the next chunk clears the histogram
         }
     }
 
@@ -104,14 +108,14 @@ private:
         prefetch(a.topK.weights + index);
     }
 
-    SHUNT_INLINE void claim(const Manifest& manifest, const Span<S>& tile, bool startsChunk) const {
+    SHUNT_INLINE void routingEntry(const Metadata& metadata, const Span<S>& tile, bool startsChunk) const {
         const Arguments& a = step.a;
         const bool present = E::isIn(tile);
         const u32 token = tile.first + E::row();
         const u32 index = token * S::kTopK + E::k();
         const i64 id = present ? a.topK.idAt(index) : -1;
         float weight = present ? a.topK.weights[index] : 0.0f;
-        startsChunk ? tally.clear(a.buckets) : tally.advance(a.buckets);
+        startsChunk ? histogram.clear(a.buckets) : histogram.advance(a.buckets);
         if (id != -1 && !a.placement.holds(id)) step.reportInput(kBadId, token, id, a.placement.experts);
         __syncwarp();
         const Route chosen = a.placement.locate(id);
@@ -120,17 +124,18 @@ private:
         const u32 first = __ffs(E::matching(chosen.word)) - 1;
         const Route marked = {route.exists() ? route.word : 0}; // any buckets will do for none
         const u32 buckets[] = {expertBucket(step, marked), rankBucket(step, marked.rank()),
-                               nodeBucket(step, S::kAnyFar ? step.peer(marked.rank()).node : 0)};
+                               nodeBucket(step, S::kMultiNode ? step.peer(marked.rank()).node : 0)};
 
         syncWorkers();
         for (const u32 bucket : buckets) {
-            if (route.exists()) tally.mark(a.buckets, bucket, E::row());
+            if (route.exists()) histogram.mark(a.buckets, bucket, E::row());
         }
         syncWorkers();
         if (present) {
             u32 numbers[3];
-            tally.number(a.buckets, buckets, route.exists() ? E::row() : 0, numbers);
-            manifest.claims()[index] = {route, weight, u16(numbers[0]), u16(numbers[1]), u16(numbers[2]), u16(first)};
+            histogram.number(a.buckets, buckets, route.exists() ? E::row() : 0, numbers);
+            metadata.routingEntries()[index] = {route,           weight,          u16(numbers[0]),
+                                                u16(numbers[1]), u16(numbers[2]), u16(first)};
         }
         syncWorkers();
     }
@@ -139,12 +144,12 @@ private:
 // Turns the counts of the chunks into counts before them. A warp takes a bucket.
 SHUNT_INLINE void sumChunks(const Step& step) {
     const Arguments& a = step.a;
-    const Manifest manifest = manifestAt(step, step.rank(), 0);
+    const Metadata metadata = metadataAt(step, step.rank(), 0);
 #pragma unroll 1
     for (u32 bucket = warpIndex() * gridDim.x + blockIdx.x; bucket < a.buckets.count;
          bucket += kWorkerWarps * gridDim.x) {
         constexpr u32 kPerLane = 4;
-        u32* before = manifest.before(bucket);
+        u32* before = metadata.before(bucket);
         u32 sum = 0;
         if (laneIndex() == 0) before[0] = 0;
 #pragma unroll 1

@@ -16,7 +16,7 @@ struct Buckets {
 };
 
 // Lives in shared memory.
-struct Tally {
+struct Histogram {
     static constexpr u32 kWords = 2 * kMaxBuckets;
 
     // As [row][bucket]: first the count before the current chunk, and then the words of that chunk's bitmap.

@@ -16,7 +16,7 @@ struct Scales {
     SHUNT_INLINE u32 firstOf(u32 row) const { return row / groupRows * groupStride + row % groupRows * rowStride; }
 };
 
-struct Cargo {
+struct RowArguments {
     const u8* input;
     u8* output;
     Scales inputScales;
@@ -31,18 +31,19 @@ struct Source {
 
     static SHUNT_INLINE Source onWire(const u8* row) { return {row, row + S::kScalesOffset, 1}; }
 
-    static SHUNT_INLINE Source ofToken(const Cargo& cargo, u32 token) {
-        const u8* row = cargo.input + u64(token) * S::kInputBytes;
+    static SHUNT_INLINE Source ofToken(const RowArguments& tensors, u32 token) {
+        const u8* row = tensors.input + u64(token) * S::kInputBytes;
         if constexpr (S::kForwards) {
-            const Scales& scales = cargo.inputScales;
+            const Scales& scales = tensors.inputScales;
             return {row, scales.base + u64(token) * scales.rowStride * S::kScaleBytes, scales.columnStride};
         }
         return {row};
     }
 
-    // A token of a peer that lends its input. The peer's offer is then the place of its scales, which are row-major.
+    // A token of a peer whose input is zero-copy. The peer's offer is then the window offset of its scales, which are
+    // row-major.
     template <typename Step>
-    static SHUNT_INLINE Source lentBy(const Step& step, u32 peer, const u8* rows, u32 token) {
+    static SHUNT_INLINE Source ofPeerInput(const Step& step, u32 peer, const u8* rows, u32 token) {
         const u8* row = rows + u64(token) * S::kInputBytes;
         if constexpr (S::kForwards) {
             return {row, step.resolve(peer, step.signals.offerOf(peer)) + u64(token) * S::kScales * S::kScaleBytes, 1};
@@ -60,8 +61,8 @@ struct Destination {
     static SHUNT_INLINE Destination onWire(u8* row) { return {row}; }
 
     // `output` may be a peer's only if there are no scales.
-    static SHUNT_INLINE Destination ofSlot(const Cargo& cargo, u8* output, u32 slot) {
-        return {output + u64(slot) * S::kRowBytes, S::kScaled ? cargo.outputScales.firstOf(slot) : 0};
+    static SHUNT_INLINE Destination ofSlot(const RowArguments& tensors, u8* output, u32 slot) {
+        return {output + u64(slot) * S::kRowBytes, S::kScaled ? tensors.outputScales.firstOf(slot) : 0};
     }
 };
 

@@ -1,5 +1,5 @@
-// With counters on, this follows each operation. It adds the operation's rows to the group's ledger, and shows the
-// ledger to the host. Its launcher is CountersKernel.java, and CounterBuffer.java draws the memory.
+// With counters on, this follows each operation. It adds the operation's rows to the group's counters, and shows the
+// counters to the host. Its launcher is CountersKernel.java, and CounterBuffer.java draws the memory.
 #pragma once
 
 #include "ep/route.cuh"
@@ -22,15 +22,15 @@ struct KeptRoutes {
     }
 };
 
-struct CensusArguments {
-    Frame frame;
+struct CountersArguments {
+    CommonArguments common;
     KeptRoutes routes;
-    u64* ledger;
+    u64* counters;
     u64* shown; // in pinned host memory
     u64* bytes;
     const u64* firstExperts;
     u64* rows;
-    u32 ledgerWords;
+    u32 counterWords;
     u32 batch;
     u32 wireBytes;
     u32 countsRows;
@@ -38,10 +38,10 @@ struct CensusArguments {
 
 // One block.
 template <bool kMasks>
-__global__ void __launch_bounds__(kThreads, kBlocksPerSm) census(const __grid_constant__ CensusArguments a) {
+__global__ void __launch_bounds__(kThreads, kBlocksPerSm) updateCounters(const __grid_constant__ CountersArguments a) {
     awaitEarlierKernels();
-    const SignalArguments& lane = a.frame.signals;
-    const u32 entries = a.frame.watch.hasFailed() ? 0 : a.batch * a.routes.topK;
+    const SignalArguments& lane = a.common.signals;
+    const u32 entries = a.common.guard.hasFailed() ? 0 : a.batch * a.routes.topK;
 #pragma unroll 1
     for (u32 entry = threadIdx.x; entry < entries; entry += kThreads) {
         const Route route = a.routes.at(entry);
@@ -51,7 +51,8 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) census(const __grid_co
     }
     __syncthreads();
 #pragma unroll 1
-    for (u32 word = threadIdx.x; word < a.ledgerWords; word += kThreads) a.shown[word] = loadRelaxed(&a.ledger[word]);
+    for (u32 word = threadIdx.x; word < a.counterWords; word += kThreads)
+        a.shown[word] = loadRelaxed(&a.counters[word]);
 }
 
 } // namespace shunt::ep

@@ -6,21 +6,21 @@
 
 namespace shunt::test {
 
-struct AuditState {
+struct CheckState {
     u64 wrongBytes;
     u64 random;
 };
 
-struct AuditArguments {
+struct CheckArguments {
     u8* got;
     const u8* expected;
     u64 bytes;
-    AuditState* state;
+    CheckState* state;
     u32 poison;
 };
 
 template <u32 kThreads>
-__global__ void __launch_bounds__(kThreads) audit(const AuditArguments a) {
+__global__ void __launch_bounds__(kThreads) check(const CheckArguments a) {
     u64 wrong = 0;
     for (u64 at = blockIdx.x * kThreads + threadIdx.x; at < a.bytes; at += gridDim.x * kThreads) {
         wrong += a.got[at] != a.expected[at];

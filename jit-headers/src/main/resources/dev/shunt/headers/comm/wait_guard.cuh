@@ -29,52 +29,52 @@ struct Fault {
 };
 
 // Holds one fault at a time: the next may be written once the host has caught `taken` up with `written`.
-struct Mailbox {
+struct FaultSlot {
     u64 written;
     u64 taken;
     Fault fault;
 };
 
 // In pinned host memory, so that the host reads it with no CUDA call. A word for each rank follows it.
-struct WatchBoard {
+struct WaitState {
     u64 aborted;
     u64 awakeNs; // a clock that stands while the host's process is paused
-    Mailbox fatal;
-    Mailbox input;
+    FaultSlot fatal;
+    FaultSlot input;
 
     // Set by the host once it knows that the rank will send nothing more.
     SHUNT_INLINE const u64* gone(u32 rank) const { return reinterpret_cast<const u64*>(this + 1) + rank; }
 };
 
-// In device memory: how many faults have been claimed for each mailbox, and the board's `aborted` as the last
+// In device memory: how many faults have been claimed for each slot, and the state's `aborted` as the last
 // two-sided exchange left it.
-struct WatchClaims {
+struct FaultCounts {
     u64 fatal;
     u64 input;
     u64 aborted;
 };
 
 // How long anything on this rank has waited for one peer.
-struct Waited {
+struct WaitCounter {
     u64 totalNs;
     u64 untilNs; // the end of the last wait, so that those which overlap count once
 };
 
-struct Watch {
-    WatchBoard* board;
-    WatchClaims* claims;
-    Waited* waited; // by peer; null unless counters are on
+struct WaitGuard {
+    WaitState* state;
+    FaultCounts* faultCounts;
+    WaitCounter* waited; // by peer; null unless counters are on
     u64 timeoutNs;
 
     // Sticky: after one fatal fault nothing more is published or awaited.
-    SHUNT_INLINE bool hasFailed() const { return loadRelaxed(&claims->fatal) != 0; }
+    SHUNT_INLINE bool hasFailed() const { return loadRelaxed(&faultCounts->fatal) != 0; }
 
-    SHUNT_INLINE void fail(const Fault& fault) const { post(board->fatal, claims->fatal, fault); }
+    SHUNT_INLINE void fail(const Fault& fault) const { post(state->fatal, faultCounts->fatal, fault); }
 
-    SHUNT_INLINE void reportInput(const Fault& fault) const { post(board->input, claims->input, fault); }
+    SHUNT_INLINE void reportInput(const Fault& fault) const { post(state->input, faultCounts->input, fault); }
 
-    SHUNT_INLINE bool isGone(u32 peer) const { return loadRelaxed(board->gone(peer)) != 0; }
-    SHUNT_INLINE u64 awakeNs() const { return loadRelaxed(&board->awakeNs); }
+    SHUNT_INLINE bool isGone(u32 peer) const { return loadRelaxed(state->gone(peer)) != 0; }
+    SHUNT_INLINE u64 awakeNs() const { return loadRelaxed(&state->awakeNs); }
 
     // Counts a wait that has just ended. The first block speaks for its grid.
     SHUNT_INLINE void countWait(u32 peer, u64 startNs) const {
@@ -110,7 +110,7 @@ struct Watch {
             if (startNs == 0) startNs = nowNs();
             const bool late = nowNs() > startNs + timeoutNs;
             if (!late && (spins / kSpinsPerCheck + blockIdx.x) % kChecksPerTurn != 1) continue;
-            verdict = loadRelaxed(&board->aborted) != 0 ? kAborted : kIsPeers && isGone(peer) ? kGone : kTimeout;
+            verdict = loadRelaxed(&state->aborted) != 0 ? kAborted : kIsPeers && isGone(peer) ? kGone : kTimeout;
             if (verdict != kTimeout || late) break;
         }
         // One more look, since the GPU may have run another process in the meantime.
@@ -121,12 +121,12 @@ struct Watch {
 
     // For one block at most, since it reads the host's memory.
     SHUNT_INLINE bool checkNotAborted(u32 operation, u32 peer) const {
-        return checkClear(board->aborted, operation, peer);
+        return checkClear(state->aborted, operation, peer);
     }
 
     // For a wait that NCCL has made, earlier in the stream: false if it ended by being aborted.
     SHUNT_INLINE bool checkExchanged(u32 operation, u32 peer) const {
-        return checkClear(claims->aborted, operation, peer);
+        return checkClear(faultCounts->aborted, operation, peer);
     }
 
 private:
@@ -136,11 +136,11 @@ private:
         return false;
     }
 
-    static SHUNT_INLINE void post(Mailbox& mailbox, u64& claimed, const Fault& fault) {
-        const u64 taken = loadAcquire(&mailbox.taken);
-        if (atomicCAS(&claimed, taken, taken + 1) != taken) return;
-        mailbox.fault = fault;
-        storeRelease(&mailbox.written, taken + 1);
+    static SHUNT_INLINE void post(FaultSlot& slot, u64& count, const Fault& fault) {
+        const u64 taken = loadAcquire(&slot.taken);
+        if (atomicCAS(&count, taken, taken + 1) != taken) return;
+        slot.fault = fault;
+        storeRelease(&slot.written, taken + 1);
     }
 };
 

@@ -5,7 +5,7 @@
 
 namespace shunt::ep {
 
-struct Labels {
+struct ReceivedTopK {
     const int* expertIds; // the number that the caller knows each local expert by
     void* ids;
     float* weights;

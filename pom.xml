@@ -37,6 +37,7 @@
   <properties>
     <maven.compiler.release>17</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
+    <archunit.version>1.4.1</archunit.version>
     <arrow.version>19.0.0</arrow.version>
     <cuda.version>13.1-9.19-1.5.13</cuda.version>
     <jackson.version>2.21.4</jackson.version>

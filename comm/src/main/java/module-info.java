@@ -11,13 +11,13 @@ module dev.shunt.comm {
     exports dev.shunt.comm.internal to
             dev.shunt.ep.kernels,
             dev.shunt.ep,
-            dev.shunt.reshard,
-            dev.shunt.checkpoint;
+            dev.shunt.reshard;
     exports dev.shunt.comm.internal.bootstrap to
             dev.shunt.comm.verbs,
             dev.shunt.ep.kernels,
             dev.shunt.ep,
-            dev.shunt.reshard;
+            dev.shunt.reshard,
+            dev.shunt.checkpoint;
     exports dev.shunt.comm.internal.failure to
             dev.shunt.comm.verbs,
             dev.shunt.ep.kernels,
@@ -26,8 +26,6 @@ module dev.shunt.comm {
     exports dev.shunt.comm.internal.memory to
             dev.shunt.ep.kernels,
             dev.shunt.ep,
-            dev.shunt.reshard;
-    exports dev.shunt.comm.internal.nccl to
             dev.shunt.reshard;
     exports dev.shunt.comm.internal.net to
             dev.shunt.comm.verbs,

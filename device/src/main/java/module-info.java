@@ -21,6 +21,8 @@ module dev.shunt.device {
             dev.shunt.reshard,
             dev.shunt.io,
             dev.shunt.checkpoint;
+    exports dev.shunt.device.internal.cuda to
+            dev.shunt.comm;
     exports dev.shunt.device.internal.host to
             dev.shunt.quant,
             dev.shunt.comm,

@@ -4,6 +4,7 @@ import dev.shunt.comm.internal.CommOptions;
 import dev.shunt.comm.internal.CommunicatorImpl;
 import dev.shunt.comm.internal.Connector;
 import dev.shunt.comm.internal.LocalRanks;
+import dev.shunt.comm.internal.bootstrap.Topology;
 import dev.shunt.comm.internal.nccl.NcclAllGather;
 import dev.shunt.comm.internal.rendezvous.LaunchEnvironment;
 import dev.shunt.comm.internal.system.Deadline;
@@ -13,6 +14,7 @@ import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Settings;
 import dev.shunt.device.internal.Trace;
+import dev.shunt.device.internal.cuda.CudaDevices;
 import dev.shunt.internal.Require;
 import java.time.Duration;
 import java.util.HashMap;
@@ -84,7 +86,10 @@ public sealed interface Communicator extends AutoCloseable permits CommunicatorI
      *
      * @apiNote Collective. It blocks and allocates, and cannot be captured.
      */
-    Communicator split(int color, int key);
+    default Communicator split(int color, int key) {
+        CommunicatorImpl parent = CommunicatorImpl.of(this);
+        return Connector.split(parent, color, key, parent.timeout());
+    }
 
     /**
      * Returns when every rank has called it; it does not wait for streams.
@@ -129,7 +134,7 @@ public sealed interface Communicator extends AutoCloseable permits CommunicatorI
         private final Map<String, String> variables = new HashMap<>(System.getenv());
         private @Nullable Device device;
         private @Nullable Allocator allocator;
-        private int ranksPerNode = CommunicatorImpl.MAX_RANKS;
+        private int ranksPerNode = Topology.MAX_RANKS;
 
         private Builder() {}
 
@@ -257,7 +262,7 @@ public sealed interface Communicator extends AutoCloseable permits CommunicatorI
         }
 
         private Backend backendOf(LaunchEnvironment job) {
-            return device != null ? Backend.of(device) : Backend.autoFor(job.localRank());
+            return device != null ? Backend.of(device) : CudaDevices.orHost(job.localRank());
         }
 
         private CommOptions options() {

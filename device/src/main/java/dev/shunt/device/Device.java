@@ -17,7 +17,7 @@ public sealed interface Device permits Backend {
      * @apiNote Not collective. It allocates and may block, so call it at set-up.
      */
     static Device auto() {
-        return Backend.autoFor(0);
+        return CudaDevices.orHost(0);
     }
 
     /** The host. Its streams run each call before returning from it. */

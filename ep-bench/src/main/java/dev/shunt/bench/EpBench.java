@@ -1,49 +1,34 @@
 package dev.shunt.bench;
 
 import dev.shunt.bench.ep.Baseline;
-import dev.shunt.bench.ep.MemoryReport;
-import dev.shunt.bench.ep.StepMeter;
+import dev.shunt.bench.ep.BenchFlags;
+import dev.shunt.bench.ep.BenchReport;
+import dev.shunt.bench.ep.BenchRun;
+import dev.shunt.bench.ep.Setup;
+import dev.shunt.bench.ep.Sizing;
 import dev.shunt.bench.ep.Timing;
 import dev.shunt.bench.ep.Workload;
-import dev.shunt.bench.file.ArrowRows;
-import dev.shunt.bench.timing.Evictor;
-import dev.shunt.bench.timing.Measurement;
 import dev.shunt.bench.timing.Replays;
-import dev.shunt.bench.timing.Timer;
 import dev.shunt.cli.common.BaseCommand;
 import dev.shunt.cli.common.Commands;
-import dev.shunt.cli.common.JsonLine;
 import dev.shunt.cli.launch.RankLauncher;
 import dev.shunt.cli.option.Choice;
 import dev.shunt.cli.option.RankOptions;
-import dev.shunt.comm.Communicator;
-import dev.shunt.comm.internal.CommunicatorImpl;
 import dev.shunt.comm.internal.system.Deadline;
-import dev.shunt.device.Device;
-import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Settings;
 import dev.shunt.ep.config.EpConfig;
-import dev.shunt.ep.internal.handle.AbstractHandle;
 import dev.shunt.ep.kernels.internal.ll.RankMask;
-import dev.shunt.ep.kernels.internal.shape.Geometry;
 import dev.shunt.test.EpOptions;
 import dev.shunt.test.HighThroughputOptions;
-import dev.shunt.test.harness.ep.GroupFixture;
 import dev.shunt.test.harness.ep.Split;
-import dev.shunt.test.harness.ep.Step;
 import dev.shunt.test.harness.ep.StepMemory;
-import dev.shunt.test.harness.ep.Usage;
 import dev.shunt.test.harness.stress.MaskScenario;
-import java.lang.System.Logger.Level;
 import java.nio.file.Path;
 import java.time.Duration;
-import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
 import java.util.Objects;
 import java.util.Optional;
-import java.util.function.Consumer;
-import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Mixin;
@@ -57,7 +42,6 @@ public final class EpBench extends BaseCommand {
     private static final EpOptions.Defaults SMALL = new EpOptions.Defaults(128, 1024, 8, 32);
 
     private static final Duration MASK_DEADLINE = Duration.ofSeconds(2);
-    private static final int CHECKED_STEPS = 3;
 
     @Mixin
     private RankOptions where;
@@ -195,201 +179,13 @@ public final class EpBench extends BaseCommand {
         if (options.namesASize()) {
             StepMemory.checkBatchesFit(fullSize, ranks, launcher);
         }
-        Setup setup = fitting(launcher, ranks, fullSize);
-        workload.check(setup.config);
-        StepMemory.checkFits(bytesPerRank(setup, ranks), ranks, launcher);
-        launcher.run(ranks, communicator -> run(communicator, setup, counts));
-    }
-
-    private record Setup(EpConfig config, Usage usage) {}
-
-    /** What was asked for; or if that does not fit, and the flags leave it open, something that does. */
-    private Setup fitting(RankLauncher launcher, int ranks, EpConfig fullSize) {
-        double room = launcher.freeBytesPerRank(ranks) * 0.8;
-        Setup asked = new Setup(fullSize, options.usage().withSplit(split));
-        if (bytesPerRank(asked, ranks) <= room) {
-            return asked;
-        }
-        if (options.isHighThroughput() && !options.namesACapacity()) {
-            Setup exact = new Setup(fullSize, asked.usage.withExactRows(true));
-            if (options.namesASize() || bytesPerRank(exact, ranks) <= room) {
-                System.getLogger("dev.shunt")
-                        .log(Level.INFO, "the worst case does not fit, so rows are allocated exactly");
-                return exact;
-            }
-        }
-        return options.namesASize() ? asked : new Setup(configFor(SMALL), asked.usage);
-    }
-
-    private long bytesPerRank(Setup setup, int ranks) {
-        EpConfig config = setup.config;
-        long floor = (1L + config.topK())
-                * config.maxTokens()
-                * config.hidden()
-                * config.dtype().bytes();
-        long buffers = (baseline == null ? 0 : 4 * floor)
-                + (timing() == Timing.OPERATIONS ? 0 : floor)
-                + (timing() == Timing.IN_LAYER ? Evictor.BYTES : 0);
-        long worstCase = StepMemory.of(config, ranks, options.handle(config.hidden()), Optional.empty());
-        if (!setup.usage.exact()) {
-            return worstCase + floor + buffers;
-        }
-        return StepMemory.of(
-                        config, ranks, options.handle(config.hidden()), Optional.of(workload.batch(config, ranks, 1)))
-                + floor
-                + buffers;
-    }
-
-    private void run(Communicator communicator, Setup setup, Replays counts) {
-        CommunicatorImpl comm = CommunicatorImpl.of(communicator);
-        EpConfig config = setup.config;
-        try (GroupFixture fixture = new GroupFixture(communicator, config);
-                Evictor evictor = timing() == Timing.IN_LAYER
-                        ? comm.collectives().together("the benchmark", () -> new Evictor(comm))
-                        : null) {
-            Optional<Runnable> layer = Optional.ofNullable(evictor).map(gemm -> () -> gemm.enqueue(fixture.stream()));
-            Step step = fixture.newStep(options.handle(config.hidden()), setup.usage);
-            if (maskTest) {
-                new MaskScenario(fixture, step, seed -> workload.batch(config, comm.size(), seed)).run();
-            }
-            Timer timer = new Timer(comm, fixture.stream(), repeatsFor(comm.device(), config), counts);
-            StepMeter meter = new StepMeter(fixture, step, workload.batch(config, comm.size(), 1), timer);
-            setProfiling(comm, true);
-            List<Measurement> results =
-                    timing() == Timing.OPERATIONS ? timeOperations(meter) : List.of(meter.step(layer));
-            setProfiling(comm, false);
-            if (baseline != null) {
-                compare(fixture, step, meter, results);
-            }
-            MemoryReport memory = MemoryReport.of(fixture, step, timer);
-            if (validate) {
-                step.load(workload.batch(config, comm.size(), 2));
-                communicator.barrier();
-                validate(fixture, step, () -> meter.enqueueStep(layer.orElse(() -> {}), step.expertOutput()));
-            }
-            if (comm.rank() == 0) {
-                print(results, memory, communicator, setup);
-            }
-        }
-    }
-
-    private List<Measurement> timeOperations(StepMeter meter) {
-        List<Measurement> results = new ArrayList<>();
-        if (options.isHighThroughput()) {
-            results.add(meter.route());
-        }
-        results.add(meter.dispatch());
-        if (!dispatchOnly) {
-            results.add(meter.combine());
-        }
-        return results;
-    }
-
-    /** Adds the baseline's results, and validates it if that was asked for. */
-    private void compare(GroupFixture fixture, Step step, StepMeter meter, List<Measurement> results) {
-        CommunicatorImpl comm = CommunicatorImpl.of(fixture.communicator());
-        Geometry geometry = ((AbstractHandle) step.handle()).geometry();
-        try (Baseline plain = new Baseline(comm, geometry)) {
-            Baseline.Steps timed = plain.prepare(step, workload.batch(geometry.config(), comm.size(), 1));
-            for (Measurement own : List.copyOf(results)) {
-                if (!own.op().equals("route")) {
-                    Consumer<Stream> work = own.op().equals("dispatch") ? timed.dispatch() : timed.combine();
-                    results.add(meter.instead(own, "nccl", work, timed.traffic()));
-                }
-            }
-            if (validate) {
-                plain.validate(step, workload.batch(geometry.config(), comm.size(), 3), fixture.stream());
-            }
-            plain.checkErrors();
-            comm.barrier();
-        }
-    }
-
-    // Repeats spread a graph's launch over many operations. The host has no launch to hide.
-    private int repeatsFor(Device device, EpConfig config) {
-        if (!device.isCuda()) {
-            return 1;
-        }
-        return workload.tokensSent(config) >= 4096 ? 10 : 100;
-    }
-
-    private void setProfiling(CommunicatorImpl comm, boolean on) {
-        if (profile) {
-            comm.barrier();
-            if (comm.topology().firstOnDevice()) {
-                comm.device().setProfiling(on);
-            }
-            comm.barrier();
-        }
-    }
-
-    /** Steps are checked as they were timed, back to back in a graph, but with the reference's experts. */
-    private void validate(GroupFixture fixture, Step step, Runnable wholeStep) {
-        step.route(fixture.stream());
-        if (timing() != Timing.OPERATIONS) {
-            fixture.capture(() -> IntStream.range(0, CHECKED_STEPS).forEach(repeat -> wholeStep.run()))
-                    .launch(fixture.stream());
-        } else if (dispatchOnly) {
-            step.dispatch(fixture.stream());
-        } else {
-            step.move(fixture.stream());
-        }
-        step.checkErrors();
-        step.checkDispatch();
-        if (!dispatchOnly) {
-            step.checkCombine();
-        }
-        fixture.communicator().barrier(); // nothing is printed until every rank has passed
-    }
-
-    private void print(List<Measurement> results, MemoryReport memory, Communicator communicator, Setup setup) {
-        EpConfig config = setup.config;
-        if (arrowFile != null) {
-            ArrowRows.write(
-                    arrowFile,
-                    results.stream()
-                            .flatMap(result -> result.samples(jsonOf(result, memory, communicator, setup)).stream())
-                            .toList());
-        }
-        if (json) {
-            results.forEach(result -> out().println(jsonOf(result, memory, communicator, setup)));
-            return;
-        }
-        out().println(options.describe(config, communicator.size()) + ", on "
-                + communicator.device().name());
-        out().println(Measurement.HEADING);
-        results.forEach(result -> out().println(result.tableRow()));
-        memory.table().forEach(out()::println);
-        if (maskTest) {
-            out().println("mask test passed: right without ranks 1 and 3, and after readmitting them");
-        }
-        out().println(validate ? "validated on fresh input" : "not validated; add -V");
-    }
-
-    private JsonLine jsonOf(Measurement result, MemoryReport memory, Communicator communicator, Setup setup) {
-        EpConfig config = setup.config;
-        JsonLine line = result.openLine(communicator.device(), communicator.size(), validate)
-                .with("algorithm", options.algorithm())
-                .with("layout", Choice.nameOf(options.layout()))
-                .with("tokens", config.maxTokens())
-                .with("hidden", config.hidden())
-                .with("top_k", config.topK())
-                .with("experts", config.experts())
-                .with("datatype", Choice.nameOf(config.dtype()))
-                .with("zcopy", setup.usage.expertsInWindow())
-                .with("workspace", options.hasWorkspace())
-                .with("timing", Choice.nameOf(timing()))
-                .with("split", Choice.nameOf(split))
-                .with("masking", config.masking())
-                .with("mask_test", maskTest)
-                .with("dynamic_tokens", setup.usage.exact())
-                .with("expert_major_alignment", options.handle(config.hidden()).alignment())
-                .with("max_num_sms", config.maxSms().orElse(0));
-        options.quantization().describe(line);
-        workload.describe(line, config);
-        result.describe(line);
-        memory.describe(line);
-        return line;
+        BenchFlags flags = new BenchFlags(
+                options, workload, timing(), split, dispatchOnly, maskTest, baseline != null, validate, profile);
+        Sizing sizing = new Sizing(flags, ranks);
+        Setup setup = sizing.fitting(launcher, fullSize, () -> configFor(SMALL));
+        workload.check(setup.config());
+        StepMemory.checkFits(sizing.bytesPerRank(setup), ranks, launcher);
+        launcher.run(ranks, new BenchRun(flags, setup, counts, new BenchReport(flags, out(), json, arrowFile))::run);
     }
 
     static final class BaselineNames extends Choice<String> {

@@ -27,9 +27,9 @@ import dev.shunt.ep.kernels.internal.ll.LowLatencyShape;
 import dev.shunt.ep.kernels.internal.shape.RowFormat;
 import dev.shunt.quant.Recipe;
 import dev.shunt.quant.internal.BlockFormat;
-import dev.shunt.quant.internal.BlockKernels;
 import dev.shunt.quant.internal.ConvertKernel;
 import dev.shunt.quant.internal.MatrixKernels;
+import dev.shunt.quant.internal.QuantizerTypes;
 import dev.shunt.reshard.internal.run.ProgramLauncher;
 import dev.shunt.test.harness.check.SmHolder;
 import dev.shunt.test.harness.stress.DeviceCheck;
@@ -107,7 +107,7 @@ class KernelsCompileTest {
         }
         for (DType dtype : List.of(DType.BF16, DType.FP32)) {
             RECIPES.forEach(recipe -> sources.addAll(MatrixKernels.sourcesOf(
-                    BlockFormat.of(recipe), new BlockKernels.Types(dtype, DType.E4M3, recipe.scaleType()))));
+                    BlockFormat.of(recipe), new QuantizerTypes(dtype, DType.E4M3, recipe.scaleType()))));
         }
         sources.add(ConvertKernel.sourceOf(DType.E5M2, DType.FP4X2, ConvertKernel.Instructions.BEST));
         sources.add(ConvertKernel.sourceOf(DType.FP4X2, DType.E8M0, ConvertKernel.Instructions.BEST));

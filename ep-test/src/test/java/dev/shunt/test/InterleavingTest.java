@@ -6,7 +6,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import dev.shunt.cli.launch.ThreadLauncher;
 import dev.shunt.comm.Communicator;
-import dev.shunt.comm.internal.signal.Signals;
+import dev.shunt.comm.internal.signal.SignalLayout;
 import dev.shunt.device.Device;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.Stream;
@@ -83,17 +83,17 @@ class InterleavingTest {
 
     @Test
     void missingAcknowledgementOfZeroCopyMemoryIsCaught() {
-        assertCaught(Scenario.ZERO_COPY, Signals.DONE);
+        assertCaught(Scenario.ZERO_COPY, SignalLayout.DONE);
     }
 
     @Test
     void missingAcknowledgementOfAChunkIsCaught() {
-        assertCaught(Scenario.CHUNK_REUSE_BEHIND_A_FORWARDER, Signals.DRAINED);
+        assertCaught(Scenario.CHUNK_REUSE_BEHIND_A_FORWARDER, SignalLayout.DRAINED);
     }
 
     @Test
     void missingSignalOfDirectRowsIsCaught() {
-        assertCaught(Scenario.DIRECT_BY_RANK, Signals.ROWS);
+        assertCaught(Scenario.DIRECT_BY_RANK, SignalLayout.ROWS);
     }
 
     private static void assertCaught(Scenario scenario, int forged) {

@@ -3,7 +3,6 @@ package dev.shunt.test;
 import dev.shunt.comm.Communicator;
 import dev.shunt.comm.internal.CommunicatorImpl;
 import dev.shunt.comm.internal.failure.SchedulingHook;
-import dev.shunt.comm.internal.signal.Signals;
 import dev.shunt.device.internal.host.HostMemory;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -33,7 +32,7 @@ final class Scheduler {
     private int joined;
     private boolean abandoned;
 
-    private record Word(int channel, int from, int to) {}
+    private record Word(int window, int signal, int from, int to) {}
 
     /** A wait for one of {@code forgedSignals} passes at once, as if the protocol had left it out. */
     Scheduler(int ranks, long seed, IntPredicate forgedSignals) {
@@ -116,10 +115,10 @@ final class Scheduler {
         }
 
         @Override
-        public void raising(int channel, int peer, long value) {
+        public void raising(int window, int signal, int peer, long value) {
             working();
             synchronized (Scheduler.this) {
-                raised.put(new Word(channel, rank, peer), value);
+                raised.put(new Word(window, signal, rank, peer), value);
                 Arrays.stream(players).forEach(player -> player.idle = false);
             }
         }
@@ -133,13 +132,13 @@ final class Scheduler {
         }
 
         @Override
-        public void awaiting(int channel, int peer, long value, long address) {
-            if (forgedSignals.test(Signals.signalOf(channel))) {
+        public void awaiting(int window, int signal, int peer, long value, long address) {
+            if (forgedSignals.test(signal)) {
                 HostMemory.storeRelease(address, Math.max(value, HostMemory.loadAcquire(address)));
                 return;
             }
             synchronized (Scheduler.this) {
-                awaited = new Word(channel, peer, rank);
+                awaited = new Word(window, signal, peer, rank);
                 awaitedValue = value;
                 pass(!canRun());
                 if (playing && running == NOBODY && !canRun()) {

@@ -1,8 +1,8 @@
 package dev.shunt.quant;
 
 import dev.shunt.device.DType;
-import dev.shunt.device.internal.Sizes;
 import dev.shunt.internal.Require;
+import dev.shunt.quant.internal.BlockFormat;
 import java.util.Arrays;
 import java.util.Objects;
 import org.jspecify.annotations.Nullable;
@@ -18,17 +18,11 @@ public final class Recipe {
     private static final int MX_BLOCK = 32;
     private static final int LAST = -1;
 
-    private final int blockRows;
-    private final int blockColumns;
-    private final DType scaleType;
-    private final boolean roundsScales;
+    private final BlockFormat format;
     private final int dimension;
 
-    private Recipe(int blockRows, int blockColumns, DType scaleType, boolean roundsScales, int dimension) {
-        this.blockRows = blockRows;
-        this.blockColumns = blockColumns;
-        this.scaleType = scaleType;
-        this.roundsScales = roundsScales;
+    private Recipe(BlockFormat format, int dimension) {
+        this.format = format;
         this.dimension = dimension;
     }
 
@@ -38,36 +32,36 @@ public final class Recipe {
             throw new IllegalArgumentException(
                     "a block has at least one row and one column, but got " + blockRows + "x" + blockColumns);
         }
-        return new Recipe(blockRows, blockColumns, DType.FP32, false, LAST);
+        return new Recipe(new BlockFormat(blockRows, blockColumns, DType.FP32, false), LAST);
     }
 
     /** An E8M0 scale for each 32 elements of a row. */
     public static Recipe mxfp8() {
-        return new Recipe(1, MX_BLOCK, DType.E8M0, true, LAST);
+        return new Recipe(new BlockFormat(1, MX_BLOCK, DType.E8M0, true), LAST);
     }
 
     /** Each scale is rounded up to a power of two, as those of {@link #mxfp8} always are. */
     public Recipe withRoundScales() {
-        return new Recipe(blockRows, blockColumns, scaleType, true, dimension);
+        return new Recipe(new BlockFormat(blockRows(), blockColumns(), scaleType(), true), dimension);
     }
 
     /** Lays blocks of one row along another dimension instead of the last. A negative one counts from the end. */
     public Recipe along(int axis) {
-        if (blockRows != 1) {
+        if (blockRows() != 1) {
             throw new IllegalArgumentException("only a block of one row can be laid along a dimension, but this is "
                     + this + "; use fp8(1, length)");
         }
-        return new Recipe(blockRows, blockColumns, scaleType, roundsScales, axis);
+        return new Recipe(format, axis);
     }
 
     /** The height of a block, or {@link #WHOLE}. */
     public int blockRows() {
-        return blockRows;
+        return format.rows();
     }
 
     /** Its length, or {@link #WHOLE}. */
     public int blockColumns() {
-        return blockColumns;
+        return format.columns();
     }
 
     /** The dimension that a block's columns lie along: -1, unless {@link #along} has changed it. */
@@ -77,12 +71,12 @@ public final class Recipe {
 
     /** FP32, or E8M0. */
     public DType scaleType() {
-        return scaleType;
+        return format.scaleType();
     }
 
     /** Whether every scale is a power of two. */
     public boolean roundsScales() {
-        return roundsScales;
+        return format.powerOfTwo();
     }
 
     /** The shape of a tensor's scales, when they are row-major. */
@@ -93,33 +87,24 @@ public final class Recipe {
             throw new IllegalArgumentException(
                     this + " needs dimension " + dimension() + ", which shape " + Arrays.toString(shape) + " lacks");
         }
-        long[] scales = shape.clone();
-        scales[axis] = Sizes.ceilDiv(shape[axis], blockColumns);
-        if (axis > 0) {
-            scales[axis - 1] = Sizes.ceilDiv(shape[axis - 1], blockRows);
-        }
-        return scales;
+        return format.scaleShape(shape, axis);
     }
 
     @Override
     public boolean equals(@Nullable Object other) {
-        return other instanceof Recipe that
-                && blockRows == that.blockRows
-                && blockColumns == that.blockColumns
-                && scaleType == that.scaleType
-                && roundsScales == that.roundsScales
-                && dimension == that.dimension;
+        return other instanceof Recipe that && format.equals(that.format) && dimension == that.dimension;
     }
 
     @Override
     public int hashCode() {
-        return Objects.hash(blockRows, blockColumns, scaleType, roundsScales, dimension);
+        return Objects.hash(format, dimension);
     }
 
     @Override
     public String toString() {
-        String block = nameOf(blockRows) + "x" + nameOf(blockColumns);
-        String name = scaleType == DType.E8M0 ? "mxfp8" : "fp8 " + block + (roundsScales ? " with round scales" : "");
+        String block = nameOf(blockRows()) + "x" + nameOf(blockColumns());
+        String name =
+                scaleType() == DType.E8M0 ? "mxfp8" : "fp8 " + block + (roundsScales() ? " with round scales" : "");
         return name + (dimension == LAST ? "" : " along dimension " + dimension);
     }
 

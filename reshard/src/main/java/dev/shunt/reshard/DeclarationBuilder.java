@@ -1,5 +1,7 @@
 package dev.shunt.reshard;
 
+import static dev.shunt.reshard.internal.plan.PlanErrors.explained;
+
 import dev.shunt.comm.internal.CommunicatorImpl;
 import dev.shunt.device.DType;
 import dev.shunt.device.Tensor;
@@ -16,7 +18,6 @@ import dev.shunt.reshard.internal.plan.View;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
-import java.util.function.Supplier;
 import java.util.stream.IntStream;
 
 /** Checks what one rank can of its own entries, and describes them for the planner. */
@@ -156,14 +157,5 @@ final class DeclarationBuilder {
         }
         tensors.add(memory);
         return new View(comm.rank(), tensors.size() - 1, comm.windows().windowOffsetOf(memory), dtype, shape, strides);
-    }
-
-    /** For a check whose message is a sentence of its own. */
-    static <T> T explained(Supplier<T> check) {
-        try {
-            return check.get();
-        } catch (IllegalArgumentException e) {
-            throw new IllegalArgumentException("is refused: " + e.getMessage(), e);
-        }
     }
 }

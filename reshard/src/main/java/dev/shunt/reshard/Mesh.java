@@ -1,6 +1,6 @@
 package dev.shunt.reshard;
 
-import dev.shunt.comm.internal.CommunicatorImpl;
+import dev.shunt.comm.internal.bootstrap.Topology;
 import dev.shunt.internal.Require;
 import java.util.Arrays;
 import java.util.Optional;
@@ -87,8 +87,8 @@ public final class Mesh {
 
     private static int sizeOf(int[] shape) {
         double size = Arrays.stream(shape).asDoubleStream().reduce(1, (left, right) -> left * right);
-        if (size > CommunicatorImpl.MAX_RANKS || Arrays.stream(shape).anyMatch(length -> length < 1)) {
-            throw new IllegalArgumentException("a mesh has from 1 to " + CommunicatorImpl.MAX_RANKS
+        if (size > Topology.MAX_RANKS || Arrays.stream(shape).anyMatch(length -> length < 1)) {
+            throw new IllegalArgumentException("a mesh has from 1 to " + Topology.MAX_RANKS
                     + " ranks, and no empty axis, but its shape is " + Arrays.toString(shape));
         }
         return (int) size;

@@ -2,6 +2,7 @@ package dev.shunt.reshard;
 
 import dev.shunt.reshard.internal.plan.Cuboid;
 import dev.shunt.reshard.internal.plan.Part;
+import dev.shunt.reshard.internal.plan.PlanErrors;
 import dev.shunt.reshard.internal.plan.View;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -35,7 +36,7 @@ final class ShardParts {
             throw new IllegalArgumentException(
                     "is on " + sharding.mesh() + ", but the communicator has " + ranks + " ranks");
         }
-        Optional<Box> box = DeclarationBuilder.explained(
+        Optional<Box> box = PlanErrors.explained(
                 () -> sharding.boxOf(view.rank(), placed.whole().shape()));
         boolean expectsElements = box.filter(own -> Arrays.stream(own.shape()).allMatch(length -> length > 0))
                 .isPresent();

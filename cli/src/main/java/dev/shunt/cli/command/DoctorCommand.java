@@ -16,6 +16,7 @@ import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Settings;
 import dev.shunt.device.internal.Sizes;
+import dev.shunt.device.internal.cuda.CudaDevices;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
@@ -52,7 +53,8 @@ public final class DoctorCommand extends BaseCommand {
         try (RankLauncher launcher = where.launcher()) {
             if (launcher.speaks()) {
                 Backend device = launcher.isCuda()
-                        ? Backend.cudaFor(LaunchEnvironment.of(settings).localRank())
+                        ? CudaDevices.forLocalRank(
+                                LaunchEnvironment.of(settings).localRank())
                         : Backend.of(Device.cpu());
                 describeGpus();
                 describeTransports(device);
@@ -67,7 +69,7 @@ public final class DoctorCommand extends BaseCommand {
 
     private void describeGpus() {
         try {
-            line("CUDA", Backend.cudaVersions());
+            line("CUDA", CudaDevices.versions());
             List<Backend> gpus = Device.allCuda().stream().map(Backend::of).toList();
             for (Backend gpu : gpus) {
                 List<Integer> peers = IntStream.range(0, gpus.size())

@@ -6,11 +6,9 @@ import dev.shunt.comm.internal.failure.RootCause;
 import dev.shunt.comm.internal.failure.SchedulingHook;
 import dev.shunt.comm.internal.failure.WaitGuard;
 import dev.shunt.comm.internal.memory.Window;
-import dev.shunt.comm.internal.nccl.NcclNetwork;
 import dev.shunt.comm.internal.net.Exchange;
 import dev.shunt.comm.internal.net.ExchangeBuffers;
 import dev.shunt.comm.internal.net.Network;
-import dev.shunt.comm.internal.net.ProxyNetwork;
 import dev.shunt.comm.internal.net.Region;
 import dev.shunt.device.Device;
 import dev.shunt.device.ShuntException;
@@ -68,13 +66,13 @@ public record PathBandwidth(String path, double gigabytesPerSecond) {
 
     private static Runnable internodeSend(CommunicatorImpl pair, Stream stream, Cleanup cleanup) {
         Network network = pair.network(CALL);
-        if (network instanceof ProxyNetwork oneSided) {
-            Region region = oneSided.newRegion(CALL, BYTES, cleanup);
-            return pair.rank() == 0 ? () -> putFromHost(oneSided, region, pair.timeout()) : () -> {};
+        if (network.isOneSided()) {
+            Region region = network.newRegion(CALL, BYTES, cleanup);
+            return pair.rank() == 0 ? () -> putFromHost(network, region, pair.timeout()) : () -> {};
         }
         long address = network.newRegion(CALL, 4 * BYTES, cleanup).address();
         WaitGuard guard = pair.newWaitGuard(pair.timeout(), FaultFormatter.PLAIN, cleanup);
-        Exchange exchange = ((NcclNetwork) network).newExchange(CALL, guard, cleanup);
+        Exchange exchange = network.openExchange(CALL, guard, cleanup);
         ExchangeBuffers buffers =
                 ExchangeBuffers.among(pair.topology().internodePeers(), address, address + 2 * BYTES, BYTES);
         return () -> {
@@ -88,12 +86,12 @@ public record PathBandwidth(String path, double gigabytesPerSecond) {
     }
 
     // Letting go of a ring waits until it has been sent.
-    private static void putFromHost(ProxyNetwork network, Region region, Duration timeout) {
+    private static void putFromHost(Network network, Region region, Duration timeout) {
         try (Cleanup cleanup = new Cleanup()) {
             Backend host = Backend.of(Device.cpu());
             WaitGuard guard = new WaitGuard(
                     host, new RootCause(0, 2, FaultFormatter.PLAIN), SchedulingHook.NONE, timeout, cleanup);
-            network.newRing(host, guard, cleanup).put(0, 1, region.id(), 0, 0, BYTES);
+            network.openRing(host, guard, cleanup).put(0, 1, region.id(), 0, 0, BYTES);
         }
     }
 }

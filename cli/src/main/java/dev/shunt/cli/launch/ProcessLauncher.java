@@ -2,6 +2,7 @@ package dev.shunt.cli.launch;
 
 import dev.shunt.comm.Communicator;
 import dev.shunt.comm.internal.CommunicatorImpl;
+import dev.shunt.comm.internal.Connector;
 import java.lang.System.Logger.Level;
 import java.nio.ByteBuffer;
 import java.time.Duration;
@@ -19,7 +20,7 @@ public final class ProcessLauncher implements RankLauncher {
     public ProcessLauncher(Communicator job) {
         try (job) {
             timeout = CommunicatorImpl.of(job).timeout();
-            world = CommunicatorImpl.of(job).split(0, 0, timeout.multipliedBy(DEADLINES_A_RUN));
+            world = Connector.split(CommunicatorImpl.of(job), 0, 0, timeout.multipliedBy(DEADLINES_A_RUN));
         }
     }
 
@@ -75,7 +76,7 @@ public final class ProcessLauncher implements RankLauncher {
     @Override
     public void run(int ranks, Consumer<Communicator> body) {
         boolean takesPart = world.rank() < ranks;
-        Communicator own = world.split(takesPart ? 0 : 1 + world.rank(), 0, timeout);
+        Communicator own = Connector.split(world, takesPart ? 0 : 1 + world.rank(), 0, timeout);
         world.collectives().together("the run", () -> {
             try (own) {
                 if (takesPart) {

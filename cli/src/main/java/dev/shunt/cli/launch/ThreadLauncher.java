@@ -1,7 +1,7 @@
 package dev.shunt.cli.launch;
 
 import dev.shunt.comm.Communicator;
-import dev.shunt.comm.internal.CommunicatorImpl;
+import dev.shunt.comm.internal.bootstrap.Topology;
 import dev.shunt.device.Device;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Backend;
@@ -36,7 +36,7 @@ public record ThreadLauncher(List<Device> devices, Communicator.Builder builder)
 
     @Override
     public int mostRanks() {
-        return CommunicatorImpl.MAX_RANKS;
+        return Topology.MAX_RANKS;
     }
 
     @Override

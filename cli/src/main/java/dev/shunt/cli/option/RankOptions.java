@@ -4,12 +4,12 @@ import dev.shunt.cli.launch.ProcessLauncher;
 import dev.shunt.cli.launch.RankLauncher;
 import dev.shunt.cli.launch.ThreadLauncher;
 import dev.shunt.comm.Communicator;
-import dev.shunt.comm.internal.CommunicatorImpl;
+import dev.shunt.comm.internal.bootstrap.Topology;
 import dev.shunt.comm.internal.rendezvous.LaunchEnvironment;
 import dev.shunt.comm.internal.system.Deadline;
 import dev.shunt.device.Device;
-import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Settings;
+import dev.shunt.device.internal.cuda.CudaDevices;
 import java.util.List;
 import java.util.Optional;
 import org.jspecify.annotations.Nullable;
@@ -38,9 +38,8 @@ public final class RankOptions {
 
     /** What {@code --ranks} said, if it was given. */
     public Optional<Integer> ranks() {
-        if (ranks != null && (ranks < 1 || ranks > CommunicatorImpl.MAX_RANKS)) {
-            throw new IllegalArgumentException(
-                    "--ranks must be from 1 to " + CommunicatorImpl.MAX_RANKS + ", but is " + ranks);
+        if (ranks != null && (ranks < 1 || ranks > Topology.MAX_RANKS)) {
+            throw new IllegalArgumentException("--ranks must be from 1 to " + Topology.MAX_RANKS + ", but is " + ranks);
         }
         return Optional.ofNullable(ranks);
     }
@@ -62,13 +61,13 @@ public final class RankOptions {
     public RankLauncher launcher() {
         Deadline.defaultTimeout(Settings.ofEnvironment()); // a bad setting is refused before any work
         Communicator.Builder builder =
-                Communicator.builder().ranksPerNode(ranksPerNode().orElse(CommunicatorImpl.MAX_RANKS));
+                Communicator.builder().ranksPerNode(ranksPerNode().orElse(Topology.MAX_RANKS));
         LaunchEnvironment job = LaunchEnvironment.of(Settings.ofEnvironment());
         if (job.size() == 1) {
             return new ThreadLauncher(device.choose("", Device::allCuda), builder);
         }
         String subject = "rank " + job.rank() + " of " + job.size() + " is ";
-        List<Device> devices = device.choose(subject, () -> List.of(Backend.cudaFor(job.localRank())));
+        List<Device> devices = device.choose(subject, () -> List.of(CudaDevices.forLocalRank(job.localRank())));
         return new ProcessLauncher(builder.device(devices.get(0)).connect());
     }
 }

@@ -1,7 +1,6 @@
 package dev.shunt.comm.internal;
 
 import dev.shunt.comm.Communicator;
-import dev.shunt.comm.Communicator.AllGather;
 import dev.shunt.comm.internal.bootstrap.Bootstrap;
 import dev.shunt.comm.internal.bootstrap.Collectives;
 import dev.shunt.comm.internal.bootstrap.Topology;
@@ -22,21 +21,16 @@ import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.DeferredFrees;
 import dev.shunt.device.internal.DenseTensor;
 import dev.shunt.internal.Require;
-import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collections;
-import java.util.Comparator;
 import java.util.List;
 import java.util.Map;
 import java.util.function.Function;
-import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
 /** The one implementation of {@link Communicator}, with what Shunt's own modules need of it. */
 public final class CommunicatorImpl implements Communicator {
-    public static final int MAX_RANKS = 1024;
-
     private final Backend backend;
     private final Bootstrap bootstrap;
     private final Topology topology;
@@ -177,38 +171,12 @@ public final class CommunicatorImpl implements Communicator {
         return tensorIn(windows.register("register", viewed), close -> viewed.closeableView(backend, close));
     }
 
-    @Override
-    public Communicator split(int color, int key) {
-        return split(color, key, timeout());
+    CommOptions options() {
+        return options;
     }
 
-    /** The same, with another deadline. */
-    public CommunicatorImpl split(int color, int key, Duration deadline) {
-        beginCollective("split", Map.of());
-        List<ByteBuffer> choices = collectives
-                .gather("split", () -> ByteBuffer.allocate(2 * Integer.BYTES)
-                        .putInt(color)
-                        .putInt(key)
-                        .array())
-                .stream()
-                .map(ByteBuffer::wrap)
-                .toList();
-        List<Integer> members = IntStream.range(0, size())
-                .filter(rank -> choices.get(rank).getInt(0) == color)
-                .boxed()
-                .sorted(Comparator.comparingInt(rank -> choices.get(rank).getInt(Integer.BYTES)))
-                .toList();
-        AllGather amongMembers = message -> {
-            List<byte[]> all = collectives.allGather("split", message);
-            return members.stream().map(all::get).toList();
-        };
-        return Connector.through(
-                amongMembers,
-                members.indexOf(rank()),
-                members.size(),
-                backend,
-                options.withTimeout(deadline),
-                detector::checkNoneDied);
+    FailureDetector detector() {
+        return detector;
     }
 
     private Tensor tensorIn(Window window, Function<Runnable, Tensor> closing) {
@@ -235,7 +203,16 @@ public final class CommunicatorImpl implements Communicator {
     public Network network(String call) {
         if (network == null) {
             network = Transports.start(
-                    new TransportContext(rank(), topology, backend, collectives, options, detector), call);
+                    new TransportContext(
+                            rank(),
+                            topology,
+                            backend,
+                            collectives,
+                            options.settings(),
+                            timeout(),
+                            options.token(),
+                            detector),
+                    call);
         }
         return network;
     }

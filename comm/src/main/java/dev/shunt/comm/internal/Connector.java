@@ -15,10 +15,15 @@ import dev.shunt.comm.internal.rendezvous.RendezvousId;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
+import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
+import java.time.Duration;
 import java.util.Arrays;
 import java.util.BitSet;
+import java.util.Comparator;
 import java.util.List;
+import java.util.Map;
+import java.util.stream.IntStream;
 
 /** Makes communicators whose ranks each call for themselves: from a launcher, from a callback, or by a split. */
 public final class Connector {
@@ -80,6 +85,36 @@ public final class Connector {
                     acceptor == null ? BootstrapClient.join(rendezvous, rank) : BootstrapRoot.at(acceptor, rendezvous);
             return assemble(bootstrap, members, backend, options);
         }
+    }
+
+    /** Collective: {@link dev.shunt.comm.Communicator#split}, with a deadline of its own. */
+    public static CommunicatorImpl split(CommunicatorImpl parent, int color, int key, Duration deadline) {
+        parent.beginCollective("split", Map.of());
+        Collectives collectives = parent.collectives();
+        List<ByteBuffer> choices = collectives
+                .gather("split", () -> ByteBuffer.allocate(2 * Integer.BYTES)
+                        .putInt(color)
+                        .putInt(key)
+                        .array())
+                .stream()
+                .map(ByteBuffer::wrap)
+                .toList();
+        List<Integer> members = IntStream.range(0, parent.size())
+                .filter(rank -> choices.get(rank).getInt(0) == color)
+                .boxed()
+                .sorted(Comparator.comparingInt(rank -> choices.get(rank).getInt(Integer.BYTES)))
+                .toList();
+        AllGather amongMembers = message -> {
+            List<byte[]> all = collectives.allGather("split", message);
+            return members.stream().map(all::get).toList();
+        };
+        return through(
+                amongMembers,
+                members.indexOf(parent.rank()),
+                members.size(),
+                parent.device(),
+                parent.options().withTimeout(deadline),
+                parent.detector()::checkNoneDied);
     }
 
     private static List<String> exchange(AllGather allGather, int size, String text) {

@@ -18,8 +18,8 @@ public final class LocalRanks {
     private LocalRanks() {}
 
     public static List<Communicator> create(int ranks, List<Device> devices, CommOptions options) {
-        if (ranks < 1 || ranks > CommunicatorImpl.MAX_RANKS || devices.isEmpty()) {
-            throw new IllegalArgumentException("a communicator needs 1 to " + CommunicatorImpl.MAX_RANKS
+        if (ranks < 1 || ranks > Topology.MAX_RANKS || devices.isEmpty()) {
+            throw new IllegalArgumentException("a communicator needs 1 to " + Topology.MAX_RANKS
                     + " ranks and at least one device, but got " + ranks + " and " + devices.size());
         }
         int used = Math.min(ranks, devices.size());

@@ -2,13 +2,9 @@ package dev.shunt.device.internal;
 
 import dev.shunt.device.DType;
 import dev.shunt.device.Device;
-import dev.shunt.device.ShuntException;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
-import dev.shunt.device.internal.cuda.CudaDevices;
-import dev.shunt.device.internal.host.HostBackend;
 import dev.shunt.internal.Require;
-import java.lang.System.Logger.Level;
 import java.nio.ByteBuffer;
 import java.util.List;
 import java.util.Optional;
@@ -20,31 +16,6 @@ public non-sealed interface Backend extends Device {
 
     static Backend of(Device device) {
         return (Backend) device;
-    }
-
-    /** The versions of the driver and of NVRTC. */
-    static String cudaVersions() {
-        return CudaDevices.versions();
-    }
-
-    /** Loads CUDA, or throws saying why it cannot be. */
-    static void loadCuda() {
-        CudaDevices.count();
-    }
-
-    /** The GPU of one of a machine's processes. Throws if there is no usable one. */
-    static Backend cudaFor(int localRank) {
-        return CudaDevices.forLocalRank(localRank);
-    }
-
-    /** That GPU if there is one; else the host, with the reason logged. */
-    static Backend autoFor(int localRank) {
-        try {
-            return cudaFor(localRank);
-        } catch (ShuntException e) {
-            System.getLogger("dev.shunt").log(Level.INFO, "using the host: " + e.getMessage());
-            return HostBackend.INSTANCE;
-        }
     }
 
     /** Memory with undefined contents. */
@@ -107,8 +78,6 @@ public non-sealed interface Backend extends Device {
 
     /** Makes the device's context current on this thread, for calls into other CUDA libraries. */
     void bind();
-
-    Stopwatch newStopwatch();
 
     /** Tells an attached profiler to start or stop collecting. */
     void setProfiling(boolean on);

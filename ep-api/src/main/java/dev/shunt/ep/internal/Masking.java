@@ -2,7 +2,6 @@ package dev.shunt.ep.internal;
 
 import dev.shunt.comm.internal.CommunicatorImpl;
 import dev.shunt.comm.internal.failure.WaitGuard;
-import dev.shunt.comm.internal.net.ProxyNetwork;
 import dev.shunt.comm.internal.system.Deadline;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.ep.internal.handle.Lane;
@@ -23,10 +22,10 @@ final class Masking {
     Masking(CommunicatorImpl comm, WaitGuard guard, String call, Cleanup owner) {
         this.comm = comm;
         this.guard = guard;
-        if (comm.topology().multiNode() && !(comm.network(call) instanceof ProxyNetwork)) {
+        if (comm.topology().multiNode() && !comm.network(call).isOneSided()) {
             throw new IllegalArgumentException("rank " + comm.rank() + ": masking needs a one-sided transport, but"
-                    + " internode peers are reached over NCCL, which cannot go on without a rank; set SHUNT_TRANSPORT to"
-                    + " verbs or tcp");
+                    + " internode peers are reached over NCCL, which cannot go on without a rank; set SHUNT_TRANSPORT"
+                    + " to verbs or tcp");
         }
         comm.collectives().together(call, () -> checkTimeout(guard.timeout()));
         mask = new RankMask(comm, guard, call, owner);

@@ -1,6 +1,6 @@
 package dev.shunt.ep.internal;
 
-import dev.shunt.comm.internal.signal.Signals;
+import dev.shunt.comm.internal.signal.SignalLayout;
 import dev.shunt.ep.config.Algorithm;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
@@ -29,7 +29,7 @@ public final class Staging {
         long beside = geometry.isHighThroughput()
                 ? 0
                 : BufferLayout.routingBytes(geometry) + BufferLayout.markedBytes(geometry);
-        return Signals.bytesFor(geometry.ranks()) + sizes.segment() + sizes.region() + beside;
+        return SignalLayout.bytesFor(geometry.ranks()) + sizes.segment() + sizes.region() + beside;
     }
 
     /** The least budget that gives every lane room for such a handle. */
@@ -41,12 +41,13 @@ public final class Staging {
         if (largest.region() > 0) {
             bytes = Math.max(bytes, leastWithPart(sizes.region(), largest.region(), whole));
         }
-        return (Signals.bytesFor(geometry.ranks()) + bytes) * geometry.config().lanes();
+        return (SignalLayout.bytesFor(geometry.ranks()) + bytes)
+                * geometry.config().lanes();
     }
 
     /** One lane's segment and region, out of a budget. */
     static BufferSizes partOf(long budget, EpConfig config, List<Integer> nodeOfRank) {
-        long bytes = Math.max(0, budget / config.lanes() - Signals.bytesFor(nodeOfRank.size()));
+        long bytes = Math.max(0, budget / config.lanes() - SignalLayout.bytesFor(nodeOfRank.size()));
         BufferSizes largest = proportionsOf(config, nodeOfRank);
         long whole = largest.segment() + largest.region();
         return new BufferSizes(part(bytes, largest.segment(), whole), part(bytes, largest.region(), whole), 0);

@@ -5,7 +5,6 @@ import dev.shunt.comm.Communicator;
 import dev.shunt.comm.internal.CommunicatorImpl;
 import dev.shunt.comm.internal.failure.FaultFormatter;
 import dev.shunt.comm.internal.failure.WaitGuard;
-import dev.shunt.comm.internal.nccl.NcclNetwork;
 import dev.shunt.comm.internal.net.Exchange;
 import dev.shunt.comm.internal.net.ExchangeBuffers;
 import dev.shunt.device.ShuntException;
@@ -62,7 +61,7 @@ public final class Baseline implements AutoCloseable {
             comm.beginCollective(CALL, Map.of());
             guard = comm.collectives()
                     .together(CALL, () -> comm.newWaitGuard(comm.timeout(), FaultFormatter.PLAIN, cleanup));
-            exchange = comm.size() == 1 ? null : ((NcclNetwork) comm.network(CALL)).newExchange(CALL, guard, cleanup);
+            exchange = comm.size() == 1 ? null : comm.network(CALL).openExchange(CALL, guard, cleanup);
             onFailure.transfer();
         }
     }

@@ -1,5 +1,6 @@
 package dev.shunt.bench.ep;
 
+import dev.shunt.bench.file.RecordedIds;
 import dev.shunt.bench.file.RoutingFile;
 import dev.shunt.cli.common.JsonLine;
 import dev.shunt.ep.config.Algorithm;
@@ -39,7 +40,7 @@ public final class Workload {
             description = "Recorded ids, [tokens, K], from safetensors or Arrow. Ranks take its rows in turn.")
     private @Nullable Path routingFile;
 
-    private @Nullable RoutingFile recorded;
+    private @Nullable RecordedIds recorded;
 
     /** Reads any recorded ids, which then decide top-k, and how many experts there are at least. */
     public EpOptions.Defaults adjust(EpOptions.Defaults usual) {
@@ -88,7 +89,7 @@ public final class Workload {
         for (int rank = 1; uneven && rank < ranks; rank++) {
             counts[rank] = rank == ranks - 1 ? 0 : random.nextInt(counts[0] + 1);
         }
-        RoutingFile ids = recorded;
+        RecordedIds ids = recorded;
         if (ids != null) {
             return Batch.generate(seed, counts, (rank, token, unused) -> ids.idsOf((long) rank * counts[0] + token));
         }

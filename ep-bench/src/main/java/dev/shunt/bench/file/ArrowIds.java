@@ -25,7 +25,7 @@ final class ArrowIds {
 
     private ArrowIds() {}
 
-    static void readInto(RoutingFile routing, Path path, boolean isFile) {
+    static void readInto(RecordedIds routing, Path path, boolean isFile) {
         try (FileChannel channel = FileChannel.open(path);
                 BufferAllocator allocator = new RootAllocator(MOST_BATCH_BYTES);
                 ArrowReader reader =
@@ -58,7 +58,7 @@ final class ArrowIds {
                 && field.getChildren().get(0).getDictionary() == null;
     }
 
-    private static void readBatch(RoutingFile routing, FieldVector column) {
+    private static void readBatch(RecordedIds routing, FieldVector column) {
         FieldVector elements = column.getChildrenFromFields().get(0);
         for (int row = 0; row < column.getValueCount(); row++) {
             int first = startOf(column, row);

@@ -8,7 +8,7 @@ import dev.shunt.checkpoint.internal.reshard.SystemConfig;
 import dev.shunt.checkpoint.internal.reshard.TensorReshard;
 import dev.shunt.cli.common.JsonLine;
 import dev.shunt.cli.option.Choice;
-import dev.shunt.comm.internal.CommunicatorImpl;
+import dev.shunt.comm.internal.bootstrap.Topology;
 import dev.shunt.device.DType;
 import dev.shunt.device.internal.DenseTensor;
 import dev.shunt.io.internal.safetensors.StoredType;
@@ -182,9 +182,9 @@ public final class ReshardWorkload {
     private Placements meshes() {
         MeshPlacement source = placementOf("--src", 0, sourceMesh, sourceDimension);
         MeshPlacement target = placementOf("--dst", source.ranks(), targetMesh, targetDimension());
-        if (source.ranks() + target.ranks() > CommunicatorImpl.MAX_RANKS) {
+        if (source.ranks() + target.ranks() > Topology.MAX_RANKS) {
             throw new IllegalArgumentException(
-                    "the two meshes have more than " + CommunicatorImpl.MAX_RANKS + " ranks, the limit");
+                    "the two meshes have more than " + Topology.MAX_RANKS + " ranks, the limit");
         }
         return Placements.uniform(source, target);
     }

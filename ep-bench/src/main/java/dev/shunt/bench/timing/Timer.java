@@ -5,7 +5,6 @@ import dev.shunt.device.DType;
 import dev.shunt.device.Graph;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
-import dev.shunt.device.internal.Stopwatch;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.Arrays;
@@ -33,16 +32,13 @@ public record Timer(CommunicatorImpl comm, Stream stream, int repeats, Replays r
     public Samples timeMeans(Runnable work) {
         long[] nanos = new long[replays.timed()];
         try (Graph graph = stream.capture(() -> IntStream.range(0, repeats).forEach(repeat -> work.run()));
-                Stopwatch stopwatch = comm.device().newStopwatch()) {
+                Stopwatch stopwatch = Stopwatch.of(comm.device(), stream)) {
             for (int replay = -replays.warmups(); replay < replays.timed(); replay++) {
                 comm.barrier();
                 if (comm.device().isCuda()) {
                     graph.launch(stream); // lines the ranks up, and hides the launch of the one that is timed
                 }
-                stopwatch.start(stream);
-                graph.launch(stream);
-                stopwatch.stop(stream);
-                nanos[Math.max(replay, 0)] = Math.round(stopwatch.elapsedMicros() * 1e3);
+                nanos[Math.max(replay, 0)] = stopwatch.nanosOf(() -> graph.launch(stream));
                 replays.afterEach().run();
             }
         }

@@ -72,7 +72,7 @@ class RoutingFileTest {
         assertThatThrownBy(() -> RoutingFile.read(file)).hasMessageContaining("token 1 has expert id 65535");
     }
 
-    private static void expectTheIds(RoutingFile routing) {
+    private static void expectTheIds(RecordedIds routing) {
         assertThat(routing.experts()).isEqualTo(301);
         assertThat(LongStream.range(0, 4).mapToObj(routing::idsOf))
                 .containsExactly(new long[] {0, 5}, new long[] {300, -1}, new long[] {2, 1}, new long[] {0, 5});

@@ -1,6 +1,6 @@
 package dev.shunt.test.layer;
 
-import dev.shunt.comm.internal.CommunicatorImpl;
+import dev.shunt.comm.internal.bootstrap.Topology;
 import dev.shunt.device.DType;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.ep.config.internal.Limit;
@@ -94,8 +94,8 @@ public final class LayerFile implements AutoCloseable {
             return List.of();
         }
         StoredTensor tensor = require("tokens_per_rank", INTEGERS, "[R]", ANY);
-        if (tensor.shape().get(0) < 1 || tensor.shape().get(0) > CommunicatorImpl.MAX_RANKS) {
-            throw bad("tokens_per_rank must have 1 to " + CommunicatorImpl.MAX_RANKS + " counts, but is " + tensor);
+        if (tensor.shape().get(0) < 1 || tensor.shape().get(0) > Topology.MAX_RANKS) {
+            throw bad("tokens_per_rank must have 1 to " + Topology.MAX_RANKS + " counts, but is " + tensor);
         }
         List<Long> counts = Arrays.stream(integers(tensor)).boxed().toList();
         if (counts.stream().anyMatch(count -> count < 0 || count > batch())

@@ -1,6 +1,6 @@
 package dev.shunt.test.traffic;
 
-import dev.shunt.comm.internal.signal.Signals;
+import dev.shunt.comm.internal.signal.SignalLayout;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.ep.kernels.internal.args.Route;
 import dev.shunt.ep.kernels.internal.host.HostRouter;
@@ -70,11 +70,11 @@ public final class HighThroughputTraffic implements LinkTraffic {
     public Bytes route() {
         long metadata = HostMetadata.of(layout).bytes(batch);
         long readers = (long) layout.geometry().ranks() - layout.forwarding().nodes();
-        long intranode =
-                readers * metadata + localPeers * (Signals.INTRANODE_READY_BYTES + (otherNodes > 0 ? Long.BYTES : 0L));
+        long intranode = readers * metadata
+                + localPeers * (SignalLayout.INTRANODE_READY_BYTES + (otherNodes > 0 ? Long.BYTES : 0L));
         long internode = twoSided
                 ? otherNodes * layout.staging().metadataBytes()
-                : otherNodes * (metadata + Long.BYTES) + (long) internodeRanks * Signals.INTERNODE_READY_BYTES;
+                : otherNodes * (metadata + Long.BYTES) + (long) internodeRanks * SignalLayout.INTERNODE_READY_BYTES;
         return Bytes.of(intranode, internode);
     }
 
@@ -95,12 +95,12 @@ public final class HighThroughputTraffic implements LinkTraffic {
     // Each round is signalled as filled, and as drained.
     private Bytes withSignals(long intranodeRowBytes, RowFormat rows) {
         long signals = 2L * rounds * Long.BYTES;
-        long intranode = intranodeRowBytes + localPeers * (Signals.INTRANODE_READY_BYTES + Long.BYTES + signals);
+        long intranode = intranodeRowBytes + localPeers * (SignalLayout.INTRANODE_READY_BYTES + Long.BYTES + signals);
         long internode = twoSided
                 ? otherNodes * layout.slotBytes(rows) * layout.chunking().count()
                 : crossings * rows.wireBytes()
                         + otherNodes * signals
-                        + (long) internodeRanks * Signals.INTERNODE_READY_BYTES;
+                        + (long) internodeRanks * SignalLayout.INTERNODE_READY_BYTES;
         return Bytes.of(intranode, internode);
     }
 }

@@ -1,6 +1,6 @@
 package dev.shunt.test.traffic;
 
-import dev.shunt.comm.internal.signal.Signals;
+import dev.shunt.comm.internal.signal.SignalLayout;
 import dev.shunt.ep.kernels.internal.args.Route;
 import dev.shunt.ep.kernels.internal.host.HostRouter;
 import dev.shunt.ep.kernels.internal.launch.RowPath;
@@ -80,7 +80,7 @@ public final class LowLatencyTraffic implements LinkTraffic {
             if (isInternode(peer) && twoSided) {
                 internode += layout.usedNetworkBytes(geometry, format);
             } else if (isInternode(peer)) {
-                internode += bytesWith.applyAsLong(peer) + Signals.INTERNODE_READY_BYTES;
+                internode += bytesWith.applyAsLong(peer) + SignalLayout.INTERNODE_READY_BYTES;
             } else if (peer != rank) {
                 intranode += bytesWith.applyAsLong(peer) + BufferLayout.PAIR_BYTES + (long) signals * Long.BYTES;
             }

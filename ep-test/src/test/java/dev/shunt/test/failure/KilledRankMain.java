@@ -200,7 +200,7 @@ final class KilledRankMain extends BaseCommand {
 
     private final class Tripwire implements SchedulingHook {
         @Override
-        public void raising(int channel, int peer, long value) {
+        public void raising(int window, int signal, int peer, long value) {
             working();
         }
 

@@ -49,15 +49,15 @@ struct ForwardedRows : RawRows<kUnit, kBytes> {
 };
 
 // Dispatch that quantizes.
-template <typename ElementType, u32 kHidden, typename RecipeType>
-struct QuantizedRows : ForwardedRows<1, kHidden, RecipeType::kScaleBytes, ceilDiv(kHidden, RecipeType::kColumns)> {
+template <typename ElementType, u32 kHidden, typename BlocksType>
+struct QuantizedRows : ForwardedRows<1, kHidden, BlocksType::kScaleBytes, ceilDiv(kHidden, BlocksType::kColumns)> {
     using Element = ElementType;
-    using Recipe = RecipeType;
+    using Blocks = BlocksType;
     static constexpr bool kForwards = false;
     static constexpr bool kQuantizes = true;
     static constexpr u32 kInputBytes = kHidden * Element::kBytes;
     static constexpr u32 kAlignment = kHidden % kOctet == 0 ? 16 : kHidden & (0u - kHidden);
-    static constexpr u32 kScaleSpacing = Recipe::kColumns;
+    static constexpr u32 kScaleSpacing = Blocks::kColumns;
 };
 
 // Combine that compresses its partial sums.

@@ -100,7 +100,7 @@ private:
     template <bool kAligned, u32 kInFlight, Reuse kRead, Reuse kWritten>
     SHUNT_INLINE void quantize(const Span<S>& tile, const RowArguments& tensors) const {
         using Element = typename S::Element;
-        constexpr u32 kBlock = S::Recipe::kColumns;
+        constexpr u32 kBlock = S::Blocks::kColumns;
         constexpr u32 kPitch = roundUp(S::kRowBytes, kBlock);
         constexpr u32 kStride = kWorkers * kOctet;
         const u32 end = tile.template endElement<kPitch>();
@@ -119,7 +119,7 @@ private:
             for (u32 i = 0; i < kInFlight && first + i * kStride < end; ++i) {
                 Floats values;
                 data[i].unpack(values);
-                const auto scale = S::Recipe::scaleFor(quant::amaxAcross<kBlock / kOctet>(quant::amaxOf(values)));
+                const auto scale = S::Blocks::scaleFor(quant::amaxAcross<kBlock / kOctet>(quant::amaxOf(values)));
                 const auto payload = quant::quantize(values, scale.multiplier);
 
                 const u32 at = first + i * kStride + own;

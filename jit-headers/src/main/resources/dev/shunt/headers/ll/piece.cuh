@@ -232,7 +232,7 @@ struct QuantizingPiece : Piece<S, kVectors, false, kOctet> {
         for (u32 i = 0; i < kVectors; ++i) {
             Floats values;
             octets[i].unpack(values);
-            const auto scale = S::Recipe::scaleFor(quant::amaxAcross<kBlockLanes>(quant::amaxOf(values)));
+            const auto scale = S::Blocks::scaleFor(quant::amaxAcross<kBlockLanes>(quant::amaxOf(values)));
             const auto payload = quant::quantize(values, scale.multiplier);
             this->data[i] = {payload.words[0], payload.words[1]};
             u32 word = scale.stored << ownVector() / kBlockLanes * 8;
@@ -245,7 +245,7 @@ struct QuantizingPiece : Piece<S, kVectors, false, kOctet> {
 
 private:
     static constexpr u32 kWordLanes = kWarpSize / 2;
-    static constexpr u32 kBlockLanes = S::Recipe::kColumns / kOctet;
+    static constexpr u32 kBlockLanes = S::Blocks::kColumns / kOctet;
     static_assert(kBlockLanes * RowScales<S>::kPerWord == kWordLanes);
 
     static SHUNT_INLINE u32 ownVector() {

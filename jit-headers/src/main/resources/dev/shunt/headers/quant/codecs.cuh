@@ -20,7 +20,7 @@ struct Fp8Codec {
     static constexpr bool kHasFactor = false;
 
     static SHUNT_INLINE Code<Payload> encode(const Floats& values, float) {
-        const auto scale = Recipe<1, kBlock, Fp32, false>::scaleFor(amaxAcross<kBlock / kOctet>(amaxOf(values)));
+        const auto scale = BlockFormat<1, kBlock, Fp32, false>::scaleFor(amaxAcross<kBlock / kOctet>(amaxOf(values)));
         return {quantize(values, scale.multiplier), scale.stored};
     }
 

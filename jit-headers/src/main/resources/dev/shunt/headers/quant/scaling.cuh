@@ -95,7 +95,7 @@ struct BlockScale {
 
 // Blocks of E4M3, with scales of type `ScaleType`.
 template <u32 kBlockRows, u32 kBlockColumns, typename ScaleType, bool kPowerOfTwo>
-struct Recipe {
+struct BlockFormat {
     using Scale = ScaleType;
     static constexpr u32 kRows = kBlockRows;
     static constexpr u32 kColumns = kBlockColumns;

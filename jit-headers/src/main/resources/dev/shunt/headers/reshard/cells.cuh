@@ -174,9 +174,9 @@ private:
 
     // Stores the scale of a block, and returns what converts its values.
     SHUNT_INLINE auto quantizerFor(float amax) const {
-        const auto scale = move.scaleBytes == 1 ? quant::Recipe<1, 1, E8m0, true>::scaleFor(amax)
-                           : move.powerOfTwo    ? quant::Recipe<1, 1, Fp32, true>::scaleFor(amax)
-                                                : quant::Recipe<1, 1, Fp32, false>::scaleFor(amax);
+        const auto scale = move.scaleBytes == 1 ? quant::BlockFormat<1, 1, E8m0, true>::scaleFor(amax)
+                           : move.powerOfTwo    ? quant::BlockFormat<1, 1, Fp32, true>::scaleFor(amax)
+                                                : quant::BlockFormat<1, 1, Fp32, false>::scaleFor(amax);
         storeScale(scale.stored);
         return [=](const Octet<Element>& data) { return quant::quantize(data, scale.multiplier); };
     }

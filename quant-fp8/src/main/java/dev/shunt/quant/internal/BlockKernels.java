@@ -9,14 +9,13 @@ import dev.shunt.device.internal.Lifetime;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.device.internal.Trace;
 import dev.shunt.quant.Quantized;
-import dev.shunt.quant.Quantizer;
 import dev.shunt.quant.Recipe;
 import dev.shunt.quant.ScaleLayout;
 
-/** Checks the calls of a {@link Quantizer}, and sees their tensors as matrices for {@link MatrixKernels}. */
+/** Checks the calls of a {@code Quantizer}, and sees their tensors as matrices for {@link MatrixKernels}. */
 public final class BlockKernels {
     private final Recipe recipe;
-    private final Types types;
+    private final QuantizerTypes types;
     private final TensorChecker quantizing;
     private final TensorChecker dequantizing;
 
@@ -27,30 +26,27 @@ public final class BlockKernels {
     private final Matrices matrices = new Matrices();
     private final long[] scaleShape = new long[DenseTensor.MAX_DIMENSIONS];
 
-    /** Those of a call's three tensors. */
-    public record Types(DType values, DType payload, DType scales) {}
-
-    private BlockKernels(Backend device, Recipe recipe, Types types, boolean quantizes) {
-        if (!FloatTypes.isWide(types.values)) {
-            throw new IllegalArgumentException("values must be BF16, FP16 or FP32, but dtype is " + types.values);
+    private BlockKernels(Backend device, Recipe recipe, QuantizerTypes types, boolean quantizes) {
+        if (!FloatTypes.isWide(types.values())) {
+            throw new IllegalArgumentException("values must be BF16, FP16 or FP32, but dtype is " + types.values());
         }
         this.recipe = recipe;
         this.types = types;
         quantizing = new TensorChecker(device, "quantize");
         dequantizing = new TensorChecker(device, "dequantize");
         alongOther =
-                new MatrixKernels(device, BlockFormat.asLaid(recipe).withScaleType(types.scales), types, quantizes);
+                new MatrixKernels(device, BlockFormat.asLaid(recipe).withScaleType(types.scales()), types, quantizes);
         alongLast = recipe.dimension() < 0
                 ? alongOther
-                : new MatrixKernels(device, BlockFormat.of(recipe).withScaleType(types.scales), types, quantizes);
+                : new MatrixKernels(device, BlockFormat.of(recipe).withScaleType(types.scales()), types, quantizes);
     }
 
     public static BlockKernels forBothWays(Backend device, Recipe recipe, DType dtype) {
-        return new BlockKernels(device, recipe, new Types(dtype, DType.E4M3, recipe.scaleType()), true);
+        return new BlockKernels(device, recipe, new QuantizerTypes(dtype, DType.E4M3, recipe.scaleType()), true);
     }
 
     /** For what others have quantized: E4M3 or E5M2, with scales of any float type. */
-    public static BlockKernels forDequantizing(Backend device, Recipe recipe, Types types) {
+    public static BlockKernels forDequantizing(Backend device, Recipe recipe, QuantizerTypes types) {
         return new BlockKernels(device, recipe, types, false);
     }
 
@@ -121,8 +117,8 @@ public final class BlockKernels {
     private void checkTensors(TensorChecker check, Tensor values, Quantized quantized) {
         Tensor payload = quantized.payload();
         Tensor scales = quantized.scales();
-        check.tensor("the values", values, types.values);
-        check.tensor("the payload", payload, types.payload);
+        check.tensor("the values", values, types.values());
+        check.tensor("the payload", payload, types.payload());
         check.tensor("the scales", scales, scales.dtype());
         int axis = axisOf(values);
         int dimensions = values.dimensions();
@@ -137,9 +133,10 @@ public final class BlockKernels {
             int block = dimension == axis ? recipe.blockColumns() : dimension == axis - 1 ? recipe.blockRows() : 1;
             scaleShape[dimension] = Sizes.ceilDiv(values.size(dimension), block);
         }
-        if (!ScaleShapes.fits(scales, quantized.scaleLayout(), types.scales, scaleShape, dimensions)) {
+        if (!ScaleShapes.fits(scales, quantized.scaleLayout(), types.scales(), scaleShape, dimensions)) {
             throw check.refusal("of " + values + " by " + recipe + " needs scales of "
-                    + ScaleShapes.describe(quantized.scaleLayout(), types.scales, scaleShape, dimensions) + ", but got "
+                    + ScaleShapes.describe(quantized.scaleLayout(), types.scales(), scaleShape, dimensions)
+                    + ", but got "
                     + scales);
         }
         check.disjoint("the values and the payload", values, payload);
@@ -152,9 +149,9 @@ public final class BlockKernels {
         for (int dimension = from; dimension < to; dimension++) {
             product *= tensor.size(dimension);
         }
-        if (product > MatrixKernels.MAX_LENGTH) {
-            throw check.refusal("takes at most " + MatrixKernels.MAX_LENGTH + " rows, columns or matrices, but "
-                    + tensor + " has " + product + "; split it");
+        if (product > BlockFormat.MAX_LENGTH) {
+            throw check.refusal("takes at most " + BlockFormat.MAX_LENGTH + " rows, columns or matrices, but " + tensor
+                    + " has " + product + "; split it");
         }
         return (int) product;
     }

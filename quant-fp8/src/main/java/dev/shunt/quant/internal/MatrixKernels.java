@@ -14,7 +14,6 @@ import java.util.function.Supplier;
 
 /** Chooses and launches the kernels of {@code quant/} for one kind of block. */
 public final class MatrixKernels {
-    static final int MAX_LENGTH = 1 << 30;
     static final int THREADS = 256;
 
     private static final int OCTET = 8;
@@ -43,7 +42,7 @@ public final class MatrixKernels {
         }
     }
 
-    MatrixKernels(Backend device, BlockFormat blocks, BlockKernels.Types types, boolean quantizes) {
+    MatrixKernels(Backend device, BlockFormat blocks, QuantizerTypes types, boolean quantizes) {
         this.blocks = blocks;
         onGpu = device.isCuda();
         List<KernelSource> sources = sourcesOf(blocks, types);
@@ -56,7 +55,7 @@ public final class MatrixKernels {
     }
 
     /** To dequantize; to quantize anything; and, if the blocks tile a patch, to quantize what is aligned. */
-    public static List<KernelSource> sourcesOf(BlockFormat blocks, BlockKernels.Types types) {
+    public static List<KernelSource> sourcesOf(BlockFormat blocks, QuantizerTypes types) {
         String common = "<" + FloatTypes.cppNameOf(types.values()) + ", " + blocks.cppName() + ", ";
         List<KernelSource> sources = new ArrayList<>();
         sources.add(sourceOf("dequantize", "dequantizePatches" + common + FloatTypes.cppNameOf(types.payload()) + ">"));
@@ -100,7 +99,7 @@ public final class MatrixKernels {
                 && matrices.columns() % blocks.columns() == 0
                 && WIDE.columns % blocks.columns() == 0
                 && elements % WIDE.columns == 0
-                && elements / WIDE.columns <= MAX_LENGTH) {
+                && elements / WIDE.columns <= BlockFormat.MAX_LENGTH) {
             matrices.shape(1, (int) (elements / WIDE.columns), WIDE.columns)
                     .strides(0, WIDE.columns / blocks.columns(), 1);
         }

@@ -1,44 +1,47 @@
 package dev.shunt.quant.internal;
 
 import dev.shunt.device.DType;
-import dev.shunt.device.internal.Sizes;
 import dev.shunt.device.internal.host.Floats;
+import dev.shunt.quant.Recipe;
 import java.nio.ByteBuffer;
 
-/**
- * The two ways in which combine compresses a row, as {@code quant/codecs.cuh} does.
- *
- * <pre>
- * | payload | scales | factor, if any |      each padded to 16 bytes
- * </pre>
- */
+/** How combine compresses a row into a {@link WireRow}, as {@code quant/codecs.cuh} does. */
 public enum RowCodec {
-    FP8("shunt::quant::Fp8Codec", 128),
-    NVFP4("shunt::quant::Nvfp4Codec", 16);
+    FP8(BlockFormat.of(Recipe.fp8(1, 128))),
+
+    /** Its payload is E2M1, and its scales are relative to a factor for the whole row. */
+    NVFP4(new BlockFormat(1, 16, DType.E4M3, false));
 
     private static final float MAX_E2M1 = 6;
-    private static final int PART_BYTES = 16;
 
-    private final String cppName;
-    private final int block;
+    @SuppressWarnings("ImmutableEnumChecker") // a record of values
+    private final BlockFormat blocks;
 
-    RowCodec(String cppName, int block) {
-        this.cppName = cppName;
-        this.block = block;
+    RowCodec(BlockFormat blocks) {
+        this.blocks = blocks;
+    }
+
+    public static RowCodec of(BlockFormat blocks) {
+        return blocks.equals(FP8.blocks) ? FP8 : NVFP4;
+    }
+
+    public BlockFormat blocks() {
+        return blocks;
     }
 
     public String cppName() {
-        return cppName;
+        return this == FP8 ? "shunt::quant::Fp8Codec" : "shunt::quant::Nvfp4Codec";
     }
 
     /** The size of a compressed row. */
     public int bytes(int length) {
-        return factorOffset(length) + (this == NVFP4 ? PART_BYTES : 0);
+        return factorOffset(length) + (this == FP8 ? 0 : WireRow.PART_BYTES);
     }
 
     /** Writes all of {@code values} at an index of a little-endian buffer. */
     public void encode(float[] values, ByteBuffer row, int first) {
-        int scales = first + scalesOffset(values.length);
+        int block = blocks.columns();
+        int scales = first + WireRow.scalesOffset(payloadBytes(values.length));
         float factor = 0;
         if (this == NVFP4) {
             factor = Scaling.MAX_E4M3 * MAX_E2M1 / Scaling.clampedAmax(Scaling.amaxOf(values, 0, values.length));
@@ -67,8 +70,9 @@ public enum RowCodec {
 
     /** The reverse, to values that {@code dtype} has. */
     public void decode(ByteBuffer row, int first, DType dtype, float[] values) {
-        int scales = first + scalesOffset(values.length);
-        float factor = this == NVFP4 ? row.getFloat(first + factorOffset(values.length)) : 0;
+        int block = blocks.columns();
+        int scales = first + WireRow.scalesOffset(payloadBytes(values.length));
+        float factor = this == FP8 ? 0 : row.getFloat(first + factorOffset(values.length));
         float max = FloatTypes.maxOf(dtype);
         for (int i = 0; i < values.length; i++) {
             float value = this == FP8
@@ -85,12 +89,13 @@ public enum RowCodec {
         return scale == 0 ? 0 : Minifloat.E2M1.encode(value * factor / scale);
     }
 
-    private int scalesOffset(int length) {
-        return (int) Sizes.roundUp(this == FP8 ? length : Sizes.ceilDiv(length, 2), PART_BYTES);
+    private int payloadBytes(int length) {
+        return this == FP8 ? length : (length + 1) / 2;
     }
 
     private int factorOffset(int length) {
-        long scaleBytes = Sizes.ceilDiv(length, block) * (this == FP8 ? Float.BYTES : 1);
-        return scalesOffset(length) + (int) Sizes.roundUp(scaleBytes, PART_BYTES);
+        return WireRow.factorOffset(
+                payloadBytes(length),
+                blocks.scalesIn(length) * blocks.scaleType().bytes());
     }
 }

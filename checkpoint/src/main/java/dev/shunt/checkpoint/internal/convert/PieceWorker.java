@@ -12,6 +12,7 @@ import dev.shunt.quant.Quantized;
 import dev.shunt.quant.internal.BlockKernels;
 import dev.shunt.quant.internal.HostDequantize;
 import dev.shunt.quant.internal.Matrices;
+import dev.shunt.quant.internal.QuantizerTypes;
 import dev.shunt.quant.internal.RoundingError;
 import java.io.IOException;
 import java.util.HashMap;
@@ -31,7 +32,7 @@ final class PieceWorker implements AutoCloseable {
     private final PieceBuffer values;
     private final PieceBuffer payload;
     private final PieceBuffer scales;
-    private final Map<BlockKernels.Types, BlockKernels> kernels = new HashMap<>();
+    private final Map<QuantizerTypes, BlockKernels> kernels = new HashMap<>();
 
     /** How many bytes of the job's tensor a piece had, and how well they were kept. */
     record Outcome(long bytes, RoundingError error) {}
@@ -64,7 +65,7 @@ final class PieceWorker implements AutoCloseable {
     }
 
     private Outcome recode(TensorTask.Recode task, Pieces.Piece piece, SafetensorsOutput file) throws IOException {
-        BlockKernels.Types types = task.types();
+        QuantizerTypes types = task.types();
         Tensor wide = values.hold(piece.values(), types.values());
         Quantized narrow = new Quantized(
                 payload.hold(piece.values(), types.payload()), scales.hold(piece.scales(), types.scales()));

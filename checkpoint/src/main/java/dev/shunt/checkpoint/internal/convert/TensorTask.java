@@ -7,7 +7,7 @@ import dev.shunt.io.internal.safetensors.StoredTensor;
 import dev.shunt.io.internal.safetensors.StoredType;
 import dev.shunt.quant.Recipe;
 import dev.shunt.quant.internal.BlockFormat;
-import dev.shunt.quant.internal.BlockKernels;
+import dev.shunt.quant.internal.QuantizerTypes;
 import java.util.List;
 
 /** What becomes of one tensor of a checkpoint. */
@@ -32,7 +32,7 @@ sealed interface TensorTask {
     sealed interface Recode extends TensorTask {
         Recipe recipe();
 
-        BlockKernels.Types types();
+        QuantizerTypes types();
 
         default Pieces pieces() {
             return new Pieces(source().tensor().shape(), blocks());
@@ -45,8 +45,8 @@ sealed interface TensorTask {
 
     record Quantize(Checkpoint.Entry source, Recipe recipe) implements Recode {
         @Override
-        public BlockKernels.Types types() {
-            return new BlockKernels.Types(source.tensor().type().dtype().orElseThrow(), DType.E4M3, recipe.scaleType());
+        public QuantizerTypes types() {
+            return new QuantizerTypes(source.tensor().type().dtype().orElseThrow(), DType.E4M3, recipe.scaleType());
         }
 
         String scalesName() {
@@ -61,9 +61,9 @@ sealed interface TensorTask {
 
     record Dequantize(Checkpoint.Entry source, Checkpoint.Entry scales, Recipe recipe, DType dtype) implements Recode {
         @Override
-        public BlockKernels.Types types() {
+        public QuantizerTypes types() {
             DType scaleType = scales.tensor().type().dtype().orElseThrow();
-            return new BlockKernels.Types(
+            return new QuantizerTypes(
                     dtype,
                     source.tensor().type().dtype().orElseThrow(),
                     scaleType == DType.UINT8 ? DType.E8M0 : scaleType);

@@ -3,7 +3,7 @@ package dev.shunt.checkpoint.internal.reshard;
 import com.fasterxml.jackson.databind.JsonNode;
 import dev.shunt.checkpoint.internal.model.Model;
 import dev.shunt.checkpoint.internal.model.ModelTensor;
-import dev.shunt.comm.internal.CommunicatorImpl;
+import dev.shunt.comm.internal.bootstrap.Topology;
 import dev.shunt.io.internal.file.BadFileException;
 import dev.shunt.io.internal.file.JsonFiles;
 import java.nio.file.Path;
@@ -34,9 +34,8 @@ public final class SystemConfig implements Placements {
                 .mapToLong(tensor -> layerOf(tensor).orElse(0) + 1L)
                 .max()
                 .orElse(1);
-        if (train.ranks + generation.ranks > CommunicatorImpl.MAX_RANKS) {
-            throw new BadFileException(
-                    file, "its two sides have more than " + CommunicatorImpl.MAX_RANKS + " GPUs, the limit");
+        if (train.ranks + generation.ranks > Topology.MAX_RANKS) {
+            throw new BadFileException(file, "its two sides have more than " + Topology.MAX_RANKS + " GPUs, the limit");
         }
     }
 
@@ -52,11 +51,11 @@ public final class SystemConfig implements Placements {
             JsonNode value = JsonFiles.field(json, key);
             long number =
                     value.isMissingNode() ? 1 : JsonFiles.wholeNumber(value).orElse(0);
-            if (number < 1 || number > CommunicatorImpl.MAX_RANKS) {
+            if (number < 1 || number > Topology.MAX_RANKS) {
                 throw new BadFileException(
                         file,
-                        name + "." + key + " must be a whole number from 1 to " + CommunicatorImpl.MAX_RANKS
-                                + ", but is " + value);
+                        name + "." + key + " must be a whole number from 1 to " + Topology.MAX_RANKS + ", but is "
+                                + value);
             }
             return (int) number;
         };

@@ -26,6 +26,7 @@ public record Topology(
         boolean firstOnDevice,
         boolean oneDevice,
         boolean readsWell) {
+    public static final int MAX_RANKS = 1024;
     /** The members whose device this one cannot reach, were they on its node. It enables access to the others. */
     public static BitSet unreachableFrom(Backend backend, List<PeerInfo> members) {
         BitSet unreachable = new BitSet();

@@ -7,7 +7,7 @@ import dev.shunt.device.DType;
 import dev.shunt.device.Device;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
-import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.cuda.CudaDevices;
 import dev.shunt.device.internal.host.NativeHeap;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
@@ -27,7 +27,7 @@ public final class NcclAllGather implements AllGather {
         if (handle == 0) {
             throw new IllegalArgumentException("the ncclComm_t is null");
         }
-        Backend.loadCuda();
+        CudaDevices.count();
         Nccl.load();
         communicator = new ncclComm(NativeHeap.pointerTo(handle));
         int[] ordinal = new int[1];

@@ -46,8 +46,13 @@ public final class NcclNetwork implements Network {
         });
     }
 
-    /** Part of a collective. */
-    public Exchange newExchange(String call, WaitGuard guard, Cleanup owner) {
+    @Override
+    public boolean isOneSided() {
+        return false;
+    }
+
+    @Override
+    public Exchange openExchange(String call, WaitGuard guard, Cleanup owner) {
         leases.releaseUnused(call);
         Cleanup lease = new Cleanup();
         leases.hold(exchangesMade++, lease, owner);

@@ -1,5 +1,7 @@
 package dev.shunt.comm.internal.net;
 
+import dev.shunt.comm.internal.failure.WaitGuard;
+import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
 
 /** A communicator's way to its internode peers. */
@@ -9,6 +11,19 @@ public interface Network extends AutoCloseable {
 
     /** Part of a collective: a zeroed region, which is released when {@code owner} is cleaned up. */
     Region newRegion(String call, long bytes, Cleanup owner);
+
+    /** Whether kernels write to peers through a {@link Ring}. If not, the stream runs an {@link Exchange} with them. */
+    boolean isOneSided();
+
+    /** If it is one-sided: a ring for one lane, which is drained until {@code owner} is cleaned up. */
+    default Ring openRing(Backend producer, WaitGuard guard, Cleanup owner) {
+        throw new IllegalStateException(describe() + " is two-sided");
+    }
+
+    /** If it is not, and part of a collective: an exchange for one lane. */
+    default Exchange openExchange(String call, WaitGuard guard, Cleanup owner) {
+        throw new IllegalStateException(describe() + " is one-sided");
+    }
 
     @Override
     void close();

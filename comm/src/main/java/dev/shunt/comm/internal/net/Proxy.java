@@ -46,6 +46,7 @@ public final class Proxy implements AutoCloseable {
     }
 
     public void attach(Ring ring) {
+        ring.drainedBy(this::afterFlush);
         call(() -> rings.add(ring));
     }
 

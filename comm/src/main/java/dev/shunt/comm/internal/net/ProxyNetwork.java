@@ -43,7 +43,7 @@ public final class ProxyNetwork implements Network {
         int id = regionsMade++;
         Cleanup memory = new Cleanup();
         leases.hold(id, memory, owner);
-        owner.add(this::flush);
+        owner.add(() -> proxy.afterFlush(() -> {}));
 
         long size = onDevice ? Sizes.roundUp(bytes, DEVICE_BLOCK_BYTES) : bytes;
         Region region = context.collectives().together(call, () -> new Region(id, allocate(size, memory), bytes));
@@ -69,19 +69,13 @@ public final class ProxyNetwork implements Network {
         return address;
     }
 
-    /** Waits until all that kernels have appended so far has left this rank. */
-    public void flush() {
-        proxy.afterFlush(() -> {});
+    @Override
+    public boolean isOneSided() {
+        return true;
     }
 
-    /** Sends what is in a ring, and starts it afresh: a kernel that failed may have left a gap. None may be running. */
-    public void restart(Ring ring, Backend producer) {
-        proxy.afterFlush(ring::rewind);
-        ring.resetCursor(producer);
-    }
-
-    /** A ring for one lane, which is drained until {@code owner} is cleaned up. */
-    public Ring newRing(Backend producer, WaitGuard guard, Cleanup owner) {
+    @Override
+    public Ring openRing(Backend producer, WaitGuard guard, Cleanup owner) {
         Ring ring = new Ring(producer, guard, owner);
         proxy.attach(ring);
         owner.add(() -> proxy.detach(ring));

@@ -9,6 +9,7 @@ import dev.shunt.device.internal.StructLayout;
 import dev.shunt.device.internal.host.HostMemory;
 import java.nio.ByteBuffer;
 import java.util.List;
+import java.util.function.Consumer;
 
 /**
  * Commands from kernels to the proxy. The device half is {@code comm/gin.cuh}; host kernels call the methods of the
@@ -68,6 +69,7 @@ public final class Ring {
     private boolean loaded;
     private long consumed;
     private volatile long sentBytes;
+    private Consumer<Runnable> afterFlush = Runnable::run;
 
     public Ring(Backend backend, WaitGuard guard, Cleanup owner) {
         this.guard = guard;
@@ -79,12 +81,22 @@ public final class Ring {
         resetCursor(backend);
     }
 
-    void resetCursor(Backend backend) {
+    /** {@code proxy} runs a task on its own thread, once all that is in the ring has left. */
+    void drainedBy(Consumer<Runnable> proxy) {
+        afterFlush = proxy;
+    }
+
+    /** Sends what is in it, and starts afresh: a kernel that failed may have left a gap. None may be running. */
+    public void restart(Backend producer) {
+        afterFlush.accept(this::rewind);
+        resetCursor(producer);
+    }
+
+    private void resetCursor(Backend backend) {
         backend.fill(cursor, CURSOR.bytes(), (byte) 0);
     }
 
-    /** For the proxy: forgets every command. */
-    void rewind() {
+    private void rewind() {
         HostMemory.fill(ring, FIRST_COMMAND + (long) COMMANDS * COMMAND_BYTES, (byte) 0);
         consumed = 0;
         loaded = false;
@@ -157,8 +169,9 @@ public final class Ring {
         return worked || consumed != first;
     }
 
-    /** The bytes of all puts and signals that the transport has taken. */
+    /** Waits until all that kernels have appended has left, and returns the bytes of all puts and signals so far. */
     public long sentBytes() {
+        afterFlush.accept(() -> {});
         return sentBytes;
     }
 

@@ -1,6 +1,5 @@
 package dev.shunt.comm.internal.net;
 
-import dev.shunt.comm.internal.CommOptions;
 import dev.shunt.comm.internal.bootstrap.Collectives;
 import dev.shunt.comm.internal.bootstrap.Topology;
 import dev.shunt.comm.internal.failure.FailureDetector;
@@ -17,7 +16,9 @@ public record TransportContext(
         Topology topology,
         Backend backend,
         Collectives collectives,
-        CommOptions options,
+        Settings settings,
+        Duration timeout,
+        String token,
         FailureDetector detector) {
     public int size() {
         return topology.members().size();
@@ -27,12 +28,9 @@ public record TransportContext(
         return topology.internodePeers();
     }
 
-    public Settings settings() {
-        return options.settings();
-    }
-
-    public Duration timeout() {
-        return options.timeout();
+    @Override
+    public String toString() {
+        return "TransportContext[rank=" + rank + "]"; // never the token
     }
 
     /** Collective: runs a step that may fail, and returns every rank's result. */

@@ -1,7 +1,7 @@
 package dev.shunt.comm.internal.rendezvous;
 
-import dev.shunt.comm.internal.CommunicatorImpl;
 import dev.shunt.comm.internal.bootstrap.PeerInfo;
+import dev.shunt.comm.internal.bootstrap.Topology;
 import dev.shunt.comm.internal.system.Deadline;
 import dev.shunt.comm.internal.system.NetworkInterfaces;
 import dev.shunt.comm.internal.system.ProcessLimits;
@@ -48,7 +48,7 @@ public final class Acceptor implements AutoCloseable {
                     RendezvousId.isLoopback(address)
                             ? RendezvousId.resolve(address)
                             : new InetSocketAddress(address.getPort()),
-                    CommunicatorImpl.MAX_RANKS);
+                    Topology.MAX_RANKS);
             onFailure.transfer();
             return new Acceptor(listener, address.getHostString());
         } catch (IOException e) {

@@ -1,6 +1,6 @@
 package dev.shunt.comm.internal.rendezvous;
 
-import dev.shunt.comm.internal.CommunicatorImpl;
+import dev.shunt.comm.internal.bootstrap.Topology;
 import dev.shunt.device.internal.Settings;
 import java.lang.System.Logger.Level;
 import java.net.InetSocketAddress;
@@ -45,12 +45,12 @@ public final class LaunchEnvironment {
     /** With no launcher, a job of one rank. */
     public static LaunchEnvironment of(Settings settings) {
         for (Launcher launcher : LAUNCHERS) {
-            Optional<Long> size = settings.number(launcher.size, 1, CommunicatorImpl.MAX_RANKS);
+            Optional<Long> size = settings.number(launcher.size, 1, Topology.MAX_RANKS);
             if (size.isPresent()) {
                 long rank = settings.number(launcher.rank, 0, size.get() - 1)
                         .orElseThrow(() -> new IllegalArgumentException(
                                 launcher.size + " is set, but " + launcher.rank + " is not; set both, or neither"));
-                long localRank = settings.number(launcher.localRank, 0, CommunicatorImpl.MAX_RANKS - 1)
+                long localRank = settings.number(launcher.localRank, 0, Topology.MAX_RANKS - 1)
                         .orElse(rank);
                 return new LaunchEnvironment(settings, (int) rank, size.get().intValue(), (int) localRank);
             }

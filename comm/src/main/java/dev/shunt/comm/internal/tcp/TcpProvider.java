@@ -48,7 +48,7 @@ public final class TcpProvider implements TransportProvider {
             List<String> addresses = context.gatherText(call, acceptor::address);
             IntFunction<RendezvousId> rendezvousOf = rank -> new RendezvousId(
                     RendezvousId.parse(addresses.get(rank)),
-                    context.options().token() + context.topology().commId(),
+                    context.token() + context.topology().commId(),
                     context.size(),
                     context.timeout(),
                     context.detector()::checkNoneDied);

@@ -15,7 +15,6 @@ import dev.shunt.device.internal.KernelSpec;
 import dev.shunt.device.internal.ProcessSharing;
 import dev.shunt.device.internal.Settings;
 import dev.shunt.device.internal.Sizes;
-import dev.shunt.device.internal.Stopwatch;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.device.internal.host.NativeHeap;
 import dev.shunt.device.internal.host.SharedMemory;
@@ -269,11 +268,6 @@ final class CudaBackend implements Backend {
         } finally {
             cells.release();
         }
-    }
-
-    @Override
-    public Stopwatch newStopwatch() {
-        return new CudaStopwatch(this);
     }
 
     @Override

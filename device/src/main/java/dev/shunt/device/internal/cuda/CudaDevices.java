@@ -3,6 +3,8 @@ package dev.shunt.device.internal.cuda;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.host.HostBackend;
+import java.lang.System.Logger.Level;
 import java.util.HashMap;
 import java.util.Map;
 
@@ -12,6 +14,7 @@ public final class CudaDevices {
 
     private CudaDevices() {}
 
+    /** Loads CUDA, or throws saying why it cannot be. */
     public static synchronized int count() {
         if (!CudaLibraries.hasDriver()) {
             throw new ShuntException("no usable GPU: this machine has no NVIDIA driver (/dev/nvidiactl is missing)");
@@ -46,6 +49,16 @@ public final class CudaDevices {
     /** The GPU of one of a machine's processes, which take them in turn. It starts no context on the others. */
     public static Backend forLocalRank(int localRank) {
         return get(localRank % Math.max(1, count()));
+    }
+
+    /** That GPU if there is one; else the host, with the reason logged. */
+    public static Backend orHost(int localRank) {
+        try {
+            return forLocalRank(localRank);
+        } catch (ShuntException e) {
+            System.getLogger("dev.shunt").log(Level.INFO, "using the host: " + e.getMessage());
+            return HostBackend.INSTANCE;
+        }
     }
 
     public static Stream wrapStream(long handle) {

@@ -12,19 +12,19 @@ import org.bytedeco.javacpp.BytePointer;
 import org.bytedeco.javacpp.Pointer;
 
 /** The driver calls that belong to no one device. */
-final class Driver {
+public final class Driver {
     private static final int LEAST_VERSION = 13000;
 
     private Driver() {}
 
-    static void check(int status, String call) {
+    public static void check(int status, String call) {
         if (status != cudart.CUDA_SUCCESS) {
             throw new ShuntException(call + " failed: " + describe(status));
         }
     }
 
     /** For releasing: nothing can be done about a failure, which means that the context is lost already. */
-    static void logFailure(int status, String call) {
+    public static void logFailure(int status, String call) {
         if (status != cudart.CUDA_SUCCESS) {
             System.getLogger("dev.shunt").log(Level.DEBUG, () -> call + " failed: " + describe(status));
         }

@@ -11,7 +11,6 @@ import dev.shunt.device.internal.KernelSource;
 import dev.shunt.device.internal.KernelSpec;
 import dev.shunt.device.internal.ProcessSharing;
 import dev.shunt.device.internal.Sizes;
-import dev.shunt.device.internal.Stopwatch;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.List;
@@ -159,11 +158,6 @@ public final class HostBackend implements Backend {
     }
 
     @Override
-    public Stopwatch newStopwatch() {
-        return new HostStopwatch();
-    }
-
-    @Override
     public void setProfiling(boolean on) {}
 
     @Override
@@ -189,28 +183,5 @@ public final class HostBackend implements Backend {
         public void launch(int blocks, Stream stream) {
             ((HostStream) stream).run(code, arguments);
         }
-    }
-
-    private static final class HostStopwatch implements Stopwatch {
-        private long startNs;
-        private long stopNs;
-
-        @Override
-        public void start(Stream stream) {
-            startNs = System.nanoTime();
-        }
-
-        @Override
-        public void stop(Stream stream) {
-            stopNs = System.nanoTime();
-        }
-
-        @Override
-        public double elapsedMicros() {
-            return (stopNs - startNs) / 1e3;
-        }
-
-        @Override
-        public void close() {}
     }
 }

@@ -11,9 +11,9 @@ import dev.shunt.device.internal.Lifetime;
 import dev.shunt.device.internal.Trace;
 import dev.shunt.ep.EpHandle;
 import dev.shunt.ep.Received;
-import dev.shunt.ep.internal.EpGroupImpl;
 import dev.shunt.ep.kernels.internal.args.Binding;
 import dev.shunt.ep.kernels.internal.args.KeptRoutes;
+import dev.shunt.ep.kernels.internal.counters.CounterBuffer;
 import dev.shunt.ep.kernels.internal.counters.CountersKernel;
 import dev.shunt.ep.kernels.internal.launch.RowPath;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
@@ -28,9 +28,9 @@ import java.util.stream.LongStream;
 import org.jspecify.annotations.Nullable;
 
 /** What the handles of both algorithms share. Each call validates, launches, and only then changes any state. */
-public abstract sealed class AbstractHandle implements EpHandle permits LowLatencyHandle, HighThroughputHandle {
+public abstract non-sealed class AbstractHandle implements EpHandle {
     /** What a handle is made of, apart from its kernels. */
-    public record Parts(EpGroupImpl group, Lane lane, Binding binding, DenseTensor memory, Cleanup cleanup) {}
+    public record Parts(GroupState group, Lane lane, Binding binding, DenseTensor memory, Cleanup cleanup) {}
 
     final Geometry geometry;
     final CommunicatorImpl comm;
@@ -55,7 +55,12 @@ public abstract sealed class AbstractHandle implements EpHandle permits LowLaten
         comm = parts.group.comm();
         check = new CallChecker(comm, geometry);
         dispatchChecker = new DispatchChecker(check, geometry);
-        countersKernel = parts.group.newCountersKernel(parts.binding, routes);
+        CounterBuffer counters = parts.group.counters();
+        countersKernel = counters == null ? null : new CountersKernel(parts.binding, routes, counters);
+    }
+
+    public final Binding binding() {
+        return parts.binding;
     }
 
     public final Geometry geometry() {

@@ -7,10 +7,12 @@ import dev.shunt.comm.internal.failure.WaitGuard;
 import dev.shunt.comm.internal.memory.Window;
 import dev.shunt.comm.internal.net.Region;
 import dev.shunt.comm.internal.signal.MarkedWords;
+import dev.shunt.comm.internal.signal.SignalLayout;
 import dev.shunt.comm.internal.signal.Signals;
 import dev.shunt.device.internal.BackendStream;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.Trace;
+import dev.shunt.ep.EpHandle;
 import dev.shunt.ep.kernels.internal.ll.BufferLayout;
 import dev.shunt.ep.kernels.internal.ll.LowLatency;
 import dev.shunt.ep.kernels.internal.shape.BufferSizes;
@@ -104,7 +106,7 @@ public final class Lane {
     }
 
     public long bytes() {
-        return (signals == null ? 0 : Signals.bytesFor(comm.size()))
+        return (signals == null ? 0 : SignalLayout.bytesFor(comm.size()))
                 + segments.stream().mapToLong(Window::bytes).sum();
     }
 
@@ -139,7 +141,7 @@ public final class Lane {
     }
 
     /** If its send is pending, this rank never awaits its peers, and so cannot know when their halves are free. */
-    void onClose(AbstractHandle handle) {
+    void onClose(EpHandle handle) {
         SplitCall send = pending.blocking(BackendStream.NO_CAPTURE);
         if (send != null && send.handle == handle) {
             abandoned = send.operation;

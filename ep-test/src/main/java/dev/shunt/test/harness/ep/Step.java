@@ -1,7 +1,6 @@
 package dev.shunt.test.harness.ep;
 
 import dev.shunt.comm.internal.CommunicatorImpl;
-import dev.shunt.comm.internal.net.ProxyNetwork;
 import dev.shunt.device.DType;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
@@ -278,7 +277,8 @@ public final class Step {
     public LinkTraffic trafficOf(Batch batch) {
         CommunicatorImpl comm = CommunicatorImpl.of(fixture.communicator());
         long[][] chosen = batch.of(comm.rank()).stream().map(Token::ids).toArray(long[][]::new);
-        boolean twoSided = comm.topology().multiNode() && !(comm.network("counting bytes") instanceof ProxyNetwork);
+        boolean twoSided =
+                comm.topology().multiNode() && !comm.network("counting bytes").isOneSided();
         int mostTokens = batch.byRank().stream().mapToInt(List::size).max().orElseThrow();
         return geometry.isHighThroughput()
                 ? new HighThroughputTraffic(

@@ -3,7 +3,7 @@ package dev.shunt.test.harness.stress;
 import dev.shunt.comm.internal.CommunicatorImpl;
 import dev.shunt.comm.internal.failure.FaultFormatter;
 import dev.shunt.comm.internal.failure.WaitGuard;
-import dev.shunt.comm.internal.net.ProxyNetwork;
+import dev.shunt.comm.internal.net.Network;
 import dev.shunt.comm.internal.net.Region;
 import dev.shunt.comm.internal.net.Ring;
 import dev.shunt.device.DType;
@@ -48,13 +48,13 @@ public final class RingFlood {
     /** Collective, over two ranks on different nodes. Checks that every word arrives. */
     public static void check(CommunicatorImpl pair) {
         pair.beginCollective(CALL, Map.of());
-        ProxyNetwork network = (ProxyNetwork) pair.network(CALL);
+        Network network = pair.network(CALL);
         Backend device = pair.device();
         int peer = 1 - pair.rank();
         try (Cleanup cleanup = new Cleanup()) {
             WaitGuard guard = pair.newWaitGuard(pair.timeout(), FaultFormatter.PLAIN, cleanup);
             Region region = network.newRegion(CALL, (2L * WORDS + 1) * Long.BYTES, cleanup);
-            Ring ring = network.newRing(device, guard, cleanup);
+            Ring ring = network.openRing(device, guard, cleanup);
             Tensor received = cleanup.add(device.allocate(DType.INT64, WORDS), Tensor::close);
             Stream stream = cleanup.add(device.newStream(), Stream::close);
             KernelSpec spec = new KernelSpec(

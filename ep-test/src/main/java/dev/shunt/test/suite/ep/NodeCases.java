@@ -5,12 +5,13 @@ import static dev.shunt.test.suite.common.Fixtures.chunked;
 
 import dev.shunt.comm.Communicator;
 import dev.shunt.comm.internal.CommunicatorImpl;
+import dev.shunt.comm.internal.net.Ring;
 import dev.shunt.device.Stream;
 import dev.shunt.ep.config.Algorithm;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.Layout;
 import dev.shunt.ep.config.Transfer;
-import dev.shunt.ep.internal.EpGroupImpl;
+import dev.shunt.ep.internal.handle.AbstractHandle;
 import dev.shunt.ep.kernels.internal.launch.RowPath;
 import dev.shunt.test.harness.check.Expect;
 import dev.shunt.test.harness.ep.GroupFixture;
@@ -103,22 +104,22 @@ public final class NodeCases {
                     .count();
             long ideal = sum(communicator, crossing * 2880 * 2);
             step.load(batch);
-            expectSent(fixture, step::route, traffic.route());
+            expectSent(fixture, step, step::route, traffic.route());
             for (long sent : List.of(
-                    expectSent(fixture, step::dispatch, traffic.dispatch(RowPath.PUSH)),
-                    expectSent(fixture, step::combine, traffic.combine(RowPath.STAGED)))) {
+                    expectSent(fixture, step, step::dispatch, traffic.dispatch(RowPath.PUSH)),
+                    expectSent(fixture, step, step::combine, traffic.combine(RowPath.STAGED)))) {
                 Expect.that(sent >= ideal && sent <= 1.03 * ideal, sent + " bytes are within 3% of " + ideal);
             }
             step.check();
         }
     }
 
-    private static long expectSent(GroupFixture fixture, Consumer<Stream> call, LinkTraffic.Bytes counted) {
-        EpGroupImpl group = (EpGroupImpl) fixture.group();
-        long before = group.sentBytes(0);
+    private static long expectSent(GroupFixture fixture, Step step, Consumer<Stream> call, LinkTraffic.Bytes counted) {
+        Ring ring = ((AbstractHandle) step.handle()).binding().signals().ring();
+        long before = ring.sentBytes();
         call.accept(fixture.stream());
         fixture.stream().synchronize();
-        long sent = sum(fixture.communicator(), group.sentBytes(0) - before);
+        long sent = sum(fixture.communicator(), ring.sentBytes() - before);
         Expect.equal(sent, sum(fixture.communicator(), counted.network()), "what crossed the network");
         return sent;
     }

@@ -5,7 +5,6 @@ import static dev.shunt.test.harness.check.Expect.refused;
 import dev.shunt.comm.Communicator;
 import dev.shunt.comm.internal.CommunicatorImpl;
 import dev.shunt.comm.internal.net.Network;
-import dev.shunt.comm.internal.net.ProxyNetwork;
 import dev.shunt.device.Graph;
 import dev.shunt.device.ShuntException;
 import dev.shunt.ep.EpGroup;
@@ -68,7 +67,7 @@ public final class PeerLossCases {
     private static void peerIsMasked(Communicator communicator, Runnable barrier) {
         CommunicatorImpl comm = CommunicatorImpl.of(communicator);
         EpConfig config = Fixtures.small().masking(true).timeout(HOUR).build();
-        if (comm.topology().multiNode() && !(networkOf(comm) instanceof ProxyNetwork)) {
+        if (comm.topology().multiNode() && !networkOf(comm).isOneSided()) {
             refused(() -> EpGroup.create(comm, config), "over NCCL");
             return;
         }

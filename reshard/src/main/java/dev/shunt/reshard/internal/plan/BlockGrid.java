@@ -2,6 +2,7 @@ package dev.shunt.reshard.internal.plan;
 
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.quant.Recipe;
+import dev.shunt.quant.internal.BlockFormat;
 import java.util.Arrays;
 
 /** The blocks of a local tensor, and the boxes of its scales. */
@@ -11,12 +12,7 @@ record BlockGrid(long[] lengths) {
     static BlockGrid of(Recipe recipe, long[] shape) {
 
         int axis = Math.floorMod(recipe.dimension(), shape.length);
-        long[] lengths = new long[shape.length];
-        Arrays.setAll(
-                lengths,
-                dimension ->
-                        dimension == axis ? recipe.blockColumns() : dimension == axis - 1 ? recipe.blockRows() : 1);
-        return new BlockGrid(lengths);
+        return new BlockGrid(BlockFormat.of(recipe).lengthsIn(shape.length, axis));
     }
 
     /** The same part, marked as moving with scales. */

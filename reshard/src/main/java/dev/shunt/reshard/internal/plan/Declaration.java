@@ -1,6 +1,7 @@
 package dev.shunt.reshard.internal.plan;
 
 import dev.shunt.quant.Recipe;
+import dev.shunt.quant.internal.BlockFormat;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
@@ -24,42 +25,30 @@ public record Declaration(
 
     /** This one as a payload, and its scales as a tensor of their own. Refuses a boundary inside a block. */
     public List<Declaration> withScales(Recipe blocks, View scales) {
-        BlockGrid blocking = BlockGrid.of(blocks, view.shape());
-        List<Part> ofScales = parts.stream()
-                .map(part -> blocking.scalesOf(part, view.shape()))
-                .toList();
+        BlockGrid grid = BlockGrid.of(blocks, view.shape());
+        List<Part> ofScales =
+                parts.stream().map(part -> grid.scalesOf(part, view.shape())).toList();
         return List.of(
                 new Declaration(
                         entry,
                         name,
                         isTarget,
                         view,
-                        parts.stream().map(blocking::payloadOf).toList(),
+                        parts.stream().map(grid::payloadOf).toList(),
                         null),
                 new Declaration(entry, name, isTarget, scales, ofScales, null));
     }
 
     /** This target, quantized. Without {@code scales} it is dequantized again. */
     public Declaration quantizedBy(Recipe recipe, @Nullable View scales) {
-        long[] blocks = BlockGrid.of(recipe, view.shape()).lengths();
-        return new Declaration(
-                entry,
-                name,
-                isTarget,
-                view,
-                parts,
-                new TargetQuantization(blocks, recipe.scaleType().bytes(), recipe.roundsScales(), scales));
+        int dimensions = view.shape().length;
+        TargetQuantization by = new TargetQuantization(
+                BlockFormat.of(recipe), dimensions, Math.floorMod(recipe.dimension(), dimensions), scales);
+        return new Declaration(entry, name, isTarget, view, parts, by);
     }
 
     Declaration onRank(int other) {
-        View scales = quantization == null ? null : quantization.scales();
-        TargetQuantization moved = quantization == null || scales == null
-                ? quantization
-                : new TargetQuantization(
-                        quantization.blocks(),
-                        quantization.scaleBytes(),
-                        quantization.powerOfTwo(),
-                        scales.onRank(other));
+        TargetQuantization moved = quantization == null ? null : quantization.onRank(other);
         return new Declaration(entry, name, isTarget, view.onRank(other), parts, moved);
     }
 

@@ -145,7 +145,7 @@ public final class Planner {
                 .append(Arrays.toString(target.view().shape()));
         text.append(Arrays.toString(quantization.blocks()))
                 .append(quantization.scaleBytes())
-                .append(quantization.powerOfTwo());
+                .append(quantization.format().powerOfTwo());
         target.parts().forEach(part -> text.append('\0')
                 .append(part.tensor())
                 .append(part.box())

@@ -1,6 +1,7 @@
 package dev.shunt.reshard.internal.plan;
 
 import dev.shunt.device.DType;
+import dev.shunt.quant.internal.BlockFormat;
 import java.io.BufferedOutputStream;
 import java.io.ByteArrayInputStream;
 import java.io.ByteArrayOutputStream;
@@ -73,9 +74,13 @@ public record RankDeclarations(List<Declaration> declarations, List<String> erro
         TargetQuantization quantization = declaration.quantization();
         out.writeBoolean(quantization != null);
         if (quantization != null) {
-            write(out, quantization.blocks());
-            out.writeByte(quantization.scaleBytes());
-            out.writeBoolean(quantization.powerOfTwo());
+            BlockFormat format = quantization.format();
+            out.writeInt(format.rows());
+            out.writeInt(format.columns());
+            write(out, format.scaleType().name());
+            out.writeBoolean(format.powerOfTwo());
+            out.writeByte(quantization.dimensions());
+            out.writeByte(quantization.axis());
             View scales = quantization.scales();
             out.writeBoolean(scales != null);
             if (scales != null) {
@@ -124,7 +129,8 @@ public record RankDeclarations(List<Declaration> declarations, List<String> erro
         }
 
         TargetQuantization quantization() {
-            return new TargetQuantization(longs(), in.get(), flag(), flag() ? view() : null);
+            BlockFormat format = new BlockFormat(in.getInt(), in.getInt(), DType.valueOf(text()), flag());
+            return new TargetQuantization(format, in.get(), in.get(), flag() ? view() : null);
         }
 
         View view() {

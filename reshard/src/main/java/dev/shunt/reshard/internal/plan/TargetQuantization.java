@@ -1,33 +1,43 @@
 package dev.shunt.reshard.internal.plan;
 
-import dev.shunt.device.internal.Sizes;
-import java.util.Arrays;
+import dev.shunt.quant.internal.BlockFormat;
 import org.jspecify.annotations.Nullable;
 
 /**
  * How a target is quantized.
  *
- * @param blocks the length of a block in each of its dimensions
+ * @param axis the one of its {@code dimensions} that a block's columns lie along
  * @param scales where it keeps them; null if it is dequantized
  */
-@SuppressWarnings("ArrayRecordComponent") // never compared or changed
 public record TargetQuantization(
-        long[] blocks,
-        int scaleBytes,
-        boolean powerOfTwo,
+        BlockFormat format,
+        int dimensions,
+        int axis,
         @Nullable View scales) {
+    /** The length of a block in each dimension. */
+    public long[] blocks() {
+        return format.lengthsIn(dimensions, axis);
+    }
+
+    public int scaleBytes() {
+        return format.scaleType().bytes();
+    }
+
     public long[] scaleShape(long[] shape) {
-        long[] scaleShape = shape.clone();
-        Arrays.setAll(scaleShape, dimension -> Sizes.ceilDiv(shape[dimension], blocks[dimension]));
-        return scaleShape;
+        return format.scaleShape(shape, axis);
+    }
+
+    TargetQuantization onRank(int rank) {
+        return scales == null ? this : new TargetQuantization(format, dimensions, axis, scales.onRank(rank));
     }
 
     /** About what some elements of a target of this shape take on a link. */
     long wireBytes(long elements, long[] shape) {
+        long[] scaleShape = scaleShape(shape);
         double scalesPerElement = 1;
         for (int dimension = 0; dimension < shape.length; dimension++) {
-            scalesPerElement *= (double) Sizes.ceilDiv(shape[dimension], blocks[dimension]) / shape[dimension];
+            scalesPerElement *= (double) scaleShape[dimension] / shape[dimension];
         }
-        return elements + Math.round(elements * scalesPerElement * scaleBytes);
+        return elements + Math.round(elements * scalesPerElement * scaleBytes());
     }
 }

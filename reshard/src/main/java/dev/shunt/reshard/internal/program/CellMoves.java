@@ -150,7 +150,7 @@ record CellMoves(BoxTransfer transfer, TargetQuantization quantization, CellGrid
                 new long[] {from.rowStride, to.rowStride},
                 new long[] {from.columnStride, to.columnStride},
                 quantization.scaleBytes(),
-                quantization.powerOfTwo());
+                quantization.format().powerOfTwo());
         return new Move(kind, bases, axes, wide ? OCTET : 1, transfer.from().dtype(), cell);
     }
 }

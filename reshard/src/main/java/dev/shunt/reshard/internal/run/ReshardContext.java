@@ -7,9 +7,8 @@ import dev.shunt.comm.internal.failure.Fault;
 import dev.shunt.comm.internal.failure.FaultFormatter;
 import dev.shunt.comm.internal.failure.WaitGuard;
 import dev.shunt.comm.internal.memory.Window;
-import dev.shunt.comm.internal.nccl.NcclNetwork;
 import dev.shunt.comm.internal.net.Exchange;
-import dev.shunt.comm.internal.net.ProxyNetwork;
+import dev.shunt.comm.internal.net.Network;
 import dev.shunt.comm.internal.net.Region;
 import dev.shunt.comm.internal.net.Ring;
 import dev.shunt.comm.internal.system.Deadline;
@@ -47,11 +46,12 @@ public final class ReshardContext {
         if (!buckets.multiNode()) {
             return;
         }
-        if (comm.network(call) instanceof ProxyNetwork oneSided) {
-            internodeSignals = oneSided.newRegion(call, bytes, owner);
-            ring = comm.collectives().together(call, () -> oneSided.newRing(comm.device(), guard, owner));
+        Network network = comm.network(call);
+        if (network.isOneSided()) {
+            internodeSignals = network.newRegion(call, bytes, owner);
+            ring = comm.collectives().together(call, () -> network.openRing(comm.device(), guard, owner));
         } else {
-            exchange = ((NcclNetwork) comm.network(call)).newExchange(call, guard, owner);
+            exchange = network.openExchange(call, guard, owner);
         }
     }
 

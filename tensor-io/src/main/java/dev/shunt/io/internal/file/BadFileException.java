@@ -9,6 +9,8 @@ import java.util.stream.Collectors;
 
 /** A file that the user named cannot be used. The message names the file and the cause. */
 public final class BadFileException extends IllegalArgumentException {
+    public static final String LFS_START = "version https://git-lfs";
+    public static final String LFS_PROBLEM = "it is a Git LFS pointer, not the file itself; run git lfs pull";
     private static final long serialVersionUID = 1L;
 
     public BadFileException(Path file, String problem) {

@@ -14,7 +14,6 @@ import com.fasterxml.jackson.databind.ObjectMapper;
 import com.fasterxml.jackson.databind.json.JsonMapper;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import dev.shunt.device.internal.Sizes;
-import dev.shunt.io.internal.safetensors.SafetensorsFile;
 import java.io.ByteArrayOutputStream;
 import java.io.IOException;
 import java.math.BigDecimal;
@@ -98,8 +97,8 @@ public final class JsonFiles {
     }
 
     private static String diagnose(byte[] bytes, IOException problem) {
-        if (new String(bytes, StandardCharsets.ISO_8859_1).startsWith(SafetensorsFile.LFS_START)) {
-            return SafetensorsFile.LFS_PROBLEM;
+        if (new String(bytes, StandardCharsets.ISO_8859_1).startsWith(BadFileException.LFS_START)) {
+            return BadFileException.LFS_PROBLEM;
         }
         return "it " + describe(problem);
     }

@@ -24,9 +24,6 @@ public final class SafetensorsFile implements AutoCloseable {
     /** The format's own limit. */
     public static final int MAX_HEADER_BYTES = 100_000_000;
 
-    public static final String LFS_START = "version https://git-lfs";
-    public static final String LFS_PROBLEM = "it is a Git LFS pointer, not the file itself; run git lfs pull";
-
     private static final int PREVIEW_BYTES = 32;
 
     private final Path path;
@@ -69,8 +66,8 @@ public final class SafetensorsFile implements AutoCloseable {
 
     private static String diagnose(ByteBuffer preview, long headerBytes, long size) {
         String start = StandardCharsets.ISO_8859_1.decode(preview).toString();
-        if (start.contains(LFS_START)) {
-            return LFS_PROBLEM;
+        if (start.contains(BadFileException.LFS_START)) {
+            return BadFileException.LFS_PROBLEM;
         }
         if (start.startsWith("PK\3\4")) {
             return "it is a zip archive, as torch.save writes; save it with safetensors instead";

@@ -1,5 +1,6 @@
 package dev.shunt.ep.kernels.internal.host;
 
+import dev.shunt.comm.internal.signal.HostSignals;
 import dev.shunt.ep.kernels.internal.args.Binding;
 import dev.shunt.ep.kernels.internal.args.CommonArguments;
 import dev.shunt.ep.kernels.internal.args.TransferFlags;
@@ -11,6 +12,7 @@ import java.util.function.Consumer;
 /** A host kernel's view of its lane in one operation. The device half is {@code ep/step.cuh}. */
 public abstract class HostStep implements Consumer<ByteBuffer> {
     protected final Binding binding;
+    protected final HostSignals signals;
     protected final Geometry geometry;
     protected final int rank;
     protected final int topK;
@@ -27,6 +29,7 @@ public abstract class HostStep implements Consumer<ByteBuffer> {
 
     protected HostStep(Binding binding, RowFormat format) {
         this.binding = binding;
+        signals = new HostSignals(binding.signals());
         geometry = binding.geometry();
         rank = binding.comm().rank();
         topK = geometry.topK();
@@ -43,8 +46,8 @@ public abstract class HostStep implements Consumer<ByteBuffer> {
         completes = (arguments.getInt(CommonArguments.PHASES) & CommonArguments.COMPLETE) != 0;
         header = arguments.getLong(CommonArguments.HEADER);
         operation = arguments.getInt(CommonArguments.OPERATION);
-        epoch = binding.signals().epoch() + (sends ? 1 : 0);
-        binding.signals().pairHalves(operation, sends, arguments.getLong(CommonArguments.SPLIT_TAG));
+        epoch = signals.epoch() + (sends ? 1 : 0);
+        signals.pairHalves(operation, sends, arguments.getLong(CommonArguments.SPLIT_TAG));
         run(arguments);
     }
 
@@ -53,7 +56,7 @@ public abstract class HostStep implements Consumer<ByteBuffer> {
         if (source == rank) {
             return header;
         }
-        return isInternode(source) ? TransferFlags.STAGED : binding.signals().headerFrom(source, epoch);
+        return isInternode(source) ? TransferFlags.STAGED : signals.headerFrom(source, epoch);
     }
 
     protected final long staged(int owner, long offset) {
@@ -68,15 +71,15 @@ public abstract class HostStep implements Consumer<ByteBuffer> {
 
     /** The scales that go with a peer's zero-copy tokens, if there are any. */
     protected final long zeroCopyScales(int owner) {
-        return forwards ? resolve(owner, binding.signals().offerFrom(owner, epoch)) : 0;
+        return forwards ? resolve(owner, signals.offerFrom(owner, epoch)) : 0;
     }
 
     protected final boolean isInternode(int peer) {
-        return binding.signals().isInternode(peer);
+        return signals.isInternode(peer);
     }
 
     protected final boolean isAbsent(int peer) {
-        return binding.signals().isAbsent(peer);
+        return signals.isAbsent(peer);
     }
 
     /** The {@code index}th 32-bit value from an address. */

@@ -21,13 +21,13 @@ public record Chunking(int tokens, int count, int lag) {
     // With no link between the ranks, what counts is that a chunk is still in L2 when it is read.
     private static final int MOST_TOKENS_ON_ONE_DEVICE = 32;
 
-    static Chunking of(Geometry geometry, ForwardingTable forwarding, boolean oneDevice) {
-        long rows = SLOTS * Math.max(1, StagingLayout.rowsPerToken(geometry, forwarding));
+    static Chunking of(Geometry geometry, long rowsPerToken, boolean oneDevice) {
+        long rows = SLOTS * Math.max(1, rowsPerToken);
         long fitting = Math.min(
                 HALF_BYTES / (rows * geometry.wireBytes()), oneDevice ? MOST_TOKENS_ON_ONE_DEVICE : MOST_TOKENS);
         int usual = (int) Math.max(fitting, Sizes.ceilDiv(geometry.maxTokens(), Limit.CHUNKS.most()));
         int tokens = Math.min(geometry.config().chunkTokens().orElse(usual), geometry.maxTokens());
-        return new Chunking(tokens, (int) Sizes.ceilDiv(geometry.maxTokens(), tokens), forwarding.nodes() > 1 ? 2 : 1);
+        return new Chunking(tokens, (int) Sizes.ceilDiv(geometry.maxTokens(), tokens), geometry.nodes() > 1 ? 2 : 1);
     }
 
     int slots() {

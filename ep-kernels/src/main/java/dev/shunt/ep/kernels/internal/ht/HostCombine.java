@@ -1,6 +1,6 @@
 package dev.shunt.ep.kernels.internal.ht;
 
-import dev.shunt.comm.internal.signal.Signals;
+import dev.shunt.comm.internal.signal.SignalLayout;
 import dev.shunt.ep.kernels.internal.args.Binding;
 import dev.shunt.ep.kernels.internal.args.Route;
 import dev.shunt.ep.kernels.internal.args.TransferFlags;
@@ -45,12 +45,12 @@ final class HostCombine extends HostPipeline {
                 reduce.sendPartial(stagedRow(plan.via(record), Route.partial(plan.route(record, leader)), record));
             }
         }
-        tellOthers(localPeers, Signals.FILLED, round + 1);
+        tellOthers(localPeers, SignalLayout.FILLED, round + 1);
         return true;
     }
 
     private boolean sumNode(int round) {
-        if (!awaitOthers(localPeers, Signals.FILLED, round + 1) || !awaitSlot(sources, round)) {
+        if (!awaitOthers(localPeers, SignalLayout.FILLED, round + 1) || !awaitSlot(sources, round)) {
             return false;
         }
         int end = plan.start(PlanLayout.CARRIED, round + 1);
@@ -66,13 +66,13 @@ final class HostCombine extends HostPipeline {
                 reduce.sumInto(rowOf(output, plan.token(record)));
             }
         }
-        tellOthers(localPeers, Signals.DRAINED, round + 1);
+        tellOthers(localPeers, SignalLayout.DRAINED, round + 1);
         send(sources, netBuffersAtSources, layout.plan().imported(), round);
         return true;
     }
 
     private boolean sumNodes(int round) {
-        if (!awaitOthers(forwarders, Signals.FILLED, round + 1)) {
+        if (!awaitOthers(forwarders, SignalLayout.FILLED, round + 1)) {
             return false;
         }
         int first = plan.start(PlanLayout.CARRIED, round);
@@ -89,7 +89,7 @@ final class HostCombine extends HostPipeline {
             }
             reduce.sumInto(rowOf(output, token));
         }
-        tellOthers(forwarders, Signals.DRAINED, round + 1);
+        tellOthers(forwarders, SignalLayout.DRAINED, round + 1);
         return true;
     }
 

@@ -1,7 +1,7 @@
 package dev.shunt.ep.kernels.internal.ht;
 
 import dev.shunt.comm.internal.memory.WindowTable;
-import dev.shunt.comm.internal.signal.Signals;
+import dev.shunt.comm.internal.signal.SignalLayout;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.ep.kernels.internal.args.Binding;
 import dev.shunt.ep.kernels.internal.args.Route;
@@ -51,7 +51,7 @@ final class HostDispatch extends HostPipeline {
     }
 
     private boolean publish(ByteBuffer arguments, int round) {
-        if (!awaitOthers(sources, Signals.FILLED, round + 1) || !awaitSlot(localPeers, round)) {
+        if (!awaitOthers(sources, SignalLayout.FILLED, round + 1) || !awaitSlot(localPeers, round)) {
             return false;
         }
         int end = plan.start(PlanLayout.CARRIED, round + 1);
@@ -67,8 +67,8 @@ final class HostDispatch extends HostPipeline {
                 passOn(record);
             }
         }
-        tellOthers(localPeers, Signals.FILLED, round + 1);
-        tellOthers(sources, Signals.DRAINED, round + 1);
+        tellOthers(localPeers, SignalLayout.FILLED, round + 1);
+        tellOthers(sources, SignalLayout.DRAINED, round + 1);
         return true;
     }
 
@@ -80,7 +80,7 @@ final class HostDispatch extends HostPipeline {
                 continue;
             }
             if (isDelivered(rank, target)) {
-                long offered = resolve(target, binding.signals().offerFrom(target, epoch));
+                long offered = resolve(target, signals.offerFrom(target, epoch));
                 scatter.toSlot(offered, plan.slot(record, k));
             } else if (TransferFlags.isPushed(header) || !inSendBuffer) {
                 scatter.toWire(stagedFor(rank, target, record));
@@ -90,7 +90,7 @@ final class HostDispatch extends HostPipeline {
     }
 
     private boolean gather(ByteBuffer arguments, int round) {
-        if (!awaitOthers(localPeers, Signals.FILLED, round + 1)) {
+        if (!awaitOthers(localPeers, SignalLayout.FILLED, round + 1)) {
             return false;
         }
         int end = plan.start(PlanLayout.ARRIVING, round + 1);
@@ -104,14 +104,14 @@ final class HostDispatch extends HostPipeline {
             }
             receive(arguments, record, !isDelivered(forwarder, rank));
         }
-        tellOthers(localPeers, Signals.DRAINED, round + 1);
+        tellOthers(localPeers, SignalLayout.DRAINED, round + 1);
         return true;
     }
 
     /** Whether a forwarder writes straight into the output of a local peer. */
     private boolean isDelivered(int forwarder, int target) {
         return TransferFlags.isDirect(headerFrom(forwarder))
-                && binding.signals().offerFrom(target, epoch) != WindowTable.NO_WINDOW;
+                && signals.offerFrom(target, epoch) != WindowTable.NO_WINDOW;
     }
 
     private long stagedFor(int forwarder, int target, int record) {

@@ -1,6 +1,6 @@
 package dev.shunt.ep.kernels.internal.ht;
 
-import dev.shunt.comm.internal.signal.Signals;
+import dev.shunt.comm.internal.signal.SignalLayout;
 import dev.shunt.device.internal.KernelSource.Fact;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.ep.kernels.internal.args.Binding;
@@ -38,11 +38,11 @@ final class HostGradients extends HostHtStep {
                 }
             }
         }
-        binding.signals().raiseReady(epoch, operation, header);
+        signals.raiseReady(epoch, operation, header);
     }
 
     private void toSources() {
-        if (!binding.signals().awaitReady(epoch, operation)) {
+        if (!signals.awaitReady(epoch, operation)) {
             return;
         }
         for (int record = 0; record < plan.start(PlanLayout.CARRIED, chunking.count()); record++) {
@@ -54,12 +54,12 @@ final class HostGradients extends HostHtStep {
         for (int channel = 1; channel < sources.length; channel++) {
             put(sources[channel], channel, node, 0, boxed(0, geometry.maxTokens(), 0));
         }
-        tellOthers(sources, Signals.FILLED, 1);
+        tellOthers(sources, SignalLayout.FILLED, 1);
     }
 
     // A repeated id's weight was added to its first entry's, so it has the same gradient.
     private void collect() {
-        if (!binding.signals().awaitReady(epoch, operation) || !awaitOthers(forwarders, Signals.FILLED, 1)) {
+        if (!signals.awaitReady(epoch, operation) || !awaitOthers(forwarders, SignalLayout.FILLED, 1)) {
             return;
         }
         for (int token = 0; token < batch; token++) {

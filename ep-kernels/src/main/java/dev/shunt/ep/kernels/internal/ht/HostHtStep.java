@@ -82,11 +82,11 @@ abstract class HostHtStep extends HostStep {
     final void put(int peer, int fromBuffer, int toBuffer, long offset, long bytes) {
         long there = half() + layout.netReceiveOffset(toBuffer) + offset;
         long here = half() + layout.netSendOffset(fromBuffer) + offset;
-        binding.signals().ring().put(operation, peer, binding.regionId(), there, here, bytes);
+        signals.ring().put(operation, peer, binding.regionId(), there, here, bytes);
     }
 
     final void tell(int peer, int signal, int rounds) {
-        binding.signals().raiseRounds(signal, epoch, operation, peer, rounds);
+        signals.raiseRounds(signal, epoch, operation, peer, rounds);
     }
 
     final void tellOthers(int[] ranks, int signal, int rounds) {
@@ -100,7 +100,7 @@ abstract class HostHtStep extends HostStep {
     /** A host kernel is one thread, so it never waits for itself. False on failure. */
     final boolean awaitOthers(int[] ranks, int signal, int rounds) {
         for (int peer : ranks) {
-            if (peer != rank && !binding.signals().awaitRounds(signal, epoch, operation, peer, rounds)) {
+            if (peer != rank && !signals.awaitRounds(signal, epoch, operation, peer, rounds)) {
                 return false;
             }
         }

@@ -1,7 +1,7 @@
 package dev.shunt.ep.kernels.internal.ht;
 
 import dev.shunt.comm.internal.failure.Fault;
-import dev.shunt.comm.internal.signal.Signals;
+import dev.shunt.comm.internal.signal.SignalLayout;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.ep.kernels.internal.args.Binding;
 import dev.shunt.ep.kernels.internal.args.TransferFlags;
@@ -31,10 +31,10 @@ abstract class HostPipeline extends HostHtStep {
             return;
         }
         if (sends) {
-            binding.signals().offer(epoch, arguments.getLong(Arguments.OFFER));
-            binding.signals().raiseReady(epoch, operation, header);
+            signals.offer(epoch, arguments.getLong(Arguments.OFFER));
+            signals.raiseReady(epoch, operation, header);
         }
-        if (completes && !binding.signals().awaitReady(epoch, operation)) {
+        if (completes && !signals.awaitReady(epoch, operation)) {
             return;
         }
         int rounds = HostMemory.getInt(plan.summary(PlanLayout.SUMMARY_ROUNDS));
@@ -48,7 +48,7 @@ abstract class HostPipeline extends HostHtStep {
             }
         }
         // The caller gets a zero-copy input back only once every local peer has stopped reading it.
-        if (completes && (!TransferFlags.isZeroCopy(header) || awaitOthers(localPeers, Signals.DRAINED, rounds))) {
+        if (completes && (!TransferFlags.isZeroCopy(header) || awaitOthers(localPeers, SignalLayout.DRAINED, rounds))) {
             finish(arguments);
         }
     }
@@ -59,7 +59,7 @@ abstract class HostPipeline extends HostHtStep {
 
     /** Waits until the slot of a round has been read by all of {@code readers}. */
     final boolean awaitSlot(int[] readers, int round) {
-        return awaitOthers(readers, Signals.DRAINED, round + 1 - Chunking.SLOTS);
+        return awaitOthers(readers, SignalLayout.DRAINED, round + 1 - Chunking.SLOTS);
     }
 
     /** A row in {@code owner}'s staging. The column is the index of a partial sum, or the local rank of a writer. */
@@ -81,7 +81,7 @@ abstract class HostPipeline extends HostHtStep {
             if (peers[netBuffer] != rank) {
                 long rows = HostMemory.getInt(plan.word(counts, (long) round * peers.length + netBuffer));
                 put(peers[netBuffer], netBuffer, netBuffersThere[netBuffer], packed(round, 0), rows * wireBytes);
-                tell(peers[netBuffer], Signals.FILLED, round + 1);
+                tell(peers[netBuffer], SignalLayout.FILLED, round + 1);
             }
         }
     }

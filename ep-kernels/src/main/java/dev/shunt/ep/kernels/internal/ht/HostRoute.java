@@ -1,7 +1,7 @@
 package dev.shunt.ep.kernels.internal.ht;
 
 import dev.shunt.comm.internal.failure.Fault;
-import dev.shunt.comm.internal.signal.Signals;
+import dev.shunt.comm.internal.signal.SignalLayout;
 import dev.shunt.device.internal.KernelSource.Fact;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.ep.config.Overflow;
@@ -62,7 +62,7 @@ final class HostRoute extends HostHtStep {
         }
         switch (arguments.getInt(Arguments.FROM_TICK)) {
             case COUNT_TOKENS -> count(arguments);
-            case SUM_CHUNKS -> binding.signals().raiseReady(epoch, operation, header); // one thread sums as it counts
+            case SUM_CHUNKS -> signals.raiseReady(epoch, operation, header); // one thread sums as it counts
             case EXPORT_METADATA -> export();
             case RELAY_METADATA -> relay();
             case PLAN_ROWS -> planRows();
@@ -127,24 +127,24 @@ final class HostRoute extends HostHtStep {
                 put(forwarders[internode], 0, channelsThere[internode], 0, allMetadata.bytes(batch));
             }
         }
-        tellOthers(forwarders, Signals.FILLED, 1);
+        tellOthers(forwarders, SignalLayout.FILLED, 1);
     }
 
     private void relay() {
-        if (!binding.signals().awaitReady(epoch, operation) || !awaitOthers(sources, Signals.FILLED, 1)) {
+        if (!signals.awaitReady(epoch, operation) || !awaitOthers(sources, SignalLayout.FILLED, 1)) {
             return;
         }
         for (int channel = 1; channel < sources.length; channel++) {
             long bytes = allMetadata.bytes(allMetadata.batch(netReceiveBuffer(channel)));
             HostMemory.copy(netReceiveBuffer(channel), metadataOf[sources[channel]], bytes);
         }
-        tellOthers(localPeers, Signals.FILLED, 1);
+        tellOthers(localPeers, SignalLayout.FILLED, 1);
     }
 
     private void planRows() {
         if (!(layout.multiNode()
-                ? awaitOthers(localPeers, Signals.FILLED, 1)
-                : binding.signals().awaitReady(epoch, operation))) {
+                ? awaitOthers(localPeers, SignalLayout.FILLED, 1)
+                : signals.awaitReady(epoch, operation))) {
             return;
         }
         int total = planner.planRows();

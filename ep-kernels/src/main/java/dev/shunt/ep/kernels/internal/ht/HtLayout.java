@@ -8,7 +8,7 @@ public record HtLayout(
         Geometry geometry, ForwardingTable forwarding, Chunking chunking, StagingLayout staging, PlanLayout plan) {
     public static HtLayout of(Geometry geometry, boolean oneDevice) {
         ForwardingTable forwarding = new ForwardingTable(geometry);
-        Chunking chunking = Chunking.of(geometry, forwarding, oneDevice);
+        Chunking chunking = Chunking.of(geometry, StagingLayout.rowsPerToken(geometry, forwarding), oneDevice);
         return new HtLayout(
                 geometry,
                 forwarding,

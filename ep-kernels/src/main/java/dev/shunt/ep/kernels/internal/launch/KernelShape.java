@@ -2,7 +2,7 @@ package dev.shunt.ep.kernels.internal.launch;
 
 import dev.shunt.comm.internal.memory.WindowTable;
 import dev.shunt.comm.internal.net.Ring;
-import dev.shunt.comm.internal.signal.Signals;
+import dev.shunt.comm.internal.signal.SignalLayout;
 import dev.shunt.device.DType;
 import dev.shunt.device.internal.KernelSource;
 import dev.shunt.device.internal.KernelSource.Fact;
@@ -68,7 +68,7 @@ public record KernelShape(RowFormat rows, int topK, boolean expertMajor, boolean
                         TransferFlags.FACTS,
                         Route.FACTS,
                         Ring.FACTS,
-                        Signals.FACTS,
+                        SignalLayout.FACTS,
                         WindowTable.FACTS)
                 .forEach(facts::addAll);
         facts.add(new Fact(rows.cppName() + "::kWireBytes", rows.wireBytes()));

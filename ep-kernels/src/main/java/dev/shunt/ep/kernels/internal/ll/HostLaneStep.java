@@ -2,7 +2,8 @@ package dev.shunt.ep.kernels.internal.ll;
 
 import dev.shunt.comm.internal.failure.Fault;
 import dev.shunt.comm.internal.failure.WaitGuard;
-import dev.shunt.comm.internal.signal.Signals;
+import dev.shunt.comm.internal.signal.HostSignals;
+import dev.shunt.comm.internal.signal.SignalLayout;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.ep.kernels.internal.args.Binding;
 import dev.shunt.ep.kernels.internal.args.CommonArguments;
@@ -24,7 +25,7 @@ final class HostLaneStep {
             (address, epoch) -> hasTag(address, epoch, Integer.SIZE) ? epoch : epoch - 1;
 
     final Geometry geometry;
-    final Signals signals;
+    final HostSignals signals;
     final WaitGuard guard;
     final HostHandleMemory kept;
     final int rank;
@@ -52,7 +53,7 @@ final class HostLaneStep {
         binding = lane.base();
         layout = lane.layout();
         geometry = binding.geometry();
-        signals = binding.signals();
+        signals = new HostSignals(binding.signals());
         guard = binding.guard();
         kept = new HostHandleMemory(geometry, binding.kept());
         rank = binding.comm().rank();
@@ -205,25 +206,25 @@ final class HostLaneStep {
     void signalRows() {
         for (int peer = 0; peer < ranks; peer++) {
             if (!signals.isAbsent(peer)) {
-                signals.raiseTo(Signals.ROWS, operation, peer, epoch);
+                signals.raiseTo(SignalLayout.ROWS, operation, peer, epoch);
             }
         }
     }
 
     boolean awaitRows(int peer) {
-        return signals.await(Signals.ROWS, epoch, operation, peer);
+        return signals.await(SignalLayout.ROWS, epoch, operation, peer);
     }
 
     void signalDone() {
         for (int peer = 0; peer < ranks; peer++) {
             if (peer != rank) {
-                signals.raiseTo(Signals.DONE, operation, peer, epoch);
+                signals.raiseTo(SignalLayout.DONE, operation, peer, epoch);
             }
         }
     }
 
     boolean awaitDone(int peer) {
-        return peer == rank || signals.await(Signals.DONE, epoch, operation, peer);
+        return peer == rank || signals.await(SignalLayout.DONE, epoch, operation, peer);
     }
 
     /** A source's part of the staging of {@code owner}. In its own, that is its send buffer. */

@@ -2,7 +2,8 @@ package dev.shunt.ep.kernels.internal.ll;
 
 import dev.shunt.comm.internal.failure.Fault;
 import dev.shunt.comm.internal.failure.WaitGuard;
-import dev.shunt.comm.internal.signal.Signals;
+import dev.shunt.comm.internal.signal.HostSignals;
+import dev.shunt.comm.internal.signal.SignalLayout;
 import dev.shunt.comm.internal.system.Deadline;
 import dev.shunt.ep.kernels.internal.args.Binding;
 import java.util.BitSet;
@@ -10,14 +11,14 @@ import java.util.BitSet;
 /** The host half of {@code ll/mask_barrier.cuh}. */
 final class HostMaskBarrier {
     static final int STALL_DEADLINES = 4;
-    private static final int EVICTS = Signals.DONE;
-    private static final int EXCUSED = Signals.READY;
+    private static final int EVICTS = SignalLayout.DONE;
+    private static final int EXCUSED = SignalLayout.READY;
 
     private final HostLaneStep step;
     private final RankMask mask;
     private final WaitGuard guard;
-    private final Signals lane;
-    private final Signals group;
+    private final HostSignals lane;
+    private final HostSignals group;
     private final int rank;
     private final BitSet open;
     private final long[] verdicts;
@@ -31,8 +32,8 @@ final class HostMaskBarrier {
         this.step = step;
         this.mask = mask;
         guard = binding.guard();
-        lane = binding.signals();
-        group = mask.signals();
+        lane = new HostSignals(binding.signals());
+        group = new HostSignals(mask.signals());
         rank = binding.comm().rank();
         open = new BitSet(binding.comm().size());
         verdicts = new long[binding.comm().size()];
@@ -101,7 +102,7 @@ final class HostMaskBarrier {
     }
 
     private boolean hasAnswered(int peer) {
-        if (lane.peek(Signals.ROWS, peer) < step.epoch) {
+        if (lane.peek(SignalLayout.ROWS, peer) < step.epoch) {
             return false;
         }
         step.awaitHeader(peer); // which fails if the peer is in another operation

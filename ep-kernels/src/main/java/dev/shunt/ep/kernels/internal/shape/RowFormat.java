@@ -1,29 +1,25 @@
 package dev.shunt.ep.kernels.internal.shape;
 
 import dev.shunt.device.DType;
-import dev.shunt.device.internal.Sizes;
 import dev.shunt.ep.config.CombineFormat;
 import dev.shunt.ep.config.Forwarding;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.quant.internal.BlockFormat;
 import dev.shunt.quant.internal.FloatTypes;
 import dev.shunt.quant.internal.RowCodec;
+import dev.shunt.quant.internal.WireRow;
 import org.jspecify.annotations.Nullable;
 
 /**
- * What an operation's rows are. The device half is {@code ep/rows.cuh}.
- *
- * <pre>
- * on the wire, which is in staging and on the network:  | payload | scales |, each padded to 16 bytes if it has both
- * </pre>
+ * What an operation's rows are. With scales, they travel as a {@link WireRow}. The device half is
+ * {@code ep/rows.cuh}.
  *
  * @param inputType of the tensor that the operation reads
  * @param outputType of the one that it writes
  * @param length the elements of a row of either
  * @param scaleType of the scales that dispatch delivers
  * @param scales of a row; 0 if dispatch delivers none
- * @param blocks how dispatch quantizes, if it does
- * @param codec how combine compresses, if it does
+ * @param blocks how dispatch quantizes or combine compresses, if it does
  */
 public record RowFormat(
         DType inputType,
@@ -31,10 +27,7 @@ public record RowFormat(
         int length,
         DType scaleType,
         int scales,
-        @Nullable BlockFormat blocks,
-        @Nullable RowCodec codec) {
-    private static final int PART_BYTES = 16;
-
+        @Nullable BlockFormat blocks) {
     public static RowFormat plain(DType dtype, int hidden) {
         return ofCombine(dtype, hidden, CombineFormat.PLAIN);
     }
@@ -42,8 +35,7 @@ public record RowFormat(
     public static RowFormat ofDispatch(DType dtype, int hidden, HandleConfig handle) {
         if (handle.dispatchRecipe().isPresent()) {
             BlockFormat blocks = BlockFormat.of(handle.dispatchRecipe().get());
-            int scales = (int) Sizes.ceilDiv(hidden, blocks.columns());
-            return new RowFormat(dtype, DType.E4M3, hidden, blocks.scaleType(), scales, blocks, null);
+            return new RowFormat(dtype, DType.E4M3, hidden, blocks.scaleType(), blocks.scalesIn(hidden), blocks);
         }
         if (handle.forwarding().isEmpty()) {
             return plain(dtype, hidden);
@@ -55,12 +47,14 @@ public record RowFormat(
                     "an FP4X2 payload holds pairs, but hidden is " + hidden + "; pad the tokens to an even size");
         }
         int length = type == DType.FP4X2 ? hidden / 2 : hidden;
-        return new RowFormat(type, type, length, tokens.scaleType(), tokens.scalesPerToken(), null, null);
+        return new RowFormat(type, type, length, tokens.scaleType(), tokens.scalesPerToken(), null);
     }
 
     public static RowFormat ofCombine(DType dtype, int hidden, CombineFormat format) {
-        RowCodec codec = format == CombineFormat.PLAIN ? null : RowCodec.valueOf(format.name());
-        return new RowFormat(dtype, dtype, hidden, DType.FP32, 0, null, codec);
+        BlockFormat blocks = format == CombineFormat.PLAIN
+                ? null
+                : RowCodec.valueOf(format.name()).blocks();
+        return new RowFormat(dtype, dtype, hidden, DType.FP32, 0, blocks);
     }
 
     public boolean isScaled() {
@@ -68,7 +62,12 @@ public record RowFormat(
     }
 
     public boolean quantizes() {
-        return blocks != null;
+        return blocks != null && isScaled();
+    }
+
+    /** Null unless it is combine's, and compressed. */
+    public @Nullable RowCodec codec() {
+        return blocks == null || isScaled() ? null : RowCodec.of(blocks);
     }
 
     public boolean forwards() {
@@ -90,14 +89,15 @@ public record RowFormat(
 
     /** On the wire. */
     public int scalesOffset() {
-        return (int) Sizes.roundUp(outputBytes(), PART_BYTES);
+        return WireRow.scalesOffset(outputBytes());
     }
 
     public int wireBytes() {
+        RowCodec codec = codec();
         if (codec != null) {
             return codec.bytes(length);
         }
-        return isScaled() ? scalesOffset() + (int) Sizes.roundUp(scaleBytes(), PART_BYTES) : outputBytes();
+        return isScaled() ? WireRow.factorOffset(outputBytes(), scaleBytes()) : outputBytes();
     }
 
     public String cppName() {
@@ -106,9 +106,10 @@ public record RowFormat(
                     + ", " + scales + ">";
         }
         String tokens = FloatTypes.cppNameOf(inputType) + ", " + length;
-        if (blocks != null) {
+        if (blocks != null && isScaled()) {
             return "shunt::ep::QuantizedRows<" + tokens + ", " + blocks.cppName() + ">";
         }
+        RowCodec codec = codec();
         return codec == null
                 ? "shunt::ep::PlainRows<" + tokens + ">"
                 : "shunt::ep::CompressedRows<" + tokens + ", " + codec.cppName() + ">";

@@ -1,39 +1,37 @@
-package dev.shunt.device.internal.cuda;
+package dev.shunt.bench.timing;
 
 import static dev.shunt.device.internal.cuda.Driver.check;
 
 import dev.shunt.device.Stream;
-import dev.shunt.device.internal.Stopwatch;
+import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.cuda.Driver;
+import dev.shunt.device.internal.host.NativeHeap;
 import org.bytedeco.cuda.cudart.CUevent_st;
+import org.bytedeco.cuda.cudart.CUstream_st;
 import org.bytedeco.cuda.global.cudart;
 
 /** A pair of CUDA events. */
 final class CudaStopwatch implements Stopwatch {
     private final CUevent_st started = new CUevent_st();
     private final CUevent_st stopped = new CUevent_st();
+    private final CUstream_st stream;
 
-    CudaStopwatch(CudaBackend device) {
+    CudaStopwatch(Backend device, Stream timed) {
         device.bind();
+        stream = new CUstream_st(NativeHeap.pointerTo(timed.handle()));
         check(cudart.cuEventCreate(started, 0), "cuEventCreate");
         check(cudart.cuEventCreate(stopped, 0), "cuEventCreate");
     }
 
     @Override
-    public void start(Stream stream) {
-        check(cudart.cuEventRecord(started, ((CudaStream) stream).raw()), "cuEventRecord");
-    }
-
-    @Override
-    public void stop(Stream stream) {
-        check(cudart.cuEventRecord(stopped, ((CudaStream) stream).raw()), "cuEventRecord");
-    }
-
-    @Override
-    public double elapsedMicros() {
+    public long nanosOf(Runnable enqueue) {
+        check(cudart.cuEventRecord(started, stream), "cuEventRecord");
+        enqueue.run();
+        check(cudart.cuEventRecord(stopped, stream), "cuEventRecord");
         check(cudart.cuEventSynchronize(stopped), "cuEventSynchronize");
         float[] millis = new float[1];
         check(cudart.cuEventElapsedTime(millis, started, stopped), "cuEventElapsedTime");
-        return millis[0] * 1e3;
+        return Math.round(millis[0] * 1e6);
     }
 
     @Override

@@ -1,4 +1,4 @@
-package dev.shunt.ep.internal;
+package dev.shunt.ep.internal.handle;
 
 import dev.shunt.device.DType;
 import dev.shunt.device.Tensor;
@@ -27,7 +27,7 @@ public final class HandleMemory {
     }
 
     /** Zeroed memory, which comes back when {@code handle} is cleaned up. For use inside a collective. */
-    synchronized DenseTensor take(long bytes, Cleanup handle) {
+    public synchronized DenseTensor take(long bytes, Cleanup handle) {
         DenseTensor memory = own.stream()
                 .filter(spare -> spare.bytes() == bytes && !taken.contains(spare) && !retired.contains(spare))
                 .findFirst()
@@ -36,7 +36,7 @@ public final class HandleMemory {
     }
 
     /** The caller's memory instead, zeroed likewise. */
-    synchronized DenseTensor borrow(Tensor memory, long bytes, int rank, Cleanup handle) {
+    public synchronized DenseTensor borrow(Tensor memory, long bytes, int rank, Cleanup handle) {
         DenseTensor tensor = DenseTensor.of(memory);
         String needs = "rank " + rank + ": newHandle needs memory ";
         if (tensor.isClosed() || !tensor.isReachedBy(backend)) {
@@ -55,7 +55,7 @@ public final class HandleMemory {
         return retired.stream().anyMatch(used::overlaps) ? take(bytes, handle) : clear(used, handle);
     }
 
-    public synchronized void retire(DenseTensor memory) {
+    synchronized void retire(DenseTensor memory) {
         retired.add(memory);
     }
 

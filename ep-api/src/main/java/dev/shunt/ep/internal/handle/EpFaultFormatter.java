@@ -1,8 +1,8 @@
-package dev.shunt.ep.internal;
+package dev.shunt.ep.internal.handle;
 
 import dev.shunt.comm.internal.failure.Fault;
 import dev.shunt.comm.internal.failure.FaultFormatter;
-import dev.shunt.comm.internal.signal.Signals;
+import dev.shunt.comm.internal.signal.SignalLayout;
 import dev.shunt.comm.internal.system.Deadline;
 import dev.shunt.ep.kernels.internal.shape.Operation;
 import java.time.Duration;
@@ -28,7 +28,7 @@ final class EpFaultFormatter implements FaultFormatter {
         return switch (fault.kind()) {
             case TIMEOUT, ABORTED, GONE ->
                 operation + " waited " + Deadline.describe(timeout) + " for rank " + fault.subject() + " ("
-                        + Signals.describeWait(fault.seen(), fault.expected()) + "); it has died or did not call "
+                        + SignalLayout.describeWait(fault.seen(), fault.expected()) + "); it has died or did not call "
                         + operation;
             case OUT_OF_STEP ->
                 operation + " on handle " + Operation.handleOf(fault.expected()) + " met rank " + fault.subject()

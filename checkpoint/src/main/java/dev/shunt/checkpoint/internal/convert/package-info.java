@@ -1,0 +1,2 @@
+/** Quantizes and dequantizes checkpoints, in pieces that fit in memory. */
+package dev.shunt.checkpoint.internal.convert;

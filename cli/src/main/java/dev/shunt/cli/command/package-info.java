@@ -1,0 +1,2 @@
+/** The subcommands of {@code shunt}. */
+package dev.shunt.cli.command;

@@ -1,0 +1,2 @@
+/** The flags that several commands share. */
+package dev.shunt.cli.option;

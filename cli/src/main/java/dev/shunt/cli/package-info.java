@@ -1,0 +1,2 @@
+/** The entry point of the {@code shunt} command. */
+package dev.shunt.cli;

@@ -1,0 +1,2 @@
+/** The one-sided transport over libibverbs. */
+package dev.shunt.comm.verbs;

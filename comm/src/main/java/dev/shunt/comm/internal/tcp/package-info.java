@@ -1,0 +1,2 @@
+/** The one-sided transport over TCP. */
+package dev.shunt.comm.internal.tcp;

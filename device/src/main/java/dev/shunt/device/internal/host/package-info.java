@@ -1,0 +1,2 @@
+/** The host backend, and access to native memory by address. */
+package dev.shunt.device.internal.host;

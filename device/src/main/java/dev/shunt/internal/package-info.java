@@ -1,0 +1,2 @@
+/** Checks of arguments that every module shares. */
+package dev.shunt.internal;

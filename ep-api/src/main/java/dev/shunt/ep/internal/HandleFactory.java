@@ -1,0 +1,111 @@
+package dev.shunt.ep.internal;
+
+import dev.shunt.comm.internal.CommunicatorImpl;
+import dev.shunt.comm.internal.memory.Window;
+import dev.shunt.comm.internal.net.Region;
+import dev.shunt.device.Tensor;
+import dev.shunt.device.internal.Cleanup;
+import dev.shunt.device.internal.DenseTensor;
+import dev.shunt.ep.EpHandle;
+import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.HandleConfig;
+import dev.shunt.ep.internal.handle.AbstractHandle;
+import dev.shunt.ep.internal.handle.GroupState;
+import dev.shunt.ep.internal.handle.HighThroughputHandle;
+import dev.shunt.ep.internal.handle.Lane;
+import dev.shunt.ep.internal.handle.LowLatencyHandle;
+import dev.shunt.ep.kernels.internal.args.Binding;
+import dev.shunt.ep.kernels.internal.args.ExpertTables;
+import dev.shunt.ep.kernels.internal.ht.HighThroughput;
+import dev.shunt.ep.kernels.internal.ll.LowLatency;
+import dev.shunt.ep.kernels.internal.ll.RankMask;
+import dev.shunt.ep.kernels.internal.shape.BufferSizes;
+import dev.shunt.ep.kernels.internal.shape.Geometry;
+import java.lang.System.Logger.Level;
+import java.util.List;
+import java.util.concurrent.atomic.AtomicBoolean;
+import org.jspecify.annotations.Nullable;
+
+/** Makes a group's handles, and grows their lanes to fit them. */
+final class HandleFactory {
+    private static final AtomicBoolean WARNED_OF_WEIGHTS = new AtomicBoolean();
+
+    private final GroupState group;
+    private final CommunicatorImpl comm;
+    private final EpConfig config;
+    private final ExpertTables tables;
+    private final List<Lane> lanes;
+    private final @Nullable RankMask mask;
+    private int handlesMade;
+
+    HandleFactory(GroupState group, EpConfig config, ExpertTables tables, List<Lane> lanes, @Nullable RankMask mask) {
+        this.group = group;
+        this.config = config;
+        this.tables = tables;
+        this.lanes = lanes;
+        this.mask = mask;
+        comm = group.comm();
+    }
+
+    /** Collective. With no {@code memory}, the handle takes the group's. */
+    EpHandle newHandle(HandleConfig handle, @Nullable Tensor memory) {
+        String call = "newHandle";
+        group.checkOpen(call);
+        comm.beginCollective(call, AgreedSettings.of(config, handle));
+
+        // All ranks have the same values now, so these two refuse on all or on none.
+        Geometry geometry = Geometry.of(config, comm.topology().nodeOfRank(), handle);
+        checkBudget(geometry);
+        warnIfWeightsAreUnsaid(geometry);
+        BufferSizes sizes = Staging.sizesOf(geometry);
+        Lane lane = lanes.get(handle.lane());
+        try (Cleanup onFailure = new Cleanup()) {
+            Window segment = lane.segmentFor(call, sizes.segment(), onFailure);
+            Region region = sizes.region() == 0 ? null : lane.regionFor(call, sizes.region(), onFailure);
+            LowLatency.Buffers buffers =
+                    geometry.isHighThroughput() ? null : lane.buffersFor(call, geometry, onFailure);
+            Cleanup owned = onFailure.add(new Cleanup(), Cleanup::close);
+            AbstractHandle made = comm.collectives().together(call, () -> {
+                DenseTensor kept = memory == null
+                        ? group.handleMemory().take(sizes.kept(), owned)
+                        : group.handleMemory().borrow(memory, sizes.kept(), comm.rank(), owned);
+                Binding binding = new Binding(
+                        comm, geometry, group.guard(), lane.signals(), segment, region, kept.address(), tables);
+                return newHandleOn(new AbstractHandle.Parts(group, lane, binding, kept, owned), buffers);
+            });
+            onFailure.transfer();
+            handlesMade++;
+            return made;
+        }
+    }
+
+    private AbstractHandle newHandleOn(AbstractHandle.Parts parts, LowLatency.@Nullable Buffers buffers) {
+        Binding binding = parts.binding();
+        if (buffers == null) {
+            return new HighThroughputHandle(parts, new HighThroughput(binding, handlesMade));
+        }
+        return new LowLatencyHandle(parts, new LowLatency(binding, buffers, mask, handlesMade));
+    }
+
+    private static void warnIfWeightsAreUnsaid(Geometry geometry) {
+        boolean unsaid = geometry.handle().statedWeightsInCombine().isEmpty();
+        if (unsaid && geometry.isHighThroughput() && geometry.isExpertMajor() && !WARNED_OF_WEIGHTS.getAndSet(true)) {
+            System.getLogger("dev.shunt")
+                    .log(
+                            Level.WARNING,
+                            "with high throughput, expert-major combine does not apply the weights, though with low"
+                                    + " latency it does; say which you mean with"
+                                    + " HandleConfig.withWeightsInCombine(true or false)");
+        }
+    }
+
+    private void checkBudget(Geometry geometry) {
+        long needed = Staging.budgetFor(geometry);
+        long budget = config.stagingBudget().orElse(needed);
+        if (budget < needed) {
+            throw new IllegalArgumentException("rank " + comm.rank() + ": this handle needs a stagingBudget of "
+                    + needed + " bytes, but the group was created with " + budget
+                    + "; raise it, or use fewer lanes or tokens");
+        }
+    }
+}

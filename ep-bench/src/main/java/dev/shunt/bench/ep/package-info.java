@@ -1,0 +1,2 @@
+/** Sizes, times and reports dispatch and combine. */
+package dev.shunt.bench.ep;

@@ -1,0 +1,2 @@
+/** Reads recorded routing, and writes samples as Arrow. */
+package dev.shunt.bench.file;

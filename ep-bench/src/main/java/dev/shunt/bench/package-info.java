@@ -1,0 +1,2 @@
+/** The {@code ep_bench} and {@code reshard_bench} commands. */
+package dev.shunt.bench;

@@ -1,0 +1,2 @@
+/** Times reshard and quantization, and reports on plans. */
+package dev.shunt.bench.reshard;

@@ -1,0 +1,2 @@
+/** The speed targets, which {@code ci/benchmark} measures. */
+package dev.shunt.bench.targets;

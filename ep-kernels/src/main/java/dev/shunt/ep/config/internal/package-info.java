@@ -1,0 +1,2 @@
+/** The limits on sizes. */
+package dev.shunt.ep.config.internal;

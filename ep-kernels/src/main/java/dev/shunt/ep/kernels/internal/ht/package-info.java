@@ -1,0 +1,2 @@
+/** High throughput: its buffer layouts, launches and host kernels. */
+package dev.shunt.ep.kernels.internal.ht;

@@ -1,0 +1,2 @@
+/** Low latency: its buffer layouts, launches and host kernels. */
+package dev.shunt.ep.kernels.internal.ll;

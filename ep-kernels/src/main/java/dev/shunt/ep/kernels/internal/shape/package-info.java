@@ -1,0 +1,2 @@
+/** The sizes and row formats that follow from a handle's configuration. */
+package dev.shunt.ep.kernels.internal.shape;

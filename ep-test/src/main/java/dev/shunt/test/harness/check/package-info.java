@@ -1,0 +1,2 @@
+/** Assertions, and tensors between guard bytes. */
+package dev.shunt.test.harness.check;

@@ -1,0 +1,2 @@
+/** Compares quantized tensors with the reference. */
+package dev.shunt.test.harness.quant;

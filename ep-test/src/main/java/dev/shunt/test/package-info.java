@@ -1,0 +1,2 @@
+/** The {@code ep_test} command. */
+package dev.shunt.test;

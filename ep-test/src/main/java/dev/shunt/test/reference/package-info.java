@@ -1,0 +1,2 @@
+/** The contract, written as plainly as possible. It depends on the JDK alone. */
+package dev.shunt.test.reference;

@@ -1,0 +1,2 @@
+/** Runs reshards, and compares every byte with the reference. */
+package dev.shunt.test.reshard;

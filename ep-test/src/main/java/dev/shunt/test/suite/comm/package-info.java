@@ -1,0 +1,2 @@
+/** Cases for communicators and the network. */
+package dev.shunt.test.suite.comm;

@@ -1,0 +1,2 @@
+/** Cases for dispatch and combine. */
+package dev.shunt.test.suite.ep;

@@ -1,0 +1,2 @@
+/** The list of conformance cases. */
+package dev.shunt.test.suite;

@@ -1,0 +1,2 @@
+/** Cases for reshard. */
+package dev.shunt.test.suite.reshard;

@@ -1,0 +1,2 @@
+/** Counts the bytes that a step puts on each link. */
+package dev.shunt.test.traffic;

@@ -1,0 +1,2 @@
+/** Short programs, which the manual quotes. */
+package dev.shunt.examples;

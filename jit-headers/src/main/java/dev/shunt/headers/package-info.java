@@ -1,0 +1,2 @@
+/** Reads the CUDA C++ sources that are bundled in this jar. */
+package dev.shunt.headers;

@@ -1,0 +1,2 @@
+/** Runs programs, on a GPU or the host. */
+package dev.shunt.reshard.internal.run;

@@ -1,0 +1,2 @@
+/** Reads and writes safetensors files, a part at a time. */
+package dev.shunt.io.internal.safetensors;

@@ -19,7 +19,11 @@ template <u32 kTagThreads>
 __global__ void __launch_bounds__(kTagThreads) exchangeTag(const __grid_constant__ ExchangeTagArguments a) {
     constexpr u64 kFailed = ~0ull;
     const u64 expected = *a.epoch << 32 | a.operation;
+
+    // Before the exchange: write the tag to send.
     if (!a.checks && threadIdx.x == 0) a.exchangeTags[0] = a.guard.hasFailed() ? kFailed : expected;
+
+    // Before it, preset each peer's tag; after it, check them.
     for (u32 peer = threadIdx.x; peer < a.ranks; peer += kTagThreads) {
         u64& theirs = a.exchangeTags[1 + peer];
         if (!a.checks) {

@@ -42,6 +42,8 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) updateCounters(const _
     awaitEarlierKernels();
     const SignalArguments& lane = a.common.signals;
     const u32 entries = a.common.guard.hasFailed() ? 0 : a.batch * a.routes.topK;
+
+    // Count this rank's routes.
 #pragma unroll 1
     for (u32 entry = threadIdx.x; entry < entries; entry += kThreads) {
         const Route route = a.routes.at(entry);
@@ -50,6 +52,8 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) updateCounters(const _
         if (route.leads() && route.rank() != lane.rank) atomicAdd(&a.bytes[route.rank()], u64(a.wireBytes));
     }
     __syncthreads();
+
+    // Copy all the counters to where the host reads them.
 #pragma unroll 1
     for (u32 word = threadIdx.x; word < a.counterWords; word += kThreads)
         a.shown[word] = loadRelaxed(&a.counters[word]);

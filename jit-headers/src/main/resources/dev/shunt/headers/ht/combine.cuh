@@ -1,6 +1,11 @@
-// High-throughput combine. Each expert rank pushes its partial sum of a token to the token's forwarder on its node, or
-// lets the forwarder compute the same sum from its output. The forwarder sums its node's partial sums, and the source
-// its nodes' sums.
+// High-throughput combine, a chunk of tokens a round. The host half is HostCombine.java.
+//
+//   partial:    an expert rank sums its rows of a token, and pushes that to the token's forwarder on its node
+//   sum node:   the forwarder adds its node's partial sums, and puts the result to the source
+//   sum nodes:  the source adds its nodes' sums
+//
+// If an expert rank's output is zero-copy, the forwarder computes the same partial sum from it. Sums are made in top-k,
+// rank and node order, so the path never shows in the result. Stages wait for one another as dispatch's do.
 #pragma once
 
 #include "ep/compressing_reduce.cuh"
@@ -26,11 +31,15 @@ struct CombineStages {
     SHUNT_INLINE bool await(u32 stage, const Round<S>& round) const {
         const Step& step = round.step;
         const ForwardingTable& forwarding = step.a.forwarding;
+
+        // The last stage needs every node's sum, and the first a free slot.
         if (sumsNodes(stage)) return step.awaitEach(forwarding.forwarders, forwarding.nodes, kFilled, round.index + 1);
         if (stage == kPartial) return step.awaitLocalPeers(kDrained, round.reused());
+
+        // The node's sum needs its partial sums, and a free slot at the sources.
         const bool hasRoom =
             !S::kMultiNode || step.awaitEach(forwarding.sources, forwarding.channels, kDrained, round.reused());
-        return (round.links.allZeroCopy || step.awaitLocalPeers(kFilled, round.index + 1)) && hasRoom;
+        return (round.paths.allZeroCopy || step.awaitLocalPeers(kFilled, round.index + 1)) && hasRoom;
     }
 
     SHUNT_INLINE void describe(u32 stage, const Round<S>& round, bool present, TokenRecord record,
@@ -44,17 +53,21 @@ struct CombineStages {
         }
     }
 
-    SHUNT_INLINE void move(u32 stage, const Span<S>& tile, const Links& links, const RowArguments&) {
+    SHUNT_INLINE void move(u32 stage, const Span<S>& tile, const PeerPaths& paths, const RowArguments&) {
         const Rows sums = S::kMultiNode && stage == kSumNode ? Rows::kNodeSums : Rows::kTokens;
-        reduce.run(stage == kPartial ? Rows::kPartials : sums, tile, links.aligned);
+        reduce.run(stage == kPartial ? Rows::kPartials : sums, tile, paths.aligned);
     }
 
     SHUNT_INLINE void signal(u32 stage, const Round<S>& round) const {
         const Step& step = round.step;
         const ForwardingTable& forwarding = step.a.forwarding;
+
+        // Tell whoever waits for this stage.
         if (sumsNodes(stage)) return round.acknowledge(forwarding.forwarders, forwarding.nodes);
         step.tellLocalPeers(stage == kPartial ? kFilled : kDrained, round.index + 1);
         if (!S::kMultiNode || stage == kPartial) return;
+
+        // Put the node's sums to their sources.
         Step::forEachLane(forwarding.channels, [&](u32 channel) {
             round.send(forwarding.sources[channel], channel, forwarding.node,
                        step.a.plan.imported[round.index * forwarding.channels + channel]);
@@ -79,9 +92,13 @@ private:
     SHUNT_INLINE void describeNodeSum(const Round<S>& round, bool present, TokenRecord record,
                                       const TopKRecord& entry) {
         const Step& step = round.step;
-        const u8* rows = entry.slot >= 0 ? round.links.zeroCopyInputs[entry.route.rank()] : nullptr;
+
+        // Each term is a row of a zero-copy output, or a partial sum in staging.
+        const u8* rows = entry.slot >= 0 ? round.paths.zeroCopyInputs[entry.route.rank()] : nullptr;
         Term term = termOf(step, rows, entry);
         if (rows == nullptr) term.row = round.stagedRow(step.rank(), entry.route.partial(), record);
+
+        // On one node the sum is the result. Otherwise it waits here, or is packed for its source.
         u8* destination = step.a.tensors.output + u64(record.token) * S::kRowBytes;
         if constexpr (S::kMultiNode) {
             destination = record.channel == 0 ? nodeSum(round, record)
@@ -111,20 +128,26 @@ private:
 
 template <typename S>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm) combine(const __grid_constant__ Arguments arguments) {
-    __shared__ Links links;
+    __shared__ PeerPaths paths;
     __shared__ CombineStages<S> stages;
+
+    // Read the lane's state and the plan.
     awaitEarlierKernels();
     prefetchTables(arguments);
     prefetchRecords<S>(arguments);
     const Step step(arguments, S::kMultiNode);
 
     if (step.failed || !step.fitsPlan()) return;
+
+    // Start the experts' output on its way to L2.
     if (isSignaller() && step.sends()) {
         constexpr u32 kHeadStartBytes = 128 << 10; // about what memory can give each SM before the first sums begin
         const u32 rows = min(arguments.rows, arguments.plan.summary->total);
         prefetchInput(arguments.tensors.input, Span<S>::ofBlock(rows), kHeadStartBytes);
     }
-    Pipeline<S, CombineStages<S>>{step, links, stages}.run();
+
+    // Sum the rows.
+    Pipeline<S, CombineStages<S>>{step, paths, stages}.run();
 }
 
 } // namespace shunt::ht

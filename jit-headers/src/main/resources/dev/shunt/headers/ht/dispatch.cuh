@@ -1,5 +1,11 @@
-// High-throughput dispatch. A source exports a token once to each other node. On every node its forwarder then
-// publishes it: into its own output, and to the local peers that want it, which gather it into theirs.
+// High-throughput dispatch, a chunk of tokens a round. The host half is HostDispatch.java.
+//
+//   export:   a source packs each token once for each other node, and puts it to its forwarder there
+//   publish:  a forwarder writes its tokens into its own output, and into staging or its local peers' outputs
+//   gather:   each rank copies what was published for it into its output
+//
+// A stage waits for kFilled from its writers, and for kDrained from the last readers of its slot. A zero-copy input
+// goes back to its caller only once every local peer has drained it.
 #pragma once
 
 #include "ep/scaled_scatter.cuh"
@@ -24,8 +30,12 @@ struct DispatchStages {
     SHUNT_INLINE bool await(u32 stage, const Round<S>& round) const {
         const Step& step = round.step;
         const ForwardingTable& forwarding = step.a.forwarding;
+
+        // Export needs its slot free at the forwarders, and gather its rows published.
         if (exports(stage)) return step.awaitEach(forwarding.forwarders, forwarding.nodes, kDrained, round.reused());
-        if (stage == kGather) return round.links.allZeroCopy || step.awaitLocalPeers(kFilled, round.index + 1);
+        if (stage == kGather) return round.paths.allZeroCopy || step.awaitLocalPeers(kFilled, round.index + 1);
+
+        // Publish needs the imported rows, and its slot free on this node.
         const bool imported =
             !S::kMultiNode || step.awaitEach(forwarding.sources + 1, forwarding.channels - 1, kFilled, round.index + 1);
         return step.awaitLocalPeers(kDrained, round.reused()) && imported;
@@ -45,12 +55,12 @@ struct DispatchStages {
     }
 
     // Rows that peers are still to read stay in L2: those in staging, or else the zero-copy input.
-    SHUNT_INLINE void move(u32 stage, const Span<S>& tile, const Links& links, const RowArguments& tensors) const {
+    SHUNT_INLINE void move(u32 stage, const Span<S>& tile, const PeerPaths& paths, const RowArguments& tensors) const {
         constexpr u32 kInFlight = S::kExpertMajor && !S::kScaled ? 6 : 4; // by measurement
-        if (stage == kGather || links.allZeroCopy) {
-            scatter.template run<Reuse::kSoon, Reuse::kNone, kInFlight>(tile, links.aligned, tensors);
+        if (stage == kGather || paths.allZeroCopy) {
+            scatter.template run<Reuse::kSoon, Reuse::kNone, kInFlight>(tile, paths.aligned, tensors);
         } else {
-            scatter.template run<Reuse::kNone, Reuse::kSoon>(tile, links.aligned, tensors);
+            scatter.template run<Reuse::kNone, Reuse::kSoon>(tile, paths.aligned, tensors);
         }
     }
 
@@ -58,12 +68,15 @@ struct DispatchStages {
         const Step& step = round.step;
         const ForwardingTable& forwarding = step.a.forwarding;
         if (exports(stage)) {
+            // Put the packed rows, and say that they have come.
             Step::forEachLane(forwarding.nodes, [&](u32 node) {
                 round.send(forwarding.forwarders[node], node, forwarding.channelsThere[node],
                            step.a.plan.exported[round.index * forwarding.nodes + node]);
             });
             return;
         }
+
+        // Tell the local peers, and after publishing, the sources whose slots are free again.
         step.tellLocalPeers(stage == kPublish ? kFilled : kDrained, round.index + 1);
         if (S::kMultiNode && stage == kPublish) round.acknowledge(forwarding.sources, forwarding.channels);
     }
@@ -71,6 +84,8 @@ struct DispatchStages {
 private:
     SHUNT_INLINE void describeExport(const Round<S>& round, bool present, TokenRecord record, const TopKRecord& entry) {
         const Step& step = round.step;
+
+        // The token's first entry for each other node packs it.
         const u32 node = entry.route.exists() ? step.peer(entry.route.rank()).node : step.a.forwarding.node;
         u8* destination = nullptr;
         if (E::countEarlier(E::matching(node)) == 0 && node != step.a.forwarding.node) {
@@ -86,9 +101,11 @@ private:
         const Step& step = round.step;
         const bool forwarded = S::kMultiNode && record.channel != 0;
         const bool pushed = step.header() & kPushed;
-        u8* output = entry.slot >= 0 ? round.links.offered[entry.route.rank()] : nullptr;
+        u8* output = entry.slot >= 0 ? round.paths.offered[entry.route.rank()] : nullptr;
         const bool stages = leads && output == nullptr && (forwarded || !isZeroCopy(step.header()));
         const bool firstToStage = E::countEarlier(E::where(stages)) == 0;
+
+        // Write straight into an output that is offered, or else stage the row.
         Destination<S> destination;
         if (output != nullptr && (S::kExpertMajor || leads)) {
             destination = Destination<S>::ofSlot(step.a.tensors, output, entry.slot);
@@ -105,15 +122,17 @@ private:
     SHUNT_INLINE void describeGather(const Round<S>& round, bool present, TokenRecord record, const TopKRecord& entry,
                                      bool leads) {
         const Step& step = round.step;
-        const Links& links = round.links;
+        const PeerPaths& paths = round.paths;
         const u32 forwarder = record.via;
-        const bool delivered = links.says(forwarder, kDirect) && step.a.offer != kNoWindow;
+
+        // Read the row where its forwarder left it, unless that has delivered it.
+        const bool delivered = paths.says(forwarder, kDirect) && step.a.offer != kNoWindow;
         const bool wanted = !delivered && (S::kExpertMajor ? entry.slot >= 0 : leads);
-        const u32 holder = links.says(forwarder, kPushed) ? step.rank() : forwarder;
+        const u32 holder = paths.says(forwarder, kPushed) ? step.rank() : forwarder;
         const RowArguments& tensors = step.a.tensors;
         scatter.describe(present,
-                         record.channel == 0 && !links.says(forwarder, kStaged)
-                             ? Source<S>::ofPeerInput(step, forwarder, links.zeroCopyInputs[forwarder], record.token)
+                         record.channel == 0 && !paths.says(forwarder, kStaged)
+                             ? Source<S>::ofPeerInput(step, forwarder, paths.zeroCopyInputs[forwarder], record.token)
                              : Source<S>::onWire(round.stagedRow(holder, columnOf(step, forwarder), record)),
                          wanted ? Destination<S>::ofSlot(tensors, tensors.output, entry.slot) : Destination<S>{});
     }
@@ -160,15 +179,18 @@ SHUNT_INLINE void fillGaps(const Step& step) {
 
 template <typename S>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm) dispatch(const __grid_constant__ Arguments arguments) {
-    __shared__ Links links;
+    __shared__ PeerPaths paths;
     __shared__ DispatchStages<S> stages;
+
+    // Read the lane's state and the plan.
     awaitEarlierKernels();
     prefetchTables(arguments);
     prefetchRecords<S>(arguments);
     const Step step(arguments, S::kMultiNode);
 
+    // Move the rows, and then fill what no token does.
     if (step.failed || !step.fitsPlan()) return;
-    Pipeline<S, DispatchStages<S>>{step, links, stages}.run();
+    Pipeline<S, DispatchStages<S>>{step, paths, stages}.run();
     if (arguments.toTick == ~0u && !isSignaller()) fillGaps<S>(step);
 }
 

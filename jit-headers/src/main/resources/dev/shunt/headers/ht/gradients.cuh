@@ -1,5 +1,8 @@
-// Brings the gradients of the top-k weights back, the way that combine brings rows. They are few, so they go whole. It
-// is launched once for each stage.
+// Returns the gradients of the top-k weights to their tokens' sources. The host half is HostGradients.java.
+//
+//   expert ranks -> forwarders -> [sources on other nodes] -> collect
+//
+// They are few, so they go whole. It is launched once for each stage, and each gradient has exactly one writer.
 #pragma once
 
 #include "ht/step.cuh"
@@ -15,19 +18,24 @@ struct GradientReturn {
 
     SHUNT_INLINE bool work(u32 stage) const {
         const ForwardingTable& forwarding = step.a.forwarding;
+
+        // The first stage that reads from peers waits until they are ready.
         if (stage == (S::kMultiNode ? kToSources : kCollect)) {
             if (!step.meetPeers([](u32, u64) {})) return false;
         }
         if (stage == kToForwarders) {
+            // Push each received row's gradient to its token's forwarder.
             forEachEntry(kArriving, [&](const TokenRecord& record, const TopKRecord& entry, u32 k) {
                 if (entry.slot >= 0) stagedAt(record.via, record, k) = given(entry, k);
             });
         } else if (S::kMultiNode && stage == kToSources) {
+            // Pack the node's gradients for each internode source.
             forEachEntry(kCarried, [&](const TokenRecord& record, const TopKRecord& entry, u32 k) {
                 if (record.channel != 0)
-                    boxed(step.netSendBuffer(record.channel), record.token, k) = ofNode(record, entry, k);
+                    gradientIn(step.netSendBuffer(record.channel), record.token, k) = ofNode(record, entry, k);
             });
         } else {
+            // Wait for the other nodes, and write the output.
             if (S::kMultiNode && anyWorker(!step.awaitEach(forwarding.forwarders, forwarding.nodes, kFilled, 1)))
                 return false;
             Step::forEachOfGrid(step.a.batch * S::kTopK, [&](u32 index) { collect(index); });
@@ -65,8 +73,9 @@ private:
         const u32 k = a.plan.origins[index].first;
         const TopKRecord entry = a.plan.topKRecords[step.recordOf(token) * S::kTopK + k];
         const u32 node = entry.route.exists() ? step.peer(entry.route.rank()).node : a.forwarding.node;
-        reinterpret_cast<float*>(a.tensors.output)[index] =
-            node == a.forwarding.node ? ofNode({token, 0, 0}, entry, k) : boxed(step.netReceiveBuffer(node), token, k);
+        reinterpret_cast<float*>(a.tensors.output)[index] = node == a.forwarding.node
+                                                                ? ofNode({token, 0, 0}, entry, k)
+                                                                : gradientIn(step.netReceiveBuffer(node), token, k);
     }
 
     SHUNT_INLINE float given(const TopKRecord& entry, u32 k) const {
@@ -80,10 +89,10 @@ private:
     }
 
     SHUNT_INLINE float& stagedAt(u32 forwarder, const TokenRecord& record, u32 k) const {
-        return boxed(step.staged(forwarder, 0), record.channel * step.a.maxTokens + record.token, k);
+        return gradientIn(step.staged(forwarder, 0), record.channel * step.a.maxTokens + record.token, k);
     }
 
-    static SHUNT_INLINE float& boxed(u8* netBuffer, u32 token, u32 k) {
+    static SHUNT_INLINE float& gradientIn(u8* netBuffer, u32 token, u32 k) {
         return reinterpret_cast<float*>(netBuffer)[token * S::kTopK + k];
     }
 };
@@ -95,6 +104,8 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) gradients(const __grid
     const GradientReturn<S> gradients = {step};
 
     if (step.failed) return;
+
+    // The workers do the stage, and then the signalling warp publishes it.
     if (isSignaller() && step.sends()) step.sendHeaders();
     if (__syncthreads_and(isSignaller() || gradients.work(arguments.fromTick)) && isSignaller()) {
         gradients.signal(arguments.fromTick);

@@ -10,7 +10,7 @@
 namespace shunt::ht {
 
 // How rows move in this operation, as the ranks' headers say. Lives in shared memory.
-struct Links : TransferFlags {
+struct PeerPaths : TransferFlags {
     const u8* zeroCopyInputs[kMaxRanks]; // each local peer's input, where this rank may read it
     u8* offered[kMaxRanks];              // each local peer's output, where this rank may write it
     u32 rounds;
@@ -68,7 +68,7 @@ struct Links : TransferFlags {
 template <typename S>
 struct Round {
     const Step& step;
-    const Links& links;
+    const PeerPaths& paths;
     u32 index;
 
     struct Range {
@@ -87,8 +87,8 @@ struct Round {
     };
 
     SHUNT_INLINE Range records(Kind kind) const {
-        const u32 first = step.start(kind, index * links.chunksPerRound);
-        return {uniform(first), uniform(step.start(kind, (index + 1) * links.chunksPerRound) - first),
+        const u32 first = step.start(kind, index * paths.chunksPerRound);
+        return {uniform(first), uniform(step.start(kind, (index + 1) * paths.chunksPerRound) - first),
                 kind == kCarried};
     }
 
@@ -137,19 +137,22 @@ template <typename S, typename Stages>
 struct Pipeline {
     using E = Entry<S>;
     const Step& step;
-    Links& links;
+    PeerPaths& paths;
     Stages& stages;
 
     SHUNT_INLINE void run() const {
         const Arguments& a = step.a;
+
+        // Exchange headers, and learn how each rank's rows move.
         if (isSignaller() && step.sends()) announce();
-        if (!__syncthreads_and(isSignaller() || links.learn<S>(step))) return;
+        if (!__syncthreads_and(isSignaller() || paths.learn<S>(step))) return;
         if (isSignaller() && step.sends()) step.signals.advanceEpoch();
 
+            // Take the stages in turn. The last block to finish a round signals it.
 #pragma unroll 1
         for (u32 turn = a.fromTick * Stages::kStages; turn < endTick() * Stages::kStages; ++turn) {
             const bool sentEarly = stageOf(turn) == 0 && roundOf(turn).index < a.earlyRounds;
-            if (roundOf(turn).index >= uniform(links.rounds) || sentEarly == step.completes()) continue;
+            if (roundOf(turn).index >= uniform(paths.rounds) || sentEarly == step.completes()) continue;
             if (!__syncthreads_and(isSignaller() || work(turn))) return;
             if (isSignaller() && step.ranks() > 1 &&
                 Signals::arrive(&a.plan.tickets[stageOf(turn) * a.chunks + roundOf(turn).index])) {
@@ -159,7 +162,7 @@ struct Pipeline {
 
         // The caller gets a zero-copy input back only once every local peer has stopped reading it.
         if (isZeroCopy(step.header()) && a.toTick == ~0u && blockIdx.x == 0 && !isSignaller()) {
-            step.awaitLocalPeers(kDrained, links.rounds);
+            step.awaitLocalPeers(kDrained, paths.rounds);
         }
     }
 
@@ -169,11 +172,11 @@ private:
     }
 
     SHUNT_INLINE Round<S> roundOf(u32 turn) const {
-        return {step, links, turn / Stages::kStages - stageOf(turn) * step.a.lag};
+        return {step, paths, turn / Stages::kStages - stageOf(turn) * step.a.lag};
     }
 
     SHUNT_INLINE u32 endTick() const {
-        return uniform(min(step.a.toTick, links.rounds + (Stages::kStages - 1) * step.a.lag));
+        return uniform(min(step.a.toTick, paths.rounds + (Stages::kStages - 1) * step.a.lag));
     }
 
     SHUNT_INLINE void announce() const {
@@ -201,11 +204,11 @@ private:
                 if (!E::isIn(tile)) entry = {{Route::kNone}, -1, 0.0f};
                 stages.describe(stage, round, E::isIn(tile), step.a.plan.records[index], entry);
             }
-            if (threadIdx.x == 0) links.parked = {turn, tile.end == span.end ? 0 : done + S::kTileRows};
+            if (threadIdx.x == 0) paths.parked = {turn, tile.end == span.end ? 0 : done + S::kTileRows};
             if (anyWorker(lost)) return false;
-            stages.move(stage, tile, links, step.a.tensors);
-            turn = uniform(links.parked.turn);
-            done = uniform(links.parked.done);
+            stages.move(stage, tile, paths, step.a.tensors);
+            turn = uniform(paths.parked.turn);
+            done = uniform(paths.parked.done);
             if (done == 0) return true;
             syncWorkers();
         }

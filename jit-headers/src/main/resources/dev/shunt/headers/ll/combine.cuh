@@ -28,9 +28,13 @@ struct CombineSignaller {
 
     SHUNT_INLINE void send() const {
         const bool awaited = (traits & Summary::kAnySignalled) || (step.isSplit() && !wantsMarked());
+
+        // Tell every peer how the partial sums travel, while the workers make them.
         if (!step.isAlone()) step.sendHeaders({step.a.mode.bits | (traits & Mode::kWantsMarked)});
         if (awaited && step.is(Mode::kZeroCopy)) step.signalInput();
         step.signals.advanceEpoch();
+
+        // Once they have, signal those that do not announce themselves.
         awaitHandOff<kRows>();
         if (!(awaited || S::kMasks) || step.is(Mode::kZeroCopy)) return;
         step.signalRows([&](u32 peer) {
@@ -86,14 +90,14 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) combine(const __grid_c
         return;
     }
 
-    // Send.
+    // Send a partial sum of each token that came.
     if (step.sends()) {
         if (!step.isAlone()) PartialSums<S>{step, shared.summary, shared.reduce}.run();
         handOff<kRows>();
     }
     if (!step.completes()) return;
 
-    // Receive.
+    // Sum this rank's own tokens.
     if (passMaskBarrier(step))
         Totals<S>{step, shared.reduce, shared.outputs, step.says({traits}, Mode::kWantsMarked)}.run();
     if constexpr (!S::kMasks) handOff<kDone>();

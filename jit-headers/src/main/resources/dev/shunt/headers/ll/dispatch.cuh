@@ -1,4 +1,4 @@
-// Low-latency dispatch. A split call launches it twice, with one phase each.
+// Low-latency dispatch. A split call launches it twice, with one phase each. The host half is HostDispatch.java.
 //
 //   source:    header -> counts -> records and rows -> signal, unless the rows are marked
 //   receiver:  headers and counts -> records -> rows, unless their source has delivered them
@@ -24,9 +24,12 @@ struct DispatchMemory {
 // For the signalling warp.
 template <typename S>
 SHUNT_INLINE void signalDispatch(const Step<S>& step, const bool& sent) {
+    // Tell every peer how the rows travel, while the workers send them.
     if (!step.isAlone()) step.sendHeaders(step.a.mode);
     if (!step.isAlone() && step.is(Mode::kZeroCopy)) step.signalInput();
     step.signals.advanceEpoch();
+
+    // Once they have, signal the rows that do not announce themselves.
     awaitHandOff<kRows>();
     if (step.isAlone() || step.is(Mode::kMarked | Mode::kZeroCopy) || !sent) return;
     step.signalRows([&](u32 peer) {
@@ -61,7 +64,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) dispatch(const __grid_
         return;
     }
 
-    // Send.
+    // Send the counts, the records and the rows.
     if (sound && step.sends()) {
         sound = Sender<S>{step, counter, shared.offers}.run();
         if (threadIdx.x == 0) shared.sent = sound;

@@ -31,6 +31,8 @@ struct MaskBarrier {
         Peer peers[kPeersPerWorker];
 #pragma unroll
         for (u32 i = 0; i < kPeersPerWorker; ++i) peers[i] = meet(group, threadIdx.x + i * kWorkers);
+
+        // Poll until every peer has sent or been masked.
         u64 startAwakeNs = 0;
         bool excused = false;
 #pragma unroll 1
@@ -41,6 +43,8 @@ struct MaskBarrier {
                 open |= peers[i].open = peers[i].open && !settle(group, threadIdx.x + i * kWorkers, peers[i].verdict);
             }
             if (!open) return;
+
+            // Now and then, look at the clock and judge those that are still missing.
             if (spins % kSpinsPerCheck != 0) continue;
             if (spins == kSpinsPerCheck) startAwakeNs = lane.guard.awakeNs();
             failed = !mayGoOn() || !lane.guard.checkNotAborted(lane.operation, step.rank());

@@ -1,4 +1,5 @@
 // Converts between float types, with no scales. Its launcher is ConvertKernel.java.
+// A thread takes an octet at a time, so no two touch the same byte, even of a type that packs two values in one.
 #pragma once
 
 #include "quant/matrices.cuh"

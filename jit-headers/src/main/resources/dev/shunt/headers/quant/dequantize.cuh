@@ -1,4 +1,5 @@
-// Dequantizes any matrices in any blocks, a patch at a time.
+// Dequantizes any matrices in any blocks, a patch at a time. The host half is HostDequantize.java.
+// Each value is one FP32 product of payload and scale, saturated and rounded once.
 #pragma once
 
 #include "quant/matrices.cuh"
@@ -16,6 +17,8 @@ SHUNT_INLINE float loadScale(const u8* address) {
 template <typename Element, typename R, typename Payload, bool kAligned>
 SHUNT_INLINE void dequantizePatch(const Matrices& m, const WidePatch& patch) {
     constexpr u32 kPasses = WidePatch::kPasses;
+
+    // Load the patch's payload.
     Octet<Payload> data[kPasses];
 #pragma unroll
     for (u32 pass = 0; pass < kPasses; ++pass) {
@@ -23,7 +26,7 @@ SHUNT_INLINE void dequantizePatch(const Matrices& m, const WidePatch& patch) {
                                                                            m.payload + patch.index(m, pass));
     }
 
-    // A thread's rows, or its columns, often share their scales.
+    // Load its scales. A thread's rows, or its columns, often share their scales.
     constexpr u32 kDown = R::kRows % kPasses == 0 ? 1 : kPasses;
     constexpr u32 kAcross = R::kColumns % kOctet == 0 ? 1 : kOctet;
     float scales[kDown][kAcross];
@@ -33,6 +36,7 @@ SHUNT_INLINE void dequantizePatch(const Matrices& m, const WidePatch& patch) {
             patch.matrix, min(patch.row + i / kAcross, m.rows - 1), min(patch.column + i % kAcross, m.columns - 1)));
     }
 
+    // Multiply, round and store.
 #pragma unroll
     for (u32 pass = 0; pass < kPasses; ++pass) {
         Floats values;

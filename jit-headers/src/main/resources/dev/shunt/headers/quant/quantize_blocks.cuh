@@ -1,5 +1,5 @@
 // Quantizes any matrices in any blocks. A lane group reads a block for its amax. To encode it, they read again,
-// from cache, what they have no registers for.
+// from cache, what they have no registers for. The host half is HostQuantize.java.
 #pragma once
 
 #include "quant/matrices.cuh"
@@ -36,6 +36,8 @@ struct Block {
     SHUNT_INLINE void quantize() const {
         constexpr u32 kHeld = kAligned ? 64 / Octet<Element>::kBytes : 1;
         const u32 member = threadIdx.x % kLaneGroup;
+
+        // Find the block's amax, keeping as much of it as there are registers for.
         Octet<Element> held[kHeld];
         Amax<Element> amax;
 #pragma unroll
@@ -45,8 +47,11 @@ struct Block {
 #pragma unroll(kAligned ? 2 : 1)
         for (Item item = member + kHeld * kLaneGroup; item < octets; item += kLaneGroup) amax.add(load(item));
 
+        // Write its scale.
         const BlockScale scale = R::scaleFor(amaxOfLaneGroup<kLaneGroup>(amax.value()));
         if (member == 0) Vector<R::kScaleBytes>{scale.stored}.store(m.scaleOf<R>(matrix, top, left));
+
+            // Encode what was kept, and then the rest.
 #pragma unroll
         for (u32 i = 0; i < kHeld; ++i) store(member + i * kLaneGroup, quant::quantize(held[i], scale.multiplier));
 #pragma unroll(kAligned ? 4 : 1)

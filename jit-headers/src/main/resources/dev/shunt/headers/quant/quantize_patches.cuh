@@ -1,4 +1,5 @@
 // Quantizes aligned matrices whose blocks tile a patch. The patch stays in registers, so memory is read once.
+// No block lies in two patches, so thread blocks never meet. The host half is HostQuantize.java.
 #pragma once
 
 #include "quant/matrices.cuh"
@@ -44,6 +45,7 @@ __global__ void __launch_bounds__(kThreads, kQuantizersPerSm<Element, P>) quanti
     const P patch(m);
     awaitEarlierKernels();
 
+    // Load the patch.
     Octet<Element> data[P::kPasses];
 #pragma unroll
     for (u32 pass = 0; pass < P::kPasses; ++pass) {
@@ -69,7 +71,7 @@ __global__ void __launch_bounds__(kThreads, kQuantizersPerSm<Element, P>) quanti
 
 #pragma unroll
     for (u32 top = 0; top < P::kPasses; top += kOwnRows) {
-        // The thread with a block's first element writes its scale.
+        // Make the scales, and encode. The thread with a block's first element writes its scale.
         float multipliers[kGroups];
         const bool first =
             patch.count(m, top) > 0 && (patch.row + top) % R::kRows == 0 && patch.column % R::kColumns == 0;

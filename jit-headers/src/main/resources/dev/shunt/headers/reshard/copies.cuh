@@ -1,4 +1,6 @@
 // One warp group's tile of a move whose units are runs of elements. The host half is HostCopies.java.
+// A unit is copied, cast, or raises an amax. Either end may be a strided tensor, or the wire, where units lie end to
+// end.
 #pragma once
 
 #include "core/block.cuh"
@@ -85,8 +87,11 @@ SHUNT_INLINE void moveRuns(const Tile& tile) {
     const Grid<Unit::kWireBytes> grid{tile};
 #pragma unroll 1
     for (u32 base = tile.first + indexInWarpGroup(); base < tile.end; base += kInFlight * kWarpGroupThreads) {
+        // Find both ends of several units.
         u8* addresses[kInFlight][2];
         grid.find(base, addresses);
+
+        // Load them all before storing any, so that the loads overlap.
         Unit data[kInFlight];
 #pragma unroll
         for (u32 i = 0; i < kInFlight; ++i) data[i].load(base + i * kWarpGroupThreads < tile.end, addresses[i][kFrom]);

@@ -1,5 +1,9 @@
-// Runs some steps of a rank's program, on those of the grid's blocks that are resident together, since they wait for
-// one another's posts. The host half is HostRun.java.
+// Runs some steps of a rank's reshard program. The host half is HostRun.java.
+//
+//   each step:  wait for signals -> move its tiles -> post signals and puts
+//
+// A step's posts follow all its tiles, and are made by the last block to finish. Blocks wait for one another's posts,
+// so only those that are resident together take part.
 #pragma once
 
 #include "reshard/cells.cuh"
@@ -104,13 +108,20 @@ template <u32 kCellTypes>
 __global__ void __launch_bounds__(kWarpGroups* kWarpGroupThreads, 1) run(const __grid_constant__ Arguments a) {
     __shared__ ResidentBlocks resident;
     const Runner runner = {a, resident};
+
+    // Find the resident blocks, unless an earlier run has failed.
     const bool lost = threadIdx.x == 0 && (a.guard.hasFailed() || !a.guard.checkExchanged(a.tag, 0));
     const bool late = threadIdx.x == kWarpSize && !resident.join(*a.roster);
     if (__syncthreads_or(lost || late)) return;
 #pragma unroll 1
     for (u32 step = a.firstStep; step < a.endStep; ++step) {
+        // Wait until its inputs have come and its buckets are free.
         if (!__syncthreads_and(runner.await(a.steps[step].firstWait, a.steps[step + 1].firstWait))) return;
+
+        // Move its tiles.
         runner.move<kCellTypes>(step);
+
+        // Tell the peers.
         if (a.steps[step].firstPost == a.steps[step + 1].firstPost) continue;
         __syncthreads();
         if (warpIndex() == 0) runner.post(step);

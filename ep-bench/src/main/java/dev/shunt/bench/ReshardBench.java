@@ -84,17 +84,19 @@ public final class ReshardBench extends BaseCommand {
             where.groupBy(gpusPerNode);
         }
         if (quantizeOnly) {
-            List.of(ReshardWorkload.MESH_FLAGS, ReshardWorkload.MODEL_FLAGS, ReshardSettings.FLAGS, new String[] {
-                        "--plan-only"
-                    })
-                    .forEach(flags -> refuse("has no effect with --quantize-only", flags));
+            List.of(
+                            ReshardWorkload.MESH_FLAGS,
+                            ReshardWorkload.MODEL_FLAGS,
+                            ReshardSettings.FLAGS,
+                            List.of("--plan-only"))
+                    .forEach(flags -> refuse("has no effect with --quantize-only", flags.toArray(String[]::new)));
             timeQuantizing(
                     new QuantizeMeter(wire.requiredRecipe(), workload.dtype(), workload.shape(16384, 7168)), replays);
             return Commands.SUCCESS;
         }
         if (workload.namesAModel()) {
             List.of(ReshardWorkload.MESH_FLAGS, ReshardWorkload.TENSOR_FLAGS)
-                    .forEach(flags -> refuse("has no effect with a model's files", flags));
+                    .forEach(flags -> refuse("has no effect with a model's files", flags.toArray(String[]::new)));
         }
         ReshardWorkload.Job job = workload.job(wire.recipe(), wire.dequantizes());
         StepMemory.checkHeap(job.planningBytes(), "tensors or ranks");

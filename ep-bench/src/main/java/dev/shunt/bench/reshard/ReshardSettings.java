@@ -8,9 +8,8 @@ import picocli.CommandLine.Option;
 
 /** The flags that set a {@link ReshardConfig}, and say where the tensors are. */
 public final class ReshardSettings {
-    public static final String[] FLAGS = {
-        "--api", "--path", "--buckets", "--bucket-bytes", "--chunk-bytes", "--max-num-sms"
-    };
+    public static final List<String> FLAGS =
+            List.of("--api", "--path", "--buckets", "--bucket-bytes", "--chunk-bytes", "--max-num-sms");
 
     private static final ReshardConfig DEFAULTS = ReshardConfig.defaults();
 

@@ -24,11 +24,10 @@ import picocli.CommandLine.Option;
 
 /** The flags that say what {@code reshard_bench} moves: tensors of one shape, or a model. */
 public final class ReshardWorkload {
-    public static final String[] MESH_FLAGS = {
-        "--src-mesh-dims", "--dst-mesh-dims", "--src-shard-dim", "--dst-shard-dim", "--num-tensors"
-    };
-    public static final String[] MODEL_FLAGS = {"--model-config", "--system-config"};
-    public static final String[] TENSOR_FLAGS = {"--tensor-dims", "--dtype"};
+    public static final List<String> MESH_FLAGS =
+            List.of("--src-mesh-dims", "--dst-mesh-dims", "--src-shard-dim", "--dst-shard-dim", "--num-tensors");
+    public static final List<String> MODEL_FLAGS = List.of("--model-config", "--system-config");
+    public static final List<String> TENSOR_FLAGS = List.of("--tensor-dims", "--dtype");
 
     private static final int MOST_TENSORS = 100_000;
     private static final long SHARD_BYTES = 400;

@@ -16,6 +16,7 @@ import dev.shunt.device.internal.StructLayout;
 import dev.shunt.device.internal.cuda.Nvrtc;
 import dev.shunt.device.internal.jit.Binary;
 import dev.shunt.device.internal.jit.Jit;
+import dev.shunt.device.internal.jit.ZeroingHazard;
 import dev.shunt.ep.config.CombineFormat;
 import dev.shunt.ep.config.Forwarding;
 import dev.shunt.ep.config.HandleConfig;
@@ -137,6 +138,11 @@ class KernelsCompileTest {
             Binary binary = compiler.compile(
                     Jit.unitOf(source, architecture, "--ptxas-options=-warn-spills", "--ptxas-options=-Werror"));
             assertThat(binary.cubin().getInt(0)).as("ELF's magic number").isEqualTo(0x7f454c46);
+            if (architecture <= ZeroingHazard.LAST_ARCHITECTURE) {
+                assertThat(ZeroingHazard.mend(binary.cubin()))
+                        .as("the hazards for sm_" + architecture + ", which a change to the source should avoid")
+                        .isZero();
+            }
         });
     }
 

@@ -55,15 +55,18 @@ struct Source {
 template <typename S>
 struct Destination {
     static constexpr u32 kOnWire = ~0u;
+    bool exists = false; // not told by a null `row`; see ZeroingHazard.java
     u8* row = nullptr;
     u32 firstScale = kOnWire; // among the output's
 
-    static SHUNT_INLINE Destination onWire(u8* row) { return {row}; }
+    static SHUNT_INLINE Destination onWire(u8* row) { return {row != nullptr, row}; }
 
     // `output` may be a peer's only if there are no scales.
     static SHUNT_INLINE Destination ofSlot(const RowArguments& tensors, u8* output, u32 slot) {
-        return {output + u64(slot) * S::kRowBytes, S::kScaled ? tensors.outputScales.firstOf(slot) : 0};
+        return {true, output + u64(slot) * S::kRowBytes, S::kScaled ? tensors.outputScales.firstOf(slot) : 0};
     }
+
+    SHUNT_INLINE Destination onlyIf(bool wanted) const { return {wanted, row, firstScale}; }
 };
 
 } // namespace shunt::ep

@@ -13,9 +13,9 @@ struct ScaledScatter : Scatter<S> {
 
     SHUNT_INLINE void describe(bool present, const Source<S>& source, const Destination<S>& destination) {
         using E = Entry<S>;
-        const u32 wanted = E::where(destination.row != nullptr);
+        const u32 wanted = E::where(destination.exists);
         Scatter<S>::describe(present, {source.scales != nullptr ? source.row : nullptr}, destination);
-        if (destination.row != nullptr) firstScales[E::row()][E::countEarlier(wanted)] = destination.firstScale;
+        if (destination.exists) firstScales[E::row()][E::countEarlier(wanted)] = destination.firstScale;
         if (present && E::k() == 0) sources[E::row()] = wanted != 0 ? source : Source<S>{};
     }
 

@@ -16,8 +16,8 @@ struct Scatter {
     // Every entry of the row calls this, with a destination or none.
     SHUNT_INLINE void describe(bool present, const Source<S>& source, const Destination<S>& destination) {
         using E = Entry<S>;
-        const u32 wanted = E::where(destination.row != nullptr);
-        if (destination.row != nullptr) to[E::row()][E::countEarlier(wanted)] = destination.row;
+        const u32 wanted = E::where(destination.exists);
+        if (destination.exists) to[E::row()][E::countEarlier(wanted)] = destination.row;
         if (present && E::k() == 0) {
             from[E::row()] = wanted != 0 ? source.row : nullptr;
             fanOut[E::row()] = __popc(wanted);

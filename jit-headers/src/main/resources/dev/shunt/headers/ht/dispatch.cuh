@@ -134,7 +134,7 @@ private:
                          record.channel == 0 && !paths.says(forwarder, kStaged)
                              ? Source<S>::ofPeerInput(step, forwarder, paths.zeroCopyInputs[forwarder], record.token)
                              : Source<S>::onWire(round.stagedRow(holder, columnOf(step, forwarder), record)),
-                         wanted ? Destination<S>::ofSlot(tensors, tensors.output, entry.slot) : Destination<S>{});
+                         Destination<S>::ofSlot(tensors, tensors.output, entry.slot).onlyIf(wanted));
     }
 
     static SHUNT_INLINE u32 columnOf(const Step& step, u32 forwarder) {

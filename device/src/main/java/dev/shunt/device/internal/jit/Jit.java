@@ -42,7 +42,8 @@ public final class Jit {
         // From sm_100, the FP4 conversions are only in the variant that later GPUs need not run.
         options.add("--gpu-architecture=sm_" + architecture + (architecture >= 100 ? "a" : ""));
         options.addAll(List.of(moreOptions));
-        return new Unit(text.toString(), HeaderBundle.withIncludes(source.header()), source.instance(), options);
+        return new Unit(
+                text.toString(), HeaderBundle.withIncludes(source.header()), source.instance(), architecture, options);
     }
 
     /** Builds the kernels side by side, on as many threads as there are processors. */
@@ -69,6 +70,9 @@ public final class Jit {
         return cache.get(key, () -> {
             long startNs = System.nanoTime();
             Binary binary = Trace.compilation(unit.instance(), () -> compiler.compile(unit));
+            if (unit.architecture() <= ZeroingHazard.LAST_ARCHITECTURE) {
+                ZeroingHazard.mend(binary.cubin());
+            }
             LOG.log(
                     Level.DEBUG,
                     "compiled " + unit.instance() + " in " + (System.nanoTime() - startNs) / 1_000_000 + " ms");

@@ -12,7 +12,7 @@ public interface KernelCompiler {
      * @param headers the text of each file that can be included, by name
      * @param instance the kernel to instantiate
      */
-    record Unit(String text, Map<String, String> headers, String instance, List<String> options) {}
+    record Unit(String text, Map<String, String> headers, String instance, int architecture, List<String> options) {}
 
     String version();
 

@@ -18,7 +18,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
 class JitTest {
-    private static final Unit UNIT = new Unit("text", Map.of("a.cuh", "body"), "kernel<1>", List.of("sm_90"));
+    private static final Unit UNIT = new Unit("text", Map.of("a.cuh", "body"), "kernel<1>", 90, List.of("sm_90"));
 
     private final AtomicInteger compilations = new AtomicInteger();
 
@@ -37,12 +37,31 @@ class JitTest {
     void everythingThatCanChangeTheCodeIsInTheKey() {
         jit("1").build(UNIT);
         jit("2").build(UNIT);
-        jit("1").build(new Unit("other", UNIT.headers(), UNIT.instance(), UNIT.options()));
-        jit("1").build(new Unit(UNIT.text(), Map.of("a.cuh", "edited"), UNIT.instance(), UNIT.options()));
-        jit("1").build(new Unit(UNIT.text(), UNIT.headers(), "kernel<2>", UNIT.options()));
-        jit("1").build(new Unit(UNIT.text(), UNIT.headers(), UNIT.instance(), List.of("sm_80")));
+        jit("1").build(new Unit("other", UNIT.headers(), UNIT.instance(), 90, UNIT.options()));
+        jit("1").build(new Unit(UNIT.text(), Map.of("a.cuh", "edited"), UNIT.instance(), 90, UNIT.options()));
+        jit("1").build(new Unit(UNIT.text(), UNIT.headers(), "kernel<2>", 90, UNIT.options()));
+        jit("1").build(new Unit(UNIT.text(), UNIT.headers(), UNIT.instance(), 90, List.of("sm_80")));
 
         assertThat(compilations).hasValue(6);
+    }
+
+    @Test
+    void whatIsCachedHasNoZeroingHazard() {
+        KernelCompiler faulty = new KernelCompiler() {
+            @Override
+            public String version() {
+                return "faulty";
+            }
+
+            @Override
+            public Binary compile(Unit unit) {
+                return new Binary("kernel", ZeroingHazardTest.code(ZeroingHazardTest.FAULTY));
+            }
+        };
+        new Jit(faulty, new KernelCache(directory)).build(UNIT);
+
+        assertThat(new Jit(faulty, new KernelCache(directory)).build(UNIT).cubin())
+                .isEqualTo(ZeroingHazardTest.code(ZeroingHazardTest.mended()));
     }
 
     @Test

@@ -47,7 +47,7 @@ class StagingQueryTest {
         List<Integer> nodes = Collections.nCopies(8, 8);
         long lane = EpGroup.stagingBytesFor(prefill().build(), nodes, HANDLE);
 
-        assertThat(lane).isLessThanOrEqualTo(1L << 30);
+        assertThat(lane).as("the figure in docs/high-throughput.md").isBetween(525_000_000L, 535_000_000L);
         assertThat(EpGroup.stagingBytesFor(prefill().maxTokens(32_768).build(), nodes, HANDLE))
                 .as("with eight times the tokens, of which only the routing is staged whole")
                 .isLessThanOrEqualTo(1L << 30);

@@ -4,7 +4,7 @@ import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 
 /**
- * Works around a scheduling fault of ptxas 13.0 and 13.1, in machine code up to sm_90.
+ * Works around a scheduling fault of ptxas, seen in 13.0, in machine code up to sm_90.
  *
  * <pre>
  *     CS2R R14, SRZ           zeroes a pair of registers, in 7 cycles

@@ -100,7 +100,7 @@ final class KilledRankMain extends BaseCommand {
     }
 
     private void run(Communicator communicator) {
-        CommunicatorImpl.of(communicator).setSchedulingHook(new Tripwire());
+        CommunicatorImpl.of(communicator).setSchedulingHook(new KillHook());
         if (fatalPhase == Phase.RESHARD) {
             reshard(communicator);
             return;
@@ -198,7 +198,7 @@ final class KilledRankMain extends BaseCommand {
         }
     }
 
-    private final class Tripwire implements SchedulingHook {
+    private final class KillHook implements SchedulingHook {
         @Override
         public void raising(int window, int signal, int peer, long value) {
             working();

@@ -10,8 +10,8 @@ namespace shunt::ll {
 enum MaskState : u32 { kActive, kLate, kLost, kLeftOut };
 
 // What the group's own signals mean. They serve all its lanes.
-constexpr Signal kEvicts = kDone;   // the generation in which the peer masked this rank
-constexpr Signal kExcused = kReady; // changes whenever the peer has waited long for a third rank
+constexpr Signal kEvicts = kDone;     // the generation in which the peer masked this rank
+constexpr Signal kExtension = kReady; // changes whenever the peer has waited long for a third rank
 
 // A rank whose process has stood still for this many deadlines blames itself.
 constexpr u32 kStallDeadlines = 4;
@@ -34,7 +34,7 @@ struct MaskBarrier {
 
         // Poll until every peer has sent or been masked.
         u64 startAwakeNs = 0;
-        bool excused = false;
+        bool extended = false;
 #pragma unroll 1
         for (u32 spins = 1;; ++spins) {
             bool open = false;
@@ -50,7 +50,7 @@ struct MaskBarrier {
             failed = !mayGoOn() || !lane.guard.checkNotAborted(lane.operation, step.rank());
             if (failed) return;
             const u64 waitedNs = lane.guard.awakeNs() - startAwakeNs;
-            if (waitedNs > lane.guard.timeoutNs / 2 && !excused) sendExcuses(group), excused = true;
+            if (waitedNs > lane.guard.timeoutNs / 2 && !extended) askForExtension(group), extended = true;
 #pragma unroll
             for (u32 i = 0; i < kPeersPerWorker; ++i) {
                 if (peers[i].open) peers[i].verdict = judge(group, threadIdx.x + i * kWorkers, peers[i], waitedNs);
@@ -77,14 +77,14 @@ private:
     struct Peer {
         bool open;
         u8 verdict; // which stands only after one more look
-        u32 firstExcuse;
+        u32 firstExtension;
     };
 
     // The rank waits for its own signal too, which says that all its blocks have sent.
     SHUNT_INLINE Peer meet(const Signals& group, u32 rank) {
         if (rank >= step.ranks() || lane.isAbsent(rank)) return {false};
         const u32 state = loadRelaxed(step.a.mask->stateOf(rank));
-        if (state == kActive) return {true, kActive, u32(group.peek(rank, kExcused))};
+        if (state == kActive) return {true, kActive, u32(group.peek(rank, kExtension))};
         rank == step.rank() ? retire(kEvicted, rank) : mask(group, rank, state);
         return {false};
     }
@@ -112,14 +112,14 @@ private:
     SHUNT_INLINE u32 judge(const Signals& group, u32 rank, const Peer& peer, u64 waitedNs) const {
         if (rank == step.rank()) return kActive;
         if (lane.guard.isGone(rank)) return kLost;
-        const u32 deadlines = u32(group.peek(rank, kExcused)) == peer.firstExcuse ? 1 : 2;
+        const u32 deadlines = u32(group.peek(rank, kExtension)) == peer.firstExtension ? 1 : 2;
         return waitedNs > deadlines * lane.guard.timeoutNs ? kLate : loadRelaxed(step.a.mask->stateOf(rank));
     }
 
-    SHUNT_INLINE void sendExcuses(const Signals& group) const {
+    SHUNT_INLINE void askForExtension(const Signals& group) const {
 #pragma unroll 1
         for (u32 peer = 0; peer < step.ranks(); ++peer) {
-            if (peer != step.rank() && !lane.isAbsent(peer)) group.raiseTo(peer, kExcused, nowNs());
+            if (peer != step.rank() && !lane.isAbsent(peer)) group.raiseTo(peer, kExtension, nowNs());
         }
     }
 

@@ -12,7 +12,7 @@ import java.util.BitSet;
 final class HostMaskBarrier {
     static final int STALL_DEADLINES = 4;
     private static final int EVICTS = SignalLayout.DONE;
-    private static final int EXCUSED = SignalLayout.READY;
+    private static final int EXTENSION = SignalLayout.READY;
 
     private final HostLaneStep step;
     private final RankMask mask;
@@ -22,7 +22,7 @@ final class HostMaskBarrier {
     private final int rank;
     private final BitSet open;
     private final long[] verdicts;
-    private final long[] firstExcuses;
+    private final long[] firstExtensions;
 
     // Of the operation in progress.
     private int operation;
@@ -37,7 +37,7 @@ final class HostMaskBarrier {
         rank = binding.comm().rank();
         open = new BitSet(binding.comm().size());
         verdicts = new long[binding.comm().size()];
-        firstExcuses = new long[verdicts.length];
+        firstExtensions = new long[verdicts.length];
     }
 
     /** False if this rank has failed, or has itself been masked. */
@@ -53,12 +53,12 @@ final class HostMaskBarrier {
         long timeoutNs = guard.timeout().toNanos();
         startNs = System.nanoTime();
         long startAwakeNs = guard.awakeNs();
-        boolean excused = false;
+        boolean extended = false;
         while (!settleAll() && mayGoOn(timeoutNs)) {
             long waitedNs = guard.awakeNs() - startAwakeNs;
-            if (waitedNs > timeoutNs / 2 && !excused) {
-                excused = true;
-                sendExcuses();
+            if (waitedNs > timeoutNs / 2 && !extended) {
+                extended = true;
+                askForExtension();
             }
             for (int peer = open.nextSetBit(0); peer >= 0; peer = open.nextSetBit(peer + 1)) {
                 verdicts[peer] = judge(peer, waitedNs, timeoutNs);
@@ -78,7 +78,7 @@ final class HostMaskBarrier {
         }
         open.set(peer);
         verdicts[peer] = RankMask.ACTIVE;
-        firstExcuses[peer] = group.peek(EXCUSED, peer);
+        firstExtensions[peer] = group.peek(EXTENSION, peer);
     }
 
     private boolean settleAll() {
@@ -122,14 +122,14 @@ final class HostMaskBarrier {
         if (guard.isGone(peer)) {
             return RankMask.LOST;
         }
-        int deadlines = group.peek(EXCUSED, peer) == firstExcuses[peer] ? 1 : 2;
+        int deadlines = group.peek(EXTENSION, peer) == firstExtensions[peer] ? 1 : 2;
         return waitedNs > deadlines * timeoutNs ? RankMask.LATE : mask.stateOf(peer);
     }
 
-    private void sendExcuses() {
+    private void askForExtension() {
         for (int peer = 0; peer < verdicts.length; peer++) {
             if (peer != rank && !lane.isAbsent(peer)) {
-                group.raiseTo(EXCUSED, operation, peer, System.nanoTime());
+                group.raiseTo(EXTENSION, operation, peer, System.nanoTime());
             }
         }
     }

@@ -9,8 +9,10 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import dev.shunt.checkpoint.internal.convert.CheckpointConverter;
-import dev.shunt.checkpoint.internal.convert.Conversion;
+import dev.shunt.checkpoint.internal.convert.QuantizePlanner;
 import dev.shunt.checkpoint.internal.model.Checkpoint;
+import dev.shunt.checkpoint.internal.model.Fp8Selection;
+import dev.shunt.checkpoint.internal.role.UserRules;
 import dev.shunt.cli.common.SafetensorsWriter;
 import dev.shunt.device.Device;
 import dev.shunt.io.internal.safetensors.StoredType;
@@ -133,12 +135,11 @@ class BadCheckpointTest {
     void failureMidwayLeavesTheOldOutput() throws IOException {
         Files.writeString(Files.createDirectory(out).resolve(SHARD), "old");
         try (Checkpoint checkpoint = Checkpoint.open(in);
-                CheckpointConverter rewriter = new CheckpointConverter(
-                        Conversion.quantizing(
-                                checkpoint, Recipe.mxfp8(), new Conversion.Selection(List.of(), List.of())),
+                CheckpointConverter converter = new CheckpointConverter(
+                        new QuantizePlanner(checkpoint, Recipe.mxfp8(), Fp8Selection.Filter.NONE, UserRules.NONE).plan(),
                         out)) {
             Files.write(in.resolve("model-00003-of-00003.safetensors"), new byte[8]);
-            assertThatThrownBy(() -> rewriter.run(Device.cpu(), bytes -> {})).hasMessageContaining("shrank");
+            assertThatThrownBy(() -> converter.run(Device.cpu(), bytes -> {})).hasMessageContaining("shrank");
         }
         assertThat(out.toFile().list()).containsExactly(SHARD);
         assertThat(out.resolve(SHARD)).hasContent("old");

@@ -31,6 +31,7 @@ import org.junit.jupiter.params.provider.ValueSource;
 class ReshardTest {
     private static final Path MODEL = resource("qwen3-moe-tiny");
     private static final int TP = 4;
+    private static final int KV_HEADS = 2;
     private static final String SYSTEM = """
             {"_comment": "two stages of three expert ranks, to four tensor ranks",
              "train": {"num_gpus": 6, "pp_size": 2, "ep_size": 3, "dp_size": 1},
@@ -209,7 +210,7 @@ class ReshardTest {
 
     @Test
     void scalesThatCannotBeCutWithTheirWeightAreRefused() {
-        Path in = writeQuantized("q_proj.weight_scale", List.of(4L), floats(1, 2, 3, 4));
+        Path in = writeQuantized("q_proj.weight_scale", List.of(3L), floats(1, 2, 3));
         shunt("reshard", in, out, "--system-config", system).assertRefused("'q_proj.weight'", "fits no blocks");
         assertThat(out).doesNotExist();
     }
@@ -328,11 +329,12 @@ class ReshardTest {
     private static Map<String, Fixtures.Contents> expectedOn(int rank) {
         Map<String, List<Array>> pieces = new TreeMap<>();
         tensorsOf(MODEL).forEach((name, tensor) -> {
+            int parts = name.matches(".*[kv]_proj.*") ? KV_HEADS : TP;
             int dimension = name.matches(".*(o_proj|down_proj).*")
                     ? 1
                     : name.matches(".*(_proj|embed_tokens|lm_head).*") ? 0 : -1;
             pieces.computeIfAbsent(name.replaceAll("experts\\.\\d\\.", "experts."), unused -> new ArrayList<>())
-                    .add(Array.of(tensor).piece(dimension, rank, TP));
+                    .add(Array.of(tensor).piece(dimension, rank * parts / TP, parts));
         });
         Map<String, Fixtures.Contents> expected = new TreeMap<>();
         pieces.forEach((name, experts) -> {

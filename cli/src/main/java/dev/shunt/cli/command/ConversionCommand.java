@@ -5,10 +5,12 @@ import static java.util.Objects.requireNonNull;
 import dev.shunt.checkpoint.internal.convert.CheckpointConverter;
 import dev.shunt.checkpoint.internal.convert.Conversion;
 import dev.shunt.checkpoint.internal.model.Checkpoint;
+import dev.shunt.checkpoint.internal.role.UserRules;
 import dev.shunt.cli.common.BaseCommand;
 import dev.shunt.cli.common.Commands;
 import dev.shunt.cli.common.Progress;
 import dev.shunt.cli.option.DeviceOption;
+import dev.shunt.cli.option.RoleOptions;
 import dev.shunt.device.Device;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.io.internal.file.BadFileException;
@@ -16,7 +18,7 @@ import java.nio.file.Path;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
-import java.util.function.Function;
+import java.util.function.BiFunction;
 import java.util.stream.Collectors;
 import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Parameters;
@@ -26,31 +28,38 @@ abstract class ConversionCommand extends BaseCommand {
     @Parameters(index = "0", paramLabel = "IN", description = "A safetensors file, or a Hugging Face folder.")
     private Path input = Path.of("");
 
-    @Parameters(index = "1", paramLabel = "OUT", description = "The file, or the folder, to write.")
+    @Parameters(index = "1", arity = "0..1", paramLabel = "OUT", description = "The file, or the folder, to write.")
     private Path output = Path.of("");
+
+    @Mixin
+    private RoleOptions roles;
 
     @Mixin
     private DeviceOption device;
 
     /** @param verb as in {@code quantiz}, to which endings are added */
-    final int conversion(String verb, Function<Checkpoint, Conversion> plan) {
-        checkNamed(input, output);
-        try (Checkpoint checkpoint = Checkpoint.open(input);
-                CheckpointConverter rewriter = new CheckpointConverter(plan.apply(checkpoint), output)) {
-            Device chosen = device.choose();
-            long startNs = System.nanoTime();
-            CheckpointConverter.Summary summary;
-            try (Progress progress = new Progress(verb + "ing", rewriter.bytesToRead(), err())) {
-                summary = rewriter.run(chosen, progress::advance);
+    final int convert(String verb, BiFunction<Checkpoint, UserRules, Conversion> planner) {
+        roles.checkNamed(input, output);
+        try (Checkpoint checkpoint = Checkpoint.open(input)) {
+            Conversion conversion = planner.apply(checkpoint, roles.rules());
+            if (roles.isDryRun()) {
+                conversion.describe().map(BadFileException::printable).forEach(out()::println);
+            } else {
+                run(verb, conversion);
             }
-            print(verb + "ed", summary, (System.nanoTime() - startNs) / 1e9);
         }
         return Commands.SUCCESS;
     }
 
-    static void checkNamed(Path input, Path output) {
-        if (input.toString().isEmpty() || output.toString().isEmpty()) {
-            throw new IllegalArgumentException("IN and OUT must not be empty; the working directory is .");
+    private void run(String verb, Conversion conversion) {
+        try (CheckpointConverter converter = new CheckpointConverter(conversion, output)) {
+            Device chosen = device.choose();
+            long startNs = System.nanoTime();
+            CheckpointConverter.Summary summary;
+            try (Progress progress = new Progress(verb + "ing", converter.bytesToRead(), err())) {
+                summary = converter.run(chosen, progress::advance);
+            }
+            print(verb + "ed", summary, (System.nanoTime() - startNs) / 1e9);
         }
     }
 

@@ -1,6 +1,6 @@
 package dev.shunt.cli.command;
 
-import dev.shunt.checkpoint.internal.convert.Conversion;
+import dev.shunt.checkpoint.internal.convert.DequantizePlanner;
 import dev.shunt.cli.option.BlockShape;
 import dev.shunt.cli.option.FloatNames;
 import dev.shunt.device.DType;
@@ -17,7 +17,7 @@ public final class DequantizeCommand extends ConversionCommand {
             names = "--block",
             paramLabel = "RxC",
             converter = BlockShape.Parser.class,
-            description = BlockShape.DESCRIPTION + " By default, what config.json says.")
+            description = BlockShape.DESCRIPTION + " By default, what config.json or the scales' shape says.")
     private @Nullable BlockShape block;
 
     @Option(
@@ -30,6 +30,6 @@ public final class DequantizeCommand extends ConversionCommand {
     @Override
     protected int execute() {
         Optional<Recipe> blocks = Optional.ofNullable(block).map(size -> Recipe.fp8(size.rows(), size.columns()));
-        return conversion("dequantiz", input -> Conversion.dequantizing(input, blocks, dtype));
+        return convert("dequantiz", (input, rules) -> new DequantizePlanner(input, blocks, dtype, rules).plan());
     }
 }

@@ -1,6 +1,7 @@
 package dev.shunt.cli.command;
 
-import dev.shunt.checkpoint.internal.convert.Conversion;
+import dev.shunt.checkpoint.internal.convert.QuantizePlanner;
+import dev.shunt.checkpoint.internal.model.Fp8Selection;
 import dev.shunt.cli.option.RecipeOptions;
 import dev.shunt.quant.Recipe;
 import java.util.ArrayList;
@@ -16,8 +17,8 @@ import picocli.CommandLine.TypeConversionException;
 /** The {@code shunt quantize} command. */
 @Command(
         name = "quantize",
-        description = "Quantizes each float tensor of two or more dimensions to NAME (F8_E4M3) and NAME_scale_inv.",
-        footer = "In a folder, the embeddings, the output head and the routers are spared unless --include names them.")
+        description = "Quantizes a model's linear layers, or a file's float matrices, to NAME (F8_E4M3) and NAME_scale_inv.",
+        footer = "In a folder, the embeddings, the output head, routers and what transformers cannot load in FP8 are" + " spared unless --include names them.")
 public final class QuantizeCommand extends ConversionCommand {
     @Mixin
     private RecipeOptions recipeOptions;
@@ -39,8 +40,8 @@ public final class QuantizeCommand extends ConversionCommand {
     @Override
     protected int execute() {
         Recipe recipe = recipeOptions.recipe();
-        return conversion(
-                "quantiz", input -> Conversion.quantizing(input, recipe, new Conversion.Selection(include, exclude)));
+        Fp8Selection.Filter filter = new Fp8Selection.Filter(include, exclude);
+        return convert("quantiz", (input, rules) -> new QuantizePlanner(input, recipe, filter, rules).plan());
     }
 
     static final class Regex implements ITypeConverter<Pattern> {

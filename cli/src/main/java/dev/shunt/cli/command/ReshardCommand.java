@@ -2,21 +2,27 @@ package dev.shunt.cli.command;
 
 import dev.shunt.checkpoint.internal.model.Checkpoint;
 import dev.shunt.checkpoint.internal.model.Model;
+import dev.shunt.checkpoint.internal.model.StoredModel;
+import dev.shunt.checkpoint.internal.rank.RankFolder;
 import dev.shunt.checkpoint.internal.reshard.CheckpointReshard;
 import dev.shunt.checkpoint.internal.reshard.MeshPlacement;
 import dev.shunt.checkpoint.internal.reshard.Placements;
+import dev.shunt.checkpoint.internal.reshard.RankFiles;
 import dev.shunt.checkpoint.internal.reshard.SystemConfig;
+import dev.shunt.checkpoint.internal.role.UserRules;
 import dev.shunt.cli.common.BaseCommand;
 import dev.shunt.cli.common.Commands;
 import dev.shunt.cli.common.Progress;
 import dev.shunt.cli.launch.RankLauncher;
 import dev.shunt.cli.launch.ThreadLauncher;
 import dev.shunt.cli.option.DeviceOption;
+import dev.shunt.cli.option.RoleOptions;
 import dev.shunt.cli.option.WireOptions;
 import dev.shunt.comm.Communicator;
 import dev.shunt.device.Device;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Sizes;
+import dev.shunt.io.internal.file.BadFileException;
 import dev.shunt.quant.Recipe;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -43,10 +49,10 @@ public final class ReshardCommand extends BaseCommand {
     // Ranks wait for one another's reading and writing, which a slow disk draws out.
     private static final Duration PATIENCE = Duration.ofMinutes(30);
 
-    @Parameters(index = "0", paramLabel = "IN", description = "A safetensors file, or a Hugging Face folder.")
+    @Parameters(index = "0", paramLabel = "IN", description = "A safetensors file, a Hugging Face folder, or a folder of rank files.")
     private Path input = Path.of("");
 
-    @Parameters(index = "1", paramLabel = "OUT_DIR", description = "The folder for rank-0.safetensors and so on.")
+    @Parameters(index = "1", arity = "0..1", paramLabel = "OUT_DIR", description = "The folder for rank-0.safetensors and so on.")
     private Path output = Path.of("");
 
     @Option(names = "--system-config", paramLabel = "FILE", description = "A trainer's and a server's parallelism.")
@@ -65,6 +71,9 @@ public final class ReshardCommand extends BaseCommand {
     private String targetPlacement = "";
 
     @Mixin
+    private RoleOptions roles;
+
+    @Mixin
     private WireOptions wire;
 
     @Mixin
@@ -72,10 +81,9 @@ public final class ReshardCommand extends BaseCommand {
 
     @Override
     protected int execute() {
-        ConversionCommand.checkNamed(input, output);
+        roles.checkNamed(input, output);
         Optional<Recipe> recipe = wire.recipe();
-        Optional<Path> file = Optional.ofNullable(system);
-        if (file.isPresent()) {
+        if (system != null) {
             refuse(
                     "cannot be combined with --system-config",
                     "--src-mesh",
@@ -83,12 +91,19 @@ public final class ReshardCommand extends BaseCommand {
                     "--dst-mesh",
                     "--dst-placement");
         }
-        try (Checkpoint checkpoint = Checkpoint.open(input)) {
-            Model model = Model.of(checkpoint, file.isPresent() ? Model.Experts.STACKED : Model.Experts.APART);
-            Placements placements =
-                    file.<Placements>map(path -> new SystemConfig(path, model)).orElseGet(this::explicitPlacements);
-            try (CheckpointReshard job =
-                    new CheckpointReshard(checkpoint, model, placements, recipe, wire.dequantizes(), output)) {
+        try (StoredModel stored = RankFolder.open(input).<StoredModel>map(ranks -> ranks).orElseGet(() -> Checkpoint.open(input))) {
+            UserRules rules = roles.rules().before(stored.rules());
+            Model model = Model.of(stored, system == null ? Model.Experts.APART : Model.Experts.STACKED);
+            boolean fromRanks = stored instanceof RankFolder;
+            Placements placements = system == null
+                    ? explicitPlacements(fromRanks)
+                    : new SystemConfig(system, input, model, model.roles(stored.architecture(), rules), fromRanks);
+            RankFiles files = new RankFiles(stored, model, rules, placements, recipe, wire.dequantizes());
+            if (roles.isDryRun()) {
+                files.describe().map(BadFileException::printable).forEach(out()::println);
+                return Commands.SUCCESS;
+            }
+            try (CheckpointReshard job = new CheckpointReshard(files, output)) {
                 run(job);
                 out().println("wrote " + output + ": " + model.tensors().size() + " tensors from "
                         + placements.sourceRanks() + " ranks to " + placements.targetRanks() + ", "
@@ -114,15 +129,19 @@ public final class ReshardCommand extends BaseCommand {
         if (2L * job.ranks() > launcher.concurrentStreams()) {
             throw new ShuntException(job.ranks() + " ranks are too many for this machine's GPUs; use --device cpu");
         }
-        if (job.amaxBytes() > room) {
+        if (job.peakBytes() > room) {
             throw new ShuntException(
-                    "the ranks need " + Sizes.describe(job.amaxBytes()) + " at once, but there is room for "
+                    "the ranks need " + Sizes.describe(job.peakBytes()) + " at once, but there is room for "
                             + Sizes.describe(room) + "; use fewer replicas, or a larger machine");
         }
         return devices;
     }
 
-    private Placements explicitPlacements() {
+    private Placements explicitPlacements(boolean fromRanks) {
+        if (fromRanks && sourceMesh.isEmpty() && sourcePlacement.isEmpty()) {
+            sourceMesh = "1";
+            sourcePlacement = "R";
+        }
         if (List.of(sourceMesh, sourcePlacement, targetMesh, targetPlacement).contains("")) {
             throw new IllegalArgumentException(
                     "say how the tensors lie: --system-config FILE, or all four of --src-mesh,"

@@ -1,11 +1,9 @@
 package dev.shunt.cli.common;
 
-import dev.shunt.io.internal.file.AtomicOutput;
 import dev.shunt.io.internal.safetensors.SafetensorsHeader;
 import dev.shunt.io.internal.safetensors.SafetensorsOutput;
 import dev.shunt.io.internal.safetensors.StoredTensor;
 import dev.shunt.io.internal.safetensors.StoredType;
-import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.file.Path;
 import java.util.ArrayList;
@@ -41,9 +39,7 @@ public final class SafetensorsWriter {
 
     /** Replaces {@code path}, once the new file is complete and on disk. */
     public void write(Path path) {
-        try (AtomicOutput destination = AtomicOutput.ofFile(path)) {
-            try (SafetensorsOutput file =
-                    new SafetensorsOutput(destination.create(""), SafetensorsHeader.layOut(tensors, metadata))) {
+        SafetensorsOutput.replace(path, SafetensorsHeader.layOut(tensors, metadata), file -> {
                 for (Map.Entry<String, List<ByteBuffer>> tensor : data.entrySet()) {
                     long offset = 0;
                     for (ByteBuffer part : tensor.getValue()) {
@@ -51,11 +47,6 @@ public final class SafetensorsWriter {
                         offset += part.remaining();
                     }
                 }
-                file.flush();
-                destination.publish();
-            } catch (IOException e) {
-                throw destination.failure(e);
-            }
-        }
+        });
     }
 }

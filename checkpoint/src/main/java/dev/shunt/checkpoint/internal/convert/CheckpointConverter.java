@@ -39,7 +39,7 @@ public final class CheckpointConverter implements AutoCloseable {
     private final Conversion conversion;
     private final Checkpoint input;
     private final AtomicOutput destination;
-    private final Map<String, List<TensorTask>> jobsOfShard = new TreeMap<>();
+    private final Map<String, List<TensorTask>> tasksOfShard = new TreeMap<>();
     private final Map<String, RoundingError> errors = new ConcurrentHashMap<>();
 
     /** What was done. Each converted tensor has a relative error, which is NaN if a value is not finite. */
@@ -49,12 +49,12 @@ public final class CheckpointConverter implements AutoCloseable {
     public CheckpointConverter(Conversion conversion, Path output) {
         this.conversion = conversion;
         input = conversion.input();
-        input.shards().keySet().forEach(shard -> jobsOfShard.put(shard, new ArrayList<>()));
+        input.shards().keySet().forEach(shard -> tasksOfShard.put(shard, new ArrayList<>()));
         conversion.tasks().forEach(task -> requireNonNull(
-                        jobsOfShard.get(task.source().shard()))
+                        tasksOfShard.get(task.source().shard()))
                 .add(task));
         // One that held only scales.
-        jobsOfShard
+        tasksOfShard
                 .entrySet()
                 .removeIf(shard -> shard.getValue().isEmpty() && input.index().isPresent());
         try (Cleanup onFailure = new Cleanup()) {
@@ -62,7 +62,7 @@ public final class CheckpointConverter implements AutoCloseable {
             destination = onFailure.add(
                     input.isFolder() ? folderAt(output) : AtomicOutput.ofFile(output), AtomicOutput::close);
             long bytes = bytesOf(resultsOf(conversion.tasks()));
-            for (String file : input.otherFiles()) {
+            for (String file : conversion.copied()) {
                 bytes += Files.size(input.path().resolve(file));
             }
             destination.checkRoom(bytes);
@@ -73,9 +73,9 @@ public final class CheckpointConverter implements AutoCloseable {
     }
 
     private AtomicOutput folderAt(Path output) throws IOException {
-        Set<String> written = new HashSet<>(jobsOfShard.keySet());
-        written.addAll(input.otherFiles());
-        conversion.config().ifPresent(config -> written.add(Checkpoint.CONFIG));
+        Set<String> written = new HashSet<>(tasksOfShard.keySet());
+        written.addAll(conversion.copied());
+        written.addAll(conversion.rewritten().keySet());
         input.index().ifPresent(index -> written.add(index.name()));
         Set<String> superseded = input.index()
                 .map(index -> ShardIndex.shardsListedIn(output.resolve(index.name())))
@@ -96,7 +96,7 @@ public final class CheckpointConverter implements AutoCloseable {
             List<PieceWorker> workers = IntStream.range(0, threads)
                     .mapToObj(unused -> cleanup.add(new PieceWorker(device), PieceWorker::close))
                     .toList();
-            for (Map.Entry<String, List<TensorTask>> shard : jobsOfShard.entrySet()) {
+            for (Map.Entry<String, List<TensorTask>> shard : tasksOfShard.entrySet()) {
                 writeShard(shard.getKey(), shard.getValue(), workers, progress);
             }
             writeOtherFiles();
@@ -117,7 +117,7 @@ public final class CheckpointConverter implements AutoCloseable {
 
     private void writeShard(String name, List<TensorTask> tasks, List<PieceWorker> workers, LongConsumer progress)
             throws IOException {
-        Map<String, String> metadata = requireNonNull(input.shards().get(name)).metadata();
+        Map<String, String> metadata = Conversion.metadataOf(requireNonNull(input.shards().get(name)), tasks);
         SafetensorsHeader header = SafetensorsHeader.layOut(resultsOf(tasks), metadata);
         try (SafetensorsOutput file = new SafetensorsOutput(destination.create(name), header)) {
             new PieceQueue(tasks).drain(workers, (worker, task, piece) -> {
@@ -132,18 +132,16 @@ public final class CheckpointConverter implements AutoCloseable {
     }
 
     private void writeOtherFiles() throws IOException {
-        if (conversion.config().equals(input.config()) && input.config().isPresent()) {
-            copy(Checkpoint.CONFIG);
-        } else if (conversion.config().isPresent()) {
-            write(Checkpoint.CONFIG, conversion.config().get());
+        for (Map.Entry<String, ObjectNode> file : conversion.rewritten().entrySet()) {
+            write(file.getKey(), file.getValue());
         }
         if (input.index().isPresent()) {
             Map<String, String> files = new HashMap<>();
-            jobsOfShard.forEach((shard, tasks) -> resultsOf(tasks).forEach(tensor -> files.put(tensor.name(), shard)));
+            tasksOfShard.forEach((shard, tasks) -> resultsOf(tasks).forEach(tensor -> files.put(tensor.name(), shard)));
             ShardIndex index = input.index().get();
             write(index.name(), index.describing(files, bytesOf(resultsOf(conversion.tasks()))));
         }
-        for (String file : input.otherFiles()) {
+        for (String file : conversion.copied()) {
             copy(file);
         }
     }

@@ -6,7 +6,7 @@ import java.util.Objects;
 import java.util.concurrent.CompletableFuture;
 import org.jspecify.annotations.Nullable;
 
-/** Hands the pieces of some jobs out to workers, in order, until one fails. */
+/** Hands the pieces of some tasks out to workers, in order, until one fails. */
 final class PieceQueue {
     private final List<TensorTask> tasks;
     private int task;
@@ -27,7 +27,7 @@ final class PieceQueue {
     void drain(List<PieceWorker> workers, Action action) throws IOException {
         workers.stream()
                 .map(worker -> CompletableFuture.runAsync(
-                        () -> work(worker, action), task -> new Thread(task, "shunt-rewrite").start()))
+                        () -> work(worker, action), task -> new Thread(task, "shunt-convert").start()))
                 .toList()
                 .forEach(CompletableFuture::join);
         if (failure instanceof IOException problem) {

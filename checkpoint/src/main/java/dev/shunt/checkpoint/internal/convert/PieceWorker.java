@@ -9,6 +9,7 @@ import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.io.internal.safetensors.SafetensorsOutput;
 import dev.shunt.quant.Quantized;
+import dev.shunt.quant.Recipe;
 import dev.shunt.quant.internal.BlockKernels;
 import dev.shunt.quant.internal.HostDequantize;
 import dev.shunt.quant.internal.Matrices;
@@ -18,7 +19,7 @@ import java.io.IOException;
 import java.util.HashMap;
 import java.util.Map;
 
-/** One thread's buffers and kernels, for doing jobs a piece at a time. */
+/** One thread's buffers and kernels, for doing tasks a piece at a time. */
 final class PieceWorker implements AutoCloseable {
     private static final int COPY_BYTES = 1 << 22;
 
@@ -32,10 +33,12 @@ final class PieceWorker implements AutoCloseable {
     private final PieceBuffer values;
     private final PieceBuffer payload;
     private final PieceBuffer scales;
-    private final Map<QuantizerTypes, BlockKernels> kernels = new HashMap<>();
+    private final Map<Variant, BlockKernels> kernels = new HashMap<>();
 
-    /** How many bytes of the job's tensor a piece had, and how well they were kept. */
+    /** How many bytes of the task's tensor a piece had, and how well they were kept. */
     record Outcome(long bytes, RoundingError error) {}
+
+    private record Variant(QuantizerTypes types, Recipe recipe) {}
 
     PieceWorker(Device device) {
         this.device = Backend.of(device);
@@ -52,7 +55,6 @@ final class PieceWorker implements AutoCloseable {
                 : Sizes.ceilDiv(task.source().tensor().bytes(), COPY_BYTES);
     }
 
-    /** All the jobs of one worker have the same recipe. */
     Outcome run(TensorTask task, long piece, SafetensorsOutput file) throws IOException {
         if (task instanceof TensorTask.Recode recode) {
             return recode(recode, recode.pieces().get(piece), file);
@@ -66,19 +68,20 @@ final class PieceWorker implements AutoCloseable {
 
     private Outcome recode(TensorTask.Recode task, Pieces.Piece piece, SafetensorsOutput file) throws IOException {
         QuantizerTypes types = task.types();
+        Variant variant = new Variant(types, task.recipe());
         Tensor wide = values.hold(piece.values(), types.values());
         Quantized narrow = new Quantized(
                 payload.hold(piece.values(), types.payload()), scales.hold(piece.scales(), types.scales()));
         if (task instanceof TensorTask.Dequantize from) {
             payload.read(from.source());
             scales.read(from.scales());
-            kernels.computeIfAbsent(types, unused -> BlockKernels.forDequantizing(device, task.recipe(), types))
+            kernels.computeIfAbsent(variant, unused -> BlockKernels.forDequantizing(device, task.recipe(), types))
                     .dequantize(narrow, wide, stream);
             values.write(file, task.name());
             return new Outcome(narrow.payload().bytes(), errorOf(task, piece));
         }
         values.read(task.source());
-        kernels.computeIfAbsent(types, unused -> BlockKernels.forBothWays(device, task.recipe(), types.values()))
+        kernels.computeIfAbsent(variant, unused -> BlockKernels.forBothWays(device, task.recipe(), types.values()))
                 .quantize(wide, narrow, stream);
         payload.write(file, task.name());
         scales.write(file, ((TensorTask.Quantize) task).scalesName());

@@ -15,6 +15,7 @@ final class Pieces {
     private static final long MOST_IN_A_BAND = 1 << 23;
 
     private final BlockFormat blocks;
+    private final BlockFormat uncut;
     private final long matrices;
     private final long rows;
     private final long columns;
@@ -38,22 +39,34 @@ final class Pieces {
 
     /** A vector is one row. */
     Pieces(List<Long> shape, BlockFormat blocks) {
+        this(shape, blocks, blocks);
+    }
+
+    private Pieces(List<Long> shape, BlockFormat blocks, BlockFormat uncut) {
         this.blocks = blocks;
+        this.uncut = uncut;
         int rowAxis = shape.size() - 2;
         matrices = shape.subList(0, Math.max(rowAxis, 0)).stream().reduce(1L, Math::multiplyExact);
         rows = rowAxis < 0 ? 1 : shape.get(rowAxis);
         columns = shape.get(rowAxis + 1);
-        long bandRows = Math.max(1, Math.min(blocks.rows(), rows));
+        long bandRows = Math.max(1, Math.min(uncut.rows(), rows));
         long band = Math.max(1, bandRows * columns);
         matrixStep = Math.max(1, USUAL / Math.max(1, rows * columns));
-        rowStep = Math.max(1, USUAL / band) * blocks.rows();
+        rowStep = Math.max(1, USUAL / band) * uncut.rows();
         columnStep = band <= MOST_IN_A_BAND
                 ? Math.max(1, columns)
-                : Math.max(1, MOST_IN_A_BAND / bandRows / blocks.columns()) * blocks.columns();
+                : Math.max(1, MOST_IN_A_BAND / bandRows / uncut.columns()) * uncut.columns();
+    }
+
+    /** For a tensor whose one scale is known, and which can therefore be cut anywhere. */
+    static Pieces ofOneScale(List<Long> shape, BlockFormat whole) {
+        long rows = shape.subList(0, shape.size() - 1).stream().reduce(1L, Math::multiplyExact);
+        return new Pieces(
+                List.of(rows, shape.get(shape.size() - 1)), whole, new BlockFormat(1, 1, whole.scaleType(), false));
     }
 
     long blockElements() {
-        return Math.min(blocks.rows(), rows) * Math.min(blocks.columns(), columns);
+        return Math.min(uncut.rows(), rows) * Math.min(uncut.columns(), columns);
     }
 
     long count() {

@@ -1,5 +1,6 @@
 package dev.shunt.checkpoint.internal.convert;
 
+import dev.shunt.checkpoint.internal.model.BlockSizes;
 import dev.shunt.checkpoint.internal.model.Checkpoint;
 import dev.shunt.checkpoint.internal.model.WeightNames;
 import dev.shunt.device.DType;
@@ -17,18 +18,26 @@ sealed interface TensorTask {
 
     List<StoredTensor> results();
 
+    /** What is done, and why. */
+    String describe();
+
     default String name() {
         return source().tensor().name();
     }
 
-    record Copy(Checkpoint.Entry source) implements TensorTask {
+    record Copy(Checkpoint.Entry source, String reason) implements TensorTask {
+        @Override
+        public String describe() {
+            return "copy (" + reason + ")";
+        }
+
         @Override
         public List<StoredTensor> results() {
             return List.of(source.tensor());
         }
     }
 
-    /** A job with values on one side, and a payload and scales on the other. */
+    /** A task with values on one side, and a payload and scales on the other. */
     sealed interface Recode extends TensorTask {
         Recipe recipe();
 
@@ -43,7 +52,12 @@ sealed interface TensorTask {
         }
     }
 
-    record Quantize(Checkpoint.Entry source, Recipe recipe) implements Recode {
+    record Quantize(Checkpoint.Entry source, Recipe recipe, String reason) implements Recode {
+        @Override
+        public String describe() {
+            return "quantize (" + reason + ")";
+        }
+
         @Override
         public QuantizerTypes types() {
             return new QuantizerTypes(source.tensor().type().dtype().orElseThrow(), DType.E4M3, recipe.scaleType());
@@ -59,7 +73,20 @@ sealed interface TensorTask {
         }
     }
 
-    record Dequantize(Checkpoint.Entry source, Checkpoint.Entry scales, Recipe recipe, DType dtype) implements Recode {
+    record Dequantize(Checkpoint.Entry source, Checkpoint.Entry scales, Recipe recipe, DType dtype, String reason) implements Recode {
+        @Override
+        public String describe() {
+            return "dequantize, and drop " + scales.tensor().name() + " (" + reason + " " + recipe + ")";
+        }
+
+        @Override
+        public Pieces pieces() {
+            List<Long> shape = source.tensor().shape();
+            return BlockSizes.isOne(scales.tensor().shape())
+                    ? Pieces.ofOneScale(shape, blocks())
+                    : new Pieces(shape, blocks());
+        }
+
         @Override
         public QuantizerTypes types() {
             DType scaleType = scales.tensor().type().dtype().orElseThrow();

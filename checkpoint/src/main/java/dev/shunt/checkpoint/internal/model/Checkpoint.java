@@ -2,20 +2,27 @@ package dev.shunt.checkpoint.internal.model;
 
 import static java.util.Objects.requireNonNull;
 
+import com.fasterxml.jackson.databind.node.JsonNodeFactory;
 import com.fasterxml.jackson.databind.node.ObjectNode;
+import dev.shunt.checkpoint.internal.role.Architecture;
+import dev.shunt.checkpoint.internal.role.Roles;
+import dev.shunt.checkpoint.internal.role.UserRules;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.io.internal.file.BadFileException;
 import dev.shunt.io.internal.file.Folders;
 import dev.shunt.io.internal.file.JsonFiles;
 import dev.shunt.io.internal.safetensors.SafetensorsFile;
 import dev.shunt.io.internal.safetensors.StoredTensor;
+import dev.shunt.quant.Recipe;
 import java.io.IOException;
 import java.lang.System.Logger.Level;
+import java.nio.ByteBuffer;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Collection;
 import java.util.Collections;
+import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Locale;
@@ -25,9 +32,10 @@ import java.util.TreeMap;
 import java.util.TreeSet;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
+import java.util.stream.Stream;
 
 /** A safetensors file, or a Hugging Face folder. Opening one checks all of it, but reads no tensor. */
-public final class Checkpoint implements AutoCloseable {
+public final class Checkpoint implements StoredModel {
     public static final String CONFIG = "config.json";
 
     private static final System.Logger LOG = System.getLogger("dev.shunt");
@@ -42,6 +50,7 @@ public final class Checkpoint implements AutoCloseable {
     private final List<String> otherFiles = new ArrayList<>();
     private Optional<ShardIndex> index = Optional.empty();
     private Optional<ObjectNode> config = Optional.empty();
+    private List<Recipe> configuredBlocks = List.of();
 
     /** A tensor. Its {@code shard} is its file's path from the folder, and empty if the checkpoint is one file. */
     public record Entry(String shard, SafetensorsFile file, StoredTensor tensor) {}
@@ -81,6 +90,7 @@ public final class Checkpoint implements AutoCloseable {
                 .forEach(this::openShard);
         index.ifPresent(this::checkListed);
         config = names.contains(CONFIG) ? Optional.of(JsonFiles.read(path.resolve(CONFIG))) : Optional.empty();
+        configuredBlocks = config.map(QuantizationConfig::blocksOf).orElse(List.of());
 
         for (String file : Folders.filesIn(path)) {
             if (shards.containsKey(file)
@@ -142,6 +152,7 @@ public final class Checkpoint implements AutoCloseable {
         });
     }
 
+    @Override
     public Path path() {
         return path;
     }
@@ -182,34 +193,58 @@ public final class Checkpoint implements AutoCloseable {
             return !index.map(ShardIndex::hidesOthers).orElse(false);
         }
         boolean takesAll = index.isEmpty() && !shards.containsKey(UNSHARDED);
-        return name.equals(UNSHARDED) || (takesAll && isSafetensors(name));
+        return name.equals(UNSHARDED) || name.equals(QuantizationConfig.MODELOPT_FILE) || (takesAll && isSafetensors(name));
     }
 
     static boolean isSafetensors(String name) {
         return name.toLowerCase(Locale.ROOT).endsWith(".safetensors");
     }
 
-    /** Refuses an output that is this checkpoint, is inside it, or holds any of it. */
-    public void checkApartFrom(Path output) throws IOException {
-        Path absolute = output.toAbsolutePath();
-        Path parent = absolute.getParent();
-        boolean exists = Files.exists(output);
-        if (!exists && (parent == null || !Files.exists(parent))) {
-            return;
-        }
-        Path real = exists
-                ? output.toRealPath()
-                : requireNonNull(parent).toRealPath().resolve(absolute.getFileName());
-        boolean overlaps = real.startsWith(path.toRealPath()) || (exists && Files.isSameFile(path, output));
-        List<String> files = new ArrayList<>(shards.keySet());
-        files.addAll(otherFiles);
-        for (String file : isFolder ? files : List.<String>of()) {
-            overlaps |= path.resolve(file).toRealPath().startsWith(real);
-        }
-        if (overlaps || (isFolder && path.toRealPath().startsWith(real))) {
-            throw new BadFileException(
-                    output, "it is the input, or one of the two is inside the other; write somewhere else");
-        }
+    @Override
+    public List<String> files() {
+        return isFolder ? Stream.concat(shards.keySet().stream(), otherFiles.stream()).toList() : List.of();
+    }
+
+    @Override
+    public List<StoredTensor> storedTensors() {
+        return tensors.values().stream().map(Entry::tensor).toList();
+    }
+
+    @Override
+    public Optional<Architecture> architecture() {
+        return Optional.of(new Architecture(config.orElseGet(JsonNodeFactory.instance::objectNode)))
+                .filter(unused -> isFolder);
+    }
+
+    public Roles roles(UserRules rules) {
+        Map<String, Integer> dimensions = new HashMap<>();
+        tensors.forEach((name, entry) -> dimensions.put(name, entry.tensor.shape().size()));
+        return new Roles(architecture(), rules, dimensions);
+    }
+
+    @Override
+    public UserRules rules() {
+        return UserRules.NONE;
+    }
+
+    @Override
+    public Map<String, String> metadata() {
+        return shards.values().iterator().next().metadata();
+    }
+
+    public List<Recipe> configuredBlocks() {
+        return configuredBlocks;
+    }
+
+    @Override
+    public List<Recipe> statedBlocksOf(String name) {
+        return configuredBlocks;
+    }
+
+    @Override
+    public void read(String name, long offset, ByteBuffer buffer) {
+        Entry entry = requireNonNull(tensors.get(name));
+        entry.file.read(entry.tensor, offset, buffer);
     }
 
     @Override

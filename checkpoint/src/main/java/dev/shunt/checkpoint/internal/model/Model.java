@@ -3,6 +3,9 @@ package dev.shunt.checkpoint.internal.model;
 import static java.util.Objects.requireNonNull;
 
 import com.fasterxml.jackson.databind.JsonNode;
+import dev.shunt.checkpoint.internal.role.Architecture;
+import dev.shunt.checkpoint.internal.role.Roles;
+import dev.shunt.checkpoint.internal.role.UserRules;
 import dev.shunt.device.internal.DenseTensor;
 import dev.shunt.io.internal.file.BadFileException;
 import dev.shunt.io.internal.file.JsonFiles;
@@ -12,6 +15,7 @@ import dev.shunt.quant.Recipe;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Locale;
@@ -19,6 +23,7 @@ import java.util.Map;
 import java.util.Optional;
 import java.util.SortedMap;
 import java.util.TreeMap;
+import java.util.function.Function;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 
@@ -49,15 +54,18 @@ public record Model(List<ModelTensor> tensors) {
             throw new BadFileException(
                     file, "it names no tensor; it should map each name to a \"shape\" and a \"dtype\"");
         }
-        return of(file, stored, Experts.STACKED, Optional.empty());
+        return of(file, stored, Experts.STACKED, name -> List.of());
     }
 
-    public static Model of(Checkpoint checkpoint, Experts experts) {
-        new WeightNames(checkpoint); // refuses an FP8 weight that has no scales
-        List<StoredTensor> stored = checkpoint.tensors().values().stream()
-                .map(Checkpoint.Entry::tensor)
-                .toList();
-        return of(checkpoint.path(), stored, experts, checkpoint.config().flatMap(ModelConfig::blocksOf));
+    public static Model of(StoredModel stored, Experts experts) {
+        new WeightNames(stored); // refuses an FP8 weight that has no scales
+        return of(stored.path(), stored.storedTensors(), experts, stored::statedBlocksOf);
+    }
+
+    public Roles roles(Optional<Architecture> architecture, UserRules rules) {
+        Map<String, Integer> dimensions = new HashMap<>();
+        tensors.forEach(tensor -> dimensions.put(tensor.name(), tensor.shape().size()));
+        return new Roles(architecture, rules, dimensions);
     }
 
     private static StoredTensor tensorOf(Path file, String name, JsonNode node) {
@@ -82,7 +90,7 @@ public record Model(List<ModelTensor> tensors) {
         return StoredTensor.of(name, type, lengths);
     }
 
-    private static Model of(Path file, List<StoredTensor> stored, Experts experts, Optional<Recipe> blocks) {
+    private static Model of(Path file, List<StoredTensor> stored, Experts experts, Function<String, List<Recipe>> blocks) {
         Map<String, SortedMap<Integer, StoredTensor>> stacks = new LinkedHashMap<>();
         for (StoredTensor tensor : stored) {
             Matcher expert = EXPERT.matcher(tensor.name());

@@ -1,59 +1,52 @@
 package dev.shunt.checkpoint.internal.model;
 
+import dev.shunt.checkpoint.internal.role.Role;
+import dev.shunt.checkpoint.internal.role.Roles;
 import dev.shunt.device.DType;
 import dev.shunt.io.internal.file.BadFileException;
 import dev.shunt.io.internal.safetensors.StoredTensor;
 import dev.shunt.io.internal.safetensors.StoredType;
 import dev.shunt.quant.Recipe;
 import dev.shunt.quant.internal.FloatTypes;
-import java.util.Arrays;
 import java.util.HashMap;
 import java.util.HashSet;
+import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.Objects;
 import java.util.Optional;
 import java.util.Set;
 import java.util.regex.Pattern;
 import java.util.stream.Stream;
 
-/** What the names and types of a checkpoint's tensors mean. */
+/** Which of a model's tensors are the scales of which, by their names and types. */
 public final class WeightNames {
     public static final String SCALES_SUFFIX = "_scale_inv";
 
     private static final String WEIGHT = ".weight";
-    private static final Pattern EMBEDDING = Pattern.compile("embed|(^|\\.)(wte|wpe|shared)\\.weight$");
-    private static final Pattern HEAD =
-            Pattern.compile("(^|\\.)(lm_head|shared_head|score|classifier)\\.|^(model\\.)?(output|head)\\.weight$");
-    private static final Pattern ROUTER =
-            Pattern.compile("(^|\\.)router[._]|(^|\\.)(gate|gate\\.wg|shared_expert_gate)\\.weight$");
+    private static final Pattern PACKED = Pattern.compile("(\\.qweight|\\.weight_packed|_blocks|\\.weight)$");
 
-    private final Checkpoint checkpoint;
-    private final Map<String, Checkpoint.Entry> scalesOfWeight = new HashMap<>();
+    private final Map<String, StoredTensor> scalesOfWeight = new HashMap<>();
     private final Set<String> scales = new HashSet<>();
 
     /** Refuses an FP8 weight that has no scales. */
-    public WeightNames(Checkpoint checkpoint) {
-        this.checkpoint = checkpoint;
-        checkpoint.tensors().forEach((name, entry) -> {
-            if (!isWide(entry.tensor())) {
-                findScales(name).ifPresent(found -> {
+    public WeightNames(StoredModel model) {
+        Map<String, StoredTensor> tensors = new LinkedHashMap<>();
+        model.storedTensors().forEach(tensor -> tensors.put(tensor.name(), tensor));
+        tensors.forEach((name, tensor) -> scaleNamesOf(name)
+                .map(tensors::get)
+                .filter(found -> found != null && !isWide(tensor))
+                .findFirst()
+                .ifPresent(found -> {
                     scalesOfWeight.put(name, found);
-                    scales.add(found.tensor().name());
-                });
-            }
-        });
-        checkpoint.tensors().forEach((name, entry) -> {
-            if (isFp8(entry.tensor())
-                    && entry.tensor().shape().size() > 1
-                    && !isScales(name)
-                    && scalesOf(name).isEmpty()) {
+                    scales.add(found.name());
+                }));
+        tensors.forEach((name, tensor) -> {
+            if (isFp8(tensor) && tensor.shape().size() > 1 && !isScales(name) && scalesOf(name).isEmpty()) {
                 throw new BadFileException(
-                        checkpoint.path(),
-                        "tensor '" + name + "' is " + entry.tensor().type() + ", but its scales, '" + name
-                                + SCALES_SUFFIX
+                        model.path(),
+                        "tensor '" + name + "' is " + tensor.type() + ", but its scales, '" + name + SCALES_SUFFIX
                                 + "', are missing"
-                                + (checkpoint.isFolder() ? "" : "; if they are in another shard, name the folder"));
+                                + (model.files().isEmpty() ? "; if they are in another shard, name the folder" : ""));
             }
         });
     }
@@ -69,17 +62,11 @@ public final class WeightNames {
         StoredType scaleType = recipe.scaleType() == DType.E8M0 ? StoredType.U8 : StoredType.F32;
         return List.of(
                 StoredTensor.of(tensor.name(), StoredType.F8_E4M3, tensor.shape()),
-                StoredTensor.of(tensor.name() + SCALES_SUFFIX, scaleType, scaleShapeOf(tensor, recipe)));
+                StoredTensor.of(
+                        tensor.name() + SCALES_SUFFIX, scaleType, BlockSizes.scaleShapeOf(tensor.shape(), recipe)));
     }
 
-    private Optional<Checkpoint.Entry> findScales(String name) {
-        return scaleNamesOf(name)
-                .map(checkpoint.tensors()::get)
-                .filter(Objects::nonNull)
-                .findFirst();
-    }
-
-    public Optional<Checkpoint.Entry> scalesOf(String name) {
+    public Optional<StoredTensor> scalesOf(String name) {
         return Optional.ofNullable(scalesOfWeight.get(name));
     }
 
@@ -96,22 +83,13 @@ public final class WeightNames {
                 && scalesOf(tensor.name()).isPresent();
     }
 
-    /** Whether the scales of such a tensor have the shape that a recipe's would. One scale may have any. */
-    public boolean hasBlocksOf(StoredTensor tensor, Recipe recipe) {
-        List<Long> found = scalesOf(tensor.name()).orElseThrow().tensor().shape();
-        List<Long> wanted = scaleShapeOf(tensor, recipe);
-        return found.equals(wanted) || (isOne(found) && isOne(wanted));
-    }
-
-    private static boolean isOne(List<Long> shape) {
-        return shape.stream().allMatch(length -> length == 1);
-    }
-
-    public static List<Long> scaleShapeOf(StoredTensor tensor, Recipe recipe) {
-        return Arrays.stream(recipe.scaleShape(
-                        tensor.shape().stream().mapToLong(Long::longValue).toArray()))
-                .boxed()
-                .toList();
+    /** Whether it is a weight that is quantized to integers, or to fewer than 8 bits. */
+    public boolean isPacked(StoredTensor tensor) {
+        return !isWide(tensor)
+                && !isFp8(tensor)
+                && tensor.type() != StoredType.F64
+                && tensor.shape().size() > 1
+                && (scalesOf(tensor.name()).isPresent() || PACKED.matcher(tensor.name()).find());
     }
 
     public static boolean isWide(StoredTensor tensor) {
@@ -122,18 +100,14 @@ public final class WeightNames {
         return tensor.type() == StoredType.F8_E4M3 || tensor.type() == StoredType.F8_E5M2;
     }
 
-    static boolean isEmbedding(String name) {
-        return EMBEDDING.matcher(name).find();
+    /** What loaders call the module that holds a tensor. All of a layer's experts are one. */
+    public static String moduleOf(String name, Role role) {
+        return role.fusedInto()
+                .filter(unused -> role.hasExpertAxis() || Roles.isOfExperts(name))
+                .orElse(moduleOf(name));
     }
 
-    /** Embeddings, output heads and routers: a model loses the most by rounding those. */
-    public static boolean isSensitive(String name) {
-        return isEmbedding(name)
-                || HEAD.matcher(name).find()
-                || ROUTER.matcher(name).find();
-    }
-
-    static String moduleOf(String name) {
+    private static String moduleOf(String name) {
         return name.endsWith(WEIGHT) ? name.substring(0, name.length() - WEIGHT.length()) : name;
     }
 }

@@ -1,8 +1,7 @@
 package dev.shunt.checkpoint.internal.reshard;
 
-import dev.shunt.checkpoint.internal.model.Checkpoint;
-import dev.shunt.checkpoint.internal.model.Model;
-import dev.shunt.checkpoint.internal.model.WeightNames;
+import dev.shunt.checkpoint.internal.model.StoredModel;
+import dev.shunt.checkpoint.internal.rank.RankFolder;
 import dev.shunt.comm.Communicator;
 import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Cleanup;
@@ -11,7 +10,6 @@ import dev.shunt.io.internal.file.BadFileException;
 import dev.shunt.io.internal.safetensors.SafetensorsHeader;
 import dev.shunt.io.internal.safetensors.SafetensorsOutput;
 import dev.shunt.io.internal.safetensors.StoredTensor;
-import dev.shunt.quant.Recipe;
 import dev.shunt.reshard.ReshardConfig;
 import dev.shunt.reshard.ReshardPlan;
 import dev.shunt.reshard.Resharder;
@@ -19,11 +17,9 @@ import java.io.IOException;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.Map;
-import java.util.Optional;
+import java.util.Objects;
 import java.util.Set;
 import java.util.function.LongConsumer;
-import java.util.regex.Pattern;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 
@@ -32,69 +28,40 @@ import java.util.stream.IntStream;
  */
 public final class CheckpointReshard implements AutoCloseable {
     private static final long BATCH_BYTES = 256L << 20;
-    private static final Pattern RANK_FILES = Pattern.compile("rank-\\d+\\.safetensors");
 
-    private final Checkpoint input;
+    private final StoredModel input;
     private final Placements placements;
-    private final List<List<TensorReshard>> batches = new ArrayList<>();
-    private final List<SafetensorsHeader> headers = new ArrayList<>();
+    private final List<List<TensorTransfer>> batches = new ArrayList<>();
+    private final List<SafetensorsHeader> headers;
     private final AtomicOutput destination;
 
-    /** Refuses an output that it could not write. In a folder, what {@code shunt quantize} spares is not quantized. */
-    public CheckpointReshard(
-            Checkpoint input,
-            Model model,
-            Placements placements,
-            Optional<Recipe> recipe,
-            boolean dequantized,
-            Path output) {
-        this.input = input;
-        this.placements = placements;
-        List<TensorReshard> reshards = TensorReshard.of(
-                model, placements, recipe, dequantized, name -> !input.isFolder() || !WeightNames.isSensitive(name));
+    /** Refuses an output that it could not write. */
+    public CheckpointReshard(RankFiles files, Path output) {
+        input = files.input();
+        placements = files.placements();
+        headers = files.headers();
         long inBatch = BATCH_BYTES;
-        for (TensorReshard reshard : reshards) {
-            inBatch += reshard.tensor().bytes();
+        for (TensorTransfer transfer : files.transfers()) {
+            inBatch += transfer.tensor().bytes();
             if (inBatch >= BATCH_BYTES) {
                 batches.add(new ArrayList<>());
-                inBatch = reshard.tensor().bytes();
+                inBatch = transfer.tensor().bytes();
             }
-            batches.get(batches.size() - 1).add(reshard);
-        }
-        Map<String, String> metadata = input.shards().values().iterator().next().metadata();
-        for (int rank = placements.sourceRanks(); rank < ranks(); rank++) {
-            headers.add(headerOf(reshards, rank, metadata));
+            batches.get(batches.size() - 1).add(transfer);
         }
         try (Cleanup onFailure = new Cleanup()) {
             input.checkApartFrom(output);
             Set<String> written = IntStream.range(0, placements.targetRanks())
-                    .mapToObj(CheckpointReshard::fileOf)
+                    .mapToObj(RankFolder::fileOf)
                     .collect(Collectors.toSet());
             destination = onFailure.add(
-                    AtomicOutput.ofFolder(output, written, Set.of(), RANK_FILES.asMatchPredicate()),
+                    AtomicOutput.ofFolder(output, written, Set.of(), RankFolder.FILES.asMatchPredicate()),
                     AtomicOutput::close);
             destination.checkRoom(bytesToWrite());
             onFailure.transfer();
         } catch (IOException e) {
             throw new BadFileException(output, "cannot write it", e);
         }
-    }
-
-    private static String fileOf(int target) {
-        return "rank-" + target + ".safetensors";
-    }
-
-    private SafetensorsHeader headerOf(List<TensorReshard> reshards, int rank, Map<String, String> metadata) {
-        List<StoredTensor> tensors = reshards.stream()
-                .flatMap(reshard -> RankBatch.resultsOf(reshard, rank).stream())
-                .toList();
-        SafetensorsHeader header = SafetensorsHeader.layOut(tensors, metadata);
-        if (header.tensors().size() < tensors.size()) {
-            throw new BadFileException(
-                    input.path(),
-                    "a float tensor's name with " + WeightNames.SCALES_SUFFIX + " is taken, so its scales have none");
-        }
-        return header;
     }
 
     public int ranks() {
@@ -114,15 +81,22 @@ public final class CheckpointReshard implements AutoCloseable {
     }
 
     /** About the most that all ranks hold together. */
-    public long amaxBytes() {
+    public long peakBytes() {
         return batches.stream()
                 .mapToLong(batch -> batch.stream()
-                        .mapToLong(reshard -> reshard.tensor().bytes()
-                                * (reshard.source().replicas()
-                                        + reshard.target().replicas()))
+                        .mapToLong(this::heldBytesOf)
                         .sum())
                 .max()
                 .orElse(0);
+    }
+
+    private long heldBytesOf(TensorTransfer transfer) {
+        long atTargets = headers.stream()
+                .map(header -> header.tensors().get(transfer.tensor().name()))
+                .filter(Objects::nonNull)
+                .mapToLong(StoredTensor::bytes)
+                .sum();
+        return transfer.tensor().bytes() * transfer.source().replicas() + atTargets;
     }
 
     /** Collective. */
@@ -134,11 +108,11 @@ public final class CheckpointReshard implements AutoCloseable {
                 Stream stream = communicator.device().newStream();
                 SafetensorsOutput file = target < 0
                         ? null
-                        : new SafetensorsOutput(destination.create(fileOf(target)), headers.get(target))) {
-            for (List<TensorReshard> reshards : batches) {
+                        : new SafetensorsOutput(destination.create(RankFolder.fileOf(target)), headers.get(target))) {
+            for (List<TensorTransfer> transfers : batches) {
                 try (RankBatch batch = new RankBatch(communicator.device(), stream, new ShardLoader(input))) {
                     ReshardPlan.Builder builder = resharder.plan();
-                    reshards.forEach(reshard -> batch.add(reshard, communicator.rank(), builder));
+                    transfers.forEach(transfer -> batch.add(transfer, communicator.rank(), target, builder));
                     try (ReshardPlan plan = builder.build()) {
                         plan.run(stream);
                         stream.synchronize();
@@ -148,7 +122,7 @@ public final class CheckpointReshard implements AutoCloseable {
                         batch.write(file);
                     }
                 }
-                progress.accept(target == 0 ? bytesOf(reshards) : 0);
+                progress.accept(target == 0 ? bytesOf(transfers) : 0);
             }
             if (file != null) {
                 file.flush();
@@ -167,8 +141,8 @@ public final class CheckpointReshard implements AutoCloseable {
         }
     }
 
-    private static long bytesOf(List<TensorReshard> reshards) {
-        return reshards.stream().mapToLong(reshard -> reshard.tensor().bytes()).sum();
+    private static long bytesOf(List<TensorTransfer> transfers) {
+        return transfers.stream().mapToLong(transfer -> transfer.tensor().bytes()).sum();
     }
 
     @Override

@@ -1,7 +1,7 @@
 package dev.shunt.checkpoint.internal.reshard;
 
 import dev.shunt.checkpoint.internal.model.ModelTensor;
-import dev.shunt.checkpoint.internal.model.WeightNames;
+import dev.shunt.checkpoint.internal.rank.Slice;
 import dev.shunt.device.DType;
 import dev.shunt.device.Device;
 import dev.shunt.device.Stream;
@@ -10,17 +10,15 @@ import dev.shunt.device.internal.BackendStream;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.io.internal.safetensors.SafetensorsOutput;
-import dev.shunt.io.internal.safetensors.StoredTensor;
 import dev.shunt.quant.Recipe;
 import dev.shunt.quant.ScaleLayout;
 import dev.shunt.reshard.Box;
 import dev.shunt.reshard.ReshardPlan;
 import dev.shunt.reshard.Shard;
+import dev.shunt.reshard.Sharding;
 import java.io.IOException;
 import java.nio.ByteBuffer;
-import java.util.Arrays;
 import java.util.LinkedHashMap;
-import java.util.List;
 import java.util.Map;
 
 /** One rank's memory for some tensors that are resharded together: its sources, loaded, or its targets. */
@@ -39,46 +37,20 @@ final class RankBatch implements AutoCloseable {
         this.loader = loader;
     }
 
-    /** What a target rank's file gets of a tensor. */
-    static List<StoredTensor> resultsOf(TensorReshard reshard, int rank) {
-        ModelTensor tensor = reshard.tensor();
-        return reshard.target()
-                .sharding()
-                .boxOf(rank, tensor.lengths())
-                .map(Box::shape)
-                .map(shape -> {
-                    if (reshard.keepsFp8()) {
-                        return WeightNames.quantized(
-                                tensor.stored(shape), reshard.recipe().orElseThrow());
-                    }
-                    return tensor.scaled()
-                            .map(scaled -> List.of(
-                                    tensor.stored(shape),
-                                    scaled.scales().stored(scaled.blocks().scaleShape(shape))))
-                            .orElse(List.of(tensor.stored(shape)));
-                })
-                .orElse(List.of());
-    }
-
-    void add(TensorReshard reshard, int rank, ReshardPlan.Builder plan) {
-        ModelTensor tensor = reshard.tensor();
-        Shard source = reshard.source()
-                .sharding()
-                .boxOf(rank, tensor.lengths())
-                .map(box -> sourceOf(reshard, box))
+    /** @param target this rank's number among the targets, which is negative for a source */
+    void add(TensorTransfer transfer, int rank, int target, ReshardPlan.Builder plan) {
+        ModelTensor tensor = transfer.tensor();
+        Sharding sharding = transfer.source().sharding();
+        Shard held = sharding.boxOf(rank, tensor.lengths())
+                .map(box -> Shard.of(load(tensor, box.offset(), box.shape()), sharding, tensor.lengths()))
                 .orElse(Shard.NONE);
-        Shard target = reshard.target()
-                .sharding()
-                .boxOf(rank, tensor.lengths())
-                .map(box -> targetOf(reshard, box))
-                .orElse(Shard.NONE);
-        if (tensor.scaled().isPresent()) {
-            plan.addScaled(tensor.name(), source, target, tensor.scaled().get().blocks());
-        } else if (reshard.recipe().isPresent()) {
-            plan.add(tensor.name(), source, target, reshard.recipe().get());
-        } else {
-            plan.add(tensor.name(), source, target);
-        }
+        Shard wanted = target < 0
+                ? Shard.NONE
+                : transfer.slices().apply(target).map(slice -> targetOf(transfer, slice)).orElse(Shard.NONE);
+        transfer.recipe()
+                .ifPresentOrElse(
+                        recipe -> plan.add(tensor.name(), held, wanted, recipe),
+                        () -> plan.add(tensor.name(), held, wanted));
     }
 
     /** Once the plan has run. */
@@ -98,39 +70,24 @@ final class RankBatch implements AutoCloseable {
         }
     }
 
-    private Shard sourceOf(TensorReshard reshard, Box box) {
-        ModelTensor tensor = reshard.tensor();
-        Shard shard = Shard.of(
-                load(tensor, box.offset(), box.shape()), reshard.source().sharding(), tensor.lengths());
-        return tensor.scaled()
-                .map(scaled -> {
-                    // Rounded down: if a boundary is inside a block, the plan is refused before these are used.
-                    long[] offset = scaled.blocks()
-                            .scaleShape(Arrays.stream(box.offset())
-                                    .map(index -> index + 1)
-                                    .toArray());
-                    long[] first = Arrays.stream(offset).map(index -> index - 1).toArray();
-                    return shard.withScales(
-                            load(scaled.scales(), first, scaled.blocks().scaleShape(box.shape())),
-                            ScaleLayout.ROW_MAJOR);
-                })
-                .orElse(shard);
-    }
-
-    private Shard targetOf(TensorReshard reshard, Box box) {
-        ModelTensor tensor = reshard.tensor();
-        Shard shard = Shard.of(
-                result(tensor.name(), reshard.targetType(), box.shape()),
-                reshard.target().sharding(),
-                tensor.lengths());
-        if (tensor.scaled().isEmpty() && !reshard.keepsFp8()) {
+    private Shard targetOf(TensorTransfer transfer, Slice slice) {
+        ModelTensor tensor = transfer.tensor();
+        long[] shape = slice.localShape();
+        Shard shard = Shard.of(result(tensor.name(), transfer.keepsFp8() ? DType.E4M3 : tensor.dtype(), shape));
+        for (Slice.Piece piece : slice.pieces()) {
+            Box box = Box.whole(tensor.lengths());
+            for (int axis = 0; axis < shape.length; axis++) {
+                Slice.Range range = piece.ranges().get(axis);
+                box = box.narrow(axis, range.start(), range.length());
+            }
+            shard = shard.withBox(tensor.name(), box, piece.localOffset().stream().mapToLong(Long::longValue).toArray());
+        }
+        if (!transfer.keepsFp8()) {
             return shard;
         }
-        Recipe blocks = reshard.blocks().orElseThrow();
-        DType scaleType = tensor.scaled().map(scaled -> scaled.scales().dtype()).orElse(blocks.scaleType());
-        String name =
-                tensor.scaled().map(scaled -> scaled.scales().name()).orElse(tensor.name() + WeightNames.SCALES_SUFFIX);
-        return shard.withScales(result(name, scaleType, blocks.scaleShape(box.shape())), ScaleLayout.ROW_MAJOR);
+        Recipe recipe = transfer.recipe().orElseThrow();
+        return shard.withScales(
+                result(transfer.scalesName(), recipe.scaleType(), recipe.scaleShape(shape)), ScaleLayout.ROW_MAJOR);
     }
 
     private Tensor result(String name, DType dtype, long[] shape) {

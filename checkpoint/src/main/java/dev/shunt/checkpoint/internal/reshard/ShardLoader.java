@@ -1,14 +1,12 @@
 package dev.shunt.checkpoint.internal.reshard;
 
-import static java.util.Objects.requireNonNull;
-
-import dev.shunt.checkpoint.internal.model.Checkpoint;
 import dev.shunt.checkpoint.internal.model.ModelTensor;
+import dev.shunt.checkpoint.internal.model.StoredModel;
 import dev.shunt.device.internal.host.HostMemory;
 import java.nio.ByteBuffer;
 
-/** Reads boxes of a model's tensors from its checkpoint, into host memory. */
-record ShardLoader(Checkpoint checkpoint) {
+/** Reads boxes of a model's tensors from its files, into host memory. */
+record ShardLoader(StoredModel model) {
     private static final long MOST_AT_ONCE = 1 << 28;
 
     /** In row-major order, from {@code address}. */
@@ -29,11 +27,10 @@ record ShardLoader(Checkpoint checkpoint) {
             }
             String member =
                     tensor.members().get(tensor.isStack() ? (int) (offset[0] + run / productOf(shape, 1, inner)) : 0);
-            Checkpoint.Entry entry = requireNonNull(checkpoint.tensors().get(member));
             for (long done = 0; done < runBytes; done += MOST_AT_ONCE) {
                 ByteBuffer bytes = HostMemory.slice(
                         address + run * runBytes + done, (int) Math.min(MOST_AT_ONCE, runBytes - done));
-                entry.file().read(entry.tensor(), first * tensor.dtype().bytes() + done, bytes);
+                model.read(member, first * tensor.dtype().bytes() + done, bytes);
             }
         }
     }

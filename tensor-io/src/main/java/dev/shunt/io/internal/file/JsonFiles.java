@@ -16,15 +16,19 @@ import com.fasterxml.jackson.databind.node.ObjectNode;
 import dev.shunt.device.internal.Sizes;
 import java.io.ByteArrayOutputStream;
 import java.io.IOException;
+import java.lang.System.Logger.Level;
 import java.math.BigDecimal;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.OptionalLong;
 
 /** Reads and writes the JSON files of a checkpoint, as Python does: NaN and Infinity are numbers. */
 public final class JsonFiles {
+    private static final System.Logger LOG = System.getLogger("dev.shunt");
     private static final long MAX_BYTES = 100_000_000;
     // A header of 250,000 tensors has about this many. Their tree fits a small heap, which 100 MB of them would not.
     private static final long MAX_TOKENS = 3_000_000;
@@ -85,6 +89,17 @@ public final class JsonFiles {
                 .map(Map.Entry::getValue)
                 .findFirst()
                 .orElse(object.path(name));
+    }
+
+    /** Of each key of an object that is not known, and so may be misspelt. One that starts with _ is a comment. */
+    public static void warnOfOtherKeys(Path file, String subject, JsonNode object, List<String> known) {
+        object.propertyStream()
+                .map(entry -> entry.getKey().strip())
+                .filter(key -> !key.startsWith("_") && !known.contains(key.toLowerCase(Locale.ROOT)))
+                .forEach(key -> LOG.log(
+                        Level.WARNING,
+                        BadFileException.printable(file + ": " + subject + " has the key '" + key
+                                + "', which is ignored; the keys are " + String.join(", ", known))));
     }
 
     /** Of 4, 4.0 or "4". */

@@ -22,7 +22,8 @@ import java.util.Map;
 
 /** The JSON that describes a safetensors file. */
 public record SafetensorsHeader(Map<String, StoredTensor> tensors, Map<String, String> metadata) {
-    private static final String METADATA = "__metadata__";
+    public static final String METADATA = "__metadata__";
+
     private static final int MAX_DIMENSIONS = 64;
     private static final ObjectMapper JSON = JsonFiles.bounded()
             .enable(StreamReadFeature.STRICT_DUPLICATE_DETECTION)

@@ -2,10 +2,12 @@ package dev.shunt.io.internal.safetensors;
 
 import static java.util.Objects.requireNonNull;
 
+import dev.shunt.io.internal.file.AtomicOutput;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.channels.FileChannel;
+import java.nio.file.Path;
 import java.util.Objects;
 import java.util.concurrent.CompletableFuture;
 import org.jspecify.annotations.Nullable;
@@ -37,6 +39,24 @@ public final class SafetensorsOutput implements AutoCloseable {
         } catch (IOException e) {
             channel.close();
             throw e;
+        }
+    }
+
+    /** Writes a file's tensors. */
+    public interface Contents {
+        void writeTo(SafetensorsOutput file) throws IOException;
+    }
+
+    /** Replaces {@code path}, once the new file is complete and on disk. */
+    public static void replace(Path path, SafetensorsHeader header, Contents contents) {
+        try (AtomicOutput destination = AtomicOutput.ofFile(path)) {
+            try (SafetensorsOutput file = new SafetensorsOutput(destination.create(""), header)) {
+                contents.writeTo(file);
+                file.flush();
+                destination.publish();
+            } catch (IOException e) {
+                throw destination.failure(e);
+            }
         }
     }
 

@@ -58,10 +58,14 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "qwen3_5_moe": {"text_config": QWEN35_MOE, "vision_config": QWEN_VISION},
     "deepseek_v2": LATENT,
     "deepseek_v3": LATENT,
+    "dots1": ROUTED | {"n_shared_experts": 1},
+    "exaone4": TEXT,
+    "glm": TEXT,
     "glm4": TEXT,
     "glm4_moe": ROUTED | {"attention_bias": True, "use_qk_norm": True},
     "glm4_moe_lite": LATENT,
     "phi3": TEXT,
+    "phimoe": LOCAL_EXPERTS,
     "gemma": TEXT,
     "gemma2": TEXT,
     "gemma3_text": TEXT,
@@ -69,6 +73,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "granite": TEXT,
     "granitemoe": LOCAL_EXPERTS,
     "gpt_oss": LOCAL_EXPERTS,
+    "smollm3": TEXT,  # not among the rules
     "gpt2": {"vocab_size": 256, "n_embd": 128, "n_layer": 2, "n_head": 4, "bos_token_id": 1, "eos_token_id": 2},
 }
 

@@ -1,6 +1,6 @@
 import org.jspecify.annotations.NullMarked;
 
-/** Arrow vectors as tensors; and safetensors files, for Shunt's commands. */
+/** Arrow vectors as tensors, and safetensors files. */
 @NullMarked
 @SuppressWarnings("module") // it exports to modules that are built after it
 module dev.shunt.io {

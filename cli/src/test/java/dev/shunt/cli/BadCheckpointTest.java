@@ -136,7 +136,8 @@ class BadCheckpointTest {
         Files.writeString(Files.createDirectory(out).resolve(SHARD), "old");
         try (Checkpoint checkpoint = Checkpoint.open(in);
                 CheckpointConverter converter = new CheckpointConverter(
-                        new QuantizePlanner(checkpoint, Recipe.mxfp8(), Fp8Selection.Filter.NONE, UserRules.NONE).plan(),
+                        new QuantizePlanner(checkpoint, Recipe.mxfp8(), Fp8Selection.Filter.NONE, UserRules.NONE)
+                                .plan(),
                         out)) {
             Files.write(in.resolve("model-00003-of-00003.safetensors"), new byte[8]);
             assertThatThrownBy(() -> converter.run(Device.cpu(), bytes -> {})).hasMessageContaining("shrank");

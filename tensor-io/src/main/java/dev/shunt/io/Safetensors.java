@@ -108,8 +108,8 @@ public final class Safetensors implements AutoCloseable {
         Require.noNulls(metadata.values().toArray(), "the values of metadata");
         List<StoredTensor> stored = new ArrayList<>();
         Require.nonNull(tensors, "tensors")
-                .forEach((name, tensor) ->
-                        stored.add(describe(Require.nonNull(name, "a name"), Require.nonNull(tensor, "tensor " + name))));
+                .forEach((name, tensor) -> stored.add(
+                        describe(Require.nonNull(name, "a name"), Require.nonNull(tensor, "tensor " + name))));
         SafetensorsOutput.replace(path, SafetensorsHeader.layOut(stored, new TreeMap<>(metadata)), output -> {
             for (Map.Entry<String, Tensor> tensor : tensors.entrySet()) {
                 ByteBuffer buffer = bufferFor(tensor.getValue());
@@ -140,7 +140,9 @@ public final class Safetensors implements AutoCloseable {
             shape[shape.length - 1] *= 2;
         }
         return StoredTensor.of(
-                name, packed ? StoredType.F4 : StoredType.of(tensor.dtype()), Arrays.stream(shape).boxed().toList());
+                name,
+                packed ? StoredType.F4 : StoredType.of(tensor.dtype()),
+                Arrays.stream(shape).boxed().toList());
     }
 
     private static ByteBuffer bufferFor(Tensor tensor) {

@@ -17,8 +17,10 @@ import picocli.CommandLine.TypeConversionException;
 /** The {@code shunt quantize} command. */
 @Command(
         name = "quantize",
-        description = "Quantizes a model's linear layers, or a file's float matrices, to NAME (F8_E4M3) and NAME_scale_inv.",
-        footer = "In a folder, the embeddings, the output head, routers and what transformers cannot load in FP8 are" + " spared unless --include names them.")
+        description =
+                "Quantizes a model's linear layers, or a file's float matrices, to NAME (F8_E4M3) and NAME_scale_inv.",
+        footer = "In a folder, the embeddings, the output head, routers and what transformers cannot load in FP8 are"
+                + " spared unless --include names them.")
 public final class QuantizeCommand extends ConversionCommand {
     @Mixin
     private RecipeOptions recipeOptions;

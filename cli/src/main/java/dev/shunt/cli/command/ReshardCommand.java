@@ -49,10 +49,17 @@ public final class ReshardCommand extends BaseCommand {
     // Ranks wait for one another's reading and writing, which a slow disk draws out.
     private static final Duration PATIENCE = Duration.ofMinutes(30);
 
-    @Parameters(index = "0", paramLabel = "IN", description = "A safetensors file, a Hugging Face folder, or a folder of rank files.")
+    @Parameters(
+            index = "0",
+            paramLabel = "IN",
+            description = "A safetensors file, a Hugging Face folder, or a folder of rank files.")
     private Path input = Path.of("");
 
-    @Parameters(index = "1", arity = "0..1", paramLabel = "OUT_DIR", description = "The folder for rank-0.safetensors and so on.")
+    @Parameters(
+            index = "1",
+            arity = "0..1",
+            paramLabel = "OUT_DIR",
+            description = "The folder for rank-0.safetensors and so on.")
     private Path output = Path.of("");
 
     @Option(names = "--system-config", paramLabel = "FILE", description = "A trainer's and a server's parallelism.")
@@ -91,7 +98,8 @@ public final class ReshardCommand extends BaseCommand {
                     "--dst-mesh",
                     "--dst-placement");
         }
-        try (StoredModel stored = RankFolder.open(input).<StoredModel>map(ranks -> ranks).orElseGet(() -> Checkpoint.open(input))) {
+        try (StoredModel stored =
+                RankFolder.open(input).<StoredModel>map(ranks -> ranks).orElseGet(() -> Checkpoint.open(input))) {
             UserRules rules = roles.rules().before(stored.rules());
             Model model = Model.of(stored, system == null ? Model.Experts.APART : Model.Experts.STACKED);
             boolean fromRanks = stored instanceof RankFolder;

@@ -40,13 +40,13 @@ public final class SafetensorsWriter {
     /** Replaces {@code path}, once the new file is complete and on disk. */
     public void write(Path path) {
         SafetensorsOutput.replace(path, SafetensorsHeader.layOut(tensors, metadata), file -> {
-                for (Map.Entry<String, List<ByteBuffer>> tensor : data.entrySet()) {
-                    long offset = 0;
-                    for (ByteBuffer part : tensor.getValue()) {
-                        file.write(tensor.getKey(), offset, part.duplicate());
-                        offset += part.remaining();
-                    }
+            for (Map.Entry<String, List<ByteBuffer>> tensor : data.entrySet()) {
+                long offset = 0;
+                for (ByteBuffer part : tensor.getValue()) {
+                    file.write(tensor.getKey(), offset, part.duplicate());
+                    offset += part.remaining();
                 }
+            }
         });
     }
 }

@@ -10,7 +10,8 @@ public final class RoleOptions {
     @Option(
             names = "--rules",
             paramLabel = "FILE",
-            description = "Roles of tensors, which add to the built-in ones and override them. See docs/checkpoints.md.")
+            description =
+                    "Roles of tensors, which add to the built-in ones and override them. See docs/checkpoints.md.")
     private @Nullable Path rules;
 
     @Option(names = "--dry-run", description = "List what would happen to each tensor and why, and write nothing.")

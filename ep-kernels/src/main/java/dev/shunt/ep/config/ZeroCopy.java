@@ -10,7 +10,7 @@ public enum ZeroCopy {
 
     /**
      * Always, so no staging is allocated for rows. Tokens and the experts' output must be in windows, every peer must
-     * be near, and a low-latency call must not be split. Anything else is refused.
+     * be on the node, and a low-latency call must not be split. Anything else is refused.
      */
     ON
 }

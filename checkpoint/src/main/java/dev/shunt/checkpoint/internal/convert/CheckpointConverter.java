@@ -117,7 +117,8 @@ public final class CheckpointConverter implements AutoCloseable {
 
     private void writeShard(String name, List<TensorTask> tasks, List<PieceWorker> workers, LongConsumer progress)
             throws IOException {
-        Map<String, String> metadata = Conversion.metadataOf(requireNonNull(input.shards().get(name)), tasks);
+        Map<String, String> metadata =
+                Conversion.metadataOf(requireNonNull(input.shards().get(name)), tasks);
         SafetensorsHeader header = SafetensorsHeader.layOut(resultsOf(tasks), metadata);
         try (SafetensorsOutput file = new SafetensorsOutput(destination.create(name), header)) {
             new PieceQueue(tasks).drain(workers, (worker, task, piece) -> {

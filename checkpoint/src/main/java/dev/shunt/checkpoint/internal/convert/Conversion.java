@@ -40,7 +40,8 @@ public final class Conversion {
     /** A line for each tensor, and for each other file that changes. */
     public Stream<String> describe() {
         return Stream.of(
-                        tasks.stream().map(task -> task.name() + " " + task.source().tensor() + ": " + task.describe()),
+                        tasks.stream()
+                                .map(task -> task.name() + " " + task.source().tensor() + ": " + task.describe()),
                         rewritten.keySet().stream().map(file -> file + ": rewrite"),
                         dropped.stream().map(file -> file + ": leave out"))
                 .flatMap(lines -> lines);

@@ -54,8 +54,10 @@ public final class DequantizePlanner {
             LOG.log(Level.WARNING, "config.json says " + configured.get(0) + ", but --block is used");
         }
         Map<String, TensorTask> tasks = new LinkedHashMap<>();
-        input.tensors().forEach((name, entry) -> tasks.put(
-                name, new TensorTask.Copy(entry, weights.isPacked(entry.tensor()) ? "packed" : "not an FP8 weight")));
+        input.tensors()
+                .forEach((name, entry) -> tasks.put(
+                        name,
+                        new TensorTask.Copy(entry, weights.isPacked(entry.tensor()) ? "packed" : "not an FP8 weight")));
         List<String> converted = new ArrayList<>();
         input.tensors().forEach((name, entry) -> {
             if (weights.isScaledFp8(entry.tensor())) {
@@ -85,7 +87,11 @@ public final class DequantizePlanner {
         for (Recipe blocks : stated) {
             if (BlockSizes.fit(weight.shape(), scales.shape(), blocks)) {
                 return new TensorTask.Dequantize(
-                        entry, stored, BlockSizes.isOne(scales.shape()) ? WHOLE : blocks, dtype, given.isPresent() ? "--block says" : "the checkpoint says");
+                        entry,
+                        stored,
+                        BlockSizes.isOne(scales.shape()) ? WHOLE : blocks,
+                        dtype,
+                        given.isPresent() ? "--block says" : "the checkpoint says");
             }
         }
         Recipe implied = BlockSizes.implied(weight.shape(), scales.shape())
@@ -106,7 +112,8 @@ public final class DequantizePlanner {
             LOG.log(Level.WARNING, "no tensor is F8_E4M3 or F8_E5M2 with scales, so all are copied");
             return new Conversion(input, tasks, Map.of(), Set.of());
         }
-        Optional<StoredTensor> packed = input.storedTensors().stream().filter(weights::isPacked).findFirst();
+        Optional<StoredTensor> packed =
+                input.storedTensors().stream().filter(weights::isPacked).findFirst();
         packed.ifPresent(tensor -> LOG.log(
                 Level.WARNING,
                 BadFileException.printable("weights such as '" + tensor.name() + "', " + tensor
@@ -125,7 +132,9 @@ public final class DequantizePlanner {
         String modelOpt = QuantizationConfig.MODELOPT_FILE;
         boolean hasModelOpt = input.otherFiles().contains(modelOpt);
         if (hasModelOpt && packed.isPresent()) {
-            rewritten.put(modelOpt, QuantizationConfig.excluding(JsonFiles.read(input.path().resolve(modelOpt)), modules));
+            rewritten.put(
+                    modelOpt,
+                    QuantizationConfig.excluding(JsonFiles.read(input.path().resolve(modelOpt)), modules));
         }
         return new Conversion(input, tasks, rewritten, hasModelOpt && packed.isEmpty() ? Set.of(modelOpt) : Set.of());
     }

@@ -45,7 +45,8 @@ public final class QuantizePlanner {
     }
 
     public Conversion plan() {
-        List<TensorTask> tasks = input.tensors().values().stream().map(this::taskOf).toList();
+        List<TensorTask> tasks =
+                input.tensors().values().stream().map(this::taskOf).toList();
         List<StoredTensor> chosen = input.storedTensors().stream()
                 .filter(tensor -> selection.quantizes(tensor.name()))
                 .toList();
@@ -64,8 +65,10 @@ public final class QuantizePlanner {
 
     private TensorTask taskOf(Checkpoint.Entry entry) {
         String name = entry.tensor().name();
-        String reason = selection.of(name).map(Fp8Selection.Decision::reason).orElse(
-                weights.isScales(name) ? Role.Kind.SCALES.description() : "not a float matrix");
+        String reason = selection
+                .of(name)
+                .map(Fp8Selection.Decision::reason)
+                .orElse(weights.isScales(name) ? Role.Kind.SCALES.description() : "not a float matrix");
         if (!selection.quantizes(name)) {
             return new TensorTask.Copy(entry, reason);
         }
@@ -103,19 +106,24 @@ public final class QuantizePlanner {
 
     /** A configuration has no word for a whole dimension, but the longest one makes the same blocks. */
     private static int bounded(int block, List<StoredTensor> tensors, int fromLast) {
-        long longest = tensors.stream().mapToLong(tensor -> lengthOf(tensor, fromLast)).reduce(1, Math::max);
+        long longest =
+                tensors.stream().mapToLong(tensor -> lengthOf(tensor, fromLast)).reduce(1, Math::max);
         return block == Recipe.WHOLE ? (int) Math.min(block, longest) : block;
     }
 
     private static long lengthOf(StoredTensor tensor, int fromLast) {
-        return tensor.shape().size() < fromLast ? 1 : tensor.shape().get(tensor.shape().size() - fromLast);
+        return tensor.shape().size() < fromLast
+                ? 1
+                : tensor.shape().get(tensor.shape().size() - fromLast);
     }
 
     private void warnOfOtherBlocks() {
         long misfits = input.storedTensors().stream()
                 .filter(weights::isScaledFp8)
-                .filter(tensor ->
-                        !BlockSizes.fit(tensor.shape(), weights.scalesOf(tensor.name()).orElseThrow().shape(), recipe))
+                .filter(tensor -> !BlockSizes.fit(
+                        tensor.shape(),
+                        weights.scalesOf(tensor.name()).orElseThrow().shape(),
+                        recipe))
                 .count();
         if (misfits > 0) {
             LOG.log(

@@ -73,7 +73,8 @@ sealed interface TensorTask {
         }
     }
 
-    record Dequantize(Checkpoint.Entry source, Checkpoint.Entry scales, Recipe recipe, DType dtype, String reason) implements Recode {
+    record Dequantize(Checkpoint.Entry source, Checkpoint.Entry scales, Recipe recipe, DType dtype, String reason)
+            implements Recode {
         @Override
         public String describe() {
             return "dequantize, and drop " + scales.tensor().name() + " (" + reason + " " + recipe + ")";

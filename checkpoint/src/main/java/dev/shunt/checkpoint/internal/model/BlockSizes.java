@@ -14,7 +14,8 @@ public final class BlockSizes {
     private BlockSizes() {}
 
     public static List<Long> scaleShapeOf(List<Long> weight, Recipe blocks) {
-        return Arrays.stream(blocks.scaleShape(weight.stream().mapToLong(Long::longValue).toArray()))
+        return Arrays.stream(blocks.scaleShape(
+                        weight.stream().mapToLong(Long::longValue).toArray()))
                 .boxed()
                 .toList();
     }
@@ -26,7 +27,7 @@ public final class BlockSizes {
         }
         List<Long> wanted = scaleShapeOf(weight, blocks);
         return padded(scales, weight.size()).equals(wanted)
- || (isOne(scales) && isOne(wanted.subList(Math.max(0, wanted.size() - 2), wanted.size())));
+                || (isOne(scales) && isOne(wanted.subList(Math.max(0, wanted.size() - 2), wanted.size())));
     }
 
     /** The blocks, if the shapes allow no others: each side is one element, or the whole dimension. */

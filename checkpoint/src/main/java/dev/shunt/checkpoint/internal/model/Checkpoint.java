@@ -193,7 +193,9 @@ public final class Checkpoint implements StoredModel {
             return !index.map(ShardIndex::hidesOthers).orElse(false);
         }
         boolean takesAll = index.isEmpty() && !shards.containsKey(UNSHARDED);
-        return name.equals(UNSHARDED) || name.equals(QuantizationConfig.MODELOPT_FILE) || (takesAll && isSafetensors(name));
+        return name.equals(UNSHARDED)
+                || name.equals(QuantizationConfig.MODELOPT_FILE)
+                || (takesAll && isSafetensors(name));
     }
 
     static boolean isSafetensors(String name) {
@@ -202,7 +204,9 @@ public final class Checkpoint implements StoredModel {
 
     @Override
     public List<String> files() {
-        return isFolder ? Stream.concat(shards.keySet().stream(), otherFiles.stream()).toList() : List.of();
+        return isFolder
+                ? Stream.concat(shards.keySet().stream(), otherFiles.stream()).toList()
+                : List.of();
     }
 
     @Override
@@ -218,7 +222,8 @@ public final class Checkpoint implements StoredModel {
 
     public Roles roles(UserRules rules) {
         Map<String, Integer> dimensions = new HashMap<>();
-        tensors.forEach((name, entry) -> dimensions.put(name, entry.tensor.shape().size()));
+        tensors.forEach(
+                (name, entry) -> dimensions.put(name, entry.tensor.shape().size()));
         return new Roles(architecture(), rules, dimensions);
     }
 

@@ -62,8 +62,13 @@ public final class Fp8Selection {
         candidates.forEach((name, shape) -> {
             Role role = roles.of(name);
             selection.roleOf.put(name, role);
-            boolean joinedByRows = role.split().filter(split -> split.axis() == Split.Axis.COLUMNS).isEmpty();
-            if (joinedByRows && isRagged(shape.get(shape.size() - 2), BlockFormat.asLaid(recipe).rows())) {
+            boolean joinedByRows = role.split()
+                    .filter(split -> split.axis() == Split.Axis.COLUMNS)
+                    .isEmpty();
+            if (joinedByRows
+                    && isRagged(
+                            shape.get(shape.size() - 2),
+                            BlockFormat.asLaid(recipe).rows())) {
                 role.fusedInto().ifPresent(selection.raggedModules::add);
             }
         });
@@ -105,12 +110,14 @@ public final class Fp8Selection {
         String description = role.kind().description();
         return switch (role.kind()) {
             case OTHER, BIAS, SCALES -> Optional.of(new Decision(false, description));
-            case UNKNOWN -> Optional.of(new Decision(true, "--include names it")).filter(unused -> included);
-            case EMBEDDING, HEAD, ROUTER -> Optional.of(
-                    new Decision(included, included ? "--include names it" : description));
-            case LINEAR, UNTYPED -> Optional.of(reasonToSpare(role)
-                    .map(reason -> new Decision(included, included ? "--include names it" : reason))
-                    .orElse(new Decision(true, description)));
+            case UNKNOWN ->
+                Optional.of(new Decision(true, "--include names it")).filter(unused -> included);
+            case EMBEDDING, HEAD, ROUTER ->
+                Optional.of(new Decision(included, included ? "--include names it" : description));
+            case LINEAR, UNTYPED ->
+                Optional.of(reasonToSpare(role)
+                        .map(reason -> new Decision(included, included ? "--include names it" : reason))
+                        .orElse(new Decision(true, description)));
         };
     }
 

@@ -90,7 +90,8 @@ public record Model(List<ModelTensor> tensors) {
         return StoredTensor.of(name, type, lengths);
     }
 
-    private static Model of(Path file, List<StoredTensor> stored, Experts experts, Function<String, List<Recipe>> blocks) {
+    private static Model of(
+            Path file, List<StoredTensor> stored, Experts experts, Function<String, List<Recipe>> blocks) {
         Map<String, SortedMap<Integer, StoredTensor>> stacks = new LinkedHashMap<>();
         for (StoredTensor tensor : stored) {
             Matcher expert = EXPERT.matcher(tensor.name());

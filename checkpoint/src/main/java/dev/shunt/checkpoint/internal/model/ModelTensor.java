@@ -26,7 +26,8 @@ public record ModelTensor(
         List<String> members,
         Optional<Scaled> scaled,
         boolean scalesMatrices) {
-    public record Scaled(ModelTensor scales, Recipe blocks) {}
+    /** The blocks are {@code guessed} if nothing states them, and others would fit too. */
+    public record Scaled(ModelTensor scales, Recipe blocks, boolean guessed) {}
 
     public ModelTensor(String name, StoredType type, List<Long> shape, List<String> members) {
         this(name, type, shape, members, Optional.empty(), false);

@@ -43,7 +43,8 @@ public final class QuantizationConfig {
             String method = earlier.path(METHOD).asText("fp8");
             if (!List.of("fp8", "mxfp8").contains(method.toLowerCase(Locale.ROOT))) {
                 throw new BadFileException(
-                        file, "the model is quantized already, by '" + method + "'; start from its unquantized weights");
+                        file,
+                        "the model is quantized already, by '" + method + "'; start from its unquantized weights");
             }
             activations = earlier.path("activation_scheme").asText(activations);
         }

@@ -33,17 +33,17 @@ final class ScalePairing {
                         "'" + payload.name() + "' and '" + scales.name() + "' are part of a chain in which scales"
                                 + " have blocks of scales themselves, which cannot be resharded; dequantize it first");
             }
-            Recipe blocks = stated.apply(payload.members().get(0)).stream()
+            Optional<Recipe> known = stated.apply(payload.members().get(0)).stream()
                     .filter(recipe -> BlockSizes.fit(payload.shape(), scales.shape(), recipe))
                     .findFirst()
-                    .or(() -> BlockSizes.likeliest(payload.shape(), scales.shape()))
-                    .or(() -> BlockSizes.implied(payload.shape(), scales.shape()))
+                    .or(() -> BlockSizes.implied(payload.shape(), scales.shape()));
+            Recipe blocks = known.or(() -> BlockSizes.likeliest(payload.shape(), scales.shape()))
                     .filter(unused -> scales.shape().size() <= payload.shape().size())
                     .orElseThrow(() -> new BadFileException(
                             file,
                             "the scales of tensor '" + payload.name() + "', " + payload.shape() + ", are "
                                     + scales.shape() + ", which fits no blocks over its last two dimensions"));
-            tensors.put(payload.name(), payload.with(new ModelTensor.Scaled(scales, blocks)));
+            tensors.put(payload.name(), payload.with(new ModelTensor.Scaled(scales, blocks, known.isEmpty())));
             tensors.remove(scales.name());
         }
     }

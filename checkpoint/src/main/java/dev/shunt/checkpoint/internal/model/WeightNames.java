@@ -41,7 +41,10 @@ public final class WeightNames {
                     scales.add(found.name());
                 }));
         tensors.forEach((name, tensor) -> {
-            if (isFp8(tensor) && tensor.shape().size() > 1 && !isScales(name) && scalesOf(name).isEmpty()) {
+            if (isFp8(tensor)
+                    && tensor.shape().size() > 1
+                    && !isScales(name)
+                    && scalesOf(name).isEmpty()) {
                 throw new BadFileException(
                         model.path(),
                         "tensor '" + name + "' is " + tensor.type() + ", but its scales, '" + name + SCALES_SUFFIX
@@ -89,7 +92,8 @@ public final class WeightNames {
                 && !isFp8(tensor)
                 && tensor.type() != StoredType.F64
                 && tensor.shape().size() > 1
-                && (scalesOf(tensor.name()).isPresent() || PACKED.matcher(tensor.name()).find());
+                && (scalesOf(tensor.name()).isPresent()
+                        || PACKED.matcher(tensor.name()).find());
     }
 
     public static boolean isWide(StoredTensor tensor) {

@@ -113,7 +113,8 @@ public final class RankFolder implements StoredModel {
                                     : "its metadata does not say what tensor '" + name + "' is a part of"));
             tensors.computeIfAbsent(
                             name,
-                            unused -> new ScatteredTensor(StoredTensor.of(name, local.type(), entry.slice().shape())))
+                            unused -> new ScatteredTensor(StoredTensor.of(
+                                    name, local.type(), entry.slice().shape())))
                     .add(file, local, entry.slice());
             entry.blocks().ifPresent(recipe -> blocks.put(name, recipe));
         });

@@ -67,7 +67,8 @@ public final class RankMetadata {
         metadata.entries.put(FORMAT, Integer.toString(VERSION));
         metadata.entries.put(RANK, Integer.toString(rank));
         metadata.entries.put(RANKS, Integer.toString(ranks));
-        architecture.ifPresent(known -> metadata.entries.put(CONFIG, known.json().toString()));
+        architecture.ifPresent(
+                known -> metadata.entries.put(CONFIG, known.json().toString()));
         if (!rules.json().isEmpty()) {
             metadata.entries.put(RULES, rules.json().toString());
         }
@@ -140,7 +141,10 @@ public final class RankMetadata {
                 || shape.stream().mapToDouble(length -> Math.max(1, length)).reduce(1, (a, b) -> a * b) > 0x1p40
                 || !dimensions.isArray()
                 || dimensions.size() != shape.size()
-                || dimensions.valueStream().mapToDouble(own -> Math.max(1, own.size())).reduce(1, (a, b) -> a * b)
+                || dimensions
+                                .valueStream()
+                                .mapToDouble(own -> Math.max(1, own.size()))
+                                .reduce(1, (a, b) -> a * b)
                         > MAX_PIECES) {
             throw damaged(key);
         }

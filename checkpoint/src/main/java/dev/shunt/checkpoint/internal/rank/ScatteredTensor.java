@@ -28,7 +28,9 @@ final class ScatteredTensor {
     /** Of the replicas of a piece, the first is read. */
     void add(SafetensorsFile file, StoredTensor local, Slice slice) {
         List<Long> expected = Arrays.stream(slice.localShape()).boxed().toList();
-        if (local.type() != whole.type() || !slice.shape().equals(whole.shape()) || !local.shape().equals(expected)) {
+        if (local.type() != whole.type()
+                || !slice.shape().equals(whole.shape())
+                || !local.shape().equals(expected)) {
             throw new BadFileException(
                     file.path(),
                     "tensor '" + local.name() + "' is " + local + ", and is said to be " + expected + " of "
@@ -102,7 +104,9 @@ final class ScatteredTensor {
         long element = 0;
         for (int axis = 0; axis < index.length; axis++) {
             long within = index[axis] - holder.piece.ranges().get(axis).start();
-            element = element * holder.local.shape().get(axis) + holder.piece.localOffset().get(axis) + within;
+            element = element * holder.local.shape().get(axis)
+                    + holder.piece.localOffset().get(axis)
+                    + within;
         }
         return element;
     }
@@ -114,7 +118,8 @@ final class ScatteredTensor {
         for (int axis = index.length - 1; axis >= 0; axis--) {
             Slice.Range range = holder.piece.ranges().get(axis);
             run += (range.end() - 1 - index[axis]) * stride;
-            if (range.length() != whole.shape().get(axis) || range.length() != holder.local.shape().get(axis)) {
+            if (range.length() != whole.shape().get(axis)
+                    || range.length() != holder.local.shape().get(axis)) {
                 break;
             }
             stride *= range.length();

@@ -83,9 +83,7 @@ public final class CheckpointReshard implements AutoCloseable {
     /** About the most that all ranks hold together. */
     public long peakBytes() {
         return batches.stream()
-                .mapToLong(batch -> batch.stream()
-                        .mapToLong(this::heldBytesOf)
-                        .sum())
+                .mapToLong(batch -> batch.stream().mapToLong(this::heldBytesOf).sum())
                 .max()
                 .orElse(0);
     }
@@ -142,7 +140,9 @@ public final class CheckpointReshard implements AutoCloseable {
     }
 
     private static long bytesOf(List<TensorTransfer> transfers) {
-        return transfers.stream().mapToLong(transfer -> transfer.tensor().bytes()).sum();
+        return transfers.stream()
+                .mapToLong(transfer -> transfer.tensor().bytes())
+                .sum();
     }
 
     @Override

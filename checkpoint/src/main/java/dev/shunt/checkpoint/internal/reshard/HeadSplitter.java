@@ -16,14 +16,19 @@ import java.util.stream.Stream;
 record HeadSplitter(Path model, Optional<Architecture> architecture, boolean typed) {
     /** One rank's ranges. Nothing if a model with no type does not say how many heads it has. */
     Optional<List<Slice.Range>> rangesOf(String tensor, long length, List<Split.Part> parts, int rank, int ranks) {
-        if (!typed && parts.size() == 1 && !parts.get(0).heads().isEmpty() && sizeOf(parts.get(0).heads()).isEmpty()) {
+        if (!typed
+                && parts.size() == 1
+                && !parts.get(0).heads().isEmpty()
+                && sizeOf(parts.get(0).heads()).isEmpty()) {
             return Optional.empty();
         }
         List<Long> heads = parts.stream()
                 .map(part -> part.heads().isEmpty() ? ranks : required(tensor, part.heads()))
                 .toList();
         List<Long> sizes = parts.stream()
-                .map(part -> part.headSize().map(key -> required(tensor, List.of(key))).orElse(1L))
+                .map(part -> part.headSize()
+                        .map(key -> required(tensor, List.of(key)))
+                        .orElse(1L))
                 .toList();
         double units = IntStream.range(0, parts.size())
                 .mapToDouble(part -> (double) heads.get(part) * sizes.get(part))
@@ -32,8 +37,8 @@ record HeadSplitter(Path model, Optional<Architecture> architecture, boolean typ
             throw refusal(
                     tensor,
                     parts.get(0).heads().isEmpty()
-                            ? "must have " + parts.size() + " parts that tp_size divides, but has " + length
-                                    + " for " + ranks + "; choose another tp_size"
+                            ? "must have " + parts.size() + " parts that tp_size divides, but has " + length + " for "
+                                    + ranks + "; choose another tp_size"
                             : "is " + length + " long, which is not whole heads, of which the configuration gives "
                                     + heads + "; correct that, or give its parts with --rules FILE");
         }

@@ -28,7 +28,8 @@ record Parallelism(int firstRank, int ranks, int tensor, int expert, int pipelin
         }
         ToIntFunction<String> size = key -> {
             JsonNode value = JsonFiles.field(json, key);
-            long number = value.isMissingNode() ? 1 : JsonFiles.wholeNumber(value).orElse(0);
+            long number =
+                    value.isMissingNode() ? 1 : JsonFiles.wholeNumber(value).orElse(0);
             if (number < 1 || number > Topology.MAX_RANKS) {
                 throw new BadFileException(
                         file,

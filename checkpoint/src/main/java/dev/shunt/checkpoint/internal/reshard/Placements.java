@@ -17,7 +17,10 @@ public interface Placements {
 
     /** The part that a target gets, counted from 0. It may be other than an even split. */
     default Optional<Slice> sliceOf(ModelTensor tensor, int target) {
-        return targetOf(tensor).sharding().boxOf(sourceRanks() + target, tensor.lengths()).map(Slice::of);
+        return targetOf(tensor)
+                .sharding()
+                .boxOf(sourceRanks() + target, tensor.lengths())
+                .map(Slice::of);
     }
 
     /** How the targets get it, and why. */

@@ -46,7 +46,10 @@ final class RankBatch implements AutoCloseable {
                 .orElse(Shard.NONE);
         Shard wanted = target < 0
                 ? Shard.NONE
-                : transfer.slices().apply(target).map(slice -> targetOf(transfer, slice)).orElse(Shard.NONE);
+                : transfer.slices()
+                        .apply(target)
+                        .map(slice -> targetOf(transfer, slice))
+                        .orElse(Shard.NONE);
         transfer.recipe()
                 .ifPresentOrElse(
                         recipe -> plan.add(tensor.name(), held, wanted, recipe),
@@ -80,7 +83,10 @@ final class RankBatch implements AutoCloseable {
                 Slice.Range range = piece.ranges().get(axis);
                 box = box.narrow(axis, range.start(), range.length());
             }
-            shard = shard.withBox(tensor.name(), box, piece.localOffset().stream().mapToLong(Long::longValue).toArray());
+            shard = shard.withBox(
+                    tensor.name(),
+                    box,
+                    piece.localOffset().stream().mapToLong(Long::longValue).toArray());
         }
         if (!transfer.keepsFp8()) {
             return shard;

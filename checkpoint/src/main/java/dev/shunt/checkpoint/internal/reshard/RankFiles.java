@@ -40,10 +40,11 @@ public final class RankFiles {
                 .filter(ModelTensor::canBeQuantized)
                 .map(ModelTensor::name)
                 .toList();
-        selection = recipe.map(
-                unused -> Fp8Selection.forRankFiles(input.path(), model.roles(input.architecture(), rules), candidates));
-        reshards = TensorReshard.of(
-                model, placements, recipe, dequantized, name -> selection.orElseThrow().quantizes(name));
+        selection = recipe.map(unused ->
+                Fp8Selection.forRankFiles(input.path(), model.roles(input.architecture(), rules), candidates));
+        reshards = TensorReshard.of(model, placements, recipe, dequantized, name -> selection
+                .orElseThrow()
+                .quantizes(name));
         transfers = reshards.stream()
                 .flatMap(reshard -> TensorTransfer.of(reshard, placements, input.path()).stream())
                 .toList();
@@ -76,7 +77,8 @@ public final class RankFiles {
                     .orElse("");
             return Stream.concat(
                     Stream.of(nameOf(tensor) + placements.describe(tensor) + quantization),
-                    tensor.scaled().stream().map(scaled -> nameOf(scaled.scales()) + "follow the blocks of its weight"));
+                    tensor.scaled().stream()
+                            .map(scaled -> nameOf(scaled.scales()) + "follow the blocks of its weight"));
         });
     }
 

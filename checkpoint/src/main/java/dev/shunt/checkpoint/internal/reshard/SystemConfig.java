@@ -64,7 +64,10 @@ public final class SystemConfig implements Placements {
                 && roleOf.values().stream().noneMatch(role -> role.kind() == Role.Kind.HEAD);
         roles.refuseUnknown(
                 input,
-                model.tensors().stream().filter(this::hasUnknownPlace).map(ModelTensor::name).toList(),
+                model.tensors().stream()
+                        .filter(this::hasUnknownPlace)
+                        .map(ModelTensor::name)
+                        .toList(),
                 "how to place",
                 "give each a \"role\" and a \"split\" with --rules FILE");
     }
@@ -77,7 +80,10 @@ public final class SystemConfig implements Placements {
         boolean byExpert = role.hasExpertAxis() && generation.expert() > 1;
         return (generation.tensor() > 1 && !byExpert && role.split().isEmpty() && tensor.canBeSplitAlong(0))
                 || (generation.expert() > 1 && unknown && mayBeOfExperts)
-                || (generation.pipeline() > 1 && unknown && role.stage().isEmpty() && layerOf(tensor).isEmpty());
+                || (generation.pipeline() > 1
+                        && unknown
+                        && role.stage().isEmpty()
+                        && layerOf(tensor).isEmpty());
     }
 
     @Override
@@ -103,17 +109,22 @@ public final class SystemConfig implements Placements {
     @Override
     public Optional<Slice> sliceOf(ModelTensor tensor, int target) {
         boolean asHead = isTiedHead(tensor) && target / generation.stageRanks() == generation.pipeline() - 1;
-        MeshPlacement placement = asHead ? placementOf(tensor, generation, generation.pipeline() - 1) : targetOf(tensor);
-        Optional<Slice> even = placement.sharding().boxOf(generation.firstRank() + target, tensor.lengths()).map(Slice::of);
+        MeshPlacement placement =
+                asHead ? placementOf(tensor, generation, generation.pipeline() - 1) : targetOf(tensor);
+        Optional<Slice> even = placement
+                .sharding()
+                .boxOf(generation.firstRank() + target, tensor.lengths())
+                .map(Slice::of);
         int dimension = placement.placements().get(1);
         List<Split.Part> parts = roleOf(tensor).split().map(Split::parts).orElse(List.of());
         if (!splitsByTensor(tensor, dimension) || parts.isEmpty()) {
             return even;
         }
         int ranks = generation.tensor();
-        return even.map(slice -> splitter.rangesOf(tensor.name(), slice.shape().get(dimension), parts, target % ranks, ranks)
-                .map(ranges -> slice.with(dimension, ranges))
-                .orElse(slice));
+        return even.map(
+                slice -> splitter.rangesOf(tensor.name(), slice.shape().get(dimension), parts, target % ranks, ranks)
+                        .map(ranges -> slice.with(dimension, ranges))
+                        .orElse(slice));
     }
 
     @Override
@@ -130,7 +141,8 @@ public final class SystemConfig implements Placements {
             how = "split by expert over " + generation.expert() + " ranks";
         }
         String stage = ", on stage " + stageOf(tensor, generation) + (isTiedHead(tensor) ? " and the last" : "");
-        return how + (generation.pipeline() > 1 ? stage : "") + " (" + role.kind().description() + ")";
+        return how + (generation.pipeline() > 1 ? stage : "") + " ("
+                + role.kind().description() + ")";
     }
 
     private boolean splitsByTensor(ModelTensor tensor, int dimension) {

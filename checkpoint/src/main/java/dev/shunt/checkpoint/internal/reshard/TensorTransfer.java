@@ -63,7 +63,7 @@ record TensorTransfer(
                     metadata.put(
                             tensor.name(),
                             packed ? slice.unpacked() : slice,
-                            tensor.scaled().map(ModelTensor.Scaled::blocks));
+                            tensor.scaled().filter(scaled -> !scaled.guessed()).map(ModelTensor.Scaled::blocks));
                     if (!keepsFp8) {
                         return List.of(local);
                     }

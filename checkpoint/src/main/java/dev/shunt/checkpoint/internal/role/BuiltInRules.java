@@ -37,7 +37,8 @@ final class BuiltInRules {
         groups.addAll(types.isEmpty() ? List.of("common") : List.of("typed", "common"));
         return groups.stream()
                 .distinct()
-                .flatMap(group -> RuleParser.parse(Path.of(RESOURCE), JSON.path("groups").path(group)).stream())
+                .flatMap(group ->
+                        RuleParser.parse(Path.of(RESOURCE), JSON.path("groups").path(group)).stream())
                 .toList();
     }
 }

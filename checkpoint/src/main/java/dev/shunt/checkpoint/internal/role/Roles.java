@@ -109,7 +109,8 @@ public final class Roles {
         }
         Map<String, String> oneOfEachKind = new TreeMap<>();
         names.forEach(name -> oneOfEachKind.putIfAbsent(name.replaceAll("\\.\\d+\\.", "."), name));
-        List<String> named = oneOfEachKind.values().stream().limit(NAMED_IN_AN_ERROR).toList();
+        List<String> named =
+                oneOfEachKind.values().stream().limit(NAMED_IN_AN_ERROR).toList();
         throw new BadFileException(
                 model,
                 "no rule for model_type '" + architecture.orElseThrow().types().get(0) + "' says " + question + " '"

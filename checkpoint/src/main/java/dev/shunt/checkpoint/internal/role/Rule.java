@@ -20,10 +20,8 @@ record Rule(
 
     /** With the groups of the match put in. */
     Optional<String> moduleOf(String name) {
-        return fusedInto.flatMap(template -> match.matcher(name)
-                .results()
-                .findFirst()
-                .map(found -> RuleParser.GROUP
+        return fusedInto.flatMap(
+                template -> match.matcher(name).results().findFirst().map(found -> RuleParser.GROUP
                         .matcher(template)
                         .replaceAll(group -> Matcher.quoteReplacement(
                                 Objects.toString(found.group(Integer.parseInt(group.group(1))), "")))));

@@ -62,7 +62,8 @@ final class RuleParser {
         }
         if (GROUP.matcher(rule.fusedInto().orElse(""))
                 .results()
-                .anyMatch(group -> Integer.parseInt(group.group(1)) > match.matcher("").groupCount())) {
+                .anyMatch(group ->
+                        Integer.parseInt(group.group(1)) > match.matcher("").groupCount())) {
             throw refusal("has a \"fused_into\" that names a group which its \"match\" lacks");
         }
         return rule;
@@ -95,18 +96,19 @@ final class RuleParser {
             case "equal" -> Split.Part.EQUAL;
             case "query_heads" -> Split.Part.QUERY_HEADS;
             case "kv_heads" -> Split.Part.KV_HEADS;
-            default -> new Split.Part(
-                    List.of(text(part, "heads")
-                            .orElseThrow(() -> refusal("has the part " + part
-                                    + ", but one is \"equal\", \"query_heads\", \"kv_heads\" or {\"heads\": KEY}"))),
-                    text(part, "head_size"),
-                    false);
+            default -> new Split.Part(List.of(headsOf(part)), text(part, "head_size"), false);
         };
+    }
+
+    private String headsOf(JsonNode part) {
+        String forms = "\"equal\", \"query_heads\", \"kv_heads\" or {\"heads\": KEY}";
+        return text(part, "heads").orElseThrow(() -> refusal("has the part " + part + ", but one is " + forms));
     }
 
     private void checkNeeds(String needed, String... keys) {
         for (String key : keys) {
-            if (!JsonFiles.field(json, key).isMissingNode() && text(json, needed).isEmpty()) {
+            if (!JsonFiles.field(json, key).isMissingNode()
+                    && text(json, needed).isEmpty()) {
                 throw refusal("has \"" + key + "\", which needs \"" + needed + "\" beside it");
             }
         }

@@ -24,7 +24,7 @@ public final class UserRules {
         return of(file, JsonFiles.field(JsonFiles.read(file), "rules"));
     }
 
-    /** @param file where the list is from */
+    /** Of a list that is from {@code file}. */
     public static UserRules of(Path file, JsonNode list) {
         return new UserRules(RuleParser.parse(file, list), (ArrayNode) list);
     }

@@ -1,14 +1,24 @@
 package dev.shunt.checkpoint.internal.reshard;
 
 import dev.shunt.checkpoint.internal.model.Model;
+import dev.shunt.checkpoint.internal.rank.RankFolder;
+import dev.shunt.checkpoint.internal.rank.RankMetadata;
+import dev.shunt.checkpoint.internal.role.Roles;
+import dev.shunt.checkpoint.internal.role.UserRules;
 import dev.shunt.io.internal.safetensors.SafetensorsFile;
+import dev.shunt.io.internal.safetensors.SafetensorsHeader;
+import dev.shunt.io.internal.safetensors.SafetensorsOutput;
 import dev.shunt.io.internal.safetensors.StoredTensor;
+import dev.shunt.io.internal.safetensors.StoredType;
 import dev.shunt.quant.Recipe;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
+import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.List;
+import java.util.Map;
 import java.util.Optional;
 
 /** For {@code ci/fuzz}: a file is read, or refused as bad input. Anything else that is thrown is a finding. */
@@ -56,6 +66,42 @@ public final class Fuzzers {
 
         public static void fuzzerTestOneInput(byte[] input) throws IOException {
             place(seed("model"), Files.write(FOLDER.resolve("fuzzed-system.json"), input));
+        }
+    }
+
+    public static final class RulesFile {
+        private RulesFile() {}
+
+        public static void fuzzerTestOneInput(byte[] input) throws IOException {
+            Path file = Files.write(FOLDER.resolve("fuzzed-rules.json"), input);
+            unlessRefused(() -> {
+                Model model = Model.read(seed("model"));
+                Roles roles = model.roles(Optional.empty(), UserRules.read(file));
+                SystemConfig system = new SystemConfig(seed("system"), file, model, roles, false);
+                model.tensors().forEach(tensor -> system.sliceOf(tensor, 0));
+            });
+        }
+    }
+
+    /** The input is what a rank file's metadata says of its one tensor. */
+    public static final class RankEntry {
+        private RankEntry() {}
+
+        public static void fuzzerTestOneInput(byte[] input) throws IOException {
+            Path folder = Files.createDirectories(FOLDER.resolve("fuzzed-ranks"));
+            Map<String, String> metadata = RankMetadata.create(0, 1, Optional.empty(), UserRules.NONE, Map.of())
+                    .entries();
+            metadata.put("shunt.tensor.w", new String(input, StandardCharsets.UTF_8));
+            StoredTensor tensor = StoredTensor.of("w", StoredType.U8, List.of(2L, 4L));
+            SafetensorsOutput.replace(
+                    folder.resolve(RankFolder.fileOf(0)),
+                    SafetensorsHeader.layOut(List.of(tensor), metadata),
+                    file -> file.write("w", 0, ByteBuffer.allocate(8)));
+            unlessRefused(() -> {
+                try (RankFolder ranks = RankFolder.open(folder).orElseThrow()) {
+                    ranks.read("w", 0, ByteBuffer.allocate(8));
+                }
+            });
         }
     }
 

@@ -48,7 +48,7 @@ public final class MaskCases {
                 onNodes("mask/skippersAreLeftOutAndReadmitted/quantized", 3, ranks -> scenario(ranks, quantized)),
                 onNodes("mask/callerSetsTheActiveRanks", 2, MaskCases::setByCaller),
                 onNodes("mask/lateWriterHarmsNoOtherHandle", 4, MaskCases::lateWriter),
-                onNodes("mask/rankThatWaitedForAThirdIsNotMasked", 2, MaskCases::excused),
+                onNodes("mask/rankThatWaitedForAThirdIsNotMasked", 2, MaskCases::extendedDeadline),
                 onNodes("mask/misuseIsRefused", 4, MaskCases::misuse));
     }
 
@@ -143,7 +143,7 @@ public final class MaskCases {
     }
 
     /** Rank 0 gives up on rank 1 at once, and so reaches combine more than a deadline before the others. */
-    private static void excused(Communicator communicator) {
+    private static void extendedDeadline(Communicator communicator) {
         Duration deadline = DEADLINE.multipliedBy(2);
         try (GroupFixture fixture =
                 new GroupFixture(communicator, masking().timeout(deadline).build())) {

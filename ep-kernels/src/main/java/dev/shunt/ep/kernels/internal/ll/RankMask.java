@@ -71,7 +71,7 @@ public final class RankMask {
         return address;
     }
 
-    /** The group's own, by which ranks evict and excuse. */
+    /** The group's own, by which ranks evict a peer or extend its deadline. */
     public Signals signals() {
         return signals;
     }

@@ -39,7 +39,7 @@ public final class RankMetadata {
     private final Path file;
     private final Map<String, String> entries;
 
-    /** @param blocks those that its scales are for, if it has any */
+    /** A part of a tensor, and the blocks that its scales are for, if those are known. */
     public record Entry(Slice slice, Optional<Recipe> blocks) {}
 
     private RankMetadata(Path file, Map<String, String> entries) {

@@ -99,6 +99,17 @@ class ReshardByRoleTest {
     }
 
     @Test
+    void kvHeadsThatAreLeftOutComeFromTheTypeOrMustFitTheQueryHeads() throws IOException {
+        TinyFolder model = new TinyFolder().add(LAYER + "k_proj.weight", 8, 1);
+        model.write(in, "{'model_type': 'gemma3', 'text_config': {'model_type': 'gemma3_text'}}");
+        serve(in, out, 8, "'tp_size': 8").assertSucceeded();
+        assertThat(valuesOf(rank(out, 7), LAYER + "k_proj.weight")).containsExactly(6, 7);
+
+        model.write(in, "{'model_type': 'novel', 'num_attention_heads': 8, 'hidden_size': 16}");
+        serve(in, out, 8, "'tp_size': 8").assertRefused("k_proj.weight", "num_key_value_heads");
+    }
+
+    @Test
     void tiedEmbeddingsAreOnTheLastStageTooAndAnImageEncoderOnTheFirst() throws IOException {
         String vision = "vision_tower.layers.9.q_proj.weight";
         TinyFolder model =

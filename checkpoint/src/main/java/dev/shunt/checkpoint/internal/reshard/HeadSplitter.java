@@ -30,7 +30,8 @@ record HeadSplitter(Path model, Optional<Architecture> architecture, boolean typ
                         .map(key -> required(tensor, List.of(key)))
                         .orElse(1L))
                 .toList();
-        double units = IntStream.range(0, parts.size())
+        // Summed as doubles, which saturate where a configuration is absurd.
+        long units = (long) IntStream.range(0, parts.size())
                 .mapToDouble(part -> (double) heads.get(part) * sizes.get(part))
                 .sum();
         if (length % units != 0) {
@@ -46,8 +47,11 @@ record HeadSplitter(Path model, Optional<Architecture> architecture, boolean typ
         long start = 0;
         for (int part = 0; part < parts.size(); part++) {
             long count = heads.get(part);
-            long size = (long) (length / units) * sizes.get(part);
-            checkShare(tensor, parts.get(part), count, size, ranks);
+            long size = length / units * sizes.get(part);
+            checkShare(tensor, parts.get(part), count, ranks);
+            if (parts.get(part).repeats()) {
+                checkKvHeadSize(tensor, parts.get(part), count, size, ranks);
+            }
             long first = start + rank * count / ranks * size;
             ranges.add(new Slice.Range(first, first + Math.max(1, count / ranks) * size));
             start += count * size;
@@ -55,25 +59,31 @@ record HeadSplitter(Path model, Optional<Architecture> architecture, boolean typ
         return Optional.of(ranges);
     }
 
-    private void checkShare(String tensor, Split.Part part, long heads, long size, int ranks) {
-        if (heads % ranks == 0) {
-            return;
-        }
-        if (!part.repeats() || ranks % heads != 0) {
+    private void checkShare(String tensor, Split.Part part, long heads, int ranks) {
+        if (heads % ranks != 0 && (!part.repeats() || ranks % heads != 0)) {
             throw refusal(
                     tensor,
                     "has " + heads + " of " + part.heads().get(0) + ", which " + ranks + " ranks cannot share; choose a"
                             + " tp_size that divides it" + (part.repeats() ? ", or is a multiple of it" : ""));
         }
-        // Some models have layers with heads of their own, and a wrong count would repeat the wrong rows.
-        List<Long> stated = Stream.of("head_dim", "v_head_dim")
-                .flatMap(key -> sizeOf(List.of(key)).stream())
-                .toList();
+    }
+
+    /** A count that is left out, or that some layers do not follow, would cut heads in half. */
+    private void checkKvHeadSize(String tensor, Split.Part part, long heads, long size, int ranks) {
+        boolean counted = sizeOf(part.heads().subList(0, 1)).isPresent();
+        if (counted && heads >= ranks) {
+            return;
+        }
+        List<Long> stated = new ArrayList<>();
+        Stream.of("head_dim", "v_head_dim").forEach(key -> sizeOf(List.of(key)).ifPresent(stated::add));
+        if (stated.isEmpty() && !counted) {
+            sizeOf(List.of("hidden_size")).ifPresent(hidden -> stated.add(hidden / heads));
+        }
         if (!stated.isEmpty() && !stated.contains(size)) {
             throw refusal(
                     tensor,
                     "would have " + heads + " heads of " + size + ", but the configuration has heads of "
-                            + stated.get(0) + "; give its parts with --rules FILE");
+                            + stated.get(0) + "; correct its " + part.heads().get(0) + ", or use --rules FILE");
         }
     }
 

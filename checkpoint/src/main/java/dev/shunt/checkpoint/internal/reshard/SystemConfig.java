@@ -156,7 +156,12 @@ public final class SystemConfig implements Placements {
     private MeshPlacement placementOf(ModelTensor tensor, Parallelism side, int stage) {
         Role role = roleOf(tensor);
         Split.Axis axis = role.split().map(Split::axis).orElse(Split.Axis.NONE);
-        int dimension = axis == Split.Axis.NONE ? MeshPlacement.REPLICATE : axis.ordinal();
+        int dimension =
+                switch (axis) {
+                    case ROWS -> 0;
+                    case COLUMNS -> 1;
+                    case NONE -> MeshPlacement.REPLICATE;
+                };
         int shards = side.tensor();
         if (role.hasExpertAxis() && side.expert() > 1) {
             dimension = 0;

@@ -25,8 +25,11 @@ public record Architecture(ObjectNode json) {
 
     /** The language model's value for a key, if that is a whole number from 1. A number stands for itself. */
     public Optional<Long> size(String key) {
+        Stream<JsonNode> configs = Stream.of(
+                        nested(), Stream.<JsonNode>of(json), types().stream().map(BuiltInRules::defaultsOf))
+                .flatMap(each -> each);
         return Stream.concat(
-                        Stream.concat(nested(), Stream.of(json)).map(config -> JsonFiles.field(config, key)),
+                        configs.map(config -> JsonFiles.field(config, key)),
                         Stream.of(JsonNodeFactory.instance.textNode(key)))
                 .map(value -> JsonFiles.wholeNumber(value).orElse(0))
                 .filter(number -> number > 0 && number <= Integer.MAX_VALUE)

@@ -24,6 +24,11 @@ final class BuiltInRules {
         }
     }
 
+    /** What a configuration of this type means by leaving a size out. */
+    static JsonNode defaultsOf(String type) {
+        return JSON.path("defaults").path(type);
+    }
+
     /** @param types the model's own, and that of the language model in it; none if it has no type */
     static List<Rule> of(List<String> types) {
         List<String> groups = new ArrayList<>();

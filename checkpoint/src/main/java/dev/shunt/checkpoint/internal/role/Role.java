@@ -18,7 +18,6 @@ public record Role(
         Optional<Split> split,
         Optional<Stage> stage,
         Optional<String> fusedInto) {
-    /** Those before {@link #BIAS} are what rules can say. */
     public enum Kind {
         LINEAR("a linear layer's weight"),
         EMBEDDING("the embeddings"),
@@ -38,7 +37,7 @@ public record Role(
         }
 
         public boolean isMatrix() {
-            return compareTo(OTHER) < 0;
+            return this == LINEAR || this == EMBEDDING || this == HEAD || this == ROUTER;
         }
 
         public String description() {

@@ -20,7 +20,8 @@ final class RuleParser {
     private static final int MAX_PARTS = 16;
     private static final List<String> KEYS =
             List.of("match", "role", "spare", "expert_axis", "split", "parts", "transposed", "stage", "fused_into");
-    private static final List<Role.Kind> KINDS = List.of(Role.Kind.values()).subList(0, Role.Kind.BIAS.ordinal());
+    private static final List<Role.Kind> KINDS =
+            List.of(Role.Kind.LINEAR, Role.Kind.EMBEDDING, Role.Kind.HEAD, Role.Kind.ROUTER, Role.Kind.OTHER);
 
     private final Path file;
     private final String subject;

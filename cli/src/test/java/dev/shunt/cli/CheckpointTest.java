@@ -34,25 +34,11 @@ import java.util.List;
 import java.util.Map;
 import java.util.Random;
 import java.util.stream.IntStream;
-import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
-import org.junit.jupiter.api.io.TempDir;
 
 /** {@code shunt quantize} and {@code dequantize}, on checkpoints as people have them. */
-class CheckpointTest {
+class CheckpointTest extends CommandTest {
     private static final String QUERY = "model.layers.0.self_attn.q_proj.weight";
-
-    @TempDir
-    Path directory;
-
-    private Path in;
-    private Path out;
-
-    @BeforeEach
-    void namePaths() {
-        in = directory.resolve("in");
-        out = directory.resolve("out put");
-    }
 
     @Test
     void folderBecomesOneThatTransformersCanLoad() throws IOException {

@@ -12,33 +12,16 @@ import dev.shunt.io.internal.safetensors.StoredType;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.file.Files;
-import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Set;
 import java.util.stream.Stream;
-import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
-import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
 /** How {@code shunt dequantize} finds blocks, and what it leaves of the descriptions of a quantization. */
-class DequantizeTest {
-    private static final String LAYER = "model.layers.0.";
-
-    @TempDir
-    Path directory;
-
-    private Path in;
-    private Path out;
-
-    @BeforeEach
-    void namePaths() {
-        in = directory.resolve("in");
-        out = directory.resolve("out");
-    }
-
+class DequantizeTest extends CommandTest {
     @ParameterizedTest
     @CsvSource(
             delimiter = '|',

@@ -14,28 +14,12 @@ import java.util.List;
 import java.util.Map;
 import java.util.stream.LongStream;
 import java.util.stream.Stream;
-import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
-import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
 /** What {@code shunt quantize} converts, and what it says of that in {@code config.json}. */
-class QuantizeByRoleTest {
-    private static final String LAYER = "model.layers.0.";
-
-    @TempDir
-    Path directory;
-
-    private Path in;
-    private Path out;
-
-    @BeforeEach
-    void namePaths() {
-        in = directory.resolve("in");
-        out = directory.resolve("out");
-    }
-
+class QuantizeByRoleTest extends CommandTest {
     @ParameterizedTest
     @CsvSource({
         "qwen3_5, linear_attn.conv1d.weight, 3, linear_attn.conv1d",

@@ -19,28 +19,12 @@ import java.nio.file.Path;
 import java.util.List;
 import java.util.Map;
 import java.util.stream.IntStream;
-import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
-import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
 /** A folder of rank files as the input of {@code shunt reshard}. */
-class RankFolderTest {
-    private static final String LAYER = "model.layers.0.";
-
-    @TempDir
-    Path directory;
-
-    private Path in;
-    private Path out;
-
-    @BeforeEach
-    void namePaths() {
-        in = directory.resolve("in");
-        out = directory.resolve("out");
-    }
-
+class RankFolderTest extends CommandTest {
     /** Phi-3's fused heads on two ranks, an FP8 weight with blocks of 2x2, and a rule for a tensor of its own. */
     @Test
     void sampleOfFormat1Opens() throws IOException {

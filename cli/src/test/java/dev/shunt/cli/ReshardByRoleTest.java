@@ -13,28 +13,12 @@ import java.nio.file.Path;
 import java.util.List;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
-import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
-import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
 /** What each of four ranks gets from {@code shunt reshard --system-config}, with 4 query heads and 2 KV heads. */
-class ReshardByRoleTest {
-    private static final String LAYER = "model.layers.0.";
-
-    @TempDir
-    Path directory;
-
-    private Path in;
-    private Path out;
-
-    @BeforeEach
-    void namePaths() {
-        in = directory.resolve("in");
-        out = directory.resolve("out");
-    }
-
+class ReshardByRoleTest extends CommandTest {
     @ParameterizedTest
     @CsvSource({
         "llama, self_attn.q_proj.weight, 8 1, 4 5",

@@ -18,6 +18,7 @@ import dev.shunt.io.internal.safetensors.StoredType;
 import dev.shunt.quant.Recipe;
 import java.lang.System.Logger.Level;
 import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
@@ -38,6 +39,7 @@ public final class DequantizePlanner {
     private final DType dtype;
     private final UserRules rules;
     private final WeightNames weights;
+    private final Map<String, Optional<RankMetadata>> metadataOfShard = new HashMap<>();
 
     /** Unless blocks are {@code given}, each weight has those that the checkpoint states, or its scales imply. */
     public DequantizePlanner(Checkpoint input, Optional<Recipe> given, DType dtype, UserRules rules) {
@@ -78,7 +80,8 @@ public final class DequantizePlanner {
             throw new BadFileException(input.path(), subject + ", but must be F32, BF16, F16, F8_E8M0 or U8");
         }
         List<Recipe> stated = given.map(List::of)
-                .or(() -> RankMetadata.of(entry.file())
+                .or(() -> metadataOfShard
+                        .computeIfAbsent(entry.shard(), unused -> RankMetadata.of(entry.file()))
                         .flatMap(metadata -> metadata.find(weight.name()))
                         .flatMap(RankMetadata.Entry::blocks)
                         .map(List::of))

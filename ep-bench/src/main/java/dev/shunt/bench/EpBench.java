@@ -4,6 +4,7 @@ import dev.shunt.bench.ep.Baseline;
 import dev.shunt.bench.ep.BenchFlags;
 import dev.shunt.bench.ep.BenchReport;
 import dev.shunt.bench.ep.BenchRun;
+import dev.shunt.bench.ep.NcclEpFlags;
 import dev.shunt.bench.ep.Setup;
 import dev.shunt.bench.ep.Sizing;
 import dev.shunt.bench.ep.Timing;
@@ -17,9 +18,9 @@ import dev.shunt.cli.option.RankOptions;
 import dev.shunt.comm.internal.system.Deadline;
 import dev.shunt.device.internal.Settings;
 import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.Layout;
 import dev.shunt.ep.kernels.internal.ll.RankMask;
 import dev.shunt.test.EpOptions;
-import dev.shunt.test.HighThroughputOptions;
 import dev.shunt.test.harness.ep.Split;
 import dev.shunt.test.harness.ep.StepMemory;
 import dev.shunt.test.harness.stress.MaskScenario;
@@ -51,6 +52,10 @@ public final class EpBench extends BaseCommand {
 
     @Mixin
     private Workload workload;
+
+    @Mixin
+    @SuppressWarnings("UnusedVariable") // picocli reads it
+    private NcclEpFlags ncclEpFlags;
 
     @Option(
             names = {"-w", "--warmup"},
@@ -84,11 +89,13 @@ public final class EpBench extends BaseCommand {
             description = "Which operations are split into a send and complete.")
     private Split split = Split.NONE;
 
-    @Option(names = "--dispatch-only", description = "Leave combine out.")
+    @Option(
+            names = {"-D", "--dispatch-only"},
+            description = "Leave combine out.")
     private boolean dispatchOnly;
 
     @Option(
-            names = "--mask-test",
+            names = {"-T", "--mask-test"},
             description =
                     "Use masking. First rank 1 skips a dispatch and rank 3 a combine, and the others must stay right.")
     private boolean maskTest;
@@ -101,7 +108,9 @@ public final class EpBench extends BaseCommand {
                     "Also time a plain permute, ncclSend and ncclRecv, and unpermute. Each rank needs its own GPU.")
     private @Nullable String baseline;
 
-    @Option(names = "--profile", description = "Start and stop the CUDA profiler around the timed part.")
+    @Option(
+            names = {"-p", "--profile"},
+            description = "Start and stop the CUDA profiler around the timed part.")
     private boolean profile;
 
     @Option(names = "--json", description = "Print one JSON object a line, and nothing else.")
@@ -118,9 +127,13 @@ public final class EpBench extends BaseCommand {
     protected int execute() {
         Replays counts = Replays.of(warmups, "--iters", replays);
         if (!options.isHighThroughput()) {
-            refuse("needs -a ht", HighThroughputOptions.flags());
+            refuse("needs -a ht", "--dynamic-tokens", "--weights-in-combine", "--chunk-tokens");
+            ignore("low latency always has room for the worst case", "--max-recv-token-slots-per-rank");
         } else {
             refuse("is for low latency; leave out -a ht", "--mask-test");
+        }
+        if (!options.isHighThroughput() || options.layout() != Layout.EXPERT_MAJOR) {
+            ignore("only the rows of -a ht -L em are padded", "--expert-major-alignment");
         }
         if (maskTest) {
             refuse("cannot be combined with --mask-test, whose rows are always staged", "--zcopy");

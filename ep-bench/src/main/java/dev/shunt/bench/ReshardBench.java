@@ -1,5 +1,6 @@
 package dev.shunt.bench;
 
+import dev.shunt.bench.reshard.NcclM2nFlags;
 import dev.shunt.bench.reshard.PlanReport;
 import dev.shunt.bench.reshard.QuantizeMeter;
 import dev.shunt.bench.reshard.ReshardMeter;
@@ -47,6 +48,10 @@ public final class ReshardBench extends BaseCommand {
     @Mixin
     private ReshardSettings settings;
 
+    @Mixin
+    @SuppressWarnings("UnusedVariable") // picocli reads it
+    private NcclM2nFlags ncclM2nFlags;
+
     @Option(names = "--plan-only", description = "Move nothing, and say what the plan would.")
     private boolean planOnly;
 
@@ -90,21 +95,28 @@ public final class ReshardBench extends BaseCommand {
                             ReshardSettings.FLAGS,
                             List.of("--plan-only"))
                     .forEach(flags -> refuse("has no effect with --quantize-only", flags.toArray(String[]::new)));
-            timeQuantizing(
-                    new QuantizeMeter(wire.requiredRecipe(), workload.dtype(), workload.shape(16384, 7168)), replays);
+            List<QuantizeMeter> meters = workload.shapes(16384, 7168).stream()
+                    .map(shape -> new QuantizeMeter(wire.requiredRecipe(), workload.dtype(), shape))
+                    .toList();
+            try (RankLauncher launcher = where.launcher()) {
+                meters.forEach(meter -> timeQuantizing(launcher, meter, replays));
+            }
             return Commands.SUCCESS;
         }
         if (workload.namesAModel()) {
             List.of(ReshardWorkload.MESH_FLAGS, ReshardWorkload.TENSOR_FLAGS)
                     .forEach(flags -> refuse("has no effect with a model's files", flags.toArray(String[]::new)));
         }
-        ReshardWorkload.Job job = workload.job(wire.recipe(), wire.dequantizes());
-        StepMemory.checkHeap(job.planningBytes(), "tensors or ranks");
+        List<ReshardWorkload.Job> jobs = workload.jobs(wire.recipe(), wire.dequantizes());
+        jobs.forEach(job -> StepMemory.checkHeap(job.planningBytes(), "tensors or ranks"));
         if (planOnly) {
             refuse("has nothing to check with --plan-only", "--validate");
-            reportPlan(job);
+            jobs.forEach(this::reportPlan);
         } else {
-            timeReshard(job, replays);
+            ReshardConfig config = settings.config();
+            try (RankLauncher launcher = where.launcher()) {
+                jobs.forEach(job -> timeReshard(launcher, job, config, replays));
+            }
         }
         return Commands.SUCCESS;
     }
@@ -123,32 +135,29 @@ public final class ReshardBench extends BaseCommand {
         }
     }
 
-    private void timeReshard(ReshardWorkload.Job job, Replays replays) {
+    private void timeReshard(RankLauncher launcher, ReshardWorkload.Job job, ReshardConfig config, Replays replays) {
         ReshardMeter meter = new ReshardMeter(job);
-        ReshardConfig config = settings.config();
-        try (RankLauncher launcher = where.launcher()) {
-            int ranks = launcher.ranks(where.ranks(), job.ranks());
-            if (where.ranks().orElse(job.ranks()) != job.ranks() || launcher.mostRanks() < job.ranks()) {
-                throw new IllegalArgumentException("the two meshes have " + job.ranks() + " ranks, but there are "
-                        + ranks + "; start as many, or use --plan-only");
-            }
-            if (job.ranks() > launcher.concurrentStreams()) {
-                throw new IllegalArgumentException(
-                        job.ranks() + " ranks are too many for this machine's GPUs; use --device cpu, or --plan-only");
-            }
-            StepMemory.checkHeap(launcher.ranksHere(job.ranks()) * job.planningBytes(), "tensors or ranks");
-            checkFits(
-                    meter.bytes() / job.ranks()
-                            + (long) config.buckets() * config.bucketBytes().orElse(Buckets.USUAL_INTERNODE_BYTES),
-                    job.ranks(),
-                    launcher);
-            launcher.run(job.ranks(), communicator -> {
-                ReshardMeter.Result result = measure(meter, CommunicatorImpl.of(communicator), job.bytes(), replays);
-                print(communicator, titleOf(job), List.of(result.measurement()), line -> withParameters(line, job)
-                        .with("staging_bytes", result.stagingBytes())
-                        .with("launches", result.launches()));
-            });
+        int ranks = launcher.ranks(where.ranks(), job.ranks());
+        if (where.ranks().orElse(job.ranks()) != job.ranks() || launcher.mostRanks() < job.ranks()) {
+            throw new IllegalArgumentException("the two meshes have " + job.ranks() + " ranks, but there are " + ranks
+                    + "; start as many, or use --plan-only");
         }
+        if (job.ranks() > launcher.concurrentStreams()) {
+            throw new IllegalArgumentException(
+                    job.ranks() + " ranks are too many for this machine's GPUs; use --device cpu, or --plan-only");
+        }
+        StepMemory.checkHeap(launcher.ranksHere(job.ranks()) * job.planningBytes(), "tensors or ranks");
+        checkFits(
+                meter.bytes() / job.ranks()
+                        + (long) config.buckets() * config.bucketBytes().orElse(Buckets.USUAL_INTERNODE_BYTES),
+                job.ranks(),
+                launcher);
+        launcher.run(job.ranks(), communicator -> {
+            ReshardMeter.Result result = measure(meter, CommunicatorImpl.of(communicator), job.bytes(), replays);
+            print(communicator, titleOf(job), List.of(result.measurement()), line -> withParameters(line, job)
+                    .with("staging_bytes", result.stagingBytes())
+                    .with("launches", result.launches()));
+        });
     }
 
     private ReshardMeter.Result measure(ReshardMeter meter, CommunicatorImpl comm, long bytes, Replays replays) {
@@ -162,21 +171,19 @@ public final class ReshardBench extends BaseCommand {
         }
     }
 
-    private void timeQuantizing(QuantizeMeter meter, Replays replays) {
-        try (RankLauncher launcher = where.launcher()) {
-            int ranks = launcher.ranks(where.ranks(), 1);
-            checkFits(meter.bytes(), ranks, launcher);
-            launcher.run(
-                    ranks,
-                    communicator -> print(
-                            communicator,
-                            meter.dtype() + Arrays.toString(meter.shape()) + ", " + meter.recipe(),
-                            meter.measure(CommunicatorImpl.of(communicator), replays, validate),
-                            line -> line.with("tensor_dims", meter.shape())
-                                    .with("dtype", Choice.nameOf(meter.dtype()))
-                                    .with("recipe", meter.recipe().toString())
-                                    .with("staging_bytes", 0)));
-        }
+    private void timeQuantizing(RankLauncher launcher, QuantizeMeter meter, Replays replays) {
+        int ranks = launcher.ranks(where.ranks(), 1);
+        checkFits(meter.bytes(), ranks, launcher);
+        launcher.run(
+                ranks,
+                communicator -> print(
+                        communicator,
+                        meter.dtype() + Arrays.toString(meter.shape()) + ", " + meter.recipe(),
+                        meter.measure(CommunicatorImpl.of(communicator), replays, validate),
+                        line -> line.with("tensor_dims", meter.shape())
+                                .with("dtype", Choice.nameOf(meter.dtype()))
+                                .with("recipe", meter.recipe().toString())
+                                .with("staging_bytes", 0)));
     }
 
     private static void checkFits(long bytesPerRank, int ranks, RankLauncher launcher) {
@@ -189,14 +196,14 @@ public final class ReshardBench extends BaseCommand {
     }
 
     private String titleOf(ReshardWorkload.Job job) {
-        return job.reshards().size() + (job.reshards().size() == 1 ? " tensor, " : " tensors, ")
+        return job.label() + job.reshards().size() + (job.reshards().size() == 1 ? " tensor, " : " tensors, ")
                 + Sizes.describe(job.bytes()) + ", from " + job.sourceRanks()
                 + (job.sourceRanks() == 1 ? " rank to " : " ranks to ") + job.targetRanks()
                 + wire.recipe().map(recipe -> ", as " + recipe).orElse("");
     }
 
     private JsonLine withParameters(JsonLine line, ReshardWorkload.Job job) {
-        workload.describe(line);
+        job.parameters().accept(line);
         return line.with("num_tensors", job.reshards().size())
                 .with("api", settings.inWindows() ? "window" : "default")
                 .with("recipe", wire.recipe().map(Recipe::toString).orElse("none"))

@@ -47,6 +47,34 @@ class EpBenchTest {
     }
 
     @Test
+    void shortFlagsOfNcclEpMeanTheirLongOnes() throws IOException {
+        JsonNode line =
+                json("--ranks 2 -a ht -A 4 -M -z -S 3 -N -I -U -D -l 5 -V").get(0);
+
+        assertThat(List.of("dynamic_tokens", "zcopy", "non_uniform_tokens", "validated"))
+                .allMatch(field -> line.get(field).asBoolean());
+        assertThat(line.get("max_num_sms").asInt()).isEqualTo(3);
+        assertThat(line.get("tokens_sent").asInt()).isEqualTo(5);
+        assertThat(err.toString()).doesNotContain("no effect");
+    }
+
+    @ParameterizedTest
+    @CsvSource({
+        "-a ht -m local_dup, --ht-em-mode",
+        "-a ht -X 8, --shuffle-sms",
+        "-a ht -P 8, --preprocess-num-sms",
+        "-R 0, --max-recv-token-slots-per-rank",
+        "-A 8, --expert-major-alignment",
+        "-a ht -L fl -A 8, --expert-major-alignment"
+    })
+    void flagOfNcclEpGetsOneLineThatSaysWhyItHasNoEffect(String flags, String name) throws IOException {
+        assertThat(json("--ranks 1 -V " + flags)).isNotEmpty();
+        assertThat(err.toString().lines())
+                .filteredOn(line -> line.contains(name + " has no effect: "))
+                .hasSize(1);
+    }
+
+    @Test
     void recordedRoutingDecidesTheBytesAndEverySampleIsSaved(@TempDir Path folder) throws IOException {
         // Top-2. Both ranks' tokens choose experts of rank 0, so only rank 1's cross a link.
         Path ids = folder.resolve("ids");

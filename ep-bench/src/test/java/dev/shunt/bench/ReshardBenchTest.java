@@ -61,6 +61,37 @@ class ReshardBenchTest {
     }
 
     @Test
+    void eachShapeIsRunWithEachPairOfDimensionsThatItHas() throws IOException {
+        List<JsonNode> lines = json("--src-mesh-dims 1x2 --dst-mesh-dims 2x1 --tensor-dims 8x16:4,4,4"
+                + " --src-shard-dims 0,1 --dst-shard-dims 1,2 --iterations 1 --validate");
+
+        assertThat(lines)
+                .map(line ->
+                        line.get("tensor_dims") + " " + line.get("src_shard_dim") + " " + line.get("dst_shard_dim"))
+                .containsExactly("[8,16] 0 1", "[4,4,4] 0 1", "[4,4,4] 1 2");
+        assertThat(lines).map(line -> line.get("link_bytes").asLong()).containsExactly(512L, 256L, 256L);
+        assertThat(err.toString()).contains("skipping [8, 16]");
+    }
+
+    @ParameterizedTest
+    @ValueSource(
+            strings = {
+                "--algorithm ring",
+                "--copy-algorithm pipe",
+                "--lb-mode uniform",
+                "--num-comms 2",
+                "--no-dedup",
+                "--validate-iterations 3",
+                "--use-default-stream",
+                "--print-all-ranks",
+                "--metrics-output samples.json"
+            })
+    void flagOfNcclM2nGetsOneLineThatSaysWhyItHasNoEffect(String flag) throws IOException {
+        assertThat(json(MESHES + "--plan-only " + flag)).hasSize(1);
+        assertThat(err.toString().lines()).singleElement().asString().contains(flag.split(" ")[0] + " has no effect: ");
+    }
+
+    @Test
     void modelIsMovedAndItsPlanCrossesOnceForEachNodeEvenly(@TempDir Path directory) throws IOException {
         ObjectNode model = new ObjectMapper().createObjectNode();
         for (int layer = 0; layer < 4; layer++) {
@@ -117,6 +148,8 @@ class ReshardBenchTest {
                 "--quantize-only --recipe fp8 --api window | no effect",
                 "--tensor-dims 4,0 | from 1",
                 "--tensor-dims 9999999,9999999 | there is room for",
+                "--tensor-dims 4x: | from 1",
+                "--src-shard-dims 0,1 --dst-shard-dims 0,1,1 | as many of each",
                 "--iterations 0 | --iterations",
                 "--src-shard-dim 2 | from -1 to 1",
                 "--src-mesh-dims 1,2,3 | replicas, then shards",

@@ -73,7 +73,9 @@ public final class EpOptions {
             description = "The type of tokens; bf16 by default.")
     private DType dtype = DType.BF16;
 
-    @Option(names = "--topk-idx-int32", description = "Use 32-bit ids instead of 64-bit ones.")
+    @Option(
+            names = {"-I", "--topk-idx-int32"},
+            description = "Use 32-bit ids instead of 64-bit ones.")
     private boolean narrowIds;
 
     @Option(
@@ -83,10 +85,15 @@ public final class EpOptions {
             description = "The numbering of received ids; auto is local.")
     private ExpertIds expertIds = ExpertIds.LOCAL;
 
-    @Option(names = "--max-num-sms", paramLabel = "N", description = "The most SMs for a rank; 0, the default, is all.")
+    @Option(
+            names = {"-S", "--max-num-sms"},
+            paramLabel = "N",
+            description = "The most SMs for a rank; 0, the default, is all.")
     private int maxSms;
 
-    @Option(names = "--zcopy", description = "Put the buffers in windows, which intranode peers reach directly.")
+    @Option(
+            names = {"-z", "--zcopy"},
+            description = "Put the buffers in windows, which intranode peers reach directly.")
     private boolean zeroCopy;
 
     @Option(
@@ -96,7 +103,9 @@ public final class EpOptions {
             description = "How dispatch moves rows to peers.")
     private Transfer transfer = Transfer.AUTO;
 
-    @Option(names = "--user-handle-mem", description = "Give the handle its memory, instead of letting it allocate.")
+    @Option(
+            names = {"-U", "--user-handle-mem"},
+            description = "Give the handle its memory, instead of letting it allocate.")
     private boolean ownsMemory;
 
     @Option(
@@ -136,7 +145,7 @@ public final class EpOptions {
     }
 
     public boolean namesACapacity() {
-        return packing.namesACapacity();
+        return isHighThroughput() && packing.namesACapacity();
     }
 
     public Layout layout() {
@@ -151,7 +160,7 @@ public final class EpOptions {
         return Usage.PLAIN
                 .withIds(narrowIds ? DType.INT32 : DType.INT64)
                 .withWindows(windows())
-                .withExactRows(packing.isExact())
+                .withExactRows(isHighThroughput() && packing.isExact())
                 .withOwnMemory(ownsMemory)
                 .withScales(quantization.scaleLayout());
     }

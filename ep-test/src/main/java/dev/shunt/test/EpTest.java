@@ -12,6 +12,7 @@ import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
+import dev.shunt.ep.config.Layout;
 import dev.shunt.test.harness.ep.GroupFixture;
 import dev.shunt.test.harness.ep.Split;
 import dev.shunt.test.harness.ep.Step;
@@ -128,6 +129,8 @@ public final class EpTest extends BaseCommand {
         refuse("needs --suite", "--list", "--filter", "--sample");
         if (!options.isHighThroughput()) {
             refuse("needs -a ht", HighThroughputOptions.flags());
+        } else if (options.layout() != Layout.EXPERT_MAJOR) {
+            ignore("only expert-major rows are padded", "--expert-major-alignment");
         }
         if (soakSteps != null) {
             refuse(

@@ -11,18 +11,18 @@ import picocli.CommandLine.Option;
 /** The flags that only {@code -a ht} takes. */
 public final class HighThroughputOptions {
     @Option(
-            names = "--max-recv-token-slots-per-rank",
+            names = {"-R", "--max-recv-token-slots-per-rank"},
             paramLabel = "N",
             description = "The rows that a rank can receive; 0 allocates exactly. By default, the worst case.")
     private @Nullable Integer capacity;
 
     @Option(
-            names = {"-q", "--dynamic-tokens"},
+            names = {"-q", "-M", "--dynamic-tokens"},
             description = "Ask for the total after route, and allocate exactly.")
     private boolean exact;
 
     @Option(
-            names = "--expert-major-alignment",
+            names = {"-A", "--expert-major-alignment"},
             paramLabel = "N",
             description = "Pad each expert's rows to a multiple of this power of two; 0 is none.")
     private int alignment;
@@ -50,11 +50,17 @@ public final class HighThroughputOptions {
     }
 
     HandleConfig handle(Layout layout, boolean highThroughput) {
-        HandleConfig handle = HandleConfig.of(layout).withAlignment(alignment == 0 ? 1 : alignment);
+        HandleConfig handle = HandleConfig.of(layout);
+        if (!highThroughput) {
+            return handle;
+        }
+        if (layout == Layout.EXPERT_MAJOR && alignment != 0) {
+            handle = handle.withAlignment(alignment);
+        }
         if (capacity != null && capacity != 0) {
             handle = handle.withCapacity(capacity, Overflow.FAIL);
         }
-        return highThroughput ? handle.withWeightsInCombine(weightsInCombine) : handle;
+        return handle.withWeightsInCombine(weightsInCombine);
     }
 
     boolean isExact() {

@@ -2,6 +2,7 @@ package dev.shunt.cli.common;
 
 import dev.shunt.device.Version;
 import java.io.PrintWriter;
+import java.lang.System.Logger.Level;
 import java.util.concurrent.Callable;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.IVersionProvider;
@@ -12,6 +13,11 @@ import picocli.CommandLine.Spec;
 /** What every command has: help, a version, and a log on standard error. */
 @Command(versionProvider = BaseCommand.VersionLine.class, sortOptions = false, abbreviateSynopsis = true)
 public abstract class BaseCommand implements Callable<Integer> {
+    /** How the description starts of a flag that is taken only so that another tool's scripts run. */
+    public static final String NO_EFFECT = "No effect: ";
+
+    private static final System.Logger LOG = System.getLogger("dev.shunt");
+
     @Spec
     private CommandSpec spec;
 
@@ -36,6 +42,12 @@ public abstract class BaseCommand implements Callable<Integer> {
     public final Integer call() {
         LogRedirect log = new LogRedirect(spec.root().name(), err(), verbose);
         try {
+            spec.options().forEach(option -> {
+                String description = String.join(" ", option.description());
+                if (description.startsWith(NO_EFFECT)) {
+                    ignore(description.substring(NO_EFFECT.length(), description.length() - 1), option.longestName());
+                }
+            });
             return execute();
         } finally {
             log.close();
@@ -56,6 +68,13 @@ public abstract class BaseCommand implements Callable<Integer> {
             if (spec.commandLine().getParseResult().hasMatchedOption(flag)) {
                 throw new IllegalArgumentException(flag + " " + reason);
             }
+        }
+    }
+
+    /** Says why {@code flag} has no effect, if the user gave it. */
+    protected final void ignore(String reason, String flag) {
+        if (spec.commandLine().getParseResult().hasMatchedOption(flag)) {
+            LOG.log(Level.WARNING, flag + " has no effect: " + reason);
         }
     }
 

@@ -33,7 +33,9 @@ public final class RankOptions {
             description = "Group the ranks into nodes of N, which reach one another over the network.")
     private @Nullable Integer ranksPerNode;
 
-    @Option(names = "--disable-nvlink", description = "Treat every peer as internode.")
+    @Option(
+            names = {"-n", "--disable-nvlink"},
+            description = "Treat every peer as internode.")
     private boolean allInternode;
 
     /** What {@code --ranks} said, if it was given. */

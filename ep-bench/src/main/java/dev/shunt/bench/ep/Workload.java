@@ -18,12 +18,14 @@ import picocli.CommandLine.Option;
 /** The flags that shape a benchmark's batches. */
 public final class Workload {
     @Option(
-            names = "--dispatch-less-than-max-tokens",
+            names = {"-l", "--dispatch-less-than-max-tokens"},
             paramLabel = "N",
             description = "Each rank sends N tokens; the capacity stays --tokens.")
     private @Nullable Integer sent;
 
-    @Option(names = "--non-uniform-tokens", description = "Seeded token counts: the first rank full, the last empty.")
+    @Option(
+            names = {"-N", "--non-uniform-tokens"},
+            description = "Seeded token counts: the first rank full, the last empty.")
     private boolean uneven;
 
     @Option(

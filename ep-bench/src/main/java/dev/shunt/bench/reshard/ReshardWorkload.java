@@ -10,16 +10,16 @@ import dev.shunt.cli.common.JsonLine;
 import dev.shunt.cli.option.Choice;
 import dev.shunt.comm.internal.bootstrap.Topology;
 import dev.shunt.device.DType;
-import dev.shunt.device.internal.DenseTensor;
 import dev.shunt.io.internal.safetensors.StoredType;
 import dev.shunt.quant.Recipe;
 import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.List;
-import java.util.Objects;
 import java.util.Optional;
+import java.util.function.Consumer;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Option;
 
 /** The flags that say what {@code reshard_bench} moves: tensors of one shape, or a model. */
@@ -35,7 +35,7 @@ public final class ReshardWorkload {
     @Option(
             names = "--src-mesh-dims",
             paramLabel = "REPLICAS,SHARDS",
-            split = ",",
+            split = "[,xX]",
             hideParamSyntax = true,
             description = "The source's ranks, which come first; 1,2 by default.")
     private int[] sourceMesh = {1, 2};
@@ -43,29 +43,13 @@ public final class ReshardWorkload {
     @Option(
             names = "--dst-mesh-dims",
             paramLabel = "REPLICAS,SHARDS",
-            split = ",",
+            split = "[,xX]",
             hideParamSyntax = true,
             description = "The target's; 1,2 by default.")
     private int[] targetMesh = {1, 2};
 
-    @Option(
-            names = "--src-shard-dim",
-            paramLabel = "N",
-            description = "The dimension that the source shards; 0 by default, -1 for none.")
-    private int sourceDimension;
-
-    @Option(
-            names = "--dst-shard-dim",
-            paramLabel = "N",
-            description = "The one that the target does; the last by default.")
-    private @Nullable Integer targetDimension;
-
-    @Option(
-            names = "--tensor-dims",
-            paramLabel = "N",
-            split = ",",
-            description = "The shape; 4096,4096 by default, or 16384,7168 with --quantize-only.")
-    private long @Nullable [] shape;
+    @Mixin
+    private Sweep sweep;
 
     @Option(
             names = "--dtype",
@@ -92,8 +76,18 @@ public final class ReshardWorkload {
             description = "With that: a trainer's and a server's parallelism.")
     private @Nullable Path systemFile;
 
-    /** What is moved, and between which ranks. */
-    public record Job(List<TensorReshard> reshards, int sourceRanks, int targetRanks) {
+    /**
+     * What is moved, and between which ranks.
+     *
+     * @param label what tells it from the others of a sweep
+     * @param parameters adds those to a line of results
+     */
+    public record Job(
+            List<TensorReshard> reshards,
+            int sourceRanks,
+            int targetRanks,
+            String label,
+            Consumer<JsonLine> parameters) {
         public int ranks() {
             return sourceRanks + targetRanks;
         }
@@ -122,65 +116,80 @@ public final class ReshardWorkload {
         return dtype;
     }
 
-    public long[] shape(long... otherwise) {
-        long[] chosen = Objects.requireNonNullElse(shape, otherwise);
-        if (DenseTensor.bytesOf(dtype, chosen) == 0) {
-            throw new IllegalArgumentException("--tensor-dims must all be from 1, but are " + Arrays.toString(chosen));
-        }
-        return chosen;
+    public List<long[]> shapes(long... otherwise) {
+        return sweep.shapes(dtype, otherwise);
     }
 
-    public Job job(Optional<Recipe> recipe, boolean dequantized) {
+    /** All have the same ranks. */
+    public List<Job> jobs(Optional<Recipe> recipe, boolean dequantized) {
         if ((modelFile == null) != (systemFile == null)) {
             throw new IllegalArgumentException("--model-config and --system-config go together; give both");
         }
-        Model model = modelFile == null ? alikeTensors() : Model.read(modelFile);
-        Placements placements = systemFile == null ? meshes() : new SystemConfig(systemFile, model);
+        if (modelFile != null && systemFile != null) {
+            Model model = Model.read(modelFile);
+            return List.of(
+                    jobOf(model, new SystemConfig(systemFile, model), recipe, dequantized, "", this::describeFiles));
+        }
+        List<Sweep.Case> cases = sweep.cases(dtype);
+        return cases.stream()
+                .map(one -> jobOf(
+                        alikeTensors(one.shape()),
+                        meshes(one),
+                        recipe,
+                        dequantized,
+                        cases.size() == 1
+                                ? ""
+                                : one.shape() + ", dimension " + one.sourceDimension() + " to " + one.targetDimension()
+                                        + ": ",
+                        line -> describe(line, one)))
+                .toList();
+    }
+
+    private static Job jobOf(
+            Model model,
+            Placements placements,
+            Optional<Recipe> recipe,
+            boolean dequantized,
+            String label,
+            Consumer<JsonLine> parameters) {
         List<TensorReshard> reshards = TensorReshard.of(model, placements, recipe, dequantized, name -> true);
         if (recipe.isPresent()
                 && reshards.stream().allMatch(reshard -> reshard.recipe().isEmpty())) {
             throw new IllegalArgumentException(
                     "--recipe needs a bf16, fp16 or fp32 tensor of two or more dimensions, but there is none");
         }
-        return new Job(reshards, placements.sourceRanks(), placements.targetRanks());
+        return new Job(reshards, placements.sourceRanks(), placements.targetRanks(), label, parameters);
     }
 
-    public void describe(JsonLine line) {
-        if (modelFile != null) {
-            line.with("model_config", modelFile.toString()).with("system_config", String.valueOf(systemFile));
-            return;
-        }
+    private void describeFiles(JsonLine line) {
+        line.with("model_config", String.valueOf(modelFile)).with("system_config", String.valueOf(systemFile));
+    }
+
+    private void describe(JsonLine line, Sweep.Case one) {
         line.with("src_mesh_dims", sourceMesh)
                 .with("dst_mesh_dims", targetMesh)
-                .with("src_shard_dim", sourceDimension)
-                .with("dst_shard_dim", targetDimension())
-                .with("tensor_dims", usualShape())
+                .with("src_shard_dim", one.sourceDimension())
+                .with("dst_shard_dim", one.targetDimension())
+                .with(
+                        "tensor_dims",
+                        one.shape().stream().mapToLong(Long::longValue).toArray())
                 .with("dtype", Choice.nameOf(dtype));
     }
 
-    private long[] usualShape() {
-        return shape(4096, 4096);
-    }
-
-    private int targetDimension() {
-        return Objects.requireNonNullElse(targetDimension, usualShape().length - 1);
-    }
-
-    private Model alikeTensors() {
+    private Model alikeTensors(List<Long> lengths) {
         if (tensors < 1 || tensors > MOST_TENSORS) {
             throw new IllegalArgumentException(
                     "--num-tensors must be from 1 to " + MOST_TENSORS + ", but is " + tensors);
         }
-        List<Long> lengths = Arrays.stream(usualShape()).boxed().toList();
         return new Model(IntStream.range(0, tensors)
                 .mapToObj(index -> "tensor " + index)
                 .map(name -> new ModelTensor(name, StoredType.of(dtype), lengths, List.of(name)))
                 .toList());
     }
 
-    private Placements meshes() {
-        MeshPlacement source = placementOf("--src", 0, sourceMesh, sourceDimension);
-        MeshPlacement target = placementOf("--dst", source.ranks(), targetMesh, targetDimension());
+    private Placements meshes(Sweep.Case one) {
+        MeshPlacement source = placementOf("--src", 0, sourceMesh, one.sourceDimension());
+        MeshPlacement target = placementOf("--dst", source.ranks(), targetMesh, one.targetDimension());
         if (source.ranks() + target.ranks() > Topology.MAX_RANKS) {
             throw new IllegalArgumentException(
                     "the two meshes have more than " + Topology.MAX_RANKS + " ranks, the limit");
@@ -188,14 +197,10 @@ public final class ReshardWorkload {
         return Placements.uniform(source, target);
     }
 
-    private MeshPlacement placementOf(String flag, int firstRank, int[] mesh, int dimension) {
+    private static MeshPlacement placementOf(String flag, int firstRank, int[] mesh, int dimension) {
         if (mesh.length > 2) {
             throw new IllegalArgumentException(
                     flag + "-mesh-dims is replicas, then shards, but has " + mesh.length + " numbers");
-        }
-        if (dimension < MeshPlacement.REPLICATE || dimension >= usualShape().length) {
-            throw new IllegalArgumentException(
-                    flag + "-shard-dim must be from -1 to " + (usualShape().length - 1) + ", but is " + dimension);
         }
         return new MeshPlacement(
                 firstRank,

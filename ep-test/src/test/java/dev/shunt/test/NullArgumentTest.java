@@ -17,6 +17,7 @@ import dev.shunt.ep.config.Forwarding;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
 import dev.shunt.ep.config.Placement;
+import dev.shunt.io.Safetensors;
 import dev.shunt.quant.Converter;
 import dev.shunt.quant.Quantized;
 import dev.shunt.quant.Quantizer;
@@ -39,9 +40,11 @@ import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
+import java.util.Map;
 import java.util.Set;
 import org.bytedeco.javacpp.Pointer;
 import org.jspecify.annotations.Nullable;
+import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.EnumSource;
 
@@ -51,6 +54,9 @@ class NullArgumentTest {
             ".*IllegalArgumentException.*'\\w+' must not be null|.*IllegalStateException.* is for high throughput.*";
 
     private final List<Object> samples = new ArrayList<>();
+
+    @TempDir
+    Path directory;
 
     @ParameterizedTest
     @EnumSource
@@ -136,7 +142,7 @@ class NullArgumentTest {
         Runnable nothing = () -> {};
 
         samples.addAll(List.of("text", Duration.ofSeconds(1), Path.of("."), ByteBuffer.allocate(2), nothing));
-        samples.addAll(List.of(List.of(0), Set.of(0), new Pointer(), DType.BF16));
+        samples.addAll(List.of(List.of(0), Set.of(0), Map.of(), new Pointer(), DType.BF16));
         samples.addAll(List.of(cpu, stream, stream.capture(nothing), tensor));
         samples.addAll(List.of(communicator, Communicator.builder(), allGather, new NoAllocator()));
         samples.addAll(List.of(builder, config, group, handle, group.newHandle(handle), Placement.contiguous(1, 1)));
@@ -145,6 +151,9 @@ class NullArgumentTest {
         samples.addAll(List.of(Recipe.mxfp8(), Quantizer.create(cpu, Recipe.mxfp8(), DType.BF16)));
         samples.addAll(List.of(Converter.create(cpu, DType.BF16, DType.FP32), ReshardConfig.defaults()));
         samples.addAll(List.of(resharder, resharder.plan(), mesh, sharding, Sharding.replicate(), shard, Box.whole(1)));
+        Path file = directory.resolve("w.safetensors");
+        Safetensors.write(file, Map.of("text", tensor), Map.of(), stream);
+        samples.add(Safetensors.open(file));
         samples.add(resharder
                 .plan()
                 .add("w", shard, Shard.of(communicator.allocate(DType.BF16, 1, 1), sharding, 1, 1))

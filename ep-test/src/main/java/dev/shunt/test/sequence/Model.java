@@ -83,6 +83,7 @@ final class Model {
         if (bound.call == Call.ROUTE && lowLatency) {
             if (eager || handle.unread == null) {
                 handle.unread = bound.route;
+                handle.lastOffered = bound.route;
                 handle.combinable = false;
             }
             return;

@@ -31,6 +31,10 @@ final class ModelHandle {
     @Nullable
     RouteCall latestUnread;
 
+    /** The last that was made or launched to be read, even if it has been. Launching it again makes it unread again. */
+    @Nullable
+    RouteCall lastOffered;
+
     /** The latest of all. */
     @Nullable
     RouteCall latest;

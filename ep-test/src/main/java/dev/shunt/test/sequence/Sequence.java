@@ -170,7 +170,7 @@ public final class Sequence {
         }
         runAndCheck(List.of(bound), true, () -> enqueue(bound));
         if (call == Call.ROUTE || call.dispatches()) {
-            handle.latest = call == Call.ROUTE ? route : null;
+            handle.latest = handle.lastOffered;
             handle.latestUnread = handle.unread;
         }
     }
@@ -228,6 +228,7 @@ public final class Sequence {
         } else if (closed) {
             expectRefusal(() -> captured.graph.launch(stream));
         } else {
+            fixture.communicator().barrier(); // or the failure could reach a rank that is still in the call before
             captured.graph.launch(stream);
             stream.synchronize();
             Expect.refusal(ShuntException.class, fixture.group()::checkErrors, "rank ");

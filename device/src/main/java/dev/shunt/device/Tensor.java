@@ -1,13 +1,14 @@
 package dev.shunt.device;
 
 import dev.shunt.device.internal.DenseTensor;
+import dev.shunt.device.internal.StridedTensor;
 import dev.shunt.device.internal.host.BorrowedTensors;
 import dev.shunt.internal.Require;
 import java.nio.ByteBuffer;
 import org.bytedeco.javacpp.Pointer;
 
-/** A dense, row-major array in the memory of a device. */
-public sealed interface Tensor extends AutoCloseable permits DenseTensor {
+/** A row-major array in the memory of a device. It is dense, unless it comes from {@link #sliceColumns}. */
+public sealed interface Tensor extends AutoCloseable permits DenseTensor, StridedTensor {
     /**
      * Borrows memory from any framework. It must stay valid while work that uses it is pending, and be aligned to
      * one element. An empty tensor may have address 0.
@@ -57,6 +58,13 @@ public sealed interface Tensor extends AutoCloseable permits DenseTensor {
 
     /** A view of indices {@code [from, to)} of the first dimension. Make views at set-up: this allocates an object. */
     Tensor slice(long from, long to);
+
+    /**
+     * A view of columns {@code [from, to)} of a matrix, whose rows keep their stride. Such a view may be the tokens of
+     * a dispatch, forward or backward; other calls refuse it. For another framework's strided tensor, wrap
+     * {@code [rows, stride]} at its address, and slice that from 0.
+     */
+    Tensor sliceColumns(long from, long to);
 
     /**
      * Fills the tensor from the remaining bytes of {@code source}, which must be as many, after the work now on

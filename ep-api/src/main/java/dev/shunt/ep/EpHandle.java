@@ -77,6 +77,14 @@ public sealed interface EpHandle extends AutoCloseable permits AbstractHandle {
      */
     void route(Tensor ids, Tensor weights, Stream stream);
 
+    /**
+     * The same, for weights that are not known yet, or never needed. Any received weights count each entry as 1. If
+     * the handle applies weights, give them to combine.
+     *
+     * @apiNote Every rank enqueues it. It neither synchronizes nor allocates, and may be captured.
+     */
+    void route(Tensor ids, Stream stream);
+
     /** High throughput. Always the same tensors, which each {@link #route} fills again. */
     RowCounts counts();
 
@@ -89,7 +97,8 @@ public sealed interface EpHandle extends AutoCloseable permits AbstractHandle {
     long receivedRows(Stream stream);
 
     /**
-     * Sends each of {@code tokens}, {@code [B, H]}, to its experts, and receives this rank's.
+     * Sends each of {@code tokens}, {@code [B, H]}, to its experts, and receives this rank's. The tokens may be a
+     * {@link Tensor#sliceColumns}.
      *
      * @apiNote Every rank enqueues it. It neither synchronizes nor allocates, and may be captured.
      */
@@ -107,10 +116,25 @@ public sealed interface EpHandle extends AutoCloseable permits AbstractHandle {
      * any batch.
      *
      * @param expertOutput shaped as {@link Received#tokens()}, which it may be
-     * @param output {@code [B, H]}
+     * @param output {@code [B, H]}, of the same type; or FP32, for no last rounding
      * @apiNote Every rank enqueues it. It neither synchronizes nor allocates, and may be captured.
      */
     void combine(Tensor expertOutput, Tensor output, Stream stream);
+
+    /**
+     * Expert-major: the same, multiplying each row by one of {@code weights}, {@code [B, K]} of FP32, whatever the
+     * handle and {@code route} have said. All ranks give weights, or none. They hold for this call alone.
+     *
+     * @apiNote Every rank enqueues it. It neither synchronizes nor allocates, and may be captured.
+     */
+    void combine(Tensor expertOutput, Tensor weights, Tensor output, Stream stream);
+
+    /**
+     * Either of those, with any addends.
+     *
+     * @apiNote Every rank enqueues it. It neither synchronizes nor allocates, and may be captured.
+     */
+    void combine(CombineInput input, Tensor output, Stream stream);
 
     /**
      * The half of {@link #dispatch} that waits for no one. With low latency, {@code tokens} may be reused once the
@@ -136,13 +160,42 @@ public sealed interface EpHandle extends AutoCloseable permits AbstractHandle {
     void sendCombine(Tensor expertOutput, Tensor output, Stream stream);
 
     /**
+     * The same, with weights. It sends those, and the rows follow in {@link #complete}; so with either algorithm
+     * {@code expertOutput} is in use until then.
+     *
+     * @apiNote Every rank enqueues it. It neither synchronizes nor allocates, and may be captured.
+     */
+    void sendCombine(Tensor expertOutput, Tensor weights, Tensor output, Stream stream);
+
+    /**
+     * Either of those, with any addends, which {@link #complete} reads.
+     *
+     * @apiNote Every rank enqueues it. It neither synchronizes nor allocates, and may be captured.
+     */
+    void sendCombine(CombineInput input, Tensor output, Stream stream);
+
+    /**
      * High throughput: the backward pass of {@link #combine}. Sends each of {@code outputGradients}, {@code [B, H]},
      * to the rows of {@code rowGradients}, {@code [N, H]}, that its token became. No weight is sent or applied, and
-     * gradients are never quantized.
+     * nothing is quantized.
      *
      * @apiNote Every rank enqueues it. It neither synchronizes nor allocates, and may be captured.
      */
     void dispatchBackward(Tensor outputGradients, Tensor rowGradients, Stream stream);
+
+    /**
+     * The same, quantizing the gradients as the handle's dispatch does its tokens.
+     *
+     * @apiNote Every rank enqueues it. It neither synchronizes nor allocates, and may be captured.
+     */
+    void dispatchBackward(Tensor outputGradients, Quantized rowGradients, Stream stream);
+
+    /**
+     * The same, forwarding gradients with their scales as the handle's dispatch does its tokens.
+     *
+     * @apiNote Every rank enqueues it. It neither synchronizes nor allocates, and may be captured.
+     */
+    void dispatchBackward(Quantized outputGradients, Quantized rowGradients, Stream stream);
 
     /**
      * High throughput: the backward pass of {@link #dispatch}. Sums the gradients of each token's rows, with no
@@ -158,6 +211,20 @@ public sealed interface EpHandle extends AutoCloseable permits AbstractHandle {
      * @apiNote Every rank enqueues it. It neither synchronizes nor allocates, and may be captured.
      */
     void sendDispatchBackward(Tensor outputGradients, Tensor rowGradients, Stream stream);
+
+    /**
+     * The same, for gradients that are to be quantized.
+     *
+     * @apiNote Every rank enqueues it. It neither synchronizes nor allocates, and may be captured.
+     */
+    void sendDispatchBackward(Tensor outputGradients, Quantized rowGradients, Stream stream);
+
+    /**
+     * The same, for gradients that are forwarded with their scales.
+     *
+     * @apiNote Every rank enqueues it. It neither synchronizes nor allocates, and may be captured.
+     */
+    void sendDispatchBackward(Quantized outputGradients, Quantized rowGradients, Stream stream);
 
     /**
      * The half of {@link #combineBackward} that waits for no one.

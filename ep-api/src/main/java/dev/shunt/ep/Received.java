@@ -12,6 +12,7 @@ import org.jspecify.annotations.Nullable;
 /** The tensors that dispatch fills. Rows past a count are left untouched. See {@link Layout} for the letters. */
 public final class Received implements AutoCloseable {
     private final Layout layout;
+    private final Algorithm algorithm;
     private final Tensor tokens;
     private final @Nullable Tensor counts;
     private final @Nullable Tensor ids;
@@ -19,22 +20,36 @@ public final class Received implements AutoCloseable {
     private final @Nullable Quantized quantized;
 
     private Received(
-            Layout layout, Tensor tokens, @Nullable Tensor counts, @Nullable Tensor ids, @Nullable Tensor weights) {
+            Layout layout,
+            Algorithm algorithm,
+            Tensor tokens,
+            @Nullable Tensor counts,
+            @Nullable Tensor ids,
+            @Nullable Tensor weights,
+            @Nullable Quantized quantized) {
         this.layout = layout;
+        this.algorithm = algorithm;
         this.tokens = tokens;
         this.counts = counts;
         this.ids = ids;
         this.weights = weights;
-        quantized = null;
+        this.quantized = quantized;
     }
 
-    private Received(Received plain, Quantized quantized) {
-        layout = plain.layout;
-        tokens = plain.tokens;
-        counts = plain.counts;
-        ids = plain.ids;
-        weights = plain.weights;
-        this.quantized = quantized;
+    private static Received of(Layout layout, Algorithm algorithm, Tensor tokens) {
+        return new Received(layout, algorithm, Require.nonNull(tokens, "tokens"), null, null, null, null);
+    }
+
+    /**
+     * Your own tokens alone. Dispatch writes nothing else, unless a {@code with} method gives it somewhere to.
+     *
+     * @param tokens of three dimensions for low latency, and of two for high throughput
+     */
+    public static Received of(Layout layout, Tensor tokens) {
+        Require.nonNull(layout, "layout");
+        Require.nonNull(tokens, "tokens");
+        boolean packed = layout == Layout.FLAT || (layout == Layout.EXPERT_MAJOR && tokens.dimensions() == 2);
+        return of(layout, packed ? Algorithm.HIGH_THROUGHPUT : Algorithm.LOW_LATENCY, tokens);
     }
 
     /**
@@ -44,9 +59,8 @@ public final class Received implements AutoCloseable {
      * @param expertCounts {@code [L]}, INT32
      */
     public static Received expertMajor(Tensor tokens, Tensor expertCounts) {
-        Require.nonNull(tokens, "tokens");
-        Require.nonNull(expertCounts, "expertCounts");
-        return new Received(Layout.EXPERT_MAJOR, tokens, expertCounts, null, null);
+        return of(Layout.EXPERT_MAJOR, Algorithm.LOW_LATENCY, tokens)
+                .withCounts(Require.nonNull(expertCounts, "expertCounts"));
     }
 
     /**
@@ -55,10 +69,7 @@ public final class Received implements AutoCloseable {
      * @param weights {@code [L, R·T]}, FP32
      */
     public static Received expertMajor(Tensor tokens, Tensor expertCounts, Tensor weights) {
-        Require.nonNull(tokens, "tokens");
-        Require.nonNull(expertCounts, "expertCounts");
-        Require.nonNull(weights, "weights");
-        return new Received(Layout.EXPERT_MAJOR, tokens, expertCounts, null, weights);
+        return expertMajor(tokens, expertCounts).withWeights(weights);
     }
 
     /**
@@ -70,11 +81,10 @@ public final class Received implements AutoCloseable {
      * @param weights {@code [R, T, K]}, FP32
      */
     public static Received rankMajor(Tensor tokens, Tensor rankCounts, Tensor ids, Tensor weights) {
-        Require.nonNull(tokens, "tokens");
-        Require.nonNull(rankCounts, "rankCounts");
-        Require.nonNull(ids, "ids");
-        Require.nonNull(weights, "weights");
-        return new Received(Layout.RANK_MAJOR, tokens, rankCounts, ids, weights);
+        return of(Layout.RANK_MAJOR, tokens)
+                .withCounts(Require.nonNull(rankCounts, "rankCounts"))
+                .withIds(ids)
+                .withWeights(weights);
     }
 
     /**
@@ -84,9 +94,7 @@ public final class Received implements AutoCloseable {
      * @param weights {@code [N]}, FP32
      */
     public static Received packed(Tensor tokens, Tensor weights) {
-        Require.nonNull(tokens, "tokens");
-        Require.nonNull(weights, "weights");
-        return new Received(Layout.EXPERT_MAJOR, tokens, null, null, weights);
+        return of(Layout.EXPERT_MAJOR, Algorithm.HIGH_THROUGHPUT, tokens).withWeights(weights);
     }
 
     /**
@@ -97,10 +105,33 @@ public final class Received implements AutoCloseable {
      * @param weights {@code [N, K]}, FP32
      */
     public static Received flat(Tensor tokens, Tensor ids, Tensor weights) {
-        Require.nonNull(tokens, "tokens");
+        return of(Layout.FLAT, tokens).withIds(ids).withWeights(weights);
+    }
+
+    /** Low latency: the same tensors, with {@link #expertCounts} or {@link #rankCounts}. */
+    public Received withCounts(Tensor counts) {
+        Require.nonNull(counts, "counts");
+        if (algorithm == Algorithm.HIGH_THROUGHPUT) {
+            throw new IllegalArgumentException(
+                    "with high throughput route counts the rows, and not dispatch; use EpHandle.counts()");
+        }
+        return new Received(layout, algorithm, tokens, counts, ids, weights, quantized);
+    }
+
+    /** The same tensors, with {@link #ids}, as INT32 or INT64. */
+    public Received withIds(Tensor ids) {
         Require.nonNull(ids, "ids");
-        Require.nonNull(weights, "weights");
-        return new Received(Layout.FLAT, tokens, null, ids, weights);
+        if (algorithm == Algorithm.LOW_LATENCY && layout == Layout.EXPERT_MAJOR) {
+            throw new IllegalArgumentException(
+                    "with low latency an expert-major row has no id, since its expert is its first index; "
+                            + "leave the ids out");
+        }
+        return new Received(layout, algorithm, tokens, counts, ids, weights, quantized);
+    }
+
+    /** The same tensors, with {@link #weights}. */
+    public Received withWeights(Tensor weights) {
+        return new Received(layout, algorithm, tokens, counts, ids, Require.nonNull(weights, "weights"), quantized);
     }
 
     /**
@@ -111,7 +142,8 @@ public final class Received implements AutoCloseable {
     public Received withScales(Tensor scales, ScaleLayout scaleLayout) {
         Require.nonNull(scales, "scales");
         Require.nonNull(scaleLayout, "scaleLayout");
-        return new Received(this, new Quantized(tokens, scales, scaleLayout));
+        return new Received(
+                layout, algorithm, tokens, counts, ids, weights, new Quantized(tokens, scales, scaleLayout));
     }
 
     /** Whether {@link #quantized} may be called. */
@@ -129,7 +161,7 @@ public final class Received implements AutoCloseable {
 
     /** The one that these tensors are for. */
     public Algorithm algorithm() {
-        return counts == null ? Algorithm.HIGH_THROUGHPUT : Algorithm.LOW_LATENCY;
+        return algorithm;
     }
 
     /** The one that these tensors are for. */
@@ -142,6 +174,11 @@ public final class Received implements AutoCloseable {
         return tokens;
     }
 
+    /** Whether {@link #expertCounts} or {@link #rankCounts} may be called. */
+    public boolean hasCounts() {
+        return counts != null;
+    }
+
     /** Low latency, expert-major: the rows that each local expert received. See also {@link EpHandle#counts()}. */
     public Tensor expertCounts() {
         return present(layout == Layout.EXPERT_MAJOR ? counts : null, "expertCounts");
@@ -152,7 +189,15 @@ public final class Received implements AutoCloseable {
         return present(layout == Layout.RANK_MAJOR ? counts : null, "rankCounts");
     }
 
-    /** Rank-major and flat: each row's top-k ids; -1 where the entry is not routed here, and past the count. */
+    /** Whether {@link #ids} may be called. */
+    public boolean hasIds() {
+        return ids != null;
+    }
+
+    /**
+     * Rank-major and flat: each row's top-k ids; -1 where the entry is not routed here, and past the count.
+     * Expert-major with high throughput: {@code [N]}, each row's expert; -1 in padding, and past the total.
+     */
     public Tensor ids() {
         return present(ids, "ids");
     }
@@ -169,7 +214,8 @@ public final class Received implements AutoCloseable {
 
     private Tensor present(@Nullable Tensor tensor, String name) {
         if (tensor == null) {
-            throw new IllegalStateException("the " + layout + " layout has no " + name + " with " + algorithm());
+            throw new IllegalStateException(
+                    "the " + layout + " layout has no " + name + " with " + algorithm + ", or they were left out");
         }
         return tensor;
     }

@@ -22,7 +22,7 @@ import dev.shunt.ep.config.Forwarding;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
 import dev.shunt.ep.kernels.internal.counters.CountersKernel;
-import dev.shunt.ep.kernels.internal.ht.HighThroughput;
+import dev.shunt.ep.kernels.internal.ht.KernelSet;
 import dev.shunt.ep.kernels.internal.launch.KernelShape;
 import dev.shunt.ep.kernels.internal.ll.LowLatencyShape;
 import dev.shunt.ep.kernels.internal.shape.RowFormat;
@@ -91,20 +91,21 @@ class KernelsCompileTest {
                 Permutation.sumOf(DType.BF16),
                 ProgramLauncher.sourceOf(0),
                 ProgramLauncher.sourceOf(0b111)));
-        SHAPES.forEach(shape -> sources.addAll(HighThroughput.routingSources(shape)));
+        SHAPES.forEach(shape -> sources.addAll(KernelSet.routingSources(shape)));
         for (List<KernelShape> shapes : List.of(SHAPES, DISPATCHES)) {
-            shapes.forEach(shape -> sources.addAll(
-                    List.of(new LowLatencyShape(shape, false).dispatchSource(), HighThroughput.dispatchSource(shape))));
+            shapes.forEach(shape -> sources.addAll(List.of(
+                    new LowLatencyShape(shape, false, true).dispatchSource(), KernelSet.dispatchSource(shape))));
         }
         for (List<KernelShape> shapes : List.of(SHAPES, COMBINES)) {
-            shapes.forEach(shape -> sources.addAll(
-                    List.of(new LowLatencyShape(shape, false).combineSource(), HighThroughput.combineSource(shape))));
+            shapes.forEach(shape -> sources.addAll(List.of(
+                    new LowLatencyShape(shape, false, true).combineSource(false),
+                    KernelSet.combineSource(shape, false))));
         }
         for (boolean multiNode : List.of(false, true)) {
             LowLatencyShape masking = new LowLatencyShape(
-                    new KernelShape(RowFormat.plain(DType.BF16, 7168), 8, !multiNode, multiNode), true);
-            sources.addAll(
-                    List.of(CountersKernel.sourceOf(multiNode), masking.dispatchSource(), masking.combineSource()));
+                    new KernelShape(RowFormat.plain(DType.BF16, 7168), 8, !multiNode, multiNode), true, true);
+            sources.addAll(List.of(
+                    CountersKernel.sourceOf(multiNode), masking.dispatchSource(), masking.combineSource(false)));
         }
         for (DType dtype : List.of(DType.BF16, DType.FP32)) {
             RECIPES.forEach(recipe -> sources.addAll(MatrixKernels.sourcesOf(

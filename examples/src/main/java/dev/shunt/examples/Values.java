@@ -36,14 +36,19 @@ final class Values {
 
     /** Throws unless each element of a BF16 tensor is within a fraction {@code error} of what is expected. */
     static void expect(Tensor tensor, float[] expected, double error, Stream stream) {
-        ByteBuffer bytes = bufferFor(tensor);
-        tensor.copyTo(bytes, stream);
+        ByteBuffer bytes = read(tensor, stream);
         for (int index = 0; index < expected.length; index++) {
             float value = Float.intBitsToFloat(bytes.getShort() << 16);
             if (Float.isNaN(value) || Math.abs(value - expected[index]) > error * Math.abs(expected[index])) {
                 throw new IllegalStateException("element " + index + " is " + value + ", not " + expected[index]);
             }
         }
+    }
+
+    static ByteBuffer read(Tensor tensor, Stream stream) {
+        ByteBuffer bytes = bufferFor(tensor);
+        tensor.copyTo(bytes, stream);
+        return bytes;
     }
 
     static ByteBuffer bufferFor(Tensor tensor) {

@@ -1,6 +1,7 @@
 package dev.shunt.examples;
 
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import dev.shunt.device.DType;
 import dev.shunt.device.Device;
@@ -14,9 +15,24 @@ import org.junit.jupiter.params.provider.ValueSource;
 class ExamplesTest {
     @ParameterizedTest
     @ValueSource(
-            classes = {FirstStep.class, DecodeLoop.class, Prefill.class, Refit.class, Survivor.class, Interop.class})
+            classes = {
+                FirstStep.class,
+                DecodeLoop.class,
+                Prefill.class,
+                Disaggregated.class,
+                Refit.class,
+                Survivor.class,
+                Interop.class
+            })
     void runsToItsEnd(Class<?> example) throws ReflectiveOperationException {
         example.getMethod("main", String[].class).invoke(null, (Object) new String[0]);
+    }
+
+    @Test
+    void qwen3LayerIsWithinOnePercentOfPyTorch() {
+        assumeTrue(Boolean.getBoolean("shunt.cuda") || Device.auto().isCuda(), "cuBLAS needs a GPU");
+        String layer = "../ep-test/src/test/resources/moe/qwen3";
+        Qwen3Layer.main(new String[] {layer + ".safetensors", layer + ".expected.safetensors"});
     }
 
     @Test

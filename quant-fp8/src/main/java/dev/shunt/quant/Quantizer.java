@@ -7,7 +7,9 @@ import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.internal.Require;
+import dev.shunt.quant.internal.BlockFormat;
 import dev.shunt.quant.internal.BlockKernels;
+import dev.shunt.quant.internal.ScaleShapes;
 
 /**
  * Quantizes and dequantizes tensors of one type by one recipe. The host and every GPU give the same bytes.
@@ -40,17 +42,19 @@ public final class Quantizer {
     }
 
     /**
-     * An E4M3 payload of this shape, and its scales.
+     * The payload and scales for values of this shape.
      *
      * @apiNote Not collective. It allocates and may block, so call it at set-up.
      */
     public Quantized allocate(ScaleLayout layout, long... shape) {
         Require.nonNull(layout, "layout");
         Require.nonNull(shape, "shape");
-        long[] scaleShape = layout.shapeFor(recipe.scaleType(), recipe.scaleShape(shape));
+        long[] scaleShape = ScaleShapes.heldFor(layout, recipe, shape);
+        long[] payloadShape = shape.clone();
+        payloadShape[shape.length - 1] = BlockFormat.of(recipe).payloadLength(shape[shape.length - 1]);
         try (Cleanup onFailure = new Cleanup()) {
-            Tensor payload = onFailure.add(device.allocate(DType.E4M3, shape), Tensor::close);
-            Tensor scales = device.allocate(recipe.scaleType(), scaleShape);
+            Tensor payload = onFailure.add(device.allocate(recipe.payloadType(), payloadShape), Tensor::close);
+            Tensor scales = ScaleShapes.allocate(device, layout, recipe.scaleType(), scaleShape);
             onFailure.transfer();
             return new Quantized(payload, scales, layout);
         }
@@ -58,6 +62,7 @@ public final class Quantizer {
 
     /**
      * A block that holds a NaN or an infinity becomes all NaN, scale included. Other blocks are not affected.
+     * Packed and swizzled scales get zeros in their padding.
      *
      * @apiNote Not collective. It only enqueues, allocating nothing, and may be captured.
      */

@@ -6,14 +6,17 @@ import dev.shunt.comm.internal.CommunicatorImpl;
 import dev.shunt.device.DType;
 import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.DenseTensor;
+import dev.shunt.device.internal.Sizes;
 import dev.shunt.quant.Quantized;
 import dev.shunt.quant.Recipe;
 import dev.shunt.quant.ScaleLayout;
+import dev.shunt.quant.internal.BlockFormat;
 import dev.shunt.quant.internal.ScaleShapes;
 import dev.shunt.reshard.internal.plan.Aliasing;
 import dev.shunt.reshard.internal.plan.Declaration;
 import dev.shunt.reshard.internal.plan.Part;
 import dev.shunt.reshard.internal.plan.RankDeclarations;
+import dev.shunt.reshard.internal.plan.ScaleTiling;
 import dev.shunt.reshard.internal.plan.View;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -88,12 +91,28 @@ final class DeclarationBuilder {
             return;
         }
 
-        long[] scaleShape = explained(() -> recipe.scaleShape(view.shape()));
+        explained(() -> recipe.scaleShape(view.shape()));
         if (entry.scaled()) {
             Quantized scaled = shard.scaled.orElseThrow();
-            declarations.addAll(
-                    plain.withScales(recipe, scalesOf(scaled, scaled.scales().dtype(), scaleShape)));
+            if (!isTarget && ScaleShapes.isTiled(scaled.scaleLayout())) {
+                throw new IllegalArgumentException("has " + scaled.scaleLayout()
+                        + " scales, which only a target may; use ROW_MAJOR or COLUMN_MAJOR");
+            }
+            // The payload is moved as it lies, and two FP4 values are one element of it.
+            Recipe blocks = view.dtype() == DType.FP4X2 && recipe.payloadType() == DType.FP4X2
+                    ? Recipe.fp8(1, recipe.blockColumns() / 2)
+                    : recipe;
+            boolean holdsBytes =
+                    ScaleShapes.isTiled(scaled.scaleLayout()) && scaled.scales().dtype() != DType.E4M3;
+            DType type =
+                    !holdsBytes ? scaled.scales().dtype() : recipe.scaleType() == DType.E4M3 ? DType.E4M3 : DType.E8M0;
+            declarations.addAll(plain.withScales(blocks, scalesOf(scaled, type, blocks, view.shape())));
             return;
+        }
+        if (BlockFormat.of(recipe).rule() != BlockFormat.Rule.BLOCKS) {
+            throw new IllegalArgumentException("is to be quantized by " + recipe
+                    + ", but reshard does that only by fp8(rows, columns) and mxfp8(); use a "
+                    + "Quantizer first, and a scaled reshard");
         }
         if (parts.stream().mapToLong(part -> part.box().volume()).sum()
                 < Arrays.stream(view.shape()).reduce(1, Math::multiplyExact)) {
@@ -103,7 +122,7 @@ final class DeclarationBuilder {
         declarations.add(plain.quantizedBy(
                 recipe,
                 shard.scaled
-                        .map(scaled -> scalesOf(scaled, recipe.scaleType(), scaleShape))
+                        .map(scaled -> scalesOf(scaled, recipe.scaleType(), recipe, view.shape()))
                         .orElse(null)));
     }
 
@@ -133,19 +152,37 @@ final class DeclarationBuilder {
         return viewOf(memory, memory.dtype(), shape, strides);
     }
 
-    private View scalesOf(Quantized scaled, DType type, long[] shape) {
+    private View scalesOf(Quantized scaled, DType type, Recipe recipe, long[] payloadShape) {
         Tensor scales = scaled.scales();
         ScaleLayout layout = scaled.scaleLayout();
-        if (!ScaleShapes.fits(scales, layout, type, shape, shape.length)) {
+        long[] held = explained(() -> ScaleShapes.heldFor(layout, recipe, payloadShape));
+        if (!explained(() -> ScaleShapes.fits(scales, layout, type, held, held.length))) {
             throw new IllegalArgumentException("needs scales of "
-                    + explained(() -> ScaleShapes.describe(layout, type, shape, shape.length)) + ", but has " + scales);
+                    + explained(() -> ScaleShapes.describe(layout, type, held, held.length)) + ", but has " + scales);
         }
+        long[] shape = recipe.scaleShape(payloadShape);
         long[] strides = View.denseStrides(scales.shape());
-        if (layout == ScaleLayout.COLUMN_MAJOR) {
-            strides[shape.length - 2] = ScaleShapes.rowStride(scales, layout);
-            strides[shape.length - 1] = ScaleShapes.columnStride(scales, layout);
+        DType moved = type == DType.UINT8 ? DType.E8M0 : type;
+        if (layout == ScaleLayout.ROW_MAJOR) {
+            return viewOf(scales, moved, shape, strides);
         }
-        return viewOf(scales, type == DType.UINT8 ? DType.E8M0 : type, shape, strides);
+        int row = shape.length - 2;
+        long rowStride = ScaleShapes.rowStride(scales, layout);
+        long columnStride = ScaleShapes.columnStride(scales, layout);
+        if (layout == ScaleLayout.COLUMN_MAJOR) {
+            strides[row] = rowStride;
+            strides[row + 1] = columnStride;
+            return viewOf(scales, moved, shape, strides);
+        }
+        int blockRows = (int) Math.min(recipe.blockRows(), held[row]);
+        Arrays.setAll(
+                strides,
+                dimension -> dimension > row
+                        ? 1
+                        : strides[dimension] * scales.dtype().bytes());
+        strides[row] = Sizes.roundUp(shape[row + 1], ScaleShapes.PER_WORD) * blockRows;
+        return viewOf(scales, moved, shape, strides)
+                .tiledBy(new ScaleTiling(ScaleShapes.tilingOf(layout), rowStride, columnStride, blockRows, held[row]));
     }
 
     private View viewOf(Tensor memory, DType dtype, long[] shape, long[] strides) {

@@ -82,7 +82,9 @@ public final class Shard {
         return new Shard(tensor, placed, boxes, Optional.of(new Strided(listOf(shape), listOf(strides))), scaled);
     }
 
-    /** The local tensor is a payload, and these are the scales of its blocks. */
+    /**
+     * The local tensor is a payload, and these are the scales of its blocks. Only a target's may be packed or swizzled,
+     * and their padding is left as it is. */
     public Shard withScales(Tensor scales, ScaleLayout layout) {
         Require.nonNull(scales, "scales");
         Require.nonNull(layout, "layout");

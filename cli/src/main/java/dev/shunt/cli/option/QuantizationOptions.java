@@ -8,6 +8,7 @@ import dev.shunt.ep.config.Forwarding;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.quant.Recipe;
 import dev.shunt.quant.ScaleLayout;
+import dev.shunt.quant.internal.ScaleShapes;
 import java.util.List;
 import java.util.Objects;
 import org.jspecify.annotations.Nullable;
@@ -16,13 +17,17 @@ import picocli.CommandLine.Option;
 /** The flags that quantize dispatch and combine. */
 public final class QuantizationOptions {
     private static final int FORWARDED_BLOCK = 128;
+    // It is an argument of the kernels, so any will do to check, time or compile them.
+    private static final float GIVEN_SCALE = 0.375f;
 
     @Option(
             names = "--dispatch-quantization",
-            paramLabel = "none|scales-forward|fp8|mxfp8",
+            paramLabel = "KIND",
             converter = DispatchNames.class,
-            description =
-                    "Forward a payload with a scale for each 128 elements, or quantize on the way. ds-fp8e3m4 is fp8.")
+            description = "none; scales-forward, for a payload with a scale for each 128 elements; or to "
+                    + "quantize on the way, fp8"
+                    + " (or ds-fp8e3m4), ue8m0 (the same with scales of one byte), mxfp8, nvfp4, "
+                    + "fp8-per-token or fp8-per-tensor.")
     private @Nullable Dispatch dispatch;
 
     @Option(
@@ -42,7 +47,14 @@ public final class QuantizationOptions {
     @Option(names = "--mxfp8", description = "Forward E4M3 tokens with a scale byte for each 32 elements.")
     private boolean forwardsMx;
 
-    @Option(names = "--column-major-scales", description = "Lay the scales out as FP8 matrix kernels want them.")
+    @Option(
+            names = "--scale-layout",
+            paramLabel = "LAYOUT",
+            converter = LayoutNames.class,
+            description = "row-major (the default) or column-major; for scales of one byte, also packed or swizzled.")
+    private @Nullable ScaleLayout layout;
+
+    @Option(names = "--column-major-scales", description = "The same as --scale-layout column-major.")
     private boolean columnMajor;
 
     @Option(
@@ -56,7 +68,11 @@ public final class QuantizationOptions {
         NONE,
         SCALES_FORWARD,
         FP8,
-        MXFP8
+        UE8M0,
+        MXFP8,
+        NVFP4,
+        FP8_PER_TOKEN,
+        FP8_PER_TENSOR
     }
 
     public static String[] dispatchFlags() {
@@ -65,6 +81,7 @@ public final class QuantizationOptions {
             "--scales-forward-token-dtype",
             "--scales-forward-scale-dtype",
             "--mxfp8",
+            "--scale-layout",
             "--column-major-scales"
         };
     }
@@ -73,16 +90,30 @@ public final class QuantizationOptions {
     public HandleConfig applyTo(HandleConfig plain, int hidden) {
         check();
         HandleConfig handle = plain.withQuantizedCombine(combine);
-        return switch (dispatch()) {
+        handle = switch (dispatch()) {
             case NONE -> handle;
             case FP8 -> handle.withQuantizedDispatch(Recipe.fp8(1, FORWARDED_BLOCK));
+            case UE8M0 ->
+                handle.withQuantizedDispatch(Recipe.fp8(1, FORWARDED_BLOCK).withE8m0Scales());
             case MXFP8 -> handle.withQuantizedDispatch(Recipe.mxfp8());
+            case NVFP4 -> handle.withQuantizedDispatch(Recipe.nvfp4(GIVEN_SCALE));
+            case FP8_PER_TOKEN -> handle.withQuantizedDispatch(Recipe.fp8PerToken());
+            case FP8_PER_TENSOR -> handle.withQuantizedDispatch(Recipe.fp8PerTensor(GIVEN_SCALE));
             case SCALES_FORWARD -> handle.withForwardedDispatch(forwarding(hidden));
         };
+        DType delivered = handle.dispatchRecipe()
+                .map(Recipe::scaleType)
+                .orElse(forwarding(hidden).scaleType());
+        if (ScaleShapes.isTiled(scaleLayout()) && delivered.bytes() != 1) {
+            throw new IllegalArgumentException(
+                    "--scale-layout " + ScaleShapes.nameOf(scaleLayout()) + " is for scales of one byte, but these are "
+                            + delivered + "; use --dispatch-quantization ue8m0, mxfp8 or nvfp4");
+        }
+        return handle;
     }
 
     public ScaleLayout scaleLayout() {
-        return columnMajor ? ScaleLayout.COLUMN_MAJOR : ScaleLayout.ROW_MAJOR;
+        return Objects.requireNonNullElse(layout, columnMajor ? ScaleLayout.COLUMN_MAJOR : ScaleLayout.ROW_MAJOR);
     }
 
     /** What a case's description ends with. */
@@ -93,6 +124,7 @@ public final class QuantizationOptions {
 
     public void describe(JsonLine line) {
         line.with("dispatch_quantization", Choice.nameOf(dispatch()))
+                .with("scale_layout", ScaleShapes.nameOf(scaleLayout()))
                 .with("combine_quantization", combine == CombineFormat.PLAIN ? "none" : Choice.nameOf(combine));
     }
 
@@ -120,8 +152,12 @@ public final class QuantizationOptions {
             throw new IllegalArgumentException("--scales-forward-token-dtype and --scales-forward-scale-dtype need"
                     + " --dispatch-quantization scales-forward");
         }
-        if (columnMajor && dispatch() == Dispatch.NONE) {
-            throw new IllegalArgumentException("--column-major-scales needs --dispatch-quantization or --mxfp8");
+        if (columnMajor && scaleLayout() != ScaleLayout.COLUMN_MAJOR) {
+            throw new IllegalArgumentException("--column-major-scales contradicts --scale-layout; give one of them");
+        }
+        if ((columnMajor || layout != null) && dispatch() == Dispatch.NONE) {
+            throw new IllegalArgumentException((columnMajor ? "--column-major-scales" : "--scale-layout")
+                    + " needs --dispatch-quantization or --mxfp8");
         }
     }
 
@@ -129,6 +165,12 @@ public final class QuantizationOptions {
         DispatchNames() {
             List.of(Dispatch.values()).forEach(choice -> add(choice, Choice.nameOf(choice)));
             add(Dispatch.FP8, "ds-fp8e3m4");
+        }
+    }
+
+    static final class LayoutNames extends Choice<ScaleLayout> {
+        LayoutNames() {
+            List.of(ScaleLayout.values()).forEach(choice -> add(choice, ScaleShapes.nameOf(choice)));
         }
     }
 

@@ -165,9 +165,8 @@ public final class CommunicatorImpl implements Communicator {
 
     @Override
     public Tensor register(Tensor tensor) {
-        Require.nonNull(tensor, "tensor");
+        DenseTensor viewed = DenseTensor.of(Require.nonNull(tensor, "tensor"));
         beginCollective("register", Map.of());
-        DenseTensor viewed = DenseTensor.of(tensor);
         return tensorIn(windows.register("register", viewed), close -> viewed.closeableView(backend, close));
     }
 

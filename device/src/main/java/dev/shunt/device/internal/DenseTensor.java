@@ -8,7 +8,7 @@ import java.nio.ByteBuffer;
 import java.util.Arrays;
 import org.jspecify.annotations.Nullable;
 
-/** The one implementation of {@link Tensor}. */
+/** Any {@link Tensor} but a {@link StridedTensor}. */
 public final class DenseTensor implements Tensor {
     public static final int MAX_DIMENSIONS = 8;
 
@@ -66,7 +66,12 @@ public final class DenseTensor implements Tensor {
         return tensor;
     }
 
+    /** Every call that takes a tensor comes through here, so none can mistake a strided one for dense. */
     public static DenseTensor of(Tensor tensor) {
+        if (tensor instanceof StridedTensor) {
+            throw new IllegalArgumentException("only the tokens of a dispatch may have a stride, but got " + tensor
+                    + "; copy it to a dense tensor");
+        }
         return (DenseTensor) tensor;
     }
 
@@ -158,6 +163,17 @@ public final class DenseTensor implements Tensor {
     }
 
     @Override
+    public Tensor sliceColumns(long from, long to) {
+        StridedTensor.checkColumns(this, from, to);
+        return StridedTensor.of(this, from, shape[0], to - from, shape[1]);
+    }
+
+    /** A view from one of its elements on. */
+    DenseTensor viewFrom(long element, long... viewed) {
+        return new DenseTensor(address + element * dtype.bytes(), dtype, viewed, lifetime, home, null);
+    }
+
+    @Override
     public void copyFrom(ByteBuffer source, Stream stream) {
         Require.nonNull(source, "source");
         Require.nonNull(stream, "stream");
@@ -179,15 +195,19 @@ public final class DenseTensor implements Tensor {
         }
     }
 
+    static void checkRemaining(Tensor tensor, ByteBuffer buffer) {
+        if (buffer.remaining() != tensor.bytes()) {
+            throw new IllegalArgumentException(tensor + " has " + tensor.bytes() + " bytes, but the buffer has "
+                    + buffer.remaining() + " remaining; set its limit, or slice the tensor");
+        }
+    }
+
     private BackendStream checkCopy(ByteBuffer buffer, Stream stream) {
         BackendStream queue = (BackendStream) stream;
         if (!use()) {
             throw new IllegalStateException(this + " is closed");
         }
-        if (buffer.remaining() != bytes) {
-            throw new IllegalArgumentException(this + " has " + bytes + " bytes, but the buffer has "
-                    + buffer.remaining() + " remaining; set its limit, or slice the tensor");
-        }
+        checkRemaining(this, buffer);
         if (!isReachedBy(queue.backend())) {
             throw new IllegalArgumentException(
                     this + " is not in the memory of " + queue.backend() + "; use a stream of its own device");

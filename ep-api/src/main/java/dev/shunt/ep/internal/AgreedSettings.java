@@ -26,6 +26,7 @@ final class AgreedSettings {
         fields.put(
                 "chunkTokens",
                 config.chunkTokens().isPresent() ? config.chunkTokens().getAsInt() : "none");
+        fields.put("senders", config.senders().map(Object::toString).orElse("all"));
         fields.put("lanes", config.lanes());
         fields.put("transfer", config.transfer());
         fields.put("zeroCopy", config.zeroCopy());
@@ -42,6 +43,9 @@ final class AgreedSettings {
         fields.put("layout", handle.layout());
         fields.put("lane", handle.lane());
         fields.put("the handle's maxTokens", handle.maxTokens().orElse(config.maxTokens()));
+        fields.put("the handle's topK", handle.topK().orElse(config.topK()));
+        fields.put("the handle's hidden", handle.hidden().orElse(config.hidden()));
+        fields.put("the handle's dtype", handle.dtype().orElse(config.dtype()));
         fields.put("alignment", handle.alignment());
         fields.put("capacity", handle.capacity().isPresent() ? handle.capacity().getAsInt() : "none");
         fields.put("overflow", handle.overflow());

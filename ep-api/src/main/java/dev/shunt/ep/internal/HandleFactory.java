@@ -1,7 +1,6 @@
 package dev.shunt.ep.internal;
 
 import dev.shunt.comm.internal.CommunicatorImpl;
-import dev.shunt.comm.internal.memory.Window;
 import dev.shunt.comm.internal.net.Region;
 import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.Cleanup;
@@ -16,6 +15,7 @@ import dev.shunt.ep.internal.handle.Lane;
 import dev.shunt.ep.internal.handle.LowLatencyHandle;
 import dev.shunt.ep.kernels.internal.args.Binding;
 import dev.shunt.ep.kernels.internal.args.ExpertTables;
+import dev.shunt.ep.kernels.internal.args.Segment;
 import dev.shunt.ep.kernels.internal.ht.HighThroughput;
 import dev.shunt.ep.kernels.internal.ll.LowLatency;
 import dev.shunt.ep.kernels.internal.ll.RankMask;
@@ -60,7 +60,7 @@ final class HandleFactory {
         BufferSizes sizes = Staging.sizesOf(geometry);
         Lane lane = lanes.get(handle.lane());
         try (Cleanup onFailure = new Cleanup()) {
-            Window segment = lane.segmentFor(call, sizes.segment(), onFailure);
+            Segment segment = lane.segmentFor(call, sizes.segments(), onFailure);
             Region region = sizes.region() == 0 ? null : lane.regionFor(call, sizes.region(), onFailure);
             LowLatency.Buffers buffers =
                     geometry.isHighThroughput() ? null : lane.buffersFor(call, geometry, onFailure);

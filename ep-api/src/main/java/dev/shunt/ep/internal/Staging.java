@@ -34,7 +34,7 @@ public final class Staging {
 
     /** The least budget that gives every lane room for such a handle. */
     public static long budgetFor(Geometry geometry) {
-        BufferSizes sizes = sizesOf(geometry);
+        BufferSizes sizes = sizesOf(geometry.stagesRows() ? geometry : withoutScales(geometry));
         BufferSizes largest = proportionsOf(geometry.config(), geometry.nodeOfRank());
         long whole = largest.segment() + largest.region();
         long bytes = leastWithPart(sizes.segment(), largest.segment(), whole);
@@ -45,18 +45,29 @@ public final class Staging {
                 * geometry.config().lanes();
     }
 
+    // With zero-copy ON, scales are apart from the budget.
+    private static Geometry withoutScales(Geometry geometry) {
+        HandleConfig plain = HandleConfig.of(geometry.layout())
+                .withMaxTokens(geometry.maxTokens())
+                .withTopK(geometry.topK());
+        return new Geometry(geometry.config(), geometry.placement(), plain, geometry.nodeOfRank());
+    }
+
     /** One lane's segment and region, out of a budget. */
     static BufferSizes partOf(long budget, EpConfig config, List<Integer> nodeOfRank) {
         long bytes = Math.max(0, budget / config.lanes() - SignalLayout.bytesFor(nodeOfRank.size()));
         BufferSizes largest = proportionsOf(config, nodeOfRank);
         long whole = largest.segment() + largest.region();
-        return new BufferSizes(part(bytes, largest.segment(), whole), part(bytes, largest.region(), whole), 0);
+        return new BufferSizes(
+                Collections.nCopies(nodeOfRank.size(), part(bytes, largest.segment(), whole)),
+                part(bytes, largest.region(), whole),
+                0);
     }
 
     /** A budget is split as the group's largest handle needs. Low latency's network buffers are not part of it. */
     private static BufferSizes proportionsOf(EpConfig config, List<Integer> nodeOfRank) {
         if (config.algorithm() == Algorithm.LOW_LATENCY || Collections.max(nodeOfRank) == 0) {
-            return new BufferSizes(1, 0, 0);
+            return new BufferSizes(List.of(1L), 0, 0);
         }
         Placement placement = config.placement(nodeOfRank.size());
         return sizesOf(new Geometry(config, placement, HandleConfig.of(Layout.FLAT), nodeOfRank));

@@ -80,7 +80,7 @@ public final class Permutation {
 
     /** With K operands for each token. */
     static Permutation sumOrder(Backend device, Geometry geometry, List<Operand> operands, Cleanup owner) {
-        HostReduce reduce = new HostReduce(geometry.plainRows(), geometry.topK());
+        HostReduce reduce = new HostReduce(geometry.plainRows(), geometry.topK(), false);
         KernelSpec spec = new KernelSpec(
                 sumOf(geometry.config().dtype()),
                 THREADS,
@@ -113,7 +113,7 @@ public final class Permutation {
                 reduce.endPartial();
             }
             if (index % perRow == perRow - 1) {
-                reduce.sumInto(term.to);
+                reduce.sendSum(term.to);
             }
         }
     }

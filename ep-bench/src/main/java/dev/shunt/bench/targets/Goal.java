@@ -19,6 +19,7 @@ record Goal(String name, Unit unit, double target, Function<Runs, Result> measur
         STAGED("x staged"),
         FLOORS("x floor"),
         TUNED("x tuned"),
+        FP8("x fp8"),
         PER_SM("GB/s an SM, or more");
 
         private final String words;

@@ -25,7 +25,7 @@ final class Goals {
 
     static List<Goal> all() {
         List<Goal> goals = new ArrayList<>();
-        List.of(DecodeGoals.all(), oneRank(), eightRanks(), otherWork(), cliffs(), HostCosts.goals())
+        List.of(DecodeGoals.all(), oneRank(), eightRanks(), otherWork(), cliffs(), formats(), HostCosts.goals())
                 .forEach(goals::addAll);
         return goals;
     }
@@ -104,6 +104,25 @@ final class Goals {
                 cliff("1 rank, HT, --skew 1.2", HIGH_THROUGHPUT + " -t 4096", HIGH_THROUGHPUT + " --skew 1.2"),
                 new Goal("cliff: 8 ranks, LL, push, with its staging", Unit.TUNED, NO_CLIFF, Goals::push)));
         return goals;
+    }
+
+    private static List<Goal> formats() {
+        List<Goal> goals = new ArrayList<>();
+        for (String format :
+                List.of("ue8m0 packed", "mxfp8 swizzled", "nvfp4 swizzled", "fp8-per-token", "fp8-per-tensor")) {
+            goals.add(format("8 ranks, LL", EIGHT + " --zcopy", format));
+            goals.add(format("1 rank, HT", HIGH_THROUGHPUT, format));
+        }
+        return goals;
+    }
+
+    private static Goal format(String name, String command, String format) {
+        String quantizing = command + " --dispatch-only --dispatch-quantization ";
+        return new Goal("format: " + name + ", " + format, Unit.FP8, 1.15, runs -> {
+            Runs.Timing timing = runs.of(quantizing + format.replace(" ", " --scale-layout "), "dispatch");
+            return Result.of(
+                    timing.micros() / runs.of(quantizing + "fp8", "dispatch").micros(), timing);
+        });
     }
 
     // Each row that crosses a link is written to a receive buffer and read from it.

@@ -4,10 +4,14 @@ import dev.shunt.comm.internal.system.Deadline;
 import dev.shunt.device.DType;
 import dev.shunt.ep.config.internal.Limit;
 import dev.shunt.internal.Require;
+import dev.shunt.quant.internal.FloatTypes;
 import java.time.Duration;
+import java.util.Collections;
 import java.util.Optional;
 import java.util.OptionalInt;
 import java.util.OptionalLong;
+import java.util.Set;
+import java.util.TreeSet;
 import org.jspecify.annotations.Nullable;
 
 /** What a group is created with. Immutable. All ranks must agree, except on SMs, counters and timeout. */
@@ -75,6 +79,11 @@ public final class EpConfig {
         return chosen;
     }
 
+    /** Empty unless {@link Builder#senders} was called. */
+    public Optional<Set<Integer>> senders() {
+        return Optional.ofNullable(values.senders);
+    }
+
     /** See {@link Builder#lanes}. */
     public int lanes() {
         return values.lanes;
@@ -125,6 +134,13 @@ public final class EpConfig {
         return Optional.ofNullable(values.timeout);
     }
 
+    static DType checkTokenType(DType type) {
+        if (!FloatTypes.isWide(Require.nonNull(type, "type"))) {
+            throw new IllegalArgumentException("tokens must be BF16, FP16 or FP32, but dtype is " + type);
+        }
+        return type;
+    }
+
     /** Each method refuses a value out of range with an {@link IllegalArgumentException}. */
     public static final class Builder {
         private final Algorithm algorithm;
@@ -134,6 +150,7 @@ public final class EpConfig {
         private int maxTokens;
         private DType dtype = DType.BF16;
         private @Nullable Placement placement;
+        private @Nullable Set<Integer> senders;
         private int lanes = 2;
         private Transfer transfer = Transfer.AUTO;
         private ZeroCopy zeroCopy = ZeroCopy.AUTO;
@@ -155,13 +172,13 @@ public final class EpConfig {
             return this;
         }
 
-        /** The ids of one token. */
+        /** The ids of one token. A handle may have fewer. */
         public Builder topK(int count) {
             topK = Limit.TOP_K.check(count);
             return this;
         }
 
-        /** The elements of one token. */
+        /** The elements of one token. A handle may have another size and type, in as many bytes. */
         public Builder hidden(int size) {
             hidden = Limit.HIDDEN.check(size);
             return this;
@@ -175,11 +192,7 @@ public final class EpConfig {
 
         /** The type of tokens: BF16 (the default), FP16 or FP32. */
         public Builder dtype(DType type) {
-            Require.nonNull(type, "type");
-            if (type != DType.BF16 && type != DType.FP16 && type != DType.FP32) {
-                throw new IllegalArgumentException("tokens must be BF16, FP16 or FP32, but dtype is " + type);
-            }
-            dtype = type;
+            dtype = checkTokenType(type);
             return this;
         }
 
@@ -187,6 +200,21 @@ public final class EpConfig {
         public Builder placement(Placement table) {
             Require.nonNull(table, "table");
             placement = table;
+            return this;
+        }
+
+        /**
+         * The ranks that have tokens, if not all do: those of attention, when the experts have GPUs of their own. The
+         * others still make every call, with B of 0. Received rows then have room for these alone, in rank order, and a
+         * rank that {@link #placement} gives no expert receives none. Each rank stages only what its part needs.
+         */
+        public Builder senders(Set<Integer> ranks) {
+            Set<Integer> sorted = new TreeSet<>();
+            Require.nonNull(ranks, "ranks").forEach(rank -> sorted.add(Require.nonNull(rank, "each of ranks")));
+            if (sorted.isEmpty() || Collections.min(sorted) < 0) {
+                throw new IllegalArgumentException("senders must be one or more ranks, from 0, but are " + sorted);
+            }
+            senders = Collections.unmodifiableSet(sorted);
             return this;
         }
 
@@ -220,7 +248,7 @@ public final class EpConfig {
         /**
          * Allocates this much staging with the group, split evenly between its lanes, and never more. By default
          * staging is allocated as handles need it. Low latency's buffers for routing and for small batches are apart
-         * from it.
+         * from it, and so are scales with zero-copy {@code ON}.
          */
         public Builder stagingBudget(long bytes) {
             stagingBudget = OptionalLong.of(Limit.STAGING_BUDGET.check(bytes));
@@ -305,6 +333,7 @@ public final class EpConfig {
             copy.maxTokens = maxTokens;
             copy.dtype = dtype;
             copy.placement = placement;
+            copy.senders = senders;
             copy.lanes = lanes;
             copy.transfer = transfer;
             copy.zeroCopy = zeroCopy;

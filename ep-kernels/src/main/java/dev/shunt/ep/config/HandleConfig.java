@@ -1,5 +1,6 @@
 package dev.shunt.ep.config;
 
+import dev.shunt.device.DType;
 import dev.shunt.ep.config.internal.Limit;
 import dev.shunt.internal.Require;
 import dev.shunt.quant.Recipe;
@@ -10,8 +11,13 @@ import java.util.function.Consumer;
 
 /** What a handle is created with. Immutable: each {@code with} method returns a copy. All ranks must agree. */
 public final class HandleConfig {
-    private static final List<Recipe> DISPATCH_RECIPES =
-            List.of(Recipe.fp8(1, 128), Recipe.fp8(1, 128).withRoundScales(), Recipe.mxfp8());
+    private static final List<Recipe> DISPATCH_RECIPES = List.of(
+            Recipe.fp8(1, 128),
+            Recipe.fp8(1, 128).withRoundScales(),
+            Recipe.fp8(1, 128).withE8m0Scales(),
+            Recipe.mxfp8(),
+            Recipe.fp8(1, Recipe.WHOLE),
+            Recipe.fp8PerToken());
 
     private final Layout layout;
     private final Values values;
@@ -19,6 +25,9 @@ public final class HandleConfig {
     private static final class Values {
         int lane;
         OptionalInt maxTokens = OptionalInt.empty();
+        OptionalInt topK = OptionalInt.empty();
+        OptionalInt hidden = OptionalInt.empty();
+        Optional<DType> dtype = Optional.empty();
         int alignment = 1;
         OptionalInt capacity = OptionalInt.empty();
         Overflow overflow = Overflow.FAIL;
@@ -34,7 +43,7 @@ public final class HandleConfig {
         this.values = values;
     }
 
-    /** On lane 0, with the group's {@code maxTokens}, no padding or quantization, and room for the worst case. */
+    /** On lane 0, with the group's sizes and type, no padding or quantization, and room for the worst case. */
     public static HandleConfig of(Layout layout) {
         Require.nonNull(layout, "layout");
         return new HandleConfig(layout, new Values());
@@ -48,6 +57,21 @@ public final class HandleConfig {
     /** Fewer tokens than the group allows, for smaller buffers. */
     public HandleConfig withMaxTokens(int count) {
         return with(copy -> copy.maxTokens = OptionalInt.of(Limit.MAX_TOKENS.check(count)));
+    }
+
+    /** Fewer ids for each token than the group has. */
+    public HandleConfig withTopK(int count) {
+        return with(copy -> copy.topK = OptionalInt.of(Limit.TOP_K.check(count)));
+    }
+
+    /** Another number of elements in a token, which must not take more bytes than the group's. */
+    public HandleConfig withHidden(int size) {
+        return with(copy -> copy.hidden = OptionalInt.of(Limit.HIDDEN.check(size)));
+    }
+
+    /** Another type of token, under the same rule: BF16, FP16 or FP32. */
+    public HandleConfig withDtype(DType type) {
+        return with(copy -> copy.dtype = Optional.of(EpConfig.checkTokenType(type)));
     }
 
     /** High throughput, expert-major: pads each expert's rows with zeros, to a multiple of this power of two. */
@@ -81,15 +105,16 @@ public final class HandleConfig {
     }
 
     /**
-     * Dispatch quantizes the tokens as it sends them, and delivers E4M3 with scales. It replaces any forwarding.
+     * Dispatch quantizes the tokens as it sends them, and delivers a payload with scales. It replaces any forwarding.
      *
-     * @param recipe {@code fp8(1, 128)}, with round scales or without, or {@code mxfp8()}
+     * @param recipe {@code fp8(1, 128)} with any kind of scales, {@code mxfp8}, {@code nvfp4}, {@code fp8PerToken},
+     *     {@code fp8(1, WHOLE)} or {@code fp8PerTensor}
      */
     public HandleConfig withQuantizedDispatch(Recipe recipe) {
         Require.nonNull(recipe, "recipe");
-        if (!DISPATCH_RECIPES.contains(recipe)) {
-            throw new IllegalArgumentException("dispatch quantizes by one of " + DISPATCH_RECIPES + ", but got "
-                    + recipe + "; use a Quantizer first, and withForwardedDispatch");
+        if (!DISPATCH_RECIPES.contains(recipe) && recipe.givenScale().isEmpty()) {
+            throw new IllegalArgumentException("dispatch quantizes by nvfp4, by fp8PerTensor or by one of "
+                    + DISPATCH_RECIPES + ", but got " + recipe + "; use a Quantizer first, and withForwardedDispatch");
         }
         return with(copy -> {
             copy.dispatchRecipe = Optional.of(recipe);
@@ -106,7 +131,7 @@ public final class HandleConfig {
         });
     }
 
-    /** Combine compresses each rank's partial sum of a token. Its tensors keep the group's type. */
+    /** Combine compresses each rank's partial sum of a token. Its tensors keep the tokens' type. */
     public HandleConfig withQuantizedCombine(CombineFormat format) {
         Require.nonNull(format, "format");
         return with(copy -> copy.combineFormat = format);
@@ -139,6 +164,21 @@ public final class HandleConfig {
     /** See {@link #withMaxTokens}. */
     public OptionalInt maxTokens() {
         return values.maxTokens;
+    }
+
+    /** See {@link #withTopK}. */
+    public OptionalInt topK() {
+        return values.topK;
+    }
+
+    /** See {@link #withHidden}. */
+    public OptionalInt hidden() {
+        return values.hidden;
+    }
+
+    /** See {@link #withDtype}. */
+    public Optional<DType> dtype() {
+        return values.dtype;
     }
 
     /** See {@link #withAlignment}. */
@@ -190,6 +230,9 @@ public final class HandleConfig {
         Values copy = new Values();
         copy.lane = values.lane;
         copy.maxTokens = values.maxTokens;
+        copy.topK = values.topK;
+        copy.hidden = values.hidden;
+        copy.dtype = values.dtype;
         copy.alignment = values.alignment;
         copy.capacity = values.capacity;
         copy.overflow = values.overflow;

@@ -9,8 +9,9 @@ public enum ZeroCopy {
     AUTO,
 
     /**
-     * Always, so no staging is allocated for rows. Tokens and the experts' output must be in windows, every peer must
-     * be on the node, and a low-latency call must not be split. Anything else is refused.
+     * Always, so no staging is allocated for rows. The experts' output must be in a window, and so must either the
+     * tokens or the received tokens. Every peer must be on the node, and a low-latency call must not be split. Anything
+     * else is refused.
      */
     ON
 }

@@ -41,8 +41,10 @@ public record Reference(int ranks, List<Integer> rankOfExpert, Element element, 
 
     /** A token's choices among the experts of one rank, in top-k order. */
     public List<Choice> choicesOn(int rank, Token token) {
-        long[] ids = token.ids();
-        float[] weights = token.weights();
+        return choicesOn(rank, token.ids(), token.weights());
+    }
+
+    private List<Choice> choicesOn(int rank, long[] ids, float[] weights) {
         Map<Long, Choice> choices = new LinkedHashMap<>();
         for (int k = 0; k < ids.length; k++) {
             if (ids[k] >= 0 && ids[k] < rankOfExpert.size() && rankOfExpert.get((int) ids[k]) == rank) {
@@ -91,6 +93,11 @@ public record Reference(int ranks, List<Integer> rankOfExpert, Element element, 
 
     /** A token's result. It depends on nothing but the token, and which of its rows were dropped. */
     public int[] combine(Token token, SumOrder sumOrder) {
+        return element.encode(sum(token, sumOrder));
+    }
+
+    /** The same, before its last rounding. */
+    public float[] sum(Token token, SumOrder sumOrder) {
         float[] total = new float[hidden];
         int nodes = Collections.max(sumOrder.nodeOfRank()) + 1;
         for (int node = 0; node < nodes; node++) {
@@ -101,9 +108,12 @@ public record Reference(int ranks, List<Integer> rankOfExpert, Element element, 
                     addRounded(partialOf(rank, token, sumOrder), sumOrder.compression(), ofNode);
                 }
             }
-            addRounded(ofNode, nodes > 1 ? sumOrder.compression() : Compression.NONE, total);
+            if (nodes == 1) {
+                return ofNode;
+            }
+            addRounded(ofNode, sumOrder.compression(), total);
         }
-        return element.encode(total);
+        return total;
     }
 
     /** What backward combine returns for a token's weights. */
@@ -122,11 +132,12 @@ public record Reference(int ranks, List<Integer> rankOfExpert, Element element, 
 
     private float[] partialOf(int rank, Token token, SumOrder sumOrder) {
         float[] partial = new float[hidden];
-        for (Choice choice : expertMajor ? choicesOn(rank, token) : List.of(new Choice(0, rank, 1))) {
+        float[] weights = sumOrder.weights() == SumOrder.Weights.LATE ? token.lateWeights() : token.weights();
+        for (Choice choice : expertMajor ? choicesOn(rank, token.ids(), weights) : List.of(new Choice(0, rank, 1))) {
             Row row = new Row(token, choice.expert);
             if (!sumOrder.dropped().contains(row)) {
                 int[] output = outputFor(row);
-                float weight = sumOrder.weighted() ? choice.weight : 1;
+                float weight = sumOrder.weights() == SumOrder.Weights.NONE ? 1 : choice.weight;
                 for (int column = 0; column < hidden; column++) {
                     partial[column] = Math.fma(weight, element.decode(output[column]), partial[column]);
                 }

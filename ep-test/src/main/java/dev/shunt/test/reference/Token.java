@@ -55,6 +55,28 @@ public final class Token {
                 key, Arrays.stream(ids).map(id -> masked.test(id) ? -1 : id).toArray(), weights, outputs);
     }
 
+    /** The same token, as a route with no weights has it. */
+    public Token withUnitWeights() {
+        float[] ones = new float[weights.length];
+        Arrays.fill(ones, 1);
+        return new Token(key, ids, ones, outputs);
+    }
+
+    /** Other weights, to give to combine. */
+    public float[] lateWeights() {
+        SplittableRandom random = new SplittableRandom(key * 127 + 1);
+        float[] late = new float[ids.length];
+        for (int k = 0; k < late.length; k++) {
+            late[k] = (float) random.nextDouble(-1, 1);
+        }
+        return late;
+    }
+
+    /** Its row of one of combine's addends. */
+    public int[] addend(int index, Element element, int hidden) {
+        return output(-2 - index, element, hidden);
+    }
+
     public long[] ids() {
         return ids.clone();
     }

@@ -7,6 +7,7 @@ import dev.shunt.test.harness.check.GuardedTensor;
 import dev.shunt.test.harness.check.Noise;
 import dev.shunt.test.harness.quant.QuantizedResult;
 import dev.shunt.test.harness.quant.Recipes;
+import dev.shunt.test.harness.quant.ScaleMatrix;
 import dev.shunt.test.reference.Element;
 import java.io.ByteArrayOutputStream;
 import java.nio.ByteBuffer;
@@ -29,7 +30,8 @@ final class GuardedShard {
         long[] shape = local.storedShape();
         values = allocator.allocate(name, local.dtype(), shape);
         scales = entry.scaleTypeOf(local, isTarget)
-                .map(type -> allocator.allocate("the scales of " + name, type, entry.scaleShapeOf(local, type)));
+                .map(type -> allocator.allocate(
+                        "the scales of " + name, local.scaleLayout().typeFor(type), entry.scaleShapeOf(local, type)));
         rows = values.tensor().bytes() == 0
                 ? 0
                 : values.tensor().bytes() / local.dtype().bytes() / shape[shape.length - 1];
@@ -87,6 +89,7 @@ final class GuardedShard {
                 scales.map(unused -> values),
                 scales,
                 local.scaleLayout(),
+                GuardedTensor.POISON,
                 Optional.of(values).filter(unused -> scales.isEmpty()));
         expectGuardsIntact();
     }
@@ -107,6 +110,11 @@ final class GuardedShard {
         ByteArrayOutputStream bytes = new ByteArrayOutputStream();
         long count = Arrays.stream(shape, 0, shape.length - 1).reduce(1, Math::multiplyExact);
         LongStream.range(0, count).forEach(row -> bytes.writeBytes(rowMajor.rowOf(seed, row)));
-        return QuantizedResult.arranged(bytes.toByteArray(), shape, tensor.tensor(), local.scaleLayout());
+        return QuantizedResult.arranged(
+                bytes.toByteArray(),
+                entry.recipe().orElseThrow(),
+                local.shape(),
+                new ScaleMatrix(tensor.tensor(), local.scaleLayout()),
+                GuardedTensor.POISON);
     }
 }

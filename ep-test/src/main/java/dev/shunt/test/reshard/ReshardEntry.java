@@ -3,6 +3,7 @@ package dev.shunt.test.reshard;
 import dev.shunt.device.DType;
 import dev.shunt.device.internal.DenseTensor;
 import dev.shunt.quant.Recipe;
+import dev.shunt.test.harness.quant.ScaleMatrix;
 import java.util.Optional;
 
 /**
@@ -35,12 +36,13 @@ public record ReshardEntry(String name, Side source, Side target, Optional<Recip
                 .on(rank)
                 .map(local -> DenseTensor.bytesOf(local.dtype(), local.shape())
                         + scaleTypeOf(local, isTarget)
-                                .map(type -> DenseTensor.bytesOf(type, scaleShapeOf(local, type)))
+                                .map(type -> DenseTensor.bytesOf(
+                                        local.scaleLayout().typeFor(type), scaleShapeOf(local, type)))
                                 .orElse(0L))
                 .orElse(0L);
     }
 
     long[] scaleShapeOf(LocalShard local, DType type) {
-        return local.scaleLayout().shapeFor(type, recipe.orElseThrow().scaleShape(local.shape()));
+        return ScaleMatrix.shapeFor(local.scaleLayout(), type, recipe.orElseThrow(), local.shape());
     }
 }

@@ -7,6 +7,7 @@ import dev.shunt.test.suite.common.Case;
 import dev.shunt.test.suite.ep.BackwardCases;
 import dev.shunt.test.suite.ep.CaptureCases;
 import dev.shunt.test.suite.ep.CounterCases;
+import dev.shunt.test.suite.ep.FlexibleCases;
 import dev.shunt.test.suite.ep.GraphCases;
 import dev.shunt.test.suite.ep.HandleCases;
 import dev.shunt.test.suite.ep.NodeCases;
@@ -14,6 +15,7 @@ import dev.shunt.test.suite.ep.PackingCases;
 import dev.shunt.test.suite.ep.PathCases;
 import dev.shunt.test.suite.ep.PipelineCases;
 import dev.shunt.test.suite.ep.RandomCases;
+import dev.shunt.test.suite.ep.RoleCases;
 import dev.shunt.test.suite.ep.RoutingCases;
 import dev.shunt.test.suite.ep.ShapeCases;
 import dev.shunt.test.suite.ep.WorkspaceCases;
@@ -24,6 +26,7 @@ import dev.shunt.test.suite.failure.MaskCases;
 import dev.shunt.test.suite.failure.MisuseCases;
 import dev.shunt.test.suite.failure.PeerLossCases;
 import dev.shunt.test.suite.failure.RefusalCases;
+import dev.shunt.test.suite.quant.FormatCases;
 import dev.shunt.test.suite.quant.QuantizedCases;
 import dev.shunt.test.suite.quant.QuantizerCases;
 import dev.shunt.test.suite.reshard.ReshardCases;
@@ -67,6 +70,9 @@ public final class Suite {
                 new RoutingCases(algorithm).all(),
                 new ZeroCopyCases(algorithm).all(),
                 new QuantizedCases(algorithm).all(),
+                new FormatCases(algorithm).all(),
+                new FlexibleCases(algorithm).all(),
+                new RoleCases(algorithm).all(),
                 new CaptureCases(algorithm).all(),
                 new RandomCases(algorithm).all()));
     }

@@ -18,6 +18,7 @@ enum FaultKind : u32 {
     kOutOfTurn,
     kOtherBatch,
     kUnpaired,
+    kUnoffered,
 };
 
 struct Fault {

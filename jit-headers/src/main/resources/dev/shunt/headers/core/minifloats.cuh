@@ -51,7 +51,23 @@ private:
 
 using SoftE4m3 = Minifloat<4, 3, 0x7e>;
 using SoftE5m2 = Minifloat<5, 2, 0x7b, 0x7c>;
-using SoftE2m1 = Minifloat<2, 1, 0x7>;
+
+// A code is a concave function of the magnitude: the least of three lines, which an addition rounds, and of 7.
+struct SoftE2m1 : Minifloat<2, 1, 0x7> {
+    static SHUNT_INLINE u32 pack(const float* values) {
+        constexpr float kAnchor = 0x1p23f;
+        u32 codes = 0, signs = 0;
+#pragma unroll
+        for (int i = 7; i >= 0; --i) {
+            const float magnitude = fabsf(values[i]);
+            const float code = fminf(fminf(fmaf(magnitude, 2.0f, kAnchor), magnitude + (kAnchor + 2)),
+                                     fminf(fmaf(magnitude, 0.5f, kAnchor + 4), kAnchor + 7));
+            codes = codes * 16 + (__float_as_uint(code) - __float_as_uint(kAnchor));
+            signs = __funnelshift_l(__float_as_uint(fminf(values[i], 1.0f)), signs, 4); // a NaN counts as positive
+        }
+        return codes | (signs & 0x88888888);
+    }
+};
 
 #if __CUDA_ARCH__ >= 890
 #define SHUNT_FP8(Type, name)                                                      \

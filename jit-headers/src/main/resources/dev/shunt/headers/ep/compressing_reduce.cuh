@@ -15,16 +15,16 @@ struct CompressingReduce : Terms<S> {
     u32 tileBegin; // kept here, since a walk takes every register
     u32 tileEnd;
 
-    SHUNT_INLINE void run(Rows rows, const Span<S>& tile, bool aligned) {
+    SHUNT_INLINE void run(Rows rows, const Span<S>& tile, bool aligned, const RowArguments& tensors) {
         const u32 begin = tile.headBytes / Element::kBytes;
         const u32 end = tile.template endElement<kPitch>();
         if constexpr (Codec::kHasFactor) {
             if (threadIdx.x < S::kTileRows * S::kTopK) partialAmaxes[threadIdx.x] = 0;
             if (threadIdx.x < S::kTileRows) sumAmaxes[threadIdx.x] = 0;
             if (threadIdx.x == 0) tileBegin = begin, tileEnd = end;
-            runWithAmaxes(rows, aligned);
+            runWithAmaxes(rows, aligned, tensors);
         } else {
-            walk(aligned, rows, rows == Rows::kTokens ? kTokens : kWire, begin, end);
+            walk(aligned, rows, rows == Rows::kTokens ? kTokens : kWire, begin, end, tensors);
         }
     }
 
@@ -114,7 +114,7 @@ private:
         for (u32 i = 0; i < kOctet; ++i) sum[i] += values[i];
     }
 
-    SHUNT_INLINE void runWithAmaxes(Rows rows, bool aligned) {
+    SHUNT_INLINE void runWithAmaxes(Rows rows, bool aligned, const RowArguments& tensors) {
 #pragma unroll 1
         for (u32 turn = 0;; ++turn) {
             const Sink sink = Sink(turn % kSinks);
@@ -128,20 +128,20 @@ private:
             // An amax is of the whole row, even if another block writes part of it.
             const bool whole = sink == kPartialAmaxes || sink == kSumAmaxes;
             walk(aligned, rows, sink, whole ? from : max(from, tileBegin),
-                 min(from + kCachedRows * kPitch, whole ? roundUp(tileEnd, kPitch) : tileEnd));
+                 min(from + kCachedRows * kPitch, whole ? roundUp(tileEnd, kPitch) : tileEnd), tensors);
         }
     }
 
-    SHUNT_INLINE void walk(bool aligned, Rows rows, Sink sink, u32 begin, u32 end) {
+    SHUNT_INLINE void walk(bool aligned, Rows rows, Sink sink, u32 begin, u32 end, const RowArguments& tensors) {
         if (aligned && S::kHidden % kOctet == 0) {
-            walk<true, kMostInFlight>(rows == Rows::kPartials, sink, begin, end);
+            walk<true, kMostInFlight>(rows == Rows::kPartials, sink, begin, end, tensors);
         } else {
-            walk<false, 1>(rows == Rows::kPartials, sink, begin, end);
+            walk<false, 1>(rows == Rows::kPartials, sink, begin, end, tensors);
         }
     }
 
     template <bool kAligned, u32 kInFlight>
-    SHUNT_INLINE void walk(bool ofPartials, Sink sink, u32 begin, u32 end) {
+    SHUNT_INLINE void walk(bool ofPartials, Sink sink, u32 begin, u32 end, const RowArguments& tensors) {
         TermCursor<S, kPitch, kWorkers * kOctet> adding(begin + threadIdx.x * kOctet);
         auto loading = adding;
         const u32 skipped = Term::kAbsent | (sink == kPartialAmaxes ? Term::kWholePartial : 0);
@@ -179,7 +179,7 @@ private:
                         sum[j] = ofPartials ? partial[j] : total[j];
                         partial[j] = total[j] = 0;
                     }
-                    endRow<kAligned>(sink, sum, adding.row(), adding.offset());
+                    endRow<kAligned>(sink, sum, adding.row(), adding.offset(), tensors);
                 }
                 adding.pass(flags);
                 packets[i] = loadNext();
@@ -199,7 +199,10 @@ private:
     }
 
     template <bool kAligned>
-    SHUNT_INLINE void endRow(Sink sink, Floats& sum, u32 row, u32 column) {
+    SHUNT_INLINE void endRow(Sink sink, Floats& sum, u32 row, u32 column, const RowArguments& tensors) {
+        if (S::kExtended && sink == kTokens)
+            return runEpilogue<Element, kOctet>(tensors, sum, this->to[row] + column * Element::kBytes,
+                                                S::kHidden - column);
         const auto rounded = Octet<Element>::of(sum);
         if (sink == kTokens) {
             u8* address = this->to[row] + column * Element::kBytes;

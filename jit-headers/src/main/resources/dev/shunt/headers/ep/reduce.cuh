@@ -2,6 +2,7 @@
 // the partial sums in FP32, rounded again.
 #pragma once
 
+#include "ep/epilogue.cuh"
 #include "ep/terms.cuh"
 
 namespace shunt::ep {
@@ -33,31 +34,40 @@ struct Sum {
         *this = {};
         return data;
     }
+
+    // The same, for a part of a token in an `Extended` combine.
+    SHUNT_INLINE void finish(const RowArguments& tensors, const u8* address) {
+        runEpilogue<Element, kBytes / Element::kBytes>(tensors, values, address);
+        *this = {};
+    }
 };
 
 // Lives in shared memory: workers describe the rows, synchronize, and then all call `run`.
 template <typename S>
 struct Reduce : Terms<S> {
-    SHUNT_INLINE void run(Rows rows, const Span<S>& tile, bool aligned) const {
-        rows == Rows::kPartials ? run<Rows::kPartials>(tile, aligned) : run<Rows::kTokens>(tile, aligned);
+    SHUNT_INLINE void run(Rows rows, const Span<S>& tile, bool aligned, const RowArguments& tensors) const {
+        if (rows == Rows::kPartials) return run<Rows::kPartials, false>(tile, aligned, tensors);
+        if (S::kExtended && (!S::kMultiNode || rows == Rows::kTokens))
+            return run<Rows::kTokens, S::kExtended>(tile, aligned, tensors);
+        run<Rows::kTokens, false>(tile, aligned, tensors);
     }
 
 private:
     // As many as there are registers for.
     static constexpr u32 kMostInFlight = S::kMultiNode || __CUDA_ARCH__ < 900 ? 5 : 6;
 
-    template <Rows kRows>
-    SHUNT_INLINE void run(const Span<S>& tile, bool aligned) const {
+    template <Rows kRows, bool kHasEpilogue>
+    SHUNT_INLINE void run(const Span<S>& tile, bool aligned, const RowArguments& tensors) const {
         const u32 end = tile.endByte();
         if (!aligned && S::kVectorBytes != S::kUnitBytes) {
-            sum<kRows, S::kUnitBytes, 1>(tile.headBytes, end);
+            sum<kRows, kHasEpilogue, S::kUnitBytes, 1>(tile.headBytes, end, tensors);
         } else {
-            sum<kRows, S::kVectorBytes, kMostInFlight>(tile.headBytes, end);
+            sum<kRows, kHasEpilogue, S::kVectorBytes, kMostInFlight - kHasEpilogue>(tile.headBytes, end, tensors);
         }
     }
 
-    template <Rows kRows, u32 kBytes, u32 kInFlight>
-    SHUNT_INLINE void sum(u32 begin, u32 end) const {
+    template <Rows kRows, bool kHasEpilogue, u32 kBytes, u32 kInFlight>
+    SHUNT_INLINE void sum(u32 begin, u32 end, const RowArguments& tensors) const {
         constexpr Reuse kWritten = kRows == Rows::kPartials ? S::kPartialsReuse : Reuse::kNone;
         Sum<typename S::Element, kBytes> partial, total;
         TermCursor<S, S::kRowBytes, kWorkers * kBytes> adding(begin + threadIdx.x * kBytes);
@@ -89,9 +99,9 @@ private:
                     if (kRows == Rows::kTokens && (flags & Term::kEndsPartial)) total.add(partial.take(), 1.0f);
                     if (kRows == Rows::kTokens && (flags & Term::kWholePartial)) total.add(data[i], 1.0f);
                     if (flags & Term::kEndsRow) {
-                        (kRows == Rows::kPartials ? partial : total)
-                            .take()
-                            .template store<kWritten>(this->to[adding.row()] + adding.offset());
+                        u8* address = this->to[adding.row()] + adding.offset();
+                        auto& ofRow = kRows == Rows::kPartials ? partial : total;
+                        kHasEpilogue ? ofRow.finish(tensors, address) : ofRow.take().template store<kWritten>(address);
                         adding.pass(flags);
                         if (adding.at >= end) return;
                     }

@@ -1,4 +1,4 @@
-// The scales of one row, wherever they lie, moved a 32-bit word at a time.
+// The scales of one row, wherever they lie, moved a 32-bit word at a time. A tiled layout gets zeros after the last.
 #pragma once
 
 #include "ep/row_arguments.cuh"
@@ -13,35 +13,58 @@ struct RowScales {
 
     u8* first;
     u32 stride;
+    bool tiled;
 
-    static SHUNT_INLINE RowScales ofOutput(const RowArguments& tensors, u32 firstScale) {
-        return {tensors.outputScales.base + u64(firstScale) * S::kScaleBytes, tensors.outputScales.columnStride};
-    }
+    // They lie end to end, unless they are `inTensor`.
+    SHUNT_INLINE RowScales(const u8* address, bool inTensor, const Scales& tensor)
+        : first(const_cast<u8*>(address)),
+          stride(inTensor ? tensor.columnStride : 1),
+          tiled(S::kScaleBytes == 1 && inTensor && tensor.tiling != quant::kUntiled) {}
 
-    SHUNT_INLINE u8* at(u32 scale) const { return first + u64(scale * stride) * S::kScaleBytes; }
+    SHUNT_INLINE RowScales(const Source<S>& source, const RowArguments& tensors)
+        : RowScales(source.scales, S::kForwards && source.inInput, tensors.inputScales) {}
 
-    // Whether the word that starts at a scale can be moved whole.
-    SHUNT_INLINE bool hasWordAt(u32 scale) const {
-        return kPerWord == 1 || (stride == 1 && u64(first) % 4 == 0 && scale + kPerWord <= S::kScales);
-    }
-
-    SHUNT_INLINE u32 loadWord(u32 scale) const {
-        if (hasWordAt(scale)) return Vector<4>::loadIf(true, at(scale)).words[0];
-        u32 word = 0;
+    SHUNT_INLINE u32 loadWord(u32 word) const {
+        if (isWhole(word)) return Vector<4>::loadIf(true, at(word * kPerWord)).words[0];
+        u32 bits = 0;
 #pragma unroll
         for (u32 i = 0; i < kPerWord; ++i) {
-            word |= Scale::loadIf(scale + i < S::kScales, at(scale + i)).words[0] << i * 32 / kPerWord;
+            const u32 scale = word * kPerWord + i;
+            bits |= Scale::loadIf(scale < S::kScales, at(scale)).words[0] << i * 32 / kPerWord;
         }
-        return word;
+        return bits;
     }
 
     template <Reuse kWritten>
-    SHUNT_INLINE void storeWord(u32 scale, u32 word) const {
-        if (hasWordAt(scale)) return Vector<4>{word}.store<kWritten>(at(scale));
+    SHUNT_INLINE void storeWord(u32 word, u32 bits) const {
+        if (kPadding != 0 && word == kWords - 1) bits &= ~0u >> kPadding * 32 / kPerWord;
+        if (isWhole(word)) return Vector<4>{bits}.store<kWritten>(at(word * kPerWord));
 #pragma unroll
         for (u32 i = 0; i < kPerWord; ++i) {
-            if (scale + i < S::kScales) Scale{word >> i * 32 / kPerWord}.template store<kWritten>(at(scale + i));
+            const u32 scale = word * kPerWord + i;
+            if (tiled || scale < S::kScales) Scale{bits >> i * 32 / kPerWord}.template store<kWritten>(at(scale));
         }
+    }
+
+    SHUNT_INLINE void store(u32 scale, u32 stored) const {
+        u8* address = at(scale);
+        Scale{stored}.store(address);
+#pragma unroll
+        for (u32 i = 1; i <= kPadding; ++i) {
+            if (tiled && scale == S::kScales - 1) Scale{}.store(address + i);
+        }
+    }
+
+private:
+    static constexpr u32 kPadding = kWords * kPerWord - S::kScales;
+
+    SHUNT_INLINE u8* at(u32 scale) const {
+        return first + u64(quant::columnOffset(tiled, scale, stride)) * S::kScaleBytes;
+    }
+
+    // Whether a word can be moved in one access.
+    SHUNT_INLINE bool isWhole(u32 word) const {
+        return kPerWord == 1 || (u64(first) % 4 == 0 && (tiled || (stride == 1 && word < S::kScales / kPerWord)));
     }
 };
 

@@ -26,6 +26,7 @@ struct RawRows {
     static constexpr bool kForwards = false;
     static constexpr bool kQuantizes = false;
     static constexpr bool kCompresses = false;
+    static constexpr bool kMeasuresRows = false; // whether no part of a row can be quantized before all of it is read
     static constexpr u32 kScalesOffset = 0;
 };
 
@@ -49,15 +50,26 @@ struct ForwardedRows : RawRows<kUnit, kBytes> {
 };
 
 // Dispatch that quantizes.
-template <typename ElementType, u32 kHidden, typename BlocksType>
-struct QuantizedRows : ForwardedRows<1, kHidden, BlocksType::kScaleBytes, ceilDiv(kHidden, BlocksType::kColumns)> {
+template <typename ElementType, u32 kHiddenValue, typename BlocksType>
+struct QuantizedRows : ForwardedRows<1, kHiddenValue * BlocksType::Payload::kBits / 8, BlocksType::kScaleBytes,
+                                     ceilDiv(kHiddenValue, BlocksType::kColumns)> {
     using Element = ElementType;
     using Blocks = BlocksType;
+    using Payload = typename Blocks::Payload;
+    static constexpr u32 kHidden = kHiddenValue;
     static constexpr bool kForwards = false;
     static constexpr bool kQuantizes = true;
+    static constexpr bool kScalesRows = Blocks::kColumns == quant::kWhole;
+    static constexpr bool kMeasuresRows = kScalesRows && Blocks::kNeedsAmax;
     static constexpr u32 kInputBytes = kHidden * Element::kBytes;
     static constexpr u32 kAlignment = kHidden % kOctet == 0 ? 16 : kHidden & (0u - kHidden);
-    static constexpr u32 kScaleSpacing = Blocks::kColumns;
+    static constexpr u32 kScaleSpacing = kScalesRows ? 0 : Blocks::kColumns * Payload::kBits / 8;
+
+    // Of the block that this lane's octet is in. The whole warp must call it.
+    static SHUNT_INLINE auto scaleFor(const Floats& values, float rowAmax, float given) {
+        constexpr u32 kLanes = kScalesRows ? 1 : Blocks::kColumns / kOctet;
+        return Blocks::scaleFor(kScalesRows ? rowAmax : quant::amaxAcross<kLanes>(quant::amaxOf(values)), given);
+    }
 };
 
 // Combine that compresses its partial sums.

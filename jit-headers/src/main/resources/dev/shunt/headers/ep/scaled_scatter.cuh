@@ -1,6 +1,7 @@
 // A scatter of rows that have scales: the caller's, or those that it makes by quantizing tokens as it reads them.
 #pragma once
 
+#include "ep/row_amaxes.cuh"
 #include "ep/row_scales.cuh"
 #include "ep/scatter.cuh"
 
@@ -9,50 +10,50 @@ namespace shunt::ep {
 template <typename S>
 struct ScaledScatter : Scatter<S> {
     Source<S> sources[S::kTileRows];
-    u32 firstScales[S::kTileRows][S::kTopK];
+    u64 scales[S::kTileRows][S::kTopK]; // of each copy: an address, and the bit `kInOutput`
+    u32 amaxes[S::kTileRows];
 
     SHUNT_INLINE void describe(bool present, const Source<S>& source, const Destination<S>& destination) {
         using E = Entry<S>;
-        const u32 wanted = E::where(destination.exists);
+        const auto wanted = E::where(destination.exists);
         Scatter<S>::describe(present, {source.scales != nullptr ? source.row : nullptr}, destination);
-        if (destination.exists) firstScales[E::row()][E::countEarlier(wanted)] = destination.firstScale;
+        if (destination.exists)
+            scales[E::row()][E::countEarlier(wanted)] =
+                u64(destination.scales) | (destination.inOutput ? kInOutput : 0);
         if (present && E::k() == 0) sources[E::row()] = wanted != 0 ? source : Source<S>{};
+        if (S::kMeasuresRows && present && E::k() == 0) amaxes[E::row()] = 0;
     }
 
     template <Reuse kRead, Reuse kWritten, u32 kInFlight = 4>
-    SHUNT_INLINE void run(const Span<S>& tile, bool aligned, const RowArguments& tensors) const {
+    SHUNT_INLINE void run(const Span<S>& tile, bool aligned, const RowArguments& tensors) {
         if constexpr (S::kQuantizes) {
-            if (anyRow(tile, [&](u32 row) { return tokenAt(row) != nullptr; })) {
-                if (aligned && S::kRowBytes % kOctet == 0) {
-                    quantize<true, 48 / Octet<typename S::Element>::kBytes, kRead, kWritten>(tile, tensors);
-                } else {
-                    quantize<false, 1, kRead, kWritten>(tile, tensors);
-                }
-            }
+            if (anyRow(tile, [&](u32 row) { return tokenAt(row) != nullptr; }))
+                quantize<kRead, kWritten>(tile, aligned, tensors);
             if (!anyRow(tile, [&](u32 row) { return sources[row].scales != nullptr; })) return;
         }
         prefetchScales(tile);
-        Scatter<S>::template run<kRead, kWritten, kInFlight>(tile, aligned, tensors);
+        if (anyRow(tile, [&](u32 row) { return this->from[row] != nullptr; }))
+            Scatter<S>::template run<kRead, kWritten, kInFlight>(tile, aligned, tensors);
         moveScales<kWritten>(tile, tensors);
     }
 
     // For one warp.
     static SHUNT_INLINE void clear(const RowArguments& tensors, u32 slot) {
         Scatter<S>::clear(tensors, slot);
-        const Run scales = Run::ofOutput(tensors, tensors.outputScales.firstOf(slot));
-        for (u32 scale = laneIndex(); scale < S::kScales; scale += kWarpSize) Scale{}.store(scales.at(scale));
+        const Run ofRow(tensors.scalesOf<S>(slot), true, tensors.outputScales);
+#pragma unroll 1
+        for (u32 word = laneIndex(); word < Run::kWords; word += kWarpSize)
+            ofRow.template storeWord<Reuse::kSoon>(word, 0);
     }
 
 private:
     using Run = RowScales<S>;
-    using Scale = typename Run::Scale;
-    static constexpr u32 kPerWord = Run::kPerWord;
-    static constexpr u32 kRowWords = Run::kWords;
+    static constexpr u64 kInOutput = 1ull << 63;
 
+    // Its first is null if the copy wants none.
     SHUNT_INLINE Run scalesOfCopy(const RowArguments& tensors, u32 row, u32 copy) const {
-        const u32 first = firstScales[row][copy];
-        return first == Destination<S>::kOnWire ? Run{this->to[row][copy] + S::kScalesOffset, 1}
-                                                : Run::ofOutput(tensors, first);
+        const u64 described = scales[row][copy];
+        return Run(reinterpret_cast<u8*>(described & ~kInOutput), described & kInOutput, tensors.outputScales);
     }
 
     // The row, if it is still to be quantized.
@@ -82,58 +83,89 @@ private:
     template <Reuse kWritten>
     SHUNT_INLINE void moveScales(const Span<S>& tile, const RowArguments& tensors) const {
 #pragma unroll 1
-        for (u32 index = threadIdx.x; index < tile.rows() * kRowWords; index += kWorkers) {
-            const u32 row = index / kRowWords;
-            const u32 scale = index % kRowWords * kPerWord;
-            const u32 byte = row * S::kRowBytes + scale * S::kScaleSpacing;
-            const Source<S>& source = sources[row];
-            if (source.scales == nullptr || byte < tile.headBytes || byte >= tile.endByte()) continue;
-            const u32 word = Run{const_cast<u8*>(source.scales), source.scaleStride}.loadWord(scale);
+        for (u32 index = threadIdx.x; index < tile.rows() * Run::kWords; index += kWorkers) {
+            const u32 row = index / Run::kWords;
+            const u32 word = index % Run::kWords;
+            const u32 byte = row * S::kRowBytes + word * Run::kPerWord * S::kScaleSpacing;
+            if (sources[row].scales == nullptr || byte < tile.headBytes || byte >= tile.endByte()) continue;
+            const u32 bits = Run(sources[row], tensors).loadWord(word);
 #pragma unroll 1
             for (u32 copy = 0; copy < this->fanOut[row]; ++copy) {
-                scalesOfCopy(tensors, row, copy).template storeWord<kWritten>(scale, word);
+                const Run theirs = scalesOfCopy(tensors, row, copy);
+                if (theirs.first != nullptr) theirs.template storeWord<kWritten>(word, bits);
             }
         }
     }
 
     // Rows are taken as padded to whole blocks, so that the lanes of a block are never parted.
-    template <bool kAligned, u32 kInFlight, Reuse kRead, Reuse kWritten>
-    SHUNT_INLINE void quantize(const Span<S>& tile, const RowArguments& tensors) const {
+    template <Reuse kRead, Reuse kWritten>
+    SHUNT_INLINE void quantize(const Span<S>& tile, bool aligned, const RowArguments& tensors) {
+        constexpr u32 kPitch = roundUp(S::kHidden, S::kScalesRows ? kOctet : S::Blocks::kColumns);
+        const auto quantizeFrom = [&](u32 first, u32 end) {
+            if (aligned && S::kHidden % kOctet == 0) {
+                quantize<kPitch, true, 48 / Octet<typename S::Element>::kBytes, kRead, kWritten>(first, end, tensors);
+            } else {
+                quantize<kPitch, false, 1, kRead, kWritten>(first, end, tensors);
+            }
+        };
+        const u32 begin = tile.headBytes * 8 / S::Payload::kBits;
+        const u32 end = tile.template endElement<kPitch, S::Payload::kBits>();
+        if constexpr (!S::kMeasuresRows) {
+            quantizeFrom(begin, end);
+        } else {
+            // A few rows at a time, so that they are still in L2 when they are read again, and the next are on their
+            // way.
+            constexpr u32 kRows = lesserOf(ceilDiv(96 * 1024, S::kInputBytes), S::kTileRows);
+#pragma unroll 1
+            for (u32 row = 0; row * kPitch < end; row += kRows) {
+                const u32 left = ceilDiv(end, kPitch) - row;
+                measureRows<S>(amaxes + row, min(left, kRows), [&](u32 index) { return tokenAt(row + index); });
+                if (const u32 next = kRows + threadIdx.x; next < min(left, 2 * kRows) && tokenAt(row + next) != nullptr)
+                    prefetchToL2(tokenAt(row + next), S::kInputBytes);
+                syncWorkers();
+                quantizeFrom(max(begin, row * kPitch), min(end, (row + kRows) * kPitch));
+            }
+        }
+    }
+
+    // From one element of the tile to another.
+    template <u32 kPitch, bool kAligned, u32 kInFlight, Reuse kRead, Reuse kWritten>
+    SHUNT_INLINE void quantize(u32 begin, u32 end, const RowArguments& tensors) const {
         using Element = typename S::Element;
-        constexpr u32 kBlock = S::Blocks::kColumns;
-        constexpr u32 kPitch = roundUp(S::kRowBytes, kBlock);
+        constexpr u32 kBlock = lesserOf(S::Blocks::kColumns, kPitch);
         constexpr u32 kStride = kWorkers * kOctet;
-        const u32 end = tile.template endElement<kPitch>();
         const u32 own = laneIndex() * kOctet;
 #pragma unroll 1
-        for (u32 first = tile.headBytes + warpIndex() * kWarpSize * kOctet; first < end; first += kInFlight * kStride) {
+        for (u32 first = begin + warpIndex() * kWarpSize * kOctet; first < end; first += kInFlight * kStride) {
             Octet<Element> data[kInFlight];
 #pragma unroll
             for (u32 i = 0; i < kInFlight; ++i) {
                 const u32 at = first + i * kStride + own;
                 const u8* token = tokenAt(min(at, end - 1) / kPitch);
-                const int count = at < end && token != nullptr ? S::kRowBytes - at % kPitch : 0;
+                const int count = at < end && token != nullptr ? S::kHidden - at % kPitch : 0;
                 data[i] = Octet<Element>::template load<kAligned, kRead>(count, token + at % kPitch * Element::kBytes);
             }
 #pragma unroll
             for (u32 i = 0; i < kInFlight && first + i * kStride < end; ++i) {
-                Floats values;
-                data[i].unpack(values);
-                const auto scale = S::Blocks::scaleFor(quant::amaxAcross<kBlock / kOctet>(quant::amaxOf(values)));
-                const auto payload = quant::quantize(values, scale.multiplier);
-
                 const u32 at = first + i * kStride + own;
                 const u32 row = min(at, end - 1) / kPitch;
                 const u32 column = at % kPitch;
+                Floats values;
+                data[i].unpack(values);
+                const auto scale =
+                    S::scaleFor(values, S::kMeasuresRows ? __uint_as_float(amaxes[row]) : 0, tensors.givenScale);
+                const auto payload = scale.encode(values);
                 const u32 copies = at < end && tokenAt(row) != nullptr ? this->fanOut[row] : 0;
 #pragma unroll 1
                 for (u32 copy = 0; copy < copies; ++copy) {
-                    payload.template store<kAligned, kWritten>(S::kRowBytes - column, this->to[row][copy] + column);
+                    payload.template store<kAligned, kWritten>(S::kHidden - column,
+                                                               this->to[row][copy] + column / (8 / S::Payload::kBits));
                 }
                 // The lanes of a block share out the copies of its scale.
 #pragma unroll 1
                 for (u32 copy = column % kBlock / kOctet; copy < copies; copy += kBlock / kOctet) {
-                    Scale{scale.stored}.store(scalesOfCopy(tensors, row, copy).at(column / kBlock));
+                    const Run theirs = scalesOfCopy(tensors, row, copy);
+                    if (theirs.first != nullptr) theirs.store(column / kBlock, scale.stored);
                 }
             }
         }

@@ -1,8 +1,8 @@
 // Copies each row of a tile to all of its destinations, reading it once.
 #pragma once
 
+#include "ep/entry.cuh"
 #include "ep/row_arguments.cuh"
-#include "ep/tile.cuh"
 
 namespace shunt::ep {
 
@@ -16,11 +16,11 @@ struct Scatter {
     // Every entry of the row calls this, with a destination or none.
     SHUNT_INLINE void describe(bool present, const Source<S>& source, const Destination<S>& destination) {
         using E = Entry<S>;
-        const u32 wanted = E::where(destination.exists);
+        const auto wanted = E::where(destination.exists);
         if (destination.exists) to[E::row()][E::countEarlier(wanted)] = destination.row;
         if (present && E::k() == 0) {
             from[E::row()] = wanted != 0 ? source.row : nullptr;
-            fanOut[E::row()] = __popc(wanted);
+            fanOut[E::row()] = bitCount(wanted);
         }
     }
 
@@ -64,7 +64,7 @@ private:
                 const u32 at = first + i * kStride;
                 if (at >= end) break;
                 const u32 row = at / S::kRowBytes;
-                const u32 copies = S::kQuantizes && from[row] == nullptr ? 0 : fanOut[row];
+                const u32 copies = S::kScaled && from[row] == nullptr ? 0 : fanOut[row];
 #pragma unroll 1
                 for (u32 copy = 0; copy < copies; ++copy)
                     data[i].template store<kWritten>(to[row][copy] + at % S::kRowBytes);

@@ -18,6 +18,7 @@ struct Shape : Format {
     static constexpr bool kExpertMajor = kLayout == Layout::kExpertMajor;
     static constexpr bool kMultiNode = kSpansNodes;
     static constexpr bool kScaled = Format::kForwards || Format::kQuantizes;
+    static constexpr bool kExtended = false;
     static constexpr Reuse kPartialsReuse = Reuse::kSoon;
 
     // A tile is the rows that a block describes at once, with a worker for each top-k entry of each row. Rows with
@@ -26,6 +27,13 @@ struct Shape : Format {
     static constexpr u32 kTileRows = lesserOf(kWorkers / kLanesPerRow, 64) * (kScaled ? 4 : 5) / 5;
 
     static SHUNT_INLINE bool isAligned(const void* address) { return u64(address) % Format::kAlignment == 0; }
+};
+
+// A combine that may have addends, an FP32 output, or weights that were given to it. It is a kernel of its own, so that
+// the usual one keeps its registers.
+template <typename Base>
+struct Extended : Base {
+    static constexpr bool kExtended = true;
 };
 
 } // namespace shunt::ep

@@ -36,9 +36,9 @@ struct TransferFlags {
 struct CommonArguments {
     WaitGuard guard;
     SignalArguments signals;
-    u8* own;             // this rank's staging
-    u8* const* segments; // that of every intranode rank
-    u64 halfBytes;
+    u8* own;           // this rank's staging
+    u8* const* halves; // those of every intranode rank's, as [half][rank]
+    u64 halfBytes;     // of its own
     u8* const* windowTable;
     u64 header;
     u32 operation;
@@ -79,8 +79,9 @@ struct LaneStep {
     // Two halves suffice: a peer signals step n+1 only after it has finished reading step n.
     template <typename T = u8>
     SHUNT_INLINE T* staged(u32 owner, u64 offset) const {
-        u8* segment = owner == rank() ? a.common.own : a.common.segments[owner];
-        return reinterpret_cast<T*>(segment + (signals.epoch & 1) * a.common.halfBytes + offset);
+        const u32 half = signals.epoch & 1;
+        u8* base = owner == rank() ? a.common.own + half * a.common.halfBytes : a.common.halves[half * ranks() + owner];
+        return reinterpret_cast<T*>(base + offset);
     }
 
     SHUNT_INLINE u8* resolve(u32 owner, u64 windowOffset) const {

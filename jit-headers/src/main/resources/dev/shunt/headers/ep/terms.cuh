@@ -1,7 +1,7 @@
 // What each row of a tile is the sum of, and a way to walk through that.
 #pragma once
 
-#include "ep/tile.cuh"
+#include "ep/entry.cuh"
 
 namespace shunt::ep {
 
@@ -31,12 +31,12 @@ struct Terms {
     u8* to[S::kTileRows];
 
     // Every entry of a row calls this. `counted` marks the entries that have a term; `order` is this term's place.
-    SHUNT_INLINE void describe(bool present, u32 counted, u32 order, Term term, u8* destination,
+    SHUNT_INLINE void describe(bool present, typename Entry<S>::Mask counted, u32 order, Term term, u8* destination,
                                u32 row = Entry<S>::row()) {
         using E = Entry<S>;
         if (!present) return;
         Term* ofRow = terms + row * S::kTopK;
-        if (order + 1 == __popc(counted)) term.flags |= Term::kEndsRow;
+        if (order + 1 == bitCount(counted)) term.flags |= Term::kEndsRow;
         if (counted >> E::k() & 1) ofRow[order] = term;
         if (E::k() != 0) return;
         if (counted == 0) ofRow[0] = {nullptr, 0.0f, Term::kAbsent | Term::kEndsRow};
@@ -49,18 +49,18 @@ struct Terms {
     SHUNT_INLINE u32 describeSum(bool present, u32 owner, bool sent, Term term, u8* destination,
                                  u32 row = Entry<S>::row()) {
         using E = Entry<S>;
-        u32 sameOwner, lowerOwner;
+        typename E::Mask sameOwner, lowerOwner;
         E::compare(owner, sameOwner, lowerOwner);
         const bool weighed = S::kExpertMajor && !sent;
-        const u32 counted = E::where(owner != ~0u && (weighed || E::countEarlier(sameOwner) == 0));
+        const auto counted = E::where(owner != ~0u && (weighed || E::countEarlier(sameOwner) == 0));
         if (weighed) {
             term.flags |= E::isLastOf(sameOwner) ? Term::kEndsPartial : 0;
         } else {
             term.flags |= S::kCompresses && !sent ? Term::kEndsPartial : Term::kWholePartial;
         }
-        describe(present, counted, __popc(counted & lowerOwner) + E::countEarlier(counted & sameOwner), term,
+        describe(present, counted, bitCount(counted & lowerOwner) + E::countEarlier(counted & sameOwner), term,
                  destination, row);
-        return __popc(counted);
+        return bitCount(counted);
     }
 };
 

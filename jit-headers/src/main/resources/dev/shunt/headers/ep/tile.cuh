@@ -1,4 +1,4 @@
-// How rows are divided among blocks, and a tile's entries among workers.
+// How rows are divided among blocks.
 #pragma once
 
 #include "core/prefetch.cuh"
@@ -40,9 +40,9 @@ struct Span {
     SHUNT_INLINE u32 endByte() const { return rows() * S::kRowBytes - tailBytes; }
 
     // The same in elements, for rows that are padded to `kPitch` of them.
-    template <u32 kPitch>
+    template <u32 kPitch, u32 kElementBits = S::kUnitBytes * 8>
     SHUNT_INLINE u32 endElement() const {
-        return rows() * kPitch - (tailBytes == 0 ? 0 : kPitch - (S::kRowBytes - tailBytes) / S::kUnitBytes);
+        return rows() * kPitch - (tailBytes == 0 ? 0 : kPitch - (S::kRowBytes - tailBytes) * 8 / kElementBits);
     }
 };
 
@@ -55,54 +55,5 @@ SHUNT_INLINE void prefetchInput(const u8* input, const Span<S>& span, u32 mostBy
     if (laneIndex() == 0) prefetchToL2(first, min(bytes, mostBytes));
     __syncwarp();
 }
-
-// A worker's top-k entry of a tile. The lanes of a row are neighbours, and whole warps call the methods together.
-template <typename S>
-struct Entry {
-    static SHUNT_INLINE u32 row() { return threadIdx.x / S::kLanesPerRow; }
-
-    static SHUNT_INLINE u32 k() { return threadIdx.x % S::kLanesPerRow; }
-
-    static SHUNT_INLINE bool isIn(const Span<S>& tile) { return row() < tile.rows() && k() < S::kTopK; }
-
-    static SHUNT_INLINE bool warpIsIn(const Span<S>& tile) {
-        return warpIndex() * kWarpSize < tile.rows() * S::kLanesPerRow;
-    }
-
-    template <typename T>
-    static SHUNT_INLINE T from(u32 other, T value) {
-        return __shfl_sync(kWholeWarp, value, other, S::kLanesPerRow);
-    }
-
-    // A mask of the row's entries for which `condition` holds.
-    static SHUNT_INLINE u32 where(bool condition) {
-        return __ballot_sync(kWholeWarp, condition) >> (laneIndex() - k()) & kWholeWarp >> (32 - S::kLanesPerRow);
-    }
-
-    // Masks of the row's entries whose value equals this one's, and is less than it.
-    static SHUNT_INLINE void compare(u32 value, u32& equal, u32& less) {
-        equal = less = 0;
-#pragma unroll 8
-        for (u32 other = 0; other < S::kTopK; ++other) {
-            const u32 theirs = from(other, value);
-            equal |= u32(theirs == value) << other;
-            less |= u32(theirs < value) << other;
-        }
-    }
-
-    static SHUNT_INLINE u32 matching(u32 value) {
-        u32 equal, unused;
-        compare(value, equal, unused);
-        return equal;
-    }
-
-    static SHUNT_INLINE u32 countEarlier(u32 mask) {
-        return __popc(mask & ((1u << k()) - 1));
-    }
-
-    static SHUNT_INLINE bool isLastOf(u32 mask) {
-        return mask >> k() == 1;
-    }
-};
 
 } // namespace shunt::ep

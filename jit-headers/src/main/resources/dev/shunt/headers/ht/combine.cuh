@@ -53,9 +53,9 @@ struct CombineStages {
         }
     }
 
-    SHUNT_INLINE void move(u32 stage, const Span<S>& tile, const PeerPaths& paths, const RowArguments&) {
+    SHUNT_INLINE void move(u32 stage, const Span<S>& tile, const PeerPaths& paths, const RowArguments& tensors) {
         const Rows sums = S::kMultiNode && stage == kSumNode ? Rows::kNodeSums : Rows::kTokens;
-        reduce.run(stage == kPartial ? Rows::kPartials : sums, tile, paths.aligned);
+        reduce.run(stage == kPartial ? Rows::kPartials : sums, tile, paths.aligned, tensors);
     }
 
     SHUNT_INLINE void signal(u32 stage, const Round<S>& round) const {
@@ -82,9 +82,9 @@ private:
     SHUNT_INLINE void describePartial(const Round<S>& round, bool present, TokenRecord record,
                                       const TopKRecord& entry) {
         const Step& step = round.step;
-        const u32 here = E::where(entry.route.rank() == step.rank());
-        const u32 partial = E::from(__ffs(here) - 1, entry.route.partial());
-        const u32 counted = E::where(entry.slot >= 0 && (S::kExpertMajor || entry.route.leads()));
+        const auto here = E::where(entry.route.rank() == step.rank());
+        const u32 partial = E::from(lowestBit(here), entry.route.partial());
+        const auto counted = E::where(entry.slot >= 0 && (S::kExpertMajor || entry.route.leads()));
         reduce.describe(present, counted, E::countEarlier(counted), termOf(step, step.a.tensors.input, entry),
                         round.stagedRow(record.via, partial, record));
     }

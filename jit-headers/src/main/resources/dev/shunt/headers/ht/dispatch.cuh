@@ -55,7 +55,7 @@ struct DispatchStages {
     }
 
     // Rows that peers are still to read stay in L2: those in staging, or else the zero-copy input.
-    SHUNT_INLINE void move(u32 stage, const Span<S>& tile, const PeerPaths& paths, const RowArguments& tensors) const {
+    SHUNT_INLINE void move(u32 stage, const Span<S>& tile, const PeerPaths& paths, const RowArguments& tensors) {
         constexpr u32 kInFlight = S::kExpertMajor && !S::kScaled ? 6 : 4; // by measurement
         if (stage == kGather || paths.allZeroCopy) {
             scatter.template run<Reuse::kSoon, Reuse::kNone, kInFlight>(tile, paths.aligned, tensors);
@@ -102,16 +102,20 @@ private:
         const bool forwarded = S::kMultiNode && record.channel != 0;
         const bool pushed = step.header() & kPushed;
         u8* output = entry.slot >= 0 ? round.paths.offered[entry.route.rank()] : nullptr;
-        const bool stages = leads && output == nullptr && (forwarded || !isZeroCopy(step.header()));
+        const bool scalesApart = S::kScaled && output != nullptr && entry.route.rank() != step.rank();
+        const bool stages = leads && (output == nullptr ? forwarded || !isZeroCopy(step.header()) : scalesApart);
         const bool firstToStage = E::countEarlier(E::where(stages)) == 0;
 
-        // Write straight into an output that is offered, or else stage the row.
+        // Stage the row, or else write it straight into an output that is offered.
         Destination<S> destination;
-        if (output != nullptr && (S::kExpertMajor || leads)) {
-            destination = Destination<S>::ofSlot(step.a.tensors, output, entry.slot);
-        } else if (stages && (pushed || firstToStage)) {
+        if (stages && (pushed || firstToStage)) {
             destination = Destination<S>::onWire(
-                round.stagedRow(pushed ? entry.route.rank() : step.rank(), columnOf(step, step.rank()), record));
+                round.stagedRow(pushed ? entry.route.rank() : step.rank(), step.peer(step.rank()).column, record));
+        }
+        if (scalesApart && (S::kExpertMajor || leads)) { // a peer lays out its scales itself, from staging
+            destination = {true, output + u64(entry.slot) * S::kRowBytes, destination.scales};
+        } else if (output != nullptr && (S::kExpertMajor || leads)) {
+            destination = Destination<S>::ofSlot(step.a.tensors, output, entry.slot);
         }
         scatter.describe(present,
                          forwarded ? Source<S>::onWire(step.netReceiveBuffer(record.channel) + round.packed(record.via))
@@ -125,30 +129,26 @@ private:
         const PeerPaths& paths = round.paths;
         const u32 forwarder = record.via;
 
-        // Read the row where its forwarder left it, unless that has delivered it.
+        // Read the row where its forwarder left it, unless that has delivered it, and so staged only any scales.
         const bool delivered = paths.says(forwarder, kDirect) && step.a.offer != kNoWindow;
-        const bool wanted = !delivered && (S::kExpertMajor ? entry.slot >= 0 : leads);
+        const bool wanted = (S::kScaled || !delivered) && (S::kExpertMajor ? entry.slot >= 0 : leads);
         const u32 holder = paths.says(forwarder, kPushed) ? step.rank() : forwarder;
         const RowArguments& tensors = step.a.tensors;
-        scatter.describe(present,
-                         record.channel == 0 && !paths.says(forwarder, kStaged)
-                             ? Source<S>::ofPeerInput(step, forwarder, paths.zeroCopyInputs[forwarder], record.token)
-                             : Source<S>::onWire(round.stagedRow(holder, columnOf(step, forwarder), record)),
-                         Destination<S>::ofSlot(tensors, tensors.output, entry.slot).onlyIf(wanted));
-    }
-
-    static SHUNT_INLINE u32 columnOf(const Step& step, u32 forwarder) {
-        return step.a.staging.hasReceiveBuffers ? step.peer(forwarder).localRank : 0;
+        Source<S> source = record.channel == 0 && !paths.says(forwarder, kStaged)
+                               ? Source<S>::ofPeerInput(step, forwarder, paths.zeroCopyInputs[forwarder], record.token)
+                               : Source<S>::onWire(round.stagedRow(holder, step.peer(forwarder).column, record));
+        if (S::kScaled && delivered) source.row = nullptr;
+        scatter.describe(present, source, Destination<S>::ofSlot(tensors, tensors.output, entry.slot).onlyIf(wanted));
     }
 
     static SHUNT_INLINE void writeTopK(const Step& step, bool present, bool here, const TopKRecord& entry) {
         const ReceivedTopK& receivedTopK = step.a.receivedTopK;
         if constexpr (S::kExpertMajor) {
-            if (here && receivedTopK.weights != nullptr) receivedTopK.weights[entry.slot] = entry.weight;
+            if (here) receivedTopK.write(entry.slot, entry.route.localExpert(), entry.weight);
         } else {
-            const u32 entries = E::where(here);
-            const u32 index = E::from(__ffs(entries) - 1, entry.slot) * S::kTopK + E::k();
-            if (present && entries != 0 && receivedTopK.weights != nullptr) {
+            const auto entries = E::where(here);
+            const u32 index = E::from(lowestBit(entries), entry.slot) * S::kTopK + E::k();
+            if (present && entries != 0) {
                 here ? receivedTopK.write(index, entry.route.localExpert(), entry.weight) : receivedTopK.clear(index);
             }
         }
@@ -156,10 +156,11 @@ private:
     }
 };
 
-// What no token fills: the padding of each expert's rows, or the ids past the total.
+// What no token fills: the padding of each expert's rows, and the ids past the total.
 template <typename S>
 SHUNT_INLINE void fillGaps(const Step& step) {
     const Arguments& a = step.a;
+    const auto filled = [&] { return min(a.plan.summary->total, a.capacity); };
     if constexpr (S::kExpertMajor) {
 #pragma unroll 1
         for (u32 gap = warpIndex() * gridDim.x + blockIdx.x; gap < a.localExperts * (a.alignment - 1);
@@ -168,12 +169,15 @@ SHUNT_INLINE void fillGaps(const Step& step) {
             const u32 row = a.plan.counts[expert] + gap / a.localExperts;
             if (row >= a.plan.paddedCounts[expert]) continue;
             const u32 slot = a.plan.offsets[expert] + row;
-            if (a.receivedTopK.weights != nullptr) a.receivedTopK.weights[slot] = 0.0f;
+            a.receivedTopK.clear(slot);
             ScatterFor<S>::clear(a.tensors, slot);
         }
-    } else if (a.receivedTopK.weights != nullptr) {
-        const u64 filled = u64(min(a.plan.summary->total, a.capacity)) * S::kTopK;
-        Step::forEachOfGrid(u64(a.rows) * S::kTopK - filled, [&](u64 index) { a.receivedTopK.clear(filled + index); });
+        if (a.receivedTopK.idBytes == 0) return;
+        const u32 first = filled();
+        Step::forEachOfGrid(a.rows - first, [&](u64 index) { a.receivedTopK.setId(first + index, -1); });
+    } else if (a.receivedTopK.isWanted()) {
+        const u64 first = u64(filled()) * S::kTopK;
+        Step::forEachOfGrid(u64(a.rows) * S::kTopK - first, [&](u64 index) { a.receivedTopK.clear(first + index); });
     }
 }
 

@@ -105,7 +105,7 @@ private:
         const u32 index = chunk * a.chunkTokens * S::kTopK + entry;
         if (entry >= a.chunkTokens * S::kTopK || index >= a.batch * S::kTopK) return;
         prefetch(static_cast<const u8*>(a.topK.ids) + index * a.topK.idBytes);
-        prefetch(a.topK.weights + index);
+        if (a.topK.weights != nullptr) prefetch(a.topK.weights + index);
     }
 
     SHUNT_INLINE void routingEntry(const Metadata& metadata, const Span<S>& tile, bool startsChunk) const {
@@ -114,14 +114,14 @@ private:
         const u32 token = tile.first + E::row();
         const u32 index = token * S::kTopK + E::k();
         const i64 id = present ? a.topK.idAt(index) : -1;
-        float weight = present ? a.topK.weights[index] : 0.0f;
+        float weight = present ? a.topK.weightAt(index) : 0.0f;
         startsChunk ? histogram.clear(a.buckets) : histogram.advance(a.buckets);
         if (id != -1 && !a.placement.holds(id)) step.reportInput(kBadId, token, id, a.placement.experts);
         __syncwarp();
         const Route chosen = a.placement.locate(id);
-        u32 sameRank;
-        const Route route = resolve<S>(chosen, weight, sameRank);
-        const u32 first = __ffs(E::matching(chosen.word)) - 1;
+        typename E::Mask sameRank;
+        u32 first;
+        const Route route = resolve<S>(chosen, weight, sameRank, first);
         const Route marked = {route.exists() ? route.word : 0}; // any buckets will do for none
         const u32 buckets[] = {expertBucket(step, marked), rankBucket(step, marked.rank()),
                                nodeBucket(step, S::kMultiNode ? step.peer(marked.rank()).node : 0)};

@@ -30,13 +30,15 @@ struct PeerPaths : TransferFlags {
         const Arguments& a = step.a;
         const u32 planned = a.plan.summary->rounds;
         const bool listens = step.completes();
-        bool misaligned = false, anyStages = false, anyIndirect = false, anyWithholds = false;
+        bool misaligned = a.tensors.inputStride % S::kAlignment != 0, anyStages = false, anyIndirect = false,
+             anyWithholds = false;
         const auto accept = [&](u32 source, u64 header) {
             const bool own = source == step.rank();
             const u64 offer = own                                    ? a.offer
                               : listens && !step.isInternode(source) ? step.signals.offerOf(source)
                                                                      : kNoWindow;
-            const bool writes = (step.header() & kDirect) && offer != kNoWindow;
+            const bool offersOutput = offer != kNoWindow && !(S::kForwards && isZeroCopy(header));
+            const bool writes = (step.header() & kDirect) && offersOutput;
             zeroCopyInputs[source] = own                  ? a.tensors.input
                                      : isZeroCopy(header) ? step.resolve(source, header)
                                                           : nullptr;
@@ -45,15 +47,18 @@ struct PeerPaths : TransferFlags {
             misaligned |= !S::isAligned(zeroCopyInputs[source]) || !S::isAligned(offered[source]);
             anyStages |= !isZeroCopy(header);
             anyIndirect |= !isZeroCopy(header) && !(header & kDirect);
-            anyWithholds |= offer == kNoWindow;
+            anyWithholds |= !offersOutput;
+            if (SHUNT_RARELY(a.mustDeliver && listens && !offersOutput))
+                a.common.guard.fail({kUnoffered, a.common.operation, source});
         };
         if (threadIdx.x == 0) accept(step.rank(), step.header());
         const bool met = listens ? step.meetPeers(accept)
                                  : step.holdsForPeers([&](u32 peer) { return accept(peer, kStaged), true; });
-        if (!met) return false;
+        if (!met || (SHUNT_RARELY(a.mustDeliver) && listens && anyWorker(anyWithholds))) return false;
         misaligned = anyWorker(misaligned);
         anyStages = S::kMultiNode || (step.ranks() > 1 && anyWorker(anyStages));
-        const bool inRounds = S::kMultiNode || a.paced || (anyStages && anyWorker(anyIndirect || anyWithholds));
+        const bool inRounds =
+            S::kMultiNode || a.paced || (anyStages && anyWorker(S::kScaled || anyIndirect || anyWithholds));
         if (threadIdx.x == 0) {
             rounds = inRounds ? planned : 1;
             chunksPerRound = inRounds ? 1 : planned;
@@ -106,7 +111,8 @@ struct Round {
     SHUNT_INLINE u8* stagedRow(u32 owner, u32 column, const TokenRecord& record) const {
         const Arguments& a = step.a;
         const u32 row = (index % kSlots * a.staging.channelLimit + record.channel) * a.chunkTokens + offsetOf(record);
-        return step.staged(owner, column * a.staging.columnBytes + u64(row) * S::kWireBytes);
+        const u32 unstaged = S::kScaled ? a.staging.unstagedBytes : 0;
+        return step.staged(owner, column * a.staging.columnBytes + u64(row) * (S::kWireBytes - unstaged) - unstaged);
     }
 
     SHUNT_INLINE u32 offsetOf(const TokenRecord& record) const { return record.token - index * step.a.chunkTokens; }
@@ -198,9 +204,11 @@ private:
             const auto span = Span<S>::ofBlock(range.count);
             const auto tile = span.tileAt(span.first + done);
             const bool lost = done == 0 && !stages.await(stage, round);
-            if (E::warpIsIn(tile)) {
+            if (E::teamIsIn(tile)) {
                 const u32 index = range.recordAt(tile.first + min(E::row(), tile.rows() - 1));
-                TopKRecord entry = step.a.plan.topKRecords[index * S::kTopK + min(E::k(), S::kTopK - 1)];
+                const u32 ofEntry = index * S::kTopK + min(E::k(), S::kTopK - 1);
+                TopKRecord entry = step.a.plan.topKRecords[ofEntry];
+                if (S::kExtended && step.a.givenWeights != nullptr) entry.weight = step.a.givenWeights[ofEntry];
                 if (!E::isIn(tile)) entry = {{Route::kNone}, -1, 0.0f};
                 stages.describe(stage, round, E::isIn(tile), step.a.plan.records[index], entry);
             }

@@ -56,6 +56,8 @@ private:
                 const u32 sent = metadataOf(step, source).total(rankBucket(step, localPeer) + column);
                 totals.base(source, localRank, column) = count;
                 count += sent;
+                if (column == 0 && localPeer == step.rank())
+                    a.plan.rankSums[source] = S::kExpertMajor ? count : min(count, a.capacity);
             }
             if (column == 0) tokens = count;
             const u32 padded = column == 0 ? 0 : (count + a.alignment - 1) & (0u - a.alignment);
@@ -77,6 +79,7 @@ private:
         plan.counts[expert] = min(count, room);
         plan.paddedCounts[expert] = min(padded, room);
         plan.offsets[expert] = start;
+        plan.expertSums[expert] = (S::kExpertMajor ? start : offset) + min(count, room);
     }
 
     SHUNT_INLINE void placeRecords() const {
@@ -132,18 +135,19 @@ private:
     }
 };
 
-// Turns routing entries into token records and top-k records. A warp takes as many tokens as it has lanes for.
+// Turns routing entries into token records and top-k records. A team takes as many tokens as it has lanes for.
 template <typename S>
 struct RecordWriter {
     using E = Entry<S>;
-    static constexpr u32 kWarpTokens = kWarpSize / S::kLanesPerRow;
+
     const Step& step;
 
     SHUNT_INLINE void run() const {
         const Arguments& a = step.a;
-        const u32 turns = ceilDiv(min(a.maxTokens, a.plan.summary->rounds * a.chunkTokens), kWarpTokens);
-        const u32 warps = kWorkerWarps * gridDim.x;
-        u32 turn = warpIndex() * gridDim.x + blockIdx.x;
+        if (!E::hasTeam()) return;
+        const u32 turns = ceilDiv(min(a.maxTokens, a.plan.summary->rounds * a.chunkTokens), E::kTeamRows);
+        const u32 teams = E::kTeams * gridDim.x;
+        u32 turn = E::team() * gridDim.x + blockIdx.x;
 #pragma unroll 1
         for (u32 source = 0; source < step.ranks(); ++source, turn -= turns) {
             if (turn >= turns) continue;
@@ -152,9 +156,9 @@ struct RecordWriter {
             const u32 batch = metadata.batch();
             RoutingEntry next = routingEntryOf(metadata, tokenOf(turn));
 #pragma unroll 1
-            for (; turn < turns; turn += warps) {
+            for (; turn < turns; turn += teams) {
                 const RoutingEntry routingEntry = next;
-                if (turn + warps < turns) next = routingEntryOf(metadata, tokenOf(turn + warps));
+                if (turn + teams < turns) next = routingEntryOf(metadata, tokenOf(turn + teams));
                 write(source, from, metadata, tokenOf(turn), tokenOf(turn) < batch && E::k() < S::kTopK, routingEntry);
                 __syncwarp();
             }
@@ -166,13 +170,14 @@ struct RecordWriter {
         const Plan& plan = step.a.plan;
         if (threadIdx.x == 0) plan.summary->total = 0;
         Step::forEachOfGrid(step.a.localExperts, [&](u64 expert) {
-            plan.counts[expert] = plan.paddedCounts[expert] = plan.offsets[expert] = 0;
+            plan.counts[expert] = plan.paddedCounts[expert] = plan.offsets[expert] = plan.expertSums[expert] = 0;
         });
+        Step::forEachOfGrid(step.ranks(), [&](u64 source) { plan.rankSums[source] = 0; });
     }
 
 private:
     static SHUNT_INLINE u32 tokenOf(u32 turn) {
-        return turn * kWarpTokens + laneIndex() / S::kLanesPerRow;
+        return turn * E::kTeamRows + E::laneInTeam() / S::kLanesPerRow;
     }
 
     SHUNT_INLINE RoutingEntry routingEntryOf(const Metadata& metadata, u32 token) const {
@@ -191,8 +196,8 @@ private:
         const bool carried = from.forwarder == step.rank();
         const bool own = source == step.rank();
         const bool mine = carried ? inNode : route.rank() == step.rank();
-        const u32 wanted = E::where(mine);
-        const u32 position = E::from(__ffs(wanted) - 1, u32(carried ? routingEntry.inNode : routingEntry.inRank));
+        const auto wanted = E::where(mine);
+        const u32 position = E::from(lowestBit(wanted), u32(carried ? routingEntry.inNode : routingEntry.inRank));
         const u32 partial = S::kMultiNode ? partialInNode(route, inNode) : route.partial();
         if (!present || (wanted == 0 && !own)) return;
 
@@ -204,13 +209,16 @@ private:
         if (own) a.plan.origins[token * S::kTopK + E::k()] = {routingEntry.inNode, routingEntry.first};
         if (!S::kExpertMajor && slot < 0 && route.rank() == step.rank()) {
             atomicSub(&a.plan.counts[route.localExpert()], 1);
+#pragma unroll 1
+            for (u32 expert = route.localExpert(); expert < a.localExperts; ++expert)
+                atomicSub(&a.plan.expertSums[expert], 1);
         }
     }
 
     static SHUNT_INLINE u32 partialInNode(Route route, bool inNode) {
-        u32 sameRank, lowerRank;
+        typename E::Mask sameRank, lowerRank;
         E::compare(route.rank(), sameRank, lowerRank);
-        return __popc(E::where(inNode && route.leads()) & lowerRank);
+        return bitCount(E::where(inNode && route.leads()) & lowerRank);
     }
 
     SHUNT_INLINE int slotOf(const Metadata& metadata, const RoutingEntry& routingEntry, u32 source, u32 localRank,

@@ -52,19 +52,13 @@ SHUNT_INLINE bool workOnRoute(const Step& step, Histogram& histogram, BlockSum& 
 
 template <typename S>
 SHUNT_INLINE void signalRoute(const Step& step) {
-    const ForwardingTable& forwarding = step.a.forwarding;
     const u32 stage = step.a.fromTick;
     if (stage == kSumChunks) {
         // The metadata is whole: tell every peer.
         step.signals.finishSending(kReady);
     } else if (S::kMultiNode && stage == kExportMetadata && step.signals.arrive(kFilled)) {
         // Send it to the forwarder on each other node.
-        const u64 bytes = metadataAt(step, step.rank(), 0).bytes(S::kTopK);
-        Step::forEachLane(forwarding.nodes, [&](u32 node) {
-            if (node == forwarding.node) return;
-            step.put(forwarding.forwarders[node], 0, forwarding.channelsThere[node], 0, bytes);
-            step.signals.raiseRounds(forwarding.forwarders[node], kFilled, 1);
-        });
+        step.putToForwarders(metadataAt(step, step.rank(), 0).bytes(S::kTopK));
     } else if (S::kMultiNode && stage == kRelayMetadata && step.signals.arrive(kFilled)) {
         // The relayed metadata is whole too.
         step.tellLocalPeers(kFilled, 1);

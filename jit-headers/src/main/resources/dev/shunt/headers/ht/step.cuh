@@ -17,7 +17,8 @@ constexpr u32 kSlots = 4;
 
 struct alignas(16) Peer {
     u32 node;
-    u32 localRank; // its index in that node
+    u16 localRank; // its index in that node
+    u16 column;    // of staging, where its rows go in dispatch
     u32 forwarder; // the rank of this node that carries its tokens: itself, or its forwarder
     u32 channel;   // its index among that forwarder's sources
 };
@@ -41,9 +42,9 @@ struct Staging {
     u64 basesOffset;
     u64 placesOffset;
     u64 nodeSumsOffset;
-    u64 columnBytes; // from one writer's rows to the next one's
-    u32 hasReceiveBuffers;
-    u32 channelLimit; // the most channels on any rank
+    u64 columnBytes;   // from one writer's rows to the next one's
+    u32 unstagedBytes; // of the start of each row: its payload, where only scales are staged
+    u32 channelLimit;  // the most channels on any rank
 };
 
 // Memory that the network can reach: a buffer to receive in and one to send from, for each channel or node.
@@ -91,6 +92,8 @@ struct Plan {
     int* counts;
     int* paddedCounts;
     int* offsets;
+    int* expertSums;
+    int* rankSums;
     u32* starts;   // [kind][chunks + 1]
     u32* exported; // [chunk][node]
     u32* imported; // [chunk][channel]
@@ -120,9 +123,11 @@ struct Arguments {
     u32 paced; // whether to keep to rounds even if no row is staged
 
     TopK topK;
-    ReceivedTopK receivedTopK; // with null weights if there are none to write
+    ReceivedTopK receivedTopK;
     RowArguments tensors;
-    u64 offer; // the window offset of an output that peers may write, or of scales that are zero-copy
+    u64 offer;           // the window offset of an output that peers may write, or of scales that are zero-copy
+    float* givenWeights; // of each top-k record, if they were given to combine
+    u32 mustDeliver;     // in dispatch: whether it has rows, and no staging for them
     u32 batch;
     u32 rows; // of the tensor on the experts' side
     u32 weighted;
@@ -170,6 +175,16 @@ struct Step : LaneStep<Arguments> {
     SHUNT_INLINE void put(u32 peer, u32 fromBuffer, u32 toBuffer, u64 offset, u64 bytes) const {
         signals.put(peer, a.netBuffers.region, netBuffer(toBuffer) + offset,
                     netBuffer(a.netBuffers.count + fromBuffer) + offset, bytes);
+    }
+
+    // For one warp: sends the start of its first network buffer to its forwarder on each other node, and says so.
+    SHUNT_INLINE void putToForwarders(u64 bytes) const {
+        const ForwardingTable& forwarding = a.forwarding;
+        forEachLane(forwarding.nodes, [&](u32 node) {
+            if (node == forwarding.node) return;
+            put(forwarding.forwarders[node], 0, forwarding.channelsThere[node], 0, bytes);
+            signals.raiseRounds(forwarding.forwarders[node], kFilled, 1);
+        });
     }
 
     // For workers: waits until the ranks have each finished a number of rounds. False for a worker whose wait failed.

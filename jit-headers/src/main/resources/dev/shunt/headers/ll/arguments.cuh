@@ -13,18 +13,23 @@ using namespace ep;
 
 // The most ranks among which rows go direct.
 constexpr u32 kMaxDirectRanks = 256;
+// The most tokens that dispatch counts at a time.
+constexpr u32 kMaxChunkTokens = 1024;
 
-template <typename Base, bool kMasksPeers, bool kMarksRows>
+template <typename Base, bool kMasksPeers, bool kMarksRows, bool kEveryRankSends>
 struct Shape : Base {
     static constexpr bool kMasks = kMasksPeers;
     static constexpr bool kMarks = kMarksRows;
+    static constexpr bool kAllSend = kEveryRankSends;
+    // Whether each warp sums stretches of tokens by itself. Compression, and top-k above 32, need more threads.
+    static constexpr bool kSumsByWarps = !Base::kCompresses && Base::kTopK <= kWarpSize;
 
     // With less, fewer loads are kept in flight. Before sm_90 the same code takes about eight more registers.
     static constexpr bool kHasRoom = __CUDA_ARCH__ >= 900;
 
     // Partial sums that are discarded while still in L2 never reach memory. That needs whole warps on whole lines.
     static constexpr bool kDiscardsPartials =
-        kHasRoom && !Base::kMultiNode && !kMasks && !Base::kCompresses && Base::kRowBytes % (kWarpSize * 16) == 0;
+        kHasRoom && !Base::kMultiNode && !kMasks && kSumsByWarps && Base::kRowBytes % (kWarpSize * 16) == 0;
     static constexpr Reuse kPartialsReuse = kDiscardsPartials ? Reuse::kOnce : Reuse::kSoon;
 };
 
@@ -66,7 +71,7 @@ struct NetworkBuffers {
 
 // A token that reached this rank.
 struct alignas(8) Arrival {
-    static constexpr u32 kWantsMarked = 32;
+    static constexpr u32 kWantsMarked = 64;
 
     u32 token; // for an internode source, its position among those sent here instead
     u16 source;
@@ -96,9 +101,22 @@ struct Kept {
     u32* routes;
     float* weights;
     int* slots; // where each entry became a row; at an internode rank, the token's position among those sent there
+    u8* firsts; // expert-major: the first entry of each one's token with the same id
     Arrival* arrivals;
     Output* outputs;
     u32* sourceCounts;
+};
+
+// The ranks that have tokens, if not all do.
+struct Senders {
+    const u32* ranks;
+    const u32* indexOfRank;
+};
+
+// Where the weights that are given to combine go: copies of the two tables of `Kept` that hold weights.
+struct GivenWeights {
+    float* weights;
+    Output* outputs;
 };
 
 // In pinned host memory, and followed by each rank's state. The host half is RankMask.java.
@@ -114,13 +132,15 @@ struct Arguments {
     Mode mode;
     u32 batch;
     u32 warpStretches; // in combine: how many stretches of the batch each warp sums; see ll/token_sum.cuh
+    u32 mustDeliver;   // in dispatch: whether it has rows, and no staging for them
     TopK topK;         // with null ids when the kept routes are to be used
     Placement placement;
     Buckets buckets; // one for each rank, followed, in the expert-major layout, by one for each of its experts
     u32 rankBuckets;
     u32 sharesCounts; // whether a peer is sent every bucket's count, and not only its own
     u32 maxTokens;
-    u32 localExperts;
+    u32 groups; // of the received tensor: local experts, or senders
+    u32 groupRows;
     u32 scanShift;        // the log of the lanes that sum one bucket over the sources
     u32 partialsPerToken; // the most ranks that a token visits
     u32 recordsOffset;    // in a part of the routing buffer, after the counts
@@ -128,14 +148,17 @@ struct Arguments {
     LaneBuffer routing;
     LaneBuffer marked;
     u64 stagingPartBytes; // 0 where there is only a send buffer
+    u32 unstagedBytes;    // of the start of each row: its payload, where only scales are staged
     Kept kept;
-    int* counts;
+    int* counts; // null if they are not wanted
     ReceivedTopK receivedTopK;
     RowArguments tensors;
     u64 scalesOffer; // the window offset of scales that peers read
     NetworkBuffers network;
     SignalArguments group; // with masking
     RankMask* mask;
+    Senders senders;
+    GivenWeights given;
 };
 
 } // namespace shunt::ll

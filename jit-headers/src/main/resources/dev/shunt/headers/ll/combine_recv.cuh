@@ -26,10 +26,10 @@ struct Totals {
 
     SHUNT_INLINE void run() const {
         if (!marked && !step.isAlone() && anyWorker(!awaitPeers())) return;
-        if constexpr (S::kCompresses) {
-            sumByTiles();
-        } else {
+        if constexpr (S::kSumsByWarps) {
             sumByWarps();
+        } else {
+            sumByTiles();
         }
     }
 
@@ -114,15 +114,14 @@ private:
         }
     }
 
-    // Compression needs whole blocks of threads.
     SHUNT_INLINE void sumByTiles() const {
         const auto span = Span<S>::ofBlock(step.a.batch);
 #pragma unroll 1
         for (u32 token = span.first; token < span.end; token += S::kTileRows) {
             if (token != span.first) syncWorkers();
             const auto tile = span.tileAt(token);
-            const bool aligned = !E::warpIsIn(tile) || describe(E::isIn(tile), token + E::row(), E::row()).aligned;
-            reduce.run(Rows::kTokens, tile, !anyWorker(!aligned));
+            const bool aligned = !E::teamIsIn(tile) || describe(E::isIn(tile), token + E::row(), E::row()).aligned;
+            reduce.run(Rows::kTokens, tile, !anyWorker(!aligned), step.a.tensors);
         }
     }
 };

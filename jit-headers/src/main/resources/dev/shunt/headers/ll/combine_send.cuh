@@ -77,17 +77,17 @@ private:
 #pragma unroll 1
         for (u32 row = span.first; row < span.end; row += S::kTileRows) {
             const auto tile = span.tileAt(row);
-            if (E::warpIsIn(tile)) {
+            if (E::teamIsIn(tile)) {
                 const bool present = E::isIn(tile);
                 const u32 number = first + row + E::row();
                 const Output output = present ? a.kept.outputs[number * S::kTopK + E::k()] : Output{-1, 0.0f};
                 const Arrival arrival = present ? a.kept.arrivals[number] : Arrival{};
-                const u32 counted = E::where(output.slot >= 0);
+                const auto counted = E::where(output.slot >= 0);
                 const Term term = {a.tensors.input + i64(output.slot) * S::kRowBytes, output.weight, 0};
                 reduce.describe(present, counted, E::countEarlier(counted), term, destinationOf(arrival));
             }
             syncWorkers();
-            reduce.run(Rows::kPartials, tile, S::isAligned(a.tensors.input));
+            reduce.run(Rows::kPartials, tile, S::isAligned(a.tensors.input), a.tensors);
             syncWorkers();
         }
     }

@@ -18,6 +18,7 @@ struct DispatchMemory {
     Histogram histogram;
     u8* offers[kMaxDirectRanks];
     typename Sources<S>::Shared sources;
+    typename InputRows<S>::Amaxes amaxes;
     bool sent;
 };
 
@@ -44,7 +45,8 @@ template <typename S>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm) dispatch(const __grid_constant__ Arguments a) {
     __shared__ DispatchMemory<S> memory;
     auto& shared = withAddressKept(memory);
-    if (threadIdx.x < kWorkers) shared.histogram.clear(a.buckets);
+    const InputRows<S> rows = {a, shared.amaxes};
+    if (threadIdx.x < kWorkers) shared.histogram.clear(a.buckets), rows.clear();
     __syncthreads();
 
     // Count the tokens, while the signalling warp reads the lane's state.
@@ -54,7 +56,9 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) dispatch(const __grid_
         Step<S>::prefetchTables(a);
     } else if (a.common.phases & kSend) {
         Sender<S>::prefetchInputs(a);
+        rows.prefetchFirst();
         counter.countChunk(0);
+        rows.measure(0);
     }
     const Step<S> step(a, [&](u64 epoch) { return Step<S>::follows(a, *a.kept.summary, epoch, true); });
     bool sound = !step.failed;
@@ -66,7 +70,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) dispatch(const __grid_
 
     // Send the counts, the records and the rows.
     if (sound && step.sends()) {
-        sound = Sender<S>{step, counter, shared.offers}.run();
+        sound = Sender<S>{step, counter, rows, shared.offers}.run();
         if (threadIdx.x == 0) shared.sent = sound;
         handOff<kRows>();
     }

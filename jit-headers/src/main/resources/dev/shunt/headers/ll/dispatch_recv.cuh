@@ -12,6 +12,7 @@ namespace shunt::ll {
 template <typename S>
 struct Receiver {
     using E = Entry<S>;
+    using Record = TokenRecord<S>;
 
     const Step<S>& step;
     const Sources<S> sources;
@@ -25,7 +26,7 @@ struct Receiver {
         // Read the records, and move the rows.
         bool sound = keepRecords();
         summarize(sources.arrivals(), sources.ownArrivals(), found, [&](u32 group) {
-            return S::kExpertMajor ? sources.sentBefore(step.ranks(), 1 + group) : sources.sentBy(group);
+            return S::kExpertMajor ? sources.sentBefore(step.ranks(), 1 + group) : sources.sentBy(step.senderAt(group));
         });
         if (!S::kScaled && blockIdx.x == 0 && step.says({found}, Mode::kDirect)) sound = sound && awaitDelivered();
         if constexpr (S::kMarks) {
@@ -48,7 +49,7 @@ struct Receiver {
     // For any warp.
     SHUNT_INLINE void countNothing() const {
 #pragma unroll 1
-        for (u32 group = laneIndex(); group < groups(); group += kWarpSize) step.a.counts[group] = 0;
+        for (u32 group = laneIndex(); group < counts(); group += kWarpSize) step.a.counts[group] = 0;
     }
 
 private:
@@ -60,8 +61,9 @@ private:
         return warpIndex() * kWarpSize - kFirstBookkeeper < kBookkeepers;
     }
 
-    SHUNT_INLINE u32 groups() const {
-        return S::kExpertMajor ? step.a.localExperts : step.ranks();
+    // How many the caller wants.
+    SHUNT_INLINE u32 counts() const {
+        return step.a.counts != nullptr ? step.a.groups : 0;
     }
 
     template <typename CountOf>
@@ -74,7 +76,7 @@ private:
                 (found & (Summary::kAnyMarked | Summary::kAnySignalled)) | (a.mode.bits & Mode::kWantsMarked);
             if (first == 0) *reinterpret_cast<uint4*>(a.kept.summary) = {arrivals, ownArrivals, a.batch, traits};
 #pragma unroll 1
-            for (u32 group = first; group < groups(); group += kBookkeepers) a.counts[group] = countOf(group);
+            for (u32 group = first; group < counts(); group += kBookkeepers) a.counts[group] = countOf(group);
 #pragma unroll 1
             for (u32 source = first; S::kMultiNode && source < step.ranks(); source += kBookkeepers)
                 a.kept.sourceCounts[source] = sources.sentBy(source);
@@ -83,14 +85,14 @@ private:
         // Clear the ids past the counts.
         const u32 sourceEntries = S::kExpertMajor ? 0 : a.maxTokens * S::kTopK;
 #pragma unroll 1
-        for (u32 index = blockIdx.x * kBookkeepers + first; index < step.ranks() * sourceEntries;
+        for (u32 index = blockIdx.x * kBookkeepers + first; index < a.groups * sourceEntries;
              index += gridDim.x * kBookkeepers) {
             if (index % sourceEntries >= countOf(index / sourceEntries) * S::kTopK) a.receivedTopK.clear(index);
         }
         __syncwarp();
     }
 
-    SHUNT_INLINE u32 slotFor(const Origin& origin, const TokenRecord& record) const {
+    SHUNT_INLINE u32 slotFor(const Origin& origin, const Record& record) const {
         const u32 lower = S::kExpertMajor ? sources.sentBefore(origin.source, 1 + record.localExpert()) : 0;
         return slotOf(step, origin.source, origin.position, record.localExpert(), lower + record.index());
     }
@@ -98,18 +100,18 @@ private:
     // A worker takes one top-k entry of an arrival.
     SHUNT_INLINE bool keepRecords() const {
         const u32 first = sources.firstSent(), end = sources.arrivals();
-        constexpr u32 kWarpTokens = kWarpSize / S::kLanesPerRow;
+
         bool sound = true;
 #pragma unroll 1
-        for (u32 arrival = first + warpFromLast() * kWarpTokens + laneIndex() / S::kLanesPerRow;
-             arrival < end && E::k() < S::kTopK; arrival += gridWarps() * kWarpTokens) {
+        for (u32 arrival = first + Teams<S>::fromLast() * E::kTeamRows + E::laneInTeam() / S::kLanesPerRow;
+             E::hasTeam() && arrival < end && E::k() < S::kTopK; arrival += Teams<S>::inGrid() * E::kTeamRows) {
             const Origin origin = sources.originOf(arrival);
-            TokenRecord record;
+            Record record;
             sound = fetchRecord(origin, record);
             if (!sound) break;
-            const u32 slot = S::kExpertMajor && !record.isRouted<S>() ? 0 : slotFor(origin, record);
+            const u32 slot = S::kExpertMajor && !record.isRouted() ? 0 : slotFor(origin, record);
             keepArrival(step, record, arrival, origin.source, sources.modeOf(origin.source), origin.position, slot);
-            if (S::kExpertMajor && origin.source == step.rank() && record.isRouted<S>()) {
+            if (S::kExpertMajor && origin.source == step.rank() && record.isRouted()) {
                 step.a.kept.slots[record.token() * S::kTopK + E::k()] = slot;
             }
         }
@@ -135,7 +137,7 @@ private:
             const u8* row = step.markedRow(step.a.marked.own, origin.source, origin.position);
             Marked piece(item % kPieces);
             piece.peek(row);
-            TokenRecord record = {};
+            Record record = {};
             if (S::kExpertMajor && !__all_sync(kWholeWarp, record.read(step, origin.source, origin.position))) {
                 if (!allRejoin(fetchRecord(origin, record))) return false;
                 piece.peek(row); // again, since the wait needs the registers
@@ -165,13 +167,14 @@ private:
         });
     }
 
-    // From one arrival to another. A warp takes a run of pieces, so that it reads few records.
+    // From one arrival to another. A team takes a run of pieces, so that it reads few records.
     SHUNT_INLINE bool copyRows(u32 firstArrival, u32 endArrival) const {
         using Wide = Piece<S, (S::kHasRoom ? 7 : 4) - (S::kScaled ? 2 : 0), true>;
         using Narrow = Piece<S, 1>;
         constexpr u32 kPieces = Wide::kPerRow;
-        const u32 run = ceilDiv((endArrival - firstArrival) * kPieces, gridWarps());
-        const u32 first = firstArrival * kPieces + warpFromFirst() * run;
+        if (!E::hasTeam()) return true;
+        const u32 run = ceilDiv((endArrival - firstArrival) * kPieces, Teams<S>::inGrid());
+        const u32 first = firstArrival * kPieces + Teams<S>::fromFirst() * run;
         const u32 end = min(first + run, endArrival * kPieces);
 #pragma unroll 1
         for (u32 item = first; item < end; item = (item / kPieces + 1) * kPieces) {
@@ -179,7 +182,7 @@ private:
             const Origin origin = sources.originOf(item / kPieces);
             const Mode mode = {uniform(sources.modeOf(origin.source).bits)};
             if (!sources.isToCopy(mode)) continue;
-            TokenRecord record = {};
+            Record record = {};
             const bool byToken = step.says(mode, Mode::kPulled | Mode::kZeroCopy) || origin.source == step.rank();
             if ((S::kExpertMajor || byToken) && !allRejoin(fetchRecord(origin, record))) return false;
             const Source<S> from = locate(origin, mode, record);
@@ -204,21 +207,21 @@ private:
 #pragma unroll 1
         for (u32 index = first; index < end; ++index) {
             P piece(index);
-            piece.template load<kRead>(from);
+            piece.template load<kRead>(step.a.tensors, from);
             piece.template store<Reuse::kNone>(step.a.tensors, target);
         }
     }
 
-    SHUNT_INLINE bool fetchRecord(const Origin& origin, TokenRecord& record) const {
+    SHUNT_INLINE bool fetchRecord(const Origin& origin, Record& record) const {
         return record.receive(step, origin.source, origin.position);
     }
 
-    SHUNT_INLINE Target targetOf(const Origin& origin, const TokenRecord& record) const {
-        const bool isRow = S::kExpertMajor ? laneIndex() < S::kTopK && record.isRouted<S>() : laneIndex() == 0;
+    SHUNT_INLINE Target targetOf(const Origin& origin, const Record& record) const {
+        const bool isRow = S::kExpertMajor ? E::laneInTeam() < S::kTopK && record.isRouted() : E::laneInTeam() == 0;
         return isRow ? Target::ofSlot<S>(step.a.tensors, slotFor(origin, record)) : Target{};
     }
 
-    SHUNT_INLINE Source<S> locate(const Origin& origin, Mode mode, const TokenRecord& record) const {
+    SHUNT_INLINE Source<S> locate(const Origin& origin, Mode mode, const Record& record) const {
         const auto [source, position] = origin;
         if (source == step.rank() && step.readsOwnInput()) return Source<S>::ofToken(step.a.tensors, record.token());
         if (step.isInternode(source)) return Source<S>::onWire(step.networkRow(step.routingFrom(source), position));

@@ -2,7 +2,7 @@
 // rank its counts, a record of each token that it needs, and the rows. The host half is HostSender.java.
 #pragma once
 
-#include "ll/piece.cuh"
+#include "ll/input_rows.cuh"
 #include "ll/records.cuh"
 
 namespace shunt::ll {
@@ -76,24 +76,25 @@ struct Sender {
     using E = Entry<S>;
     const Step<S>& step;
     const Counter<S> counter;
+    const InputRows<S> rows;
     u8** offers; // in shared memory: each peer's output, or null
 
     // Before the step opens, for workers: starts the reads that would otherwise follow the ids'.
     static SHUNT_INLINE void prefetchInputs(const Arguments& a) {
         const u32 word = threadIdx.x * (kSectorBytes / sizeof(u32));
         if (word < a.placement.experts) prefetch(a.placement.table + word);
-        if (const u32 item = warpFromFirst(); item < a.batch * InputPiece<S>::kPerRow) prefetchPiece(a, item);
+
         const u32 entry = (warpFromLast() * kWarpSize + laneIndex()) / S::kLanesPerRow * S::kTopK;
-        if (entry < a.batch * S::kTopK && a.topK.ids != nullptr) prefetch(a.topK.weights + entry);
+        if (entry < a.batch * S::kTopK && a.topK.weights != nullptr) prefetch(a.topK.weights + entry);
     }
 
-    // The first chunk has been counted. False for all workers on failure.
+    // The first chunk has been counted and measured. False for all workers on failure.
     SHUNT_INLINE bool run() const {
         const Arguments& a = step.a;
 #pragma unroll 1
         for (u32 first = 0;; first += a.buckets.chunkTokens()) {
             // The last chunk completes the counts. Rows that go direct may have to wait for the peers' own.
-            const u32 tokens = min(a.batch - first, a.buckets.chunkTokens());
+            const u32 tokens = rows.tokensFrom(first);
             const bool last = first + tokens == a.batch;
             if (last && !step.isAlone()) sendCounts();
             if (first == 0 && needsOffers() && anyWorker(!findOffers())) return false;
@@ -105,24 +106,20 @@ struct Sender {
             // Count the next chunk.
             syncWorkers();
             counter.histogram.advance(a.buckets);
+            rows.clear();
             syncWorkers();
             counter.countChunk(first + tokens);
+            rows.measure(first + tokens);
             syncWorkers();
         }
     }
 
 private:
-    static SHUNT_INLINE void prefetchPiece(const Arguments& a, u32 item) {
-        constexpr u32 kBytes = InputPiece<S>::kPieceBytes * (S::kInputBytes / S::kRowBytes);
-        const u32 offset = item % InputPiece<S>::kPerRow * kBytes + laneIndex() * kLineBytes;
-        if (laneIndex() * kLineBytes < kBytes && offset < S::kInputBytes)
-            prefetchToL2(a.tensors.input + u64(item / InputPiece<S>::kPerRow) * S::kInputBytes + offset);
-    }
-
     // A peer's header says that its output is ready, and where. A workspace is at this rank's own offset, and a
     // source's part of it is ready once the source has combined; but in the expert-major layout sources have no parts.
     SHUNT_INLINE bool needsOffers() const {
-        return step.is(Mode::kDirect) && step.ranks() > 1 && (S::kExpertMajor || !step.is(Mode::kWorkspace));
+        return step.is(Mode::kDirect) && step.ranks() > 1 &&
+               (S::kExpertMajor || !step.is(Mode::kWorkspace) || step.a.mustDeliver);
     }
 
     // For each bucket, what the lower sources have counted. It lies after the histogram.
@@ -153,7 +150,9 @@ private:
             Header header = step.peekHeader(peer);
             if (!step.awaitHeader(peer, header)) return false;
             offers[peer] = header.mode().has(Mode::kOffersOutput) ? step.resolve(peer, header.windowOffset()) : nullptr;
-            return true;
+            if (!SHUNT_RARELY(step.a.mustDeliver && !header.mode().has(Mode::kOffersOutput))) return true;
+            step.fail(kUnoffered, peer, 0, 0);
+            return false;
         });
 #pragma unroll 1
         for (u32 bucket = threadIdx.x; S::kExpertMajor && bucket < step.a.buckets.count && sound; bucket += kWorkers) {
@@ -207,10 +206,10 @@ private:
 
     // A worker takes one top-k entry.
     SHUNT_INLINE void sendRecords(u32 first, u32 tokens) const {
-        constexpr u32 kWarpTokens = kWarpSize / S::kLanesPerRow;
 #pragma unroll 1
-        for (u32 base = warpFromLast() * kWarpTokens; base < tokens; base += gridWarps() * kWarpTokens) {
-            const u32 inChunk = base + laneIndex() / S::kLanesPerRow;
+        for (u32 base = Teams<S>::fromLast() * E::kTeamRows; E::hasTeam() && base < tokens;
+             base += Teams<S>::inGrid() * E::kTeamRows) {
+            const u32 inChunk = base + E::laneInTeam() / S::kLanesPerRow;
             const bool present = inChunk < tokens && E::k() < S::kTopK;
             sendRecord(present, first + (present ? inChunk : 0), present ? inChunk : 0);
         }
@@ -222,28 +221,30 @@ private:
         // Resolve the entry, and keep its route for combine and for dispatching again.
         const u32 entry = token * S::kTopK + (present ? E::k() : 0);
         const i64 id = counter.routing().idAt(entry) | (present ? 0 : -1);
-        float weight = counter.routing().weights[entry];
+        float weight = counter.routing().weightAt(entry);
         const Route located = counter.locate(id);
-        u32 position, index, sameRank;
+        u32 position, index, first;
+        typename E::Mask sameRank;
         counter.number(located, inChunk, position, index);
-        const Route resolved = resolve<S>(located, weight, sameRank);
+        const Route resolved = resolve<S>(located, weight, sameRank, first);
         if (present && !counter.isRouted()) {
             a.kept.routes[entry] = resolved.word;
             a.kept.weights[entry] = weight;
+            if (S::kExpertMajor) a.kept.firsts[entry] = first;
         }
 
         // Tell its rank, or else do here what that rank would.
         const Route route = step.unlessAbsent(resolved);
         const u32 slot = slotFor(route, position, index);
-        TokenRecord record = {route.partial() << kIndexBits | token, sameRank,
-                              route.localExpert() << kIndexBits | index, weight};
+        TokenRecord<S> record = {route.partial() << kIndexBits | token, sameRank,
+                                 route.localExpert() << kIndexBits | index, weight};
         if (route.exists() && !stays(route)) record.send(step, route.rank(), position);
         if (stays(route) || (route.exists() && (!S::kExpertMajor || step.isInternode(route.rank())))) {
             a.kept.slots[entry] = step.isInternode(route.rank()) ? position : slot;
         }
         __syncwarp();
         record.entries = E::where(stays(route));
-        const u32 ownPosition = E::from(__ffs(record.entries) - 1, position);
+        const u32 ownPosition = E::from(lowestBit(record.entries), position);
         if (present && record.entries != 0) {
             keepArrival(step, record, ownPosition, step.rank(), a.mode, ownPosition,
                         S::kExpertMajor ? slot : slotFor(route, ownPosition, 0));
@@ -253,20 +254,17 @@ private:
         __syncwarp();
     }
 
-    // A warp takes a piece of a row, and its lanes the token's top-k entries.
+    // A team takes a piece of a row, and its lanes the token's top-k entries.
     SHUNT_INLINE void sendRows(u32 first, u32 tokens) const {
-        const Arguments& a = step.a;
-        constexpr u32 kPieces = InputPiece<S>::kPerRow;
         if (step.is(Mode::kZeroCopy) && !step.is(Mode::kDeliversOwn)) return;
+        const u32 items = rows.itemsOf(tokens);
 #pragma unroll 1
-        for (u32 item = warpFromFirst(); item < tokens * kPieces; item += gridWarps()) {
-            const u32 token = first + item / kPieces;
-            const i64 id = counter.routing().idAt(token * S::kTopK + min(laneIndex(), S::kTopK - 1));
-            InputPiece<S> piece(item % kPieces);
-            piece.load(Source<S>::ofToken(a.tensors, token));
-            if (item + gridWarps() < tokens * kPieces) prefetchPiece(a, first * kPieces + item + gridWarps());
-            const Route route = step.unlessAbsent(counter.locate(laneIndex() < S::kTopK ? id : -1));
-            piece.template store<Reuse::kSoon>(a.tensors, targetOf(route, token, item / kPieces),
+        for (u32 item = rows.firstItem(); item < items; item += rows.itemStride()) {
+            const u32 token = first + rows.tokenOfItem(item);
+            const i64 id = counter.routing().idAt(token * S::kTopK + min(E::laneInTeam(), S::kTopK - 1));
+            const InputPiece<S> piece = rows.read(first, item, items);
+            const Route route = step.unlessAbsent(counter.locate(E::laneInTeam() < S::kTopK ? id : -1));
+            piece.template store<Reuse::kSoon>(step.a.tensors, targetOf(route, token, rows.tokenOfItem(item)),
                                                step.is(Mode::kMarked));
         }
     }
@@ -282,7 +280,7 @@ private:
         const u32 peer = route.rank();
         const bool unsent = stays(route) || (peer == step.rank() && step.readsOwnInput());
         const bool pulled = step.is(Mode::kPulled) && route.exists() && !unsent && !step.isInternode(peer);
-        const bool leads = __ffs(__match_any_sync(kWholeWarp, pulled ? kMaxRanks : peer)) == laneIndex() + 1;
+        const bool leads = E::isFirstInTeam(pulled ? kMaxRanks : peer);
         if (!route.exists()) return {};
         const bool isRow = S::kExpertMajor || leads;
         if (stays(route)) return isRow ? Target::ofSlot<S>(a.tensors, slotFor(route, position, index)) : Target{};

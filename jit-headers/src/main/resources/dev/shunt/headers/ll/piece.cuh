@@ -20,10 +20,7 @@ struct Target {
 
     template <typename S>
     static SHUNT_INLINE Target ofSlot(const RowArguments& tensors, u32 slot) {
-        u8* row = tensors.output + u64(slot) * S::kRowBytes;
-        if constexpr (S::kScaled)
-            return {row, RowScales<S>::ofOutput(tensors, tensors.outputScales.firstOf(slot)).first, true};
-        return {row, nullptr, true};
+        return {tensors.output + u64(slot) * S::kRowBytes, tensors.scalesOf<S>(slot), true};
     }
 };
 
@@ -52,7 +49,7 @@ struct Piece {
 
     // The source's row is null if only its scales are wanted.
     template <Reuse kRead = Reuse::kUnsaid>
-    SHUNT_INLINE void load(const Source<S>& from) {
+    SHUNT_INLINE void load(const RowArguments& tensors, const Source<S>& from) {
         const bool wanted = !S::kScaled || from.row != nullptr;
         if (!kAligned && SHUNT_RARELY(u64(from.row) % kBytes != 0)) {
 #pragma unroll
@@ -63,10 +60,7 @@ struct Piece {
             for (u32 i = 0; i < kVectors; ++i)
                 data[i] = Vector<kBytes>::template loadIf<kRead>(wanted && has(i), in(from.row, i));
         }
-        if constexpr (S::kScaled) {
-            const RowScales<S> theirs = {const_cast<u8*>(from.scales), from.scaleStride};
-            scales = {hasWord() ? theirs.loadWord(word * theirs.kPerWord) : 0};
-        }
+        if constexpr (S::kScaled) scales = {hasWord() ? RowScales<S>(from, tensors).loadWord(word) : 0};
     }
 
     // A first look at a marked row.
@@ -130,10 +124,10 @@ struct Piece {
         if constexpr (S::kScaled) {
             const u32 inOutput = __ballot_sync(kWholeWarp, own.inOutput);
             forEachTarget(own.scales, [&](u32 lane, u8* first) {
-                const RowScales<S> theirs = {first, inOutput >> lane & 1 ? tensors.outputScales.columnStride : 1};
+                const RowScales<S> theirs(first, inOutput >> lane & 1, tensors.outputScales);
                 if (!hasWord()) return;
                 announced >> lane & 1 ? announce<S::kWireBytes>(scales, first + 4 * word)
-                                      : theirs.template storeWord<kWritten>(word * theirs.kPerWord, scales.words[0]);
+                                      : theirs.template storeWord<kWritten>(word, scales.words[0]);
             });
         }
     }
@@ -213,16 +207,21 @@ private:
 
 // A piece of a token that is quantized as it is read. A lane's vectors are octets of the payload.
 template <typename S, u32 kVectors>
-struct QuantizingPiece : Piece<S, kVectors, false, kOctet> {
-    SHUNT_INLINE explicit QuantizingPiece(u32 index) : Piece<S, kVectors, false, kOctet>(index) {
-        // Each half of the warp makes one word of scales from each vector, and one of its lanes keeps that.
-        this->word = ownVector() < kVectors ? (index * kVectors + ownVector()) * 2 + laneIndex() / kWordLanes : ~0u;
+struct QuantizingPiece : Piece<S, kVectors, false, S::Payload::kBits> {
+    SHUNT_INLINE explicit QuantizingPiece(u32 index) : Piece<S, kVectors, false, S::Payload::kBits>(index) {
+        constexpr u32 kKeepers = kVectors / kWordVectors;
+        if constexpr (S::kScalesRows) {
+            this->word = index * kWarpSize + laneIndex();
+        } else {
+            const u32 word = (index * kKeepers + laneInWord()) * (kWarpSize / kWordLanes) + laneIndex() / kWordLanes;
+            this->word = laneInWord() < kKeepers ? word : ~0u;
+        }
     }
 
-    SHUNT_INLINE void load(const Source<S>& from) {
+    SHUNT_INLINE void load(const RowArguments& tensors, const Source<S>& from, float rowAmax = 0) {
         using Element = typename S::Element;
         Octet<Element> octets[kVectors];
-        if (S::kRowBytes % kOctet == 0 && !SHUNT_RARELY(!S::isAligned(from.row))) {
+        if (S::kHidden % kOctet == 0 && !SHUNT_RARELY(!S::isAligned(from.row))) {
             read<16>(from.row, octets);
         } else {
             read<Element::kBytes>(from.row, octets);
@@ -232,37 +231,46 @@ struct QuantizingPiece : Piece<S, kVectors, false, kOctet> {
         for (u32 i = 0; i < kVectors; ++i) {
             Floats values;
             octets[i].unpack(values);
-            const auto scale = S::Blocks::scaleFor(quant::amaxAcross<kBlockLanes>(quant::amaxOf(values)));
-            const auto payload = quant::quantize(values, scale.multiplier);
-            this->data[i] = {payload.words[0], payload.words[1]};
-            u32 word = scale.stored << ownVector() / kBlockLanes * 8;
+            const auto scale = S::scaleFor(values, rowAmax, tensors.givenScale);
+            const auto payload = scale.encode(values);
 #pragma unroll
-            for (u32 lanes = kBlockLanes; lanes < kWordLanes; lanes *= 2)
-                word |= __shfl_xor_sync(kWholeWarp, word, lanes);
-            if (ownVector() == i) this->scales = {word};
+            for (u32 j = 0; j < payload.kWords; ++j) this->data[i].words[j] = payload.words[j];
+            keepScale(i, scale.stored);
         }
     }
 
 private:
-    static constexpr u32 kWordLanes = kWarpSize / 2;
-    static constexpr u32 kBlockLanes = S::Blocks::kColumns / kOctet;
-    static_assert(kBlockLanes * RowScales<S>::kPerWord == kWordLanes);
+    // A word of scales is for the octets of some lanes of one vector, or of all lanes of two. One of those lanes keeps
+    // it.
+    static constexpr u32 kBlockLanes = lesserOf(S::Blocks::kColumns / kOctet, kWarpSize);
+    static constexpr u32 kWordLanes = lesserOf(kBlockLanes * RowScales<S>::kPerWord, kWarpSize);
+    static constexpr u32 kWordVectors = kBlockLanes * RowScales<S>::kPerWord / kWordLanes;
+    static constexpr u32 kPerByte = 8 / S::Payload::kBits;
+    static_assert(kVectors % kWordVectors == 0 && kVectors <= kWordLanes);
 
-    static SHUNT_INLINE u32 ownVector() {
+    static SHUNT_INLINE u32 laneInWord() {
         return laneIndex() % kWordLanes;
+    }
+
+    SHUNT_INLINE void keepScale(u32 vector, u32 stored) {
+        u32 word = stored << (vector % kWordVectors * kWordLanes + laneInWord()) / kBlockLanes * 8;
+#pragma unroll
+        for (u32 lanes = kBlockLanes; lanes < kWordLanes; lanes *= 2) word |= __shfl_xor_sync(kWholeWarp, word, lanes);
+        if (laneInWord() == vector / kWordVectors) this->scales.words[0] |= word;
     }
 
     // Elements past the row's end are zero.
     template <u32 kUnit, typename Element>
     SHUNT_INLINE void read(const u8* row, Octet<Element> (&octets)[kVectors]) const {
-        const u8* first = row + this->offset * Element::kBytes;
+        constexpr u32 kWidening = kPerByte * Element::kBytes;
+        const u8* first = row + this->offset * kWidening;
 #pragma unroll
         for (u32 i = 0; i < kVectors; ++i) {
 #pragma unroll
             for (u32 word = 0; word < Octet<Element>::kWords; word += 4) {
-                const int bytes = S::kInputBytes - this->at(i) * Element::kBytes - 4 * word;
+                const int bytes = S::kInputBytes - this->at(i) * kWidening - 4 * word;
                 const auto part =
-                    Vector<16>::loadInUnits<kUnit>(first + i * this->kStride * Element::kBytes + 4 * word, bytes);
+                    Vector<16>::loadInUnits<kUnit>(first + i * this->kStride * kWidening + 4 * word, bytes);
 #pragma unroll
                 for (u32 j = 0; j < 4; ++j) octets[i].words[word + j] = part.words[j];
             }

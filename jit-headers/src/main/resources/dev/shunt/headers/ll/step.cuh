@@ -47,6 +47,16 @@ SHUNT_INLINE u32 warpFromLast() {
     return (kWorkerWarps - 1 - warpIndex()) * gridDim.x + blockIdx.x;
 }
 
+// The same for teams of entries, where a lane is one of a token's; see ep/entry.cuh.
+template <typename S>
+struct Teams {
+    using E = Entry<S>;
+
+    static SHUNT_INLINE u32 inGrid() { return E::kTeams * gridDim.x; }
+    static SHUNT_INLINE u32 fromFirst() { return E::team() * gridDim.x + blockIdx.x; }
+    static SHUNT_INLINE u32 fromLast() { return (E::kTeams - 1 - E::team()) * gridDim.x + blockIdx.x; }
+};
+
 template <typename S>
 struct Step : LaneStep<Arguments> {
     // One thread of each block calls `check(epoch)`.
@@ -60,7 +70,8 @@ struct Step : LaneStep<Arguments> {
         const u32 peer = laneIndex() * (kSectorBytes / sizeof(u8*));
         prefetch(a.common.signals.windows + peer);
         prefetch(a.routing.ofRank + peer);
-        prefetch(a.common.segments + peer);
+        prefetch(a.common.halves + peer);
+        prefetch(a.common.halves + ranks + peer);
         if constexpr (S::kMarks) prefetch(a.marked.ofRank + peer);
         prefetch(a.common.windowTable + (a.common.header >> kWindowOffsetBits) * ranks + peer);
     }
@@ -91,6 +102,10 @@ struct Step : LaneStep<Arguments> {
 
     // In dispatch: whether the rank copies its own rows from its input, so that they are never staged.
     SHUNT_INLINE bool readsOwnInput() const { return !S::kQuantizes && !isSplit() && !is(Mode::kMarked); }
+
+    // A rank's place among those that send, and the reverse.
+    SHUNT_INLINE u32 senderIndexOf(u32 rank) const { return S::kAllSend ? rank : a.senders.indexOfRank[rank]; }
+    SHUNT_INLINE u32 senderAt(u32 index) const { return S::kAllSend ? index : a.senders.ranks[index]; }
 
     // Masked ranks get no rows, and add nothing.
     SHUNT_INLINE Route unlessAbsent(Route route) const {
@@ -141,10 +156,10 @@ struct Step : LaneStep<Arguments> {
 
     static SHUNT_INLINE u64* countsIn(u8* routing) { return reinterpret_cast<u64*>(routing); }
 
-    // A pair for the token, and then one for each of its top-k entries.
+    // A pair for the token, and then one for each of its top-k entries. Above 32 of those, a last pair follows.
     SHUNT_INLINE WordPair* recordIn(u8* routing, u32 position) const {
-        return reinterpret_cast<WordPair*>(routing +
-                                           (a.recordsOffset + position * u32((1 + S::kTopK) * sizeof(WordPair))));
+        constexpr u32 kBytes = (1 + S::kTopK + Entry<S>::kSpansWarps) * sizeof(WordPair);
+        return reinterpret_cast<WordPair*>(routing + (a.recordsOffset + position * kBytes));
     }
 
     SHUNT_INLINE u64 tagged(u32 value) const { return signals.epoch << 32 | value; }
@@ -197,7 +212,9 @@ struct Step : LaneStep<Arguments> {
 
     // A source's part of the staging of `owner`. In its own, that is its send buffer.
     SHUNT_INLINE u8* stagedRow(u32 owner, u32 source, u32 row) const {
-        return staged(owner, source * a.stagingPartBytes + u64(row) * S::kWireBytes);
+        const u32 part = S::kMasks ? source : senderIndexOf(source);
+        const u32 unstaged = S::kScaled ? a.unstagedBytes : 0;
+        return staged(owner, part * a.stagingPartBytes + u64(row) * (S::kWireBytes - unstaged) - unstaged);
     }
 
     // In dispatch, each marked row is followed by its shadow.

@@ -31,8 +31,8 @@ struct TokenSum {
     // From one offset in the row to another. False for a lane whose wait has failed.
     SHUNT_INLINE bool run(u8* token, u32 begin, u32 end, bool aligned) const {
         constexpr u32 kBytes = S::kVectorBytes;
-        constexpr u32 kGroup =
-            S::kHasRoom ? (S::kTopK <= 8 ? S::kTopK : 4) : lesserOf(S::kTopK, S::kExpertMajor ? 3 : 4);
+        constexpr u32 kGroup = S::kHasRoom ? (S::kTopK <= (S::kExtended ? 4 : 8) ? S::kTopK : 4)
+                                           : lesserOf(S::kTopK, S::kExpertMajor ? 3 : 4);
         constexpr u32 kNarrow = S::kMarks ? 4 : S::kUnitBytes;
         if (!aligned && kBytes != S::kUnitBytes) return sum<kNarrow, S::kUnitBytes, 1, S::kMarks>(token, begin, end);
         if (marked != 0) return sum<kBytes, kBytes, kGroup, S::kMarks>(token, begin, end);
@@ -45,6 +45,7 @@ private:
     SHUNT_INLINE bool sum(u8* token, u32 begin, u32 end) const {
 #pragma unroll 1
         for (u32 offset = begin + laneIndex() * kBytes; offset < end; offset += kWarpSize * kBytes) {
+            if constexpr (S::kExtended) prefetchAddends<typename S::Element>(step.a.tensors, token + offset);
             Sum<typename S::Element, kBytes> partial, total;
 #pragma unroll 1
             for (u32 first = 0; first < (kGroup == S::kTopK ? 1 : __popc(present)); first += kGroup) {
@@ -60,7 +61,11 @@ private:
                     }
                 }
             }
-            total.take().template storeInUnits<kUnit, Reuse::kNone>(token + offset);
+            if constexpr (S::kExtended) {
+                total.finish(step.a.tensors, token + offset);
+            } else {
+                total.take().template storeInUnits<kUnit, Reuse::kNone>(token + offset);
+            }
             if constexpr (S::kDiscardsPartials && !kAnyMarked && kBytes == 16)
                 discardStaged(offset - laneIndex() * kBytes);
             if constexpr (kAnyMarked) {

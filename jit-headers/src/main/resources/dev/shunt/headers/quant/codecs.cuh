@@ -2,7 +2,7 @@
 // The host half is RowCodec.java.
 #pragma once
 
-#include "quant/scaling.cuh"
+#include "quant/formats.cuh"
 
 namespace shunt::quant {
 
@@ -21,7 +21,7 @@ struct Fp8Codec {
 
     static SHUNT_INLINE Code<Payload> encode(const Floats& values, float) {
         const auto scale = BlockFormat<1, kBlock, Fp32, false>::scaleFor(amaxAcross<kBlock / kOctet>(amaxOf(values)));
-        return {quantize(values, scale.multiplier), scale.stored};
+        return {scale.encode(values), scale.stored};
     }
 
     static SHUNT_INLINE void decode(const Code<Payload>& code, Floats& values) {
@@ -37,18 +37,11 @@ struct Nvfp4Codec {
     static constexpr u32 kBlock = 16;
     static constexpr u32 kScaleBytes = 1;
     static constexpr bool kHasFactor = true;
-    static constexpr float kMaxE2m1 = 6.0f;
 
     static SHUNT_INLINE Code<Payload> encode(const Floats& values, float rowAmax) {
         const float factor = stretchTo(kMaxE4m3 * kMaxE2m1, greater(rowAmax, kLeastAmax));
-        // Where a dividend is too small for `Divisor`, the code is zero either way.
-        const float wanted[4] = {Divisor(kMaxE2m1).into(factor * amaxAcross<kBlock / kOctet>(amaxOf(values)))};
-        const u32 stored = E4m3::pack(wanted);
-        const Divisor scale(valueOf<E4m3>(stored));
-        Floats scaled;
-#pragma unroll
-        for (u32 i = 0; i < kOctet; ++i) scaled[i] = scale.value == 0 ? 0 : scale.into(values[i] * factor);
-        return {Octet<Payload>::of(scaled), stored, factor};
+        const auto scale = Nvfp4Format::scaleFor(amaxAcross<kBlock / kOctet>(amaxOf(values)), factor);
+        return {scale.encode(values), scale.stored, factor};
     }
 
     static SHUNT_INLINE void decode(const Code<Payload>& code, Floats& values) {

@@ -23,7 +23,7 @@ SHUNT_INLINE void dequantizePatch(const Matrices& m, const WidePatch& patch) {
 #pragma unroll
     for (u32 pass = 0; pass < kPasses; ++pass) {
         data[pass] = Octet<Payload>::template load<kAligned, Reuse::kSoon>(patch.count(m, pass),
-                                                                           m.payload + patch.index(m, pass));
+                                                                           m.payloadAt<Payload>(patch.index(m, pass)));
     }
 
     // Load its scales. A thread's rows, or its columns, often share their scales.
@@ -42,7 +42,8 @@ SHUNT_INLINE void dequantizePatch(const Matrices& m, const WidePatch& patch) {
         Floats values;
         data[pass].unpack(values);
 #pragma unroll
-        for (u32 i = 0; i < kOctet; ++i) values[i] = dequantize<Element>(values[i], scales[pass % kDown][i % kAcross]);
+        for (u32 i = 0; i < kOctet; ++i)
+            values[i] = R::template decode<Element>(values[i], scales[pass % kDown][i % kAcross], m.givenScale);
         Octet<Element>::of(values).template store<kAligned, Reuse::kSoon>(
             patch.count(m, pass), m.values + patch.index(m, pass) * Element::kBytes);
     }

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "core/ordering.cuh"
-#include "quant/scaling.cuh"
+#include "quant/formats.cuh"
+#include "quant/scale_layout.cuh"
 
 namespace shunt::quant {
 
@@ -19,16 +20,39 @@ struct Matrices {
     u32 count;
     u32 rows;
     u32 columns;
+    u32 tiling;
+    float givenScale;
 
     SHUNT_INLINE u64 indexOf(u32 matrix, u32 row, u32 column) const {
         return (u64(matrix) * rows + row) * columns + column;
     }
 
-    // The scale of an element's block.
+    template <typename Payload>
+    SHUNT_INLINE u8* payloadAt(u64 index) const {
+        return payload + index / (8 / Payload::kBits);
+    }
+
+    // The scale of an element's block. Tiled layouts have one for each row, however tall the blocks are.
     template <typename R>
     SHUNT_INLINE u8* scaleOf(u32 matrix, u32 row, u32 column) const {
-        const u64 index = matrix * matrixStride + row / R::kRows * rowStride + column / R::kColumns * columnStride;
+        const bool tiled = isTiled<R>();
+        const u64 index = matrix * matrixStride +
+                          rowOffset(tiled && tiling == kSwizzled, tiled ? row : row / R::kRows, rowStride) +
+                          columnOffset(tiled, column / R::kColumns, columnStride);
         return scales + index * R::kScaleBytes;
+    }
+
+    // For the block whose first element this is.
+    template <typename R>
+    SHUNT_INLINE void storeScale(u32 matrix, u32 top, u32 left, u32 stored) const {
+        const u32 copies = R::kRows > 1 && isTiled<R>() ? min(R::kRows, rows - top) : 1;
+#pragma unroll 1
+        for (u32 i = 0; i < copies; ++i) Vector<R::kScaleBytes>{stored}.store(scaleOf<R>(matrix, top + i, left));
+    }
+
+    template <typename R>
+    SHUNT_INLINE bool isTiled() const {
+        return R::kScaleBytes == 1 && tiling != kUntiled;
     }
 
     SHUNT_INLINE bool isAligned() const {

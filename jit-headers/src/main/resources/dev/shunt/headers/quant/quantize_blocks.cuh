@@ -45,18 +45,19 @@ struct Block {
 #pragma unroll
         for (const Octet<Element>& data : held) amax.add(data);
 #pragma unroll(kAligned ? 2 : 1)
-        for (Item item = member + kHeld * kLaneGroup; item < octets; item += kLaneGroup) amax.add(load(item));
+        for (Item item = member + kHeld * kLaneGroup; R::kNeedsAmax && item < octets; item += kLaneGroup)
+            amax.add(load(item));
 
         // Write its scale.
-        const BlockScale scale = R::scaleFor(amaxOfLaneGroup<kLaneGroup>(amax.value()));
-        if (member == 0) Vector<R::kScaleBytes>{scale.stored}.store(m.scaleOf<R>(matrix, top, left));
+        const auto scale = R::scaleFor(R::kNeedsAmax ? amaxOfLaneGroup<kLaneGroup>(amax.value()) : 0, m.givenScale);
+        if (member == 0) m.storeScale<R>(matrix, top, left, scale.stored);
 
             // Encode what was kept, and then the rest.
 #pragma unroll
-        for (u32 i = 0; i < kHeld; ++i) store(member + i * kLaneGroup, quant::quantize(held[i], scale.multiplier));
+        for (u32 i = 0; i < kHeld; ++i) store(member + i * kLaneGroup, quant::quantize(held[i], scale));
 #pragma unroll(kAligned ? 4 : 1)
         for (Item item = member + kHeld * kLaneGroup; item < octets; item += kLaneGroup) {
-            store(item, quant::quantize(load(item), scale.multiplier));
+            store(item, quant::quantize(load(item), scale));
         }
     }
 
@@ -78,9 +79,9 @@ struct Block {
                                                                      m.values + place.index * Element::kBytes);
     }
 
-    SHUNT_INLINE void store(Item item, const Octet<E4m3>& payload) const {
+    SHUNT_INLINE void store(Item item, const Octet<typename R::Payload>& payload) const {
         const Place place = placeOf(item);
-        payload.template store<kAligned, Reuse::kSoon>(place.count, m.payload + place.index);
+        payload.template store<kAligned, Reuse::kSoon>(place.count, m.payloadAt<typename R::Payload>(place.index));
     }
 };
 

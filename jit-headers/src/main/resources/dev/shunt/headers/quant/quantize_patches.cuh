@@ -72,24 +72,26 @@ __global__ void __launch_bounds__(kThreads, kQuantizersPerSm<Element, P>) quanti
 #pragma unroll
     for (u32 top = 0; top < P::kPasses; top += kOwnRows) {
         // Make the scales, and encode. The thread with a block's first element writes its scale.
-        float multipliers[kGroups];
         const bool first =
             patch.count(m, top) > 0 && (patch.row + top) % R::kRows == 0 && patch.column % R::kColumns == 0;
+        float multipliers[kGroups];
+        const auto scale = R::scaleFor(amaxes[top / kOwnRows][0], m.givenScale);
 #pragma unroll
         for (u32 group = 0; group < kGroups; ++group) {
-            const BlockScale scale = R::scaleFor(amaxes[top / kOwnRows][group]);
-            multipliers[group] = scale.multiplier;
-            u8* address = m.scaleOf<R>(patch.matrix, patch.row + top, patch.column + group * kOwnColumns);
-            if (first) Vector<R::kScaleBytes>{scale.stored}.store(address);
+            const auto ofGroup = group == 0 ? scale : R::scaleFor(amaxes[top / kOwnRows][group], m.givenScale);
+            if constexpr (kGroups > 1) multipliers[group] = ofGroup.multiplier;
+            if (first)
+                m.storeScale<R>(patch.matrix, patch.row + top, patch.column + group * kOwnColumns, ofGroup.stored);
         }
-
 #pragma unroll
         for (u32 pass = top; pass < top + kOwnRows; ++pass) {
             Floats values;
             data[pass].unpack(values);
 #pragma unroll
-            for (u32 i = 0; i < kOctet; ++i) values[i] *= multipliers[i / kOwnColumns];
-            Octet<E4m3>::of(values).store<true, Reuse::kSoon>(patch.count(m, pass), m.payload + patch.index(m, pass));
+            for (u32 i = 0; kGroups > 1 && i < kOctet; ++i) values[i] *= multipliers[i / kOwnColumns];
+            using Payload = typename R::Payload;
+            (kGroups > 1 ? Octet<Payload>::of(values) : scale.encode(values))
+                .template store<true, Reuse::kSoon>(patch.count(m, pass), m.payloadAt<Payload>(patch.index(m, pass)));
         }
     }
 }

@@ -8,6 +8,7 @@ namespace shunt::quant {
 
 constexpr float kLeastAmax = 1e-4f;
 constexpr float kMaxE4m3 = 448.0f;
+constexpr float kMaxE2m1 = 6.0f;
 
 // Unlike fmaxf and fminf, these keep a NaN.
 SHUNT_INLINE float greater(float left, float right) {
@@ -79,53 +80,13 @@ struct Divisor {
 
     SHUNT_INLINE float into(float dividend) const {
         const float rough = dividend * reciprocal;
-        return fmaf(reciprocal, fmaf(-value, rough, dividend), rough);
+        return fmaf(-reciprocal, fmaf(value, rough, -dividend), rough); // in this order a zero keeps its sign
     }
 };
 
 // `target / amax`, or NaN if `amax` is not finite. Both are scaled down, since the largest floats have no reciprocal.
 SHUNT_INLINE float stretchTo(float target, float amax) {
     return Divisor(amax * 0x1p-32f).into(target * 0x1p-32f);
-}
-
-struct BlockScale {
-    float multiplier; // of the values
-    u32 stored;
-};
-
-// Blocks of E4M3, with scales of type `ScaleType`.
-template <u32 kBlockRows, u32 kBlockColumns, typename ScaleType, bool kPowerOfTwo>
-struct BlockFormat {
-    using Scale = ScaleType;
-    static constexpr u32 kRows = kBlockRows;
-    static constexpr u32 kColumns = kBlockColumns;
-    static constexpr u32 kScaleBytes = Scale::kBits / 8;
-
-    static SHUNT_INLINE BlockScale scaleFor(float blockAmax) {
-        const float amax = greater(blockAmax, kLeastAmax);
-        u32 bits = __float_as_uint(amax * (1.0f / kMaxE4m3));
-        if (kPowerOfTwo) bits = (bits + 0x7fffff) & kInfinityBits;
-        float multiplier = kPowerOfTwo ? __uint_as_float((254u << 23) - bits) : stretchTo(kMaxE4m3, amax);
-        if (__float_as_uint(amax) >= kInfinityBits) {
-            bits = kNanBits;
-            multiplier = __uint_as_float(kNanBits);
-        }
-        return {multiplier, kScaleBytes == 1 ? bits >> 23 : bits};
-    }
-};
-
-SHUNT_INLINE Octet<E4m3> quantize(const Floats& values, float multiplier) {
-    Floats scaled;
-#pragma unroll
-    for (u32 i = 0; i < kOctet; ++i) scaled[i] = values[i] * multiplier;
-    return Octet<E4m3>::of(scaled);
-}
-
-template <typename Element>
-SHUNT_INLINE Octet<E4m3> quantize(const Octet<Element>& octet, float multiplier) {
-    Floats values;
-    octet.unpack(values);
-    return quantize(values, multiplier);
 }
 
 template <typename Scale>

@@ -1,7 +1,7 @@
 // One warp group's tile of a move whose units are cells. The host half is HostCells.java.
 #pragma once
 
-#include "quant/scaling.cuh"
+#include "quant/formats.cuh"
 #include "reshard/copies.cuh"
 
 namespace shunt::reshard {
@@ -162,9 +162,11 @@ private:
 
     // The cells of one block all write the same.
     SHUNT_INLINE void storeScale(u32 stored) const {
-        if (leads())
-            move.scaleBytes == 4 ? Vector<4>{stored}.store(site.at[kScales])
-                                 : Vector<1>{stored}.store(site.at[kScales]);
+#pragma unroll 1
+        for (u32 copy = member(); present && copy < move.scaleCopies; copy += move.laneGroup) {
+            u8* address = site.at[kScales] + copy * 4;
+            move.scaleBytes == 4 ? Vector<4>{stored}.store(address) : Vector<1>{stored}.store(address);
+        }
     }
 
     SHUNT_INLINE void raiseAmax() const {
@@ -178,7 +180,7 @@ private:
                            : move.powerOfTwo    ? quant::BlockFormat<1, 1, Fp32, true>::scaleFor(amax)
                                                 : quant::BlockFormat<1, 1, Fp32, false>::scaleFor(amax);
         storeScale(scale.stored);
-        return [=](const Octet<Element>& data) { return quant::quantize(data, scale.multiplier); };
+        return [=](const Octet<Element>& data) { return quant::quantize(data, scale); };
     }
 
     // A block that fits in its lane group's registers is read only once.

@@ -58,6 +58,7 @@ struct Move {
     u32 laneGroup;   // the threads that share a cell
     u32 lanesAcross; // how many of them are side by side in a row; both are powers of two
     u32 scaleBytes;
+    u32 scaleCopies; // a word apart: packed scales have one for each row of a tall block
     u32 powerOfTwo;
 };
 

@@ -7,13 +7,46 @@ import java.util.Arrays;
 
 /**
  * Block quantization: a scale for each {@code rows} by {@code columns} values. Recipes, combine's codecs and reshard
- * are all described by it. The device half is in {@code quant/scaling.cuh}.
+ * are all described by it. The device half is in {@code quant/formats.cuh}.
+ *
+ * @param givenScale 0 for a rule that has none
  */
-public record BlockFormat(int rows, int columns, DType scaleType, boolean powerOfTwo) {
+public record BlockFormat(int rows, int columns, DType scaleType, boolean powerOfTwo, Rule rule, float givenScale) {
+    public static final BlockFormat PER_TOKEN = new BlockFormat(1, Recipe.WHOLE, DType.FP32, false, Rule.PER_TOKEN, 0);
+
     /** The most rows or columns of a matrix. */
     static final int MAX_LENGTH = 1 << 30;
 
+    private static final int NVFP4_BLOCK = 16;
+
+    /** The arithmetic by which a block gets its scale and payload. */
+    public enum Rule {
+        BLOCKS,
+        PER_TOKEN,
+        PER_TENSOR,
+        NVFP4
+    }
+
+    public BlockFormat(int rows, int columns, DType scaleType, boolean powerOfTwo) {
+        this(rows, columns, scaleType, powerOfTwo, Rule.BLOCKS, 0);
+    }
+
+    public static BlockFormat perTensor(float scale) {
+        return new BlockFormat(1, Recipe.WHOLE, DType.FP32, false, Rule.PER_TENSOR, scale);
+    }
+
+    public static BlockFormat nvfp4(float globalScale) {
+        return new BlockFormat(1, NVFP4_BLOCK, DType.E4M3, false, Rule.NVFP4, globalScale);
+    }
+
     public static BlockFormat of(Recipe recipe) {
+        if (recipe.givenScale().isPresent()) {
+            float given = recipe.givenScale().get();
+            return recipe.payloadType() == DType.FP4X2 ? nvfp4(given) : perTensor(given);
+        }
+        if (recipe.equals(Recipe.fp8PerToken())) {
+            return PER_TOKEN;
+        }
         return new BlockFormat(recipe.blockRows(), recipe.blockColumns(), recipe.scaleType(), recipe.roundsScales());
     }
 
@@ -27,7 +60,25 @@ public record BlockFormat(int rows, int columns, DType scaleType, boolean powerO
     }
 
     public BlockFormat withScaleType(DType type) {
-        return new BlockFormat(rows, columns, type, powerOfTwo);
+        return new BlockFormat(rows, columns, type, powerOfTwo, rule, givenScale);
+    }
+
+    public DType payloadType() {
+        return rule == Rule.NVFP4 ? DType.FP4X2 : DType.E4M3;
+    }
+
+    /** The values in an element of the payload. */
+    public int valuesPerByte() {
+        return rule == Rule.NVFP4 ? 2 : 1;
+    }
+
+    /** Of a row of this many values. */
+    public long payloadLength(long values) {
+        if (values % valuesPerByte() != 0) {
+            throw new IllegalArgumentException(
+                    "an FP4X2 payload holds pairs, but a row has " + values + " values; pad the rows to an even size");
+        }
+        return values / valuesPerByte();
     }
 
     public int scalesIn(int rowLength) {
@@ -49,8 +100,15 @@ public record BlockFormat(int rows, int columns, DType scaleType, boolean powerO
     }
 
     public String cppName() {
-        // No matrix is longer, and the kernels do best with a multiple of eight.
-        return "shunt::quant::BlockFormat<" + Math.min(rows, MAX_LENGTH) + ", " + Math.min(columns, MAX_LENGTH) + ", "
-                + FloatTypes.cppNameOf(scaleType) + ", " + powerOfTwo + ">";
+        return "shunt::quant::"
+                + switch (rule) {
+                    // No matrix is longer, and the kernels do best with a multiple of eight.
+                    case BLOCKS ->
+                        "BlockFormat<" + Math.min(rows, MAX_LENGTH) + ", " + Math.min(columns, MAX_LENGTH) + ", "
+                                + FloatTypes.cppNameOf(scaleType) + ", " + powerOfTwo + ">";
+                    case PER_TOKEN -> "PerTokenFormat";
+                    case PER_TENSOR -> "PerTensorFormat";
+                    case NVFP4 -> "Nvfp4Format";
+                };
     }
 }

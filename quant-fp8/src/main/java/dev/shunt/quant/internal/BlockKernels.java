@@ -4,6 +4,7 @@ import dev.shunt.device.DType;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.BackendStream;
 import dev.shunt.device.internal.DenseTensor;
 import dev.shunt.device.internal.Lifetime;
 import dev.shunt.device.internal.Sizes;
@@ -15,6 +16,7 @@ import dev.shunt.quant.ScaleLayout;
 /** Checks the calls of a {@code Quantizer}, and sees their tensors as matrices for {@link MatrixKernels}. */
 public final class BlockKernels {
     private final Recipe recipe;
+    private final BlockFormat blocks;
     private final QuantizerTypes types;
     private final TensorChecker quantizing;
     private final TensorChecker dequantizing;
@@ -32,6 +34,8 @@ public final class BlockKernels {
         }
         this.recipe = recipe;
         this.types = types;
+        blocks = BlockFormat.of(recipe);
+        matrices.givenScale(blocks.givenScale());
         quantizing = new TensorChecker(device, "quantize");
         dequantizing = new TensorChecker(device, "dequantize");
         alongOther =
@@ -42,7 +46,8 @@ public final class BlockKernels {
     }
 
     public static BlockKernels forBothWays(Backend device, Recipe recipe, DType dtype) {
-        return new BlockKernels(device, recipe, new QuantizerTypes(dtype, DType.E4M3, recipe.scaleType()), true);
+        return new BlockKernels(
+                device, recipe, new QuantizerTypes(dtype, recipe.payloadType(), recipe.scaleType()), true);
     }
 
     /** For what others have quantized: E4M3 or E5M2, with scales of any float type. */
@@ -54,6 +59,7 @@ public final class BlockKernels {
         try {
             Trace.Span span = Trace.operation();
             if (describe(quantizing, values, result, stream)) {
+                clearPadding(values, result, stream);
                 kernelsFor(values).quantize(matrices, stream);
             }
             span.end("quantize", Trace.NO_RANK, result.payload().bytes());
@@ -71,6 +77,17 @@ public final class BlockKernels {
             span.end("dequantize", Trace.NO_RANK, source.payload().bytes());
         } finally {
             Lifetime.endCall();
+        }
+    }
+
+    private void clearPadding(Tensor values, Quantized result, Stream stream) {
+        long held = values.bytes()
+                / values.dtype().bytes()
+                / values.size(values.dimensions() - 1)
+                * scaleShape[values.dimensions() - 1];
+        if (ScaleShapes.isTiled(result.scaleLayout()) && result.scales().bytes() > held) {
+            ((BackendStream) stream)
+                    .fill(result.scales().address(), result.scales().bytes(), (byte) 0);
         }
     }
 
@@ -102,12 +119,13 @@ public final class BlockKernels {
         int rows = product(check, values, Math.max(rowAxis, 0), rowAxis + 1);
         int columns = product(check, values, rowAxis + 1, last + 1);
         matrices.at(values.address(), quantized.payload().address(), scales.address())
-                .shape(count, rows, columns);
+                .shape(count, rows, columns)
+                .tiling(ScaleShapes.tilingOf(layout));
         if (rowAxis < last - 1) {
             matrices.strides(scaleShape[rowAxis] * columns, columns, 1);
         } else {
             matrices.strides(
-                    ScaleShapes.matrixStride(scales),
+                    ScaleShapes.matrixStride(scales, layout),
                     ScaleShapes.rowStride(scales, layout),
                     ScaleShapes.columnStride(scales, layout));
         }
@@ -126,11 +144,15 @@ public final class BlockKernels {
             throw check.refusal(
                     "by " + recipe + " needs dimension " + recipe.dimension() + ", which " + values + " lacks");
         }
+        ScaleShapes.checkSuits(quantized.scaleLayout(), recipe, dimensions);
+        int blockRows = ScaleShapes.isTiled(quantized.scaleLayout()) ? 1 : recipe.blockRows();
         for (int dimension = 0; dimension < dimensions; dimension++) {
-            if (payload.dimensions() != dimensions || payload.size(dimension) != values.size(dimension)) {
-                throw check.refusal("needs a payload of the shape of " + values + ", but got " + payload);
+            long length = dimension == axis ? blocks.payloadLength(values.size(dimension)) : values.size(dimension);
+            if (payload.dimensions() != dimensions || payload.size(dimension) != length) {
+                throw check.refusal("needs a payload of the shape of " + values
+                        + (blocks.valuesPerByte() == 1 ? "" : ", with rows half as long") + ", but got " + payload);
             }
-            int block = dimension == axis ? recipe.blockColumns() : dimension == axis - 1 ? recipe.blockRows() : 1;
+            int block = dimension == axis ? recipe.blockColumns() : dimension == axis - 1 ? blockRows : 1;
             scaleShape[dimension] = Sizes.ceilDiv(values.size(dimension), block);
         }
         if (!ScaleShapes.fits(scales, quantized.scaleLayout(), types.scales(), scaleShape, dimensions)) {

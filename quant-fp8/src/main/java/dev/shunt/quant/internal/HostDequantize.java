@@ -65,10 +65,10 @@ public final class HostDequantize {
         int count = Math.min(RUN, matrices.columns() - left);
         for (int row = 0; row < matrices.rows(); row += step) {
             if (row % blocks.rows() < step) {
-                spreadScales(matrices.scaleOf(blocks, matrix, row, left), matrices.columnStride(), left, count);
+                spreadScales(matrices, matrix, row, left, count);
             }
             long index = matrices.indexOf(matrix, row, left);
-            FloatTypes.load(payloadType, matrices.payload() + index, payload, count);
+            FloatTypes.load(payloadType, matrices.payload() + index / blocks.valuesPerByte(), payload, count);
             if (measuring) {
                 compare(count, matrices.values() + index * dtype.bytes());
             } else {
@@ -78,19 +78,20 @@ public final class HostDequantize {
     }
 
     /** Gives each column of a strip its scale. */
-    private void spreadScales(long first, long stride, int left, int count) {
-        long address = first;
+    private void spreadScales(Matrices matrices, int matrix, int row, int left, int count) {
         for (long from = -(left % blocks.columns()); from < count; from += blocks.columns()) {
-            FloatTypes.load(blocks.scaleType(), address, scale, 1);
+            FloatTypes.load(blocks.scaleType(), matrices.scaleOf(blocks, matrix, row, (int) (left + from)), scale, 1);
             Arrays.fill(scales, (int) Math.max(from, 0), (int) Math.min(from + blocks.columns(), count), scale[0]);
-            address += stride * blocks.scaleType().bytes();
         }
     }
 
     private void write(int count, long address) {
         float max = FloatTypes.maxOf(dtype);
+        boolean relative = blocks.rule() == BlockFormat.Rule.NVFP4;
         for (int i = 0; i < count; i++) {
-            values[i] = Scaling.dequantize(payload[i], scales[i], max);
+            values[i] = relative
+                    ? Scaling.saturate(payload[i] * scales[i] / blocks.givenScale(), max)
+                    : Scaling.dequantize(payload[i], scales[i], max);
         }
         Floats.store(dtype, values, count, address);
     }

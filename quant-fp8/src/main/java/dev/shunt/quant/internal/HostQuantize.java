@@ -1,10 +1,12 @@
 package dev.shunt.quant.internal;
 
 import dev.shunt.device.DType;
-import dev.shunt.device.internal.host.HostMemory;
 import java.util.Arrays;
+import java.util.function.Consumer;
 
-/** The host kernel of the kernels that quantize. It works on strips: as many whole blocks as fit a run, or one. */
+/**
+ * The host kernel for {@link BlockFormat.Rule#BLOCKS}. It works on strips: as many whole blocks as fit a run, or one.
+ */
 public final class HostQuantize {
     private static final int RUN = FloatRun.LENGTH;
 
@@ -19,7 +21,7 @@ public final class HostQuantize {
     private final int[][] amaxes;
     private final float[][] multipliers;
 
-    public HostQuantize(DType dtype, BlockFormat blocks) {
+    private HostQuantize(DType dtype, BlockFormat blocks) {
         this.dtype = dtype;
         this.blocks = blocks;
         stripColumns = Math.max(1, RUN / blocks.columns()) * blocks.columns();
@@ -30,7 +32,14 @@ public final class HostQuantize {
         multipliers[1] = multipliers[planes - 1];
     }
 
-    public void run(Matrices matrices) {
+    /** The host kernel that quantizes by any rule. */
+    public static Consumer<Matrices> of(DType dtype, BlockFormat blocks) {
+        return blocks.rule() == BlockFormat.Rule.BLOCKS
+                ? new HostQuantize(dtype, blocks)::run
+                : new HostRowQuantize(dtype, blocks)::run;
+    }
+
+    private void run(Matrices matrices) {
         for (int matrix = 0; matrix < matrices.count(); matrix++) {
             for (long top = 0; top < matrices.rows(); top += blocks.rows()) {
                 for (long left = 0; left < matrices.columns(); left += stripColumns) {
@@ -53,8 +62,16 @@ public final class HostQuantize {
                 values.raise(amaxes);
             }
         }
-        long scaleStride = matrices.columnStride() * blocks.scaleType().bytes();
-        takeScales(Math.min(RUN, columns), matrices.scaleOf(blocks, matrix, top, left), scaleStride);
+        int blockCount = takeAmaxes(Math.min(RUN, columns));
+        for (int block = 0; block < blockCount; block++) {
+            int bits = Float.floatToRawIntBits(Scaling.scaleFor(blockAmaxes[block], blocks.powerOfTwo()));
+            matrices.storeScale(
+                    blocks,
+                    matrix,
+                    top,
+                    left + block * blocks.columns(),
+                    blocks.scaleType() == DType.E8M0 ? bits >>> 23 : bits);
+        }
 
         for (int row = 0; row < rows; row++) {
             for (long done = 0; done < columns; done += RUN) {
@@ -68,8 +85,8 @@ public final class HostQuantize {
         }
     }
 
-    /** Writes the strip's scales, and sets each column's multiplier. */
-    private void takeScales(int columns, long firstScale, long stride) {
+    /** Finds the amax of each of the strip's blocks, and sets each column's multiplier. Returns how many there are. */
+    private int takeAmaxes(int columns) {
         int width = Math.min(blocks.columns(), columns);
         int count = (columns + width - 1) / width;
         for (int block = 0; block < count; block++) {
@@ -91,17 +108,7 @@ public final class HostQuantize {
                         multiplier);
             }
         }
-        for (int block = 0; block < count; block++) {
-            writeScale(firstScale + block * stride, Scaling.scaleFor(blockAmaxes[block], blocks.powerOfTwo()));
-        }
-    }
-
-    private void writeScale(long address, float scale) {
-        if (blocks.scaleType() == DType.E8M0) {
-            HostMemory.viewOf(address).put(HostMemory.indexOf(address), (byte) (Float.floatToRawIntBits(scale) >>> 23));
-        } else {
-            HostMemory.putFloat(address, scale);
-        }
+        return count;
     }
 
     /** How many of the columns before this one are in a plane. */

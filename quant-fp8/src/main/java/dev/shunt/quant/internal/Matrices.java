@@ -1,6 +1,7 @@
 package dev.shunt.quant.internal;
 
 import dev.shunt.device.internal.StructLayout;
+import dev.shunt.device.internal.host.HostMemory;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 
@@ -19,6 +20,8 @@ public final class Matrices {
     private static final int COUNT = STRUCT.int32("count");
     private static final int ROWS = STRUCT.int32("rows");
     private static final int COLUMNS = STRUCT.int32("columns");
+    private static final int TILING = STRUCT.int32("tiling");
+    private static final int GIVEN_SCALE = STRUCT.int32("givenScale");
 
     private final ByteBuffer bytes = ByteBuffer.allocate(STRUCT.bytes()).order(ByteOrder.LITTLE_ENDIAN);
 
@@ -35,6 +38,17 @@ public final class Matrices {
     /** Of the scales, in elements. */
     public Matrices strides(long matrix, long row, long column) {
         bytes.putLong(MATRIX_STRIDE, matrix).putLong(ROW_STRIDE, row).putLong(COLUMN_STRIDE, column);
+        return this;
+    }
+
+    /** One of those of {@link ScaleShapes}. */
+    public Matrices tiling(int tiling) {
+        bytes.putInt(TILING, tiling);
+        return this;
+    }
+
+    Matrices givenScale(float scale) {
+        bytes.putFloat(GIVEN_SCALE, scale);
         return this;
     }
 
@@ -77,9 +91,24 @@ public final class Matrices {
 
     /** The address of the scale of an element's block. */
     long scaleOf(BlockFormat blocks, int matrix, int row, int column) {
+        int tiling = bytes.getInt(TILING);
         long index = matrix * bytes.getLong(MATRIX_STRIDE)
-                + row / blocks.rows() * bytes.getLong(ROW_STRIDE)
-                + column / blocks.columns() * columnStride();
+                + ScaleShapes.rowOffset(
+                        tiling, tiling == ScaleShapes.UNTILED ? row / blocks.rows() : row, bytes.getLong(ROW_STRIDE))
+                + ScaleShapes.columnOffset(tiling, column / blocks.columns(), columnStride());
         return bytes.getLong(SCALES) + index * blocks.scaleType().bytes();
+    }
+
+    /** For the block whose first element this is. A tiled layout has the scale for each of the block's rows. */
+    void storeScale(BlockFormat blocks, int matrix, int top, int left, int stored) {
+        int copies = bytes.getInt(TILING) == ScaleShapes.UNTILED ? 1 : Math.min(blocks.rows(), rows() - top);
+        for (int row = top; row < top + copies; row++) {
+            long address = scaleOf(blocks, matrix, row, left);
+            if (blocks.scaleType().bytes() == 1) {
+                HostMemory.viewOf(address).put(HostMemory.indexOf(address), (byte) stored);
+            } else {
+                HostMemory.putInt(address, stored);
+            }
+        }
     }
 }

@@ -49,7 +49,7 @@ public final class MatrixKernels {
         List<KernelSpec> specs = new ArrayList<>();
         specs.add(specOf(sources.get(0), () -> new HostDequantize(types.values(), types.payload(), blocks)::run));
         for (KernelSource source : sources.subList(1, quantizes ? sources.size() : 1)) {
-            specs.add(specOf(source, () -> new HostQuantize(types.values(), blocks)::run));
+            specs.add(specOf(source, () -> HostQuantize.of(types.values(), blocks)));
         }
         kernels = device.load(specs);
     }
@@ -124,6 +124,7 @@ public final class MatrixKernels {
 
     private static KernelSource sourceOf(String file, String instance) {
         List<Fact> facts = new ArrayList<>(Matrices.STRUCT.facts());
+        facts.addAll(ScaleShapes.FACTS);
         facts.addAll(WIDE.facts());
         facts.addAll(SQUARE.facts());
         facts.add(new Fact("shunt::quant::kThreads", THREADS));

@@ -10,9 +10,7 @@ public enum RowCodec {
     FP8(BlockFormat.of(Recipe.fp8(1, 128))),
 
     /** Its payload is E2M1, and its scales are relative to a factor for the whole row. */
-    NVFP4(new BlockFormat(1, 16, DType.E4M3, false));
-
-    private static final float MAX_E2M1 = 6;
+    NVFP4(BlockFormat.nvfp4(0));
 
     @SuppressWarnings("ImmutableEnumChecker") // a record of values
     private final BlockFormat blocks;
@@ -44,7 +42,8 @@ public enum RowCodec {
         int scales = first + WireRow.scalesOffset(payloadBytes(values.length));
         float factor = 0;
         if (this == NVFP4) {
-            factor = Scaling.MAX_E4M3 * MAX_E2M1 / Scaling.clampedAmax(Scaling.amaxOf(values, 0, values.length));
+            factor =
+                    Scaling.MAX_E4M3 * Scaling.MAX_E2M1 / Scaling.clampedAmax(Scaling.amaxOf(values, 0, values.length));
             row.putFloat(first + factorOffset(values.length), factor);
         }
         for (int from = 0; from < values.length; from += block) {
@@ -57,7 +56,7 @@ public enum RowCodec {
                     row.put(first + i, Minifloat.toE4m3(values[i] * multiplier));
                 }
             } else {
-                byte stored = Minifloat.toE4m3(factor * Float.intBitsToFloat(amax) / MAX_E2M1);
+                byte stored = Scaling.nvfp4ScaleFor(amax, factor);
                 row.put(scales + from / block, stored);
                 float scale = Minifloat.E4M3.decode(stored);
                 for (int i = from; i < to; i += 2) {
@@ -86,7 +85,7 @@ public enum RowCodec {
     }
 
     private static int toE2m1(float value, float factor, float scale) {
-        return scale == 0 ? 0 : Minifloat.E2M1.encode(value * factor / scale);
+        return Minifloat.E2M1.encode(Scaling.nvfp4Scaled(value, factor, scale));
     }
 
     private int payloadBytes(int length) {

@@ -6,6 +6,7 @@ package dev.shunt.quant.internal;
  */
 public final class Scaling {
     static final float MAX_E4M3 = 448f;
+    static final float MAX_E2M1 = 6f;
 
     private static final int LEAST_AMAX = Float.floatToRawIntBits(1e-4f);
     private static final int INFINITY = 0x7f800000;
@@ -46,6 +47,17 @@ public final class Scaling {
         return Float.isNaN(powerOfTwo)
                 ? powerOfTwo
                 : Float.intBitsToFloat((254 << 23) - Float.floatToRawIntBits(powerOfTwo));
+    }
+
+    /** The E4M3 scale of a block of NVFP4. */
+    static byte nvfp4ScaleFor(int amax, float global) {
+        float product = global * Float.intBitsToFloat(amax);
+        return Minifloat.toE4m3(Float.isFinite(product) ? product / MAX_E2M1 : Float.NaN);
+    }
+
+    /** Still to be rounded to E2M1. It is zero under a scale of zero or NaN. */
+    static float nvfp4Scaled(float value, float global, float scale) {
+        return scale > 0 ? value * global / scale : 0;
     }
 
     static float saturate(float value, float max) {

@@ -20,6 +20,7 @@ public record Fault(Kind kind, int operation, long subject, long seen, long expe
         STALLED,
         OUT_OF_TURN,
         OTHER_BATCH,
-        UNPAIRED
+        UNPAIRED,
+        UNOFFERED
     }
 }

@@ -8,10 +8,14 @@ import dev.shunt.device.internal.BackendStream;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.DenseTensor;
 import dev.shunt.device.internal.Lifetime;
+import dev.shunt.device.internal.StridedTensor;
 import dev.shunt.device.internal.Trace;
+import dev.shunt.ep.CombineInput;
 import dev.shunt.ep.EpHandle;
 import dev.shunt.ep.Received;
+import dev.shunt.ep.config.Layout;
 import dev.shunt.ep.kernels.internal.args.Binding;
+import dev.shunt.ep.kernels.internal.args.CombineTensors;
 import dev.shunt.ep.kernels.internal.args.KeptRoutes;
 import dev.shunt.ep.kernels.internal.counters.CounterBuffer;
 import dev.shunt.ep.kernels.internal.counters.CountersKernel;
@@ -22,7 +26,9 @@ import dev.shunt.ep.kernels.internal.shape.RowFormat;
 import dev.shunt.internal.Require;
 import dev.shunt.quant.Quantized;
 import dev.shunt.quant.ScaleLayout;
+import dev.shunt.quant.internal.ScaleShapes;
 import java.util.Arrays;
+import java.util.List;
 import java.util.function.BiFunction;
 import java.util.stream.LongStream;
 import org.jspecify.annotations.Nullable;
@@ -36,6 +42,7 @@ public abstract non-sealed class AbstractHandle implements EpHandle {
     final CommunicatorImpl comm;
     final CallChecker check;
     final DispatchChecker dispatchChecker;
+    final CombineChecker combineChecker;
     final RoutingState routing = new RoutingState();
     final Lifetime lifetime;
 
@@ -47,14 +54,16 @@ public abstract non-sealed class AbstractHandle implements EpHandle {
     private volatile boolean closed;
     private int readmissions;
 
-    AbstractHandle(Parts parts, KeptRoutes routes) {
+    AbstractHandle(Parts parts, KeptRoutes routes, int mostDirectTokens) {
         this.parts = parts;
         lifetime = new Lifetime("an EpHandle", parts.memory.lifetime(), parts.cleanup::close);
         readmissions = parts.group.readmissions();
         geometry = parts.binding.geometry();
         comm = parts.group.comm();
         check = new CallChecker(comm, geometry);
-        dispatchChecker = new DispatchChecker(check, geometry);
+        dispatchChecker =
+                new DispatchChecker(check, geometry, comm.windows(), geometry.dispatchRows(), mostDirectTokens);
+        combineChecker = new CombineChecker(check, geometry, routing);
         CounterBuffer counters = parts.group.counters();
         countersKernel = counters == null ? null : new CountersKernel(parts.binding, routes, counters);
     }
@@ -79,16 +88,28 @@ public abstract non-sealed class AbstractHandle implements EpHandle {
     /** Checks the shape of what is received, and launches a dispatch of {@link #dispatchChecker}'s tensors. */
     abstract void dispatch(Received received, boolean split, Stream stream);
 
-    /** Names the tensors of a split dispatch that {@link #complete} will touch, apart from the received rows. */
-    abstract void awaitsComplete(Received received, Tensor tokens, @Nullable Tensor scales);
+    /**
+     * Checks the shape of the experts' output, and returns the B that a combine must have, as far as the host knows.
+     */
+    abstract int checkExpertOutput(Tensor expertOutput);
+
+    /** Launches a combine whose tensors have been checked. */
+    abstract void combine(CombineTensors tensors, boolean split, Stream stream);
 
     /** Takes routing that has been checked, and notes it in {@link #routing}. */
-    abstract void reroute(Tensor ids, Tensor weights, Stream stream);
+    abstract void reroute(Tensor ids, @Nullable Tensor weights, Stream stream);
 
     @Override
     public final void route(Tensor ids, Tensor weights, Stream stream) {
-        Require.nonNull(ids, "ids");
-        Require.nonNull(weights, "weights");
+        setRouting(Require.nonNull(ids, "ids"), Require.nonNull(weights, "weights"), stream);
+    }
+
+    @Override
+    public final void route(Tensor ids, Stream stream) {
+        setRouting(Require.nonNull(ids, "ids"), null, stream);
+    }
+
+    private void setRouting(Tensor ids, @Nullable Tensor weights, Stream stream) {
         try {
             begin("route", stream);
             SplitCall send = parts.lane.pending().blocking(routing.captureId());
@@ -136,13 +157,103 @@ public abstract non-sealed class AbstractHandle implements EpHandle {
         try {
             beginMove(split ? "sendDispatch" : "dispatch", stream);
             int batch = routing.unreadIds() == null ? batchOf(tokens, routing.batch()) : routing.batch();
-            dispatchChecker.load(tokens, forwarded, received, batch);
+            Quantized delivered = received.hasScales() ? received.quantized() : null;
+            dispatchChecker.load("tokens", tokens, forwarded, batch);
+            check.arrangement(received);
+            dispatchChecker.receiveInto(received.tokens(), delivered);
             dispatch(received, split, stream);
             endMove(Operation.DISPATCH, batch, split, stream);
             if (split) {
-                awaitsComplete(received.tokens());
-                awaitsComplete(received.hasScales() ? received.quantized().scales() : null);
-                awaitsComplete(received, tokens, forwarded == null ? null : forwarded.scales());
+                awaitsComplete(received.tokens(), delivered);
+                awaitsComplete(countsOf(received));
+                awaitsComplete(idsOf(received));
+                awaitsComplete(weightsOf(received));
+                if (geometry.isHighThroughput()) {
+                    awaitsComplete(tokens, forwarded);
+                }
+            }
+        } finally {
+            Lifetime.endCall();
+        }
+    }
+
+    static @Nullable Tensor countsOf(Received received) {
+        if (!received.hasCounts()) {
+            return null;
+        }
+        return received.layout() == Layout.EXPERT_MAJOR ? received.expertCounts() : received.rankCounts();
+    }
+
+    static @Nullable Tensor idsOf(Received received) {
+        return received.hasIds() ? received.ids() : null;
+    }
+
+    static @Nullable Tensor weightsOf(Received received) {
+        return received.hasWeights() ? received.weights() : null;
+    }
+
+    @Override
+    public final void combine(Tensor expertOutput, Tensor output, Stream stream) {
+        combine(expertOutput, null, List.of(), output, false, stream);
+    }
+
+    @Override
+    public final void combine(Tensor expertOutput, Tensor weights, Tensor output, Stream stream) {
+        combine(expertOutput, Require.nonNull(weights, "weights"), List.of(), output, false, stream);
+    }
+
+    @Override
+    public final void combine(CombineInput input, Tensor output, Stream stream) {
+        combine(
+                Require.nonNull(input, "input").expertOutput(),
+                input.weights().orElse(null),
+                input.addends(),
+                output,
+                false,
+                stream);
+    }
+
+    @Override
+    public final void sendCombine(Tensor expertOutput, Tensor output, Stream stream) {
+        combine(expertOutput, null, List.of(), output, true, stream);
+    }
+
+    @Override
+    public final void sendCombine(Tensor expertOutput, Tensor weights, Tensor output, Stream stream) {
+        combine(expertOutput, Require.nonNull(weights, "weights"), List.of(), output, true, stream);
+    }
+
+    @Override
+    public final void sendCombine(CombineInput input, Tensor output, Stream stream) {
+        combine(
+                Require.nonNull(input, "input").expertOutput(),
+                input.weights().orElse(null),
+                input.addends(),
+                output,
+                true,
+                stream);
+    }
+
+    private void combine(
+            Tensor expertOutput,
+            @Nullable Tensor weights,
+            List<Tensor> addends,
+            Tensor output,
+            boolean split,
+            Stream stream) {
+        Require.nonNull(expertOutput, "expertOutput");
+        Require.nonNull(output, "output");
+        try {
+            beginMove(split ? "sendCombine" : "combine", stream);
+            int batch = batchOf(output, checkExpertOutput(expertOutput));
+            combine(combineChecker.forward(expertOutput, weights, addends, output, batch), split, stream);
+            endMove(Operation.COMBINE, batch, split, stream);
+            if (split) {
+                awaitsComplete(output);
+                awaitsComplete(geometry.isHighThroughput() || weights != null ? expertOutput : null);
+                for (int i = 0; i < addends.size(); i++) {
+                    awaitsComplete(addends.get(i));
+                }
             }
         } finally {
             Lifetime.endCall();
@@ -203,8 +314,14 @@ public abstract non-sealed class AbstractHandle implements EpHandle {
     /** After a send: names a tensor that {@link #complete} will touch. */
     final void awaitsComplete(@Nullable Tensor tensor) {
         if (tensor != null) {
-            lastSend.tensors.add(tensor);
+            lastSend.tensors.add(StridedTensor.extentOf(tensor));
         }
+    }
+
+    /** The same, for rows and any scales. */
+    final void awaitsComplete(Tensor rows, @Nullable Quantized quantized) {
+        awaitsComplete(rows);
+        awaitsComplete(quantized == null ? null : quantized.scales());
     }
 
     /** Collective: tokens in a window, any scales, and what {@code withTopK} allocates beside them. */
@@ -214,14 +331,16 @@ public abstract non-sealed class AbstractHandle implements EpHandle {
         checkOpen("allocateReceived");
         RowFormat format = dispatchChecker.format();
         try (Cleanup onFailure = new Cleanup()) {
-            Tensor tokens =
-                    onFailure.add(comm.allocate(format.outputType(), shapeOf(rows, format.length())), Tensor::close);
+            Tensor tokens = onFailure.add(
+                    comm.allocate(format.outputType(), shapeOf(rows, format.outputLength())), Tensor::close);
             Received received = comm.collectives().together("allocateReceived", () -> {
                 Received plain = withTopK.apply(tokens, onFailure);
-                long[] shape = scaleLayout.shapeFor(format.scaleType(), shapeOf(rows, format.scales()));
-                return format.isScaled()
-                        ? plain.withScales(allocate(onFailure, format.scaleType(), shape), scaleLayout)
-                        : plain;
+                if (!format.isScaled()) {
+                    return plain;
+                }
+                Tensor scales = ScaleShapes.allocate(
+                        comm.device(), scaleLayout, format.scaleType(), shapeOf(rows, format.scales()));
+                return plain.withScales(onFailure.add(scales, Tensor::close), scaleLayout);
             });
             onFailure.transfer();
             return received;
@@ -230,8 +349,7 @@ public abstract non-sealed class AbstractHandle implements EpHandle {
 
     final Tensor allocateExpertRows(long... rows) {
         checkOpen("allocateExpertOutput");
-        return comm.allocate(
-                geometry.config().dtype(), shapeOf(rows, geometry.config().hidden()));
+        return comm.allocate(geometry.dtype(), shapeOf(rows, geometry.hidden()));
     }
 
     private static long[] shapeOf(long[] rows, int length) {

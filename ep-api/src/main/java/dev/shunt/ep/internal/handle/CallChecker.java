@@ -6,15 +6,18 @@ import dev.shunt.device.DType;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.DenseTensor;
+import dev.shunt.device.internal.StridedTensor;
 import dev.shunt.device.internal.Trace;
 import dev.shunt.ep.Received;
 import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.internal.Limit;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 import dev.shunt.internal.Require;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.stream.LongStream;
+import org.jspecify.annotations.Nullable;
 
 /** Checks the arguments of a step's calls. It allocates only when it throws. */
 final class CallChecker {
@@ -25,6 +28,7 @@ final class CallChecker {
     private final Geometry geometry;
     private final EpConfig config;
 
+    private final int maxTokens;
     private String call = "";
     private final List<Tensor> written = new ArrayList<>(MOST_WRITTEN);
     private final List<String> writtenNames = new ArrayList<>(MOST_WRITTEN);
@@ -33,6 +37,7 @@ final class CallChecker {
         this.comm = comm;
         this.geometry = geometry;
         config = geometry.config();
+        maxTokens = geometry.roles().senderIndexOf(comm.rank()) < 0 ? 0 : geometry.maxTokens();
     }
 
     /** Names the call that the following checks are for. */
@@ -46,29 +51,35 @@ final class CallChecker {
     }
 
     /** Returns the number of tokens. */
-    int routing(Tensor ids, Tensor weights) {
+    int routing(Tensor ids, @Nullable Tensor weights) {
         if (ids.dimensions() != 2) {
-            throw refusal("needs ids of shape [tokens, " + config.topK() + "], but got " + ids);
+            throw refusal("needs ids of shape [tokens, " + geometry.topK() + "], but got " + ids);
         }
         long batch = ids.size(0);
         capacity(batch);
-        tensor("ids", ids, idType("ids", ids), batch, config.topK(), ABSENT);
-        tensor("weights", weights, DType.FP32, batch, config.topK(), ABSENT);
+        tensor("ids", ids, idType("ids", ids), batch, geometry.topK(), ABSENT);
+        if (weights != null) {
+            tensor("weights", weights, DType.FP32, batch, geometry.topK(), ABSENT);
+        }
         return (int) batch;
     }
 
-    /** This rank's own tokens, going out or coming back. */
-    void batch(String name, Tensor tokens, int batch) {
-        batch(name, tokens, batch, config.dtype(), config.hidden());
+    /** This rank's own tokens, going out or coming back, or their weights. */
+    void batch(String name, Tensor tokens, int batch, DType dtype, int length) {
+        stridedBatch(name, tokens, batch, dtype, length);
+        usable(name, tokens);
     }
 
-    void batch(String name, Tensor tokens, int batch, DType dtype, int length) {
+    /** The same, for tokens that may have a stride. */
+    void stridedBatch(String name, Tensor tokens, int batch, DType dtype, int length) {
         if (tokens.dimensions() == 2 && tokens.size(0) != batch) {
             capacity(tokens.size(0));
             throw refusal("got " + name + " of " + tokens.size(0) + " rows, but route was given " + batch
                     + "; slice the tensor, or route again");
         }
-        tensor(name, tokens, dtype, batch, length, ABSENT);
+        shape(name, tokens, dtype, batch, length, ABSENT);
+        usable(name, StridedTensor.extentOf(tokens));
+        Limit.ROW_STRIDE.check(StridedTensor.strideBytesOf(tokens));
     }
 
     /** Checks that the tensors are those of this handle's algorithm and layout. */
@@ -84,7 +95,7 @@ final class CallChecker {
     }
 
     /** With zero-copy {@code ON}, peers must be able to read an input. */
-    void inputWindowOffset(String name, Tensor input) {
+    void inWindow(String name, Tensor input) {
         if (!geometry.stagesRows()
                 && input.bytes() > 0
                 && comm.windows().windowOffsetOf(input) == WindowTable.NO_WINDOW) {
@@ -144,7 +155,11 @@ final class CallChecker {
 
     /** Returns its argument. */
     int capacity(long tokens) {
-        if (tokens > geometry.maxTokens()) {
+        if (tokens > 0 && maxTokens == 0) {
+            throw refusal("got " + tokens + " tokens, but the group's senders are "
+                    + geometry.roles().senders() + "; give it none, or add this rank to those");
+        }
+        if (tokens > maxTokens) {
             String owner = geometry.maxTokens() == config.maxTokens() ? "group" : "handle";
             throw refusal("got " + tokens + " tokens, but the " + owner + " was created with maxTokens="
                     + geometry.maxTokens() + "; raise it or split the batch");
@@ -160,6 +175,11 @@ final class CallChecker {
     }
 
     void tensor(String name, Tensor tensor, DType dtype, long first, long second, long third) {
+        shape(name, tensor, dtype, first, second, third);
+        usable(name, tensor);
+    }
+
+    private void shape(String name, Tensor tensor, DType dtype, long first, long second, long third) {
         if (tensor.dtype() != dtype
                 || tensor.dimensions() > 3
                 || lengthOf(tensor, 0) != first
@@ -170,7 +190,6 @@ final class CallChecker {
                     .toArray();
             throw refusal("needs " + name + " to be " + dtype + Arrays.toString(shape) + ", but got " + tensor);
         }
-        usable(name, tensor);
     }
 
     void usable(String name, Tensor tensor) {

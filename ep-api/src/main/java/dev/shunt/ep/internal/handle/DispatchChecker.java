@@ -1,13 +1,13 @@
 package dev.shunt.ep.internal.handle;
 
+import dev.shunt.comm.internal.memory.WindowTable;
 import dev.shunt.device.Tensor;
-import dev.shunt.ep.Received;
+import dev.shunt.device.internal.StridedTensor;
 import dev.shunt.ep.config.internal.Limit;
 import dev.shunt.ep.kernels.internal.args.DispatchTensors;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 import dev.shunt.ep.kernels.internal.shape.RowFormat;
 import dev.shunt.quant.Quantized;
-import dev.shunt.quant.ScaleLayout;
 import dev.shunt.quant.internal.ScaleShapes;
 import org.jspecify.annotations.Nullable;
 
@@ -15,15 +15,22 @@ import org.jspecify.annotations.Nullable;
 final class DispatchChecker {
     private final CallChecker check;
     private final Geometry geometry;
+    private final WindowTable windows;
     private final RowFormat format;
+    private final int mostDirectTokens;
     private final DispatchTensors tensors = new DispatchTensors();
     private final long[] scaleShape = new long[3];
     private @Nullable Quantized forwarded;
+    private @Nullable Quantized delivered;
+    private String sentName = "";
 
-    DispatchChecker(CallChecker check, Geometry geometry) {
+    /** The last is the largest batch that can be written straight into the peers' outputs. */
+    DispatchChecker(CallChecker check, Geometry geometry, WindowTable windows, RowFormat format, int mostDirectTokens) {
         this.check = check;
         this.geometry = geometry;
-        format = geometry.dispatchRows();
+        this.windows = windows;
+        this.format = format;
+        this.mostDirectTokens = mostDirectTokens;
     }
 
     RowFormat format() {
@@ -31,48 +38,69 @@ final class DispatchChecker {
     }
 
     /** Checks what is sent, which has scales if it is {@code quantized}. */
-    void load(Tensor tokens, @Nullable Quantized quantized, Received received, int batch) {
+    void load(String name, Tensor tokens, @Nullable Quantized quantized, int batch) {
         if (format.forwards() != (quantized != null)) {
             throw check.refusal(
                     quantized == null
-                            ? "is on a handle that forwards scales, but got tokens with none; pass a Quantized"
+                            ? "is on a handle that forwards scales, but got " + name + " with none; pass a Quantized"
                             : "got scales, but its handle forwards none; create one withForwardedDispatch");
         }
-        check.batch("tokens", tokens, batch, format.inputType(), format.length());
-        check.arrangement(received);
-        if (format.isScaled() != received.hasScales()) {
+        check.stridedBatch(name, tokens, batch, format.inputType(), format.length());
+        sentName = name;
+        tensors.set(tokens, tokens);
+        forwarded = quantized;
+    }
+
+    /** Then notes where the rows go, with any scales. */
+    void receiveInto(Tensor rows, @Nullable Quantized quantized) {
+        if (format.isScaled() != (quantized != null)) {
             throw check.refusal(
                     format.isScaled()
                             ? "delivers scales, but got nowhere to put them; use Received.withScales"
                             : "got received scales, but its handle delivers none; create one withQuantizedDispatch");
         }
-        tensors.set(tokens, received.tokens());
-        forwarded = quantized;
-        if (quantized != null) {
-            checkScales("the tokens' scales", quantized);
-            tensors.setInputScales(quantized);
-        }
+        tensors.set(tensors.input(), rows);
+        delivered = quantized;
     }
 
-    /** Checks the rest, once the received tensors' shapes are known to be right and the other outputs are noted. */
-    DispatchTensors seal(Received received) {
-        check.written("received tokens", received.tokens());
-        if (received.hasScales()) {
-            checkScales("received scales", received.quantized());
-            check.written("received scales", received.quantized().scales());
-            tensors.setOutputScales(received.quantized());
+    /** Checks the rest, once the received rows' shape is known to be right and the other outputs are noted. */
+    DispatchTensors seal(String receivedName) {
+        check.written(receivedName, tensors.output());
+        if (delivered != null) {
+            checkScales("received scales", delivered);
+            check.written("received scales", delivered.scales());
+            tensors.setOutputScales(delivered);
         }
-        check.read("tokens", tensors.input());
-        check.inputWindowOffset("tokens", tensors.input());
+        check.read(sentName, StridedTensor.extentOf(tensors.input()));
         if (forwarded != null) {
+            checkScales("the tokens' scales", forwarded);
             check.read("the tokens' scales", forwarded.scales());
-            check.inputWindowOffset("the tokens' scales", forwarded.scales());
-            if (!geometry.stagesRows() && forwarded.scaleLayout() != ScaleLayout.ROW_MAJOR) {
-                throw check.refusal(
-                        "needs the tokens' scales to be row-major, since zero-copy is ON; or use ZeroCopy.AUTO");
-            }
+            tensors.setInputScales(forwarded);
+        }
+        if (!geometry.stagesRows()) {
+            checkZeroCopy(receivedName);
         }
         return tensors;
+    }
+
+    private void checkZeroCopy(String receivedName) {
+        long batch = tensors.input().size(0);
+        boolean mayDeliver = geometry.mayDeliver() && batch <= mostDirectTokens;
+        if (batch == 0
+                || tensors.inputWindowOffset(windows) != WindowTable.NO_WINDOW
+                || (mayDeliver && tensors.outputWindowOffset(windows, true) != WindowTable.NO_WINDOW)) {
+            return;
+        }
+        String direct = receivedName + " to be in a window";
+        if (!mayDeliver) {
+            direct = geometry.mayDeliver()
+                    ? direct + " and a batch of at most " + Math.max(0, mostDirectTokens)
+                    : direct + " and a transfer other than PULL";
+        }
+        String readable = sentName + " to be in a window and dense"
+                + (format.forwards() ? ", with row-major scales in one too" : "");
+        throw check.refusal("needs " + (format.quantizes() ? direct : readable + ", or else " + direct)
+                + ", since zero-copy is ON; use Communicator.allocate or register, or ZeroCopy.AUTO");
     }
 
     private void checkScales(String name, Quantized rows) {

@@ -52,6 +52,13 @@ final class EpFaultFormatter implements FaultFormatter {
                                 ? " was completed, but the send that is pending on its lane, if any, is not its own"
                                 : " began while a send was pending on its lane")
                         + "; create a new group, and follow each send with its own complete, in graphs too";
+            case UNOFFERED ->
+                operation
+                        + " must write its rows into its peers' received tokens, since zero-copy is ON and "
+                        + "they cannot read its own, but rank "
+                        + fault.subject()
+                        + " offers none; have the tokens in windows on every rank, or on none and the "
+                        + "received tokens on all, or use ZeroCopy.AUTO";
             case BAD_ID ->
                 "token " + fault.subject() + " has expert id " + fault.seen() + ", but ids must be from 0 to "
                         + (fault.expected() - 1) + ", or -1 for no route; it was skipped, and the step finished";

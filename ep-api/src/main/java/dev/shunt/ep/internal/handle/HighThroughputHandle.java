@@ -8,12 +8,14 @@ import dev.shunt.ep.Gradients;
 import dev.shunt.ep.Received;
 import dev.shunt.ep.RowCounts;
 import dev.shunt.ep.config.internal.Limit;
+import dev.shunt.ep.kernels.internal.args.CombineTensors;
 import dev.shunt.ep.kernels.internal.args.DispatchTensors;
 import dev.shunt.ep.kernels.internal.ht.HighThroughput;
 import dev.shunt.ep.kernels.internal.launch.RowPath;
 import dev.shunt.ep.kernels.internal.shape.Operation;
 import dev.shunt.ep.kernels.internal.shape.RowFormat;
 import dev.shunt.internal.Require;
+import dev.shunt.quant.Quantized;
 import dev.shunt.quant.ScaleLayout;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
@@ -25,15 +27,16 @@ public final class HighThroughputHandle extends AbstractHandle {
     private final RowCounts counts;
     private final long capacity;
     private final RowFormat plain;
-    private final DispatchTensors gradients = new DispatchTensors();
+    private final DispatchChecker plainChecker;
     private final ByteBuffer total = ByteBuffer.allocate(Integer.BYTES).order(ByteOrder.LITTLE_ENDIAN);
 
     public HighThroughputHandle(Parts parts, HighThroughput kernels) {
-        super(parts, kernels.keptRoutes());
+        super(parts, kernels.keptRoutes(), Integer.MAX_VALUE);
         this.kernels = kernels;
         counts = new PlanCounts(geometry.layout(), kernels.counts(lifetime));
         capacity = geometry.capacity(comm.rank());
         plain = geometry.plainRows();
+        plainChecker = new DispatchChecker(check, geometry, comm.windows(), plain, Integer.MAX_VALUE);
     }
 
     @Override
@@ -50,7 +53,8 @@ public final class HighThroughputHandle extends AbstractHandle {
     public Received allocateReceived(long rows, ScaleLayout scaleLayout) {
         return allocateReceived(new long[] {rows}, scaleLayout, (tokens, owner) -> {
             if (geometry.isExpertMajor()) {
-                return Received.packed(tokens, allocate(owner, DType.FP32, rows));
+                return Received.packed(tokens, allocate(owner, DType.FP32, rows))
+                        .withIds(allocate(owner, DType.INT32, rows));
             }
             return Received.flat(
                     tokens,
@@ -70,9 +74,9 @@ public final class HighThroughputHandle extends AbstractHandle {
     }
 
     @Override
-    void reroute(Tensor ids, Tensor weights, Stream stream) {
+    void reroute(Tensor ids, @Nullable Tensor weights, Stream stream) {
         kernels.route(ids, weights, stream);
-        routing.routed((int) ids.size(0), null, null);
+        routing.routed((int) ids.size(0), null, null, weights != null);
     }
 
     @Override
@@ -96,79 +100,104 @@ public final class HighThroughputHandle extends AbstractHandle {
     }
 
     @Override
-    void awaitsComplete(Received received, Tensor tokens, @Nullable Tensor scales) {
-        awaitsComplete(tokens);
-        awaitsComplete(scales);
-        awaitsComplete(received.weights());
-        awaitsComplete(geometry.isExpertMajor() ? null : received.ids());
-    }
-
-    @Override
     void dispatch(Received received, boolean split, Stream stream) {
         long rows = checkRows("received tokens", received.tokens(), dispatchChecker.format());
-        checkWeights("received weights", received.weights(), rows);
-        check.written("received weights", received.weights());
-        Tensor ids = geometry.isExpertMajor() ? null : received.ids();
-        if (ids != null) {
-            check.matrix("received ids", ids, check.idType("received ids", ids), rows, geometry.topK());
-            check.written("received ids", ids);
+        if (received.hasWeights()) {
+            checkEntries("received weights", received.weights(), DType.FP32, rows);
+            check.written("received weights", received.weights());
         }
-        DispatchTensors tensors = dispatchChecker.seal(received);
-        kernels.receiveTopKInto(ids, received.weights());
+        if (received.hasIds()) {
+            checkEntries("received ids", received.ids(), check.idType("received ids", received.ids()), rows);
+            check.written("received ids", received.ids());
+        }
+        DispatchTensors tensors = dispatchChecker.seal("received tokens");
+        kernels.receiveTopKInto(idsOf(received), weightsOf(received));
         kernels.dispatch(Operation.DISPATCH, tensors, split, stream);
     }
 
     @Override
     public void dispatchBackward(Tensor outputGradients, Tensor rowGradients, Stream stream) {
-        dispatchBackward("dispatchBackward", outputGradients, rowGradients, false, stream);
+        dispatchBackward(outputGradients, null, rowGradients, null, false, stream);
+    }
+
+    @Override
+    public void dispatchBackward(Tensor outputGradients, Quantized rowGradients, Stream stream) {
+        dispatchBackward(outputGradients, null, payloadOf(rowGradients, "rowGradients"), rowGradients, false, stream);
+    }
+
+    @Override
+    public void dispatchBackward(Quantized outputGradients, Quantized rowGradients, Stream stream) {
+        dispatchBackward(
+                payloadOf(outputGradients, "outputGradients"),
+                outputGradients,
+                payloadOf(rowGradients, "rowGradients"),
+                rowGradients,
+                false,
+                stream);
     }
 
     @Override
     public void sendDispatchBackward(Tensor outputGradients, Tensor rowGradients, Stream stream) {
-        dispatchBackward("sendDispatchBackward", outputGradients, rowGradients, true, stream);
-        awaitsComplete(outputGradients, rowGradients);
+        dispatchBackward(outputGradients, null, rowGradients, null, true, stream);
+    }
+
+    @Override
+    public void sendDispatchBackward(Tensor outputGradients, Quantized rowGradients, Stream stream) {
+        dispatchBackward(outputGradients, null, payloadOf(rowGradients, "rowGradients"), rowGradients, true, stream);
+    }
+
+    @Override
+    public void sendDispatchBackward(Quantized outputGradients, Quantized rowGradients, Stream stream) {
+        dispatchBackward(
+                payloadOf(outputGradients, "outputGradients"),
+                outputGradients,
+                payloadOf(rowGradients, "rowGradients"),
+                rowGradients,
+                true,
+                stream);
+    }
+
+    private static Tensor payloadOf(Quantized rows, String name) {
+        return Require.nonNull(rows, name).payload();
     }
 
     private void dispatchBackward(
-            String call, Tensor outputGradients, Tensor rowGradients, boolean split, Stream stream) {
+            Tensor outputGradients,
+            @Nullable Quantized forwarded,
+            Tensor rowGradients,
+            @Nullable Quantized delivered,
+            boolean split,
+            Stream stream) {
         Require.nonNull(outputGradients, "outputGradients");
         Require.nonNull(rowGradients, "rowGradients");
+        DispatchChecker checker = delivered == null ? plainChecker : dispatchChecker;
+        Operation operation = delivered == null ? Operation.DISPATCH_BACKWARD : Operation.SCALED_DISPATCH_BACKWARD;
         try {
-            int batch = beginMove(call, "outputGradients", outputGradients, stream);
-            checkRows("rowGradients", rowGradients, plain);
-            check.written("rowGradients", rowGradients);
-            check.read("outputGradients", outputGradients);
-            check.inputWindowOffset("outputGradients", outputGradients);
-            gradients.set(outputGradients, rowGradients);
-            kernels.dispatch(Operation.DISPATCH_BACKWARD, gradients, split, stream);
-            endMove(Operation.DISPATCH_BACKWARD, batch, split, stream);
+            beginMove(split ? "sendDispatchBackward" : "dispatchBackward", stream);
+            int batch = batchOf(outputGradients, routing.batch());
+            checker.load("outputGradients", outputGradients, forwarded, batch);
+            checker.receiveInto(rowGradients, delivered);
+            checkRows("rowGradients", rowGradients, checker.format());
+            kernels.dispatch(operation, checker.seal("rowGradients"), split, stream);
+            endMove(operation, batch, split, stream);
+            if (split) {
+                awaitsComplete(outputGradients, forwarded);
+                awaitsComplete(rowGradients, delivered);
+            }
         } finally {
             Lifetime.endCall();
         }
     }
 
     @Override
-    public void combine(Tensor expertOutput, Tensor output, Stream stream) {
-        combine("combine", expertOutput, output, false, stream);
+    int checkExpertOutput(Tensor expertOutput) {
+        checkRows("expertOutput", expertOutput, plain);
+        return routing.batch();
     }
 
     @Override
-    public void sendCombine(Tensor expertOutput, Tensor output, Stream stream) {
-        combine("sendCombine", expertOutput, output, true, stream);
-        awaitsComplete(expertOutput, output);
-    }
-
-    private void combine(String call, Tensor expertOutput, Tensor output, boolean split, Stream stream) {
-        Require.nonNull(expertOutput, "expertOutput");
-        Require.nonNull(output, "output");
-        try {
-            int batch = beginMove(call, "output", output, stream);
-            checkCombineTensors("expertOutput", expertOutput, "output", output);
-            kernels.combine(Operation.COMBINE, expertOutput, output, split, stream);
-            endMove(Operation.COMBINE, batch, split, stream);
-        } finally {
-            Lifetime.endCall();
-        }
+    void combine(CombineTensors tensors, boolean split, Stream stream) {
+        kernels.combine(Operation.COMBINE, tensors, split, stream);
     }
 
     @Override
@@ -179,23 +208,23 @@ public final class HighThroughputHandle extends AbstractHandle {
     @Override
     public void sendCombineBackward(Gradients ofRows, Gradients ofTokens, Stream stream) {
         combineBackward("sendCombineBackward", ofRows, ofTokens, true, stream);
-        awaitsComplete(ofRows.rows(), ofTokens.rows());
-        awaitsComplete(ofRows.weights(), ofTokens.weights());
+        awaitsComplete(ofRows.rows());
+        awaitsComplete(ofRows.weights());
+        awaitsComplete(ofTokens.rows());
+        awaitsComplete(ofTokens.weights());
     }
 
     private void combineBackward(String call, Gradients ofRows, Gradients ofTokens, boolean split, Stream stream) {
         Require.nonNull(ofRows, "ofRows");
         Require.nonNull(ofTokens, "ofTokens");
         try {
-            int batch = beginMove(call, "ofTokens.rows", ofTokens.rows(), stream);
-            long rows = checkCombineTensors("ofRows.rows", ofRows.rows(), "ofTokens.rows", ofTokens.rows());
-            checkWeights("ofRows.weights", ofRows.weights(), rows);
-            check.matrix("ofTokens.weights", ofTokens.weights(), DType.FP32, batch, geometry.topK());
-            check.written("ofTokens.weights", ofTokens.weights());
-            check.read("ofRows.weights", ofRows.weights());
-            check.read("ofRows.rows", ofRows.rows());
+            beginMove(call, stream);
+            int batch = batchOf(ofTokens.rows(), routing.batch());
+            checkEntries(
+                    "ofRows.weights", ofRows.weights(), DType.FP32, checkRows("ofRows.rows", ofRows.rows(), plain));
+            CombineTensors rows = combineChecker.backward(ofRows, ofTokens, batch);
             kernels.returnGradients(ofRows.weights(), ofTokens.weights());
-            kernels.combine(Operation.COMBINE_BACKWARD, ofRows.rows(), ofTokens.rows(), split, stream);
+            kernels.combine(Operation.COMBINE_BACKWARD, rows, split, stream);
             if (!split) {
                 kernels.gatherWeightGradients(stream);
             }
@@ -215,33 +244,12 @@ public final class HighThroughputHandle extends AbstractHandle {
         kernels.complete(send.operation, send.arguments, stream);
     }
 
-    /** Checks this rank's own rows too, and returns B. */
-    private int beginMove(String call, String name, Tensor own, Stream stream) {
-        beginMove(call, stream);
-        int batch = batchOf(own, routing.batch());
-        check.batch(name, own, batch);
-        return batch;
-    }
-
-    private void awaitsComplete(Tensor input, Tensor output) {
-        awaitsComplete(input);
-        awaitsComplete(output);
-    }
-
     /** Returns N. */
-    private long checkCombineTensors(String inputName, Tensor input, String outputName, Tensor output) {
-        long rows = checkRows(inputName, input, plain);
-        check.written(outputName, output);
-        check.read(inputName, input);
-        check.inputWindowOffset(inputName, input);
-        return rows;
-    }
-
     private long checkRows(String name, Tensor tensor, RowFormat format) {
         boolean askedRows = routing.receivedRows() != RoutingState.NONE;
         long neededRows = askedRows ? routing.receivedRows() : capacity;
         long rows = tensor.dimensions() == 2 ? tensor.size(0) : neededRows;
-        check.matrix(name, tensor, format.outputType(), rows, format.length());
+        check.matrix(name, tensor, format.outputType(), rows, format.outputLength());
         if (rows < neededRows) {
             String rule = askedRows
                     ? neededRows + " were routed here; allocate as many as receivedRows says"
@@ -252,11 +260,12 @@ public final class HighThroughputHandle extends AbstractHandle {
         return Limit.RECEIVED_TENSOR_ROWS.check(rows);
     }
 
-    private void checkWeights(String name, Tensor weights, long rows) {
+    /** Of a tensor with a value for each row, or in the flat layout for each of its top-k entries. */
+    private void checkEntries(String name, Tensor entries, DType dtype, long rows) {
         if (geometry.isExpertMajor()) {
-            check.vector(name, weights, DType.FP32, rows);
+            check.vector(name, entries, dtype, rows);
         } else {
-            check.matrix(name, weights, DType.FP32, rows, geometry.topK());
+            check.matrix(name, entries, dtype, rows, geometry.topK());
         }
     }
 }

@@ -13,6 +13,7 @@ import dev.shunt.device.internal.BackendStream;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.Trace;
 import dev.shunt.ep.EpHandle;
+import dev.shunt.ep.kernels.internal.args.Segment;
 import dev.shunt.ep.kernels.internal.ll.BufferLayout;
 import dev.shunt.ep.kernels.internal.ll.LowLatency;
 import dev.shunt.ep.kernels.internal.shape.BufferSizes;
@@ -28,7 +29,7 @@ public final class Lane {
     private final WaitGuard guard;
     private final int index;
     private final Cleanup owner;
-    private final List<Window> segments = new ArrayList<>();
+    private final List<Segment> segments = new ArrayList<>();
     private final List<Window> routingBuffers = new ArrayList<>();
     private final List<Window> markedBuffers = new ArrayList<>();
     private final List<Region> regions = new ArrayList<>();
@@ -46,21 +47,33 @@ public final class Lane {
     /** Part of a collective: allocates this lane's part of a budget. */
     public void fix(String call, BufferSizes part, Cleanup onFailure) {
         if (part.segment() > 0) {
-            segmentFor(call, part.segment(), onFailure);
+            segmentFor(call, part.segments(), onFailure);
         }
         if (part.region() > 0) {
             regionFor(call, part.region(), onFailure);
         }
     }
 
-    /** Part of a collective: a segment of at least this size. {@code onFailure} gives back what it adds. */
-    public Window segmentFor(String call, long bytes, Cleanup onFailure) {
+    /**
+     * Part of a collective: a segment of at least this size on each rank. {@code onFailure} gives back what it adds.
+     */
+    public Segment segmentFor(String call, List<Long> bytes, Cleanup onFailure) {
         if (signals == null) {
             Cleanup added = addition(onFailure);
             signals = added.add(new Signals(comm, guard, call), Signals::close);
             added.add(() -> signals = null);
         }
-        return windowOf(segments, call, bytes, (byte) 0, onFailure);
+        return segments.stream()
+                .filter(segment -> segment.holds(bytes))
+                .findFirst()
+                .orElseGet(() -> {
+                    Cleanup added = addition(onFailure);
+                    Window window = added.add(comm.windows().createZeroed(call, bytes.get(comm.rank())), Window::close);
+                    Segment segment =
+                            comm.collectives().together(call, () -> new Segment(comm.device(), window, bytes, added));
+                    segments.add(added.add(segment, segments::remove));
+                    return segment;
+                });
     }
 
     /** Likewise, what low latency needs beside staging. */
@@ -107,7 +120,7 @@ public final class Lane {
 
     public long bytes() {
         return (signals == null ? 0 : SignalLayout.bytesFor(comm.size()))
-                + segments.stream().mapToLong(Window::bytes).sum();
+                + segments.stream().mapToLong(Segment::bytes).sum();
     }
 
     public long regionBytes() {

@@ -3,17 +3,16 @@ package dev.shunt.ep.internal.handle;
 import dev.shunt.device.DType;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
-import dev.shunt.device.internal.Lifetime;
 import dev.shunt.ep.Gradients;
 import dev.shunt.ep.Received;
 import dev.shunt.ep.RowCounts;
-import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.kernels.internal.args.CombineTensors;
 import dev.shunt.ep.kernels.internal.args.DispatchTensors;
 import dev.shunt.ep.kernels.internal.launch.RowPath;
 import dev.shunt.ep.kernels.internal.ll.LowLatency;
 import dev.shunt.ep.kernels.internal.shape.Operation;
 import dev.shunt.ep.kernels.internal.shape.RowFormat;
-import dev.shunt.internal.Require;
+import dev.shunt.quant.Quantized;
 import dev.shunt.quant.ScaleLayout;
 import org.jspecify.annotations.Nullable;
 
@@ -21,12 +20,14 @@ import org.jspecify.annotations.Nullable;
 public final class LowLatencyHandle extends AbstractHandle {
     private final LowLatency kernels;
     private final int groups;
+    private final int groupRows;
     private final @Nullable Workspace workspace;
 
     public LowLatencyHandle(Parts parts, LowLatency kernels) {
-        super(parts, kernels.keptRoutes());
+        super(parts, kernels.keptRoutes(), kernels.mostDirectTokens());
         this.kernels = kernels;
         groups = geometry.groups(comm.rank());
+        groupRows = geometry.groupRows();
         workspace = geometry.handle().workspace() ? new Workspace(check, routing, comm.rank()) : null;
     }
 
@@ -45,7 +46,7 @@ public final class LowLatencyHandle extends AbstractHandle {
     }
 
     private Received allocateTensors(ScaleLayout scaleLayout) {
-        return allocateReceived(new long[] {groups, geometry.groupRows()}, scaleLayout, (tokens, owner) -> {
+        return allocateReceived(new long[] {groups, groupRows}, scaleLayout, (tokens, owner) -> {
             if (workspace != null) {
                 workspace.checkVacant();
             }
@@ -54,9 +55,9 @@ public final class LowLatencyHandle extends AbstractHandle {
                 return Received.expertMajor(tokens, counts);
             }
             if (geometry.isExpertMajor()) {
-                return Received.expertMajor(tokens, counts, allocate(owner, DType.FP32, groups, geometry.groupRows()));
+                return Received.expertMajor(tokens, counts, allocate(owner, DType.FP32, groups, groupRows));
             }
-            long[] shape = {groups, geometry.groupRows(), geometry.topK()};
+            long[] shape = {groups, groupRows, geometry.topK()};
             return Received.rankMajor(
                     tokens, counts, allocate(owner, DType.INT32, shape), allocate(owner, DType.FP32, shape));
         });
@@ -64,28 +65,21 @@ public final class LowLatencyHandle extends AbstractHandle {
 
     @Override
     public Tensor allocateExpertOutput() {
-        return allocateExpertRows(groups, geometry.groupRows());
+        return allocateExpertRows(groups, groupRows);
     }
 
     @Override
-    void reroute(Tensor ids, Tensor weights, Stream stream) {
+    void reroute(Tensor ids, @Nullable Tensor weights, Stream stream) {
         if (workspace != null) {
             workspace.checkBetweenSteps();
         }
-        routing.routed((int) ids.size(0), ids, weights);
-    }
-
-    @Override
-    void awaitsComplete(Received received, Tensor tokens, @Nullable Tensor scales) {
-        awaitsComplete(countsOf(received));
-        awaitsComplete(idsOf(received));
-        awaitsComplete(weightsOf(received));
+        routing.routed((int) ids.size(0), ids, weights, weights != null);
     }
 
     @Override
     void dispatch(Received received, boolean split, Stream stream) {
         checkReceived(received);
-        DispatchTensors rows = dispatchChecker.seal(received);
+        DispatchTensors rows = dispatchChecker.seal("received tokens");
         checkUnread(routing.unreadIds());
         checkUnread(routing.unreadWeights());
         checkSplittable(split);
@@ -109,89 +103,55 @@ public final class LowLatencyHandle extends AbstractHandle {
     private void checkReceived(Received received) {
         RowFormat format = dispatchChecker.format();
         check.tensor(
-                "received tokens",
-                received.tokens(),
-                format.outputType(),
-                groups,
-                geometry.groupRows(),
-                format.length());
-        String counts = geometry.isExpertMajor() ? "expertCounts" : "rankCounts";
-        check.vector(counts, countsOf(received), DType.INT32, groups);
-        check.written(counts, countsOf(received));
-        if (!geometry.isExpertMajor()) {
+                "received tokens", received.tokens(), format.outputType(), groups, groupRows, format.outputLength());
+        Tensor counts = countsOf(received);
+        if (counts != null) {
+            String name = geometry.isExpertMajor() ? "expertCounts" : "rankCounts";
+            check.vector(name, counts, DType.INT32, groups);
+            check.written(name, counts);
+        }
+        if (received.hasIds()) {
             DType idType = check.idType("received ids", received.ids());
-            check.tensor("received ids", received.ids(), idType, groups, geometry.groupRows(), geometry.topK());
-            check.tensor(
-                    "received weights", received.weights(), DType.FP32, groups, geometry.groupRows(), geometry.topK());
+            check.tensor("received ids", received.ids(), idType, groups, groupRows, geometry.topK());
             check.written("received ids", received.ids());
-        } else if (received.hasWeights()) {
-            check.matrix("received weights", received.weights(), DType.FP32, groups, geometry.groupRows());
-        } else if (!geometry.weighsInCombine()) {
-            throw check.refusal("is on a handle whose experts apply the weights, but got nowhere to put them; give"
-                    + " Received.expertMajor a tensor for them, or use withWeightsInCombine(true)");
         }
-        if (received.hasWeights()) {
-            check.written("received weights", received.weights());
+        if (!received.hasWeights()) {
+            return;
         }
-    }
-
-    private @Nullable Tensor idsOf(Received received) {
-        return geometry.isExpertMajor() ? null : received.ids();
-    }
-
-    private static @Nullable Tensor weightsOf(Received received) {
-        return received.hasWeights() ? received.weights() : null;
-    }
-
-    private Tensor countsOf(Received received) {
-        return geometry.isExpertMajor() ? received.expertCounts() : received.rankCounts();
+        if (geometry.isExpertMajor()) {
+            check.matrix("received weights", received.weights(), DType.FP32, groups, groupRows);
+        } else {
+            check.tensor("received weights", received.weights(), DType.FP32, groups, groupRows, geometry.topK());
+        }
+        check.written("received weights", received.weights());
     }
 
     @Override
-    public void combine(Tensor expertOutput, Tensor output, Stream stream) {
-        combine("combine", expertOutput, output, false, stream);
+    int checkExpertOutput(Tensor expertOutput) {
+        if (routing.combinableBatch() == RoutingState.NONE) {
+            throw check.wrongState("has nothing to combine; call dispatch after route");
+        }
+        check.tensor("expertOutput", expertOutput, geometry.dtype(), groups, groupRows, geometry.hidden());
+        return routing.combinableBatch();
     }
 
     @Override
-    public void sendCombine(Tensor expertOutput, Tensor output, Stream stream) {
-        combine("sendCombine", expertOutput, output, true, stream);
-        awaitsComplete(output);
-    }
-
-    private void combine(String call, Tensor expertOutput, Tensor output, boolean split, Stream stream) {
-        Require.nonNull(expertOutput, "expertOutput");
-        Require.nonNull(output, "output");
-        try {
-            beginMove(call, stream);
-            if (routing.combinableBatch() == RoutingState.NONE) {
-                throw check.wrongState("has nothing to combine; call dispatch after route");
-            }
-            int batch = batchOf(output, routing.combinableBatch());
-            EpConfig config = geometry.config();
-            check.tensor("expertOutput", expertOutput, config.dtype(), groups, geometry.groupRows(), config.hidden());
-            check.batch("output", output, batch);
-            check.written("output", output);
-            check.read("expertOutput", expertOutput);
-            checkSplittable(split);
-            check.inputWindowOffset("expertOutput", expertOutput);
-            if (workspace != null) {
-                workspace.takeTurn(Operation.COMBINE);
-            }
-            kernels.combine(expertOutput, output, split, stream);
-            endMove(Operation.COMBINE, batch, split, stream);
-        } finally {
-            Lifetime.endCall();
+    void combine(CombineTensors tensors, boolean split, Stream stream) {
+        checkSplittable(split);
+        if (workspace != null) {
+            workspace.takeTurn(Operation.COMBINE);
         }
+        kernels.combine(tensors, split, stream);
     }
 
     @Override
     void save(SplitCall send) {
-        kernels.save(send.operation, send.arguments);
+        kernels.save(send.arguments);
     }
 
     @Override
     void finish(SplitCall send, Stream stream) {
-        kernels.complete(send.operation, send.arguments, stream);
+        kernels.complete(send.arguments, stream);
     }
 
     private void checkSplittable(boolean split) {
@@ -228,6 +188,26 @@ public final class LowLatencyHandle extends AbstractHandle {
 
     @Override
     public void sendDispatchBackward(Tensor outputGradients, Tensor rowGradients, Stream stream) {
+        throw needsHighThroughput("sendDispatchBackward");
+    }
+
+    @Override
+    public void dispatchBackward(Tensor outputGradients, Quantized rowGradients, Stream stream) {
+        throw needsHighThroughput("dispatchBackward");
+    }
+
+    @Override
+    public void dispatchBackward(Quantized outputGradients, Quantized rowGradients, Stream stream) {
+        throw needsHighThroughput("dispatchBackward");
+    }
+
+    @Override
+    public void sendDispatchBackward(Tensor outputGradients, Quantized rowGradients, Stream stream) {
+        throw needsHighThroughput("sendDispatchBackward");
+    }
+
+    @Override
+    public void sendDispatchBackward(Quantized outputGradients, Quantized rowGradients, Stream stream) {
         throw needsHighThroughput("sendDispatchBackward");
     }
 

@@ -27,6 +27,16 @@ public record PlanCounts(Layout layout, List<Tensor> tensors) implements RowCoun
         return grouped("offsets", 3);
     }
 
+    @Override
+    public Tensor expertPrefixSums() {
+        return tensors.get(4);
+    }
+
+    @Override
+    public Tensor rankPrefixSums() {
+        return tensors.get(5);
+    }
+
     private Tensor grouped(String name, int index) {
         if (layout != Layout.EXPERT_MAJOR) {
             throw new IllegalStateException("the " + layout + " layout has no " + name + "; its rows are not grouped");

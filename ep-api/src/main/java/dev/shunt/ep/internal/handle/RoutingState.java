@@ -20,6 +20,8 @@ final class RoutingState {
     private long lastCapture = BackendStream.NO_CAPTURE;
     private long routeCalls;
     private long lastEagerRoute;
+    // The last route that had been called when a graph was launched that left its own unread.
+    private long launchedAfter = NONE;
     private boolean inForeignGraph;
 
     private static final class View {
@@ -35,6 +37,7 @@ final class RoutingState {
         Tensor weights;
 
         long routeCall;
+        boolean weighted;
 
         void set(View other) {
             batch = other.batch;
@@ -42,6 +45,7 @@ final class RoutingState {
             receivedRows = other.receivedRows;
             setUnread(other.ids, other.weights);
             routeCall = other.routeCall;
+            weighted = other.weighted;
         }
 
         void setUnread(@Nullable Tensor newIds, @Nullable Tensor newWeights) {
@@ -60,8 +64,13 @@ final class RoutingState {
         lastCapture = capture;
         inForeignGraph |= !Capture.isRecording();
 
-        // An earlier graph that would read the routing may never run.
-        if (captured.routeCall == eager.routeCall && isOpen(eager.ids) && isOpen(eager.weights)) {
+        if (!isOpen(eager.ids) || (eager.weights != null && !isOpen(eager.weights))) {
+            return;
+        }
+        if (launchedAfter == routeCalls) {
+            captured.set(eager);
+        } else if (captured.routeCall
+                == eager.routeCall) { // an earlier graph that would read the routing may never run
             captured.setUnread(eager.ids, eager.weights);
         }
     }
@@ -93,6 +102,11 @@ final class RoutingState {
         return current.combinableBatch;
     }
 
+    /** Whether the next combine surely has no weights from its route. */
+    boolean lacksWeights() {
+        return !current.weighted && (isCapturing() || !inForeignGraph);
+    }
+
     /** What the caller has been told since the last route, or {@link #NONE}. */
     long receivedRows() {
         return current.receivedRows;
@@ -109,27 +123,30 @@ final class RoutingState {
     }
 
     /** Follows a route. The tensors are null if it has read them itself. */
-    void routed(int batch, @Nullable Tensor ids, @Nullable Tensor weights) {
+    void routed(int batch, @Nullable Tensor ids, @Nullable Tensor weights, boolean weighted) {
         long call = ++routeCalls;
         current.batch = batch;
         current.combinableBatch = ids == null ? batch : NONE;
         current.receivedRows = NONE;
         current.setUnread(ids, weights);
         current.routeCall = call;
+        current.weighted = weighted;
         if (isCapturing()) {
-            Capture.onLaunch(() -> routeLaunched(batch, ids, weights, call));
+            Capture.onLaunch(() -> routeLaunched(batch, ids, weights, weighted, call));
         } else {
             lastEagerRoute = call;
             captured.set(eager);
         }
     }
 
-    private void routeLaunched(int batch, @Nullable Tensor ids, @Nullable Tensor weights, long call) {
+    private void routeLaunched(int batch, @Nullable Tensor ids, @Nullable Tensor weights, boolean weighted, long call) {
+        eager.weighted = weighted || (eager.ids != null && eager.weighted);
         if (eager.ids == null) { // the caller's own unread routing is still that of its next dispatch
             eager.batch = batch;
             eager.combinableBatch = ids == null ? batch : NONE;
             eager.setUnread(ids, weights);
             eager.routeCall = call;
+            launchedAfter = routeCalls;
         }
     }
 
@@ -142,13 +159,15 @@ final class RoutingState {
         current.combinableBatch = batch;
         current.setUnread(null, null);
         if (isCapturing()) {
-            Capture.onLaunch(() -> dispatchLaunched(batch, read));
+            boolean weighted = current.weighted;
+            Capture.onLaunch(() -> dispatchLaunched(batch, read, weighted));
         } else {
             captured.set(eager);
         }
     }
 
-    private void dispatchLaunched(int batch, long routeCall) {
+    private void dispatchLaunched(int batch, long routeCall, boolean weighted) {
+        eager.weighted |= weighted && routeCall != NONE;
         eager.combinableBatch = batch;
         if (eager.ids == null || eager.routeCall == routeCall) {
             eager.batch = batch;

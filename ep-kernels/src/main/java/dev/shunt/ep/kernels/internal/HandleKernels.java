@@ -3,7 +3,7 @@ package dev.shunt.ep.kernels.internal;
 import dev.shunt.comm.internal.net.TaggedExchange;
 import dev.shunt.device.internal.KernelSource;
 import dev.shunt.ep.kernels.internal.counters.CountersKernel;
-import dev.shunt.ep.kernels.internal.ht.HighThroughput;
+import dev.shunt.ep.kernels.internal.ht.KernelSet;
 import dev.shunt.ep.kernels.internal.ll.LowLatency;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 import java.util.ArrayList;
@@ -16,7 +16,7 @@ public final class HandleKernels {
     /** With those of the counters and of NCCL's exchanges, which variables may turn on. */
     public static List<KernelSource> sourcesOf(Geometry geometry) {
         List<KernelSource> sources = new ArrayList<>(
-                geometry.isHighThroughput() ? HighThroughput.sourcesOf(geometry) : LowLatency.sourcesOf(geometry));
+                geometry.isHighThroughput() ? KernelSet.sourcesOf(geometry) : LowLatency.sourcesOf(geometry));
         sources.add(CountersKernel.sourceOf(geometry.config().masking()));
         if (geometry.nodes() > 1) {
             sources.add(TaggedExchange.SOURCE);

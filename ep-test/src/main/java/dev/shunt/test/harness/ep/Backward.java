@@ -30,11 +30,7 @@ public final class Backward {
         this.side = side;
         this.encoder = encoder;
         this.own = own;
-        ofRows = fixture.allocate(
-                "the rows' weight gradients",
-                step.usage(),
-                DType.FP32,
-                side.received().weights().shape());
+        ofRows = fixture.allocate("the rows' weight gradients", step.usage(), DType.FP32, side.weightsShape());
         ofTokens = fixture.allocate("weight gradients", step.usage(), DType.FP32, own.size(), encoder.topK());
         ofRows.poison();
         ofTokens.poison();
@@ -89,14 +85,14 @@ public final class Backward {
     }
 
     private Gradients atSource() {
-        return new Gradients(step.output(), ofTokens.tensor());
+        return new Gradients(step.plainOutput(), ofTokens.tensor());
     }
 
     public void check() {
         step.checkErrors();
         side.checkRowsAlone();
         SumOrder sumOrder = side.sumOrder().backward();
-        step.checkOutput(sumOrder);
+        step.checkPlainOutput(sumOrder);
         ofTokens.expectAll(encoder.weights(own.stream()
                 .map(token -> encoder.reference().weightGradients(token, sumOrder))
                 .toList()));

@@ -44,7 +44,7 @@ record DispatchInputs(
         return new DispatchInputs(
                 dispatchPayload,
                 config.dtype(),
-                DType.E4M3,
+                recipe.payloadType(),
                 hidden,
                 recipe.scaleType(),
                 blocks.scalesAcross(hidden),
@@ -60,9 +60,13 @@ record DispatchInputs(
         return new DispatchInputs(dispatchPayload, type, type, length, tokens.scaleType(), scales, true);
     }
 
+    int deliveredLength() {
+        return deliveredType == DType.FP4X2 && !forwarded ? length / 2 : length;
+    }
+
     /** What padding holds. */
     DispatchPayload.ScaledRow zeros() {
         return new DispatchPayload.ScaledRow(
-                new byte[length * deliveredType.bytes()], new byte[scales * scaleType.bytes()]);
+                new byte[deliveredLength() * deliveredType.bytes()], new byte[scales * scaleType.bytes()]);
     }
 }

@@ -20,8 +20,8 @@ record Encoder(Reference reference, DispatchInputs inputs, int topK, DType idTyp
         return reference.element().bytesOf(reference.outputFor(row));
     }
 
-    /** Expects the top-k entries that each of a rank's slots is labelled with. */
-    void expectTopK(GuardedTensor ids, GuardedTensor weights, int rank, List<Optional<Row>> slots) {
+    /** Expects the top-k entries that each of a rank's slots is labelled with, if they are wanted. */
+    void expectTopK(GuardedTensor ids, GuardedTensor weights, Extras extras, int rank, List<Optional<Row>> slots) {
         List<Integer> local = reference.expertsOn(rank);
         List<long[]> idRows = new ArrayList<>();
         List<float[]> weightRows = new ArrayList<>();
@@ -31,18 +31,22 @@ record Encoder(Reference reference, DispatchInputs inputs, int topK, DType idTyp
             Arrays.fill(rowIds, -1);
             for (Choice choice :
                     slot.map(row -> reference.choicesOn(rank, row.token())).orElse(List.of())) {
-                rowIds[choice.k()] = globalIds ? choice.expert() : local.indexOf(choice.expert());
+                rowIds[choice.k()] = idOf(choice.expert(), local);
                 rowWeights[choice.k()] = choice.weight();
             }
             idRows.add(rowIds);
             weightRows.add(rowWeights);
         }
-        ids.expectAll(ids(idRows));
-        weights.expectAll(weights(weightRows));
+        ids.expectAll(ids(extras.wants(Extras.Output.IDS) ? idRows : List.of()));
+        weights.expectAll(weights(extras.wants(Extras.Output.WEIGHTS) ? weightRows : List.of()));
+    }
+
+    long idOf(int expert, List<Integer> local) {
+        return globalIds ? expert : local.indexOf(expert);
     }
 
     ByteBuffer ids(List<long[]> rows) {
-        ByteBuffer bytes = allocate((long) rows.size() * topK * idType.bytes());
+        ByteBuffer bytes = allocate(rows.stream().mapToLong(row -> row.length).sum() * idType.bytes());
         for (long[] row : rows) {
             for (long id : row) {
                 if (idType == DType.INT64) {

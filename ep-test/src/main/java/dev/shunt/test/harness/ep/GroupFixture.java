@@ -83,7 +83,7 @@ public final class GroupFixture implements AutoCloseable {
 
     /** Collective: buffers for a handle that was made with {@code config}. */
     public Step stepOn(EpHandle handle, HandleConfig config, Usage usage) {
-        return new Step(this, handle, usage, DispatchInputs.of(group.config(), config));
+        return new Step(this, handle, usage, DispatchInputs.of(shapeOf(config), config));
     }
 
     /** Collective. */
@@ -130,13 +130,33 @@ public final class GroupFixture implements AutoCloseable {
                 Routers.uniform(group.config().experts(), group.config().topK()));
     }
 
-    Reference referenceFor(Layout layout) {
+    /** The group's settings, with the sizes and type of a handle. */
+    EpConfig shapeOf(HandleConfig handle) {
         EpConfig config = group.config();
+        return config.toBuilder()
+                .topK(handle.topK().orElse(config.topK()))
+                .hidden(handle.hidden().orElse(config.hidden()))
+                .dtype(handle.dtype().orElse(config.dtype()))
+                .build();
+    }
+
+    /** The ranks that may send rows to this one, in order. */
+    List<Integer> sendersHere() {
+        boolean hosts = group.placement().expertsOn(communicator.rank()).length > 0;
+        return group.config()
+                .senders()
+                .map(senders -> hosts ? senders.stream().sorted().toList() : List.<Integer>of())
+                .orElse(IntStream.range(0, communicator.size()).boxed().toList());
+    }
+
+    Reference referenceFor(HandleConfig handle) {
+        EpConfig config = shapeOf(handle);
         List<Integer> placement = IntStream.range(0, config.experts())
                 .mapToObj(group.placement()::rankOf)
                 .toList();
         Element element = Recipes.elementOf(config.dtype());
-        return new Reference(communicator.size(), placement, element, config.hidden(), layout == Layout.EXPERT_MAJOR);
+        return new Reference(
+                communicator.size(), placement, element, config.hidden(), handle.layout() == Layout.EXPERT_MAJOR);
     }
 
     GuardedTensor allocate(String name, Usage usage, DType dtype, long... shape) {

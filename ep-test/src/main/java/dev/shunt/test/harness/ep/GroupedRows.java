@@ -3,6 +3,7 @@ package dev.shunt.test.harness.ep;
 import dev.shunt.device.DType;
 import dev.shunt.ep.Received;
 import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.Layout;
 import dev.shunt.ep.internal.handle.AbstractHandle;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 import dev.shunt.test.harness.check.GuardedTensor;
@@ -18,6 +19,7 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Optional;
+import java.util.Set;
 
 /** Low latency's side of the experts: room for the worst case, for each expert or each source. */
 final class GroupedRows implements ExpertSide {
@@ -27,6 +29,8 @@ final class GroupedRows implements ExpertSide {
     private final int groupRows;
     private final Compression compression;
     private final boolean expertsWeigh;
+    private final Extras extras;
+    private final List<Integer> senders;
     private final GuardedRows tokens;
     private final GuardedTensor expertOutput;
     private final GuardedTensor counts;
@@ -41,11 +45,13 @@ final class GroupedRows implements ExpertSide {
         compression = Recipes.of(geometry.handle().combineFormat());
         this.encoder = encoder;
         reference = encoder.reference();
-        EpConfig config = fixture.group().config();
+        EpConfig config = fixture.shapeOf(geometry.handle());
+        extras = usage.extras();
+        senders = fixture.sendersHere();
         rank = fixture.communicator().rank();
         boolean expertMajor = reference.expertMajor();
-        int count = expertMajor ? reference.expertsOn(rank).size() : reference.ranks();
-        groupRows = expertMajor ? reference.ranks() * maxTokens : maxTokens;
+        int count = expertMajor ? reference.expertsOn(rank).size() : senders.size();
+        groupRows = expertMajor ? config.senders().map(Set::size).orElse(reference.ranks()) * maxTokens : maxTokens;
         long[] rows = {count, groupRows, config.hidden()};
         long[] entries = {expertMajor ? 0 : count, groupRows, config.topK()};
         expertsWeigh = !geometry.handle().statedWeightsInCombine().orElse(true) && expertMajor;
@@ -55,7 +61,7 @@ final class GroupedRows implements ExpertSide {
                         : fixture.sharedAllocator(usage, usage.receivedInWindow()),
                 (name, dtype, shape) -> fixture.allocate(name, usage, dtype, shape),
                 encoder.inputs(),
-                usage.scaleLayout(),
+                usage,
                 count,
                 groupRows);
         expertOutput = fixture.allocateShared("expertOutput", usage, usage.expertsInWindow(), config.dtype(), rows);
@@ -67,12 +73,13 @@ final class GroupedRows implements ExpertSide {
     }
 
     private Received receivedWithoutScales() {
-        if (!reference.expertMajor()) {
-            return Received.rankMajor(tokens.rows(), counts.tensor(), ids.tensor(), weights.tensor());
-        }
-        return expertsWeigh
-                ? Received.expertMajor(tokens.rows(), counts.tensor(), weights.tensor())
-                : Received.expertMajor(tokens.rows(), counts.tensor());
+        boolean expertMajor = reference.expertMajor();
+        Received own = Received.of(expertMajor ? Layout.EXPERT_MAJOR : Layout.RANK_MAJOR, tokens.rows());
+        own = extras.wants(Extras.Output.COUNTS) ? own.withCounts(counts.tensor()) : own;
+        own = extras.wants(Extras.Output.IDS) && !expertMajor ? own.withIds(ids.tensor()) : own;
+        return extras.wants(Extras.Output.WEIGHTS) && (expertsWeigh || !expertMajor)
+                ? own.withWeights(weights.tensor())
+                : own;
     }
 
     @Override
@@ -84,7 +91,8 @@ final class GroupedRows implements ExpertSide {
 
     /** Changes the batch that is expected, and leaves what dispatch fills alone. */
     void expect(Batch batch) {
-        groups = reference.dispatch(batch, rank);
+        List<List<Row>> all = reference.dispatch(batch, rank);
+        groups = reference.expertMajor() ? all : senders.stream().map(all::get).toList();
     }
 
     @Override
@@ -154,7 +162,8 @@ final class GroupedRows implements ExpertSide {
 
     @Override
     public void checkDispatch() {
-        counts.expectAll(Encoder.integers(groups.stream().map(List::size).toList()));
+        counts.expectAll(Encoder.integers(
+                received.hasCounts() ? groups.stream().map(List::size).toList() : List.of()));
         checkRows();
         List<Optional<Row>> slots = new ArrayList<>();
         for (int group = 0; group < groups.size(); group++) {
@@ -163,10 +172,10 @@ final class GroupedRows implements ExpertSide {
                 slots.add(row < rows.size() ? Optional.of(rows.get(row)) : Optional.empty());
             }
         }
-        if (expertsWeigh) {
+        if (expertsWeigh && received.hasWeights()) {
             checkRowWeights();
         } else {
-            encoder.expectTopK(ids, weights, rank, slots);
+            encoder.expectTopK(ids, weights, extras, rank, slots);
         }
         List.of(counts, ids, weights).forEach(GuardedTensor::expectGuardsIntact);
         tokens.both().forEach(GuardedTensor::expectGuardsIntact);

@@ -24,6 +24,7 @@ import java.util.HashSet;
 import java.util.List;
 import java.util.Optional;
 import java.util.Set;
+import java.util.stream.IntStream;
 
 /** High throughput's side of the experts: one run of rows, sized for the capacity or exactly for each batch. */
 final class PackedRows implements ExpertSide {
@@ -37,6 +38,7 @@ final class PackedRows implements ExpertSide {
     private Buffers buffers;
     private Packed packed = Packed.of(List.of(), 1, 0);
     private Set<Row> dropped = Set.of();
+    private List<Integer> tokensBySource = List.of();
 
     private record Buffers(
             GuardedRows tokens,
@@ -63,24 +65,25 @@ final class PackedRows implements ExpertSide {
     }
 
     private Buffers allocate(long rows) {
-        EpConfig group = fixture.group().config();
+        EpConfig group = fixture.shapeOf(config);
         boolean inWindow = usage.expertsInWindow();
         GuardedRows tokens = GuardedRows.toReceive(
                 fixture.sharedAllocator(usage, inWindow),
                 fixture.sharedAllocator(usage, inWindow),
                 encoder.inputs(),
-                usage.scaleLayout(),
+                usage,
                 rows);
         GuardedTensor output =
                 fixture.allocateShared("expertOutput", usage, inWindow, group.dtype(), rows, group.hidden());
         boolean expertMajor = reference.expertMajor();
         long[] entries = expertMajor ? new long[] {rows} : new long[] {rows, group.topK()};
-        GuardedTensor ids =
-                fixture.allocate("received ids", usage, usage.idType(), expertMajor ? new long[1] : entries);
+        GuardedTensor ids = fixture.allocate("received ids", usage, usage.idType(), entries);
         GuardedTensor weights = fixture.allocate("received weights", usage, DType.FP32, entries);
-        Received received = expertMajor
-                ? Received.packed(tokens.rows(), weights.tensor())
-                : Received.flat(tokens.rows(), ids.tensor(), weights.tensor());
+        Received received = Received.of(config.layout(), tokens.rows());
+        received = usage.extras().wants(expertMajor ? Extras.Output.ROW_EXPERTS : Extras.Output.IDS)
+                ? received.withIds(ids.tensor())
+                : received;
+        received = usage.extras().wants(Extras.Output.WEIGHTS) ? received.withWeights(weights.tensor()) : received;
         return new Buffers(tokens, output, ids, weights, tokens.withScales(received));
     }
 
@@ -89,6 +92,11 @@ final class PackedRows implements ExpertSide {
     public void load(Batch batch) {
         packed = pack(batch, rank);
         dropped = new HashSet<>();
+        tokensBySource = batch.byRank().stream()
+                .map(tokens -> (int) tokens.stream()
+                        .filter(token -> !reference.choicesOn(rank, token).isEmpty())
+                        .count())
+                .toList();
         for (int other = 0; other < reference.ranks() && config.capacity().isPresent(); other++) {
             dropped.addAll(pack(batch, other).dropped());
         }
@@ -142,7 +150,10 @@ final class PackedRows implements ExpertSide {
     @Override
     public SumOrder sumOrder() {
         return new SumOrder(
-                fixture.nodeOfRank(), config.weightsInCombine(), dropped, Recipes.of(config.combineFormat()));
+                fixture.nodeOfRank(),
+                SumOrder.Weights.routedIf(config.weightsInCombine()),
+                dropped,
+                Recipes.of(config.combineFormat()));
     }
 
     @Override
@@ -155,12 +166,31 @@ final class PackedRows implements ExpertSide {
                         slot.map(row -> reference.weightOf(rank, row)).orElse(0f)
                     })
                     .toList();
-            buffers.weights.expectAll(encoder.weights(weights));
+            buffers.weights.expectAll(encoder.weights(received().hasWeights() ? weights : List.of()));
+            checkRowExperts();
         } else {
             List<Optional<Row>> slots = new ArrayList<>(slots());
             slots.addAll(Collections.nCopies((int) (buffers.tokens.rows().size(0) - rows()), Optional.empty()));
-            encoder.expectTopK(buffers.ids, buffers.weights, rank, slots);
+            encoder.expectTopK(buffers.ids, buffers.weights, usage.extras(), rank, slots);
         }
+    }
+
+    private void checkRowExperts() {
+        List<Integer> local = reference.expertsOn(rank);
+        long[] experts =
+                new long[received().hasIds() ? (int) buffers.tokens.rows().size(0) : 0];
+        Arrays.setAll(
+                experts,
+                slot -> slot >= rows()
+                        ? -1
+                        : slots().get(slot)
+                                .map(row -> encoder.idOf(row.producer(), local))
+                                .orElse(-1L));
+        buffers.ids.expectAll(encoder.ids(List.of(experts)));
+    }
+
+    long[] weightsShape() {
+        return buffers.weights.tensor().shape();
     }
 
     /** What a backward dispatch leaves: rows, and no ids or weights. */
@@ -180,7 +210,14 @@ final class PackedRows implements ExpertSide {
     private void checkCounts() {
         RowCounts counts = handle.counts();
         expect(counts.total(), List.of(packed.total()), "the total");
+        int most = reference.expertMajor() ? Integer.MAX_VALUE : (int) rows();
+        expect(counts.rankPrefixSums(), prefixSums(tokensBySource, most), "rankPrefixSums");
         if (reference.expertMajor()) {
+            List<Integer> ends = IntStream.range(0, packed.counts().size())
+                    .mapToObj(expert ->
+                            packed.offsets().get(expert) + packed.counts().get(expert))
+                    .toList();
+            expect(counts.expertPrefixSums(), ends, "expertPrefixSums");
             expect(counts.expertCounts(), packed.counts(), "expertCounts");
             expect(counts.paddedCounts(), packed.paddedCounts(), "paddedCounts");
             expect(counts.offsets(), packed.offsets(), "offsets");
@@ -194,6 +231,13 @@ final class PackedRows implements ExpertSide {
                 .map(expert -> Collections.frequency(chosen, expert))
                 .toList();
         expect(counts.expertCounts(), ofEach, "expertCounts");
+        expect(counts.expertPrefixSums(), prefixSums(ofEach, Integer.MAX_VALUE), "expertPrefixSums");
+    }
+
+    private static List<Integer> prefixSums(List<Integer> values, int most) {
+        int[] sums = values.stream().mapToInt(Integer::intValue).toArray();
+        Arrays.parallelPrefix(sums, Integer::sum);
+        return Arrays.stream(sums).mapToObj(sum -> Math.min(sum, most)).toList();
     }
 
     private void expect(Tensor tensor, List<Integer> expected, String name) {

@@ -1,8 +1,11 @@
 package dev.shunt.test.harness.ep;
 
+import static java.util.Objects.requireNonNull;
+
 import dev.shunt.cli.option.Choice;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
+import dev.shunt.ep.CombineInput;
 import dev.shunt.ep.EpHandle;
 import dev.shunt.ep.Gradients;
 import dev.shunt.ep.Received;
@@ -40,6 +43,44 @@ public enum Split {
             handle.complete(stream);
         } else {
             handle.combine(expertOutput, output, stream);
+        }
+    }
+
+    /** By the simplest method that takes the input. */
+    public void combine(EpHandle handle, CombineInput input, Tensor output, Stream stream) {
+        Tensor weights = input.weights().orElse(null);
+        boolean simple = input.addends().isEmpty();
+        if (simple && weights == null) {
+            combine(handle, input.expertOutput(), output, stream);
+        } else if (includes(COMBINE)) {
+            if (simple) {
+                handle.sendCombine(input.expertOutput(), requireNonNull(weights), output, stream);
+            } else {
+                handle.sendCombine(input, output, stream);
+            }
+            handle.complete(stream);
+        } else if (simple) {
+            handle.combine(input.expertOutput(), requireNonNull(weights), output, stream);
+        } else {
+            handle.combine(input, output, stream);
+        }
+    }
+
+    public void dispatchBackward(EpHandle handle, Tensor outputGradients, Quantized rowGradients, Stream stream) {
+        if (includes(DISPATCH)) {
+            handle.sendDispatchBackward(outputGradients, rowGradients, stream);
+            handle.complete(stream);
+        } else {
+            handle.dispatchBackward(outputGradients, rowGradients, stream);
+        }
+    }
+
+    public void dispatchBackward(EpHandle handle, Quantized outputGradients, Quantized rowGradients, Stream stream) {
+        if (includes(DISPATCH)) {
+            handle.sendDispatchBackward(outputGradients, rowGradients, stream);
+            handle.complete(stream);
+        } else {
+            handle.dispatchBackward(outputGradients, rowGradients, stream);
         }
     }
 

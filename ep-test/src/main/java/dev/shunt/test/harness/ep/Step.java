@@ -41,7 +41,9 @@ public final class Step {
     private final GuardedTensor ids;
     private final GuardedTensor weights;
     private final GuardedRows tokens;
-    private final GuardedTensor output;
+    private final Sums sums;
+    // For the backward pass, which has no epilogue.
+    private final Sums plainSums;
     private final ExpertSide side;
     private List<Token> own = List.of();
     private Batch loaded = new Batch(List.of());
@@ -51,15 +53,16 @@ public final class Step {
         this.handle = handle;
         this.usage = usage;
         geometry = ((AbstractHandle) handle).geometry();
-        EpConfig config = geometry.config();
+        EpConfig config = fixture.shapeOf(geometry.handle());
         int maxTokens = geometry.maxTokens();
-        reference = fixture.referenceFor(geometry.layout());
+        reference = fixture.referenceFor(geometry.handle());
         encoder = new Encoder(reference, inputs, config.topK(), usage.idType(), config.expertIds() == ExpertIds.GLOBAL);
         ids = fixture.allocate("ids", usage, usage.idType(), maxTokens, config.topK());
         weights = fixture.allocate("weights", usage, DType.FP32, maxTokens, config.topK());
-        tokens = GuardedRows.toSend(
-                fixture.sharedAllocator(usage, usage.tokensInWindow()), inputs, usage.scaleLayout(), maxTokens);
-        output = fixture.allocate("output", usage, config.dtype(), maxTokens, config.hidden());
+        tokens = GuardedRows.toSend(fixture.sharedAllocator(usage, usage.tokensInWindow()), inputs, usage, maxTokens);
+        sums = new Sums(fixture, usage, encoder, config.dtype(), maxTokens);
+        Usage plain = usage.with(usage.extras().withEpilogue(false, 0));
+        plainSums = plain.equals(usage) ? sums : new Sums(fixture, plain, encoder, config.dtype(), maxTokens);
         side = geometry.isHighThroughput()
                 ? new PackedRows(fixture, usage, encoder, (AbstractHandle) handle)
                 : new GroupedRows(fixture, usage, encoder, (AbstractHandle) handle);
@@ -102,14 +105,26 @@ public final class Step {
 
     /** High throughput: runs and checks a backward pass on the routing of {@code batch}, which the handle has kept. */
     public void runBackward(Batch batch) {
-        // Gradients are never quantized, so they may need other buffers.
+        // These gradients are not quantized, so they may need other buffers.
         Step step = encoder.inputs().scales() == 0
                 ? this
-                : new Step(fixture, handle, usage, DispatchInputs.plain(geometry.config()));
+                : new Step(fixture, handle, usage, DispatchInputs.plain(fixture.shapeOf(geometry.handle())));
         step.load(batch.map(Token::withOtherRows));
         Backward backward = step.backward();
         backward.enqueue(fixture.stream());
         backward.check();
+    }
+
+    /** The same, for a backward dispatch whose payload is quantized or forwarded. */
+    public void runScaledBackward(Batch batch) {
+        load(batch.map(Token::withOtherRows));
+        if (encoder.inputs().forwarded()) {
+            usage.split().dispatchBackward(handle, quantizedTokens(), received().quantized(), fixture.stream());
+        } else {
+            usage.split().dispatchBackward(handle, tokens(), received().quantized(), fixture.stream());
+        }
+        checkErrors();
+        ((PackedRows) side).checkRowsAlone();
     }
 
     /** High throughput: for the loaded batch. */
@@ -151,13 +166,17 @@ public final class Step {
     }
 
     private void loadRouting(Batch batch) {
-        loaded = batch;
-        own = batch.of(fixture.communicator().rank());
-        List.of(ids, weights, output).forEach(GuardedTensor::poison);
+        loaded = usage.extras().weights().includesRoute() ? batch : batch.map(Token::withUnitWeights);
+        own = loaded.of(fixture.communicator().rank());
+        List.of(ids, weights).forEach(GuardedTensor::poison);
+        sums.load(own);
+        if (plainSums != sums) {
+            plainSums.load(own);
+        }
         tokens.both().forEach(GuardedTensor::poison);
         ids.write(0, encoder.ids(own.stream().map(Token::ids).toList()));
         weights.write(0, encoder.weights(own.stream().map(Token::weights).toList()));
-        side.load(batch);
+        side.load(loaded);
     }
 
     /** With masking: expects none of the loaded batch's tokens from these ranks. Blocks until that is done. */
@@ -191,7 +210,11 @@ public final class Step {
     }
 
     public void route(Stream stream) {
-        handle.route(ids(), weights(), stream);
+        if (usage.extras().weights().includesRoute()) {
+            handle.route(ids(), weights(), stream);
+        } else {
+            handle.route(ids(), stream);
+        }
         if (usage.exact()) {
             Expect.equal(
                     handle.receivedRows(stream),
@@ -209,7 +232,7 @@ public final class Step {
     }
 
     public void combine(Stream stream) {
-        usage.split().combine(handle, expertOutput(), output(), stream);
+        usage.split().combine(handle, sums.inputWith(expertOutput()), output(), stream);
     }
 
     /** Waits for the fixture's stream, and checks errors and all results. */
@@ -237,19 +260,19 @@ public final class Step {
     }
 
     public void checkCombine() {
-        checkOutput(side.sumOrder());
+        checkOutput(sums.orderFrom(side.sumOrder()), UnaryOperator.identity());
     }
 
     /** Expects no rounding for each node, even with high throughput. */
     public void checkCombineSummedAtSource() {
         SumOrder usual = side.sumOrder();
-        checkOutput(new SumOrder(
-                Collections.nCopies(reference.ranks(), 0), usual.weighted(), usual.dropped(), usual.compression()));
+        checkPlainOutput(new SumOrder(
+                Collections.nCopies(reference.ranks(), 0), usual.weights(), usual.dropped(), usual.compression()));
     }
 
     /** Enqueues the poisoning of the received rows and the output, for something else to fill them. */
     public void poisonResults() {
-        List.of(received().tokens(), output.tensor()).forEach(tensor -> ((BackendStream) fixture.stream())
+        List.of(received().tokens(), sums.wholeOutput()).forEach(tensor -> ((BackendStream) fixture.stream())
                 .fill(tensor.address(), tensor.bytes(), GuardedTensor.POISON));
     }
 
@@ -257,20 +280,23 @@ public final class Step {
     public void checkCombineWithout(Set<Integer> masked) {
         List<Integer> ranks = reference.rankOfExpert();
         checkOutput(
-                side.sumOrder(),
+                sums.orderFrom(side.sumOrder()),
                 token -> token.withoutExperts(
                         id -> id >= 0 && id < ranks.size() && masked.contains(ranks.get((int) id))));
     }
 
-    void checkOutput(SumOrder sumOrder) {
-        checkOutput(sumOrder, UnaryOperator.identity());
+    Tensor plainOutput() {
+        return plainSums.output();
+    }
+
+    void checkPlainOutput(SumOrder sumOrder) {
+        plainSums.check(sumOrder, UnaryOperator.identity());
+        side.expertOutput().expectGuardsIntact();
     }
 
     private void checkOutput(SumOrder sumOrder, UnaryOperator<Token> counted) {
-        output.expectRows(0, own.size(), geometry.maxTokens(), token -> reference
-                .element()
-                .bytesOf(reference.combine(counted.apply(own.get(token)), sumOrder)));
-        List.of(side.expertOutput(), output).forEach(GuardedTensor::expectGuardsIntact);
+        sums.check(sumOrder, counted);
+        side.expertOutput().expectGuardsIntact();
     }
 
     /** Part of a collective: what this rank's tokens of a batch put on links. */
@@ -330,6 +356,6 @@ public final class Step {
     }
 
     public Tensor output() {
-        return output.tensor().slice(0, own.size());
+        return sums.output();
     }
 }

@@ -17,9 +17,10 @@ public record Usage(
         boolean misaligned,
         boolean exact,
         boolean ownsMemory,
-        ScaleLayout scaleLayout) {
+        ScaleLayout scaleLayout,
+        Extras extras) {
     public static final Usage PLAIN =
-            new Usage(DType.INT64, Split.NONE, Windows.NONE, false, false, false, ScaleLayout.ROW_MAJOR);
+            new Usage(DType.INT64, Split.NONE, Windows.NONE, false, false, false, ScaleLayout.ROW_MAJOR, Extras.NONE);
 
     /** Which tensors are in windows. */
     public enum Windows {
@@ -31,31 +32,35 @@ public record Usage(
     }
 
     public Usage withIds(DType type) {
-        return new Usage(type, split, windows, misaligned, exact, ownsMemory, scaleLayout);
+        return new Usage(type, split, windows, misaligned, exact, ownsMemory, scaleLayout, extras);
     }
 
     public Usage withSplit(Split which) {
-        return new Usage(idType, which, windows, misaligned, exact, ownsMemory, scaleLayout);
+        return new Usage(idType, which, windows, misaligned, exact, ownsMemory, scaleLayout, extras);
     }
 
     public Usage withWindows(Windows which) {
-        return new Usage(idType, split, which, misaligned, exact, ownsMemory, scaleLayout);
+        return new Usage(idType, split, which, misaligned, exact, ownsMemory, scaleLayout, extras);
     }
 
     public Usage withMisalignment(boolean on) {
-        return new Usage(idType, split, windows, on, exact, ownsMemory, scaleLayout);
+        return new Usage(idType, split, windows, on, exact, ownsMemory, scaleLayout, extras);
     }
 
     public Usage withExactRows(boolean on) {
-        return new Usage(idType, split, windows, misaligned, on, ownsMemory, scaleLayout);
+        return new Usage(idType, split, windows, misaligned, on, ownsMemory, scaleLayout, extras);
     }
 
     public Usage withOwnMemory(boolean on) {
-        return new Usage(idType, split, windows, misaligned, exact, on, scaleLayout);
+        return new Usage(idType, split, windows, misaligned, exact, on, scaleLayout, extras);
     }
 
     public Usage withScales(ScaleLayout layout) {
-        return new Usage(idType, split, windows, misaligned, exact, ownsMemory, layout);
+        return new Usage(idType, split, windows, misaligned, exact, ownsMemory, layout, extras);
+    }
+
+    public Usage with(Extras others) {
+        return new Usage(idType, split, windows, misaligned, exact, ownsMemory, scaleLayout, others);
     }
 
     public boolean expertsInWindow() {

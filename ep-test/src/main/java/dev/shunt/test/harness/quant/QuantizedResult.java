@@ -1,6 +1,5 @@
 package dev.shunt.test.harness.quant;
 
-import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.quant.Recipe;
 import dev.shunt.quant.ScaleLayout;
@@ -37,38 +36,29 @@ public record QuantizedResult(Recipe recipe, Element element, long[] shape, Sour
                         band.first * element.bytes(), ByteBuffer.wrap(bytes).position(bytes.length)));
     }
 
-    /** Compares whichever of the results there are. */
+    /** Compares whichever of the results there are. The scales' padding is to hold {@code padding}. */
     public void check(
             Optional<GuardedTensor> payload,
             Optional<GuardedTensor> scales,
             ScaleLayout layout,
+            byte padding,
             Optional<GuardedTensor> dequantized) {
         ByteArrayOutputStream rowMajor = new ByteArrayOutputStream();
         inBatches(band -> expectedOf(band, dequantized.isPresent()), (band, expected) -> {
-            payload.ifPresent(tensor -> tensor.expectAt(band.first, expected.payload));
+            payload.ifPresent(tensor -> tensor.expectAt(band.first / band.blocks.valuesPerByte(), expected.payload));
             dequantized.ifPresent(tensor -> tensor.expectAt(band.first * element.bytes(), expected.dequantized));
             rowMajor.writeBytes(expected.scales);
         });
         scales.ifPresent(tensor -> tensor.expectAt(
-                0, arranged(rowMajor.toByteArray(), recipe.scaleShape(shape), tensor.tensor(), layout)));
+                0, arranged(rowMajor.toByteArray(), recipe, shape, new ScaleMatrix(tensor.tensor(), layout), padding)));
     }
 
-    /** Row-major scales of a shape, as a tensor in some layout holds them. */
-    public static byte[] arranged(byte[] rowMajor, long[] lengths, Tensor scales, ScaleLayout layout) {
-        if (layout == ScaleLayout.ROW_MAJOR) {
-            return rowMajor;
-        }
-        int rows = (int) lengths[lengths.length - 2];
-        int columns = (int) lengths[lengths.length - 1];
-        int stride = (int) scales.size(lengths.length - 1);
-        int size = scales.dtype().bytes();
-        byte[] result = GuardedTensor.untouched((int) scales.bytes());
-        for (int index = 0; index < rowMajor.length / size; index++) {
-            int matrix = index / columns / rows;
-            int place = (matrix * columns + index % columns) * stride + index / columns % rows;
-            System.arraycopy(rowMajor, index * size, result, place * size, size);
-        }
-        return result;
+    /** The row-major scales of a payload of some shape, as a tensor in some layout holds them. */
+    public static byte[] arranged(byte[] rowMajor, Recipe recipe, long[] shape, ScaleMatrix scales, byte padding) {
+        byte[] bytes = new byte[(int) scales.tensor().bytes()];
+        Arrays.fill(bytes, padding);
+        return scales.arrange(
+                rowMajor, recipe.scaleShape(shape), shape[Math.max(0, shape.length - 2)], recipe.blockRows(), bytes);
     }
 
     private int[] valuesOf(Band band) {

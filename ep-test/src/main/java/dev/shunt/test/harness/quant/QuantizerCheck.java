@@ -21,12 +21,16 @@ public record QuantizerCheck(Device device, Stream stream, Recipe recipe, DType 
         return new QuantizerCheck(device, stream, recipe, dtype, Quantizer.create(device, recipe, dtype));
     }
 
-    /** In both layouts of the scales where there are two, and with misaligned buffers. */
+    /** In every layout that the scales can have, and with misaligned buffers. */
     public void runInEveryMode(long... shape) {
         run(ScaleLayout.ROW_MAJOR, false, shape);
         run(ScaleLayout.ROW_MAJOR, true, shape);
         if (shape.length > 1 && Math.floorMod(recipe.dimension(), shape.length) >= shape.length - 2) {
             run(ScaleLayout.COLUMN_MAJOR, false, shape);
+        }
+        if (shape.length > 1 && recipe.dimension() == -1 && recipe.scaleType().bytes() == 1) {
+            run(ScaleLayout.PACKED_COLUMN_MAJOR, false, shape);
+            run(recipe.blockRows() == 1 ? ScaleLayout.SWIZZLED_128X4 : ScaleLayout.PACKED_COLUMN_MAJOR, true, shape);
         }
     }
 
@@ -45,9 +49,11 @@ public record QuantizerCheck(Device device, Stream stream, Recipe recipe, DType 
             };
             DType scaleType = recipe.scaleType();
             GuardedTensor input = allocator.allocate("input", dtype, shape);
-            GuardedTensor payload = allocator.allocate("payload", DType.E4M3, shape);
-            GuardedTensor scales =
-                    allocator.allocate("scales", scaleType, layout.shapeFor(scaleType, recipe.scaleShape(shape)));
+            long[] payloadShape = shape.clone();
+            payloadShape[shape.length - 1] /= Recipes.of(recipe).valuesPerByte();
+            GuardedTensor payload = allocator.allocate("payload", recipe.payloadType(), payloadShape);
+            GuardedTensor scales = allocator.allocate(
+                    "scales", layout.typeFor(scaleType), ScaleMatrix.shapeFor(layout, scaleType, recipe, shape));
             GuardedTensor output = allocator.allocate("output", dtype, shape);
             Element element = Recipes.elementOf(dtype);
             QuantizedResult expected = new QuantizedResult(
@@ -61,7 +67,12 @@ public record QuantizerCheck(Device device, Stream stream, Recipe recipe, DType 
             quantizer.quantize(input.tensor(), quantized, stream);
             quantizer.dequantize(quantized, output.tensor(), stream);
 
-            expected.check(Optional.of(payload), Optional.of(scales), layout, Optional.of(output));
+            expected.check(
+                    Optional.of(payload),
+                    Optional.of(scales),
+                    layout,
+                    ScaleMatrix.TILED.contains(layout) ? 0 : GuardedTensor.POISON,
+                    Optional.of(output));
             List.of(input, payload, scales, output).forEach(GuardedTensor::expectGuardsIntact);
         }
     }

@@ -17,6 +17,15 @@ public final class Recipes {
 
     /** Whatever dimension it lies along. */
     public static BlockRecipe of(Recipe recipe) {
+        if (recipe.givenScale().isPresent() || recipe.equals(Recipe.fp8PerToken())) {
+            BlockRecipe.Scale ofRows =
+                    recipe.givenScale().isPresent() ? BlockRecipe.Scale.PER_TENSOR : BlockRecipe.Scale.PER_TOKEN;
+            return new BlockRecipe(
+                    1,
+                    recipe.blockColumns(),
+                    recipe.payloadType() == DType.FP4X2 ? BlockRecipe.Scale.NVFP4 : ofRows,
+                    recipe.givenScale().orElse(0f));
+        }
         BlockRecipe.Scale scale = recipe.roundsScales() ? BlockRecipe.Scale.POWER_OF_TWO : BlockRecipe.Scale.EXACT;
         return new BlockRecipe(
                 recipe.blockRows(),

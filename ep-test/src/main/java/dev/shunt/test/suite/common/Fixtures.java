@@ -15,6 +15,7 @@ import java.util.List;
 import java.util.SplittableRandom;
 import java.util.concurrent.locks.LockSupport;
 import java.util.function.BiConsumer;
+import java.util.function.UnaryOperator;
 
 /** What many cases share. */
 public final class Fixtures {
@@ -70,6 +71,21 @@ public final class Fixtures {
                 } else if (layout == Layout.FLAT) {
                     steps.accept(fixture, step.sibling(usage.withWindows(Windows.EXPERTS_SIDE)));
                 }
+            }
+        }
+    }
+
+    /** Runs {@code steps} on the fullest handle of each layout, as {@code change} leaves it. */
+    public static void forEachLayout(
+            Communicator communicator,
+            EpConfig.Builder config,
+            UnaryOperator<HandleConfig> change,
+            Usage usage,
+            BiConsumer<GroupFixture, Step> steps) {
+        try (GroupFixture fixture = new GroupFixture(communicator, config.build())) {
+            Algorithm algorithm = fixture.group().config().algorithm();
+            for (Layout layout : layoutsOf(algorithm)) {
+                steps.accept(fixture, fixture.newStep(change.apply(fullest(algorithm, layout)), usage));
             }
         }
     }

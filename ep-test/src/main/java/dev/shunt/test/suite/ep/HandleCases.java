@@ -17,6 +17,7 @@ import dev.shunt.ep.config.Layout;
 import dev.shunt.ep.config.Transfer;
 import dev.shunt.quant.ScaleLayout;
 import dev.shunt.test.harness.check.Expect;
+import dev.shunt.test.harness.ep.Extras;
 import dev.shunt.test.harness.ep.GroupFixture;
 import dev.shunt.test.harness.ep.Split;
 import dev.shunt.test.harness.ep.Step;
@@ -169,7 +170,8 @@ public final class HandleCases {
                 rank == 0,
                 false,
                 rank == 2,
-                ScaleLayout.ROW_MAJOR);
+                ScaleLayout.ROW_MAJOR,
+                Extras.NONE);
         try (GroupFixture fixture =
                 new GroupFixture(communicator, small().maxSms(1 + 2 * rank).build())) {
             for (Layout layout : Fixtures.layoutsOf(Algorithm.LOW_LATENCY)) {

@@ -17,13 +17,13 @@ import dev.shunt.ep.internal.handle.AbstractHandle;
 import dev.shunt.ep.kernels.internal.launch.RowPath;
 import dev.shunt.ep.kernels.internal.shape.Operation;
 import dev.shunt.quant.Recipe;
-import dev.shunt.quant.ScaleLayout;
 import dev.shunt.test.harness.check.Expect;
 import dev.shunt.test.harness.ep.GroupFixture;
 import dev.shunt.test.harness.ep.Split;
 import dev.shunt.test.harness.ep.Step;
 import dev.shunt.test.harness.ep.Usage;
 import dev.shunt.test.harness.ep.Usage.Windows;
+import dev.shunt.test.harness.quant.ScaleMatrix;
 import dev.shunt.test.reference.Batch;
 import dev.shunt.test.reference.Routers;
 import dev.shunt.test.reference.Token;
@@ -150,7 +150,7 @@ public final class PathCases {
                                     own.nextBoolean() ? Windows.ALL : Fixtures.pick(own, List.of(Windows.values())))
                             .withSplit(own.nextBoolean() ? Split.NONE : Fixtures.pick(own, List.of(Split.values())))
                             .withMisalignment(own.nextInt(5) == 0)
-                            .withScales(Fixtures.pick(own, List.of(ScaleLayout.values())));
+                            .withScales(Fixtures.pick(own, ScaleMatrix.UNTILED));
                     int[] counts = shared.ints(communicator.size(), 0, 21).toArray();
                     Batch batch = Batch.generate(round, counts, Routers.messy(32, 8));
                     first.sibling(usage).run(round % 4 == 0 ? batch.map(Token::withExtremeOutputs) : batch);

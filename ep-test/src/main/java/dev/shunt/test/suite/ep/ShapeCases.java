@@ -32,9 +32,11 @@ public record ShapeCases(Algorithm algorithm) {
             cases.add(fullBatch(
                     "shape/hidden=" + hidden, 3, small().hidden(hidden).maxTokens(13)));
         }
-        for (int topK : new int[] {1, 22, 32}) {
+        for (int topK : new int[] {1, 22, 32, 33, 64}) {
             cases.add(fullBatch(
-                    "shape/topK=" + topK, 3, small().experts(48).topK(topK).maxTokens(40)));
+                    "shape/topK=" + topK,
+                    3,
+                    small().experts(topK > 32 ? 96 : 48).topK(topK).maxTokens(40)));
         }
         for (DType dtype : List.of(DType.BF16, DType.FP16, DType.FP32)) {
             cases.add(new Case("shape/" + dtype + "KeepsItsBitsAtTheExtremes", 3, ranks -> extremes(ranks, dtype)));

@@ -5,17 +5,25 @@ import static dev.shunt.test.harness.check.Expect.refused;
 import dev.shunt.comm.Communicator;
 import dev.shunt.comm.internal.CommunicatorImpl;
 import dev.shunt.comm.internal.bootstrap.Topology;
+import dev.shunt.device.DType;
+import dev.shunt.device.ShuntException;
 import dev.shunt.device.Stream;
+import dev.shunt.device.Tensor;
 import dev.shunt.ep.EpGroup;
+import dev.shunt.ep.Received;
 import dev.shunt.ep.config.Algorithm;
 import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.Forwarding;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
 import dev.shunt.ep.config.ZeroCopy;
 import dev.shunt.ep.internal.handle.AbstractHandle;
 import dev.shunt.ep.kernels.internal.launch.RowPath;
 import dev.shunt.ep.kernels.internal.shape.Operation;
+import dev.shunt.quant.Recipe;
+import dev.shunt.quant.ScaleLayout;
 import dev.shunt.test.harness.check.Expect;
+import dev.shunt.test.harness.ep.Extras;
 import dev.shunt.test.harness.ep.GroupFixture;
 import dev.shunt.test.harness.ep.Split;
 import dev.shunt.test.harness.ep.Step;
@@ -26,8 +34,10 @@ import dev.shunt.test.reference.Token;
 import dev.shunt.test.suite.comm.NetworkCases;
 import dev.shunt.test.suite.common.Case;
 import dev.shunt.test.suite.common.Fixtures;
+import java.time.Duration;
 import java.util.List;
 import java.util.function.BiConsumer;
+import java.util.function.UnaryOperator;
 
 /** Peers that touch the caller's own tensors. */
 public record ZeroCopyCases(Algorithm algorithm) {
@@ -40,6 +50,8 @@ public record ZeroCopyCases(Algorithm algorithm) {
                 new Case("zeroCopy/outputIsNotWrittenBeforeItsOwnerIsReady", 3, this::slowOwner),
                 new Case("zeroCopy/eachChoiceTakesItsPath", 3, this::paths),
                 new Case("zeroCopy/onStagesNoRows", 4, this::on),
+                new Case("zeroCopy/onNeedsOnlyTheExpertsSideInWindows", 3, this::expertsSideAlone),
+                new Case("zeroCopy/onNamesAPeerThatCanBeNeitherReadNorWritten", 2, this::unreachablePeer),
                 new Case("zeroCopy/onNamesATensorOutsideAWindow", 2, this::outsideAWindow),
                 NetworkCases.onNodes("zeroCopy/onNamesAInternodePeer", new int[] {0, 0, 1}, this::internodePeer));
     }
@@ -123,6 +135,70 @@ public record ZeroCopyCases(Algorithm algorithm) {
             Expect.equal(EpGroup.stagingBytesFor(wide, 4, handle), bytes, "the staging for wider rows");
             Expect.equal(fixture.group().stagingBytes(), bytes / wide.lanes(), "the staging");
         });
+    }
+
+    private void expertsSideAlone(Communicator communicator) {
+        if (isRefusedForInternodePeers(communicator)) {
+            return;
+        }
+        List<UnaryOperator<HandleConfig>> formats = List.of(
+                UnaryOperator.identity(),
+                handle -> handle.withQuantizedDispatch(Recipe.fp8(1, 128)),
+                handle -> handle.withForwardedDispatch(new Forwarding(DType.E4M3, DType.E8M0, 11)));
+        EpConfig.Builder config = Fixtures.small(algorithm).zeroCopy(ZeroCopy.ON);
+        long budget = EpGroup.stagingBytesFor(config.build(), 3, HandleConfig.of(Layout.EXPERT_MAJOR));
+        Usage usage = Usage.PLAIN.withWindows(Usage.Windows.EXPERTS_SIDE);
+        try (GroupFixture fixture =
+                new GroupFixture(communicator, config.stagingBudget(budget).build())) {
+            for (Layout layout : Fixtures.layoutsOf(algorithm)) {
+                for (UnaryOperator<HandleConfig> format : formats) {
+                    Step step = fixture.newStep(format.apply(Fixtures.fullest(algorithm, layout)), usage);
+                    step.run(fixture.randomBatch(1, 16));
+                    Expect.equal(
+                            ((AbstractHandle) step.handle()).pathOf(Operation.DISPATCH), RowPath.DIRECT, "the path");
+                    Batch messy = Batch.generate(2, new int[] {16, 0, 3}, Routers.messy(32, 8));
+                    step.sibling(usage.withScales(ScaleLayout.COLUMN_MAJOR).with(Extras.NONE.withSkippedColumns(3)))
+                            .run(messy);
+                    if (algorithm == Algorithm.HIGH_THROUGHPUT) {
+                        step.sibling(usage.withSplit(Split.BOTH)).run(messy);
+                        step.runBackward(messy);
+                    }
+                }
+            }
+        }
+    }
+
+    private void unreachablePeer(Communicator communicator) {
+        if (isRefusedForInternodePeers(communicator)) {
+            return;
+        }
+        EpConfig config = Fixtures.small(algorithm)
+                .zeroCopy(ZeroCopy.ON)
+                .timeout(Duration.ofSeconds(2))
+                .build();
+        try (GroupFixture fixture = new GroupFixture(communicator, config)) {
+            HandleConfig handle = Fixtures.fullest(algorithm, Layout.EXPERT_MAJOR);
+            Step step = fixture.newStep(
+                    handle,
+                    Usage.PLAIN.withWindows(
+                            communicator.rank() == 0 ? Usage.Windows.EXPERTS_SIDE : Usage.Windows.INPUTS));
+            step.load(fixture.randomBatch(1, 16));
+            try (Tensor outside = communicator
+                    .device()
+                    .allocate(DType.BF16, step.received().tokens().shape())) {
+                step.route(fixture.stream());
+                step.handle()
+                        .dispatch(
+                                step.tokens(),
+                                communicator.rank() == 0 ? step.received() : Received.of(Layout.EXPERT_MAJOR, outside),
+                                fixture.stream());
+                Expect.refusal(
+                        ShuntException.class,
+                        step::checkErrors,
+                        communicator.rank() == 0 ? "rank 1 offers none" : "rank 0");
+                communicator.barrier();
+            }
+        }
     }
 
     private void outsideAWindow(Communicator communicator) {

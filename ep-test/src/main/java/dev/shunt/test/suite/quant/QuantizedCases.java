@@ -35,7 +35,6 @@ import dev.shunt.test.suite.common.Case;
 import dev.shunt.test.suite.common.Fixtures;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.function.BiConsumer;
 import java.util.function.UnaryOperator;
 import java.util.stream.IntStream;
 
@@ -91,12 +90,13 @@ public record QuantizedCases(Algorithm algorithm) {
     }
 
     private void inEveryMode(Communicator communicator, EpConfig.Builder config, UnaryOperator<HandleConfig> quantize) {
-        forEachLayout(communicator, config, quantize, Usage.PLAIN, (fixture, step) -> {
+        Fixtures.forEachLayout(communicator, config, quantize, Usage.PLAIN, (fixture, step) -> {
             int tokens = fixture.group().config().maxTokens();
             Batch batch = fixture.randomBatch(1, tokens);
             step.run(batch);
             if (algorithm == Algorithm.HIGH_THROUGHPUT) {
                 step.runBackward(batch);
+                step.runScaledBackward(batch);
             }
             int[] counts = IntStream.range(0, communicator.size())
                     .map(rank -> rank == 1 ? 0 : tokens - rank)
@@ -142,7 +142,7 @@ public record QuantizedCases(Algorithm algorithm) {
         EpConfig.Builder config = small().hidden(2880).maxSms(7).transfer(Transfer.PUSH);
         UnaryOperator<HandleConfig> quantize =
                 handle -> handle.withQuantizedDispatch(Recipe.mxfp8()).withQuantizedCombine(CombineFormat.NVFP4);
-        forEachLayout(communicator, config, quantize, Usage.PLAIN, (fixture, step) -> {
+        Fixtures.forEachLayout(communicator, config, quantize, Usage.PLAIN, (fixture, step) -> {
             for (int tokens = 1; tokens <= 3; tokens++) {
                 step.run(fixture.randomBatch(tokens, tokens).map(Token::withVariedOutputs));
             }
@@ -152,7 +152,7 @@ public record QuantizedCases(Algorithm algorithm) {
     private void graph(Communicator communicator) {
         UnaryOperator<HandleConfig> quantize =
                 handle -> handle.withQuantizedDispatch(FP8.withRoundScales()).withQuantizedCombine(CombineFormat.FP8);
-        forEachLayout(communicator, small(), quantize, COLUMNS, (fixture, step) -> {
+        Fixtures.forEachLayout(communicator, small(), quantize, COLUMNS, (fixture, step) -> {
             step.load(fixture.randomBatch(0, 16));
             Graph graph = fixture.capture(() -> step.enqueue(fixture.stream()));
             for (int seed = 1; seed <= 3; seed++) {
@@ -173,14 +173,15 @@ public record QuantizedCases(Algorithm algorithm) {
         }
         UnaryOperator<HandleConfig> quantize =
                 handle -> handle.withForwardedDispatch(MX).withQuantizedCombine(CombineFormat.NVFP4);
-        forEachLayout(communicator, small().zeroCopy(ZeroCopy.ON), quantize, IN_WINDOWS, (fixture, step) -> {
+        Fixtures.forEachLayout(communicator, small().zeroCopy(ZeroCopy.ON), quantize, IN_WINDOWS, (fixture, step) -> {
             Batch batch = fixture.randomBatch(1, new int[] {16, 0, 5});
             step.run(batch);
-            Step columns = step.sibling(COLUMNS.withWindows(Usage.Windows.ALL));
+            Step columns = step.sibling(COLUMNS.withWindows(Usage.Windows.INPUTS));
             columns.load(batch);
-            refused(() -> columns.dispatch(fixture.stream()), "row-major", "zero-copy is ON");
-            HandleConfig quantizing = HandleConfig.of(Layout.EXPERT_MAJOR).withQuantizedDispatch(FP8);
-            refused(() -> fixture.group().newHandle(quantizing), "quantizes needs staging", "zero-copy is ON");
+            if (algorithm == Algorithm.LOW_LATENCY && communicator.rank() != 1) {
+                refused(() -> columns.dispatch(fixture.stream()), "row-major", "zero-copy is ON");
+            }
+            step.sibling(COLUMNS.withWindows(Usage.Windows.ALL)).run(batch);
         });
     }
 
@@ -222,18 +223,5 @@ public record QuantizedCases(Algorithm algorithm) {
 
     private EpConfig.Builder small() {
         return Fixtures.small(algorithm);
-    }
-
-    private void forEachLayout(
-            Communicator communicator,
-            EpConfig.Builder config,
-            UnaryOperator<HandleConfig> quantize,
-            Usage usage,
-            BiConsumer<GroupFixture, Step> steps) {
-        try (GroupFixture fixture = new GroupFixture(communicator, config.build())) {
-            for (Layout layout : Fixtures.layoutsOf(algorithm)) {
-                steps.accept(fixture, fixture.newStep(quantize.apply(Fixtures.fullest(algorithm, layout)), usage));
-            }
-        }
     }
 }

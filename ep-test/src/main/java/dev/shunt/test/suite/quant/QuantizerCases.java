@@ -16,6 +16,7 @@ import dev.shunt.quant.internal.ConvertKernel.Instructions;
 import dev.shunt.test.harness.check.Expect;
 import dev.shunt.test.harness.check.GuardedTensor;
 import dev.shunt.test.harness.quant.QuantizerCheck;
+import dev.shunt.test.harness.quant.Recipes;
 import dev.shunt.test.reference.Element;
 import dev.shunt.test.reference.NarrowFloat;
 import dev.shunt.test.suite.common.Case;
@@ -45,6 +46,8 @@ public final class QuantizerCases {
             cases.add(blocks(Recipe.fp8(1, 128), dtype));
             cases.add(blocks(Recipe.fp8(128, 128), dtype));
             cases.add(blocks(Recipe.mxfp8(), dtype));
+            cases.add(blocks(Recipe.nvfp4(37.5f), dtype));
+            cases.add(blocks(Recipe.fp8PerToken(), dtype));
         }
         List.of(
                         Recipe.fp8(128, 1),
@@ -60,7 +63,10 @@ public final class QuantizerCases {
                         Recipe.fp8(5, 3),
                         Recipe.fp8(1, 256),
                         Recipe.fp8(1, 2500),
-                        Recipe.mxfp8().along(0))
+                        Recipe.mxfp8().along(0),
+                        Recipe.fp8(1, 128).withE8m0Scales(),
+                        Recipe.fp8(128, 128).withE8m0Scales(),
+                        Recipe.fp8PerTensor(0.023f))
                 .forEach(recipe -> cases.add(blocks(recipe, DType.BF16)));
         for (Instructions instructions : Instructions.values()) {
             cases.add(alone(
@@ -79,9 +85,13 @@ public final class QuantizerCases {
     }
 
     private static Case blocks(Recipe recipe, DType dtype) {
+        // FP4 comes in pairs.
+        List<long[]> shapes = SHAPES.stream().map(long[]::clone).toList();
+        shapes.forEach(shape -> shape[shape.length - 1] +=
+                shape[shape.length - 1] % Recipes.of(recipe).valuesPerByte());
         return alone(
                 recipe + "/" + dtype,
-                (device, stream) -> SHAPES.forEach(QuantizerCheck.of(device, stream, recipe, dtype)::runInEveryMode));
+                (device, stream) -> shapes.forEach(QuantizerCheck.of(device, stream, recipe, dtype)::runInEveryMode));
     }
 
     private static void conversions(Device device, Stream stream, Instructions instructions) {
@@ -176,6 +186,12 @@ public final class QuantizerCases {
             Tensor inPlace = Tensor.wrap(values.address(), DType.E4M3, 6, 300);
             refused(() -> quantizer.quantize(values, new Quantized(inPlace, rows.scales()), stream), "overlap");
             refused(() -> Quantizer.create(device, Recipe.mxfp8(), DType.INT32), "BF16, FP16 or FP32");
+            refused(() -> quantizer.allocate(ScaleLayout.PACKED_COLUMN_MAJOR, 6, 300), "one byte", "withE8m0Scales");
+            Quantizer tall = Quantizer.create(device, Recipe.fp8(128, 128).withE8m0Scales(), DType.BF16);
+            refused(() -> tall.allocate(ScaleLayout.SWIZZLED_128X4, 6, 300), "blocks of one row");
+            Quantizer fp4 = Quantizer.create(device, Recipe.nvfp4(1), DType.BF16);
+            refused(() -> fp4.allocate(ScaleLayout.ROW_MAJOR, 6, 301), "pairs", "301");
+            refused(() -> quantizer.quantize(values.sliceColumns(0, 128), rows, stream), "stride");
         }
     }
 }

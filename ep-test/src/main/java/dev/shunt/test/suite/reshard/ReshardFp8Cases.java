@@ -69,6 +69,28 @@ public final class ReshardFp8Cases {
                         new int[] {2},
                         0),
                 sharedTile(),
+                ReshardFixtures.of(
+                        "scaled/toPackedAndSwizzledScales",
+                        4,
+                        toTiled("packed", Recipe.mxfp8(), ScaleLayout.PACKED_COLUMN_MAJOR, 2, 2, 322, 448),
+                        toTiled("swizzled", Recipe.mxfp8(), ScaleLayout.SWIZZLED_128X4, 2, 2, 322, 448),
+                        toTiled("tall", TILES.withE8m0Scales(), ScaleLayout.PACKED_COLUMN_MAJOR, 0, 2, 511, 700)),
+                ReshardFixtures.of(
+                        "quantized/toPackedAndSwizzledScales",
+                        6,
+                        quantizedToTiled(
+                                "packed", Recipe.fp8(1, 128).withE8m0Scales(), ScaleLayout.PACKED_COLUMN_MAJOR),
+                        quantizedToTiled("swizzled", Recipe.mxfp8(), ScaleLayout.SWIZZLED_128X4),
+                        quantizedToTiled("tall", TILES.withE8m0Scales(), ScaleLayout.PACKED_COLUMN_MAJOR)),
+                NetworkCases.onNodes(
+                        "reshard/quantized/replicasForwardPackedAndSwizzledScales",
+                        new int[] {0, 0, 0, 0, 1, 1},
+                        communicator -> ReshardFixtures.inEveryMode(
+                                communicator,
+                                List.of(
+                                        quantizedToTiled("swizzled", Recipe.mxfp8(), ScaleLayout.SWIZZLED_128X4),
+                                        quantizedToTiled(
+                                                "tall", TILES.withE8m0Scales(), ScaleLayout.PACKED_COLUMN_MAJOR)))),
                 NetworkCases.onNodes(
                         "reshard/quantized/replicasOnAInternodeNodeShareOneCrossing",
                         new int[] {0, 0, 1, 1, 1},
@@ -82,6 +104,26 @@ public final class ReshardFp8Cases {
                 along(0, 2, tensor, E4M3, 1).map(local -> local.withScales(type, from)),
                 along(2, 2, tensor, E4M3, 2).map(local -> local.withScales(type, to)),
                 Recipe.fp8(4, 15));
+    }
+
+    /** From row shards, so that a target's tiles are filled by two sources. */
+    private static ReshardEntry toTiled(String name, Recipe recipe, ScaleLayout layout, int dimension, long... shape) {
+        GlobalTensor tensor = GlobalTensor.ofBits(name, 1, shape);
+        return ReshardEntry.scaled(
+                name,
+                along(0, 2, tensor, E4M3, 1).map(local -> local.withScales(DType.E8M0, ScaleLayout.ROW_MAJOR)),
+                along(2, 2, tensor, E4M3, dimension).map(local -> local.withScales(DType.E8M0, layout)),
+                recipe);
+    }
+
+    /** From four sources that cut blocks, words and tiles, to two replicas. */
+    private static ReshardEntry quantizedToTiled(String name, Recipe recipe, ScaleLayout layout) {
+        GlobalTensor tensor = bf16(name, 2, 333, 700);
+        return ReshardEntry.quantized(
+                name,
+                Side.from(0, tensor, BF16, new int[] {2, 2}, 1, 2),
+                along(4, 2, tensor, E4M3, REPLICATE).map(local -> local.withScales(DType.E8M0, layout)),
+                recipe);
     }
 
     /** To row shards on the last two ranks, which keep the result, and on the two before, which do not. */

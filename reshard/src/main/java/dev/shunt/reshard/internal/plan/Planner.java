@@ -2,6 +2,7 @@ package dev.shunt.reshard.internal.plan;
 
 import static java.util.Objects.requireNonNull;
 
+import dev.shunt.quant.internal.ScaleShapes;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collection;
@@ -140,12 +141,15 @@ public final class Planner {
 
     private static String likenessOf(Declaration target) {
         TargetQuantization quantization = requireNonNull(target.quantization());
+        View scales = quantization.scales();
+        ScaleTiling tiling = scales == null ? null : scales.tiling();
         StringBuilder text = new StringBuilder()
                 .append(target.view().dtype())
                 .append(Arrays.toString(target.view().shape()));
         text.append(Arrays.toString(quantization.blocks()))
                 .append(quantization.scaleBytes())
-                .append(quantization.format().powerOfTwo());
+                .append(quantization.format().powerOfTwo())
+                .append(tiling == null ? ScaleShapes.UNTILED : tiling.kind());
         target.parts().forEach(part -> text.append('\0')
                 .append(part.tensor())
                 .append(part.box())

@@ -95,6 +95,15 @@ public record RankDeclarations(List<Declaration> declarations, List<String> erro
         write(out, view.dtype().name());
         write(out, view.shape());
         write(out, view.strides());
+        ScaleTiling tiling = view.tiling();
+        out.writeBoolean(tiling != null);
+        if (tiling != null) {
+            out.writeByte(tiling.kind());
+            out.writeLong(tiling.rowStride());
+            out.writeLong(tiling.columnStride());
+            out.writeInt(tiling.blockRows());
+            out.writeLong(tiling.rows());
+        }
     }
 
     private static void write(DataOutputStream out, long[] values) throws IOException {
@@ -134,7 +143,12 @@ public record RankDeclarations(List<Declaration> declarations, List<String> erro
         }
 
         View view() {
-            return new View(rank, in.getInt(), in.getLong(), DType.valueOf(text()), longs(), longs());
+            return new View(
+                    rank, in.getInt(), in.getLong(), DType.valueOf(text()), longs(), longs(), flag() ? tiling() : null);
+        }
+
+        ScaleTiling tiling() {
+            return new ScaleTiling(in.get(), in.getLong(), in.getLong(), in.getInt(), in.getLong());
         }
 
         <T> List<T> list(Supplier<T> item) {

@@ -1,6 +1,7 @@
 package dev.shunt.reshard.internal.plan;
 
 import dev.shunt.quant.internal.BlockFormat;
+import java.util.List;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -25,6 +26,11 @@ public record TargetQuantization(
 
     public long[] scaleShape(long[] shape) {
         return format.scaleShape(shape, axis);
+    }
+
+    /** Some blocks along a dimension, in runs whose scales have even strides. */
+    public List<ScaleTiling.Run> runsOf(int dimension, long from, long to) {
+        return scales == null ? List.of(ScaleTiling.Run.of(from, to)) : scales.runsOf(dimension, from, to);
     }
 
     TargetQuantization onRank(int rank) {

@@ -4,6 +4,7 @@ import static java.util.Objects.requireNonNull;
 
 import dev.shunt.device.DType;
 import dev.shunt.reshard.internal.plan.BoxTransfer;
+import dev.shunt.reshard.internal.plan.ScaleTiling;
 import dev.shunt.reshard.internal.plan.TargetQuantization;
 import dev.shunt.reshard.internal.plan.View;
 import java.util.Arrays;
@@ -61,7 +62,7 @@ record CellMoves(BoxTransfer transfer, TargetQuantization quantization, CellGrid
         return new Copies.End(
                 amaxes + all.offsetOf(firstBlock()),
                 grid.blockSteps().stream()
-                        .mapToLong(step -> strides[step.dimension()])
+                        .mapToLong(step -> blocksIn(step) * strides[step.dimension()])
                         .toArray(),
                 DType.INT32);
     }
@@ -97,12 +98,27 @@ record CellMoves(BoxTransfer transfer, TargetQuantization quantization, CellGrid
 
     private Array scales() {
         View scales = requireNonNull(quantization.scales());
-        long[] strides = scales.byteStrides(grid.origin().length);
+        ScaleTiling tiling = scales.tiling();
+        // A tall block's scale may be held for each of its rows.
+        long rowStride = tiling == null || tiling.blockRows() == 1 ? 0 : tiling.rowStride();
         long[] steps = grid.steps().stream()
-                .mapToLong(step -> step.toNextBlock() ? strides[step.dimension()] : 0)
+                .mapToLong(step -> step.toNextBlock()
+                        ? scales.strideFrom(firstBlock(), step.dimension(), blocksIn(step))
+                        : step.dimension() == grid.rowDimension() ? step.elements() * rowStride : 0)
                 .toArray();
+        long row = rowStride == 0
+                ? 0
+                : grid.origin()[grid.rowDimension()] % quantization.blocks()[grid.rowDimension()];
         return new Array(
-                addresses.applyAsLong(scales) + scales.offsetOf(firstBlock()), steps, 0, 0, quantization.scaleBytes());
+                addresses.applyAsLong(scales) + scales.placeOf(firstBlock()) + row * rowStride,
+                steps,
+                rowStride,
+                0,
+                quantization.scaleBytes());
+    }
+
+    private long blocksIn(CellGrid.Step step) {
+        return step.elements() / quantization.blocks()[step.dimension()];
     }
 
     private Array ownAmaxes(long address) {
@@ -150,6 +166,7 @@ record CellMoves(BoxTransfer transfer, TargetQuantization quantization, CellGrid
                 new long[] {from.rowStride, to.rowStride},
                 new long[] {from.columnStride, to.columnStride},
                 quantization.scaleBytes(),
+                arrays[Move.SCALES].address != Move.WIRE && arrays[Move.SCALES].rowStride != 0 ? grid.rows() : 1,
                 quantization.format().powerOfTwo());
         return new Move(kind, bases, axes, wide ? OCTET : 1, transfer.from().dtype(), cell);
     }

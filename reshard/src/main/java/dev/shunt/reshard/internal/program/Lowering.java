@@ -73,11 +73,11 @@ public final class Lowering {
         }
         TargetQuantization quantization = transfer.quantization();
         if (quantization == null) {
-            lowerCopy(transfer, phase);
+            StridedCopy.partsOf(transfer).forEach(part -> lowerCopy(transfer, part, phase));
             return;
         }
         int most = transfer.way() == BoxTransfer.Way.STAGED ? mostStagedElements : MOST_CELL_ELEMENTS;
-        for (CellGrid grid : CellGrid.of(transfer.box(), transfer.to().shape(), quantization.blocks(), most)) {
+        for (CellGrid grid : CellGrid.of(transfer.box(), transfer.to().shape(), quantization, most)) {
             CellMoves moves = new CellMoves(transfer, quantization, grid, addresses);
             if (source == rank) {
                 lowerAtSource(moves, target);
@@ -88,12 +88,12 @@ public final class Lowering {
         }
     }
 
-    private void lowerCopy(BoxTransfer transfer, Phase phase) {
-        long[] shape = transfer.box().shape();
+    private void lowerCopy(BoxTransfer transfer, StridedCopy part, Phase phase) {
+        long[] shape = part.shape();
         View from = transfer.from();
         View to = transfer.to();
-        Supplier<Copies.End> source = () -> endOf(from, transfer.fromIndex(), shape.length);
-        Supplier<Copies.End> target = () -> endOf(to, transfer.box().from(), shape.length);
+        Supplier<Copies.End> source = () -> endOf(from, part.fromOffset(), part.fromStrides());
+        Supplier<Copies.End> target = () -> endOf(to, part.toOffset(), part.toStrides());
         if (transfer.way() == BoxTransfer.Way.STAGED) {
             Copies.End wire = Copies.End.wire(shape.length, to.dtype());
             if (from.rank() == rank) {
@@ -110,9 +110,8 @@ public final class Lowering {
         }
     }
 
-    private Copies.End endOf(View view, long[] index, int dimensions) {
-        return new Copies.End(
-                addresses.applyAsLong(view) + view.offsetOf(index), view.byteStrides(dimensions), view.dtype());
+    private Copies.End endOf(View view, long offset, long[] strides) {
+        return new Copies.End(addresses.applyAsLong(view) + offset, strides, view.dtype());
     }
 
     private void lowerAtSource(CellMoves moves, int target) {

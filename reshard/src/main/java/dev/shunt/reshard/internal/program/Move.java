@@ -40,10 +40,21 @@ public record Move(Kind kind, long[] bases, List<Axis> axes, int width, DType ty
     /** With the bytes from one index to the next, in each array. */
     record Axis(long extent, long[] strides) {}
 
-    /** A rectangle within one block, with its strides in the first two arrays. */
-    record Cell(int rows, int columns, long[] rowStrides, long[] columnStrides, int scaleBytes, boolean powerOfTwo) {
+    /**
+     * A rectangle within one block, with its strides in the first two arrays.
+     *
+     * @param scaleCopies how many times its scale is written, a word apart
+     */
+    record Cell(
+            int rows,
+            int columns,
+            long[] rowStrides,
+            long[] columnStrides,
+            int scaleBytes,
+            int scaleCopies,
+            boolean powerOfTwo) {
         /** That of a move whose units are runs of elements. */
-        static final Cell NONE = new Cell(0, 0, new long[2], new long[2], 0, false);
+        static final Cell NONE = new Cell(0, 0, new long[2], new long[2], 0, 0, false);
 
         int elements() {
             return rows * columns;

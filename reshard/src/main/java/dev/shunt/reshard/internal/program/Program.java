@@ -189,6 +189,7 @@ public final class Program {
                                 laneGroupOf(move),
                                 Integer.highestOneBit(Math.max(1, move.cell().columns() / move.width()))))
                 .putInt(ProgramStructs.MOVE_SCALE_BYTES, move.cell().scaleBytes())
+                .putInt(ProgramStructs.MOVE_SCALE_COPIES, move.cell().scaleCopies())
                 .putInt(ProgramStructs.MOVE_POWER_OF_TWO, move.cell().powerOfTwo() ? 1 : 0);
         put(row, ProgramStructs.MOVE_BASES, move.bases());
         put(row, ProgramStructs.MOVE_ROW_STRIDES, move.cell().rowStrides());

@@ -37,6 +37,7 @@ public final class ProgramStructs {
     static final int MOVE_LANE_GROUP = MOVE.int32("laneGroup");
     static final int MOVE_LANES_ACROSS = MOVE.int32("lanesAcross");
     public static final int MOVE_SCALE_BYTES = MOVE.int32("scaleBytes");
+    public static final int MOVE_SCALE_COPIES = MOVE.int32("scaleCopies");
     public static final int MOVE_POWER_OF_TWO = MOVE.int32("powerOfTwo");
 
     public static final StructLayout SEGMENT = new StructLayout("shunt::reshard::Segment");

@@ -74,6 +74,7 @@ final class HostCells {
         } else {
             HostMemory.putFloat(segment.at[Move.SCALES], line[0]);
         }
+        repeatScale();
         float multiplier = Scaling.multiplierFor(amax, powerOfTwo);
         for (int element = 0; element < elements; element += lineLength) {
             FloatTypes.load(segment.type, addressOf(Move.FROM, element), line, lineLength);
@@ -84,8 +85,15 @@ final class HostCells {
         }
     }
 
+    private void repeatScale() {
+        for (long copy = 1; copy < segment.field(ProgramStructs.MOVE_SCALE_COPIES); copy++) {
+            HostMemory.copy(segment.at[Move.SCALES], segment.at[Move.SCALES] + copy * Integer.BYTES, scaleBytes);
+        }
+    }
+
     private void place(long scale) {
         HostMemory.copy(scale, segment.at[Move.SCALES], scaleBytes);
+        repeatScale();
         for (int element = 0; element < elements; element += lineLength) {
             HostMemory.copy(addressOf(Move.FROM, element), addressOf(Move.TO, element), lineLength);
         }

@@ -2,7 +2,6 @@ package dev.shunt.ep.kernels.internal.args;
 
 import dev.shunt.comm.internal.CommunicatorImpl;
 import dev.shunt.comm.internal.failure.WaitGuard;
-import dev.shunt.comm.internal.memory.Window;
 import dev.shunt.comm.internal.net.Region;
 import dev.shunt.comm.internal.signal.Signals;
 import dev.shunt.device.internal.Backend;
@@ -21,15 +20,10 @@ public record Binding(
         Geometry geometry,
         WaitGuard guard,
         Signals signals,
-        Window segment,
+        Segment segment,
         @Nullable Region region,
         long kept,
         ExpertTables tables) {
-
-    /** It belongs to the segment, so that handles of all sizes keep the halves apart. */
-    public long segmentHalfBytes() {
-        return halfOf(segment.bytes());
-    }
 
     /** A captured exchange cannot follow the epoch; but it runs in stream order, so it needs only one half. */
     public long regionHalfBytes() {
@@ -44,7 +38,7 @@ public record Binding(
         return region == null ? 0 : region.id();
     }
 
-    private static long halfOf(long bytes) {
+    static long halfOf(long bytes) {
         return bytes / 2 / Backend.ALIGNMENT * Backend.ALIGNMENT;
     }
 }

@@ -18,7 +18,7 @@ public final class CommonArguments {
     private static final int GUARD = STRUCT.struct("guard", WaitGuard.ARGUMENT);
     private static final int SIGNALS = STRUCT.struct("signals", Signals.ARGUMENT);
     private static final int OWN = STRUCT.int64("own");
-    private static final int SEGMENTS = STRUCT.int64("segments");
+    private static final int HALVES = STRUCT.int64("halves");
     private static final int HALF_BYTES = STRUCT.int64("halfBytes");
     private static final int WINDOW_TABLE = STRUCT.int64("windowTable");
 
@@ -52,9 +52,9 @@ public final class CommonArguments {
         binding.guard().writeArgument(arguments, GUARD);
         binding.signals().writeArgument(arguments, SIGNALS);
         arguments
-                .putLong(OWN, binding.segment().address())
-                .putLong(SEGMENTS, binding.segment().addressTable())
-                .putLong(HALF_BYTES, binding.segmentHalfBytes())
+                .putLong(OWN, binding.segment().half(binding.comm().rank(), 0))
+                .putLong(HALVES, binding.segment().halvesTable())
+                .putLong(HALF_BYTES, binding.segment().halfBytes(binding.comm().rank()))
                 .putLong(WINDOW_TABLE, binding.comm().windows().address());
     }
 }

@@ -5,6 +5,8 @@ import static java.util.Objects.requireNonNull;
 import dev.shunt.comm.internal.memory.WindowTable;
 import dev.shunt.device.DType;
 import dev.shunt.device.Tensor;
+import dev.shunt.device.internal.DenseTensor;
+import dev.shunt.device.internal.StridedTensor;
 import dev.shunt.quant.Quantized;
 import dev.shunt.quant.ScaleLayout;
 import java.nio.ByteBuffer;
@@ -45,6 +47,7 @@ public final class DispatchTensors {
 
     public void writeTo(RowArguments tensors, ByteBuffer arguments) {
         tensors.set(arguments, input, output);
+        tensors.setInputStride(arguments, (int) StridedTensor.strideBytesOf(input));
         if (forwarded != null) {
             tensors.inputScales().set(arguments, forwarded.scales(), forwarded.scaleLayout(), Integer.MAX_VALUE);
         }
@@ -57,7 +60,13 @@ public final class DispatchTensors {
     /** The window offset of the input, if peers could read it as it is, and its scales too. */
     public long inputWindowOffset(WindowTable windows) {
         boolean whole = received == null || scalesWindowOffset(windows) != WindowTable.NO_WINDOW;
-        return whole ? windows.windowOffsetOf(input) : WindowTable.NO_WINDOW;
+        return whole && input instanceof DenseTensor ? windows.windowOffsetOf(input) : WindowTable.NO_WINDOW;
+    }
+
+    /** That of the output. An empty one needs no window, which matters only if the handle may deliver. */
+    public long outputWindowOffset(WindowTable windows, boolean mayDeliver) {
+        long offset = windows.windowOffsetOf(output);
+        return mayDeliver && output.bytes() == 0 && offset == WindowTable.NO_WINDOW ? 0 : offset;
     }
 
     /** The window offset of the input's scales, if it has any that peers could read. */

@@ -8,6 +8,7 @@ import dev.shunt.device.internal.StructLayout;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.ExpertIds;
 import dev.shunt.ep.config.Placement;
+import dev.shunt.ep.kernels.internal.shape.RankRoles;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.stream.IntStream;
@@ -17,8 +18,10 @@ import java.util.stream.IntStream;
  *
  * @param routes each expert's {@link Route}
  * @param receivedIds the id that the caller knows each local expert by
+ * @param senders the ranks that send
+ * @param senderIndices each rank's place among those
  */
-public record ExpertTables(int experts, long routes, long receivedIds) {
+public record ExpertTables(int experts, long routes, long receivedIds, long senders, long senderIndices) {
     /** The placement, as a kernel's argument. */
     public static final StructLayout PLACEMENT = new StructLayout("shunt::ep::Placement");
 
@@ -37,8 +40,17 @@ public record ExpertTables(int experts, long routes, long receivedIds) {
         int[] ids = config.expertIds() == ExpertIds.GLOBAL
                 ? own
                 : IntStream.range(0, own.length).toArray();
+        RankRoles roles = RankRoles.of(config, placement);
+        Backend device = comm.device();
         return new ExpertTables(
-                config.experts(), upload(comm.device(), routes.toArray(), owner), upload(comm.device(), ids, owner));
+                config.experts(),
+                upload(device, routes.toArray(), owner),
+                upload(device, ids, owner),
+                upload(
+                        device,
+                        roles.senders().stream().mapToInt(Integer::intValue).toArray(),
+                        owner),
+                upload(device, roles.senderIndices(comm.size()), owner));
     }
 
     private static long upload(Backend backend, int[] values, Cleanup owner) {

@@ -32,12 +32,21 @@ public final class ReceivedTopK {
                 .putLong(offset + WEIGHTS, weights == null ? 0 : weights.address());
     }
 
+    public boolean hasIds(ByteBuffer arguments) {
+        return arguments.getInt(offset + ID_BYTES) != 0;
+    }
+
     /** For host kernels: writes whichever of the two tensors there are. An expert of -1 is none. */
     public void write(ByteBuffer arguments, long index, int localExpert, float weight) {
         long weights = arguments.getLong(offset + WEIGHTS);
         if (weights != 0) {
             HostMemory.putFloat(weights + index * Float.BYTES, weight);
         }
+        writeId(arguments, index, localExpert);
+    }
+
+    /** The same, for the id alone. */
+    public void writeId(ByteBuffer arguments, long index, int localExpert) {
         long known = arguments.getLong(offset + EXPERT_IDS) + (long) localExpert * Integer.BYTES;
         int id = localExpert < 0 ? -1 : HostMemory.getInt(known);
         int idBytes = arguments.getInt(offset + ID_BYTES);

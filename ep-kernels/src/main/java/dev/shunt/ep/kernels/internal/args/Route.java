@@ -8,7 +8,7 @@ import java.util.List;
  * Where one top-k entry goes, in one word that is the same for every reader. The device half is {@code ep/route.cuh}.
  *
  * <pre>
- * | rank (14) | leads (1) | partial (5) | local expert (12) |     all ones: no route
+ * | rank (13) | leads (1) | partial (6) | local expert (12) |     all ones: no route
  * </pre>
  *
  * An entry <em>leads</em> if it is its token's first for that rank. Its <em>partial</em> is how many lower ranks the
@@ -18,8 +18,9 @@ public final class Route {
     public static final int NONE = -1;
 
     private static final int PARTIAL_SHIFT = 12;
-    private static final int LEADS_SHIFT = 17;
-    private static final int RANK_SHIFT = 18;
+    private static final int LEADS_SHIFT = 18;
+    private static final int RANK_SHIFT = 19;
+    private static final int PARTIAL_MASK = 63;
 
     public static final List<Fact> FACTS = List.of(
             new Fact("shunt::ep::Route::kPartialShift", PARTIAL_SHIFT),
@@ -46,7 +47,7 @@ public final class Route {
     }
 
     public static int partial(int route) {
-        return (route >>> PARTIAL_SHIFT) & 31;
+        return (route >>> PARTIAL_SHIFT) & PARTIAL_MASK;
     }
 
     public static boolean leads(int route) {
@@ -54,6 +55,6 @@ public final class Route {
     }
 
     public static int withPartial(int route, int partial) {
-        return route == NONE ? NONE : (route & ~(31 << PARTIAL_SHIFT)) | (partial << PARTIAL_SHIFT);
+        return route == NONE ? NONE : (route & ~(PARTIAL_MASK << PARTIAL_SHIFT)) | (partial << PARTIAL_SHIFT);
     }
 }

@@ -4,6 +4,7 @@ import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.StructLayout;
 import dev.shunt.device.internal.host.HostMemory;
 import java.nio.ByteBuffer;
+import org.jspecify.annotations.Nullable;
 
 /** The caller's routing, as a field of a kernel's arguments. The device half is in {@code ep/route.cuh}. */
 public final class TopK {
@@ -19,15 +20,21 @@ public final class TopK {
         offset = arguments.struct("topK", STRUCT);
     }
 
-    public void set(ByteBuffer arguments, Tensor ids, Tensor weights) {
+    /** With no weights, each is 1. */
+    public void set(ByteBuffer arguments, Tensor ids, @Nullable Tensor weights) {
         arguments
                 .putLong(offset + IDS, ids.address())
-                .putLong(offset + WEIGHTS, weights.address())
+                .putLong(offset + WEIGHTS, weights == null ? 0 : weights.address())
                 .putInt(offset + ID_BYTES, ids.dtype().bytes());
     }
 
     public void clear(ByteBuffer arguments) {
-        arguments.putLong(offset + IDS, 0);
+        arguments.putLong(offset + IDS, 0).putLong(offset + WEIGHTS, 0);
+    }
+
+    /** For weights that come after their ids. */
+    public void setWeights(ByteBuffer arguments, Tensor weights) {
+        arguments.putLong(offset + WEIGHTS, weights.address());
     }
 
     public boolean isSet(ByteBuffer arguments) {
@@ -41,6 +48,7 @@ public final class TopK {
     }
 
     public float weight(ByteBuffer arguments, long index) {
-        return HostMemory.getFloat(arguments.getLong(offset + WEIGHTS) + index * Float.BYTES);
+        long weights = arguments.getLong(offset + WEIGHTS);
+        return weights == 0 ? 1 : HostMemory.getFloat(weights + index * Float.BYTES);
     }
 }

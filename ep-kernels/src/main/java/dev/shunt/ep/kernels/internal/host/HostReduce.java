@@ -1,7 +1,9 @@
 package dev.shunt.ep.kernels.internal.host;
 
 import dev.shunt.device.DType;
+import dev.shunt.device.internal.host.Floats;
 import dev.shunt.device.internal.host.HostMemory;
+import dev.shunt.ep.kernels.internal.args.RowArguments;
 import dev.shunt.ep.kernels.internal.shape.RowFormat;
 import dev.shunt.quant.internal.RowCodec;
 import java.nio.ByteBuffer;
@@ -19,6 +21,7 @@ public final class HostReduce {
 
     private final DType dtype;
     private final int hidden;
+    private final boolean extended;
     private final @Nullable RowCodec codec;
     private final Columns elements;
     private final ByteBuffer compressed;
@@ -36,11 +39,14 @@ public final class HostReduce {
         SENT
     }
 
-    public HostReduce(RowFormat format, int topK) {
+    /** Only one that is {@code extended} can run an epilogue. */
+    public HostReduce(RowFormat format, int topK, boolean extended) {
+        this.extended = extended;
         dtype = format.inputType();
         hidden = format.length();
         codec = format.codec();
-        elements = dtype == DType.BF16 && codec == null ? new Bf16Planes(CHUNK) : new Columns.InOrder(dtype);
+        elements =
+                dtype == DType.BF16 && codec == null && !extended ? new Bf16Planes(CHUNK) : new Columns.InOrder(dtype);
         compressed = ByteBuffer.allocate(codec == null ? 0 : format.wireBytes()).order(ByteOrder.LITTLE_ENDIAN);
         rows = new long[topK];
         weights = new float[topK];
@@ -82,19 +88,41 @@ public final class HostReduce {
         finish(total, destination, codec);
     }
 
-    /** Writes the sum of the partial sums as a token. */
-    public void sumInto(long destination) {
-        finish(total, destination, null);
+    /** Writes the sum of the partial sums as a token of the output. */
+    public void sumInto(RowArguments tensors, ByteBuffer arguments, int token) {
+        if (!extended) {
+            finish(total, tensors.output(arguments) + (long) token * hidden * dtype.bytes(), null);
+            return;
+        }
+        for (int first = 0; first < hidden; first += values.length) {
+            int columns = Math.min(values.length, hidden - first);
+            runEpilogue(tensors, arguments, sumOf(total, first, columns), (long) token * hidden + first, columns);
+        }
+        terms = 0;
+    }
+
+    private void runEpilogue(RowArguments tensors, ByteBuffer arguments, float[] sums, long index, int columns) {
+        for (int addend = 0; addend < RowArguments.MOST_ADDENDS && tensors.addend(arguments, addend) != 0; addend++) {
+            DType type = tensors.addendType(arguments, addend, dtype);
+            Floats.load(type, tensors.addend(arguments, addend) + index * type.bytes(), values, columns);
+            Sum.accumulate(1, values, sums, columns);
+        }
+        DType type = tensors.outputType(arguments, dtype);
+        Floats.store(type, sums, columns, tensors.output(arguments) + index * type.bytes());
+    }
+
+    private float[] sumOf(Sum sum, int first, int columns) {
+        for (int term = 0; term < terms; term++) {
+            addTerm(term, (long) first * dtype.bytes(), columns);
+        }
+        return sum.take();
     }
 
     private void finish(Sum sum, long destination, @Nullable RowCodec encoding) {
         for (int first = 0; first < hidden; first += values.length) {
             int columns = Math.min(values.length, hidden - first);
             long offset = (long) first * dtype.bytes();
-            for (int term = 0; term < terms; term++) {
-                addTerm(term, offset, columns);
-            }
-            float[] result = sum.take();
+            float[] result = sumOf(sum, first, columns);
             if (encoding == null) {
                 elements.store(result, columns, destination + offset);
             } else {

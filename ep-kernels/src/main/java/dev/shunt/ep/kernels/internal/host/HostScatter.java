@@ -1,12 +1,15 @@
 package dev.shunt.ep.kernels.internal.host;
 
+import dev.shunt.device.internal.Sizes;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.ep.kernels.internal.args.RowArguments;
 import dev.shunt.ep.kernels.internal.shape.RowFormat;
 import dev.shunt.quant.internal.BlockFormat;
 import dev.shunt.quant.internal.HostQuantize;
 import dev.shunt.quant.internal.Matrices;
+import dev.shunt.quant.internal.ScaleShapes;
 import java.nio.ByteBuffer;
+import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -19,21 +22,58 @@ public final class HostScatter {
     private final RowFormat format;
     private final RowArguments tensors;
     private final int scaleBytes;
-    private final @Nullable HostQuantize quantizer;
+    private final @Nullable Consumer<Matrices> quantizer;
     private final Matrices oneRow = new Matrices();
+    private final RowScales from = new RowScales();
+    private final RowScales to = new RowScales();
     private ByteBuffer arguments = ByteBuffer.allocate(0);
-
-    // The source.
     private long row;
-    private long scales;
-    private long stride;
+
+    /** Where a row's scales are. */
+    private final class RowScales {
+        long first;
+        long stride;
+        int tiling;
+
+        RowScales set(long address, long columnStride, int kind) {
+            first = address;
+            stride = columnStride;
+            tiling = kind;
+            return this;
+        }
+
+        RowScales endToEnd(long address) {
+            return set(address, 1, ScaleShapes.UNTILED);
+        }
+
+        RowScales in(RowArguments.Scales tensor, int index) {
+            return format.isScaled()
+                    ? set(
+                            tensor.firstOf(arguments, index, scaleBytes),
+                            tensor.columnStride(arguments),
+                            tensor.tiling(arguments))
+                    : endToEnd(0);
+        }
+
+        long at(int scale) {
+            return first + ScaleShapes.columnOffset(tiling, scale, stride) * scaleBytes;
+        }
+
+        /** A tiled layout has zeros up to the end of the last word. */
+        void clearFrom(int scale) {
+            long end = Sizes.roundUp(format.scales(), tiling == ScaleShapes.UNTILED ? 1 : ScaleShapes.PER_WORD);
+            for (int next = scale; next < end; next++) {
+                HostMemory.clear(at(next), scaleBytes);
+            }
+        }
+    }
 
     public HostScatter(RowFormat format, RowArguments tensors) {
         this.format = format;
         this.tensors = tensors;
         scaleBytes = format.scaleType().bytes();
         BlockFormat blocks = format.blocks();
-        quantizer = blocks == null ? null : new HostQuantize(format.inputType(), blocks);
+        quantizer = blocks == null ? null : HostQuantize.of(format.inputType(), blocks);
     }
 
     /** Opens an operation. */
@@ -42,82 +82,80 @@ public final class HostScatter {
     }
 
     public void fromToken(int token) {
-        row = tensors.input(arguments) + (long) token * format.inputBytes();
-        scales = format.forwards() ? tensors.inputScales().firstOf(arguments, token, scaleBytes) : UNQUANTIZED;
-        stride = tensors.inputScales().columnStride(arguments);
+        row = tensors.token(arguments, token);
+        if (format.forwards()) {
+            from.in(tensors.inputScales(), token);
+        } else {
+            from.endToEnd(UNQUANTIZED);
+        }
     }
 
-    /** A token read zero-copy from a peer, whose scales are row-major. */
+    /** A token read zero-copy from a peer, which is dense and whose scales are row-major. */
     public void fromPeerInput(long rows, long theirScales, int token) {
         row = rows + (long) token * format.inputBytes();
-        scales = theirScales + (long) token * format.scaleBytes();
-        stride = 1;
+        from.endToEnd(theirScales + (long) token * format.scaleBytes());
     }
 
     public void fromWire(long address) {
         row = address;
-        scales = address + format.scalesOffset();
-        stride = 1;
+        from.endToEnd(address + format.scalesOffset());
     }
 
     public void toWire(long address) {
-        copyTo(address, address + format.scalesOffset(), 1);
+        copyTo(address, to.endToEnd(address + format.scalesOffset()));
     }
 
     /** To a row of a peer's output, with any scales on the wire at {@code wireRow}. */
     public void toPeer(long output, int slot, long wireRow) {
-        copyTo(output + (long) slot * format.outputBytes(), wireRow + format.scalesOffset(), 1);
+        copyTo(output + (long) slot * format.outputBytes(), to.endToEnd(wireRow + format.scalesOffset()));
     }
 
     /** Only the scales of a row on the wire, whose payload is in place already. */
     public void scalesToSlot(int slot) {
-        copyScales(scalesOf(slot), tensors.outputScales().columnStride(arguments));
+        copyScales(to.in(tensors.outputScales(), slot));
     }
 
-    /** {@code output} may be a peer's only if there are no scales. */
-    public void toSlot(long output, int slot) {
-        copyTo(
-                output + (long) slot * format.outputBytes(),
-                scalesOf(slot),
-                tensors.outputScales().columnStride(arguments));
+    /** To a row of this rank's output. */
+    public void toSlot(int slot) {
+        copyTo(rowOf(slot), to.in(tensors.outputScales(), slot));
     }
 
-    /** Fills a row of the output with zeros. */
+    /** Fills such a row with zeros. */
     public void clear(int slot) {
-        HostMemory.clear(tensors.output(arguments) + (long) slot * format.outputBytes(), format.outputBytes());
-        long step = tensors.outputScales().columnStride(arguments) * scaleBytes;
+        HostMemory.clear(rowOf(slot), format.outputBytes());
+        to.in(tensors.outputScales(), slot).clearFrom(0);
+    }
+
+    private long rowOf(int slot) {
+        return tensors.output(arguments) + (long) slot * format.outputBytes();
+    }
+
+    private void copyTo(long toRow, RowScales scales) {
+        if (quantizer == null || from.first != UNQUANTIZED) {
+            HostMemory.copy(row, toRow, format.outputBytes());
+            copyScales(scales);
+            return;
+        }
+        quantizer.accept(oneRow.at(row, toRow, scales.first)
+                .shape(1, 1, format.length())
+                .strides(0, 0, scales.stride)
+                .tiling(scales.tiling));
+        scales.clearFrom(format.scales());
+        row = toRow;
+        from.set(scales.first, scales.stride, scales.tiling);
+    }
+
+    private void copyScales(RowScales scales) {
+        if (!format.isScaled() || scales.first == from.first) {
+            return;
+        }
+        if (from.stride == 1 && scales.stride == 1) {
+            HostMemory.copy(from.first, scales.first, format.scaleBytes());
+            return;
+        }
         for (int scale = 0; scale < format.scales(); scale++) {
-            HostMemory.clear(scalesOf(slot) + scale * step, scaleBytes);
+            HostMemory.copy(from.at(scale), scales.at(scale), scaleBytes);
         }
-    }
-
-    private long scalesOf(int slot) {
-        return format.isScaled() ? tensors.outputScales().firstOf(arguments, slot, scaleBytes) : 0;
-    }
-
-    private void copyTo(long toRow, long toScales, long toStride) {
-        if (quantizer != null && scales == UNQUANTIZED) {
-            quantizer.run(
-                    oneRow.at(row, toRow, toScales).shape(1, 1, format.length()).strides(0, 0, toStride));
-            row = toRow;
-            scales = toScales;
-            stride = toStride;
-            return;
-        }
-        HostMemory.copy(row, toRow, format.outputBytes());
-        copyScales(toScales, toStride);
-    }
-
-    private void copyScales(long toScales, long toStride) {
-        if (toScales == scales) {
-            return;
-        }
-        if (stride == 1 && toStride == 1) {
-            HostMemory.copy(scales, toScales, format.scaleBytes());
-            return;
-        }
-        for (int scale = 0; scale < format.scales(); scale++) {
-            HostMemory.copy(scales + scale * stride * scaleBytes, toScales + scale * toStride * scaleBytes, scaleBytes);
-        }
+        scales.clearFrom(format.scales());
     }
 }

@@ -1,5 +1,6 @@
 package dev.shunt.ep.kernels.internal.host;
 
+import dev.shunt.comm.internal.memory.WindowTable;
 import dev.shunt.comm.internal.signal.HostSignals;
 import dev.shunt.ep.kernels.internal.args.Binding;
 import dev.shunt.ep.kernels.internal.args.CommonArguments;
@@ -61,12 +62,18 @@ public abstract class HostStep implements Consumer<ByteBuffer> {
 
     protected final long staged(int owner, long offset) {
         binding.guard().hook().working();
-        return binding.segment().addressOf(owner) + (epoch & 1) * binding.segmentHalfBytes() + offset;
+        return binding.segment().half(owner, epoch) + offset;
     }
 
     protected final long resolve(int owner, long windowOffset) {
         binding.guard().hook().working();
         return binding.comm().windows().resolve(owner, windowOffset);
+    }
+
+    /** Whether a rank that is ready lets peers write its output. */
+    protected final boolean offersOutput(int peer) {
+        boolean offersScales = forwards && TransferFlags.isZeroCopy(headerFrom(peer));
+        return !offersScales && signals.offerFrom(peer, epoch) != WindowTable.NO_WINDOW;
     }
 
     /** The scales that go with a peer's zero-copy tokens, if there are any. */

@@ -37,7 +37,7 @@ final class Arguments {
     private static final int PLACES_OFFSET = STRUCT.int64("staging.placesOffset");
     private static final int NODE_SUMS_OFFSET = STRUCT.int64("staging.nodeSumsOffset");
     private static final int COLUMN_BYTES = STRUCT.int64("staging.columnBytes");
-    private static final int HAS_RECEIVE_BUFFERS = STRUCT.int32("staging.hasReceiveBuffers");
+    private static final int UNSTAGED_BYTES = STRUCT.int32("staging.unstagedBytes");
     private static final int CHANNEL_LIMIT = STRUCT.int32("staging.channelLimit");
     private static final int NET_BUFFERS = STRUCT.int64("netBuffers.base");
     private static final int NET_BUFFERS_HALF_BYTES = STRUCT.int64("netBuffers.halfBytes");
@@ -48,6 +48,8 @@ final class Arguments {
     private static final int COUNTS = STRUCT.int64("plan.counts");
     private static final int PADDED_COUNTS = STRUCT.int64("plan.paddedCounts");
     private static final int OFFSETS = STRUCT.int64("plan.offsets");
+    private static final int EXPERT_SUMS = STRUCT.int64("plan.expertSums");
+    private static final int RANK_SUMS = STRUCT.int64("plan.rankSums");
     private static final int STARTS = STRUCT.int64("plan.starts");
     private static final int EXPORTED = STRUCT.int64("plan.exported");
     private static final int IMPORTED = STRUCT.int64("plan.imported");
@@ -74,6 +76,8 @@ final class Arguments {
     static final ReceivedTopK RECEIVED_TOP_K = new ReceivedTopK(STRUCT);
     static final RowArguments TENSORS = new RowArguments(STRUCT);
     static final int OFFER = STRUCT.int64("offer");
+    static final int GIVEN_WEIGHTS = STRUCT.int64("givenWeights");
+    static final int MUST_DELIVER = STRUCT.int32("mustDeliver");
     static final int BATCH = STRUCT.int32("batch");
     static final int ROWS = STRUCT.int32("rows");
     static final int WEIGHTED = STRUCT.int32("weighted");
@@ -90,6 +94,7 @@ final class Arguments {
         Geometry geometry = layout.geometry();
         CommonArguments.bind(arguments, binding);
         RECEIVED_TOP_K.bind(arguments, binding.tables());
+        TENSORS.bind(arguments, geometry);
         binding.tables().writePlacement(arguments, PLACEMENT);
         arguments.put(FORWARDING, forwarding, 0, forwarding.capacity());
         bindStaging(arguments, binding, layout);
@@ -119,7 +124,7 @@ final class Arguments {
                 .putLong(PLACES_OFFSET, staging.placesOffset())
                 .putLong(NODE_SUMS_OFFSET, staging.nodeSumsOffset())
                 .putLong(COLUMN_BYTES, staging.columnBytes())
-                .putInt(HAS_RECEIVE_BUFFERS, StagingLayout.hasReceiveBuffers(layout.geometry()) ? 1 : 0)
+                .putInt(UNSTAGED_BYTES, layout.geometry().unstagedBytes())
                 .putInt(CHANNEL_LIMIT, layout.forwarding().mostChannels())
                 .putLong(NET_BUFFERS, binding.regionAddress())
                 .putLong(NET_BUFFERS_HALF_BYTES, binding.regionHalfBytes())
@@ -134,6 +139,8 @@ final class Arguments {
                 .putLong(COUNTS, kept + plan.counts())
                 .putLong(PADDED_COUNTS, kept + plan.paddedCounts())
                 .putLong(OFFSETS, kept + plan.offsets())
+                .putLong(EXPERT_SUMS, kept + plan.expertSums())
+                .putLong(RANK_SUMS, kept + plan.rankSums())
                 .putLong(STARTS, kept + plan.starts())
                 .putLong(EXPORTED, kept + plan.exported())
                 .putLong(IMPORTED, kept + plan.imported())

@@ -16,7 +16,8 @@ import java.util.stream.IntStream;
 public final class ForwardingTable {
     private static final StructLayout PEER = new StructLayout("shunt::ht::Peer", 16);
     private static final int PEER_NODE = PEER.int32("node");
-    private static final int PEER_LOCAL_RANK = PEER.int32("localRank");
+    private static final int PEER_LOCAL_RANK = PEER.int16("localRank");
+    private static final int PEER_COLUMN = PEER.int16("column");
     private static final int PEER_FORWARDER = PEER.int32("forwarder");
     private static final int PEER_CHANNEL = PEER.int32("channel");
 
@@ -36,6 +37,7 @@ public final class ForwardingTable {
     private final int[] nodeOf;
     private final int[] localRankOf;
     private final int[][] members;
+    private final int[] columnOf;
 
     ForwardingTable(Geometry geometry) {
         nodeOf = geometry.nodeOfRank().stream().mapToInt(Integer::intValue).toArray();
@@ -44,6 +46,12 @@ public final class ForwardingTable {
         Arrays.setAll(
                 members, node -> ranks().filter(rank -> nodeOf[rank] == node).toArray());
         Arrays.setAll(localRankOf, rank -> Arrays.binarySearch(members[nodeOf[rank]], rank));
+        if (!StagingLayout.hasReceiveBuffers(geometry)) {
+            columnOf = new int[nodeOf.length];
+        } else {
+            // Across nodes, any rank may have tokens to pass on.
+            columnOf = nodes() > 1 ? localRankOf : geometry.roles().senderIndices(nodeOf.length);
+        }
     }
 
     public int nodes() {
@@ -56,6 +64,11 @@ public final class ForwardingTable {
 
     int localRankOf(int rank) {
         return localRankOf[rank];
+    }
+
+    /** The column of staging that a forwarder's rows go to in dispatch. */
+    int columnOf(int forwarder) {
+        return columnOf[forwarder];
     }
 
     public int forwarderOf(int source, int node) {
@@ -118,7 +131,8 @@ public final class ForwardingTable {
         for (int peer = 0; peer < nodeOf.length; peer++) {
             int at = peer * PEER.bytes();
             tables.putInt(at + PEER_NODE, nodeOf[peer])
-                    .putInt(at + PEER_LOCAL_RANK, localRankOf[peer])
+                    .putShort(at + PEER_LOCAL_RANK, (short) localRankOf[peer])
+                    .putShort(at + PEER_COLUMN, (short) columnOf[peer])
                     .putInt(at + PEER_FORWARDER, forwarderOf(peer, nodeOf[rank]))
                     .putInt(at + PEER_CHANNEL, channelOf(peer, nodeOf[rank]));
         }

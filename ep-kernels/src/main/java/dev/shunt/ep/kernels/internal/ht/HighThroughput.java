@@ -9,108 +9,79 @@ import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.DenseTensor;
 import dev.shunt.device.internal.Kernel;
-import dev.shunt.device.internal.KernelSource;
-import dev.shunt.device.internal.KernelSource.Fact;
-import dev.shunt.device.internal.KernelSpec;
 import dev.shunt.device.internal.Lifetime;
 import dev.shunt.ep.kernels.internal.args.Binding;
+import dev.shunt.ep.kernels.internal.args.CombineTensors;
 import dev.shunt.ep.kernels.internal.args.CommonArguments;
 import dev.shunt.ep.kernels.internal.args.DispatchTensors;
 import dev.shunt.ep.kernels.internal.args.KeptRoutes;
 import dev.shunt.ep.kernels.internal.args.SavedArguments;
-import dev.shunt.ep.kernels.internal.launch.KernelShape;
+import dev.shunt.ep.kernels.internal.args.TransferFlags;
 import dev.shunt.ep.kernels.internal.launch.RowPath;
 import dev.shunt.ep.kernels.internal.launch.Strategy;
 import dev.shunt.ep.kernels.internal.shape.BufferSizes;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 import dev.shunt.ep.kernels.internal.shape.Operation;
-import dev.shunt.ep.kernels.internal.shape.RowFormat;
 import java.nio.ByteBuffer;
-import java.util.ArrayList;
 import java.util.EnumMap;
 import java.util.List;
 import java.util.Map;
+import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
 /** Launches one handle's high-throughput kernels. Its callers have validated everything; it allocates nothing. */
 public final class HighThroughput {
-    private static final List<Operation> MOVES =
-            List.of(Operation.DISPATCH, Operation.COMBINE, Operation.DISPATCH_BACKWARD, Operation.COMBINE_BACKWARD);
 
     private final Binding binding;
     private final HtLayout layout;
     private final Strategy strategy;
     private final WindowTable windows;
-    private final int handle;
+
     private final Kernel route;
     private final Kernel gradients;
+    private final @Nullable Kernel weights;
+    // Each holds the one that its operation last used.
     private final Map<Operation, Pipeline> pipelines = new EnumMap<>(Operation.class);
+    private final Pipeline plainCombine;
+    private final Pipeline extendedCombine;
     private final NetworkExchange metadataExchange;
+    private boolean hasGivenWeights;
 
     /** Loads the kernels, so it belongs inside a collective. */
     public HighThroughput(Binding binding, int handle) {
         CommunicatorImpl comm = binding.comm();
         this.binding = binding;
-        this.handle = handle;
+
         layout = HtLayout.of(binding.geometry(), comm.topology().oneDevice());
         strategy = Strategy.choose(binding.geometry(), comm.topology(), comm.device());
         windows = comm.windows();
-        Geometry geometry = binding.geometry();
-        List<KernelSource> routingSources = routingSources(KernelShape.of(geometry, geometry.plainRows()));
-        List<KernelSpec> specs = new ArrayList<>(List.of(
-                KernelShape.specOf(
-                        binding, routingSources.get(0), Arguments.STRUCT, () -> new HostRoute(binding, layout)),
-                KernelShape.specOf(
-                        binding, routingSources.get(1), Arguments.STRUCT, () -> new HostGradients(binding, layout))));
-        MOVES.forEach(operation -> specs.add(specOf(operation)));
-        List<Kernel> kernels = comm.device().load(specs);
+        Map<KernelSet.Role, Kernel> kernels = KernelSet.load(binding, layout);
         ByteBuffer forwarding = layout.forwarding()
                 .upload(
                         comm.rank(),
                         comm.device(),
                         binding.kept() + layout.plan().forwarding());
-        kernels.forEach(kernel -> Arguments.bind(kernel.arguments(), binding, layout, forwarding));
-        route = kernels.get(0);
-        gradients = kernels.get(1);
-        MOVES.forEach(operation ->
-                pipelines.put(operation, newPipeline(operation, kernels.get(2 + MOVES.indexOf(operation)))));
+        kernels.forEach((role, kernel) -> {
+            Arguments.bind(kernel.arguments(), binding, layout, forwarding);
+            kernel.arguments().putInt(CommonArguments.OPERATION, role.operation.onHandle(handle));
+            if (role.movesRows()) {
+                pipelines.putIfAbsent(role.operation, newPipeline(role.operation, kernel));
+            }
+        });
+        route = requireNonNull(kernels.get(KernelSet.Role.ROUTE));
+        gradients = requireNonNull(kernels.get(KernelSet.Role.WEIGHT_GRADIENTS));
+        weights = kernels.get(KernelSet.Role.GIVEN_WEIGHTS);
+        plainCombine = requireNonNull(pipelines.get(Operation.COMBINE));
+        extendedCombine = newPipeline(Operation.COMBINE, requireNonNull(kernels.get(KernelSet.Role.EXTENDED_COMBINE)));
         metadataExchange = NetworkExchange.ofDispatch(binding, layout, true);
-        route.arguments().putInt(CommonArguments.OPERATION, Operation.ROUTE.onHandle(handle));
-        gradients.arguments().putInt(CommonArguments.OPERATION, Operation.WEIGHT_GRADIENTS.onHandle(handle));
-    }
-
-    private KernelSpec specOf(Operation operation) {
-        RowFormat rows = layout.geometry().rowsOf(operation);
-        return KernelShape.specOf(
-                binding,
-                sourceOf(layout.geometry(), operation),
-                Arguments.STRUCT,
-                () -> operation.dispatches()
-                        ? new HostDispatch(binding, layout, rows)
-                        : new HostCombine(binding, layout, rows));
-    }
-
-    private static KernelSource sourceOf(Geometry geometry, Operation move) {
-        KernelShape shape = KernelShape.of(geometry, geometry.rowsOf(move));
-        return move.dispatches() ? dispatchSource(shape) : combineSource(shape);
-    }
-
-    /** All that a handle loads. */
-    public static List<KernelSource> sourcesOf(Geometry geometry) {
-        List<KernelSource> sources = new ArrayList<>(routingSources(KernelShape.of(geometry, geometry.plainRows())));
-        MOVES.forEach(move -> sources.add(sourceOf(geometry, move)));
-        return sources;
     }
 
     private Pipeline newPipeline(Operation operation, Kernel kernel) {
         CommunicatorImpl comm = binding.comm();
-        boolean weighted = operation == Operation.COMBINE && layout.geometry().weighsInCombine();
+
         // Readers that share a cache should come to a zero-copy row together.
         boolean paced = operation.dispatches() && comm.topology().oneDevice() && comm.size() > 1;
-        kernel.arguments()
-                .putInt(CommonArguments.OPERATION, operation.onHandle(handle))
-                .putInt(Arguments.WEIGHTED, weighted ? 1 : 0)
-                .putInt(Arguments.PACED, paced ? 1 : 0);
+        kernel.arguments().putInt(Arguments.PACED, paced ? 1 : 0);
         long slotBytes = layout.slotBytes(layout.geometry().rowsOf(operation));
         return operation.dispatches()
                 ? new Pipeline(
@@ -124,38 +95,21 @@ public final class HighThroughput {
                         kernel, strategy.blocks(), layout, slotBytes, NetworkExchange.ofCombine(binding, layout), 1);
     }
 
-    /** Those of {@code route}, and of the weights' gradients. */
-    public static List<KernelSource> routingSources(KernelShape shape) {
-        return List.of(
-                sourceOf(shape.withoutRows(), "route", HostRoute.FACTS),
-                sourceOf(shape.withoutRows(), "gradients", HostGradients.FACTS));
-    }
-
-    public static KernelSource dispatchSource(KernelShape shape) {
-        return sourceOf(shape, "dispatch", List.of());
-    }
-
-    public static KernelSource combineSource(KernelShape shape) {
-        return sourceOf(shape, "combine", List.of());
-    }
-
-    private static KernelSource sourceOf(KernelShape shape, String name, List<Fact> ownFacts) {
-        List<Fact> facts = new ArrayList<>(Arguments.FACTS);
-        facts.addAll(ownFacts);
-        return shape.sourceOf("ht", name, Arguments.STRUCT, facts);
-    }
-
     /** Enough wherever the ranks turn out to be, so that it can be known with no device. */
     public static BufferSizes sizesOf(Geometry geometry) {
         HtLayout shared = HtLayout.of(geometry, true);
         HtLayout apart = HtLayout.of(geometry, false);
+        List<Long> ifShared = shared.staging().segmentBytes(geometry, shared.forwarding());
+        List<Long> ifApart = apart.staging().segmentBytes(geometry, apart.forwarding());
         return new BufferSizes(
-                Math.max(shared.staging().segmentBytes(), apart.staging().segmentBytes()),
+                IntStream.range(0, geometry.ranks())
+                        .mapToObj(rank -> Math.max(ifShared.get(rank), ifApart.get(rank)))
+                        .toList(),
                 Math.max(shared.staging().regionBytes(), apart.staging().regionBytes()),
                 Math.max(shared.plan().bytes(), apart.plan().bytes()));
     }
 
-    /** The total, and each local expert's count, padded count and offset, as views of the handle's memory. */
+    /** The total; each local expert's count, padded count, offset and prefix sum; and the ranks' prefix sums. */
     public List<Tensor> counts(Lifetime handleLifetime) {
         PlanLayout plan = layout.plan();
         int experts = layout.geometry().localExperts(binding.comm().rank());
@@ -163,7 +117,13 @@ public final class HighThroughput {
                 DenseTensor.viewing(handleLifetime, binding.kept() + PlanLayout.SUMMARY_TOTAL, DType.INT32, 1),
                 DenseTensor.viewing(handleLifetime, binding.kept() + plan.counts(), DType.INT32, experts),
                 DenseTensor.viewing(handleLifetime, binding.kept() + plan.paddedCounts(), DType.INT32, experts),
-                DenseTensor.viewing(handleLifetime, binding.kept() + plan.offsets(), DType.INT32, experts));
+                DenseTensor.viewing(handleLifetime, binding.kept() + plan.offsets(), DType.INT32, experts),
+                DenseTensor.viewing(handleLifetime, binding.kept() + plan.expertSums(), DType.INT32, experts),
+                DenseTensor.viewing(
+                        handleLifetime,
+                        binding.kept() + plan.rankSums(),
+                        DType.INT32,
+                        layout.geometry().ranks()));
     }
 
     public KeptRoutes keptRoutes() {
@@ -184,8 +144,8 @@ public final class HighThroughput {
                 : RowPath.ofCombine(arguments.getLong(CommonArguments.HEADER));
     }
 
-    public void route(Tensor ids, Tensor weights, Stream stream) {
-        Arguments.TOP_K.set(route.arguments(), ids, weights);
+    public void route(Tensor ids, @Nullable Tensor routed, Stream stream) {
+        Arguments.TOP_K.set(route.arguments(), ids, routed);
         route.arguments().putInt(Arguments.BATCH, (int) ids.size(0));
         launch(route, HostRoute.COUNT_TOKENS, CommonArguments.SEND, stream);
         launch(route, HostRoute.SUM_CHUNKS, CommonArguments.SEND, stream);
@@ -198,36 +158,86 @@ public final class HighThroughput {
         launch(route, HostRoute.WRITE_RECORDS, CommonArguments.COMPLETE, stream);
     }
 
-    /** Says where the next dispatch puts the ids and weights of its rows.  A backward one writes neither. */
-    public void receiveTopKInto(@Nullable Tensor ids, Tensor weights) {
-        Arguments.RECEIVED_TOP_K.set(argumentsOf(Operation.DISPATCH), ids, weights);
+    /** Says where the next dispatch puts whichever of these are wanted. A backward one writes neither. */
+    public void receiveTopKInto(@Nullable Tensor ids, @Nullable Tensor received) {
+        Arguments.RECEIVED_TOP_K.set(argumentsOf(Operation.DISPATCH), ids, received);
     }
 
     /** Forward or backward. */
     public void dispatch(Operation operation, DispatchTensors rows, boolean split, Stream stream) {
-        long header = strategy.dispatchHeader(rows.inputWindowOffset(windows), split);
-        long scales = rows.scalesWindowOffset(windows);
+        int batch = (int) rows.input().size(0);
+        long input = rows.inputWindowOffset(windows);
+        long output = rows.outputWindowOffset(windows, layout.geometry().mayDeliver());
+        boolean delivers = strategy.delivers(batch, input, output);
+        long scales = delivers ? WindowTable.NO_WINDOW : rows.scalesWindowOffset(windows);
         rows.writeTo(Arguments.TENSORS, argumentsOf(operation));
         argumentsOf(operation)
-                .putInt(Arguments.BATCH, (int) rows.input().size(0))
+                .putInt(Arguments.BATCH, batch)
                 .putInt(Arguments.ROWS, (int) rows.output().size(0))
-                .putLong(CommonArguments.HEADER, header)
+                .putInt(Arguments.MUST_DELIVER, delivers && batch > 0 ? 1 : 0)
                 .putLong(
-                        Arguments.OFFER,
-                        scales != WindowTable.NO_WINDOW
-                                ? scales
-                                : strategy.offer(windows.windowOffsetOf(rows.output())));
+                        CommonArguments.HEADER,
+                        delivers ? TransferFlags.STAGED | TransferFlags.DIRECT : strategy.dispatchHeader(input, split))
+                .putLong(Arguments.OFFER, scales != WindowTable.NO_WINDOW ? scales : strategy.offer(output));
         start(operation, split, stream);
     }
 
-    /** Forward or backward. */
-    public void combine(Operation operation, Tensor expertRows, Tensor output, boolean split, Stream stream) {
-        Arguments.TENSORS.set(argumentsOf(operation), expertRows, output);
-        argumentsOf(operation)
-                .putInt(Arguments.BATCH, (int) output.size(0))
-                .putInt(Arguments.ROWS, (int) expertRows.size(0))
-                .putLong(CommonArguments.HEADER, strategy.combineHeader(windows.windowOffsetOf(expertRows), split));
-        start(operation, split, stream);
+    /** Forward or backward. Given weights travel first, so a split call then sends only those. */
+    public void combine(Operation operation, CombineTensors tensors, boolean split, Stream stream) {
+        Tensor given = tensors.weights();
+        hasGivenWeights = given != null;
+        if (operation == Operation.COMBINE) {
+            pipelines.put(operation, hasGivenWeights || tensors.hasEpilogue() ? extendedCombine : plainCombine);
+        }
+        boolean weighted = hasGivenWeights
+                || (operation == Operation.COMBINE && layout.geometry().weighsInCombine());
+        long header = strategy.combineHeader(windows.windowOffsetOf(tensors.input()), split && !hasGivenWeights);
+        tensors.writeTo(Arguments.TENSORS, argumentsOf(operation));
+        describeCombine(argumentsOf(operation), tensors)
+                .putInt(Arguments.WEIGHTED, weighted ? 1 : 0)
+                .putLong(CommonArguments.HEADER, header);
+        if (given == null) {
+            start(operation, split, stream);
+            return;
+        }
+        shareWeights(given, tensors, split, stream);
+        if (!split) {
+            combineByGivenWeights(stream);
+        }
+    }
+
+    private ByteBuffer describeCombine(ByteBuffer arguments, CombineTensors tensors) {
+        return arguments
+                .putInt(Arguments.BATCH, (int) tensors.output().size(0))
+                .putInt(Arguments.ROWS, (int) tensors.input().size(0))
+                .putLong(
+                        Arguments.GIVEN_WEIGHTS,
+                        hasGivenWeights ? binding.kept() + layout.plan().givenWeights() : 0);
+    }
+
+    private void shareWeights(Tensor given, CombineTensors tensors, boolean split, Stream stream) {
+        Kernel kernel = requireNonNull(weights);
+        ByteBuffer arguments = describeCombine(kernel.arguments(), tensors);
+        Arguments.TOP_K.setWeights(arguments, given);
+        long tag = CommonArguments.mix(
+                CommonArguments.mix(0, arguments.getInt(CommonArguments.OPERATION)), given.address());
+        arguments.putLong(CommonArguments.SPLIT_TAG, split ? tag : 0);
+        launch(kernel, HostWeights.SHARE, CommonArguments.SEND, stream);
+        metadataExchange.enqueue(0, weightBytes(), kernel, stream);
+    }
+
+    private void combineByGivenWeights(Stream stream) {
+        Kernel kernel = requireNonNull(weights);
+        if (layout.multiNode()) {
+            launch(kernel, HostWeights.RELAY, CommonArguments.COMPLETE, stream);
+            kernel.arguments().putLong(CommonArguments.SPLIT_TAG, 0);
+        }
+        launch(kernel, HostWeights.COLLECT, CommonArguments.COMPLETE, stream);
+        extendedCombine.run(stream);
+    }
+
+    private long weightBytes() {
+        return (long) layout.geometry().maxTokens() * layout.geometry().topK() * Float.BYTES;
     }
 
     /** Says what the next backward combine brings back after its rows. */
@@ -239,14 +249,20 @@ public final class HighThroughput {
     /** Follows a send. */
     public void save(Operation operation, SavedArguments saved) {
         saved.save(0, pipelineOf(operation).kernel());
-        saved.save(1, gradients);
+        saved.save(1, operation == Operation.COMBINE && hasGivenWeights ? weights : gradients);
     }
 
     public void complete(Operation operation, SavedArguments saved, Stream stream) {
-        saved.restore(0, pipelineOf(operation).kernel());
-        pipelineOf(operation).complete(stream);
+        Kernel sent = saved.restore(0);
+        if (saved.restore(1) == weights) {
+            combineByGivenWeights(stream);
+            return;
+        }
+        (sent == extendedCombine.kernel()
+                        ? extendedCombine
+                        : sent == plainCombine.kernel() ? plainCombine : pipelineOf(operation))
+                .complete(stream);
         if (operation == Operation.COMBINE_BACKWARD) {
-            saved.restore(1, gradients);
             gatherWeightGradients(stream);
         }
     }
@@ -256,10 +272,7 @@ public final class HighThroughput {
         launch(gradients, HostGradients.TO_FORWARDERS, CommonArguments.SEND, stream);
         if (layout.multiNode()) {
             launch(gradients, HostGradients.TO_SOURCES, CommonArguments.COMPLETE, stream);
-            Geometry geometry = layout.geometry();
-            pipelineOf(Operation.COMBINE)
-                    .exchange()
-                    .enqueue(0, (long) geometry.maxTokens() * geometry.topK() * Float.BYTES, gradients, stream);
+            plainCombine.exchange().enqueue(0, weightBytes(), gradients, stream);
         }
         launch(gradients, HostGradients.COLLECT, CommonArguments.COMPLETE, stream);
     }

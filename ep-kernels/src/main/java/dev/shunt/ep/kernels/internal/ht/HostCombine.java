@@ -1,6 +1,7 @@
 package dev.shunt.ep.kernels.internal.ht;
 
 import dev.shunt.comm.internal.signal.SignalLayout;
+import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.ep.kernels.internal.args.Binding;
 import dev.shunt.ep.kernels.internal.args.Route;
 import dev.shunt.ep.kernels.internal.args.TransferFlags;
@@ -14,20 +15,22 @@ final class HostCombine extends HostPipeline {
     private final HostReduce reduce;
     private final int[] netBuffersAtSources;
     private boolean weighted;
+    private long givenWeights;
 
-    HostCombine(Binding binding, HtLayout layout, RowFormat format) {
+    HostCombine(Binding binding, HtLayout layout, RowFormat format, boolean extended) {
         super(binding, layout, format);
-        reduce = new HostReduce(format, topK);
+        reduce = new HostReduce(format, topK, extended);
         netBuffersAtSources = Arrays.stream(sources).map(source -> node).toArray();
     }
 
     @Override
     boolean turn(ByteBuffer arguments, int stage, int round) {
         weighted = arguments.getInt(Arguments.WEIGHTED) != 0;
+        givenWeights = arguments.getLong(Arguments.GIVEN_WEIGHTS);
         return switch (stage) {
             case 0 -> pushPartials(round);
-            case 1 -> sumNode(round);
-            default -> sumNodes(round);
+            case 1 -> sumNode(arguments, round);
+            default -> sumNodes(arguments, round);
         };
     }
 
@@ -49,7 +52,7 @@ final class HostCombine extends HostPipeline {
         return true;
     }
 
-    private boolean sumNode(int round) {
+    private boolean sumNode(ByteBuffer arguments, int round) {
         if (!awaitOthers(localPeers, SignalLayout.FILLED, round + 1) || !awaitSlot(sources, round)) {
             return false;
         }
@@ -63,7 +66,7 @@ final class HostCombine extends HostPipeline {
             } else if (layout.multiNode()) {
                 reduce.sendSum(nodeSum(round, plan.token(record)));
             } else {
-                reduce.sumInto(rowOf(output, plan.token(record)));
+                reduce.sumInto(Arguments.TENSORS, arguments, plan.token(record));
             }
         }
         tellOthers(localPeers, SignalLayout.DRAINED, round + 1);
@@ -71,7 +74,7 @@ final class HostCombine extends HostPipeline {
         return true;
     }
 
-    private boolean sumNodes(int round) {
+    private boolean sumNodes(ByteBuffer arguments, int round) {
         if (!awaitOthers(forwarders, SignalLayout.FILLED, round + 1)) {
             return false;
         }
@@ -87,7 +90,7 @@ final class HostCombine extends HostPipeline {
                                     : netReceiveBuffer(internode) + packed(round, plan.position(token, k)));
                 }
             }
-            reduce.sumInto(rowOf(output, token));
+            reduce.sumInto(Arguments.TENSORS, arguments, token);
         }
         tellOthers(forwarders, SignalLayout.DRAINED, round + 1);
         return true;
@@ -109,9 +112,15 @@ final class HostCombine extends HostPipeline {
     private void addRows(int record, int owner, long rows) {
         for (int k = 0; k < topK; k++) {
             if (plan.rankWithRow(record, k) == owner && (geometry.isExpertMajor() || plan.leads(record, k))) {
-                reduce.add(rowOf(rows, plan.slot(record, k)), weighted ? plan.weight(record, k) : 1);
+                reduce.add(rowOf(rows, plan.slot(record, k)), weighted ? weightOf(record, k) : 1);
             }
         }
+    }
+
+    private float weightOf(int record, int k) {
+        return givenWeights == 0
+                ? plan.weight(record, k)
+                : HostMemory.getFloat(entry(givenWeights, (long) record * topK + k));
     }
 
     /** The first top-k record that has a row on a rank, or -1. */

@@ -76,13 +76,14 @@ final class HostDispatch extends HostPipeline {
         boolean inSendBuffer = false;
         for (int k = 0; k < topK; k++) {
             int target = plan.rankWithRow(record, k);
-            if (target == rank || !plan.leads(record, k)) {
+            boolean leads = plan.leads(record, k);
+            if (target == rank || !(leads || (geometry.isExpertMajor() && target >= 0))) {
                 continue;
             }
             if (isDelivered(rank, target)) {
                 long offered = resolve(target, signals.offerFrom(target, epoch));
-                scatter.toSlot(offered, plan.slot(record, k));
-            } else if (TransferFlags.isPushed(header) || !inSendBuffer) {
+                scatter.toPeer(offered, plan.slot(record, k), stagedFor(rank, target, record));
+            } else if (leads && (TransferFlags.isPushed(header) || !inSendBuffer)) {
                 scatter.toWire(stagedFor(rank, target, record));
                 inSendBuffer = true;
             }
@@ -115,7 +116,7 @@ final class HostDispatch extends HostPipeline {
     }
 
     private long stagedFor(int forwarder, int target, int record) {
-        int column = StagingLayout.hasReceiveBuffers(geometry) ? forwarding.localRankOf(forwarder) : 0;
+        int column = forwarding.columnOf(forwarder);
         return stagedRow(TransferFlags.isPushed(headerFrom(forwarder)) ? target : forwarder, column, record);
     }
 
@@ -127,10 +128,13 @@ final class HostDispatch extends HostPipeline {
             }
             int slot = plan.slot(record, k);
             if (needsRow) {
-                scatter.toSlot(output, slot);
+                scatter.toSlot(slot);
+            } else {
+                scatter.scalesToSlot(slot);
             }
             if (geometry.isExpertMajor()) {
-                Arguments.RECEIVED_TOP_K.write(arguments, slot, -1, plan.weight(record, k));
+                Arguments.RECEIVED_TOP_K.write(
+                        arguments, slot, Route.localExpert(plan.route(record, k)), plan.weight(record, k));
             } else {
                 writeFlatTopK(arguments, record, slot);
             }
@@ -145,7 +149,7 @@ final class HostDispatch extends HostPipeline {
         }
     }
 
-    /** Fills what no token does: the padding of each expert's rows, or the ids past the total. */
+    /** Fills what no token does: the padding of each expert's rows, and the ids past the total. */
     @Override
     void finish(ByteBuffer arguments) {
         if (!geometry.isExpertMajor()) {
@@ -154,6 +158,11 @@ final class HostDispatch extends HostPipeline {
                 Arguments.RECEIVED_TOP_K.write(arguments, index, -1, 0);
             }
             return;
+        }
+        for (int slot = receivedRows();
+                Arguments.RECEIVED_TOP_K.hasIds(arguments) && slot < arguments.getInt(Arguments.ROWS);
+                slot++) {
+            Arguments.RECEIVED_TOP_K.writeId(arguments, slot, -1);
         }
         PlanLayout planLayout = layout.plan();
         for (int expert = 0; expert < localExperts; expert++) {

@@ -1,5 +1,8 @@
 package dev.shunt.ep.kernels.internal.ht;
 
+import dev.shunt.comm.internal.failure.Fault;
+import dev.shunt.comm.internal.signal.SignalLayout;
+import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.ep.kernels.internal.args.Binding;
 import dev.shunt.ep.kernels.internal.args.Route;
 import dev.shunt.ep.kernels.internal.host.HostStep;
@@ -83,6 +86,30 @@ abstract class HostHtStep extends HostStep {
         long there = half() + layout.netReceiveOffset(toBuffer) + offset;
         long here = half() + layout.netSendOffset(fromBuffer) + offset;
         signals.ring().put(operation, peer, binding.regionId(), there, here, bytes);
+    }
+
+    /** Sends the start of its first network buffer to its forwarder on each other node, and says so. */
+    final void putToForwarders(long bytes) {
+        for (int internode = 0; internode < forwarders.length; internode++) {
+            if (internode != node) {
+                put(forwarders[internode], 0, channelsThere[internode], 0, bytes);
+            }
+        }
+        tellOthers(forwarders, SignalLayout.FILLED, 1);
+    }
+
+    final int receivedRows() {
+        return Math.min(HostMemory.getInt(plan.summary(PlanLayout.SUMMARY_TOTAL)), geometry.rowLimit());
+    }
+
+    /** False, with the fault reported, if a graph has been replayed on routing that its tensors do not fit. */
+    final boolean fitsPlan(int rows) {
+        int planned = HostMemory.getInt(plan.summary(PlanLayout.SUMMARY_BATCH));
+        if (planned == batch && receivedRows() <= rows) {
+            return true;
+        }
+        binding.guard().fail(new Fault(Fault.Kind.MISFIT, operation, planned, rows, receivedRows()));
+        return false;
     }
 
     final void tell(int peer, int signal, int rounds) {

@@ -12,11 +12,13 @@ import java.nio.ByteBuffer;
 abstract class HostPipeline extends HostHtStep {
     private final int stages;
     private final int channelLimit;
+    private final int unstagedBytes;
 
     HostPipeline(Binding binding, HtLayout layout, RowFormat format) {
         super(binding, layout, format);
         stages = layout.multiNode() ? 3 : 2;
         channelLimit = forwarding.mostChannels();
+        unstagedBytes = format.isScaled() ? geometry.unstagedBytes() : 0;
     }
 
     /** Waits, moves the rows of one stage of one round, and signals. False on failure. */
@@ -34,7 +36,8 @@ abstract class HostPipeline extends HostHtStep {
             signals.offer(epoch, arguments.getLong(Arguments.OFFER));
             signals.raiseReady(epoch, operation, header);
         }
-        if (completes && !signals.awaitReady(epoch, operation)) {
+        boolean mustDeliver = arguments.getInt(Arguments.MUST_DELIVER) != 0;
+        if (completes && (!signals.awaitReady(epoch, operation) || (mustDeliver && !hasOffers()))) {
             return;
         }
         int rounds = HostMemory.getInt(plan.summary(PlanLayout.SUMMARY_ROUNDS));
@@ -53,8 +56,14 @@ abstract class HostPipeline extends HostHtStep {
         }
     }
 
-    final int receivedRows() {
-        return Math.min(HostMemory.getInt(plan.summary(PlanLayout.SUMMARY_TOTAL)), geometry.rowLimit());
+    private boolean hasOffers() {
+        for (int peer : localPeers) {
+            if (peer != rank && !offersOutput(peer)) {
+                binding.guard().fail(new Fault(Fault.Kind.UNOFFERED, operation, peer, 0, 0));
+                return false;
+            }
+        }
+        return true;
     }
 
     /** Waits until the slot of a round has been read by all of {@code readers}. */
@@ -67,7 +76,7 @@ abstract class HostPipeline extends HostHtStep {
         int token = plan.token(record);
         long slot = token / chunking.tokens() % Chunking.SLOTS;
         long row = (slot * channelLimit + plan.channel(record)) * chunking.tokens() + token % chunking.tokens();
-        return staged(owner, column * staging.columnBytes() + row * wireBytes);
+        return staged(owner, column * staging.columnBytes() + row * (wireBytes - unstagedBytes) - unstagedBytes);
     }
 
     /** Where a row of a round is in a network buffer, or among the node's sums. */
@@ -84,14 +93,5 @@ abstract class HostPipeline extends HostHtStep {
                 tell(peers[netBuffer], SignalLayout.FILLED, round + 1);
             }
         }
-    }
-
-    private boolean fitsPlan(int rows) {
-        int planned = HostMemory.getInt(plan.summary(PlanLayout.SUMMARY_BATCH));
-        if (planned == batch && receivedRows() <= rows) {
-            return true;
-        }
-        binding.guard().fail(new Fault(Fault.Kind.MISFIT, operation, planned, rows, receivedRows()));
-        return false;
     }
 }

@@ -77,6 +77,11 @@ final class HostPlanner {
         for (int source = 0; source < bases.length; source++) {
             bases[source][forwarding.localRankOf(localPeer) * allMetadata.rankBuckets() + column] = next;
             next += allMetadata.total(metadataOf[source], allMetadata.rankBucket(localPeer) + column);
+            if (column == 0 && localPeer == rank) {
+                HostMemory.putInt(
+                        plan.word(plan.layout().rankSums(), source),
+                        geometry.isExpertMajor() ? next : Math.min(next, geometry.rowLimit()));
+            }
         }
         return next - offset;
     }
@@ -88,6 +93,9 @@ final class HostPlanner {
         HostMemory.putInt(plan.word(plan.layout().counts(), expert), Math.min(count, room));
         HostMemory.putInt(plan.word(plan.layout().paddedCounts(), expert), Math.min(padded, room));
         HostMemory.putInt(plan.word(plan.layout().offsets(), expert), start);
+        HostMemory.putInt(
+                plan.word(plan.layout().expertSums(), expert),
+                (geometry.isExpertMajor() ? start : offset) + Math.min(count, room));
     }
 
     void writeRecords() {
@@ -183,9 +191,15 @@ final class HostPlanner {
                     HostMemory.getShort(routingEntry + StagingLayout.ROUTING_ENTRY_FIRST));
         }
         if (!geometry.isExpertMajor() && slot < 0 && Route.rank(route) == rank) {
-            long count = plan.word(plan.layout().counts(), Route.localExpert(route));
-            HostMemory.putInt(count, HostMemory.getInt(count) - 1);
+            decrement(plan.word(plan.layout().counts(), Route.localExpert(route)));
+            for (int expert = Route.localExpert(route); expert < allMetadata.rankBuckets() - 1; expert++) {
+                decrement(plan.word(plan.layout().expertSums(), expert));
+            }
         }
+    }
+
+    private static void decrement(long address) {
+        HostMemory.putInt(address, HostMemory.getInt(address) - 1);
     }
 
     private int slotOf(int source, int token, long routingEntry, int route) {

@@ -73,7 +73,10 @@ final class HostRoute extends HostHtStep {
     @Override
     void giveUp(ByteBuffer arguments) {
         HostMemory.putInt(plan.summary(PlanLayout.SUMMARY_TOTAL), 0);
-        HostMemory.fill(plan.word(layout.plan().counts(), 0), 3 * layout.plan().countsBytes(), (byte) 0);
+        HostMemory.fill(
+                plan.word(layout.plan().counts(), 0),
+                layout.plan().starts() - layout.plan().counts(),
+                (byte) 0);
     }
 
     private void count(ByteBuffer arguments) {
@@ -122,12 +125,7 @@ final class HostRoute extends HostHtStep {
 
     private void export() {
         HostMemory.copy(metadataOf[rank], netSendBuffer(0), allMetadata.bytes(batch));
-        for (int internode = 0; internode < forwarders.length; internode++) {
-            if (internode != node) {
-                put(forwarders[internode], 0, channelsThere[internode], 0, allMetadata.bytes(batch));
-            }
-        }
-        tellOthers(forwarders, SignalLayout.FILLED, 1);
+        putToForwarders(allMetadata.bytes(batch));
     }
 
     private void relay() {

@@ -20,8 +20,9 @@ record Pipeline(
 
     /** Runs the first stage for as many rounds as staging holds, if it stages anything. */
     void send(Stream stream) {
-        boolean isZeroCopy = TransferFlags.isZeroCopy(kernel.arguments().getLong(CommonArguments.HEADER));
-        int early = layout.multiNode() || (layout.geometry().ranks() > 1 && !isZeroCopy) ? Chunking.SLOTS : 0;
+        long header = kernel.arguments().getLong(CommonArguments.HEADER);
+        boolean stages = !TransferFlags.isZeroCopy(header) && !TransferFlags.isDirect(header);
+        int early = layout.multiNode() || (layout.geometry().ranks() > 1 && stages) ? Chunking.SLOTS : 0;
         kernel.arguments().putInt(Arguments.EARLY_ROUNDS, early).putLong(CommonArguments.SPLIT_TAG, 0);
         describe(CommonArguments.SEND, 0, early);
 

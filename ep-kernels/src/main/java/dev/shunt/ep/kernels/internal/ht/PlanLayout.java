@@ -9,13 +9,14 @@ import dev.shunt.ep.kernels.internal.shape.Geometry;
  * The device memory in which a handle keeps what {@code route} worked out.
  *
  * <pre>
- * | summary | forwarding table | counts [3][L] | starts [2][chunks + 1] | exported [chunks][nodes] |
+ * | summary | forwarding table | counts [4][L] | rank sums [R] | starts [2][chunks + 1] | exported [chunks][nodes] |
  * | imported [chunks][channels] | tickets [3][chunks] | origins [T][K] | token records [R·T] | top-k records [R·T][K] |
+ * | given weights [R·T][K], in the expert-major layout |
  * </pre>
  *
  * <p>A token record is a token that the rank has work for: first those that it carries, then those that arrive from
- * other forwarders, each kind in order of chunk. The counts are of each expert's rows, without and with padding, and
- * its offset.
+ * other forwarders, each kind in order of chunk. The counts are of each expert's rows, without and with padding, its
+ * offset, and where its rows end.
  */
 record PlanLayout(
         long forwarding,
@@ -28,6 +29,7 @@ record PlanLayout(
         long origins,
         long records,
         long topKRecords,
+        long givenWeights,
         long bytes) {
 
     static final int CARRIED = 0;
@@ -66,14 +68,15 @@ record PlanLayout(
         long forwarding = aligned(SUMMARY.bytes());
         long counts = forwarding + aligned(network.tableBytes());
         long countsBytes = words(geometry.rankBuckets());
-        long starts = counts + 3 * countsBytes;
+        long starts = counts + 4 * countsBytes + words(geometry.ranks());
         long exported = starts + words(2 * (chunks + 1));
         long imported = exported + words(chunks * network.nodes());
         long tickets = imported + words(chunks * network.mostChannels());
         long origins = tickets + words(MOST_STAGES * chunks);
         long records = origins + aligned((long) geometry.maxTokens() * geometry.topK() * ORIGIN.bytes());
         long topKRecords = records + aligned(tokens * TOKEN_RECORD.bytes());
-        long bytes = topKRecords + tokens * geometry.topK() * TOP_K_RECORD.bytes();
+        long givenWeights = topKRecords + tokens * geometry.topK() * TOP_K_RECORD.bytes();
+        long bytes = givenWeights + (geometry.isExpertMajor() ? tokens * geometry.topK() * Float.BYTES : 0);
         return new PlanLayout(
                 forwarding,
                 counts,
@@ -85,6 +88,7 @@ record PlanLayout(
                 origins,
                 records,
                 topKRecords,
+                givenWeights,
                 bytes);
     }
 
@@ -94,6 +98,14 @@ record PlanLayout(
 
     long offsets() {
         return counts + 2 * countsBytes;
+    }
+
+    long expertSums() {
+        return counts + 3 * countsBytes;
+    }
+
+    long rankSums() {
+        return counts + 4 * countsBytes;
     }
 
     private static long words(long count) {

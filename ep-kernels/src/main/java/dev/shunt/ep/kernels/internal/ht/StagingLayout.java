@@ -5,6 +5,9 @@ import dev.shunt.device.internal.Sizes;
 import dev.shunt.device.internal.StructLayout;
 import dev.shunt.ep.config.Transfer;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
+import dev.shunt.ep.kernels.internal.shape.RankRoles;
+import java.util.List;
+import java.util.stream.IntStream;
 
 /**
  * One half of a lane's staging, as one handle uses it. Operations alternate between the halves, and each uses all of
@@ -15,10 +18,11 @@ import dev.shunt.ep.kernels.internal.shape.Geometry;
  * metadata:   | batch | counts [buckets][chunks + 1] | routing entries [T][K] |
  * rows:       | columns [slots][channels][chunk] | node sums [slots][chunk] |
  * gradients:  | [channels][T][K] |
+ * weights:    | [channels], each [T][K] in the place of metadata |
  * </pre>
  *
- * <p>A column is, in dispatch, the receive buffer of one local peer (the rank's own being its send buffer), and in
- * combine one partial sum of the receive buffer. Internode peers use network buffers instead, in memory that the
+ * <p>A column is, in dispatch, the receive buffer of one local peer that sends (the rank's own being its send buffer),
+ * and in combine one partial sum of the receive buffer. Internode peers use network buffers instead, in memory that the
  * network can reach.
  *
  * <pre>
@@ -33,7 +37,7 @@ public record StagingLayout(
         long placesOffset,
         long columnBytes,
         long nodeSumsOffset,
-        long halfBytes,
+        long routingBytes,
         int netBuffers,
         long netBufferBytes) {
 
@@ -60,9 +64,10 @@ public record StagingLayout(
         long routing = places + aligned(ranks * chunking.count() * Integer.BYTES);
 
         long packed = aligned((long) chunking.slots() * chunking.tokens() * geometry.wireBytes());
-        long column = forwarding.mostChannels() * packed;
+        long column = forwarding.mostChannels()
+                * aligned((long) chunking.slots() * chunking.tokens() * geometry.stagedRowBytes());
         long nodeSums = columns(geometry, forwarding) * column;
-        long rows = nodeSums + (forwarding.nodes() > 1 ? packed : 0);
+
         return new StagingLayout(
                 routingEntries,
                 metadata,
@@ -70,7 +75,7 @@ public record StagingLayout(
                 places,
                 column,
                 nodeSums,
-                Math.max(routing, rows),
+                routing,
                 netBuffers(forwarding),
                 Math.max(metadata, packed));
     }
@@ -81,7 +86,7 @@ public record StagingLayout(
     }
 
     static boolean hasReceiveBuffers(Geometry geometry) {
-        return geometry.config().transfer() != Transfer.PULL;
+        return geometry.stagesRows() && geometry.config().transfer() != Transfer.PULL;
     }
 
     /** The rows that a half holds for each token of a slot. */
@@ -90,14 +95,30 @@ public record StagingLayout(
                 + (forwarding.nodes() > 1 ? 1 + 2L * netBuffers(forwarding) : 0);
     }
 
-    long segmentBytes() {
-        return 2 * halfBytes;
+    /** By rank. They differ only on one node, where a rank stages for no other's tokens. */
+    List<Long> segmentBytes(Geometry geometry, ForwardingTable forwarding) {
+        RankRoles roles = geometry.roles();
+        // A column is of every channel, and the node sums are like those of one.
+        long acrossNodes = nodeSumsOffset + columnBytes / forwarding.mostChannels();
+        return IntStream.range(0, geometry.ranks())
+                .mapToLong(rank ->
+                        forwarding.nodes() > 1 ? acrossNodes : columnBytes * columnsOnOneNode(geometry, roles, rank))
+                .mapToObj(rows -> 2 * Math.max(routingBytes, rows))
+                .toList();
+    }
+
+    private static int columnsOnOneNode(Geometry geometry, RankRoles roles, int rank) {
+        if (geometry.ranks() == 1) {
+            return 0;
+        }
+        return geometry.stagesRows() ? roles.stagedRows(rank, geometry.topK(), !hasReceiveBuffers(geometry)) : 1;
     }
 
     long regionBytes() {
         return 2 * 2 * netBufferBytes * netBuffers;
     }
 
+    // Of whole rows, on a rank that sends and receives.
     private static int columns(Geometry geometry, ForwardingTable forwarding) {
         if (!geometry.stagesRows() || forwarding.mostLocalRanks() == 1) {
             return 0;

@@ -12,6 +12,7 @@ import dev.shunt.ep.config.internal.Limit;
 import dev.shunt.ep.kernels.internal.args.Binding;
 import dev.shunt.ep.kernels.internal.args.CommonArguments;
 import dev.shunt.ep.kernels.internal.args.Route;
+import dev.shunt.ep.kernels.internal.args.RowArguments;
 import dev.shunt.ep.kernels.internal.args.TransferFlags;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 import dev.shunt.ep.kernels.internal.shape.RowFormat;
@@ -53,6 +54,11 @@ public record KernelShape(RowFormat rows, int topK, boolean expertMajor, boolean
                 + (expertMajor ? "kExpertMajor" : "kRankMajor") + ", " + multiNode + ">";
     }
 
+    /** For a combine that may have addends, an FP32 output or given weights. */
+    public static String extended(String shape) {
+        return "shunt::ep::Extended<" + shape + ">";
+    }
+
     /** The kernel {@code shunt::FOLDER::NAME}, which is in {@code FOLDER/NAME.cuh}. */
     public KernelSource sourceOf(String folder, String name, StructLayout arguments, List<Fact> ownFacts) {
         return sourceOf(folder, name, cppName(), arguments, ownFacts);
@@ -67,6 +73,7 @@ public record KernelShape(RowFormat rows, int topK, boolean expertMajor, boolean
                         CommonArguments.FACTS,
                         TransferFlags.FACTS,
                         Route.FACTS,
+                        RowArguments.FACTS,
                         Ring.FACTS,
                         SignalLayout.FACTS,
                         WindowTable.FACTS)

@@ -53,15 +53,28 @@ public record Strategy(Geometry geometry, int blocks, boolean readsWell, ZeroCop
         }
         boolean pushes = transfer == Transfer.PUSH
                 || (transfer == Transfer.AUTO
-                        && (split || !readsWell || geometry.config().masking()));
+                        && (split
+                                || !readsWell
+                                || geometry.config().masking()
+                                || geometry.config().senders().isPresent()));
         return TransferFlags.STAGED
                 | (pushes ? TransferFlags.PUSHED : 0)
                 | (!split && writesOutputs() ? TransferFlags.DIRECT : 0);
     }
 
+    /**
+     * With zero-copy {@code ON}: whether dispatch writes its rows into its peers' outputs, since they cannot read them.
+     * So does a rank with no tokens, to offer its own output.
+     */
+    public boolean delivers(int batch, long inputOffset, long outputOffset) {
+        return geometry.mayDeliver()
+                && outputOffset != WindowTable.NO_WINDOW
+                && (batch == 0 || inputOffset == WindowTable.NO_WINDOW);
+    }
+
     /** What dispatch lets its peers write, given the window offset of its output. */
     public long offer(long windowOffset) {
-        return writesOutputs() ? windowOffset : WindowTable.NO_WINDOW;
+        return writesOutputs() || geometry.mayDeliver() ? windowOffset : WindowTable.NO_WINDOW;
     }
 
     /** What combine tells its peers, given the window offset of the experts' output. */

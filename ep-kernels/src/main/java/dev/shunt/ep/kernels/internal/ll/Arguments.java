@@ -1,6 +1,5 @@
 package dev.shunt.ep.kernels.internal.ll;
 
-import dev.shunt.comm.internal.signal.MarkedWords;
 import dev.shunt.comm.internal.signal.Signals;
 import dev.shunt.device.internal.KernelSource.Fact;
 import dev.shunt.device.internal.Sizes;
@@ -38,6 +37,7 @@ final class Arguments {
     static final int MODE = STRUCT.int32("mode");
     static final int BATCH = STRUCT.int32("batch");
     static final int WARP_STRETCHES = STRUCT.int32("warpStretches");
+    static final int MUST_DELIVER = STRUCT.int32("mustDeliver");
     static final TopK TOP_K = new TopK(STRUCT);
     private static final int PLACEMENT = STRUCT.struct("placement", ExpertTables.PLACEMENT);
     private static final int BUCKETS = STRUCT.int32("buckets.count");
@@ -45,20 +45,23 @@ final class Arguments {
     private static final int RANK_BUCKETS = STRUCT.int32("rankBuckets");
     private static final int SHARES_COUNTS = STRUCT.int32("sharesCounts");
     private static final int MAX_TOKENS = STRUCT.int32("maxTokens");
-    private static final int LOCAL_EXPERTS = STRUCT.int32("localExperts");
+    private static final int GROUPS = STRUCT.int32("groups");
+    private static final int GROUP_ROWS = STRUCT.int32("groupRows");
     private static final int SCAN_SHIFT = STRUCT.int32("scanShift");
     private static final int PARTIALS_PER_TOKEN = STRUCT.int32("partialsPerToken");
     private static final int RECORDS_OFFSET = STRUCT.int32("recordsOffset");
-    private static final int WEIGHTED = STRUCT.int32("weighted");
+    static final int WEIGHTED = STRUCT.int32("weighted");
     private static final int ROUTING = STRUCT.struct("routing", LaneBuffer.STRUCT);
     private static final int MARKED = STRUCT.struct("marked", LaneBuffer.STRUCT);
     private static final int STAGING_PART_BYTES = STRUCT.int64("stagingPartBytes");
+    private static final int UNSTAGED_BYTES = STRUCT.int32("unstagedBytes");
     private static final int KEPT_SUMMARY = STRUCT.int64("kept.summary");
     private static final int KEPT_ROUTES = STRUCT.int64("kept.routes");
-    private static final int KEPT_WEIGHTS = STRUCT.int64("kept.weights");
+    static final int KEPT_WEIGHTS = STRUCT.int64("kept.weights");
     private static final int KEPT_SLOTS = STRUCT.int64("kept.slots");
+    private static final int KEPT_FIRSTS = STRUCT.int64("kept.firsts");
     private static final int KEPT_ARRIVALS = STRUCT.int64("kept.arrivals");
-    private static final int KEPT_OUTPUTS = STRUCT.int64("kept.outputs");
+    static final int KEPT_OUTPUTS = STRUCT.int64("kept.outputs");
     private static final int KEPT_SOURCE_COUNTS = STRUCT.int64("kept.sourceCounts");
     static final int COUNTS = STRUCT.int64("counts");
     static final ReceivedTopK RECEIVED_TOP_K = new ReceivedTopK(STRUCT);
@@ -71,14 +74,19 @@ final class Arguments {
     private static final int NETWORK_REGION = STRUCT.int64("network.region");
     private static final int GROUP = STRUCT.struct("group", Signals.ARGUMENT);
     private static final int MASK = STRUCT.int64("mask");
+    private static final int SENDERS = STRUCT.int64("senders.ranks");
+    private static final int SENDER_INDICES = STRUCT.int64("senders.indexOfRank");
+    private static final int GIVEN_WEIGHTS = STRUCT.int64("given.weights");
+    private static final int GIVEN_OUTPUTS = STRUCT.int64("given.outputs");
 
     static final List<Fact> FACTS = Stream.of(
                     Mode.FACTS,
-                    MarkedWords.FACTS,
                     RankMask.FACTS,
                     List.of(
                             new Fact("shunt::kWorkerWarps", WORKER_WARPS),
                             new Fact("shunt::ll::kMaxDirectRanks", MOST_DIRECT_RANKS),
+                            new Fact("shunt::ll::Arrival::kWantsMarked", HandleLayout.WANTS_MARKED),
+                            new Fact("shunt::ll::kMaxChunkTokens", MOST_CHUNK_WORDS * Integer.SIZE),
                             new Fact("shunt::ll::kStallDeadlines", HostMaskBarrier.STALL_DEADLINES)))
             .flatMap(List::stream)
             .toList();
@@ -110,6 +118,7 @@ final class Arguments {
         Geometry geometry = binding.geometry();
         CommonArguments.bind(arguments, binding);
         RECEIVED_TOP_K.bind(arguments, binding.tables());
+        TENSORS.bind(arguments, geometry);
         binding.tables().writePlacement(arguments, PLACEMENT);
         int scanLanes = Math.min(geometry.ranks(), WARP_LANES);
         arguments
@@ -118,7 +127,11 @@ final class Arguments {
                 .putInt(SHARES_COUNTS, lane.sharesCounts() ? 1 : 0)
                 .putInt(WEIGHTED, geometry.weighsInCombine() ? 1 : 0)
                 .putInt(MAX_TOKENS, geometry.maxTokens())
-                .putInt(LOCAL_EXPERTS, geometry.localExperts(binding.comm().rank()))
+                .putInt(GROUPS, geometry.groups(binding.comm().rank()))
+                .putInt(GROUP_ROWS, geometry.groupRows())
+                .putInt(UNSTAGED_BYTES, geometry.unstagedBytes())
+                .putLong(SENDERS, binding.tables().senders())
+                .putLong(SENDER_INDICES, binding.tables().senderIndices())
                 .putInt(SCAN_SHIFT, Integer.SIZE - Integer.numberOfLeadingZeros(scanLanes - 1))
                 .putInt(PARTIALS_PER_TOKEN, BufferLayout.partialsPerToken(geometry));
 
@@ -140,6 +153,9 @@ final class Arguments {
                 .putLong(KEPT_ROUTES, binding.kept())
                 .putLong(KEPT_WEIGHTS, binding.kept() + kept.weights())
                 .putLong(KEPT_SLOTS, binding.kept() + kept.slots())
+                .putLong(KEPT_FIRSTS, binding.kept() + kept.firsts())
+                .putLong(GIVEN_WEIGHTS, binding.kept() + kept.givenWeights())
+                .putLong(GIVEN_OUTPUTS, binding.kept() + kept.givenOutputs())
                 .putLong(KEPT_ARRIVALS, binding.kept() + kept.arrivals())
                 .putLong(KEPT_OUTPUTS, binding.kept() + kept.outputs())
                 .putLong(KEPT_SOURCE_COUNTS, binding.kept() + kept.sourceCounts());
@@ -149,6 +165,20 @@ final class Arguments {
             mask.signals().writeArgument(arguments, GROUP);
             arguments.putLong(MASK, mask.address());
         }
+    }
+
+    /** For combine: the weights that were given to it, or else those of the routing, if the handle applies them. */
+    static void chooseWeights(ByteBuffer arguments, long kept, HandleLayout layout, boolean given, boolean applied) {
+        arguments
+                .putLong(KEPT_WEIGHTS, kept + (given ? layout.givenWeights() : layout.weights()))
+                .putLong(KEPT_OUTPUTS, kept + (given ? layout.givenOutputs() : layout.outputs()))
+                .putInt(WEIGHTED, given || applied ? 1 : 0);
+    }
+
+    /** The blocks that exchange given weights: no more than give each worker an entry. */
+    static int weightBlocks(Geometry geometry, int most) {
+        long entries = (long) geometry.ranks() * geometry.maxTokens() * geometry.topK();
+        return (int) Math.min(most, Sizes.ceilDiv(entries, (long) WORKER_WARPS * WARP_LANES));
     }
 
     /** The words of each bucket's bitmap, for a batch. */

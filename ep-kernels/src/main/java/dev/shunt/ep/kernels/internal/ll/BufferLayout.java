@@ -5,7 +5,10 @@ import dev.shunt.device.internal.Sizes;
 import dev.shunt.ep.config.Transfer;
 import dev.shunt.ep.kernels.internal.args.Binding;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
+import dev.shunt.ep.kernels.internal.shape.RankRoles;
 import dev.shunt.ep.kernels.internal.shape.RowFormat;
+import java.util.List;
+import java.util.stream.IntStream;
 
 /**
  * A lane's buffers, as one handle uses them. Each has two halves, which operations take in turn.
@@ -14,8 +17,9 @@ import dev.shunt.ep.kernels.internal.shape.RowFormat;
  * routing half:  | a part for each source [R] |
  *   part:        | counts | records [T] |, in tagged 64-bit words
  *   record:      | partial and token | entries | then for each of K: | expert and index | weight |
+ *                and with K above 32: | entries from 32 on | 0 |
  *
- * staging half, in dispatch:  rows [R][T], this rank's being its send buffer; [T] if it only pulls
+ * staging half, in dispatch:  rows [senders][T], this rank's being its send buffer; [T] if it only pulls
  *               in combine:   partial sums [T][min(K, R)]
  *
  * marked half,  in dispatch:  | a part for each source [R] |, of rows that are each followed by a shadow
@@ -44,7 +48,10 @@ public record BufferLayout(long recordsOffset, long stagingPartBytes, long netwo
         long networkRows = aligned(records + recordsBytes(geometry, geometry.maxTokens()));
         boolean onlyPulls = geometry.config().transfer() == Transfer.PULL;
         return new BufferLayout(
-                records, onlyPulls ? 0 : batchBytes(geometry), networkRows, networkRows + batchBytes(geometry));
+                records,
+                onlyPulls ? 0 : batchBytes(geometry),
+                networkRows,
+                networkRows + aligned((long) geometry.maxTokens() * geometry.wireBytes()));
     }
 
     /** In the memory that it has been given. */
@@ -56,16 +63,22 @@ public record BufferLayout(long recordsOffset, long stagingPartBytes, long netwo
         int ranks = binding.geometry().ranks();
         return new BufferLayout(
                 least.recordsOffset,
-                partOf(binding.segmentHalfBytes(), ranks),
+                partOf(binding.segment().halfBytes(binding.comm().rank()), ranks),
                 least.networkRowsOffset,
                 partOf(binding.regionHalfBytes(), 2 * ranks));
     }
 
-    /** Of both halves, as are the next three. */
-    static long stagingBytes(Geometry geometry) {
+    /** By rank, and of both halves, as are the next three. With masking, every rank has a part for every other. */
+    static List<Long> stagingBytes(Geometry geometry) {
         boolean onlyPulls = geometry.config().transfer() == Transfer.PULL;
-        long batches = onlyPulls ? partialsPerToken(geometry) : geometry.ranks();
-        return geometry.stagesRows() ? 2 * batches * batchBytes(geometry) : Backend.ALIGNMENT;
+        RankRoles roles = geometry.roles();
+        long batchBytes = batchBytes(geometry);
+        return IntStream.range(0, geometry.ranks())
+                .map(rank -> geometry.config().masking()
+                        ? geometry.ranks()
+                        : roles.stagedRows(rank, geometry.topK(), onlyPulls))
+                .mapToObj(batches -> Math.max(2 * batchBytes * batches, Backend.ALIGNMENT))
+                .toList();
     }
 
     static long networkBytes(Geometry geometry) {
@@ -98,11 +111,11 @@ public record BufferLayout(long recordsOffset, long stagingPartBytes, long netwo
     }
 
     static int partialsPerToken(Geometry geometry) {
-        return Math.min(geometry.topK(), geometry.ranks());
+        return Math.min(geometry.topK(), geometry.roles().receivers().size());
     }
 
     public static long recordsBytes(Geometry geometry, long tokens) {
-        return tokens * (1 + geometry.topK()) * PAIR_BYTES;
+        return tokens * (1 + geometry.topK() + (geometry.topK() > Integer.SIZE ? 1 : 0)) * PAIR_BYTES;
     }
 
     /** One of {@code parts} equal parts. */
@@ -115,13 +128,18 @@ public record BufferLayout(long recordsOffset, long stagingPartBytes, long netwo
         return networkRowsOffset + (long) geometry.maxTokens() * rows.wireBytes();
     }
 
+    /** The part that a full batch's given weights take, after the counts: a word for each top-k entry. */
+    long usedForWeights(Geometry geometry) {
+        return recordsOffset + (long) geometry.maxTokens() * geometry.topK() * Long.BYTES;
+    }
+
     private static int markedTokensOf(Geometry geometry, RowFormat rows) {
         return (int) Math.min(MOST_MARKED_TOKENS, markedPartBytes(geometry) / (2L * rows.wireBytes()));
     }
 
     private static long markedPartBytes(Geometry geometry) {
         long tokens = Math.min(geometry.config().maxTokens(), MOST_MARKED_TOKENS);
-        return aligned(2 * Math.min(MOST_MARKED_BYTES, tokens * geometry.rowBytes()));
+        return aligned(2 * Math.min(MOST_MARKED_BYTES, tokens * geometry.groupRowBytes()));
     }
 
     private static long countsBytes(Geometry geometry, boolean shared) {
@@ -130,7 +148,7 @@ public record BufferLayout(long recordsOffset, long stagingPartBytes, long netwo
     }
 
     private static long batchBytes(Geometry geometry) {
-        return aligned((long) geometry.maxTokens() * geometry.wireBytes());
+        return aligned((long) geometry.maxTokens() * geometry.stagedRowBytes());
     }
 
     private static long aligned(long bytes) {

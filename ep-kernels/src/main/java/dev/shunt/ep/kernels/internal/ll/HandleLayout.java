@@ -11,13 +11,24 @@ import dev.shunt.ep.kernels.internal.shape.Geometry;
  * <pre>
  * | routes [T][K] | weights [T][K] | slots [T][K] |
  * | summary | source counts [R] | arrivals [R·T] | outputs [R·T][K] |
+ * | firsts [T][K] | given weights [T][K] | given outputs [R·T][K] |
  * </pre>
  *
- * The first three are about this rank's tokens, and the rest about the tokens that reached it, in order of source,
- * starting with itself. The structs are in {@code ll/arguments.cuh}.
+ * The first three are about this rank's tokens, and the next four about the tokens that reached it, in order of source,
+ * starting with itself. Only the expert-major layout has the last line, for weights that are given to combine. The
+ * structs are in {@code ll/arguments.cuh}.
  */
 record HandleLayout(
-        long weights, long slots, long summary, long sourceCounts, long arrivals, long outputs, long bytes) {
+        long weights,
+        long slots,
+        long summary,
+        long sourceCounts,
+        long arrivals,
+        long outputs,
+        long firsts,
+        long givenWeights,
+        long givenOutputs,
+        long bytes) {
     static final StructLayout SUMMARY = new StructLayout("shunt::ll::Summary", 16);
     static final int SUMMARY_ARRIVALS = SUMMARY.int32("arrivals");
     static final int SUMMARY_OWN_ARRIVALS = SUMMARY.int32("ownArrivals");
@@ -34,7 +45,7 @@ record HandleLayout(
     static final int ARRIVAL_PARTIAL = ARRIVAL.int16("partial");
 
     /** A bit of an arrival's partial. */
-    static final int WANTS_MARKED = 32;
+    static final int WANTS_MARKED = 64;
 
     static final StructLayout OUTPUT = new StructLayout("shunt::ll::Output", 8);
     static final int OUTPUT_SLOT = OUTPUT.int32("slot");
@@ -46,6 +57,10 @@ record HandleLayout(
         long counts = 3 * table + Backend.ALIGNMENT;
         long arrivals = counts + Sizes.roundUp((long) geometry.ranks() * Integer.BYTES, Backend.ALIGNMENT);
         long outputs = arrivals + Sizes.roundUp(tokens * ARRIVAL.bytes(), Backend.ALIGNMENT);
+        long outputsBytes = tokens * geometry.topK() * OUTPUT.bytes();
+        long firsts = outputs + outputsBytes;
+        long givenWeights = firsts + table / Integer.BYTES;
+        long givenOutputs = givenWeights + table;
         return new HandleLayout(
                 table,
                 2 * table,
@@ -53,6 +68,9 @@ record HandleLayout(
                 counts,
                 arrivals,
                 outputs,
-                outputs + tokens * geometry.topK() * OUTPUT.bytes());
+                firsts,
+                givenWeights,
+                givenOutputs,
+                geometry.isExpertMajor() ? givenOutputs + outputsBytes : firsts);
     }
 }

@@ -17,7 +17,7 @@ final class HostCombine implements Consumer<ByteBuffer> {
     private final HostReduce reduce;
     private final MarkedWords marked;
     private final long rowBytes;
-    private final boolean weighted;
+    private boolean weighted;
 
     // A partial sum, before it is announced.
     private final ByteBuffer scratch;
@@ -26,14 +26,14 @@ final class HostCombine implements Consumer<ByteBuffer> {
     // Of one token: the entry that leads for each rank that it visits, in rank order.
     private final int[] leaders;
 
-    HostCombine(LaneBinding lane) {
+    HostCombine(LaneBinding lane, boolean extended) {
         geometry = lane.base().geometry();
         step = new HostLaneStep(lane, geometry.combineRows());
         kept = step.kept;
-        reduce = new HostReduce(geometry.combineRows(), geometry.topK());
+        reduce = new HostReduce(geometry.combineRows(), geometry.topK(), extended);
         marked = new MarkedWords(step.guard, 0);
         rowBytes = geometry.rowBytes();
-        weighted = geometry.weighsInCombine();
+
         scratch = ByteBuffer.allocateDirect(BufferLayout.markedBytes(geometry) == 0 ? 1 : step.wireBytes);
         scratchAddress = NativeHeap.addressOf(scratch);
         HostMemory.prepare(scratchAddress, scratch.capacity());
@@ -45,10 +45,12 @@ final class HostCombine implements Consumer<ByteBuffer> {
         if (!step.open(arguments, false)) {
             return;
         }
+        weighted = arguments.getInt(Arguments.WEIGHTED) != 0;
+        kept.useWeightsOf(arguments);
         if (step.sends) {
             send();
         }
-        if (step.completes && step.passMaskBarrier() && step.awaitHeaders() && sumTokens()) {
+        if (step.completes && step.passMaskBarrier() && step.awaitHeaders() && sumTokens(arguments)) {
             exchangeDone();
         }
     }
@@ -114,7 +116,7 @@ final class HostCombine implements Consumer<ByteBuffer> {
         return HostLaneStep.entryOf(step.record(routing, token), k);
     }
 
-    private boolean sumTokens() {
+    private boolean sumTokens(ByteBuffer arguments) {
         for (int token = 0; token < step.batch; token++) {
             int partials = 0;
             for (int k = 0; k < geometry.topK(); k++) {
@@ -129,7 +131,7 @@ final class HostCombine implements Consumer<ByteBuffer> {
                     return false;
                 }
             }
-            reduce.sumInto(step.output + token * rowBytes);
+            reduce.sumInto(Arguments.TENSORS, arguments, token);
             for (int partial = 0; partial < partials && wantsMarked(); partial++) {
                 int peer = Route.rank(kept.route(token, leaders[partial]));
                 marked.restore(step.partialSum(step.rank, peer, token, partial, true), step.wireBytes);

@@ -2,6 +2,7 @@ package dev.shunt.ep.kernels.internal.ll;
 
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
+import java.nio.ByteBuffer;
 
 /** A handle's memory, for host kernels. {@link HandleLayout} draws it. */
 final class HostHandleMemory {
@@ -9,10 +10,25 @@ final class HostHandleMemory {
     private final int topK;
     private final HandleLayout layout;
 
+    private long weights;
+    private long outputs;
+
     HostHandleMemory(Geometry geometry, long base) {
         this.base = base;
         topK = geometry.topK();
         layout = HandleLayout.of(geometry);
+        useGivenWeights(false);
+    }
+
+    /** Chooses between the two copies of the tables that hold weights. */
+    void useGivenWeights(boolean given) {
+        weights = given ? layout.givenWeights() : layout.weights();
+        outputs = given ? layout.givenOutputs() : layout.outputs();
+    }
+
+    /** As a kernel's arguments do. */
+    void useWeightsOf(ByteBuffer arguments) {
+        useGivenWeights(arguments.getLong(Arguments.KEPT_WEIGHTS) != base + layout.weights());
     }
 
     int route(int token, int k) {
@@ -20,12 +36,31 @@ final class HostHandleMemory {
     }
 
     float weight(int token, int k) {
-        return HostMemory.getFloat(entry(layout.weights(), token, k));
+        return HostMemory.getFloat(entry(weights, token, k));
     }
 
     void setRoute(int token, int k, int route, float weight) {
         HostMemory.putInt(entry(0, token, k), route);
-        HostMemory.putFloat(entry(layout.weights(), token, k), weight);
+        setWeight(token, k, weight);
+    }
+
+    void setWeight(int token, int k, float weight) {
+        HostMemory.putFloat(entry(weights, token, k), weight);
+    }
+
+    /** Expert-major: the token's first entry with the same id. */
+    int first(int token, int k) {
+        long address = firstAt(token, k);
+        return HostMemory.viewOf(address).get(HostMemory.indexOf(address));
+    }
+
+    void setFirst(int token, int k, int first) {
+        long address = firstAt(token, k);
+        HostMemory.viewOf(address).put(HostMemory.indexOf(address), (byte) first);
+    }
+
+    private long firstAt(int token, int k) {
+        return base + layout.firsts() + (long) token * topK + k;
     }
 
     /** Where an entry became a row; at an internode rank, the token's position among those sent there. */
@@ -115,6 +150,6 @@ final class HostHandleMemory {
     }
 
     private long output(int arrival, int k) {
-        return base + layout.outputs() + ((long) arrival * topK + k) * HandleLayout.OUTPUT.bytes();
+        return base + outputs + ((long) arrival * topK + k) * HandleLayout.OUTPUT.bytes();
     }
 }

@@ -31,6 +31,7 @@ final class HostLaneStep {
     final int rank;
     final int ranks;
     final int wireBytes;
+    final int groupRows;
 
     // Of the operation in progress.
     int operation;
@@ -38,7 +39,7 @@ final class HostLaneStep {
     int mode;
     int batch;
     long input;
-    long output;
+
     long windowOffset;
     boolean sends;
     boolean completes;
@@ -46,6 +47,9 @@ final class HostLaneStep {
     private final Binding binding;
     private final LaneBinding lane;
     private final BufferLayout layout;
+    private final int[] senderIndices;
+    private final int partialsPerToken;
+    private final int unstagedBytes;
     private final @Nullable HostMaskBarrier maskBarrier;
 
     HostLaneStep(LaneBinding lane, RowFormat format) {
@@ -59,6 +63,10 @@ final class HostLaneStep {
         rank = binding.comm().rank();
         ranks = geometry.ranks();
         wireBytes = format.wireBytes();
+        groupRows = geometry.groupRows();
+        senderIndices = geometry.roles().senderIndices(ranks);
+        partialsPerToken = BufferLayout.partialsPerToken(geometry);
+        unstagedBytes = format.isScaled() ? geometry.unstagedBytes() : 0;
         RankMask mask = lane.mask();
         maskBarrier = mask == null ? null : new HostMaskBarrier(this, binding, mask);
     }
@@ -72,7 +80,7 @@ final class HostLaneStep {
         mode = arguments.getInt(Arguments.MODE);
         batch = arguments.getInt(Arguments.BATCH);
         input = Arguments.TENSORS.input(arguments);
-        output = Arguments.TENSORS.output(arguments);
+
         windowOffset = arguments.getLong(CommonArguments.HEADER);
         signals.pairHalves(operation, sends, arguments.getLong(CommonArguments.SPLIT_TAG));
         if (!guard.hasFailed() && is(Mode.WORKSPACE) && sends && !kept.takeTurn(epoch, dispatches)) {
@@ -92,6 +100,11 @@ final class HostLaneStep {
 
     boolean isSplit() {
         return sends != completes;
+    }
+
+    /** A rank's place among those that send. */
+    int senderIndexOf(int source) {
+        return senderIndices[source];
     }
 
     boolean sharesCounts() {
@@ -229,7 +242,9 @@ final class HostLaneStep {
 
     /** A source's part of the staging of {@code owner}. In its own, that is its send buffer. */
     long stagedRow(int owner, int source, int row) {
-        return staged(owner, source * layout.stagingPartBytes() + (long) row * wireBytes);
+        int part = maskBarrier == null ? senderIndexOf(source) : source;
+        return staged(
+                owner, part * layout.stagingPartBytes() + (long) row * (wireBytes - unstagedBytes) - unstagedBytes);
     }
 
     long markedRow(int owner, int source, int position) {
@@ -241,7 +256,7 @@ final class HostLaneStep {
         if (maskBarrier != null) {
             return stagedRow(owner, writer, token);
         }
-        long offset = ((long) token * BufferLayout.partialsPerToken(geometry) + partial) * wireBytes;
+        long offset = ((long) token * partialsPerToken + partial) * wireBytes;
         return marked ? lane.marked().part(owner, 0, epoch) + offset : staged(owner, offset);
     }
 
@@ -278,7 +293,7 @@ final class HostLaneStep {
 
     private long staged(int owner, long offset) {
         guard.hook().working();
-        return binding.segment().addressOf(owner) + (epoch & 1) * binding.segmentHalfBytes() + offset;
+        return binding.segment().half(owner, epoch) + offset;
     }
 
     private long networkBuffer(int index) {

@@ -17,6 +17,7 @@ final class HostReceiver {
     private final boolean forwards;
     private final int columns;
     private final int groups;
+    private final int[] senders;
 
     // As [source][column], and with a row for the totals: what the lower sources send in all, and to each expert.
     private final int[] before;
@@ -30,6 +31,8 @@ final class HostReceiver {
         forwards = geometry.dispatchRows().forwards();
         columns = geometry.rankBuckets();
         groups = geometry.groups(step.rank);
+        senders =
+                geometry.roles().senders().stream().mapToInt(Integer::intValue).toArray();
         before = new int[(step.ranks + 1) * columns];
     }
 
@@ -66,7 +69,9 @@ final class HostReceiver {
 
     /** After a failure the counts are zero, so that the caller's kernels have nothing to do. */
     void countNothing(ByteBuffer arguments) {
-        HostMemory.clear(arguments.getLong(Arguments.COUNTS), (long) groups * Integer.BYTES);
+        if (arguments.getLong(Arguments.COUNTS) != 0) {
+            HostMemory.clear(arguments.getLong(Arguments.COUNTS), (long) groups * Integer.BYTES);
+        }
     }
 
     private boolean sumCounts() {
@@ -96,23 +101,25 @@ final class HostReceiver {
                 traits |= HandleLayout.ANY_SIGNALLED;
             }
             step.kept.setSourceCount(source, sentBy(source));
-            if (!geometry.isExpertMajor()) {
-                clearIdsPastCount(arguments, source);
-            }
         }
         int totals = step.ranks * columns;
         step.kept.setSummary(before[totals], sentBy(step.rank), step.batch, traits);
+        long counts = arguments.getLong(Arguments.COUNTS);
         for (int group = 0; group < groups; group++) {
-            HostMemory.putInt(
-                    arguments.getLong(Arguments.COUNTS) + (long) group * Integer.BYTES,
-                    geometry.isExpertMajor() ? before[totals + 1 + group] : sentBy(group));
+            int count = geometry.isExpertMajor() ? before[totals + 1 + group] : sentBy(senders[group]);
+            if (counts != 0) {
+                HostMemory.putInt(counts + (long) group * Integer.BYTES, count);
+            }
+            if (!geometry.isExpertMajor()) {
+                clearIdsPastCount(arguments, group, count);
+            }
         }
     }
 
-    private void clearIdsPastCount(ByteBuffer arguments, int source) {
-        long first = (long) source * geometry.maxTokens();
+    private void clearIdsPastCount(ByteBuffer arguments, int group, int count) {
+        long first = (long) group * geometry.maxTokens();
         long end = (first + geometry.maxTokens()) * geometry.topK();
-        for (long index = (first + sentBy(source)) * geometry.topK(); index < end; index++) {
+        for (long index = (first + count) * geometry.topK(); index < end; index++) {
             Arguments.RECEIVED_TOP_K.write(arguments, index, -1, 0);
         }
     }
@@ -134,7 +141,7 @@ final class HostReceiver {
                 if (record.isRow(k) && delivered) {
                     scatter.scalesToSlot(record.slot(k, source, position, before, firstExpert));
                 } else if (record.isRow(k)) {
-                    scatter.toSlot(step.output, record.slot(k, source, position, before, firstExpert));
+                    scatter.toSlot(record.slot(k, source, position, before, firstExpert));
                 }
             }
             if (isMarked) {

@@ -1,5 +1,6 @@
 package dev.shunt.ep.kernels.internal.ll;
 
+import dev.shunt.comm.internal.failure.Fault;
 import dev.shunt.comm.internal.signal.MarkedWords;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.device.internal.host.NativeHeap;
@@ -28,6 +29,7 @@ final class HostSender {
     // For each bucket: this rank's tokens so far, and those of the lower sources.
     private final int[] counts;
     private final int[] lower;
+    private boolean mustDeliver;
 
     HostSender(HostLaneStep step) {
         this.step = step;
@@ -62,7 +64,8 @@ final class HostSender {
             count(token);
         }
         sendCounts();
-        if (needsOffers() && !(step.awaitHeaders() && sumLowerSources())) {
+        mustDeliver = arguments.getInt(Arguments.MUST_DELIVER) != 0;
+        if (needsOffers() && !(step.awaitHeaders() && hasOffers() && sumLowerSources())) {
             return false;
         }
 
@@ -83,6 +86,9 @@ final class HostSender {
         router.read(Arguments.TOP_K, arguments, token, step.guard, step.operation);
         for (int k = 0; k < geometry.topK(); k++) {
             step.kept.setRoute(token, k, router.route(k), router.weight(k));
+            if (geometry.isExpertMajor()) {
+                step.kept.setFirst(token, k, router.first(k));
+            }
         }
     }
 
@@ -113,7 +119,17 @@ final class HostSender {
     }
 
     private boolean needsOffers() {
-        return step.is(Mode.DIRECT) && (geometry.isExpertMajor() || !step.is(Mode.WORKSPACE));
+        return step.is(Mode.DIRECT) && (geometry.isExpertMajor() || !step.is(Mode.WORKSPACE) || mustDeliver);
+    }
+
+    private boolean hasOffers() {
+        for (int peer = 0; mustDeliver && peer < step.ranks; peer++) {
+            if (!Mode.has(step.modeOf(peer), Mode.OFFERS_OUTPUT)) {
+                step.fail(Fault.Kind.UNOFFERED, peer, 0, 0);
+                return false;
+            }
+        }
+        return true;
     }
 
     private boolean sumLowerSources() {
@@ -143,7 +159,7 @@ final class HostSender {
             scatter.fromToken(token);
             if (target == step.rank && step.is(Mode.DELIVERS_OWN)) {
                 record.keep(arguments, position, target, position, lower, target * rankBuckets + 1);
-                deliver(target, position, step.output);
+                deliver(target, position, Arguments.TENSORS.output(arguments));
                 continue;
             }
             record.send(target, position);
@@ -167,7 +183,7 @@ final class HostSender {
             if (Route.rank(route) == target) {
                 int index = geometry.isExpertMajor() ? counts[bucketOf(route)]++ : 0;
                 record.add(k, Route.localExpert(route), index, step.kept.weight(token, k));
-                int first = step.signals.isInternode(target) ? 0 : step.rank * geometry.maxTokens();
+                int first = step.signals.isInternode(target) ? 0 : step.senderIndexOf(step.rank) * step.groupRows;
                 step.kept.setSlot(token, k, first + position);
             }
         }
@@ -194,7 +210,7 @@ final class HostSender {
             }
             int slot = record.slot(k, step.rank, position, lower, target * rankBuckets + 1);
             if (target == step.rank) {
-                scatter.toSlot(output, slot);
+                scatter.toSlot(slot);
             } else {
                 scatter.toPeer(output, slot, step.stagedRow(target, step.rank, position));
             }

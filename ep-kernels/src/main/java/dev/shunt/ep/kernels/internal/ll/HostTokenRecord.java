@@ -14,7 +14,7 @@ final class HostTokenRecord {
     private final int[] expertsAndIndices;
     private final float[] weights;
     private int partialAndToken;
-    private int entries;
+    private long entries;
 
     HostTokenRecord(HostLaneStep step) {
         this.step = step;
@@ -31,7 +31,7 @@ final class HostTokenRecord {
 
     /** {@code index} is how many earlier tokens of the source chose the same expert. */
     void add(int k, int localExpert, int index, float weight) {
-        entries |= 1 << k;
+        entries |= 1L << k;
         expertsAndIndices[k] = (localExpert << INDEX_BITS) | index;
         weights[k] = weight;
     }
@@ -46,13 +46,17 @@ final class HostTokenRecord {
 
     /** Whether the entry becomes a row of the output. */
     boolean isRow(int k) {
-        return step.geometry.isExpertMajor() ? isRouted(k) : k == Integer.numberOfTrailingZeros(entries);
+        return step.geometry.isExpertMajor() ? isRouted(k) : k == Long.numberOfTrailingZeros(entries);
     }
 
     void send(int peer, int position) {
         long record = step.record(step.routingFor(peer), position);
         step.sendWord(record, partialAndToken);
-        step.sendWord(record + Long.BYTES, entries);
+        step.sendWord(record + Long.BYTES, (int) entries);
+        if (topK > Integer.SIZE) {
+            step.sendWord(HostLaneStep.entryOf(record, topK), (int) (entries >>> Integer.SIZE));
+            step.sendWord(HostLaneStep.entryOf(record, topK) + Long.BYTES, 0);
+        }
         for (int k = 0; k < topK; k++) {
             if (isRouted(k)) {
                 step.sendWord(HostLaneStep.entryOf(record, k), expertsAndIndices[k]);
@@ -64,11 +68,13 @@ final class HostTokenRecord {
     /** False on failure. */
     boolean receive(int source, int position) {
         long record = step.record(step.routingFrom(source), position);
-        if (!step.awaitPair(source, record)) {
+        long last = topK > Integer.SIZE ? HostLaneStep.entryOf(record, topK) : record;
+        if (!step.awaitPair(source, record) || !step.awaitPair(source, last)) {
             return false;
         }
         partialAndToken = HostMemory.getInt(record);
-        entries = HostMemory.getInt(record + Long.BYTES);
+        entries = Integer.toUnsignedLong(HostMemory.getInt(record + Long.BYTES));
+        entries |= last == record ? 0 : (long) HostMemory.getInt(last) << Integer.SIZE;
         for (int k = 0; k < topK; k++) {
             long entry = HostLaneStep.entryOf(record, k);
             if (isRouted(k) && !step.awaitPair(source, entry)) {
@@ -87,10 +93,10 @@ final class HostTokenRecord {
      */
     int slot(int k, int source, int position, int[] lower, int firstExpert) {
         if (!step.geometry.isExpertMajor()) {
-            return source * step.geometry.maxTokens() + position;
+            return step.senderIndexOf(source) * step.groupRows + position;
         }
         int expert = expertsAndIndices[k] >>> INDEX_BITS;
-        return expert * step.geometry.groupRows() + lower[firstExpert + expert] + (expertsAndIndices[k] & INDEX_MASK);
+        return expert * step.groupRows + lower[firstExpert + expert] + (expertsAndIndices[k] & INDEX_MASK);
     }
 
     /** For a token that has come: writes its ids and weights, and keeps what combine will need. */

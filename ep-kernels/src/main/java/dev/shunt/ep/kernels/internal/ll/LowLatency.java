@@ -1,5 +1,7 @@
 package dev.shunt.ep.kernels.internal.ll;
 
+import static java.util.Objects.requireNonNull;
+
 import dev.shunt.comm.internal.CommunicatorImpl;
 import dev.shunt.comm.internal.memory.Window;
 import dev.shunt.comm.internal.memory.WindowTable;
@@ -10,6 +12,7 @@ import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.Kernel;
 import dev.shunt.device.internal.KernelSource;
 import dev.shunt.ep.kernels.internal.args.Binding;
+import dev.shunt.ep.kernels.internal.args.CombineTensors;
 import dev.shunt.ep.kernels.internal.args.CommonArguments;
 import dev.shunt.ep.kernels.internal.args.DispatchTensors;
 import dev.shunt.ep.kernels.internal.args.KeptRoutes;
@@ -23,12 +26,18 @@ import dev.shunt.ep.kernels.internal.shape.Operation;
 import java.nio.ByteBuffer;
 import java.util.List;
 import java.util.Objects;
+import java.util.function.Consumer;
+import java.util.function.Supplier;
+import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
 /** Launches one handle's low-latency kernels. Its callers have validated everything; it allocates nothing. */
 public final class LowLatency {
     /** The lane's windows, beside its staging. See {@link BufferLayout}. */
     public record Buffers(Window routing, @Nullable Window marked) {}
+
+    private static final List<Operation> OPERATIONS =
+            List.of(Operation.DISPATCH, Operation.COMBINE, Operation.COMBINE, Operation.GIVEN_WEIGHTS);
 
     private final int blocks;
     private final int rowBytes;
@@ -41,7 +50,20 @@ public final class LowLatency {
     private final long combinedBytes;
     private final Kernel dispatch;
     private final Kernel combine;
+    private final Kernel extendedCombine;
+    private final @Nullable Kernel weights;
+    private final int weightBlocks;
+    private final long weightBytes;
+    private final boolean stagesRows;
+    private final boolean appliesWeights;
+    private final long kept;
+    private final HandleLayout keptLayout;
     private final KeptRoutes keptRoutes;
+
+    // Of the last call: the kernel that it began with, any that is to follow when that is complete, and its combine.
+    private @Nullable Kernel begun;
+    private @Nullable Kernel following;
+    private Kernel lastCombine;
 
     /** Loads the kernels, so it belongs inside a collective. */
     public LowLatency(Binding binding, Buffers buffers, @Nullable RankMask mask, int handle) {
@@ -50,6 +72,11 @@ public final class LowLatency {
         Strategy strategy = Strategy.choose(geometry, comm.topology(), comm.device());
         blocks = strategy.blocks();
         rowBytes = geometry.rowBytes();
+        weightBlocks = Arguments.weightBlocks(geometry, blocks);
+        stagesRows = geometry.stagesRows();
+        appliesWeights = geometry.weighsInCombine();
+        kept = binding.kept();
+        keptLayout = HandleLayout.of(geometry);
         mostChunkTokens = Arguments.mostChunkTokens(geometry);
         windows = comm.windows();
         exchange = binding.signals().exchange();
@@ -65,28 +92,50 @@ public final class LowLatency {
         BufferLayout layout = lane.layout();
         dispatchedBytes = layout.usedNetworkBytes(geometry, geometry.dispatchRows());
         combinedBytes = layout.usedNetworkBytes(geometry, geometry.combineRows());
+        weightBytes = layout.usedForWeights(geometry);
         long toReceiveIn = binding.regionAddress();
         long stride = layout.networkBufferBytes();
         networkBuffers = ExchangeBuffers.among(
                 comm.topology().internodePeers(), toReceiveIn + comm.size() * stride, toReceiveIn, stride);
 
         List<KernelSource> sources = sourcesOf(geometry);
+        List<Supplier<Consumer<ByteBuffer>>> onHost = List.of(
+                () -> new HostDispatch(lane),
+                () -> new HostCombine(lane, false),
+                () -> new HostCombine(lane, true),
+                () -> new HostWeights(lane));
         List<Kernel> kernels = comm.device()
-                .load(List.of(
-                        KernelShape.specOf(binding, sources.get(0), Arguments.STRUCT, () -> new HostDispatch(lane)),
-                        KernelShape.specOf(binding, sources.get(1), Arguments.STRUCT, () -> new HostCombine(lane))));
-        kernels.forEach(kernel -> Arguments.bind(kernel.arguments(), lane));
+                .load(IntStream.range(0, sources.size())
+                        .mapToObj(index ->
+                                KernelShape.specOf(binding, sources.get(index), Arguments.STRUCT, onHost.get(index)))
+                        .toList());
+        for (int index = 0; index < kernels.size(); index++) {
+            Arguments.bind(kernels.get(index).arguments(), lane);
+            kernels.get(index)
+                    .arguments()
+                    .putInt(CommonArguments.OPERATION, OPERATIONS.get(index).onHandle(handle));
+        }
         dispatch = kernels.get(0);
         combine = kernels.get(1);
-        dispatch.arguments().putInt(CommonArguments.OPERATION, Operation.DISPATCH.onHandle(handle));
-        combine.arguments().putInt(CommonArguments.OPERATION, Operation.COMBINE.onHandle(handle));
+        extendedCombine = kernels.get(2);
+        weights = geometry.isExpertMajor() ? kernels.get(3) : null;
+        lastCombine = combine;
     }
 
-    /** Dispatch, and then combine. */
+    /** In the order of {@link #OPERATIONS}. Only the expert-major layout has the last. */
     public static List<KernelSource> sourcesOf(Geometry geometry) {
+        LowLatencyShape sums = LowLatencyShape.ofCombine(geometry);
         return List.of(
-                LowLatencyShape.ofDispatch(geometry).dispatchSource(),
-                LowLatencyShape.ofCombine(geometry).combineSource());
+                        LowLatencyShape.ofDispatch(geometry).dispatchSource(),
+                        sums.combineSource(false),
+                        sums.combineSource(true),
+                        sums.weightsSource())
+                .subList(0, OPERATIONS.size() - (geometry.isExpertMajor() ? 0 : 1));
+    }
+
+    /** The largest batch that can be written straight into the peers' outputs; -1 if none can. */
+    public int mostDirectTokens() {
+        return modes.mostDirectTokens();
     }
 
     public static BufferSizes sizesOf(Geometry geometry) {
@@ -105,58 +154,87 @@ public final class LowLatency {
         int dispatched = dispatch.arguments().getInt(Arguments.MODE);
         return operation == Operation.DISPATCH
                 ? Mode.pathOfDispatch(dispatched)
-                : Mode.pathOfCombine(combine.arguments().getInt(Arguments.MODE), dispatched);
+                : Mode.pathOfCombine(lastCombine.arguments().getInt(Arguments.MODE), dispatched);
     }
 
-    /** Gives the next dispatch new routing; or with nulls, the copy that the last one kept. */
-    public void route(@Nullable Tensor ids, @Nullable Tensor weights) {
-        if (ids == null || weights == null) {
+    /** Gives the next dispatch new routing; or with no ids, the copy that the last one kept. */
+    public void route(@Nullable Tensor ids, @Nullable Tensor routed) {
+        if (ids == null) {
             Arguments.TOP_K.clear(dispatch.arguments());
         } else {
-            Arguments.TOP_K.set(dispatch.arguments(), ids, weights);
+            Arguments.TOP_K.set(dispatch.arguments(), ids, routed);
         }
     }
 
-    /** Says where the next dispatch puts its counts and, in the rank-major layout, its ids and weights. */
-    public void receiveTopKInto(Tensor counts, @Nullable Tensor ids, @Nullable Tensor weights) {
-        dispatch.arguments().putLong(Arguments.COUNTS, counts.address());
-        Arguments.RECEIVED_TOP_K.set(dispatch.arguments(), ids, weights);
+    /** Says where the next dispatch puts whichever of these are wanted. */
+    public void receiveTopKInto(@Nullable Tensor counts, @Nullable Tensor ids, @Nullable Tensor received) {
+        dispatch.arguments().putLong(Arguments.COUNTS, counts == null ? 0 : counts.address());
+        Arguments.RECEIVED_TOP_K.set(dispatch.arguments(), ids, received);
     }
 
     public void dispatch(DispatchTensors rows, boolean split, Stream stream) {
         int batch = (int) rows.input().size(0);
         long inputOffset = rows.inputWindowOffset(windows);
-        long outputOffset = windows.windowOffsetOf(rows.output());
-        int mode = modes.ofDispatch(batch, inputOffset, outputOffset, split);
+        long outputOffset = rows.outputWindowOffset(windows, !stagesRows);
+        int mode = stagesRows
+                ? modes.ofDispatch(batch, inputOffset, outputOffset, split)
+                : modes.ofUnstagedDispatch(
+                        batch, inputOffset, outputOffset, rows.output().bytes() == 0);
         rows.writeTo(Arguments.TENSORS, dispatch.arguments());
         dispatch.arguments()
+                .putInt(Arguments.MUST_DELIVER, !stagesRows && batch > 0 && Mode.has(mode, Mode.DIRECT) ? 1 : 0)
                 .putInt(Arguments.CHUNK_WORDS, Arguments.chunkWords(batch, mostChunkTokens))
                 .putLong(Arguments.SCALES_OFFER, rows.scalesWindowOffset(windows));
-        describe(dispatch, batch, mode, Mode.has(mode, Mode.OFFERS_OUTPUT) ? outputOffset : inputOffset);
-        send(dispatch, dispatchedBytes, split, stream);
+        boolean namesOutput = Mode.has(mode, Mode.OFFERS_OUTPUT) && !Mode.has(mode, Mode.ZERO_COPY);
+        describe(dispatch, batch, mode, namesOutput ? outputOffset : inputOffset);
+        begin(dispatch, dispatchedBytes, null, split, stream);
     }
 
-    public void combine(Tensor expertOutput, Tensor output, boolean split, Stream stream) {
-        long inputOffset = windows.windowOffsetOf(expertOutput);
-        Arguments.TENSORS.set(combine.arguments(), expertOutput, output);
-        int batch = (int) output.size(0);
-        combine.arguments().putInt(Arguments.WARP_STRETCHES, Arguments.warpStretches(batch, rowBytes, blocks));
-        describe(combine, batch, modes.ofCombine(inputOffset, split), inputOffset);
-        send(combine, combinedBytes, split, stream);
+    /** Given weights travel first, so a split call then sends only those. */
+    public void combine(CombineTensors tensors, boolean split, Stream stream) {
+        Tensor given = tensors.weights();
+        long inputOffset = windows.windowOffsetOf(tensors.input());
+        int batch = (int) tensors.output().size(0);
+        lastCombine = tensors.hasEpilogue() ? extendedCombine : combine;
+        ByteBuffer arguments = lastCombine.arguments();
+        tensors.writeTo(Arguments.TENSORS, arguments);
+        Arguments.chooseWeights(arguments, kept, keptLayout, given != null, appliesWeights);
+        arguments.putInt(Arguments.WARP_STRETCHES, Arguments.warpStretches(batch, rowBytes, blocks));
+        describe(lastCombine, batch, modes.ofCombine(inputOffset, split && given == null), inputOffset);
+        if (given == null) {
+            begin(lastCombine, combinedBytes, null, split, stream);
+            return;
+        }
+        Kernel first = requireNonNull(weights);
+        Arguments.TOP_K.setWeights(first.arguments(), given);
+        describe(first, batch, 0, 0);
+        begin(first, weightBytes, lastCombine, split, stream);
     }
 
     /** Follows a send. */
-    public void save(Operation operation, SavedArguments saved) {
-        saved.save(0, kernelOf(operation));
+    public void save(SavedArguments saved) {
+        saved.save(0, begun);
+        saved.save(1, following);
     }
 
-    public void complete(Operation operation, SavedArguments saved, Stream stream) {
-        saved.restore(0, kernelOf(operation));
-        launch(kernelOf(operation), CommonArguments.COMPLETE, stream);
+    public void complete(SavedArguments saved, Stream stream) {
+        launch(requireNonNull(saved.restore(0)), CommonArguments.COMPLETE, stream);
+        runWhole(saved.restore(1), stream);
     }
 
-    private Kernel kernelOf(Operation operation) {
-        return operation == Operation.DISPATCH ? dispatch : combine;
+    private void begin(Kernel kernel, long networkBytes, @Nullable Kernel next, boolean split, Stream stream) {
+        begun = kernel;
+        following = next;
+        send(kernel, networkBytes, split, stream);
+        if (!split) {
+            runWhole(next, stream);
+        }
+    }
+
+    private void runWhole(@Nullable Kernel anyCombine, Stream stream) {
+        if (anyCombine != null) {
+            send(anyCombine, combinedBytes, false, stream);
+        }
     }
 
     // An empty tensor needs no window: any offset will do for it.
@@ -188,6 +266,6 @@ public final class LowLatency {
 
     private void launch(Kernel kernel, int phases, Stream stream) {
         kernel.arguments().putInt(CommonArguments.PHASES, phases);
-        kernel.launch(blocks, stream);
+        kernel.launch(kernel == weights ? weightBlocks : blocks, stream);
     }
 }

@@ -1,16 +1,20 @@
 package dev.shunt.ep.kernels.internal.ll;
 
+import dev.shunt.comm.internal.signal.MarkedWords;
 import dev.shunt.device.internal.KernelSource;
+import dev.shunt.device.internal.KernelSource.Fact;
 import dev.shunt.ep.kernels.internal.launch.KernelShape;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 import dev.shunt.ep.kernels.internal.shape.RowFormat;
+import java.util.ArrayList;
+import java.util.List;
 
 /** What a low-latency kernel is compiled for. The device half is in {@code ll/arguments.cuh}. */
-public record LowLatencyShape(KernelShape base, boolean masks) {
+public record LowLatencyShape(KernelShape base, boolean masks, boolean allSend) {
     private static final int VECTOR_BYTES = 16;
 
-    // Under every recipe, the scales of this many elements are one 32-bit word.
-    private static final int SCALE_WORD_ELEMENTS = 128;
+    // Under every recipe, this many elements are whole vectors of payload, and whole blocks.
+    private static final int QUANTIZED_MULTIPLE = 128;
 
     static LowLatencyShape ofDispatch(Geometry geometry) {
         return of(geometry, geometry.dispatchRows());
@@ -22,7 +26,9 @@ public record LowLatencyShape(KernelShape base, boolean masks) {
 
     private static LowLatencyShape of(Geometry geometry, RowFormat rows) {
         return new LowLatencyShape(
-                KernelShape.of(geometry, rows), geometry.config().masking());
+                KernelShape.of(geometry, rows),
+                geometry.config().masking(),
+                geometry.config().senders().isEmpty());
     }
 
     /** Whether rows can announce themselves. With internode peers or masking, a signal must follow them anyway. */
@@ -31,19 +37,30 @@ public record LowLatencyShape(KernelShape base, boolean masks) {
         return !masks
                 && !base.multiNode()
                 && rows.codec() == null
-                && rows.outputBytes() % (rows.quantizes() ? SCALE_WORD_ELEMENTS : VECTOR_BYTES) == 0;
+                && base.topK() <= Integer.SIZE
+                && (rows.quantizes() ? rows.length() % QUANTIZED_MULTIPLE : rows.outputBytes() % VECTOR_BYTES) == 0;
     }
 
     public KernelSource dispatchSource() {
-        return sourceOf("dispatch");
+        return sourceOf("dispatch", cppName());
     }
 
-    public KernelSource combineSource() {
-        return sourceOf("combine");
+    public KernelSource combineSource(boolean extended) {
+        return sourceOf("combine", extended ? KernelShape.extended(cppName()) : cppName());
     }
 
-    private KernelSource sourceOf(String name) {
-        String shape = "shunt::ll::Shape<" + base.cppName() + ", " + masks + ", " + marks() + ">";
-        return base.sourceOf("ll", name, shape, Arguments.STRUCT, Arguments.FACTS);
+    public KernelSource weightsSource() {
+        LowLatencyShape withoutRows = new LowLatencyShape(base.withoutRows(), masks, true);
+        return withoutRows.sourceOf("weights", withoutRows.cppName());
+    }
+
+    private String cppName() {
+        return "shunt::ll::Shape<" + base.cppName() + ", " + masks + ", " + marks() + ", " + allSend + ">";
+    }
+
+    private KernelSource sourceOf(String name, String shape) {
+        List<Fact> facts = new ArrayList<>(Arguments.FACTS);
+        facts.addAll(marks() ? MarkedWords.FACTS : List.of());
+        return base.sourceOf("ll", name, shape, Arguments.STRUCT, facts);
     }
 }

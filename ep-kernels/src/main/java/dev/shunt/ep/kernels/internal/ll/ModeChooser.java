@@ -29,10 +29,10 @@ public final class ModeChooser {
         this.twoLaunches = twoLaunches;
         expertMajor = geometry.isExpertMajor();
         isAlone = geometry.ranks() == 1 && !geometry.config().masking();
-        goesDirect = strategy.zeroCopy() == ZeroCopy.AUTO
+        boolean chooses = strategy.zeroCopy() == ZeroCopy.AUTO
                 && geometry.config().transfer() != Transfer.PULL
-                && geometry.ranks() <= Arguments.MOST_DIRECT_RANKS
                 && Strategy.directPays(geometry, topology);
+        goesDirect = (chooses || geometry.mayDeliver()) && geometry.ranks() <= Arguments.MOST_DIRECT_RANKS;
         always = geometry.handle().workspace() ? Mode.WORKSPACE : 0;
 
         // Polling a word that a peer is writing needs native atomics. A link that reads well is one that has them.
@@ -49,7 +49,25 @@ public final class ModeChooser {
         return expertMajor && goesDirect;
     }
 
-    /** The offsets are in windows, or {@code NO_WINDOW}. */
+    /** The largest batch that can go direct; -1 if none can. */
+    int mostDirectTokens() {
+        return isAlone ? Integer.MAX_VALUE : goesDirect ? directTokens : -1;
+    }
+
+    /**
+     * With zero-copy {@code ON}. A rank that can receive no row offers its output either way, for no peer writes it.
+     */
+    int ofUnstagedDispatch(int batch, long inputOffset, long outputOffset, boolean receivesNothing) {
+        if (isAlone || (batch <= mostDirectTokens() && strategy.delivers(batch, inputOffset, outputOffset))) {
+            return always | Mode.DIRECT | Mode.OFFERS_OUTPUT | Mode.DELIVERS_OWN;
+        }
+        return always
+                | Mode.ZERO_COPY
+                | (expertMajor ? 0 : Mode.DELIVERS_OWN)
+                | (receivesNothing ? Mode.OFFERS_OUTPUT : 0);
+    }
+
+    /** Otherwise. The offsets are in windows, or {@code NO_WINDOW}. */
     public int ofDispatch(int batch, long inputOffset, long outputOffset, boolean isSplit) {
         boolean split = isSplit || twoLaunches;
         if (isAlone && !split) {

@@ -1,11 +1,13 @@
 package dev.shunt.ep.kernels.internal.shape;
 
+import dev.shunt.device.DType;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.ep.config.Algorithm;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
 import dev.shunt.ep.config.Placement;
+import dev.shunt.ep.config.Transfer;
 import dev.shunt.ep.config.ZeroCopy;
 import dev.shunt.ep.config.internal.Limit;
 import java.util.Collections;
@@ -33,6 +35,14 @@ public record Geometry(EpConfig config, Placement placement, HandleConfig handle
             throw new IllegalArgumentException("a handle has maxTokens=" + maxTokens()
                     + ", but its group was created with maxTokens=" + config.maxTokens() + "; raise the group's");
         }
+        if (topK() > config.topK()) {
+            throw new IllegalArgumentException("a handle has topK=" + topK() + ", but its group was created with topK="
+                    + config.topK() + "; raise the group's");
+        }
+        if (rowBytes() > groupRowBytes()) {
+            throw new IllegalArgumentException("a handle has tokens of " + rowBytes() + " bytes (" + hidden() + " of "
+                    + dtype() + "), but its group's are of " + groupRowBytes() + "; raise the group's hidden");
+        }
         if (handle.lane() < 0 || handle.lane() >= config.lanes()) {
             throw new IllegalArgumentException("a handle is on lane " + handle.lane()
                     + ", but its group has lanes 0 to " + (config.lanes() - 1) + "; use one of those, or raise lanes");
@@ -54,10 +64,7 @@ public record Geometry(EpConfig config, Placement placement, HandleConfig handle
                     + (config.masking() ? "masks, and so stages every row" : "is high-throughput")
                     + "; leave out withWorkspace");
         }
-        if (!stagesRows() && dispatchRows().quantizes()) {
-            throw new IllegalArgumentException("a dispatch that quantizes needs staging, but zero-copy is ON; use"
-                    + " ZeroCopy.AUTO, or quantize into windows first and use withForwardedDispatch");
-        }
+
         if (!isExpertMajor() && (handle.alignment() != 1 || handle.weightsInCombine())) {
             throw new IllegalArgumentException("alignment and weights in combine are for the EXPERT_MAJOR layout, but"
                     + " this handle is " + layout() + ", where a row stands for all of a rank's experts");
@@ -98,30 +105,48 @@ public record Geometry(EpConfig config, Placement placement, HandleConfig handle
     }
 
     public int topK() {
-        return config.topK();
+        return handle.topK().orElse(config.topK());
     }
 
-    /** Of a token in the group's type. */
+    public int hidden() {
+        return handle.hidden().orElse(config.hidden());
+    }
+
+    public DType dtype() {
+        return handle.dtype().orElse(config.dtype());
+    }
+
+    /** Which ranks send and which host experts. */
+    public RankRoles roles() {
+        return RankRoles.of(config, placement);
+    }
+
+    /** Of a token that is not quantized. */
     public int rowBytes() {
+        return hidden() * dtype().bytes();
+    }
+
+    /** The most that any handle of the group has. */
+    public int groupRowBytes() {
         return config.hidden() * config.dtype().bytes();
     }
 
     public RowFormat dispatchRows() {
-        return RowFormat.ofDispatch(config.dtype(), config.hidden(), handle);
+        return RowFormat.ofDispatch(dtype(), hidden(), handle);
     }
 
     public RowFormat combineRows() {
-        return RowFormat.ofCombine(config.dtype(), config.hidden(), handle.combineFormat());
+        return RowFormat.ofCombine(dtype(), hidden(), handle.combineFormat());
     }
 
-    /** Those of the backward pass, which is never quantized. */
+    /** Those of the backward pass, unless it has scales. */
     public RowFormat plainRows() {
-        return RowFormat.plain(config.dtype(), config.hidden());
+        return RowFormat.plain(dtype(), hidden());
     }
 
     public RowFormat rowsOf(Operation operation) {
         return switch (operation) {
-            case DISPATCH -> dispatchRows();
+            case DISPATCH, SCALED_DISPATCH_BACKWARD -> dispatchRows();
             case COMBINE -> combineRows();
             default -> plainRows();
         };
@@ -145,6 +170,24 @@ public record Geometry(EpConfig config, Placement placement, HandleConfig handle
         return config.zeroCopy() != ZeroCopy.ON;
     }
 
+    /** With zero-copy {@code ON}: whether rows can be written straight into received tokens. */
+    public boolean mayDeliver() {
+        return !stagesRows() && config.transfer() != Transfer.PULL;
+    }
+
+    /** Of the start of a dispatched row, what is never staged: its payload, if rows are delivered. */
+    public int unstagedBytes() {
+        return stagesRows() ? 0 : dispatchRows().scalesOffset();
+    }
+
+    /** What staging holds for a row. A peer lays out the scales of a delivered row itself, so those are staged. */
+    public int stagedRowBytes() {
+        if (stagesRows()) {
+            return wireBytes();
+        }
+        return mayDeliver() && dispatchRows().isScaled() ? dispatchRows().wireBytes() - unstagedBytes() : 0;
+    }
+
     public int localExperts(int rank) {
         return placement.expertsOn(rank).length;
     }
@@ -155,14 +198,14 @@ public record Geometry(EpConfig config, Placement placement, HandleConfig handle
         return 1 + (layout() == Layout.RANK_MAJOR ? 0 : localCounts.max().orElse(0));
     }
 
-    /** Low latency: the first dimension of what a rank receives, which is its experts or the sources. */
+    /** Low latency: the first dimension of what a rank receives, which is its experts or the senders. */
     public int groups(int rank) {
-        return isExpertMajor() ? localExperts(rank) : ranks();
+        return isExpertMajor() ? localExperts(rank) : roles().sendersTo(rank);
     }
 
     /** Low latency: the second dimension. */
     public int groupRows() {
-        return isExpertMajor() ? ranks() * maxTokens() : maxTokens();
+        return isExpertMajor() ? roles().senders().size() * maxTokens() : maxTokens();
     }
 
     /** High throughput: the rows beyond which none is delivered. */
@@ -173,8 +216,8 @@ public record Geometry(EpConfig config, Placement placement, HandleConfig handle
     /** High throughput: the handle's capacity, or else the most rows that a rank can be sent. */
     public long capacity(int rank) {
         long experts = localExperts(rank);
-        long rows = (long) ranks() * maxTokens() * (isExpertMajor() ? Math.min(topK(), experts) : 1);
+        long rows = (long) roles().sendersTo(rank) * maxTokens() * (isExpertMajor() ? Math.min(topK(), experts) : 1);
         long padded = (rows + experts * (handle.alignment() - 1)) / handle.alignment() * handle.alignment();
-        return handle.capacity().isPresent() ? rowLimit() : padded;
+        return handle.capacity().isPresent() && roles().sendersTo(rank) > 0 ? rowLimit() : padded;
     }
 }

@@ -9,7 +9,9 @@ public enum Operation {
     ROUTE("route"),
     DISPATCH_BACKWARD("dispatchBackward"),
     COMBINE_BACKWARD("combineBackward"),
-    WEIGHT_GRADIENTS("combineBackward");
+    WEIGHT_GRADIENTS("combineBackward"),
+    SCALED_DISPATCH_BACKWARD("dispatchBackward with scales"),
+    GIVEN_WEIGHTS("combine with weights");
 
     private static final List<Operation> ALL = List.of(values());
 
@@ -21,7 +23,7 @@ public enum Operation {
 
     /** Whether its rows go out to the experts. */
     public boolean dispatches() {
-        return this == DISPATCH || this == DISPATCH_BACKWARD;
+        return this == DISPATCH || this == DISPATCH_BACKWARD || this == SCALED_DISPATCH_BACKWARD;
     }
 
     public int onHandle(int handle) {

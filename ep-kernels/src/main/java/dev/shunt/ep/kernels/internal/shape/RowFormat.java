@@ -16,7 +16,7 @@ import org.jspecify.annotations.Nullable;
  *
  * @param inputType of the tensor that the operation reads
  * @param outputType of the one that it writes
- * @param length the elements of a row of either
+ * @param length the elements of a row of the input
  * @param scaleType of the scales that dispatch delivers
  * @param scales of a row; 0 if dispatch delivers none
  * @param blocks how dispatch quantizes or combine compresses, if it does
@@ -35,7 +35,8 @@ public record RowFormat(
     public static RowFormat ofDispatch(DType dtype, int hidden, HandleConfig handle) {
         if (handle.dispatchRecipe().isPresent()) {
             BlockFormat blocks = BlockFormat.of(handle.dispatchRecipe().get());
-            return new RowFormat(dtype, DType.E4M3, hidden, blocks.scaleType(), blocks.scalesIn(hidden), blocks);
+            return new RowFormat(
+                    dtype, blocks.payloadType(), hidden, blocks.scaleType(), blocks.scalesIn(hidden), blocks);
         }
         if (handle.forwarding().isEmpty()) {
             return plain(dtype, hidden);
@@ -78,8 +79,13 @@ public record RowFormat(
         return length * inputType.bytes();
     }
 
+    /** The elements of a row of the output. */
+    public int outputLength() {
+        return blocks != null && isScaled() ? (int) blocks.payloadLength(length) : length;
+    }
+
     public int outputBytes() {
-        return length * outputType.bytes();
+        return outputLength() * outputType.bytes();
     }
 
     /** Of all of a row's scales. */

@@ -12,6 +12,8 @@
 
   <properties>
     <maven.javadoc.skip>true</maven.javadoc.skip>
+    <!-- Many tests here only wait for a deadline. -->
+    <forkCount>2</forkCount>
   </properties>
 
   <dependencies>

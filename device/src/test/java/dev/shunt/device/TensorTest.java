@@ -26,6 +26,20 @@ class TensorTest {
     }
 
     @Test
+    void sliceOfColumnsKeepsItsStrideAndIsRefusedWhereTensorsAreDense() {
+        try (Tensor wide = cpu.allocate(DType.BF16, 3, 10);
+                Stream stream = cpu.newStream()) {
+            Tensor narrow = wide.sliceColumns(2, 6);
+
+            assertThat(narrow.shape()).containsExactly(3, 4);
+            assertThat(narrow.slice(1, 3).address()).isEqualTo(wide.address() + 2 * (10 + 2));
+            assertThatThrownBy(() -> wide.sliceColumns(4, 11)).hasMessageContaining("11");
+            assertThatThrownBy(() -> narrow.copyTo(ByteBuffer.allocate(24), stream))
+                    .isInstanceOf(IllegalArgumentException.class);
+        }
+    }
+
+    @Test
     void runsMayCrossAGibibyteBoundaryAndOffsetsPassFourOfThem() {
         try (Tensor large = cpu.allocate(DType.UINT8, 6L << 30);
                 Stream stream = cpu.newStream()) {

@@ -53,7 +53,7 @@ class PrecompileTest {
     @CsvSource({
         "--arch sm_70 -d 64 -k 2, sm_80 or later",
         "--arch hopper -d 64 -k 2, sm_80 or later",
-        "--arch sm_90 -d 64 -k 33, 32",
+        "--arch sm_90 -d 64 -k 65, 64",
         "--arch sm_90 -d 64 -k 2 -a ht -L rm, rm is for ll",
         "-d 64 -k 2, --arch"
     })

@@ -8,6 +8,7 @@ import dev.shunt.device.DType;
 import dev.shunt.device.Device;
 import dev.shunt.device.Graph;
 import dev.shunt.device.Tensor;
+import dev.shunt.ep.CombineInput;
 import dev.shunt.ep.config.CombineFormat;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
@@ -103,6 +104,8 @@ class AllocationTest {
         Tensor weights = step.weights();
         Tensor tokens = step.tokens();
         Tensor output = step.output();
+        CombineInput extended = CombineInput.of(step.expertOutput()).plus(output);
+        CombineInput input = step.received().layout() == Layout.EXPERT_MAJOR ? extended.withWeights(weights) : extended;
         Graph graph = fixture.capture(() -> step.enqueue(fixture.stream()));
         return () -> {
             for (int i = 0; i < STEPS; i++) {
@@ -110,7 +113,8 @@ class AllocationTest {
                 step.handle().route(ids, weights, fixture.stream());
                 split.dispatch(step.handle(), tokens, step.received(), fixture.stream());
                 split.combine(step.handle(), step.expertOutput(), output, fixture.stream());
-                graph.launch(fixture.stream());
+                split.combine(step.handle(), input, output, fixture.stream());
+graph.launch(fixture.stream());
                 fixture.group().checkErrors();
             }
         };

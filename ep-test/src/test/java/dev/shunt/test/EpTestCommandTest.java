@@ -30,7 +30,7 @@ class EpTestCommandTest {
     @ParameterizedTest
     @CsvSource({
         "-t 0, maxTokens must be from 1",
-        "-k 33 -e 64, topK must be from 1 to 32",
+        "-k 65 -e 128, topK must be from 1 to 64",
         "-k 9 -e 8, only 8 experts",
         "-L sideways, is not one of",
         "--ranks 0, --ranks must be from 1",

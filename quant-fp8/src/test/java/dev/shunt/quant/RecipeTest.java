@@ -5,6 +5,8 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import dev.shunt.device.DType;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
 
 class RecipeTest {
     @Test
@@ -20,6 +22,21 @@ class RecipeTest {
     void columnMajorStrideIsAMultipleOfSixteenBytes() {
         assertThat(ScaleLayout.COLUMN_MAJOR.shapeFor(DType.FP32, 2, 5, 56)).containsExactly(2, 56, 8);
         assertThat(ScaleLayout.COLUMN_MAJOR.shapeFor(DType.E8M0, 17, 224)).containsExactly(224, 32);
+    }
+
+    @Test
+    void tiledLayoutsArePadded() {
+        assertThat(ScaleLayout.PACKED_COLUMN_MAJOR.typeFor(DType.E8M0)).isEqualTo(DType.INT32);
+        assertThat(ScaleLayout.PACKED_COLUMN_MAJOR.shapeFor(DType.E8M0, 2, 5, 57)).containsExactly(2, 15, 8);
+        assertThat(ScaleLayout.SWIZZLED_128X4.shapeFor(DType.E4M3, 2, 129, 5)).containsExactly(2, 256, 8);
+        assertThatThrownBy(() -> ScaleLayout.SWIZZLED_128X4.typeFor(DType.FP32)).hasMessageContaining("one byte");
+    }
+
+    @ParameterizedTest
+    @ValueSource(floats = {0, -1, Float.NaN, Float.POSITIVE_INFINITY, Float.MIN_VALUE})
+    void givenScaleThatCannotBeDividedByIsRefused(float scale) {
+        assertThatThrownBy(() -> Recipe.nvfp4(scale)).hasMessageContaining("but is " + scale);
+        assertThatThrownBy(() -> Recipe.fp8PerTensor(scale)).hasMessageContaining("but is " + scale);
     }
 
     @Test

@@ -36,7 +36,7 @@ class EpConfigTest {
 
     @Test
     void valuesOutOfRangeAreRefusedAtOnce() {
-        assertThatThrownBy(() -> valid().topK(33)).hasMessage("topK must be from 1 to 32, but is 33");
+        assertThatThrownBy(() -> valid().topK(65)).hasMessage("topK must be from 1 to 64, but is 65");
         assertThatThrownBy(() -> valid().chunkTokens(8)).hasMessageContaining("low latency has no chunks");
         assertThatThrownBy(() -> HandleConfig.of(Layout.EXPERT_MAJOR).withAlignment(12))
                 .hasMessageContaining("power of two");

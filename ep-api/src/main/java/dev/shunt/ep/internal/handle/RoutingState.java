@@ -20,7 +20,7 @@ final class RoutingState {
     private long lastCapture = BackendStream.NO_CAPTURE;
     private long routeCalls;
     private long lastEagerRoute;
-    // The last route that had been called when a graph was launched that left its own unread.
+    // The last route that had been called when a graph was launched that has a route of its own.
     private long launchedAfter = NONE;
     private boolean inForeignGraph;
 
@@ -64,15 +64,14 @@ final class RoutingState {
         lastCapture = capture;
         inForeignGraph |= !Capture.isRecording();
 
-        if (!isOpen(eager.ids) || (eager.weights != null && !isOpen(eager.weights))) {
-            return;
-        }
-        if (launchedAfter == routeCalls) {
+        boolean readable = isOpen(eager.ids) && (eager.weights == null || isOpen(eager.weights));
+        if (launchedAfter == routeCalls && (readable || eager.ids == null)) {
             captured.set(eager);
-        } else if (captured.routeCall
-                == eager.routeCall) { // an earlier graph that would read the routing may never run
+        } else if (readable && captured.routeCall == eager.routeCall) {
+            // An earlier graph that would read the routing may never run.
             captured.setUnread(eager.ids, eager.weights);
         }
+        launchedAfter = NONE;
     }
 
     private static boolean isOpen(@Nullable Tensor tensor) {

@@ -37,7 +37,8 @@ public record CaptureCases(Algorithm algorithm) {
                         "foreignGraphHarmsNoHandleThatIsGivenItsMemory",
                         fixture -> foreignGraphOfClosedHandle(fixture, true)),
                 of("graphThatNeverRunsChangesNoEagerCall", this::neverLaunched),
-                of("eagerCallsMayFinishTheStepOfAForeignGraph", this::eagerAfterForeign),
+                of("dispatchIsCapturedForTheRouteThatLastRan", this::afterLaunchedRoute),
+of("eagerCallsMayFinishTheStepOfAForeignGraph", this::eagerAfterForeign),
                 of("combineOfAnotherBatchAfterAForeignGraphIsReported", this::otherBatchAfterForeign),
                 of("foreignGraphBetweenASendAndItsCompleteIsReported", this::foreignWhilePending),
                 of("rankThatHasFailedIsNoticedThoughItsGraphGoesOn", this::failedRank),
@@ -137,6 +138,18 @@ public record CaptureCases(Algorithm algorithm) {
                 step.check();
             }
         }
+    }
+
+    private void afterLaunchedRoute(GroupFixture fixture) {
+        Stream stream = fixture.stream();
+        List<Step> steps = stepsOfTwoSizes(fixture);
+        List<Graph> routes = steps.stream().map(step -> fixture.capture(() -> step.route(stream))).toList();
+        routes.get(0).launch(stream);
+        Graph dispatch = fixture.capture(() -> steps.get(0).dispatch(stream));
+Graph combine = fixture.capture(() -> steps.get(0).combine(stream));
+dispatch.launch(stream);
+combine.launch(stream);
+        steps.get(0).check();
     }
 
     private void eagerAfterForeign(GroupFixture fixture) {

@@ -10,6 +10,7 @@ import dev.shunt.ep.kernels.internal.args.ExpertTables;
 import dev.shunt.ep.kernels.internal.args.ReceivedTopK;
 import dev.shunt.ep.kernels.internal.args.RowArguments;
 import dev.shunt.ep.kernels.internal.args.TopK;
+import dev.shunt.ep.kernels.internal.launch.Chunking;
 import dev.shunt.ep.kernels.internal.launch.KernelShape;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 import java.nio.ByteBuffer;

@@ -4,6 +4,7 @@ import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Kernel;
 import dev.shunt.ep.kernels.internal.args.CommonArguments;
 import dev.shunt.ep.kernels.internal.args.TransferFlags;
+import dev.shunt.ep.kernels.internal.launch.Chunking;
 
 /**
  * Launches a kernel of {@code ht/pipeline.cuh}.

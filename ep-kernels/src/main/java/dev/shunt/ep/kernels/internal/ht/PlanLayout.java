@@ -3,6 +3,7 @@ package dev.shunt.ep.kernels.internal.ht;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.device.internal.StructLayout;
+import dev.shunt.ep.kernels.internal.launch.Chunking;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 
 /**

@@ -1,4 +1,4 @@
-package dev.shunt.ep.kernels.internal.ht;
+package dev.shunt.ep.kernels.internal.launch;
 
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.ep.config.internal.Limit;
@@ -12,7 +12,7 @@ import dev.shunt.ep.kernels.internal.shape.Geometry;
  * @param lag the rounds by which a stage follows the one before it
  */
 public record Chunking(int tokens, int count, int lag) {
-    static final int SLOTS = 4;
+    public static final int SLOTS = 4;
 
     // A round costs some microseconds of waiting, so it should hold a link for many more; within this much staging.
     private static final int MOST_TOKENS = 256;
@@ -21,7 +21,7 @@ public record Chunking(int tokens, int count, int lag) {
     // With no link between the ranks, what counts is that a chunk is still in L2 when it is read.
     private static final int MOST_TOKENS_ON_ONE_DEVICE = 32;
 
-    static Chunking of(Geometry geometry, long rowsPerToken, boolean oneDevice) {
+    public static Chunking of(Geometry geometry, long rowsPerToken, boolean oneDevice) {
         long rows = SLOTS * Math.max(1, rowsPerToken);
         long fitting = Math.min(
                 HALF_BYTES / (rows * geometry.wireBytes()), oneDevice ? MOST_TOKENS_ON_ONE_DEVICE : MOST_TOKENS);
@@ -30,12 +30,12 @@ public record Chunking(int tokens, int count, int lag) {
         return new Chunking(tokens, (int) Sizes.ceilDiv(geometry.maxTokens(), tokens), geometry.nodes() > 1 ? 2 : 1);
     }
 
-    int slots() {
+    public int slots() {
         return Math.min(SLOTS, count);
     }
 
     /** How many of a batch's tokens are in a chunk. */
-    int tokensIn(int chunk, int batch) {
+    public int tokensIn(int chunk, int batch) {
         return Math.max(0, Math.min(tokens, batch - chunk * tokens));
     }
 }

@@ -232,7 +232,7 @@ class EpBenchTest {
         "--workspace --timing operations, alternate",
         "--workspace --masking, masking",
         "-a ht -L rm, use FLAT",
-        "-a ht --expert-major-alignment 3, power of two",
+        "-a ht --expert-major-alignment 70000, alignment must be from",
         "-a ht --max-recv-token-slots-per-rank -1, capacity must be",
         "--dispatch-less-than-max-tokens 9, from 0 to --tokens (8)",
         "-t 100000 -d 100000, this case needs"

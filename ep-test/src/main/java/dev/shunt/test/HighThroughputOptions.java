@@ -24,7 +24,7 @@ public final class HighThroughputOptions {
     @Option(
             names = {"-A", "--expert-major-alignment"},
             paramLabel = "N",
-            description = "Pad each expert's rows to a multiple of this power of two; 0 is none.")
+            description = "Pad each expert's rows to a multiple of this; 0 is none.")
     private int alignment;
 
     @Option(names = "--weights-in-combine", description = "Expert-major: combine applies the weights.")

@@ -128,6 +128,14 @@ public final class EpGroupImpl implements EpGroup {
         return Trace.setUp("newHandle", comm.rank(), () -> handles.newHandle(handle, memory));
     }
 
+    /**
+     * For {@code deep_ep}'s pools: another handle like the last one, which peers cannot tell from it. Ranks then need
+     * not agree on which of the two they use, as when one replays a graph and another runs eagerly.
+     */
+    public EpHandle newTwin(HandleConfig handle) {
+        return Trace.setUp("newHandle", comm.rank(), () -> handles.newTwin(handle));
+    }
+
     @Override
     public long stagingBytes() {
         boolean withRegions = config.algorithm() == Algorithm.HIGH_THROUGHPUT;

@@ -49,6 +49,12 @@ final class HandleFactory {
 
     /** Collective. With no {@code memory}, the handle takes the group's. */
     EpHandle newHandle(HandleConfig handle, @Nullable Tensor memory) {
+        EpHandle made = newHandle(handle, memory, handlesMade);
+        handlesMade++;
+        return made;
+    }
+
+    private EpHandle newHandle(HandleConfig handle, @Nullable Tensor memory, int id) {
         String call = "newHandle";
         group.checkOpen(call);
         comm.beginCollective(call, AgreedSettings.of(config, handle));
@@ -71,20 +77,24 @@ final class HandleFactory {
                         : group.handleMemory().borrow(memory, sizes.kept(), comm.rank(), owned);
                 Binding binding = new Binding(
                         comm, geometry, group.guard(), lane.signals(), segment, region, kept.address(), tables);
-                return newHandleOn(new AbstractHandle.Parts(group, lane, binding, kept, owned), buffers);
+                return newHandleOn(new AbstractHandle.Parts(group, lane, binding, kept, owned), buffers, id);
             });
             onFailure.transfer();
-            handlesMade++;
             return made;
         }
     }
 
-    private AbstractHandle newHandleOn(AbstractHandle.Parts parts, LowLatency.@Nullable Buffers buffers) {
+    /** Collective. See {@link EpGroupImpl#newTwin}. */
+    EpHandle newTwin(HandleConfig handle) {
+        return newHandle(handle, null, handlesMade - 1);
+    }
+
+    private AbstractHandle newHandleOn(AbstractHandle.Parts parts, LowLatency.@Nullable Buffers buffers, int id) {
         Binding binding = parts.binding();
         if (buffers == null) {
-            return new HighThroughputHandle(parts, new HighThroughput(binding, handlesMade));
+            return new HighThroughputHandle(parts, new HighThroughput(binding, id));
         }
-        return new LowLatencyHandle(parts, new LowLatency(binding, buffers, mask, handlesMade));
+        return new LowLatencyHandle(parts, new LowLatency(binding, buffers, mask, id));
     }
 
     private static void warnIfWeightsAreUnsaid(Geometry geometry) {

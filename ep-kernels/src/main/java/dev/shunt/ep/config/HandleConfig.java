@@ -74,12 +74,10 @@ public final class HandleConfig {
         return with(copy -> copy.dtype = Optional.of(EpConfig.checkTokenType(type)));
     }
 
-    /** High throughput, expert-major: pads each expert's rows with zeros, to a multiple of this power of two. */
+    /** High throughput, expert-major: pads each expert's rows with zeros, to a multiple of this many. */
     public HandleConfig withAlignment(int rows) {
-        if (Integer.bitCount(Limit.ALIGNMENT.check(rows)) != 1) {
-            throw new IllegalArgumentException("alignment must be a power of two, but is " + rows);
-        }
-        return with(copy -> copy.alignment = rows);
+        
+        return with(copy -> copy.alignment = Limit.ALIGNMENT.check(rows));
     }
 
     /** High throughput: a rank receives at most this many rows, padding included. */

@@ -60,7 +60,7 @@ private:
                     a.plan.rankSums[source] = S::kExpertMajor ? count : min(count, a.capacity);
             }
             if (column == 0) tokens = count;
-            const u32 padded = column == 0 ? 0 : (count + a.alignment - 1) & (0u - a.alignment);
+            const u32 padded = column == 0 ? 0 : roundUp(count, a.alignment);
             const u32 offset = sums.before(padded, paddedRows);
             if (column < a.rankBuckets) totals.base(step.ranks(), localRank, column) = offset;
             if (localPeer == step.rank() && column - 1 < a.localExperts) writeCounts(column - 1, count, padded, offset);

@@ -62,7 +62,11 @@ public final class CudaDevices {
     }
 
     public static Stream wrapStream(long handle) {
-        int ordinal = count() == 1 ? 0 : Driver.deviceOfStream(handle);
+        return wrapStream(count() == 1 ? 0 : Driver.deviceOfStream(handle), handle);
+    }
+
+    /** For Python, which knows the GPU even of a default stream. */
+    public static Stream wrapStream(int ordinal, long handle) {
         return CudaStream.borrow((CudaBackend) get(ordinal), handle);
     }
 }

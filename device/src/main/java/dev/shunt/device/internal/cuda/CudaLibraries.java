@@ -61,6 +61,8 @@ public final class CudaLibraries {
                 .flatMap(Pattern.compile(":")::splitAsStream)
                 .filter(entry -> !entry.isEmpty())
                 .forEach(entry -> places.add(Path.of(entry).toAbsolutePath()));
+        // The Python package names the toolkit that pip installed with PyTorch.
+        Optional.ofNullable(System.getProperty("shunt.cuda.home")).ifPresent(root -> addToolkit(places, root));
         settings.text("CONDA_PREFIX").ifPresent(root -> addToolkit(places, root));
         for (String root : List.of("/usr/local/cuda", "/usr/local/cuda-13", "/opt/cuda", "/opt/conda")) {
             addToolkit(places, root);

@@ -376,6 +376,15 @@ public abstract non-sealed class AbstractHandle implements EpHandle {
         routing.begin(((BackendStream) stream).captureId());
     }
 
+    /** Throws if the group has failed, but leaves a bad id to be reported between steps. */
+    public final void checkHealthy(String call) {
+        try {
+            checkOpen(call);
+        } finally {
+            Lifetime.endCall();
+        }
+    }
+
     final void checkOpen(String call) {
         parts.group.checkHealthy(call);
         if (closed) {

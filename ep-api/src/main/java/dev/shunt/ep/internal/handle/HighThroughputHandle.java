@@ -81,7 +81,7 @@ public final class HighThroughputHandle extends AbstractHandle {
 
     @Override
     public RowCounts counts() {
-        checkOpen("counts");
+        checkHealthy("counts");
         return counts;
     }
 
@@ -94,6 +94,20 @@ public final class HighThroughputHandle extends AbstractHandle {
             checkOpen("receivedRows"); // route may have failed meanwhile
             routing.toldRows(Math.min(total.getInt(0), capacity));
             return routing.receivedRows();
+        } finally {
+            Lifetime.endCall();
+        }
+    }
+
+    /**
+     * For Python, which often knows a bound without asking: tensors of this many rows do until the next route. If more
+     * were routed here, the kernels move nothing and fail the group.
+     */
+    public void expectRows(long rows, Stream stream) {
+        try {
+            begin("expectRows", stream);
+            checkRouted();
+            routing.toldRows(Math.min(rows, capacity));
         } finally {
             Lifetime.endCall();
         }

@@ -144,6 +144,14 @@ public final class LowLatencyHandle extends AbstractHandle {
         kernels.combine(tensors, split, stream);
     }
 
+    /**
+     * For {@code deep_ep}, whose callers may reuse the experts' output before they complete. From now on a split combine
+     * with weights waits for the peers' weights, and then sends its rows.
+     */
+    public void sendRowsWithWeights() {
+        kernels.sendRowsWithWeights();
+    }
+
     @Override
     void save(SplitCall send) {
         kernels.save(send.arguments);

@@ -88,7 +88,7 @@ public final class PackingCases {
 
     private static void alignments(Communicator communicator) {
         try (GroupFixture fixture = new GroupFixture(communicator, chunked().build())) {
-            for (int alignment : new int[] {1, 2, 16, 128}) {
+            for (int alignment : new int[] {1, 2, 3, 96, 128}) {
                 HandleConfig handle = HandleConfig.of(Layout.EXPERT_MAJOR).withAlignment(alignment);
                 Step step = fixture.newStep(handle, Usage.PLAIN.withMisalignment(alignment == 16));
                 step.run(Batch.generate(alignment, Batch.evenly(3, 16), Routers.zipf(32, 8, 2)));

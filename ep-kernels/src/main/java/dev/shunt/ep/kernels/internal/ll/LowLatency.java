@@ -64,6 +64,7 @@ public final class LowLatency {
     private @Nullable Kernel begun;
     private @Nullable Kernel following;
     private Kernel lastCombine;
+    private boolean sendsRowsWithWeights;
 
     /** Loads the kernels, so it belongs inside a collective. */
     public LowLatency(Binding binding, Buffers buffers, @Nullable RankMask mask, int handle) {
@@ -190,7 +191,11 @@ public final class LowLatency {
         begin(dispatch, dispatchedBytes, null, split, stream);
     }
 
-    /** Given weights travel first, so a split call then sends only those. */
+    public void sendRowsWithWeights() {
+        sendsRowsWithWeights = true;
+    }
+
+    /** Given weights travel first, so by default a split call then sends only those. */
     public void combine(CombineTensors tensors, boolean split, Stream stream) {
         Tensor given = tensors.weights();
         long inputOffset = windows.windowOffsetOf(tensors.input());
@@ -200,15 +205,19 @@ public final class LowLatency {
         tensors.writeTo(Arguments.TENSORS, arguments);
         Arguments.chooseWeights(arguments, kept, keptLayout, given != null, appliesWeights);
         arguments.putInt(Arguments.WARP_STRETCHES, Arguments.warpStretches(batch, rowBytes, blocks));
-        describe(lastCombine, batch, modes.ofCombine(inputOffset, split && given == null), inputOffset);
-        if (given == null) {
-            begin(lastCombine, combinedBytes, null, split, stream);
-            return;
+        boolean splitsRows = split && (given == null || sendsRowsWithWeights);
+        describe(lastCombine, batch, modes.ofCombine(inputOffset, splitsRows), inputOffset);
+        if (given != null) {
+            Kernel first = requireNonNull(weights);
+            Arguments.TOP_K.setWeights(first.arguments(), given);
+            describe(first, batch, 0, 0);
+            if (split && !splitsRows) {
+                begin(first, weightBytes, lastCombine, true, stream);
+                return;
+            }
+            send(first, weightBytes, false, stream);
         }
-        Kernel first = requireNonNull(weights);
-        Arguments.TOP_K.setWeights(first.arguments(), given);
-        describe(first, batch, 0, 0);
-        begin(first, weightBytes, lastCombine, split, stream);
+        begin(lastCombine, combinedBytes, null, split, stream);
     }
 
     /** Follows a send. */
@@ -219,22 +228,16 @@ public final class LowLatency {
 
     public void complete(SavedArguments saved, Stream stream) {
         launch(requireNonNull(saved.restore(0)), CommonArguments.COMPLETE, stream);
-        runWhole(saved.restore(1), stream);
+        Kernel anyCombine = saved.restore(1);
+        if (anyCombine != null) {
+            send(anyCombine, combinedBytes, false, stream);
+        }
     }
 
     private void begin(Kernel kernel, long networkBytes, @Nullable Kernel next, boolean split, Stream stream) {
         begun = kernel;
         following = next;
         send(kernel, networkBytes, split, stream);
-        if (!split) {
-            runWhole(next, stream);
-        }
-    }
-
-    private void runWhole(@Nullable Kernel anyCombine, Stream stream) {
-        if (anyCombine != null) {
-            send(anyCombine, combinedBytes, false, stream);
-        }
     }
 
     // An empty tensor needs no window: any offset will do for it.

@@ -1,0 +1,23 @@
+"""Mixture-of-Experts dispatch and combine, quantization and reshard, on torch tensors. See docs/python.md."""
+
+from shunt._communicator import Communicator
+from shunt._formats import Quantized, Recipe
+from shunt._group import EpGroup
+from shunt._handle import EpHandle, Received
+from shunt._jvm import ShuntError
+from shunt._quantize import dequantize, quantize
+from shunt._reshard import Resharder, ReshardPlan
+
+__all__ = [
+    "Communicator",
+    "EpGroup",
+    "EpHandle",
+    "Quantized",
+    "Received",
+    "Recipe",
+    "ReshardPlan",
+    "Resharder",
+    "ShuntError",
+    "dequantize",
+    "quantize",
+]

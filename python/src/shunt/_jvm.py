@@ -1,0 +1,165 @@
+"""The JVM inside this process: starting it, finding its classes, and translating what they throw."""
+
+import faulthandler
+import gc
+import importlib.util
+import os
+import resource
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import jpype
+import jpype.config
+
+JavaObject: TypeAlias = Any
+
+_HOME = Path(__file__).parent / "java"
+_STANDARD_ERROR = 2
+_LARGEST_STACK = 256 << 20
+_PACKAGES = {
+    "dev.shunt.comm": "Communicator",
+    "dev.shunt.device": "Device DType Tensor",
+    "dev.shunt.device.internal.cuda": "CudaDevices",
+    "dev.shunt.ep": "CombineInput EpGroup Gradients Received",
+    "dev.shunt.ep.config": "CombineFormat EpConfig ExpertIds Forwarding HandleConfig Layout Overflow Placement",
+    "dev.shunt.quant": "Quantized Quantizer Recipe ScaleLayout",
+    "dev.shunt.reshard": "Box ReshardConfig Resharder Shard",
+    "java.lang": "IllegalArgumentException IllegalStateException Integer OutOfMemoryError Thread",
+    "java.time": "Duration",
+    "java.util": "ArrayList HashSet",
+}
+
+
+class ShuntError(RuntimeError):
+    """A peer has died or is late, a kernel has found a fault, or the machine lacks something."""
+
+    __module__ = "shunt"
+
+
+class _Classes:
+    """Java's classes by their simple names. Asking for the first one starts the JVM."""
+
+    def __getattr__(self, name: str) -> JavaObject:
+        for package, names in _PACKAGES.items():
+            if name in names.split():
+                _start()
+                setattr(self, name, jpype.JClass(f"{package}.{name}"))
+                return getattr(self, name)
+        raise AttributeError(name)
+
+
+java = _Classes()
+_starting = threading.Lock()
+_owner: int | None = None  # the process that has the JVM's threads
+
+
+def is_forked() -> bool:
+    return _owner not in (None, os.getpid())
+
+
+def check_not_forked() -> None:
+    if is_forked():
+        raise RuntimeError(
+            "Shunt cannot be used in a process that was forked after its first use; use the 'spawn' start method"
+        )
+
+
+def translate(error: JavaObject) -> Exception:
+    if isinstance(error, java.IllegalArgumentException):
+        return ValueError(str(error.getMessage()))
+    if isinstance(error, java.IllegalStateException):
+        return RuntimeError(str(error.getMessage()))
+    if isinstance(error, java.OutOfMemoryError):
+        return MemoryError(str(error.getMessage()))
+    is_shunts = str(error.getClass().getName()).startswith("dev.shunt.")
+    return ShuntError(str(error.getMessage() if is_shunts else error.stacktrace()))
+
+
+@contextmanager
+def translated() -> Iterator[None]:
+    check_not_forked()
+    try:
+        yield
+    except jpype.JException as error:
+        raise translate(error) from None
+
+
+def duration(seconds: float) -> JavaObject:
+    return java.Duration.ofMillis(round(seconds * 1000))
+
+
+def integer_set(values: Any) -> JavaObject:
+    return java.HashSet([java.Integer(value) for value in values])
+
+
+def _start() -> None:
+    global _owner
+    check_not_forked()
+    with _starting:
+        if _owner is not None:
+            return
+        jars = sorted(map(str, (_HOME / "jars").glob("*.jar")))
+        if not jars:
+            raise ShuntError(f"{_HOME} has no jars; install the package with pip, which builds them")
+        if jpype.isJVMStarted():
+            for jar in jars:
+                jpype.addClassPath(jar)
+        else:
+            _start_own(jars)
+        os.register_at_fork(after_in_child=_disown)
+        _owner = os.getpid()
+
+
+def _start_own(jars: list[str]) -> None:
+    _put_faulthandler_first()
+    library = _HOME / "runtime" / "lib" / "server" / "libjvm.so"
+    jpype.startJVM(*_options(), jvmpath=str(library), classpath=jars, interrupt=False)
+    # JPype would pair Python's collections with Java's, which stop the proxy, and in a forked process never end.
+    gc.callbacks[:] = [callback for callback in gc.callbacks if getattr(callback, "__module__", "") != "_jpype"]
+    # The process waits at its exit for the thread that made the JVM, unless that is attached again as a daemon.
+    java_thread = jpype.JClass("java.lang.Thread")
+    java_thread.detach()
+    java_thread.attachAsDaemon()
+
+
+def _options() -> list[str]:
+    stack, _ = resource.getrlimit(resource.RLIMIT_STACK)
+    options = [
+        "-Xrs",  # SIGINT and SIGTERM stay Python's
+        f"-Xss{stack if 0 < stack < _LARGEST_STACK else _LARGEST_STACK}",  # or it would shorten the main thread's
+        "-Xms32m",
+        "-XX:-UsePerfData",
+        "-Xlog:disable",
+        "-Xlog:all=warning:stderr",
+        "--enable-native-access=ALL-UNNAMED",
+        "-Dorg.bytedeco.javacpp.maxPhysicalBytes=0",  # it would count PyTorch's memory against Java's heap
+    ]
+    nvidia = importlib.util.find_spec("nvidia")
+    for folder in (nvidia and nvidia.submodule_search_locations) or ():
+        if Path(folder, "cu13", "lib", "libnvrtc.so.13").exists():
+            options.append(f"-Dshunt.cuda.home={Path(folder, 'cu13')}")
+    return options
+
+
+def _put_faulthandler_first() -> None:
+    """The JVM needs SIGSEGV for its own ends, and passes a real fault on to the handler that was there before it.
+
+    Once enabled, faulthandler installs nothing more. Disabling it would remove the JVM's handler, so that only points it
+    at standard error again.
+    """
+
+    def reset() -> bool:
+        faulthandler.enable(_STANDARD_ERROR)
+        return True
+
+    if not faulthandler.is_enabled():
+        reset()
+    faulthandler.disable = reset  # type: ignore[assignment]
+
+
+def _disown() -> None:
+    jpype.config.onexit = False
+    vars(java).clear()

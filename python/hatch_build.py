@@ -13,7 +13,7 @@ LIBRARY_JARS = ("jit-headers", "device", "quant-fp8", "comm-", "ep-kernels", "ep
 DEPENDENCY_JARS = ("javacpp-", "cuda-", "jna-")
 
 
-class BuildJava(BuildHookInterface):  # type: ignore[type-arg]
+class BuildJava(BuildHookInterface):  # type: ignore[misc]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         libexec = Path(self.root).parent / "libexec"
         if not (libexec / "build").exists():

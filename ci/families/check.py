@@ -7,10 +7,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+import transformers
+
 import quantized
 import sharded
 import tiny
-import transformers
 
 
 def main(families: list[str]) -> None:

@@ -5,9 +5,10 @@ from pathlib import Path
 from unittest import mock
 
 import torch
-from common import load, relative_error, shunt
 from safetensors import safe_open
 from transformers.quantizers.quantizer_finegrained_fp8 import FineGrainedFP8HfQuantizer
+
+from common import load, relative_error, shunt
 
 TOLERANCE = 0.06
 SCALES = "_scale_inv"

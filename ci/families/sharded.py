@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from common import load, relative_error, shunt
 from safetensors.torch import load_file, save_file
+
+from common import load, relative_error, shunt
 
 RANKS = 4  # more than the KV heads
 TOLERANCE = 1e-4

@@ -4,10 +4,10 @@ import statistics
 import time
 from collections.abc import Callable
 
-import deep_ep
 import torch
 import torch.distributed as dist
 
+import deep_ep
 import shunt
 
 STEPS, SAMPLES = 100, 300  # few enough steps that the driver's queue never fills
@@ -28,7 +28,7 @@ def microseconds(step: Callable[[], object]) -> float:
 
 @torch.inference_mode()
 def main() -> None:
-    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)  # type: ignore[attr-defined]
     tokens = torch.randn(8, 7168, dtype=torch.bfloat16, device="cuda")
     scores, ids = torch.randn(8, 256, device="cuda").topk(8)
     weights, output = scores.softmax(-1), torch.empty_like(tokens)

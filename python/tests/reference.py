@@ -40,7 +40,7 @@ def to_fp8(values, round_scales=False):
 
 
 class Batch:
-    """A step's tokens and routing on every rank. Tokens are small integers and weights eighths, so that sums are exact."""
+    """A step on every rank. Tokens are small integers and weights eighths, so that sums are exact."""
 
     def __init__(self, seed, sizes, device, hidden=HIDDEN, top_k=TOP_K, experts=EXPERTS, dtype=torch.bfloat16):
         self.rank, ranks = dist.get_rank(), dist.get_world_size()
@@ -73,7 +73,7 @@ class Batch:
 
     def factors(self, experts):
         """Expert e multiplies by 1, 2 or -1."""
-        return torch.tensor([1.0, 2.0, -1.0], device=experts.device)[experts % 3]
+        return (experts % 3 + 1.0).where(experts % 3 < 2, -1)
 
     def expected(self, x=None, weights=None):
         x, weights = self.x if x is None else x, self.weights if weights is None else weights

@@ -4,11 +4,9 @@ It routes again, on high-throughput handles of its own. So a batch keeps only it
 handle serves any number of layers and micro-batches.
 """
 
-from dataclasses import replace
-
 import torch
 
-from shunt._settings import HandleSettings
+from shunt._settings import HandleSettings, Layout
 from shunt._steps import Steps
 
 
@@ -48,10 +46,10 @@ class Backward:
     def _steps(self, hidden: int) -> Steps:
         if hidden not in self._by_hidden:
             forward = self._forward.settings
-            layout = "expert_major" if self._forward.expert_major else "flat"
+            layout: Layout = "expert_major" if self._forward.expert_major else "flat"
             plain = HandleSettings(layout, forward.max_tokens, forward.top_k, hidden, forward.dtype, lane=forward.lane)
-            settings = replace(
-                plain, alignment=forward.alignment, capacity=forward.capacity, drop_overflow=forward.drop_overflow
+            settings = plain._replace(
+                alignment=forward.alignment, capacity=forward.capacity, drop_overflow=forward.drop_overflow
             )
             self._by_hidden[hidden] = Steps(self._forward.group._for_backward(), settings)
         return self._by_hidden[hidden]
@@ -67,4 +65,4 @@ class Backward:
     def _with_gaps(self, rows: torch.Tensor, counts: torch.Tensor) -> torch.Tensor:
         if self._forward.high_throughput:
             return rows
-        return rows.index_select(0, self._order(counts).argsort()).unflatten(0, self._forward.row_shape)
+        return torch.unflatten(rows.index_select(0, self._order(counts).argsort()), 0, self._forward.row_shape)

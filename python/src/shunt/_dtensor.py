@@ -40,7 +40,7 @@ def _dimension_of(placement: Placement, tensor: DTensor) -> int | None:
 
 
 def _indices(tensor: DTensor, dimension: int, coordinates: list[int]) -> torch.Tensor:
-    """Axes split a dimension in their order. A strided shard, as FSDP2's over tensor parallelism, goes after the rest."""
+    """Axes split a dimension in their order. FSDP2's strided shard over tensor parallelism goes after the rest."""
     axes = [axis for axis, placement in enumerate(tensor.placements) if _dimension_of(placement, tensor) == dimension]
     indices = torch.arange(tensor.size(dimension), device="cpu")
     postponed = []

@@ -1,4 +1,4 @@
-"""Recipes, and the shapes of their scales. The shapes are worked out here so that torch.compile can keep them symbolic."""
+"""Recipes, and the shapes of their scales. Those are worked out here so that torch.compile keeps them symbolic."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ def check_choice(name: str, value: Choice, choices: Sequence[object]) -> Choice:
 
 @dataclass(frozen=True)
 class Recipe:
-    """How values become a payload and scales. Make one with a static method; docs/quantization.md has the arithmetic."""
+    """How values become a payload and scales. Make one with a static method. See docs/quantization.md."""
 
     _rule: str
     _rows: int

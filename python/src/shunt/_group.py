@@ -1,7 +1,6 @@
 """The ranks of an expert-parallel layer."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
 from typing import Literal
 
 import torch
@@ -175,6 +174,6 @@ class EpGroup:
         if self._settings.algorithm == "high_throughput":
             return self
         if self._twin is None:
-            changes = {"algorithm": "high_throughput", "masking": False}
-            self._twin = EpGroup(self._communicator, **asdict(self._settings) | changes)
+            settings = self._settings._replace(algorithm="high_throughput", masking=False)
+            self._twin = EpGroup(self._communicator, **settings._asdict())
         return self._twin

@@ -166,14 +166,13 @@ class EpHandle:
             assert out is not None
             return out
         if out is None:
-            out = results.new_empty((ids.size(0), self._steps.settings.hidden), dtype=dtype)
+            out = results.new_empty(ids.shape[0], self._steps.settings.hidden, dtype=dtype)
         self._steps.combine(results, out, weights if is_new else None, addends, split)
         return out
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def complete(self) -> None:
         """Finishes a split call, whose result is undefined until then. In between, it holds no SM."""
-        self._steps.complete()
+        (torch.compiler.disable(self._steps.complete) if is_compiling() else self._steps.complete)()
 
     def allocate_received(self) -> Received:
         """Collective: tensors for `dispatch(out=...)`, with the tokens in a window and any ids as int32."""

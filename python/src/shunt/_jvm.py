@@ -147,8 +147,8 @@ def _options() -> list[str]:
 def _put_faulthandler_first() -> None:
     """The JVM needs SIGSEGV for its own ends, and passes a real fault on to the handler that was there before it.
 
-    Once enabled, faulthandler installs nothing more. Disabling it would remove the JVM's handler, so that only points it
-    at standard error again.
+    Once enabled, faulthandler installs nothing more. Disabling it would remove the JVM's handler, so that only points
+    it at standard error again.
     """
 
     def reset() -> bool:

@@ -14,12 +14,14 @@ from shunt._waiting import wait_for
 
 T = TypeVar("T")
 
+_HOST = torch.device("cpu")
+
 
 def resolve_device(device: torch.device | str | int | None) -> torch.device:
     """The current GPU by default, if there is one."""
     chosen = torch.device(device if device is not None else "cuda" if torch.cuda.is_available() else "cpu")
     if chosen.type == "cpu":
-        return torch.device("cpu")
+        return _HOST
     if chosen.type != "cuda":
         raise ValueError(f"Shunt runs on cpu and cuda, but the device is {chosen}")
     return chosen if chosen.index is not None else torch.device("cuda", torch.cuda.current_device())
@@ -30,7 +32,7 @@ def java_device(device: torch.device) -> JavaObject:
 
 
 def is_capturing(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+    return device != _HOST and torch.cuda.is_current_stream_capturing()
 
 
 class Launcher:

@@ -37,7 +37,7 @@ def _(
     handle: str, tokens: Tensor, scales: Tensor | None, ids: Tensor, weights: Tensor | None, zeroed: bool
 ) -> tuple[Tensor, ...]:
     found = _find(handle)
-    rows = (torch.library.get_ctx().new_dynamic_size(),) if found._exact else found._steps.row_shape
+    rows: tuple[Any, ...] = (torch.library.get_ctx().new_dynamic_size(),) if found._exact else found._steps.row_shape
     outputs = found._allocate(tokens, rows, ids, weights)
     if not found._steps.high_throughput:
         return _with_placeholders(tokens, (*outputs, None))
@@ -147,4 +147,4 @@ def _combine_backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
 dispatch.register_autograd(_dispatch_backward, setup_context=_save_dispatch)
 combine.register_autograd(_combine_backward, setup_context=_save_combine)
 for _operator in (dispatch, combine, scatter_gradients, gather_gradients):
-    _operator.register_effect(torch.library.EffectType.ORDERED)
+    _operator.register_effect(torch.library.EffectType.ORDERED)  # type: ignore[attr-defined]

@@ -173,4 +173,4 @@ def _tensors_in(side: Mapping[str, torch.Tensor | Quantized]) -> Iterator[torch.
 
 
 def _local(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.detach().to_local() if hasattr(tensor, "to_local") else tensor  # type: ignore[attr-defined,no-any-return]
+    return tensor.detach().to_local() if hasattr(tensor, "to_local") else tensor  # type: ignore[attr-defined]

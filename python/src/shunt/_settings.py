@@ -1,7 +1,6 @@
 """What groups and handles are created with, and Java's configurations for that."""
 
-from dataclasses import dataclass
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 import torch
 
@@ -15,8 +14,7 @@ CombineFormat: TypeAlias = Literal["plain", "fp8", "nvfp4"]
 Forwarding: TypeAlias = tuple[torch.dtype, torch.dtype, int]
 
 
-@dataclass(frozen=True)
-class GroupSettings:
+class GroupSettings(NamedTuple):
     algorithm: Algorithm
     experts: int
     top_k: int
@@ -49,8 +47,7 @@ class GroupSettings:
         return builder.build()
 
 
-@dataclass(frozen=True)
-class HandleSettings:
+class HandleSettings(NamedTuple):
     layout: Layout
     max_tokens: int
     top_k: int

@@ -1,4 +1,4 @@
-"""The calls of one Java handle, on torch tensors and with no autograd. Both `EpHandle` and `deep_ep` are built on it."""
+"""The calls of one Java handle, on torch tensors and with no autograd. `EpHandle` and `deep_ep` are built on it."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -89,11 +89,11 @@ class Steps:
             shape = (*rows, self.scales_per_token)
             scales = formats.allocate_scales(self.settings.scale_layout, self.scale_type, shape, like)
         return Outputs(
-            like.new_empty((*rows, self.output_length), dtype=self.output_type),
+            like.new_empty(*rows, self.output_length, dtype=self.output_type),
             scales,
             None if self.high_throughput else like.new_empty(rows[0], dtype=torch.int32),
-            None if id_type is None else like.new_empty(entries, dtype=id_type),
-            like.new_empty(entries, dtype=torch.float32) if with_weights else None,
+            None if id_type is None else like.new_empty(*entries, dtype=id_type),
+            like.new_empty(*entries, dtype=torch.float32) if with_weights else None,
         )
 
     def describe(self, outputs: Outputs) -> JavaObject:

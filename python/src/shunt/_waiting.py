@@ -57,7 +57,7 @@ _helper: _Helper | None = None
 
 
 def wait_for(work: Callable[[], T], abort: Callable[[], None] | None = None) -> T:
-    """Runs `work`. If a signal's handler raises meanwhile, `abort` must make it end; with none, it is left to itself."""
+    """Runs `work`. If a signal's handler raises meanwhile, `abort` must end it; with none, it is left to itself."""
     global _helper
     with translated():
         if threading.current_thread() is not threading.main_thread():

@@ -29,7 +29,9 @@ def test_flex_dispatcher_forward_and_backward(world, device, backend):
     for seed, sizes in enumerate([[6], [9] if backend == "deepepv2" else [1, 300, 4]]):
         batch = Batch(seed, sizes, device)
         local = torch.arange(batch.local_experts, device=device)
-        dispatcher = dispatchers.MoEFlexTokenDispatcher(len(local), (local + batch.first_expert).tolist(), config, groups)
+        dispatcher = dispatchers.MoEFlexTokenDispatcher(
+            len(local), (local + batch.first_expert).tolist(), config, groups
+        )
         x, weights = batch.x.requires_grad_(), batch.weights.requires_grad_()
         probs = weights.new_zeros(len(x), EXPERTS + 1).scatter(1, batch.ids % (EXPERTS + 1), weights)[:, :EXPERTS]
 
@@ -37,7 +39,9 @@ def test_flex_dispatcher_forward_and_backward(world, device, backend):
             sent = dispatcher.token_dispatch(*dispatcher.dispatch_preprocess(x, batch.ids, probs))
         rows, counts, row_weights = dispatcher.dispatch_postprocess(*sent)
         assert counts.tolist() == batch.counts
-        results = (batch.run_by_expert(rows, local.repeat_interleave(counts.to(device))) * row_weights[:, None]).bfloat16()
+        results = (
+            batch.run_by_expert(rows, local.repeat_interleave(counts.to(device))) * row_weights[:, None]
+        ).bfloat16()
         output = dispatcher.combine_postprocess(dispatcher.token_combine(dispatcher.combine_preprocess(results)))
         output.sum().backward()
 

@@ -1,10 +1,11 @@
-import deep_ep
 import pytest
 import torch
 
+import deep_ep
 from reference import EXPERTS, TOP_K, Batch, assert_same, to_fp8
 
 pytest.importorskip("vllm")
+from vllm.model_executor.layers.fused_moe import modular_kernel  # noqa: E402
 from vllm.model_executor.layers.fused_moe import topk_weight_and_reduce as reduce  # noqa: E402
 from vllm.model_executor.layers.fused_moe.config import FusedMoEQuantConfig  # noqa: E402
 from vllm.model_executor.layers.fused_moe.prepare_finalize import deepep_ht, deepep_ll, deepep_v2  # noqa: E402
@@ -22,7 +23,8 @@ def check_step(stage, batch):
     assert_same(output, batch.expected())
 
 
-def test_high_throughput(world, device):
+def test_high_throughput(world, device, monkeypatch):
+    monkeypatch.setattr(modular_kernel, "PIN_MEMORY", device.type == "cuda")
     batch = Batch(0, SIZES, device, HIDDEN)
     buffer = deep_ep.Buffer(group=world, num_nvl_bytes=1 << 30, num_rdma_bytes=0, num_qps_per_rank=1)
     check_step(deepep_ht.DeepEPHTPrepareAndFinalize(buffer, world.size(), world.size(), batch.first_expert), batch)
@@ -31,7 +33,9 @@ def test_high_throughput(world, device):
 @pytest.mark.parametrize("use_fp8", [False, True])
 def test_low_latency(world, device, use_fp8):
     batch = Batch(1, SIZES, device, HIDDEN)
-    stage = deepep_ll.DeepEPLLPrepareAndFinalize(deep_ep.Buffer(world, low_latency_mode=True), 16, world.size(), use_fp8)
+    stage = deepep_ll.DeepEPLLPrepareAndFinalize(
+        deep_ep.Buffer(world, low_latency_mode=True), 16, world.size(), use_fp8
+    )
     config = FusedMoEQuantConfig.make(torch.float8_e4m3fn, block_shape=[128, 128]) if use_fp8 else PLAIN
     rows, scales, metadata, *_ = stage.prepare(batch.x, batch.weights, batch.ids, EXPERTS, None, False, config)
     if use_fp8:
@@ -52,4 +56,6 @@ def test_elastic(world, device, do_expand):
     buffer = deep_ep.ElasticBuffer(world, num_max_tokens_per_rank=64, hidden=HIDDEN, num_topk=TOP_K)
     size = world.size()
     options = {"do_expand": do_expand, "expert_alignment": 96 if do_expand else 1}
-    check_step(deepep_v2.DeepEPV2PrepareAndFinalize(buffer, size, size, batch.first_expert, EXPERTS, TOP_K, **options), batch)
+    check_step(
+        deepep_v2.DeepEPV2PrepareAndFinalize(buffer, size, size, batch.first_expert, EXPERTS, TOP_K, **options), batch
+    )

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -64,7 +65,11 @@ def free_port():
 
 
 def job(size):
-    common = {"WORLD_SIZE": size, "SHUNT_RENDEZVOUS": f"127.0.0.1:{free_port()}", "SHUNT_TOKEN": "a secret of this test"}
+    common = {
+        "WORLD_SIZE": size,
+        "SHUNT_RENDEZVOUS": f"127.0.0.1:{free_port()}",
+        "SHUNT_TOKEN": "a secret of this test",
+    }
     return [common | {"RANK": rank, "SHUNT_TIMEOUT_MS": 600_000} for rank in range(size)]
 
 
@@ -173,7 +178,9 @@ def test_python_trainer_refits_a_java_server(start, tmp_path):
     if not jdk:
         pytest.skip("it needs a JDK to compile the server, at SHUNT_TEST_JDK")
     *trainers, server = job(3)
-    serving = start([f"{jdk}/bin/java", "-cp", f"{java}/jars/*", str(Path(__file__).with_name("Server.java"))], **server)
+    serving = start(
+        [f"{jdk}/bin/java", "-cp", f"{java}/jars/*", str(Path(__file__).with_name("Server.java"))], **server
+    )
     program = f"""
         import torch.distributed as dist
         from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
@@ -184,6 +191,11 @@ def test_python_trainer_refits_a_java_server(start, tmp_path):
     for trainer in [start(program, **variables) for variables in trainers]:
         finish(trainer)
     assert "0.0 1.0 2.0 3.0 4.0 5.0" in finish(serving)
+
+
+def test_packages_have_the_version_of_their_jars():
+    (jar,) = (Path(shunt.__file__).parent / "java" / "jars").glob("ep-api-*")
+    assert {metadata.version("shunt"), metadata.version("shunt-deep-ep")} == {jar.stem.removeprefix("ep-api-")}
 
 
 @pytest.mark.parametrize("name", ["first_step", "refit"])

@@ -1,7 +1,7 @@
-import deep_ep
 import pytest
 import torch
 
+import deep_ep
 from reference import EXPERTS, HIDDEN, TOP_K, Batch, assert_same, to_fp8
 
 SIZES, MOST = [7, 0, 16], 16
@@ -9,7 +9,9 @@ SIZES, MOST = [7, 0, 16], 16
 
 @pytest.fixture(scope="module")
 def buffer(world):
-    made = deep_ep.ElasticBuffer(world, num_max_tokens_per_rank=64, hidden=HIDDEN, num_topk=TOP_K, explicitly_destroy=True)
+    made = deep_ep.ElasticBuffer(
+        world, num_max_tokens_per_rank=64, hidden=HIDDEN, num_topk=TOP_K, explicitly_destroy=True
+    )
     assert made.num_bytes == deep_ep.ElasticBuffer.get_buffer_size_hint(world, 64, HIDDEN, TOP_K)
     yield made
     made.destroy()
@@ -56,7 +58,9 @@ def test_row_for_each_token(buffer, device, do_cpu_sync, asynchronous):
 @pytest.mark.parametrize("alignment", [1, 6, 128])
 def test_row_for_each_expert(buffer, device, do_cpu_sync, alignment):
     batch = Batch(1, SIZES, device)
-    rows, ids, weights, handle = dispatch(buffer, batch, do_expand=True, expert_alignment=alignment, do_cpu_sync=do_cpu_sync)
+    rows, ids, weights, handle = dispatch(
+        buffer, batch, do_expand=True, expert_alignment=alignment, do_cpu_sync=do_cpu_sync
+    )
     tokens, experts, expected_weights = batch.padded(alignment)
     worst = buffer.num_ranks * MOST * min(TOP_K, batch.local_experts) + (alignment - 1) * batch.local_experts
     assert len(rows) == (len(tokens) if do_cpu_sync else aligned([worst], alignment)[0])
@@ -77,7 +81,9 @@ def test_row_for_each_expert(buffer, device, do_cpu_sync, alignment):
 def test_fp8_with_column_major_scales(buffer, device):
     batch = Batch(2, SIZES, device)
     x = tuple(tensor.to(device) for tensor in to_fp8(batch.x.cpu()))
-    (rows, scales), *_ = dispatch(buffer, batch, x, do_expand=True, expert_alignment=2, use_tma_aligned_col_major_sf=True)
+    (rows, scales), *_ = dispatch(
+        buffer, batch, x, do_expand=True, expert_alignment=2, use_tma_aligned_col_major_sf=True
+    )
     assert scales.stride() == (1, aligned([len(rows)], 4)[0])
     for actual, source in zip((rows, scales), to_fp8(batch.all_x), strict=True):
         assert_same(actual, batch.rows_of(batch.padded(2)[0], source))
@@ -87,7 +93,9 @@ def test_kept_handles_dispatch_again_while_the_limit_varies(buffer, device):
     batches = [Batch(seed, [3, most, 0], device) for seed, most in enumerate([4, 11, 300, 5])]
     handles = [dispatch(buffer, b, num_max_tokens_per_rank=len(b.all_x) - 3)[-1] for b in batches]
     for batch, handle in zip(batches, handles, strict=True):
-        rows, ids, weights, same, _ = buffer.dispatch(-batch.x, handle=handle, num_sms=handle.num_sms, do_cpu_sync=False)
+        rows, ids, weights, same, _ = buffer.dispatch(
+            -batch.x, handle=handle, num_sms=handle.num_sms, do_cpu_sync=False
+        )
         assert (weights, same) == (None, handle)
         assert_same(rows, -batch.all_x[batch.tokens])
         results = batch.run_by_token(rows, ids, batch.local_weights.to(device))
@@ -98,7 +106,9 @@ def test_captured_step_after_a_warm_up_of_another_size(buffer, gpu):
     batch = Batch(3, [5], gpu)
 
     def step(most):
-        rows, _, weights, handle = dispatch(buffer, batch, num_max_tokens_per_rank=most, do_expand=True, do_cpu_sync=False)
+        rows, _, weights, handle = dispatch(
+            buffer, batch, num_max_tokens_per_rank=most, do_expand=True, do_cpu_sync=False
+        )
         output, _, event = buffer.combine((rows * weights[:, None]).bfloat16(), handle, async_with_compute_stream=True)
         event.current_stream_wait()
         return output

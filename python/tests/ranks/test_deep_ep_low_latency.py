@@ -1,8 +1,8 @@
-import deep_ep
 import pytest
 import torch
 import torch.distributed as dist
 
+import deep_ep
 from reference import EXPERTS, Batch, assert_same, to_fp8
 
 SIZES, MOST = [7, 0, 16], 16
@@ -29,7 +29,9 @@ def test_step(buffer, device, options):
     totals = torch.ones(EXPERTS // buffer.group_size, dtype=torch.int32, device=device)
     for seed, sizes in enumerate([SIZES, [0], [1, 2, 3]]):
         batch, before = Batch(seed, sizes, device), totals.clone()
-        rows, counts, handle, event, hook = dispatch(buffer, batch, cumulative_local_expert_recv_stats=totals, **options)
+        rows, counts, handle, event, hook = dispatch(
+            buffer, batch, cumulative_local_expert_recv_stats=totals, **options
+        )
         (hook or event.current_stream_wait)()
         assert rows.shape[:2] == (batch.local_experts, buffer.group_size * MOST)
         batch.check_grouped(rows, counts)
@@ -99,7 +101,9 @@ def test_one_rank_replays_a_graph_while_the_others_run_eagerly(buffer, gpu):
     def step():
         rows, _, handle, _, hook = dispatch(buffer, batch, return_recv_hook=True)
         hook()
-        output, event, _ = buffer.low_latency_combine(rows * factors, batch.ids, batch.weights, handle, async_finish=True)
+        output, event, _ = buffer.low_latency_combine(
+            rows * factors, batch.ids, batch.weights, handle, async_finish=True
+        )
         event.current_stream_wait()
         return output
 

@@ -1,8 +1,8 @@
-import deep_ep
 import pytest
 import torch
 import torch.distributed as dist
 
+import deep_ep
 from reference import HIDDEN, Batch, assert_same, everyones, to_fp8
 
 SIZES = [7, 0, 40]
@@ -41,7 +41,9 @@ def check_step(buffer, batch, asynchronous=False):
     assert_same(ids, batch.local_ids)
     assert_same(weights, batch.local_weights)
     assert counts == batch.counts
-    output, no_weights, event = buffer.combine(batch.run_by_token(rows, ids, weights), handle, async_finish=asynchronous)
+    output, no_weights, event = buffer.combine(
+        batch.run_by_token(rows, ids, weights), handle, async_finish=asynchronous
+    )
     event.current_stream_wait()
     assert_same(output, batch.expected())
     assert no_weights is None

@@ -134,7 +134,9 @@ def test_strided_tokens_late_weights_and_addends(groups, device, algorithm):
     assert_same(output, batch.expected().float() + batch.x.cpu())
     assert_same(shared.grad, torch.ones_like(shared))
     assert_same(wide.grad[:, 8 : 8 + HIDDEN], batch.expected(torch.ones_like(batch.x)))
-    assert_close(weights.grad, (batch.x.float().sum(1, True) * batch.factors(batch.ids) * (batch.ids >= 0)).cpu(), 2**-7)
+    assert_close(
+        weights.grad, (batch.x.float().sum(1, True) * batch.factors(batch.ids) * (batch.ids >= 0)).cpu(), 2**-7
+    )
 
 
 def two_layers(run, batches, x, weights):
@@ -182,6 +184,20 @@ def test_compiles_with_no_graph_break(communicator, device, algorithm, options, 
             check_gradients(compiled, [Batch(seed, sizes, device, dtype=torch.float32) for seed in (7, 8)], device)
 
 
+def test_calls_on_given_tensors_leave_the_compiled_graph(groups, device):
+    torch.compiler.reset()
+    with groups["low_latency"].new_handle() as handle, torch.no_grad():
+        batch, out = Batch(9, SIZES, device), handle.allocate_received()
+
+        @torch.compile(backend="eager")
+        def compiled(x):
+            received = handle.dispatch(x, batch.ids, batch.weights, out=out, split=True)
+            handle.complete()
+            return handle.combine(experts(batch, received), received, out=torch.empty_like(x))
+
+        assert_same(compiled(batch.x), batch.expected())
+
+
 def test_compiler_keeps_an_unused_step_and_the_order_of_the_rest(groups, device):
     torch.compiler.reset()
     with groups["low_latency"].new_handle() as handle, torch.no_grad():
@@ -198,7 +214,6 @@ def test_compiler_keeps_an_unused_step_and_the_order_of_the_rest(groups, device)
 def test_captured_step_reads_new_contents(groups, gpu, algorithm, options):
     with groups[algorithm].new_handle(**options) as handle, torch.no_grad():
         batch = Batch(11, SIZES, gpu)
-        batch.factors = lambda experts, table=batch.factors(torch.arange(3, device=gpu)): table[experts % 3]
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             output = step(handle, batch, batch.x, batch.weights)

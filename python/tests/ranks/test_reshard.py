@@ -53,7 +53,9 @@ def test_state_dict_between_meshes_and_again(resharder, device):
 
 def tied_model(seed, device):
     torch.manual_seed(seed)
-    model = nn.ModuleDict({"up": nn.Linear(6, 22), "down": nn.Linear(22, 6), "in": nn.Linear(7, 5), "out": nn.Linear(7, 5)})
+    model = nn.ModuleDict(
+        {"up": nn.Linear(6, 22), "down": nn.Linear(22, 6), "in": nn.Linear(7, 5), "out": nn.Linear(7, 5)}
+    )
     model["out"].weight = model["in"].weight
     return model.to(device)
 
@@ -63,7 +65,9 @@ def test_fsdp2_over_tensor_parallelism(resharder, device):
     if size % 2 != 0 or size < 4 or device.type != "cpu":
         pytest.skip("it needs four ranks, and a backend that scatters on their device")
     mesh = init_device_mesh(device.type, (size // 2, 2), mesh_dim_names=("dp", "tp"))
-    trained = parallelize_module(tied_model(0, device), mesh["tp"], {"up": ColwiseParallel(), "down": RowwiseParallel()})
+    trained = parallelize_module(
+        tied_model(0, device), mesh["tp"], {"up": ColwiseParallel(), "down": RowwiseParallel()}
+    )
     for part in ("up", "down"):
         fully_shard(trained[part], mesh=mesh["dp"])
     assert "Strided" in repr(trained["up"].weight.placements)

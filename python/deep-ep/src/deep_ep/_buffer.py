@@ -11,12 +11,12 @@ from torch import Tensor
 from deep_ep import _arguments as arguments
 from deep_ep._arguments import Bias, Event, Tokens, refuse
 from deep_ep._high_throughput import Routing
-from deep_ep._low_latency import Finish, LowLatencyHandle
-from deep_ep._ranks import Ranks, RanksByDevice, rank_of_each_expert
+from deep_ep._layout import ids_for, layout_of
+from deep_ep._low_latency import Finish, LowLatencyHandle, settings_for
+from deep_ep._ranks import Ranks, RanksByDevice
 from deep_ep.utils import EventHandle, EventOverlap
-from shunt import EpGroup, Recipe
+from shunt import EpGroup
 from shunt._formats import round_up
-from shunt._settings import HandleSettings
 
 _TIMEOUT_SECONDS = 100  # DeepEP's own
 _STAGED_ROWS = 2048  # for each rank: two halves of four chunks
@@ -121,11 +121,11 @@ class Buffer:
         async_finish: bool = False,
         allocate_on_comm_stream: bool = False,
     ) -> tuple[Tensor, Tensor | None, Tensor, Tensor, EventOverlap]:
-        """This rank's tokens for each rank, node and expert, and which ranks each goes to. Dispatch needs none of it."""
+        """This rank's tokens for each rank, node and expert, and which ranks each goes to."""
         arguments.check_matrix("topk_idx", topk_idx)
         ranks = self._ranks.on(topk_idx.device)
         layout, event = ranks.streams.run(
-            lambda: _layout(ranks, topk_idx, num_experts), topk_idx, async_finish, previous_event
+            lambda: layout_of(ranks, topk_idx, num_experts), topk_idx, async_finish, previous_event
         )
         return *layout, event
 
@@ -170,7 +170,7 @@ class Buffer:
         experts = num_tokens_per_expert.numel()
 
         def work() -> tuple[Tokens, Tensor | None, Tensor | None, list[int], Routing, Tensor]:
-            ids = topk_idx.clone() if topk_idx is not None else _first_experts(ranks, is_token_in_rank, experts)
+            ids = topk_idx.clone() if topk_idx is not None else ids_for(ranks, is_token_in_rank, experts)
             arguments.check_routing(tokens, ids, topk_weights)
             engine.pool.check_errors()
             most_tokens = _agree(ranks, tokens, ids, experts)
@@ -234,19 +234,10 @@ class Buffer:
     ) -> tuple[Tokens, Tensor, LowLatencyHandle, EventOverlap, Callable[[], None] | None]:
         """Returns `[L, R·T, H]`, with column-major scales if in FP8; the counts; a handle; an event; and any hook."""
         refuse("low_latency_dispatch", dispatch_wait_recv_cost_stats=dispatch_wait_recv_cost_stats, **others)
-        if use_fp8 and use_ue8m0 and not round_scale:
-            raise ValueError("use_ue8m0 stores powers of two, so it needs round_scale=True")
         arguments.check_matrix("x", x)
         arguments.check_routing(x, topk_idx, None)
-        settings = HandleSettings(
-            "expert_major",
-            num_max_dispatch_tokens_per_rank,
-            topk_idx.size(1),
-            x.size(1),
-            x.dtype,
-            weights_in_combine=True,
-            recipe=Recipe.fp8(scales="e8m0" if use_ue8m0 else "round" if round_scale else "fp32") if use_fp8 else None,
-            scale_layout="packed_column_major" if use_fp8 and use_ue8m0 else "column_major",
+        settings = settings_for(
+            num_max_dispatch_tokens_per_rank, topk_idx.shape[1], x.shape[1], x.dtype, use_fp8, round_scale, use_ue8m0
         )
         ranks, totals = self._ranks.on(x.device), cumulative_local_expert_recv_stats
         if self._masked:
@@ -364,30 +355,3 @@ def _agree(ranks: Ranks, tokens: Tensor, ids: Tensor, experts: int) -> int:
                     f"ranks disagree on {name} in dispatch: rank 0 has {first}, but rank {rank} has {other}"
                 )
     return max(theirs[-1] for theirs in everyones)
-
-
-def _layout(ranks: Ranks, topk_idx: Tensor, experts: int) -> tuple[Tensor, Tensor | None, Tensor, Tensor]:
-    rank_of, node_of = ranks.owners(experts)
-    chosen = topk_idx.long().clamp(-1, experts) % (experts + 1)
-
-    def reached(owner_of: Tensor, owners: int) -> Tensor:
-        marks = topk_idx.new_zeros((topk_idx.size(0), owners + 1), dtype=torch.bool)
-        return marks.scatter_(1, owner_of[chosen], True)[:, :owners].contiguous()
-
-    in_rank = reached(rank_of, ranks.communicator.size)
-    per_node = reached(node_of, ranks.nodes).sum(0, dtype=torch.int32) if ranks.nodes > 1 else None
-    ones = topk_idx.new_ones((), dtype=torch.int32).expand(chosen.numel())
-    per_expert = ones.new_zeros(experts + 1).scatter_add_(0, chosen.flatten(), ones)
-    return in_rank.sum(0, dtype=torch.int32), per_node, per_expert[:experts], in_rank
-
-
-def _first_experts(ranks: Ranks, is_token_in_rank: Tensor | None, experts: int) -> Tensor:
-    """Ids that take each token to its ranks."""
-    assert is_token_in_rank is not None
-    size = ranks.communicator.size
-    arguments.check_tensor(
-        "is_token_in_rank", is_token_in_rank, (len(is_token_in_rank), size), is_token_in_rank, torch.bool
-    )
-    owners = rank_of_each_expert(size, experts)
-    firsts = [owners.index(rank) if rank in owners else -1 for rank in range(size)]
-    return torch.where(is_token_in_rank, torch.tensor(firsts, device=is_token_in_rank.device), -1)

@@ -163,7 +163,7 @@ class ElasticBuffer:
         do_zero_padding: bool = False,
         use_tma_aligned_col_major_sf: bool = False,
     ) -> tuple[Tokens, Tensor | None, Tensor | None, EPHandle, EventOverlap]:
-        """Returns the tokens, their local ids unless expanded, their weights, a handle and an event. Padding is zeros."""
+        """Returns the tokens, their local ids unless expanded, their weights, a handle and an event."""
         tokens, _ = arguments.split_tokens(x)
         ranks, totals = self._ranks.on(tokens.device), cumulative_local_expert_recv_stats
         engine = ranks.high_throughput
@@ -255,7 +255,8 @@ class ElasticBuffer:
         max_tokens = self.num_max_tokens_per_rank if max_tokens is None else max_tokens
         if tokens.size(0) > max_tokens:
             raise ValueError(
-                f"dispatch got {tokens.size(0)} tokens, but num_max_tokens_per_rank is {max_tokens}; raise it on all ranks"
+                f"dispatch got {tokens.size(0)} tokens, but num_max_tokens_per_rank is {max_tokens};"
+                " raise it on all ranks"
             )
         if alignment is not None and alignment < 1:
             raise ValueError(f"expert_alignment must be positive, but is {alignment}")

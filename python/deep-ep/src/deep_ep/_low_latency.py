@@ -1,12 +1,14 @@
 """`Buffer`'s low-latency mode."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import lru_cache
 
 import torch
 
 from deep_ep._arguments import Tokens, check_tensor
 from deep_ep._pool import Pool, Slot
+from shunt import Recipe
 from shunt._settings import HandleSettings
 from shunt._steps import Steps
 
@@ -24,6 +26,20 @@ class LowLatencyHandle:
     @property
     def expert_shape(self) -> tuple[int, ...]:
         return (*self.slot.steps.row_shape, self.slot.steps.settings.hidden)
+
+
+@lru_cache(maxsize=256)
+def settings_for(
+    max_tokens: int, top_k: int, hidden: int, dtype: torch.dtype, use_fp8: bool, round_scale: bool, use_ue8m0: bool
+) -> HandleSettings:
+    plain = HandleSettings("expert_major", max_tokens, top_k, hidden, dtype, weights_in_combine=True)
+    if not use_fp8:
+        return plain
+    if not use_ue8m0:
+        return plain._replace(recipe=Recipe.fp8(scales="round" if round_scale else "fp32"), scale_layout="column_major")
+    if not round_scale:
+        raise ValueError("use_ue8m0 stores powers of two, so it needs round_scale=True")
+    return plain._replace(recipe=Recipe.fp8(scales="e8m0"), scale_layout="packed_column_major")
 
 
 class LowLatency:
@@ -99,7 +115,7 @@ class LowLatency:
 
     def _dispatched_again(self, x: torch.Tensor, ids: torch.Tensor, handle: LowLatencyHandle) -> Steps:
         """For a handle whose routing has been replaced, since here it travels only with rows."""
-        settings = replace(handle.slot.steps.settings, hidden=x.size(2), dtype=x.dtype)
+        settings = handle.slot.steps.settings._replace(hidden=x.size(2), dtype=x.dtype)
         steps = self.pool.take(handle.experts, settings).steps
         unread = steps.allocate(x, steps.row_shape, None, with_weights=False)
         steps.dispatch(x.new_zeros((handle.batch, x.size(2))), None, steps.describe(unread), ids)

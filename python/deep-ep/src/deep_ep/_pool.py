@@ -5,7 +5,6 @@ their settings. It never depends on a rank's own batch, nor on when Python frees
 """
 
 from collections import OrderedDict, deque
-from dataclasses import replace
 
 import torch
 
@@ -40,7 +39,7 @@ class Slot:
 
 
 class _Ring:
-    """The handles of one shape, which dispatches take in turn. Graphs have their own, since a replay is not seen here."""
+    """The handles of one shape, taken in turn. Graphs have their own, since a replay is not seen here."""
 
     def __init__(self, group: EpGroup, settings: HandleSettings) -> None:
         self.max_tokens = settings.max_tokens
@@ -99,7 +98,7 @@ class Pool:
 
     def take(self, experts: int, settings: HandleSettings) -> Slot:
         """With high throughput, one for more tokens does as well."""
-        key = experts, settings if self._algorithm == "low_latency" else replace(settings, max_tokens=0)
+        key = experts, settings if self._algorithm == "low_latency" else settings._replace(max_tokens=0)
         ring = self._rings.get(key)
         if ring is None or ring.max_tokens < settings.max_tokens:
             outgrown, ring = ring, _Ring(self.group(experts), settings)

@@ -18,11 +18,12 @@ class Streams:
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
+        self._on_host = device.type == "cpu"
         self._last: torch.cuda.Stream | None = None
 
     @cached_property
     def own(self) -> torch.cuda.Stream:
-        return torch.cuda.Stream(self._device, priority=-1)  # type: ignore[no-untyped-call]
+        return torch.cuda.Stream(self._device, priority=-1)
 
     def run(
         self,
@@ -33,8 +34,10 @@ class Streams:
         also_after: Event = None,
     ) -> tuple[T, EventOverlap]:
         """`inputs` and the result may hold tensors at any depth. Without `after`, it follows all the caller's work."""
-        if self._device.type == "cpu":
+        if self._on_host:
             return work(), EventOverlap(EventHandle() if asynchronous else None)
+        if not asynchronous and after is also_after is None and self._is_current(self._last):
+            return work(), EventOverlap()
         events = [event for event in (after, also_after) if event is not None]
         caller = torch.cuda.current_stream(self._device)
         if not asynchronous:
@@ -51,6 +54,10 @@ class Streams:
         _record(inputs, self.own)
         _record(result, caller)
         return result, EventOverlap(done)
+
+    def _is_current(self, stream: torch.cuda.Stream | None) -> bool:
+        """Faster than making a `Stream` of the current one."""
+        return stream is not None and stream.cuda_stream == torch._C._cuda_getCurrentRawStream(self._device.index)
 
     def _follow(self, stream: torch.cuda.Stream, events: list[EventOverlap | EventHandle]) -> None:
         for event in events:

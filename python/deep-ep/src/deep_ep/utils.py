@@ -7,7 +7,7 @@ class EventHandle:
     """Marks the work that is on the current stream now."""
 
     def __init__(self) -> None:
-        self._event = torch.cuda.current_stream().record_event() if torch.cuda.is_initialized() else None  # type: ignore[no-untyped-call]
+        self._event = torch.cuda.current_stream().record_event() if torch.cuda.is_initialized() else None
 
     def current_stream_wait(self) -> None:
         if self._event is not None:

@@ -47,8 +47,8 @@ import org.junit.jupiter.api.TestFactory;
 
 /** Every kernel template compiles, with no spills. It needs NVRTC but no GPU, and runs when asked for. */
 class KernelsCompileTest {
-private static final List<Integer> ARCHITECTURES = List.of(80, 90, 100);
-private static final int AT_ONCE = 12;
+    private static final List<Integer> ARCHITECTURES = List.of(80, 90, 100);
+    private static final int AT_ONCE = 12;
     private static final List<KernelShape> SHAPES = List.of(
             new KernelShape(RowFormat.plain(DType.BF16, 7168), 8, true, true),
             new KernelShape(RowFormat.plain(DType.FP16, 2880), 22, false, true),
@@ -58,7 +58,7 @@ private static final int AT_ONCE = 12;
             new KernelShape(RowFormat.plain(DType.BF16, 4096), 10, false, false),
             new KernelShape(RowFormat.plain(DType.FP16, 5120), 32, true, false),
             new KernelShape(RowFormat.plain(DType.BF16, 4096), 64, true, false),
-new KernelShape(RowFormat.plain(DType.FP16, 37), 22, false, false),
+            new KernelShape(RowFormat.plain(DType.FP16, 37), 22, false, false),
             new KernelShape(RowFormat.plain(DType.FP32, 1), 1, true, false),
             new KernelShape(RowFormat.plain(DType.FP32, 2048), 6, false, false));
 
@@ -67,9 +67,9 @@ new KernelShape(RowFormat.plain(DType.FP16, 37), 22, false, false),
     private static final HandleConfig MXFP8 = PLAIN.withQuantizedDispatch(Recipe.mxfp8());
     private static final HandleConfig FORWARDED =
             PLAIN.withForwardedDispatch(new Forwarding(DType.FP4X2, DType.E4M3, 180));
-    private static final List<Recipe> OTHER_RECIPES = List.of(
- Recipe.fp8(1, 128).withE8m0Scales(), Recipe.nvfp4(1), Recipe.fp8PerToken(), Recipe.fp8PerTensor(1));
- private static final List<KernelShape> DISPATCHES = List.of(
+    private static final List<Recipe> OTHER_RECIPES =
+            List.of(Recipe.fp8(1, 128).withE8m0Scales(), Recipe.nvfp4(1), Recipe.fp8PerToken(), Recipe.fp8PerTensor(1));
+    private static final List<KernelShape> DISPATCHES = List.of(
             new KernelShape(RowFormat.ofDispatch(DType.BF16, 7168, FP8), 8, true, false),
             new KernelShape(RowFormat.ofDispatch(DType.BF16, 7168, MXFP8), 8, true, true),
             new KernelShape(RowFormat.ofDispatch(DType.BF16, 4096, MXFP8), 8, false, false),
@@ -100,9 +100,10 @@ new KernelShape(RowFormat.plain(DType.FP16, 37), 22, false, false),
                 ProgramLauncher.sourceOf(0b111)));
         SHAPES.forEach(shape -> sources.addAll(KernelSet.routingSources(shape)));
         List<KernelShape> otherFormats = OTHER_RECIPES.stream()
- .map(recipe -> RowFormat.ofDispatch(DType.BF16, 7168, PLAIN.withQuantizedDispatch(recipe)))
- .map(format -> new KernelShape(format, 8, true, false)).toList();
- for (List<KernelShape> shapes : List.of(SHAPES, DISPATCHES, otherFormats)) {
+                .map(recipe -> RowFormat.ofDispatch(DType.BF16, 7168, PLAIN.withQuantizedDispatch(recipe)))
+                .map(format -> new KernelShape(format, 8, true, false))
+                .toList();
+        for (List<KernelShape> shapes : List.of(SHAPES, DISPATCHES, otherFormats)) {
             shapes.forEach(shape -> sources.addAll(List.of(
                     new LowLatencyShape(shape, false, true).dispatchSource(), KernelSet.dispatchSource(shape))));
         }
@@ -112,14 +113,14 @@ new KernelShape(RowFormat.plain(DType.FP16, 37), 22, false, false),
                     KernelSet.combineSource(shape, false))));
         }
         for (KernelShape shape : List.of(SHAPES.get(0), SHAPES.get(2), SHAPES.get(3), COMBINES.get(0))) {
- LowLatencyShape lowLatency = new LowLatencyShape(shape, false, true);
- sources.addAll(List.of(lowLatency.combineSource(true), lowLatency.weightsSource()));
- sources.addAll(List.of(KernelSet.combineSource(shape, true), KernelSet.weightsSource(shape)));
- }
- sources.add(new LowLatencyShape(SHAPES.get(2), false, false).dispatchSource());
- OTHER_RECIPES.forEach(recipe -> sources.addAll(MatrixKernels.sourcesOf(
- BlockFormat.of(recipe), new QuantizerTypes(DType.BF16, recipe.payloadType(), recipe.scaleType()))));
- for (boolean multiNode : List.of(false, true)) {
+            LowLatencyShape lowLatency = new LowLatencyShape(shape, false, true);
+            sources.addAll(List.of(lowLatency.combineSource(true), lowLatency.weightsSource()));
+            sources.addAll(List.of(KernelSet.combineSource(shape, true), KernelSet.weightsSource(shape)));
+        }
+        sources.add(new LowLatencyShape(SHAPES.get(2), false, false).dispatchSource());
+        OTHER_RECIPES.forEach(recipe -> sources.addAll(MatrixKernels.sourcesOf(
+                BlockFormat.of(recipe), new QuantizerTypes(DType.BF16, recipe.payloadType(), recipe.scaleType()))));
+        for (boolean multiNode : List.of(false, true)) {
             LowLatencyShape masking = new LowLatencyShape(
                     new KernelShape(RowFormat.plain(DType.BF16, 7168), 8, !multiNode, multiNode), true, true);
             sources.addAll(List.of(
@@ -132,23 +133,33 @@ new KernelShape(RowFormat.plain(DType.FP16, 37), 22, false, false),
         sources.add(ConvertKernel.sourceOf(DType.E5M2, DType.FP4X2, ConvertKernel.Instructions.BEST));
         sources.add(ConvertKernel.sourceOf(DType.FP4X2, DType.E8M0, ConvertKernel.Instructions.BEST));
         List<KernelSource> all = List.copyOf(sources);
- return Boolean.getBoolean("shunt.full") ? all.stream().map(source -> testOf(source.instance(), ARCHITECTURES.stream().map(architecture -> new Target(source, architecture)))).toList() : sampleOf(all);
- }
+        return Boolean.getBoolean("shunt.full")
+                ? all.stream()
+                        .map(source -> testOf(
+                                source.instance(),
+                                ARCHITECTURES.stream().map(architecture -> new Target(source, architecture))))
+                        .toList()
+                : sampleOf(all);
+    }
 
- /** Each kernel for one architecture. */
- private static List<DynamicTest> sampleOf(List<KernelSource> sources) {
- Random random = new Random(1);
- List<Target> targets = sources.stream().map(source -> new Target(source, ARCHITECTURES.get(random.nextInt(ARCHITECTURES.size())))).toList();
- return IntStream.iterate(0, first -> first < targets.size(), first -> first + AT_ONCE)
- .mapToObj(first -> testOf("kernels from " + first, targets.stream().skip(first).limit(AT_ONCE))).toList();
- }
+    /** Each kernel for one architecture. */
+    private static List<DynamicTest> sampleOf(List<KernelSource> sources) {
+        Random random = new Random(1);
+        List<Target> targets = sources.stream()
+                .map(source -> new Target(source, ARCHITECTURES.get(random.nextInt(ARCHITECTURES.size()))))
+                .toList();
+        return IntStream.iterate(0, first -> first < targets.size(), first -> first + AT_ONCE)
+                .mapToObj(first -> testOf(
+                        "kernels from " + first, targets.stream().skip(first).limit(AT_ONCE)))
+                .toList();
+    }
 
- private static DynamicTest testOf(String name, Stream<Target> targets) {
- List<Target> listed = targets.toList();
- return DynamicTest.dynamicTest(name, () -> {
- Nvrtc compiler = compiler();
- listed.parallelStream().forEach(target -> target.compile(compiler));
- });
+    private static DynamicTest testOf(String name, Stream<Target> targets) {
+        List<Target> listed = targets.toList();
+        return DynamicTest.dynamicTest(name, () -> {
+            Nvrtc compiler = compiler();
+            listed.parallelStream().forEach(target -> target.compile(compiler));
+        });
     }
 
     @Test
@@ -167,19 +178,21 @@ new KernelShape(RowFormat.plain(DType.FP16, 37), 22, false, false),
     }
 
     private record Target(KernelSource source, int architecture) {
- void compile(Nvrtc compiler) {
- Binary binary = compiler.compile(
- Jit.unitOf(source, architecture, "--ptxas-options=-warn-spills", "--ptxas-options=-Werror"));
- assertThat(binary.cubin().getInt(0)).as("ELF's magic number").isEqualTo(0x7f454c46);
- if (architecture <= ZeroingHazard.LAST_ARCHITECTURE) {
- assertThat(ZeroingHazard.mend(binary.cubin()))
- .as("the hazards of %s for sm_%d, which a change to the source should avoid", source.instance(), architecture)
- .isZero();
- }
- }
- }
+        void compile(Nvrtc compiler) {
+            Binary binary = compiler.compile(
+                    Jit.unitOf(source, architecture, "--ptxas-options=-warn-spills", "--ptxas-options=-Werror"));
+            assertThat(binary.cubin().getInt(0)).as("ELF's magic number").isEqualTo(0x7f454c46);
+            if (architecture <= ZeroingHazard.LAST_ARCHITECTURE) {
+                assertThat(ZeroingHazard.mend(binary.cubin()))
+                        .as(
+                                "the hazards of %s for sm_%d, which a change to the source should avoid",
+                                source.instance(), architecture)
+                        .isZero();
+            }
+        }
+    }
 
- private static Nvrtc compiler() {
+    private static Nvrtc compiler() {
         assumeTrue(Boolean.getBoolean("shunt.nvrtc"), "it needs NVRTC; ci/compile-kernels installs that and runs it");
         return new Nvrtc();
     }

@@ -114,7 +114,7 @@ class AllocationTest {
                 split.dispatch(step.handle(), tokens, step.received(), fixture.stream());
                 split.combine(step.handle(), step.expertOutput(), output, fixture.stream());
                 split.combine(step.handle(), input, output, fixture.stream());
-graph.launch(fixture.stream());
+                graph.launch(fixture.stream());
                 fixture.group().checkErrors();
             }
         };

@@ -147,7 +147,8 @@ class NullArgumentTest {
         samples.addAll(List.of(cpu, stream, stream.capture(nothing), tensor));
         samples.addAll(List.of(communicator, Communicator.builder(), allGather, new NoAllocator()));
         samples.addAll(List.of(builder, config, group, handle, group.newHandle(handle), Placement.contiguous(1, 1)));
-        samples.addAll(List.of(Received.expertMajor(tensor, tensor), new Gradients(tensor, tensor), CombineInput.of(tensor)));
+        samples.addAll(
+                List.of(Received.expertMajor(tensor, tensor), new Gradients(tensor, tensor), CombineInput.of(tensor)));
         samples.addAll(List.of(new Forwarding(DType.UINT8, DType.UINT8, 1), new Quantized(tensor, tensor)));
         samples.addAll(List.of(Recipe.mxfp8(), Quantizer.create(cpu, Recipe.mxfp8(), DType.BF16)));
         samples.addAll(List.of(Converter.create(cpu, DType.BF16, DType.FP32), ReshardConfig.defaults()));

@@ -16,7 +16,7 @@ import org.junit.jupiter.params.provider.MethodSource;
 
 class DocsTest {
     private static final Path ROOT = Path.of("..");
-    private static final Pattern JAVA = Pattern.compile("```java\n(.*?)```", Pattern.DOTALL);
+
     private static final Pattern LINK = Pattern.compile("]\\((?!http)([^)#]*)(?:#([^)]*))?\\)");
     private static final Pattern HEADING = Pattern.compile("^#+ (.*)", Pattern.MULTILINE);
 
@@ -28,12 +28,18 @@ class DocsTest {
 
     @ParameterizedTest
     @MethodSource("pages")
-    void javaIsQuotedFromTheExamples(Path page) throws IOException {
+    void codeIsQuotedFromTheExamples(Path page) throws IOException {
+        assertQuoted(page, "java", filesIn(Path.of("src/main/java"), ".java"));
+        assertQuoted(page, "python", filesIn(ROOT.resolve("python/examples"), ".py"));
+    }
+
+    private static void assertQuoted(Path page, String language, List<Path> examples) throws IOException {
+        Pattern blocks = Pattern.compile("```" + language + "\n(.*?)```", Pattern.DOTALL);
         StringBuilder sources = new StringBuilder();
-        for (Path source : filesIn(Path.of("src/main/java"), ".java")) {
+        for (Path source : examples) {
             sources.append(unindented(Files.readString(source)));
         }
-        assertThat(JAVA.matcher(Files.readString(page)).results().map(block -> unindented(block.group(1))))
+        assertThat(blocks.matcher(Files.readString(page)).results().map(block -> unindented(block.group(1))))
                 .filteredOn(block -> sources.indexOf(block) < 0)
                 .isEmpty();
     }

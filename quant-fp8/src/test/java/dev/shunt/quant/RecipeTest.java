@@ -27,7 +27,8 @@ class RecipeTest {
     @Test
     void tiledLayoutsArePadded() {
         assertThat(ScaleLayout.PACKED_COLUMN_MAJOR.typeFor(DType.E8M0)).isEqualTo(DType.INT32);
-        assertThat(ScaleLayout.PACKED_COLUMN_MAJOR.shapeFor(DType.E8M0, 2, 5, 57)).containsExactly(2, 15, 8);
+        assertThat(ScaleLayout.PACKED_COLUMN_MAJOR.shapeFor(DType.E8M0, 2, 5, 57))
+                .containsExactly(2, 15, 8);
         assertThat(ScaleLayout.SWIZZLED_128X4.shapeFor(DType.E4M3, 2, 129, 5)).containsExactly(2, 256, 8);
         assertThatThrownBy(() -> ScaleLayout.SWIZZLED_128X4.typeFor(DType.FP32)).hasMessageContaining("one byte");
     }

@@ -76,7 +76,7 @@ public final class HandleConfig {
 
     /** High throughput, expert-major: pads each expert's rows with zeros, to a multiple of this many. */
     public HandleConfig withAlignment(int rows) {
-        
+
         return with(copy -> copy.alignment = Limit.ALIGNMENT.check(rows));
     }
 

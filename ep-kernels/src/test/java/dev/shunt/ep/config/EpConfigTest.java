@@ -38,7 +38,8 @@ class EpConfigTest {
     void valuesOutOfRangeAreRefusedAtOnce() {
         assertThatThrownBy(() -> valid().topK(65)).hasMessage("topK must be from 1 to 64, but is 65");
         assertThatThrownBy(() -> valid().chunkTokens(8)).hasMessageContaining("low latency has no chunks");
-        assertThatThrownBy(() -> HandleConfig.of(Layout.EXPERT_MAJOR).withAlignment(0)).hasMessageContaining("alignment must be from 1");
+        assertThatThrownBy(() -> HandleConfig.of(Layout.EXPERT_MAJOR).withAlignment(0))
+                .hasMessageContaining("alignment must be from 1");
         assertThatThrownBy(() -> valid().hidden(0)).hasMessageContaining("hidden");
         assertThatThrownBy(() -> valid().dtype(DType.INT32)).hasMessageContaining("BF16, FP16 or FP32");
         assertThatThrownBy(() -> valid().timeout(Duration.ZERO)).hasMessageContaining("from 1 ms");

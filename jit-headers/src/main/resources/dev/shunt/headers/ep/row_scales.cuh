@@ -35,14 +35,14 @@ struct RowScales {
         return bits;
     }
 
-    template <Reuse kWritten>
+    // Rows share sectors in most layouts. One that left L2 early would be read back for each of its words.
     SHUNT_INLINE void storeWord(u32 word, u32 bits) const {
         if (kPadding != 0 && word == kWords - 1) bits &= ~0u >> kPadding * 32 / kPerWord;
-        if (isWhole(word)) return Vector<4>{bits}.store<kWritten>(at(word * kPerWord));
+        if (isWhole(word)) return Vector<4>{bits}.store(at(word * kPerWord));
 #pragma unroll
         for (u32 i = 0; i < kPerWord; ++i) {
             const u32 scale = word * kPerWord + i;
-            if (tiled || scale < S::kScales) Scale{bits >> i * 32 / kPerWord}.template store<kWritten>(at(scale));
+            if (tiled || scale < S::kScales) Scale{bits >> i * 32 / kPerWord}.store(at(scale));
         }
     }
 

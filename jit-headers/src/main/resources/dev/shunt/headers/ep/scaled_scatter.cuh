@@ -34,7 +34,7 @@ struct ScaledScatter : Scatter<S> {
         prefetchScales(tile);
         if (anyRow(tile, [&](u32 row) { return this->from[row] != nullptr; }))
             Scatter<S>::template run<kRead, kWritten, kInFlight>(tile, aligned, tensors);
-        moveScales<kWritten>(tile, tensors);
+        moveScales(tile, tensors);
     }
 
     // For one warp.
@@ -42,8 +42,7 @@ struct ScaledScatter : Scatter<S> {
         Scatter<S>::clear(tensors, slot);
         const Run ofRow(tensors.scalesOf<S>(slot), true, tensors.outputScales);
 #pragma unroll 1
-        for (u32 word = laneIndex(); word < Run::kWords; word += kWarpSize)
-            ofRow.template storeWord<Reuse::kSoon>(word, 0);
+        for (u32 word = laneIndex(); word < Run::kWords; word += kWarpSize) ofRow.storeWord(word, 0);
     }
 
 private:
@@ -80,7 +79,6 @@ private:
         }
     }
 
-    template <Reuse kWritten>
     SHUNT_INLINE void moveScales(const Span<S>& tile, const RowArguments& tensors) const {
 #pragma unroll 1
         for (u32 index = threadIdx.x; index < tile.rows() * Run::kWords; index += kWorkers) {
@@ -92,7 +90,7 @@ private:
 #pragma unroll 1
             for (u32 copy = 0; copy < this->fanOut[row]; ++copy) {
                 const Run theirs = scalesOfCopy(tensors, row, copy);
-                if (theirs.first != nullptr) theirs.template storeWord<kWritten>(word, bits);
+                if (theirs.first != nullptr) theirs.storeWord(word, bits);
             }
         }
     }

@@ -169,7 +169,7 @@ private:
 
     // From one arrival to another. A team takes a run of pieces, so that it reads few records.
     SHUNT_INLINE bool copyRows(u32 firstArrival, u32 endArrival) const {
-        using Wide = Piece<S, (S::kHasRoom ? 7 : 4) - (S::kScaled ? 2 : 0), true>;
+        using Wide = Piece<S, usefulVectors<S>((S::kHasRoom ? 7 : 4) - (S::kScaled ? 2 : 0)), true>;
         using Narrow = Piece<S, 1>;
         constexpr u32 kPieces = Wide::kPerRow;
         if (!E::hasTeam()) return true;

@@ -30,6 +30,13 @@ __host__ __device__ constexpr u32 scaleWordsOf() {
     return 0;
 }
 
+// A row with many scales needs several pieces for those, and its payload is then spread over all of them.
+template <typename S>
+__host__ __device__ constexpr u32 usefulVectors(u32 most) {
+    const u32 lanes = roundUp(scaleWordsOf<S>(), kWarpSize);
+    return lanes <= kWarpSize ? most : lesserOf(most, ceilDiv(S::kRowBytes, lanes * S::kVectorBytes));
+}
+
 // With `kAligned`, the caller has checked that every address suits a vector, which leaves registers for more of them.
 template <typename S, u32 kVectors, bool kAligned = false, u32 kBytes = S::kVectorBytes>
 struct Piece {
@@ -127,7 +134,7 @@ struct Piece {
                 const RowScales<S> theirs(first, inOutput >> lane & 1, tensors.outputScales);
                 if (!hasWord()) return;
                 announced >> lane & 1 ? announce<S::kWireBytes>(scales, first + 4 * word)
-                                      : theirs.template storeWord<kWritten>(word, scales.words[0]);
+                                      : theirs.storeWord(word, scales.words[0]);
             });
         }
     }

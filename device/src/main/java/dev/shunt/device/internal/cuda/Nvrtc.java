@@ -11,6 +11,7 @@ import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
 import java.util.Collection;
 import java.util.Map;
+import java.util.concurrent.locks.ReentrantReadWriteLock;
 import org.bytedeco.cuda.global.nvrtc;
 import org.bytedeco.cuda.nvrtc._nvrtcProgram;
 import org.bytedeco.javacpp.BytePointer;
@@ -20,6 +21,18 @@ import org.bytedeco.javacpp.SizeTPointer;
 
 /** NVIDIA's run-time compiler. It needs no GPU. */
 public final class Nvrtc implements KernelCompiler {
+    // The library's destructors run at exit, and would crash any compilation, and with it the JVM. So exit waits for
+    // those that have begun, and lets no other begin.
+    private static final ReentrantReadWriteLock EXIT = new ReentrantReadWriteLock();
+
+    static {
+        try {
+            Runtime.getRuntime().addShutdownHook(new Thread(EXIT.writeLock()::lock, "shunt-jit-exit"));
+        } catch (IllegalStateException exiting) {
+            // The caller is itself a shutdown hook, which exit waits for.
+        }
+    }
+
     /** Loads the library, or throws a {@link ShuntException} that says how to get it. */
     public Nvrtc() {
         CudaLibraries.load();
@@ -36,6 +49,10 @@ public final class Nvrtc implements KernelCompiler {
     @Override
     public Binary compile(Unit unit) {
         try (Cleanup cleanup = new Cleanup()) {
+            if (EXIT.hasQueuedThreads() || !EXIT.readLock().tryLock()) {
+                throw new ShuntException("cannot compile " + unit.instance() + ", since the JVM is exiting");
+            }
+            cleanup.add(EXIT.readLock()::unlock);
             _nvrtcProgram program = new _nvrtcProgram();
             Map<String, String> headers = unit.headers();
             check(

@@ -145,8 +145,8 @@ public final class LowLatencyHandle extends AbstractHandle {
     }
 
     /**
-     * For {@code deep_ep}, whose callers may reuse the experts' output before they complete. From now on a split combine
-     * with weights waits for the peers' weights, and then sends its rows.
+     * For {@code deep_ep}, whose callers may reuse the experts' output before they complete. From now on a split
+     * combine with weights waits for the peers' weights, and then sends its rows.
      */
     public void sendRowsWithWeights() {
         kernels.sendRowsWithWeights();

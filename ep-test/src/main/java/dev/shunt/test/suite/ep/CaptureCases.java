@@ -38,7 +38,7 @@ public record CaptureCases(Algorithm algorithm) {
                         fixture -> foreignGraphOfClosedHandle(fixture, true)),
                 of("graphThatNeverRunsChangesNoEagerCall", this::neverLaunched),
                 of("dispatchIsCapturedForTheRouteThatLastRan", this::afterLaunchedRoute),
-of("eagerCallsMayFinishTheStepOfAForeignGraph", this::eagerAfterForeign),
+                of("eagerCallsMayFinishTheStepOfAForeignGraph", this::eagerAfterForeign),
                 of("combineOfAnotherBatchAfterAForeignGraphIsReported", this::otherBatchAfterForeign),
                 of("foreignGraphBetweenASendAndItsCompleteIsReported", this::foreignWhilePending),
                 of("rankThatHasFailedIsNoticedThoughItsGraphGoesOn", this::failedRank),
@@ -143,12 +143,14 @@ of("eagerCallsMayFinishTheStepOfAForeignGraph", this::eagerAfterForeign),
     private void afterLaunchedRoute(GroupFixture fixture) {
         Stream stream = fixture.stream();
         List<Step> steps = stepsOfTwoSizes(fixture);
-        List<Graph> routes = steps.stream().map(step -> fixture.capture(() -> step.route(stream))).toList();
+        List<Graph> routes = steps.stream()
+                .map(step -> fixture.capture(() -> step.route(stream)))
+                .toList();
         routes.get(0).launch(stream);
         Graph dispatch = fixture.capture(() -> steps.get(0).dispatch(stream));
-Graph combine = fixture.capture(() -> steps.get(0).combine(stream));
-dispatch.launch(stream);
-combine.launch(stream);
+        Graph combine = fixture.capture(() -> steps.get(0).combine(stream));
+        dispatch.launch(stream);
+        combine.launch(stream);
         steps.get(0).check();
     }
 

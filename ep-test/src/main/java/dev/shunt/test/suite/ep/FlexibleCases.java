@@ -16,6 +16,7 @@ import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.ExpertIds;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
+import dev.shunt.ep.internal.handle.LowLatencyHandle;
 import dev.shunt.quant.Recipe;
 import dev.shunt.test.harness.check.Expect;
 import dev.shunt.test.harness.ep.Extras;
@@ -79,6 +80,7 @@ public record FlexibleCases(Algorithm algorithm) {
                 new Case("flexible/mistakesAreRefusedAndTheStepGoesOn", 2, this::refusals)));
         if (algorithm == Algorithm.LOW_LATENCY) {
             cases.add(new Case("flexible/weightsComeAtCombine/withMasking", 3, this::masked));
+            cases.add(new Case("flexible/weightsComeAtCombine/rowsMayLeaveWithTheSend", 3, this::rowsInSend));
         }
         return cases;
     }
@@ -96,6 +98,22 @@ public record FlexibleCases(Algorithm algorithm) {
                 step.sibling(Usage.PLAIN.with(LATE.withWeights(Extras.WeightsAt.BOTH)))
                         .run(batch);
                 step.sibling(Usage.PLAIN).runOnKeptRouting(batch);
+            }
+        }
+    }
+
+    private void rowsInSend(Communicator communicator) {
+        try (GroupFixture fixture = new GroupFixture(communicator, small().build())) {
+            Step step = fixture.newStep(HandleConfig.of(Layout.EXPERT_MAJOR), Usage.PLAIN);
+            ((LowLatencyHandle) step.handle()).sendRowsWithWeights();
+            for (int tokens : new int[] {3, 16}) {
+                step.load(messy(fixture, tokens, tokens));
+                step.handle().route(step.ids(), fixture.stream());
+                step.dispatch(fixture.stream());
+                step.handle().sendCombine(step.expertOutput(), step.weights(), step.output(), fixture.stream());
+                step.scribbleOn(step.expertOutput());
+                step.handle().complete(fixture.stream());
+                step.checkCombine();
             }
         }
     }

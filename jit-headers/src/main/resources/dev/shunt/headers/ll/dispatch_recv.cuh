@@ -127,7 +127,7 @@ private:
 
     // A warp takes a piece of a row, and its first lanes the token's top-k entries.
     SHUNT_INLINE bool takeMarkedRows() const {
-        using Marked = Piece<S, S::kHasRoom && !S::kExpertMajor && !S::kScaled ? 6 : S::kScaled ? 3 : 4>;
+        using Marked = Piece<S, usefulVectors<S>(S::kScaled ? 3 : S::kHasRoom && !S::kExpertMajor ? 6 : 4)>;
         constexpr u32 kPieces = Marked::kPerRow;
 #pragma unroll 1
         for (u32 item = sources.firstSent() * kPieces + warpFromFirst(); item < sources.arrivals() * kPieces;
@@ -186,8 +186,13 @@ private:
             const bool byToken = step.says(mode, Mode::kPulled | Mode::kZeroCopy) || origin.source == step.rank();
             if ((S::kExpertMajor || byToken) && !allRejoin(fetchRecord(origin, record))) return false;
             const Source<S> from = locate(origin, mode, record);
-            Target target = targetOf(origin, record);
-            if (S::kScaled && sources.isDelivered(mode)) target.row = nullptr;
+            const Target target = targetOf(origin, record);
+            if constexpr (S::kScaled) {
+                if (sources.isDelivered(mode)) {
+                    if (item % kPieces == 0) copyScales(step.a.tensors, from, target);
+                    continue;
+                }
+            }
 
             // Move this warp's part of it.
             const u32 begin = item % kPieces, stop = min(end - item + begin, kPieces);
@@ -230,9 +235,7 @@ private:
                                           record.token());
         }
         if (mode.has(Mode::kPulled)) return Source<S>::onWire(step.stagedRow(source, source, record.token()));
-        auto row = Source<S>::onWire(step.stagedRow(step.rank(), source, position));
-        if (S::kScaled && sources.isDelivered(mode)) row.row = nullptr; // only its scales are staged
-        return row;
+        return Source<S>::onWire(step.stagedRow(step.rank(), source, position));
     }
 
     SHUNT_INLINE void exchangeDone() const {

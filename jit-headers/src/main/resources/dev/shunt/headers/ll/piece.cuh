@@ -9,7 +9,7 @@
 namespace shunt::ll {
 
 struct Target {
-    u8* row = nullptr;     // null if this lane names none, or only wants the scales
+    u8* row = nullptr;     // null if this lane names none
     u8* scales = nullptr;  // null if it does not want them
     bool inOutput = false; // this rank's own, whose scales have the caller's layout
 
@@ -23,6 +23,40 @@ struct Target {
         return {tensors.output + u64(slot) * S::kRowBytes, tensors.scalesOf<S>(slot), true};
     }
 };
+
+// For a whole warp: gives `action` each address that a lane names, with that lane.
+template <typename Action>
+SHUNT_INLINE void forEachTarget(u8* own, Action action) {
+#pragma unroll 1
+    for (u32 lanes = __ballot_sync(kWholeWarp, own != nullptr); lanes != 0;) {
+        const u32 lane = 31 - __clz(lanes);
+        lanes ^= 1u << lane;
+        action(lane, reinterpret_cast<u8*>(__shfl_sync(kWholeWarp, u64(own), lane)));
+    }
+}
+
+// For a whole warp: all the scales of a row that is in the output already. Nothing hides their latency, so they are
+// read together.
+template <typename S>
+SHUNT_INLINE void copyScales(const RowArguments& tensors, const Source<S>& from, const Target& own) {
+    constexpr u32 kWords = RowScales<S>::kWords;
+    constexpr u32 kInFlight = lesserOf(ceilDiv(kWords, kWarpSize), S::kHasRoom ? 4 : 1);
+#pragma unroll 1
+    for (u32 first = 0; first < kWords; first += kInFlight * kWarpSize) {
+        const auto word = [&](u32 i) { return first + i * kWarpSize + laneIndex(); };
+        u32 bits[kInFlight];
+#pragma unroll
+        for (u32 i = 0; i < kInFlight; ++i) bits[i] = RowScales<S>(from, tensors).loadWord(min(word(i), kWords - 1));
+#pragma unroll 1
+        for (u32 i = 0; i < kInFlight; ++i) {
+            forEachTarget(own.scales, [&](u32, u8* scales) {
+                if (word(i) < kWords) RowScales<S>(scales, true, tensors.outputScales).storeWord(word(i), bits[0]);
+            });
+#pragma unroll
+            for (u32 later = 1; later < kInFlight; ++later) bits[later - 1] = bits[later];
+        }
+    }
+}
 
 template <typename S>
 __host__ __device__ constexpr u32 scaleWordsOf() {
@@ -54,10 +88,8 @@ struct Piece {
         : offset(index * kPieceBytes + laneIndex() * kBytes),
           word(S::kScaled && laneIndex() < greaterOf(kWordsPerPiece, 1) ? index * kWordsPerPiece + laneIndex() : ~0u) {}
 
-    // The source's row is null if only its scales are wanted.
     template <Reuse kRead = Reuse::kUnsaid>
     SHUNT_INLINE void load(const RowArguments& tensors, const Source<S>& from) {
-        const bool wanted = !S::kScaled || from.row != nullptr;
         if (!kAligned && SHUNT_RARELY(u64(from.row) % kBytes != 0)) {
 #pragma unroll
             for (u32 i = 0; i < kVectors; ++i)
@@ -65,7 +97,7 @@ struct Piece {
         } else {
 #pragma unroll
             for (u32 i = 0; i < kVectors; ++i)
-                data[i] = Vector<kBytes>::template loadIf<kRead>(wanted && has(i), in(from.row, i));
+                data[i] = Vector<kBytes>::template loadIf<kRead>(has(i), in(from.row, i));
         }
         if constexpr (S::kScaled) scales = {hasWord() ? RowScales<S>(from, tensors).loadWord(word) : 0};
     }
@@ -189,16 +221,6 @@ private:
     // How much of a vector lies in the row; it may be more than all, or negative.
     SHUNT_INLINE int bytesOf(u32 vector) const {
         return S::kRowBytes % kBytes != 0 ? S::kRowBytes - at(vector) : has(vector) ? kBytes : 0;
-    }
-
-    template <typename Action>
-    static SHUNT_INLINE void forEachTarget(u8* own, Action action) {
-#pragma unroll 1
-        for (u32 lanes = __ballot_sync(kWholeWarp, own != nullptr); lanes != 0;) {
-            const u32 lane = 31 - __clz(lanes);
-            lanes ^= 1u << lane;
-            action(lane, reinterpret_cast<u8*>(__shfl_sync(kWholeWarp, u64(own), lane)));
-        }
     }
 
     SHUNT_INLINE void storeWithCare(u8* row, bool announced) const {

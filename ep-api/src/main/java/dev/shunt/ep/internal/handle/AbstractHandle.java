@@ -13,7 +13,6 @@ import dev.shunt.device.internal.Trace;
 import dev.shunt.ep.CombineInput;
 import dev.shunt.ep.EpHandle;
 import dev.shunt.ep.Received;
-import dev.shunt.ep.config.Layout;
 import dev.shunt.ep.kernels.internal.args.Binding;
 import dev.shunt.ep.kernels.internal.args.CombineTensors;
 import dev.shunt.ep.kernels.internal.args.KeptRoutes;
@@ -165,9 +164,9 @@ public abstract non-sealed class AbstractHandle implements EpHandle {
             endMove(Operation.DISPATCH, batch, split, stream);
             if (split) {
                 awaitsComplete(received.tokens(), delivered);
-                awaitsComplete(countsOf(received));
-                awaitsComplete(idsOf(received));
-                awaitsComplete(weightsOf(received));
+                awaitsComplete(Outputs.countsOf(received));
+                awaitsComplete(Outputs.idsOf(received));
+                awaitsComplete(Outputs.weightsOf(received));
                 if (geometry.isHighThroughput()) {
                     awaitsComplete(tokens, forwarded);
                 }
@@ -175,21 +174,6 @@ public abstract non-sealed class AbstractHandle implements EpHandle {
         } finally {
             Lifetime.endCall();
         }
-    }
-
-    static @Nullable Tensor countsOf(Received received) {
-        if (!received.hasCounts()) {
-            return null;
-        }
-        return received.layout() == Layout.EXPERT_MAJOR ? received.expertCounts() : received.rankCounts();
-    }
-
-    static @Nullable Tensor idsOf(Received received) {
-        return received.hasIds() ? received.ids() : null;
-    }
-
-    static @Nullable Tensor weightsOf(Received received) {
-        return received.hasWeights() ? received.weights() : null;
     }
 
     @Override

@@ -125,7 +125,7 @@ public final class HighThroughputHandle extends AbstractHandle {
             check.written("received ids", received.ids());
         }
         DispatchTensors tensors = dispatchChecker.seal("received tokens");
-        kernels.receiveTopKInto(idsOf(received), weightsOf(received));
+        kernels.receiveTopKInto(Outputs.idsOf(received), Outputs.weightsOf(received));
         kernels.dispatch(Operation.DISPATCH, tensors, split, stream);
     }
 

@@ -87,7 +87,7 @@ public final class LowLatencyHandle extends AbstractHandle {
             workspace.checkTokens(received.tokens());
             workspace.takeTurn(Operation.DISPATCH);
         }
-        kernels.receiveTopKInto(countsOf(received), idsOf(received), weightsOf(received));
+        kernels.receiveTopKInto(Outputs.countsOf(received), Outputs.idsOf(received), Outputs.weightsOf(received));
         kernels.route(routing.unreadIds(), routing.unreadWeights());
         kernels.dispatch(rows, split, stream);
         routing.dispatched((int) rows.input().size(0));
@@ -104,7 +104,7 @@ public final class LowLatencyHandle extends AbstractHandle {
         RowFormat format = dispatchChecker.format();
         check.tensor(
                 "received tokens", received.tokens(), format.outputType(), groups, groupRows, format.outputLength());
-        Tensor counts = countsOf(received);
+        Tensor counts = Outputs.countsOf(received);
         if (counts != null) {
             String name = geometry.isExpertMajor() ? "expertCounts" : "rankCounts";
             check.vector(name, counts, DType.INT32, groups);

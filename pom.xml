@@ -271,7 +271,7 @@
                   <failOnWarning>true</failOnWarning>
                   <compilerArgs>
                     <!-- classfile: Arrow's jars name annotations that they do not bring. -->
-                    <arg>-Xlint:all,-classfile,-processing</arg>
+                    <arg>-Xlint:all,-classfile,-processing,-try</arg>
                     <arg>-XDcompilePolicy=simple</arg>
                     <arg>--should-stop=ifError=FLOW</arg>
                     <arg>-Xplugin:ErrorProne -XepExcludedPaths:.*/generated-sources/.* -Xep:NullAway:ERROR -XepOpt:NullAway:AnnotatedPackages=dev.shunt -XepOpt:NullAway:ExcludedFieldAnnotations=picocli.CommandLine.Mixin,picocli.CommandLine.Spec,org.openjdk.jmh.annotations.Param -XepOpt:NullAway:CustomInitializerAnnotations=org.openjdk.jmh.annotations.Setup</arg>

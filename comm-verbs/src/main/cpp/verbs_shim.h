@@ -3,6 +3,7 @@
 #pragma once
 
 #include <errno.h>
+#include <fcntl.h>
 #include <infiniband/verbs.h>
 #include <string.h>
 
@@ -50,7 +51,7 @@ inline int portCount(Word context) {
     return ibv_query_device(as<ibv_context>(context), &device) == 0 ? device.phys_port_cnt : 0;
 }
 
-// Fills: active, Ethernet, LID, MTU, largest message, size of the GID table.
+// Fills: active, Ethernet, LID, MTU, largest message, size of the GID table, needs a GRH, width, speed.
 inline int queryPort(Word context, int port, Word* facts) {
     ibv_port_attr found = {};
     if (const int error = ibv_query_port(as<ibv_context>(context), port, &found)) return -error;
@@ -59,7 +60,7 @@ inline int queryPort(Word context, int port, Word* facts) {
                            found.lid,
                            found.active_mtu,
                            found.max_msg_sz,
-                           found.gid_tbl_len};
+                           found.gid_tbl_len, (found.flags & IBV_QPF_GRH_REQUIRED) != 0, found.active_width, found.active_speed};
     memcpy(facts, values, sizeof values);
     return 0;
 }
@@ -88,9 +89,9 @@ inline void destroyCompletionQueue(Word queue) {
     ibv_destroy_cq(as<ibv_cq>(queue));
 }
 
-// Never with relaxed ordering, which would let a signal overtake its rows. `dmaBuffer` is a descriptor, or -1.
-inline Word registerMemory(Word domain, Word address, Word bytes, int dmaBuffer) {
-    const int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
+// `dmaBuffer` is a descriptor, or -1. A card that has no relaxed ordering ignores the wish for it.
+inline Word registerMemory(Word domain, Word address, Word bytes, int dmaBuffer, bool relaxed) {
+    const int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | (relaxed ? IBV_ACCESS_RELAXED_ORDERING : 0);
     return handleOr(dmaBuffer >= 0 ? ibv_reg_dmabuf_mr(as<ibv_pd>(domain), 0, bytes, address, dmaBuffer, access)
                                    : ibv_reg_mr(as<ibv_pd>(domain), as<void>(address), bytes, access));
 }
@@ -107,11 +108,12 @@ inline int remoteKey(Word memory) {
     return as<ibv_mr>(memory)->rkey;
 }
 
-inline Word createQueuePair(Word domain, Word completions, int depth) {
-    ibv_qp_init_attr wanted = {};
+inline Word createQueuePair(Word domain, Word completions, int depth, Word id) {
+ ibv_qp_init_attr wanted = {};
+ wanted.qp_context = as<void>(id);
     wanted.send_cq = wanted.recv_cq = as<ibv_cq>(completions);
     wanted.qp_type = IBV_QPT_RC;
-    wanted.sq_sig_all = 1;
+    
     wanted.cap.max_send_wr = depth;
     wanted.cap.max_recv_wr = wanted.cap.max_send_sge = wanted.cap.max_recv_sge = 1;
     wanted.cap.max_inline_data = sizeof(Word);
@@ -126,27 +128,32 @@ inline int queuePairNumber(Word pair) {
     return as<ibv_qp>(pair)->qp_num;
 }
 
-// Takes a new pair to where it can send. With a `gidIndex` of -1 the peer is addressed by its LID alone.
-inline int connectQueuePair(Word pair, int port, int mtu, int gidIndex, int peerNumber, int peerLid,
-                            const signed char* peerGid) {
+// The fields of a path, in the order of FabricPath.java. With a GID index of -1 the peer is addressed by its LID alone.
+enum PathField { kPort, kMtu, kGidIndex, kPeerLid, kTrafficClass, kServiceLevel, kPartition, kTimeout, kRetries };
+
+// Takes a new pair to where it can send.
+inline int connectQueuePair(Word pair, const int* path, int peerNumber, const signed char* peerGid) {
     ibv_qp* qp = as<ibv_qp>(pair);
     ibv_qp_attr a = {};
     a.qp_state = IBV_QPS_INIT;
-    a.port_num = port;
-    a.qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
+    a.port_num = path[kPort];
+ a.pkey_index = path[kPartition];
+ a.qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
     int mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
     if (const int error = ibv_modify_qp(qp, &a, mask)) return -error;
 
     a.qp_state = IBV_QPS_RTR;
-    a.path_mtu = static_cast<ibv_mtu>(mtu);
+    a.path_mtu = static_cast<ibv_mtu>(path[kMtu]);
     a.dest_qp_num = peerNumber;
     a.max_dest_rd_atomic = 1;
     a.min_rnr_timer = 12;
-    a.ah_attr.port_num = port;
-    a.ah_attr.dlid = peerLid;
-    if (gidIndex >= 0) {
+    a.ah_attr.port_num = path[kPort];
+    a.ah_attr.dlid = path[kPeerLid];
+    a.ah_attr.sl = path[kServiceLevel];
+    if (path[kGidIndex] >= 0) {
         a.ah_attr.is_global = 1;
-        a.ah_attr.grh.sgid_index = gidIndex;
+        a.ah_attr.grh.traffic_class = path[kTrafficClass];
+        a.ah_attr.grh.sgid_index = path[kGidIndex];
         a.ah_attr.grh.hop_limit = 255;
         memcpy(a.ah_attr.grh.dgid.raw, peerGid, sizeof a.ah_attr.grh.dgid.raw);
     }
@@ -155,8 +162,8 @@ inline int connectQueuePair(Word pair, int port, int mtu, int gidIndex, int peer
     if (const int error = ibv_modify_qp(qp, &a, mask)) return -error;
 
     a.qp_state = IBV_QPS_RTS;
-    a.timeout = 18;  // 4.096 us * 2^18, about a second, before each of the retries
-    a.retry_cnt = 6; // Soft-RoCE takes 7 to mean for ever
+    a.timeout = path[kTimeout];
+ a.retry_cnt = path[kRetries];
     a.rnr_retry = 7;
     a.max_rd_atomic = 1;
     mask =
@@ -164,25 +171,67 @@ inline int connectQueuePair(Word pair, int port, int mtu, int gidIndex, int peer
     return -ibv_modify_qp(qp, &a, mask);
 }
 
-inline int post(Word pair, Word id, ibv_sge source, Word target, int targetKey, unsigned flags) {
-    ibv_send_wr request = {};
-    request.wr_id = id;
-    request.sg_list = &source;
-    request.num_sge = 1;
-    request.opcode = IBV_WR_RDMA_WRITE;
-    request.send_flags = flags;
-    request.wr.rdma.remote_addr = target;
-    request.wr.rdma.rkey = targetKey;
+// What the card has for a connected pair.
+inline int queryPath(Word pair, int* path) {
+    ibv_qp_attr a = {};
+    ibv_qp_init_attr unused;
+    const int mask = IBV_QP_PORT | IBV_QP_PATH_MTU | IBV_QP_AV | IBV_QP_PKEY_INDEX | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT;
+    if (const int error = ibv_query_qp(as<ibv_qp>(pair), &a, mask, &unused)) return -error;
+    path[kPort] = a.port_num;
+    path[kMtu] = a.path_mtu;
+    path[kGidIndex] = a.ah_attr.is_global ? a.ah_attr.grh.sgid_index : -1;
+    path[kPeerLid] = a.ah_attr.dlid;
+    path[kTrafficClass] = a.ah_attr.grh.traffic_class;
+    path[kServiceLevel] = a.ah_attr.sl;
+    path[kPartition] = a.pkey_index;
+    path[kTimeout] = a.timeout;
+    path[kRetries] = a.retry_cnt;
+    return 0;
+}
+
+// Posts one list: a write, unless `bytes` is 0, and then a word, unless `signal` is 0. Only the last asks for a
+// completion, which has `id`. If the other fails it has one too, with the complement.
+inline int post(Word pair, Word id, Word source, int bytes, int sourceKey, Word target, int targetKey, Word signal,
+                int signalKey, Word value) {
+    ibv_sge sources[] = {{uint64_t(source), uint32_t(bytes), uint32_t(sourceKey)},
+                         {reinterpret_cast<uint64_t>(&value), sizeof value, 0}};
+    ibv_send_wr list[2] = {};
+    for (int i = 0; i < 2; ++i) {
+        list[i].wr_id = ~id;
+        list[i].sg_list = &sources[i];
+        list[i].num_sge = 1;
+        list[i].opcode = IBV_WR_RDMA_WRITE;
+        list[i].wr.rdma.remote_addr = i == 0 ? target : signal;
+        list[i].wr.rdma.rkey = i == 0 ? targetKey : signalKey;
+    }
+    list[0].next = signal != 0 ? &list[1] : nullptr;
+    list[1].send_flags = IBV_SEND_INLINE;
+    ibv_send_wr& last = list[signal != 0];
+    last.wr_id = id;
+    last.send_flags |= IBV_SEND_SIGNALED;
     ibv_send_wr* refused;
-    return -ibv_post_send(as<ibv_qp>(pair), &request, &refused);
+    return -ibv_post_send(as<ibv_qp>(pair), &list[bytes == 0], &refused);
 }
 
-inline int write(Word pair, Word id, Word source, int bytes, int sourceKey, Word target, int targetKey) {
-    return post(pair, id, {uint64_t(source), uint32_t(bytes), uint32_t(sourceKey)}, target, targetKey, 0);
+// After this, nextEvent does not block.
+inline int watchEvents(Word context) {
+    const int events = as<ibv_context>(context)->async_fd;
+    return fcntl(events, F_SETFL, fcntl(events, F_GETFL) | O_NONBLOCK) < 0 ? -errno : 0;
 }
 
-inline int writeWord(Word pair, Word id, Word value, Word target, int targetKey) {
-    return post(pair, id, {reinterpret_cast<uint64_t>(&value), sizeof value, 0}, target, targetKey, IBV_SEND_INLINE);
+// Takes an asynchronous event, and returns its type in the low byte; above that, the id of any pair that it has broken.
+inline Word nextEvent(Word context) {
+    ibv_async_event event;
+    if (ibv_get_async_event(as<ibv_context>(context), &event) != 0) return -EAGAIN;
+    const ibv_event_type type = event.event_type;
+    const bool ofPair = type == IBV_EVENT_QP_FATAL || type == IBV_EVENT_QP_REQ_ERR || type == IBV_EVENT_QP_ACCESS_ERR;
+    const Word id = ofPair ? reinterpret_cast<Word>(event.element.qp->qp_context) : 0;
+    ibv_ack_async_event(&event);
+    return id << 8 | type;
+}
+
+inline const char* eventText(int type) {
+    return ibv_event_type_str(static_cast<ibv_event_type>(type));
 }
 
 // Stores the id and status of up to 32 completions at `results`, and returns how many.
@@ -195,5 +244,7 @@ inline int poll(Word completions, Word results) {
     }
     return count < 0 ? -EIO : count;
 }
+
+static_assert(IBV_EVENT_CQ_ERR == 0 && IBV_EVENT_QP_FATAL == 1 && IBV_EVENT_QP_REQ_ERR == 2 && IBV_EVENT_QP_ACCESS_ERR == 3 && IBV_EVENT_DEVICE_FATAL == 8 && IBV_EVENT_PORT_ERR == 10, "see AsyncEvent.java");
 
 } // namespace shunt

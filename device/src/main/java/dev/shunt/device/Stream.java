@@ -1,13 +1,23 @@
 package dev.shunt.device;
 
+import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.BackendStream;
 import dev.shunt.device.internal.cuda.CudaDevices;
+import dev.shunt.internal.Require;
 
 /** A queue of work that runs in order. One thread at a time may use it. */
 public sealed interface Stream extends AutoCloseable permits BackendStream {
-    /** Borrows a {@code CUstream} or {@code cudaStream_t} of a primary context; 0 is the default stream. */
+    /**
+     * Borrows a {@code CUstream} or {@code cudaStream_t} of a primary context. 0 is the default stream of the calling
+     * thread's current GPU, or of the first if it has none.
+     */
     static Stream wrap(long handle) {
         return CudaDevices.wrapStream(handle);
+    }
+
+    /** The same for a stream of this GPU, so that 0 means its default stream on any thread. */
+    static Stream wrap(Device device, long handle) {
+        return CudaDevices.wrapStream(Backend.of(Require.nonNull(device, "device")), handle);
     }
 
     /** The {@code CUstream}, for launching your own kernels; 0 on the host. */
@@ -29,7 +39,7 @@ public sealed interface Stream extends AutoCloseable permits BackendStream {
     void waitFor(Stream other);
 
     /**
-     * Records what {@code work} enqueues on this stream, and runs none of it.
+     * Records what {@code work} enqueues on this stream, and runs none of it. CUDA's default stream cannot be captured.
      *
      * @apiNote Not collective. It allocates and may block, so call it at set-up.
      */

@@ -3,19 +3,15 @@ package dev.shunt.ep;
 import dev.shunt.comm.Communicator;
 import dev.shunt.comm.internal.CommunicatorImpl;
 import dev.shunt.device.Graph;
-import dev.shunt.device.ShuntException;
 import dev.shunt.device.Tensor;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
 import dev.shunt.ep.config.Placement;
-import dev.shunt.ep.config.internal.Limit;
 import dev.shunt.ep.internal.EpGroupImpl;
 import dev.shunt.ep.internal.Staging;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 import dev.shunt.internal.Require;
-import java.util.ArrayList;
-import java.util.Collections;
 import java.util.List;
 import java.util.Set;
 
@@ -48,17 +44,23 @@ public sealed interface EpGroup extends AutoCloseable permits EpGroupImpl {
         return Staging.budgetFor(Geometry.of(config, ranks, handle));
     }
 
-    /** The same, for nodes with these numbers of ranks. It matters only to high throughput. */
+    /** The same, for nodes with these numbers of ranks.  */
     static long stagingBytesFor(EpConfig config, List<Integer> ranksOfEachNode, HandleConfig handle) {
         Require.nonNull(config, "config");
         Require.nonNull(ranksOfEachNode, "ranksOfEachNode");
         Require.nonNull(handle, "handle");
-        List<Integer> nodeOfRank = new ArrayList<>();
-        for (int node = 0; node < ranksOfEachNode.size(); node++) {
-            nodeOfRank.addAll(Collections.nCopies(Limit.RANKS.check(ranksOfEachNode.get(node)), node));
-            Limit.RANKS.check(nodeOfRank.size());
-        }
-        return Staging.budgetFor(Geometry.of(config, nodeOfRank, handle));
+        return Staging.budgetFor(Staging.geometryOf(config, ranksOfEachNode, handle));
+    }
+
+    /**
+     * The network buffers of each lane that has such a handle, on each rank. Low latency's are beside its staging and
+     * any budget, and high throughput's are part of both. Allocates nothing and needs no device.
+     */
+    static long networkBytesFor(EpConfig config, List<Integer> ranksOfEachNode, HandleConfig handle) {
+        Require.nonNull(config, "config");
+        Require.nonNull(ranksOfEachNode, "ranksOfEachNode");
+        Require.nonNull(handle, "handle");
+        return Staging.sizesOf(Staging.geometryOf(config, ranksOfEachNode, handle)).region();
     }
 
     /** What it was created with. */
@@ -138,6 +140,23 @@ public sealed interface EpGroup extends AutoCloseable permits EpGroupImpl {
      * @apiNote Collective. It blocks, and cannot be captured.
      */
     void readmit();
+
+    /**
+     * Gives back the device memory of the staging and network buffers, and of the rows from its handles' {@code
+     * allocateReceived} and {@code allocateExpertOutput}, whose contents are lost. Their addresses stay reserved, so
+     * handles, routing, tensors and graphs are all good after {@link #wake}. Until then calls and {@link Graph#launch}
+     * throw, and another framework's graph moves nothing. It synchronizes the device; no split call may be pending.
+     *
+     * @apiNote Collective. It blocks, and cannot be captured.
+     */
+    void sleep();
+
+    /**
+     * Takes that memory again, if it is asleep. If any rank has too little, all throw, stay asleep and may try again.
+     *
+     * @apiNote Collective. It blocks and allocates, and cannot be captured.
+     */
+    void wake();
 
     /**
      * Closes the handles and frees the staging. See {@link Graph#launch} for graphs.

@@ -3,6 +3,7 @@ package dev.shunt.reshard;
 import dev.shunt.comm.Communicator;
 import dev.shunt.comm.internal.CommunicatorImpl;
 import dev.shunt.comm.internal.bootstrap.Topology;
+import dev.shunt.device.Graph;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.Stream;
 import dev.shunt.device.internal.BackendStream;
@@ -34,7 +35,8 @@ public final class Resharder implements AutoCloseable {
     private static final String ONE_SHOT = "tensor";
 
     private final CommunicatorImpl comm;
-    private final Duration timeout;
+    private final int id;
+ private final Duration timeout;
     private final ReshardContext context;
     private final PlanCompiler compiler;
     private final Cleanup cleanup;
@@ -48,6 +50,7 @@ public final class Resharder implements AutoCloseable {
     private Resharder(CommunicatorImpl comm, ReshardConfig config, String call, Cleanup cleanup) {
         this.comm = comm;
         this.cleanup = cleanup;
+ id = comm.collectiveCalls();
         Topology topology = comm.topology();
         Cluster cluster = new Cluster(
                 topology.nodeOfRank(),
@@ -152,9 +155,44 @@ public final class Resharder implements AutoCloseable {
      * a failure its targets are undefined, the buckets are released, and every call throws.
      */
     public void checkErrors() {
+        checkOpen();
+        if (context.isAsleep()) {
+            throw new IllegalStateException("rank " + comm.rank() + ": the resharder is asleep; call wake first");
+        }
+        checkNotFailed();
+    }
+
+    /**
+     * Gives back the device memory of its buckets, and keeps their addresses, so that plans and graphs are good after
+     * {@link #wake}. Until then calls and {@link Graph#launch} throw, and another framework's graph moves nothing. It
+     * synchronizes the device.
+     *
+     * @apiNote Collective. It blocks, and cannot be captured.
+     */
+    public void sleep() {
+        checkOpen();
+        comm.beginCollective("sleep", Map.of("the resharder", id));
+        context.memory().sleep("sleep", this::checkNotFailed);
+    }
+
+    /**
+     * Takes that memory again, if it is asleep. If any rank has too little, all throw, stay asleep and may try again.
+     *
+     * @apiNote Collective. It blocks and allocates, and cannot be captured.
+     */
+    public void wake() {
+        checkOpen();
+        comm.beginCollective("wake", Map.of("the resharder", id));
+        context.memory().wake("wake");
+    }
+
+    private void checkOpen() {
         if (closed) {
             throw new IllegalStateException("rank " + comm.rank() + ": the resharder is closed");
         }
+    }
+
+    private void checkNotFailed() {
         String failure = context.failure();
         if (failure != null) {
             // Each later wait ends at once, so this is short.

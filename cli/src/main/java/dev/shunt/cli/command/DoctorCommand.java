@@ -35,10 +35,7 @@ public final class DoctorCommand extends BaseCommand {
             "SHUNT_TRANSPORT",
             "SHUNT_NODE",
             "SHUNT_COUNTERS",
-            "NCCL_SOCKET_IFNAME",
-            "NCCL_IB_HCA",
-            "NCCL_IB_GID_INDEX",
-            "NCCL_IB_DISABLE",
+            "SHUNT_CUDA", "NCCL_CONF_FILE", "NCCL_SOCKET_IFNAME", "NCCL_IB_HCA", "NCCL_IB_GID_INDEX", "NCCL_IB_ADDR_FAMILY", "NCCL_IB_ADDR_RANGE", "NCCL_IB_ROCE_VERSION_NUM", "NCCL_IB_TC", "NCCL_IB_SL", "NCCL_IB_PKEY", "NCCL_IB_TIMEOUT", "NCCL_IB_RETRY_CNT", "NCCL_IB_PCI_RELAXED_ORDERING", "NCCL_NET_GDR_LEVEL", "NCCL_IB_DISABLE", "NCCL_CUMEM_ENABLE", "NCCL_MNNVL_ENABLE",
             "CUDA_HOME",
             "CUDA_VISIBLE_DEVICES",
             "CUDA_DEVICE_MAX_CONNECTIONS");
@@ -79,12 +76,13 @@ public final class DoctorCommand extends BaseCommand {
                         .toList();
                 line(
                         "GPU",
-                        gpu + " at " + gpu.identity() + ", " + gpu.processors() + " SMs, "
+                        gpu + " at " + gpu.pciAddress() + ", " + gpu.processors() + " SMs, "
                                 + Sizes.describe(gpu.freeBytes()) + " free; peer access to "
                                 + (peers.isEmpty() ? "none" : peers));
                 line(
                         "  GPUDirect",
                         gpu.gpuDirectObstacle().map(reason -> "no: " + reason).orElse("the GPU allows it"));
+ line("  NVLink", gpu.nvlinkDomain().isEmpty() ? "no fabric handles, so only this machine's GPUs can be intranode" : "domain " + gpu.nvlinkDomain());
             }
         } catch (ShuntException e) {
             line("CUDA", String.valueOf(e.getMessage()));

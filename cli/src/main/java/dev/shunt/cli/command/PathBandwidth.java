@@ -10,6 +10,7 @@ import dev.shunt.comm.internal.net.Exchange;
 import dev.shunt.comm.internal.net.ExchangeBuffers;
 import dev.shunt.comm.internal.net.Network;
 import dev.shunt.comm.internal.net.Region;
+import dev.shunt.comm.internal.net.Ring;
 import dev.shunt.device.Device;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.Stream;
@@ -54,7 +55,7 @@ public record PathBandwidth(String path, double gigabytesPerSecond) {
         if (!pair.topology().manyProcesses()) {
             return "the same process";
         }
-        return pair.device().isCuda() ? "CUDA IPC" : "shared memory";
+        return pair.device().isCuda() ? "mapped GPU memory" : "shared memory";
     }
 
     private static Runnable intranodeSend(CommunicatorImpl pair, Stream stream, Cleanup cleanup) {
@@ -91,7 +92,8 @@ public record PathBandwidth(String path, double gigabytesPerSecond) {
             Backend host = Backend.of(Device.cpu());
             WaitGuard guard = new WaitGuard(
                     host, new RootCause(0, 2, FaultFormatter.PLAIN), SchedulingHook.NONE, timeout, cleanup);
-            network.openRing(host, guard, cleanup).put(0, 1, region.id(), 0, 0, BYTES);
+            Ring ring = network.openRing(host, guard, cleanup);
+ ring.send(0, ring.commandTo(1).put(region.id(), 0, 0, BYTES));
         }
     }
 }

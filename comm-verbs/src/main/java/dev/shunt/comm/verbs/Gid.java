@@ -1,8 +1,6 @@
 package dev.shunt.comm.verbs;
 
-import java.util.Comparator;
-import java.util.List;
-import java.util.Optional;
+import java.util.HexFormat;
 
 /**
  * An entry of a port's address table.
@@ -10,21 +8,30 @@ import java.util.Optional;
  * @param hex its 16 bytes
  */
 record Gid(int index, boolean roceV2, String hex) {
-    /** The entry most likely to be routable: RoCE v2 before v1, and IPv4, then IPv6, then link-local addresses. */
-    static Optional<Gid> best(List<Gid> table) {
-        return table.stream()
-                .filter(gid -> !gid.hex.matches("(0000|fe80)0{28}"))
-                .min(Comparator.comparing((Gid gid) -> !gid.roceV2)
-                        .thenComparing(Gid::isLinkLocal)
-                        .thenComparing(gid -> !gid.isIpv4()));
+    boolean isAssigned() {
+        return !hex.matches("(0000|fe80)0{28}");
     }
 
-    private boolean isIpv4() {
+    boolean isIpv4() {
         return hex.startsWith("0".repeat(20) + "ffff");
     }
 
-    private boolean isLinkLocal() {
+    boolean isLinkLocal() {
         return hex.matches("fe[89ab].*") || (isIpv4() && hex.startsWith("a9fe", 24));
+    }
+
+    /** On InfiniBand, the part of its prefix that tells subnets apart. */
+    int subnet() {
+        return HexFormat.fromHexDigits(hex, 12, 16);
+    }
+
+    /** On InfiniBand, the LID by which other subnets reach it, or 0. */
+    int floatingLid() {
+        return HexFormat.fromHexDigits(hex, 8, 12);
+    }
+
+    byte[] bytes() {
+        return HexFormat.of().parseHex(hex);
     }
 
     @Override

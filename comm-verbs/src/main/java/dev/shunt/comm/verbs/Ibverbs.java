@@ -47,7 +47,7 @@ final class Ibverbs {
 
     static native void destroyCompletionQueue(long queue);
 
-    static native long registerMemory(long domain, long address, long bytes, int dmaBuffer);
+    static native long registerMemory(long domain, long address, long bytes, int dmaBuffer, boolean relaxed);
 
     static native void deregisterMemory(long memory);
 
@@ -55,18 +55,24 @@ final class Ibverbs {
 
     static native int remoteKey(long memory);
 
-    static native long createQueuePair(long domain, long completions, int depth);
+    static native long createQueuePair(long domain, long completions, int depth, long id);
 
     static native void destroyQueuePair(long pair);
 
     static native int queuePairNumber(long pair);
 
-    static native int connectQueuePair(
-            long pair, int port, int mtu, int gidIndex, int peerNumber, int peerLid, byte[] peerGid);
+    static native int connectQueuePair(long pair, int[] path, int peerNumber, byte[] peerGid);
 
-    static native int write(long pair, long id, long source, int bytes, int sourceKey, long target, int targetKey);
+    static native int queryPath(long pair, int[] path);
 
-    static native int writeWord(long pair, long id, long value, long target, int targetKey);
+    @SuppressWarnings("checkstyle:ParameterNumber") // one call for a whole list
+    static native int post(long pair, long id, long source, int bytes, int sourceKey, long target, int targetKey, long signal, int signalKey, long value);
+
+    static native int watchEvents(long context);
+
+    static native long nextEvent(long context);
+
+    static native String eventText(int type);
 
     static native int poll(long completions, long results);
 }

@@ -1,24 +1,41 @@
 package dev.shunt.comm.verbs;
 
 import dev.shunt.comm.internal.system.NameFilter;
+import dev.shunt.comm.verbs.PciTree.Distance;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Settings;
-import java.io.IOException;
-import java.nio.file.Files;
-import java.nio.file.Path;
+import java.util.Collections;
+import java.util.Comparator;
 import java.util.List;
-import java.util.Locale;
-import java.util.Optional;
-import java.util.function.ToIntFunction;
+import java.util.function.Function;
+import java.util.stream.Collectors;
 
 /** The port and address that a rank uses. */
 record PortChoice(Port port, Gid gid) {
     /**
-     * Of the ports that the settings allow, one of those nearest the rank's device; ranks take equal ones in turn.
+     * The best port of each link layer that the settings allow, the better first: the fastest, and of those the nearest
+     * to the rank's device.
      *
-     * @param nearness how much of the way from the root of the PCI tree a card shares with that device
+     * @param turn which of several equal ports to take
      */
-    static PortChoice among(List<Port> active, Settings settings, ToIntFunction<Port> nearness, int rank) {
+    static List<PortChoice> among(List<Port> active, Settings settings, Function<Port, Distance> distance, int turn) {
+        Comparator<PortChoice> better = Comparator.comparingInt((PortChoice choice) -> -choice.port.megabitsPerSecond())
+                .thenComparing(choice -> distance.apply(choice.port));
+        return usable(active, settings).stream()
+                .collect(Collectors.partitioningBy(choice -> choice.port.ethernet()))
+                .values()
+                .stream()
+                .filter(layer -> !layer.isEmpty())
+                .map(layer -> {
+                    PortChoice best = Collections.min(layer, better);
+                    List<PortChoice> equal = layer.stream().filter(choice -> better.compare(choice, best) == 0).toList();
+                    return equal.get(turn % equal.size());
+                })
+                .sorted(better.thenComparing(choice -> choice.port.ethernet()))
+                .toList();
+    }
+
+    private static List<PortChoice> usable(List<Port> active, Settings settings) {
         if (active.isEmpty()) {
             throw new ShuntException("no RDMA port is active; check ibv_devinfo, and in a container /dev/infiniband");
         }
@@ -30,50 +47,13 @@ record PortChoice(Port port, Gid gid) {
             throw new ShuntException("NCCL_IB_HCA='" + wanted + "' matches none of the active ports, " + active);
         }
         List<PortChoice> usable = allowed.stream()
-                .flatMap(port -> gidOf(port, settings).stream().map(gid -> new PortChoice(port, gid)))
+                .flatMap(port -> GidChoice.of(port, settings).stream().map(gid -> new PortChoice(port, gid)))
                 .toList();
         if (usable.isEmpty()) {
-            throw new ShuntException(
-                    "none of " + allowed + " has a usable GID; give its interface an address, and check"
-                            + " NCCL_IB_GID_INDEX against show_gids");
+            throw new ShuntException("none of " + allowed + " has a usable GID; give its interface an address, and check"
+                            + " NCCL_IB_GID_INDEX and NCCL_IB_ADDR_RANGE against show_gids");
         }
-        int nearest =
-                usable.stream().map(PortChoice::port).mapToInt(nearness).max().orElseThrow();
-        List<PortChoice> best = usable.stream()
-                .filter(choice -> nearness.applyAsInt(choice.port) == nearest)
-                .toList();
-        return best.get(rank % best.size());
-    }
-
-    private static Optional<Gid> gidOf(Port port, Settings settings) {
-        if (!port.ethernet()) {
-            return port.gids().stream().findFirst();
-        }
-        String variable = "NCCL_IB_GID_INDEX";
-        if (settings.text(variable).orElse("-1").equals("-1")) { // NCCL's way to say automatic
-            return Gid.best(port.gids());
-        }
-        long index = settings.number(variable, 0, 255).orElseThrow();
-        return port.gids().stream().filter(gid -> gid.index() == index).findFirst();
-    }
-
-    /** By the paths that Linux gives PCI devices; 0 where either has none. */
-    static int nearness(Port port, String pciAddress) {
-        try {
-            Path card = Path.of("/sys/class/infiniband", port.name(), "device").toRealPath();
-            Path gpu = Path.of("/sys/bus/pci/devices", pciAddress.toLowerCase(Locale.ROOT))
-                    .toRealPath();
-            int shared = 0;
-            while (shared < Math.min(card.getNameCount(), gpu.getNameCount())
-                    && card.getName(shared).equals(gpu.getName(shared))) {
-                shared++;
-            }
-            boolean sameSocket =
-                    Files.readString(card.resolve("numa_node")).equals(Files.readString(gpu.resolve("numa_node")));
-            return 2 * shared + (sameSocket ? 1 : 0);
-        } catch (IOException e) {
-            return 0;
-        }
+        return usable;
     }
 
     @Override

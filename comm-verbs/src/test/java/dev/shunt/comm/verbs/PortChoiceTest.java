@@ -3,6 +3,7 @@ package dev.shunt.comm.verbs;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import dev.shunt.comm.verbs.PciTree.Distance;
 import dev.shunt.device.internal.Settings;
 import java.util.List;
 import java.util.Map;
@@ -23,10 +24,29 @@ class PortChoiceTest {
         List<Gid> table = List.of(
                 new Gid(0, false, IPV4), new Gid(1, true, LINK_LOCAL), new Gid(4, true, IPV6), new Gid(9, true, IPV4));
 
-        assertThat(Gid.best(table).orElseThrow().index()).isEqualTo(9);
-        assertThat(Gid.best(table.subList(0, 3)).orElseThrow().index()).isEqualTo(4);
-        assertThat(Gid.best(table.subList(0, 2)).orElseThrow().index()).isEqualTo(1);
-        assertThat(Gid.best(List.of(new Gid(0, true, "0".repeat(32))))).isEmpty();
+        Settings none = new Settings(Map.of());
+        assertThat(GidChoice.best(table, none).orElseThrow().index()).isEqualTo(9);
+        assertThat(GidChoice.best(table.subList(0, 3), none).orElseThrow().index()).isEqualTo(4);
+        assertThat(GidChoice.best(table.subList(0, 2), none).orElseThrow().index()).isEqualTo(1);
+        assertThat(GidChoice.best(List.of(new Gid(0, true, "0".repeat(32))), none)).isEmpty();
+    }
+
+    @ParameterizedTest
+    @CsvSource({
+        "NCCL_IB_GID_INDEX, -1, 1", "NCCL_IB_GID_INDEX, 0x2, 2", "NCCL_IB_ROCE_VERSION_NUM, 1, 0", "NCCL_IB_ADDR_FAMILY, AF_INET6, 2",
+        "NCCL_IB_ADDR_RANGE, 10.1.0.0/16, 3", "NCCL_IB_ADDR_RANGE, 10.1.2.3/32, 3", "NCCL_IB_ADDR_RANGE, 0.0.0.0/0, 1", "NCCL_IB_ADDR_RANGE, 2001:db8::/32, 2"
+    })
+    void settingsChooseTheAddress(String name, String value, int index) {
+        List<Gid> table = List.of(new Gid(0, false, IPV4), new Gid(1, true, IPV4), new Gid(2, true, IPV6), new Gid(3, true, "00000000000000000000ffff0a010203"));
+        Port port = new Port(0, "mlx5_0", 1, true, 0, 5, 1 << 30, false, 100_000, table);
+
+        assertThat(GidChoice.of(port, new Settings(Map.of(name, value)))).contains(table.get(index));
+    }
+
+    @ParameterizedTest
+    @CsvSource({"NCCL_IB_ADDR_RANGE, 10.0.0.0", "NCCL_IB_ADDR_RANGE, 10.0.0.0/33", "NCCL_IB_ADDR_RANGE, 300.0.0.0/8", "NCCL_IB_ADDR_RANGE, host/8", "NCCL_IB_ADDR_FAMILY, ipv4"})
+    void settingThatDoesNotParseIsNamed(String name, String value) {
+        assertThatThrownBy(() -> choose(Map.of(name, value), 0)).hasMessageContaining(name + " must be");
     }
 
     @ParameterizedTest
@@ -37,6 +57,7 @@ class PortChoiceTest {
                 "=mlx5_1 | mlx5_1:1 mlx5_1:2",
                 "=mlx5_1:2,mlx5_0 | mlx5_0:1 mlx5_1:2",
                 "^mlx5_1 | mlx5_0:1",
+ "=mlx5_0::0:0,mlx5_1:2:1:0 | mlx5_0:1 mlx5_1:2",
                 "^=mlx5_1 | mlx5_0:1 mlx5_10:1"
             })
     void ranksTakeThePortsThatNcclsSyntaxAllowsInTurn(String wanted, String ports) {
@@ -50,10 +71,21 @@ class PortChoiceTest {
 
     @Test
     void nearestPortWins() {
-        PortChoice choice = PortChoice.among(
-                PORTS, new Settings(Map.of()), port -> port.name().length(), 1);
+        PortChoice choice = PortChoice.among(PORTS, new Settings(Map.of()), port -> port.name().equals("mlx5_10") ? Distance.PIX : Distance.PXB, 1).get(0);
 
         assertThat(choice.port().name()).isEqualTo("mlx5_10");
+    }
+
+    @Test
+    void fasterPortWinsOverANearerOneAndEachLinkLayerOffersItsBest() {
+        List<Gid> table = List.of(new Gid(0, true, IPV4));
+        Port slow = new Port(0, "near", 1, true, 0, 5, 1 << 30, false, Port.speedOf(1, 32), table);
+        Port fast = new Port(1, "far", 1, true, 0, 5, 1 << 30, false, Port.speedOf(2, 64), table);
+        Port infiniBand = new Port(2, "ib", 1, false, 7, 5, 1 << 30, false, Port.speedOf(2, 128), table);
+
+        assertThat(PortChoice.among(List.of(slow, fast, infiniBand), new Settings(Map.of()), port -> port.equals(slow) ? Distance.PIX : Distance.SYS, 0))
+                .extracting(choice -> choice.port().name() + " " + choice.port().megabitsPerSecond())
+                .containsExactly("ib 400000", "far 200000");
     }
 
     @Test
@@ -65,11 +97,11 @@ class PortChoiceTest {
     }
 
     private static PortChoice choose(Map<String, String> variables, int rank) {
-        return PortChoice.among(PORTS, new Settings(variables), port -> 0, rank);
+        return PortChoice.among(PORTS, new Settings(variables), port -> Distance.SYS, rank).get(0);
     }
 
     private static Port port(String name, int number) {
         return new Port(
-                0, name, number, true, 0, 5, 1 << 30, List.of(new Gid(0, false, LINK_LOCAL), new Gid(3, true, IPV4)));
+                0, name, number, true, 0, 5, 1 << 30, false, 100_000, List.of(new Gid(0, false, LINK_LOCAL), new Gid(3, true, IPV4)));
     }
 }

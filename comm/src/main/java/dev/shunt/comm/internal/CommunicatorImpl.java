@@ -27,6 +27,7 @@ import java.util.Collections;
 import java.util.List;
 import java.util.Map;
 import java.util.function.Function;
+import java.util.function.UnaryOperator;
 import org.jspecify.annotations.Nullable;
 
 /** The one implementation of {@link Communicator}, with what Shunt's own modules need of it. */
@@ -117,7 +118,10 @@ public final class CommunicatorImpl implements Communicator {
         }
     }
 
-    /** For tests, on the guards that are made from now on. */
+    /** How many have been opened, which is the same on every rank. */
+ public int collectiveCalls() { return collectiveCalls; }
+
+ /** For tests, on the guards that are made from now on. */
     public void setSchedulingHook(SchedulingHook observer) {
         hook = observer;
     }
@@ -156,10 +160,15 @@ public final class CommunicatorImpl implements Communicator {
 
     @Override
     public Tensor allocate(DType dtype, long... shape) {
+        return allocate(UnaryOperator.identity(), dtype, shape);
+    }
+
+    /** Collective: the same, showing the window to {@code adopter}. */
+    public Tensor allocate(UnaryOperator<Window> adopter, DType dtype, long... shape) {
         Require.nonNull(dtype, "dtype");
         Require.nonNull(shape, "shape");
         beginCollective("allocate", Map.of());
-        Window window = windows.create("allocate", () -> DenseTensor.bytesOf(dtype, shape));
+        Window window = adopter.apply(windows.create("allocate", () -> DenseTensor.bytesOf(dtype, shape)));
         return tensorIn(window, close -> DenseTensor.owning(backend, window.address(), close, dtype, shape));
     }
 
@@ -201,19 +210,13 @@ public final class CommunicatorImpl implements Communicator {
     /** Part of a collective: the way to internode peers, which is started when it is first asked for. */
     public Network network(String call) {
         if (network == null) {
-            network = Transports.start(
-                    new TransportContext(
-                            rank(),
-                            topology,
-                            backend,
-                            collectives,
-                            options.settings(),
-                            timeout(),
-                            options.token(),
-                            detector),
-                    call);
+            network = Transports.start(transportContext(), call);
         }
         return network;
+    }
+
+    public TransportContext transportContext() {
+        return new TransportContext(rank(), topology, backend, collectives, options.settings(), timeout(), options.token(), detector);
     }
 
     @Override

@@ -15,6 +15,7 @@ import dev.shunt.comm.internal.rendezvous.RendezvousId;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
+import java.lang.System.Logger.Level;
 import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
@@ -34,7 +35,8 @@ public final class Connector {
     private Connector() {}
 
     public static CommunicatorImpl atRendezvous(LaunchEnvironment job, Backend backend, CommOptions options) {
-        PeerInfo own = PeerInfo.on(backend, options.node());
+        job.warnings(Runtime.getRuntime().availableProcessors()).forEach(warning -> System.getLogger("dev.shunt").log(Level.WARNING, warning));
+ PeerInfo own = PeerInfo.on(backend, options.node());
         if (job.size() == 1) {
             Bootstrap alone = new ThreadBootstrap(1).endOf(0);
             return assemble(alone, List.of(own), backend, options);
@@ -146,13 +148,7 @@ public final class Connector {
         try (Cleanup onFailure = new Cleanup()) {
             onFailure.add(bootstrap, Connector::abandon);
             Collectives collectives = new Collectives(bootstrap, options.timeout());
-            List<BitSet> unreachable =
-                    collectives
-                            .gather(CALL, () -> Topology.unreachableFrom(backend, members)
-                                    .toByteArray())
-                            .stream()
-                            .map(BitSet::valueOf)
-                            .toList();
+            List<BitSet> unreachable = MappingProbe.unreachable(CALL, collectives, backend, members, bootstrap.rank());
             CommunicatorImpl comm = collectives.together(CALL, () -> {
                 LocalRanks.checkRoom(backend, members);
                 Topology topology = Topology.of(members, bootstrap.rank(), backend, unreachable);

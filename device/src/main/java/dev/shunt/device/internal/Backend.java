@@ -54,13 +54,24 @@ public non-sealed interface Backend extends Device {
     /** As CUDA numbers this process's GPUs; 0 for the host. */
     int ordinal();
 
-    /** What other processes of this machine know the device by: {@code cpu}, or a PCI address. */
+    /** What other processes know the device by: {@code cpu}, or a PCI address, a space and a UUID. */
     String identity();
+
+    /** Empty for the host. MIG slices of one card share it. */
+    default String pciAddress() {
+        return identity().substring(0, identity().indexOf(' ') + 1).strip();
+    }
+
+    /** Equal for GPUs that can map one another's memory from different machines; empty if this one cannot. */
+    String nvlinkDomain();
+
+    /** Whether its link to the CPU is coherent, as NVLink-C2C is. */
+    boolean isCoherentWithHost();
 
     /** Whether reading from the device of that identity is about as fast as writing to it; over PCIe it is not. */
     boolean readsWellFrom(String peer);
 
-    ProcessSharing processSharing();
+    WindowMemory windowMemory();
 
     /** Why a network card must not write to this device's memory while kernels poll it; empty if it may. */
     Optional<String> gpuDirectObstacle();
@@ -76,8 +87,8 @@ public non-sealed interface Backend extends Device {
 
     long freeBytes();
 
-    /** Makes the device's context current on this thread, for calls into other CUDA libraries. */
-    void bind();
+    /** Makes the device's context current, allocating nothing. A thread that had none keeps it afterwards. */
+    ContextScope bind();
 
     /** Tells an attached profiler to start or stop collecting. */
     void setProfiling(boolean on);

@@ -67,6 +67,9 @@ public final class Capture {
                 throw new IllegalStateException("the graph uses " + used.get(i).closedOwner()
                         + ", which has been closed since it was captured; capture it again");
             }
+            if (used.get(i).isAsleep()) {
+                throw new IllegalStateException("the graph uses " + used.get(i).closedOwner() + ", which is asleep; call wake first");
+            }
         }
     }
 

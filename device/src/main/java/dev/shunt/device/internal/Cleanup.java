@@ -29,12 +29,12 @@ public final class Cleanup implements AutoCloseable {
     /** Runs every action, even if one throws. */
     @Override
     public void close() {
-        Runnable action = actions.poll();
-        if (action != null) {
+        while (!actions.isEmpty()) {
             try {
-                action.run();
-            } finally {
+                actions.pop().run();
+            } catch (RuntimeException | Error e) {
                 close();
+                throw e;
             }
         }
     }

@@ -19,7 +19,9 @@ public final class Lifetime {
     private final AtomicBoolean ended = new AtomicBoolean();
     private final AtomicInteger references = new AtomicInteger(1);
 
-    /** {@code owner} is what an error calls it. */
+    private volatile boolean asleep;
+
+ /** {@code owner} is what an error calls it. */
     public Lifetime(Object owner, @Nullable Lifetime viewed, @Nullable Runnable free) {
         this.owner = owner;
         this.viewed = viewed;
@@ -28,6 +30,15 @@ public final class Lifetime {
 
     public boolean hasEnded() {
         return ended.get() || (viewed != null && viewed.hasEnded());
+    }
+
+    /** Whether its owner has given its memory back for a time. */
+    public boolean isAsleep() {
+        return asleep;
+    }
+
+    public void setAsleep(boolean value) {
+        asleep = value;
     }
 
     /** True only the first time. */

@@ -2,6 +2,7 @@ package dev.shunt.ep.internal;
 
 import dev.shunt.comm.internal.CommunicatorImpl;
 import dev.shunt.device.Tensor;
+import dev.shunt.device.internal.BackendStream;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.Trace;
 import dev.shunt.ep.Counters;
@@ -31,7 +32,8 @@ import org.jspecify.annotations.Nullable;
 public final class EpGroupImpl implements EpGroup {
     private final CommunicatorImpl comm;
     private final EpConfig config;
-    private final Placement placement;
+    private final int id;
+ private final Placement placement;
     private final GroupState state;
     private final List<Lane> lanes;
     private final @Nullable Masking masking;
@@ -43,11 +45,12 @@ public final class EpGroupImpl implements EpGroup {
         this.comm = comm;
         this.config = config;
         this.placement = placement;
+ id = comm.collectiveCalls();
         this.cleanup = cleanup;
         state = comm.collectives().together(call, () -> newState(comm, config, placement, cleanup));
         ExpertTables tables = comm.collectives().together(call, () -> ExpertTables.upload(comm, config, cleanup));
         lanes = IntStream.range(0, config.lanes())
-                .mapToObj(lane -> new Lane(comm, state.guard(), lane, cleanup))
+                .mapToObj(lane -> new Lane(state, lane, cleanup))
                 .toList();
         masking = config.masking() ? new Masking(comm, state.guard(), call, cleanup) : null;
         handles = new HandleFactory(state, config, tables, lanes, masking == null ? null : masking.rankMask());
@@ -139,7 +142,7 @@ public final class EpGroupImpl implements EpGroup {
     @Override
     public long stagingBytes() {
         boolean withRegions = config.algorithm() == Algorithm.HIGH_THROUGHPUT;
-        return state.lifetime().hasEnded() ? 0 : segmentBytes() + (withRegions ? regionBytes() : 0);
+        return state.lifetime().hasEnded() || state.lifetime().isAsleep() ? 0 : segmentBytes() + (withRegions ? regionBytes() : 0);
     }
 
     /** What this rank holds for intranode peers. */
@@ -186,8 +189,28 @@ public final class EpGroupImpl implements EpGroup {
 
     @Override
     public void readmit() {
-        maskingFor("readmit").readmit(lanes);
+        state.checkAwake("readmit");
+ maskingFor("readmit").readmit(lanes);
         state.countReadmission();
+    }
+
+    @Override
+    public void sleep() {
+        String call = "sleep";
+        state.checkOpen(call);
+        comm.beginCollective(call, Map.of("the group", id));
+        state.memory().sleep(call, () -> {
+            state.checkNotFailed();
+            lanes.forEach(lane -> lane.checkFree(call, BackendStream.NO_CAPTURE));
+        });
+    }
+
+    @Override
+    public void wake() {
+        String call = "wake";
+        state.checkOpen(call);
+        comm.beginCollective(call, Map.of("the group", id));
+        state.memory().wake(call);
     }
 
     private Masking maskingFor(String call) {

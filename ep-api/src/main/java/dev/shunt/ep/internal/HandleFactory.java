@@ -56,7 +56,7 @@ final class HandleFactory {
 
     private EpHandle newHandle(HandleConfig handle, @Nullable Tensor memory, int id) {
         String call = "newHandle";
-        group.checkOpen(call);
+        group.checkAwake(call);
         comm.beginCollective(call, AgreedSettings.of(config, handle));
 
         // All ranks have the same values now, so these two refuse on all or on none.

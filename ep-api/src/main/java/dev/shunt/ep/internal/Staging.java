@@ -6,18 +6,30 @@ import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
 import dev.shunt.ep.config.Placement;
+import dev.shunt.ep.config.internal.Limit;
 import dev.shunt.ep.kernels.internal.ht.HighThroughput;
 import dev.shunt.ep.kernels.internal.ll.BufferLayout;
 import dev.shunt.ep.kernels.internal.ll.LowLatency;
 import dev.shunt.ep.kernels.internal.shape.BufferSizes;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 import java.math.BigInteger;
+import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
 
 /** How much staging a lane needs, and how a budget is shared out. */
 public final class Staging {
     private Staging() {}
+
+    /** For nodes with these numbers of ranks. */
+    public static Geometry geometryOf(EpConfig config, List<Integer> ranksOfEachNode, HandleConfig handle) {
+        List<Integer> nodeOfRank = new ArrayList<>();
+        for (int node = 0; node < ranksOfEachNode.size(); node++) {
+            nodeOfRank.addAll(Collections.nCopies(Limit.RANKS.check(ranksOfEachNode.get(node)), node));
+            Limit.RANKS.check(nodeOfRank.size());
+        }
+        return Geometry.of(config, nodeOfRank, handle);
+    }
 
     public static BufferSizes sizesOf(Geometry geometry) {
         return geometry.isHighThroughput() ? HighThroughput.sizesOf(geometry) : LowLatency.sizesOf(geometry);

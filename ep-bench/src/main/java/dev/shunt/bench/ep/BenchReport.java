@@ -9,6 +9,7 @@ import dev.shunt.ep.config.EpConfig;
 import java.io.PrintWriter;
 import java.nio.file.Path;
 import java.util.List;
+import java.util.Locale;
 import org.jspecify.annotations.Nullable;
 
 /** Prints the results of {@code ep_bench}: as a table or JSON lines, and to an Arrow file if one is named. */
@@ -34,7 +35,8 @@ public record BenchReport(
                 + communicator.device().name());
         out.println(Measurement.HEADING);
         results.forEach(result -> out.println(result.tableRow()));
-        memory.table().forEach(out::println);
+        results.forEach(result -> result.swapMicros().ifPresent(micros -> out.printf(Locale.ROOT, "a plain swap of %s's bytes on the network takes %.1f us%n", result.op(), micros)));
+ memory.table().forEach(out::println);
         if (flags.maskTest()) {
             out.println("mask test passed: right without ranks 1 and 3, and after readmitting them");
         }

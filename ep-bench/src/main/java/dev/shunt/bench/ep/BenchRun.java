@@ -6,7 +6,6 @@ import dev.shunt.bench.timing.Replays;
 import dev.shunt.bench.timing.Timer;
 import dev.shunt.comm.Communicator;
 import dev.shunt.comm.internal.CommunicatorImpl;
-import dev.shunt.device.Device;
 import dev.shunt.device.Stream;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.internal.handle.AbstractHandle;
@@ -37,7 +36,7 @@ public record BenchRun(BenchFlags flags, Setup setup, Replays counts, BenchRepor
             if (flags.maskTest()) {
                 new MaskScenario(fixture, step, seed -> flags.workload().batch(config, comm.size(), seed)).run();
             }
-            Timer timer = new Timer(comm, fixture.stream(), repeatsFor(comm.device(), config), counts);
+            Timer timer = new Timer(comm, fixture.stream(), repeatsFor(comm, config), counts);
             StepMeter meter = new StepMeter(fixture, step, flags.workload().batch(config, comm.size(), 1), timer);
             setProfiling(comm, true);
             List<Measurement> results =
@@ -46,14 +45,15 @@ public record BenchRun(BenchFlags flags, Setup setup, Replays counts, BenchRepor
             if (flags.baseline()) {
                 compare(fixture, step, meter, results);
             }
-            MemoryReport memory = MemoryReport.of(fixture, step, timer);
+            List<Measurement> reported = results.stream().map(result -> result.withSwap(timer)).toList();
+ MemoryReport memory = MemoryReport.of(fixture, step, timer);
             if (flags.validate()) {
                 step.load(flags.workload().batch(config, comm.size(), 2));
                 communicator.barrier();
                 validate(fixture, step, () -> meter.enqueueStep(layer.orElse(() -> {}), step.expertOutput()));
             }
             if (comm.rank() == 0) {
-                report.print(results, memory, communicator, setup);
+                report.print(reported, memory, communicator, setup);
             }
         }
     }
@@ -90,10 +90,11 @@ public record BenchRun(BenchFlags flags, Setup setup, Replays counts, BenchRepor
         }
     }
 
-    // Repeats spread a graph's launch over many operations. The host has no launch to hide.
-    private int repeatsFor(Device device, EpConfig config) {
-        if (!device.isCuda()) {
-            return 1;
+    // Repeats spread a graph's launch over many operations. The host has no launch to hide; but over a network, a
+    // small operation is shorter than the spread with which ranks leave the barrier before it.
+    private int repeatsFor(CommunicatorImpl comm, EpConfig config) {
+        if (!comm.device().isCuda()) {
+            return comm.topology().multiNode() ? Math.max(1, 64 / config.maxTokens()) : 1;
         }
         return flags.workload().tokensSent(config) >= 4096 ? 10 : 100;
     }

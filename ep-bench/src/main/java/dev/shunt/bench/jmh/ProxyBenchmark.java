@@ -3,6 +3,7 @@ package dev.shunt.bench.jmh;
 import dev.shunt.comm.Communicator;
 import dev.shunt.comm.internal.CommunicatorImpl;
 import dev.shunt.comm.internal.failure.FaultFormatter;
+import dev.shunt.comm.internal.net.Command;
 import dev.shunt.comm.internal.net.Proxy;
 import dev.shunt.comm.internal.net.Region;
 import dev.shunt.comm.internal.net.Ring;
@@ -45,7 +46,7 @@ public class ProxyBenchmark {
         CommunicatorImpl comm = cleanup.add(
                 CommunicatorImpl.of(Communicator.local(1, Device.cpu()).get(0)), CommunicatorImpl::close);
         ring = new Ring(comm.device(), comm.newWaitGuard(comm.timeout(), FaultFormatter.PLAIN, cleanup), cleanup);
-        cleanup.add(new Proxy(new Discarding(), comm.timeout(), () -> false, failure -> comm.abort()), Proxy::close)
+        cleanup.add(new Proxy(new Discarding(), comm.timeout(), true, () -> false, failure -> comm.abort()), Proxy::close)
                 .attach(ring);
         proxyThread = Arrays.stream(ManagementFactory.getThreadMXBean().dumpAllThreads(false, false))
                 .filter(thread -> thread.getThreadName().equals("shunt-proxy"))
@@ -62,7 +63,7 @@ public class ProxyBenchmark {
     /** The ring is soon full, so this runs at the pace of the slower end. */
     @Benchmark
     public void command() {
-        ring.put(0, 1, 0, 0, 0, 14_336);
+        ring.send(0, ring.commandTo(1).put(0, 0, 0, 14_336).signal(1, 0, 1));
     }
 
     @Benchmark
@@ -95,12 +96,7 @@ public class ProxyBenchmark {
         public void unregister(Region region) {}
 
         @Override
-        public long put(int peer, int region, long offset, long source, long bytes) {
-            return bytes;
-        }
-
-        @Override
-        public boolean signal(int peer, int region, long offset, long value) {
+        public boolean send(Command command) {
             return true;
         }
 

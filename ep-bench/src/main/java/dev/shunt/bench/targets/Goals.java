@@ -6,6 +6,7 @@ import java.util.ArrayList;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.TreeMap;
 
 /** The project's speed targets. Unless a row says otherwise: H 7168, BF16, top-8 of 256 experts, on one GPU. */
 final class Goals {
@@ -25,7 +26,7 @@ final class Goals {
 
     static List<Goal> all() {
         List<Goal> goals = new ArrayList<>();
-        List.of(DecodeGoals.all(), oneRank(), eightRanks(), otherWork(), cliffs(), formats(), HostCosts.goals())
+        List.of(DecodeGoals.all(), oneRank(), eightRanks(), otherWork(), cliffs(), formats(), network(), HostCosts.goals())
                 .forEach(goals::addAll);
         return goals;
     }
@@ -103,6 +104,21 @@ final class Goals {
                 cliff("1 rank, LL, --skew 1.2", LOW_LATENCY + " -t 128", LOW_LATENCY + " --skew 1.2"),
                 cliff("1 rank, HT, --skew 1.2", HIGH_THROUGHPUT + " -t 4096", HIGH_THROUGHPUT + " --skew 1.2"),
                 new Goal("cliff: 8 ranks, LL, push, with its staging", Unit.TUNED, NO_CLIFF, Goals::push)));
+        return goals;
+    }
+
+    /** The floor is the plain swap. NCCL refuses ranks that share a GPU, so without RDMA the transport is TCP. */
+    private static List<Goal> network() {
+        List<Goal> goals = new ArrayList<>();
+        new TreeMap<>(Map.of(1, 90, 8, 135, 128, 1270)).forEach((tokens, target) -> {
+            String command = "ep_bench --device cuda --ranks 2 --disable-nvlink -d 7168 -w 3 -i 5 -t " + tokens;
+            for (String operation : List.of("dispatch", "combine")) {
+                goals.add(new Goal("network: " + operation + ", " + tokens + (tokens == 1 ? " token" : " tokens"), Unit.MICROS, target, runs -> {
+                    double micros = runs.of(command, operation).micros();
+                    return new Result(micros, micros, runs.swapMicros(command, operation));
+                }));
+            }
+        });
         return goals;
     }
 

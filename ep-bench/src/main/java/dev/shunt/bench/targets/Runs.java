@@ -48,6 +48,11 @@ final class Runs {
                 sum(moves, "link_bytes"));
     }
 
+    /** The network's floor for one operation. */
+    double swapMicros(String command, String operation) {
+        return done.computeIfAbsent(command, this::run).stream().filter(line -> line.get("op").asText().equals(operation)).mapToDouble(line -> line.get("swap_us").asDouble()).sum();
+    }
+
     List<String> lines() {
         return done.values().stream()
                 .flatMap(List::stream)

@@ -4,6 +4,7 @@ import static dev.shunt.device.internal.cuda.Driver.check;
 
 import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.ContextScope;
 import dev.shunt.device.internal.cuda.Driver;
 import dev.shunt.device.internal.host.NativeHeap;
 import org.bytedeco.cuda.cudart.CUevent_st;
@@ -17,10 +18,10 @@ final class CudaStopwatch implements Stopwatch {
     private final CUstream_st stream;
 
     CudaStopwatch(Backend device, Stream timed) {
-        device.bind();
+        
         stream = new CUstream_st(NativeHeap.pointerTo(timed.handle()));
-        check(cudart.cuEventCreate(started, 0), "cuEventCreate");
-        check(cudart.cuEventCreate(stopped, 0), "cuEventCreate");
+        try (ContextScope scope = device.bind()) { check(cudart.cuEventCreate(started, 0), "cuEventCreate");
+        check(cudart.cuEventCreate(stopped, 0), "cuEventCreate"); }
     }
 
     @Override

@@ -7,6 +7,7 @@ import dev.shunt.test.traffic.LinkTraffic;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
+import java.util.OptionalDouble;
 import java.util.stream.IntStream;
 
 /**
@@ -14,9 +15,10 @@ import java.util.stream.IntStream;
  *
  * @param path how the rows moved
  * @param movedBytes the least that the operation must read and write
+ * @param swapMicros the time of a {@link PlainSwap} of its bytes on the network, if there was one
  */
 public record Measurement(
-        String op, String path, Samples time, Samples floor, long movedBytes, LinkTraffic.Bytes traffic) {
+        String op, String path, Samples time, Samples floor, long movedBytes, LinkTraffic.Bytes traffic, OptionalDouble swapMicros) {
     public static final String HEADING = String.format(
             Locale.ROOT,
             "%-10s %-14s %10s %10s %10s %8s %9s %10s %10s",
@@ -29,6 +31,15 @@ public record Measurement(
             "GB/s",
             "link",
             "network");
+
+    public Measurement(String op, String path, Samples time, Samples floor, long movedBytes, LinkTraffic.Bytes traffic) {
+        this(op, path, time, floor, movedBytes, traffic, OptionalDouble.empty());
+    }
+
+    /** Collective. */
+    public Measurement withSwap(Timer timer) {
+        return new Measurement(op, path, time, floor, movedBytes, traffic, PlainSwap.time(timer, traffic.network()));
+    }
 
     public String tableRow() {
         return String.format(
@@ -73,5 +84,6 @@ public record Measurement(
                 .with("floor_bytes", movedBytes)
                 .with("link_bytes", traffic.link())
                 .with("network_bytes", traffic.network());
+ swapMicros.ifPresent(micros -> line.withMicros("swap_us", micros));
     }
 }

@@ -3,6 +3,7 @@ package dev.shunt.test.suite;
 import dev.shunt.ep.config.Algorithm;
 import dev.shunt.test.suite.comm.CommunicatorCases;
 import dev.shunt.test.suite.comm.NetworkCases;
+import dev.shunt.test.suite.comm.SleepCases;
 import dev.shunt.test.suite.common.Case;
 import dev.shunt.test.suite.ep.BackwardCases;
 import dev.shunt.test.suite.ep.CaptureCases;
@@ -54,7 +55,7 @@ public final class Suite {
                 LifetimeCases.all(),
                 CounterCases.all(),
                 CommunicatorCases.all(),
-                NetworkCases.all(),
+                NetworkCases.all(), SleepCases.all(),
                 QuantizerCases.all(),
                 highThroughput(),
                 ReshardCases.all(),

@@ -1,6 +1,5 @@
 package dev.shunt.test.traffic;
 
-import dev.shunt.comm.internal.signal.SignalLayout;
 import dev.shunt.ep.kernels.internal.args.Route;
 import dev.shunt.ep.kernels.internal.host.HostRouter;
 import dev.shunt.ep.kernels.internal.launch.RowPath;
@@ -21,7 +20,7 @@ public final class LowLatencyTraffic implements LinkTraffic {
     /** Over a network that is {@code twoSided}, network buffers go whole. */
     public LowLatencyTraffic(Geometry geometry, int rank, boolean twoSided, long[][] ids) {
         this.geometry = geometry;
-        layout = BufferLayout.of(geometry, false);
+        layout = BufferLayout.of(geometry);
         this.rank = rank;
         this.twoSided = twoSided;
         entries = new long[geometry.ranks()];
@@ -51,7 +50,7 @@ public final class LowLatencyTraffic implements LinkTraffic {
         long counts = (long) geometry.rankBuckets() * (direct ? geometry.ranks() : 1) * Long.BYTES;
         return sum(format, path, peer -> {
             long routing = isInternode(peer)
-                    ? layout.recordsOffset() + BufferLayout.recordsBytes(geometry, tokens[peer])
+                    ? layout.networkRowsOffset() - layout.countsOffset() + BufferLayout.recordsBytes(geometry, tokens[peer])
                     : counts + (tokens[peer] + entries[peer]) * BufferLayout.PAIR_BYTES;
             long repeated = direct ? (entries[peer] - tokens[peer]) * format.outputBytes() : 0;
             return routing + tokens[peer] * format.wireBytes() + repeated;
@@ -80,7 +79,7 @@ public final class LowLatencyTraffic implements LinkTraffic {
             if (isInternode(peer) && twoSided) {
                 internode += layout.usedNetworkBytes(geometry, format);
             } else if (isInternode(peer)) {
-                internode += bytesWith.applyAsLong(peer) + SignalLayout.INTERNODE_READY_BYTES;
+                internode += bytesWith.applyAsLong(peer) + Long.BYTES;
             } else if (peer != rank) {
                 intranode += bytesWith.applyAsLong(peer) + BufferLayout.PAIR_BYTES + (long) signals * Long.BYTES;
             }

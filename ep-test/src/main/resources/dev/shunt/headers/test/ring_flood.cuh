@@ -19,14 +19,14 @@ template <u32 kThreads>
 __global__ void __launch_bounds__(kThreads) flood(const __grid_constant__ FloodArguments a) {
     for (u32 word = threadIdx.x; word < a.words; word += kThreads) {
         a.region[a.words + word] = word + 1;
-        a.gin.put(a.guard, 0, a.peer, a.regionId, word * sizeof(u64), (a.words + word) * sizeof(u64), sizeof(u64));
+        a.gin.send(a.guard, 0, a.peer, {a.regionId, word * sizeof(u64), (a.words + word) * sizeof(u64), sizeof(u64)});
     }
     __syncthreads();
     if (threadIdx.x == 0) a.gin.flush(a.guard, 0, a.peer);
     __syncthreads();
     for (u32 word = threadIdx.x; word < a.words; word += kThreads) a.region[a.words + word] = 0;
     if (threadIdx.x != 0) return;
-    a.gin.signal(a.guard, 0, a.peer, a.regionId, 2 * a.words * sizeof(u64), 1);
+    a.gin.send(a.guard, 0, a.peer, {}, {a.regionId, 2 * a.words * sizeof(u64), 1});
     a.guard.await(a.region + 2 * a.words, 1, 0, a.peer);
 }
 

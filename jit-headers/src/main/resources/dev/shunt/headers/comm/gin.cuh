@@ -6,17 +6,37 @@
 
 namespace shunt {
 
-struct alignas(32) Command {
-    u64 offset; // in the peer's part of the region
-    u64 source; // a put: the offset in this rank's part; a signal: the value
-    u64 bytes;  // 0 for a signal, and kFlush for a flush
-    u64 commit; // written last: region, peer, and the parity of the lap, so that no slot is ever cleared
+constexpr u32 kRingCommands = 2048;
+constexpr u64 kFlush = ~0ull;
+constexpr u64 kNoSignal = ~0ull;
+constexpr u32 kCommitPeerShift = 1;
+
+// From this rank's part of a region to a peer's.
+struct Put {
+    u32 region;
+    u64 offset;
+    u64 source;
+    u64 bytes;
 };
 
-constexpr u32 kRingCommands = 1024;
-constexpr u64 kFlush = ~0ull;
-constexpr u32 kCommitPeerShift = 1;
-constexpr u32 kCommitRegionShift = 32;
+// A word in a peer's part of a region.
+struct RemoteSignal {
+    u32 region;
+    u64 offset;
+    u64 value;
+};
+
+// A put, and then a signal.
+struct alignas(64) Command {
+    u64 offset;
+    u64 source;
+    u64 bytes;        // kFlush for a flush
+    u64 signalOffset; // or kNoSignal
+    u64 value;
+    u32 region;
+    u32 signalRegion;
+    u64 commit; // written last: the peer, and the parity of the lap, so that no slot is ever cleared
+};
 
 // In pinned host memory.
 struct Ring {
@@ -35,36 +55,33 @@ struct Gin {
     Ring* ring;
     RingCursor* cursor;
 
-    SHUNT_INLINE void put(const WaitGuard& guard, u32 operation, u32 peer, u32 region, u64 offset, u64 source,
-                          u64 bytes) const {
-        if (bytes != 0) append(guard, operation, peer, region, {offset, source, bytes});
-    }
-
-    SHUNT_INLINE void signal(const WaitGuard& guard, u32 operation, u32 peer, u32 region, u64 offset, u64 value) const {
-        append(guard, operation, peer, region, {offset, value, 0});
-    }
-
-    // Waits until the sources of all earlier puts may be overwritten. `peer` is only for the report of a timeout.
-    SHUNT_INLINE void flush(const WaitGuard& guard, u32 operation, u32 peer) const {
-        guard.await<false>(&ring->consumed, append(guard, operation, peer, 0, {0, 0, kFlush}) + 1, operation, peer);
-    }
-
-private:
-    // Returns the command's ticket.
-    SHUNT_INLINE u64 append(const WaitGuard& guard, u32 operation, u32 peer, u32 region, const Command& command) const {
+    // Either may be empty. Waits while the ring is full, and returns the command's ticket.
+    SHUNT_INLINE u64 send(const WaitGuard& guard, u32 operation, u32 peer, const Put& put,
+                          const RemoteSignal& signal = {0, kNoSignal}) const {
         const u64 ticket = atomicAdd(&cursor->tickets, 1);
         if (ticket >= loadAcquire(&cursor->knownConsumed) + kRingCommands) {
             if (!guard.await<false>(&ring->consumed, ticket + 1 - kRingCommands, operation, peer)) return ticket;
             storeRelease(&cursor->knownConsumed, loadAcquire(&ring->consumed));
         }
         Command& slot = ring->commands[ticket % kRingCommands];
-        slot.offset = command.offset;
-        slot.source = command.source;
-        slot.bytes = command.bytes;
+        slot.offset = put.offset;
+        slot.source = put.source;
+        slot.bytes = put.bytes;
+        slot.signalOffset = signal.offset;
+        slot.value = signal.value;
+        slot.region = put.region;
+        slot.signalRegion = signal.region;
         const u64 lap = ticket / kRingCommands + 1;
-        storeRelease(&slot.commit, u64(region) << kCommitRegionShift | peer << kCommitPeerShift | (lap & 1));
+        storeRelease(&slot.commit, peer << kCommitPeerShift | (lap & 1));
         return ticket;
     }
+
+    // Waits until the sources of all earlier puts may be overwritten. `peer` is only for the report of a timeout.
+    SHUNT_INLINE void flush(const WaitGuard& guard, u32 operation, u32 peer) const {
+        guard.await<false>(&ring->consumed, send(guard, operation, peer, {0, 0, 0, kFlush}) + 1, operation, peer);
+    }
+
+
 };
 
 } // namespace shunt

@@ -25,6 +25,9 @@ enum Signal : u32 {
 constexpr u64 kRoundsMark = 1ull << 62;
 constexpr u32 kRoundBits = 12;
 
+// With masking, an epoch is a generation and then a count of this many bits.
+constexpr u32 kGenerationShift = 40;
+
 // Written by one peer.
 struct alignas(64) PeerSignals {
     SignalHeader headers[2]; // by the epoch's parity, since a peer may be one operation ahead
@@ -67,9 +70,7 @@ struct Signals {
     SHUNT_INLINE bool isInternode(u32 peer) const { return multiNode && a.isInternode[peer]; }
     SHUNT_INLINE bool isAbsent(u32 peer) const { return masks && a.absent[peer]; }
 
-    SHUNT_INLINE void put(u32 peer, u32 region, u64 offset, u64 source, u64 bytes) const {
-        if (a.internodeWindow != nullptr) a.gin.put(guard, operation, peer, region, offset, source, bytes);
-    }
+    
 
     // Internode peers get only the operation: their rows always move the same way.
     SHUNT_INLINE void sendHeader(u32 peer, u64 value) const {
@@ -143,6 +144,26 @@ struct Signals {
         return guard.awaitProgress([&] { return epoch - !hasArrived(); }, epoch, operation, peer);
     }
 
+    // ---- For internode peers. Each put is one command, together with the signal that follows it.
+
+    SHUNT_INLINE void putAndRaiseRounds(u32 peer, const Put& put, Signal signal, u32 rounds) const {
+        signalInternode(peer, &a.own->from(a.rank).epochs[signal], progress(rounds), put);
+    }
+
+    // Here the signal is the header: | tag (32) | operation (32) |.
+    SHUNT_INLINE void putWithHeader(u32 peer, const Put& put) const {
+        signalInternode(peer, &a.own->from(a.rank).headers[epoch & 1].operation, u64(headerTag()) << 32 | operation, put);
+    }
+
+    // One look for that header.
+    SHUNT_INLINE bool hasPutCome(u32 peer, u32& theirOperation) const {
+        const u64 header = loadAcquire(&from(peer).headers[epoch & 1].operation);
+        theirOperation = header;
+        return header >> 32 == headerTag();
+    }
+
+    // ----
+
     // Fetches the header of an intranode peer that is ready. False if a peer of either kind is in another operation.
     SHUNT_INLINE bool readHeader(u32 peer, u64& value) const {
         if (isAbsent(peer) || (isInternode(peer) && a.internodeWindow == nullptr)) return true;
@@ -168,6 +189,9 @@ private:
         return kRoundsMark | epoch << kRoundBits | rounds;
     }
 
+    // Every other operation overwrites a header, so a few bits of the count do, with the generation.
+    SHUNT_INLINE u32 headerTag() const { return u32(epoch >> kGenerationShift) << 16 | u16(epoch); }
+
     SHUNT_INLINE bool awaitValue(u32 peer, Signal signal, u64 value) const {
         if (masks) return true;
         if (isInternode(peer) && a.internodeWindow == nullptr) return guard.checkExchanged(operation, peer);
@@ -179,9 +203,9 @@ private:
     }
 
     // Signal windows are alike, so a word of this rank's own gives the offset of the peer's.
-    SHUNT_INLINE void signalInternode(u32 peer, const u64* word, u64 value) const {
+    SHUNT_INLINE void signalInternode(u32 peer, const u64* word, u64 value, const Put& put = {}) const {
         const u64 offset = reinterpret_cast<const u8*>(word) - reinterpret_cast<const u8*>(a.own);
-        if (a.internodeWindow != nullptr) a.gin.signal(guard, operation, peer, a.internodeRegion, offset, value);
+        if (a.internodeWindow != nullptr) a.gin.send(guard, operation, peer, put, {a.internodeRegion, offset, value});
     }
 };
 

@@ -50,8 +50,7 @@ struct GradientReturn {
         } else if (S::kMultiNode && stage == kToSources && step.signals.arrive(kFilled)) {
             Step::forEachLane(forwarding.channels, [&](u32 channel) {
                 const u64 bytes = u64(step.a.maxTokens) * S::kTopK * sizeof(float);
-                if (channel != 0) step.put(forwarding.sources[channel], channel, forwarding.node, 0, bytes);
-                step.signals.raiseRounds(forwarding.sources[channel], kFilled, 1);
+                step.put(forwarding.sources[channel], channel, forwarding.node, 0, bytes);
             });
         }
     }

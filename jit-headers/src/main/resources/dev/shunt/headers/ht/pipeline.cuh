@@ -124,8 +124,7 @@ struct Round {
 
     // For the signaller of the last block: sends this round's rows to an internode rank, and says that they have come.
     SHUNT_INLINE void send(u32 peer, u32 fromBuffer, u32 toBuffer, u32 rows) const {
-        if (peer != step.rank()) step.put(peer, fromBuffer, toBuffer, packed(0), u64(rows) * S::kWireBytes);
-        step.signals.raiseRounds(peer, kFilled, index + 1);
+        step.put(peer, fromBuffer, toBuffer, packed(0), u64(rows) * S::kWireBytes, index + 1);
     }
 
     SHUNT_INLINE void acknowledge(const u32* ranks, u32 count) const {

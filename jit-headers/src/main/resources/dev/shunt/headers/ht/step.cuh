@@ -171,19 +171,20 @@ struct Step : LaneStep<Arguments> {
 
     SHUNT_INLINE u8* netSendBuffer(u32 index) const { return netReceiveBuffer(a.netBuffers.count + index); }
 
-    // Copies part of a network buffer of this rank's to the same part of an internode peer's.
-    SHUNT_INLINE void put(u32 peer, u32 fromBuffer, u32 toBuffer, u64 offset, u64 bytes) const {
-        signals.put(peer, a.netBuffers.region, netBuffer(toBuffer) + offset,
-                    netBuffer(a.netBuffers.count + fromBuffer) + offset, bytes);
+    // Copies part of a network buffer of this rank's to the same part of an internode peer's, and says that `rounds`
+    // are filled. To itself, the rank only says so.
+    SHUNT_INLINE void put(u32 peer, u32 fromBuffer, u32 toBuffer, u64 offset, u64 bytes, u32 rounds = 1) const {
+        if (peer == rank()) return signals.raiseRounds(peer, kFilled, rounds);
+        const Put part = {u32(a.netBuffers.region), netBuffer(toBuffer) + offset,
+                          netBuffer(a.netBuffers.count + fromBuffer) + offset, bytes};
+        signals.putAndRaiseRounds(peer, part, kFilled, rounds);
     }
 
     // For one warp: sends the start of its first network buffer to its forwarder on each other node, and says so.
     SHUNT_INLINE void putToForwarders(u64 bytes) const {
         const ForwardingTable& forwarding = a.forwarding;
         forEachLane(forwarding.nodes, [&](u32 node) {
-            if (node == forwarding.node) return;
-            put(forwarding.forwarders[node], 0, forwarding.channelsThere[node], 0, bytes);
-            signals.raiseRounds(forwarding.forwarders[node], kFilled, 1);
+            if (node != forwarding.node) put(forwarding.forwarders[node], 0, forwarding.channelsThere[node], 0, bytes);
         });
     }
 

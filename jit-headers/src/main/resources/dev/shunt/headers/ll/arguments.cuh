@@ -60,13 +60,15 @@ struct LaneBuffer {
     u32 partBytes;
 };
 
-// For each internode peer, a buffer to receive in and one to send from: routing, and then rows.
+// Two for each internode peer: one to receive in and one to send from. They swap roles in every operation, since the
+// peer begins the next only when all that was sent from there has reached it.
 struct NetworkBuffers {
     u8* base;
     u64 halfBytes;
     u64 bufferBytes;
     u64 rowsOffset;
-    u64 region;
+    u32 region;
+    u32 swaps; // 0 over a two-sided network, whose captured exchanges cannot follow the epoch
 };
 
 // A token that reached this rank.
@@ -111,6 +113,7 @@ struct Kept {
 struct Senders {
     const u32* ranks;
     const u32* indexOfRank;
+    const u32* stagingPartOfRank; // with several nodes: its place among those of its own
 };
 
 // Where the weights that are given to combine go: copies of the two tables of `Kept` that hold weights.
@@ -143,7 +146,7 @@ struct Arguments {
     u32 groupRows;
     u32 scanShift;        // the log of the lanes that sum one bucket over the sources
     u32 partialsPerToken; // the most ranks that a token visits
-    u32 recordsOffset;    // in a part of the routing buffer, after the counts
+    u32 countsOffset; // in a part of the routing buffer, after the records
     u32 weighted;         // whether combine multiplies each row by its weight
     LaneBuffer routing;
     LaneBuffer marked;

@@ -38,7 +38,7 @@ struct CombineSignaller {
         awaitHandOff<kRows>();
         if (!(awaited || S::kMasks) || step.is(Mode::kZeroCopy)) return;
         step.signalRows([&](u32 peer) {
-            step.put(peer, step.a.network.rowsOffset, u64(step.a.kept.sourceCounts[peer]) * S::kWireBytes);
+            return ByteRange{step.networkRowOffset(0), step.networkRowOffset(step.a.kept.sourceCounts[peer])};
         });
     }
 
@@ -86,6 +86,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) combine(const __grid_c
         const CombineSignaller<S> signaller = {step, traits};
         if (step.isAlone()) admitLaterKernels();
         if (step.sends()) signaller.send();
+        relayInternode(step, 0);
         if (step.completes() && !S::kMasks) signaller.meetPeers();
         return;
     }

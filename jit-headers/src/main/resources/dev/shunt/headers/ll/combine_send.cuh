@@ -61,11 +61,11 @@ private:
         __syncwarp();
     }
 
-    // What a masked rank would get goes to its part of this rank's staging, which nothing reads.
+    // What a masked rank would get goes to its part of this rank's staging or network buffers, which nothing reads.
     SHUNT_INLINE u8* destinationOf(const Arrival& arrival) const {
         const u32 source = arrival.source;
-        if (step.isAbsent(source)) return step.stagedRow(step.rank(), source, arrival.token);
         if (step.isInternode(source)) return step.networkRow(step.routingFor(source), arrival.token);
+        if (step.isAbsent(source)) return step.stagedRow(step.rank(), source, arrival.token);
         return step.partialSum(source, step.rank(), arrival.token, arrival.partial % Arrival::kWantsMarked,
                                wantsMarked(arrival));
     }

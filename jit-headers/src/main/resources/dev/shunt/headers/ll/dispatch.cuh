@@ -34,10 +34,8 @@ SHUNT_INLINE void signalDispatch(const Step<S>& step, const bool& sent) {
     awaitHandOff<kRows>();
     if (step.isAlone() || step.is(Mode::kMarked | Mode::kZeroCopy) || !sent) return;
     step.signalRows([&](u32 peer) {
-        u8* routing = step.routingFor(peer);
-        const u32 tokens = loadRelaxed(step.countsIn(routing));
-        step.put(peer, 0, reinterpret_cast<u8*>(step.recordIn(routing, tokens)) - routing);
-        step.put(peer, step.a.network.rowsOffset, u64(tokens) * S::kWireBytes);
+        const u32 tokens = loadRelaxed(step.countsIn(step.routingFor(peer)));
+        return ByteRange{step.a.countsOffset - tokens * Step<S>::kRecordBytes, step.networkRowOffset(tokens)};
     });
 }
 
@@ -62,9 +60,11 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) dispatch(const __grid_
     }
     const Step<S> step(a, [&](u64 epoch) { return Step<S>::follows(a, *a.kept.summary, epoch, true); });
     bool sound = !step.failed;
+    const u32 countWords = S::kExpertMajor ? a.rankBuckets : 1;
     if (isSignaller()) {
         if (step.isAlone()) admitLaterKernels();
         if (sound && step.sends()) signalDispatch(step, shared.sent);
+        if (sound) relayInternode(step, countWords);
         return;
     }
 
@@ -79,7 +79,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) dispatch(const __grid_
     // Receive. After a failure the counts are zero, so that the caller's kernels have nothing to do.
     const Receiver<S> receiver = {step, {step, shared.histogram, shared.sources}};
     if (sound && step.isAlone()) return receiver.runAlone();
-    if (SHUNT_RARELY(!sound || !passMaskBarrier(step) || !receiver.run())) receiver.countNothing();
+    if (SHUNT_RARELY(!sound || !passMaskBarrier(step, countWords) || !receiver.run())) receiver.countNothing();
 }
 
 } // namespace shunt::ll

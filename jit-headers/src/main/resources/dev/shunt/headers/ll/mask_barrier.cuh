@@ -3,7 +3,7 @@
 // HostMaskBarrier.java.
 #pragma once
 
-#include "ll/step.cuh"
+#include "ll/relay.cuh"
 
 namespace shunt::ll {
 
@@ -92,7 +92,9 @@ private:
     // True once there is nothing more to wait for from the peer.
     SHUNT_INLINE bool settle(const Signals& group, u32 peer, u32 verdict) {
         if (group.peek(peer, kEvicts) >= group.epoch) return retire(kEvicted, peer), true;
-        if (lane.peek(peer, kRows) >= lane.epoch) {
+        u32 operation;
+        if (step.isInternode(peer) ? lane.hasPutCome(peer, operation) : lane.peek(peer, kRows) >= lane.epoch) {
+            if (step.isInternode(peer)) step.relayHeader(peer, operation);
             Header header = step.peekHeader(peer);
             failed |= !step.awaitHeader(peer, header);
             if (peer != step.rank()) lane.guard.countWait(peer, startNs);
@@ -138,13 +140,17 @@ private:
 
 // For all workers. False for all if this rank has failed, or has itself been masked.
 template <typename S>
-SHUNT_INLINE bool passMaskBarrier(const Step<S>& step) {
+SHUNT_INLINE bool passMaskBarrier(const Step<S>& step, u32 countWords = 0) {
     if constexpr (!S::kMasks) return true;
     MaskBarrier<S> barrier = {step, step.signals, nowNs(), false};
     if (blockIdx.x != 0) return !anyWorker(threadIdx.x == 0 && !barrier.awaitDecision());
     barrier.decide();
     __syncwarp();
     const bool failed = anyWorker(barrier.failed);
+    if (S::kMultiNode && countWords != 0 && !failed) {
+        relayCounts(step, countWords, 0, 1, threadIdx.x, kWorkers);
+        syncWorkers();
+    }
     if (!failed && threadIdx.x == 0) barrier.announceDecision();
     return !failed;
 }

@@ -122,12 +122,12 @@ private:
     // Column 0 also learns how the source's rows travel.
     SHUNT_INLINE u32 fetchCount(u32 source, u32 column, u32& found) const {
         const u32 first = S::kExpertMajor && step.a.sharesCounts ? step.rank() * columns() : 0;
-        const u64* address = step.countsIn(step.routingFrom(source)) + first + column;
-        const bool meets = column == 0 || step.isInternode(source);
+        const u64* address = step.countsIn(step.ownRouting(source)) + first + column;
+        const bool meets = column == 0;
         Header header = meets ? step.peekHeader(source) : Header{};
         u64 count = loadRelaxed(address);
         bool sound = !meets || step.awaitHeader(source, header);
-        if (step.isInternode(source)) count = loadRelaxed(address); // only now that its signal has come
+        
         sound = sound && step.awaitWords(source, address, count);
         if (column == 0) {
             const Mode mode = header.mode();

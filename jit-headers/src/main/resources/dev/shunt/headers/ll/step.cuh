@@ -3,7 +3,8 @@
 //
 // Headers and routing announce themselves: each 64-bit word carries a tag, the low bits of the epoch. An operation ends
 // only when it has every peer's header, so no rank is more than one ahead, and two halves of each buffer suffice.
-// From an internode peer, or with masking, a signal follows everything, and tags are not looked at.
+// With masking, a signal follows everything, and tags are not looked at. An internode peer sends one put; see
+// ll/relay.cuh.
 #pragma once
 
 #include "ll/arguments.cuh"
@@ -31,6 +32,11 @@ struct Header {
     SHUNT_INLINE Mode mode() const { return {u32(words.first >> 32) & 255}; }
 
     SHUNT_INLINE u64 windowOffset() const { return words.second & ((1ull << kOffsetBits) - 1); }
+};
+
+struct ByteRange {
+    u64 begin;
+    u64 end;
 };
 
 // Work is dealt to a grid's warps block by block, so that a little of it reaches every SM. Rows start from each block's
@@ -121,7 +127,7 @@ struct Step : LaneStep<Arguments> {
     // For the signalling warp of every block. A block serves the ranks that equal its index, modulo the grid.
     SHUNT_INLINE void sendHeaders(Mode mode) const {
         forEachRank(blockIdx.x, gridDim.x, [&](u32 peer) {
-            if (isInternode(peer)) return signals.sendHeader(peer, 0);
+            if (isInternode(peer)) return;
             const Header own = Header::of(signals.epoch, mode, a.common.operation, header());
             storeRelaxed(headerIn(signals.a.windows[peer], rank()), own.words);
         });
@@ -130,12 +136,13 @@ struct Step : LaneStep<Arguments> {
     // A first look, which may be taken long before the wait.
     SHUNT_INLINE Header peekHeader(u32 peer) const { return {loadRelaxed(headerIn(signals.a.own, peer))}; }
 
-    // False on failure, and if the peer is in another operation. An absent or internode peer's header is all zeros.
+    // False on failure, and if the peer is in another operation. An absent peer's header is all zeros.
     SHUNT_INLINE bool awaitHeader(u32 peer, Header& header) const {
-        if (isInternode(peer) || isAbsent(peer)) {
-            u64 unused;
-            header = {};
-            return signals.await(peer, kRows) && signals.readHeader(peer, unused);
+        if (isAbsent(peer)) return header = {}, true;
+        if (isInternode(peer)) {
+            const u64* relayed = &signals.a.own->from(peer).epochs[kRows];
+            if (!S::kMasks && !signals.guard.await(relayed, signals.epoch, signals.operation, peer)) return false;
+            header = peekHeader(peer);
         }
         const auto hasArrived = [&] { return (header = peekHeader(peer)).isOf(signals.epoch); };
         if (!S::kMasks && !header.isOf(signals.epoch) && !signals.awaitArrival(peer, hasArrived)) return false;
@@ -144,22 +151,34 @@ struct Step : LaneStep<Arguments> {
         return false;
     }
 
-    // ---- Routing words: | tag (32) | value (32) |. A part of the buffer has counts, and then a record for each token.
+    // Stands in for an internode peer, whose put has come: writes the header and the signal of an intranode one.
+    SHUNT_INLINE void relayHeader(u32 peer, u32 operation) const {
+        storeRelaxed(headerIn(signals.a.own, peer), Header::of(signals.epoch, {}, operation, 0).words);
+        storeReleaseToGrid(&signals.a.own->from(peer).epochs[kRows], signals.epoch);
+    }
+
+    // ---- Routing words: | tag (32) | value (32) |. A part of the buffer has a record for each token, and then counts.
 
     SHUNT_INLINE u8* routingFor(u32 peer) const {
-        return isInternode(peer) ? networkBuffer(ranks() + peer) : partOf(a.routing, a.routing.ofRank[peer], rank());
+        if (isInternode(peer)) return a.network.base + networkOffset(peer, true);
+        return partOf(a.routing, a.routing.ofRank[peer], rank());
     }
 
     SHUNT_INLINE u8* routingFrom(u32 source) const {
-        return isInternode(source) ? networkBuffer(source) : partOf(a.routing, a.routing.own, source);
+        return isInternode(source) ? a.network.base + networkOffset(source, false) : ownRouting(source);
     }
 
-    static SHUNT_INLINE u64* countsIn(u8* routing) { return reinterpret_cast<u64*>(routing); }
+    // The counts of every source come to be here.
+    SHUNT_INLINE u8* ownRouting(u32 source) const { return partOf(a.routing, a.routing.own, source); }
+
+    SHUNT_INLINE u64* countsIn(u8* routing) const { return reinterpret_cast<u64*>(routing + a.countsOffset); }
 
     // A pair for the token, and then one for each of its top-k entries. Above 32 of those, a last pair follows.
+    static constexpr u32 kRecordBytes = (1 + S::kTopK + Entry<S>::kSpansWarps) * sizeof(WordPair);
+
+    // Records grow down from the counts, and a network buffer's rows up, so that any number of tokens is one range.
     SHUNT_INLINE WordPair* recordIn(u8* routing, u32 position) const {
-        constexpr u32 kBytes = (1 + S::kTopK + Entry<S>::kSpansWarps) * sizeof(WordPair);
-        return reinterpret_cast<WordPair*>(routing + (a.recordsOffset + position * kBytes));
+        return reinterpret_cast<WordPair*>(routing + (a.countsOffset - kRecordBytes - position * kRecordBytes));
     }
 
     SHUNT_INLINE u64 tagged(u32 value) const { return signals.epoch << 32 | value; }
@@ -171,7 +190,7 @@ struct Step : LaneStep<Arguments> {
     // `words` holds a first look, taken after any signal that they need.
     template <typename Words>
     SHUNT_INLINE bool awaitWords(u32 peer, const Words* address, Words& words) const {
-        if (S::kMasks || isInternode(peer) || !SHUNT_RARELY(!isCurrent(words))) return true;
+        if (S::kMasks || !SHUNT_RARELY(!isCurrent(words))) return true;
         return signals.awaitArrival(peer, [&] { return isCurrent(words = loadRelaxed(address)); });
     }
 
@@ -191,13 +210,15 @@ struct Step : LaneStep<Arguments> {
         });
     }
 
-    // Once the block has written its rows. `sendInternode(peer)` puts what such a peer is to have before the signal.
-    template <typename SendInternode>
-    SHUNT_INLINE void signalRows(SendInternode sendInternode) const {
+    // Once the block has written its rows. `rangeFor(peer)` says what part of its buffer an internode peer gets.
+    template <typename RangeFor>
+    SHUNT_INLINE void signalRows(RangeFor rangeFor) const {
         if (!signals.arrive(kRows)) return;
         forEachRank(0, 1, [&](u32 peer) {
-            if (isInternode(peer)) sendInternode(peer);
-            signals.raise(peer, kRows);
+            if (!isInternode(peer)) return signals.raise(peer, kRows);
+            const ByteRange range = rangeFor(peer);
+            signals.putWithHeader(peer, {a.network.region, networkOffset(rank(), false) + range.begin,
+                                         networkOffset(peer, true) + range.begin, range.end - range.begin});
         });
     }
 
@@ -212,7 +233,7 @@ struct Step : LaneStep<Arguments> {
 
     // A source's part of the staging of `owner`. In its own, that is its send buffer.
     SHUNT_INLINE u8* stagedRow(u32 owner, u32 source, u32 row) const {
-        const u32 part = S::kMasks ? source : senderIndexOf(source);
+        const u32 part = S::kMultiNode ? a.senders.stagingPartOfRank[source] : S::kMasks ? source : senderIndexOf(source);
         const u32 unstaged = S::kScaled ? a.unstagedBytes : 0;
         return staged(owner, part * a.stagingPartBytes + u64(row) * (S::kWireBytes - unstaged) - unstaged);
     }
@@ -231,13 +252,19 @@ struct Step : LaneStep<Arguments> {
     }
 
     SHUNT_INLINE u8* networkRow(u8* buffer, u32 position) const {
-        return buffer + a.network.rowsOffset + u64(position) * S::kWireBytes;
+        return buffer + networkRowOffset(position);
     }
 
-    // Sends part of the network buffer for an internode peer.
-    SHUNT_INLINE void put(u32 peer, u64 offset, u64 bytes) const {
-        signals.put(peer, a.network.region, networkOffset(rank()) + offset, networkOffset(ranks() + peer) + offset,
-                    bytes);
+    SHUNT_INLINE u64 networkRowOffset(u32 position) const { return a.network.rowsOffset + u64(position) * S::kWireBytes; }
+
+    // Shares ranks out among a warp's lanes, this one included.
+    template <typename Action>
+    SHUNT_INLINE void forEachRank(u32 first, u32 stride, Action action) const {
+#pragma unroll 1
+        for (u32 peer = first + laneIndex() * stride; peer < ranks(); peer += kWarpSize * stride) {
+            if (!isAbsent(peer)) action(peer);
+        }
+        __syncwarp();
     }
 
 private:
@@ -250,16 +277,6 @@ private:
         return inTurn;
     }
 
-    // Shares ranks out among a warp's lanes, this one included.
-    template <typename Action>
-    SHUNT_INLINE void forEachRank(u32 first, u32 stride, Action action) const {
-#pragma unroll 1
-        for (u32 peer = first + laneIndex() * stride; peer < ranks(); peer += kWarpSize * stride) {
-            if (!isAbsent(peer)) action(peer);
-        }
-        __syncwarp();
-    }
-
     SHUNT_INLINE WordPair* headerIn(SignalWindow* window, u32 source) const {
         return reinterpret_cast<WordPair*>(&window->from(source).headers[signals.epoch & 1]);
     }
@@ -268,12 +285,8 @@ private:
         return base + u64((u32(signals.epoch) & 1) * ranks() + writer) * buffer.partBytes;
     }
 
-    SHUNT_INLINE u64 networkOffset(u32 index) const {
-        return (signals.epoch & 1) * a.network.halfBytes + index * a.network.bufferBytes;
-    }
-
-    SHUNT_INLINE u8* networkBuffer(u32 index) const {
-        return a.network.base + networkOffset(index);
+    SHUNT_INLINE u64 networkOffset(u32 peer, bool toSend) const {
+        return ((u32(signals.epoch) & a.network.swaps) ^ toSend) * a.network.halfBytes + peer * a.network.bufferBytes;
     }
 };
 

@@ -35,7 +35,7 @@ struct WeightExchange {
         step.signals.advanceEpoch();
         awaitHandOff<kRows>();
         if (!S::kMultiNode && !S::kMasks) return;
-        step.signalRows([&](u32 peer) { step.put(peer, step.a.recordsOffset, step.a.batch * S::kTopK * sizeof(u64)); });
+        step.signalRows([&](u32) { return ByteRange{0, step.a.batch * S::kTopK * sizeof(u64)}; });
     }
 
     SHUNT_INLINE void receive() const {
@@ -62,7 +62,7 @@ struct WeightExchange {
 private:
     // A token is numbered as its `Arrival` has it.
     SHUNT_INLINE u64* wordIn(u8* routing, u32 token, u32 k) const {
-        return reinterpret_cast<u64*>(step.recordIn(routing, 0)) + token * S::kTopK + k;
+        return reinterpret_cast<u64*>(routing) + token * S::kTopK + k;
     }
 
     // Until `action` returns false.
@@ -82,7 +82,10 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) weights(const __grid_c
     const Step<S> step(a, [&](u64 epoch) { return Step<S>::follows(a, *a.kept.summary, epoch, false); });
     const WeightExchange<S> exchange = {step};
     if (step.failed) return;
-    if (isSignaller()) return step.sends() ? exchange.signal() : void();
+    if (isSignaller()) {
+ if (step.sends()) exchange.signal();
+ return relayInternode(step, 0);
+ }
 
     // Send each entry's weight to its rank.
     if (step.sends()) {

@@ -74,8 +74,7 @@ struct Runner {
             } else if (post.word != nullptr) {
                 storeRelease(post.word, value);
             } else {
-                a.gin.put(a.guard, a.tag, post.peer, a.bucketRegion, post.putOffset, post.putSource, post.putBytes);
-                a.gin.signal(a.guard, a.tag, post.peer, a.signalRegion, post.internodeWord, value);
+                a.gin.send(a.guard, a.tag, post.peer, {a.bucketRegion, post.putOffset, post.putSource, post.putBytes}, {a.signalRegion, post.internodeWord, value});
             }
         }
         __syncwarp();

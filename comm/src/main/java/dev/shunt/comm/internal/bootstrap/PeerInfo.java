@@ -17,10 +17,11 @@ import java.util.concurrent.ConcurrentHashMap;
  * @param id unique to this rank of this communicator
  * @param node what the user calls its node; empty if nothing
  * @param machine equal for ranks that can map one another's memory
+ * @param nvlinkDomain equal for those that can from different machines, unless it is empty
  * @param loopback equal for ranks that reach one another at 127.0.0.1
  */
 public record PeerInfo(
-        String id, String process, String machine, String loopback, String node, String device, boolean cuda) {
+        String id, String process, String machine, String nvlinkDomain, String loopback, String node, String device, boolean cuda) {
     public static final String THIS_PROCESS = UUID.randomUUID().toString();
 
     private static final Map<String, Backend> BACKENDS = new ConcurrentHashMap<>();
@@ -32,7 +33,7 @@ public record PeerInfo(
         return new PeerInfo(
                 UUID.randomUUID().toString(),
                 THIS_PROCESS,
-                THIS_MACHINE,
+                THIS_MACHINE, backend.nvlinkDomain(),
                 THIS_LOOPBACK,
                 node,
                 backend.identity(),
@@ -41,7 +42,7 @@ public record PeerInfo(
 
     public static PeerInfo parse(String text) {
         List<String> fields = text.lines().toList();
-        if (fields.size() != 7) {
+        if (fields.size() != 8) {
             throw new ShuntException("a rank's greeting is garbled; every rank must run the same version of Shunt");
         }
         return new PeerInfo(
@@ -51,19 +52,28 @@ public record PeerInfo(
                 fields.get(3),
                 fields.get(4),
                 fields.get(5),
-                fields.get(6).equals("cuda"));
+                fields.get(6), fields.get(7).equals("cuda"));
     }
 
     public boolean sharesLoopbackWith(PeerInfo other) {
         return loopback.equals(other.loopback);
     }
 
-    private boolean sharesMachineWith(PeerInfo other) {
+    public boolean sharesMachineWith(PeerInfo other) {
         return machine.equals(other.machine);
     }
 
+    public boolean sharesNvlinkDomainWith(PeerInfo other) {
+        return !nvlinkDomain.isEmpty() && nvlinkDomain.equals(other.nvlinkDomain);
+    }
+
     public boolean sharesNodeWith(PeerInfo other) {
-        return sharesMachineWith(other) && node.equals(other.node);
+        return (sharesMachineWith(other) || sharesNvlinkDomainWith(other)) && node.equals(other.node) && !isOtherSliceOf(other);
+    }
+
+    // MIG slices of one card have its PCI address, and cannot map one another's memory.
+    private boolean isOtherSliceOf(PeerInfo other) {
+        return sharesMachineWith(other) && !device.equals(other.device) && device.split(" ", 2)[0].equals(other.device.split(" ", 2)[0]);
     }
 
     public boolean sharesDeviceWith(PeerInfo other) {
@@ -76,7 +86,7 @@ public record PeerInfo(
     }
 
     public String format() {
-        return String.join("\n", id, process, machine, loopback, node, device, cuda ? "cuda" : "cpu");
+        return String.join("\n", id, process, machine, nvlinkDomain, loopback, node, device, cuda ? "cuda" : "cpu");
     }
 
     // Containers of one host share its boot id, but may each have processes and a network of their own.

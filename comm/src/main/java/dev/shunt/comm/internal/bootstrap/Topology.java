@@ -59,7 +59,7 @@ public record Topology(
                 sharing.size() == members.size(),
                 ranks.stream()
                         .filter(peer -> !internode.contains(peer))
-                        .map(peer -> members.get(peer).device())
+                        .map(members::get).filter(peer -> !own.sharesNvlinkDomainWith(peer)).map(PeerInfo::device)
                         .distinct()
                         .allMatch(backend::readsWellFrom));
     }
@@ -84,6 +84,11 @@ public record Topology(
             nodeOfRank.add(node);
         }
         return List.copyOf(nodeOfRank);
+    }
+
+    /** How many share the machine of this one, itself included. */
+    public long ranksOnMachine(int rank) {
+        return members.stream().filter(members.get(rank)::sharesMachineWith).count();
     }
 
     public boolean multiNode() {

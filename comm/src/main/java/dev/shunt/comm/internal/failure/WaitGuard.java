@@ -196,6 +196,11 @@ public final class WaitGuard {
         return input.take();
     }
 
+    /** Has kernels end at once, as after a failure, with nothing reported; or undoes that. None may be running. */
+    public void suspendKernels(boolean suspended) {
+        backend.fill(faultCounts + FATAL_COUNT, Long.BYTES, (byte) (suspended ? 1 : 0));
+    }
+
     /** Lets kernels run again after a failure. None may be running. */
     void forgetOwnFailure() {
         fatal.reset(backend);

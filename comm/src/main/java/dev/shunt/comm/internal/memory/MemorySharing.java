@@ -10,7 +10,7 @@ import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.DeferredFrees;
 import dev.shunt.device.internal.DenseTensor;
-import dev.shunt.device.internal.ProcessSharing.Exported;
+import dev.shunt.device.internal.Mapping;
 import dev.shunt.device.internal.Sizes;
 import java.nio.charset.StandardCharsets;
 import java.util.List;
@@ -22,15 +22,14 @@ import org.jspecify.annotations.Nullable;
 /** Lets intranode peers map a rank's memory: threads by counting references, and processes as their device provides. */
 public final class MemorySharing {
     private static final Map<String, Allocation> OFFERED = new ConcurrentHashMap<>();
-    private static final String NOTHING = "-";
+    
 
     /**
      * Memory that peers can map until it is released.
      *
      * @param key what threads of this process find it by
-     * @param export what other processes map it by
      */
-    record Shared(Allocation memory, String key, String export) {}
+    record Shared(Allocation memory, String key, Mapping mapping) {}
 
     private final Backend backend;
     private final @Nullable Allocator allocator;
@@ -52,10 +51,8 @@ public final class MemorySharing {
         }
         if (crossesProcesses) {
             ProcessLimits.checkDescriptors(1, "memory that other processes can map");
-            Exported exported = backend.processSharing().allocate(bytes);
-            return offer(exported.memory(), exported.ticket());
-        }
-        return offer(backend.allocateBytes(bytes), NOTHING);
+            }
+ return offer(backend.windowMemory().allocate(bytes, crossesProcesses));
     }
 
     private Shared fromCaller(Allocator source, long bytes) {
@@ -72,8 +69,7 @@ public final class MemorySharing {
                 throw new ShuntException("the allocator must return an address aligned to " + Backend.ALIGNMENT
                         + " bytes, but gave 0x" + Long.toHexString(address) + " for " + Sizes.describe(asked));
             }
-            String export = export(DenseTensor.borrowing(address, DType.UINT8, asked));
-            return offer(new Allocation(address, bytes, cleanup.transfer()::close), export);
+            return share(DenseTensor.borrowing(address, DType.UINT8, asked), bytes, cleanup);
         }
     }
 
@@ -81,48 +77,54 @@ public final class MemorySharing {
         try (Cleanup cleanup = new Cleanup()) {
             // Peers may touch it until they have closed the window too. If it is closed already, export refuses it.
             tensor.lifetime().retainFor(cleanup);
-            String export = export(tensor);
-            return offer(new Allocation(tensor.address(), tensor.bytes(), cleanup.transfer()::close), export);
+            return share(tensor, tensor.bytes(), cleanup);
         }
     }
 
-    private String export(DenseTensor tensor) {
+    /** Takes over {@code holder}, which keeps the memory. */
+ private Shared share(DenseTensor tensor, long bytes, Cleanup holder) {
         if (tensor.isClosed() || !tensor.isReachedBy(backend)) {
             throw new IllegalArgumentException("a window must be open memory of " + backend + ", but 0x"
                     + Long.toHexString(tensor.address()) + " is not");
         }
-        return crossesProcesses && tensor.bytes() > 0
-                ? backend.processSharing().export(tensor.address(), tensor.bytes())
-                : NOTHING;
+        String ticket = "";
+        if (tensor.bytes() > 0) {
+            backend.windowMemory().openToThreads(tensor.address(), tensor.bytes());
+        }
+        if (crossesProcesses && tensor.bytes() > 0) {
+            Mapping exported = backend.windowMemory().export(tensor.address(), tensor.bytes());
+            holder.add(exported.memory()::release);
+            ticket = exported.ticket();
+        }
+        return offer(Mapping.fixed(new Allocation(tensor.address(), bytes, holder.transfer()::close), ticket));
     }
 
-    private static Shared offer(Allocation memory, String export) {
+    private static Shared offer(Mapping mapping) {
+ Allocation memory = mapping.memory();
         String key = UUID.randomUUID().toString();
         Allocation offered = new Allocation(memory.address(), memory.bytes(), () -> {
             OFFERED.remove(key);
             memory.release();
         });
         OFFERED.put(key, offered);
-        return new Shared(offered, key, export);
+        return new Shared(offered, key, mapping);
     }
 
     byte[] ticketOf(Shared shared) {
-        return String.join("\n", PeerInfo.THIS_PROCESS, shared.key, shared.export)
+        return String.join("\n", PeerInfo.THIS_PROCESS, shared.key, shared.mapping.ticket())
                 .getBytes(StandardCharsets.UTF_8);
     }
 
     /** A peer's memory, which stays mapped until it is released here. */
-    Allocation map(byte[] ticket) {
-        List<String> parts = new String(ticket, StandardCharsets.UTF_8).lines().toList();
+    Mapping map(byte[] ticket) {
+        List<String> parts = List.of(new String(ticket, StandardCharsets.UTF_8).split("\n", -1));
         if (!parts.get(0).equals(PeerInfo.THIS_PROCESS)) {
-            return parts.get(2).equals(NOTHING)
-                    ? new Allocation(0, 0, () -> {})
-                    : backend.processSharing().map(parts.get(2));
+            return parts.get(2).isEmpty() ? Mapping.fixed(new Allocation(0, 0, () -> {}), "") : backend.windowMemory().map(parts.get(2));
         }
         Allocation memory = OFFERED.get(parts.get(1));
         if (memory == null) {
             throw new ShuntException("a peer released its window before it could be mapped");
         }
-        return memory.retain();
+        return Mapping.fixed(memory.retain(), "");
     }
 }

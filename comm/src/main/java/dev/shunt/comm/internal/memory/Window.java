@@ -9,9 +9,11 @@ public final class Window implements AutoCloseable {
     private final Allocation own;
     private final long[] addresses;
     private final long addressTable;
-    private final Cleanup cleanup;
+    private final WindowPages pages;
+ private final Cleanup cleanup;
 
-    Window(int id, Allocation own, long[] addresses, long addressTable, Cleanup cleanup) {
+    Window(int id, Allocation own, long[] addresses, long addressTable, WindowPages pages, Cleanup cleanup) {
+ this.pages = pages;
         this.id = id;
         this.own = own;
         this.addresses = addresses;
@@ -44,7 +46,9 @@ public final class Window implements AutoCloseable {
         return addressTable;
     }
 
-    /** Not collective: each part is freed once the last rank has let go of it. */
+    WindowPages pages() { return pages; }
+
+ /** Not collective: each part is freed once the last rank has let go of it. */
     @Override
     public void close() {
         cleanup.close();

@@ -13,6 +13,7 @@ import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.DenseTensor;
 import dev.shunt.device.internal.KernelSource.Fact;
+import dev.shunt.device.internal.Mapping;
 import dev.shunt.device.internal.host.HostMemory;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
@@ -91,7 +92,7 @@ public final class WindowTable {
         try (Cleanup onFailure = new Cleanup()) {
             Window window = onFailure.add(create(call, () -> bytes), Window::close);
             collectives.together(call, () -> {
-                backend.fill(window.address(), bytes, value);
+                window.pages().initializeWith(() -> backend.fill(window.address(), bytes, value));
                 return window;
             });
             onFailure.transfer();
@@ -101,13 +102,15 @@ public final class WindowTable {
 
     private Window create(String call, Supplier<Shared> allocate, int id) {
         try (Cleanup cleanup = new Cleanup()) {
-            Allocation[] own = new Allocation[1];
+            Shared[] own = new Shared[1];
             List<byte[]> tickets = collectives.gather(call, () -> {
-                Shared shared = allocate.get();
-                own[0] = cleanup.add(shared.memory(), Allocation::release);
-                return sharing.ticketOf(shared);
+                own[0] = allocate.get();
+                cleanup.add(own[0].memory()::release);
+                return sharing.ticketOf(own[0]);
             });
-            long[] addresses = collectives.together(call, () -> mapAll(id, own[0], tickets, cleanup));
+            WindowPages pages = new WindowPages(own[0].mapping());
+            long[] addresses = collectives.together(call, () -> mapAll(id, own[0].memory(), tickets, pages, cleanup));
+            cleanup.add(pages::release);
             Cleanup memory = cleanup.transfer();
             Cleanup onClose = new Cleanup();
             leases.hold(id, memory, onClose);
@@ -115,7 +118,7 @@ public final class WindowTable {
                 onClose.add(memory::close); // threads count references, so they need not wait
             }
             onClose.add(() -> forget(id));
-            Window window = new Window(id, own[0], addresses, rowOf(id), onClose);
+            Window window = new Window(id, own[0].memory(), addresses, rowOf(id), pages, onClose);
             remember(window);
             lastAddresses.put(id, addresses);
             return window;
@@ -134,17 +137,14 @@ public final class WindowTable {
         return List.copyOf(open);
     }
 
-    private long[] mapAll(int id, Allocation own, List<byte[]> tickets, Cleanup cleanup) {
-        long[] addresses = new long[tickets.size()];
+    private long[] mapAll(int id, Allocation own, List<byte[]> tickets, WindowPages pages, Cleanup cleanup) { long[] addresses = new long[tickets.size()];
+ addresses[bootstrap.rank()] = own.address();
         for (int rank = 0; rank < addresses.length; rank++) {
-            if (topology.isInternode(rank)) {
-                continue;
-            }
-            addresses[rank] = rank == bootstrap.rank()
-                    ? own.address()
-                    : cleanup.add(sharing.map(tickets.get(rank)), Allocation::release)
-                            .address();
-        }
+            if (!topology.isInternode(rank) && rank != bootstrap.rank()) {
+                Mapping mapping = sharing.map(tickets.get(rank));
+                addresses[rank] = cleanup.add(mapping.memory(), Allocation::release).address();
+                pages.add(rank, mapping);
+            } }
         ByteBuffer row = ByteBuffer.allocate(addresses.length * Long.BYTES).order(ByteOrder.LITTLE_ENDIAN);
         row.asLongBuffer().put(addresses);
         // Work that was enqueued before the id's last window was closed may still be reading this row.

@@ -5,6 +5,7 @@ import static java.util.Objects.requireNonNull;
 import dev.shunt.comm.internal.system.Deadline;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.ContextScope;
 import dev.shunt.device.internal.NativeLibraries;
 import java.io.IOException;
 import java.nio.file.Files;
@@ -65,8 +66,7 @@ public final class Nccl {
     static Future<?> start(Backend backend, Runnable call) {
         FutureTask<Boolean> task = new FutureTask<>(
                 () -> {
-                    backend.bind();
-                    call.run();
+                    try (ContextScope scope = backend.bind()) { call.run(); }
                 },
                 true);
         Thread thread = new Thread(task, "shunt-nccl");

@@ -7,6 +7,8 @@ import dev.shunt.device.DType;
 import dev.shunt.device.Device;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
+import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.ContextScope;
 import dev.shunt.device.internal.cuda.CudaDevices;
 import dev.shunt.device.internal.host.NativeHeap;
 import java.nio.ByteBuffer;
@@ -51,7 +53,7 @@ public final class NcclAllGather implements AllGather {
 
     @Override
     public List<byte[]> exchange(byte[] message) {
-        try (Stream stream = device.newStream();
+        try (ContextScope scope = Backend.of(device).bind(); Stream stream = device.newStream();
                 Tensor all = device.allocate(DType.UINT8, size(), message.length)) {
             Tensor own = all.slice(rank(), rank() + 1L);
             own.copyFrom(ByteBuffer.wrap(message), stream);

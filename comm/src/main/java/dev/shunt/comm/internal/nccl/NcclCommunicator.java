@@ -11,6 +11,7 @@ import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
+import dev.shunt.device.internal.ContextScope;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.device.internal.host.NativeHeap;
 import java.lang.System.Logger.Level;
@@ -84,7 +85,7 @@ final class NcclCommunicator {
     /** See {@link Exchange}. Does nothing once this is released. */
     void enqueue(ExchangeBuffers buffers, long offset, long bytes, long exchangeTags, Stream on) {
         calling.lock();
-        try {
+ try (ContextScope scope = backend.bind()) {
             if (released.get()) {
                 return;
             }

@@ -14,7 +14,10 @@ import java.util.List;
 import java.util.Set;
 import java.util.concurrent.Future;
 
-/** A two-sided network. Its regions are plain device memory, and each lane has a NCCL communicator. */
+/**
+ * A two-sided network. Each lane has a NCCL communicator. Its regions are plain device memory, which never sleeps: NCCL
+ * may have registered it for a graph.
+ */
 public final class NcclNetwork implements Network {
     // How long closing waits, once some peer is known to be lost.
     private static final long SHORT_PATIENCE_NS = 1_000_000_000;
@@ -42,7 +45,7 @@ public final class NcclNetwork implements Network {
             long address = owner.add(context.backend().allocateBytes(bytes), Allocation::release)
                     .address();
             context.backend().fill(address, bytes, (byte) 0);
-            return new Region(0, address, bytes);
+            return new Region(0, address, bytes, false);
         });
     }
 

@@ -29,7 +29,7 @@ final class Backlog {
 
     /** Sends a command or sets the rest of it aside. False if there is room for neither. */
     boolean accept(Command command, Transport transport) {
-        if (waitingFor[command.peer] == 0 && command.offerTo(transport)) {
+        if (waitingFor[command.peer] == 0 && transport.send(command)) {
             return true;
         }
         Command kept = spare.poll();
@@ -50,7 +50,7 @@ final class Backlog {
         }
         for (int i = 0; i < count; i++) {
             Command command = waiting.remove();
-            stuck[command.peer] = stuck[command.peer] || !command.offerTo(transport);
+            stuck[command.peer] = stuck[command.peer] || !transport.send(command);
             if (stuck[command.peer]) {
                 waiting.add(command);
             } else {

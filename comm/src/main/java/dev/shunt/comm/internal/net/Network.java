@@ -1,6 +1,7 @@
 package dev.shunt.comm.internal.net;
 
 import dev.shunt.comm.internal.failure.WaitGuard;
+import dev.shunt.comm.internal.memory.SleepableMemory;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
 
@@ -11,6 +12,14 @@ public interface Network extends AutoCloseable {
 
     /** Part of a collective: a zeroed region, which is released when {@code owner} is cleaned up. */
     Region newRegion(String call, long bytes, Cleanup owner);
+
+    /** If it is one-sided: the same, for signals. */
+    default Region newSignalRegion(String call, long bytes, Cleanup owner) {
+        throw new IllegalStateException(describe() + " is two-sided");
+    }
+
+    /** Has a region's device memory given back with {@code memory}'s, if it can be, until {@code owner} is cleaned up. */
+    default void sleepWith(SleepableMemory memory, Region region, Cleanup owner) {}
 
     /** Whether kernels write to peers through a {@link Ring}. If not, the stream runs an {@link Exchange} with them. */
     boolean isOneSided();

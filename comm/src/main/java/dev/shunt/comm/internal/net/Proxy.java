@@ -25,8 +25,12 @@ public final class Proxy implements AutoCloseable {
     // How long a flush waits with nothing moving, once some peer is known to be lost or masked.
     private static final long SHORT_PATIENCE_NS = 1_000_000_000;
 
+    // No kernel can wake the thread, so it does not sleep in a gap that is as short as those between a server's steps.
+    private static final long AWAKE_NS = 20_000_000;
+
     private final Transport transport;
     private final long timeoutNs;
+    private final long awakeNs;
     private final Consumer<String> onFailure;
     private final BooleanSupplier troubled;
     private final List<Ring> rings = new ArrayList<>();
@@ -36,11 +40,13 @@ public final class Proxy implements AutoCloseable {
     private boolean broken;
     private long lastWorkNs = System.nanoTime();
 
-    public Proxy(Transport transport, Duration timeout, BooleanSupplier troubled, Consumer<String> onFailure) {
+    /** @param hasCore whether the machine has a core to spare for it */
+    public Proxy(Transport transport, Duration timeout, boolean hasCore, BooleanSupplier troubled, Consumer<String> onFailure) {
         this.troubled = troubled;
         this.transport = transport;
         this.onFailure = onFailure;
         timeoutNs = timeout.toNanos();
+ awakeNs = hasCore ? AWAKE_NS : 0;
         thread.setDaemon(true);
         thread.start();
     }
@@ -99,7 +105,7 @@ public final class Proxy implements AutoCloseable {
                 lastTaskNs = System.nanoTime();
             }
             if (!work()) {
-                Deadline.pause(Math.max(lastWorkNs, lastTaskNs), Long.MAX_VALUE);
+                Deadline.idle(Math.max(lastWorkNs, lastTaskNs), awakeNs);
             }
         }
     }

@@ -1,12 +1,18 @@
 package dev.shunt.comm.internal.net;
 
+import static java.util.Objects.requireNonNull;
+
 import dev.shunt.comm.internal.failure.WaitGuard;
 import dev.shunt.comm.internal.memory.Leases;
+import dev.shunt.comm.internal.memory.SleepableMemory;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
+import dev.shunt.device.internal.Mapping;
 import dev.shunt.device.internal.Sizes;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
 
 /** A one-sided network: kernels append to rings, and the proxy carries that out. */
 public final class ProxyNetwork implements Network {
@@ -21,15 +27,19 @@ public final class ProxyNetwork implements Network {
 
     // An RDMA write to a region that is gone would break the connection.
     private final Leases leases;
-    private int regionsMade;
+    private final Map<Integer, RegionMemory> memories = new HashMap<>();
+ private int regionsMade;
 
-    public ProxyNetwork(TransportContext context, Transport transport) {
+    private record RegionMemory(Mapping mapping, Cleanup registration) {}
+
+ public ProxyNetwork(TransportContext context, Transport transport) {
         this.context = context;
         this.transport = transport;
         leases = new Leases(context.collectives());
         description = transport.describe();
         onDevice = transport.reachesDevice();
-        proxy = new Proxy(transport, context.timeout(), context.detector()::isTroubled, context.detector()::failWaits);
+        boolean hasCore = context.backend().isCuda() || 2 * context.topology().ranksOnMachine(context.rank()) <= Runtime.getRuntime().availableProcessors();
+ proxy = new Proxy(transport, context.timeout(), hasCore, context.detector()::isTroubled, context.detector()::failWaits);
     }
 
     @Override
@@ -39,34 +49,75 @@ public final class ProxyNetwork implements Network {
 
     @Override
     public Region newRegion(String call, long bytes, Cleanup owner) {
+        return newRegion(call, bytes, false, owner);
+    }
+
+    @Override
+    public Region newSignalRegion(String call, long bytes, Cleanup owner) {
+        return newRegion(call, bytes, true, owner);
+    }
+
+    private Region newRegion(String call, long bytes, boolean holdsSignals, Cleanup owner) {
         leases.releaseUnused(call);
         int id = regionsMade++;
-        Cleanup memory = new Cleanup();
-        leases.hold(id, memory, owner);
+        Cleanup lease = new Cleanup();
+        leases.hold(id, lease, owner);
         owner.add(() -> proxy.afterFlush(() -> {}));
-
-        long size = onDevice ? Sizes.roundUp(bytes, DEVICE_BLOCK_BYTES) : bytes;
-        Region region = context.collectives().together(call, () -> new Region(id, allocate(size, memory), bytes));
-        List<byte[]> descriptors = context.gather(call, () -> {
-            int dmaBuffer = onDevice ? context.backend().dmaBuffer(region.address(), size, memory) : -1;
-            memory.add(() -> proxy.afterFlush(() -> transport.unregister(region)));
-            return proxy.call(() -> transport.register(region, dmaBuffer)).orElseThrow();
+        Region region = context.collectives().together(call, () -> {
+            Mapping mapping = allocate(bytes);
+            long address = lease.add(mapping.memory(), Allocation::release).address();
+            RegionMemory memory = new RegionMemory(mapping, lease.add(new Cleanup(), Cleanup::close));
+            memories.put(id, memory);
+            lease.add(() -> memories.remove(id));
+            return new Region(id, address, bytes, holdsSignals);
         });
-        return context.collectives().together(call, () -> {
+        register(call, region);
+        return region;
+    }
+
+    private Mapping allocate(long bytes) {
+        Backend backend = context.backend();
+        if (backend.isCuda() && !onDevice) {
+            return Mapping.fixed(backend.allocateMapped(bytes), "");
+        }
+        return backend.windowMemory().allocate(onDevice ? Sizes.roundUp(bytes, DEVICE_BLOCK_BYTES) : bytes, false);
+    }
+
+    private void register(String call, Region region) {
+        RegionMemory memory = requireNonNull(memories.get(region.id()));
+        List<byte[]> descriptors = context.gather(call, () -> {
+            memory.mapping.wake("");
+            int dmaBuffer = -1;
+            if (onDevice) {
+                context.backend().fill(region.address(), region.bytes(), (byte) 0);
+                dmaBuffer = context.backend().dmaBuffer(region.address(), memory.mapping.memory().bytes(), memory.registration);
+            }
+            int descriptor = dmaBuffer;
+            memory.registration.add(() -> proxy.afterFlush(() -> transport.unregister(region)));
+            return proxy.call(() -> transport.register(region, descriptor)).orElseThrow();
+        });
+        context.collectives().together(call, () -> {
             proxy.afterFlush(() -> transport.connect(region, descriptors));
             return region;
         });
     }
 
-    private long allocate(long bytes, Cleanup owner) {
-        Backend backend = context.backend();
-        if (!onDevice) {
-            return owner.add(backend.allocateMapped(bytes), Allocation::release).address();
-        }
-        long address =
-                owner.add(backend.allocateBytes(bytes), Allocation::release).address();
-        backend.fill(address, bytes, (byte) 0);
-        return address;
+    @Override
+    public void sleepWith(SleepableMemory sleepable, Region region, Cleanup owner) {
+        RegionMemory memory = requireNonNull(memories.get(region.id()));
+        SleepableMemory.Part part = new SleepableMemory.Part() {
+            @Override
+            public void sleep() {
+                memory.registration.close(); // a card holds on to the pages that it has registered
+                memory.mapping.sleep();
+            }
+
+            @Override
+            public void wake(String call) {
+                register(call, region);
+            }
+        };
+        sleepable.add(part, owner);
     }
 
     @Override

@@ -1,5 +1,6 @@
 package dev.shunt.comm.internal.net;
 
+import dev.shunt.comm.internal.bootstrap.Topology;
 import dev.shunt.comm.internal.failure.WaitGuard;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Backend;
@@ -16,26 +17,33 @@ import java.util.function.Consumer;
  * same names here.
  *
  * <pre>
- * ring (pinned):    | consumed | ... 128 bytes | commands [1024] |
- * command:          | offset | source, or a signal's value | bytes; 0 signals, -1 flushes | commit |
- * commit:           | region (32) | peer (31) | the lap's parity (1) |
+ * ring (pinned):    | consumed | ... 128 bytes | commands [2048] |
+ * command:          | offset | source | bytes; -1 flushes | the signal's offset, or -1 | its value |
+ *                   | region (32) | the signal's region (32) | commit | ... 64 bytes
+ * commit:           | peer (63) | the lap's parity (1) |
  * cursor (device):  | tickets | known to be consumed |
  * </pre>
  */
 public final class Ring {
-    public static final int COMMANDS = 1024;
+    /** A low-latency operation makes one for each peer, so this holds two of the largest job's. */
+    public static final int COMMANDS = 2 * Topology.MAX_RANKS;
 
-    // Two operations' worth, which is as far as a rank gets ahead of a peer.
-    private static final int BACKLOG_PER_PEER = 20;
+
+    // More than the two operations by which a rank gets ahead of a peer.
+    private static final int BACKLOG_PER_PEER = 8;
 
     private static final long FLUSH = -1;
     private static final int PEER_SHIFT = 1;
-    private static final int REGION_SHIFT = 32;
+    
 
-    private static final StructLayout COMMAND = new StructLayout("shunt::Command", 32);
+    private static final StructLayout COMMAND = new StructLayout("shunt::Command", 64);
     private static final int OFFSET = COMMAND.int64("offset");
     private static final int SOURCE = COMMAND.int64("source");
     private static final int BYTES = COMMAND.int64("bytes");
+    private static final int SIGNAL_OFFSET = COMMAND.int64("signalOffset");
+    private static final int VALUE = COMMAND.int64("value");
+    private static final int REGION = COMMAND.int32("region");
+    private static final int SIGNAL_REGION = COMMAND.int32("signalRegion");
     private static final int COMMIT = COMMAND.int64("commit");
     private static final int COMMAND_BYTES = COMMAND.bytes();
     private static final int FIRST_COMMAND = 128;
@@ -55,13 +63,14 @@ public final class Ring {
             new Fact("shunt::kRingCommands", COMMANDS),
             new Fact("shunt::i64(shunt::kFlush)", FLUSH),
             new Fact("shunt::kCommitPeerShift", PEER_SHIFT),
-            new Fact("shunt::kCommitRegionShift", REGION_SHIFT),
+            new Fact("shunt::i64(shunt::kNoSignal)", Command.NO_SIGNAL),
             new Fact("SHUNT_OFFSET(shunt::Ring, consumed)", 0),
             new Fact("SHUNT_OFFSET(shunt::Ring, commands)", FIRST_COMMAND));
 
     private final WaitGuard guard;
     private final long ring;
     private final long cursor;
+    private final Command next = new Command();
 
     // The proxy's own.
     private final Backlog backlog;
@@ -106,40 +115,37 @@ public final class Ring {
         arguments.putLong(offset + RING_ADDRESS, ring).putLong(offset + CURSOR_ADDRESS, cursor);
     }
 
-    /** For host kernels. Waits while the ring is full. */
-    public void put(int operation, int peer, int region, long offset, long source, long bytes) {
-        if (bytes != 0) {
-            append(operation, peer, region, offset, source, bytes);
-        }
-    }
-
-    /** For host kernels. Waits while the ring is full. */
-    public void signal(int operation, int peer, int region, long offset, long value) {
-        append(operation, peer, region, offset, value, 0);
+    /** For host kernels: an empty command, to fill in and {@link #send}. */
+    public Command commandTo(int peer) {
+        return next.to(peer);
     }
 
     /** For host kernels: waits until the sources of all earlier puts may be overwritten. */
     public void flush(int operation, int peer) {
-        append(operation, peer, 0, 0, 0, FLUSH);
+        send(operation, commandTo(peer).put(0, 0, 0, FLUSH));
         guard.awaitProxy(ring, HostMemory.getLong(cursor + TICKETS), operation, peer);
     }
 
-    // A lane has one host kernel at a time, so tickets need no atomic here.
-    private void append(int operation, int peer, int region, long offset, long source, long bytes) {
+    /** For host kernels. Waits while the ring is full. */
+    public void send(int operation, Command command) {
+        // A lane has one host kernel at a time, so tickets need no atomic here.
         long ticket = HostMemory.getLong(cursor + TICKETS);
         HostMemory.putLong(cursor + TICKETS, ticket + 1);
         if (ticket >= HostMemory.getLong(cursor + KNOWN_CONSUMED) + COMMANDS) {
-            if (!guard.awaitProxy(ring, ticket + 1 - COMMANDS, operation, peer)) {
+            if (!guard.awaitProxy(ring, ticket + 1 - COMMANDS, operation, command.peer)) {
                 return;
             }
             HostMemory.putLong(cursor + KNOWN_CONSUMED, HostMemory.loadAcquire(ring));
         }
         long slot = slotOf(ticket);
-        HostMemory.putLong(slot + OFFSET, offset);
-        HostMemory.putLong(slot + SOURCE, source);
-        HostMemory.putLong(slot + BYTES, bytes);
-        HostMemory.storeRelease(
-                slot + COMMIT, ((long) region << REGION_SHIFT) | ((long) peer << PEER_SHIFT) | parityOf(ticket));
+        HostMemory.putLong(slot + OFFSET, command.offset);
+        HostMemory.putLong(slot + SOURCE, command.source);
+        HostMemory.putLong(slot + BYTES, command.bytes);
+        HostMemory.putLong(slot + SIGNAL_OFFSET, command.signalOffset);
+        HostMemory.putLong(slot + VALUE, command.value);
+        HostMemory.putInt(slot + REGION, command.region);
+        HostMemory.putInt(slot + SIGNAL_REGION, command.signalRegion);
+        HostMemory.storeRelease(slot + COMMIT, ((long) command.peer << PEER_SHIFT) | parityOf(ticket));
     }
 
     /** For the proxy: hands the transport what it will take of one lap at most, and says whether it took anything. */
@@ -157,8 +163,7 @@ public final class Ring {
                 worked |= current.bytes != left;
                 break;
             }
-            long bytes = HostMemory.getLong(slot + BYTES);
-            sent += bytes == 0 ? Long.BYTES : Math.max(bytes, 0);
+            sent += Math.max(HostMemory.getLong(slot + BYTES), 0) + (current.signals() ? Long.BYTES : 0);
             consumed++;
             loaded = false;
         }
@@ -175,6 +180,12 @@ public final class Ring {
         return sentBytes;
     }
 
+    /** Likewise, how many commands there have been. */
+    public long sentCommands() {
+        afterFlush.accept(() -> {});
+        return HostMemory.loadAcquire(ring);
+    }
+
     /** For the proxy. */
     boolean isEmpty() {
         return !hasCommand() && backlog.isEmpty();
@@ -185,12 +196,9 @@ public final class Ring {
     }
 
     private void load(long slot) {
-        long commit = HostMemory.getLong(slot + COMMIT);
-        current.peer = (int) commit >>> PEER_SHIFT;
-        current.region = (int) (commit >>> REGION_SHIFT);
-        current.offset = HostMemory.getLong(slot + OFFSET);
-        current.source = HostMemory.getLong(slot + SOURCE);
-        current.bytes = HostMemory.getLong(slot + BYTES);
+        current.to((int) (HostMemory.getLong(slot + COMMIT) >>> PEER_SHIFT))
+                .put(HostMemory.getInt(slot + REGION), HostMemory.getLong(slot + OFFSET), HostMemory.getLong(slot + SOURCE), HostMemory.getLong(slot + BYTES))
+                .signal(HostMemory.getInt(slot + SIGNAL_REGION), HostMemory.getLong(slot + SIGNAL_OFFSET), HostMemory.getLong(slot + VALUE));
         loaded = true;
     }
 

@@ -27,11 +27,11 @@ public interface Transport extends AutoCloseable {
     /** Whatever peers write to it afterwards never reaches its memory. */
     void unregister(Region region);
 
-    /** Starts a write from this rank's part of a region to a peer's. Returns how many bytes it took, if any. */
-    long put(int peer, int region, long offset, long source, long bytes);
-
-    /** Writes a word that the peer sees only after all earlier puts. False if there is no room yet. */
-    boolean signal(int peer, int region, long offset, long value);
+    /**
+     * Takes what it has room for, and says whether that was all; the rest stays in the command. It may read the put's
+     * source until it is idle, or the peer has seen a later signal.
+     */
+    boolean send(Command command);
 
     /** Moves things along, and says whether anything happened. */
     boolean progress();

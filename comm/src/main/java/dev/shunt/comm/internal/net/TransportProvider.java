@@ -16,4 +16,9 @@ public interface TransportProvider {
 
     /** Part of a collective. */
     Network start(TransportContext context, String call);
+
+    /** Part of a collective: its RDMA writes with no proxy, for the caller's thread to drive; empty if it has none. */
+    default Optional<Transport> connectBare(TransportContext context, String call) {
+        return Optional.empty();
+    }
 }

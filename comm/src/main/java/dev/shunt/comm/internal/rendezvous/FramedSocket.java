@@ -42,8 +42,8 @@ public final class FramedSocket {
     }
 
     /** For a transport, which takes the connection over after the handshake. */
-    public ByteChannel channel() {
-        return channel;
+    /** Of one that is {@link #over} a socket. */
+ public SocketChannel channel() { return (SocketChannel) channel;
     }
 
     /** Allows frames of full size, once the other end has proved the secret. */

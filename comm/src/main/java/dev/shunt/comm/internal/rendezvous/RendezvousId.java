@@ -24,7 +24,7 @@ import javax.crypto.spec.SecretKeySpec;
  * @param checkPeers throws if it is known by other means that the ranks cannot all come
  */
 public record RendezvousId(InetSocketAddress address, String secret, int size, Duration timeout, Runnable checkPeers) {
-    static final int VERSION = 2;
+    static final int VERSION = 3;
     static final long MAGIC = 0x5348_554e_5400_0000L;
     static final int NONCE_BYTES = 32;
     static final int PROOF_BYTES = 32;

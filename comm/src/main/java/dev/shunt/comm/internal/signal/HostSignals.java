@@ -15,13 +15,15 @@ import static java.util.Objects.requireNonNull;
 import dev.shunt.comm.internal.failure.Fault;
 import dev.shunt.comm.internal.failure.WaitGuard;
 import dev.shunt.comm.internal.memory.Window;
+import dev.shunt.comm.internal.net.Command;
 import dev.shunt.comm.internal.net.Region;
-import dev.shunt.comm.internal.net.Ring;
 import dev.shunt.device.internal.host.HostMemory;
 import org.jspecify.annotations.Nullable;
 
 /** What host kernels do with a lane's {@link Signals}, as {@code comm/signals.cuh} does on a GPU. */
 public final class HostSignals {
+    private static final WaitGuard.Look PUT = (header, epoch) -> (int) (HostMemory.loadAcquire(header) >>> Integer.SIZE) == SignalLayout.headerTag(epoch) ? epoch : epoch - 1;
+
     private final Signals lane;
     private final Window window;
     private final WaitGuard guard;
@@ -44,9 +46,30 @@ public final class HostSignals {
         return lane.internode[peer];
     }
 
-    /** The lane's way to internode peers. */
-    public Ring ring() {
-        return lane.ring();
+    /** An empty command for an internode peer, which {@link #putAndRaiseRounds} or {@link #putWithHeader} sends. */
+    public Command commandTo(int peer) {
+        return lane.ring().commandTo(peer);
+    }
+
+    public void putAndRaiseRounds(Command put, int signal, long epoch, int operation, int rounds) {
+        guard.hook().raising(window.id(), signal, put.peer, progress(epoch, rounds));
+        signalInternode(operation, put, signal, progress(epoch, rounds));
+    }
+
+    /** Here the signal is the header, with a tag in its upper half. */
+    public void putWithHeader(Command put, long epoch, int operation) {
+        long header = ((long) SignalLayout.headerTag(epoch) << Integer.SIZE) | Integer.toUnsignedLong(operation);
+        guard.hook().announcing();
+        signalInternode(operation, put, headerIn(0, epoch) + OPERATION, header);
+    }
+
+    public boolean hasPutCome(int peer, long epoch) {
+        return PUT.at(headerAt(rank, peer, epoch), epoch) == epoch;
+    }
+
+    /** False on failure. With masking, the mask barrier has done the waiting. */
+    public boolean awaitPut(int peer, long epoch, int operation) {
+        return absentTable != 0 || guard.awaitArrival(PUT, headerAt(rank, peer, epoch), epoch, operation, peer);
     }
 
     /** Whether a mask barrier has given up on the peer. */
@@ -85,8 +108,8 @@ public final class HostSignals {
         advanceEpoch(epoch);
         for (int peer = 0; peer < ranks; peer++) {
             if (isInternode(peer)) {
-                sendInternodeHeader(epoch, operation, peer);
-            } else if (peer != rank) {
+                signalInternode(operation, commandTo(peer), headerIn(0, epoch) + OPERATION, operation);
+ } else if (peer != rank) {
                 HostMemory.putLong(headerAt(peer, rank, epoch) + OPERATION, operation);
                 HostMemory.putLong(headerAt(peer, rank, epoch) + VALUE, value);
             }
@@ -94,10 +117,7 @@ public final class HostSignals {
         raise(READY, epoch, operation);
     }
 
-    /** An internode peer gets only the operation. */
-    public void sendInternodeHeader(long epoch, int operation, int peer) {
-        signalInternode(operation, peer, headerIn(0, epoch) + OPERATION, operation);
-    }
+    
 
     /** The address of the two words that {@code writer} sends as its header to {@code owner}. */
     public long headerAt(int owner, int writer, long epoch) {
@@ -149,7 +169,7 @@ public final class HostSignals {
     public void raiseTo(int signal, int operation, int peer, long value) {
         guard.hook().raising(window.id(), signal, peer, value);
         if (isInternode(peer)) {
-            signalInternode(operation, peer, signal, value);
+            signalInternode(operation, commandTo(peer), signal, value);
         } else {
             HostMemory.storeRelease(slot(peer, rank) + signal, value);
         }
@@ -177,8 +197,8 @@ public final class HostSignals {
         return guard.await(slot(rank, peer) + signal, value, operation, peer);
     }
 
-    private void signalInternode(int operation, int peer, long offsetInSlot, long value) {
-        ring().signal(operation, peer, requireNonNull(internodeWindow).id(), offsetOfSlot(rank) + offsetInSlot, value);
+    private void signalInternode(int operation, Command after, long offsetInSlot, long value) {
+        lane.ring().send(operation, after.signal(requireNonNull(internodeWindow).id(), offsetOfSlot(rank) + offsetInSlot, value));
     }
 
     private long slot(int owner, int writer) {

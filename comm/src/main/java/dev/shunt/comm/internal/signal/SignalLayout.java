@@ -39,8 +39,11 @@ public final class SignalLayout {
     static final long ROUNDS_MARK = 1L << 62;
     static final int ROUND_BITS = 12;
 
+    /** With masking, an epoch is a generation and then a count of this many bits. */
+    public static final int GENERATION_SHIFT = 40;
+
     public static final List<Fact> FACTS =
-            List.of(new Fact("shunt::kRoundsMark", ROUNDS_MARK), new Fact("shunt::kRoundBits", ROUND_BITS));
+            List.of(new Fact("shunt::kRoundsMark", ROUNDS_MARK), new Fact("shunt::kRoundBits", ROUND_BITS), new Fact("shunt::kGenerationShift", GENERATION_SHIFT));
 
     static final StructLayout WINDOW = new StructLayout("shunt::SignalWindow", 128);
     static final int EPOCH = WINDOW.int64("epoch");
@@ -70,6 +73,11 @@ public final class SignalLayout {
 
     static long progress(long epoch, int rounds) {
         return ROUNDS_MARK | (epoch << ROUND_BITS) | rounds;
+    }
+
+    /** What a header that is also a signal has in its upper half. */
+    static int headerTag(long epoch) {
+        return (int) (epoch >>> GENERATION_SHIFT) << Short.SIZE | (char) epoch;
     }
 
     static long offsetOfSlot(int writer) {

@@ -92,7 +92,7 @@ public final class Signals implements AutoCloseable {
         });
         Network network = comm.network(call);
         if (network.isOneSided()) {
-            internodeWindow = network.newRegion(call, SignalLayout.bytesFor(ranks), owned);
+            internodeWindow = network.newSignalRegion(call, SignalLayout.bytesFor(ranks), owned);
             ring = comm.collectives().together(call, () -> network.openRing(comm.device(), guard, owned));
         } else {
             Exchange plain = network.openExchange(call, guard, owned);

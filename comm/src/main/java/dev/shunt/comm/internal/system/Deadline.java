@@ -33,15 +33,20 @@ public final class Deadline {
 
     /** Lets some time pass in a wait that began at {@code startNs}. False once the deadline has passed. */
     public static boolean pause(long startNs, long timeoutNs) {
+        return idle(startNs, 0) < timeoutNs;
+    }
+
+    /** The same with no deadline, and with sleep put off by {@code awakeNs}. Returns how long it had waited. */
+    public static long idle(long startNs, long awakeNs) {
         long waitedNs = System.nanoTime() - startNs;
         if (waitedNs < SPIN_NS) {
             Thread.onSpinWait();
-        } else if (waitedNs < YIELD_NS) {
+        } else if (waitedNs < YIELD_NS + awakeNs) {
             yieldCore();
         } else {
-            LockSupport.parkNanos(Math.min(waitedNs / SLEEP_DIVISOR, LONGEST_SLEEP_NS));
+            LockSupport.parkNanos(Math.min((waitedNs - awakeNs) / SLEEP_DIVISOR, LONGEST_SLEEP_NS));
         }
-        return waitedNs < timeoutNs;
+        return waitedNs;
     }
 
     /** For messages: {@code 30 s}, {@code 250 ms}. */

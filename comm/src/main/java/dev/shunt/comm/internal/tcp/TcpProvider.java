@@ -3,6 +3,7 @@ package dev.shunt.comm.internal.tcp;
 import dev.shunt.comm.internal.bootstrap.PeerInfo;
 import dev.shunt.comm.internal.net.Network;
 import dev.shunt.comm.internal.net.ProxyNetwork;
+import dev.shunt.comm.internal.net.Transport;
 import dev.shunt.comm.internal.net.TransportContext;
 import dev.shunt.comm.internal.net.TransportProvider;
 import dev.shunt.comm.internal.rendezvous.Acceptor;
@@ -14,13 +15,14 @@ import dev.shunt.comm.internal.system.ProcessLimits;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.Settings;
-import java.nio.channels.ByteChannel;
+import java.nio.channels.SocketChannel;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.TreeMap;
 import java.util.function.IntFunction;
+import java.util.function.ObjIntConsumer;
 
 /** Connects every pair of internode ranks: each dials those below it, and then admits those above. */
 public final class TcpProvider implements TransportProvider {
@@ -41,8 +43,22 @@ public final class TcpProvider implements TransportProvider {
 
     @Override
     public Network start(TransportContext context, String call) {
-        try (Cleanup listening = new Cleanup();
-                Cleanup unlessStarted = new Cleanup()) {
+        try (Cleanup unlessStarted = new Cleanup()) {
+            Sockets sockets = connect(context, call, unlessStarted);
+            ObjIntConsumer<String> onLoss = (how, peer) -> context.detector().suspect(peer, "rank " + context.rank() + " has lost its connection to rank " + peer + " (" + how + ")");
+            Cleanup owned = unlessStarted.add(unlessStarted.transfer(), Cleanup::close);
+            Transport transport = context.collectives().together(call, () -> new TcpTransport(sockets.host, context.size(), sockets.byPeer, onLoss, owned));
+            unlessStarted.transfer();
+            return new ProxyNetwork(context, transport);
+        }
+    }
+
+    /** Connections that do not block, and the address at which this rank took them. */
+    public record Sockets(String host, Map<Integer, SocketChannel> byPeer) {}
+
+    /** Part of a collective. */
+    public static Sockets connect(TransportContext context, String call, Cleanup owner) {
+        try (Cleanup listening = new Cleanup()) {
             Acceptor acceptor =
                     context.collectives().together(call, () -> listening.add(listen(context), Acceptor::close));
             List<String> addresses = context.gatherText(call, acceptor::address);
@@ -53,8 +69,8 @@ public final class TcpProvider implements TransportProvider {
                     context.timeout(),
                     context.detector()::checkNoneDied);
 
-            Map<Integer, ByteChannel> channels = context.collectives().together(call, () -> {
-                Map<Integer, ByteChannel> connected = new TreeMap<>();
+            Map<Integer, SocketChannel> channels = context.collectives().together(call, () -> {
+                Map<Integer, SocketChannel> connected = new TreeMap<>();
                 List<Integer> above = new ArrayList<>();
                 for (int peer : context.internodePeers()) {
                     if (peer > context.rank()) {
@@ -62,9 +78,7 @@ public final class TcpProvider implements TransportProvider {
                     } else {
                         connected.put(
                                 peer,
-                                unlessStarted
-                                        .add(
-                                                Dialer.connect(rendezvousOf.apply(peer), context.rank(), peer),
+                                owner.add(Dialer.connect(rendezvousOf.apply(peer), context.rank(), peer),
                                                 FramedSocket::close)
                                         .channel());
                     }
@@ -73,25 +87,13 @@ public final class TcpProvider implements TransportProvider {
                 for (int i = 0; i < above.size(); i++) {
                     connected.put(
                             above.get(i),
-                            unlessStarted
-                                    .add(admitted.get(i), FramedSocket::close)
+                            owner.add(admitted.get(i), FramedSocket::close)
                                     .channel());
                 }
                 return connected;
             });
             String host = RendezvousId.parse(addresses.get(context.rank())).getHostString();
-            return new ProxyNetwork(
-                    context,
-                    new TcpTransport(
-                            host,
-                            context.size(),
-                            channels,
-                            (how, peer) -> context.detector()
-                                    .suspect(
-                                            peer,
-                                            "rank " + context.rank() + " has lost its connection to rank " + peer + " ("
-                                                    + how + ")"),
-                            unlessStarted.transfer()));
+ return new Sockets(host, channels);
         }
     }
 
@@ -101,7 +103,7 @@ public final class TcpProvider implements TransportProvider {
                 .filter(member -> member.process().equals(PeerInfo.THIS_PROCESS))
                 .count();
         ProcessLimits.checkDescriptors(
-                ranksHere * (context.internodePeers().size() + 1), "the connections to internode peers");
+                ranksHere * (context.internodePeers().size() + 3), "the connections to internode peers");
         return Acceptor.openFor(members, context.settings());
     }
 }

@@ -27,24 +27,23 @@ class BacklogTest {
     }
 
     private static Command command(int peer, long bytes) {
-        Command command = new Command();
-        command.peer = peer;
-        command.bytes = bytes;
-        return command;
+        return new Command().to(peer).put(0, 0, 0, bytes).signal(0, bytes == 0 ? 0 : Command.NO_SIGNAL, 0);
     }
 
     // It always has room for a signal, so only the backlog keeps one behind its put.
     private final Transport transport = (Transport) java.lang.reflect.Proxy.newProxyInstance(
             Transport.class.getClassLoader(), new Class<?>[] {Transport.class}, (proxy, method, arguments) -> {
-                int peer = (Integer) arguments[0];
-                if (method.getName().equals("signal")) {
+                Command command = (Command) arguments[0];
+ int peer = command.peer;
+ if (command.signals()) {
                     return sent.add(peer + ": signal");
                 }
-                long taken = Math.min((Long) arguments[4], peer == 1 ? roomForStalledPeer : Long.MAX_VALUE);
+                long taken = Math.min(command.bytes, peer == 1 ? roomForStalledPeer : Long.MAX_VALUE);
                 roomForStalledPeer -= peer == 1 ? taken : 0;
                 if (taken > 0) {
-                    sent.add(peer + ": " + taken + " at " + arguments[2]);
+                    sent.add(peer + ": " + taken + " at " + command.offset);
                 }
-                return taken;
+                command.advance(taken);
+ return command.bytes == 0;
             });
 }

@@ -6,10 +6,8 @@ import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.device.internal.host.NativeHeap;
+import java.io.IOException;
 import java.nio.ByteBuffer;
-import java.util.ArrayList;
-import java.util.List;
-import java.util.Map;
 
 /** For {@code ci/fuzz}: no frame writes outside its region. */
 public final class TcpFuzzer {
@@ -19,14 +17,17 @@ public final class TcpFuzzer {
     private TcpFuzzer() {}
 
     public static void fuzzerTestOneInput(byte[] input) {
-        List<String> ends = new ArrayList<>();
+        
         Playback peer = new Playback(ByteBuffer.wrap(input), 1 + input.length % 40);
-        try (TcpTransport transport =
-                new TcpTransport("fuzzing", 2, Map.of(1, peer), (how, rank) -> ends.add(how), new Cleanup())) {
-            transport.register(new Region(0, MEMORY + REGION_BYTES, REGION_BYTES), -1);
-            while (ends.isEmpty()) {
-                transport.progress();
+        try (Cleanup cleanup = new Cleanup()) {
+            RegionViews regions = new RegionViews();
+            regions.open(new Region(0, MEMORY + REGION_BYTES, REGION_BYTES, true));
+            FrameReader reader = new FrameReader(1, peer, regions, cleanup);
+            while (true) {
+                reader.read();
             }
+        } catch (IOException end) {
+            // All of the input has been read.
         } catch (ShuntException e) {
             if (!e.getMessage().contains("rank 1")) {
                 throw e;

@@ -7,19 +7,20 @@ import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
+import dev.shunt.device.internal.ContextScope;
 import dev.shunt.device.internal.DeferredFrees;
 import dev.shunt.device.internal.DenseTensor;
 import dev.shunt.device.internal.Kernel;
 import dev.shunt.device.internal.KernelSource;
 import dev.shunt.device.internal.KernelSpec;
-import dev.shunt.device.internal.ProcessSharing;
 import dev.shunt.device.internal.Settings;
 import dev.shunt.device.internal.Sizes;
+import dev.shunt.device.internal.host.Descriptors;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.device.internal.host.NativeHeap;
-import dev.shunt.device.internal.host.SharedMemory;
 import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.Optional;
 import java.util.Set;
@@ -29,6 +30,7 @@ import org.bytedeco.cuda.cudart.CUctx_st;
 import org.bytedeco.cuda.global.cudart;
 import org.bytedeco.javacpp.Pointer;
 import org.bytedeco.javacpp.SizeTPointer;
+import org.jspecify.annotations.Nullable;
 
 /** One GPU, through the driver API and in its primary context. */
 final class CudaBackend implements Backend {
@@ -39,17 +41,20 @@ final class CudaBackend implements Backend {
     private final int ordinal;
     private final String name;
     private final int processors;
+ private final String identity;
     private final CUctx_st context = new CUctx_st();
     private final CudaModules modules;
     private final CudaStream setUp;
     private final Set<CudaBackend> accessors = ConcurrentHashMap.newKeySet();
+ private @Nullable CudaWindows windows;
 
     CudaBackend(int ordinal) {
         this.ordinal = ordinal;
         byte[] text = new byte[256];
         check(cudart.cuDeviceGetName(text, text.length, ordinal), "cuDeviceGetName");
         name = new String(text, StandardCharsets.UTF_8).trim();
-        processors = attribute(cudart.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+        identity = Driver.identityOf(ordinal);
+ processors = attribute(cudart.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
         int architecture = 10 * attribute(cudart.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
                 + attribute(cudart.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
         if (architecture < LEAST_ARCHITECTURE) {
@@ -62,9 +67,7 @@ final class CudaBackend implements Backend {
     }
 
     @Override
-    public void bind() {
-        check(cudart.cuCtxSetCurrent(context), "cuCtxSetCurrent");
-    }
+    public ContextScope bind() { return Driver.bind(context); }
 
     @Override
     public String name() {
@@ -83,23 +86,26 @@ final class CudaBackend implements Backend {
 
     @Override
     public Allocation allocateBytes(long bytes) {
-        bind();
         long[] address = new long[1];
-        int status = cudart.cuMemAlloc(address, Math.max(bytes, 1));
+        try (ContextScope scope = bind()) {
+            checkAllocated(cudart.cuMemAlloc(address, Math.max(bytes, 1)), bytes, "cuMemAlloc");
+        }
+        return new Allocation(address[0], bytes, () -> reclaim(() -> cudart.cuMemFree(address[0]), "cuMemFree"));
+    }
+
+    void checkAllocated(int status, long bytes, String call) {
         if (status == cudart.CUDA_ERROR_OUT_OF_MEMORY) {
             throw new ShuntException("out of memory on " + this + ": cannot allocate " + Sizes.describe(bytes)
                     + ", with " + Sizes.describe(freeBytes()) + " free");
         }
-        check(status, "cuMemAlloc");
-        return new Allocation(address[0], bytes, () -> reclaim(() -> cudart.cuMemFree(address[0]), "cuMemFree"));
+        check(status, call);
     }
 
     @Override
     public Allocation allocateMapped(long bytes) {
-        bind();
         Pointer memory = new Pointer();
         int flags = cudart.CU_MEMHOSTALLOC_PORTABLE | cudart.CU_MEMHOSTALLOC_DEVICEMAP;
-        check(cudart.cuMemHostAlloc(memory, bytes, flags), "cuMemHostAlloc");
+        try (ContextScope scope = bind()) { check(cudart.cuMemHostAlloc(memory, bytes, flags), "cuMemHostAlloc"); }
         HostMemory.prepare(memory.address(), bytes);
         HostMemory.fill(memory.address(), bytes, (byte) 0);
         return new Allocation(
@@ -111,10 +117,13 @@ final class CudaBackend implements Backend {
         DeferredFrees.submit(() -> {
             // A free waits for this GPU's kernels, but other GPUs may be touching the memory too.
             for (CudaBackend accessor : accessors) {
-                Driver.logFailure(cudart.cuCtxSynchronize_v2(accessor.context), "cuCtxSynchronize");
+                try (ContextScope scope = accessor.bind()) {
+                    Driver.logFailure(cudart.cuCtxSynchronize(), "cuCtxSynchronize");
+                }
             }
-            Driver.logFailure(cudart.cuCtxSetCurrent(context), "cuCtxSetCurrent");
-            Driver.logFailure(release.getAsInt(), call);
+            try (ContextScope scope = bind()) {
+                Driver.logFailure(release.getAsInt(), call);
+            }
         });
     }
 
@@ -141,8 +150,7 @@ final class CudaBackend implements Backend {
 
     @Override
     public void synchronize() {
-        bind();
-        check(cudart.cuCtxSynchronize(), "cuCtxSynchronize");
+        try (ContextScope scope = bind()) { check(cudart.cuCtxSynchronize(), "cuCtxSynchronize"); }
     }
 
     @Override
@@ -150,8 +158,7 @@ final class CudaBackend implements Backend {
         if (tensor.home() != null) {
             return tensor.home() == this;
         }
-        bind();
-        return PointerQuery.isMapped(tensor.address()) && PointerQuery.isMapped(tensor.address() + tensor.bytes() - 1);
+        try (ContextScope scope = bind()) { return PointerQuery.isMapped(tensor.address()) && PointerQuery.isMapped(tensor.address() + tensor.bytes() - 1); }
     }
 
     @Override
@@ -167,20 +174,31 @@ final class CudaBackend implements Backend {
         if (!(peer instanceof CudaBackend other)) {
             return false;
         }
-        bind();
-        other.accessors.add(this);
-        int status = cudart.cuCtxEnablePeerAccess(other.context, 0);
-        return status == cudart.CUDA_SUCCESS || status == cudart.CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
+        try (ContextScope scope = bind()) {
+            int status = cudart.cuCtxEnablePeerAccess(other.context, 0);
+            boolean enabled = status == cudart.CUDA_SUCCESS || status == cudart.CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
+            if (enabled) {
+                other.accessors.add(this);
+            }
+            return enabled;
+        }
+    }
+
+    /** This GPU, and the others of this process that may touch its memory. */
+    List<CudaBackend> withAccessors() {
+        List<CudaBackend> all = new ArrayList<>(List.of(this));
+        all.addAll(accessors);
+        return all;
     }
 
     @Override
     public boolean mayAccess(String peer) {
-        int[] other = new int[1];
-        if (cudart.cuDeviceGetByPCIBusId(other, peer) != cudart.CUDA_SUCCESS || other[0] == ordinal) {
+ int other = Driver.ordinalOf(peer);
+ if (other < 0 || other == ordinal) {
             return true; // of a GPU that is hidden from this process, only mapping its memory can tell
         }
         int[] able = new int[1];
-        check(cudart.cuDeviceCanAccessPeer(able, ordinal, other[0]), "cuDeviceCanAccessPeer");
+        check(cudart.cuDeviceCanAccessPeer(able, ordinal, other), "cuDeviceCanAccessPeer");
         return able[0] != 0;
     }
 
@@ -191,31 +209,38 @@ final class CudaBackend implements Backend {
 
     @Override
     public String identity() {
-        byte[] text = new byte[32];
-        check(cudart.cuDeviceGetPCIBusId(text, text.length, ordinal), "cuDeviceGetPCIBusId");
-        return new String(text, StandardCharsets.UTF_8).trim();
+        return identity;
     }
 
     @Override
-    public ProcessSharing processSharing() {
-        return new CudaIpc(this);
+    public String nvlinkDomain() {
+        return windowMemory().nvlinkDomain();
+    }
+
+    @Override
+    public boolean isCoherentWithHost() {
+        return supports(cudart.CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED);
+    }
+
+    @Override
+    public synchronized CudaWindows windowMemory() {
+        if (windows == null) {
+            windows = new CudaWindows(this, Settings.ofEnvironment());
+        }
+        return windows;
     }
 
     @Override
     public boolean readsWellFrom(String peer) {
-        int[] other = new int[1];
-        if (cudart.cuDeviceGetByPCIBusId(other, peer) != cudart.CUDA_SUCCESS) {
-            return false; // hidden from this process, so the link is unknown
-        }
-        if (other[0] == ordinal) {
-            return true;
+        int other = Driver.ordinalOf(peer);
+        if (other < 0 || other == ordinal) {
+            return other == ordinal; // the link to a GPU that is hidden from this process is unknown
         }
         // NVLink has native atomics and PCIe has not, which is the only sign of the link that the driver gives.
-        // The presets have this query only in its runtime form.
         int[] supported = new int[1];
-        int attribute = cudart.cudaDevP2PAttrNativeAtomicSupported;
-        int status = cudart.cudaDeviceGetP2PAttribute(supported, attribute, ordinal, other[0]);
-        return status == cudart.cudaSuccess && supported[0] != 0;
+        int attribute = cudart.CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED;
+        int status = Driver.call("cuDeviceGetP2PAttribute", supported, attribute, ordinal, other);
+        return status == cudart.CUDA_SUCCESS && supported[0] != 0;
     }
 
     @Override
@@ -232,15 +257,14 @@ final class CudaBackend implements Backend {
 
     @Override
     public int dmaBuffer(long address, long bytes, Cleanup owner) {
-        bind();
         long cell = owner.add(NativeHeap.allocate(Integer.BYTES), Allocation::release)
                 .address();
         int type = cudart.CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD;
-        if (cudart.cuMemGetHandleForAddressRange(NativeHeap.pointerTo(cell), address, bytes, type, 0)
+        try (ContextScope scope = bind()) { if (cudart.cuMemGetHandleForAddressRange(NativeHeap.pointerTo(cell), address, bytes, type, 0)
                 != cudart.CUDA_SUCCESS) {
             return -1;
-        }
-        return owner.add(HostMemory.getInt(cell), SharedMemory::closeDescriptor);
+        } }
+        return owner.add(HostMemory.getInt(cell), Descriptors::close);
     }
 
     @Override
@@ -258,9 +282,8 @@ final class CudaBackend implements Backend {
 
     @Override
     public long freeBytes() {
-        bind();
         Allocation cells = NativeHeap.allocate(2 * Long.BYTES);
-        try {
+ try (ContextScope scope = bind()) {
             SizeTPointer free = new SizeTPointer(NativeHeap.pointerTo(cells.address()));
             SizeTPointer total = new SizeTPointer(NativeHeap.pointerTo(cells.address() + Long.BYTES));
             check(cudart.cuMemGetInfo(free, total), "cuMemGetInfo");
@@ -272,8 +295,9 @@ final class CudaBackend implements Backend {
 
     @Override
     public void setProfiling(boolean on) {
-        bind();
-        Driver.callByName(on ? "cuProfilerStart" : "cuProfilerStop");
+        try (ContextScope scope = bind()) {
+ String function = on ? "cuProfilerStart" : "cuProfilerStop";
+ Driver.logFailure(Driver.call(function), function); }
     }
 
     @Override
@@ -285,6 +309,12 @@ final class CudaBackend implements Backend {
         int[] value = new int[1];
         check(cudart.cuDeviceGetAttribute(value, which, ordinal), "cuDeviceGetAttribute");
         return value[0];
+    }
+
+    /** False also if the driver is too old to know the attribute. */
+    boolean supports(int which) {
+        int[] value = new int[1];
+        return cudart.cuDeviceGetAttribute(value, which, ordinal) == cudart.CUDA_SUCCESS && value[0] != 0;
     }
 
     /** Asks whether the current context can touch an address, allocating nothing. */

@@ -65,8 +65,19 @@ public final class CudaDevices {
         return wrapStream(count() == 1 ? 0 : Driver.deviceOfStream(handle), handle);
     }
 
-    /** For Python, which knows the GPU even of a default stream. */
     public static Stream wrapStream(int ordinal, long handle) {
         return CudaStream.borrow((CudaBackend) get(ordinal), handle);
+    }
+
+    /** Refuses a stream of another GPU. */
+    public static Stream wrapStream(Backend device, long handle) {
+        if (!device.isCuda()) {
+            throw new IllegalArgumentException("only a GPU has streams to wrap, but the device is the host; use newStream");
+        }
+        int owner = CudaStream.isDefault(handle) ? device.ordinal() : Driver.deviceOfStream(handle);
+        if (owner != device.ordinal()) {
+            throw new IllegalArgumentException("stream 0x" + Long.toHexString(handle) + " belongs to cuda:" + owner + ", and not to " + device);
+        }
+        return wrapStream(owner, handle);
     }
 }

@@ -3,6 +3,7 @@ package dev.shunt.device.internal.cuda;
 import dev.shunt.device.Stream;
 import dev.shunt.device.internal.BackendGraph;
 import dev.shunt.device.internal.Capture;
+import dev.shunt.device.internal.ContextScope;
 import dev.shunt.device.internal.Lifetime;
 import dev.shunt.device.internal.Trace;
 import dev.shunt.internal.Require;
@@ -35,8 +36,8 @@ final class CudaGraph implements BackendGraph {
         if (!device.drives(stream)) {
             throw new IllegalArgumentException("a graph captured on " + device + " needs an open stream of that GPU");
         }
-        try {
-            calls.useAll();
+        try (ContextScope scope = ((CudaStream) stream).bind()) {
+ calls.useAll();
             Trace.Span span = Trace.operation();
             Driver.check(cudart.cuGraphLaunch(executable, ((CudaStream) stream).raw()), "cuGraphLaunch");
             calls.applyEffects((CudaStream) stream);

@@ -5,7 +5,8 @@ import static dev.shunt.device.internal.cuda.Driver.check;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Cleanup;
-import dev.shunt.device.internal.ProcessSharing;
+import dev.shunt.device.internal.ContextScope;
+import dev.shunt.device.internal.Mapping;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.device.internal.host.NativeHeap;
@@ -17,8 +18,8 @@ import org.bytedeco.cuda.cudart.CUipcMemHandle_v1;
 import org.bytedeco.cuda.global.cudart;
 import org.bytedeco.javacpp.SizeTPointer;
 
-/** Shares GPU memory between processes. A ticket is the IPC handle of a whole allocation, and a range inside it. */
-final class CudaIpc implements ProcessSharing {
+/** Shares memory from {@code cuMemAlloc} between processes. A ticket is the IPC handle of a whole allocation, and a range inside it. */
+final class CudaIpc  {
     // Smaller allocations share such a block, and a handle would give away all of it.
     private static final long BLOCK_BYTES = 2 << 20;
     private static final int HANDLE_BYTES = 64;
@@ -30,21 +31,18 @@ final class CudaIpc implements ProcessSharing {
         this.device = device;
     }
 
-    @Override
-    public Exported allocate(long bytes) {
+    Mapping allocate(long bytes) {
         try (Cleanup cleanup = new Cleanup()) {
             long rounded = bytes > Long.MAX_VALUE / 2 ? bytes : Sizes.roundUp(Math.max(bytes, 1), BLOCK_BYTES);
             long address = cleanup.add(device.allocateBytes(rounded), Allocation::release)
                     .address();
             String ticket = export(address, bytes);
-            return new Exported(new Allocation(address, bytes, cleanup.transfer()::close), ticket);
+ return Mapping.fixed(new Allocation(address, bytes, cleanup.transfer()::close), ticket);
         }
     }
 
-    @Override
-    public String export(long address, long bytes) {
-        device.bind();
-        try (Cleanup cleanup = new Cleanup()) {
+    String export(long address, long bytes) {
+ try (ContextScope scope = device.bind(); Cleanup cleanup = new Cleanup()) {
             long handle = scratch(cleanup);
             long[] base = new long[1];
             SizeTPointer size = new SizeTPointer(NativeHeap.pointerTo(scratch(cleanup)));
@@ -54,8 +52,7 @@ final class CudaIpc implements ProcessSharing {
             }
             if (status != cudart.CUDA_SUCCESS || address + bytes > base[0] + size.get()) {
                 throw new IllegalArgumentException("CUDA IPC cannot export the memory at 0x" + Long.toHexString(address)
-                        + ": it must lie within one cudaMalloc allocation, and not come from cudaMallocAsync or"
-                        + " PyTorch's expandable segments; use Communicator.allocate instead");
+                        + ": it must lie within one cudaMalloc allocation, and not come from cudaMallocAsync; use Communicator.allocate instead");
             }
             byte[] contents = new byte[HANDLE_BYTES];
             HostMemory.read(handle, ByteBuffer.wrap(contents));
@@ -63,21 +60,19 @@ final class CudaIpc implements ProcessSharing {
         }
     }
 
-    @Override
-    public Allocation map(String ticket) {
+    Allocation map(String ticket) {
         Matcher parts = TICKET.matcher(ticket);
         if (!parts.matches()) {
             throw new ShuntException("a peer's window is not GPU memory; all ranks must use the same kind of device");
         }
-        device.bind();
         long[] base = new long[1];
-        try (Cleanup cleanup = new Cleanup()) {
+ try (ContextScope scope = device.bind(); Cleanup cleanup = new Cleanup()) {
             long handle = scratch(cleanup);
             HostMemory.write(handle, ByteBuffer.wrap(HexFormat.of().parseHex(parts.group(1))));
             int flags = cudart.CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS;
             check(
                     cudart.cuIpcOpenMemHandle(base, new CUipcMemHandle_v1(NativeHeap.pointerTo(handle)), flags),
-                    "mapping a peer's window, which needs peer access between the GPUs: cuIpcOpenMemHandle");
+                    "mapping a peer's window, which needs one machine, and peer access between its GPUs: cuIpcOpenMemHandle");
         }
         return new Allocation(
                 base[0] + Long.parseLong(parts.group(2)),

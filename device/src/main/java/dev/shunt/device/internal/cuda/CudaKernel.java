@@ -1,6 +1,7 @@
 package dev.shunt.device.internal.cuda;
 
 import dev.shunt.device.Stream;
+import dev.shunt.device.internal.ContextScope;
 import dev.shunt.device.internal.Kernel;
 import dev.shunt.device.internal.KernelSpec;
 import dev.shunt.device.internal.host.NativeHeap;
@@ -60,9 +61,8 @@ final class CudaKernel implements Kernel {
 
     @Override
     public void launch(int blocks, Stream stream) {
-        memory.putInt(BLOCKS, blocks)
-                .putLong(STREAM, ((CudaStream) stream).raw().address());
-        try {
+        memory.putInt(BLOCKS, blocks).putLong(STREAM, stream.handle());
+ try (ContextScope scope = ((CudaStream) stream).bind()) {
             Driver.check(cudart.cuLaunchKernelEx(config, function, parameters, null), "cuLaunchKernelEx");
         } finally {
             Reference.reachabilityFence(memory); // the driver reads it by its address

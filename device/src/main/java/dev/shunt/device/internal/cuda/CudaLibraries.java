@@ -4,6 +4,7 @@ import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.NativeLibraries;
 import dev.shunt.device.internal.Settings;
 import java.io.IOException;
+import java.io.UncheckedIOException;
 import java.nio.file.DirectoryStream;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -19,19 +20,35 @@ import org.jspecify.annotations.Nullable;
 
 /** Finds and loads the driver and NVRTC. It names no CUDA class until their libraries are in the process. */
 public final class CudaLibraries {
-    private static final String NVRTC = "libnvrtc.so.13";
-    private static final String RUNTIME = "libcudart.so.13";
-    private static final String REMEDY = "install the CUDA 13 toolkit, or conda-forge's cuda-nvrtc and cuda-cudart,"
-            + " and if it is in an unusual place set CUDA_HOME";
+    static final String TO_USE_CUDA_12 = "put version 12.9-9.10-1.5.12 of org.bytedeco:cuda on the class path instead, or for a command set SHUNT_CUDA=12";
+
+    private static final int MAJOR_VERSION = boundVersion();
+    private static final String NVRTC = "libnvrtc.so." + MAJOR_VERSION;
+    private static final String RUNTIME = "libcudart.so." + MAJOR_VERSION;
+    // For tests, which put a stand-in for the driver on the loader path.
+ private static final boolean ASSUMES_DRIVER = Boolean.getBoolean("shunt.cuda.assumeDriver");
 
     private static boolean loaded;
     private static @Nullable String failure;
 
     private CudaLibraries() {}
 
+    /** That of the CUDA which the bindings on the class path are for. */
+    public static int majorVersion() {
+        return MAJOR_VERSION;
+    }
+
+    private static int boundVersion() {
+        try {
+            return String.valueOf(Loader.getVersion("org.bytedeco", "cuda")).startsWith("12.") ? 12 : 13;
+        } catch (IOException e) {
+            throw new UncheckedIOException(e);
+        }
+    }
+
     /** Whether the kernel has a GPU to offer. Asking this first spares hosts without one the loading of CUDA. */
     public static boolean hasDriver() {
-        return Files.exists(Path.of("/dev/nvidiactl")) || Files.exists(Path.of("/dev/dxg"));
+        return Files.exists(Path.of("/dev/nvidiactl")) || Files.exists(Path.of("/dev/dxg")) || ASSUMES_DRIVER;
     }
 
     /** Loads the libraries, once. With no driver it loads the toolkit's stub instead, which is enough to compile. */
@@ -55,6 +72,7 @@ public final class CudaLibraries {
     /** The directories that are tried, in order, before the system loader's own. */
     static List<Path> searchPath(Settings settings) {
         Set<Path> places = new LinkedHashSet<>();
+ 
         settings.text("CUDA_HOME").ifPresent(root -> addToolkit(places, root));
         settings.text("CUDA_PATH").ifPresent(root -> addToolkit(places, root));
         settings.text("LD_LIBRARY_PATH").stream()
@@ -62,16 +80,16 @@ public final class CudaLibraries {
                 .filter(entry -> !entry.isEmpty())
                 .forEach(entry -> places.add(Path.of(entry).toAbsolutePath()));
         // The Python package names the toolkit that pip installed with PyTorch.
-        Optional.ofNullable(System.getProperty("shunt.cuda.home")).ifPresent(root -> addToolkit(places, root));
+        Optional.ofNullable(System.getProperty("shunt.cuda.home")).stream().flatMap(Pattern.compile(":")::splitAsStream).forEach(root -> addToolkit(places, root));
         settings.text("CONDA_PREFIX").ifPresent(root -> addToolkit(places, root));
-        for (String root : List.of("/usr/local/cuda", "/usr/local/cuda-13", "/opt/cuda", "/opt/conda")) {
+        for (String root : List.of("/usr/local/cuda", "/usr/local/cuda-" + MAJOR_VERSION, "/opt/cuda", "/opt/conda")) {
             addToolkit(places, root);
         }
         return List.copyOf(places);
     }
 
     private static void addToolkit(Set<Path> places, String root) {
-        for (String directory : List.of("lib64", "lib", "targets/x86_64-linux/lib")) {
+        for (String directory : List.of("lib64", "lib", "targets/x86_64-linux/lib", "targets/sbsa-linux/lib")) {
             places.add(Path.of(root, directory).toAbsolutePath());
         }
     }
@@ -98,7 +116,7 @@ public final class CudaLibraries {
     }
 
     private static Optional<Path> builtinsBeside(Path nvrtc) {
-        try (DirectoryStream<Path> found = Files.newDirectoryStream(nvrtc.getParent(), "libnvrtc-builtins.so.13*")) {
+        try (DirectoryStream<Path> found = Files.newDirectoryStream(nvrtc.getParent(), "libnvrtc-builtins.so." + MAJOR_VERSION + "*")) {
             Iterator<Path> files = found.iterator();
             return files.hasNext() ? Optional.of(files.next()) : Optional.empty();
         } catch (IOException e) {
@@ -115,9 +133,9 @@ public final class CudaLibraries {
                 .filter(file -> find(places, file).isEmpty())
                 .toList();
         if (missing.isEmpty()) {
-            return "cannot load CUDA (" + error.getMessage() + "); Shunt needs a driver for CUDA 13 (580 or later)";
+            return "cannot load CUDA (" + error.getMessage() + "); these bindings need a driver for CUDA " + MAJOR_VERSION;
         }
         return "cannot find " + String.join(" or ", missing)
-                + " under CUDA_HOME, on the loader path, in the conda environment or in /usr/local/cuda; " + REMEDY;
+                + " under CUDA_HOME, on the loader path, in the conda environment or in /usr/local/cuda; install the CUDA " + MAJOR_VERSION + " toolkit, or conda-forge's cuda-nvrtc and cuda-cudart, and if it is in an unusual place set CUDA_HOME" + (MAJOR_VERSION == 12 ? "" : ". With CUDA 12, " + TO_USE_CUDA_12);
     }
 }

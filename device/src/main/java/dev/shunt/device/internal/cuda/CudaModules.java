@@ -4,6 +4,7 @@ import static dev.shunt.device.internal.cuda.Driver.check;
 import static java.util.Objects.requireNonNull;
 
 import dev.shunt.device.internal.Allocation;
+import dev.shunt.device.internal.ContextScope;
 import dev.shunt.device.internal.Kernel;
 import dev.shunt.device.internal.KernelSource;
 import dev.shunt.device.internal.KernelSpec;
@@ -26,7 +27,10 @@ final class CudaModules {
     // Three of our largest blocks: a block needs one stretch, and the one beside it may sit in the middle.
     private static final int SHARED_BYTES_PER_SM = 130 * 1024;
 
-    private final CudaBackend device;
+    // Older drivers have no such call, and load a function when they are asked for it.
+ private static final int FUNC_LOAD_VERSION = 12040;
+
+ private final CudaBackend device;
     private final int architecture;
     private final Map<KernelSource, CUfunc_st> loaded = new HashMap<>();
 
@@ -58,16 +62,15 @@ final class CudaModules {
     }
 
     private CUfunc_st load(Binary binary) {
-        device.bind();
         CUmod_st module = new CUmod_st();
         Allocation image = NativeHeap.allocate(binary.cubin().remaining());
-        try {
+ try (ContextScope scope = device.bind()) {
             HostMemory.write(image.address(), binary.cubin());
             check(cudart.cuModuleLoadData(module, NativeHeap.pointerTo(image.address())), "cuModuleLoadData");
             CUfunc_st function = new CUfunc_st();
             check(cudart.cuModuleGetFunction(function, module, binary.symbol()), "cuModuleGetFunction");
             // Lazy loading would leave this to the first launch, when a peer may already be spinning.
-            check(cudart.cuFuncLoad(function), "cuFuncLoad");
+            if (Driver.isAtLeast(FUNC_LOAD_VERSION)) { check(cudart.cuFuncLoad(function), "cuFuncLoad"); }
             fixSharedMemorySplit(function);
             return function;
         } finally {

@@ -9,6 +9,7 @@ import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.BackendStream;
 import dev.shunt.device.internal.Capture;
+import dev.shunt.device.internal.ContextScope;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.device.internal.host.NativeHeap;
 import dev.shunt.internal.Require;
@@ -27,7 +28,11 @@ final class CudaStream implements BackendStream {
     private static final long SPIN_NS = 2_000_000;
     private static final long LONGEST_SLEEP_NS = 100_000;
 
-    private final CudaBackend device;
+    // The default streams, as cuda.h numbers them. 0 is the first.
+ private static final long LEGACY = 1;
+ private static final long PER_THREAD = 2;
+
+ private final CudaBackend device;
     private final CUstream_st raw;
     private final int[] captureStatus = new int[1];
     private final boolean owned;
@@ -41,9 +46,8 @@ final class CudaStream implements BackendStream {
     }
 
     static CudaStream create(CudaBackend device) {
-        device.bind();
         CUstream_st raw = new CUstream_st();
-        check(cudart.cuStreamCreate(raw, cudart.CU_STREAM_NON_BLOCKING), "cuStreamCreate");
+ try (ContextScope scope = device.bind()) { check(cudart.cuStreamCreate(raw, cudart.CU_STREAM_NON_BLOCKING), "cuStreamCreate"); }
         return new CudaStream(device, raw, true);
     }
 
@@ -51,12 +55,20 @@ final class CudaStream implements BackendStream {
         return new CudaStream(device, new CUstream_st(NativeHeap.pointerTo(handle)), false);
     }
 
-    /** The driver's stream, with its context made current. */
-    CUstream_st raw() {
+    /** Whether a handle means a stream of whichever context is current. */
+    static boolean isDefault(long handle) {
+        return handle >= 0 && handle <= PER_THREAD;
+    }
+
+    /** Surrounds every use of {@link #raw}. */
+    ContextScope bind() {
         if (!open) {
             throw new IllegalStateException("the stream is closed");
         }
-        device.bind();
+        return device.bind();
+    }
+
+    CUstream_st raw() {
         return raw;
     }
 
@@ -78,8 +90,7 @@ final class CudaStream implements BackendStream {
     public void synchronize() {
         // The driver's own wait cannot be interrupted.
         long startNs = System.nanoTime();
-        int status = cudart.cuStreamQuery(raw());
-        for (; status == cudart.CUDA_ERROR_NOT_READY; status = cudart.cuStreamQuery(raw)) {
+        while (isBusy()) {
             if (Thread.currentThread().isInterrupted()) {
                 throw new ShuntException(
                         "synchronize was interrupted; the stream's work goes on, unless its communicator is aborted");
@@ -90,12 +101,21 @@ final class CudaStream implements BackendStream {
                 Thread.onSpinWait();
             }
         }
-        check(status, "cuStreamQuery");
+        }
+
+    private boolean isBusy() {
+        try (ContextScope scope = bind()) {
+            int status = cudart.cuStreamQuery(raw);
+            if (status != cudart.CUDA_ERROR_NOT_READY) {
+                check(status, "cuStreamQuery");
+            }
+            return status == cudart.CUDA_ERROR_NOT_READY;
+        }
     }
 
     @Override
     public void drain() {
-        check(cudart.cuStreamSynchronize(raw()), "cuStreamSynchronize");
+        try (ContextScope scope = bind()) { check(cudart.cuStreamSynchronize(raw), "cuStreamSynchronize"); }
     }
 
     @Override
@@ -106,25 +126,35 @@ final class CudaStream implements BackendStream {
                     "a CUDA stream cannot wait for a host stream, whose work is done anyway");
         }
         CUevent_st event = cuda.mark();
-        check(cudart.cuStreamWaitEvent(raw(), event, 0), "cuStreamWaitEvent");
+        try (ContextScope scope = bind()) { check(cudart.cuStreamWaitEvent(raw, event, 0), "cuStreamWaitEvent"); }
     }
 
     private CUevent_st mark() {
-        CUstream_st stream = raw();
+        try (ContextScope scope = bind()) {
         if (marker == null) {
             CUevent_st event = new CUevent_st();
             check(cudart.cuEventCreate(event, cudart.CU_EVENT_DISABLE_TIMING), "cuEventCreate");
             marker = event;
         }
-        check(cudart.cuEventRecord(marker, stream), "cuEventRecord");
+        check(cudart.cuEventRecord(marker, raw), "cuEventRecord");
         return marker;
+        }
     }
 
     @Override
     public Graph capture(Runnable work) {
         Require.nonNull(work, "work");
+        if (handle() == 0 || handle() == LEGACY) {
+            throw new IllegalStateException("CUDA's default stream cannot be captured; use Device.newStream");
+        }
+        try (ContextScope scope = bind()) {
+            return captureInContext(work);
+        }
+    }
+
+    private Graph captureInContext(Runnable work) {
         // Thread-local, so that other ranks of this process may go on allocating.
-        check(cudart.cuStreamBeginCapture(raw(), cudart.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL), "cuStreamBeginCapture");
+        check(cudart.cuStreamBeginCapture(raw, cudart.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL), "cuStreamBeginCapture");
         CUgraph_st graph = new CUgraph_st();
         try {
             int status;
@@ -132,7 +162,7 @@ final class CudaStream implements BackendStream {
             try {
                 calls = Capture.of(work);
             } finally {
-                status = cudart.cuStreamEndCapture(raw(), graph);
+                status = cudart.cuStreamEndCapture(raw, graph);
             }
             check(status, "cuStreamEndCapture");
             return new CudaGraph(device, graph, raw, calls);
@@ -145,23 +175,25 @@ final class CudaStream implements BackendStream {
 
     @Override
     public long captureId() {
-        check(cudart.cuStreamIsCapturing(raw(), captureStatus), "cuStreamIsCapturing");
+        try (ContextScope scope = bind()) {
+        check(cudart.cuStreamIsCapturing(raw, captureStatus), "cuStreamIsCapturing");
         if (captureStatus[0] == cudart.CU_STREAM_CAPTURE_STATUS_NONE) {
             return NO_CAPTURE;
         }
         long[] id = new long[1];
-        check(cudart.cuStreamGetCaptureInfo(raw, captureStatus, id, null, null, null, null), "cuStreamGetCaptureInfo");
+        check(Driver.call("cuStreamGetCaptureInfo", handle(), captureStatus, id, 0L, 0L, 0L), "cuStreamGetCaptureInfo");
         return id[0];
+        }
     }
 
     @Override
     public void copy(long from, long to, long bytes) {
-        check(cudart.cuMemcpyAsync(to, from, bytes, raw()), "cuMemcpyAsync");
+        try (ContextScope scope = bind()) { check(cudart.cuMemcpyAsync(to, from, bytes, raw), "cuMemcpyAsync"); }
     }
 
     @Override
     public void fill(long address, long bytes, byte value) {
-        check(cudart.cuMemsetD8Async(address, value, bytes, raw()), "cuMemsetD8Async");
+        try (ContextScope scope = bind()) { check(cudart.cuMemsetD8Async(address, value, bytes, raw), "cuMemsetD8Async"); }
     }
 
     @Override
@@ -190,7 +222,7 @@ final class CudaStream implements BackendStream {
         // A pageable copy that waited for this stream inside the driver could hold up the ranks it is waiting for.
         synchronize();
         Allocation host = NativeHeap.allocate(Math.min(buffer.remaining(), BOUNCE_BYTES));
-        try {
+ try (ContextScope scope = bind()) {
             for (long offset = 0; offset < buffer.remaining(); offset += BOUNCE_BYTES) {
                 int bytes = (int) Math.min(buffer.remaining() - offset, BOUNCE_BYTES);
                 ByteBuffer part = buffer.slice(buffer.position() + (int) offset, bytes);

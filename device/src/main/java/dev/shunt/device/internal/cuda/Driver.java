@@ -1,11 +1,14 @@
 package dev.shunt.device.internal.cuda;
 
 import dev.shunt.device.ShuntException;
-import dev.shunt.device.internal.Allocation;
-import dev.shunt.device.internal.host.HostMemory;
+import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.ContextScope;
 import dev.shunt.device.internal.host.NativeHeap;
 import java.lang.System.Logger.Level;
-import org.bytedeco.cuda.cudart.CUhostFn;
+import java.nio.charset.StandardCharsets;
+import java.util.HexFormat;
+import java.util.stream.IntStream;
+import org.bytedeco.cuda.cudart.CUctx_st;
 import org.bytedeco.cuda.cudart.CUstream_st;
 import org.bytedeco.cuda.global.cudart;
 import org.bytedeco.javacpp.BytePointer;
@@ -13,7 +16,10 @@ import org.bytedeco.javacpp.Pointer;
 
 /** The driver calls that belong to no one device. */
 public final class Driver {
-    private static final int LEAST_VERSION = 13000;
+    private static final int LEAST_VERSION = 12000;
+
+    private static final ThreadLocal<CUctx_st> CURRENT = ThreadLocal.withInitial(CUctx_st::new);
+    private static final ContextScope POP = () -> logFailure(cudart.cuCtxPopCurrent(CURRENT.get()), "cuCtxPopCurrent");
 
     private Driver() {}
 
@@ -35,12 +41,20 @@ public final class Driver {
         check(cudart.cuInit(0), "cuInit");
         int[] value = new int[1];
         check(cudart.cuDriverGetVersion(value), "cuDriverGetVersion");
-        if (value[0] < LEAST_VERSION) {
-            throw new ShuntException(
-                    "the driver supports CUDA " + version() + ", but Shunt needs 13.0; install driver 580 or later");
+        int bound = CudaLibraries.majorVersion();
+        if (value[0] < bound * 1000) {
+            throw new ShuntException("the driver supports CUDA " + version() + ", but Shunt is running with the bindings for CUDA " + bound
+                    + (value[0] < LEAST_VERSION ? "; install driver 525 or later" : "; install driver 580 or later, or " + CudaLibraries.TO_USE_CUDA_12));
         }
         check(cudart.cuDeviceGetCount(value), "cuDeviceGetCount");
         return value[0];
+    }
+
+    /** Whether the driver supports this version of CUDA, as {@code cuda.h} numbers them. */
+    static boolean isAtLeast(int version) {
+        int[] value = new int[1];
+        check(cudart.cuDriverGetVersion(value), "cuDriverGetVersion");
+        return value[0] >= version;
     }
 
     static String version() {
@@ -49,25 +63,61 @@ public final class Driver {
         return value[0] / 1000 + "." + value[0] % 1000 / 10;
     }
 
-    /** The default streams belong to the calling thread's current device, or to the first if it has none. */
-    static int deviceOfStream(long handle) {
-        int[] device = new int[1];
-        int status = cudart.cuStreamGetDevice(new CUstream_st(NativeHeap.pointerTo(handle)), device);
-        if (status != cudart.CUDA_ERROR_INVALID_CONTEXT) {
-            check(status, "cuStreamGetDevice");
-        }
-        return device[0];
+    /** See {@link Backend#identity}. MIG slices have UUIDs of their own. */
+    static String identityOf(int ordinal) {
+        byte[] address = new byte[32];
+        byte[] uuid = new byte[16];
+        check(cudart.cuDeviceGetPCIBusId(address, address.length, ordinal), "cuDeviceGetPCIBusId");
+        check(call("cuDeviceGetUuid", uuid, ordinal), "cuDeviceGetUuid");
+        return new String(address, StandardCharsets.UTF_8).trim() + " " + HexFormat.of().formatHex(uuid);
     }
 
-    /** Calls a driver function that takes no arguments and that the presets leave out. */
-    static void callByName(String function) {
+    /** The reverse; -1 for a GPU that this process cannot see. */
+    static int ordinalOf(String identity) {
+        return IntStream.range(0, start()).filter(ordinal -> identityOf(ordinal).equals(identity)).findFirst().orElse(-1);
+    }
+
+    /** The default streams belong to the calling thread's current device, or to the first if it has none. */
+    static int deviceOfStream(long handle) {
+        CUctx_st context = new CUctx_st();
+        int status = cudart.cuStreamGetCtx(new CUstream_st(NativeHeap.pointerTo(handle)), context);
+        if (status == cudart.CUDA_ERROR_INVALID_CONTEXT) {
+            return 0;
+        }
+        check(status, "cuStreamGetCtx");
+        try (ContextScope scope = push(context)) {
+            int[] device = new int[1];
+            check(cudart.cuCtxGetDevice(device), "cuCtxGetDevice");
+            return device[0];
+        }
+    }
+
+    /** See {@link Backend#bind}. */
+    static ContextScope bind(CUctx_st context) {
+        CUctx_st current = CURRENT.get();
+        check(cudart.cuCtxGetCurrent(current), "cuCtxGetCurrent");
+        if (current.isNull()) {
+            check(cudart.cuCtxSetCurrent(context), "cuCtxSetCurrent");
+        }
+        return current.isNull() || current.address() == context.address() ? ContextScope.NOTHING_TO_RESTORE : push(context);
+    }
+
+    private static ContextScope push(CUctx_st context) {
+        check(cudart.cuCtxPushCurrent(context), "cuCtxPushCurrent");
+        return POP;
+    }
+
+    /**
+     * Calls a function that the presets leave out, or that differs between theirs for CUDA 12 and 13, with the
+     * signature that it had in 12.0. An array stands for a pointer.
+     */
+    static int call(String function, Object... arguments) {
         Pointer address = new Pointer();
         check(cudart.cuGetProcAddress(function, address, LEAST_VERSION, 0, new int[1]), "cuGetProcAddress");
-        // JavaCPP calls a function pointer through a cell that holds its address. The spare argument is ignored.
-        Allocation cell = NativeHeap.allocate(2 * Long.BYTES);
-        HostMemory.putLong(cell.address(), address.address());
-        new CUhostFn(NativeHeap.pointerTo(cell.address())).call(null);
-        cell.release();
+        if (address.isNull()) {
+            return cudart.CUDA_ERROR_NOT_FOUND;
+        }
+        return com.sun.jna.Function.getFunction(new com.sun.jna.Pointer(address.address())).invokeInt(arguments);
     }
 
     private static String describe(int status) {

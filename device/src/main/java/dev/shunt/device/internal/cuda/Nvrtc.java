@@ -1,7 +1,6 @@
 package dev.shunt.device.internal.cuda;
 
 import dev.shunt.device.ShuntException;
-import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.device.internal.host.NativeHeap;
@@ -68,7 +67,7 @@ public final class Nvrtc implements KernelCompiler {
             check(nvrtc.nvrtcAddNameExpression(program, unit.instance()), "nvrtcAddNameExpression");
 
             int status = nvrtc.nvrtcCompileProgram(program, unit.options().size(), texts(unit.options(), cleanup));
-            SizeTPointer size = new SizeTPointer(allocate(Long.BYTES, cleanup));
+            SizeTPointer size = new SizeTPointer(NativeHeap.scratch(Long.BYTES, cleanup));
             if (status != nvrtc.NVRTC_SUCCESS) {
                 check(nvrtc.nvrtcGetProgramLogSize(program, size), "nvrtcGetProgramLogSize");
                 byte[] log = new byte[Math.toIntExact(size.get())];
@@ -87,20 +86,17 @@ public final class Nvrtc implements KernelCompiler {
         }
     }
 
-    private static Pointer allocate(long bytes, Cleanup cleanup) {
-        return NativeHeap.pointerTo(
-                cleanup.add(NativeHeap.allocate(bytes), Allocation::release).address());
-    }
+    
 
     private static BytePointer text(String value, Cleanup cleanup) {
         byte[] bytes = value.getBytes(StandardCharsets.UTF_8);
-        Pointer terminated = allocate(bytes.length + 1L, cleanup);
+        Pointer terminated = NativeHeap.scratch(bytes.length + 1L, cleanup);
         HostMemory.write(terminated.address(), ByteBuffer.wrap(bytes));
         return new BytePointer(terminated);
     }
 
     private static PointerPointer<Pointer> texts(Collection<String> values, Cleanup cleanup) {
-        Pointer array = allocate((long) values.size() * Long.BYTES, cleanup);
+        Pointer array = NativeHeap.scratch((long) values.size() * Long.BYTES, cleanup);
         long entry = array.address();
         for (String value : values) {
             HostMemory.putLong(entry, text(value, cleanup).address());

@@ -5,12 +5,13 @@ import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
+import dev.shunt.device.internal.ContextScope;
 import dev.shunt.device.internal.DenseTensor;
 import dev.shunt.device.internal.Kernel;
 import dev.shunt.device.internal.KernelSource;
 import dev.shunt.device.internal.KernelSpec;
-import dev.shunt.device.internal.ProcessSharing;
 import dev.shunt.device.internal.Sizes;
+import dev.shunt.device.internal.WindowMemory;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.List;
@@ -84,7 +85,7 @@ public final class HostBackend implements Backend {
     public void compile(List<KernelSource> sources) {}
 
     @Override
-    public void bind() {}
+    public ContextScope bind() { return ContextScope.NOTHING_TO_RESTORE; }
 
     @Override
     public void synchronize() {}
@@ -128,7 +129,13 @@ public final class HostBackend implements Backend {
     }
 
     @Override
-    public ProcessSharing processSharing() {
+    public String nvlinkDomain() { return ""; }
+
+    @Override
+    public boolean isCoherentWithHost() { return true; }
+
+    @Override
+    public WindowMemory windowMemory() {
         return new SharedMemory();
     }
 

@@ -3,6 +3,7 @@ package dev.shunt.device.internal.host;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.NativeLibraries;
 import dev.shunt.device.internal.Sizes;
 import java.nio.ByteBuffer;
@@ -22,7 +23,7 @@ public final class NativeHeap {
         } catch (LinkageError e) {
             throw NativeLibraries.explain(
                     whyNotLoaded(e),
-                    "cannot load JavaCPP's native library; Shunt needs Linux on x86-64 and its linux-x86_64 jar");
+                    "cannot load JavaCPP's native library; Shunt needs Linux on x86-64 or arm64, and its jar for that");
         }
         if (block == null || block.isNull()) {
             throw new ShuntException("out of host memory: cannot allocate " + Sizes.describe(bytes));
@@ -40,6 +41,11 @@ public final class NativeHeap {
         } catch (LinkageError cause) {
             return cause;
         }
+    }
+
+    /** Zeroed memory for a call's structs and results. */
+    public static Pointer scratch(long bytes, Cleanup owner) {
+        return pointerTo(owner.add(allocate(bytes), Allocation::release).address());
     }
 
     /** A JavaCPP pointer to {@code address}, owning nothing. */

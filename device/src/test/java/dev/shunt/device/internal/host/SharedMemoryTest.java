@@ -5,7 +5,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Allocation;
-import dev.shunt.device.internal.ProcessSharing.Exported;
+import dev.shunt.device.internal.Mapping;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -16,8 +16,8 @@ class SharedMemoryTest {
     @Test
     void windowPastTwoGibibytesIsPrivateToItsUserHasNoNameAndOutlivesItsOwner() throws IOException {
         SharedMemory sharing = new SharedMemory();
-        Exported owned = sharing.allocate(5L << 30);
-        Allocation mapped = sharing.map(owned.ticket());
+        Mapping owned = sharing.allocate(5L << 30, true);
+        Allocation mapped = sharing.map(owned.ticket()).memory();
         Path file = Path.of(owned.ticket().split(" ")[0]);
         HostMemory.putLong(owned.memory().address() + (5L << 30) - 8, 42);
 

@@ -316,7 +316,7 @@ public abstract non-sealed class AbstractHandle implements EpHandle {
         RowFormat format = dispatchChecker.format();
         try (Cleanup onFailure = new Cleanup()) {
             Tensor tokens = onFailure.add(
-                    comm.allocate(format.outputType(), shapeOf(rows, format.outputLength())), Tensor::close);
+                    comm.allocate(parts.group.memory()::add, format.outputType(), shapeOf(rows, format.outputLength())), Tensor::close);
             Received received = comm.collectives().together("allocateReceived", () -> {
                 Received plain = withTopK.apply(tokens, onFailure);
                 if (!format.isScaled()) {
@@ -333,7 +333,7 @@ public abstract non-sealed class AbstractHandle implements EpHandle {
 
     final Tensor allocateExpertRows(long... rows) {
         checkOpen("allocateExpertOutput");
-        return comm.allocate(geometry.dtype(), shapeOf(rows, geometry.hidden()));
+        return comm.allocate(parts.group.memory()::add, geometry.dtype(), shapeOf(rows, geometry.hidden()));
     }
 
     private static long[] shapeOf(long[] rows, int length) {

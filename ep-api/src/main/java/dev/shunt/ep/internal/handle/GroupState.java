@@ -3,6 +3,7 @@ package dev.shunt.ep.internal.handle;
 import dev.shunt.comm.internal.CommunicatorImpl;
 import dev.shunt.comm.internal.failure.Fault;
 import dev.shunt.comm.internal.failure.WaitGuard;
+import dev.shunt.comm.internal.memory.SleepableMemory;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.Lifetime;
@@ -19,7 +20,8 @@ public final class GroupState {
     private final @Nullable CounterBuffer counters;
     private final HandleMemory handleMemory;
     private final Lifetime lifetime = new Lifetime("an EpGroup", null, null);
-    private int readmissions;
+    private final SleepableMemory memory;
+ private int readmissions;
 
     /** For use inside a collective. */
     public GroupState(CommunicatorImpl comm, EpConfig config, Placement placement, Cleanup owner) {
@@ -28,7 +30,8 @@ public final class GroupState {
         guard = comm.newWaitGuard(config.timeout().orElse(comm.timeout()), formatter, owner);
         counters =
                 config.counters() || comm.counts() ? new CounterBuffer(comm.device(), placement, guard, owner) : null;
-        handleMemory = new HandleMemory(comm.device(), owner);
+        memory = new SleepableMemory(comm.collectives(), comm.device(), guard, lifetime);
+ handleMemory = new HandleMemory(comm.device(), owner);
     }
 
     public CommunicatorImpl comm() {
@@ -48,7 +51,10 @@ public final class GroupState {
         return handleMemory;
     }
 
-    public Lifetime lifetime() {
+    /** What it gives back while it sleeps. */
+ public SleepableMemory memory() { return memory; }
+
+ public Lifetime lifetime() {
         return lifetime;
     }
 
@@ -70,10 +76,21 @@ public final class GroupState {
     }
 
     void checkHealthy(String call) {
-        checkOpen(call);
+ checkAwake(call);
+ checkNotFailed();
+ }
+
+ public void checkNotFailed() {
         String failure = guard.failure();
         if (failure != null) {
             throw new ShuntException("rank " + comm.rank() + ": " + failure);
+        }
+    }
+
+    public void checkAwake(String call) {
+        checkOpen(call);
+        if (lifetime.isAsleep()) {
+            throw new IllegalStateException("rank " + comm.rank() + ": " + call + " needs a group that is awake; call wake first");
         }
     }
 

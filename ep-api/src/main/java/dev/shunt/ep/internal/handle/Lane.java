@@ -4,6 +4,7 @@ import static java.util.Objects.requireNonNull;
 
 import dev.shunt.comm.internal.CommunicatorImpl;
 import dev.shunt.comm.internal.failure.WaitGuard;
+import dev.shunt.comm.internal.memory.SleepableMemory;
 import dev.shunt.comm.internal.memory.Window;
 import dev.shunt.comm.internal.net.Region;
 import dev.shunt.comm.internal.signal.MarkedWords;
@@ -27,7 +28,8 @@ import org.jspecify.annotations.Nullable;
 public final class Lane {
     private final CommunicatorImpl comm;
     private final WaitGuard guard;
-    private final int index;
+    private final SleepableMemory memory;
+ private final int index;
     private final Cleanup owner;
     private final List<Segment> segments = new ArrayList<>();
     private final List<Window> routingBuffers = new ArrayList<>();
@@ -37,9 +39,10 @@ public final class Lane {
     private final PendingSend pending = new PendingSend();
     private @Nullable Operation abandoned;
 
-    public Lane(CommunicatorImpl comm, WaitGuard guard, int index, Cleanup owner) {
-        this.comm = comm;
-        this.guard = guard;
+    public Lane(GroupState group, int index, Cleanup owner) {
+ comm = group.comm();
+ guard = group.guard();
+ memory = group.memory();
         this.index = index;
         this.owner = owner;
     }
@@ -68,7 +71,7 @@ public final class Lane {
                 .findFirst()
                 .orElseGet(() -> {
                     Cleanup added = addition(onFailure);
-                    Window window = added.add(comm.windows().createZeroed(call, bytes.get(comm.rank())), Window::close);
+                    Window window = added.add(memory.add(comm.windows().createZeroed(call, bytes.get(comm.rank()))), Window::close);
                     Segment segment =
                             comm.collectives().together(call, () -> new Segment(comm.device(), window, bytes, added));
                     segments.add(added.add(segment, segments::remove));
@@ -91,7 +94,7 @@ public final class Lane {
                 .findFirst()
                 .orElseGet(() -> {
                     Cleanup added = addition(onFailure);
-                    Window window = added.add(comm.windows().createFilled(call, bytes, fill), Window::close);
+                    Window window = added.add(memory.add(comm.windows().createFilled(call, bytes, fill)), Window::close);
                     held.add(added.add(window, held::remove));
                     return window;
                 });
@@ -105,7 +108,8 @@ public final class Lane {
                 .orElseGet(() -> {
                     Cleanup added = addition(onFailure);
                     Region region = comm.network(call).newRegion(call, bytes, added);
-                    regions.add(added.add(region, regions::remove));
+                    comm.network(call).sleepWith(memory, region, added);
+ regions.add(added.add(region, regions::remove));
                     return region;
                 });
     }
@@ -131,7 +135,7 @@ public final class Lane {
         return pending;
     }
 
-    void checkFree(String call, long capture) {
+    public void checkFree(String call, long capture) {
         if (abandoned != null) {
             throw Trace.error(new IllegalStateException("rank " + comm.rank() + ": " + call + " cannot use lane "
                     + index + ", where a handle was closed with a " + abandoned + " pending; create a new group"));

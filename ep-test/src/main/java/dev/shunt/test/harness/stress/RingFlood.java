@@ -53,7 +53,7 @@ public final class RingFlood {
         int peer = 1 - pair.rank();
         try (Cleanup cleanup = new Cleanup()) {
             WaitGuard guard = pair.newWaitGuard(pair.timeout(), FaultFormatter.PLAIN, cleanup);
-            Region region = network.newRegion(CALL, (2L * WORDS + 1) * Long.BYTES, cleanup);
+            Region region = network.newSignalRegion(CALL, (2L * WORDS + 1) * Long.BYTES, cleanup);
             Ring ring = network.openRing(device, guard, cleanup);
             Tensor received = cleanup.add(device.allocate(DType.INT64, WORDS), Tensor::close);
             Stream stream = cleanup.add(device.newStream(), Stream::close);
@@ -86,11 +86,11 @@ public final class RingFlood {
         long half = (long) WORDS * Long.BYTES;
         for (long offset = 0; offset < half; offset += Long.BYTES) {
             HostMemory.putLong(region.address() + half + offset, offset / Long.BYTES + 1);
-            ring.put(0, peer, region.id(), offset, half + offset, Long.BYTES);
+            ring.send(0, ring.commandTo(peer).put(region.id(), offset, half + offset, Long.BYTES));
         }
         ring.flush(0, peer);
         HostMemory.fill(region.address() + half, half, (byte) 0);
-        ring.signal(0, peer, region.id(), 2 * half, 1);
+        ring.send(0, ring.commandTo(peer).signal(region.id(), 2 * half, 1));
         guard.await(region.address() + 2 * half, 1, 0, peer);
     }
 }

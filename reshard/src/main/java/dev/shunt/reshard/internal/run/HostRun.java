@@ -4,6 +4,7 @@ import static java.util.Objects.requireNonNull;
 
 import dev.shunt.comm.internal.failure.Fault;
 import dev.shunt.comm.internal.failure.WaitGuard;
+import dev.shunt.comm.internal.net.Command;
 import dev.shunt.comm.internal.net.Ring;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.reshard.internal.program.ProgramStructs;
@@ -91,20 +92,16 @@ final class HostRun implements Consumer<ByteBuffer> {
         } else if (word != 0) {
             HostMemory.storeRelease(word, value);
         } else {
-            requireNonNull(ring)
-                    .put(
-                            tag,
-                            peer,
+            Command command = requireNonNull(ring).commandTo(peer).put(
                             arguments.getInt(ProgramStructs.BUCKET_REGION),
                             HostMemory.getLong(post + ProgramStructs.POST_PUT_OFFSET),
                             HostMemory.getLong(post + ProgramStructs.POST_PUT_SOURCE),
                             HostMemory.getLong(post + ProgramStructs.POST_PUT_BYTES));
-            ring.signal(
-                    tag,
-                    peer,
+            command.signal(
                     arguments.getInt(ProgramStructs.SIGNAL_REGION),
                     HostMemory.getLong(post + ProgramStructs.POST_INTERNODE_WORD),
                     value);
+ ring.send(tag, command);
         }
     }
 

@@ -6,6 +6,7 @@ import dev.shunt.comm.internal.CommunicatorImpl;
 import dev.shunt.comm.internal.failure.Fault;
 import dev.shunt.comm.internal.failure.FaultFormatter;
 import dev.shunt.comm.internal.failure.WaitGuard;
+import dev.shunt.comm.internal.memory.SleepableMemory;
 import dev.shunt.comm.internal.memory.Window;
 import dev.shunt.comm.internal.net.Exchange;
 import dev.shunt.comm.internal.net.Network;
@@ -13,6 +14,7 @@ import dev.shunt.comm.internal.net.Region;
 import dev.shunt.comm.internal.net.Ring;
 import dev.shunt.comm.internal.system.Deadline;
 import dev.shunt.device.internal.Cleanup;
+import dev.shunt.device.internal.Lifetime;
 import dev.shunt.reshard.internal.program.Buckets;
 import dev.shunt.reshard.internal.program.ProgramStructs;
 import dev.shunt.reshard.internal.program.WindowLayout;
@@ -27,7 +29,9 @@ public final class ReshardContext {
     final WaitGuard guard;
     private final Buckets buckets;
     private final Window signals;
-    private final Cleanup staging = new Cleanup();
+    private final Lifetime lifetime = new Lifetime("a Resharder", null, null);
+ private final SleepableMemory memory;
+ private final Cleanup staging = new Cleanup();
     private @Nullable Region internodeSignals;
     private @Nullable Ring ring;
     private @Nullable Exchange exchange;
@@ -40,7 +44,8 @@ public final class ReshardContext {
         this.comm = comm;
         this.buckets = buckets;
         guard = comm.collectives().together(call, () -> comm.newWaitGuard(timeout, new RunFaultFormatter(), owner));
-        long bytes = WindowLayout.signalBytes(comm.size());
+        memory = new SleepableMemory(comm.collectives(), comm.device(), guard, lifetime);
+ long bytes = WindowLayout.signalBytes(comm.size());
         signals = owner.add(comm.windows().createZeroed(call, bytes), Window::close);
         owner.add(this::releaseBuckets);
         if (!buckets.multiNode()) {
@@ -48,7 +53,7 @@ public final class ReshardContext {
         }
         Network network = comm.network(call);
         if (network.isOneSided()) {
-            internodeSignals = network.newRegion(call, bytes, owner);
+            internodeSignals = network.newSignalRegion(call, bytes, owner);
             ring = comm.collectives().together(call, () -> network.openRing(comm.device(), guard, owner));
         } else {
             exchange = network.openExchange(call, guard, owner);
@@ -61,10 +66,13 @@ public final class ReshardContext {
             return;
         }
         try (Cleanup onFailure = new Cleanup()) {
-            Window window = onFailure.add(comm.windows().create(call, buckets::windowBytes), Window::close);
+            Window window = onFailure.add(memory.add(comm.windows().create(call, buckets::windowBytes)), Window::close);
             internodeBuckets =
                     buckets.multiNode() ? comm.network(call).newRegion(call, buckets.regionBytes(), onFailure) : null;
-            sendBuffers = window;
+            if (internodeBuckets != null) {
+ comm.network(call).sleepWith(memory, internodeBuckets, onFailure);
+ }
+ sendBuffers = window;
             staging.add(onFailure.transfer()::close);
         }
     }
@@ -82,8 +90,14 @@ public final class ReshardContext {
     }
 
     public long stagingBytes() {
-        return sendBuffers == null ? 0 : buckets.windowBytes() + buckets.regionBytes();
+        return sendBuffers == null || lifetime.isAsleep() ? 0 : buckets.windowBytes() + buckets.regionBytes();
     }
+
+    /** What it gives back while it sleeps. */
+    public SleepableMemory memory() { return memory; }
+
+    /** A graph that is being captured is told too, and so asks again at each launch. */
+    public boolean isAsleep() { return lifetime.use() && lifetime.isAsleep(); }
 
     public Buckets buckets() {
         return buckets;

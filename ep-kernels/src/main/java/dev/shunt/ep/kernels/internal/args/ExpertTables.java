@@ -20,8 +20,9 @@ import java.util.stream.IntStream;
  * @param receivedIds the id that the caller knows each local expert by
  * @param senders the ranks that send
  * @param senderIndices each rank's place among those
+ * @param stagingParts see {@link RankRoles#stagingParts}
  */
-public record ExpertTables(int experts, long routes, long receivedIds, long senders, long senderIndices) {
+public record ExpertTables(int experts, long routes, long receivedIds, long senders, long senderIndices, long stagingParts) {
     /** The placement, as a kernel's argument. */
     public static final StructLayout PLACEMENT = new StructLayout("shunt::ep::Placement");
 
@@ -50,7 +51,8 @@ public record ExpertTables(int experts, long routes, long receivedIds, long send
                         device,
                         roles.senders().stream().mapToInt(Integer::intValue).toArray(),
                         owner),
-                upload(device, roles.senderIndices(comm.size()), owner));
+                upload(device, roles.senderIndices(comm.size()), owner),
+ upload(device, roles.stagingParts(comm.topology().nodeOfRank(), config.masking()), owner));
     }
 
     private static long upload(Backend backend, int[] values, Cleanup owner) {

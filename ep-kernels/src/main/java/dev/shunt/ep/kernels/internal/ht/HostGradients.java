@@ -52,9 +52,7 @@ final class HostGradients extends HostHtStep {
             }
         }
         for (int channel = 1; channel < sources.length; channel++) {
-            put(sources[channel], channel, node, 0, boxed(0, geometry.maxTokens(), 0));
-        }
-        tellOthers(sources, SignalLayout.FILLED, 1);
+            put(sources[channel], channel, node, 0, boxed(0, geometry.maxTokens(), 0), 1); }
     }
 
     // A repeated id's weight was added to its first entry's, so it has the same gradient.

@@ -90,8 +90,7 @@ abstract class HostPipeline extends HostHtStep {
         for (int netBuffer = 0; netBuffer < peers.length; netBuffer++) {
             if (peers[netBuffer] != rank) {
                 long rows = HostMemory.getInt(plan.word(counts, (long) round * peers.length + netBuffer));
-                put(peers[netBuffer], netBuffer, netBuffersThere[netBuffer], packed(round, 0), rows * wireBytes);
-                tell(peers[netBuffer], SignalLayout.FILLED, round + 1);
+                put(peers[netBuffer], netBuffer, netBuffersThere[netBuffer], packed(round, 0), rows * wireBytes, round + 1);
             }
         }
     }

@@ -49,7 +49,7 @@ final class Arguments {
     private static final int GROUP_ROWS = STRUCT.int32("groupRows");
     private static final int SCAN_SHIFT = STRUCT.int32("scanShift");
     private static final int PARTIALS_PER_TOKEN = STRUCT.int32("partialsPerToken");
-    private static final int RECORDS_OFFSET = STRUCT.int32("recordsOffset");
+    private static final int COUNTS_OFFSET = STRUCT.int32("countsOffset");
     static final int WEIGHTED = STRUCT.int32("weighted");
     private static final int ROUTING = STRUCT.struct("routing", LaneBuffer.STRUCT);
     private static final int MARKED = STRUCT.struct("marked", LaneBuffer.STRUCT);
@@ -71,11 +71,13 @@ final class Arguments {
     private static final int NETWORK_HALF_BYTES = STRUCT.int64("network.halfBytes");
     private static final int NETWORK_BUFFER_BYTES = STRUCT.int64("network.bufferBytes");
     private static final int NETWORK_ROWS_OFFSET = STRUCT.int64("network.rowsOffset");
-    private static final int NETWORK_REGION = STRUCT.int64("network.region");
+    private static final int NETWORK_REGION = STRUCT.int32("network.region");
+ private static final int NETWORK_SWAPS = STRUCT.int32("network.swaps");
     private static final int GROUP = STRUCT.struct("group", Signals.ARGUMENT);
     private static final int MASK = STRUCT.int64("mask");
     private static final int SENDERS = STRUCT.int64("senders.ranks");
     private static final int SENDER_INDICES = STRUCT.int64("senders.indexOfRank");
+ private static final int STAGING_PARTS = STRUCT.int64("senders.stagingPartOfRank");
     private static final int GIVEN_WEIGHTS = STRUCT.int64("given.weights");
     private static final int GIVEN_OUTPUTS = STRUCT.int64("given.outputs");
 
@@ -131,7 +133,7 @@ final class Arguments {
                 .putInt(GROUP_ROWS, geometry.groupRows())
                 .putInt(UNSTAGED_BYTES, geometry.unstagedBytes())
                 .putLong(SENDERS, binding.tables().senders())
-                .putLong(SENDER_INDICES, binding.tables().senderIndices())
+                .putLong(SENDER_INDICES, binding.tables().senderIndices()).putLong(STAGING_PARTS, binding.tables().stagingParts())
                 .putInt(SCAN_SHIFT, Integer.SIZE - Integer.numberOfLeadingZeros(scanLanes - 1))
                 .putInt(PARTIALS_PER_TOKEN, BufferLayout.partialsPerToken(geometry));
 
@@ -139,13 +141,13 @@ final class Arguments {
         lane.routing().writeTo(arguments, ROUTING);
         lane.marked().writeTo(arguments, MARKED);
         arguments
-                .putInt(RECORDS_OFFSET, (int) layout.recordsOffset())
+                .putInt(COUNTS_OFFSET, (int) layout.countsOffset())
                 .putLong(STAGING_PART_BYTES, layout.stagingPartBytes())
                 .putLong(NETWORK, binding.regionAddress())
-                .putLong(NETWORK_HALF_BYTES, binding.regionHalfBytes())
+                .putLong(NETWORK_HALF_BYTES, BufferLayout.networkHalfBytes(binding))
                 .putLong(NETWORK_BUFFER_BYTES, layout.networkBufferBytes())
                 .putLong(NETWORK_ROWS_OFFSET, layout.networkRowsOffset())
-                .putLong(NETWORK_REGION, binding.regionId());
+                .putInt(NETWORK_REGION, binding.regionId()).putInt(NETWORK_SWAPS, binding.signals().exchange() == null ? 1 : 0);
 
         HandleLayout kept = HandleLayout.of(geometry);
         arguments

@@ -1,5 +1,6 @@
 package dev.shunt.ep.kernels.internal.ll;
 
+import dev.shunt.comm.internal.net.Region;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.ep.config.Transfer;
@@ -15,26 +16,27 @@ import java.util.stream.IntStream;
  *
  * <pre>
  * routing half:  | a part for each source [R] |
- *   part:        | counts | records [T] |, in tagged 64-bit words
+ *   part:        | records [T], the first last | counts |, in tagged 64-bit words
  *   record:      | partial and token | entries | then for each of K: | expert and index | weight |
  *                and with K above 32: | entries from 32 on | 0 |
  *
- * staging half, in dispatch:  rows [senders][T], this rank's being its send buffer; [T] if it only pulls
+ * staging half, in dispatch:  rows [the node's senders][T], this rank's being its send buffer; [T] if it only pulls
  *               in combine:   partial sums [T][min(K, R)]
  *
  * marked half,  in dispatch:  | a part for each source [R] |, of rows that are each followed by a shadow
  *               in combine:   partial sums [tokens][min(K, R)]
  *
- * network half:  | buffers to receive in [R] | buffers to send from [R] |
- *   buffer:      | counts | records [T] | rows [T] |
+ * network half:  | a buffer for each peer [R] |: one half to receive in, and the other to send from
+ *   buffer:      | records [T], the first last | counts | rows [T] |
  * </pre>
  *
  * <p>Routing words and marked words announce themselves, so each kind has a window that never holds anything else. With
- * masking, a rank may wake and write at any time, so its part of a half is the same for every handle.
+ * masking, a rank may wake and write at any time, so its part of staging is the same for every handle. So is its network
+ * buffer, which it may write while the next one is still being sent.
  *
  * @param stagingPartBytes 0 where there is only a send buffer
  */
-public record BufferLayout(long recordsOffset, long stagingPartBytes, long networkRowsOffset, long networkBufferBytes) {
+public record BufferLayout(long countsOffset, long stagingPartBytes, long networkRowsOffset, long networkBufferBytes) {
     /** Of a token or a top-k entry in a record. */
     public static final int PAIR_BYTES = 2 * Long.BYTES;
 
@@ -43,46 +45,49 @@ public record BufferLayout(long recordsOffset, long stagingPartBytes, long netwo
     private static final int MOST_MARKED_BYTES = 128 << 10;
 
     /** In the least memory that the handle needs. */
-    public static BufferLayout of(Geometry geometry, boolean sharesCounts) {
-        long records = countsBytes(geometry, sharesCounts);
-        long networkRows = aligned(records + recordsBytes(geometry, geometry.maxTokens()));
+    public static BufferLayout of(Geometry geometry) {
+        long counts = recordsBytes(geometry, geometry.maxTokens());
+        long networkRows = aligned(counts + countsBytes(geometry, false));
         boolean onlyPulls = geometry.config().transfer() == Transfer.PULL;
-        return new BufferLayout(
-                records,
+        return new BufferLayout(counts,
                 onlyPulls ? 0 : batchBytes(geometry),
                 networkRows,
                 networkRows + aligned((long) geometry.maxTokens() * geometry.wireBytes()));
     }
 
     /** In the memory that it has been given. */
-    public static BufferLayout of(Binding binding, boolean sharesCounts) {
-        BufferLayout least = of(binding.geometry(), sharesCounts);
-        if (!binding.geometry().config().masking()) {
-            return least;
-        }
-        int ranks = binding.geometry().ranks();
+    public static BufferLayout of(Binding binding) {
+        Geometry geometry = binding.geometry();
+        BufferLayout least = of(geometry);
+        int rank = binding.comm().rank();
         return new BufferLayout(
-                least.recordsOffset,
-                partOf(binding.segment().halfBytes(binding.comm().rank()), ranks),
+                least.countsOffset,
+                geometry.config().masking() ? partOf(binding.segment().halfBytes(rank), geometry.largestNode()) : least.stagingPartBytes,
                 least.networkRowsOffset,
-                partOf(binding.regionHalfBytes(), 2 * ranks));
+                partOf(networkHalfBytes(binding), geometry.ranks()));
     }
 
-    /** By rank, and of both halves, as are the next three. With masking, every rank has a part for every other. */
+    static long networkHalfBytes(Binding binding) {
+        Region region = binding.region();
+        return region == null ? 0 : partOf(region.bytes(), 2);
+    }
+
+    /** By rank, and of both halves, as are the next three. With masking, every rank has as many parts as the largest node has ranks. */
     static List<Long> stagingBytes(Geometry geometry) {
         boolean onlyPulls = geometry.config().transfer() == Transfer.PULL;
         RankRoles roles = geometry.roles();
         long batchBytes = batchBytes(geometry);
+ int largestNode = geometry.largestNode();
         return IntStream.range(0, geometry.ranks())
                 .map(rank -> geometry.config().masking()
-                        ? geometry.ranks()
-                        : roles.stagedRows(rank, geometry.topK(), onlyPulls))
+                        ? largestNode
+ : roles.stagedRows(rank, geometry.topK(), onlyPulls, geometry.nodeOfRank()))
                 .mapToObj(batches -> Math.max(2 * batchBytes * batches, Backend.ALIGNMENT))
                 .toList();
     }
 
     static long networkBytes(Geometry geometry) {
-        return geometry.nodes() > 1 ? 2 * 2 * of(geometry, false).networkBufferBytes * geometry.ranks() : 0;
+        return geometry.nodes() > 1 ? 2 * of(geometry).networkBufferBytes * geometry.ranks() : 0;
     }
 
     public static long routingBytes(Geometry geometry) {
@@ -123,14 +128,19 @@ public record BufferLayout(long recordsOffset, long stagingPartBytes, long netwo
         return bytes / parts / Backend.ALIGNMENT * Backend.ALIGNMENT;
     }
 
+    /** Where the record of the token at this position begins, in a part of the routing buffer or a network buffer. */
+    public long recordOffset(Geometry geometry, long position) {
+        return countsOffset - recordsBytes(geometry, position + 1);
+    }
+
     /** The part of a network buffer that a full batch of such rows takes. */
     public long usedNetworkBytes(Geometry geometry, RowFormat rows) {
         return networkRowsOffset + (long) geometry.maxTokens() * rows.wireBytes();
     }
 
-    /** The part that a full batch's given weights take, after the counts: a word for each top-k entry. */
+    /** The part that a full batch's given weights take: a word for each top-k entry. */
     long usedForWeights(Geometry geometry) {
-        return recordsOffset + (long) geometry.maxTokens() * geometry.topK() * Long.BYTES;
+        return (long) geometry.maxTokens() * geometry.topK() * Long.BYTES;
     }
 
     private static int markedTokensOf(Geometry geometry, RowFormat rows) {

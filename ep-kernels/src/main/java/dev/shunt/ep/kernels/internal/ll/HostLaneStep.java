@@ -48,7 +48,9 @@ final class HostLaneStep {
     private final LaneBinding lane;
     private final BufferLayout layout;
     private final int[] senderIndices;
-    private final int partialsPerToken;
+    private final int[] stagingParts;
+ private final long networkHalfBytes;
+ private final int partialsPerToken;
     private final int unstagedBytes;
     private final @Nullable HostMaskBarrier maskBarrier;
 
@@ -65,7 +67,9 @@ final class HostLaneStep {
         wireBytes = format.wireBytes();
         groupRows = geometry.groupRows();
         senderIndices = geometry.roles().senderIndices(ranks);
-        partialsPerToken = BufferLayout.partialsPerToken(geometry);
+        stagingParts = geometry.roles().stagingParts(geometry.nodeOfRank(), geometry.config().masking());
+ networkHalfBytes = BufferLayout.networkHalfBytes(binding);
+ partialsPerToken = BufferLayout.partialsPerToken(geometry);
         unstagedBytes = format.isScaled() ? geometry.unstagedBytes() : 0;
         RankMask mask = lane.mask();
         maskBarrier = mask == null ? null : new HostMaskBarrier(this, binding, mask);
@@ -123,12 +127,7 @@ final class HostLaneStep {
     void sendHeaders(int told) {
         signals.advanceEpoch(epoch);
         for (int peer = 0; peer < ranks; peer++) {
-            if (signals.isAbsent(peer)) {
-                continue;
-            }
-            if (signals.isInternode(peer)) {
-                signals.sendInternodeHeader(epoch, operation, peer);
-            } else {
+            if (!signals.isAbsent(peer) && !signals.isInternode(peer)) {
                 long header = signals.headerAt(peer, rank, epoch);
                 long modeAndOperation = ((long) told << Integer.SIZE) | Integer.toUnsignedLong(operation);
                 announce(header, (epoch << HEADER_TAG_SHIFT) | modeAndOperation);
@@ -143,7 +142,7 @@ final class HostLaneStep {
             return true;
         }
         long header = signals.headerAt(rank, peer, epoch);
-        if (signals.isInternode(peer) ? !awaitRows(peer) : !awaitArrival(HEADER, header, peer)) {
+        if (signals.isInternode(peer) ? !signals.awaitPut(peer, epoch, operation) : !awaitArrival(HEADER, header, peer)) {
             return false;
         }
         int theirs = HostMemory.getInt(header);
@@ -164,8 +163,7 @@ final class HostLaneStep {
 
     /** From a header that has come. */
     int modeOf(int peer) {
-        return signals.isAbsent(peer)
-                ? 0
+        return signals.isAbsent(peer) || signals.isInternode(peer) ? 0
                 : HostMemory.getInt(signals.headerAt(rank, peer, epoch) + Integer.BYTES) & 0xff;
     }
 
@@ -182,19 +180,24 @@ final class HostLaneStep {
 
     long routingFor(int peer) {
         return signals.isInternode(peer)
-                ? networkBuffer(ranks + peer)
+                ? binding.regionAddress() + networkOffset(peer, true)
                 : lane.routing().part(peer, rank, epoch);
     }
 
     long routingFrom(int source) {
         return signals.isInternode(source)
-                ? networkBuffer(source)
+                ? binding.regionAddress() + networkOffset(source, false)
                 : lane.routing().part(rank, source, epoch);
     }
 
-    /** The pair of words for a token. */
+    /** One of the counts in a part of the routing buffer. */
+ long count(long routing, int index) {
+ return routing + layout.countsOffset() + (long) index * Long.BYTES;
+ }
+
+ /** The pair of words for a token. */
     long record(long routing, int position) {
-        return routing + layout.recordsOffset() + BufferLayout.recordsBytes(geometry, position);
+        return routing + layout.recordOffset(geometry, position);
     }
 
     /** The pair for one of its top-k entries. */
@@ -215,17 +218,17 @@ final class HostLaneStep {
         return awaitWord(peer, address) && awaitWord(peer, address + Long.BYTES);
     }
 
-    /** To every rank, this one too. */
-    void signalRows() {
-        for (int peer = 0; peer < ranks; peer++) {
-            if (!signals.isAbsent(peer)) {
+    /** To every rank of the node, this one too. */
+ void signalRows() {
+ for (int peer = 0; peer < ranks; peer++) {
+ if (!signals.isAbsent(peer) && !signals.isInternode(peer)) {
                 signals.raiseTo(SignalLayout.ROWS, operation, peer, epoch);
             }
         }
     }
 
-    boolean awaitRows(int peer) {
-        return signals.await(SignalLayout.ROWS, epoch, operation, peer);
+    /** Of a peer whose header has come. An internode peer's rows have come with it. */
+    boolean awaitRows(int peer) { return signals.isInternode(peer) || signals.await(SignalLayout.ROWS, epoch, operation, peer);
     }
 
     void signalDone() {
@@ -242,9 +245,9 @@ final class HostLaneStep {
 
     /** A source's part of the staging of {@code owner}. In its own, that is its send buffer. */
     long stagedRow(int owner, int source, int row) {
-        int part = maskBarrier == null ? senderIndexOf(source) : source;
+        
         return staged(
-                owner, part * layout.stagingPartBytes() + (long) row * (wireBytes - unstagedBytes) - unstagedBytes);
+                owner, stagingParts[source] * layout.stagingPartBytes() + (long) row * (wireBytes - unstagedBytes) - unstagedBytes);
     }
 
     long markedRow(int owner, int source, int position) {
@@ -268,11 +271,11 @@ final class HostLaneStep {
         return signals.isInternode(peer) && !signals.isAbsent(peer);
     }
 
-    /** Sends the bytes between two addresses of the network buffer for an internode peer. */
+    /** Sends the bytes between two addresses of the network buffer for an internode peer, and then the header. */
     void put(int peer, long from, long to) {
         long source = from - binding.regionAddress();
-        long target = networkBuffer(rank) - binding.regionAddress() + (from - routingFor(peer));
-        signals.ring().put(operation, peer, binding.regionId(), target, source, to - from);
+        long target = networkOffset(rank, false) + (from - routingFor(peer));
+        signals.putWithHeader(signals.commandTo(peer).put(binding.regionId(), target, source, to - from), epoch, operation);
     }
 
     private void announce(long address, long word) {
@@ -296,7 +299,7 @@ final class HostLaneStep {
         return binding.segment().half(owner, epoch) + offset;
     }
 
-    private long networkBuffer(int index) {
-        return binding.regionAddress() + (epoch & 1) * binding.regionHalfBytes() + index * layout.networkBufferBytes();
+    private long networkOffset(int peer, boolean toSend) {
+        return ((epoch & 1) ^ (toSend ? 1 : 0)) * networkHalfBytes + peer * layout.networkBufferBytes();
     }
 }

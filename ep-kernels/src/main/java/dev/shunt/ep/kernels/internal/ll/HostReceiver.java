@@ -79,7 +79,7 @@ final class HostReceiver {
         int first = step.sharesCounts() ? step.rank * columns : 0;
         for (int source = 0; source < step.ranks; source++) {
             for (int column = 0; column < columns; column++) {
-                long word = step.routingFrom(source) + (long) (first + column) * Long.BYTES;
+                long word = step.count(step.routingFrom(source), first + column);
                 if (!step.awaitWord(source, word)) {
                     return false;
                 }

@@ -113,7 +113,7 @@ final class HostSender {
             int first = step.sharesCounts() ? 0 : peer * rankBuckets;
             int words = step.sharesCounts() ? counts.length : rankBuckets;
             for (int index = 0; index < words && !step.signals.isAbsent(peer); index++) {
-                step.sendWord(step.routingFor(peer) + (long) index * Long.BYTES, counts[first + index]);
+                step.sendWord(step.count(step.routingFor(peer), index), counts[first + index]);
             }
         }
     }
@@ -136,7 +136,7 @@ final class HostSender {
         Arrays.fill(lower, 0);
         for (int source = 0; source < step.rank && geometry.isExpertMajor(); source++) {
             for (int bucket = 0; bucket < lower.length; bucket++) {
-                long word = step.routingFrom(source) + (long) bucket * Long.BYTES;
+                long word = step.count(step.routingFrom(source), bucket);
                 if (!step.awaitWord(source, word)) {
                     return false;
                 }
@@ -222,8 +222,7 @@ final class HostSender {
             if (step.sendsInternode(peer)) {
                 long buffer = step.routingFor(peer);
                 int tokens = counts[peer * rankBuckets];
-                step.put(peer, buffer, step.record(buffer, tokens));
-                step.put(peer, step.networkRow(buffer, 0), step.networkRow(buffer, tokens));
+                step.put(peer, step.record(buffer, tokens - 1), step.networkRow(buffer, tokens));
             }
         }
     }

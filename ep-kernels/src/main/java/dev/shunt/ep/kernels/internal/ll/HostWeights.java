@@ -85,6 +85,6 @@ final class HostWeights implements Consumer<ByteBuffer> {
     }
 
     private long wordIn(long routing, int token, int k) {
-        return step.record(routing, 0) + ((long) token * topK + k) * Long.BYTES;
+        return routing + ((long) token * topK + k) * Long.BYTES;
     }
 }

@@ -16,6 +16,6 @@ record LaneBinding(
         boolean sharesCounts,
         @Nullable RankMask mask) {
     BufferLayout layout() {
-        return BufferLayout.of(base, sharesCounts);
+        return BufferLayout.of(base);
     }
 }

@@ -2,6 +2,7 @@ package dev.shunt.ep.kernels.internal.ll;
 
 import dev.shunt.comm.internal.CommunicatorImpl;
 import dev.shunt.comm.internal.failure.WaitGuard;
+import dev.shunt.comm.internal.signal.SignalLayout;
 import dev.shunt.comm.internal.signal.Signals;
 import dev.shunt.comm.internal.system.Deadline;
 import dev.shunt.device.internal.Allocation;
@@ -30,9 +31,7 @@ public final class RankMask {
     private static final int GENERATION = STRUCT.int64("generation");
     private static final int STATES = STRUCT.bytes();
 
-    // A generation has room for this many bits of operations, so its first epoch is above all that any rank has
-    // reached.
-    private static final int GENERATION_SHIFT = 40;
+    
 
     // States.
     public static final long ACTIVE = 0;
@@ -93,7 +92,7 @@ public final class RankMask {
         IntStream.range(0, guard.ranks()).forEach(peer -> setState(peer, ACTIVE));
         logged.clear();
         HostMemory.storeRelease(address + GENERATION, generation() + 1);
-        return generation() << GENERATION_SHIFT;
+        return generation() << SignalLayout.GENERATION_SHIFT; // above all that any rank has reached
     }
 
     private synchronized void stopLogging() {

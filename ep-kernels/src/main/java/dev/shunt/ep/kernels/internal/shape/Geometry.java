@@ -10,6 +10,7 @@ import dev.shunt.ep.config.Placement;
 import dev.shunt.ep.config.Transfer;
 import dev.shunt.ep.config.ZeroCopy;
 import dev.shunt.ep.config.internal.Limit;
+import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
 import java.util.stream.IntStream;
@@ -94,6 +95,13 @@ public record Geometry(EpConfig config, Placement placement, HandleConfig handle
 
     public int nodes() {
         return Collections.max(nodeOfRank) + 1;
+    }
+
+    /** The most ranks that any node has. */
+    public int largestNode() {
+        int[] sizes = new int[nodes()];
+        nodeOfRank.forEach(node -> sizes[node]++);
+        return Arrays.stream(sizes).max().orElseThrow();
     }
 
     public Layout layout() {

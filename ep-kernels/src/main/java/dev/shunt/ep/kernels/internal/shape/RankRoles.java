@@ -50,11 +50,22 @@ public record RankRoles(List<Integer> senders, Set<Integer> receivers, boolean s
     }
 
     /**
-     * How many rows a rank stages for each token of a batch: in dispatch one from each sender, unless they pull, and in
+     * How many rows a rank stages for each token of a batch: in dispatch one from each sender on its node, unless they pull, and in
      * combine a partial sum from each rank that the token can visit.
      */
-    public int stagedRows(int rank, int topK, boolean pulls) {
+    public int stagedRows(int rank, int topK, boolean pulls, List<Integer> nodeOfRank) {
         int partialSums = senderIndexOf(rank) < 0 ? 0 : Math.min(topK, receivers.size());
-        return pulls ? partialSums : Math.max(partialSums, sendersTo(rank));
+        long intranode = senders.stream().filter(sender -> nodeOfRank.get(sender).equals(nodeOfRank.get(rank))).count();
+        return pulls ? partialSums : Math.max(partialSums, Math.min(sendersTo(rank), (int) intranode));
+    }
+
+    /** By rank: which part of its node's staging it writes. With {@code everyRank}, not only senders have one. */
+    public int[] stagingParts(List<Integer> nodeOfRank, boolean everyRank) {
+        int[] taken = new int[nodeOfRank.size()];
+        int[] parts = new int[nodeOfRank.size()];
+        for (int rank = 0; rank < parts.length; rank++) {
+            parts[rank] = everyRank || senderIndexOf(rank) >= 0 ? taken[nodeOfRank.get(rank)]++ : 0;
+        }
+        return parts;
     }
 }

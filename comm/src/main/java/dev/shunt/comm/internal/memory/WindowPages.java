@@ -1,0 +1,63 @@
+package dev.shunt.comm.internal.memory;
+
+import dev.shunt.device.internal.Mapping;
+import java.util.HashMap;
+import java.util.Map;
+
+/**
+ * This rank's mappings of a window's parts. They outlast {@link Window#close} for as long as its kernels may touch a
+ * peer's. Any thread may release them; after that every call does nothing.
+ */
+final class WindowPages {
+    private final Mapping own;
+    private final Map<Integer, Mapping> peers = new HashMap<>();
+    private Runnable initialize = () -> {};
+    private boolean released;
+
+    WindowPages(Mapping own) {
+        this.own = own;
+    }
+
+    void add(int peer, Mapping mapping) {
+        peers.put(peer, mapping);
+    }
+
+    /** Gives this rank's part its first contents, now and whenever it wakes. */
+    void initializeWith(Runnable fill) {
+        initialize = fill;
+        fill.run();
+    }
+
+    /** Comes before the memory is. */
+    synchronized void release() {
+        released = true;
+    }
+
+    synchronized boolean isReleased() {
+        return released;
+    }
+
+    synchronized void sleep() {
+        if (!released) {
+            peers.values().forEach(Mapping::sleep);
+            own.sleep();
+        }
+    }
+
+    /** Returns its new ticket. */
+    synchronized String wakeOwn() {
+        if (released) {
+            return "";
+        }
+        own.wake("");
+        initialize.run();
+        return own.ticket();
+    }
+
+    synchronized void wakePeer(int peer, String ticket) {
+        Mapping mapping = peers.get(peer);
+        if (!released && mapping != null && !ticket.isEmpty()) {
+            mapping.wake(ticket);
+        }
+    }
+}

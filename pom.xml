@@ -44,6 +44,7 @@
     <javacpp.version>1.5.13</javacpp.version>
     <jmh.version>1.37</jmh.version>
     <jna.version>5.18.1</jna.version>
+    <native.platform>linux-x86_64</native.platform>
     <picocli.version>4.7.7</picocli.version>
   </properties>
 
@@ -220,6 +221,17 @@
   </build>
 
   <profiles>
+    <profile>
+      <id>arm64</id>
+      <activation>
+        <os>
+          <arch>aarch64</arch>
+        </os>
+      </activation>
+      <properties>
+        <native.platform>linux-arm64</native.platform>
+      </properties>
+    </profile>
     <!-- The formatter and Checkstyle on all code; Error Prone and NullAway on the source alone. -->
     <profile>
       <id>lint</id>

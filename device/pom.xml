@@ -25,7 +25,7 @@
       <groupId>org.bytedeco</groupId>
       <artifactId>javacpp</artifactId>
       <version>${javacpp.version}</version>
-      <classifier>linux-x86_64</classifier>
+      <classifier>${native.platform}</classifier>
       <scope>runtime</scope>
     </dependency>
     <dependency>
@@ -37,7 +37,7 @@
       <groupId>org.bytedeco</groupId>
       <artifactId>cuda</artifactId>
       <version>${cuda.version}</version>
-      <classifier>linux-x86_64</classifier>
+      <classifier>${native.platform}</classifier>
       <scope>runtime</scope>
     </dependency>
     <dependency>

@@ -1,6 +1,7 @@
 """Builds Shunt's jars, and puts them in the package with a Java runtime."""
 
 import os
+import platform
 import shutil
 import subprocess
 from pathlib import Path
@@ -26,8 +27,9 @@ class BuildJava(BuildHookInterface):  # type: ignore[misc]
         for jar in map(Path, class_path.strip().split(os.pathsep)):
             if jar.name.startswith(LIBRARY_JARS + DEPENDENCY_JARS):
                 shutil.copy(jar, java / "jars")
+        shutil.copytree(self._run(libexec / "cuda12").strip(), java / "jars" / "cuda12")
         self._run(libexec / "runtime", java / "runtime")
-        build_data.update(pure_python=False, tag="py3-none-linux_x86_64")
+        build_data.update(pure_python=False, tag=f"py3-none-linux_{platform.machine()}")
 
     @staticmethod
     def _run(*command: Path) -> str:

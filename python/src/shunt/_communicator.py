@@ -88,6 +88,10 @@ class Communicator:
         """Collective: an uninitialized tensor in a window, which peers on the node can reach without staging."""
         return self._adopt(self._collective(self._java.allocate, java_dtype(dtype), *shape))
 
+    def register(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Collective: makes a window of a GPU tensor's memory, for as long as the returned view of it is kept."""
+        return self._adopt(self._collective(self._java.register, self._launcher.wrap(tensor, "tensor")), tensor)
+
     def barrier(self) -> None:
         """Returns when every rank has called it. It does not wait for streams."""
         self._collective(self._java.barrier)
@@ -127,9 +131,9 @@ class Communicator:
         with translated():
             return [int(node) for node in self._java.topology().nodeOfRank()]
 
-    def _adopt(self, tensor: JavaObject) -> torch.Tensor:
-        """Java's memory, kept for as long as torch refers to it."""
-        key = object()
+    def _adopt(self, tensor: JavaObject, owner: torch.Tensor | None = None) -> torch.Tensor:
+        """Java's memory, kept for as long as torch refers to it, and with it any `owner`."""
+        key = object(), owner
 
         def release() -> None:
             if not is_forked() and key in self._windows:

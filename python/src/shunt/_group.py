@@ -152,6 +152,22 @@ class EpGroup:
         """With masking: makes every rank active again. Collective, so all must be alive."""
         self._communicator._collective(self._java.readmit)
 
+    def sleep(self) -> None:
+        """Collective: gives back the device memory of its staging, and of its handles' `allocate_*`, until `wake`.
+
+        Contents are lost and addresses kept, so handles, tensors and graphs stay valid. Meanwhile calls raise, and a
+        replayed graph moves nothing.
+        """
+        self._communicator._collective(self._java.sleep)
+        if self._twin is not None:
+            self._twin.sleep()
+
+    def wake(self) -> None:
+        """Collective: takes that memory again. If any rank has too little, all raise, and may try again."""
+        self._communicator._collective(self._java.wake)
+        if self._twin is not None:
+            self._twin.wake()
+
     def close(self) -> None:
         """Closes its handles, and frees its staging. Graphs that use it must not be replayed afterwards."""
         if is_forked() or self not in self._communicator._dependents:

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 import jpype
 import jpype.config
+import torch
 
 JavaObject: TypeAlias = Any
 
@@ -104,6 +105,8 @@ def _start() -> None:
         jars = sorted(map(str, (_HOME / "jars").glob("*.jar")))
         if not jars:
             raise ShuntError(f"{_HOME} has no jars; install the package with pip, which builds them")
+        if _is_cuda_12():
+            jars = [*map(str, (_HOME / "jars" / "cuda12").glob("*.jar")), *jars]
         if jpype.isJVMStarted():
             for jar in jars:
                 jpype.addClassPath(jar)
@@ -138,10 +141,14 @@ def _options() -> list[str]:
         "-Dorg.bytedeco.javacpp.maxPhysicalBytes=0",  # it would count PyTorch's memory against Java's heap
     ]
     nvidia = importlib.util.find_spec("nvidia")
-    for folder in (nvidia and nvidia.submodule_search_locations) or ():
-        if Path(folder, "cu13", "lib", "libnvrtc.so.13").exists():
-            options.append(f"-Dshunt.cuda.home={Path(folder, 'cu13')}")
-    return options
+    folders = (nvidia and nvidia.submodule_search_locations) or ()
+    parts = ("cuda_nvrtc", "cuda_runtime") if _is_cuda_12() else ("cu13",)
+    homes = [str(Path(folder, part)) for folder in folders for part in parts]
+    return [*options, f"-Dshunt.cuda.home={':'.join(homes)}"] if homes else options
+
+
+def _is_cuda_12() -> bool:
+    return (torch.version.cuda or "").startswith("12.")
 
 
 def _put_faulthandler_first() -> None:

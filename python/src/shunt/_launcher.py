@@ -51,7 +51,7 @@ class Launcher:
         if self.on_host:
             return self.wait_on_stream(call, *arguments)
         if torch._C._cuda_getDevice() != self._index:
-            with torch.cuda.device(self._index):  # or Java would leave its own GPU current
+            with torch.cuda.device(self._index):  # or Java would leave its GPU current on a new thread
                 return self.enqueue(call, *arguments)
         try:
             with self._lock:

@@ -98,6 +98,14 @@ class Resharder:
         with translated():
             self._java.checkErrors()
 
+    def sleep(self) -> None:
+        """Collective: gives back the device memory of its staging until `wake`. Plans and graphs stay valid."""
+        self._communicator._collective(self._java.sleep)
+
+    def wake(self) -> None:
+        """Collective: takes that memory again. If any rank has too little, all raise, and may try again."""
+        self._communicator._collective(self._java.wake)
+
     def close(self) -> None:
         """Waits for its runs, and closes its plans."""
         if not is_forked() and self in self._communicator._dependents:

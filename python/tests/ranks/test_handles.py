@@ -227,6 +227,61 @@ def test_captured_step_reads_new_contents(groups, gpu, algorithm, options):
             assert_same(output, fresh.expected())
 
 
+@pytest.mark.parametrize("algorithm", ["low_latency", "high_throughput"])
+def test_sleep_gives_memory_back_and_keeps_graphs(communicator, device, algorithm):
+    with shunt.EpGroup(communicator, algorithm, **(SHAPE | {"max_tokens": 32768})) as group, torch.no_grad():
+        handle, batch = group.new_handle(weights_in_combine=True), Batch(16, SIZES, device)
+        out, results = handle.allocate_received(), {}
+
+        def run():
+            received = handle.dispatch(batch.x, batch.ids, batch.weights, out=out)
+            results["sum"] = handle.combine(received.tokens, received)
+
+        run()
+        expected = results["sum"].clone()
+        if device.type == "cuda":
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph):
+                run()
+            run = graph.replay
+        before = free_bytes(device)
+        group.sleep()
+        with pytest.raises(RuntimeError, match="call wake first"):
+            group.check_errors()
+        if device.type == "cuda":
+            assert free_bytes(device) - before > out.tokens.nbytes
+            results["sum"].zero_()
+            run()
+            assert not results["sum"].any()
+        group.wake()
+        run()
+        assert_same(results["sum"], expected)
+        group.check_errors()
+
+
+def free_bytes(device):
+    """Ranks may share the GPU, so none goes on until all have looked."""
+    dist.barrier()
+    free = torch.cuda.mem_get_info()[0] if device.type == "cuda" else 0
+    dist.barrier()
+    return free
+
+
+@pytest.mark.parametrize("expandable", [False, True])
+def test_registered_tensor_is_read_by_peers(groups, communicator, gpu, expandable):
+    torch.cuda.empty_cache()
+    torch.cuda.memory._set_allocator_settings(f"expandable_segments:{expandable}")
+    try:
+        window = communicator.register(torch.empty(50 << 20, dtype=torch.uint8, device=gpu))
+    finally:
+        torch.cuda.memory._set_allocator_settings("expandable_segments:False")
+    with groups["high_throughput"].new_handle(layout="flat") as handle, torch.no_grad():
+        batch = Batch(17, [16], gpu)
+        start = (40 << 20) - batch.x.nbytes // 2  # across two pieces of an expandable segment
+        x = window[start : start + batch.x.nbytes].view(batch.x.dtype).view_as(batch.x).copy_(batch.x)
+        assert_same(step(handle, batch, x, batch.weights), batch.expected())
+
+
 def test_step_follows_the_current_stream(groups, gpu):
     batch = Batch(14, SIZES, gpu)
     with groups["low_latency"].new_handle() as handle, torch.no_grad():

@@ -46,6 +46,8 @@ def test_state_dict_between_meshes_and_again(resharder, device):
             expected = spread((factor * wholes["uneven"]).bfloat16(), pair, Shard(1))
             assert_same(target["uneven"].to_local(), expected.to_local())
             source["uneven"].to_local().mul_(2)
+            resharder.sleep()
+            resharder.wake()
     assert_same(target["short"], wholes["short"])
     assert_same(target["block.bias"].to_local(), spread(wholes["block"]["bias"], everyone, Shard(0)).to_local())
     assert target["steps"].item() == 3

@@ -60,7 +60,10 @@ inline int queryPort(Word context, int port, Word* facts) {
                            found.lid,
                            found.active_mtu,
                            found.max_msg_sz,
-                           found.gid_tbl_len, (found.flags & IBV_QPF_GRH_REQUIRED) != 0, found.active_width, found.active_speed};
+                           found.gid_tbl_len,
+                           (found.flags & IBV_QPF_GRH_REQUIRED) != 0,
+                           found.active_width,
+                           found.active_speed};
     memcpy(facts, values, sizeof values);
     return 0;
 }
@@ -109,11 +112,11 @@ inline int remoteKey(Word memory) {
 }
 
 inline Word createQueuePair(Word domain, Word completions, int depth, Word id) {
- ibv_qp_init_attr wanted = {};
- wanted.qp_context = as<void>(id);
+    ibv_qp_init_attr wanted = {};
+    wanted.qp_context = as<void>(id);
     wanted.send_cq = wanted.recv_cq = as<ibv_cq>(completions);
     wanted.qp_type = IBV_QPT_RC;
-    
+
     wanted.cap.max_send_wr = depth;
     wanted.cap.max_recv_wr = wanted.cap.max_send_sge = wanted.cap.max_recv_sge = 1;
     wanted.cap.max_inline_data = sizeof(Word);
@@ -137,8 +140,8 @@ inline int connectQueuePair(Word pair, const int* path, int peerNumber, const si
     ibv_qp_attr a = {};
     a.qp_state = IBV_QPS_INIT;
     a.port_num = path[kPort];
- a.pkey_index = path[kPartition];
- a.qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
+    a.pkey_index = path[kPartition];
+    a.qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
     int mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
     if (const int error = ibv_modify_qp(qp, &a, mask)) return -error;
 
@@ -163,7 +166,7 @@ inline int connectQueuePair(Word pair, const int* path, int peerNumber, const si
 
     a.qp_state = IBV_QPS_RTS;
     a.timeout = path[kTimeout];
- a.retry_cnt = path[kRetries];
+    a.retry_cnt = path[kRetries];
     a.rnr_retry = 7;
     a.max_rd_atomic = 1;
     mask =
@@ -245,6 +248,8 @@ inline int poll(Word completions, Word results) {
     return count < 0 ? -EIO : count;
 }
 
-static_assert(IBV_EVENT_CQ_ERR == 0 && IBV_EVENT_QP_FATAL == 1 && IBV_EVENT_QP_REQ_ERR == 2 && IBV_EVENT_QP_ACCESS_ERR == 3 && IBV_EVENT_DEVICE_FATAL == 8 && IBV_EVENT_PORT_ERR == 10, "see AsyncEvent.java");
+static_assert(IBV_EVENT_CQ_ERR == 0 && IBV_EVENT_QP_FATAL == 1 && IBV_EVENT_QP_REQ_ERR == 2 &&
+                  IBV_EVENT_QP_ACCESS_ERR == 3 && IBV_EVENT_DEVICE_FATAL == 8 && IBV_EVENT_PORT_ERR == 10,
+              "see AsyncEvent.java");
 
 } // namespace shunt

@@ -26,7 +26,8 @@ public sealed interface Device permits Backend {
     }
 
     /**
-     * A GPU, numbered as CUDA does. Shunt works in its primary context. After each call a thread's current context is as it was, or this one if it had none.
+     * A GPU, numbered as CUDA does. Shunt works in its primary context. After each call a thread's current context is
+     * as it was, or this one if it had none.
      *
      * @throws ShuntException if it cannot be used, with the reason and the remedy
      * @apiNote Not collective. It allocates and may block, so call it at set-up.

@@ -60,7 +60,8 @@ public sealed interface EpGroup extends AutoCloseable permits EpGroupImpl {
         Require.nonNull(config, "config");
         Require.nonNull(ranksOfEachNode, "ranksOfEachNode");
         Require.nonNull(handle, "handle");
-        return Staging.sizesOf(Staging.geometryOf(config, ranksOfEachNode, handle)).region();
+        return Staging.sizesOf(Staging.geometryOf(config, ranksOfEachNode, handle))
+                .region();
     }
 
     /** What it was created with. */

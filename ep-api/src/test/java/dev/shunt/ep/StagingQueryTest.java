@@ -7,11 +7,30 @@ import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
 import dev.shunt.ep.config.Transfer;
+import dev.shunt.ep.internal.Staging;
 import java.util.Collections;
 import java.util.List;
 import org.junit.jupiter.api.Test;
 
 class StagingQueryTest {
+    @Test
+    void laneOf256RanksTakesAGigabyteWithRoomForTheWorstRouting() {
+        EpConfig config = EpConfig.lowLatency()
+                .experts(256)
+                .topK(8)
+                .hidden(7168)
+                .maxTokens(128)
+                .lanes(1)
+                .build();
+        List<Integer> nodes = Collections.nCopies(32, 8);
+        HandleConfig handle = HandleConfig.of(Layout.EXPERT_MAJOR);
+        long everyRanksBatch = 256L * 128 * 7168 * 2;
+
+        assertThat(EpGroup.networkBytesFor(config, nodes, handle)).isGreaterThan(2 * everyRanksBatch);
+        assertThat(Staging.bytesFor(Staging.geometryOf(config, nodes, handle))).isLessThan(1_000_000_000);
+        assertThat(EpGroup.networkBytesFor(config, List.of(256), handle)).isZero();
+    }
+
     private static final HandleConfig HANDLE = HandleConfig.of(Layout.EXPERT_MAJOR);
 
     @Test

@@ -36,7 +36,7 @@ public final class Resharder implements AutoCloseable {
 
     private final CommunicatorImpl comm;
     private final int id;
- private final Duration timeout;
+    private final Duration timeout;
     private final ReshardContext context;
     private final PlanCompiler compiler;
     private final Cleanup cleanup;
@@ -50,7 +50,7 @@ public final class Resharder implements AutoCloseable {
     private Resharder(CommunicatorImpl comm, ReshardConfig config, String call, Cleanup cleanup) {
         this.comm = comm;
         this.cleanup = cleanup;
- id = comm.collectiveCalls();
+        id = comm.collectiveCalls();
         Topology topology = comm.topology();
         Cluster cluster = new Cluster(
                 topology.nodeOfRank(),

@@ -35,7 +35,24 @@ public final class DoctorCommand extends BaseCommand {
             "SHUNT_TRANSPORT",
             "SHUNT_NODE",
             "SHUNT_COUNTERS",
-            "SHUNT_CUDA", "NCCL_CONF_FILE", "NCCL_SOCKET_IFNAME", "NCCL_IB_HCA", "NCCL_IB_GID_INDEX", "NCCL_IB_ADDR_FAMILY", "NCCL_IB_ADDR_RANGE", "NCCL_IB_ROCE_VERSION_NUM", "NCCL_IB_TC", "NCCL_IB_SL", "NCCL_IB_PKEY", "NCCL_IB_TIMEOUT", "NCCL_IB_RETRY_CNT", "NCCL_IB_PCI_RELAXED_ORDERING", "NCCL_NET_GDR_LEVEL", "NCCL_IB_DISABLE", "NCCL_CUMEM_ENABLE", "NCCL_MNNVL_ENABLE",
+            "SHUNT_CUDA",
+            "NCCL_CONF_FILE",
+            "NCCL_SOCKET_IFNAME",
+            "NCCL_IB_HCA",
+            "NCCL_IB_GID_INDEX",
+            "NCCL_IB_ADDR_FAMILY",
+            "NCCL_IB_ADDR_RANGE",
+            "NCCL_IB_ROCE_VERSION_NUM",
+            "NCCL_IB_TC",
+            "NCCL_IB_SL",
+            "NCCL_IB_PKEY",
+            "NCCL_IB_TIMEOUT",
+            "NCCL_IB_RETRY_CNT",
+            "NCCL_IB_PCI_RELAXED_ORDERING",
+            "NCCL_NET_GDR_LEVEL",
+            "NCCL_IB_DISABLE",
+            "NCCL_CUMEM_ENABLE",
+            "NCCL_MNNVL_ENABLE",
             "CUDA_HOME",
             "CUDA_VISIBLE_DEVICES",
             "CUDA_DEVICE_MAX_CONNECTIONS");
@@ -82,7 +99,11 @@ public final class DoctorCommand extends BaseCommand {
                 line(
                         "  GPUDirect",
                         gpu.gpuDirectObstacle().map(reason -> "no: " + reason).orElse("the GPU allows it"));
- line("  NVLink", gpu.nvlinkDomain().isEmpty() ? "no fabric handles, so only this machine's GPUs can be intranode" : "domain " + gpu.nvlinkDomain());
+                line(
+                        "  NVLink",
+                        gpu.nvlinkDomain().isEmpty()
+                                ? "no fabric handles, so only this machine's GPUs can be intranode"
+                                : "domain " + gpu.nvlinkDomain());
             }
         } catch (ShuntException e) {
             line("CUDA", String.valueOf(e.getMessage()));
@@ -127,6 +148,9 @@ public final class DoctorCommand extends BaseCommand {
     }
 
     private void measurePaths(Communicator world) {
+        int localRank = LaunchEnvironment.of(settings).localRank();
+        List<String> localRanks =
+                CommunicatorImpl.of(world).transportContext().gatherText("doctor", () -> String.valueOf(localRank));
         for (int peer = 1; peer < world.size(); peer++) {
             boolean inPair = world.rank() == 0 || world.rank() == peer;
             try (Communicator pair = world.split(inPair ? 0 : 1 + world.rank(), 0)) {
@@ -134,7 +158,12 @@ public final class DoctorCommand extends BaseCommand {
                 if (probe != null && world.rank() == 0) {
                     line(
                             "rank 0 to " + peer,
-                            String.format(Locale.ROOT, "%.2f GB/s over %s", probe.gigabytesPerSecond(), probe.path()));
+                            String.format(Locale.ROOT, "%.2f GB/s over %s", probe.gigabytesPerSecond(), probe.path())
+                                    + (world.size()
+                                                    == LaunchEnvironment.of(settings)
+                                                            .size()
+                                            ? "; its local rank is " + localRanks.get(peer)
+                                            : ""));
                 }
             }
         }

@@ -93,7 +93,7 @@ public record PathBandwidth(String path, double gigabytesPerSecond) {
             WaitGuard guard = new WaitGuard(
                     host, new RootCause(0, 2, FaultFormatter.PLAIN), SchedulingHook.NONE, timeout, cleanup);
             Ring ring = network.openRing(host, guard, cleanup);
- ring.send(0, ring.commandTo(1).put(region.id(), 0, 0, BYTES));
+            ring.send(0, ring.commandTo(1).put(region.id(), 0, 0, BYTES));
         }
     }
 }

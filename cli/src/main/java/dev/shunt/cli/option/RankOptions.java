@@ -66,6 +66,7 @@ public final class RankOptions {
                 Communicator.builder().ranksPerNode(ranksPerNode().orElse(Topology.MAX_RANKS));
         LaunchEnvironment job = LaunchEnvironment.of(Settings.ofEnvironment());
         if (job.size() == 1) {
+            job.warnOfMistakes();
             return new ThreadLauncher(device.choose("", Device::allCuda), builder);
         }
         String subject = "rank " + job.rank() + " of " + job.size() + " is ";

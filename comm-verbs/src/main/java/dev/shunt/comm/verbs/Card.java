@@ -27,21 +27,27 @@ final class Card {
         context = owner.add(
                 check(Ibverbs.openDevice(choice.port().device()), "opening " + choice.port()), Ibverbs::closeDevice);
         domain = owner.add(check(Ibverbs.createDomain(context), "ibv_alloc_pd"), Ibverbs::destroyDomain);
-        bounceReason = backend.gpuDirectObstacle().or(() -> GpuDirectLevel.obstacle(PciTree.of(backend).distanceTo(choice.port()), backend.isCoherentWithHost(), settings)).or(() -> tryDeviceMemory(backend));
+        bounceReason = backend.gpuDirectObstacle()
+                .or(() -> GpuDirectLevel.obstacle(
+                        PciTree.of(backend).distanceTo(choice.port()), backend.isCoherentWithHost(), settings))
+                .or(() -> tryDeviceMemory(backend));
     }
 
     /** By dma-buf if there is a descriptor and the card takes it; else by address, which GPUs need peer memory for. */
     long register(Region region, int dmaBuffer) {
         // Relaxed writes may land in any order, but a strict one, as a signal's is, cannot pass them.
         boolean relaxed = relaxesData && !region.holdsSignals();
-        long memory = dmaBuffer < 0 ? -1 : Ibverbs.registerMemory(domain, region.address(), region.bytes(), dmaBuffer, relaxed);
+        long memory = dmaBuffer < 0
+                ? -1
+                : Ibverbs.registerMemory(domain, region.address(), region.bytes(), dmaBuffer, relaxed);
         return memory > 0 ? memory : Ibverbs.registerMemory(domain, region.address(), region.bytes(), -1, relaxed);
     }
 
     private Optional<String> tryDeviceMemory(Backend backend) {
         try (Cleanup cleanup = new Cleanup()) {
             long bytes = ProxyNetwork.DEVICE_BLOCK_BYTES;
-            long address = cleanup.add(backend.windowMemory().allocate(bytes, false).memory(), Allocation::release)
+            long address = cleanup.add(
+                            backend.windowMemory().allocate(bytes, false).memory(), Allocation::release)
                     .address();
             long memory = register(new Region(0, address, bytes, false), backend.dmaBuffer(address, bytes, cleanup));
             if (memory < 0) {

@@ -14,7 +14,12 @@ record Endpoint(String name, boolean ethernet, int lid, int mtu, Gid gid) {
 
     static Endpoint parse(String line) {
         String[] fields = line.split(" ", 5);
-        return new Endpoint(fields[4], Boolean.parseBoolean(fields[0]), Integer.parseInt(fields[1]), Integer.parseInt(fields[2]), new Gid(0, false, fields[3]));
+        return new Endpoint(
+                fields[4],
+                Boolean.parseBoolean(fields[0]),
+                Integer.parseInt(fields[1]),
+                Integer.parseInt(fields[2]),
+                new Gid(0, false, fields[3]));
     }
 
     String format() {
@@ -26,7 +31,9 @@ record Endpoint(String name, boolean ethernet, int lid, int mtu, Gid gid) {
         int lacking = 0;
         for (Endpoint first : offered.get(0)) {
             List<Optional<Endpoint>> alike = offered.stream()
-                    .map(own -> own.stream().filter(endpoint -> endpoint.ethernet == first.ethernet).findFirst())
+                    .map(own -> own.stream()
+                            .filter(endpoint -> endpoint.ethernet == first.ethernet)
+                            .findFirst())
                     .toList();
             if (!alike.contains(Optional.<Endpoint>empty())) {
                 return alike.stream().map(Optional::orElseThrow).toList();
@@ -38,7 +45,8 @@ record Endpoint(String name, boolean ethernet, int lid, int mtu, Gid gid) {
                 .filter(rank -> offered.get(rank).stream().noneMatch(endpoint -> endpoint.ethernet == only.ethernet))
                 .findFirst()
                 .orElseThrow();
-        throw new ShuntException("InfiniBand and RoCE ports cannot be connected, but rank " + other + " has only " + offered.get(other).get(0).name
-                + ", and rank " + lacking + " only " + only.name + "; set NCCL_IB_HCA to ports of one kind");
+        throw new ShuntException("InfiniBand and RoCE ports cannot be connected, but rank " + other + " has only "
+                + offered.get(other).get(0).name + ", and rank " + lacking + " only " + only.name
+                + "; set NCCL_IB_HCA to ports of one kind");
     }
 }

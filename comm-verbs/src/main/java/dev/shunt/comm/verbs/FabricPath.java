@@ -9,13 +9,23 @@ import dev.shunt.device.internal.Settings;
  * @param partition an index into the port's table of keys
  * @param timeout each attempt waits 4.096 µs times 2 to this power
  */
-record FabricPath(int port, int mtu, int gidIndex, int peerLid, int trafficClass, int serviceLevel, int partition, int timeout, int retries) {
+record FabricPath(
+        int port,
+        int mtu,
+        int gidIndex,
+        int peerLid,
+        int trafficClass,
+        int serviceLevel,
+        int partition,
+        int timeout,
+        int retries) {
     private static final int FIELDS = 9;
 
     /** By NCCL's settings, defaults and rules. */
     static FabricPath between(PortChoice own, Endpoint peer, Settings settings) {
         Port port = own.port();
-        boolean crossesSubnets = !port.ethernet() && own.gid().subnet() != peer.gid().subnet();
+        boolean crossesSubnets =
+                !port.ethernet() && own.gid().subnet() != peer.gid().subnet();
         boolean global = port.ethernet() || port.needsGrh() || crossesSubnets || peer.lid() == 0;
         // NCCL has -1 for unset. Soft-RoCE takes 7 retries to mean for ever.
         long trafficClass = Math.max(0, settings.number("NCCL_IB_TC", -1, 255).orElse(0L));
@@ -46,6 +56,7 @@ record FabricPath(int port, int mtu, int gidIndex, int peerLid, int trafficClass
 
     @Override
     public String toString() {
-        return "traffic class " + trafficClass + ", service level " + serviceLevel + ", partition index " + partition + ", timeout " + timeout + ", " + retries + " retries, MTU " + (128 << mtu);
+        return "traffic class " + trafficClass + ", service level " + serviceLevel + ", partition index " + partition
+                + ", timeout " + timeout + ", " + retries + " retries, MTU " + (128 << mtu);
     }
 }

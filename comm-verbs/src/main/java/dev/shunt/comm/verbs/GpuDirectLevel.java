@@ -19,7 +19,10 @@ final class GpuDirectLevel {
             }
             return coherentWithHost && settings.allows("NCCL_NET_GDR_C2C") ? Distance.PHB : Distance.PXB;
         });
-        return distance.compareTo(level) <= 0 ? Optional.empty() : Optional.of("the card's distance from the GPU is " + distance + ", and " + VARIABLE + " allows only " + level);
+        return distance.compareTo(level) <= 0
+                ? Optional.empty()
+                : Optional.of("the card's distance from the GPU is " + distance + ", and " + VARIABLE + " allows only "
+                        + level);
     }
 
     private static Distance parse(String text) {
@@ -32,7 +35,8 @@ final class GpuDirectLevel {
                 if (text.matches("(?i)SYS|[4-9]|[1-9][0-9]+")) {
                     yield Distance.SYS;
                 }
-                throw new IllegalArgumentException(VARIABLE + " must be LOC, PIX, PXB, PHB, SYS or a number, but is '" + text + "'");
+                throw new IllegalArgumentException(
+                        VARIABLE + " must be LOC, PIX, PXB, PHB, SYS or a number, but is '" + text + "'");
             }
         };
     }

@@ -66,7 +66,17 @@ final class Ibverbs {
     static native int queryPath(long pair, int[] path);
 
     @SuppressWarnings("checkstyle:ParameterNumber") // one call for a whole list
-    static native int post(long pair, long id, long source, int bytes, int sourceKey, long target, int targetKey, long signal, int signalKey, long value);
+    static native int post(
+            long pair,
+            long id,
+            long source,
+            int bytes,
+            int sourceKey,
+            long target,
+            int targetKey,
+            long signal,
+            int signalKey,
+            long value);
 
     static native int watchEvents(long context);
 

@@ -35,7 +35,8 @@ record PciTree(Path sysfs, String gpuAddress) {
 
     Distance distanceTo(Port port) {
         try {
-            Path card = sysfs.resolve(Path.of("class/infiniband", port.name(), "device")).toRealPath();
+            Path card = sysfs.resolve(Path.of("class/infiniband", port.name(), "device"))
+                    .toRealPath();
             Path gpu = devices().resolve(gpuAddress).toRealPath();
             Path shared = card.getParent();
             while (!gpu.startsWith(shared)) {
@@ -54,7 +55,10 @@ record PciTree(Path sysfs, String gpuAddress) {
     /** How many of the machine's GPUs come before this one, whichever of them this process may use. */
     OptionalInt gpuIndex() {
         try (Stream<Path> all = Files.list(devices())) {
-            int index = all.filter(PciTree::isGpu).sorted().toList().indexOf(devices().resolve(gpuAddress));
+            int index = all.filter(PciTree::isGpu)
+                    .sorted()
+                    .toList()
+                    .indexOf(devices().resolve(gpuAddress));
             return index < 0 ? OptionalInt.empty() : OptionalInt.of(index);
         } catch (IOException e) {
             return OptionalInt.empty();
@@ -67,7 +71,8 @@ record PciTree(Path sysfs, String gpuAddress) {
 
     private static boolean isGpu(Path device) {
         try {
-            return read(device, "vendor").equals("0x10de") && read(device, "class").startsWith("0x03");
+            return read(device, "vendor").equals("0x10de")
+                    && read(device, "class").startsWith("0x03");
         } catch (IOException e) {
             return false;
         }

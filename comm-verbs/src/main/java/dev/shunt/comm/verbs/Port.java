@@ -13,7 +13,16 @@ import java.util.List;
  * @param gids those of its table that could be read
  */
 record Port(
-        int device, String name, int number, boolean ethernet, int lid, int mtu, long maxMessageBytes, boolean needsGrh, int megabitsPerSecond, List<Gid> gids) {
+        int device,
+        String name,
+        int number,
+        boolean ethernet,
+        int lid,
+        int mtu,
+        long maxMessageBytes,
+        boolean needsGrh,
+        int megabitsPerSecond,
+        List<Gid> gids) {
     // By the bit that libibverbs sets.
     private static final int[] LANES = {1, 4, 8, 12, 2};
     private static final int[] LANE_MEGABITS = {2500, 5000, 10_000, 10_000, 14_000, 25_000, 50_000, 100_000};
@@ -30,7 +39,6 @@ record Port(
     boolean isEmulated() {
         return name.startsWith("rxe");
     }
-
 
     static List<Port> findActive() {
         List<Port> ports = new ArrayList<>();
@@ -67,7 +75,10 @@ record Port(
                     facts[1] != 0,
                     (int) facts[2],
                     (int) facts[3],
-                    facts[4], facts[6] != 0, speedOf((int) facts[7], (int) facts[8]), gids));
+                    facts[4],
+                    facts[6] != 0,
+                    speedOf((int) facts[7], (int) facts[8]),
+                    gids));
         }
     }
 

@@ -28,7 +28,9 @@ record PortChoice(Port port, Gid gid) {
                 .filter(layer -> !layer.isEmpty())
                 .map(layer -> {
                     PortChoice best = Collections.min(layer, better);
-                    List<PortChoice> equal = layer.stream().filter(choice -> better.compare(choice, best) == 0).toList();
+                    List<PortChoice> equal = layer.stream()
+                            .filter(choice -> better.compare(choice, best) == 0)
+                            .toList();
                     return equal.get(turn % equal.size());
                 })
                 .sorted(better.thenComparing(choice -> choice.port.ethernet()))
@@ -50,7 +52,8 @@ record PortChoice(Port port, Gid gid) {
                 .flatMap(port -> GidChoice.of(port, settings).stream().map(gid -> new PortChoice(port, gid)))
                 .toList();
         if (usable.isEmpty()) {
-            throw new ShuntException("none of " + allowed + " has a usable GID; give its interface an address, and check"
+            throw new ShuntException(
+                    "none of " + allowed + " has a usable GID; give its interface an address, and check"
                             + " NCCL_IB_GID_INDEX and NCCL_IB_ADDR_RANGE against show_gids");
         }
         return usable;

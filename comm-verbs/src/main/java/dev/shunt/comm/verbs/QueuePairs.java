@@ -17,7 +17,9 @@ import java.util.Objects;
 import java.util.function.ObjIntConsumer;
 import org.jspecify.annotations.Nullable;
 
-/** A rank's reliable queue pairs, with the lists that each has in flight. A pair's id is {@code peer * PER_PEER + n}. */
+/**
+ * A rank's reliable queue pairs, with the lists that each has in flight. A pair's id is {@code peer * PER_PEER + n}.
+ */
 final class QueuePairs {
     static final int PER_PEER = 2;
 
@@ -46,13 +48,18 @@ final class QueuePairs {
         pairs = new long[endpoints.size() * PER_PEER];
         outstanding = new int[pairs.length];
         losses = new String[endpoints.size()];
-        results = NativeHeap.scratch(2L * Long.BYTES * Ibverbs.MOST_COMPLETIONS, owner).address();
+        results = NativeHeap.scratch(2L * Long.BYTES * Ibverbs.MOST_COMPLETIONS, owner)
+                .address();
         check(Ibverbs.watchEvents(card.context), "watching the card's events");
         int depth = MOST_LISTS * REQUESTS_PER_LIST;
-        completions = owner.add(check(Ibverbs.createCompletionQueue(card.context, peers.size() * PER_PEER * depth), "ibv_create_cq"), Ibverbs::destroyCompletionQueue);
+        completions = owner.add(
+                check(Ibverbs.createCompletionQueue(card.context, peers.size() * PER_PEER * depth), "ibv_create_cq"),
+                Ibverbs::destroyCompletionQueue);
         for (int peer : peers) {
             for (int id = peer * PER_PEER; id < (peer + 1) * PER_PEER; id++) {
-                pairs[id] = owner.add(check(Ibverbs.createQueuePair(card.domain, completions, depth, id), "ibv_create_qp"), Ibverbs::destroyQueuePair);
+                pairs[id] = owner.add(
+                        check(Ibverbs.createQueuePair(card.domain, completions, depth, id), "ibv_create_qp"),
+                        Ibverbs::destroyQueuePair);
             }
         }
     }
@@ -67,10 +74,16 @@ final class QueuePairs {
     /** Takes every rank's {@link #numbers}. */
     void connect(int rank, List<byte[]> numbers, Settings settings) {
         for (int peer : peers) {
-            int[] path = FabricPath.between(card.choice, endpoints.get(peer), settings).fields();
+            int[] path = FabricPath.between(card.choice, endpoints.get(peer), settings)
+                    .fields();
             for (int pair = 0; pair < PER_PEER; pair++) {
                 int number = ByteBuffer.wrap(numbers.get(peer)).getInt((rank * PER_PEER + pair) * Integer.BYTES);
-                check(Ibverbs.connectQueuePair(pairs[peer * PER_PEER + pair], path, number, endpoints.get(peer).gid().bytes()),
+                check(
+                        Ibverbs.connectQueuePair(
+                                pairs[peer * PER_PEER + pair],
+                                path,
+                                number,
+                                endpoints.get(peer).gid().bytes()),
                         "connecting " + between(peer));
             }
         }
@@ -80,7 +93,19 @@ final class QueuePairs {
     void test(List<RemoteMemory> words, Duration patience) {
         for (int peer : peers) {
             for (int id = peer * PER_PEER; id < (peer + 1) * PER_PEER; id++) {
-                posted(id, Ibverbs.post(pairs[id], id, 0, 0, 0, 0, 0, words.get(peer).address(), words.get(peer).key(), 1));
+                posted(
+                        id,
+                        Ibverbs.post(
+                                pairs[id],
+                                id,
+                                0,
+                                0,
+                                0,
+                                0,
+                                0,
+                                words.get(peer).address(),
+                                words.get(peer).key(),
+                                1));
             }
         }
         long startNs = System.nanoTime();
@@ -90,7 +115,10 @@ final class QueuePairs {
         poll();
         for (int peer : peers) {
             if (losses[peer] != null || !isIdle(peer, 0)) {
-                throw new ShuntException(Objects.requireNonNullElse(losses[peer], "an RDMA write from " + between(peer) + " had no answer in " + Deadline.describe(patience))
+                throw new ShuntException(Objects.requireNonNullElse(
+                                losses[peer],
+                                "an RDMA write from " + between(peer) + " had no answer in "
+                                        + Deadline.describe(patience))
                         + "; check the route, NCCL_IB_HCA, NCCL_IB_GID_INDEX and NCCL_IB_TC");
             }
         }

@@ -10,6 +10,9 @@ record RemoteMemory(long address, int key) {
     }
 
     byte[] format() {
-        return ByteBuffer.allocate(Long.BYTES + Integer.BYTES).putLong(address).putInt(key).array();
+        return ByteBuffer.allocate(Long.BYTES + Integer.BYTES)
+                .putLong(address)
+                .putInt(key)
+                .array();
     }
 }

@@ -75,15 +75,24 @@ public final class VerbsProvider implements TransportProvider {
 
     private static Transport connect(TransportContext context, String call) {
         Collectives collectives = context.collectives();
-        List<PortChoice> choices = collectives.together(call, () -> choose(context.backend(), context.settings(), context.rank()));
-        List<Endpoint> endpoints = Endpoint.onOneLinkLayer(
-                context.gatherText(call, () -> choices.stream().map(choice -> Endpoint.of(choice).format()).collect(Collectors.joining("\n"))).stream()
-                        .map(offered -> offered.lines().map(Endpoint::parse).toList())
-                        .toList());
-        PortChoice chosen = choices.stream().filter(choice -> choice.port().ethernet() == endpoints.get(0).ethernet()).findFirst().orElseThrow();
+        List<PortChoice> choices =
+                collectives.together(call, () -> choose(context.backend(), context.settings(), context.rank()));
+        List<Endpoint> endpoints = Endpoint.onOneLinkLayer(context
+                .gatherText(call, () -> choices.stream()
+                        .map(choice -> Endpoint.of(choice).format())
+                        .collect(Collectors.joining("\n")))
+                .stream()
+                .map(offered -> offered.lines().map(Endpoint::parse).toList())
+                .toList());
+        PortChoice chosen = choices.stream()
+                .filter(choice -> choice.port().ethernet() == endpoints.get(0).ethernet())
+                .findFirst()
+                .orElseThrow();
         try (Cleanup owned = new Cleanup()) {
-            Card card = collectives.together(call, () -> new Card(chosen, context.backend(), context.settings(), owned));
-            QueuePairs pairs = collectives.together(call, () -> new QueuePairs(card, context.internodePeers(), endpoints, owned));
+            Card card =
+                    collectives.together(call, () -> new Card(chosen, context.backend(), context.settings(), owned));
+            QueuePairs pairs =
+                    collectives.together(call, () -> new QueuePairs(card, context.internodePeers(), endpoints, owned));
             connectAndTest(context, call, card, pairs);
             pairs.reportLossesTo((why, peer) -> context.detector().suspect(peer, why));
             return new VerbsTransport(card, pairs, owned.transfer());
@@ -96,12 +105,16 @@ public final class VerbsProvider implements TransportProvider {
             List<byte[]> words = context.gather(call, () -> {
                 pairs.connect(context.rank(), numbers, context.settings());
                 long word = NativeHeap.scratch(Long.BYTES, cleanup).address();
-                long memory = VerbsErrors.check(card.register(new Region(0, word, Long.BYTES, true), -1), "registering a word");
-                return new RemoteMemory(word, Ibverbs.remoteKey(cleanup.add(memory, Ibverbs::deregisterMemory))).format();
+                long memory = VerbsErrors.check(
+                        card.register(new Region(0, word, Long.BYTES, true), -1), "registering a word");
+                return new RemoteMemory(word, Ibverbs.remoteKey(cleanup.add(memory, Ibverbs::deregisterMemory)))
+                        .format();
             });
             context.collectives().together(call, () -> {
                 // The card may retry for longer than the other ranks would wait to hear of it.
-                pairs.test(words.stream().map(RemoteMemory::parse).toList(), context.timeout().dividedBy(2));
+                pairs.test(
+                        words.stream().map(RemoteMemory::parse).toList(),
+                        context.timeout().dividedBy(2));
                 return pairs;
             });
         }
@@ -110,6 +123,7 @@ public final class VerbsProvider implements TransportProvider {
     /** GPUs take equal ports in turn, in their order on the machine, which no split or hiding of GPUs changes. */
     private static List<PortChoice> choose(Backend backend, Settings settings, int rank) {
         PciTree tree = PciTree.of(backend);
-        return PortChoice.among(Port.findActive(), settings, tree::distanceTo, tree.gpuIndex().orElse(rank));
+        return PortChoice.among(
+                Port.findActive(), settings, tree::distanceTo, tree.gpuIndex().orElse(rank));
     }
 }

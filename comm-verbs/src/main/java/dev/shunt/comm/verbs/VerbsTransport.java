@@ -50,7 +50,8 @@ final class VerbsTransport implements Transport {
     @Override
     public byte[] register(Region region, int dmaBuffer) {
         long memory = check(card.register(region, dmaBuffer), "registering " + Sizes.describe(region.bytes()));
-        regions.put(region.id(), new Registration(region.address(), memory, Ibverbs.localKey(memory), new ArrayList<>()));
+        regions.put(
+                region.id(), new Registration(region.address(), memory, Ibverbs.localKey(memory), new ArrayList<>()));
         return new RemoteMemory(region.address(), Ibverbs.remoteKey(memory)).format();
     }
 
@@ -97,9 +98,22 @@ final class VerbsTransport implements Transport {
         }
         Registration own = bytes == 0 ? null : requireNonNull(regions.get(command.region));
         RemoteMemory target = own == null ? NOWHERE : own.ofRank.get(command.peer);
-        RemoteMemory signal = signals ? requireNonNull(regions.get(command.signalRegion)).ofRank.get(command.peer) : NOWHERE;
-        pairs.posted(id, Ibverbs.post(pairs.pair(id), id, own == null ? 0 : own.address + command.source, (int) bytes, own == null ? 0 : own.key,
-                target.address() + command.offset, target.key(), signals ? signal.address() + command.signalOffset : 0, signal.key(), command.value));
+        RemoteMemory signal = signals
+                ? requireNonNull(regions.get(command.signalRegion)).ofRank.get(command.peer)
+                : NOWHERE;
+        pairs.posted(
+                id,
+                Ibverbs.post(
+                        pairs.pair(id),
+                        id,
+                        own == null ? 0 : own.address + command.source,
+                        (int) bytes,
+                        own == null ? 0 : own.key,
+                        target.address() + command.offset,
+                        target.key(),
+                        signals ? signal.address() + command.signalOffset : 0,
+                        signal.key(),
+                        command.value));
         command.advance(bytes);
         return true;
     }

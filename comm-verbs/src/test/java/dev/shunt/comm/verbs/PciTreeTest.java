@@ -32,9 +32,13 @@ class PciTreeTest {
     })
     void distanceFollowsTheBridgesBetween(String card, int node, Distance distance) throws IOException {
         addDevice(SWITCH + "0000:12:00.0/" + GPU, 0, "0x10de", "0x030200");
-        Files.createSymbolicLink(Files.createDirectories(sysfs.resolve("class/infiniband/mlx5_0")).resolve("device"), addDevice(card, node, "0x15b3", "0x020700"));
+        Files.createSymbolicLink(
+                Files.createDirectories(sysfs.resolve("class/infiniband/mlx5_0"))
+                        .resolve("device"),
+                addDevice(card, node, "0x15b3", "0x020700"));
 
-        assertThat(new PciTree(sysfs, GPU).distanceTo(new Port(0, "mlx5_0", 1, true, 0, 5, 1, false, 0, List.of()))).isEqualTo(distance);
+        assertThat(new PciTree(sysfs, GPU).distanceTo(new Port(0, "mlx5_0", 1, true, 0, 5, 1, false, 0, List.of())))
+                .isEqualTo(distance);
     }
 
     @Test
@@ -51,12 +55,21 @@ class PciTreeTest {
 
     @ParameterizedTest
     @CsvSource({
-        "PXB, false, UNSET, 1, true", "PHB, false, UNSET, 1, false", "PHB, true, UNSET, 1, true", "SYS, true, UNSET, 1, false",
-        "PHB, true, NCCL_NET_GDR_C2C, 0, false", "SYS, false, NCCL_NET_GDR_LEVEL, SYS, true", "SYS, false, NCCL_NET_GDR_LEVEL, 5, true",
-        "PXB, false, NCCL_NET_GDR_LEVEL, pix, false", "PIX, false, NCCL_NET_GDR_LEVEL, 0, false", "SYS, false, NCCL_TOPO_FILE, topology.xml, true"
+        "PXB, false, UNSET, 1, true",
+        "PHB, false, UNSET, 1, false",
+        "PHB, true, UNSET, 1, true",
+        "SYS, true, UNSET, 1, false",
+        "PHB, true, NCCL_NET_GDR_C2C, 0, false",
+        "SYS, false, NCCL_NET_GDR_LEVEL, SYS, true",
+        "SYS, false, NCCL_NET_GDR_LEVEL, 5, true",
+        "PXB, false, NCCL_NET_GDR_LEVEL, pix, false",
+        "PIX, false, NCCL_NET_GDR_LEVEL, 0, false",
+        "SYS, false, NCCL_TOPO_FILE, topology.xml, true"
     })
     void distantCardUsesHostMemory(Distance distance, boolean coherent, String name, String value, boolean direct) {
-        assertThat(GpuDirectLevel.obstacle(distance, coherent, new Settings(Map.of(name, value))).isEmpty()).isEqualTo(direct);
+        assertThat(GpuDirectLevel.obstacle(distance, coherent, new Settings(Map.of(name, value)))
+                        .isEmpty())
+                .isEqualTo(direct);
     }
 
     private Path addDevice(String path, int node, String vendor, String kind) throws IOException {
@@ -64,7 +77,8 @@ class PciTreeTest {
         Files.writeString(device.resolve("numa_node"), node + "\n");
         Files.writeString(device.resolve("vendor"), vendor + "\n");
         Files.writeString(device.resolve("class"), kind + "\n");
-        Files.createSymbolicLink(Files.createDirectories(sysfs.resolve("bus/pci/devices")).resolve(device.getFileName()), device);
+        Files.createSymbolicLink(
+                Files.createDirectories(sysfs.resolve("bus/pci/devices")).resolve(device.getFileName()), device);
         return device;
     }
 }

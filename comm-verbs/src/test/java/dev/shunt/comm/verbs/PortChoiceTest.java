@@ -26,25 +26,40 @@ class PortChoiceTest {
 
         Settings none = new Settings(Map.of());
         assertThat(GidChoice.best(table, none).orElseThrow().index()).isEqualTo(9);
-        assertThat(GidChoice.best(table.subList(0, 3), none).orElseThrow().index()).isEqualTo(4);
-        assertThat(GidChoice.best(table.subList(0, 2), none).orElseThrow().index()).isEqualTo(1);
-        assertThat(GidChoice.best(List.of(new Gid(0, true, "0".repeat(32))), none)).isEmpty();
+        assertThat(GidChoice.best(table.subList(0, 3), none).orElseThrow().index())
+                .isEqualTo(4);
+        assertThat(GidChoice.best(table.subList(0, 2), none).orElseThrow().index())
+                .isEqualTo(1);
+        assertThat(GidChoice.best(List.of(new Gid(0, true, "0".repeat(32))), none))
+                .isEmpty();
     }
 
     @ParameterizedTest
     @CsvSource({
-        "NCCL_IB_GID_INDEX, -1, 1", "NCCL_IB_GID_INDEX, 0x2, 2", "NCCL_IB_ROCE_VERSION_NUM, 1, 0", "NCCL_IB_ADDR_FAMILY, AF_INET6, 2",
-        "NCCL_IB_ADDR_RANGE, 10.1.0.0/16, 3", "NCCL_IB_ADDR_RANGE, 10.1.2.3/32, 3", "NCCL_IB_ADDR_RANGE, 0.0.0.0/0, 1", "NCCL_IB_ADDR_RANGE, 2001:db8::/32, 2"
+        "NCCL_IB_GID_INDEX, -1, 1", "NCCL_IB_GID_INDEX, 0x2, 2", "NCCL_IB_ROCE_VERSION_NUM, 1, 0",
+                "NCCL_IB_ADDR_FAMILY, AF_INET6, 2",
+        "NCCL_IB_ADDR_RANGE, 10.1.0.0/16, 3", "NCCL_IB_ADDR_RANGE, 10.1.2.3/32, 3", "NCCL_IB_ADDR_RANGE, 0.0.0.0/0, 1",
+                "NCCL_IB_ADDR_RANGE, 2001:db8::/32, 2"
     })
     void settingsChooseTheAddress(String name, String value, int index) {
-        List<Gid> table = List.of(new Gid(0, false, IPV4), new Gid(1, true, IPV4), new Gid(2, true, IPV6), new Gid(3, true, "00000000000000000000ffff0a010203"));
+        List<Gid> table = List.of(
+                new Gid(0, false, IPV4),
+                new Gid(1, true, IPV4),
+                new Gid(2, true, IPV6),
+                new Gid(3, true, "00000000000000000000ffff0a010203"));
         Port port = new Port(0, "mlx5_0", 1, true, 0, 5, 1 << 30, false, 100_000, table);
 
         assertThat(GidChoice.of(port, new Settings(Map.of(name, value)))).contains(table.get(index));
     }
 
     @ParameterizedTest
-    @CsvSource({"NCCL_IB_ADDR_RANGE, 10.0.0.0", "NCCL_IB_ADDR_RANGE, 10.0.0.0/33", "NCCL_IB_ADDR_RANGE, 300.0.0.0/8", "NCCL_IB_ADDR_RANGE, host/8", "NCCL_IB_ADDR_FAMILY, ipv4"})
+    @CsvSource({
+        "NCCL_IB_ADDR_RANGE, 10.0.0.0",
+        "NCCL_IB_ADDR_RANGE, 10.0.0.0/33",
+        "NCCL_IB_ADDR_RANGE, 300.0.0.0/8",
+        "NCCL_IB_ADDR_RANGE, host/8",
+        "NCCL_IB_ADDR_FAMILY, ipv4"
+    })
     void settingThatDoesNotParseIsNamed(String name, String value) {
         assertThatThrownBy(() -> choose(Map.of(name, value), 0)).hasMessageContaining(name + " must be");
     }
@@ -57,7 +72,7 @@ class PortChoiceTest {
                 "=mlx5_1 | mlx5_1:1 mlx5_1:2",
                 "=mlx5_1:2,mlx5_0 | mlx5_0:1 mlx5_1:2",
                 "^mlx5_1 | mlx5_0:1",
- "=mlx5_0::0:0,mlx5_1:2:1:0 | mlx5_0:1 mlx5_1:2",
+                "=mlx5_0::0:0,mlx5_1:2:1:0 | mlx5_0:1 mlx5_1:2",
                 "^=mlx5_1 | mlx5_0:1 mlx5_10:1"
             })
     void ranksTakeThePortsThatNcclsSyntaxAllowsInTurn(String wanted, String ports) {
@@ -71,7 +86,12 @@ class PortChoiceTest {
 
     @Test
     void nearestPortWins() {
-        PortChoice choice = PortChoice.among(PORTS, new Settings(Map.of()), port -> port.name().equals("mlx5_10") ? Distance.PIX : Distance.PXB, 1).get(0);
+        PortChoice choice = PortChoice.among(
+                        PORTS,
+                        new Settings(Map.of()),
+                        port -> port.name().equals("mlx5_10") ? Distance.PIX : Distance.PXB,
+                        1)
+                .get(0);
 
         assertThat(choice.port().name()).isEqualTo("mlx5_10");
     }
@@ -83,7 +103,11 @@ class PortChoiceTest {
         Port fast = new Port(1, "far", 1, true, 0, 5, 1 << 30, false, Port.speedOf(2, 64), table);
         Port infiniBand = new Port(2, "ib", 1, false, 7, 5, 1 << 30, false, Port.speedOf(2, 128), table);
 
-        assertThat(PortChoice.among(List.of(slow, fast, infiniBand), new Settings(Map.of()), port -> port.equals(slow) ? Distance.PIX : Distance.SYS, 0))
+        assertThat(PortChoice.among(
+                        List.of(slow, fast, infiniBand),
+                        new Settings(Map.of()),
+                        port -> port.equals(slow) ? Distance.PIX : Distance.SYS,
+                        0))
                 .extracting(choice -> choice.port().name() + " " + choice.port().megabitsPerSecond())
                 .containsExactly("ib 400000", "far 200000");
     }
@@ -97,11 +121,21 @@ class PortChoiceTest {
     }
 
     private static PortChoice choose(Map<String, String> variables, int rank) {
-        return PortChoice.among(PORTS, new Settings(variables), port -> Distance.SYS, rank).get(0);
+        return PortChoice.among(PORTS, new Settings(variables), port -> Distance.SYS, rank)
+                .get(0);
     }
 
     private static Port port(String name, int number) {
         return new Port(
-                0, name, number, true, 0, 5, 1 << 30, false, 100_000, List.of(new Gid(0, false, LINK_LOCAL), new Gid(3, true, IPV4)));
+                0,
+                name,
+                number,
+                true,
+                0,
+                5,
+                1 << 30,
+                false,
+                100_000,
+                List.of(new Gid(0, false, LINK_LOCAL), new Gid(3, true, IPV4)));
     }
 }

@@ -119,9 +119,11 @@ public final class CommunicatorImpl implements Communicator {
     }
 
     /** How many have been opened, which is the same on every rank. */
- public int collectiveCalls() { return collectiveCalls; }
+    public int collectiveCalls() {
+        return collectiveCalls;
+    }
 
- /** For tests, on the guards that are made from now on. */
+    /** For tests, on the guards that are made from now on. */
     public void setSchedulingHook(SchedulingHook observer) {
         hook = observer;
     }
@@ -216,7 +218,8 @@ public final class CommunicatorImpl implements Communicator {
     }
 
     public TransportContext transportContext() {
-        return new TransportContext(rank(), topology, backend, collectives, options.settings(), timeout(), options.token(), detector);
+        return new TransportContext(
+                rank(), topology, backend, collectives, options.settings(), timeout(), options.token(), detector);
     }
 
     @Override

@@ -15,7 +15,6 @@ import dev.shunt.comm.internal.rendezvous.RendezvousId;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
-import java.lang.System.Logger.Level;
 import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
@@ -35,8 +34,8 @@ public final class Connector {
     private Connector() {}
 
     public static CommunicatorImpl atRendezvous(LaunchEnvironment job, Backend backend, CommOptions options) {
-        job.warnings(Runtime.getRuntime().availableProcessors()).forEach(warning -> System.getLogger("dev.shunt").log(Level.WARNING, warning));
- PeerInfo own = PeerInfo.on(backend, options.node());
+        job.warnOfMistakes();
+        PeerInfo own = PeerInfo.on(backend, options.node());
         if (job.size() == 1) {
             Bootstrap alone = new ThreadBootstrap(1).endOf(0);
             return assemble(alone, List.of(own), backend, options);

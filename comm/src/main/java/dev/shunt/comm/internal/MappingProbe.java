@@ -25,17 +25,24 @@ final class MappingProbe {
     private MappingProbe() {}
 
     /** Part of a collective: every rank's {@link Topology#unreachableFrom}, with what the probe adds. */
-    static List<BitSet> unreachable(String call, Collectives collectives, Backend backend, List<PeerInfo> members, int rank) {
+    static List<BitSet> unreachable(
+            String call, Collectives collectives, Backend backend, List<PeerInfo> members, int rank) {
         PeerInfo own = members.get(rank);
         List<Integer> probed = IntStream.range(0, members.size())
-                .filter(peer -> members.get(peer).sharesNodeWith(own) && !members.get(peer).process().equals(own.process()))
+                .filter(peer -> members.get(peer).sharesNodeWith(own)
+                        && !members.get(peer).process().equals(own.process()))
                 .boxed()
                 .toList();
         try (Cleanup cleanup = new Cleanup()) {
-            List<byte[]> tickets = collectives.gather(call, () -> probed.isEmpty() ? new byte[0] : offer(backend, cleanup));
-            return collectives.gather(call, () -> {
+            List<byte[]> tickets =
+                    collectives.gather(call, () -> probed.isEmpty() ? new byte[0] : offer(backend, cleanup));
+            return collectives
+                    .gather(call, () -> {
                         BitSet unreachable = Topology.unreachableFrom(backend, members);
-                        probed.stream().filter(peer -> !unreachable.get(peer) && !canMap(backend, tickets.get(peer), rank, peer)).forEach(unreachable::set);
+                        probed.stream()
+                                .filter(peer ->
+                                        !unreachable.get(peer) && !canMap(backend, tickets.get(peer), rank, peer))
+                                .forEach(unreachable::set);
                         return unreachable.toByteArray();
                     })
                     .stream()
@@ -53,12 +60,21 @@ final class MappingProbe {
 
     private static boolean canMap(Backend backend, byte[] ticket, int rank, int peer) {
         try {
-            backend.windowMemory().map(new String(ticket, StandardCharsets.UTF_8)).memory().release();
+            backend.windowMemory()
+                    .map(new String(ticket, StandardCharsets.UTF_8))
+                    .memory()
+                    .release();
             return true;
         } catch (ShuntException e) {
             if (!WARNED.getAndSet(true)) {
-                String advice = ". Under Slurm, ask for --gpus-per-node instead of --gpus-per-task, or add --gres-flags=allow-task-sharing";
-                System.getLogger("dev.shunt").log(Level.WARNING, "rank " + rank + " cannot map the memory of rank " + peer + ", and will reach it over the network, which is slower: " + e.getMessage() + (backend.isCuda() ? advice : ""));
+                String advice = ". Under Slurm, ask for --gpus-per-node instead of --gpus-per-task, or add"
+                        + " --gres-flags=allow-task-sharing";
+                System.getLogger("dev.shunt")
+                        .log(
+                                Level.WARNING,
+                                "rank " + rank + " cannot map the memory of rank " + peer
+                                        + ", and will reach it over the network, which is slower: " + e.getMessage()
+                                        + (backend.isCuda() ? advice : ""));
             }
             return false;
         }

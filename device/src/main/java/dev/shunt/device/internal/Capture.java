@@ -68,7 +68,8 @@ public final class Capture {
                         + ", which has been closed since it was captured; capture it again");
             }
             if (used.get(i).isAsleep()) {
-                throw new IllegalStateException("the graph uses " + used.get(i).closedOwner() + ", which is asleep; call wake first");
+                throw new IllegalStateException(
+                        "the graph uses " + used.get(i).closedOwner() + ", which is asleep; call wake first");
             }
         }
     }

@@ -21,7 +21,7 @@ public final class Lifetime {
 
     private volatile boolean asleep;
 
- /** {@code owner} is what an error calls it. */
+    /** {@code owner} is what an error calls it. */
     public Lifetime(Object owner, @Nullable Lifetime viewed, @Nullable Runnable free) {
         this.owner = owner;
         this.viewed = viewed;

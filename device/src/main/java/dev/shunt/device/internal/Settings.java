@@ -7,14 +7,17 @@ import java.util.Map;
 import java.util.Optional;
 import org.jspecify.annotations.Nullable;
 
-/** Reads the environment, and for NCCL's variables also NCCL's files. A value that does not parse is an error that names its variable. */
+/**
+ * Reads the environment, and for NCCL's variables also NCCL's files. A value that does not parse is an error that names
+ * its variable.
+ */
 public final class Settings {
     private static final String NCCL = "NCCL_";
 
- private static volatile @Nullable Path cacheDirectory;
+    private static volatile @Nullable Path cacheDirectory;
 
     private final Map<String, String> variables;
- private volatile @Nullable Map<String, String> ncclFiles;
+    private volatile @Nullable Map<String, String> ncclFiles;
 
     public Settings(Map<String, String> variables) {
         this.variables = variables;
@@ -42,15 +45,22 @@ public final class Settings {
     public Optional<Long> number(String name, long least, long most) {
         return text(name).map(value -> parse(name, value)
                 .filter(number -> number >= least && number <= most)
-                .orElseThrow(() -> new IllegalArgumentException(name + " must be a whole number from " + least + " to " + most + ", but is '" + value + "'"
-                        + (variables.containsKey(name) ? "" : " in NCCL_CONF_FILE, ~/.nccl.conf or " + NcclFiles.SYSTEM))));
+                .orElseThrow(() -> new IllegalArgumentException(
+                        name + " must be a whole number from " + least + " to " + most + ", but is '" + value + "'"
+                                + (variables.containsKey(name)
+                                        ? ""
+                                        : " in NCCL_CONF_FILE, ~/.nccl.conf or " + NcclFiles.SYSTEM))));
     }
 
     private static Optional<Long> parse(String name, String value) {
         if (name.startsWith(NCCL)) {
-            return Optional.of(value).filter(text -> text.matches("[-+]?(0[xX]\\p{XDigit}{1,15}|0[0-7]{0,18}|[1-9][0-9]{0,17})")).map(Long::decode);
+            return Optional.of(value)
+                    .filter(text -> text.matches("[-+]?(0[xX]\\p{XDigit}{1,15}|0[0-7]{0,18}|[1-9][0-9]{0,17})"))
+                    .map(Long::decode);
         }
-        return Optional.of(value).filter(text -> text.matches("\\+?[0-9]{1,18}")).map(Long::valueOf);
+        return Optional.of(value)
+                .filter(text -> text.matches("\\+?[0-9]{1,18}"))
+                .map(Long::valueOf);
     }
 
     private Map<String, String> sourceOf(String name) {

@@ -4,12 +4,15 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import dev.shunt.device.Device;
+import java.io.IOException;
+import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.HashMap;
 import java.util.Map;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
 class SettingsTest {
@@ -33,6 +36,44 @@ class SettingsTest {
 
         Device.useCacheDirectory(chosen);
         assertThat(settings.cacheDirectory()).isEqualTo(chosen);
+    }
+
+    @ParameterizedTest
+    @CsvSource({"106, 106", "0x6a, 106", "0152, 106", "-1, -1"})
+    void ncclsNumbersAreWrittenAsInC(String text, long value) {
+        assertThat(new Settings(Map.of("NCCL_IB_TC", text)).number("NCCL_IB_TC", -1, 255))
+                .contains(value);
+    }
+
+    @Test
+    void environmentComesBeforeTheUsersFileAndThatBeforeTheSystems(@TempDir Path home) throws IOException {
+        Path system = Files.writeString(home.resolve("system"), "NCCL_IB_TC=1\nNCCL_IB_SL=2\n");
+        Path named = Files.writeString(home.resolve("named"), "NCCL_IB_TC=3\n");
+        Files.writeString(home.resolve(".nccl.conf"), "NCCL_IB_TC=4\nNCCL_IB_TC=5\nSHUNT_NODE=a\n");
+
+        assertThat(NcclFiles.read(Map.of("HOME", home.toString()), system))
+                .containsEntry("NCCL_IB_TC", "4")
+                .containsEntry("NCCL_IB_SL", "2");
+        assertThat(new Settings(Map.of("HOME", home.toString(), "NCCL_CONF_FILE", named.toString())).text("NCCL_IB_TC"))
+                .contains("3");
+        assertThat(new Settings(Map.of("HOME", home.toString(), "NCCL_IB_TC", "6")).text("NCCL_IB_TC"))
+                .contains("6");
+        assertThat(new Settings(Map.of("HOME", home.toString())).text("SHUNT_NODE"))
+                .isEmpty();
+    }
+
+    @ParameterizedTest
+    @ValueSource(
+            strings = {
+                "NCCL_IB_HCA==mlx5_0:1",
+                "\uFEFFNCCL_IB_HCA==mlx5_0:1\r\n",
+                "#NCCL_IB_HCA=x\n\nnonsense\n export nccl_ib_hca = =mlx5_0:1 \nOTHER=1"
+            })
+    void ncclsFileIsReadAsPeopleSaveIt(String text, @TempDir Path folder) throws IOException {
+        Path file = Files.writeString(folder.resolve("nccl.conf"), text);
+
+        assertThat(new Settings(Map.of("NCCL_CONF_FILE", file.toString())).text("NCCL_IB_HCA"))
+                .contains("=mlx5_0:1");
     }
 
     @Test

@@ -33,7 +33,7 @@ public final class EpGroupImpl implements EpGroup {
     private final CommunicatorImpl comm;
     private final EpConfig config;
     private final int id;
- private final Placement placement;
+    private final Placement placement;
     private final GroupState state;
     private final List<Lane> lanes;
     private final @Nullable Masking masking;
@@ -45,7 +45,7 @@ public final class EpGroupImpl implements EpGroup {
         this.comm = comm;
         this.config = config;
         this.placement = placement;
- id = comm.collectiveCalls();
+        id = comm.collectiveCalls();
         this.cleanup = cleanup;
         state = comm.collectives().together(call, () -> newState(comm, config, placement, cleanup));
         ExpertTables tables = comm.collectives().together(call, () -> ExpertTables.upload(comm, config, cleanup));
@@ -142,7 +142,9 @@ public final class EpGroupImpl implements EpGroup {
     @Override
     public long stagingBytes() {
         boolean withRegions = config.algorithm() == Algorithm.HIGH_THROUGHPUT;
-        return state.lifetime().hasEnded() || state.lifetime().isAsleep() ? 0 : segmentBytes() + (withRegions ? regionBytes() : 0);
+        return state.lifetime().hasEnded() || state.lifetime().isAsleep()
+                ? 0
+                : segmentBytes() + (withRegions ? regionBytes() : 0);
     }
 
     /** What this rank holds for intranode peers. */
@@ -190,7 +192,7 @@ public final class EpGroupImpl implements EpGroup {
     @Override
     public void readmit() {
         state.checkAwake("readmit");
- maskingFor("readmit").readmit(lanes);
+        maskingFor("readmit").readmit(lanes);
         state.countReadmission();
     }
 

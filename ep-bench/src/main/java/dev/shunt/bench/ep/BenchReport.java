@@ -35,8 +35,13 @@ public record BenchReport(
                 + communicator.device().name());
         out.println(Measurement.HEADING);
         results.forEach(result -> out.println(result.tableRow()));
-        results.forEach(result -> result.swapMicros().ifPresent(micros -> out.printf(Locale.ROOT, "a plain swap of %s's bytes on the network takes %.1f us%n", result.op(), micros)));
- memory.table().forEach(out::println);
+        results.forEach(result -> result.swapMicros()
+                .ifPresent(micros -> out.printf(
+                        Locale.ROOT,
+                        "a plain swap of %s's bytes on the network takes %.1f us%n",
+                        result.op(),
+                        micros)));
+        memory.table().forEach(out::println);
         if (flags.maskTest()) {
             out.println("mask test passed: right without ranks 1 and 3, and after readmitting them");
         }

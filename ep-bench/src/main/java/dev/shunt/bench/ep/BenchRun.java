@@ -45,8 +45,9 @@ public record BenchRun(BenchFlags flags, Setup setup, Replays counts, BenchRepor
             if (flags.baseline()) {
                 compare(fixture, step, meter, results);
             }
-            List<Measurement> reported = results.stream().map(result -> result.withSwap(timer)).toList();
- MemoryReport memory = MemoryReport.of(fixture, step, timer);
+            List<Measurement> reported =
+                    results.stream().map(result -> result.withSwap(timer)).toList();
+            MemoryReport memory = MemoryReport.of(fixture, step, timer);
             if (flags.validate()) {
                 step.load(flags.workload().batch(config, comm.size(), 2));
                 communicator.barrier();

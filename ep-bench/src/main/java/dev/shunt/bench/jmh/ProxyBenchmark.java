@@ -46,7 +46,9 @@ public class ProxyBenchmark {
         CommunicatorImpl comm = cleanup.add(
                 CommunicatorImpl.of(Communicator.local(1, Device.cpu()).get(0)), CommunicatorImpl::close);
         ring = new Ring(comm.device(), comm.newWaitGuard(comm.timeout(), FaultFormatter.PLAIN, cleanup), cleanup);
-        cleanup.add(new Proxy(new Discarding(), comm.timeout(), true, () -> false, failure -> comm.abort()), Proxy::close)
+        cleanup.add(
+                        new Proxy(new Discarding(), comm.timeout(), true, () -> false, failure -> comm.abort()),
+                        Proxy::close)
                 .attach(ring);
         proxyThread = Arrays.stream(ManagementFactory.getThreadMXBean().dumpAllThreads(false, false))
                 .filter(thread -> thread.getThreadName().equals("shunt-proxy"))

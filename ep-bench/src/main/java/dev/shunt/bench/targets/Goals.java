@@ -26,7 +26,15 @@ final class Goals {
 
     static List<Goal> all() {
         List<Goal> goals = new ArrayList<>();
-        List.of(DecodeGoals.all(), oneRank(), eightRanks(), otherWork(), cliffs(), formats(), network(), HostCosts.goals())
+        List.of(
+                        DecodeGoals.all(),
+                        oneRank(),
+                        eightRanks(),
+                        otherWork(),
+                        cliffs(),
+                        formats(),
+                        network(),
+                        HostCosts.goals())
                 .forEach(goals::addAll);
         return goals;
     }
@@ -113,10 +121,14 @@ final class Goals {
         new TreeMap<>(Map.of(1, 90, 8, 135, 128, 1270)).forEach((tokens, target) -> {
             String command = "ep_bench --device cuda --ranks 2 --disable-nvlink -d 7168 -w 3 -i 5 -t " + tokens;
             for (String operation : List.of("dispatch", "combine")) {
-                goals.add(new Goal("network: " + operation + ", " + tokens + (tokens == 1 ? " token" : " tokens"), Unit.MICROS, target, runs -> {
-                    double micros = runs.of(command, operation).micros();
-                    return new Result(micros, micros, runs.swapMicros(command, operation));
-                }));
+                goals.add(new Goal(
+                        "network: " + operation + ", " + tokens + (tokens == 1 ? " token" : " tokens"),
+                        Unit.MICROS,
+                        target,
+                        runs -> {
+                            double micros = runs.of(command, operation).micros();
+                            return new Result(micros, micros, runs.swapMicros(command, operation));
+                        }));
             }
         });
         return goals;

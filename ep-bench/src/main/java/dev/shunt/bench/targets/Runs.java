@@ -50,7 +50,10 @@ final class Runs {
 
     /** The network's floor for one operation. */
     double swapMicros(String command, String operation) {
-        return done.computeIfAbsent(command, this::run).stream().filter(line -> line.get("op").asText().equals(operation)).mapToDouble(line -> line.get("swap_us").asDouble()).sum();
+        return done.computeIfAbsent(command, this::run).stream()
+                .filter(line -> line.get("op").asText().equals(operation))
+                .mapToDouble(line -> line.get("swap_us").asDouble())
+                .sum();
     }
 
     List<String> lines() {

@@ -18,10 +18,12 @@ final class CudaStopwatch implements Stopwatch {
     private final CUstream_st stream;
 
     CudaStopwatch(Backend device, Stream timed) {
-        
+
         stream = new CUstream_st(NativeHeap.pointerTo(timed.handle()));
-        try (ContextScope scope = device.bind()) { check(cudart.cuEventCreate(started, 0), "cuEventCreate");
-        check(cudart.cuEventCreate(stopped, 0), "cuEventCreate"); }
+        try (ContextScope scope = device.bind()) {
+            check(cudart.cuEventCreate(started, 0), "cuEventCreate");
+            check(cudart.cuEventCreate(stopped, 0), "cuEventCreate");
+        }
     }
 
     @Override

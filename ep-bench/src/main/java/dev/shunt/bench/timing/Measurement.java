@@ -18,7 +18,13 @@ import java.util.stream.IntStream;
  * @param swapMicros the time of a {@link PlainSwap} of its bytes on the network, if there was one
  */
 public record Measurement(
-        String op, String path, Samples time, Samples floor, long movedBytes, LinkTraffic.Bytes traffic, OptionalDouble swapMicros) {
+        String op,
+        String path,
+        Samples time,
+        Samples floor,
+        long movedBytes,
+        LinkTraffic.Bytes traffic,
+        OptionalDouble swapMicros) {
     public static final String HEADING = String.format(
             Locale.ROOT,
             "%-10s %-14s %10s %10s %10s %8s %9s %10s %10s",
@@ -32,7 +38,8 @@ public record Measurement(
             "link",
             "network");
 
-    public Measurement(String op, String path, Samples time, Samples floor, long movedBytes, LinkTraffic.Bytes traffic) {
+    public Measurement(
+            String op, String path, Samples time, Samples floor, long movedBytes, LinkTraffic.Bytes traffic) {
         this(op, path, time, floor, movedBytes, traffic, OptionalDouble.empty());
     }
 
@@ -84,6 +91,6 @@ public record Measurement(
                 .with("floor_bytes", movedBytes)
                 .with("link_bytes", traffic.link())
                 .with("network_bytes", traffic.network());
- swapMicros.ifPresent(micros -> line.withMicros("swap_us", micros));
+        swapMicros.ifPresent(micros -> line.withMicros("swap_us", micros));
     }
 }

@@ -47,14 +47,18 @@ public final class PlainSwap {
         if (!comm.topology().multiNode() || !comm.network(CALL).isOneSided()) {
             return OptionalDouble.empty();
         }
-        long pairs = timer.gather(new long[] {comm.topology().internodePeers().size()}).stream().mapToLong(rank -> rank[0]).sum();
+        long pairs = timer.gather(new long[] {comm.topology().internodePeers().size()}).stream()
+                .mapToLong(rank -> rank[0])
+                .sum();
         if (networkBytes / pairs > MOST_BYTES) {
             return OptionalDouble.empty();
         }
         PlainSwap swap = new PlainSwap(comm, (int) Math.max(1, networkBytes / pairs));
         try (Cleanup cleanup = new Cleanup()) {
             String transport = comm.network(CALL).describe().split(" ", 2)[0];
-            Runnable once = Transports.find(transport).orElseThrow().connectBare(comm.transportContext(), CALL)
+            Runnable once = Transports.find(transport)
+                    .orElseThrow()
+                    .connectBare(comm.transportContext(), CALL)
                     .map(bare -> swap.overRdma(bare, cleanup))
                     .orElseGet(() -> swap.overSockets(cleanup));
             return OptionalDouble.of(swap.medianOf(once, timer));
@@ -69,7 +73,10 @@ public final class PlainSwap {
             once.run(); // lines the ranks up
             long startNs = System.nanoTime();
             IntStream.range(0, repeats).forEach(repeat -> once.run());
-            long slowestNs = timer.gather(new long[] {System.nanoTime() - startNs}).stream().mapToLong(rank -> rank[0]).max().orElseThrow();
+            long slowestNs = timer.gather(new long[] {System.nanoTime() - startNs}).stream()
+                    .mapToLong(rank -> rank[0])
+                    .max()
+                    .orElseThrow();
             if (replay >= 0) {
                 micros.add(slowestNs / 1e3 / repeats);
             }
@@ -78,9 +85,12 @@ public final class PlainSwap {
     }
 
     private Runnable overSockets(Cleanup owner) {
-        List<SocketChannel> sockets = List.copyOf(TcpProvider.connect(comm.transportContext(), CALL, owner).byPeer().values());
+        List<SocketChannel> sockets = List.copyOf(TcpProvider.connect(comm.transportContext(), CALL, owner)
+                .byPeer()
+                .values());
         List<ByteBuffer> buffers = IntStream.range(0, 2 * sockets.size())
-                .mapToObj(index -> HostMemory.slice(NativeHeap.scratch(bytes, owner).address(), bytes))
+                .mapToObj(index ->
+                        HostMemory.slice(NativeHeap.scratch(bytes, owner).address(), bytes))
                 .toList();
         return () -> {
             buffers.forEach(ByteBuffer::clear);
@@ -118,13 +128,17 @@ public final class PlainSwap {
         return () -> {
             long count = ++swaps[0];
             for (int peer : peers) {
-                command.to(peer).put(0, source + bytes, source, bytes).signal(0, (long) comm.rank() * Long.BYTES, count);
+                command.to(peer)
+                        .put(0, source + bytes, source, bytes)
+                        .signal(0, (long) comm.rank() * Long.BYTES, count);
                 until(() -> {
                     transport.progress();
                     return transport.send(command);
                 });
             }
-            until(() -> !transport.progress() && peers.stream().allMatch(peer -> HostMemory.loadAcquire(address + (long) peer * Long.BYTES) >= count));
+            until(() -> !transport.progress()
+                    && peers.stream()
+                            .allMatch(peer -> HostMemory.loadAcquire(address + (long) peer * Long.BYTES) >= count));
         };
     }
 

@@ -50,7 +50,9 @@ public final class LowLatencyTraffic implements LinkTraffic {
         long counts = (long) geometry.rankBuckets() * (direct ? geometry.ranks() : 1) * Long.BYTES;
         return sum(format, path, peer -> {
             long routing = isInternode(peer)
-                    ? layout.networkRowsOffset() - layout.countsOffset() + BufferLayout.recordsBytes(geometry, tokens[peer])
+                    ? layout.networkRowsOffset()
+                            - layout.countsOffset()
+                            + BufferLayout.recordsBytes(geometry, tokens[peer])
                     : counts + (tokens[peer] + entries[peer]) * BufferLayout.PAIR_BYTES;
             long repeated = direct ? (entries[peer] - tokens[peer]) * format.outputBytes() : 0;
             return routing + tokens[peer] * format.wireBytes() + repeated;

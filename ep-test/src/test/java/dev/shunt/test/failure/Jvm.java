@@ -5,10 +5,10 @@ import java.util.ArrayList;
 import java.util.List;
 
 /** Starts a class in a small JVM of its own. */
-final class Jvm {
+public final class Jvm {
     private Jvm() {}
 
-    static ProcessBuilder of(Class<?> main, List<String> options, List<String> arguments) {
+    public static ProcessBuilder of(Class<?> main, List<String> options, List<String> arguments) {
         List<String> command = new ArrayList<>(List.of(
                 Path.of(System.getProperty("java.home"), "bin", "java").toString(),
                 "--enable-native-access=ALL-UNNAMED",

@@ -80,8 +80,6 @@ struct Gin {
     SHUNT_INLINE void flush(const WaitGuard& guard, u32 operation, u32 peer) const {
         guard.await<false>(&ring->consumed, send(guard, operation, peer, {0, 0, 0, kFlush}) + 1, operation, peer);
     }
-
-
 };
 
 } // namespace shunt

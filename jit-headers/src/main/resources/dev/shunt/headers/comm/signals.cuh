@@ -70,8 +70,6 @@ struct Signals {
     SHUNT_INLINE bool isInternode(u32 peer) const { return multiNode && a.isInternode[peer]; }
     SHUNT_INLINE bool isAbsent(u32 peer) const { return masks && a.absent[peer]; }
 
-    
-
     // Internode peers get only the operation: their rows always move the same way.
     SHUNT_INLINE void sendHeader(u32 peer, u64 value) const {
         if (isInternode(peer)) {
@@ -152,7 +150,8 @@ struct Signals {
 
     // Here the signal is the header: | tag (32) | operation (32) |.
     SHUNT_INLINE void putWithHeader(u32 peer, const Put& put) const {
-        signalInternode(peer, &a.own->from(a.rank).headers[epoch & 1].operation, u64(headerTag()) << 32 | operation, put);
+        signalInternode(peer, &a.own->from(a.rank).headers[epoch & 1].operation, u64(headerTag()) << 32 | operation,
+                        put);
     }
 
     // One look for that header.
@@ -190,7 +189,9 @@ private:
     }
 
     // Every other operation overwrites a header, so a few bits of the count do, with the generation.
-    SHUNT_INLINE u32 headerTag() const { return u32(epoch >> kGenerationShift) << 16 | u16(epoch); }
+    SHUNT_INLINE u32 headerTag() const {
+        return u32(epoch >> kGenerationShift) << 16 | u16(epoch);
+    }
 
     SHUNT_INLINE bool awaitValue(u32 peer, Signal signal, u64 value) const {
         if (masks) return true;

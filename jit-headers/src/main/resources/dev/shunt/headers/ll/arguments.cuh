@@ -146,7 +146,7 @@ struct Arguments {
     u32 groupRows;
     u32 scanShift;        // the log of the lanes that sum one bucket over the sources
     u32 partialsPerToken; // the most ranks that a token visits
-    u32 countsOffset; // in a part of the routing buffer, after the records
+    u32 countsOffset;     // in a part of the routing buffer, after the records
     u32 weighted;         // whether combine multiplies each row by its weight
     LaneBuffer routing;
     LaneBuffer marked;

@@ -127,7 +127,7 @@ private:
         Header header = meets ? step.peekHeader(source) : Header{};
         u64 count = loadRelaxed(address);
         bool sound = !meets || step.awaitHeader(source, header);
-        
+
         sound = sound && step.awaitWords(source, address, count);
         if (column == 0) {
             const Mode mode = header.mode();

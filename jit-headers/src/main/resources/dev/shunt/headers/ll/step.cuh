@@ -233,7 +233,9 @@ struct Step : LaneStep<Arguments> {
 
     // A source's part of the staging of `owner`. In its own, that is its send buffer.
     SHUNT_INLINE u8* stagedRow(u32 owner, u32 source, u32 row) const {
-        const u32 part = S::kMultiNode ? a.senders.stagingPartOfRank[source] : S::kMasks ? source : senderIndexOf(source);
+        const u32 part = S::kMultiNode ? a.senders.stagingPartOfRank[source]
+                         : S::kMasks   ? source
+                                       : senderIndexOf(source);
         const u32 unstaged = S::kScaled ? a.unstagedBytes : 0;
         return staged(owner, part * a.stagingPartBytes + u64(row) * (S::kWireBytes - unstaged) - unstaged);
     }
@@ -251,11 +253,11 @@ struct Step : LaneStep<Arguments> {
         return S::kMarks && marked ? partOf(a.marked, a.marked.ofRank[owner], 0) + offset : staged(owner, offset);
     }
 
-    SHUNT_INLINE u8* networkRow(u8* buffer, u32 position) const {
-        return buffer + networkRowOffset(position);
-    }
+    SHUNT_INLINE u8* networkRow(u8* buffer, u32 position) const { return buffer + networkRowOffset(position); }
 
-    SHUNT_INLINE u64 networkRowOffset(u32 position) const { return a.network.rowsOffset + u64(position) * S::kWireBytes; }
+    SHUNT_INLINE u64 networkRowOffset(u32 position) const {
+        return a.network.rowsOffset + u64(position) * S::kWireBytes;
+    }
 
     // Shares ranks out among a warp's lanes, this one included.
     template <typename Action>

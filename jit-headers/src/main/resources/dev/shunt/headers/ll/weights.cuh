@@ -83,9 +83,9 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) weights(const __grid_c
     const WeightExchange<S> exchange = {step};
     if (step.failed) return;
     if (isSignaller()) {
- if (step.sends()) exchange.signal();
- return relayInternode(step, 0);
- }
+        if (step.sends()) exchange.signal();
+        return relayInternode(step, 0);
+    }
 
     // Send each entry's weight to its rank.
     if (step.sends()) {

@@ -74,7 +74,8 @@ struct Runner {
             } else if (post.word != nullptr) {
                 storeRelease(post.word, value);
             } else {
-                a.gin.send(a.guard, a.tag, post.peer, {a.bucketRegion, post.putOffset, post.putSource, post.putBytes}, {a.signalRegion, post.internodeWord, value});
+                a.gin.send(a.guard, a.tag, post.peer, {a.bucketRegion, post.putOffset, post.putSource, post.putBytes},
+                           {a.signalRegion, post.internodeWord, value});
             }
         }
         __syncwarp();

@@ -21,7 +21,14 @@ import java.util.concurrent.ConcurrentHashMap;
  * @param loopback equal for ranks that reach one another at 127.0.0.1
  */
 public record PeerInfo(
-        String id, String process, String machine, String nvlinkDomain, String loopback, String node, String device, boolean cuda) {
+        String id,
+        String process,
+        String machine,
+        String nvlinkDomain,
+        String loopback,
+        String node,
+        String device,
+        boolean cuda) {
     public static final String THIS_PROCESS = UUID.randomUUID().toString();
 
     private static final Map<String, Backend> BACKENDS = new ConcurrentHashMap<>();
@@ -33,7 +40,8 @@ public record PeerInfo(
         return new PeerInfo(
                 UUID.randomUUID().toString(),
                 THIS_PROCESS,
-                THIS_MACHINE, backend.nvlinkDomain(),
+                THIS_MACHINE,
+                backend.nvlinkDomain(),
                 THIS_LOOPBACK,
                 node,
                 backend.identity(),
@@ -52,7 +60,8 @@ public record PeerInfo(
                 fields.get(3),
                 fields.get(4),
                 fields.get(5),
-                fields.get(6), fields.get(7).equals("cuda"));
+                fields.get(6),
+                fields.get(7).equals("cuda"));
     }
 
     public boolean sharesLoopbackWith(PeerInfo other) {
@@ -68,12 +77,16 @@ public record PeerInfo(
     }
 
     public boolean sharesNodeWith(PeerInfo other) {
-        return (sharesMachineWith(other) || sharesNvlinkDomainWith(other)) && node.equals(other.node) && !isOtherSliceOf(other);
+        return (sharesMachineWith(other) || sharesNvlinkDomainWith(other))
+                && node.equals(other.node)
+                && !isOtherSliceOf(other);
     }
 
     // MIG slices of one card have its PCI address, and cannot map one another's memory.
     private boolean isOtherSliceOf(PeerInfo other) {
-        return sharesMachineWith(other) && !device.equals(other.device) && device.split(" ", 2)[0].equals(other.device.split(" ", 2)[0]);
+        return sharesMachineWith(other)
+                && !device.equals(other.device)
+                && device.split(" ", 2)[0].equals(other.device.split(" ", 2)[0]);
     }
 
     public boolean sharesDeviceWith(PeerInfo other) {

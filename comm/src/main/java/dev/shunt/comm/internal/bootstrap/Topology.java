@@ -59,7 +59,9 @@ public record Topology(
                 sharing.size() == members.size(),
                 ranks.stream()
                         .filter(peer -> !internode.contains(peer))
-                        .map(members::get).filter(peer -> !own.sharesNvlinkDomainWith(peer)).map(PeerInfo::device)
+                        .map(members::get)
+                        .filter(peer -> !own.sharesNvlinkDomainWith(peer))
+                        .map(PeerInfo::device)
                         .distinct()
                         .allMatch(backend::readsWellFrom));
     }

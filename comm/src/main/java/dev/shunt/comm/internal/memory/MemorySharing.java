@@ -22,7 +22,6 @@ import org.jspecify.annotations.Nullable;
 /** Lets intranode peers map a rank's memory: threads by counting references, and processes as their device provides. */
 public final class MemorySharing {
     private static final Map<String, Allocation> OFFERED = new ConcurrentHashMap<>();
-    
 
     /**
      * Memory that peers can map until it is released.
@@ -51,8 +50,8 @@ public final class MemorySharing {
         }
         if (crossesProcesses) {
             ProcessLimits.checkDescriptors(1, "memory that other processes can map");
-            }
- return offer(backend.windowMemory().allocate(bytes, crossesProcesses));
+        }
+        return offer(backend.windowMemory().allocate(bytes, crossesProcesses));
     }
 
     private Shared fromCaller(Allocator source, long bytes) {
@@ -82,7 +81,7 @@ public final class MemorySharing {
     }
 
     /** Takes over {@code holder}, which keeps the memory. */
- private Shared share(DenseTensor tensor, long bytes, Cleanup holder) {
+    private Shared share(DenseTensor tensor, long bytes, Cleanup holder) {
         if (tensor.isClosed() || !tensor.isReachedBy(backend)) {
             throw new IllegalArgumentException("a window must be open memory of " + backend + ", but 0x"
                     + Long.toHexString(tensor.address()) + " is not");
@@ -100,7 +99,7 @@ public final class MemorySharing {
     }
 
     private static Shared offer(Mapping mapping) {
- Allocation memory = mapping.memory();
+        Allocation memory = mapping.memory();
         String key = UUID.randomUUID().toString();
         Allocation offered = new Allocation(memory.address(), memory.bytes(), () -> {
             OFFERED.remove(key);
@@ -119,7 +118,9 @@ public final class MemorySharing {
     Mapping map(byte[] ticket) {
         List<String> parts = List.of(new String(ticket, StandardCharsets.UTF_8).split("\n", -1));
         if (!parts.get(0).equals(PeerInfo.THIS_PROCESS)) {
-            return parts.get(2).isEmpty() ? Mapping.fixed(new Allocation(0, 0, () -> {}), "") : backend.windowMemory().map(parts.get(2));
+            return parts.get(2).isEmpty()
+                    ? Mapping.fixed(new Allocation(0, 0, () -> {}), "")
+                    : backend.windowMemory().map(parts.get(2));
         }
         Allocation memory = OFFERED.get(parts.get(1));
         if (memory == null) {

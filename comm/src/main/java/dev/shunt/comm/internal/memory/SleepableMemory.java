@@ -56,7 +56,7 @@ public final class SleepableMemory {
             check.run();
             return call;
         });
-        
+
         collectives.together(call, () -> {
             if (!lifetime.isAsleep()) {
                 lifetime.setAsleep(true);
@@ -100,11 +100,14 @@ public final class SleepableMemory {
     }
 
     private void wakePartsOf(int peer, byte[] lines) {
-        new String(lines, StandardCharsets.UTF_8).lines().map(line -> line.split(" ", 2)).forEach(idAndTicket -> {
-            WindowPages pages = windows.get(Integer.valueOf(idAndTicket[0]));
-            if (pages != null) {
-                pages.wakePeer(peer, idAndTicket[1]);
-            }
-        });
+        new String(lines, StandardCharsets.UTF_8)
+                .lines()
+                .map(line -> line.split(" ", 2))
+                .forEach(idAndTicket -> {
+                    WindowPages pages = windows.get(Integer.valueOf(idAndTicket[0]));
+                    if (pages != null) {
+                        pages.wakePeer(peer, idAndTicket[1]);
+                    }
+                });
     }
 }

@@ -10,10 +10,10 @@ public final class Window implements AutoCloseable {
     private final long[] addresses;
     private final long addressTable;
     private final WindowPages pages;
- private final Cleanup cleanup;
+    private final Cleanup cleanup;
 
     Window(int id, Allocation own, long[] addresses, long addressTable, WindowPages pages, Cleanup cleanup) {
- this.pages = pages;
+        this.pages = pages;
         this.id = id;
         this.own = own;
         this.addresses = addresses;
@@ -46,9 +46,11 @@ public final class Window implements AutoCloseable {
         return addressTable;
     }
 
-    WindowPages pages() { return pages; }
+    WindowPages pages() {
+        return pages;
+    }
 
- /** Not collective: each part is freed once the last rank has let go of it. */
+    /** Not collective: each part is freed once the last rank has let go of it. */
     @Override
     public void close() {
         cleanup.close();

@@ -137,14 +137,17 @@ public final class WindowTable {
         return List.copyOf(open);
     }
 
-    private long[] mapAll(int id, Allocation own, List<byte[]> tickets, WindowPages pages, Cleanup cleanup) { long[] addresses = new long[tickets.size()];
- addresses[bootstrap.rank()] = own.address();
+    private long[] mapAll(int id, Allocation own, List<byte[]> tickets, WindowPages pages, Cleanup cleanup) {
+        long[] addresses = new long[tickets.size()];
+        addresses[bootstrap.rank()] = own.address();
         for (int rank = 0; rank < addresses.length; rank++) {
             if (!topology.isInternode(rank) && rank != bootstrap.rank()) {
                 Mapping mapping = sharing.map(tickets.get(rank));
-                addresses[rank] = cleanup.add(mapping.memory(), Allocation::release).address();
+                addresses[rank] =
+                        cleanup.add(mapping.memory(), Allocation::release).address();
                 pages.add(rank, mapping);
-            } }
+            }
+        }
         ByteBuffer row = ByteBuffer.allocate(addresses.length * Long.BYTES).order(ByteOrder.LITTLE_ENDIAN);
         row.asLongBuffer().put(addresses);
         // Work that was enqueued before the id's last window was closed may still be reading this row.

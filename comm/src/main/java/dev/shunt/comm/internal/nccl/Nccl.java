@@ -66,7 +66,9 @@ public final class Nccl {
     static Future<?> start(Backend backend, Runnable call) {
         FutureTask<Boolean> task = new FutureTask<>(
                 () -> {
-                    try (ContextScope scope = backend.bind()) { call.run(); }
+                    try (ContextScope scope = backend.bind()) {
+                        call.run();
+                    }
                 },
                 true);
         Thread thread = new Thread(task, "shunt-nccl");

@@ -53,7 +53,8 @@ public final class NcclAllGather implements AllGather {
 
     @Override
     public List<byte[]> exchange(byte[] message) {
-        try (ContextScope scope = Backend.of(device).bind(); Stream stream = device.newStream();
+        try (ContextScope scope = Backend.of(device).bind();
+                Stream stream = device.newStream();
                 Tensor all = device.allocate(DType.UINT8, size(), message.length)) {
             Tensor own = all.slice(rank(), rank() + 1L);
             own.copyFrom(ByteBuffer.wrap(message), stream);

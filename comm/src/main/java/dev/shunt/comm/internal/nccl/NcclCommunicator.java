@@ -85,7 +85,7 @@ final class NcclCommunicator {
     /** See {@link Exchange}. Does nothing once this is released. */
     void enqueue(ExchangeBuffers buffers, long offset, long bytes, long exchangeTags, Stream on) {
         calling.lock();
- try (ContextScope scope = backend.bind()) {
+        try (ContextScope scope = backend.bind()) {
             if (released.get()) {
                 return;
             }

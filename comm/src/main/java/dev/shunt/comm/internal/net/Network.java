@@ -18,7 +18,9 @@ public interface Network extends AutoCloseable {
         throw new IllegalStateException(describe() + " is two-sided");
     }
 
-    /** Has a region's device memory given back with {@code memory}'s, if it can be, until {@code owner} is cleaned up. */
+    /**
+     * Has a region's device memory given back with {@code memory}'s, if it can be, until {@code owner} is cleaned up.
+     */
     default void sleepWith(SleepableMemory memory, Region region, Cleanup owner) {}
 
     /** Whether kernels write to peers through a {@link Ring}. If not, the stream runs an {@link Exchange} with them. */

@@ -41,12 +41,17 @@ public final class Proxy implements AutoCloseable {
     private long lastWorkNs = System.nanoTime();
 
     /** @param hasCore whether the machine has a core to spare for it */
-    public Proxy(Transport transport, Duration timeout, boolean hasCore, BooleanSupplier troubled, Consumer<String> onFailure) {
+    public Proxy(
+            Transport transport,
+            Duration timeout,
+            boolean hasCore,
+            BooleanSupplier troubled,
+            Consumer<String> onFailure) {
         this.troubled = troubled;
         this.transport = transport;
         this.onFailure = onFailure;
         timeoutNs = timeout.toNanos();
- awakeNs = hasCore ? AWAKE_NS : 0;
+        awakeNs = hasCore ? AWAKE_NS : 0;
         thread.setDaemon(true);
         thread.start();
     }

@@ -28,18 +28,21 @@ public final class ProxyNetwork implements Network {
     // An RDMA write to a region that is gone would break the connection.
     private final Leases leases;
     private final Map<Integer, RegionMemory> memories = new HashMap<>();
- private int regionsMade;
+    private int regionsMade;
 
     private record RegionMemory(Mapping mapping, Cleanup registration) {}
 
- public ProxyNetwork(TransportContext context, Transport transport) {
+    public ProxyNetwork(TransportContext context, Transport transport) {
         this.context = context;
         this.transport = transport;
         leases = new Leases(context.collectives());
         description = transport.describe();
         onDevice = transport.reachesDevice();
-        boolean hasCore = context.backend().isCuda() || 2 * context.topology().ranksOnMachine(context.rank()) <= Runtime.getRuntime().availableProcessors();
- proxy = new Proxy(transport, context.timeout(), hasCore, context.detector()::isTroubled, context.detector()::failWaits);
+        boolean hasCore = context.backend().isCuda()
+                || 2 * context.topology().ranksOnMachine(context.rank())
+                        <= Runtime.getRuntime().availableProcessors();
+        proxy = new Proxy(
+                transport, context.timeout(), hasCore, context.detector()::isTroubled, context.detector()::failWaits);
     }
 
     @Override
@@ -90,7 +93,8 @@ public final class ProxyNetwork implements Network {
             int dmaBuffer = -1;
             if (onDevice) {
                 context.backend().fill(region.address(), region.bytes(), (byte) 0);
-                dmaBuffer = context.backend().dmaBuffer(region.address(), memory.mapping.memory().bytes(), memory.registration);
+                dmaBuffer = context.backend()
+                        .dmaBuffer(region.address(), memory.mapping.memory().bytes(), memory.registration);
             }
             int descriptor = dmaBuffer;
             memory.registration.add(() -> proxy.afterFlush(() -> transport.unregister(region)));

@@ -28,13 +28,11 @@ public final class Ring {
     /** A low-latency operation makes one for each peer, so this holds two of the largest job's. */
     public static final int COMMANDS = 2 * Topology.MAX_RANKS;
 
-
     // More than the two operations by which a rank gets ahead of a peer.
     private static final int BACKLOG_PER_PEER = 8;
 
     private static final long FLUSH = -1;
     private static final int PEER_SHIFT = 1;
-    
 
     private static final StructLayout COMMAND = new StructLayout("shunt::Command", 64);
     private static final int OFFSET = COMMAND.int64("offset");
@@ -197,8 +195,15 @@ public final class Ring {
 
     private void load(long slot) {
         current.to((int) (HostMemory.getLong(slot + COMMIT) >>> PEER_SHIFT))
-                .put(HostMemory.getInt(slot + REGION), HostMemory.getLong(slot + OFFSET), HostMemory.getLong(slot + SOURCE), HostMemory.getLong(slot + BYTES))
-                .signal(HostMemory.getInt(slot + SIGNAL_REGION), HostMemory.getLong(slot + SIGNAL_OFFSET), HostMemory.getLong(slot + VALUE));
+                .put(
+                        HostMemory.getInt(slot + REGION),
+                        HostMemory.getLong(slot + OFFSET),
+                        HostMemory.getLong(slot + SOURCE),
+                        HostMemory.getLong(slot + BYTES))
+                .signal(
+                        HostMemory.getInt(slot + SIGNAL_REGION),
+                        HostMemory.getLong(slot + SIGNAL_OFFSET),
+                        HostMemory.getLong(slot + VALUE));
         loaded = true;
     }
 

@@ -43,7 +43,8 @@ public final class FramedSocket {
 
     /** For a transport, which takes the connection over after the handshake. */
     /** Of one that is {@link #over} a socket. */
- public SocketChannel channel() { return (SocketChannel) channel;
+    public SocketChannel channel() {
+        return (SocketChannel) channel;
     }
 
     /** Allows frames of full size, once the other end has proved the secret. */

@@ -52,9 +52,11 @@ public final class LaunchEnvironment {
                         .orElseThrow(() -> new IllegalArgumentException(
                                 launcher.size + " is set, but " + launcher.rank + " is not; set both, or neither"));
                 // PMI-2 has no local rank, and a script that sets RANK from Slurm's may leave it out.
-                boolean isTask = settings.text("SLURM_PROCID").equals(settings.text(launcher.rank)) && settings.text("SLURM_STEP_NUM_TASKS").equals(settings.text(launcher.size));
+                boolean isTask = settings.text("SLURM_PROCID").equals(settings.text(launcher.rank))
+                        && settings.text("SLURM_STEP_NUM_TASKS").equals(settings.text(launcher.size));
                 long localRank = settings.number(launcher.localRank, 0, Topology.MAX_RANKS - 1)
-                        .or(() -> isTask ? settings.number("SLURM_LOCALID", 0, Topology.MAX_RANKS - 1) : Optional.empty())
+                        .or(() ->
+                                isTask ? settings.number("SLURM_LOCALID", 0, Topology.MAX_RANKS - 1) : Optional.empty())
                         .orElse(rank);
                 return new LaunchEnvironment(settings, (int) rank, size.get().intValue(), (int) localRank);
             }
@@ -74,16 +76,25 @@ public final class LaunchEnvironment {
         return localRank;
     }
 
+    /** Logs {@link #warnings}. */
+    public void warnOfMistakes() {
+        warnings(Runtime.getRuntime().availableProcessors())
+                .forEach(warning -> System.getLogger("dev.shunt").log(Level.WARNING, warning));
+    }
+
     /** What is likely to be a mistake in how a process with this many CPUs was started. */
-    public List<String> warnings(int cpus) {
+    List<String> warnings(int cpus) {
         List<String> warnings = new ArrayList<>();
-        boolean launched = LAUNCHERS.stream().anyMatch(launcher -> settings.text(launcher.size).isPresent());
+        boolean launched = LAUNCHERS.stream()
+                .anyMatch(launcher -> settings.text(launcher.size).isPresent());
         String tasks = settings.text("SLURM_NTASKS").orElse("1");
         if (!launched && !tasks.equals("1")) {
-            warnings.add("this Slurm job has " + tasks + " tasks, but the program was not started by srun, so it is one rank; put srun before it");
+            warnings.add("this Slurm job has " + tasks
+                    + " tasks, but the program was not started by srun, so it is one process; put srun before it");
         }
         if (rank == 0 && size > 1 && cpus == 1 && settings.text("SLURM_JOB_ID").isPresent()) {
-            warnings.add("this task has one CPU, which the network's proxy thread must share with it; give srun --cpus-per-task=2 or more");
+            warnings.add("this task has one CPU, which the network's proxy thread must share with"
+                    + " it; give srun --cpus-per-task=2 or more");
         }
         return warnings;
     }
@@ -101,7 +112,9 @@ public final class LaunchEnvironment {
             }
             return InetSocketAddress.createUnresolved(parts.group(1), port);
         }
-        String host = settings.text("MASTER_ADDR").or(() -> firstSlurmNode().map(this::hostOfSlurmNode)).orElse("127.0.0.1");
+        String host = settings.text("MASTER_ADDR")
+                .or(() -> firstSlurmNode().map(this::hostOfSlurmNode))
+                .orElse("127.0.0.1");
         // PyTorch holds MASTER_PORT itself. Otherwise jobs that share a node get ports of their own.
         long port = settings.number("MASTER_PORT", 1, 65_534)
                 .map(taken -> taken + 1)
@@ -114,13 +127,15 @@ public final class LaunchEnvironment {
         String remedy = "; set SHUNT_RENDEZVOUS to this machine's address and a free port, on every rank";
         Optional<String> here = settings.text("SLURMD_NODENAME").filter(name -> rank == 0);
         if (here.isPresent() && !here.get().equals(first)) {
-            throw new IllegalArgumentException("rank 0 is on Slurm's node " + here.get() + ", but the other ranks will look for it on the first, " + first + remedy);
+            throw new IllegalArgumentException("rank 0 is on Slurm's node " + here.get()
+                    + ", but the other ranks will look for it on the first, " + first + remedy);
         }
         if (settings.text("SLURM_JOB_NUM_NODES").equals(Optional.of("1"))) {
             return "127.0.0.1";
         }
         if (here.isPresent() && new InetSocketAddress(first, 0).isUnresolved()) {
-            throw new IllegalArgumentException("rank 0 is on Slurm's node " + first + ", which is not a host's name" + remedy);
+            throw new IllegalArgumentException(
+                    "rank 0 is on Slurm's node " + first + ", which is not a host's name" + remedy);
         }
         return first;
     }

@@ -22,7 +22,10 @@ import org.jspecify.annotations.Nullable;
 
 /** What host kernels do with a lane's {@link Signals}, as {@code comm/signals.cuh} does on a GPU. */
 public final class HostSignals {
-    private static final WaitGuard.Look PUT = (header, epoch) -> (int) (HostMemory.loadAcquire(header) >>> Integer.SIZE) == SignalLayout.headerTag(epoch) ? epoch : epoch - 1;
+    private static final WaitGuard.Look PUT =
+            (header, epoch) -> (int) (HostMemory.loadAcquire(header) >>> Integer.SIZE) == SignalLayout.headerTag(epoch)
+                    ? epoch
+                    : epoch - 1;
 
     private final Signals lane;
     private final Window window;
@@ -109,15 +112,13 @@ public final class HostSignals {
         for (int peer = 0; peer < ranks; peer++) {
             if (isInternode(peer)) {
                 signalInternode(operation, commandTo(peer), headerIn(0, epoch) + OPERATION, operation);
- } else if (peer != rank) {
+            } else if (peer != rank) {
                 HostMemory.putLong(headerAt(peer, rank, epoch) + OPERATION, operation);
                 HostMemory.putLong(headerAt(peer, rank, epoch) + VALUE, value);
             }
         }
         raise(READY, epoch, operation);
     }
-
-    
 
     /** The address of the two words that {@code writer} sends as its header to {@code owner}. */
     public long headerAt(int owner, int writer, long epoch) {
@@ -198,7 +199,10 @@ public final class HostSignals {
     }
 
     private void signalInternode(int operation, Command after, long offsetInSlot, long value) {
-        lane.ring().send(operation, after.signal(requireNonNull(internodeWindow).id(), offsetOfSlot(rank) + offsetInSlot, value));
+        lane.ring()
+                .send(
+                        operation,
+                        after.signal(requireNonNull(internodeWindow).id(), offsetOfSlot(rank) + offsetInSlot, value));
     }
 
     private long slot(int owner, int writer) {

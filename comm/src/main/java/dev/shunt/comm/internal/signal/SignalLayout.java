@@ -42,8 +42,10 @@ public final class SignalLayout {
     /** With masking, an epoch is a generation and then a count of this many bits. */
     public static final int GENERATION_SHIFT = 40;
 
-    public static final List<Fact> FACTS =
-            List.of(new Fact("shunt::kRoundsMark", ROUNDS_MARK), new Fact("shunt::kRoundBits", ROUND_BITS), new Fact("shunt::kGenerationShift", GENERATION_SHIFT));
+    public static final List<Fact> FACTS = List.of(
+            new Fact("shunt::kRoundsMark", ROUNDS_MARK),
+            new Fact("shunt::kRoundBits", ROUND_BITS),
+            new Fact("shunt::kGenerationShift", GENERATION_SHIFT));
 
     static final StructLayout WINDOW = new StructLayout("shunt::SignalWindow", 128);
     static final int EPOCH = WINDOW.int64("epoch");

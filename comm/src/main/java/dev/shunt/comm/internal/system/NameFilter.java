@@ -5,7 +5,8 @@ import java.util.regex.Pattern;
 
 /**
  * A list in the syntax of {@code NCCL_SOCKET_IFNAME} and {@code NCCL_IB_HCA}: prefixes between commas, each with an
- * optional {@code :port}, which may be empty, and after which the rail and plane are ignored. A leading {@code ^} excludes them, and a following {@code =} asks for whole names.
+ * optional {@code :port}, which may be empty, and after which the rail and plane are ignored. A leading {@code ^}
+ * excludes them, and a following {@code =} asks for whole names.
  */
 public record NameFilter(boolean excludes, boolean exact, List<String> entries) {
     public static final int ANY_PORT = -1;
@@ -30,7 +31,8 @@ public record NameFilter(boolean excludes, boolean exact, List<String> entries) 
 
     private boolean matches(String entry, String name, int port) {
         String[] parts = entry.split(":", -1);
-        boolean samePort = parts.length == 1 || parts[1].isEmpty() || port == ANY_PORT || parts[1].equals(String.valueOf(port));
+        boolean samePort =
+                parts.length == 1 || parts[1].isEmpty() || port == ANY_PORT || parts[1].equals(String.valueOf(port));
         return samePort && (exact ? name.equals(parts[0]) : name.startsWith(parts[0]));
     }
 }

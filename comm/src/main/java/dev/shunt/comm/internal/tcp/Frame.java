@@ -24,7 +24,10 @@ final class Frame {
     private Frame() {}
 
     static void writeHeader(Command command, ByteBuffer to) {
-        to.putInt(command.region).putInt(command.signalRegion).putLong(command.bytes).putLong(command.offset);
+        to.putInt(command.region)
+                .putInt(command.signalRegion)
+                .putLong(command.bytes)
+                .putLong(command.offset);
         to.putLong(command.signalOffset).putLong(command.value);
     }
 
@@ -39,7 +42,8 @@ final class Frame {
 
     // Not allocateDirect, which only the collector frees.
     static ByteBuffer newBuffer(Cleanup owner) {
-        long address = owner.add(NativeHeap.allocate(BUFFER_BYTES), Allocation::release).address();
+        long address = owner.add(NativeHeap.allocate(BUFFER_BYTES), Allocation::release)
+                .address();
         return HostMemory.slice(address, BUFFER_BYTES).order(ByteOrder.LITTLE_ENDIAN);
     }
 }

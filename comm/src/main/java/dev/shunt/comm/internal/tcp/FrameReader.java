@@ -36,7 +36,7 @@ final class FrameReader {
     /** Says whether anything came. Throws an {@link IOException} once the connection has ended. */
     boolean read() throws IOException {
         Region region = target();
- boolean straight = inFrame && region != null && buffer.position() == 0 && isLong();
+        boolean straight = inFrame && region != null && buffer.position() == 0 && isLong();
         int bytes = channel.read(straight ? regions.view(requireNonNull(region), frame.offset, frame.bytes) : buffer);
         if (bytes < 0) {
             throw new EOFException(
@@ -104,6 +104,6 @@ final class FrameReader {
             throw new ShuntException("rank " + peer + " sent " + bytes + " bytes for offset " + offset
                     + ", which its region cannot hold; the connection is corrupt");
         }
- return region != null;
+        return region != null;
     }
 }

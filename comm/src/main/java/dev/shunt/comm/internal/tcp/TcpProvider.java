@@ -45,9 +45,14 @@ public final class TcpProvider implements TransportProvider {
     public Network start(TransportContext context, String call) {
         try (Cleanup unlessStarted = new Cleanup()) {
             Sockets sockets = connect(context, call, unlessStarted);
-            ObjIntConsumer<String> onLoss = (how, peer) -> context.detector().suspect(peer, "rank " + context.rank() + " has lost its connection to rank " + peer + " (" + how + ")");
+            ObjIntConsumer<String> onLoss = (how, peer) -> context.detector()
+                    .suspect(
+                            peer,
+                            "rank " + context.rank() + " has lost its connection to rank " + peer + " (" + how + ")");
             Cleanup owned = unlessStarted.add(unlessStarted.transfer(), Cleanup::close);
-            Transport transport = context.collectives().together(call, () -> new TcpTransport(sockets.host, context.size(), sockets.byPeer, onLoss, owned));
+            Transport transport = context.collectives()
+                    .together(
+                            call, () -> new TcpTransport(sockets.host, context.size(), sockets.byPeer, onLoss, owned));
             unlessStarted.transfer();
             return new ProxyNetwork(context, transport);
         }
@@ -78,7 +83,8 @@ public final class TcpProvider implements TransportProvider {
                     } else {
                         connected.put(
                                 peer,
-                                owner.add(Dialer.connect(rendezvousOf.apply(peer), context.rank(), peer),
+                                owner.add(
+                                                Dialer.connect(rendezvousOf.apply(peer), context.rank(), peer),
                                                 FramedSocket::close)
                                         .channel());
                     }
@@ -87,13 +93,12 @@ public final class TcpProvider implements TransportProvider {
                 for (int i = 0; i < above.size(); i++) {
                     connected.put(
                             above.get(i),
-                            owner.add(admitted.get(i), FramedSocket::close)
-                                    .channel());
+                            owner.add(admitted.get(i), FramedSocket::close).channel());
                 }
                 return connected;
             });
             String host = RendezvousId.parse(addresses.get(context.rank())).getHostString();
- return new Sockets(host, channels);
+            return new Sockets(host, channels);
         }
     }
 

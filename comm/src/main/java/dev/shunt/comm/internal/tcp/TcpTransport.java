@@ -34,7 +34,12 @@ final class TcpTransport implements Transport {
     private final @Nullable Selector selector;
     private final Consumer<SelectionKey> readReady = key -> ((Connection) key.attachment()).read();
 
-    TcpTransport(String host, int ranks, Map<Integer, SocketChannel> channels, ObjIntConsumer<String> onLoss, Cleanup sockets) {
+    TcpTransport(
+            String host,
+            int ranks,
+            Map<Integer, SocketChannel> channels,
+            ObjIntConsumer<String> onLoss,
+            Cleanup sockets) {
         this.onLoss = onLoss;
         this.host = host;
         this.sockets = sockets;

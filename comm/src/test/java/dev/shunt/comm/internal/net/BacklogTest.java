@@ -34,8 +34,8 @@ class BacklogTest {
     private final Transport transport = (Transport) java.lang.reflect.Proxy.newProxyInstance(
             Transport.class.getClassLoader(), new Class<?>[] {Transport.class}, (proxy, method, arguments) -> {
                 Command command = (Command) arguments[0];
- int peer = command.peer;
- if (command.signals()) {
+                int peer = command.peer;
+                if (command.signals()) {
                     return sent.add(peer + ": signal");
                 }
                 long taken = Math.min(command.bytes, peer == 1 ? roomForStalledPeer : Long.MAX_VALUE);
@@ -44,6 +44,6 @@ class BacklogTest {
                     sent.add(peer + ": " + taken + " at " + command.offset);
                 }
                 command.advance(taken);
- return command.bytes == 0;
+                return command.bytes == 0;
             });
 }

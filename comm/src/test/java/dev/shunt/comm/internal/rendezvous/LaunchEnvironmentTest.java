@@ -19,6 +19,8 @@ class LaunchEnvironmentTest {
                 "RANK=5 WORLD_SIZE=8 LOCAL_RANK=1 SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=2 | 5 8 1",
                 "OMPI_COMM_WORLD_RANK=2 OMPI_COMM_WORLD_SIZE=4 OMPI_COMM_WORLD_LOCAL_RANK=0 | 2 4 0",
                 "PMI_RANK=1 PMI_SIZE=2 | 1 2 1",
+                "PMI_RANK=3 PMI_SIZE=4 SLURM_PROCID=3 SLURM_STEP_NUM_TASKS=4 SLURM_LOCALID=1 | 3 4 1",
+                "RANK=3 WORLD_SIZE=4 SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1 SLURM_LOCALID=0 | 3 4 3",
                 "SLURM_PROCID=9 SLURM_STEP_NUM_TASKS=16 SLURM_LOCALID=1 | 9 16 1",
                 "SLURM_PROCID=0 SLURM_NTASKS=16 | 0 1 0"
             })
@@ -44,6 +46,18 @@ class LaunchEnvironmentTest {
     }
 
     @Test
+    void likelyMistakesUnderSlurmAreWarnedOf() {
+        String step = "SLURM_JOB_ID=1 SLURM_NTASKS=2 SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=2";
+
+        assertThat(job("SLURM_JOB_ID=1 SLURM_NTASKS=2").warnings(4))
+                .singleElement()
+                .asString()
+                .contains("srun");
+        assertThat(job(step).warnings(1)).singleElement().asString().contains("--cpus-per-task");
+        assertThat(job(step).warnings(2)).isEmpty();
+    }
+
+    @Test
     void jobsOnOneNodeDifferInPortAndSecret() {
         assertThat(job("SLURM_JOB_ID=1").rendezvous())
                 .isNotEqualTo(job("SLURM_JOB_ID=2").rendezvous());
@@ -55,6 +69,7 @@ class LaunchEnvironmentTest {
     @CsvSource({
         "RANK=4 WORLD_SIZE=4, RANK must be",
         "WORLD_SIZE=2, RANK is not",
+        "SLURM_STEP_NODELIST=n[1-2] SLURMD_NODENAME=n2, node n2",
         "SHUNT_RENDEZVOUS=host, SHUNT_RENDEZVOUS must be"
     })
     void badVariableIsNamed(String variables, String message) {

@@ -17,7 +17,7 @@ public final class TcpFuzzer {
     private TcpFuzzer() {}
 
     public static void fuzzerTestOneInput(byte[] input) {
-        
+
         Playback peer = new Playback(ByteBuffer.wrap(input), 1 + input.length % 40);
         try (Cleanup cleanup = new Cleanup()) {
             RegionViews regions = new RegionViews();

@@ -84,12 +84,15 @@ class TcpTransportTest {
         }
         assertThat(losses).containsExactly("1: it was cut in the middle of a frame");
         assertThat(HostMemory.getLong(memory.address() + 56)).isZero();
-        assertThat(transport.send(new Command().to(1).put(7, 0, 0, 8))).as("what is sent to it is discarded").isTrue();
+        assertThat(transport.send(new Command().to(1).put(7, 0, 0, 8)))
+                .as("what is sent to it is discarded")
+                .isTrue();
         assertThat(transport.isIdle()).isTrue();
     }
 
     @ParameterizedTest
-    @ValueSource(ints = {1, Frame.BUFFER_BYTES - Frame.HEADER_BYTES, Frame.BUFFER_BYTES, Frame.BUFFER_BYTES + 1, 5_000_001})
+    @ValueSource(
+            ints = {1, Frame.BUFFER_BYTES - Frame.HEADER_BYTES, Frame.BUFFER_BYTES, Frame.BUFFER_BYTES + 1, 5_000_001})
     void putOfAnyLengthIsWholeBeforeItsSignal(int bytes) throws IOException {
         peer.configureBlocking(false);
         TcpTransport sender = new TcpTransport("loopback", 2, Map.of(0, peer), (how, rank) -> losses.add(how), cleanup);
@@ -102,7 +105,12 @@ class TcpTransportTest {
         HostMemory.write(source, ByteBuffer.wrap(sent));
 
         for (int copy = 0; copy < 2; ) {
-            copy += sender.send(new Command().to(0).put(8, (long) copy * bytes, 0, bytes).signal(7, 0, copy + 1)) ? 1 : 0;
+            copy += sender.send(new Command()
+                            .to(0)
+                            .put(8, (long) copy * bytes, 0, bytes)
+                            .signal(7, 0, copy + 1))
+                    ? 1
+                    : 0;
             sender.progress();
             transport.progress();
         }
@@ -126,7 +134,8 @@ class TcpTransportTest {
     private static ByteBuffer frame(int region, int bytes, long offset) {
         ByteBuffer frame = ByteBuffer.allocate(Frame.HEADER_BYTES + Long.BYTES).order(ByteOrder.LITTLE_ENDIAN);
         Command command = new Command();
-        Frame.writeHeader(bytes == 0 ? command.signal(region, offset, 42) : command.put(region, offset, 0, bytes), frame);
+        Frame.writeHeader(
+                bytes == 0 ? command.signal(region, offset, 42) : command.put(region, offset, 0, bytes), frame);
         return frame.putLong(42).flip();
     }
 }

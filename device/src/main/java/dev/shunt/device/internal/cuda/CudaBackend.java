@@ -41,12 +41,12 @@ final class CudaBackend implements Backend {
     private final int ordinal;
     private final String name;
     private final int processors;
- private final String identity;
+    private final String identity;
     private final CUctx_st context = new CUctx_st();
     private final CudaModules modules;
     private final CudaStream setUp;
     private final Set<CudaBackend> accessors = ConcurrentHashMap.newKeySet();
- private @Nullable CudaWindows windows;
+    private @Nullable CudaWindows windows;
 
     CudaBackend(int ordinal) {
         this.ordinal = ordinal;
@@ -54,7 +54,7 @@ final class CudaBackend implements Backend {
         check(cudart.cuDeviceGetName(text, text.length, ordinal), "cuDeviceGetName");
         name = new String(text, StandardCharsets.UTF_8).trim();
         identity = Driver.identityOf(ordinal);
- processors = attribute(cudart.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+        processors = attribute(cudart.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
         int architecture = 10 * attribute(cudart.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
                 + attribute(cudart.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
         if (architecture < LEAST_ARCHITECTURE) {
@@ -67,7 +67,9 @@ final class CudaBackend implements Backend {
     }
 
     @Override
-    public ContextScope bind() { return Driver.bind(context); }
+    public ContextScope bind() {
+        return Driver.bind(context);
+    }
 
     @Override
     public String name() {
@@ -105,7 +107,9 @@ final class CudaBackend implements Backend {
     public Allocation allocateMapped(long bytes) {
         Pointer memory = new Pointer();
         int flags = cudart.CU_MEMHOSTALLOC_PORTABLE | cudart.CU_MEMHOSTALLOC_DEVICEMAP;
-        try (ContextScope scope = bind()) { check(cudart.cuMemHostAlloc(memory, bytes, flags), "cuMemHostAlloc"); }
+        try (ContextScope scope = bind()) {
+            check(cudart.cuMemHostAlloc(memory, bytes, flags), "cuMemHostAlloc");
+        }
         HostMemory.prepare(memory.address(), bytes);
         HostMemory.fill(memory.address(), bytes, (byte) 0);
         return new Allocation(
@@ -150,7 +154,9 @@ final class CudaBackend implements Backend {
 
     @Override
     public void synchronize() {
-        try (ContextScope scope = bind()) { check(cudart.cuCtxSynchronize(), "cuCtxSynchronize"); }
+        try (ContextScope scope = bind()) {
+            check(cudart.cuCtxSynchronize(), "cuCtxSynchronize");
+        }
     }
 
     @Override
@@ -158,7 +164,10 @@ final class CudaBackend implements Backend {
         if (tensor.home() != null) {
             return tensor.home() == this;
         }
-        try (ContextScope scope = bind()) { return PointerQuery.isMapped(tensor.address()) && PointerQuery.isMapped(tensor.address() + tensor.bytes() - 1); }
+        try (ContextScope scope = bind()) {
+            return PointerQuery.isMapped(tensor.address())
+                    && PointerQuery.isMapped(tensor.address() + tensor.bytes() - 1);
+        }
     }
 
     @Override
@@ -193,8 +202,8 @@ final class CudaBackend implements Backend {
 
     @Override
     public boolean mayAccess(String peer) {
- int other = Driver.ordinalOf(peer);
- if (other < 0 || other == ordinal) {
+        int other = Driver.ordinalOf(peer);
+        if (other < 0 || other == ordinal) {
             return true; // of a GPU that is hidden from this process, only mapping its memory can tell
         }
         int[] able = new int[1];
@@ -260,10 +269,12 @@ final class CudaBackend implements Backend {
         long cell = owner.add(NativeHeap.allocate(Integer.BYTES), Allocation::release)
                 .address();
         int type = cudart.CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD;
-        try (ContextScope scope = bind()) { if (cudart.cuMemGetHandleForAddressRange(NativeHeap.pointerTo(cell), address, bytes, type, 0)
-                != cudart.CUDA_SUCCESS) {
-            return -1;
-        } }
+        try (ContextScope scope = bind()) {
+            if (cudart.cuMemGetHandleForAddressRange(NativeHeap.pointerTo(cell), address, bytes, type, 0)
+                    != cudart.CUDA_SUCCESS) {
+                return -1;
+            }
+        }
         return owner.add(HostMemory.getInt(cell), Descriptors::close);
     }
 
@@ -283,7 +294,7 @@ final class CudaBackend implements Backend {
     @Override
     public long freeBytes() {
         Allocation cells = NativeHeap.allocate(2 * Long.BYTES);
- try (ContextScope scope = bind()) {
+        try (ContextScope scope = bind()) {
             SizeTPointer free = new SizeTPointer(NativeHeap.pointerTo(cells.address()));
             SizeTPointer total = new SizeTPointer(NativeHeap.pointerTo(cells.address() + Long.BYTES));
             check(cudart.cuMemGetInfo(free, total), "cuMemGetInfo");
@@ -296,8 +307,9 @@ final class CudaBackend implements Backend {
     @Override
     public void setProfiling(boolean on) {
         try (ContextScope scope = bind()) {
- String function = on ? "cuProfilerStart" : "cuProfilerStop";
- Driver.logFailure(Driver.call(function), function); }
+            String function = on ? "cuProfilerStart" : "cuProfilerStop";
+            Driver.logFailure(Driver.call(function), function);
+        }
     }
 
     @Override

@@ -72,11 +72,13 @@ public final class CudaDevices {
     /** Refuses a stream of another GPU. */
     public static Stream wrapStream(Backend device, long handle) {
         if (!device.isCuda()) {
-            throw new IllegalArgumentException("only a GPU has streams to wrap, but the device is the host; use newStream");
+            throw new IllegalArgumentException(
+                    "only a GPU has streams to wrap, but the device is the host; use newStream");
         }
         int owner = CudaStream.isDefault(handle) ? device.ordinal() : Driver.deviceOfStream(handle);
         if (owner != device.ordinal()) {
-            throw new IllegalArgumentException("stream 0x" + Long.toHexString(handle) + " belongs to cuda:" + owner + ", and not to " + device);
+            throw new IllegalArgumentException(
+                    "stream 0x" + Long.toHexString(handle) + " belongs to cuda:" + owner + ", and not to " + device);
         }
         return wrapStream(owner, handle);
     }

@@ -37,7 +37,7 @@ final class CudaGraph implements BackendGraph {
             throw new IllegalArgumentException("a graph captured on " + device + " needs an open stream of that GPU");
         }
         try (ContextScope scope = ((CudaStream) stream).bind()) {
- calls.useAll();
+            calls.useAll();
             Trace.Span span = Trace.operation();
             Driver.check(cudart.cuGraphLaunch(executable, ((CudaStream) stream).raw()), "cuGraphLaunch");
             calls.applyEffects((CudaStream) stream);

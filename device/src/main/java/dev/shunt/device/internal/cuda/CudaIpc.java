@@ -18,8 +18,11 @@ import org.bytedeco.cuda.cudart.CUipcMemHandle_v1;
 import org.bytedeco.cuda.global.cudart;
 import org.bytedeco.javacpp.SizeTPointer;
 
-/** Shares memory from {@code cuMemAlloc} between processes. A ticket is the IPC handle of a whole allocation, and a range inside it. */
-final class CudaIpc  {
+/**
+ * Shares memory from {@code cuMemAlloc} between processes. A ticket is the IPC handle of a whole allocation, and a
+ * range inside it.
+ */
+final class CudaIpc {
     // Smaller allocations share such a block, and a handle would give away all of it.
     private static final long BLOCK_BYTES = 2 << 20;
     private static final int HANDLE_BYTES = 64;
@@ -37,12 +40,13 @@ final class CudaIpc  {
             long address = cleanup.add(device.allocateBytes(rounded), Allocation::release)
                     .address();
             String ticket = export(address, bytes);
- return Mapping.fixed(new Allocation(address, bytes, cleanup.transfer()::close), ticket);
+            return Mapping.fixed(new Allocation(address, bytes, cleanup.transfer()::close), ticket);
         }
     }
 
     String export(long address, long bytes) {
- try (ContextScope scope = device.bind(); Cleanup cleanup = new Cleanup()) {
+        try (ContextScope scope = device.bind();
+                Cleanup cleanup = new Cleanup()) {
             long handle = scratch(cleanup);
             long[] base = new long[1];
             SizeTPointer size = new SizeTPointer(NativeHeap.pointerTo(scratch(cleanup)));
@@ -52,7 +56,8 @@ final class CudaIpc  {
             }
             if (status != cudart.CUDA_SUCCESS || address + bytes > base[0] + size.get()) {
                 throw new IllegalArgumentException("CUDA IPC cannot export the memory at 0x" + Long.toHexString(address)
-                        + ": it must lie within one cudaMalloc allocation, and not come from cudaMallocAsync; use Communicator.allocate instead");
+                        + ": it must lie within one cudaMalloc allocation, and not come from"
+                        + " cudaMallocAsync; use Communicator.allocate instead");
             }
             byte[] contents = new byte[HANDLE_BYTES];
             HostMemory.read(handle, ByteBuffer.wrap(contents));
@@ -66,13 +71,15 @@ final class CudaIpc  {
             throw new ShuntException("a peer's window is not GPU memory; all ranks must use the same kind of device");
         }
         long[] base = new long[1];
- try (ContextScope scope = device.bind(); Cleanup cleanup = new Cleanup()) {
+        try (ContextScope scope = device.bind();
+                Cleanup cleanup = new Cleanup()) {
             long handle = scratch(cleanup);
             HostMemory.write(handle, ByteBuffer.wrap(HexFormat.of().parseHex(parts.group(1))));
             int flags = cudart.CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS;
             check(
                     cudart.cuIpcOpenMemHandle(base, new CUipcMemHandle_v1(NativeHeap.pointerTo(handle)), flags),
-                    "mapping a peer's window, which needs one machine, and peer access between its GPUs: cuIpcOpenMemHandle");
+                    "mapping a peer's window, which needs one machine, and peer access between"
+                            + " its GPUs: cuIpcOpenMemHandle");
         }
         return new Allocation(
                 base[0] + Long.parseLong(parts.group(2)),

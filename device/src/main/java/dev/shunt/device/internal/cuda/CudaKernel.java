@@ -62,7 +62,7 @@ final class CudaKernel implements Kernel {
     @Override
     public void launch(int blocks, Stream stream) {
         memory.putInt(BLOCKS, blocks).putLong(STREAM, stream.handle());
- try (ContextScope scope = ((CudaStream) stream).bind()) {
+        try (ContextScope scope = ((CudaStream) stream).bind()) {
             Driver.check(cudart.cuLaunchKernelEx(config, function, parameters, null), "cuLaunchKernelEx");
         } finally {
             Reference.reachabilityFence(memory); // the driver reads it by its address

@@ -20,13 +20,14 @@ import org.jspecify.annotations.Nullable;
 
 /** Finds and loads the driver and NVRTC. It names no CUDA class until their libraries are in the process. */
 public final class CudaLibraries {
-    static final String TO_USE_CUDA_12 = "put version 12.9-9.10-1.5.12 of org.bytedeco:cuda on the class path instead, or for a command set SHUNT_CUDA=12";
+    static final String TO_USE_CUDA_12 = "put version 12.9-9.10-1.5.12 of org.bytedeco:cuda on the class path"
+            + " instead, or for a command set SHUNT_CUDA=12";
 
     private static final int MAJOR_VERSION = boundVersion();
     private static final String NVRTC = "libnvrtc.so." + MAJOR_VERSION;
     private static final String RUNTIME = "libcudart.so." + MAJOR_VERSION;
     // For tests, which put a stand-in for the driver on the loader path.
- private static final boolean ASSUMES_DRIVER = Boolean.getBoolean("shunt.cuda.assumeDriver");
+    private static final boolean ASSUMES_DRIVER = Boolean.getBoolean("shunt.cuda.assumeDriver");
 
     private static boolean loaded;
     private static @Nullable String failure;
@@ -72,7 +73,7 @@ public final class CudaLibraries {
     /** The directories that are tried, in order, before the system loader's own. */
     static List<Path> searchPath(Settings settings) {
         Set<Path> places = new LinkedHashSet<>();
- 
+
         settings.text("CUDA_HOME").ifPresent(root -> addToolkit(places, root));
         settings.text("CUDA_PATH").ifPresent(root -> addToolkit(places, root));
         settings.text("LD_LIBRARY_PATH").stream()
@@ -80,7 +81,9 @@ public final class CudaLibraries {
                 .filter(entry -> !entry.isEmpty())
                 .forEach(entry -> places.add(Path.of(entry).toAbsolutePath()));
         // The Python package names the toolkit that pip installed with PyTorch.
-        Optional.ofNullable(System.getProperty("shunt.cuda.home")).stream().flatMap(Pattern.compile(":")::splitAsStream).forEach(root -> addToolkit(places, root));
+        Optional.ofNullable(System.getProperty("shunt.cuda.home")).stream()
+                .flatMap(Pattern.compile(":")::splitAsStream)
+                .forEach(root -> addToolkit(places, root));
         settings.text("CONDA_PREFIX").ifPresent(root -> addToolkit(places, root));
         for (String root : List.of("/usr/local/cuda", "/usr/local/cuda-" + MAJOR_VERSION, "/opt/cuda", "/opt/conda")) {
             addToolkit(places, root);
@@ -116,7 +119,8 @@ public final class CudaLibraries {
     }
 
     private static Optional<Path> builtinsBeside(Path nvrtc) {
-        try (DirectoryStream<Path> found = Files.newDirectoryStream(nvrtc.getParent(), "libnvrtc-builtins.so." + MAJOR_VERSION + "*")) {
+        try (DirectoryStream<Path> found =
+                Files.newDirectoryStream(nvrtc.getParent(), "libnvrtc-builtins.so." + MAJOR_VERSION + "*")) {
             Iterator<Path> files = found.iterator();
             return files.hasNext() ? Optional.of(files.next()) : Optional.empty();
         } catch (IOException e) {
@@ -133,9 +137,15 @@ public final class CudaLibraries {
                 .filter(file -> find(places, file).isEmpty())
                 .toList();
         if (missing.isEmpty()) {
-            return "cannot load CUDA (" + error.getMessage() + "); these bindings need a driver for CUDA " + MAJOR_VERSION;
+            return "cannot load CUDA (" + error.getMessage() + "); these bindings need a driver for CUDA "
+                    + MAJOR_VERSION;
         }
         return "cannot find " + String.join(" or ", missing)
-                + " under CUDA_HOME, on the loader path, in the conda environment or in /usr/local/cuda; install the CUDA " + MAJOR_VERSION + " toolkit, or conda-forge's cuda-nvrtc and cuda-cudart, and if it is in an unusual place set CUDA_HOME" + (MAJOR_VERSION == 12 ? "" : ". With CUDA 12, " + TO_USE_CUDA_12);
+                + " under CUDA_HOME, on the loader path, in the conda environment or in"
+                + " /usr/local/cuda; install the CUDA "
+                + MAJOR_VERSION
+                + " toolkit, or conda-forge's cuda-nvrtc and cuda-cudart, and if it is in an"
+                + " unusual place set CUDA_HOME"
+                + (MAJOR_VERSION == 12 ? "" : ". With CUDA 12, " + TO_USE_CUDA_12);
     }
 }

@@ -28,9 +28,9 @@ final class CudaModules {
     private static final int SHARED_BYTES_PER_SM = 130 * 1024;
 
     // Older drivers have no such call, and load a function when they are asked for it.
- private static final int FUNC_LOAD_VERSION = 12040;
+    private static final int FUNC_LOAD_VERSION = 12040;
 
- private final CudaBackend device;
+    private final CudaBackend device;
     private final int architecture;
     private final Map<KernelSource, CUfunc_st> loaded = new HashMap<>();
 
@@ -64,13 +64,15 @@ final class CudaModules {
     private CUfunc_st load(Binary binary) {
         CUmod_st module = new CUmod_st();
         Allocation image = NativeHeap.allocate(binary.cubin().remaining());
- try (ContextScope scope = device.bind()) {
+        try (ContextScope scope = device.bind()) {
             HostMemory.write(image.address(), binary.cubin());
             check(cudart.cuModuleLoadData(module, NativeHeap.pointerTo(image.address())), "cuModuleLoadData");
             CUfunc_st function = new CUfunc_st();
             check(cudart.cuModuleGetFunction(function, module, binary.symbol()), "cuModuleGetFunction");
             // Lazy loading would leave this to the first launch, when a peer may already be spinning.
-            if (Driver.isAtLeast(FUNC_LOAD_VERSION)) { check(cudart.cuFuncLoad(function), "cuFuncLoad"); }
+            if (Driver.isAtLeast(FUNC_LOAD_VERSION)) {
+                check(cudart.cuFuncLoad(function), "cuFuncLoad");
+            }
             fixSharedMemorySplit(function);
             return function;
         } finally {

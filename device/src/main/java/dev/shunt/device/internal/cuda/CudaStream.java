@@ -29,10 +29,10 @@ final class CudaStream implements BackendStream {
     private static final long LONGEST_SLEEP_NS = 100_000;
 
     // The default streams, as cuda.h numbers them. 0 is the first.
- private static final long LEGACY = 1;
- private static final long PER_THREAD = 2;
+    private static final long LEGACY = 1;
+    private static final long PER_THREAD = 2;
 
- private final CudaBackend device;
+    private final CudaBackend device;
     private final CUstream_st raw;
     private final int[] captureStatus = new int[1];
     private final boolean owned;
@@ -47,7 +47,9 @@ final class CudaStream implements BackendStream {
 
     static CudaStream create(CudaBackend device) {
         CUstream_st raw = new CUstream_st();
- try (ContextScope scope = device.bind()) { check(cudart.cuStreamCreate(raw, cudart.CU_STREAM_NON_BLOCKING), "cuStreamCreate"); }
+        try (ContextScope scope = device.bind()) {
+            check(cudart.cuStreamCreate(raw, cudart.CU_STREAM_NON_BLOCKING), "cuStreamCreate");
+        }
         return new CudaStream(device, raw, true);
     }
 
@@ -101,7 +103,7 @@ final class CudaStream implements BackendStream {
                 Thread.onSpinWait();
             }
         }
-        }
+    }
 
     private boolean isBusy() {
         try (ContextScope scope = bind()) {
@@ -115,7 +117,9 @@ final class CudaStream implements BackendStream {
 
     @Override
     public void drain() {
-        try (ContextScope scope = bind()) { check(cudart.cuStreamSynchronize(raw), "cuStreamSynchronize"); }
+        try (ContextScope scope = bind()) {
+            check(cudart.cuStreamSynchronize(raw), "cuStreamSynchronize");
+        }
     }
 
     @Override
@@ -126,18 +130,20 @@ final class CudaStream implements BackendStream {
                     "a CUDA stream cannot wait for a host stream, whose work is done anyway");
         }
         CUevent_st event = cuda.mark();
-        try (ContextScope scope = bind()) { check(cudart.cuStreamWaitEvent(raw, event, 0), "cuStreamWaitEvent"); }
+        try (ContextScope scope = bind()) {
+            check(cudart.cuStreamWaitEvent(raw, event, 0), "cuStreamWaitEvent");
+        }
     }
 
     private CUevent_st mark() {
         try (ContextScope scope = bind()) {
-        if (marker == null) {
-            CUevent_st event = new CUevent_st();
-            check(cudart.cuEventCreate(event, cudart.CU_EVENT_DISABLE_TIMING), "cuEventCreate");
-            marker = event;
-        }
-        check(cudart.cuEventRecord(marker, raw), "cuEventRecord");
-        return marker;
+            if (marker == null) {
+                CUevent_st event = new CUevent_st();
+                check(cudart.cuEventCreate(event, cudart.CU_EVENT_DISABLE_TIMING), "cuEventCreate");
+                marker = event;
+            }
+            check(cudart.cuEventRecord(marker, raw), "cuEventRecord");
+            return marker;
         }
     }
 
@@ -176,24 +182,30 @@ final class CudaStream implements BackendStream {
     @Override
     public long captureId() {
         try (ContextScope scope = bind()) {
-        check(cudart.cuStreamIsCapturing(raw, captureStatus), "cuStreamIsCapturing");
-        if (captureStatus[0] == cudart.CU_STREAM_CAPTURE_STATUS_NONE) {
-            return NO_CAPTURE;
-        }
-        long[] id = new long[1];
-        check(Driver.call("cuStreamGetCaptureInfo", handle(), captureStatus, id, 0L, 0L, 0L), "cuStreamGetCaptureInfo");
-        return id[0];
+            check(cudart.cuStreamIsCapturing(raw, captureStatus), "cuStreamIsCapturing");
+            if (captureStatus[0] == cudart.CU_STREAM_CAPTURE_STATUS_NONE) {
+                return NO_CAPTURE;
+            }
+            long[] id = new long[1];
+            check(
+                    Driver.call("cuStreamGetCaptureInfo", handle(), captureStatus, id, 0L, 0L, 0L),
+                    "cuStreamGetCaptureInfo");
+            return id[0];
         }
     }
 
     @Override
     public void copy(long from, long to, long bytes) {
-        try (ContextScope scope = bind()) { check(cudart.cuMemcpyAsync(to, from, bytes, raw), "cuMemcpyAsync"); }
+        try (ContextScope scope = bind()) {
+            check(cudart.cuMemcpyAsync(to, from, bytes, raw), "cuMemcpyAsync");
+        }
     }
 
     @Override
     public void fill(long address, long bytes, byte value) {
-        try (ContextScope scope = bind()) { check(cudart.cuMemsetD8Async(address, value, bytes, raw), "cuMemsetD8Async"); }
+        try (ContextScope scope = bind()) {
+            check(cudart.cuMemsetD8Async(address, value, bytes, raw), "cuMemsetD8Async");
+        }
     }
 
     @Override
@@ -222,7 +234,7 @@ final class CudaStream implements BackendStream {
         // A pageable copy that waited for this stream inside the driver could hold up the ranks it is waiting for.
         synchronize();
         Allocation host = NativeHeap.allocate(Math.min(buffer.remaining(), BOUNCE_BYTES));
- try (ContextScope scope = bind()) {
+        try (ContextScope scope = bind()) {
             for (long offset = 0; offset < buffer.remaining(); offset += BOUNCE_BYTES) {
                 int bytes = (int) Math.min(buffer.remaining() - offset, BOUNCE_BYTES);
                 ByteBuffer part = buffer.slice(buffer.position() + (int) offset, bytes);

@@ -29,7 +29,9 @@ final class CudaWindows implements WindowMemory {
         this.device = device;
         legacy = new CudaIpc(device);
         try (ContextScope scope = device.bind()) {
-            virtual = device.supports(cudart.CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) ? new VirtualMemory(device) : null;
+            virtual = device.supports(cudart.CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)
+                    ? new VirtualMemory(device)
+                    : null;
             allocatesVirtual = virtual != null && settings.allows("NCCL_CUMEM_ENABLE");
             boolean fabric = settings.allows("NCCL_MNNVL_ENABLE") && permitsFabricHandles();
             nvlinkDomain = fabric ? Nvml.domainOf(device.pciAddress()) : "";
@@ -37,7 +39,9 @@ final class CudaWindows implements WindowMemory {
                 handleType = ShareableHandles.FABRIC;
             } else {
                 int attribute = cudart.CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED;
-                handleType = allocatesVirtual && device.supports(attribute) ? ShareableHandles.DESCRIPTOR : ShareableHandles.NONE;
+                handleType = allocatesVirtual && device.supports(attribute)
+                        ? ShareableHandles.DESCRIPTOR
+                        : ShareableHandles.NONE;
             }
         }
     }
@@ -48,7 +52,7 @@ final class CudaWindows implements WindowMemory {
 
     // A GPU may support fabric handles, and yet the driver refuse them to a user who has no IMEX channel.
     private boolean permitsFabricHandles() {
- int type = ShareableHandles.FABRIC;
+        int type = ShareableHandles.FABRIC;
         if (!allocatesVirtual || !device.supports(cudart.CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED)) {
             return false;
         }
@@ -75,7 +79,8 @@ final class CudaWindows implements WindowMemory {
 
     @Override
     public Mapping export(long address, long bytes) {
-        try (ContextScope scope = device.bind(); Cleanup exports = new Cleanup()) {
+        try (ContextScope scope = device.bind();
+                Cleanup exports = new Cleanup()) {
             String ticket = isVirtual(address) ? exportPieces(address, bytes, exports) : legacy.export(address, bytes);
             return Mapping.fixed(new Allocation(address, bytes, exports.transfer()::close), ticket);
         }
@@ -87,13 +92,17 @@ final class CudaWindows implements WindowMemory {
         for (Piece piece : pieces) {
             try (Cleanup retained = new Cleanup()) {
                 OptionalLong handle = VirtualMemory.retain(piece.address(), retained);
-                int types = handle.isPresent() ? VirtualMemory.handleTypesOf(handle.getAsLong()) : ShareableHandles.NONE;
+                int types =
+                        handle.isPresent() ? VirtualMemory.handleTypesOf(handle.getAsLong()) : ShareableHandles.NONE;
                 int type = Integer.highestOneBit(types & (ShareableHandles.DESCRIPTOR | ShareableHandles.FABRIC));
                 if (type == ShareableHandles.NONE) {
                     throw new IllegalArgumentException("the memory at 0x" + Long.toHexString(piece.address())
-                            + " was created with no shareable handle type, so other processes cannot map it; for PyTorch's expandable segments set TORCH_CUDA_EXPANDABLE_SEGMENTS_IPC=1, or else use Communicator.allocate");
+                            + " was created with no shareable handle type, so other processes cannot map"
+                            + " it; for PyTorch's expandable segments set"
+                            + " TORCH_CUDA_EXPANDABLE_SEGMENTS_IPC=1, or else use Communicator.allocate");
                 }
-                exported.add(new VirtualTicket.Exported(piece.bytes(), ShareableHandles.export(handle.getAsLong(), type, owner)));
+                exported.add(new VirtualTicket.Exported(
+                        piece.bytes(), ShareableHandles.export(handle.getAsLong(), type, owner)));
             }
         }
         return new VirtualTicket(address - pieces.get(0).address(), bytes, exported).format();
@@ -103,14 +112,17 @@ final class CudaWindows implements WindowMemory {
     public void openToThreads(long address, long bytes) {
         try (ContextScope scope = device.bind()) {
             if (device.withAccessors().size() > 1 && isVirtual(address)) {
-                VirtualMemory.piecesOf(address, bytes).forEach(piece -> virtual().allowAccess(piece, device.withAccessors()));
+                VirtualMemory.piecesOf(address, bytes)
+                        .forEach(piece -> virtual().allowAccess(piece, device.withAccessors()));
             }
         }
     }
 
     @Override
     public Mapping map(String ticket) {
-        return ticket.startsWith(VirtualTicket.PREFIX) ? VirtualMapping.open(device, virtual(), ticket) : Mapping.fixed(legacy.map(ticket), ticket);
+        return ticket.startsWith(VirtualTicket.PREFIX)
+                ? VirtualMapping.open(device, virtual(), ticket)
+                : Mapping.fixed(legacy.map(ticket), ticket);
     }
 
     private boolean isVirtual(long address) {
@@ -121,7 +133,8 @@ final class CudaWindows implements WindowMemory {
 
     private VirtualMemory virtual() {
         if (virtual == null) {
-            throw new ShuntException(device + " has no virtual memory API, which a peer's window needs; set NCCL_CUMEM_ENABLE=0 on every rank");
+            throw new ShuntException(device
+                    + " has no virtual memory API, which a peer's window needs; set NCCL_CUMEM_ENABLE=0 on every rank");
         }
         return virtual;
     }

@@ -43,8 +43,11 @@ public final class Driver {
         check(cudart.cuDriverGetVersion(value), "cuDriverGetVersion");
         int bound = CudaLibraries.majorVersion();
         if (value[0] < bound * 1000) {
-            throw new ShuntException("the driver supports CUDA " + version() + ", but Shunt is running with the bindings for CUDA " + bound
-                    + (value[0] < LEAST_VERSION ? "; install driver 525 or later" : "; install driver 580 or later, or " + CudaLibraries.TO_USE_CUDA_12));
+            throw new ShuntException("the driver supports CUDA " + version()
+                    + ", but Shunt is running with the bindings for CUDA " + bound
+                    + (value[0] < LEAST_VERSION
+                            ? "; install driver 525 or later"
+                            : "; install driver 580 or later, or " + CudaLibraries.TO_USE_CUDA_12));
         }
         check(cudart.cuDeviceGetCount(value), "cuDeviceGetCount");
         return value[0];
@@ -69,12 +72,16 @@ public final class Driver {
         byte[] uuid = new byte[16];
         check(cudart.cuDeviceGetPCIBusId(address, address.length, ordinal), "cuDeviceGetPCIBusId");
         check(call("cuDeviceGetUuid", uuid, ordinal), "cuDeviceGetUuid");
-        return new String(address, StandardCharsets.UTF_8).trim() + " " + HexFormat.of().formatHex(uuid);
+        return new String(address, StandardCharsets.UTF_8).trim() + " "
+                + HexFormat.of().formatHex(uuid);
     }
 
     /** The reverse; -1 for a GPU that this process cannot see. */
     static int ordinalOf(String identity) {
-        return IntStream.range(0, start()).filter(ordinal -> identityOf(ordinal).equals(identity)).findFirst().orElse(-1);
+        return IntStream.range(0, start())
+                .filter(ordinal -> identityOf(ordinal).equals(identity))
+                .findFirst()
+                .orElse(-1);
     }
 
     /** The default streams belong to the calling thread's current device, or to the first if it has none. */
@@ -99,7 +106,9 @@ public final class Driver {
         if (current.isNull()) {
             check(cudart.cuCtxSetCurrent(context), "cuCtxSetCurrent");
         }
-        return current.isNull() || current.address() == context.address() ? ContextScope.NOTHING_TO_RESTORE : push(context);
+        return current.isNull() || current.address() == context.address()
+                ? ContextScope.NOTHING_TO_RESTORE
+                : push(context);
     }
 
     private static ContextScope push(CUctx_st context) {
@@ -117,7 +126,8 @@ public final class Driver {
         if (address.isNull()) {
             return cudart.CUDA_ERROR_NOT_FOUND;
         }
-        return com.sun.jna.Function.getFunction(new com.sun.jna.Pointer(address.address())).invokeInt(arguments);
+        return com.sun.jna.Function.getFunction(new com.sun.jna.Pointer(address.address()))
+                .invokeInt(arguments);
     }
 
     private static String describe(int status) {

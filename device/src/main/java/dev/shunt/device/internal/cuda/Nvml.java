@@ -21,6 +21,7 @@ final class Nvml {
     private Nvml() {}
 
     /** A GPU's NVLink cluster, and its clique there; empty if it is in none. */
+    @SuppressWarnings("deprecation") // the drivers for CUDA 12.2 have only this query
     static String domainOf(String pciAddress) {
         try (Cleanup cleanup = new Cleanup()) {
             if (nvml.nvmlInit_v2() != nvml.NVML_SUCCESS) {
@@ -39,9 +40,15 @@ final class Nvml {
             byte[] cluster = new byte[UUID_BYTES];
             fabric.clusterUuid().get(cluster);
             // The switches of a single machine have a cluster of zeros.
-            return Arrays.equals(cluster, new byte[UUID_BYTES]) ? "" : HexFormat.of().formatHex(cluster) + "/" + Integer.toUnsignedString(fabric.cliqueId());
+            return Arrays.equals(cluster, new byte[UUID_BYTES])
+                    ? ""
+                    : HexFormat.of().formatHex(cluster) + "/" + Integer.toUnsignedString(fabric.cliqueId());
         } catch (LinkageError e) {
-            System.getLogger("dev.shunt").log(Level.WARNING, "cannot load libnvidia-ml.so.1, so GPUs of other machines are internode even in one NVLink domain");
+            System.getLogger("dev.shunt")
+                    .log(
+                            Level.WARNING,
+                            "cannot load libnvidia-ml.so.1, so GPUs of other machines are internode"
+                                    + " even in one NVLink domain");
             return "";
         }
     }

@@ -86,8 +86,6 @@ public final class Nvrtc implements KernelCompiler {
         }
     }
 
-    
-
     private static BytePointer text(String value, Cleanup cleanup) {
         byte[] bytes = value.getBytes(StandardCharsets.UTF_8);
         Pointer terminated = NativeHeap.scratch(bytes.length + 1L, cleanup);

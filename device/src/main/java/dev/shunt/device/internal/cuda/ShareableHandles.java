@@ -41,12 +41,17 @@ final class ShareableHandles {
         try (Cleanup cleanup = new Cleanup()) {
             boolean fabric = exported.startsWith(FABRIC_PREFIX);
             // A descriptor is passed in place of the pointer.
-            Pointer shared = fabric ? NativeHeap.scratch(FABRIC_BYTES, cleanup) : NativeHeap.pointerTo(cleanup.add(Descriptors.fetch(exported), Descriptors::close));
+            Pointer shared = fabric
+                    ? NativeHeap.scratch(FABRIC_BYTES, cleanup)
+                    : NativeHeap.pointerTo(cleanup.add(Descriptors.fetch(exported), Descriptors::close));
             if (fabric) {
-                HostMemory.slice(shared.address(), FABRIC_BYTES).put(HexFormat.of().parseHex(exported.substring(FABRIC_PREFIX.length())));
+                HostMemory.slice(shared.address(), FABRIC_BYTES)
+                        .put(HexFormat.of().parseHex(exported.substring(FABRIC_PREFIX.length())));
             }
             long[] handle = new long[1];
-            check(cudart.cuMemImportFromShareableHandle(handle, shared, fabric ? FABRIC : DESCRIPTOR), "mapping a peer's window: cuMemImportFromShareableHandle");
+            check(
+                    cudart.cuMemImportFromShareableHandle(handle, shared, fabric ? FABRIC : DESCRIPTOR),
+                    "mapping a peer's window: cuMemImportFromShareableHandle");
             return VirtualMemory.hold(handle[0], owner);
         }
     }

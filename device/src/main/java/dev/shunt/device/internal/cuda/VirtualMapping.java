@@ -28,11 +28,16 @@ final class VirtualMapping implements Mapping {
         this.handleType = handleType;
         own = peersTicket.isEmpty();
         VirtualTicket theirs = own ? null : VirtualTicket.parse(peersTicket);
-        long reserved = theirs == null ? Sizes.roundUp(Math.max(bytes, 1), virtual.granularity()) : theirs.mappedBytes();
-        try (ContextScope scope = device.bind(); Cleanup onFailure = new Cleanup()) {
+        long reserved =
+                theirs == null ? Sizes.roundUp(Math.max(bytes, 1), virtual.granularity()) : theirs.mappedBytes();
+        try (ContextScope scope = device.bind();
+                Cleanup onFailure = new Cleanup()) {
             onFailure.add(addresses::close);
             range = new Piece(virtual.reserve(reserved, addresses), reserved);
-            memory = new Allocation(range.address() + (theirs == null ? 0 : theirs.offset()), theirs == null ? bytes : theirs.bytes(), () -> device.reclaim(this::free, "cuCtxSynchronize"));
+            memory = new Allocation(
+                    range.address() + (theirs == null ? 0 : theirs.offset()),
+                    theirs == null ? bytes : theirs.bytes(),
+                    () -> device.reclaim(this::free, "cuCtxSynchronize"));
             onFailure.transfer();
         }
     }
@@ -82,7 +87,8 @@ final class VirtualMapping implements Mapping {
         if (!asleep) {
             return;
         }
-        try (ContextScope scope = device.bind(); Cleanup taken = new Cleanup()) {
+        try (ContextScope scope = device.bind();
+                Cleanup taken = new Cleanup()) {
             if (own) {
                 long handle = virtual.create(range.bytes(), handleType, taken);
                 pages.close(); // only now, so that a lack of memory leaves the placeholder
@@ -102,7 +108,8 @@ final class VirtualMapping implements Mapping {
             return "";
         }
         String exported = ShareableHandles.export(handle, handleType, owner);
-        return new VirtualTicket(0, memory.bytes(), List.of(new VirtualTicket.Exported(range.bytes(), exported))).format();
+        return new VirtualTicket(0, memory.bytes(), List.of(new VirtualTicket.Exported(range.bytes(), exported)))
+                .format();
     }
 
     private void mapPieces(VirtualTicket theirs, Cleanup owner) {

@@ -30,7 +30,10 @@ final class VirtualMemory {
         forRdma = device.supports(cudart.CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
         try (Cleanup cleanup = new Cleanup()) {
             SizeTPointer bytes = new SizeTPointer(scratch(cleanup));
-            check(cudart.cuMemGetAllocationGranularity(bytes, properties(ShareableHandles.NONE, cleanup), cudart.CU_MEM_ALLOC_GRANULARITY_MINIMUM), "cuMemGetAllocationGranularity");
+            check(
+                    cudart.cuMemGetAllocationGranularity(
+                            bytes, properties(ShareableHandles.NONE, cleanup), cudart.CU_MEM_ALLOC_GRANULARITY_MINIMUM),
+                    "cuMemGetAllocationGranularity");
             granularity = bytes.get();
         }
     }
@@ -44,7 +47,8 @@ final class VirtualMemory {
     long create(long bytes, int handleType, Cleanup owner) {
         try (Cleanup cleanup = new Cleanup()) {
             long[] handle = new long[1];
-            device.checkAllocated(cudart.cuMemCreate(handle, bytes, properties(handleType, cleanup), 0), bytes, "cuMemCreate");
+            device.checkAllocated(
+                    cudart.cuMemCreate(handle, bytes, properties(handleType, cleanup), 0), bytes, "cuMemCreate");
             return hold(handle[0], owner);
         }
     }
@@ -56,7 +60,8 @@ final class VirtualMemory {
 
     long reserve(long bytes, Cleanup owner) {
         long[] address = new long[1];
-        device.checkAllocated(cudart.cuMemAddressReserve(address, bytes, granularity, 0, 0), bytes, "cuMemAddressReserve");
+        device.checkAllocated(
+                cudart.cuMemAddressReserve(address, bytes, granularity, 0, 0), bytes, "cuMemAddressReserve");
         owner.add(() -> Driver.logFailure(cudart.cuMemAddressFree(address[0], bytes), "cuMemAddressFree"));
         return address[0];
     }
@@ -81,8 +86,13 @@ final class VirtualMemory {
         for (CudaBackend accessor : devices) {
             try (Cleanup cleanup = new Cleanup()) {
                 CUmemAccessDesc_v1 access = new CUmemAccessDesc_v1(scratch(cleanup));
-                access.flags(cudart.CU_MEM_ACCESS_FLAGS_PROT_READWRITE).location().type(cudart.CU_MEM_LOCATION_TYPE_DEVICE).id(accessor.ordinal());
-                check(cudart.cuMemSetAccess(range.address, range.bytes, access, 1), "giving " + accessor + " access to a window: cuMemSetAccess");
+                access.flags(cudart.CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
+                        .location()
+                        .type(cudart.CU_MEM_LOCATION_TYPE_DEVICE)
+                        .id(accessor.ordinal());
+                check(
+                        cudart.cuMemSetAccess(range.address, range.bytes, access, 1),
+                        "giving " + accessor + " access to a window: cuMemSetAccess");
             }
         }
     }
@@ -90,7 +100,9 @@ final class VirtualMemory {
     /** The handle of the pages at an address; empty if they are not of this API. */
     static OptionalLong retain(long address, Cleanup owner) {
         long[] handle = new long[1];
-        return Driver.call("cuMemRetainAllocationHandle", handle, address) == cudart.CUDA_SUCCESS ? OptionalLong.of(hold(handle[0], owner)) : OptionalLong.empty();
+        return Driver.call("cuMemRetainAllocationHandle", handle, address) == cudart.CUDA_SUCCESS
+                ? OptionalLong.of(hold(handle[0], owner))
+                : OptionalLong.empty();
     }
 
     /** Those that a range touches. */
@@ -111,7 +123,9 @@ final class VirtualMemory {
     static int handleTypesOf(long handle) {
         try (Cleanup cleanup = new Cleanup()) {
             CUmemAllocationProp_v1 properties = new CUmemAllocationProp_v1(scratch(cleanup));
-            check(cudart.cuMemGetAllocationPropertiesFromHandle(properties, handle), "cuMemGetAllocationPropertiesFromHandle");
+            check(
+                    cudart.cuMemGetAllocationPropertiesFromHandle(properties, handle),
+                    "cuMemGetAllocationPropertiesFromHandle");
             return properties.requestedHandleTypes();
         }
     }

@@ -20,7 +20,9 @@ record VirtualTicket(long offset, long bytes, List<Exported> pieces) {
         return new VirtualTicket(
                 Long.parseLong(words[0]),
                 Long.parseLong(words[1]),
-                IntStream.range(1, words.length / 2).mapToObj(piece -> new Exported(Long.parseLong(words[2 * piece]), words[2 * piece + 1])).toList());
+                IntStream.range(1, words.length / 2)
+                        .mapToObj(piece -> new Exported(Long.parseLong(words[2 * piece]), words[2 * piece + 1]))
+                        .toList());
     }
 
     long mappedBytes() {
@@ -28,6 +30,9 @@ record VirtualTicket(long offset, long bytes, List<Exported> pieces) {
     }
 
     String format() {
-        return PREFIX + offset + " " + bytes + pieces.stream().map(piece -> " " + piece.bytes + " " + piece.handle).collect(Collectors.joining());
+        return PREFIX + offset + " " + bytes
+                + pieces.stream()
+                        .map(piece -> " " + piece.bytes + " " + piece.handle)
+                        .collect(Collectors.joining());
     }
 }

@@ -44,7 +44,9 @@ public final class Descriptors {
             return descriptor;
         } catch (LastErrorException e) {
             throw new ShuntException(
-                    "cannot ask a peer for its memory (" + e.getMessage() + "); it has died, or is on another machine or in another network namespace", e);
+                    "cannot ask a peer for its memory (" + e.getMessage()
+                            + "); it has died, or is on another machine or in another network namespace",
+                    e);
         }
     }
 
@@ -63,7 +65,10 @@ public final class Descriptors {
             thread.setDaemon(true);
             thread.start();
         } catch (LastErrorException e) {
-            throw new ShuntException("cannot listen on a Unix socket, to share GPU memory (" + e.getMessage() + "); set NCCL_CUMEM_ENABLE=0", e);
+            throw new ShuntException(
+                    "cannot listen on a Unix socket, to share GPU memory (" + e.getMessage()
+                            + "); set NCCL_CUMEM_ENABLE=0",
+                    e);
         }
     }
 

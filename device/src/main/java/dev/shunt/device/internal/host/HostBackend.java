@@ -85,7 +85,9 @@ public final class HostBackend implements Backend {
     public void compile(List<KernelSource> sources) {}
 
     @Override
-    public ContextScope bind() { return ContextScope.NOTHING_TO_RESTORE; }
+    public ContextScope bind() {
+        return ContextScope.NOTHING_TO_RESTORE;
+    }
 
     @Override
     public void synchronize() {}
@@ -129,10 +131,14 @@ public final class HostBackend implements Backend {
     }
 
     @Override
-    public String nvlinkDomain() { return ""; }
+    public String nvlinkDomain() {
+        return "";
+    }
 
     @Override
-    public boolean isCoherentWithHost() { return true; }
+    public boolean isCoherentWithHost() {
+        return true;
+    }
 
     @Override
     public WindowMemory windowMemory() {

@@ -26,8 +26,8 @@ public final class SharedMemory implements WindowMemory {
     private static final int OWNER_READ_WRITE = 0x180;
     private static final int PROT_READ_WRITE = 3;
     private static final int MAP_SHARED = 1;
- private static final int MADV_DONTNEED = 4;
- private static final int MADV_REMOVE = 9;
+    private static final int MADV_DONTNEED = 4;
+    private static final int MADV_REMOVE = 9;
 
     private static final Pattern TICKET = Pattern.compile("(/proc/\\d+/fd/\\d+) (shunt-[-0-9a-f]+) (\\d{1,18})");
 
@@ -95,14 +95,10 @@ public final class SharedMemory implements WindowMemory {
         }
     }
 
-    
-
     private static long map(int file, long bytes, Cleanup owner) {
         long address = Libc.mmap(0, bytes, PROT_READ_WRITE, MAP_SHARED, file, 0);
         owner.add(() -> Libc.munmap(address, bytes));
         HostMemory.prepare(address, bytes);
         return address;
     }
-
-    
 }

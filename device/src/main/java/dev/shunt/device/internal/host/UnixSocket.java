@@ -100,8 +100,12 @@ final class UnixSocket implements AutoCloseable {
             long block = newBlock(MOST_TEXT_BYTES, true, cleanup);
             int bytes = (int) Libc.recvmsg(socket, block, MSG_CMSG_CLOEXEC);
             return new Message(
-                    StandardCharsets.US_ASCII.decode(HostMemory.slice(block + TEXT, bytes)).toString(),
-                    HostMemory.getLong(block + MSG_CONTROLLEN) == 0 ? NO_DESCRIPTOR : HostMemory.getInt(block + CMSG + CMSG_HEADER_BYTES));
+                    StandardCharsets.US_ASCII
+                            .decode(HostMemory.slice(block + TEXT, bytes))
+                            .toString(),
+                    HostMemory.getLong(block + MSG_CONTROLLEN) == 0
+                            ? NO_DESCRIPTOR
+                            : HostMemory.getInt(block + CMSG + CMSG_HEADER_BYTES));
         }
     }
 
@@ -118,7 +122,8 @@ final class UnixSocket implements AutoCloseable {
     }
 
     private static long newBlock(int textBytes, boolean hasControl, Cleanup owner) {
-        long block = owner.add(NativeHeap.allocate(TEXT + MOST_TEXT_BYTES), Allocation::release).address();
+        long block = owner.add(NativeHeap.allocate(TEXT + MOST_TEXT_BYTES), Allocation::release)
+                .address();
         HostMemory.putLong(block + MSG_IOV, block + IOVEC);
         HostMemory.putLong(block + MSG_IOVLEN, 1);
         HostMemory.putLong(block + MSG_CONTROL, hasControl ? block + CMSG : 0);

@@ -11,8 +11,23 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.attribute.PosixFilePermissions;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
 
 class SharedMemoryTest {
+    @ParameterizedTest
+    @ValueSource(booleans = {false, true})
+    void sleepDropsThePagesAndKeepsTheAddresses(boolean shared) {
+        Mapping mapping = new SharedMemory().allocate(1 << 20, shared);
+        long middle = mapping.memory().address() + (1 << 19);
+        HostMemory.putLong(middle, 42);
+
+        mapping.sleep();
+
+        assertThat(HostMemory.getLong(middle)).isZero();
+        mapping.memory().release();
+    }
+
     @Test
     void windowPastTwoGibibytesIsPrivateToItsUserHasNoNameAndOutlivesItsOwner() throws IOException {
         SharedMemory sharing = new SharedMemory();

@@ -316,7 +316,8 @@ public abstract non-sealed class AbstractHandle implements EpHandle {
         RowFormat format = dispatchChecker.format();
         try (Cleanup onFailure = new Cleanup()) {
             Tensor tokens = onFailure.add(
-                    comm.allocate(parts.group.memory()::add, format.outputType(), shapeOf(rows, format.outputLength())), Tensor::close);
+                    comm.allocate(parts.group.memory()::add, format.outputType(), shapeOf(rows, format.outputLength())),
+                    Tensor::close);
             Received received = comm.collectives().together("allocateReceived", () -> {
                 Received plain = withTopK.apply(tokens, onFailure);
                 if (!format.isScaled()) {

@@ -21,7 +21,7 @@ public final class GroupState {
     private final HandleMemory handleMemory;
     private final Lifetime lifetime = new Lifetime("an EpGroup", null, null);
     private final SleepableMemory memory;
- private int readmissions;
+    private int readmissions;
 
     /** For use inside a collective. */
     public GroupState(CommunicatorImpl comm, EpConfig config, Placement placement, Cleanup owner) {
@@ -31,7 +31,7 @@ public final class GroupState {
         counters =
                 config.counters() || comm.counts() ? new CounterBuffer(comm.device(), placement, guard, owner) : null;
         memory = new SleepableMemory(comm.collectives(), comm.device(), guard, lifetime);
- handleMemory = new HandleMemory(comm.device(), owner);
+        handleMemory = new HandleMemory(comm.device(), owner);
     }
 
     public CommunicatorImpl comm() {
@@ -52,9 +52,11 @@ public final class GroupState {
     }
 
     /** What it gives back while it sleeps. */
- public SleepableMemory memory() { return memory; }
+    public SleepableMemory memory() {
+        return memory;
+    }
 
- public Lifetime lifetime() {
+    public Lifetime lifetime() {
         return lifetime;
     }
 
@@ -76,11 +78,11 @@ public final class GroupState {
     }
 
     void checkHealthy(String call) {
- checkAwake(call);
- checkNotFailed();
- }
+        checkAwake(call);
+        checkNotFailed();
+    }
 
- public void checkNotFailed() {
+    public void checkNotFailed() {
         String failure = guard.failure();
         if (failure != null) {
             throw new ShuntException("rank " + comm.rank() + ": " + failure);
@@ -90,7 +92,8 @@ public final class GroupState {
     public void checkAwake(String call) {
         checkOpen(call);
         if (lifetime.isAsleep()) {
-            throw new IllegalStateException("rank " + comm.rank() + ": " + call + " needs a group that is awake; call wake first");
+            throw new IllegalStateException(
+                    "rank " + comm.rank() + ": " + call + " needs a group that is awake; call wake first");
         }
     }
 

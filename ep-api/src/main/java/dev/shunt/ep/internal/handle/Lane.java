@@ -29,7 +29,7 @@ public final class Lane {
     private final CommunicatorImpl comm;
     private final WaitGuard guard;
     private final SleepableMemory memory;
- private final int index;
+    private final int index;
     private final Cleanup owner;
     private final List<Segment> segments = new ArrayList<>();
     private final List<Window> routingBuffers = new ArrayList<>();
@@ -40,9 +40,9 @@ public final class Lane {
     private @Nullable Operation abandoned;
 
     public Lane(GroupState group, int index, Cleanup owner) {
- comm = group.comm();
- guard = group.guard();
- memory = group.memory();
+        comm = group.comm();
+        guard = group.guard();
+        memory = group.memory();
         this.index = index;
         this.owner = owner;
     }
@@ -71,7 +71,8 @@ public final class Lane {
                 .findFirst()
                 .orElseGet(() -> {
                     Cleanup added = addition(onFailure);
-                    Window window = added.add(memory.add(comm.windows().createZeroed(call, bytes.get(comm.rank()))), Window::close);
+                    Window window = added.add(
+                            memory.add(comm.windows().createZeroed(call, bytes.get(comm.rank()))), Window::close);
                     Segment segment =
                             comm.collectives().together(call, () -> new Segment(comm.device(), window, bytes, added));
                     segments.add(added.add(segment, segments::remove));
@@ -94,7 +95,8 @@ public final class Lane {
                 .findFirst()
                 .orElseGet(() -> {
                     Cleanup added = addition(onFailure);
-                    Window window = added.add(memory.add(comm.windows().createFilled(call, bytes, fill)), Window::close);
+                    Window window =
+                            added.add(memory.add(comm.windows().createFilled(call, bytes, fill)), Window::close);
                     held.add(added.add(window, held::remove));
                     return window;
                 });
@@ -109,7 +111,7 @@ public final class Lane {
                     Cleanup added = addition(onFailure);
                     Region region = comm.network(call).newRegion(call, bytes, added);
                     comm.network(call).sleepWith(memory, region, added);
- regions.add(added.add(region, regions::remove));
+                    regions.add(added.add(region, regions::remove));
                     return region;
                 });
     }

@@ -44,8 +44,11 @@ public final class NetworkCases {
                         internode -> fullBatch(internode, small().experts(40))),
                 onNodes("network/nineNodesWithTopEight", 9, 1, internode -> fullBatch(internode, small().experts(36))),
                 onNodes("network/anOperationIsOneCommandForEachPeer", 4, 2, NetworkCases::commands),
- onNodes("network/everyTokenGoesToOneRankAgainAndAgain", new int[] {0, 1, 1, 0, 2}, NetworkCases::worstRouting),
- onNodes("network/rowsLargerThanAnyOneMessage", 2, 1, NetworkCases::largeRows));
+                onNodes(
+                        "network/everyTokenGoesToOneRankAgainAndAgain",
+                        new int[] {0, 1, 1, 0, 2},
+                        NetworkCases::worstRouting),
+                onNodes("network/rowsLargerThanAnyOneMessage", 2, 1, NetworkCases::largeRows));
     }
 
     public static Case onNodes(String name, int ranks, int ranksPerNode, Consumer<Communicator> body) {
@@ -87,7 +90,10 @@ public final class NetworkCases {
             step.dispatch(fixture.stream());
             fixture.stream().synchronize();
             Expect.equal(ring.sentCommands(), 2L, "the commands of a dispatch with two internode peers");
-            Expect.equal(ring.sentBytes(), step.trafficOf(batch).dispatch(RowPath.PUSH).network(), "its bytes");
+            Expect.equal(
+                    ring.sentBytes(),
+                    step.trafficOf(batch).dispatch(RowPath.PUSH).network(),
+                    "its bytes");
             step.combine(fixture.stream());
             step.check();
             Expect.equal(ring.sentCommands(), 4L, "those of the whole step");
@@ -96,12 +102,15 @@ public final class NetworkCases {
 
     // Buffers swap roles in every operation, whatever its kind and handle; here they are full, and ranks drift apart.
     private static void worstRouting(Communicator communicator) {
-        try (GroupFixture fixture = new GroupFixture(communicator, small().experts(40).build())) {
+        try (GroupFixture fixture =
+                new GroupFixture(communicator, small().experts(40).build())) {
             Step full = fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
             Step brief = fixture.newStep(HandleConfig.of(Layout.RANK_MAJOR).withMaxTokens(5), Usage.PLAIN);
             for (int round = 0; round < 10; round++) {
                 long first = round % 5 * 8L;
- full.load(Batch.generate(round, Batch.evenly(5, 16), (rank, token, random) -> LongStream.range(first, first + 8).toArray()));
+                full.load(Batch.generate(
+                        round, Batch.evenly(5, 16), (rank, token, random) -> LongStream.range(first, first + 8)
+                                .toArray()));
                 brief.load(fixture.randomBatch(round, 5));
                 for (Step step : List.of(full, brief)) {
                     step.route(fixture.stream());

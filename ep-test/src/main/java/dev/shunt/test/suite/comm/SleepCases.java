@@ -49,7 +49,8 @@ public final class SleepCases {
     }
 
     private static void survive(Communicator communicator, Algorithm algorithm) {
-        try (GroupFixture fixture = new GroupFixture(communicator, small(algorithm).maxTokens(MAX_TOKENS).experts(9).build())) {
+        try (GroupFixture fixture = new GroupFixture(
+                communicator, small(algorithm).maxTokens(MAX_TOKENS).experts(9).build())) {
             EpGroup group = fixture.group();
             Step step = fixture.newStep(Fixtures.layoutsOf(algorithm).get(1), Usage.PLAIN);
             for (int tokens : List.of(2, 40)) { // marked, and staged
@@ -82,7 +83,8 @@ public final class SleepCases {
     }
 
     private static void receivedRows(Communicator communicator) {
-        try (GroupFixture fixture = new GroupFixture(communicator, small().maxTokens(128).build())) {
+        try (GroupFixture fixture =
+                new GroupFixture(communicator, small().maxTokens(128).build())) {
             Step step = fixture.newStep(HandleConfig.of(Layout.EXPERT_MAJOR).withWorkspace(), Usage.PLAIN);
             Received spare = fixture.group().newHandle(Layout.EXPERT_MAJOR).allocateReceived();
             step.run(fixture.randomBatch(1, 100));
@@ -104,7 +106,10 @@ public final class SleepCases {
             Step step = fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
             step.load(fixture.randomBatch(1, 16));
             Graph graph = fixture.capture(() -> step.enqueue(fixture.stream()));
-            Expect.refusal(IllegalArgumentException.class, (communicator.rank() == 0 ? group : other)::sleep, "disagree on the group");
+            Expect.refusal(
+                    IllegalArgumentException.class,
+                    (communicator.rank() == 0 ? group : other)::sleep,
+                    "disagree on the group");
 
             step.route(fixture.stream());
             step.handle().sendDispatch(step.tokens(), step.received(), fixture.stream());
@@ -128,9 +133,11 @@ public final class SleepCases {
     }
 
     private static void resharder(Communicator communicator) {
-        List<ReshardEntry> entries = List.of(ReshardFixtures.rowsToColumns(2, ReshardFixtures.bf16("w", 200, 192), DType.BF16));
+        List<ReshardEntry> entries =
+                List.of(ReshardFixtures.rowsToColumns(2, ReshardFixtures.bf16("w", 200, 192), DType.BF16));
         try (ReshardFixture fixture = new ReshardFixture(communicator, entries, ReshardFixture.Memory.PLAIN);
-                Resharder resharder = Resharder.create(communicator, ReshardConfig.defaults().withBuckets(2, 4 << 20));
+                Resharder resharder =
+                        Resharder.create(communicator, ReshardConfig.defaults().withBuckets(2, 4 << 20));
                 ReshardPlan plan = fixture.plan(resharder).build();
                 Graph graph = fixture.stream().capture(() -> plan.run(fixture.stream()))) {
             for (int seed = 0; seed < 2; seed++) {

@@ -92,7 +92,9 @@ final class HostRun implements Consumer<ByteBuffer> {
         } else if (word != 0) {
             HostMemory.storeRelease(word, value);
         } else {
-            Command command = requireNonNull(ring).commandTo(peer).put(
+            Command command = requireNonNull(ring)
+                    .commandTo(peer)
+                    .put(
                             arguments.getInt(ProgramStructs.BUCKET_REGION),
                             HostMemory.getLong(post + ProgramStructs.POST_PUT_OFFSET),
                             HostMemory.getLong(post + ProgramStructs.POST_PUT_SOURCE),
@@ -101,7 +103,7 @@ final class HostRun implements Consumer<ByteBuffer> {
                     arguments.getInt(ProgramStructs.SIGNAL_REGION),
                     HostMemory.getLong(post + ProgramStructs.POST_INTERNODE_WORD),
                     value);
- ring.send(tag, command);
+            ring.send(tag, command);
         }
     }
 

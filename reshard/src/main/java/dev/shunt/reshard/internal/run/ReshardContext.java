@@ -30,8 +30,8 @@ public final class ReshardContext {
     private final Buckets buckets;
     private final Window signals;
     private final Lifetime lifetime = new Lifetime("a Resharder", null, null);
- private final SleepableMemory memory;
- private final Cleanup staging = new Cleanup();
+    private final SleepableMemory memory;
+    private final Cleanup staging = new Cleanup();
     private @Nullable Region internodeSignals;
     private @Nullable Ring ring;
     private @Nullable Exchange exchange;
@@ -45,7 +45,7 @@ public final class ReshardContext {
         this.buckets = buckets;
         guard = comm.collectives().together(call, () -> comm.newWaitGuard(timeout, new RunFaultFormatter(), owner));
         memory = new SleepableMemory(comm.collectives(), comm.device(), guard, lifetime);
- long bytes = WindowLayout.signalBytes(comm.size());
+        long bytes = WindowLayout.signalBytes(comm.size());
         signals = owner.add(comm.windows().createZeroed(call, bytes), Window::close);
         owner.add(this::releaseBuckets);
         if (!buckets.multiNode()) {
@@ -70,9 +70,9 @@ public final class ReshardContext {
             internodeBuckets =
                     buckets.multiNode() ? comm.network(call).newRegion(call, buckets.regionBytes(), onFailure) : null;
             if (internodeBuckets != null) {
- comm.network(call).sleepWith(memory, internodeBuckets, onFailure);
- }
- sendBuffers = window;
+                comm.network(call).sleepWith(memory, internodeBuckets, onFailure);
+            }
+            sendBuffers = window;
             staging.add(onFailure.transfer()::close);
         }
     }
@@ -94,10 +94,14 @@ public final class ReshardContext {
     }
 
     /** What it gives back while it sleeps. */
-    public SleepableMemory memory() { return memory; }
+    public SleepableMemory memory() {
+        return memory;
+    }
 
     /** A graph that is being captured is told too, and so asks again at each launch. */
-    public boolean isAsleep() { return lifetime.use() && lifetime.isAsleep(); }
+    public boolean isAsleep() {
+        return lifetime.use() && lifetime.isAsleep();
+    }
 
     public Buckets buckets() {
         return buckets;

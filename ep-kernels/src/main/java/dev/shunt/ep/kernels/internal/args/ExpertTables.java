@@ -22,7 +22,8 @@ import java.util.stream.IntStream;
  * @param senderIndices each rank's place among those
  * @param stagingParts see {@link RankRoles#stagingParts}
  */
-public record ExpertTables(int experts, long routes, long receivedIds, long senders, long senderIndices, long stagingParts) {
+public record ExpertTables(
+        int experts, long routes, long receivedIds, long senders, long senderIndices, long stagingParts) {
     /** The placement, as a kernel's argument. */
     public static final StructLayout PLACEMENT = new StructLayout("shunt::ep::Placement");
 
@@ -52,7 +53,7 @@ public record ExpertTables(int experts, long routes, long receivedIds, long send
                         roles.senders().stream().mapToInt(Integer::intValue).toArray(),
                         owner),
                 upload(device, roles.senderIndices(comm.size()), owner),
- upload(device, roles.stagingParts(comm.topology().nodeOfRank(), config.masking()), owner));
+                upload(device, roles.stagingParts(comm.topology().nodeOfRank(), config.masking()), owner));
     }
 
     private static long upload(Backend backend, int[] values, Cleanup owner) {

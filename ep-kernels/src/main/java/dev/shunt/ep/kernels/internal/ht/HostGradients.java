@@ -52,7 +52,8 @@ final class HostGradients extends HostHtStep {
             }
         }
         for (int channel = 1; channel < sources.length; channel++) {
-            put(sources[channel], channel, node, 0, boxed(0, geometry.maxTokens(), 0), 1); }
+            put(sources[channel], channel, node, 0, boxed(0, geometry.maxTokens(), 0), 1);
+        }
     }
 
     // A repeated id's weight was added to its first entry's, so it has the same gradient.

@@ -83,19 +83,24 @@ abstract class HostHtStep extends HostStep {
         return binding.regionAddress() + half() + layout.netSendOffset(index);
     }
 
-    /** Copies part of a network buffer of this rank's to the same part of an internode peer's, and says that {@code rounds} are filled. */
- final void put(int peer, int fromBuffer, int toBuffer, long offset, long bytes, int rounds) {
+    /**
+     * Copies part of a network buffer of this rank's to the same part of an internode peer's, and says that
+     * {@code rounds} are filled.
+     */
+    final void put(int peer, int fromBuffer, int toBuffer, long offset, long bytes, int rounds) {
         long there = half() + layout.netReceiveOffset(toBuffer) + offset;
         long here = half() + layout.netSendOffset(fromBuffer) + offset;
         Command put = signals.commandTo(peer).put(binding.regionId(), there, here, bytes);
- signals.putAndRaiseRounds(put, SignalLayout.FILLED, epoch, operation, rounds);
+        signals.putAndRaiseRounds(put, SignalLayout.FILLED, epoch, operation, rounds);
     }
 
     /** Sends the start of its first network buffer to its forwarder on each other node, and says so. */
     final void putToForwarders(long bytes) {
         for (int internode = 0; internode < forwarders.length; internode++) {
             if (internode != node) {
-                put(forwarders[internode], 0, channelsThere[internode], 0, bytes, 1); } }
+                put(forwarders[internode], 0, channelsThere[internode], 0, bytes, 1);
+            }
+        }
     }
 
     final int receivedRows() {

@@ -90,7 +90,13 @@ abstract class HostPipeline extends HostHtStep {
         for (int netBuffer = 0; netBuffer < peers.length; netBuffer++) {
             if (peers[netBuffer] != rank) {
                 long rows = HostMemory.getInt(plan.word(counts, (long) round * peers.length + netBuffer));
-                put(peers[netBuffer], netBuffer, netBuffersThere[netBuffer], packed(round, 0), rows * wireBytes, round + 1);
+                put(
+                        peers[netBuffer],
+                        netBuffer,
+                        netBuffersThere[netBuffer],
+                        packed(round, 0),
+                        rows * wireBytes,
+                        round + 1);
             }
         }
     }

@@ -112,7 +112,9 @@ public record StagingLayout(
         if (geometry.ranks() == 1) {
             return 0;
         }
-        return geometry.stagesRows() ? roles.stagedRows(rank, geometry.topK(), !hasReceiveBuffers(geometry), geometry.nodeOfRank()) : 1;
+        return geometry.stagesRows()
+                ? roles.stagedRows(rank, geometry.topK(), !hasReceiveBuffers(geometry), geometry.nodeOfRank())
+                : 1;
     }
 
     long regionBytes() {

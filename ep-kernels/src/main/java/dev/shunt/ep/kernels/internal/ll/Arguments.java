@@ -72,12 +72,12 @@ final class Arguments {
     private static final int NETWORK_BUFFER_BYTES = STRUCT.int64("network.bufferBytes");
     private static final int NETWORK_ROWS_OFFSET = STRUCT.int64("network.rowsOffset");
     private static final int NETWORK_REGION = STRUCT.int32("network.region");
- private static final int NETWORK_SWAPS = STRUCT.int32("network.swaps");
+    private static final int NETWORK_SWAPS = STRUCT.int32("network.swaps");
     private static final int GROUP = STRUCT.struct("group", Signals.ARGUMENT);
     private static final int MASK = STRUCT.int64("mask");
     private static final int SENDERS = STRUCT.int64("senders.ranks");
     private static final int SENDER_INDICES = STRUCT.int64("senders.indexOfRank");
- private static final int STAGING_PARTS = STRUCT.int64("senders.stagingPartOfRank");
+    private static final int STAGING_PARTS = STRUCT.int64("senders.stagingPartOfRank");
     private static final int GIVEN_WEIGHTS = STRUCT.int64("given.weights");
     private static final int GIVEN_OUTPUTS = STRUCT.int64("given.outputs");
 
@@ -133,7 +133,8 @@ final class Arguments {
                 .putInt(GROUP_ROWS, geometry.groupRows())
                 .putInt(UNSTAGED_BYTES, geometry.unstagedBytes())
                 .putLong(SENDERS, binding.tables().senders())
-                .putLong(SENDER_INDICES, binding.tables().senderIndices()).putLong(STAGING_PARTS, binding.tables().stagingParts())
+                .putLong(SENDER_INDICES, binding.tables().senderIndices())
+                .putLong(STAGING_PARTS, binding.tables().stagingParts())
                 .putInt(SCAN_SHIFT, Integer.SIZE - Integer.numberOfLeadingZeros(scanLanes - 1))
                 .putInt(PARTIALS_PER_TOKEN, BufferLayout.partialsPerToken(geometry));
 
@@ -147,7 +148,8 @@ final class Arguments {
                 .putLong(NETWORK_HALF_BYTES, BufferLayout.networkHalfBytes(binding))
                 .putLong(NETWORK_BUFFER_BYTES, layout.networkBufferBytes())
                 .putLong(NETWORK_ROWS_OFFSET, layout.networkRowsOffset())
-                .putInt(NETWORK_REGION, binding.regionId()).putInt(NETWORK_SWAPS, binding.signals().exchange() == null ? 1 : 0);
+                .putInt(NETWORK_REGION, binding.regionId())
+                .putInt(NETWORK_SWAPS, binding.signals().exchange() == null ? 1 : 0);
 
         HandleLayout kept = HandleLayout.of(geometry);
         arguments

@@ -31,8 +31,8 @@ import java.util.stream.IntStream;
  * </pre>
  *
  * <p>Routing words and marked words announce themselves, so each kind has a window that never holds anything else. With
- * masking, a rank may wake and write at any time, so its part of staging is the same for every handle. So is its network
- * buffer, which it may write while the next one is still being sent.
+ * masking, a rank may wake and write at any time, so its part of staging is the same for every handle. So is its
+ * network buffer, which it may write while the next one is still being sent.
  *
  * @param stagingPartBytes 0 where there is only a send buffer
  */
@@ -49,7 +49,8 @@ public record BufferLayout(long countsOffset, long stagingPartBytes, long networ
         long counts = recordsBytes(geometry, geometry.maxTokens());
         long networkRows = aligned(counts + countsBytes(geometry, false));
         boolean onlyPulls = geometry.config().transfer() == Transfer.PULL;
-        return new BufferLayout(counts,
+        return new BufferLayout(
+                counts,
                 onlyPulls ? 0 : batchBytes(geometry),
                 networkRows,
                 networkRows + aligned((long) geometry.maxTokens() * geometry.wireBytes()));
@@ -62,7 +63,9 @@ public record BufferLayout(long countsOffset, long stagingPartBytes, long networ
         int rank = binding.comm().rank();
         return new BufferLayout(
                 least.countsOffset,
-                geometry.config().masking() ? partOf(binding.segment().halfBytes(rank), geometry.largestNode()) : least.stagingPartBytes,
+                geometry.config().masking()
+                        ? partOf(binding.segment().halfBytes(rank), geometry.largestNode())
+                        : least.stagingPartBytes,
                 least.networkRowsOffset,
                 partOf(networkHalfBytes(binding), geometry.ranks()));
     }
@@ -72,16 +75,19 @@ public record BufferLayout(long countsOffset, long stagingPartBytes, long networ
         return region == null ? 0 : partOf(region.bytes(), 2);
     }
 
-    /** By rank, and of both halves, as are the next three. With masking, every rank has as many parts as the largest node has ranks. */
+    /**
+     * By rank, and of both halves, as are the next three. With masking, every rank has as many parts as the largest
+     * node has ranks.
+     */
     static List<Long> stagingBytes(Geometry geometry) {
         boolean onlyPulls = geometry.config().transfer() == Transfer.PULL;
         RankRoles roles = geometry.roles();
         long batchBytes = batchBytes(geometry);
- int largestNode = geometry.largestNode();
+        int largestNode = geometry.largestNode();
         return IntStream.range(0, geometry.ranks())
                 .map(rank -> geometry.config().masking()
                         ? largestNode
- : roles.stagedRows(rank, geometry.topK(), onlyPulls, geometry.nodeOfRank()))
+                        : roles.stagedRows(rank, geometry.topK(), onlyPulls, geometry.nodeOfRank()))
                 .mapToObj(batches -> Math.max(2 * batchBytes * batches, Backend.ALIGNMENT))
                 .toList();
     }

@@ -49,8 +49,8 @@ final class HostLaneStep {
     private final BufferLayout layout;
     private final int[] senderIndices;
     private final int[] stagingParts;
- private final long networkHalfBytes;
- private final int partialsPerToken;
+    private final long networkHalfBytes;
+    private final int partialsPerToken;
     private final int unstagedBytes;
     private final @Nullable HostMaskBarrier maskBarrier;
 
@@ -67,9 +67,10 @@ final class HostLaneStep {
         wireBytes = format.wireBytes();
         groupRows = geometry.groupRows();
         senderIndices = geometry.roles().senderIndices(ranks);
-        stagingParts = geometry.roles().stagingParts(geometry.nodeOfRank(), geometry.config().masking());
- networkHalfBytes = BufferLayout.networkHalfBytes(binding);
- partialsPerToken = BufferLayout.partialsPerToken(geometry);
+        stagingParts = geometry.roles()
+                .stagingParts(geometry.nodeOfRank(), geometry.config().masking());
+        networkHalfBytes = BufferLayout.networkHalfBytes(binding);
+        partialsPerToken = BufferLayout.partialsPerToken(geometry);
         unstagedBytes = format.isScaled() ? geometry.unstagedBytes() : 0;
         RankMask mask = lane.mask();
         maskBarrier = mask == null ? null : new HostMaskBarrier(this, binding, mask);
@@ -142,7 +143,9 @@ final class HostLaneStep {
             return true;
         }
         long header = signals.headerAt(rank, peer, epoch);
-        if (signals.isInternode(peer) ? !signals.awaitPut(peer, epoch, operation) : !awaitArrival(HEADER, header, peer)) {
+        if (signals.isInternode(peer)
+                ? !signals.awaitPut(peer, epoch, operation)
+                : !awaitArrival(HEADER, header, peer)) {
             return false;
         }
         int theirs = HostMemory.getInt(header);
@@ -163,7 +166,8 @@ final class HostLaneStep {
 
     /** From a header that has come. */
     int modeOf(int peer) {
-        return signals.isAbsent(peer) || signals.isInternode(peer) ? 0
+        return signals.isAbsent(peer) || signals.isInternode(peer)
+                ? 0
                 : HostMemory.getInt(signals.headerAt(rank, peer, epoch) + Integer.BYTES) & 0xff;
     }
 
@@ -191,11 +195,11 @@ final class HostLaneStep {
     }
 
     /** One of the counts in a part of the routing buffer. */
- long count(long routing, int index) {
- return routing + layout.countsOffset() + (long) index * Long.BYTES;
- }
+    long count(long routing, int index) {
+        return routing + layout.countsOffset() + (long) index * Long.BYTES;
+    }
 
- /** The pair of words for a token. */
+    /** The pair of words for a token. */
     long record(long routing, int position) {
         return routing + layout.recordOffset(geometry, position);
     }
@@ -219,16 +223,17 @@ final class HostLaneStep {
     }
 
     /** To every rank of the node, this one too. */
- void signalRows() {
- for (int peer = 0; peer < ranks; peer++) {
- if (!signals.isAbsent(peer) && !signals.isInternode(peer)) {
+    void signalRows() {
+        for (int peer = 0; peer < ranks; peer++) {
+            if (!signals.isAbsent(peer) && !signals.isInternode(peer)) {
                 signals.raiseTo(SignalLayout.ROWS, operation, peer, epoch);
             }
         }
     }
 
     /** Of a peer whose header has come. An internode peer's rows have come with it. */
-    boolean awaitRows(int peer) { return signals.isInternode(peer) || signals.await(SignalLayout.ROWS, epoch, operation, peer);
+    boolean awaitRows(int peer) {
+        return signals.isInternode(peer) || signals.await(SignalLayout.ROWS, epoch, operation, peer);
     }
 
     void signalDone() {
@@ -245,9 +250,12 @@ final class HostLaneStep {
 
     /** A source's part of the staging of {@code owner}. In its own, that is its send buffer. */
     long stagedRow(int owner, int source, int row) {
-        
+
         return staged(
-                owner, stagingParts[source] * layout.stagingPartBytes() + (long) row * (wireBytes - unstagedBytes) - unstagedBytes);
+                owner,
+                stagingParts[source] * layout.stagingPartBytes()
+                        + (long) row * (wireBytes - unstagedBytes)
+                        - unstagedBytes);
     }
 
     long markedRow(int owner, int source, int position) {
@@ -275,7 +283,8 @@ final class HostLaneStep {
     void put(int peer, long from, long to) {
         long source = from - binding.regionAddress();
         long target = networkOffset(rank, false) + (from - routingFor(peer));
-        signals.putWithHeader(signals.commandTo(peer).put(binding.regionId(), target, source, to - from), epoch, operation);
+        signals.putWithHeader(
+                signals.commandTo(peer).put(binding.regionId(), target, source, to - from), epoch, operation);
     }
 
     private void announce(long address, long word) {

@@ -102,7 +102,9 @@ final class HostMaskBarrier {
     }
 
     private boolean hasAnswered(int peer) {
-        if (lane.isInternode(peer) ? !lane.hasPutCome(peer, step.epoch) : lane.peek(SignalLayout.ROWS, peer) < step.epoch) {
+        if (lane.isInternode(peer)
+                ? !lane.hasPutCome(peer, step.epoch)
+                : lane.peek(SignalLayout.ROWS, peer) < step.epoch) {
             return false;
         }
         step.awaitHeader(peer); // which fails if the peer is in another operation

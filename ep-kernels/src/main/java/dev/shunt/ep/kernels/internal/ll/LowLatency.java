@@ -97,7 +97,10 @@ public final class LowLatency {
         long toReceiveIn = binding.regionAddress();
         long stride = layout.networkBufferBytes();
         networkBuffers = ExchangeBuffers.among(
-                comm.topology().internodePeers(), toReceiveIn + BufferLayout.networkHalfBytes(binding), toReceiveIn, stride);
+                comm.topology().internodePeers(),
+                toReceiveIn + BufferLayout.networkHalfBytes(binding),
+                toReceiveIn,
+                stride);
 
         List<KernelSource> sources = sourcesOf(geometry);
         List<Supplier<Consumer<ByteBuffer>>> onHost = List.of(

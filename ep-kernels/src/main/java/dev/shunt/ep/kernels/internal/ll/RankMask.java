@@ -31,8 +31,6 @@ public final class RankMask {
     private static final int GENERATION = STRUCT.int64("generation");
     private static final int STATES = STRUCT.bytes();
 
-    
-
     // States.
     public static final long ACTIVE = 0;
     public static final long LATE = 1;

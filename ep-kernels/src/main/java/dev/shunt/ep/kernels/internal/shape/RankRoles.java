@@ -50,12 +50,14 @@ public record RankRoles(List<Integer> senders, Set<Integer> receivers, boolean s
     }
 
     /**
-     * How many rows a rank stages for each token of a batch: in dispatch one from each sender on its node, unless they pull, and in
-     * combine a partial sum from each rank that the token can visit.
+     * How many rows a rank stages for each token of a batch: in dispatch one from each sender on its node, unless they
+     * pull, and in combine a partial sum from each rank that the token can visit.
      */
     public int stagedRows(int rank, int topK, boolean pulls, List<Integer> nodeOfRank) {
         int partialSums = senderIndexOf(rank) < 0 ? 0 : Math.min(topK, receivers.size());
-        long intranode = senders.stream().filter(sender -> nodeOfRank.get(sender).equals(nodeOfRank.get(rank))).count();
+        long intranode = senders.stream()
+                .filter(sender -> nodeOfRank.get(sender).equals(nodeOfRank.get(rank)))
+                .count();
         return pulls ? partialSums : Math.max(partialSums, Math.min(sendersTo(rank), (int) intranode));
     }
 

@@ -38,7 +38,7 @@ record PciTree(Path sysfs, String gpuAddress) {
             Path card = sysfs.resolve(Path.of("class/infiniband", port.name(), "device"))
                     .toRealPath();
             Path gpu = devices().resolve(gpuAddress).toRealPath();
-            Path shared = card.getParent();
+            Path shared = card;
             while (!gpu.startsWith(shared)) {
                 shared = requireNonNull(shared.getParent());
             }

@@ -16,7 +16,6 @@ import java.nio.channels.SocketChannel;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
-import java.util.function.Consumer;
 import java.util.function.ObjIntConsumer;
 import org.jspecify.annotations.Nullable;
 
@@ -32,7 +31,6 @@ final class TcpTransport implements Transport {
     private final Cleanup sockets;
     private final ObjIntConsumer<String> onLoss;
     private final @Nullable Selector selector;
-    private final Consumer<SelectionKey> readReady = key -> ((Connection) key.attachment()).read();
 
     TcpTransport(
             String host,
@@ -108,7 +106,8 @@ final class TcpTransport implements Transport {
             worked |= selector == null && connection.open && connection.read();
         }
         try {
-            return (selector != null && selector.selectNow(readReady) > 0) || worked;
+            return (selector != null && selector.selectNow(key -> ((Connection) key.attachment()).read()) > 0)
+                    || worked;
         } catch (IOException e) {
             throw new ShuntException("cannot watch the connections to internode peers: " + e.getMessage(), e);
         }

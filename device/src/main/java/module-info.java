@@ -23,6 +23,9 @@ module dev.shunt.device {
             dev.shunt.checkpoint;
     exports dev.shunt.device.internal.cuda to
             dev.shunt.comm;
+    exports dev.shunt.device.internal.environment to
+            dev.shunt.comm,
+            dev.shunt.comm.verbs;
     exports dev.shunt.device.internal.host to
             dev.shunt.quant,
             dev.shunt.comm,

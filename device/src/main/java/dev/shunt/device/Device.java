@@ -1,8 +1,8 @@
 package dev.shunt.device;
 
 import dev.shunt.device.internal.Backend;
-import dev.shunt.device.internal.Settings;
 import dev.shunt.device.internal.cuda.CudaDevices;
+import dev.shunt.device.internal.environment.Settings;
 import dev.shunt.device.internal.host.HostBackend;
 import dev.shunt.internal.Require;
 import java.nio.file.Path;

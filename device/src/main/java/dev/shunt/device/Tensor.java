@@ -61,7 +61,7 @@ public sealed interface Tensor extends AutoCloseable permits DenseTensor, Stride
 
     /**
      * A view of columns {@code [from, to)} of a matrix, whose rows keep their stride. Such a view may be the tokens of
-     * a dispatch, forward or backward; other calls refuse it. For another framework's strided tensor, wrap
+     * a dispatch, and may be copied; other calls refuse it. For another framework's strided tensor, wrap
      * {@code [rows, stride]} at its address, and slice that from 0.
      */
     Tensor sliceColumns(long from, long to);

@@ -6,6 +6,7 @@ import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import dev.shunt.device.internal.cuda.CudaLibraries;
 import java.nio.ByteBuffer;
+import java.util.Arrays;
 import java.util.Random;
 import org.junit.jupiter.api.Test;
 
@@ -26,7 +27,7 @@ class TensorTest {
     }
 
     @Test
-    void sliceOfColumnsKeepsItsStrideAndIsRefusedWhereTensorsAreDense() {
+    void sliceOfColumnsKeepsItsStrideAndCopiesOnlyItsOwnElements() {
         try (Tensor wide = cpu.allocate(DType.BF16, 3, 10);
                 Stream stream = cpu.newStream()) {
             Tensor narrow = wide.sliceColumns(2, 6);
@@ -34,7 +35,17 @@ class TensorTest {
             assertThat(narrow.shape()).containsExactly(3, 4);
             assertThat(narrow.slice(1, 3).address()).isEqualTo(wide.address() + 2 * (10 + 2));
             assertThatThrownBy(() -> wide.sliceColumns(4, 11)).hasMessageContaining("11");
-            assertThatThrownBy(() -> narrow.copyTo(ByteBuffer.allocate(24), stream))
+
+            byte[] ones = new byte[24];
+            Arrays.fill(ones, (byte) 1);
+            wide.copyFrom(ByteBuffer.allocate(60), stream);
+            narrow.copyFrom(ByteBuffer.wrap(ones), stream);
+            ByteBuffer all = ByteBuffer.allocate(60);
+            wide.copyTo(all, stream);
+            for (int at = 0; at < 60; at++) {
+                assertThat(all.get(at)).isEqualTo((byte) (at % 20 >= 4 && at % 20 < 12 ? 1 : 0));
+            }
+            assertThatThrownBy(() -> narrow.copyTo(ByteBuffer.allocate(60), stream))
                     .isInstanceOf(IllegalArgumentException.class);
         }
     }

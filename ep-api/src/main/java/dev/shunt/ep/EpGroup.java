@@ -109,7 +109,8 @@ public sealed interface EpGroup extends AutoCloseable permits EpGroupImpl {
      * Throws what kernels have reported so far, without synchronizing: to cover a step, synchronize its stream first.
      * Call it after replaying a graph, since a replay makes no other call that could throw.
      *
-     * @throws ShuntException for a failed group, every time; for an id out of range or an overflow, once
+     * @throws dev.shunt.device.ShuntException for a failed group, every time; for an id out of range or an overflow,
+     *     once
      */
     void checkErrors();
 

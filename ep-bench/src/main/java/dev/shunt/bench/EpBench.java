@@ -16,7 +16,7 @@ import dev.shunt.cli.launch.RankLauncher;
 import dev.shunt.cli.option.Choice;
 import dev.shunt.cli.option.RankOptions;
 import dev.shunt.comm.internal.system.Deadline;
-import dev.shunt.device.internal.Settings;
+import dev.shunt.device.internal.environment.Settings;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.Layout;
 import dev.shunt.ep.kernels.internal.ll.RankMask;

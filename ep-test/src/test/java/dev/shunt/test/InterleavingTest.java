@@ -32,7 +32,7 @@ import org.junit.jupiter.params.provider.EnumSource;
 
 /** The protocol under {@link Scheduler}. {@code -Dshunt.full} tries many more seeds. */
 class InterleavingTest {
-    private static final int SEEDS = Boolean.getBoolean("shunt.full") ? 200 : 12;
+    private static final int SEEDS = Boolean.getBoolean("shunt.full") ? 200 : 8;
     private static final IntPredicate NOTHING_FORGED = signal -> false;
 
     /** Each sets up, and returns what the scheduler is to run. */

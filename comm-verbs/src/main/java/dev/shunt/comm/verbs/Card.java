@@ -7,7 +7,7 @@ import dev.shunt.comm.internal.net.Region;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
-import dev.shunt.device.internal.Settings;
+import dev.shunt.device.internal.environment.Settings;
 import java.util.Optional;
 
 /** An open RDMA card, with its protection domain. */

@@ -1,6 +1,6 @@
 package dev.shunt.comm.verbs;
 
-import dev.shunt.device.internal.Settings;
+import dev.shunt.device.internal.environment.Settings;
 
 /**
  * How a queue pair reaches its peer.

@@ -1,6 +1,6 @@
 package dev.shunt.comm.verbs;
 
-import dev.shunt.device.internal.Settings;
+import dev.shunt.device.internal.environment.Settings;
 import java.math.BigInteger;
 import java.net.InetAddress;
 import java.net.UnknownHostException;

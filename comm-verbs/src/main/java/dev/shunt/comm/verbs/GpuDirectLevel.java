@@ -1,7 +1,7 @@
 package dev.shunt.comm.verbs;
 
 import dev.shunt.comm.verbs.PciTree.Distance;
-import dev.shunt.device.internal.Settings;
+import dev.shunt.device.internal.environment.Settings;
 import java.util.Locale;
 import java.util.Optional;
 

@@ -3,7 +3,7 @@ package dev.shunt.comm.verbs;
 import dev.shunt.comm.internal.system.NameFilter;
 import dev.shunt.comm.verbs.PciTree.Distance;
 import dev.shunt.device.ShuntException;
-import dev.shunt.device.internal.Settings;
+import dev.shunt.device.internal.environment.Settings;
 import java.util.Collections;
 import java.util.Comparator;
 import java.util.List;

@@ -5,7 +5,7 @@ import static dev.shunt.comm.verbs.VerbsErrors.check;
 import dev.shunt.comm.internal.system.Deadline;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Cleanup;
-import dev.shunt.device.internal.Settings;
+import dev.shunt.device.internal.environment.Settings;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.device.internal.host.NativeHeap;
 import java.lang.System.Logger.Level;

@@ -3,7 +3,7 @@ package dev.shunt.comm.verbs;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
-import dev.shunt.device.internal.Settings;
+import dev.shunt.device.internal.environment.Settings;
 import java.util.List;
 import java.util.Map;
 import java.util.stream.IntStream;

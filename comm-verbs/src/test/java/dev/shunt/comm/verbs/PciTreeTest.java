@@ -3,7 +3,7 @@ package dev.shunt.comm.verbs;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import dev.shunt.comm.verbs.PciTree.Distance;
-import dev.shunt.device.internal.Settings;
+import dev.shunt.device.internal.environment.Settings;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;

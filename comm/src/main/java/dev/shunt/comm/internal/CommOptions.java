@@ -2,7 +2,7 @@ package dev.shunt.comm.internal;
 
 import dev.shunt.comm.Communicator.Allocator;
 import dev.shunt.comm.internal.system.Deadline;
-import dev.shunt.device.internal.Settings;
+import dev.shunt.device.internal.environment.Settings;
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.UUID;

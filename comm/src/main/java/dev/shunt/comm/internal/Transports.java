@@ -7,7 +7,7 @@ import dev.shunt.comm.internal.net.TransportProvider;
 import dev.shunt.comm.internal.tcp.TcpProvider;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Backend;
-import dev.shunt.device.internal.Settings;
+import dev.shunt.device.internal.environment.Settings;
 import java.lang.System.Logger;
 import java.lang.System.Logger.Level;
 import java.util.ArrayList;

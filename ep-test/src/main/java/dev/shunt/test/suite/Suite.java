@@ -3,7 +3,6 @@ package dev.shunt.test.suite;
 import dev.shunt.ep.config.Algorithm;
 import dev.shunt.test.suite.comm.CommunicatorCases;
 import dev.shunt.test.suite.comm.NetworkCases;
-import dev.shunt.test.suite.comm.SleepCases;
 import dev.shunt.test.suite.common.Case;
 import dev.shunt.test.suite.ep.BackwardCases;
 import dev.shunt.test.suite.ep.CaptureCases;

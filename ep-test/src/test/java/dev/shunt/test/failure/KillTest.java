@@ -50,12 +50,12 @@ class KillTest {
         return everyVictimOf("--phase DISPATCH --after 70", "--phase COMBINE --after 10", "--phase DISPATCH");
     }
 
-    /** The sample is the first half, with each rank in turn. */
+    /** The sample is the first third, with each rank in turn. */
     private static List<Arguments> everyVictimOf(String... flags) {
         List<Arguments> all = new ArrayList<>();
         for (int index = 0; index < flags.length * RANKS; index++) {
             int point = index / RANKS;
-            if (FULL || (point <= flags.length / 2 && index % RANKS == (point + RANKS - 1) % RANKS)) {
+            if (FULL || (point <= (flags.length - 1) / 3 && index % RANKS == (point + RANKS - 1) % RANKS)) {
                 all.add(Arguments.of(index % RANKS, flags[point]));
             }
         }

@@ -10,7 +10,7 @@ import dev.shunt.comm.internal.failure.SchedulingHook;
 import dev.shunt.comm.internal.rendezvous.LaunchEnvironment;
 import dev.shunt.device.DType;
 import dev.shunt.device.ShuntException;
-import dev.shunt.device.internal.Settings;
+import dev.shunt.device.internal.environment.Settings;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.Layout;
 import dev.shunt.reshard.ReshardConfig;

@@ -85,6 +85,7 @@ class StandInDriverTest {
     }
 
     @Test
+    @FullRunOnly
     void confinedGpusAreInternodeWithAWarning() throws Exception {
         assertThat(outputs(
                         rank("nodes", 0, 2, "GPUS=1:1", "CONFINED=1"), rank("nodes", 1, 2, "GPUS=2:2", "CONFINED=1")))
@@ -94,6 +95,7 @@ class StandInDriverTest {
     }
 
     @Test
+    @FullRunOnly
     void migSlicesOfOneCardAreInternodeAndRanksOfOneSliceAreNot() throws Exception {
         assertThat(outputs(
                         rank("nodes", 0, 3, "GPUS=1:1"),
@@ -103,6 +105,7 @@ class StandInDriverTest {
     }
 
     @Test
+    @FullRunOnly
     void gpusOfOneNvlinkDomainAreIntranodeAcrossMachines() throws Exception {
         assumeTrue(
                 onOtherMachine(new ProcessBuilder(new ArrayList<>(List.of("true"))))
@@ -124,6 +127,7 @@ class StandInDriverTest {
     }
 
     @Test
+    @FullRunOnly
     void cuda12DriverWorksWithItsBindingsAndOtherwiseSaysHowToGetThem() throws Exception {
         String bindings = output(new ProcessBuilder("../libexec/cuda12"))
                 .lines()

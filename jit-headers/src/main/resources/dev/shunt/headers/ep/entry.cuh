@@ -37,8 +37,10 @@ struct Entry {
 
     static SHUNT_INLINE u32 row() { return threadIdx.x / S::kLanesPerRow; }
     static SHUNT_INLINE u32 k() { return threadIdx.x % S::kLanesPerRow; }
-    static SHUNT_INLINE u32 team() { return warpIndex() / (kTeamLanes / kWarpSize); }
     static SHUNT_INLINE u32 laneInTeam() { return threadIdx.x % kTeamLanes; }
+
+    // This and its callers shuffle, so they must stay out of the condition of a loop that lanes leave one by one.
+    static SHUNT_INLINE u32 team() { return warpIndex() / (kTeamLanes / kWarpSize); }
     // False for the warp that is left over.
     static SHUNT_INLINE bool hasTeam() { return !kSpansWarps || team() < kTeams; }
 
@@ -113,8 +115,8 @@ private:
     }
 
     static SHUNT_INLINE void syncTeam() {
-        if (hasTeam())
-            asm volatile("barrier.sync %0, %1;" : : "r"(kFirstTeamBarrier + team()), "n"(kTeamLanes) : "memory");
+        if (!hasTeam()) return __syncwarp();
+        asm volatile("barrier.sync %0, %1;" : : "r"(kFirstTeamBarrier + team()), "n"(kTeamLanes) : "memory");
     }
 };
 

@@ -99,12 +99,12 @@ private:
 
     // A worker takes one top-k entry of an arrival.
     SHUNT_INLINE bool keepRecords() const {
-        const u32 first = sources.firstSent(), end = sources.arrivals();
+        const u32 first = sources.firstSent(), end = E::hasTeam() ? sources.arrivals() : 0;
 
         bool sound = true;
 #pragma unroll 1
         for (u32 arrival = first + Teams<S>::fromLast() * E::kTeamRows + E::laneInTeam() / S::kLanesPerRow;
-             E::hasTeam() && arrival < end && E::k() < S::kTopK; arrival += Teams<S>::inGrid() * E::kTeamRows) {
+             arrival < end && E::k() < S::kTopK; arrival += Teams<S>::inGrid() * E::kTeamRows) {
             const Origin origin = sources.originOf(arrival);
             Record record;
             sound = fetchRecord(origin, record);

@@ -6,7 +6,7 @@ import dev.shunt.comm.internal.system.Deadline;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.ContextScope;
-import dev.shunt.device.internal.NativeLibraries;
+import dev.shunt.device.internal.environment.NativeLibraries;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;

@@ -5,7 +5,7 @@ import dev.shunt.comm.internal.net.TransportContext;
 import dev.shunt.comm.internal.net.TransportProvider;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Backend;
-import dev.shunt.device.internal.Settings;
+import dev.shunt.device.internal.environment.Settings;
 import java.util.Optional;
 
 /** Reaches internode peers over any fabric that NCCL, or a drop-in replacement, drives. */

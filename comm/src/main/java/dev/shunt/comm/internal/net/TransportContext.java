@@ -4,7 +4,7 @@ import dev.shunt.comm.internal.bootstrap.Collectives;
 import dev.shunt.comm.internal.bootstrap.Topology;
 import dev.shunt.comm.internal.failure.FailureDetector;
 import dev.shunt.device.internal.Backend;
-import dev.shunt.device.internal.Settings;
+import dev.shunt.device.internal.environment.Settings;
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.List;

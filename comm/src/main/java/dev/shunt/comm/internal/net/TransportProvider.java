@@ -1,7 +1,7 @@
 package dev.shunt.comm.internal.net;
 
 import dev.shunt.device.internal.Backend;
-import dev.shunt.device.internal.Settings;
+import dev.shunt.device.internal.environment.Settings;
 import java.util.Optional;
 
 /** One of the transports that {@code SHUNT_TRANSPORT} can name. */

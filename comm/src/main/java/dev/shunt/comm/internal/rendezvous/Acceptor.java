@@ -7,7 +7,7 @@ import dev.shunt.comm.internal.system.NetworkInterfaces;
 import dev.shunt.comm.internal.system.ProcessLimits;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Cleanup;
-import dev.shunt.device.internal.Settings;
+import dev.shunt.device.internal.environment.Settings;
 import java.io.IOException;
 import java.lang.System.Logger.Level;
 import java.net.InetSocketAddress;

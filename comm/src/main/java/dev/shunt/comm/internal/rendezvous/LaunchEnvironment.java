@@ -1,7 +1,7 @@
 package dev.shunt.comm.internal.rendezvous;
 
 import dev.shunt.comm.internal.bootstrap.Topology;
-import dev.shunt.device.internal.Settings;
+import dev.shunt.device.internal.environment.Settings;
 import java.lang.System.Logger.Level;
 import java.net.InetSocketAddress;
 import java.util.ArrayList;

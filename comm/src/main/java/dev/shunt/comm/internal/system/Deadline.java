@@ -1,6 +1,6 @@
 package dev.shunt.comm.internal.system;
 
-import dev.shunt.device.internal.Settings;
+import dev.shunt.device.internal.environment.Settings;
 import java.time.Duration;
 import java.util.concurrent.locks.LockSupport;
 

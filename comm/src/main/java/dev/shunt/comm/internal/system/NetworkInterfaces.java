@@ -1,7 +1,7 @@
 package dev.shunt.comm.internal.system;
 
 import dev.shunt.device.ShuntException;
-import dev.shunt.device.internal.Settings;
+import dev.shunt.device.internal.environment.Settings;
 import java.net.Inet6Address;
 import java.net.InetAddress;
 import java.net.NetworkInterface;

@@ -14,7 +14,7 @@ import dev.shunt.comm.internal.system.NetworkInterfaces;
 import dev.shunt.comm.internal.system.ProcessLimits;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
-import dev.shunt.device.internal.Settings;
+import dev.shunt.device.internal.environment.Settings;
 import java.nio.channels.SocketChannel;
 import java.util.ArrayList;
 import java.util.List;

@@ -1,8 +1,8 @@
 package dev.shunt.device.internal.cuda;
 
 import dev.shunt.device.ShuntException;
-import dev.shunt.device.internal.NativeLibraries;
-import dev.shunt.device.internal.Settings;
+import dev.shunt.device.internal.environment.NativeLibraries;
+import dev.shunt.device.internal.environment.Settings;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.nio.file.DirectoryStream;

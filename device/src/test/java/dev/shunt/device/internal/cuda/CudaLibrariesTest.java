@@ -2,7 +2,7 @@ package dev.shunt.device.internal.cuda;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
-import dev.shunt.device.internal.Settings;
+import dev.shunt.device.internal.environment.Settings;
 import java.nio.file.Path;
 import java.util.Map;
 import org.junit.jupiter.api.Test;

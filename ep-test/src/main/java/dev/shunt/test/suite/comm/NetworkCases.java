@@ -7,7 +7,7 @@ import dev.shunt.comm.internal.CommunicatorImpl;
 import dev.shunt.comm.internal.Transports;
 import dev.shunt.comm.internal.net.Ring;
 import dev.shunt.device.internal.Backend;
-import dev.shunt.device.internal.Settings;
+import dev.shunt.device.internal.environment.Settings;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;

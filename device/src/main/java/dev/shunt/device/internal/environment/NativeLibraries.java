@@ -1,4 +1,4 @@
-package dev.shunt.device.internal;
+package dev.shunt.device.internal.environment;
 
 import dev.shunt.device.ShuntException;
 import java.util.regex.Matcher;

@@ -1,4 +1,4 @@
-package dev.shunt.test.suite.comm;
+package dev.shunt.test.suite;
 
 import static dev.shunt.test.suite.common.Fixtures.small;
 
@@ -19,6 +19,7 @@ import dev.shunt.test.harness.ep.Step;
 import dev.shunt.test.harness.ep.Usage;
 import dev.shunt.test.reshard.ReshardEntry;
 import dev.shunt.test.reshard.ReshardFixture;
+import dev.shunt.test.suite.comm.NetworkCases;
 import dev.shunt.test.suite.common.Case;
 import dev.shunt.test.suite.common.Fixtures;
 import dev.shunt.test.suite.reshard.ReshardFixtures;

@@ -1,5 +1,6 @@
-package dev.shunt.device.internal;
+package dev.shunt.device.internal.environment;
 
+import dev.shunt.device.internal.Sizes;
 import java.io.IOException;
 import java.lang.System.Logger.Level;
 import java.nio.charset.StandardCharsets;

@@ -1,4 +1,4 @@
-package dev.shunt.device.internal;
+package dev.shunt.device.internal.environment;
 
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;

@@ -77,14 +77,17 @@ public final class ProcessLauncher implements RankLauncher {
     public void run(int ranks, Consumer<Communicator> body) {
         boolean takesPart = world.rank() < ranks;
         Communicator own = Connector.split(world, takesPart ? 0 : 1 + world.rank(), 0, timeout);
-        world.collectives().together("the run", () -> {
-            try (own) {
-                if (takesPart) {
-                    runAndReport(own, body);
-                }
+        try (own) {
+            if (takesPart) {
+                runAndReport(own, body);
             }
-            return ranks;
-        });
+        } catch (RuntimeException | Error e) {
+            // The others fail within a deadline of this rank, unless they are what it could not reach.
+            world.collectives().within(timeout.multipliedBy(2)).together("the run", () -> {
+                throw e;
+            });
+        }
+        world.collectives().together("the run", () -> ranks);
     }
 
     /** Only rank 0 prints, and what it sees of a peer's failure may be no more than that the peer has gone. */

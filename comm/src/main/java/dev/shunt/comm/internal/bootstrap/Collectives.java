@@ -26,6 +26,11 @@ public final class Collectives {
         this.timeout = timeout;
     }
 
+    /** The same, with another deadline. */
+    public Collectives within(Duration deadline) {
+        return new Collectives(bootstrap, deadline);
+    }
+
     /** The first step of a call, for which ranks have this long to arrive. It checks as {@link #agree} does. */
     public void open(String call, Map<String, ?> fields, Duration deadline) {
         agree(call, true, fields, deadline);

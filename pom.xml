@@ -25,6 +25,7 @@
     <module>ep-kernels</module>
     <module>ep-api</module>
     <module>reshard</module>
+    <module>ep-balance</module>
     <module>tensor-io</module>
     <module>checkpoint</module>
     <module>cli</module>

@@ -14,7 +14,7 @@
   <!-- Only the API must have Javadoc. -->
   <module name="SuppressionSingleFilter">
     <property name="checks" value="MissingJavadoc|JavadocVariable"/>
-    <property name="files" value="^(?!.*/src/main/java/dev/shunt/(device|quant|comm|ep|ep/config|reshard|io)/\w+\.java$)"/>
+    <property name="files" value="^(?!.*/src/main/java/dev/shunt/(device|quant|comm|ep|ep/config|ep/balance|reshard|io)/\w+\.java$)"/>
   </module>
   <module name="TreeWalker">
     <module name="SuppressWarningsHolder"/>

@@ -24,6 +24,11 @@
     </dependency>
     <dependency>
       <groupId>dev.shunt</groupId>
+      <artifactId>ep-balance</artifactId>
+      <version>${project.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>dev.shunt</groupId>
       <artifactId>cli</artifactId>
       <version>${project.version}</version>
     </dependency>

@@ -22,6 +22,11 @@
     </dependency>
     <dependency>
       <groupId>dev.shunt</groupId>
+      <artifactId>ep-balance</artifactId>
+      <version>${project.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>dev.shunt</groupId>
       <artifactId>reshard</artifactId>
       <version>${project.version}</version>
     </dependency>

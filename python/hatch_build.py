@@ -10,7 +10,7 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 # Of the commands' class path, the library and what it depends on.
-LIBRARY_JARS = ("jit-headers", "device", "quant-fp8", "comm-", "ep-kernels", "ep-api", "reshard")
+LIBRARY_JARS = ("jit-headers", "device", "quant-fp8", "comm-", "ep-kernels", "ep-api", "reshard", "ep-balance")
 DEPENDENCY_JARS = ("javacpp-", "cuda-", "jna-")
 
 

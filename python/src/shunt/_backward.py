@@ -39,6 +39,12 @@ class Backward:
         steps.route(ids, None, rows.size(0))
         return steps.combine_backward(rows, row_weights, ids.size(0))
 
+    def follow_placement(self) -> None:
+        """Collective. With unplaced experts there is no backward pass, and the next one will say so."""
+        if self._forward.java.placement().unplaced().isEmpty():
+            for steps in self._by_hidden.values():
+                self._follow(steps)
+
     def close(self) -> None:
         for steps in self._by_hidden.values():
             steps.close()
@@ -52,7 +58,13 @@ class Backward:
                 alignment=forward.alignment, capacity=forward.capacity, drop_overflow=forward.drop_overflow
             )
             self._by_hidden[hidden] = Steps(self._forward.group._for_backward(), settings)
+        self._follow(self._by_hidden[hidden])
         return self._by_hidden[hidden]
+
+    def _follow(self, steps: Steps) -> None:
+        placement = self._forward.java.placement()
+        if steps.java.placement() != placement:
+            steps.group._communicator._collective(steps.java.setPlacement, placement)
 
     def _order(self, counts: torch.Tensor) -> torch.Tensor:
         """Low latency's rows that are filled, and then those that are not."""

@@ -55,11 +55,26 @@ class Communicator:
 
     @classmethod
     def from_environment(
-        cls, *, device: torch.device | str | int | None = None, timeout: float | None = None
+        cls,
+        *,
+        device: torch.device | str | int | None = None,
+        timeout: float | None = None,
+        elastic: bool | int = False,
     ) -> "Communicator":
-        """The job that a launcher's variables describe, whose other ranks may be Java's. See docs/cluster.md."""
+        """The job that a launcher's variables describe, whose other ranks may be Java's. See docs/cluster.md.
+
+        Args:
+            elastic: whether a process may take a dead rank's place, through `admit`. A number says that too, and
+                that the job starts with only so many ranks.
+        """
+
+        def connect(builder: JavaObject) -> JavaObject:
+            if elastic is not False:
+                builder = builder.elastic() if elastic is True else builder.elastic(elastic)
+            return builder.connect()
+
         communicator = cls.__new__(cls)
-        communicator._open(lambda builder: builder.connect(), device, timeout)
+        communicator._open(connect, device, timeout)
         return communicator
 
     def _open(
@@ -95,6 +110,13 @@ class Communicator:
     def barrier(self) -> None:
         """Returns when every rank has called it. It does not wait for streams."""
         self._collective(self._java.barrier)
+
+    def admit(self) -> bool:
+        """Collective, between the steps of an elastic job: goes on without dead ranks, and with waiting processes.
+
+        It returns whether anything has changed. Then each handle's placement is without those ranks.
+        """
+        return bool(self._collective(self._java.admit))
 
     def abort(self) -> None:
         """Makes this rank's waits fail, now and later, and its peers' waits for it. Any thread may call it."""

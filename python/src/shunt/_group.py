@@ -10,6 +10,7 @@ from shunt._formats import Recipe, ScaleLayout
 from shunt._handle import EpHandle
 from shunt._jvm import integer_set, is_forked, java, translated
 from shunt._launcher import Launcher
+from shunt._placement import Placement, frozen
 from shunt._settings import Algorithm, CombineFormat, Forwarding, GroupSettings, HandleSettings, Layout
 
 
@@ -21,7 +22,9 @@ class EpGroup:
         experts: over all ranks.
         max_tokens: the most that one rank sends in a step.
         lanes: how many operations may be in flight at once.
-        placement: the rank of each expert. By default they are placed contiguously.
+        placement: the rank of each expert, or for each rank the experts in its slots. By default they are contiguous.
+        spare_slots: how many empty slots to add, over all ranks, for replicas.
+        counters: whether handles count their rows, as balancing needs.
         senders: the ranks that have tokens, if not all do.
         global_ids: whether received ids number all experts, instead of this rank's.
         masking: whether to go on without a peer that misses its deadline.
@@ -29,7 +32,7 @@ class EpGroup:
         timeout: how many seconds an operation waits for a peer, instead of the communicator's.
 
     Attributes:
-        local_experts: those that this rank hosts, in the order of its rows.
+        local_experts: those that this rank hosts at first, in the order of its rows; -1 is an empty slot.
     """
 
     def __init__(
@@ -43,7 +46,9 @@ class EpGroup:
         max_tokens: int,
         dtype: torch.dtype = torch.bfloat16,
         lanes: int = 2,
-        placement: Sequence[int] | None = None,
+        placement: Sequence[int] | Placement | None = None,
+        spare_slots: int = 0,
+        counters: bool = False,
         senders: Iterable[int] | None = None,
         global_ids: bool = False,
         masking: bool = False,
@@ -59,7 +64,9 @@ class EpGroup:
             max_tokens=max_tokens,
             dtype=dtype,
             lanes=lanes,
-            placement=None if placement is None else tuple(map(int, placement)),
+            placement=None if placement is None else frozen(placement),
+            spare_slots=spare_slots,
+            counters=counters,
             senders=None if senders is None else tuple(map(int, senders)),
             global_ids=global_ids,
             masking=masking,
@@ -148,6 +155,11 @@ class EpGroup:
         with translated():
             self._java.setActiveRanks(integer_set(ranks))
 
+    def skipped_operations(self) -> int:
+        """With masking and high throughput: how many gave no rows or zeros, since a rank was lost within their step."""
+        with translated():
+            return int(self._java.skippedOperations())
+
     def readmit(self) -> None:
         """With masking: makes every rank active again. Collective, so all must be alive."""
         self._communicator._collective(self._java.readmit)
@@ -186,10 +198,13 @@ class EpGroup:
         self.close()
 
     def _for_backward(self) -> "EpGroup":
-        """Only high throughput has a backward pass. Collective the first time."""
-        if self._settings.algorithm == "high_throughput":
+        """Only high throughput has a backward pass. Collective the first time.
+
+        It never masks: without a rank that the forward pass had, gradients would reach the wrong rows.
+        """
+        if self._settings.algorithm == "high_throughput" and not self._settings.masking:
             return self
         if self._twin is None:
-            settings = self._settings._replace(algorithm="high_throughput", masking=False)
+            settings = self._settings._replace(algorithm="high_throughput", masking=False, counters=False)
             self._twin = EpGroup(self._communicator, **settings._asdict())
         return self._twin

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor, is_grad_enabled
@@ -13,6 +13,7 @@ from shunt import _formats as formats
 from shunt import _ops
 from shunt._backward import Backward
 from shunt._jvm import JavaObject, is_forked
+from shunt._placement import Placement, java_placement, table_of
 from shunt._settings import HandleSettings
 from shunt._steps import Outputs, Steps
 
@@ -45,6 +46,20 @@ class Received:
     _source_weights: Tensor | None = None
     _turn: object = None  # None if the dispatch was compiled, and so cannot be checked
     _java: JavaObject = None
+
+
+class Counters(NamedTuple):
+    """What one rank has counted on a handle.
+
+    Attributes:
+        rows: by expert, the tokens of this rank that went to it.
+        bytes: by rank, what went to it and came back.
+        waited: by rank, the seconds that the whole group has waited for it.
+    """
+
+    rows: list[int]
+    bytes: list[int]
+    waited: list[float]
 
 
 class EpHandle:
@@ -196,6 +211,31 @@ class EpHandle:
         """Collective: a tensor for the experts' results, in a window, so that peers can read it without staging."""
         communicator = self._steps.group._communicator
         return communicator._adopt(communicator._collective(self._steps.java.allocateExpertOutput))
+
+    def placement(self) -> list[list[int]]:
+        """For each rank, the expert in each of its slots now, or -1."""
+        return table_of(self._steps.java.placement())
+
+    def set_placement(self, placement: Placement) -> None:
+        """Collective, between steps: serves another with the same slots, in captured graphs too.
+
+        The caller has moved the weights, which `Rebalancer.move` would do as well. No backward pass may be owed.
+        """
+        group = self._steps.group
+        group._communicator._collective(
+            self._steps.java.setPlacement, java_placement(group._settings.experts, placement)
+        )
+        self._backward.follow_placement()
+
+    def counters(self) -> Counters:
+        """Since `reset_counters`, if the group counts. It waits for the current stream."""
+        counted = self._steps.launcher.wait_on_stream(self._steps.java.counters)
+        waited = [int(duration.toNanos()) / 1e9 for duration in counted.waited()]
+        return Counters(list(map(int, counted.rows())), list(map(int, counted.bytes())), waited)
+
+    def reset_counters(self) -> None:
+        """Starts the rows and bytes from zero."""
+        self._steps.launcher.enqueue(self._steps.java.resetCounters)
 
     def close(self) -> None:
         """Gives its memory back to the group, which closes its handles by itself."""

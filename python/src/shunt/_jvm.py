@@ -25,10 +25,11 @@ _PACKAGES = {
     "dev.shunt.device": "Device DType Tensor",
     "dev.shunt.device.internal.cuda": "CudaDevices",
     "dev.shunt.ep": "CombineInput EpGroup Gradients Received",
+    "dev.shunt.ep.balance": "Rebalancer",
     "dev.shunt.ep.config": "CombineFormat EpConfig ExpertIds Forwarding HandleConfig Layout Overflow Placement",
     "dev.shunt.quant": "Quantized Quantizer Recipe ScaleLayout",
     "dev.shunt.reshard": "Box ReshardConfig Resharder Shard",
-    "java.lang": "IllegalArgumentException IllegalStateException Integer OutOfMemoryError Thread",
+    "java.lang": "IllegalArgumentException IllegalStateException Integer Long OutOfMemoryError Thread",
     "java.time": "Duration",
     "java.util": "ArrayList HashSet",
 }

@@ -1,11 +1,12 @@
 """What groups and handles are created with, and Java's configurations for that."""
 
-from typing import Literal, NamedTuple, TypeAlias, get_args
+from typing import Literal, NamedTuple, TypeAlias, cast, get_args
 
 import torch
 
 from shunt._formats import Recipe, ScaleLayout, check_choice, java_recipe
 from shunt._jvm import JavaObject, duration, integer_set, java
+from shunt._placement import Placement, java_placement
 from shunt._tensors import java_dtype
 
 Algorithm: TypeAlias = Literal["low_latency", "high_throughput"]
@@ -22,7 +23,9 @@ class GroupSettings(NamedTuple):
     max_tokens: int
     dtype: torch.dtype
     lanes: int
-    placement: tuple[int, ...] | None
+    placement: tuple[int, ...] | tuple[tuple[int, ...], ...] | None
+    spare_slots: int
+    counters: bool
     senders: tuple[int, ...] | None
     global_ids: bool
     masking: bool
@@ -34,8 +37,9 @@ class GroupSettings(NamedTuple):
         builder = java.EpConfig.lowLatency() if low_latency else java.EpConfig.highThroughput()
         builder.experts(self.experts).topK(self.top_k).hidden(self.hidden).maxTokens(self.max_tokens)
         builder.dtype(java_dtype(self.dtype)).lanes(self.lanes).masking(self.masking)
-        if self.placement is not None:
-            builder.placement(java.Placement.ofTable(ranks, self.placement))
+        builder.counters(self.counters)
+        if self.placement is not None or self.spare_slots != 0:
+            builder.placement(self._first_placement(ranks).withSpareSlots(self.spare_slots))
         if self.senders is not None:
             builder.senders(integer_set(self.senders))
         if self.global_ids:
@@ -45,6 +49,13 @@ class GroupSettings(NamedTuple):
         if self.timeout is not None:
             builder.timeout(duration(self.timeout))
         return builder.build()
+
+    def _first_placement(self, ranks: int) -> JavaObject:
+        if self.placement is None:
+            return java.Placement.contiguous(ranks, self.experts)
+        if all(isinstance(entry, int) for entry in self.placement):
+            return java.Placement.ofTable(ranks, self.placement)
+        return java_placement(self.experts, cast("Placement", self.placement))
 
 
 class HandleSettings(NamedTuple):

@@ -193,12 +193,40 @@ def test_python_trainer_refits_a_java_server(start, tmp_path):
     assert "0.0 1.0 2.0 3.0 4.0 5.0" in finish(serving)
 
 
+def test_process_takes_a_dead_ranks_place(start):
+    program = """
+        communicator = shunt.Communicator.from_environment(device="cpu", elastic=True)
+        group = shunt.EpGroup(communicator, "low_latency", experts=4, top_k=2, hidden=8, max_tokens=4, masking=True)
+        handle = group.new_handle()
+        if "DIES" in os.environ:
+            step(handle)
+            os._exit(7)
+        if communicator.rank == 1:
+            step(handle)
+            while group.active_ranks() == [0, 1]:
+                communicator.admit()
+            print("alone", flush=True)
+        while group.active_ranks() != [0, 1]:
+            communicator.admit()
+        assert handle.placement() == [[-1, -1], [2, 3]]
+        handle.set_placement([[0, 1], [2, 3]])
+        step(handle)
+        communicator.barrier()
+        """
+    first, second = job(2)
+    dying, survivor = start(program, DIES=1, **first), start(program, **second)
+    finish(dying, 7)
+    assert survivor.stdout.readline() == "alone\n"
+    finish(start(program, **first))
+    finish(survivor)
+
+
 def test_packages_have_the_version_of_their_jars():
     (jar,) = (Path(shunt.__file__).parent / "java" / "jars").glob("ep-api-*")
     assert {metadata.version("shunt"), metadata.version("shunt-deep-ep")} == {jar.stem.removeprefix("ep-api-")}
 
 
-@pytest.mark.parametrize("name", ["first_step", "refit"])
+@pytest.mark.parametrize("name", ["first_step", "rebalance", "refit"])
 def test_example(start, name):
     example = Path(__file__).parents[2] / "examples" / f"{name}.py"
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]

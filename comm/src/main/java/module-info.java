@@ -9,10 +9,12 @@ module dev.shunt.comm {
 
     exports dev.shunt.comm;
     exports dev.shunt.comm.internal to
+            dev.shunt.ep.balance,
             dev.shunt.ep.kernels,
             dev.shunt.ep,
             dev.shunt.reshard;
     exports dev.shunt.comm.internal.bootstrap to
+            dev.shunt.ep.balance,
             dev.shunt.comm.verbs,
             dev.shunt.ep.kernels,
             dev.shunt.ep,

@@ -13,6 +13,7 @@ module dev.shunt.device {
 
     exports dev.shunt.device;
     exports dev.shunt.device.internal to
+            dev.shunt.ep.balance,
             dev.shunt.quant,
             dev.shunt.comm,
             dev.shunt.comm.verbs,
@@ -34,6 +35,7 @@ module dev.shunt.device {
             dev.shunt.reshard,
             dev.shunt.checkpoint;
     exports dev.shunt.internal to
+            dev.shunt.ep.balance,
             dev.shunt.quant,
             dev.shunt.comm,
             dev.shunt.ep.kernels,

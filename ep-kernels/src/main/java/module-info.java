@@ -20,6 +20,12 @@ module dev.shunt.ep.kernels {
             dev.shunt.ep;
     exports dev.shunt.ep.kernels.internal.ll to
             dev.shunt.ep;
-    exports dev.shunt.ep.kernels.internal.shape to
+    exports dev.shunt.ep.kernels.internal.mask to
             dev.shunt.ep;
+    exports dev.shunt.ep.kernels.internal.placement to
+            dev.shunt.ep,
+            dev.shunt.ep.balance;
+    exports dev.shunt.ep.kernels.internal.shape to
+            dev.shunt.ep,
+            dev.shunt.ep.balance;
 }

@@ -3,6 +3,7 @@ package dev.shunt.comm;
 import dev.shunt.comm.internal.CommOptions;
 import dev.shunt.comm.internal.CommunicatorImpl;
 import dev.shunt.comm.internal.Connector;
+import dev.shunt.comm.internal.ElasticConnector;
 import dev.shunt.comm.internal.LocalRanks;
 import dev.shunt.comm.internal.bootstrap.Topology;
 import dev.shunt.comm.internal.nccl.NcclAllGather;
@@ -20,6 +21,7 @@ import java.time.Duration;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.function.IntUnaryOperator;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -82,7 +84,8 @@ public sealed interface Communicator extends AutoCloseable permits CommunicatorI
 
     /**
      * A communicator of the ranks that gave the same {@code color}, ordered by {@code key} and then by
-     * their rank here. It is independent of this one: either may be closed first.
+     * their rank here. It is independent of this one: either may be closed first. It is never elastic, and
+     * has only the ranks that are there now.
      *
      * @apiNote Collective. It blocks and allocates, and cannot be captured.
      */
@@ -97,6 +100,20 @@ public sealed interface Communicator extends AutoCloseable permits CommunicatorI
      * @apiNote Collective. It blocks, and cannot be captured.
      */
     void barrier();
+
+    /**
+     * On an {@linkplain Builder#elastic() elastic} communicator: goes on without the ranks that have died or left, and
+     * with the processes that are waiting to take a place. Call it between steps, every so often. After a death, other
+     * collective calls fail until it has been made.
+     *
+     * <p>A new process first makes the same groups, handles and windows as the others hold, which it does alone, and
+     * then waits here. So does a rank that has been masked.
+     *
+     * @return whether anything has changed. If so, it has synchronized the device, every rank that is there is active,
+     *     graphs are still valid, and each handle's placement is without the ranks that have come or gone
+     * @apiNote Collective, among the ranks that are alive. It blocks, and cannot be captured.
+     */
+    boolean admit();
 
     /**
      * Makes this rank's waits fail at once, now and later, on the host and on the GPU; and soon after, its peers' waits
@@ -135,6 +152,7 @@ public sealed interface Communicator extends AutoCloseable permits CommunicatorI
         private @Nullable Device device;
         private @Nullable Allocator allocator;
         private int ranksPerNode = Topology.MAX_RANKS;
+        private IntUnaryOperator startingRanks = size -> 0; // none, unless the job is elastic
 
         private Builder() {}
 
@@ -183,6 +201,24 @@ public sealed interface Communicator extends AutoCloseable permits CommunicatorI
             return this;
         }
 
+        /**
+         * Lets the job outlive its processes: one that is started with a dead rank's variables takes its place, through
+         * {@link Communicator#admit}. It is for {@link #connect()}, on every rank, and for groups with masking.
+         */
+        public Builder elastic() {
+            startingRanks = size -> size;
+            return this;
+        }
+
+        /** The same, for a job that starts with only its first ranks. Its size is the most that it can grow to. */
+        public Builder elastic(int starting) {
+            if (starting < 1) {
+                throw new IllegalArgumentException("a job starts with at least 1 rank, but got " + starting);
+            }
+            startingRanks = size -> starting;
+            return this;
+        }
+
         /** Sets any variable that Shunt reads, such as {@code SHUNT_TRANSPORT} or {@code NCCL_SOCKET_IFNAME}. */
         public Builder variable(String name, String value) {
             Require.nonNull(name, "name");
@@ -205,6 +241,7 @@ public sealed interface Communicator extends AutoCloseable permits CommunicatorI
          */
         public List<Communicator> local(int ranks, Device... devices) {
             Require.noNulls(devices, "devices");
+            checkNotElastic("local");
             return Trace.setUp(
                     "Communicator.local", Trace.NO_RANK, () -> LocalRanks.create(ranks, List.of(devices), options()));
         }
@@ -217,10 +254,14 @@ public sealed interface Communicator extends AutoCloseable permits CommunicatorI
          */
         public Communicator connect() {
             LaunchEnvironment job = LaunchEnvironment.of(new Settings(variables));
+            int starting = startingRanks.applyAsInt(job.size());
+            CommOptions own = options().forRank(job.rank());
             return Trace.setUp(
                     "connect",
                     job.rank(),
-                    () -> Connector.atRendezvous(job, backendOf(job), options().forRank(job.rank())));
+                    () -> starting == 0
+                            ? Connector.atRendezvous(job, backendOf(job), own)
+                            : ElasticConnector.connect(job, starting, backendOf(job), own));
         }
 
         /**
@@ -231,6 +272,7 @@ public sealed interface Communicator extends AutoCloseable permits CommunicatorI
          */
         public Communicator connect(AllGather allGather) {
             Require.nonNull(allGather, "allGather");
+            checkNotElastic("an all-gather");
             LaunchEnvironment job = LaunchEnvironment.of(new Settings(variables));
             return Trace.setUp(
                     "connect",
@@ -254,6 +296,13 @@ public sealed interface Communicator extends AutoCloseable permits CommunicatorI
             return rank(borrowed.rank(), borrowed.size())
                     .device(borrowed.device())
                     .connect(borrowed);
+        }
+
+        private void checkNotElastic(String way) {
+            if (startingRanks.applyAsInt(1) > 0) {
+                throw new IllegalArgumentException("a replacement finds an elastic job at its rendezvous, so it cannot"
+                        + " be made through " + way + "; use connect()");
+            }
         }
 
         private Builder set(String variable, Object value) {

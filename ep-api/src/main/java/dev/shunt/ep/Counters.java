@@ -1,10 +1,10 @@
 package dev.shunt.ep;
 
-import dev.shunt.ep.internal.CounterValues;
+import dev.shunt.ep.internal.handle.CounterValues;
 import java.time.Duration;
 import java.util.List;
 
-/** What one rank of a group has counted since it was created. Immutable: subtract two to see an interval. */
+/** What one rank has counted, for a group or a handle. Immutable: subtract two to see an interval. */
 public sealed interface Counters permits CounterValues {
     /**
      * By global id: the tokens of this rank that dispatch routed to each expert. Add the ranks' lists for an expert's

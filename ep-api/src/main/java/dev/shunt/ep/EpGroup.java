@@ -67,7 +67,7 @@ public sealed interface EpGroup extends AutoCloseable permits EpGroupImpl {
     /** What it was created with. */
     EpConfig config();
 
-    /** Which rank hosts each expert. */
+    /** The placement that its handles start with. */
     Placement placement();
 
     /**
@@ -129,6 +129,12 @@ public sealed interface EpGroup extends AutoCloseable permits EpGroupImpl {
     Set<Integer> activeRanks();
 
     /**
+     * With masking and high throughput: how many operations this rank has given up, since a rank was lost in the middle
+     * of their step. Such a dispatch delivers no row, and such a combine gives zeros. It does not synchronize.
+     */
+    long skippedOperations();
+
+    /**
      * With masking: masks every rank that is not in {@code ranks}, from the next wait on, in captured graphs too. It is
      * not collective and does not synchronize. Only {@link #readmit} makes a masked rank active again.
      */
@@ -136,8 +142,8 @@ public sealed interface EpGroup extends AutoCloseable permits EpGroupImpl {
 
     /**
      * With masking: makes every rank active again, and clears the error of those that were masked. Every
-     * rank must be alive. It synchronizes the device. Graphs stay valid; each handle's next step begins with {@code
-     * route}.
+     * rank must be alive; for one that is not, see {@link Communicator#admit}. It synchronizes the device. Graphs stay
+     * valid; each handle's next step begins with {@code route}.
      *
      * @apiNote Collective. It blocks, and cannot be captured.
      */

@@ -3,6 +3,7 @@ package dev.shunt.ep;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
 import dev.shunt.ep.config.HandleConfig;
+import dev.shunt.ep.config.Placement;
 import dev.shunt.ep.internal.handle.AbstractHandle;
 import dev.shunt.quant.Quantized;
 import dev.shunt.quant.ScaleLayout;
@@ -239,6 +240,33 @@ public sealed interface EpHandle extends AutoCloseable permits AbstractHandle {
      * @apiNote Every rank enqueues it. It neither synchronizes nor allocates, and may be captured.
      */
     void complete(Stream stream);
+
+    /** Where this handle's experts are now. At first it is the group's, without any ranks that have no process. */
+    Placement placement();
+
+    /**
+     * Serves another placement, with the same slots, from the next {@link #route} on, in captured graphs too. The
+     * caller has put each expert's weights in its slots; {@code dev.shunt.ep.balance.Rebalancer} does both. Call it
+     * between steps. It synchronizes the device.
+     *
+     * @apiNote Collective. It blocks, and cannot be captured.
+     */
+    void setPlacement(Placement next);
+
+    /**
+     * What this rank has counted on this handle since {@link #resetCounters}, if the group counts. Its waits are the
+     * whole group's.
+     *
+     * @apiNote Not collective. It synchronizes with the stream, and cannot be captured.
+     */
+    Counters counters(Stream stream);
+
+    /**
+     * Starts those rows and bytes from zero. The group's go on.
+     *
+     * @apiNote Not collective. It neither synchronizes nor allocates, and may be captured.
+     */
+    void resetCounters(Stream stream);
 
     /**
      * The handle's memory goes back to the group: for a later handle, unless another framework has captured this one.

@@ -19,7 +19,7 @@ import dev.shunt.comm.internal.system.Deadline;
 import dev.shunt.device.internal.environment.Settings;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.Layout;
-import dev.shunt.ep.kernels.internal.ll.RankMask;
+import dev.shunt.ep.kernels.internal.mask.RankMask;
 import dev.shunt.test.EpOptions;
 import dev.shunt.test.harness.ep.Split;
 import dev.shunt.test.harness.ep.StepMemory;
@@ -138,6 +138,9 @@ public final class EpBench extends BaseCommand {
         if (maskTest) {
             refuse("cannot be combined with --mask-test, whose rows are always staged", "--zcopy");
         }
+        if (maskTest || baseline != null) {
+            refuse("cannot be combined with --mask-test or --baseline, whose experts stay put", "--spare-slots");
+        }
         if (timing() != Timing.OPERATIONS) {
             refuse("needs --timing operations, and no --workspace", "--dispatch-only", "--baseline");
         } else {
@@ -195,7 +198,8 @@ public final class EpBench extends BaseCommand {
         BenchFlags flags = new BenchFlags(
                 options, workload, timing(), split, dispatchOnly, maskTest, baseline != null, validate, profile);
         Sizing sizing = new Sizing(flags, ranks);
-        Setup setup = sizing.fitting(launcher, fullSize, () -> configFor(SMALL));
+        Setup setup = sizing.fitting(
+                launcher, workload.withSlots(fullSize, ranks), () -> workload.withSlots(configFor(SMALL), ranks));
         workload.check(setup.config());
         StepMemory.checkFits(sizing.bytesPerRank(setup), ranks, launcher);
         launcher.run(ranks, new BenchRun(flags, setup, counts, new BenchReport(flags, out(), json, arrowFile))::run);

@@ -23,8 +23,10 @@ import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
 import dev.shunt.ep.kernels.internal.counters.CountersKernel;
 import dev.shunt.ep.kernels.internal.ht.KernelSet;
+import dev.shunt.ep.kernels.internal.ht.StepBarrier;
 import dev.shunt.ep.kernels.internal.launch.KernelShape;
 import dev.shunt.ep.kernels.internal.ll.LowLatencyShape;
+import dev.shunt.ep.kernels.internal.mask.RerouteKernel;
 import dev.shunt.ep.kernels.internal.shape.RowFormat;
 import dev.shunt.quant.Recipe;
 import dev.shunt.quant.internal.BlockFormat;
@@ -84,6 +86,23 @@ class KernelsCompileTest {
     private static final List<Recipe> RECIPES = List.of(
             Recipe.fp8(1, 128), Recipe.fp8(128, 1), Recipe.fp8(128, 128), Recipe.mxfp8(), Recipe.fp8(1, Recipe.WHOLE));
 
+    private static void addMaskingAndReplicas(Set<KernelSource> sources) {
+        for (boolean multiNode : List.of(false, true)) {
+            LowLatencyShape masking = new LowLatencyShape(
+                    new KernelShape(RowFormat.plain(DType.BF16, 7168), 8, !multiNode, multiNode),
+                    true,
+                    true,
+                    multiNode);
+            sources.addAll(List.of(
+                    CountersKernel.sourceOf(multiNode), masking.dispatchSource(), masking.combineSource(false)));
+            KernelShape shape = masking.base();
+            sources.addAll(KernelSet.routingSources(shape, true));
+            sources.addAll(List.of(KernelSet.dispatchSource(shape, true), KernelSet.combineSource(shape, true, false)));
+            sources.addAll(List.of(KernelSet.weightsSource(shape, true), StepBarrier.sourceOf(multiNode)));
+            sources.add(new LowLatencyShape(SHAPES.get(multiNode ? 2 : 3), false, true, true).dispatchSource());
+        }
+    }
+
     @TestFactory
     List<DynamicTest> compilesWithNoSpills() {
         Set<KernelSource> sources = new LinkedHashSet<>(List.of(
@@ -94,38 +113,35 @@ class KernelsCompileTest {
                 DeviceCheck.SOURCE,
                 SmHolder.SOURCE,
                 TaggedExchange.SOURCE,
+                RerouteKernel.SOURCE,
                 Permutation.COPY,
                 Permutation.sumOf(DType.BF16),
                 ProgramLauncher.sourceOf(0),
                 ProgramLauncher.sourceOf(0b111)));
-        SHAPES.forEach(shape -> sources.addAll(KernelSet.routingSources(shape)));
+        SHAPES.forEach(shape -> sources.addAll(KernelSet.routingSources(shape, false)));
         List<KernelShape> otherFormats = OTHER_RECIPES.stream()
                 .map(recipe -> RowFormat.ofDispatch(DType.BF16, 7168, PLAIN.withQuantizedDispatch(recipe)))
                 .map(format -> new KernelShape(format, 8, true, false))
                 .toList();
         for (List<KernelShape> shapes : List.of(SHAPES, DISPATCHES, otherFormats)) {
             shapes.forEach(shape -> sources.addAll(List.of(
-                    new LowLatencyShape(shape, false, true).dispatchSource(), KernelSet.dispatchSource(shape))));
+                    new LowLatencyShape(shape, false, true, false).dispatchSource(),
+                    KernelSet.dispatchSource(shape, false))));
         }
         for (List<KernelShape> shapes : List.of(SHAPES, COMBINES)) {
             shapes.forEach(shape -> sources.addAll(List.of(
-                    new LowLatencyShape(shape, false, true).combineSource(false),
-                    KernelSet.combineSource(shape, false))));
+                    new LowLatencyShape(shape, false, true, false).combineSource(false),
+                    KernelSet.combineSource(shape, false, false))));
         }
         for (KernelShape shape : List.of(SHAPES.get(0), SHAPES.get(2), SHAPES.get(3), COMBINES.get(0))) {
-            LowLatencyShape lowLatency = new LowLatencyShape(shape, false, true);
+            LowLatencyShape lowLatency = new LowLatencyShape(shape, false, true, false);
             sources.addAll(List.of(lowLatency.combineSource(true), lowLatency.weightsSource()));
-            sources.addAll(List.of(KernelSet.combineSource(shape, true), KernelSet.weightsSource(shape)));
+            sources.addAll(List.of(KernelSet.combineSource(shape, false, true), KernelSet.weightsSource(shape, false)));
         }
-        sources.add(new LowLatencyShape(SHAPES.get(2), false, false).dispatchSource());
+        sources.add(new LowLatencyShape(SHAPES.get(2), false, false, false).dispatchSource());
         OTHER_RECIPES.forEach(recipe -> sources.addAll(MatrixKernels.sourcesOf(
                 BlockFormat.of(recipe), new QuantizerTypes(DType.BF16, recipe.payloadType(), recipe.scaleType()))));
-        for (boolean multiNode : List.of(false, true)) {
-            LowLatencyShape masking = new LowLatencyShape(
-                    new KernelShape(RowFormat.plain(DType.BF16, 7168), 8, !multiNode, multiNode), true, true);
-            sources.addAll(List.of(
-                    CountersKernel.sourceOf(multiNode), masking.dispatchSource(), masking.combineSource(false)));
-        }
+        addMaskingAndReplicas(sources);
         for (DType dtype : List.of(DType.BF16, DType.FP32)) {
             RECIPES.forEach(recipe -> sources.addAll(MatrixKernels.sourcesOf(
                     BlockFormat.of(recipe), new QuantizerTypes(dtype, DType.E4M3, recipe.scaleType()))));

@@ -113,7 +113,7 @@ public final class EpOptions {
             description = "With -a ll: the stricter contract of a workspace, with the experts' side in windows.")
     private boolean workspace;
 
-    @Option(names = "--masking", description = "With -a ll: a group that masks late ranks. None is made late.")
+    @Option(names = "--masking", description = "A group that masks late ranks. None is made late.")
     private boolean masking;
 
     @Mixin

@@ -6,6 +6,7 @@ import dev.shunt.cli.launch.RankLauncher;
 import dev.shunt.cli.launch.ThreadLauncher;
 import dev.shunt.cli.option.QuantizationOptions;
 import dev.shunt.cli.option.RankOptions;
+import dev.shunt.comm.Communicator;
 import dev.shunt.device.Device;
 import dev.shunt.device.Graph;
 import dev.shunt.device.Stream;
@@ -22,9 +23,11 @@ import dev.shunt.test.layer.LayerFile;
 import dev.shunt.test.layer.LayerRun;
 import dev.shunt.test.reference.Batch;
 import dev.shunt.test.reference.Routers;
+import dev.shunt.test.serve.ServeRun;
 import dev.shunt.test.suite.Suite;
 import dev.shunt.test.suite.common.Case;
 import java.nio.file.Path;
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
@@ -43,6 +46,7 @@ public final class EpTest extends BaseCommand {
     private static final EpOptions.Defaults SOAK_DEFAULTS = new EpOptions.Defaults(24, 328, 8, 16);
     private static final int DEFAULT_RANKS = 4;
     private static final int STEPS = 3;
+    private static final long MOST_SECONDS = Duration.ofDays(365).toSeconds();
     private static final String[] SHAPE_FLAGS = {
         "-t", "-d", "-k", "-e", "--datatype", "--topk-idx-int32", "-c", "-r", "-g"
     };
@@ -111,6 +115,18 @@ public final class EpTest extends BaseCommand {
             description = "Check this many steps, with random batch sizes and delays; then look for leaks.")
     private @Nullable Long soakSteps;
 
+    @Option(
+            names = "--serve",
+            paramLabel = "SECONDS",
+            description = "As processes: check steps for this long, outlive deaths, and admit replacements.")
+    private @Nullable Double serveSeconds;
+
+    @Option(
+            names = "--starting-ranks",
+            paramLabel = "N",
+            description = "With --serve: start with the first N ranks, and let the others come later.")
+    private @Nullable Integer startingRanks;
+
     public static void main(String[] arguments) {
         Commands.runAndExit(new EpTest(), arguments);
     }
@@ -123,7 +139,7 @@ public final class EpTest extends BaseCommand {
             refuse(reason, MODE_FLAGS);
             refuse(reason, HighThroughputOptions.flags());
             refuse(reason, QuantizationOptions.dispatchFlags());
-            refuse("cannot be combined with --suite", "--layer", "--output", "--soak");
+            refuse("cannot be combined with --suite", "--layer", "--output", "--soak", "--serve", "--starting-ranks");
             return runSuite();
         }
         refuse("needs --suite", "--list", "--filter", "--sample");
@@ -132,6 +148,11 @@ public final class EpTest extends BaseCommand {
         } else if (options.layout() != Layout.EXPERT_MAJOR) {
             ignore("only expert-major rows are padded", "--expert-major-alignment");
         }
+        if (serveSeconds != null) {
+            runServer(serveSeconds);
+            return Commands.SUCCESS;
+        }
+        refuse("needs --serve", "--starting-ranks");
         if (soakSteps != null) {
             refuse(
                     "cannot be combined with --soak, which makes its own calls",
@@ -222,6 +243,30 @@ public final class EpTest extends BaseCommand {
             String found = new SoakRun(launcher, ranks, config, handle, options.usage()).run(steps);
             say(launcher, "PASS " + options.describe(config, ranks) + ": " + found);
         }
+    }
+
+    private void runServer(double seconds) {
+        String reason = "cannot be combined with --serve, which replays graphs of plain rows, with masking";
+        refuse(
+                reason,
+                "--layer",
+                "--output",
+                "--soak",
+                "-c",
+                "-q",
+                "--workspace",
+                "--combine-quantization",
+                "--max-recv-token-slots-per-rank");
+        refuse(reason, QuantizationOptions.dispatchFlags());
+        if (!(seconds >= 0 && seconds <= MOST_SECONDS)) {
+            throw new IllegalArgumentException(
+                    "--serve must be from 0 to " + MOST_SECONDS + " seconds, but is " + seconds);
+        }
+        EpConfig config = options.config(SOAK_DEFAULTS);
+        ServeRun run = new ServeRun(
+                config, options.handle(config.hidden()), split, Duration.ofMillis((long) (seconds * 1000)), out());
+        Communicator.Builder builder = where.builderOfProcess("--serve");
+        run.run((startingRanks == null ? builder.elastic() : builder.elastic(startingRanks))::connect);
     }
 
     private void runOneCase() {

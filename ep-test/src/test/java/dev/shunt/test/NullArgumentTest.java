@@ -12,6 +12,8 @@ import dev.shunt.ep.CombineInput;
 import dev.shunt.ep.EpGroup;
 import dev.shunt.ep.Gradients;
 import dev.shunt.ep.Received;
+import dev.shunt.ep.balance.Balancer;
+import dev.shunt.ep.balance.Rebalancer;
 import dev.shunt.ep.config.Algorithm;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.Forwarding;
@@ -86,7 +88,7 @@ class NullArgumentTest {
     private static List<Executable> publicCalls() {
         List<Executable> calls = new ArrayList<>();
         for (Class<?> type : PublicApiTest.TYPES) {
-            boolean callersOwn = type.isInterface() && type.getEnclosingClass() == Communicator.class;
+            boolean callersOwn = type.isInterface() && (type.getEnclosingClass() == Communicator.class || type == Rebalancer.Loader.class);
             if (!callersOwn && !type.isEnum() && !Throwable.class.isAssignableFrom(type)) {
                 calls.addAll(List.of(type.getDeclaredMethods()));
                 calls.addAll(List.of(type.getDeclaredConstructors()));
@@ -153,7 +155,9 @@ class NullArgumentTest {
         samples.addAll(List.of(Recipe.mxfp8(), Quantizer.create(cpu, Recipe.mxfp8(), DType.BF16)));
         samples.addAll(List.of(Converter.create(cpu, DType.BF16, DType.FP32), ReshardConfig.defaults()));
         samples.addAll(List.of(resharder, resharder.plan(), mesh, sharding, Sharding.replicate(), shard, Box.whole(1)));
-        Path file = directory.resolve("w.safetensors");
+        Rebalancer.Loader loader = (expert, weights, on) -> {};
+samples.addAll(List.of(Rebalancer.create(communicator), Balancer.forNodes(List.of(0)), loader));
+Path file = directory.resolve("w.safetensors");
         Safetensors.write(file, Map.of("text", tensor), Map.of(), stream);
         samples.add(Safetensors.open(file));
         samples.add(resharder

@@ -24,7 +24,7 @@ import org.junit.jupiter.api.Test;
 class PublicApiTest {
     private static final Path LISTING = Path.of("../config/public-api.txt");
     private static final Pattern PACKAGES =
-            Pattern.compile("dev\\.shunt\\.(device|quant|comm|ep|ep\\.config|reshard|io)");
+            Pattern.compile("dev\\.shunt\\.(device|quant|comm|ep|ep\\.config|ep\\.balance|reshard|io)");
     static final List<Class<?>> TYPES = new ClassFileImporter()
             .withImportOption(ImportOption.Predefined.DO_NOT_INCLUDE_TESTS).importPackages("dev.shunt").stream()
                     .filter(type -> PACKAGES.matcher(type.getPackageName()).matches())

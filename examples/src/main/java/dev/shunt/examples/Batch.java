@@ -32,13 +32,18 @@ final class Batch implements AutoCloseable {
 
     /** New tokens. Each chooses different experts, with equal weights. */
     void fill(long seed, Stream stream) {
+fill(seed, config.experts(), stream);
+}
+
+/** The same, among only the first experts. */
+void fill(long seed, int experts, Stream stream) {
         int size = (int) tokens.size(0);
         values = Values.random(seed, size * config.hidden());
         Values.write(values, tokens, stream);
 
         SplittableRandom random = new SplittableRandom(seed);
         choices = IntStream.range(0, size)
-                .flatMap(token -> random.ints(0, config.experts()).distinct().limit(config.topK()))
+                .flatMap(token -> random.ints(0, experts).distinct().limit(config.topK()))
                 .toArray();
         ByteBuffer bytes = Values.bufferFor(ids);
         bytes.asIntBuffer().put(choices);

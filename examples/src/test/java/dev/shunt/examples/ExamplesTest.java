@@ -21,7 +21,7 @@ class ExamplesTest {
                 Prefill.class,
                 Disaggregated.class,
                 Refit.class,
-                Survivor.class,
+                Survivor.class, Rebalance.class,
                 Interop.class
             })
     void runsToItsEnd(Class<?> example) throws ReflectiveOperationException {

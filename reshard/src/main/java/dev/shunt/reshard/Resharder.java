@@ -84,6 +84,11 @@ public final class Resharder implements AutoCloseable {
         Require.nonNull(config, "config");
         String call = "Resharder.create";
         CommunicatorImpl comm = CommunicatorImpl.of(communicator);
+        if (comm.isElastic()) {
+            throw new IllegalArgumentException(
+                    "rank " + comm.rank() + ": a resharder needs all of its ranks, so it cannot"
+                            + " be on an elastic communicator; use split, which gives one of the ranks that are there");
+        }
         comm.beginCollective(
                 call,
                 new TreeMap<>(Map.of(

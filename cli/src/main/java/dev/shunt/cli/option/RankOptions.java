@@ -69,8 +69,24 @@ public final class RankOptions {
             job.warnOfMistakes();
             return new ThreadLauncher(device.choose("", Device::allCuda), builder);
         }
+        return new ProcessLauncher(builder.device(deviceOf(job)).connect());
+    }
+
+    /** For a command that connects by itself, each process as one rank. */
+    public Communicator.Builder builderOfProcess(String flag) {
+        LaunchEnvironment job = LaunchEnvironment.of(Settings.ofEnvironment());
+        if (ranks().orElse(job.size()) != job.size()) {
+            throw new IllegalArgumentException(flag + " runs each rank as a process, but --ranks is " + ranks
+                    + " in a job of " + job.size() + "; start them with a launcher, or with RANK and WORLD_SIZE");
+        }
+        return Communicator.builder()
+                .ranksPerNode(ranksPerNode().orElse(Topology.MAX_RANKS))
+                .device(deviceOf(job));
+    }
+
+    private Device deviceOf(LaunchEnvironment job) {
         String subject = "rank " + job.rank() + " of " + job.size() + " is ";
-        List<Device> devices = device.choose(subject, () -> List.of(CudaDevices.forLocalRank(job.localRank())));
-        return new ProcessLauncher(builder.device(devices.get(0)).connect());
+        return device.choose(subject, () -> List.of(CudaDevices.forLocalRank(job.localRank())))
+                .get(0);
     }
 }

@@ -53,7 +53,9 @@ final class QueuePairs {
         check(Ibverbs.watchEvents(card.context), "watching the card's events");
         int depth = MOST_LISTS * REQUESTS_PER_LIST;
         completions = owner.add(
-                check(Ibverbs.createCompletionQueue(card.context, peers.size() * PER_PEER * depth), "ibv_create_cq"),
+                check(
+                        Ibverbs.createCompletionQueue(card.context, Math.max(1, peers.size()) * PER_PEER * depth),
+                        "ibv_create_cq"),
                 Ibverbs::destroyCompletionQueue);
         for (int peer : peers) {
             for (int id = peer * PER_PEER; id < (peer + 1) * PER_PEER; id++) {
@@ -128,6 +130,11 @@ final class QueuePairs {
         onLoss = listener;
     }
 
+    /** In an elastic job there may be none yet. */
+    boolean hasPeers() {
+        return !peers.isEmpty();
+    }
+
     /** What the card has for the first peer. */
     FabricPath path() {
         return FabricPath.of(pairs[peers.get(0) * PER_PEER]);
@@ -151,7 +158,7 @@ final class QueuePairs {
     }
 
     boolean isLost(int peer) {
-        return losses[peer] != null;
+        return losses[peer] != null || pairs[peer * PER_PEER] == 0;
     }
 
     boolean isIdle() {

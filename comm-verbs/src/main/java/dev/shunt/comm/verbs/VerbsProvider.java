@@ -65,7 +65,7 @@ public final class VerbsProvider implements TransportProvider {
 
     @Override
     public Network start(TransportContext context, String call) {
-        return new ProxyNetwork(context, connect(context, call));
+        return new ProxyNetwork(context, call, VerbsProvider::connect);
     }
 
     @Override

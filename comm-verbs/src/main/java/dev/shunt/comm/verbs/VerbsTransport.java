@@ -39,7 +39,7 @@ final class VerbsTransport implements Transport {
 
     @Override
     public String describe() {
-        return "verbs on " + card + "; " + pairs.path();
+        return "verbs on " + card + (pairs.hasPeers() ? "; " + pairs.path() : "");
     }
 
     @Override

@@ -14,6 +14,7 @@ import dev.shunt.comm.internal.memory.Window;
 import dev.shunt.comm.internal.memory.WindowTable;
 import dev.shunt.comm.internal.net.Network;
 import dev.shunt.comm.internal.net.TransportContext;
+import dev.shunt.comm.internal.rendezvous.ElasticBootstrap;
 import dev.shunt.device.DType;
 import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.Backend;
@@ -34,12 +35,13 @@ import org.jspecify.annotations.Nullable;
 public final class CommunicatorImpl implements Communicator {
     private final Backend backend;
     private final Bootstrap bootstrap;
-    private final Topology topology;
+    private final @Nullable Admission admission;
     private final CommOptions options;
     private final Collectives collectives;
     private final WindowTable windows;
     private final FailureDetector detector;
     private final List<Runnable> dependents = Collections.synchronizedList(new ArrayList<>());
+    private Topology topology;
     private @Nullable Network network;
     private SchedulingHook hook = SchedulingHook.NONE;
     private int collectiveCalls;
@@ -53,7 +55,9 @@ public final class CommunicatorImpl implements Communicator {
         collectives = new Collectives(bootstrap, options.timeout());
         MemorySharing sharing = new MemorySharing(backend, options.allocator(), topology.manyProcesses());
         windows = new WindowTable(backend, bootstrap, collectives, sharing, topology);
-        detector = new FailureDetector(bootstrap, topology.gpuThreads());
+        admission =
+                bootstrap instanceof ElasticBootstrap elastic ? new Admission(this, elastic, topology.members()) : null;
+        detector = new FailureDetector(bootstrap, topology.gpuThreads() && admission == null);
     }
 
     public static CommunicatorImpl of(Communicator communicator) {
@@ -101,9 +105,7 @@ public final class CommunicatorImpl implements Communicator {
      * waiting for a call still to come: until the collective's last exchange, loading and freeing are safe.
      */
     public void beginCollective(String call, Map<String, ?> fields) {
-        if (closed) {
-            throw new IllegalStateException("rank " + rank() + ": " + call + " needs an open communicator");
-        }
+        checkOpen(call);
         collectives.open(call, fields, timeout());
         collectiveCalls++;
         detector.allAnswered();
@@ -116,6 +118,44 @@ public final class CommunicatorImpl implements Communicator {
                 return call;
             });
         }
+    }
+
+    private void checkOpen(String call) {
+        if (closed) {
+            throw new IllegalStateException("rank " + rank() + ": " + call + " needs an open communicator");
+        }
+    }
+
+    public boolean isElastic() {
+        return admission != null;
+    }
+
+    @Override
+    public boolean admit() {
+        checkOpen("admit");
+        if (admission == null) {
+            throw new IllegalStateException(
+                    "rank " + rank() + ": admit needs a communicator that was built with elastic()");
+        }
+        return admission.admit();
+    }
+
+    /** Gives {@code part} its share in each admission, until {@code owner} is cleaned up. */
+    public void rejoin(Rejoinable part, Cleanup owner) {
+        if (admission != null) {
+            admission.add(part, owner);
+        }
+    }
+
+    /** Part of an admission. */
+    void moveTo(Topology next, long callsOfTheOthers) {
+        topology = next;
+        collectiveCalls = (int) callsOfTheOthers;
+    }
+
+    @Nullable
+    Network startedNetwork() {
+        return network;
     }
 
     /** How many have been opened, which is the same on every rank. */

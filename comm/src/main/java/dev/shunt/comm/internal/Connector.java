@@ -23,7 +23,6 @@ import java.util.BitSet;
 import java.util.Comparator;
 import java.util.List;
 import java.util.Map;
-import java.util.stream.IntStream;
 
 /** Makes communicators whose ranks each call for themselves: from a launcher, from a callback, or by a split. */
 public final class Connector {
@@ -100,9 +99,8 @@ public final class Connector {
                 .stream()
                 .map(ByteBuffer::wrap)
                 .toList();
-        List<Integer> members = IntStream.range(0, parent.size())
+        List<Integer> members = parent.topology().presentRanks().stream()
                 .filter(rank -> choices.get(rank).getInt(0) == color)
-                .boxed()
                 .sorted(Comparator.comparingInt(rank -> choices.get(rank).getInt(Integer.BYTES)))
                 .toList();
         AllGather amongMembers = message -> {
@@ -130,7 +128,7 @@ public final class Connector {
                 .toList();
     }
 
-    private static void checkDevices(List<PeerInfo> members, int rank) {
+    static void checkDevices(List<PeerInfo> members, int rank) {
         PeerInfo first = members.get(0);
         for (int other = 1; other < members.size(); other++) {
             PeerInfo member = members.get(other);

@@ -4,12 +4,8 @@ import dev.shunt.ep.config.Algorithm;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
-import dev.shunt.ep.config.Placement;
-import java.nio.ByteBuffer;
 import java.util.LinkedHashMap;
 import java.util.Map;
-import java.util.UUID;
-import java.util.stream.IntStream;
 
 /** The settings that every rank must give alike, under the names that an error shows. */
 final class AgreedSettings {
@@ -58,11 +54,5 @@ final class AgreedSettings {
         fields.put("the combine format", handle.combineFormat());
         fields.put("workspace", handle.workspace());
         return fields;
-    }
-
-    static String digestOf(Placement placement) {
-        ByteBuffer table = ByteBuffer.allocate(placement.experts() * Integer.BYTES);
-        IntStream.range(0, placement.experts()).forEach(expert -> table.putInt(placement.rankOf(expert)));
-        return "table " + UUID.nameUUIDFromBytes(table.array());
     }
 }

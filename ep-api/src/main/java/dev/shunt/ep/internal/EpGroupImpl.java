@@ -13,10 +13,12 @@ import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Placement;
 import dev.shunt.ep.config.ZeroCopy;
+import dev.shunt.ep.internal.handle.CounterValues;
 import dev.shunt.ep.internal.handle.GroupState;
 import dev.shunt.ep.internal.handle.Lane;
-import dev.shunt.ep.kernels.internal.args.ExpertTables;
+import dev.shunt.ep.kernels.internal.args.SenderTables;
 import dev.shunt.ep.kernels.internal.counters.CounterBuffer;
+import dev.shunt.ep.kernels.internal.placement.Slots;
 import dev.shunt.ep.kernels.internal.shape.BufferSizes;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 import dev.shunt.internal.Require;
@@ -48,13 +50,19 @@ public final class EpGroupImpl implements EpGroup {
         id = comm.collectiveCalls();
         this.cleanup = cleanup;
         state = comm.collectives().together(call, () -> newState(comm, config, placement, cleanup));
-        ExpertTables tables = comm.collectives().together(call, () -> ExpertTables.upload(comm, config, cleanup));
+        SenderTables tables = comm.collectives().together(call, () -> SenderTables.upload(comm, config, cleanup));
         lanes = IntStream.range(0, config.lanes())
                 .mapToObj(lane -> new Lane(state, lane, cleanup))
                 .toList();
-        masking = config.masking() ? new Masking(comm, state.guard(), call, cleanup) : null;
+        masking = config.masking() ? new Masking(state, config.algorithm(), call, cleanup) : null;
         handles = new HandleFactory(state, config, tables, lanes, masking == null ? null : masking.rankMask());
         comm.closeFirst(this::close, cleanup);
+        if (masking != null) {
+            Map<String, Object> agreed = AgreedSettings.of(config);
+            agreed.put("the first placement", Slots.digestOf(placement));
+            agreed.put("the collective calls before the creation", id);
+            comm.rejoin(new GroupAdmission(state, agreed, masking, lanes, handles), cleanup);
+        }
     }
 
     private static GroupState newState(CommunicatorImpl comm, EpConfig config, Placement placement, Cleanup owner) {
@@ -73,11 +81,16 @@ public final class EpGroupImpl implements EpGroup {
 
     private static EpGroupImpl create(CommunicatorImpl comm, EpConfig config, String call) {
         comm.beginCollective(call, AgreedSettings.of(config));
+        if (comm.isElastic() && !config.masking()) {
+            throw new IllegalArgumentException(
+                    "rank " + comm.rank() + ": a group on an elastic communicator must go on without"
+                            + " a rank; use masking(true), or split for a communicator of the ranks that are there");
+        }
         Cleanup cleanup = new Cleanup();
         try (Cleanup onFailure = new Cleanup()) {
             onFailure.add(cleanup::close);
             Placement placement = comm.collectives().together(call, () -> config.placement(comm.size()));
-            comm.collectives().agree(call, Map.of("placement", AgreedSettings.digestOf(placement)));
+            comm.collectives().agree(call, Map.of("placement", Slots.digestOf(placement)));
             if (comm.topology().multiNode()) {
                 refuseZeroCopy(comm, config);
                 comm.network(call); // a transport that cannot start is reported now
@@ -165,11 +178,7 @@ public final class EpGroupImpl implements EpGroup {
     @Override
     public Counters counters() {
         state.checkOpen("counters");
-        CounterBuffer counterBuffer = state.counters();
-        if (counterBuffer == null) {
-            throw new IllegalStateException("rank " + comm.rank()
-                    + ": counters needs a group that was created with counters(true), or SHUNT_COUNTERS=1");
-        }
+        CounterBuffer counterBuffer = state.counters("counters");
         return new CounterValues(counterBuffer.rows(), counterBuffer.bytes(), counterBuffer.waited());
     }
 
@@ -184,6 +193,12 @@ public final class EpGroupImpl implements EpGroup {
     }
 
     @Override
+    public long skippedOperations() {
+        state.checkOpen("skippedOperations");
+        return masking == null ? 0 : masking.rankMask().skippedOperations();
+    }
+
+    @Override
     public void setActiveRanks(Set<Integer> ranks) {
         Require.nonNull(ranks, "ranks");
         maskingFor("setActiveRanks").keepOnly(ranks);
@@ -193,7 +208,9 @@ public final class EpGroupImpl implements EpGroup {
     public void readmit() {
         state.checkAwake("readmit");
         maskingFor("readmit").readmit(lanes);
-        state.countReadmission();
+        if (config.algorithm() == Algorithm.HIGH_THROUGHPUT) {
+            handles.open().forEach(made -> made.handle().placed().voidRouting()); // a masked rank's plan is another
+        }
     }
 
     @Override

@@ -14,15 +14,16 @@ import dev.shunt.ep.internal.handle.HighThroughputHandle;
 import dev.shunt.ep.internal.handle.Lane;
 import dev.shunt.ep.internal.handle.LowLatencyHandle;
 import dev.shunt.ep.kernels.internal.args.Binding;
-import dev.shunt.ep.kernels.internal.args.ExpertTables;
 import dev.shunt.ep.kernels.internal.args.Segment;
+import dev.shunt.ep.kernels.internal.args.SenderTables;
 import dev.shunt.ep.kernels.internal.ht.HighThroughput;
 import dev.shunt.ep.kernels.internal.ll.LowLatency;
-import dev.shunt.ep.kernels.internal.ll.RankMask;
+import dev.shunt.ep.kernels.internal.mask.RankMask;
 import dev.shunt.ep.kernels.internal.shape.BufferSizes;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 import java.lang.System.Logger.Level;
 import java.util.List;
+import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.atomic.AtomicBoolean;
 import org.jspecify.annotations.Nullable;
 
@@ -33,12 +34,16 @@ final class HandleFactory {
     private final GroupState group;
     private final CommunicatorImpl comm;
     private final EpConfig config;
-    private final ExpertTables tables;
+    private final SenderTables tables;
     private final List<Lane> lanes;
     private final @Nullable RankMask mask;
+    private final List<Made> open = new CopyOnWriteArrayList<>();
     private int handlesMade;
 
-    HandleFactory(GroupState group, EpConfig config, ExpertTables tables, List<Lane> lanes, @Nullable RankMask mask) {
+    /** Twins have the same id. */
+    record Made(int id, AbstractHandle handle) {}
+
+    HandleFactory(GroupState group, EpConfig config, SenderTables tables, List<Lane> lanes, @Nullable RankMask mask) {
         this.group = group;
         this.config = config;
         this.tables = tables;
@@ -76,12 +81,30 @@ final class HandleFactory {
                         ? group.handleMemory().take(sizes.kept(), owned)
                         : group.handleMemory().borrow(memory, sizes.kept(), comm.rank(), owned);
                 Binding binding = new Binding(
-                        comm, geometry, group.guard(), lane.signals(), segment, region, kept.address(), tables);
+                        comm,
+                        geometry,
+                        group.guard(),
+                        lane.signals(),
+                        segment,
+                        region,
+                        kept.address(),
+                        tables,
+                        Staging.tablesIn(kept.address(), geometry));
                 return newHandleOn(new AbstractHandle.Parts(group, lane, binding, kept, owned), buffers, id);
             });
+            open.add(owned.add(new Made(id, made), open::remove));
             onFailure.transfer();
             return made;
         }
+    }
+
+    List<Made> open() {
+        return List.copyOf(open);
+    }
+
+    /** Part of an admission, so that later handles get the same ids on all ranks. */
+    void agreeOnCount(String call) {
+        handlesMade = (int) comm.collectives().greatest(call, handlesMade);
     }
 
     /** Collective. See {@link EpGroupImpl#newTwin}. */
@@ -92,7 +115,7 @@ final class HandleFactory {
     private AbstractHandle newHandleOn(AbstractHandle.Parts parts, LowLatency.@Nullable Buffers buffers, int id) {
         Binding binding = parts.binding();
         if (buffers == null) {
-            return new HighThroughputHandle(parts, new HighThroughput(binding, id));
+            return new HighThroughputHandle(parts, new HighThroughput(binding, mask, id));
         }
         return new LowLatencyHandle(parts, new LowLatency(binding, buffers, mask, id));
     }

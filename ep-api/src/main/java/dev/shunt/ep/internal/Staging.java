@@ -1,6 +1,8 @@
 package dev.shunt.ep.internal;
 
 import dev.shunt.comm.internal.signal.SignalLayout;
+import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.Sizes;
 import dev.shunt.ep.config.Algorithm;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
@@ -10,6 +12,7 @@ import dev.shunt.ep.config.internal.Limit;
 import dev.shunt.ep.kernels.internal.ht.HighThroughput;
 import dev.shunt.ep.kernels.internal.ll.BufferLayout;
 import dev.shunt.ep.kernels.internal.ll.LowLatency;
+import dev.shunt.ep.kernels.internal.placement.PlacementTables;
 import dev.shunt.ep.kernels.internal.shape.BufferSizes;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 import java.math.BigInteger;
@@ -32,6 +35,17 @@ public final class Staging {
     }
 
     public static BufferSizes sizesOf(Geometry geometry) {
+        BufferSizes sizes = ofKernels(geometry);
+        return new BufferSizes(
+                sizes.segments(), sizes.region(), tablesIn(0, geometry).end());
+    }
+
+    /** They follow what a handle's kernels keep in its memory. */
+    static PlacementTables tablesIn(long memory, Geometry geometry) {
+        return PlacementTables.at(memory + Sizes.roundUp(ofKernels(geometry).kept(), Backend.ALIGNMENT), geometry);
+    }
+
+    private static BufferSizes ofKernels(Geometry geometry) {
         return geometry.isHighThroughput() ? HighThroughput.sizesOf(geometry) : LowLatency.sizesOf(geometry);
     }
 

@@ -18,17 +18,19 @@ public record BenchReport(
         PrintWriter out,
         boolean json,
         @Nullable Path arrowFile) {
-    void print(List<Measurement> results, MemoryReport memory, Communicator communicator, Setup setup) {
+    void print(
+            List<Measurement> results, MemoryReport memory, double imbalance, Communicator communicator, Setup setup) {
         EpConfig config = setup.config();
         if (arrowFile != null) {
             ArrowRows.write(
                     arrowFile,
                     results.stream()
-                            .flatMap(result -> result.samples(jsonOf(result, memory, communicator, setup)).stream())
+                            .flatMap(result ->
+                                    result.samples(jsonOf(result, memory, imbalance, communicator, setup)).stream())
                             .toList());
         }
         if (json) {
-            results.forEach(result -> out.println(jsonOf(result, memory, communicator, setup)));
+            results.forEach(result -> out.println(jsonOf(result, memory, imbalance, communicator, setup)));
             return;
         }
         out.println(flags.options().describe(config, communicator.size()) + ", on "
@@ -41,6 +43,7 @@ public record BenchReport(
                         "a plain swap of %s's bytes on the network takes %.1f us%n",
                         result.op(),
                         micros)));
+        out.printf(Locale.ROOT, "the busiest rank has %.3f times the mean of the rows%n", imbalance);
         memory.table().forEach(out::println);
         if (flags.maskTest()) {
             out.println("mask test passed: right without ranks 1 and 3, and after readmitting them");
@@ -48,7 +51,8 @@ public record BenchReport(
         out.println(flags.validate() ? "validated on fresh input" : "not validated; add -V");
     }
 
-    private JsonLine jsonOf(Measurement result, MemoryReport memory, Communicator communicator, Setup setup) {
+    private JsonLine jsonOf(
+            Measurement result, MemoryReport memory, double imbalance, Communicator communicator, Setup setup) {
         EpConfig config = setup.config();
         JsonLine line = result.openLine(communicator.device(), communicator.size(), flags.validate())
                 .with("algorithm", flags.options().algorithm())
@@ -71,6 +75,7 @@ public record BenchReport(
                 .with("max_num_sms", config.maxSms().orElse(0));
         flags.options().quantization().describe(line);
         flags.workload().describe(line, config);
+        line.with("imbalance", imbalance);
         result.describe(line);
         memory.describe(line);
         return line;

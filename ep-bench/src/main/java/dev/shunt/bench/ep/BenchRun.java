@@ -13,6 +13,7 @@ import dev.shunt.ep.kernels.internal.shape.Geometry;
 import dev.shunt.test.harness.ep.GroupFixture;
 import dev.shunt.test.harness.ep.Step;
 import dev.shunt.test.harness.stress.MaskScenario;
+import dev.shunt.test.reference.Batch;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Optional;
@@ -37,7 +38,10 @@ public record BenchRun(BenchFlags flags, Setup setup, Replays counts, BenchRepor
                 new MaskScenario(fixture, step, seed -> flags.workload().batch(config, comm.size(), seed)).run();
             }
             Timer timer = new Timer(comm, fixture.stream(), repeatsFor(comm, config), counts);
-            StepMeter meter = new StepMeter(fixture, step, flags.workload().batch(config, comm.size(), 1), timer);
+            Batch timed = flags.workload().batch(config, comm.size(), 1);
+            flags.workload().balance(step.handle(), timed, comm.topology().nodeOfRank());
+            StepMeter meter = new StepMeter(fixture, step, timed, timer);
+            double imbalance = meter.imbalance();
             setProfiling(comm, true);
             List<Measurement> results =
                     flags.timing() == Timing.OPERATIONS ? timeOperations(meter) : List.of(meter.step(layer));
@@ -54,7 +58,7 @@ public record BenchRun(BenchFlags flags, Setup setup, Replays counts, BenchRepor
                 validate(fixture, step, () -> meter.enqueueStep(layer.orElse(() -> {}), step.expertOutput()));
             }
             if (comm.rank() == 0) {
-                report.print(reported, memory, communicator, setup);
+                report.print(reported, memory, imbalance, communicator, setup);
             }
         }
     }

@@ -15,6 +15,7 @@ import dev.shunt.test.harness.ep.GroupFixture;
 import dev.shunt.test.harness.ep.Step;
 import dev.shunt.test.reference.Batch;
 import dev.shunt.test.traffic.LinkTraffic;
+import java.util.Arrays;
 import java.util.List;
 import java.util.Optional;
 import java.util.function.Consumer;
@@ -39,6 +40,16 @@ public final class StepMeter {
         step.loadNoise(batch);
         sent = step.tokens().size(0);
         received = step.receivedRows();
+    }
+
+    /** The busiest rank's rows, over the mean of the ranks that can receive any; 1 with no rows. */
+    public double imbalance() {
+        long[] rows = timer.gather(new long[] {received}).stream()
+                .mapToLong(ofRank -> ofRank[0])
+                .toArray();
+        double mean = (double) Arrays.stream(rows).sum()
+                / handle.geometry().roles().receivers().size();
+        return mean == 0 ? 1 : Arrays.stream(rows).max().orElseThrow() / mean;
     }
 
     /** High throughput's. Its floor reads the ids and weights, and writes as much. */

@@ -3,6 +3,8 @@ package dev.shunt.bench.ep;
 import dev.shunt.bench.file.RecordedIds;
 import dev.shunt.bench.file.RoutingFile;
 import dev.shunt.cli.common.JsonLine;
+import dev.shunt.ep.EpHandle;
+import dev.shunt.ep.balance.Balancer;
 import dev.shunt.ep.config.Algorithm;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.io.internal.file.AtomicOutput;
@@ -10,6 +12,8 @@ import dev.shunt.test.EpOptions;
 import dev.shunt.test.reference.Batch;
 import dev.shunt.test.reference.Routers;
 import java.nio.file.Path;
+import java.util.Arrays;
+import java.util.List;
 import java.util.Objects;
 import java.util.SplittableRandom;
 import org.jspecify.annotations.Nullable;
@@ -17,6 +21,9 @@ import picocli.CommandLine.Option;
 
 /** The flags that shape a benchmark's batches. */
 public final class Workload {
+    // Tokens do not fall quite evenly among the replicas, so it aims below the usual.
+    private static final double TOLERANCE = 1.01;
+
     @Option(
             names = {"-l", "--dispatch-less-than-max-tokens"},
             paramLabel = "N",
@@ -42,6 +49,12 @@ public final class Workload {
             description = "Recorded ids, [tokens, K], from safetensors or Arrow. Ranks take its rows in turn.")
     private @Nullable Path routingFile;
 
+    @Option(
+            names = "--spare-slots",
+            paramLabel = "N",
+            description = "Add N slots over all ranks, and balance the experts on the timed batch's load first.")
+    private @Nullable Integer spareSlots;
+
     private @Nullable RecordedIds recorded;
 
     /** Reads any recorded ids, which then decide top-k, and how many experts there are at least. */
@@ -54,6 +67,30 @@ public final class Workload {
         }
         return new EpOptions.Defaults(
                 usual.tokens(), usual.hidden(), recorded.topK(), Math.max(usual.experts(), recorded.experts()));
+    }
+
+    public EpConfig withSlots(EpConfig config, int ranks) {
+        return spareSlots == null
+                ? config
+                : config.toBuilder()
+                        .placement(config.placement(ranks).withSpareSlots(spareSlots))
+                        .build();
+    }
+
+    /** Collective. No weights move, since the experts have none. */
+    public void balance(EpHandle handle, Batch batch, List<Integer> nodeOfRank) {
+        if (spareSlots == null) {
+            return;
+        }
+        long[] loads = new long[handle.placement().experts()];
+        batch.byRank().stream()
+                .flatMap(List::stream)
+                .flatMapToLong(token ->
+                        Arrays.stream(token.ids()).filter(id -> id >= 0).distinct())
+                .forEach(id -> loads[(int) id]++);
+        handle.setPlacement(Balancer.forNodes(nodeOfRank)
+                .withTolerance(TOLERANCE)
+                .balance(handle.placement(), Arrays.stream(loads).boxed().toList()));
     }
 
     public boolean isRecorded() {
@@ -106,6 +143,7 @@ public final class Workload {
                 .with("non_uniform_tokens", uneven)
                 .with("token_dropping", drops(config))
                 .with("skew", skew)
+                .with("spare_slots", Objects.requireNonNullElse(spareSlots, 0))
                 .with("routing", routingFile == null ? "generated" : routingFile.toString());
     }
 

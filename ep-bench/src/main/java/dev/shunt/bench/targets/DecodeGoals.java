@@ -39,6 +39,7 @@ final class DecodeGoals {
             goals.add(ofStaged("split", 1.15, " --split both", tokens));
             goals.add(ofStaged("masked", 1.25, " --masking", tokens));
         }
+        List.of(1, 8).forEach(tokens -> goals.add(ofReplicas(tokens)));
         goals.addAll(times("1 rank, rm", ONE + " -L rm", 7.3, 7.4, 8.2));
         goals.addAll(times("1 rank, em", ONE, 7.6, 8.5, 13.8));
         List.of(8, 32, 128).forEach(tokens -> goals.add(inLayer(tokens)));
@@ -67,6 +68,14 @@ final class DecodeGoals {
         return new Goal("decode: 8 ranks, em, " + kind + ", " + tokens + " tokens", Unit.STAGED, target, runs -> {
             Runs.Timing timing = runs.of(staged + flags);
             return Result.of(timing.micros() / runs.of(staged).micros(), timing);
+        });
+    }
+
+    private static Goal ofReplicas(int tokens) {
+        String plain = EIGHT + " -L rm --zcopy -t " + tokens;
+        return new Goal("decode: 8 ranks, rm, replicas, " + tokens + " tokens", Unit.ADDED, 1, runs -> {
+            Runs.Timing timing = runs.of(plain + " --spare-slots 16");
+            return Result.of(timing.micros() - runs.of(plain).micros(), timing);
         });
     }
 

@@ -16,6 +16,7 @@ record Goal(String name, Unit unit, double target, Function<Runs, Result> measur
         MICROS("us"),
         SECONDS("s"),
         OVER_FLOOR("us over the floor"),
+        ADDED("us more"),
         STAGED("x staged"),
         FLOORS("x floor"),
         TUNED("x tuned"),

@@ -33,8 +33,15 @@ final class ScaleModel {
         for (int ranks = NODE; ranks <= 256; ranks *= 2) {
             Geometry decode = geometryOf(EpConfig.lowLatency().maxTokens(128), ranks);
             Geometry prefill = geometryOf(EpConfig.highThroughput().maxTokens(4096), ranks);
-            rows.add("| " + ranks + cellsOf(new LowLatencyTraffic(decode, 0, false, idsFor(decode)))
-                    + cellsOf(new HighThroughputTraffic(prefill, 0, false, false, idsFor(prefill), prefill.maxTokens()))
+            rows.add("| " + ranks
+                    + cellsOf(new LowLatencyTraffic(decode, 0, false, LinkTraffic.routesOf(decode, idsFor(decode))))
+                    + cellsOf(new HighThroughputTraffic(
+                            prefill,
+                            0,
+                            false,
+                            false,
+                            LinkTraffic.routesOf(prefill, idsFor(prefill)),
+                            prefill.maxTokens()))
                     + " |");
         }
         return rows;

@@ -134,6 +134,16 @@ public final class EpConfig {
         return Optional.ofNullable(values.timeout);
     }
 
+    private static void checkServable(Placement placement, boolean masking) {
+        if (!masking && !placement.unplaced().isEmpty()) {
+            throw new IllegalArgumentException("without masking every expert needs a slot, but expert "
+                    + placement.unplaced().get(0) + " has none");
+        }
+        if (placement.slots() < placement.experts()) {
+            throw new IllegalArgumentException("the placement has too few slots: it is of " + placement);
+        }
+    }
+
     static DType checkTokenType(DType type) {
         if (!FloatTypes.isWide(Require.nonNull(type, "type"))) {
             throw new IllegalArgumentException("tokens must be BF16, FP16 or FP32, but dtype is " + type);
@@ -196,7 +206,10 @@ public final class EpConfig {
             return this;
         }
 
-        /** Where the experts are, instead of {@link Placement#contiguous}. */
+        /**
+         * Where the experts are at first, instead of {@link Placement#contiguous}. It fixes how many slots each rank
+         * has.
+         */
         public Builder placement(Placement table) {
             Require.nonNull(table, "table");
             placement = table;
@@ -268,13 +281,10 @@ public final class EpConfig {
         }
 
         /**
-         * Low latency only: whether to go on without a peer that misses its deadline, instead of failing. Rows are then
-         * always pushed through staging. Off by default.
+         * Whether to go on without a peer that misses its deadline, instead of failing. Rows are then always pushed
+         * through staging. Off by default.
          */
         public Builder masking(boolean on) {
-            if (on && algorithm != Algorithm.LOW_LATENCY) {
-                throw new IllegalArgumentException("masking is for lowLatency(); high throughput needs every rank");
-            }
             masking = on;
             return this;
         }
@@ -309,6 +319,9 @@ public final class EpConfig {
             requireSet("maxTokens", maxTokens);
             if (placement != null && placement.experts() != experts) {
                 throw new IllegalArgumentException("the placement is of " + placement + ", but experts is " + experts);
+            }
+            if (placement != null) {
+                checkServable(placement, masking);
             }
             if (masking && (zeroCopy == ZeroCopy.ON || transfer == Transfer.PULL)) {
                 throw new IllegalArgumentException(

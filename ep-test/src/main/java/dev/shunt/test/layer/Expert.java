@@ -1,7 +1,7 @@
 package dev.shunt.test.layer;
 
 /** {@code down · (silu(gate · x) * (up · x))}, in plain FP32. */
-final class Expert {
+final class Expert implements FeedForward {
     private final int hidden;
     private final int inner;
     private final float[] gateUp;
@@ -15,8 +15,8 @@ final class Expert {
         inner = down.length / hidden;
     }
 
-    /** Adds {@code weight} times this expert's output for {@code token} to {@code sum}. */
-    void addTo(float[] sum, float weight, float[] token) {
+    @Override
+    public void addTo(float[] sum, float weight, float[] token) {
         float[] activations = new float[inner];
         for (int i = 0; i < inner; i++) {
             float gate = dot(gateUp, i, token);

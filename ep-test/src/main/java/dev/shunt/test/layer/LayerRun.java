@@ -90,7 +90,8 @@ public final class LayerRun {
                 usage.split().dispatch(handle, tokens, in, stream);
                 stream.synchronize();
                 fixture.group().checkErrors();
-                new LocalExperts(file, fixture, handleConfig).run(handle, in, results);
+                int[] experts = handle.placement().expertsOn(communicator.rank());
+                new LocalExperts(fixture, handle, handleConfig, slot -> file.expert(experts[slot])).run(in, results);
                 usage.split().combine(handle, results, output, stream);
 
                 byte[] home = new byte[Math.toIntExact(output.bytes())];

@@ -17,28 +17,32 @@ import java.nio.FloatBuffer;
 import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
+import java.util.function.IntFunction;
 import java.util.function.IntUnaryOperator;
 import java.util.stream.IntStream;
 
 /** Runs one rank's experts on what it received, holding one expert's weights at a time. */
-final class LocalExperts {
-    private final LayerFile file;
+public final class LocalExperts {
+    private final EpHandle handle;
+    private final IntFunction<FeedForward> inSlot;
     private final GroupFixture fixture;
     private final EpConfig config;
     private final Element element;
     private final int[] experts;
     private final boolean weighsRows;
 
-    LocalExperts(LayerFile file, GroupFixture fixture, HandleConfig handle) {
-        this.file = file;
+    /** For the handle's placement as it is now. */
+    public LocalExperts(GroupFixture fixture, EpHandle handle, HandleConfig settings, IntFunction<FeedForward> inSlot) {
+        this.handle = handle;
+        this.inSlot = inSlot;
         this.fixture = fixture;
         config = fixture.group().config();
         element = Recipes.elementOf(config.dtype());
-        experts = fixture.group().placement().expertsOn(fixture.communicator().rank());
-        weighsRows = config.algorithm() == Algorithm.HIGH_THROUGHPUT && !handle.weightsInCombine();
+        experts = handle.placement().expertsOn(fixture.communicator().rank());
+        weighsRows = config.algorithm() == Algorithm.HIGH_THROUGHPUT && !settings.weightsInCombine();
     }
 
-    void run(EpHandle handle, Received in, Tensor results) {
+    public void run(Received in, Tensor results) {
         if (in.layout() != Layout.EXPERT_MAJOR) {
             runByToken(in, results);
         } else if (in.algorithm() == Algorithm.HIGH_THROUGHPUT) {
@@ -60,7 +64,10 @@ final class LocalExperts {
         List<Integer> counts = fixture.readIntegers(expertCounts);
         FloatBuffer weights = weighsRows ? download(in.weights()).asFloatBuffer() : FloatBuffer.allocate(0);
         for (int local = 0; local < experts.length; local++) {
-            Expert expert = file.expert(experts[local]);
+            if (experts[local] < 0) {
+                continue;
+            }
+            FeedForward expert = inSlot.apply(local);
             int first = firstRowOf.applyAsInt(local);
             for (int row = first; row < first + counts.get(local); row++) {
                 float[] output = new float[config.hidden()];
@@ -76,7 +83,10 @@ final class LocalExperts {
         FloatBuffer weights = download(in.weights()).asFloatBuffer();
         Map<Integer, float[]> sums = new TreeMap<>();
         for (int local = 0; local < experts.length; local++) {
-            Expert expert = file.expert(experts[local]);
+            if (experts[local] < 0) {
+                continue;
+            }
+            FeedForward expert = inSlot.apply(local);
             int id = config.expertIds() == ExpertIds.GLOBAL ? experts[local] : local;
             for (int entry = 0; entry < ids.size(); entry++) {
                 int row = entry / config.topK();

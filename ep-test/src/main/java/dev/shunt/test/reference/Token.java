@@ -5,6 +5,7 @@ import java.util.Map;
 import java.util.SplittableRandom;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.LongPredicate;
+import java.util.function.LongUnaryOperator;
 
 /** A token and its routing. Its row, and each expert's output for it, follow from its key and are never stored. */
 public final class Token {
@@ -51,8 +52,11 @@ public final class Token {
 
     /** The same token, with no route to some experts. */
     public Token withoutExperts(LongPredicate masked) {
-        return new Token(
-                key, Arrays.stream(ids).map(id -> masked.test(id) ? -1 : id).toArray(), weights, outputs);
+        return withIds(id -> masked.test(id) ? -1 : id);
+    }
+
+    public Token withIds(LongUnaryOperator change) {
+        return new Token(key, Arrays.stream(ids).map(change).toArray(), weights, outputs);
     }
 
     /** The same token, as a route with no weights has it. */

@@ -4,6 +4,10 @@ import dev.shunt.ep.config.Algorithm;
 import dev.shunt.test.suite.comm.CommunicatorCases;
 import dev.shunt.test.suite.comm.NetworkCases;
 import dev.shunt.test.suite.common.Case;
+import dev.shunt.test.suite.elastic.AdmissionCases;
+import dev.shunt.test.suite.elastic.ChunkedMaskCases;
+import dev.shunt.test.suite.elastic.MoveCases;
+import dev.shunt.test.suite.elastic.ReplicaCases;
 import dev.shunt.test.suite.ep.BackwardCases;
 import dev.shunt.test.suite.ep.CaptureCases;
 import dev.shunt.test.suite.ep.CounterCases;
@@ -51,6 +55,7 @@ public final class Suite {
                 FaultCases.all(),
                 MaskCases.all(),
                 PeerLossCases.all(),
+                MoveCases.all(),
                 LifetimeCases.all(),
                 CounterCases.all(),
                 CommunicatorCases.all(),
@@ -74,6 +79,8 @@ public final class Suite {
                 new FormatCases(algorithm).all(),
                 new FlexibleCases(algorithm).all(),
                 new RoleCases(algorithm).all(),
+                new ReplicaCases(algorithm).all(),
+                new AdmissionCases(algorithm).all(),
                 new CaptureCases(algorithm).all(),
                 new RandomCases(algorithm).all()));
     }
@@ -85,6 +92,7 @@ public final class Suite {
                 PipelineCases.all(),
                 BackwardCases.all(),
                 MisuseCases.all(),
+                ChunkedMaskCases.all(),
                 NodeCases.all()));
         return cases.stream()
                 .map(test -> new Case("ht/" + test.name(), test.ranks(), test.streams(), test.body()))

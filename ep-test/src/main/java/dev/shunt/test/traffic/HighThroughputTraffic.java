@@ -2,16 +2,15 @@ package dev.shunt.test.traffic;
 
 import dev.shunt.comm.internal.signal.SignalLayout;
 import dev.shunt.device.internal.Sizes;
-import dev.shunt.ep.kernels.internal.args.Route;
-import dev.shunt.ep.kernels.internal.host.HostRouter;
 import dev.shunt.ep.kernels.internal.ht.ForwardingTable;
 import dev.shunt.ep.kernels.internal.ht.HostMetadata;
 import dev.shunt.ep.kernels.internal.ht.HtLayout;
 import dev.shunt.ep.kernels.internal.launch.RowPath;
+import dev.shunt.ep.kernels.internal.placement.Route;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 import dev.shunt.ep.kernels.internal.shape.RowFormat;
+import java.util.Arrays;
 import java.util.BitSet;
-import java.util.stream.IntStream;
 
 /** A token crosses the network once for each node, and then goes from its forwarder there to each rank. */
 public final class HighThroughputTraffic implements LinkTraffic {
@@ -32,23 +31,16 @@ public final class HighThroughputTraffic implements LinkTraffic {
      * rank.
      */
     public HighThroughputTraffic(
-            Geometry geometry, int rank, boolean oneDevice, boolean twoSided, long[][] ids, int mostTokens) {
+            Geometry geometry, int rank, boolean oneDevice, boolean twoSided, int[][] routes, int mostTokens) {
         this.twoSided = twoSided;
         this.rank = rank;
         layout = HtLayout.of(geometry, oneDevice);
-        batch = ids.length;
+        batch = routes.length;
         rounds = (int) Sizes.ceilDiv(Math.max(1, mostTokens), layout.chunking().tokens());
         otherNodes = layout.forwarding().nodes() - 1;
         localPeers = layout.forwarding().localPeersOf(rank).length - 1;
         internodeRanks = geometry.ranks() - 1 - localPeers;
-        HostRouter router = new HostRouter(geometry);
-        for (long[] token : ids) {
-            router.resolve(token);
-            count(IntStream.range(0, token.length)
-                    .map(router::route)
-                    .filter(route -> route != Route.NONE)
-                    .toArray());
-        }
+        Arrays.stream(routes).forEach(this::count);
     }
 
     private void count(int[] routes) {

@@ -1,11 +1,11 @@
 package dev.shunt.test.traffic;
 
-import dev.shunt.ep.kernels.internal.args.Route;
-import dev.shunt.ep.kernels.internal.host.HostRouter;
 import dev.shunt.ep.kernels.internal.launch.RowPath;
 import dev.shunt.ep.kernels.internal.ll.BufferLayout;
+import dev.shunt.ep.kernels.internal.placement.Route;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 import dev.shunt.ep.kernels.internal.shape.RowFormat;
+import java.util.Arrays;
 import java.util.function.IntToLongFunction;
 
 /** Every peer is reached directly. Routing travels with dispatch. */
@@ -18,24 +18,17 @@ public final class LowLatencyTraffic implements LinkTraffic {
     private final long[] tokens;
 
     /** Over a network that is {@code twoSided}, network buffers go whole. */
-    public LowLatencyTraffic(Geometry geometry, int rank, boolean twoSided, long[][] ids) {
+    public LowLatencyTraffic(Geometry geometry, int rank, boolean twoSided, int[][] routes) {
         this.geometry = geometry;
         layout = BufferLayout.of(geometry);
         this.rank = rank;
         this.twoSided = twoSided;
         entries = new long[geometry.ranks()];
         tokens = new long[geometry.ranks()];
-        HostRouter router = new HostRouter(geometry);
-        for (long[] token : ids) {
-            router.resolve(token);
-            for (int k = 0; k < token.length; k++) {
-                int route = router.route(k);
-                if (route != Route.NONE) {
-                    entries[Route.rank(route)]++;
-                    tokens[Route.rank(route)] += Route.leads(route) ? 1 : 0;
-                }
-            }
-        }
+        Arrays.stream(routes).flatMapToInt(Arrays::stream).forEach(route -> {
+            entries[Route.rank(route)]++;
+            tokens[Route.rank(route)] += Route.leads(route) ? 1 : 0;
+        });
     }
 
     @Override

@@ -2,7 +2,6 @@ package dev.shunt.test.failure;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
-import java.io.File;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.ServerSocket;
@@ -11,7 +10,6 @@ import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
-import java.util.Objects;
 import java.util.Set;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.io.TempDir;
@@ -32,7 +30,7 @@ class KillTest {
     Path directory;
 
     private final List<Process> processes = new ArrayList<>();
-    private final Set<String> segmentsBefore = segments();
+    private final Set<String> segmentsBefore = Segments.now();
     private int port;
 
     static List<Arguments> deaths() {
@@ -112,7 +110,7 @@ class KillTest {
         List<Process> alive = processes.stream().filter(Process::isAlive).toList();
         alive.forEach(Process::destroyForcibly);
         assertThat(alive).isEmpty();
-        assertThat(segments()).isSubsetOf(segmentsBefore);
+        assertThat(Segments.now()).isSubsetOf(segmentsBefore);
         new ServerSocket(port, 1, InetAddress.getLoopbackAddress()).close();
     }
 
@@ -142,7 +140,5 @@ class KillTest {
         return Files.readString(directory.resolve("rank " + rank));
     }
 
-    private static Set<String> segments() {
-        return Set.of(Objects.requireNonNullElse(new File("/dev/shm").list(), new String[0]));
-    }
+    
 }

@@ -7,4 +7,4 @@ import org.junit.jupiter.api.condition.EnabledIfSystemProperty;
 /** A test that is left to {@code ci/full}, for its time. */
 @Retention(RetentionPolicy.RUNTIME)
 @EnabledIfSystemProperty(named = "shunt.full", matches = "true", disabledReason = "it needs -Dshunt.full")
-@interface FullRunOnly {}
+public @interface FullRunOnly {}

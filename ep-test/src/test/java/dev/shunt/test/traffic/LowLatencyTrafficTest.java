@@ -19,9 +19,10 @@ class LowLatencyTrafficTest {
                 .maxTokens(128)
                 .build();
         Geometry geometry = Geometry.of(config, 8, HandleConfig.of(Layout.EXPERT_MAJOR));
-        LinkTraffic none = new LowLatencyTraffic(geometry, 0, false, new long[0][]);
+        LinkTraffic none = new LowLatencyTraffic(geometry, 0, false, new int[0][]);
         // Rank 1 hosts three of the token's experts, and its own rank the others.
-        LinkTraffic one = new LowLatencyTraffic(geometry, 0, false, new long[][] {{32, 33, 34, 34, 2, 0, 1, -1}});
+        LinkTraffic one = new LowLatencyTraffic(
+                geometry, 0, false, LinkTraffic.routesOf(geometry, new long[][] {{32, 33, 34, 34, 2, 0, 1, -1}}));
 
         assertThat(one.dispatch(RowPath.PUSH).link()
                         - none.dispatch(RowPath.PUSH).link())

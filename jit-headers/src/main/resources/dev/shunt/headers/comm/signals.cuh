@@ -28,6 +28,9 @@ constexpr u32 kRoundBits = 12;
 // With masking, an epoch is a generation and then a count of this many bits.
 constexpr u32 kGenerationShift = 40;
 
+// With masking, high throughput's barriers are this many epochs apart, and `kDone` is the epoch of a rank's last.
+constexpr u64 kEpochsPerBarrier = 8;
+
 // Written by one peer.
 struct alignas(64) PeerSignals {
     SignalHeader headers[2]; // by the epoch's parity, since a peer may be one operation ahead
@@ -39,6 +42,8 @@ struct alignas(64) PeerSignals {
 struct alignas(128) SignalWindow {
     u64 epoch;                // of the operation last sent
     u64 pending;              // the tag of a send that awaits its complete, or 0
+    u64 skipping;             // with masking, whether high throughput has given its operation up
+    u64 view;                 // likewise, a digest of the absent ranks; 0 before the first barrier
     u32 blocks[kSignalCount]; // how many have reached each signal
     u32 pendingReaders;       // and how many have read that tag
 
@@ -64,8 +69,11 @@ struct Signals {
     const WaitGuard& guard;
     const u64 epoch;
     const u32 operation;
-    const bool multiNode; // a constant, so that a job with no internode peers compiles all of that away
-    const bool masks;     // likewise; the mask barrier then does the waiting, and an absent peer is sent nothing
+    const bool multiNode;     // a constant, so that a job with no internode peers compiles all of that away
+    const bool masks;         // likewise; an absent peer is then sent nothing, and the mask barrier does the waiting,
+    const bool skips = false; // unless a failed wait is to give up just this operation; see ht/step_barrier.cuh
+
+    SHUNT_INLINE u64 nextBarrier() const { return (epoch | (kEpochsPerBarrier - 1)) + 1; }
 
     SHUNT_INLINE bool isInternode(u32 peer) const { return multiNode && a.isInternode[peer]; }
     SHUNT_INLINE bool isAbsent(u32 peer) const { return masks && a.absent[peer]; }
@@ -98,7 +106,7 @@ struct Signals {
     }
 
     SHUNT_INLINE void raiseRounds(u32 peer, Signal signal, u32 rounds) const {
-        raiseTo(peer, signal, progress(rounds));
+        if (!isAbsent(peer)) raiseTo(peer, signal, progress(rounds));
     }
 
     // For one warp of every block. The last to get here signals for the whole grid, so no block waits for another.
@@ -194,9 +202,18 @@ private:
     }
 
     SHUNT_INLINE bool awaitValue(u32 peer, Signal signal, u64 value) const {
-        if (masks) return true;
+        if (masks) return !skips || isAbsent(peer) || awaitOrSkip(peer, signal, value);
         if (isInternode(peer) && a.internodeWindow == nullptr) return guard.checkExchanged(operation, peer);
         return guard.await(&from(peer).epochs[signal], value, operation, peer);
+    }
+
+    // Half the deadline, so that the rank is in time for the barrier at which others may be waiting already.
+    SHUNT_INLINE bool awaitOrSkip(u32 peer, Signal signal, u64 value) const {
+        const auto hasCome = [&] { return peek(peer, signal) >= value; };
+        const auto isOver = [&] { return loadRelaxed(&a.own->skipping) != 0 || peek(peer, kDone) >= nextBarrier(); };
+        if (guard.awaitQuietly(hasCome, isOver, guard.timeoutNs / 2, peer)) return true;
+        storeRelaxed(&a.own->skipping, 1);
+        return false;
     }
 
     SHUNT_INLINE PeerSignals& from(u32 peer) const {

@@ -95,10 +95,6 @@ struct WaitGuard {
     // The same for anything else that a peer writes: `look()` says what epoch it has reached.
     template <bool kIsPeers = true, typename Look>
     SHUNT_INLINE bool awaitProgress(Look look, u64 epoch, u32 operation, u32 peer) const {
-        // A check comes about every 200 us. Reads of the host's memory take 1 us each and cannot overlap, so blocks
-        // take turns at those: all together, they would keep a grid from seeing the signal for a millisecond.
-        constexpr u32 kSpinsPerCheck = 512;
-        constexpr u32 kChecksPerTurn = 64;
         u64 startNs = kIsPeers && waited != nullptr ? nowNs() : 0;
         u32 verdict;
         for (u32 spins = 1;; ++spins) {
@@ -110,7 +106,7 @@ struct WaitGuard {
             if (hasFailed()) return false;
             if (startNs == 0) startNs = nowNs();
             const bool late = nowNs() > startNs + timeoutNs;
-            if (!late && (spins / kSpinsPerCheck + blockIdx.x) % kChecksPerTurn != 1) continue;
+            if (!late && !isTurn(spins)) continue;
             verdict = loadRelaxed(&state->aborted) != 0 ? kAborted : kIsPeers && isGone(peer) ? kGone : kTimeout;
             if (verdict != kTimeout || late) break;
         }
@@ -118,6 +114,22 @@ struct WaitGuard {
         const u64 seen = look();
         if (seen < epoch) fail({verdict, operation, peer, i64(seen), i64(epoch)});
         return seen >= epoch;
+    }
+
+    // The same, but it reports no fault, and also ends once `isOver()`.
+    template <typename HasCome, typename IsOver>
+    SHUNT_INLINE bool awaitQuietly(HasCome hasCome, IsOver isOver, u64 patienceNs, u32 peer) const {
+        const u64 startNs = nowNs();
+        for (u32 spins = 1;; ++spins) {
+            if (hasCome()) {
+                if (spins > 1) countWait(peer, startNs);
+                return true;
+            }
+            if (spins % kSpinsPerCheck != 0) continue;
+            if (isOver() || hasFailed() || nowNs() > startNs + patienceNs) break;
+            if (isTurn(spins) && (loadRelaxed(&state->aborted) != 0 || isGone(peer))) break;
+        }
+        return hasCome();
     }
 
     // For one block at most, since it reads the host's memory.
@@ -131,6 +143,13 @@ struct WaitGuard {
     }
 
 private:
+    // A check comes about every 200 us. Reads of the host's memory take 1 us each and cannot overlap, so blocks take
+    // turns at those: all together, they would keep a grid from seeing the signal for a millisecond.
+    static constexpr u32 kSpinsPerCheck = 512;
+    static constexpr u32 kChecksPerTurn = 64;
+
+    static SHUNT_INLINE bool isTurn(u32 spins) { return (spins / kSpinsPerCheck + blockIdx.x) % kChecksPerTurn == 1; }
+
     SHUNT_INLINE bool checkClear(const u64& aborted, u32 operation, u32 peer) const {
         if (loadAcquire(&aborted) == 0) return true;
         fail({kAborted, operation, peer, 0, 0});

@@ -1,5 +1,6 @@
-// With counters on, this follows each operation. It adds the operation's rows to the group's counters, and shows the
-// counters to the host. Its launcher is CountersKernel.java, and CounterBuffer.java draws the memory.
+// With counters on, this follows each operation. It adds the operation's rows to the counters of the group and of
+// the handle, and shows the group's to the host. Its launcher is CountersKernel.java, and CounterBuffer.java draws the
+// memory.
 #pragma once
 
 #include "ep/route.cuh"
@@ -11,9 +12,12 @@ namespace shunt::ep {
 struct KeptRoutes {
     const u8* first;
     const u32* chunkStarts;
+    const u64* view; // null, or 0 while they are void
     u32 entryBytes;
     u32 chunkTokens;
     u32 topK;
+
+    SHUNT_INLINE bool areVoid() const { return view != nullptr && *view == 0; }
 
     SHUNT_INLINE Route at(u32 entry) const {
         const u32 token = entry / topK;
@@ -26,10 +30,11 @@ struct CountersArguments {
     CommonArguments common;
     KeptRoutes routes;
     u64* counters;
-    u64* shown; // in pinned host memory
-    u64* bytes;
-    const u64* firstExperts;
-    u64* rows;
+    u64* shown;   // in pinned host memory
+    u64* ofGroup; // bytes by rank, and then rows by expert
+    u64* ofHandle;
+    const u32* firstSlots;
+    const u32* expertOfSlot;
     u32 counterWords;
     u32 batch;
     u32 wireBytes;
@@ -41,15 +46,20 @@ template <bool kMasks>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm) updateCounters(const __grid_constant__ CountersArguments a) {
     awaitEarlierKernels();
     const SignalArguments& lane = a.common.signals;
-    const u32 entries = a.common.guard.hasFailed() ? 0 : a.batch * a.routes.topK;
+    const u32 entries = a.common.guard.hasFailed() || a.routes.areVoid() ? 0 : a.batch * a.routes.topK;
+
+    const auto add = [&](u32 counter, u64 amount) {
+        atomicAdd(&a.ofGroup[counter], amount);
+        atomicAdd(&a.ofHandle[counter], amount);
+    };
 
     // Count this rank's routes.
 #pragma unroll 1
     for (u32 entry = threadIdx.x; entry < entries; entry += kThreads) {
         const Route route = a.routes.at(entry);
         if (!route.exists() || (kMasks && lane.absent[route.rank()])) continue;
-        if (a.countsRows) atomicAdd(&a.rows[a.firstExperts[route.rank()] + route.localExpert()], 1ull);
-        if (route.leads() && route.rank() != lane.rank) atomicAdd(&a.bytes[route.rank()], u64(a.wireBytes));
+        if (a.countsRows) add(lane.ranks + a.expertOfSlot[a.firstSlots[route.rank()] + route.localExpert()], 1);
+        if (route.leads() && route.rank() != lane.rank) add(route.rank(), a.wireBytes);
     }
     __syncthreads();
 

@@ -51,13 +51,14 @@ struct TopK {
 };
 
 struct Placement {
-    const u32* table; // each expert's rank and local index, as a route
+    const u32* table; // as [way][expert]: a replica's rank and slot, as a route
     u32 experts;
+    u32 wayMask; // a token's way is the low bits of its index; 0 without spare slots
 
     SHUNT_INLINE bool holds(i64 id) const { return u64(id) < experts; }
 
-    SHUNT_INLINE Route locate(i64 id) const {
-        return {table[min(u32(id), experts - 1)] | (holds(id) ? 0 : Route::kNone)};
+    SHUNT_INLINE Route locate(i64 id, u32 token) const {
+        return {table[(token & wayMask) * experts + min(u32(id), experts - 1)] | (holds(id) ? 0 : Route::kNone)};
     }
 };
 

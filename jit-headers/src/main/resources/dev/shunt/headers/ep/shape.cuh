@@ -19,6 +19,7 @@ struct Shape : Format {
     static constexpr bool kMultiNode = kSpansNodes;
     static constexpr bool kScaled = Format::kForwards || Format::kQuantizes;
     static constexpr bool kExtended = false;
+    static constexpr bool kMasks = false;
     static constexpr Reuse kPartialsReuse = Reuse::kSoon;
 
     // A tile is the rows that a block describes at once, with a worker for each top-k entry of each row. Rows with
@@ -34,6 +35,12 @@ struct Shape : Format {
 template <typename Base>
 struct Extended : Base {
     static constexpr bool kExtended = true;
+};
+
+// High throughput with masking.
+template <typename Base>
+struct Masked : Base {
+    static constexpr bool kMasks = true;
 };
 
 } // namespace shunt::ep

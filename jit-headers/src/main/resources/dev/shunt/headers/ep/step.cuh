@@ -53,15 +53,16 @@ struct LaneStep {
     const Signals signals;
 
     // Synchronizes the whole block, and its prefetches.
-    SHUNT_INLINE LaneStep(const A& arguments, bool multiNode)
-        : LaneStep(arguments, multiNode, false, [](u64) { return true; }) {}
+    SHUNT_INLINE LaneStep(const A& arguments, bool multiNode, bool masks)
+        : LaneStep(
+              arguments, multiNode, masks, [](u64) { return true; }, masks) {}
 
     // One thread of the block also calls `check(epoch)`, which fails the step by returning false.
     template <typename Check>
-    SHUNT_INLINE LaneStep(const A& arguments, bool multiNode, bool masks, Check check)
+    SHUNT_INLINE LaneStep(const A& arguments, bool multiNode, bool masks, Check check, bool skips = false)
         : a(arguments),
           failed(open(check)), // which reads the epoch
-          signals{a.common.signals, a.common.guard, sharedEpoch(), a.common.operation, multiNode, masks} {}
+          signals{a.common.signals, a.common.guard, sharedEpoch(), a.common.operation, multiNode, masks, skips} {}
 
     SHUNT_INLINE bool sends() const { return a.common.phases & kSend; }
 

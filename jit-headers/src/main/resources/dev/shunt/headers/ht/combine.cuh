@@ -69,7 +69,7 @@ struct CombineStages {
 
         // Put the node's sums to their sources.
         Step::forEachLane(forwarding.channels, [&](u32 channel) {
-            round.send(forwarding.sources[channel], channel, forwarding.node,
+            round.send(forwarding.sources[channel], channel, step.returnBuffer(channel),
                        step.a.plan.imported[round.index * forwarding.channels + channel]);
         });
     }
@@ -86,7 +86,7 @@ private:
         const u32 partial = E::from(lowestBit(here), entry.route.partial());
         const auto counted = E::where(entry.slot >= 0 && (S::kExpertMajor || entry.route.leads()));
         reduce.describe(present, counted, E::countEarlier(counted), termOf(step, step.a.tensors.input, entry),
-                        round.stagedRow(record.via, partial, record));
+                        round.stagedRow(record.via, step.columnFor(step.rank(), partial), record));
     }
 
     SHUNT_INLINE void describeNodeSum(const Round<S>& round, bool present, TokenRecord record,
@@ -96,7 +96,8 @@ private:
         // Each term is a row of a zero-copy output, or a partial sum in staging.
         const u8* rows = entry.slot >= 0 ? round.paths.zeroCopyInputs[entry.route.rank()] : nullptr;
         Term term = termOf(step, rows, entry);
-        if (rows == nullptr) term.row = round.stagedRow(step.rank(), entry.route.partial(), record);
+        const u32 column = step.columnFor(entry.slot >= 0 ? entry.route.rank() : 0, entry.route.partial());
+        if (rows == nullptr) term.row = round.stagedRow(step.rank(), column, record);
 
         // On one node the sum is the result. Otherwise it waits here, or is packed for its source.
         u8* destination = step.a.tensors.output + u64(record.token) * S::kRowBytes;
@@ -113,8 +114,8 @@ private:
         const u32 node = entry.route.exists() ? step.peer(entry.route.rank()).node : Route::kNone;
         const u8* row = nodeSum(round, record);
         if (entry.route.exists() && node != step.a.forwarding.node) {
-            row = step.netReceiveBuffer(node) +
-                  round.packed(step.a.plan.origins[record.token * S::kTopK + E::k()].position);
+            row =
+                step.returnedFrom(node) + round.packed(step.a.plan.origins[record.token * S::kTopK + E::k()].position);
         }
         reduce.describeSum(present, node, true, {row}, step.a.tensors.output + u64(record.token) * S::kRowBytes);
     }
@@ -135,9 +136,9 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) combine(const __grid_c
     awaitEarlierKernels();
     prefetchTables(arguments);
     prefetchRecords<S>(arguments);
-    const Step step(arguments, S::kMultiNode);
+    const Step step(arguments, S::kMultiNode, S::kMasks);
 
-    if (step.failed || !step.fitsPlan()) return;
+    if (step.failed || step.skips(true) || !step.fitsPlan()) return;
 
     // Start the experts' output on its way to L2.
     if (isSignaller() && step.sends()) {

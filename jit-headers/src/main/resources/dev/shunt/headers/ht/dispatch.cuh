@@ -190,10 +190,10 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) dispatch(const __grid_
     awaitEarlierKernels();
     prefetchTables(arguments);
     prefetchRecords<S>(arguments);
-    const Step step(arguments, S::kMultiNode);
+    const Step step(arguments, S::kMultiNode, S::kMasks);
 
     // Move the rows, and then fill what no token does.
-    if (step.failed || !step.fitsPlan()) return;
+    if (step.failed || step.skips(true) || !step.fitsPlan()) return;
     Pipeline<S, DispatchStages<S>>{step, paths, stages}.run();
     if (arguments.toTick == ~0u && !isSignaller()) fillGaps<S>(step);
 }

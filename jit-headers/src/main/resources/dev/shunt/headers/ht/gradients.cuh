@@ -26,7 +26,7 @@ struct GradientReturn {
         if (stage == kToForwarders) {
             // Push each received row's gradient to its token's forwarder.
             forEachEntry(kArriving, [&](const TokenRecord& record, const TopKRecord& entry, u32 k) {
-                if (entry.slot >= 0) stagedAt(record.via, record, k) = given(entry, k);
+                if (entry.slot >= 0) stagedAt(record.via, step.rank(), record, k) = given(entry, k);
             });
         } else if (S::kMultiNode && stage == kToSources) {
             // Pack the node's gradients for each internode source.
@@ -50,7 +50,7 @@ struct GradientReturn {
         } else if (S::kMultiNode && stage == kToSources && step.signals.arrive(kFilled)) {
             Step::forEachLane(forwarding.channels, [&](u32 channel) {
                 const u64 bytes = u64(step.a.maxTokens) * S::kTopK * sizeof(float);
-                step.put(forwarding.sources[channel], channel, forwarding.node, 0, bytes);
+                step.put(forwarding.sources[channel], channel, step.returnBuffer(channel), 0, bytes);
             });
         }
     }
@@ -72,9 +72,8 @@ private:
         const u32 k = a.plan.origins[index].first;
         const TopKRecord entry = a.plan.topKRecords[step.recordOf(token) * S::kTopK + k];
         const u32 node = entry.route.exists() ? step.peer(entry.route.rank()).node : a.forwarding.node;
-        reinterpret_cast<float*>(a.tensors.output)[index] = node == a.forwarding.node
-                                                                ? ofNode({token, 0, 0}, entry, k)
-                                                                : gradientIn(step.netReceiveBuffer(node), token, k);
+        reinterpret_cast<float*>(a.tensors.output)[index] =
+            node == a.forwarding.node ? ofNode({token, 0, 0}, entry, k) : gradientIn(step.returnedFrom(node), token, k);
     }
 
     SHUNT_INLINE float given(const TopKRecord& entry, u32 k) const {
@@ -84,11 +83,13 @@ private:
 
     SHUNT_INLINE float ofNode(const TokenRecord& record, const TopKRecord& entry, u32 k) const {
         if (entry.slot < 0) return 0.0f;
-        return entry.route.rank() == step.rank() ? given(entry, k) : stagedAt(step.rank(), record, k);
+        return entry.route.rank() == step.rank() ? given(entry, k)
+                                                 : stagedAt(step.rank(), entry.route.rank(), record, k);
     }
 
-    SHUNT_INLINE float& stagedAt(u32 forwarder, const TokenRecord& record, u32 k) const {
-        return gradientIn(step.staged(forwarder, 0), record.channel * step.a.maxTokens + record.token, k);
+    SHUNT_INLINE float& stagedAt(u32 forwarder, u32 writer, const TokenRecord& record, u32 k) const {
+        return gradientIn(step.staged(forwarder, step.columnFor(writer, 0) * step.a.staging.columnBytes),
+                          record.channel * step.a.maxTokens + record.token, k);
     }
 
     static SHUNT_INLINE float& gradientIn(u8* netBuffer, u32 token, u32 k) {
@@ -99,10 +100,10 @@ private:
 template <typename S>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm) gradients(const __grid_constant__ Arguments arguments) {
     awaitEarlierKernels();
-    const Step step(arguments, S::kMultiNode);
+    const Step step(arguments, S::kMultiNode, S::kMasks);
     const GradientReturn<S> gradients = {step};
 
-    if (step.failed) return;
+    if (step.failed || step.skips(true)) return;
 
     // The workers do the stage, and then the signalling warp publishes it.
     if (isSignaller() && step.sends()) step.sendHeaders();

@@ -68,6 +68,10 @@ SHUNT_INLINE u32 nodeBucket(const Step& step, u32 node) {
     return rankBucket(step, step.ranks()) + node;
 }
 
+SHUNT_INLINE u32 batchOf(const Step& step, u32 source) {
+    return step.isAbsent(source) ? 0 : metadataOf(step, source).batch();
+}
+
 // Numbers the tokens within each chunk, and counts them. A block takes whole chunks.
 template <typename S>
 struct Counter {
@@ -118,7 +122,7 @@ private:
         startsChunk ? histogram.clear(a.buckets) : histogram.advance(a.buckets);
         if (id != -1 && !a.placement.holds(id)) step.reportInput(kBadId, token, id, a.placement.experts);
         __syncwarp();
-        const Route chosen = a.placement.locate(id);
+        const Route chosen = a.placement.locate(id, token);
         typename E::Mask sameRank;
         u32 first;
         const Route route = resolve<S>(chosen, weight, sameRank, first);

@@ -53,7 +53,8 @@ private:
             u32 count = 0;
 #pragma unroll 4
             for (u32 source = 0; column < a.rankBuckets && source < step.ranks(); ++source) {
-                const u32 sent = metadataOf(step, source).total(rankBucket(step, localPeer) + column);
+                const u32 sent =
+                    step.isAbsent(source) ? 0 : metadataOf(step, source).total(rankBucket(step, localPeer) + column);
                 totals.base(source, localRank, column) = count;
                 count += sent;
                 if (column == 0 && localPeer == step.rank())
@@ -97,7 +98,7 @@ private:
         }
         if (warpIndex() != 0) return;
         u32 most = 1;
-        Step::forEachLane(step.ranks(), [&](u32 source) { most = max(most, metadataOf(step, source).batch()); });
+        Step::forEachLane(step.ranks(), [&](u32 source) { most = max(most, batchOf(step, source)); });
         most = __reduce_max_sync(kWholeWarp, most);
         if (laneIndex() != 0) return;
         a.plan.summary->rounds = ceilDiv(most, a.chunkTokens);
@@ -109,6 +110,7 @@ private:
         u32 count = min(a.chunkTokens, a.batch - min(a.batch, chunk * a.chunkTokens));
 #pragma unroll 1
         for (u32 channel = 1; S::kMultiNode && channel < a.forwarding.channels; ++channel) {
+            if (step.isAbsent(a.forwarding.sources[channel])) continue;
             const u32 rows = metadataAt(step, step.rank(), channel).countIn(nodeBucket(step, a.forwarding.node), chunk);
             Totals{step}.place(a.forwarding.sources[channel], chunk) = count;
             a.plan.imported[chunk * a.forwarding.channels + channel] = rows;
@@ -153,7 +155,7 @@ struct RecordWriter {
             if (turn >= turns) continue;
             const Peer from = step.peer(source);
             const Metadata metadata = metadataAt(step, from.forwarder, from.channel);
-            const u32 batch = metadata.batch();
+            const u32 batch = step.isAbsent(source) ? 0 : metadata.batch();
             RoutingEntry next = routingEntryOf(metadata, tokenOf(turn));
 #pragma unroll 1
             for (; turn < turns; turn += teams) {

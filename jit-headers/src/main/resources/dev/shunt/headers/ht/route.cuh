@@ -36,6 +36,7 @@ SHUNT_INLINE bool workOnRoute(const Step& step, Histogram& histogram, BlockSum& 
         if (anyWorker(!step.awaitEach(forwarding.sources + 1, forwarding.channels - 1, kFilled, 1))) return false;
 #pragma unroll 1
         for (u32 channel = 1; channel < forwarding.channels; ++channel) {
+            if (step.isAbsent(forwarding.sources[channel])) continue;
             Metadata{step.a, step.netReceiveBuffer(channel)}.copyTo(metadataAt(step, step.rank(), channel).base,
                                                                     S::kTopK);
         }
@@ -74,9 +75,9 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) route(const __grid_con
     // Read the lane's state.
     awaitEarlierKernels();
     prefetchTables(arguments);
-    const Step step(arguments, S::kMultiNode);
+    const Step step(arguments, S::kMultiNode, S::kMasks);
 
-    if (step.failed) {
+    if (step.failed || step.skips(false)) {
         if (arguments.fromTick == kWriteRecords && !isSignaller()) RecordWriter<S>{step}.writeNothing();
         return;
     }

@@ -23,7 +23,8 @@ struct alignas(16) Peer {
     u32 channel;   // its index among that forwarder's sources
 };
 
-// This rank's place among the nodes. It is its own first source, and its own forwarder on its own node.
+// This rank's place among the nodes. It is its own first source, and its own forwarder on its own node. With
+// masking, a forwarder or a source may be no rank, which is always absent.
 struct ForwardingTable {
     const Peer* peers;
     const u32* localPeers;    // by local rank
@@ -82,6 +83,15 @@ struct Summary {
     u32 rounds;
 };
 
+// With masking, these follow the summary: the lane's view when the plan, and the forwarding table, were made. That of a
+// void plan is 0.
+constexpr u32 kViewsOffset = 16;
+
+struct Views {
+    u64 ofPlan;
+    u64 ofForwarding;
+};
+
 // Token records are of two kinds: tokens that this rank carries for its node, and those that arrive from other
 // forwarders.
 enum Kind : u32 { kCarried, kArriving };
@@ -101,6 +111,10 @@ struct Plan {
     Origin* origins;
     TokenRecord* records;
     TopKRecord* topKRecords;
+
+    SHUNT_INLINE Views& views() const {
+        return *reinterpret_cast<Views*>(reinterpret_cast<u8*>(summary) + kViewsOffset);
+    }
 };
 
 struct Arguments {
@@ -171,10 +185,25 @@ struct Step : LaneStep<Arguments> {
 
     SHUNT_INLINE u8* netSendBuffer(u32 index) const { return netReceiveBuffer(a.netBuffers.count + index); }
 
+    // The column of staging for what a local peer sends back: with masking its own, and otherwise the usual one.
+    SHUNT_INLINE u32 columnFor(u32 writer, u32 usual) const { return signals.masks ? peer(writer).column : usual; }
+
+    // The network buffer in which a source gets what this rank sends back on a channel.
+    SHUNT_INLINE u32 returnBuffer(u32 channel) const {
+        if (!signals.masks || isAbsent(a.forwarding.sources[channel])) return a.forwarding.node;
+        return a.forwarding.channelsThere[peer(a.forwarding.sources[channel]).node];
+    }
+
+    // What this rank's forwarder on another node has sent back.
+    SHUNT_INLINE u8* returnedFrom(u32 node) const {
+        return netReceiveBuffer(signals.masks ? peer(a.forwarding.forwarders[node]).channel : node);
+    }
+
     // Copies part of a network buffer of this rank's to the same part of an internode peer's, and says that `rounds`
     // are filled. To itself, the rank only says so.
     SHUNT_INLINE void put(u32 peer, u32 fromBuffer, u32 toBuffer, u64 offset, u64 bytes, u32 rounds = 1) const {
         if (peer == rank()) return signals.raiseRounds(peer, kFilled, rounds);
+        if (isAbsent(peer)) return;
         const Put part = {u32(a.netBuffers.region), netBuffer(toBuffer) + offset,
                           netBuffer(a.netBuffers.count + fromBuffer) + offset, bytes};
         signals.putAndRaiseRounds(peer, part, kFilled, rounds);
@@ -223,6 +252,24 @@ struct Step : LaneStep<Arguments> {
             action(index);
         }
         __syncwarp();
+    }
+
+    // For the whole block: whether the operation is given up, with masking. A local peer that is past the next barrier
+    // has masked this rank, and may be overwriting what it would read.
+    SHUNT_INLINE bool skips(bool usesPlan) const {
+        if (!signals.masks) return false;
+        SignalWindow& own = *a.common.signals.own;
+        const u64 planned = a.plan.views().ofPlan;
+        bool skipping = loadRelaxed(&own.skipping) != 0 || (usesPlan && (planned == 0 || planned != own.view));
+#pragma unroll 1
+        for (u32 localRank = threadIdx.x; localRank < a.forwarding.localRanks; localRank += kThreads) {
+            const u32 localPeer = a.forwarding.localPeers[localRank];
+            skipping |= !isAbsent(localPeer) && signals.peek(localPeer, kDone) > signals.nextBarrier();
+        }
+        skipping = uniform(__syncthreads_or(skipping));
+        if (skipping && threadIdx.x == 0) storeRelaxed(&own.skipping, 1);
+        __syncwarp();
+        return skipping;
     }
 
     // False, with the fault reported, if a graph has been replayed on routing that its tensors do not fit.

@@ -31,6 +31,7 @@ struct WeightExchange {
             if (anyWorker(!step.awaitEach(forwarding.sources + 1, forwarding.channels - 1, kFilled, 1))) return false;
 #pragma unroll 1
             for (u32 channel = 1; channel < forwarding.channels; ++channel) {
+                if (step.isAbsent(forwarding.sources[channel])) continue;
                 Step::forEachOfGrid(step.a.maxTokens * S::kTopK, [&](u32 entry) {
                     weightsAt(step.rank(), channel)[entry] = floatsAt(step.netReceiveBuffer(channel))[entry];
                 });
@@ -69,7 +70,8 @@ private:
     }
 
     SHUNT_INLINE float* weightsAt(u32 forwarder, u32 channel) const {
-        return floatsAt(metadataAt(step, forwarder, channel).base);
+        return floatsAt(metadataAt(step, forwarder, channel).base +
+                        step.columnFor(forwarder, 0) * step.a.staging.columnBytes);
     }
 
     static SHUNT_INLINE float* floatsAt(u8* address) {
@@ -80,9 +82,9 @@ private:
 template <typename S>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm) weights(const __grid_constant__ Arguments arguments) {
     awaitEarlierKernels();
-    const Step step(arguments, S::kMultiNode);
+    const Step step(arguments, S::kMultiNode, S::kMasks);
     const WeightExchange<S> exchange = {step};
-    if (step.failed || !step.fitsPlan()) return;
+    if (step.failed || step.skips(true) || !step.fitsPlan()) return;
 
     // The workers do the stage, and then the signalling warp publishes it.
     if (isSignaller() && step.sends()) step.sendHeaders();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ep/histogram.cuh"
+#include "ep/rank_mask.cuh"
 #include "ep/received_topk.cuh"
 #include "ep/route.cuh"
 #include "ep/row_arguments.cuh"
@@ -21,6 +22,7 @@ struct Shape : Base {
     static constexpr bool kMasks = kMasksPeers;
     static constexpr bool kMarks = kMarksRows;
     static constexpr bool kAllSend = kEveryRankSends;
+    static constexpr bool kReplicated = false;
     // Whether each warp sums stretches of tokens by itself. Compression, and top-k above 32, need more threads.
     static constexpr bool kSumsByWarps = !Base::kCompresses && Base::kTopK <= kWarpSize;
 
@@ -31,6 +33,12 @@ struct Shape : Base {
     static constexpr bool kDiscardsPartials =
         kHasRoom && !Base::kMultiNode && !kMasks && kSumsByWarps && Base::kRowBytes % (kWarpSize * 16) == 0;
     static constexpr Reuse kPartialsReuse = kDiscardsPartials ? Reuse::kOnce : Reuse::kSoon;
+};
+
+// A dispatch that chooses among replicas. It is a kernel of its own, so that the usual one pays nothing for that.
+template <typename Base>
+struct Replicated : Base {
+    static constexpr bool kReplicated = true;
 };
 
 // How a rank makes one call. It tells its peers in its header, so ranks need not agree. The host half is Mode.java.
@@ -120,13 +128,6 @@ struct Senders {
 struct GivenWeights {
     float* weights;
     Output* outputs;
-};
-
-// In pinned host memory, and followed by each rank's state. The host half is RankMask.java.
-struct RankMask {
-    u64 generation; // counts from 1, and grows at each readmission
-
-    SHUNT_INLINE u64* stateOf(u32 rank) { return reinterpret_cast<u64*>(this + 1) + rank; }
 };
 
 // Fields are in the order of their use, since each 64 bytes of them costs a miss in the constant cache.

@@ -21,8 +21,10 @@ struct Counter {
         return isRouted() ? TopK{a.kept.routes, a.kept.weights, sizeof(Route)} : a.topK;
     }
 
-    SHUNT_INLINE Route locate(i64 id) const {
-        return SHUNT_RARELY(isRouted()) ? Route{u32(id)}.unresolved() : a.placement.locate(id);
+    // The token may count from the start of its chunk, since chunks are multiples of the ways.
+    SHUNT_INLINE Route locate(i64 id, u32 token) const {
+        return SHUNT_RARELY(isRouted()) ? Route{u32(id)}.unresolved()
+                                        : a.placement.locate(id, S::kReplicated ? token : 0);
     }
 
     SHUNT_INLINE u32 bucketOf(u32 rank) const { return S::kExpertMajor ? rank * a.rankBuckets : rank; }
@@ -43,7 +45,7 @@ struct Counter {
             }
 #pragma unroll
             for (u32 i = 0; i < kInFlight && (i == 0 || base + i * kWorkers < entries); ++i)
-                count(locate(ids[i]), entry(i) / S::kTopK);
+                count(locate(ids[i], entry(i) / S::kTopK), entry(i) / S::kTopK);
         }
     }
 
@@ -82,7 +84,8 @@ struct Sender {
     // Before the step opens, for workers: starts the reads that would otherwise follow the ids'.
     static SHUNT_INLINE void prefetchInputs(const Arguments& a) {
         const u32 word = threadIdx.x * (kSectorBytes / sizeof(u32));
-        if (word < a.placement.experts) prefetch(a.placement.table + word);
+        const u32 ways = S::kReplicated ? min(a.batch, a.placement.wayMask + 1) : 1;
+        if (word < ways * a.placement.experts) prefetch(a.placement.table + word);
 
         const u32 entry = (warpFromLast() * kWarpSize + laneIndex()) / S::kLanesPerRow * S::kTopK;
         if (entry < a.batch * S::kTopK && a.topK.weights != nullptr) prefetch(a.topK.weights + entry);
@@ -222,7 +225,7 @@ private:
         const u32 entry = token * S::kTopK + (present ? E::k() : 0);
         const i64 id = counter.routing().idAt(entry) | (present ? 0 : -1);
         float weight = counter.routing().weightAt(entry);
-        const Route located = counter.locate(id);
+        const Route located = counter.locate(id, inChunk);
         u32 position, index, first;
         typename E::Mask sameRank;
         counter.number(located, inChunk, position, index);
@@ -249,7 +252,8 @@ private:
             keepArrival(step, record, ownPosition, step.rank(), a.mode, ownPosition,
                         S::kExpertMajor ? slot : slotFor(route, ownPosition, 0));
         }
-        if (SHUNT_RARELY(id != -1 && !located.exists() && !counter.isRouted()))
+        const bool known = S::kMasks ? a.placement.holds(id) : located.exists(); // with masking it may be unplaced
+        if (SHUNT_RARELY(id != -1 && !known && !counter.isRouted()))
             step.reportInput(kBadId, token, id, a.placement.experts);
         __syncwarp();
     }
@@ -263,7 +267,7 @@ private:
             const u32 token = first + rows.tokenOfItem(item);
             const i64 id = counter.routing().idAt(token * S::kTopK + min(E::laneInTeam(), S::kTopK - 1));
             const InputPiece<S> piece = rows.read(first, item, items);
-            const Route route = step.unlessAbsent(counter.locate(E::laneInTeam() < S::kTopK ? id : -1));
+            const Route route = step.unlessAbsent(counter.locate(E::laneInTeam() < S::kTopK ? id : -1, token));
             piece.template store<Reuse::kSoon>(step.a.tensors, targetOf(route, token, rows.tokenOfItem(item)),
                                                step.is(Mode::kMarked));
         }

@@ -1,148 +1,35 @@
-// With masking, this comes between an operation's send and its receive, and does all the waiting. The first block
-// decides which peers are absent, and the others wait for its word, so that all agree. The host half is
-// HostMaskBarrier.java.
+// With masking, a barrier comes between an operation's send and its receive, and does all the waiting. The first block
+// decides which peers are absent, and the others wait for its word, so that all agree.
 #pragma once
 
+#include "ep/mask_barrier.cuh"
 #include "ll/relay.cuh"
 
 namespace shunt::ll {
 
-enum MaskState : u32 { kActive, kLate, kLost, kLeftOut };
-
-// What the group's own signals mean. They serve all its lanes.
-constexpr Signal kEvicts = kDone;     // the generation in which the peer masked this rank
-constexpr Signal kExtension = kReady; // changes whenever the peer has waited long for a third rank
-
-// A rank whose process has stood still for this many deadlines blames itself.
-constexpr u32 kStallDeadlines = 4;
-
 template <typename S>
-struct MaskBarrier {
+struct SentRows {
     const Step<S>& step;
-    const Signals& lane;
-    const u64 startNs;
-    bool failed; // as far as this worker knows
 
-    // For the workers of the first block.
-    SHUNT_INLINE void decide() {
-        constexpr u32 kPeersPerWorker = ceilDiv(kMaxRanks, kWorkers);
-        const u64 generation = threadIdx.x < step.ranks() ? loadRelaxed(&step.a.mask->generation) : 0;
-        const Signals group = {step.a.group, lane.guard, generation, lane.operation, S::kMultiNode, false};
-        Peer peers[kPeersPerWorker];
-#pragma unroll
-        for (u32 i = 0; i < kPeersPerWorker; ++i) peers[i] = meet(group, threadIdx.x + i * kWorkers);
-
-        // Poll until every peer has sent or been masked.
-        u64 startAwakeNs = 0;
-        bool extended = false;
-#pragma unroll 1
-        for (u32 spins = 1;; ++spins) {
-            bool open = false;
-#pragma unroll
-            for (u32 i = 0; i < kPeersPerWorker; ++i) {
-                open |= peers[i].open = peers[i].open && !settle(group, threadIdx.x + i * kWorkers, peers[i].verdict);
-            }
-            if (!open) return;
-
-            // Now and then, look at the clock and judge those that are still missing.
-            if (spins % kSpinsPerCheck != 0) continue;
-            if (spins == kSpinsPerCheck) startAwakeNs = lane.guard.awakeNs();
-            failed = !mayGoOn() || !lane.guard.checkNotAborted(lane.operation, step.rank());
-            if (failed) return;
-            const u64 waitedNs = lane.guard.awakeNs() - startAwakeNs;
-            if (waitedNs > lane.guard.timeoutNs / 2 && !extended) askForExtension(group), extended = true;
-#pragma unroll
-            for (u32 i = 0; i < kPeersPerWorker; ++i) {
-                if (peers[i].open) peers[i].verdict = judge(group, threadIdx.x + i * kWorkers, peers[i], waitedNs);
-            }
-        }
-    }
-
-    // The rank's signal to itself that the first block has decided.
-    SHUNT_INLINE void announceDecision() const {
-        storeReleaseToGrid(&lane.a.own->from(step.rank()).epochs[kReady], lane.epoch);
-    }
-
-    SHUNT_INLINE bool awaitDecision() {
-#pragma unroll 1
-        for (u32 spins = 1; lane.peek(step.rank(), kReady) < lane.epoch; ++spins) {
-            if (spins % kSpinsPerCheck == 0 && !mayGoOn()) return false;
-        }
+    SHUNT_INLINE bool haveCome(u32 peer, bool& failed) const {
+        const Signals& lane = step.signals;
+        u32 operation;
+        if (step.isInternode(peer) ? !lane.hasPutCome(peer, operation) : lane.peek(peer, kRows) < lane.epoch)
+            return false;
+        if (step.isInternode(peer)) step.relayHeader(peer, operation);
+        Header header = step.peekHeader(peer);
+        failed |= !step.awaitHeader(peer, header);
         return true;
     }
 
-private:
-    static constexpr u32 kSpinsPerCheck = 128;
-
-    struct Peer {
-        bool open;
-        u8 verdict; // which stands only after one more look
-        u32 firstExtension;
-    };
-
-    // The rank waits for its own signal too, which says that all its blocks have sent.
-    SHUNT_INLINE Peer meet(const Signals& group, u32 rank) {
-        if (rank >= step.ranks() || lane.isAbsent(rank)) return {false};
-        const u32 state = loadRelaxed(step.a.mask->stateOf(rank));
-        if (state == kActive) return {true, kActive, u32(group.peek(rank, kExtension))};
-        rank == step.rank() ? retire(kEvicted, rank) : mask(group, rank, state);
-        return {false};
-    }
-
-    // True once there is nothing more to wait for from the peer.
-    SHUNT_INLINE bool settle(const Signals& group, u32 peer, u32 verdict) {
-        if (group.peek(peer, kEvicts) >= group.epoch) return retire(kEvicted, peer), true;
-        u32 operation;
-        if (step.isInternode(peer) ? lane.hasPutCome(peer, operation) : lane.peek(peer, kRows) >= lane.epoch) {
-            if (step.isInternode(peer)) step.relayHeader(peer, operation);
-            Header header = step.peekHeader(peer);
-            failed |= !step.awaitHeader(peer, header);
-            if (peer != step.rank()) lane.guard.countWait(peer, startNs);
-            return true;
-        }
-        if (verdict != kActive) mask(group, peer, verdict);
-        return verdict != kActive;
-    }
-
-    SHUNT_INLINE bool mayGoOn() {
-        if (nowNs() - startNs > kStallDeadlines * lane.guard.timeoutNs) retire(kStalled, step.rank());
-        return !lane.guard.hasFailed();
-    }
-
-    // A peer that waited out a third rank in the last operation is a whole deadline behind, through no fault of its
-    // own.
-    SHUNT_INLINE u32 judge(const Signals& group, u32 rank, const Peer& peer, u64 waitedNs) const {
-        if (rank == step.rank()) return kActive;
-        if (lane.guard.isGone(rank)) return kLost;
-        const u32 deadlines = u32(group.peek(rank, kExtension)) == peer.firstExtension ? 1 : 2;
-        return waitedNs > deadlines * lane.guard.timeoutNs ? kLate : loadRelaxed(step.a.mask->stateOf(rank));
-    }
-
-    SHUNT_INLINE void askForExtension(const Signals& group) const {
-#pragma unroll 1
-        for (u32 peer = 0; peer < step.ranks(); ++peer) {
-            if (peer != step.rank() && !lane.isAbsent(peer)) group.raiseTo(peer, kExtension, nowNs());
-        }
-    }
-
-    SHUNT_INLINE void mask(const Signals& group, u32 peer, u32 state) const {
-        lane.a.absent[peer] = 1;
-        storeRelease(step.a.mask->stateOf(peer), state);
-        group.raise(peer, kEvicts);
-    }
-
-    SHUNT_INLINE void retire(FaultKind kind, u32 by) {
-        storeRelease(step.a.mask->stateOf(step.rank()), kLeftOut);
-        step.fail(kind, by, 0, 0);
-        failed = true;
-    }
+    SHUNT_INLINE void onMasked(u32) const {}
 };
 
 // For all workers. False for all if this rank has failed, or has itself been masked.
 template <typename S>
 SHUNT_INLINE bool passMaskBarrier(const Step<S>& step, u32 countWords = 0) {
     if constexpr (!S::kMasks) return true;
-    MaskBarrier<S> barrier = {step, step.signals, nowNs(), false};
+    MaskBarrier<SentRows<S>> barrier = {step.signals, step.a.group, step.a.mask, {step}, nowNs(), false};
     if (blockIdx.x != 0) return !anyWorker(threadIdx.x == 0 && !barrier.awaitDecision());
     barrier.decide();
     __syncwarp();

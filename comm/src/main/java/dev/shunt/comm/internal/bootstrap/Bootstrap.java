@@ -16,6 +16,11 @@ public interface Bootstrap extends AutoCloseable {
      */
     List<byte[]> allGather(Contribution own, Duration timeout);
 
+    /** After an all-gather has failed: whether it surely has on every other rank too. */
+    default boolean failedOnAll() {
+        return true;
+    }
+
     /** Tells every other rank. It never blocks, and any thread may call it. */
     void announce(FailureNotice notice);
 

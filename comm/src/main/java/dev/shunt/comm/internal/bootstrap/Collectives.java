@@ -89,6 +89,19 @@ public final class Collectives {
         return result.get(0);
     }
 
+    /** Of the ranks' values. */
+    public long greatest(String call, long own) {
+        return allGather(call, ByteBuffer.allocate(Long.BYTES).putLong(own).array()).stream()
+                .mapToLong(theirs -> ByteBuffer.wrap(theirs).getLong())
+                .max()
+                .orElseThrow();
+    }
+
+    /** See {@link Bootstrap#failedOnAll}. */
+    public boolean failedOnAll() {
+        return bootstrap.failedOnAll();
+    }
+
     /** For a step that cannot fail. */
     public List<byte[]> allGather(String call, byte[] message) {
         return bootstrap.allGather(new Contribution(call, false, message), timeout);

@@ -31,6 +31,7 @@ public record PeerInfo(
         boolean cuda) {
     public static final String THIS_PROCESS = UUID.randomUUID().toString();
 
+    private static final String VACANT = "vacant";
     private static final Map<String, Backend> BACKENDS = new ConcurrentHashMap<>();
     private static final String THIS_MACHINE = namespace("pid");
     private static final String THIS_LOOPBACK = namespace("net");
@@ -46,6 +47,15 @@ public record PeerInfo(
                 node,
                 backend.identity(),
                 backend.isCuda());
+    }
+
+    /** Stands in for a rank of this one's job that has no process. */
+    public PeerInfo vacancyAt(int rank) {
+        return new PeerInfo(VACANT, VACANT + " " + rank, VACANT, "", loopback, "", VACANT, cuda);
+    }
+
+    public boolean isVacant() {
+        return id.equals(VACANT);
     }
 
     public static PeerInfo parse(String text) {

@@ -5,6 +5,7 @@ import java.util.ArrayList;
 import java.util.BitSet;
 import java.util.Collections;
 import java.util.List;
+import java.util.Optional;
 import java.util.function.Predicate;
 import java.util.stream.IntStream;
 
@@ -17,6 +18,7 @@ import java.util.stream.IntStream;
  * @param firstOnDevice whether it is the lowest of those
  * @param oneDevice whether all ranks share it, so that no link lies between them
  * @param readsWell whether reading from intranode peers is about as fast as writing to them
+ * @param elasticId the name of the job, if its processes come and go
  */
 public record Topology(
         List<PeerInfo> members,
@@ -25,7 +27,8 @@ public record Topology(
         int ranksOnDevice,
         boolean firstOnDevice,
         boolean oneDevice,
-        boolean readsWell) {
+        boolean readsWell,
+        Optional<String> elasticId) {
     public static final int MAX_RANKS = 1024;
     /** The members whose device this one cannot reach, were they on its node. It enables access to the others. */
     public static BitSet unreachableFrom(Backend backend, List<PeerInfo> members) {
@@ -34,16 +37,25 @@ public record Topology(
             PeerInfo member = members.get(rank);
             unreachable.set(
                     rank,
-                    !member.backend().map(backend::enableAccessTo).orElseGet(() -> backend.mayAccess(member.device())));
+                    !member.isVacant()
+                            && !member.backend()
+                                    .map(backend::enableAccessTo)
+                                    .orElseGet(() -> backend.mayAccess(member.device())));
         }
         return unreachable;
     }
 
     /** Takes every rank's {@link #unreachableFrom}. */
     public static Topology of(List<PeerInfo> members, int rank, Backend backend, List<BitSet> unreachable) {
+        return of(members, rank, backend, nodesOf(members, unreachable), Optional.empty());
+    }
+
+    /** An elastic job keeps its nodes, whoever is in them. */
+    public static Topology of(
+            List<PeerInfo> members, int rank, Backend backend, List<Integer> nodes, Optional<String> elasticId) {
         PeerInfo own = members.get(rank);
         List<Integer> ranks = IntStream.range(0, members.size()).boxed().toList();
-        List<Integer> nodes = nodesOf(members, unreachable);
+
         List<Integer> internode = ranks.stream()
                 .filter(peer -> !nodes.get(peer).equals(nodes.get(rank)))
                 .toList();
@@ -56,18 +68,19 @@ public record Topology(
                 internode,
                 sharing.size(),
                 sharing.get(0) == rank,
-                sharing.size() == members.size(),
+                sharing.size() == members.size() && elasticId.isEmpty(),
                 ranks.stream()
                         .filter(peer -> !internode.contains(peer))
                         .map(members::get)
-                        .filter(peer -> !own.sharesNvlinkDomainWith(peer))
+                        .filter(peer -> !peer.isVacant() && !own.sharesNvlinkDomainWith(peer))
                         .map(PeerInfo::device)
                         .distinct()
-                        .allMatch(backend::readsWellFrom));
+                        .allMatch(backend::readsWellFrom),
+                elasticId);
     }
 
     /** Each rank joins the first node whose ranks it can all map. */
-    static List<Integer> nodesOf(List<PeerInfo> members, List<BitSet> unreachable) {
+    public static List<Integer> nodesOf(List<PeerInfo> members, List<BitSet> unreachable) {
         List<List<Integer>> nodes = new ArrayList<>();
         List<Integer> nodeOfRank = new ArrayList<>();
         for (int next = 0; next < members.size(); next++) {
@@ -99,7 +112,19 @@ public record Topology(
 
     /** A name that all ranks of the communicator share. */
     public String commId() {
-        return members.get(0).id();
+        return elasticId.orElseGet(() -> members.get(0).id());
+    }
+
+    public boolean isVacant(int rank) {
+        return members.get(rank).isVacant();
+    }
+
+    /** The ranks that are not vacant, in order. */
+    public List<Integer> presentRanks() {
+        return IntStream.range(0, members.size())
+                .filter(rank -> !isVacant(rank))
+                .boxed()
+                .toList();
     }
 
     public boolean isInternode(int peer) {
@@ -107,7 +132,7 @@ public record Topology(
     }
 
     public boolean manyProcesses() {
-        return processes() > 1;
+        return processes() > 1 || elasticId.isPresent();
     }
 
     /** Whether any process has several ranks on GPUs, whose kernels may wait on one another. */

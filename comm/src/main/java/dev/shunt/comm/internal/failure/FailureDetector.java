@@ -7,10 +7,12 @@ import dev.shunt.device.internal.Cleanup;
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.HashSet;
+import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.Future;
+import java.util.function.IntPredicate;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
@@ -32,7 +34,7 @@ public final class FailureDetector {
     private long lastTickNs = System.nanoTime();
     private @Nullable String abortReason;
     private @Nullable String ownFailure;
-    private @Nullable String death;
+    private final Map<Integer, String> deaths = new LinkedHashMap<>();
     private boolean troubled;
     private boolean saidGoodbye;
 
@@ -79,8 +81,12 @@ public final class FailureDetector {
 
     /** For waits of set-up that are outside the bootstrap. */
     public synchronized void checkNoneDied() {
-        if (abortReason != null || death != null) {
-            throw new ShuntException(abortReason != null ? abortReason : "connect cannot finish, because " + death);
+        if (abortReason != null || !deaths.isEmpty()) {
+            throw new ShuntException(
+                    abortReason != null
+                            ? abortReason
+                            : "connect cannot finish, because "
+                                    + deaths.values().iterator().next());
         }
     }
 
@@ -107,6 +113,20 @@ public final class FailureDetector {
         tick();
         IntStream.range(0, bootstrap.size()).forEach(guard::forgetFailureOf);
         allAnswered();
+    }
+
+    /** In an elastic job: forgets all that has been heard against these ranks. */
+    public synchronized void forget(IntPredicate ranks) {
+        tick();
+        for (int peer = 0; peer < bootstrap.size(); peer++) {
+            int cleared = peer;
+            if (ranks.test(cleared)) {
+                coming.removeIf(departure -> departure.notice.rank() == cleared);
+                departed.removeIf(notice -> notice.rank() == cleared);
+                deaths.remove(cleared);
+                guards.values().forEach(guard -> guard.forget(cleared));
+            }
+        }
     }
 
     public synchronized void quit(String cause) {
@@ -150,8 +170,8 @@ public final class FailureDetector {
         } else if (notice.kind() != FailureNotice.Kind.LEFT || !workOutlivesClose) {
             coming.add(new Departure(notice, nowNs + GRACE_NS));
         }
-        if (notice.kind() == FailureNotice.Kind.DIED && death == null) {
-            death = notice.cause();
+        if (notice.kind() == FailureNotice.Kind.DIED) {
+            deaths.putIfAbsent(notice.rank(), notice.cause());
         }
     }
 

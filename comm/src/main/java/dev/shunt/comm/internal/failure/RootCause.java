@@ -92,6 +92,10 @@ public final class RootCause {
                 inheritedCause(fault).orElseGet(() -> "on rank " + rank + " " + describe(fault, timeout)));
     }
 
+    void forget(int peer) {
+        notices.set(peer, null);
+    }
+
     void forgetExplanation() {
         explanation = null;
     }

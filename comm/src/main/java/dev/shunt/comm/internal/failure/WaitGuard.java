@@ -207,6 +207,12 @@ public final class WaitGuard {
         rootCause.forgetExplanation();
     }
 
+    /** Even a departure. */
+    void forget(int peer) {
+        rootCause.forget(peer);
+        HostMemory.storeRelease(goneOf(peer), 0);
+    }
+
     void forgetFailureOf(int peer) {
         if (rootCause.forgetFailureOf(peer)) {
             HostMemory.storeRelease(goneOf(peer), 0);

@@ -1,7 +1,9 @@
 package dev.shunt.comm.internal.memory;
 
+import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.Mapping;
 import java.util.HashMap;
+import java.util.List;
 import java.util.Map;
 
 /**
@@ -18,8 +20,22 @@ final class WindowPages {
         this.own = own;
     }
 
-    void add(int peer, Mapping mapping) {
+    synchronized void add(int peer, Mapping mapping) {
         peers.put(peer, mapping);
+    }
+
+    /** No kernel may be touching it. */
+    synchronized void unmap(int peer) {
+        Mapping mapping = peers.remove(peer);
+        if (mapping != null) {
+            mapping.memory().release();
+        }
+    }
+
+    synchronized void unmapPeers() {
+        try (Cleanup each = new Cleanup()) {
+            List.copyOf(peers.keySet()).forEach(peer -> each.add(() -> unmap(peer)));
+        }
     }
 
     /** Gives this rank's part its first contents, now and whenever it wakes. */

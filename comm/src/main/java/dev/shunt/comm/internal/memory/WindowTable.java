@@ -22,6 +22,10 @@ import java.util.BitSet;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.TreeMap;
+import java.util.concurrent.ConcurrentSkipListMap;
+import java.util.function.IntFunction;
+import java.util.function.IntPredicate;
 import java.util.function.LongSupplier;
 import java.util.function.Supplier;
 
@@ -48,13 +52,19 @@ public final class WindowTable {
     private final Bootstrap bootstrap;
     private final Collectives collectives;
     private final MemorySharing sharing;
-    private final Topology topology;
+
     private final Allocation table;
+    private final Map<Integer, Held> held = new ConcurrentSkipListMap<>();
     private final Map<Integer, long[]> lastAddresses = new HashMap<>();
     private final Leases leases;
 
     // Any thread may close one, while a step looks through them.
     private final List<Window> open = new ArrayList<>();
+    private Topology topology;
+
+    /** A window whose memory has not been released. */
+    @SuppressWarnings("ArrayRecordComponent") // never compared
+    private record Held(String call, Shared own, long[] addresses, WindowPages pages) {}
 
     public WindowTable(
             Backend backend, Bootstrap bootstrap, Collectives collectives, MemorySharing sharing, Topology topology) {
@@ -109,7 +119,13 @@ public final class WindowTable {
                 return sharing.ticketOf(own[0]);
             });
             WindowPages pages = new WindowPages(own[0].mapping());
-            long[] addresses = collectives.together(call, () -> mapAll(id, own[0].memory(), tickets, pages, cleanup));
+            cleanup.add(pages::unmapPeers);
+            long[] addresses = new long[tickets.size()];
+            addresses[bootstrap.rank()] = own[0].memory().address();
+            Held parts = new Held(call, own[0], addresses, pages);
+            collectives.together(call, () -> map(id, parts, peer -> true, tickets::get));
+            held.put(id, parts);
+            cleanup.add(() -> held.remove(id));
             cleanup.add(pages::release);
             Cleanup memory = cleanup.transfer();
             Cleanup onClose = new Cleanup();
@@ -137,15 +153,19 @@ public final class WindowTable {
         return List.copyOf(open);
     }
 
-    private long[] mapAll(int id, Allocation own, List<byte[]> tickets, WindowPages pages, Cleanup cleanup) {
-        long[] addresses = new long[tickets.size()];
-        addresses[bootstrap.rank()] = own.address();
+    /** Maps the parts of some ranks anew. A vacant one's address is 0. */
+    private Held map(int id, Held window, IntPredicate ranks, IntFunction<byte[]> tickets) {
+        long[] addresses = window.addresses;
         for (int rank = 0; rank < addresses.length; rank++) {
-            if (!topology.isInternode(rank) && rank != bootstrap.rank()) {
-                Mapping mapping = sharing.map(tickets.get(rank));
-                addresses[rank] =
-                        cleanup.add(mapping.memory(), Allocation::release).address();
-                pages.add(rank, mapping);
+            if (!ranks.test(rank) || topology.isInternode(rank) || rank == bootstrap.rank()) {
+                continue;
+            }
+            addresses[rank] = 0;
+            window.pages.unmap(rank);
+            if (!topology.isVacant(rank)) {
+                Mapping mapping = sharing.map(tickets.apply(rank));
+                window.pages.add(rank, mapping);
+                addresses[rank] = mapping.memory().address();
             }
         }
         ByteBuffer row = ByteBuffer.allocate(addresses.length * Long.BYTES).order(ByteOrder.LITTLE_ENDIAN);
@@ -153,7 +173,26 @@ public final class WindowTable {
         // Work that was enqueued before the id's last window was closed may still be reading this row.
         backend.synchronize();
         backend.write(rowOf(id), row);
-        return addresses;
+        return window;
+    }
+
+    /** The call that made each window that some rank has open, by id. */
+    public Map<Integer, String> describe() {
+        Map<Integer, String> calls = new TreeMap<>();
+        held.forEach((id, window) -> calls.put(id, window.call));
+        return calls;
+    }
+
+    /**
+     * Part of a collective, in which all ranks hold the same windows and no kernel runs: maps the parts of the ranks
+     * whose process is another in {@code next}. Kernels find them through tables, so graphs stay valid.
+     */
+    public void remap(String call, Topology next, IntPredicate replaced) {
+        topology = next;
+        for (Map.Entry<Integer, Held> window : held.entrySet()) {
+            List<byte[]> tickets = collectives.gather(call, () -> sharing.ticketOf(window.getValue().own));
+            collectives.together(call, () -> map(window.getKey(), window.getValue(), replaced, tickets::get));
+        }
     }
 
     /** Part of a collective: releases the closed windows that no rank has open, and returns the ids still in use. */

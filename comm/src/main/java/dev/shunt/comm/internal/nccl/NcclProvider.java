@@ -35,6 +35,9 @@ public final class NcclProvider implements TransportProvider {
 
     @Override
     public Network start(TransportContext context, String call) {
+        if (context.topology().elasticId().isPresent()) {
+            throw new ShuntException("NCCL cannot go on without a rank, as an elastic job must");
+        }
         return context.collectives().together(call, () -> {
             if (context.topology().ranksOnDevice() > 1
                     && context.settings().text("NCCL_HOSTID").isEmpty()) {

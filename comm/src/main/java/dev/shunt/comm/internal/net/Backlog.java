@@ -27,6 +27,12 @@ final class Backlog {
         return waiting.isEmpty();
     }
 
+    void clear() {
+        spare.addAll(waiting);
+        waiting.clear();
+        Arrays.fill(waitingFor, 0);
+    }
+
     /** Sends a command or sets the rest of it aside. False if there is room for neither. */
     boolean accept(Command command, Transport transport) {
         if (waitingFor[command.peer] == 0 && transport.send(command)) {

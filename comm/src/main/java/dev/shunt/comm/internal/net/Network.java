@@ -4,6 +4,7 @@ import dev.shunt.comm.internal.failure.WaitGuard;
 import dev.shunt.comm.internal.memory.SleepableMemory;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
+import java.util.Map;
 
 /** A communicator's way to its internode peers. */
 public interface Network extends AutoCloseable {
@@ -34,6 +35,16 @@ public interface Network extends AutoCloseable {
     /** If it is not, and part of a collective: an exchange for one lane. */
     default Exchange openExchange(String call, WaitGuard guard, Cleanup owner) {
         throw new IllegalStateException(describe() + " is one-sided");
+    }
+
+    /** In an elastic job: the sizes of the regions that some rank has open, by id. Part of a collective. */
+    default Map<Integer, Long> regions(String call) {
+        return Map.of();
+    }
+
+    /** Likewise: connects anew, to the peers that {@code next} has. All hold the same regions, and no kernel runs. */
+    default void reconnect(TransportContext next, String call) {
+        throw new IllegalStateException(describe() + " is two-sided");
     }
 
     @Override

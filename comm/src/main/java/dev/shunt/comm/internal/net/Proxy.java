@@ -28,7 +28,6 @@ public final class Proxy implements AutoCloseable {
     // No kernel can wake the thread, so it does not sleep in a gap that is as short as those between a server's steps.
     private static final long AWAKE_NS = 20_000_000;
 
-    private final Transport transport;
     private final long timeoutNs;
     private final long awakeNs;
     private final Consumer<String> onFailure;
@@ -36,6 +35,7 @@ public final class Proxy implements AutoCloseable {
     private final List<Ring> rings = new ArrayList<>();
     private final Queue<FutureTask<?>> tasks = new ConcurrentLinkedQueue<>();
     private final Thread thread = new Thread(this::run, "shunt-proxy");
+    private Transport transport;
     private volatile boolean stopped;
     private boolean broken;
     private long lastWorkNs = System.nanoTime();
@@ -64,6 +64,17 @@ public final class Proxy implements AutoCloseable {
     /** Sends what is still in the ring first, since peers may be waiting for it. */
     public void detach(Ring ring) {
         afterFlush(() -> rings.remove(ring));
+    }
+
+    /**
+     * Closes the transport, drops what it has not taken, and goes on with another. The rings must then be restarted.
+     */
+    void replace(Transport next) {
+        afterFlush(() -> {
+            rings.forEach(Ring::discard);
+            transport.close();
+            transport = next;
+        });
     }
 
     void afterFlush(Runnable task) {

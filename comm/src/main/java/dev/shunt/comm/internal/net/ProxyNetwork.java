@@ -10,9 +10,9 @@ import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.Mapping;
 import dev.shunt.device.internal.Sizes;
-import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.TreeMap;
 
 /** A one-sided network: kernels append to rings, and the proxy carries that out. */
 public final class ProxyNetwork implements Network {
@@ -20,21 +20,30 @@ public final class ProxyNetwork implements Network {
     public static final long DEVICE_BLOCK_BYTES = 2 << 20;
 
     private final TransportContext context;
-    private final Transport transport;
+    private final Connector connector;
     private final String description;
     private final Proxy proxy;
     private final boolean onDevice;
 
     // An RDMA write to a region that is gone would break the connection.
     private final Leases leases;
-    private final Map<Integer, RegionMemory> memories = new HashMap<>();
+    private final Map<Integer, RegionMemory> memories = new TreeMap<>();
+    private Transport transport;
     private int regionsMade;
 
-    private record RegionMemory(Mapping mapping, Cleanup registration) {}
+    private record RegionMemory(Region region, Mapping mapping, Cleanup registration) {}
 
-    public ProxyNetwork(TransportContext context, Transport transport) {
+    /** Part of a collective: makes a transport to the internode peers of a context. */
+    @FunctionalInterface
+    public interface Connector {
+        Transport connect(TransportContext context, String call);
+    }
+
+    /** Part of a collective. */
+    public ProxyNetwork(TransportContext context, String call, Connector connector) {
         this.context = context;
-        this.transport = transport;
+        this.connector = connector;
+        transport = connector.connect(context, call);
         leases = new Leases(context.collectives());
         description = transport.describe();
         onDevice = transport.reachesDevice();
@@ -69,10 +78,11 @@ public final class ProxyNetwork implements Network {
         Region region = context.collectives().together(call, () -> {
             Mapping mapping = allocate(bytes);
             long address = lease.add(mapping.memory(), Allocation::release).address();
-            RegionMemory memory = new RegionMemory(mapping, lease.add(new Cleanup(), Cleanup::close));
+            RegionMemory memory = new RegionMemory(
+                    new Region(id, address, bytes, holdsSignals), mapping, lease.add(new Cleanup(), Cleanup::close));
             memories.put(id, memory);
             lease.add(() -> memories.remove(id));
-            return new Region(id, address, bytes, holdsSignals);
+            return memory.region;
         });
         register(call, region);
         return region;
@@ -122,6 +132,24 @@ public final class ProxyNetwork implements Network {
             }
         };
         sleepable.add(part, owner);
+    }
+
+    @Override
+    public Map<Integer, Long> regions(String call) {
+        leases.releaseUnused(call);
+        Map<Integer, Long> sizes = new TreeMap<>();
+        memories.forEach((id, memory) -> sizes.put(id, memory.region.bytes()));
+        return sizes;
+    }
+
+    @Override
+    public void reconnect(TransportContext next, String call) {
+        regionsMade = (int) context.collectives().greatest(call, regionsMade);
+        Transport connected = connector.connect(next, call);
+        memories.values().forEach(memory -> memory.registration.close());
+        proxy.replace(connected);
+        transport = connected;
+        memories.values().forEach(memory -> register(call, memory.region));
     }
 
     @Override

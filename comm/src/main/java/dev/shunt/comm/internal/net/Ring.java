@@ -28,8 +28,8 @@ public final class Ring {
     /** A low-latency operation makes one for each peer, so this holds two of the largest job's. */
     public static final int COMMANDS = 2 * Topology.MAX_RANKS;
 
-    // More than the two operations by which a rank gets ahead of a peer.
-    private static final int BACKLOG_PER_PEER = 8;
+    // More than a rank sends a peer that has stopped, before it masks it.
+    private static final int BACKLOG_PER_PEER = 16;
 
     private static final long FLUSH = -1;
     private static final int PEER_SHIFT = 1;
@@ -97,6 +97,12 @@ public final class Ring {
     public void restart(Backend producer) {
         afterFlush.accept(this::rewind);
         resetCursor(producer);
+    }
+
+    /** For the proxy. */
+    void discard() {
+        backlog.clear();
+        rewind();
     }
 
     private void resetCursor(Backend backend) {

@@ -24,8 +24,11 @@ public record TransportContext(
         return topology.members().size();
     }
 
+    /** Those that are not vacant. */
     public List<Integer> internodePeers() {
-        return topology.internodePeers();
+        return topology.internodePeers().stream()
+                .filter(peer -> !topology.isVacant(peer))
+                .toList();
     }
 
     @Override

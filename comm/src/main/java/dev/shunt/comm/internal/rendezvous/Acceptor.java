@@ -21,6 +21,8 @@ import java.util.Deque;
 import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
+import java.util.function.Consumer;
+import java.util.stream.IntStream;
 
 /** The listening side of the handshake in {@link RendezvousId}. A stray connection can neither stall it nor end it. */
 public final class Acceptor implements AutoCloseable {
@@ -92,6 +94,25 @@ public final class Acceptor implements AutoCloseable {
             close(); // before the welcome, so that a rank's next rendezvous cannot reach this one
         }
         return List.copyOf(members.values());
+    }
+
+    /** One look, for a job that goes on listening. A process with a mistake in its greeting is only told so. */
+    void serve(RendezvousId rendezvous, Consumer<FramedSocket> proved) {
+        if (expected.isEmpty()) {
+            expected = IntStream.range(0, rendezvous.size()).boxed().toList();
+        }
+        accept(rendezvous);
+        pending.removeIf(connection -> {
+            try {
+                return connection.isFinished(rendezvous);
+            } catch (ShuntException e) {
+                System.getLogger("dev.shunt").log(Level.WARNING, "a process was turned away: " + e.getMessage());
+                return true;
+            } finally {
+                members.values().forEach(proved);
+                members.clear();
+            }
+        });
     }
 
     /** A rank that has been killed since it came may be started again. Returns whether there was one. */

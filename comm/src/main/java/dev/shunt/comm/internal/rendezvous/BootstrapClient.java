@@ -14,7 +14,9 @@ public final class BootstrapClient extends SocketBootstrap {
     /** Only rank 0 knows who is missing, so it gets this long past the deadline to say. */
     static final Duration GRACE = Duration.ofSeconds(1);
 
+    private final ControlChannel root;
     private boolean asking;
+    private boolean answered = true;
     private @Nullable ControlFrame reply;
 
     // All-gathers that were given up with no word from rank 0, whose process may be paused.
@@ -22,6 +24,7 @@ public final class BootstrapClient extends SocketBootstrap {
 
     BootstrapClient(int rank, int size, ControlChannel root) {
         super(rank, size, List.of(root));
+        this.root = root;
     }
 
     /** Connects to rank 0, which may not have started yet, and waits until all ranks have. */
@@ -32,6 +35,7 @@ public final class BootstrapClient extends SocketBootstrap {
 
     @Override
     Answer exchange(Contribution own, Duration timeout) {
+        answered = false;
         ask(ControlFrame.of(own));
         ControlFrame frame = awaitReply(timeout);
         if (frame == null) {
@@ -44,7 +48,14 @@ public final class BootstrapClient extends SocketBootstrap {
         if (frame == null) {
             return Answer.refusing(missed(0, own.call(), Deadline.describe(timeout)));
         }
+        answered = true;
         return frame.kind() == ControlFrame.REFUSAL ? Answer.refusing(frame.text()) : new Answer(unpack(frame), null);
+    }
+
+    // Rank 0 may have died while it sent its answer. If it passed on another rank's departure, it had not answered.
+    @Override
+    public synchronized boolean failedOnAll() {
+        return answered || (unanswered == 0 && !root.hasEnded());
     }
 
     @Override

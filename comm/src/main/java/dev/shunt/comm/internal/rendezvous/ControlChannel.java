@@ -20,6 +20,10 @@ final class ControlChannel {
         this.link = link;
     }
 
+    boolean hasEnded() {
+        return ended;
+    }
+
     int peer() {
         return peer;
     }

@@ -16,6 +16,15 @@ record ControlFrame(byte kind, ByteBuffer body) {
     static final byte GIVING_UP = 7;
     static final byte NOTICE = 8;
     static final byte REFUSAL = 9;
+    // Only in an elastic job.
+    static final byte ASKING = 10;
+    static final byte JOB = 11;
+    static final byte APPLYING = 12;
+    static final byte FOLLOWING = 13;
+    static final byte DECISION = 14;
+    static final byte LOST = 15;
+    static final byte EXPELLED = 16;
+    static final byte HEARTBEAT = 17;
 
     static ControlFrame of(byte kind, byte[] body) {
         return new ControlFrame(kind, ByteBuffer.wrap(body));

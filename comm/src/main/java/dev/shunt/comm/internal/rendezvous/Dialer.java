@@ -40,19 +40,8 @@ public final class Dialer {
     private static FramedSocket connect(RendezvousId rendezvous, int rank, int peer, boolean awaitsWelcome) {
         long startNs = System.nanoTime();
         while (true) {
-            try (Cleanup onFailure = new Cleanup()) {
-                rendezvous.checkStillWanted();
-                SocketChannel channel = onFailure.add(SocketChannel.open(), FramedSocket::closeQuietly);
-                long leftMs = rendezvous.timeout().toMillis() - (System.nanoTime() - startNs) / 1_000_000;
-                int attemptMs = (int) Math.max(1, Math.min(leftMs, LONGEST_ATTEMPT_MS));
-                channel.socket().connect(RendezvousId.resolve(rendezvous.address()), attemptMs);
-                FramedSocket link = FramedSocket.over(channel);
-                new Dialer(rendezvous, link, startNs).shakeHands(rank);
-                if (awaitsWelcome) {
-                    new Dialer(rendezvous, link, System.nanoTime() + BootstrapClient.GRACE.toNanos()).awaitWelcome();
-                }
-                onFailure.transfer();
-                return link;
+            try {
+                return attempt(rendezvous, rank, startNs, awaitsWelcome);
             } catch (IOException e) {
                 if (!Deadline.pause(startNs, rendezvous.timeout().toNanos())) {
                     throw new ShuntException(
@@ -66,6 +55,25 @@ public final class Dialer {
             } catch (ShuntException e) {
                 throw new ShuntException("rank " + rank + ": " + e.getMessage(), e);
             }
+        }
+    }
+
+    /** One try, within the deadline that began at {@code startNs}. */
+    static FramedSocket attempt(RendezvousId rendezvous, int rank, long startNs, boolean awaitsWelcome)
+            throws IOException {
+        try (Cleanup onFailure = new Cleanup()) {
+            rendezvous.checkStillWanted();
+            SocketChannel channel = onFailure.add(SocketChannel.open(), FramedSocket::closeQuietly);
+            long leftMs = rendezvous.timeout().toMillis() - (System.nanoTime() - startNs) / 1_000_000;
+            int attemptMs = (int) Math.max(1, Math.min(leftMs, LONGEST_ATTEMPT_MS));
+            channel.socket().connect(RendezvousId.resolve(rendezvous.address()), attemptMs);
+            FramedSocket link = FramedSocket.over(channel);
+            new Dialer(rendezvous, link, startNs).shakeHands(rank);
+            if (awaitsWelcome) {
+                new Dialer(rendezvous, link, System.nanoTime() + BootstrapClient.GRACE.toNanos()).awaitWelcome();
+            }
+            onFailure.transfer();
+            return link;
         }
     }
 

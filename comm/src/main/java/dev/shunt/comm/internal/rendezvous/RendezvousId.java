@@ -36,6 +36,11 @@ public record RendezvousId(InetSocketAddress address, String secret, int size, D
         this(address, secret, size, timeout, () -> {});
     }
 
+    /** The same job, at a member's own address. */
+    RendezvousId at(String other) {
+        return new RendezvousId(parse(other), secret, size, timeout, checkPeers);
+    }
+
     void checkStillWanted() {
         if (Thread.currentThread().isInterrupted()) {
             throw new ShuntException("connect was interrupted");

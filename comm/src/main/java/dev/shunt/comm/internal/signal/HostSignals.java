@@ -34,8 +34,15 @@ public final class HostSignals {
     private final long absentTable;
     private final int rank;
     private final int ranks;
+    private final @Nullable OperationSkipping skipping;
 
     public HostSignals(Signals lane) {
+        this(lane, false);
+    }
+
+    /** With masking, one that {@code skips} does its own waiting, and gives the operation up if that fails. */
+    public HostSignals(Signals lane, boolean skips) {
+        skipping = skips && lane.absentTable != 0 ? new OperationSkipping(lane) : null;
         this.lane = lane;
         window = lane.window;
         guard = lane.guard;
@@ -75,6 +82,11 @@ public final class HostSignals {
         return absentTable != 0 || guard.awaitArrival(PUT, headerAt(rank, peer, epoch), epoch, operation, peer);
     }
 
+    /** Null unless it skips. */
+    public @Nullable OperationSkipping skipping() {
+        return skipping;
+    }
+
     /** Whether a mask barrier has given up on the peer. */
     public boolean isAbsent(int peer) {
         return absentTable != 0 && HostMemory.getInt(absentTable + (long) peer * Integer.BYTES) != 0;
@@ -110,6 +122,9 @@ public final class HostSignals {
     public void raiseReady(long epoch, int operation, long value) {
         advanceEpoch(epoch);
         for (int peer = 0; peer < ranks; peer++) {
+            if (isAbsent(peer)) {
+                continue;
+            }
             if (isInternode(peer)) {
                 signalInternode(operation, commandTo(peer), headerIn(0, epoch) + OPERATION, operation);
             } else if (peer != rank) {
@@ -128,7 +143,9 @@ public final class HostSignals {
     /** Waits for every peer. False on failure, and if one is in another operation. */
     public boolean awaitReady(long epoch, int operation) {
         for (int peer = 0; peer < ranks; peer++) {
-            if (peer != rank && !(await(READY, epoch, operation, peer) && checkInStep(epoch, operation, peer))) {
+            if (peer != rank
+                    && !isAbsent(peer)
+                    && !(await(READY, epoch, operation, peer) && checkInStep(epoch, operation, peer))) {
                 return false;
             }
         }
@@ -164,7 +181,9 @@ public final class HostSignals {
     }
 
     public void raiseRounds(int signal, long epoch, int operation, int peer, int rounds) {
-        raiseTo(signal, operation, peer, progress(epoch, rounds));
+        if (!isAbsent(peer)) {
+            raiseTo(signal, operation, peer, progress(epoch, rounds));
+        }
     }
 
     public void raiseTo(int signal, int operation, int peer, long value) {
@@ -189,10 +208,10 @@ public final class HostSignals {
         }
     }
 
-    /** False on failure. With masking, the mask barrier has done the waiting. */
+    /** False on failure. With masking and low latency, the mask barrier has done the waiting. */
     public boolean await(int signal, long value, int operation, int peer) {
         if (absentTable != 0) {
-            return true;
+            return skipping == null || isAbsent(peer) || skipping.await(slot(rank, peer), signal, value, peer);
         }
         guard.hook().awaiting(window.id(), signal, peer, value, slot(rank, peer) + signal);
         return guard.await(slot(rank, peer) + signal, value, operation, peer);

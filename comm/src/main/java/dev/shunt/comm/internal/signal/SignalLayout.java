@@ -10,7 +10,7 @@ import java.util.List;
  * Where the signals of one lane are. The device half is {@code comm/signals.cuh}.
  *
  * <pre>
- * window:    | epoch | pending send | counters of blocks | ... 128 bytes | from rank 0 | from rank 1 | ...
+ * window:    | epoch | pending send | skipping | view | counters of blocks | ... 128 bytes | from rank 0 | ...
  * from rank: | header for even epochs | header for odd epochs | two offers | ready | rows | done |
  *            | filled | drained | ... 128 bytes
  * header:      | operation | value |
@@ -42,7 +42,11 @@ public final class SignalLayout {
     /** With masking, an epoch is a generation and then a count of this many bits. */
     public static final int GENERATION_SHIFT = 40;
 
+    /** With masking, high throughput's barriers are this many epochs apart. */
+    public static final int EPOCHS_PER_BARRIER = 8;
+
     public static final List<Fact> FACTS = List.of(
+            new Fact("shunt::kEpochsPerBarrier", EPOCHS_PER_BARRIER),
             new Fact("shunt::kRoundsMark", ROUNDS_MARK),
             new Fact("shunt::kRoundBits", ROUND_BITS),
             new Fact("shunt::kGenerationShift", GENERATION_SHIFT));
@@ -50,6 +54,8 @@ public final class SignalLayout {
     static final StructLayout WINDOW = new StructLayout("shunt::SignalWindow", 128);
     static final int EPOCH = WINDOW.int64("epoch");
     static final int PENDING = WINDOW.int64("pending");
+    static final int SKIPPING = WINDOW.int64("skipping");
+    static final int VIEW = WINDOW.int64("view");
 
     /**
      * What one ready signal sends to an intranode peer, and to an internode one, which gets only half of the header.

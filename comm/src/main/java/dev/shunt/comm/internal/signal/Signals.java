@@ -3,6 +3,7 @@ package dev.shunt.comm.internal.signal;
 import static java.util.Objects.requireNonNull;
 
 import dev.shunt.comm.internal.CommunicatorImpl;
+import dev.shunt.comm.internal.bootstrap.Topology;
 import dev.shunt.comm.internal.failure.WaitGuard;
 import dev.shunt.comm.internal.memory.Window;
 import dev.shunt.comm.internal.net.Exchange;
@@ -10,12 +11,15 @@ import dev.shunt.comm.internal.net.Network;
 import dev.shunt.comm.internal.net.Region;
 import dev.shunt.comm.internal.net.Ring;
 import dev.shunt.comm.internal.net.TaggedExchange;
+import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.BackendStream;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.StructLayout;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
+import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -64,11 +68,10 @@ public final class Signals implements AutoCloseable {
         try (Cleanup owned = new Cleanup()) {
             window = owned.add(comm.windows().createZeroed(call, SignalLayout.bytesFor(ranks)), Window::close);
             if (guard.masks()) {
-                absentTable = comm.collectives().together(call, () -> {
-                    long table = owned.add(backend.allocateBytes((long) ranks * Integer.BYTES), Allocation::release)
+                comm.collectives().together(call, () -> {
+                    absentTable = owned.add(backend.allocateBytes((ranks + 1L) * Integer.BYTES), Allocation::release)
                             .address();
-                    backend.fill(table, (long) ranks * Integer.BYTES, (byte) 0);
-                    return table;
+                    return writeAbsent(comm.topology());
                 });
             }
             if (comm.topology().multiNode()) {
@@ -128,12 +131,29 @@ public final class Signals implements AutoCloseable {
         }
     }
 
-    /** With masking, while no rank's kernels run: goes on from a higher epoch, with every peer present. */
-    public void restartAt(long epoch) {
+    /** The entry after the last rank's stands for no rank, and so is always absent. */
+    private long writeAbsent(Topology topology) {
+        ByteBuffer table = ByteBuffer.allocate((ranks + 1) * Integer.BYTES).order(ByteOrder.LITTLE_ENDIAN);
+        IntStream.rangeClosed(0, ranks).forEach(peer -> table.putInt(peer == ranks || topology.isVacant(peer) ? 1 : 0));
+        backend.write(absentTable, table.flip());
+        return absentTable;
+    }
+
+    /** While no kernel of the lane runs. */
+    public long epoch() {
+        ByteBuffer word = ByteBuffer.allocate(Long.BYTES).order(ByteOrder.LITTLE_ENDIAN);
+        try (Stream stream = backend.newStream()) {
+            ((BackendStream) stream).download(window.address() + SignalLayout.EPOCH, word);
+        }
+        return word.getLong(0);
+    }
+
+    /** With masking, while no rank's kernels run: goes on from a higher epoch, with every peer that is not vacant. */
+    public void restartAt(long epoch, Topology topology) {
         if (ring != null) {
             ring.restart(backend);
         }
-        backend.fill(absentTable, (long) ranks * Integer.BYTES, (byte) 0);
+        writeAbsent(topology);
         // A kernel that failed may have counted only some of its blocks.
         backend.write(
                 window.address(),

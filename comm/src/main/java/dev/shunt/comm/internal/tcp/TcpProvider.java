@@ -43,6 +43,10 @@ public final class TcpProvider implements TransportProvider {
 
     @Override
     public Network start(TransportContext context, String call) {
+        return new ProxyNetwork(context, call, TcpProvider::transportOf);
+    }
+
+    private static Transport transportOf(TransportContext context, String call) {
         try (Cleanup unlessStarted = new Cleanup()) {
             Sockets sockets = connect(context, call, unlessStarted);
             ObjIntConsumer<String> onLoss = (how, peer) -> context.detector()
@@ -54,7 +58,7 @@ public final class TcpProvider implements TransportProvider {
                     .together(
                             call, () -> new TcpTransport(sockets.host, context.size(), sockets.byPeer, onLoss, owned));
             unlessStarted.transfer();
-            return new ProxyNetwork(context, transport);
+            return transport;
         }
     }
 

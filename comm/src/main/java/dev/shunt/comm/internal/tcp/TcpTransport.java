@@ -1,7 +1,5 @@
 package dev.shunt.comm.internal.tcp;
 
-import static java.util.Objects.requireNonNull;
-
 import dev.shunt.comm.internal.net.Command;
 import dev.shunt.comm.internal.net.Region;
 import dev.shunt.comm.internal.net.Transport;
@@ -93,8 +91,8 @@ final class TcpTransport implements Transport {
 
     @Override
     public boolean send(Command command) {
-        Connection connection = requireNonNull(byRank[command.peer]);
-        return !connection.open || connection.writer.add(command);
+        Connection connection = byRank[command.peer];
+        return connection == null || !connection.open || connection.writer.add(command);
     }
 
     @Override

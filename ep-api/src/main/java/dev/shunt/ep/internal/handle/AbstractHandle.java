@@ -1,7 +1,6 @@
 package dev.shunt.ep.internal.handle;
 
 import dev.shunt.comm.internal.CommunicatorImpl;
-import dev.shunt.device.DType;
 import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.BackendStream;
@@ -11,8 +10,10 @@ import dev.shunt.device.internal.Lifetime;
 import dev.shunt.device.internal.StridedTensor;
 import dev.shunt.device.internal.Trace;
 import dev.shunt.ep.CombineInput;
+import dev.shunt.ep.Counters;
 import dev.shunt.ep.EpHandle;
 import dev.shunt.ep.Received;
+import dev.shunt.ep.config.Placement;
 import dev.shunt.ep.kernels.internal.args.Binding;
 import dev.shunt.ep.kernels.internal.args.CombineTensors;
 import dev.shunt.ep.kernels.internal.args.KeptRoutes;
@@ -21,15 +22,9 @@ import dev.shunt.ep.kernels.internal.counters.CountersKernel;
 import dev.shunt.ep.kernels.internal.launch.RowPath;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 import dev.shunt.ep.kernels.internal.shape.Operation;
-import dev.shunt.ep.kernels.internal.shape.RowFormat;
 import dev.shunt.internal.Require;
 import dev.shunt.quant.Quantized;
-import dev.shunt.quant.ScaleLayout;
-import dev.shunt.quant.internal.ScaleShapes;
-import java.util.Arrays;
 import java.util.List;
-import java.util.function.BiFunction;
-import java.util.stream.LongStream;
 import org.jspecify.annotations.Nullable;
 
 /** What the handles of both algorithms share. Each call validates, launches, and only then changes any state. */
@@ -44,6 +39,8 @@ public abstract non-sealed class AbstractHandle implements EpHandle {
     final CombineChecker combineChecker;
     final RoutingState routing = new RoutingState();
     final Lifetime lifetime;
+    final RowAllocator allocator;
+    private final HandlePlacement placed;
 
     private final Parts parts;
     private final @Nullable CountersKernel countersKernel;
@@ -51,15 +48,17 @@ public abstract non-sealed class AbstractHandle implements EpHandle {
     private SplitCall lastSend = eagerSend;
     private Trace.Span span = Trace.operation();
     private volatile boolean closed;
-    private int readmissions;
+    private int changes;
 
-    AbstractHandle(Parts parts, KeptRoutes routes, int mostDirectTokens) {
+    AbstractHandle(Parts parts, KeptRoutes routes, long keptBatch, int mostDirectTokens) {
         this.parts = parts;
         lifetime = new Lifetime("an EpHandle", parts.memory.lifetime(), parts.cleanup::close);
-        readmissions = parts.group.readmissions();
+        changes = parts.group.readmissions();
         geometry = parts.binding.geometry();
         comm = parts.group.comm();
         check = new CallChecker(comm, geometry);
+        allocator = new RowAllocator(this, parts.group);
+        placed = new HandlePlacement(parts.group, parts.binding, keptBatch);
         dispatchChecker =
                 new DispatchChecker(check, geometry, comm.windows(), geometry.dispatchRows(), mostDirectTokens);
         combineChecker = new CombineChecker(check, geometry, routing);
@@ -308,41 +307,50 @@ public abstract non-sealed class AbstractHandle implements EpHandle {
         awaitsComplete(quantized == null ? null : quantized.scales());
     }
 
-    /** Collective: tokens in a window, any scales, and what {@code withTopK} allocates beside them. */
-    final Received allocateReceived(
-            long[] rows, ScaleLayout scaleLayout, BiFunction<Tensor, Cleanup, Received> withTopK) {
-        Require.nonNull(scaleLayout, "scaleLayout");
-        checkOpen("allocateReceived");
-        RowFormat format = dispatchChecker.format();
-        try (Cleanup onFailure = new Cleanup()) {
-            Tensor tokens = onFailure.add(
-                    comm.allocate(parts.group.memory()::add, format.outputType(), shapeOf(rows, format.outputLength())),
-                    Tensor::close);
-            Received received = comm.collectives().together("allocateReceived", () -> {
-                Received plain = withTopK.apply(tokens, onFailure);
-                if (!format.isScaled()) {
-                    return plain;
-                }
-                Tensor scales = ScaleShapes.allocate(
-                        comm.device(), scaleLayout, format.scaleType(), shapeOf(rows, format.scales()));
-                return plain.withScales(onFailure.add(scales, Tensor::close), scaleLayout);
-            });
-            onFailure.transfer();
-            return received;
+    
+
+    public final HandlePlacement placed() {
+        return placed;
+    }
+
+    @Override
+    public final Placement placement() {
+        return placed.current();
+    }
+
+    @Override
+    public final void setPlacement(Placement next) {
+        PlacementSwitch.switchOne(this, Require.nonNull(next, "next"));
+    }
+
+    /** Refuses a change of placement in the middle of a step. */
+    final void checkIdle(String call) {
+        checkHealthy(call);
+        parts.lane.checkFree(call, BackendStream.NO_CAPTURE);
+        routing.begin(BackendStream.NO_CAPTURE);
+        checkBetweenSteps();
+    }
+
+    void checkBetweenSteps() {}
+
+    @Override
+    public final Counters counters(Stream stream) {
+        try {
+            begin("counters", stream);
+            return placed.readCounters((BackendStream) stream);
+        } finally {
+            Lifetime.endCall();
         }
     }
 
-    final Tensor allocateExpertRows(long... rows) {
-        checkOpen("allocateExpertOutput");
-        return comm.allocate(parts.group.memory()::add, geometry.dtype(), shapeOf(rows, geometry.hidden()));
-    }
-
-    private static long[] shapeOf(long[] rows, int length) {
-        return LongStream.concat(Arrays.stream(rows), LongStream.of(length)).toArray();
-    }
-
-    final Tensor allocate(Cleanup owner, DType dtype, long... shape) {
-        return owner.add(comm.device().allocate(dtype, shape), Tensor::close);
+    @Override
+    public final void resetCounters(Stream stream) {
+        try {
+            begin("resetCounters", stream);
+            placed.resetCounters((BackendStream) stream);
+        } finally {
+            Lifetime.endCall();
+        }
     }
 
     /** Opens a call, which ends with {@link Lifetime#endCall}. */
@@ -354,8 +362,8 @@ public abstract non-sealed class AbstractHandle implements EpHandle {
             checkOpen(call);
             throw check.wrongState("needs the memory given to newHandle, which has been closed");
         }
-        if (readmissions != parts.group.readmissions()) {
-            readmissions = parts.group.readmissions();
+        if (changes != parts.group.readmissions() + placed.version()) {
+            changes = parts.group.readmissions() + placed.version();
             routing.forget();
         }
         routing.begin(((BackendStream) stream).captureId());

@@ -11,6 +11,10 @@ import java.time.Duration;
 final class EpFaultFormatter implements FaultFormatter {
     private static final String WAY_BACK = "; its results are not valid until every rank calls readmit";
 
+    private static final String OLD_PLACEMENT =
+            " was replayed on routing from before the handle's placement or ranks changed;"
+                    + " capture route in the same graph";
+
     private final int rank;
 
     EpFaultFormatter(int rank) {
@@ -44,8 +48,11 @@ final class EpFaultFormatter implements FaultFormatter {
                 operation + " on handle " + Operation.handleOf(fault.operation()) + " is out of turn: with a workspace,"
                         + " dispatch and combine alternate, in graphs too; create a new group, and keep to that order";
             case OTHER_BATCH ->
-                operation + " was replayed for " + fault.seen() + " tokens, but the handle's last dispatch was of "
-                        + fault.expected() + "; launch graphs that were captured for the same batch";
+                (int) fault.expected() == -1
+                        ? operation + OLD_PLACEMENT
+                        : operation + " was replayed for " + fault.seen()
+                                + " tokens, but the handle's last dispatch was of " + fault.expected()
+                                + "; launch graphs that were captured for the same batch";
             case UNPAIRED ->
                 operation + " on handle " + Operation.handleOf(fault.operation())
                         + (fault.subject() == 0
@@ -66,10 +73,13 @@ final class EpFaultFormatter implements FaultFormatter {
                 fault.seen() + " rows were routed here, but the handle's capacity is " + fault.expected()
                         + "; the last were dropped, and the step finished. Raise it, or allow this with Overflow.DROP";
             case MISFIT ->
-                operation + " was replayed with tensors of " + fault.seen()
-                        + " received rows, or for another batch, but"
-                        + " the handle's routing is now of " + fault.subject() + " tokens and " + fault.expected()
-                        + " rows; capture route in the same graph, with a fixed capacity";
+                (int) fault.subject() == -1
+                        ? operation + OLD_PLACEMENT
+                        : operation + " was replayed with tensors of " + fault.seen()
+                                + " received rows, or for another batch, but"
+                                + " the handle's routing is now of " + fault.subject() + " tokens and "
+                                + fault.expected()
+                                + " rows; capture route in the same graph, with a fixed capacity";
         };
     }
 }

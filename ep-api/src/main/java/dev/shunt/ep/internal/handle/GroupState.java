@@ -47,6 +47,15 @@ public final class GroupState {
         return counters;
     }
 
+    /** The same, for a call that needs them. */
+    public CounterBuffer counters(String call) {
+        if (counters == null) {
+            throw new IllegalStateException("rank " + comm.rank() + ": " + call
+                    + " needs a group that was created with counters(true), or SHUNT_COUNTERS=1");
+        }
+        return counters;
+    }
+
     public HandleMemory handleMemory() {
         return handleMemory;
     }

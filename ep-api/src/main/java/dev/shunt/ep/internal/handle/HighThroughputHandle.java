@@ -31,7 +31,7 @@ public final class HighThroughputHandle extends AbstractHandle {
     private final ByteBuffer total = ByteBuffer.allocate(Integer.BYTES).order(ByteOrder.LITTLE_ENDIAN);
 
     public HighThroughputHandle(Parts parts, HighThroughput kernels) {
-        super(parts, kernels.keptRoutes(), Integer.MAX_VALUE);
+        super(parts, kernels.keptRoutes(), kernels.keptBatch(), Integer.MAX_VALUE);
         this.kernels = kernels;
         counts = new PlanCounts(geometry.layout(), kernels.counts(lifetime));
         capacity = geometry.capacity(comm.rank());
@@ -51,15 +51,15 @@ public final class HighThroughputHandle extends AbstractHandle {
 
     @Override
     public Received allocateReceived(long rows, ScaleLayout scaleLayout) {
-        return allocateReceived(new long[] {rows}, scaleLayout, (tokens, owner) -> {
+        return allocator.received(new long[] {rows}, scaleLayout, (tokens, owner) -> {
             if (geometry.isExpertMajor()) {
-                return Received.packed(tokens, allocate(owner, DType.FP32, rows))
-                        .withIds(allocate(owner, DType.INT32, rows));
+                return Received.packed(tokens, allocator.plain(owner, DType.FP32, rows))
+                        .withIds(allocator.plain(owner, DType.INT32, rows));
             }
             return Received.flat(
                     tokens,
-                    allocate(owner, DType.INT32, rows, geometry.topK()),
-                    allocate(owner, DType.FP32, rows, geometry.topK()));
+                    allocator.plain(owner, DType.INT32, rows, geometry.topK()),
+                    allocator.plain(owner, DType.FP32, rows, geometry.topK()));
         });
     }
 
@@ -70,7 +70,7 @@ public final class HighThroughputHandle extends AbstractHandle {
 
     @Override
     public Tensor allocateExpertOutput(long rows) {
-        return allocateExpertRows(rows);
+        return allocator.expertOutput(rows);
     }
 
     @Override
@@ -239,9 +239,7 @@ public final class HighThroughputHandle extends AbstractHandle {
             CombineTensors rows = combineChecker.backward(ofRows, ofTokens, batch);
             kernels.returnGradients(ofRows.weights(), ofTokens.weights());
             kernels.combine(Operation.COMBINE_BACKWARD, rows, split, stream);
-            if (!split) {
-                kernels.gatherWeightGradients(stream);
-            }
+
             endMove(Operation.COMBINE_BACKWARD, batch, split, stream);
         } finally {
             Lifetime.endCall();

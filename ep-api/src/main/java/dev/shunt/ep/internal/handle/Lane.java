@@ -22,6 +22,7 @@ import dev.shunt.ep.kernels.internal.shape.Geometry;
 import dev.shunt.ep.kernels.internal.shape.Operation;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /** Two halves of staging, their epochs, and one operation in flight. Growing adds a segment: none is ever moved. */
@@ -133,6 +134,19 @@ public final class Lane {
         return regions.stream().mapToLong(Region::bytes).sum();
     }
 
+    /** While none of its kernels runs. */
+    public long epoch() {
+        return signals == null ? 0 : signals.epoch();
+    }
+
+    /** What a rank that joins must have alike. */
+    public String describeMemory() {
+        return segments.stream().map(Segment::bytesOfRanks).toList() + " and "
+                + Stream.concat(routingBuffers.stream(), markedBuffers.stream())
+                        .map(Window::bytes)
+                        .toList();
+    }
+
     PendingSend pending() {
         return pending;
     }
@@ -153,8 +167,9 @@ public final class Lane {
     /** With masking: forgets any operation that was cut short. */
     public void restartAt(long epoch) {
         if (signals != null) {
-            signals.restartAt(epoch);
+            signals.restartAt(epoch, comm.topology());
         }
+        segments.forEach(Segment::writeTable);
         pending.forget();
         abandoned = null;
     }

@@ -24,7 +24,7 @@ public final class LowLatencyHandle extends AbstractHandle {
     private final @Nullable Workspace workspace;
 
     public LowLatencyHandle(Parts parts, LowLatency kernels) {
-        super(parts, kernels.keptRoutes(), kernels.mostDirectTokens());
+        super(parts, kernels.keptRoutes(), kernels.keptBatch(), kernels.mostDirectTokens());
         this.kernels = kernels;
         groups = geometry.groups(comm.rank());
         groupRows = geometry.groupRows();
@@ -46,33 +46,34 @@ public final class LowLatencyHandle extends AbstractHandle {
     }
 
     private Received allocateTensors(ScaleLayout scaleLayout) {
-        return allocateReceived(new long[] {groups, groupRows}, scaleLayout, (tokens, owner) -> {
+        return allocator.received(new long[] {groups, groupRows}, scaleLayout, (tokens, owner) -> {
             if (workspace != null) {
                 workspace.checkVacant();
             }
-            Tensor counts = allocate(owner, DType.INT32, groups);
+            Tensor counts = allocator.plain(owner, DType.INT32, groups);
             if (geometry.weighsInCombine()) {
                 return Received.expertMajor(tokens, counts);
             }
             if (geometry.isExpertMajor()) {
-                return Received.expertMajor(tokens, counts, allocate(owner, DType.FP32, groups, groupRows));
+                return Received.expertMajor(tokens, counts, allocator.plain(owner, DType.FP32, groups, groupRows));
             }
             long[] shape = {groups, groupRows, geometry.topK()};
             return Received.rankMajor(
-                    tokens, counts, allocate(owner, DType.INT32, shape), allocate(owner, DType.FP32, shape));
+                    tokens,
+                    counts,
+                    allocator.plain(owner, DType.INT32, shape),
+                    allocator.plain(owner, DType.FP32, shape));
         });
     }
 
     @Override
     public Tensor allocateExpertOutput() {
-        return allocateExpertRows(groups, groupRows);
+        return allocator.expertOutput(groups, groupRows);
     }
 
     @Override
     void reroute(Tensor ids, @Nullable Tensor weights, Stream stream) {
-        if (workspace != null) {
-            workspace.checkBetweenSteps();
-        }
+        checkBetweenSteps();
         routing.routed((int) ids.size(0), ids, weights, weights != null);
     }
 
@@ -150,6 +151,13 @@ public final class LowLatencyHandle extends AbstractHandle {
      */
     public void sendRowsWithWeights() {
         kernels.sendRowsWithWeights();
+    }
+
+    @Override
+    void checkBetweenSteps() {
+        if (workspace != null) {
+            workspace.checkBetweenSteps();
+        }
     }
 
     @Override

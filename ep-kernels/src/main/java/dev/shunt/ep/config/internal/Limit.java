@@ -4,6 +4,9 @@ package dev.shunt.ep.config.internal;
 public enum Limit {
     RANKS("the number of ranks", 1, 1024),
     EXPERTS("experts", 1, 4096),
+    LOCAL_SLOTS("the slots of a rank", 0, 4096),
+    SLOTS("the slots of all ranks", 0, 1 << 15),
+    SPARE_SLOTS("the number of spare slots", 0, 1 << 15),
     BUCKETS("ranks * (1 + the most experts on one rank)", 1, 4608),
     TOP_K("topK", 1, 64),
     HIDDEN("hidden", 1, 1 << 20),

@@ -4,7 +4,9 @@ import dev.shunt.comm.internal.net.TaggedExchange;
 import dev.shunt.device.internal.KernelSource;
 import dev.shunt.ep.kernels.internal.counters.CountersKernel;
 import dev.shunt.ep.kernels.internal.ht.KernelSet;
+import dev.shunt.ep.kernels.internal.ht.StepBarrier;
 import dev.shunt.ep.kernels.internal.ll.LowLatency;
+import dev.shunt.ep.kernels.internal.mask.RerouteKernel;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 import java.util.ArrayList;
 import java.util.List;
@@ -18,6 +20,12 @@ public final class HandleKernels {
         List<KernelSource> sources = new ArrayList<>(
                 geometry.isHighThroughput() ? KernelSet.sourcesOf(geometry) : LowLatency.sourcesOf(geometry));
         sources.add(CountersKernel.sourceOf(geometry.config().masking()));
+        if (geometry.reroutes()) {
+            sources.add(RerouteKernel.SOURCE);
+        }
+        if (geometry.isHighThroughput() && geometry.config().masking()) {
+            sources.add(StepBarrier.sourceOf(geometry.nodes() > 1));
+        }
         if (geometry.nodes() > 1) {
             sources.add(TaggedExchange.SOURCE);
         }

@@ -12,9 +12,10 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Optional;
+import java.util.function.IntToLongFunction;
 
 /** Lays the reference's values out as bytes. Each buffer is returned with its position at the end. */
-record Encoder(Reference reference, DispatchInputs inputs, int topK, DType idType, boolean globalIds) {
+record Encoder(Reference reference, DispatchInputs inputs, int topK, DType idType, IntToLongFunction idOfSlot) {
     /** An expert's output for a row. */
     byte[] outputFor(Row row) {
         return reference.element().bytesOf(reference.outputFor(row));
@@ -42,7 +43,7 @@ record Encoder(Reference reference, DispatchInputs inputs, int topK, DType idTyp
     }
 
     long idOf(int expert, List<Integer> local) {
-        return globalIds ? expert : local.indexOf(expert);
+        return idOfSlot.applyAsLong(local.indexOf(expert));
     }
 
     ByteBuffer ids(List<long[]> rows) {

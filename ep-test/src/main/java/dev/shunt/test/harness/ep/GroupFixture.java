@@ -151,9 +151,7 @@ public final class GroupFixture implements AutoCloseable {
 
     Reference referenceFor(HandleConfig handle) {
         EpConfig config = shapeOf(handle);
-        List<Integer> placement = IntStream.range(0, config.experts())
-                .mapToObj(group.placement()::rankOf)
-                .toList();
+        List<Integer> placement = SlotNames.ranksIn(group.placement());
         Element element = Recipes.elementOf(config.dtype());
         return new Reference(
                 communicator.size(), placement, element, config.hidden(), handle.layout() == Layout.EXPERT_MAJOR);

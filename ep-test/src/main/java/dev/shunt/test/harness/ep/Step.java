@@ -8,7 +8,6 @@ import dev.shunt.device.internal.BackendStream;
 import dev.shunt.ep.EpHandle;
 import dev.shunt.ep.Received;
 import dev.shunt.ep.config.EpConfig;
-import dev.shunt.ep.config.ExpertIds;
 import dev.shunt.ep.internal.handle.AbstractHandle;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 import dev.shunt.quant.Quantized;
@@ -37,6 +36,7 @@ public final class Step {
     private final Geometry geometry;
     private final Usage usage;
     private final Reference reference;
+    private final SlotNames slots;
     private final Encoder encoder;
     private final GuardedTensor ids;
     private final GuardedTensor weights;
@@ -46,6 +46,8 @@ public final class Step {
     private final Sums plainSums;
     private final ExpertSide side;
     private List<Token> own = List.of();
+    // As the caller routes it, and with the slots that it goes to.
+    private Batch given = new Batch(List.of());
     private Batch loaded = new Batch(List.of());
 
     Step(GroupFixture fixture, EpHandle handle, Usage usage, DispatchInputs inputs) {
@@ -55,8 +57,16 @@ public final class Step {
         geometry = ((AbstractHandle) handle).geometry();
         EpConfig config = fixture.shapeOf(geometry.handle());
         int maxTokens = geometry.maxTokens();
+        slots = new SlotNames(
+                (AbstractHandle) handle,
+                CommunicatorImpl.of(fixture.communicator()).topology());
         reference = fixture.referenceFor(geometry.handle());
-        encoder = new Encoder(reference, inputs, config.topK(), usage.idType(), config.expertIds() == ExpertIds.GLOBAL);
+        encoder = new Encoder(
+                reference,
+                inputs,
+                config.topK(),
+                usage.idType(),
+                slot -> slots.receivedId(fixture.communicator().rank(), slot));
         ids = fixture.allocate("ids", usage, usage.idType(), maxTokens, config.topK());
         weights = fixture.allocate("weights", usage, DType.FP32, maxTokens, config.topK());
         tokens = GuardedRows.toSend(fixture.sharedAllocator(usage, usage.tokensInWindow()), inputs, usage, maxTokens);
@@ -166,7 +176,8 @@ public final class Step {
     }
 
     private void loadRouting(Batch batch) {
-        loaded = usage.extras().weights().includesRoute() ? batch : batch.map(Token::withUnitWeights);
+        given = usage.extras().weights().includesRoute() ? batch : batch.map(Token::withUnitWeights);
+        loaded = slots.resolve(given, Set.of());
         own = loaded.of(fixture.communicator().rank());
         List.of(ids, weights).forEach(GuardedTensor::poison);
         sums.load(own);
@@ -174,14 +185,26 @@ public final class Step {
             plainSums.load(own);
         }
         tokens.both().forEach(GuardedTensor::poison);
-        ids.write(0, encoder.ids(own.stream().map(Token::ids).toList()));
+        ids.write(
+                0,
+                encoder.ids(given.of(fixture.communicator().rank()).stream()
+                        .map(Token::ids)
+                        .toList()));
         weights.write(0, encoder.weights(own.stream().map(Token::weights).toList()));
         side.load(loaded);
     }
 
     /** With masking: expects none of the loaded batch's tokens from these ranks. Blocks until that is done. */
     public void leaveOut(Set<Integer> masked) {
-        ((GroupedRows) side).expect(loaded.without(masked));
+        loaded = slots.resolve(given, masked);
+        own = loaded.of(fixture.communicator().rank());
+        sums.load(own);
+        plainSums.load(own);
+        if (side instanceof GroupedRows rows) {
+            rows.expect(loaded.without(masked));
+        } else {
+            side.load(loaded.without(masked));
+        }
         side.writeExpertOutput();
         fixture.stream().synchronize();
     }
@@ -285,6 +308,12 @@ public final class Step {
                         id -> id >= 0 && id < ranks.size() && masked.contains(ranks.get((int) id))));
     }
 
+    /** High throughput with masking: expects what a step leaves that was given up. */
+    public void checkVoid() {
+        sums.check(side.sumOrder(), token -> token.withoutExperts(id -> true));
+        Expect.equal(fixture.readIntegers(handle.counts().total()), List.of(0), "the total");
+    }
+
     Tensor plainOutput() {
         return plainSums.output();
     }
@@ -306,10 +335,11 @@ public final class Step {
         boolean twoSided =
                 comm.topology().multiNode() && !comm.network("counting bytes").isOneSided();
         int mostTokens = batch.byRank().stream().mapToInt(List::size).max().orElseThrow();
+        int[][] routes = LinkTraffic.routesOf(geometry, chosen, slots.routesOf(comm.rank(), Set.of()));
         return geometry.isHighThroughput()
                 ? new HighThroughputTraffic(
-                        geometry, comm.rank(), comm.topology().oneDevice(), twoSided, chosen, mostTokens)
-                : new LowLatencyTraffic(geometry, comm.rank(), twoSided, chosen);
+                        geometry, comm.rank(), comm.topology().oneDevice(), twoSided, routes, mostTokens)
+                : new LowLatencyTraffic(geometry, comm.rank(), twoSided, routes);
     }
 
     /** Enqueues the overwriting of one of this step's inputs, as a caller that reuses it would. */

@@ -169,7 +169,7 @@ public final class MaskCases {
     }
 
     private static void misuse(Communicator communicator) {
-        refused(() -> Fixtures.chunked().masking(true), "lowLatency()");
+
         refused(() -> masking().zeroCopy(ZeroCopy.ON).build(), "zero-copy is ON");
         refused(() -> masking().transfer(Transfer.PULL).build(), "PULL");
         EpConfig hasty = masking().timeout(Duration.ofMillis(99)).build();

@@ -5,6 +5,7 @@ import dev.shunt.comm.internal.failure.WaitGuard;
 import dev.shunt.comm.internal.net.Region;
 import dev.shunt.comm.internal.signal.Signals;
 import dev.shunt.device.internal.Backend;
+import dev.shunt.ep.kernels.internal.placement.PlacementTables;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 import org.jspecify.annotations.Nullable;
 
@@ -23,7 +24,8 @@ public record Binding(
         Segment segment,
         @Nullable Region region,
         long kept,
-        ExpertTables tables) {
+        SenderTables senders,
+        PlacementTables placement) {
 
     /** A captured exchange cannot follow the epoch; but it runs in stream order, so it needs only one half. */
     public long regionHalfBytes() {

@@ -3,6 +3,7 @@ package dev.shunt.ep.kernels.internal.args;
 import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.StructLayout;
 import dev.shunt.device.internal.host.HostMemory;
+import dev.shunt.ep.kernels.internal.placement.PlacementTables;
 import java.nio.ByteBuffer;
 import org.jspecify.annotations.Nullable;
 
@@ -21,7 +22,7 @@ public final class ReceivedTopK {
         offset = arguments.struct("receivedTopK", STRUCT);
     }
 
-    public void bind(ByteBuffer arguments, ExpertTables tables) {
+    public void bind(ByteBuffer arguments, PlacementTables tables) {
         arguments.putLong(offset + EXPERT_IDS, tables.receivedIds());
     }
 
@@ -30,6 +31,15 @@ public final class ReceivedTopK {
                 .putLong(offset + IDS, ids == null ? 0 : ids.address())
                 .putInt(offset + ID_BYTES, ids == null ? 0 : ids.dtype().bytes())
                 .putLong(offset + WEIGHTS, weights == null ? 0 : weights.address());
+    }
+
+    public long ids(ByteBuffer arguments) {
+        return arguments.getLong(offset + IDS);
+    }
+
+    /** 0 if they are not wanted. */
+    public int idBytes(ByteBuffer arguments) {
+        return arguments.getInt(offset + ID_BYTES);
     }
 
     public boolean hasIds(ByteBuffer arguments) {

@@ -14,24 +14,35 @@ public final class Segment {
     private final Window window;
     private final List<Long> bytes;
     private final long[] halfBytes;
+    private final Backend backend;
     private final long halvesTable;
 
     /** For use inside a collective. */
     public Segment(Backend backend, Window window, List<Long> bytesOfRank, Cleanup owner) {
         this.window = window;
+        this.backend = backend;
         bytes = bytesOfRank;
         halfBytes = bytes.stream().mapToLong(Binding::halfOf).toArray();
+        halvesTable = owner.add(backend.allocateBytes(2L * bytes.size() * Long.BYTES), Allocation::release)
+                .address();
+        writeTable();
+    }
+
+    /** Again, whenever a peer's part has been mapped anew. */
+    public void writeTable() {
         ByteBuffer table = ByteBuffer.allocate(2 * bytes.size() * Long.BYTES).order(ByteOrder.LITTLE_ENDIAN);
         IntStream.range(0, 2 * bytes.size())
                 .forEach(index -> table.putLong(half(index % bytes.size(), index / bytes.size())));
-        halvesTable = owner.add(backend.allocateBytes(table.capacity()), Allocation::release)
-                .address();
         backend.write(halvesTable, table.flip());
     }
 
     /** Whether every rank has as much as this. */
     public boolean holds(List<Long> bytesOfRank) {
         return IntStream.range(0, bytes.size()).allMatch(rank -> bytes.get(rank) >= bytesOfRank.get(rank));
+    }
+
+    public List<Long> bytesOfRanks() {
+        return bytes;
     }
 
     /** This rank's. */

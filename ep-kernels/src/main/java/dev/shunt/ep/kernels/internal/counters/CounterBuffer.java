@@ -7,9 +7,6 @@ import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.ep.config.Placement;
-import dev.shunt.ep.kernels.internal.args.Route;
-import java.nio.ByteBuffer;
-import java.nio.ByteOrder;
 import java.time.Duration;
 import java.util.List;
 import java.util.stream.IntStream;
@@ -19,15 +16,14 @@ import java.util.stream.IntStream;
  * reads.
  *
  * <pre>
- * | waits [R] | bytes [R] | each rank's first place in rows [R] | rows [E], by rank and then local expert |
+ * | waits [R] | bytes [R] | rows [E] |
  * </pre>
  */
 public final class CounterBuffer {
     private final Placement placement;
-    private final long[] firstExperts;
+
     final long bytesOffset;
-    final long firstExpertsOffset;
-    final long rowsOffset;
+
     final int totalBytes;
     final long address;
     final long shown;
@@ -37,35 +33,27 @@ public final class CounterBuffer {
         this.placement = placement;
         int ranks = placement.ranks();
         bytesOffset = (long) ranks * WaitCounters.STRUCT.bytes();
-        firstExpertsOffset = bytesOffset + (long) ranks * Long.BYTES;
-        rowsOffset = firstExpertsOffset + (long) ranks * Long.BYTES;
-        totalBytes = (int) rowsOffset + placement.experts() * Long.BYTES;
+        totalBytes = (int) bytesOffset + (ranks + placement.experts()) * Long.BYTES;
         address =
                 owner.add(device.allocateBytes(totalBytes), Allocation::release).address();
         shown = owner.add(device.allocateMapped(totalBytes), Allocation::release)
                 .address();
 
-        firstExperts = new long[ranks];
-        ByteBuffer empty = ByteBuffer.allocate(totalBytes).order(ByteOrder.LITTLE_ENDIAN);
-        for (int rank = 1; rank < ranks; rank++) {
-            firstExperts[rank] = firstExperts[rank - 1] + placement.expertsOn(rank - 1).length;
-            empty.putLong((int) firstExpertsOffset + rank * Long.BYTES, firstExperts[rank]);
-        }
-        device.write(address, empty);
+        device.fill(address, totalBytes, (byte) 0);
         guard.countWaitsIn(new WaitCounters(address));
     }
 
     /** By global id. Like the next two, it makes no CUDA call. */
     public List<Long> rows() {
         return IntStream.range(0, placement.experts())
-                .mapToObj(expert -> HostMemory.loadAcquire(shown + rowOffsetOf(Route.to(placement, expert))))
+                .mapToObj(expert -> HostMemory.loadAcquire(shown + offsetOf(placement.ranks() + expert)))
                 .toList();
     }
 
     /** By peer. */
     public List<Long> bytes() {
         return IntStream.range(0, placement.ranks())
-                .mapToObj(peer -> HostMemory.loadAcquire(shown + bytesOffsetOf(peer)))
+                .mapToObj(peer -> HostMemory.loadAcquire(shown + offsetOf(peer)))
                 .toList();
     }
 
@@ -76,11 +64,7 @@ public final class CounterBuffer {
                 .toList();
     }
 
-    long rowOffsetOf(int route) {
-        return rowsOffset + (firstExperts[Route.rank(route)] + Route.localExpert(route)) * Long.BYTES;
-    }
-
-    long bytesOffsetOf(int peer) {
-        return bytesOffset + (long) peer * Long.BYTES;
+    private long offsetOf(int counter) {
+        return bytesOffset + (long) counter * Long.BYTES;
     }
 }

@@ -11,9 +11,9 @@ import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.ep.kernels.internal.args.Binding;
 import dev.shunt.ep.kernels.internal.args.CommonArguments;
 import dev.shunt.ep.kernels.internal.args.KeptRoutes;
-import dev.shunt.ep.kernels.internal.args.Route;
 import dev.shunt.ep.kernels.internal.host.HostStep;
 import dev.shunt.ep.kernels.internal.launch.KernelShape;
+import dev.shunt.ep.kernels.internal.placement.Route;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 import dev.shunt.ep.kernels.internal.shape.Operation;
 import java.nio.ByteBuffer;
@@ -27,9 +27,10 @@ public final class CountersKernel {
     private static final int ROUTES = STRUCT.struct("routes", KeptRoutes.STRUCT);
     private static final int COUNTERS = STRUCT.int64("counters");
     private static final int SHOWN = STRUCT.int64("shown");
-    private static final int BYTES = STRUCT.int64("bytes");
-    private static final int FIRST_EXPERTS = STRUCT.int64("firstExperts");
-    private static final int ROWS = STRUCT.int64("rows");
+    private static final int OF_GROUP = STRUCT.int64("ofGroup");
+    private static final int OF_HANDLE = STRUCT.int64("ofHandle");
+    private static final int FIRST_SLOTS = STRUCT.int64("firstSlots");
+    private static final int EXPERT_OF_SLOT = STRUCT.int64("expertOfSlot");
     private static final int COUNTER_WORDS = STRUCT.int32("counterWords");
     private static final int BATCH = STRUCT.int32("batch");
     private static final int WIRE_BYTES = STRUCT.int32("wireBytes");
@@ -55,9 +56,10 @@ public final class CountersKernel {
         kernel.arguments()
                 .putLong(COUNTERS, counterBuffer.address)
                 .putLong(SHOWN, counterBuffer.shown)
-                .putLong(BYTES, counterBuffer.address + counterBuffer.bytesOffset)
-                .putLong(FIRST_EXPERTS, counterBuffer.address + counterBuffer.firstExpertsOffset)
-                .putLong(ROWS, counterBuffer.address + counterBuffer.rowsOffset)
+                .putLong(OF_GROUP, counterBuffer.address + counterBuffer.bytesOffset)
+                .putLong(OF_HANDLE, binding.placement().counters())
+                .putLong(FIRST_SLOTS, binding.placement().firstSlots())
+                .putLong(EXPERT_OF_SLOT, binding.placement().expertOfSlot())
                 .putInt(COUNTER_WORDS, counterBuffer.totalBytes / Long.BYTES);
     }
 
@@ -86,15 +88,20 @@ public final class CountersKernel {
 
         @Override
         protected void run(ByteBuffer arguments) {
-            int entries = binding.guard().hasFailed() ? 0 : arguments.getInt(BATCH) * topK;
+            int entries = binding.guard().hasFailed() || routes.areVoid() ? 0 : arguments.getInt(BATCH) * topK;
             for (int entry = 0; entry < entries; entry++) {
                 int route = routes.at(entry);
                 if (route == Route.NONE || isAbsent(Route.rank(route))) {
                     continue;
                 }
-                add(counterBuffer.rowOffsetOf(route), arguments.getInt(COUNTS_ROWS));
+                int slot = HostMemory.getInt(entry(binding.placement().firstSlots(), Route.rank(route)))
+                        + Route.localExpert(route);
+                add(
+                        geometry.ranks()
+                                + HostMemory.getInt(entry(binding.placement().expertOfSlot(), slot)),
+                        arguments.getInt(COUNTS_ROWS));
                 if (Route.leads(route) && Route.rank(route) != rank) {
-                    add(counterBuffer.bytesOffsetOf(Route.rank(route)), arguments.getInt(WIRE_BYTES));
+                    add(Route.rank(route), arguments.getInt(WIRE_BYTES));
                 }
             }
             for (long offset = 0; offset < counterBuffer.totalBytes; offset += Long.BYTES) {
@@ -103,9 +110,13 @@ public final class CountersKernel {
             }
         }
 
-        private void add(long offset, int amount) {
-            HostMemory.putLong(
-                    counterBuffer.address + offset, HostMemory.getLong(counterBuffer.address + offset) + amount);
+        private void add(int counter, int amount) {
+            addAt(counterBuffer.address + counterBuffer.bytesOffset + (long) counter * Long.BYTES, amount);
+            addAt(binding.placement().counters() + (long) counter * Long.BYTES, amount);
+        }
+
+        private static void addAt(long address, int amount) {
+            HostMemory.putLong(address, HostMemory.getLong(address) + amount);
         }
     }
 }

@@ -2,15 +2,16 @@ package dev.shunt.ep.kernels.internal.host;
 
 import dev.shunt.comm.internal.failure.Fault;
 import dev.shunt.comm.internal.failure.WaitGuard;
-import dev.shunt.ep.config.Placement;
-import dev.shunt.ep.kernels.internal.args.Route;
 import dev.shunt.ep.kernels.internal.args.TopK;
+import dev.shunt.ep.kernels.internal.placement.Route;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 import java.nio.ByteBuffer;
+import java.util.function.IntBinaryOperator;
 
 /** Turns one token's ids into routes, as {@code resolve} in {@code ep/route.cuh} does. */
 public final class HostRouter {
-    private final Placement placement;
+    private final int experts;
+    private final IntBinaryOperator routeOf;
     private final long[] ids;
     private final float[] weights;
     private final int[] located;
@@ -18,8 +19,10 @@ public final class HostRouter {
     private final boolean[] leads;
     private final int[] routes;
 
-    public HostRouter(Geometry geometry) {
-        placement = geometry.placement();
+    /** {@code routeOf} takes a token's index and an expert. */
+    public HostRouter(Geometry geometry, IntBinaryOperator routeOf) {
+        this.routeOf = routeOf;
+        experts = geometry.config().experts();
         ids = new long[geometry.topK()];
         weights = new float[geometry.topK()];
         located = new int[geometry.topK()];
@@ -34,15 +37,15 @@ public final class HostRouter {
             ids[k] = given.id(arguments, (long) token * ids.length + k);
             weights[k] = given.weight(arguments, (long) token * ids.length + k);
             if (ids[k] != -1 && !holds(ids[k])) {
-                guard.reportInput(new Fault(Fault.Kind.BAD_ID, operation, token, ids[k], placement.experts()));
+                guard.reportInput(new Fault(Fault.Kind.BAD_ID, operation, token, ids[k], experts));
             }
         }
-        resolve(ids);
+        resolve(token, ids);
     }
 
-    public void resolve(long[] token) {
+    public void resolve(int index, long[] token) {
         for (int k = 0; k < token.length; k++) {
-            located[k] = holds(token[k]) ? Route.to(placement, (int) token[k]) : Route.NONE;
+            located[k] = holds(token[k]) ? routeOf.applyAsInt(index, (int) token[k]) : Route.NONE;
             firsts[k] = k;
             leads[k] = located[k] != Route.NONE;
             for (int earlier = 0; earlier < k && located[k] != Route.NONE; earlier++) {
@@ -79,6 +82,6 @@ public final class HostRouter {
     }
 
     private boolean holds(long id) {
-        return id >= 0 && id < placement.experts();
+        return id >= 0 && id < experts;
     }
 }

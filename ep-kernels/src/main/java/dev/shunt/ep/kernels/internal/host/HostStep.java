@@ -30,7 +30,7 @@ public abstract class HostStep implements Consumer<ByteBuffer> {
 
     protected HostStep(Binding binding, RowFormat format) {
         this.binding = binding;
-        signals = new HostSignals(binding.signals());
+        signals = new HostSignals(binding.signals(), binding.geometry().isHighThroughput());
         geometry = binding.geometry();
         rank = binding.comm().rank();
         topK = geometry.topK();

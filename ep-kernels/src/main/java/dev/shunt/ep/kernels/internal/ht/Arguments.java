@@ -6,12 +6,12 @@ import dev.shunt.device.internal.StructLayout;
 import dev.shunt.ep.config.Overflow;
 import dev.shunt.ep.kernels.internal.args.Binding;
 import dev.shunt.ep.kernels.internal.args.CommonArguments;
-import dev.shunt.ep.kernels.internal.args.ExpertTables;
 import dev.shunt.ep.kernels.internal.args.ReceivedTopK;
 import dev.shunt.ep.kernels.internal.args.RowArguments;
 import dev.shunt.ep.kernels.internal.args.TopK;
 import dev.shunt.ep.kernels.internal.launch.Chunking;
 import dev.shunt.ep.kernels.internal.launch.KernelShape;
+import dev.shunt.ep.kernels.internal.placement.PlacementTables;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 import java.nio.ByteBuffer;
 import java.util.List;
@@ -58,7 +58,7 @@ final class Arguments {
     private static final int ORIGINS = STRUCT.int64("plan.origins");
     private static final int TOKEN_RECORDS = STRUCT.int64("plan.records");
     private static final int TOP_K_RECORDS = STRUCT.int64("plan.topKRecords");
-    private static final int PLACEMENT = STRUCT.struct("placement", ExpertTables.PLACEMENT);
+    private static final int PLACEMENT = STRUCT.struct("placement", PlacementTables.ARGUMENT);
     private static final int BUCKETS = STRUCT.int32("buckets.count");
     private static final int CHUNK_WORDS = STRUCT.int32("buckets.chunkWords");
     private static final int RANK_BUCKETS = STRUCT.int32("rankBuckets");
@@ -94,9 +94,9 @@ final class Arguments {
     static void bind(ByteBuffer arguments, Binding binding, HtLayout layout, ByteBuffer forwarding) {
         Geometry geometry = layout.geometry();
         CommonArguments.bind(arguments, binding);
-        RECEIVED_TOP_K.bind(arguments, binding.tables());
+        RECEIVED_TOP_K.bind(arguments, binding.placement());
         TENSORS.bind(arguments, geometry);
-        binding.tables().writePlacement(arguments, PLACEMENT);
+        binding.placement().writeArgument(arguments, PLACEMENT);
         arguments.put(FORWARDING, forwarding, 0, forwarding.capacity());
         bindStaging(arguments, binding, layout);
         bindPlan(arguments, binding.kept(), layout.plan());

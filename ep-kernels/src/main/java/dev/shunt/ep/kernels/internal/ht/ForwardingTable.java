@@ -6,12 +6,16 @@ import dev.shunt.ep.kernels.internal.shape.Geometry;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.Arrays;
+import java.util.function.IntPredicate;
 import java.util.stream.IntStream;
 
 /**
  * Who carries whose tokens. On each node one rank is a source's <em>forwarder</em>: the source itself on its own node,
  * and elsewhere the rank with the same <em>local rank</em> (index in the node), or on a smaller node that modulo its
  * size. A forwarder numbers its sources as <em>channels</em>, itself first. The device half is in {@code ht/step.cuh}.
+ *
+ * <p>With masking, another rank of its node stands in for a forwarder that is absent. So every internode source has a
+ * channel of its own, the same on all ranks of a node, and those that a rank does not serve name no rank.
  */
 public final class ForwardingTable {
     private static final StructLayout PEER = new StructLayout("shunt::ht::Peer", 16);
@@ -38,15 +42,20 @@ public final class ForwardingTable {
     private final int[] localRankOf;
     private final int[][] members;
     private final int[] columnOf;
+    private final boolean masks;
 
     ForwardingTable(Geometry geometry) {
         nodeOf = geometry.nodeOfRank().stream().mapToInt(Integer::intValue).toArray();
         localRankOf = new int[nodeOf.length];
+        masks = geometry.config().masking();
         members = new int[geometry.nodes()][];
         Arrays.setAll(
                 members, node -> ranks().filter(rank -> nodeOf[rank] == node).toArray());
         Arrays.setAll(localRankOf, rank -> Arrays.binarySearch(members[nodeOf[rank]], rank));
-        if (!StagingLayout.hasReceiveBuffers(geometry)) {
+        if (masks) {
+            columnOf =
+                    Arrays.stream(localRankOf).map(localRank -> 1 + localRank).toArray();
+        } else if (!StagingLayout.hasReceiveBuffers(geometry)) {
             columnOf = new int[nodeOf.length];
         } else {
             // Across nodes, any rank may have tokens to pass on.
@@ -75,6 +84,16 @@ public final class ForwardingTable {
         return members[node][localRankOf[source] % members[node].length];
     }
 
+    /** With masking. The number of ranks, which is no rank, if the source or the whole node is absent. */
+    int forwarderOf(int source, int node, IntPredicate isAbsent) {
+        int usual = forwarderOf(source, node);
+        if (isAbsent.test(source) || !isAbsent.test(usual)) {
+            return isAbsent.test(source) ? nodeOf.length : usual;
+        }
+        int[] present = Arrays.stream(members[node]).filter(isAbsent.negate()).toArray();
+        return present.length == 0 ? nodeOf.length : present[nodeOf[source] % present.length];
+    }
+
     /** The ranks of its node, itself included, by local rank. */
     public int[] localPeersOf(int rank) {
         return members[nodeOf[rank]].clone();
@@ -89,8 +108,7 @@ public final class ForwardingTable {
 
     /** By channel. */
     int[] sourcesOf(int forwarder) {
-        IntStream internode =
-                ranks().filter(source -> source != forwarder && forwarderOf(source, nodeOf[forwarder]) == forwarder);
+        IntStream internode = ranks().filter(source -> source != forwarder && hasChannelAt(forwarder, source));
         return IntStream.concat(IntStream.of(forwarder), internode).toArray();
     }
 
@@ -105,8 +123,12 @@ public final class ForwardingTable {
                 ? 0
                 : 1
                         + (int) ranks().limit(source)
-                                .filter(lower -> lower != forwarder && forwarderOf(lower, node) == forwarder)
+                                .filter(lower -> lower != forwarder && hasChannelAt(forwarder, lower))
                                 .count();
+    }
+
+    private boolean hasChannelAt(int forwarder, int source) {
+        return masks ? nodeOf[source] != nodeOf[forwarder] : forwarderOf(source, nodeOf[forwarder]) == forwarder;
     }
 
     int mostLocalRanks() {

@@ -19,6 +19,8 @@ import dev.shunt.ep.kernels.internal.args.SavedArguments;
 import dev.shunt.ep.kernels.internal.args.TransferFlags;
 import dev.shunt.ep.kernels.internal.launch.RowPath;
 import dev.shunt.ep.kernels.internal.launch.Strategy;
+import dev.shunt.ep.kernels.internal.mask.RankMask;
+import dev.shunt.ep.kernels.internal.mask.RerouteKernel;
 import dev.shunt.ep.kernels.internal.shape.BufferSizes;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 import dev.shunt.ep.kernels.internal.shape.Operation;
@@ -45,14 +47,16 @@ public final class HighThroughput {
     private final Pipeline plainCombine;
     private final Pipeline extendedCombine;
     private final NetworkExchange metadataExchange;
+    private final @Nullable StepBarrier barrier;
+    private final @Nullable RerouteKernel reroute;
     private boolean hasGivenWeights;
 
     /** Loads the kernels, so it belongs inside a collective. */
-    public HighThroughput(Binding binding, int handle) {
+    public HighThroughput(Binding binding, @Nullable RankMask mask, int handle) {
         CommunicatorImpl comm = binding.comm();
         this.binding = binding;
 
-        layout = HtLayout.of(binding.geometry(), comm.topology().oneDevice());
+        layout = HtLayout.of(binding);
         strategy = Strategy.choose(binding.geometry(), comm.topology(), comm.device());
         windows = comm.windows();
         Map<KernelSet.Role, Kernel> kernels = KernelSet.load(binding, layout);
@@ -74,6 +78,8 @@ public final class HighThroughput {
         plainCombine = requireNonNull(pipelines.get(Operation.COMBINE));
         extendedCombine = newPipeline(Operation.COMBINE, requireNonNull(kernels.get(KernelSet.Role.EXTENDED_COMBINE)));
         metadataExchange = NetworkExchange.ofDispatch(binding, layout, true);
+        barrier = mask == null ? null : new StepBarrier(binding, layout, forwarding, mask);
+        reroute = mask == null ? null : new RerouteKernel(binding, mask);
     }
 
     private Pipeline newPipeline(Operation operation, Kernel kernel) {
@@ -126,11 +132,17 @@ public final class HighThroughput {
                         layout.geometry().ranks()));
     }
 
+    /** Where the handle keeps the size of the batch that it has routed. */
+    public long keptBatch() {
+        return binding.kept() + PlanLayout.SUMMARY_BATCH;
+    }
+
     public KeptRoutes keptRoutes() {
         PlanLayout plan = layout.plan();
         return new KeptRoutes(
                 binding.kept() + plan.topKRecords() + PlanLayout.ENTRY_ROUTE,
                 binding.kept() + plan.starts(),
+                barrier == null ? 0 : binding.kept() + PlanLayout.PLAN_VIEW,
                 PlanLayout.TOP_K_RECORD.bytes(),
                 layout.chunking().tokens(),
                 layout.geometry().topK());
@@ -147,6 +159,10 @@ public final class HighThroughput {
     public void route(Tensor ids, @Nullable Tensor routed, Stream stream) {
         Arguments.TOP_K.set(route.arguments(), ids, routed);
         route.arguments().putInt(Arguments.BATCH, (int) ids.size(0));
+        if (barrier != null) {
+            barrier.enqueueAround(route, StepBarrier.BEFORE_ROUTE, stream);
+            requireNonNull(reroute).enqueue(stream);
+        }
         launch(route, HostRoute.COUNT_TOKENS, CommonArguments.SEND, stream);
         launch(route, HostRoute.SUM_CHUNKS, CommonArguments.SEND, stream);
         if (layout.multiNode()) {
@@ -156,6 +172,9 @@ public final class HighThroughput {
         }
         launch(route, HostRoute.PLAN_ROWS, CommonArguments.COMPLETE, stream);
         launch(route, HostRoute.WRITE_RECORDS, CommonArguments.COMPLETE, stream);
+        if (barrier != null) {
+            barrier.enqueueAround(route, StepBarrier.AFTER_ROUTE, stream);
+        }
     }
 
     /** Says where the next dispatch puts whichever of these are wanted. A backward one writes neither. */
@@ -234,6 +253,7 @@ public final class HighThroughput {
         }
         launch(kernel, HostWeights.COLLECT, CommonArguments.COMPLETE, stream);
         extendedCombine.run(stream);
+        end(Operation.COMBINE, extendedCombine, stream);
     }
 
     private long weightBytes() {
@@ -258,17 +278,24 @@ public final class HighThroughput {
             combineByGivenWeights(stream);
             return;
         }
-        (sent == extendedCombine.kernel()
-                        ? extendedCombine
-                        : sent == plainCombine.kernel() ? plainCombine : pipelineOf(operation))
-                .complete(stream);
+        Pipeline pipeline = sent == extendedCombine.kernel()
+                ? extendedCombine
+                : sent == plainCombine.kernel() ? plainCombine : pipelineOf(operation);
+        pipeline.complete(stream);
+        end(operation, pipeline, stream);
+    }
+
+    /** Follows an operation's rows. */
+    private void end(Operation operation, Pipeline rows, Stream stream) {
         if (operation == Operation.COMBINE_BACKWARD) {
             gatherWeightGradients(stream);
         }
+        if (barrier != null) {
+            barrier.enqueueAfter(operation, rows.kernel(), gradients, stream);
+        }
     }
 
-    /** Follows a backward combine. */
-    public void gatherWeightGradients(Stream stream) {
+    private void gatherWeightGradients(Stream stream) {
         launch(gradients, HostGradients.TO_FORWARDERS, CommonArguments.SEND, stream);
         if (layout.multiNode()) {
             launch(gradients, HostGradients.TO_SOURCES, CommonArguments.COMPLETE, stream);
@@ -282,6 +309,7 @@ public final class HighThroughput {
             pipelineOf(operation).send(stream);
         } else {
             pipelineOf(operation).run(stream);
+            end(operation, pipelineOf(operation), stream);
         }
     }
 

@@ -3,12 +3,11 @@ package dev.shunt.ep.kernels.internal.ht;
 import dev.shunt.comm.internal.signal.SignalLayout;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.ep.kernels.internal.args.Binding;
-import dev.shunt.ep.kernels.internal.args.Route;
 import dev.shunt.ep.kernels.internal.args.TransferFlags;
 import dev.shunt.ep.kernels.internal.host.HostReduce;
+import dev.shunt.ep.kernels.internal.placement.Route;
 import dev.shunt.ep.kernels.internal.shape.RowFormat;
 import java.nio.ByteBuffer;
-import java.util.Arrays;
 
 /** The host kernel of {@code ht/combine.cuh}. */
 final class HostCombine extends HostPipeline {
@@ -20,7 +19,7 @@ final class HostCombine extends HostPipeline {
     HostCombine(Binding binding, HtLayout layout, RowFormat format, boolean extended) {
         super(binding, layout, format);
         reduce = new HostReduce(format, topK, extended);
-        netBuffersAtSources = Arrays.stream(sources).map(source -> node).toArray();
+        netBuffersAtSources = new int[sources.length];
     }
 
     @Override
@@ -45,7 +44,8 @@ final class HostCombine extends HostPipeline {
             int leader = leaderOn(rank, record);
             if (leader >= 0) {
                 addRows(record, rank, input);
-                reduce.sendPartial(stagedRow(plan.via(record), Route.partial(plan.route(record, leader)), record));
+                reduce.sendPartial(stagedRow(
+                        plan.via(record), columnFor(rank, Route.partial(plan.route(record, leader))), record));
             }
         }
         tellOthers(localPeers, SignalLayout.FILLED, round + 1);
@@ -70,6 +70,9 @@ final class HostCombine extends HostPipeline {
             }
         }
         tellOthers(localPeers, SignalLayout.DRAINED, round + 1);
+        for (int channel = 0; channel < sources.length; channel++) {
+            netBuffersAtSources[channel] = returnBuffer(channel);
+        }
         send(sources, netBuffersAtSources, layout.plan().imported(), round);
         return true;
     }
@@ -87,7 +90,7 @@ final class HostCombine extends HostPipeline {
                     reduce.addSent(
                             internode == node
                                     ? nodeSum(round, token)
-                                    : netReceiveBuffer(internode) + packed(round, plan.position(token, k)));
+                                    : returnedFrom(internode) + packed(round, plan.position(token, k)));
                 }
             }
             reduce.sumInto(Arguments.TENSORS, arguments, token);
@@ -105,7 +108,7 @@ final class HostCombine extends HostPipeline {
             addRows(record, localPeer, localPeer == rank ? input : resolve(localPeer, headerFrom(localPeer)));
             reduce.endPartial();
         } else {
-            reduce.addSent(stagedRow(rank, Route.partial(plan.route(record, leader)), record));
+            reduce.addSent(stagedRow(rank, columnFor(localPeer, Route.partial(plan.route(record, leader))), record));
         }
     }
 

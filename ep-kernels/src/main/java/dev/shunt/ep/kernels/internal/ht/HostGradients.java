@@ -34,7 +34,7 @@ final class HostGradients extends HostHtStep {
         for (int record = plan.start(PlanLayout.ARRIVING, 0); record < end; record++) {
             for (int k = 0; k < topK; k++) {
                 if (plan.slot(record, k) >= 0) {
-                    HostMemory.putInt(stagedAt(plan.via(record), record, k), HostMemory.getInt(given(record, k)));
+                    HostMemory.putInt(stagedAt(plan.via(record), rank, record, k), HostMemory.getInt(given(record, k)));
                 }
             }
         }
@@ -52,7 +52,7 @@ final class HostGradients extends HostHtStep {
             }
         }
         for (int channel = 1; channel < sources.length; channel++) {
-            put(sources[channel], channel, node, 0, boxed(0, geometry.maxTokens(), 0), 1);
+            put(sources[channel], channel, returnBuffer(channel), 0, boxed(0, geometry.maxTokens(), 0), 1);
         }
     }
 
@@ -68,7 +68,7 @@ final class HostGradients extends HostHtStep {
                 int internode = nodeOf(plan.route(record, first));
                 int bits = internode == node
                         ? bitsOfNode(record, first)
-                        : HostMemory.getInt(boxed(netReceiveBuffer(internode), token, first));
+                        : HostMemory.getInt(boxed(returnedFrom(internode), token, first));
                 HostMemory.putInt(boxed(output, token, k), bits);
             }
         }
@@ -80,11 +80,14 @@ final class HostGradients extends HostHtStep {
 
     private int bitsOfNode(int record, int k) {
         int owner = plan.rankWithRow(record, k);
-        return owner < 0 ? 0 : HostMemory.getInt(owner == rank ? given(record, k) : stagedAt(rank, record, k));
+        return owner < 0 ? 0 : HostMemory.getInt(owner == rank ? given(record, k) : stagedAt(rank, owner, record, k));
     }
 
-    private long stagedAt(int forwarder, int record, int k) {
-        return boxed(staged(forwarder, 0), plan.channel(record) * geometry.maxTokens() + plan.token(record), k);
+    private long stagedAt(int forwarder, int writer, int record, int k) {
+        return boxed(
+                staged(forwarder, columnFor(writer, 0) * staging.columnBytes()),
+                plan.channel(record) * geometry.maxTokens() + plan.token(record),
+                k);
     }
 
     private long boxed(long netBuffer, int row, int k) {

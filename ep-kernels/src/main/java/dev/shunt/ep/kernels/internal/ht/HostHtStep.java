@@ -2,12 +2,13 @@ package dev.shunt.ep.kernels.internal.ht;
 
 import dev.shunt.comm.internal.failure.Fault;
 import dev.shunt.comm.internal.net.Command;
+import dev.shunt.comm.internal.signal.OperationSkipping;
 import dev.shunt.comm.internal.signal.SignalLayout;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.ep.kernels.internal.args.Binding;
-import dev.shunt.ep.kernels.internal.args.Route;
 import dev.shunt.ep.kernels.internal.host.HostStep;
 import dev.shunt.ep.kernels.internal.launch.Chunking;
+import dev.shunt.ep.kernels.internal.placement.Route;
 import dev.shunt.ep.kernels.internal.shape.RowFormat;
 import java.nio.ByteBuffer;
 
@@ -23,6 +24,8 @@ abstract class HostHtStep extends HostStep {
     final int[] forwarders;
     final int[] channelsThere;
     final int[] sources;
+    final HostForwarding paths;
+    private final boolean masks;
 
     // Of the operation in progress.
     long input;
@@ -38,14 +41,21 @@ abstract class HostHtStep extends HostStep {
         plan = new HostPlan(binding.kept(), layout.plan(), chunking, topK);
         node = forwarding.nodeOf(rank);
         localPeers = forwarding.localPeersOf(rank);
-        forwarders = forwarding.forwardersOf(rank);
+        masks = geometry.config().masking();
+        paths = new HostForwarding(forwarding, rank, geometry.ranks());
+        forwarders = paths.forwarders;
         channelsThere = forwarding.channelsOf(rank);
-        sources = forwarding.sourcesOf(rank);
+        sources = paths.sources;
     }
 
     abstract void work(ByteBuffer arguments);
 
-    /** Runs instead after a failure. */
+    /** Whether it needs what {@code route} has worked out. */
+    boolean usesPlan() {
+        return true;
+    }
+
+    /** Runs instead after a failure, and in an operation that is being skipped. */
     void giveUp(ByteBuffer arguments) {}
 
     @Override
@@ -53,11 +63,41 @@ abstract class HostHtStep extends HostStep {
         input = Arguments.TENSORS.input(arguments);
         output = Arguments.TENSORS.output(arguments);
         batch = arguments.getInt(Arguments.BATCH);
-        if (binding.guard().hasFailed()) {
+        if (binding.guard().hasFailed() || skips()) {
             giveUp(arguments);
         } else {
             work(arguments);
         }
+    }
+
+    private boolean skips() {
+        OperationSkipping skipping = signals.skipping();
+        if (skipping == null) {
+            return false;
+        }
+        long planned = HostMemory.getLong(plan.summary(PlanLayout.PLAN_VIEW));
+        boolean skips = skipping.isSkipping() || (usesPlan() && (planned == 0 || planned != skipping.view()));
+        for (int peer : localPeers) {
+            skips |= !isAbsent(peer) && signals.peek(SignalLayout.DONE, peer) > OperationSkipping.barrierAfter(epoch);
+        }
+        skipping.setSkipping(skips);
+        paths.follow(skipping.view(), signals);
+        return skips;
+    }
+
+    /** The column of staging for what a local peer sends back: with masking its own, and otherwise the usual one. */
+    final int columnFor(int writer, int usual) {
+        return masks ? forwarding.columnOf(writer) : usual;
+    }
+
+    /** The network buffer in which a source gets what this rank sends back on a channel. */
+    final int returnBuffer(int channel) {
+        return masks && !isAbsent(sources[channel]) ? channelsThere[forwarding.nodeOf(sources[channel])] : node;
+    }
+
+    /** What this rank's forwarder on another node has sent back. */
+    final long returnedFrom(int other) {
+        return netReceiveBuffer(masks ? paths.channelHere[forwarders[other]] : other);
     }
 
     /** The node of a route; this one if there is no route. */
@@ -88,6 +128,9 @@ abstract class HostHtStep extends HostStep {
      * {@code rounds} are filled.
      */
     final void put(int peer, int fromBuffer, int toBuffer, long offset, long bytes, int rounds) {
+        if (isAbsent(peer)) {
+            return;
+        }
         long there = half() + layout.netReceiveOffset(toBuffer) + offset;
         long here = half() + layout.netSendOffset(fromBuffer) + offset;
         Command put = signals.commandTo(peer).put(binding.regionId(), there, here, bytes);

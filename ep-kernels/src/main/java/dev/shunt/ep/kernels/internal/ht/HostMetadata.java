@@ -1,7 +1,7 @@
 package dev.shunt.ep.kernels.internal.ht;
 
 import dev.shunt.device.internal.host.HostMemory;
-import dev.shunt.ep.kernels.internal.args.Route;
+import dev.shunt.ep.kernels.internal.placement.Route;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 
 /** The metadata that the forwarders of a node hold, for host kernels. The device half is {@code ht/metadata.cuh}. */

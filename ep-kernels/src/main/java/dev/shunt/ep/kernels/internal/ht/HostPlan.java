@@ -1,8 +1,8 @@
 package dev.shunt.ep.kernels.internal.ht;
 
 import dev.shunt.device.internal.host.HostMemory;
-import dev.shunt.ep.kernels.internal.args.Route;
 import dev.shunt.ep.kernels.internal.launch.Chunking;
+import dev.shunt.ep.kernels.internal.placement.Route;
 
 /** A handle's plan, as host kernels read and write it. Each method gives an address, unless it returns an int. */
 record HostPlan(long base, PlanLayout layout, Chunking chunking, int topK) {

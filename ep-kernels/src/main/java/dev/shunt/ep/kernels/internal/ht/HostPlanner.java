@@ -2,8 +2,8 @@ package dev.shunt.ep.kernels.internal.ht;
 
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.device.internal.host.HostMemory;
-import dev.shunt.ep.kernels.internal.args.Route;
 import dev.shunt.ep.kernels.internal.launch.Chunking;
+import dev.shunt.ep.kernels.internal.placement.Route;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 
 /**
@@ -20,25 +20,25 @@ final class HostPlanner {
     private final int[] localPeers;
     private final int[] sources;
     private final long[] metadataOf;
-    private final int[] channelOf;
+    private final HostForwarding paths;
 
     // By source, and then by local rank and column: the first row that the source fills in a bucket of a local peer.
     private final int[][] bases;
     private int records;
 
-    /** The two arrays are by source; the caller keeps the first up to date. */
-    HostPlanner(HtLayout layout, HostPlan plan, int rank, long[] metadataOf, int[] channelOf) {
+    /** The caller keeps the last two up to date. */
+    HostPlanner(HtLayout layout, HostPlan plan, int rank, long[] metadataOf, HostForwarding paths) {
         this.plan = plan;
         this.rank = rank;
         this.metadataOf = metadataOf;
-        this.channelOf = channelOf;
+        this.paths = paths;
         geometry = layout.geometry();
         forwarding = layout.forwarding();
         chunking = layout.chunking();
         allMetadata = HostMetadata.of(layout);
         node = forwarding.nodeOf(rank);
         localPeers = forwarding.localPeersOf(rank);
-        sources = forwarding.sourcesOf(rank);
+        sources = paths.sources;
         bases = new int[geometry.ranks()][localPeers.length * allMetadata.rankBuckets()];
     }
 
@@ -105,7 +105,8 @@ final class HostPlanner {
             HostMemory.putInt(plan.startOf(PlanLayout.CARRIED, chunk), records);
             for (int channel = 0; channel < sources.length; channel++) {
                 long imported = plan.word(plan.layout().imported(), (long) chunk * sources.length + channel);
-                HostMemory.putInt(imported, fileChunk(sources[channel], chunk));
+                HostMemory.putInt(
+                        imported, sources[channel] < metadataOf.length ? fileChunk(sources[channel], chunk) : 0);
             }
             for (int internode = 0; internode < forwarding.nodes(); internode++) {
                 long exported = plan.word(plan.layout().exported(), (long) chunk * forwarding.nodes() + internode);
@@ -117,7 +118,7 @@ final class HostPlanner {
         for (int chunk = 0; chunk < chunking.count(); chunk++) {
             HostMemory.putInt(plan.startOf(PlanLayout.ARRIVING, chunk), records);
             for (int source = 0; source < metadataOf.length; source++) {
-                if (forwarding.forwarderOf(source, node) != rank) {
+                if (paths.forwarderHere[source] != rank) {
                     fileChunk(source, chunk);
                 }
             }
@@ -128,12 +129,13 @@ final class HostPlanner {
     /** Returns the number of its token records. */
     private int fileChunk(int source, int chunk) {
         int first = records;
-        int forwarder = forwarding.forwarderOf(source, node);
+        int forwarder = paths.forwarderHere[source];
         for (int offset = 0; offset < chunking.tokensIn(chunk, allMetadata.batch(metadataOf[source])); offset++) {
             int token = chunk * chunking.tokens() + offset;
             if (source == rank || hasWork(source, token)) {
                 HostMemory.putInt(plan.record(records) + PlanLayout.RECORD_TOKEN, token);
-                HostMemory.putShort(plan.record(records) + PlanLayout.RECORD_CHANNEL, (short) channelOf[source]);
+                HostMemory.putShort(
+                        plan.record(records) + PlanLayout.RECORD_CHANNEL, (short) paths.channelHere[source]);
                 HostMemory.putShort(plan.record(records) + PlanLayout.RECORD_VIA, (short)
                         (forwarder == rank ? records - first : forwarder));
                 for (int k = 0; k < geometry.topK(); k++) {
@@ -155,7 +157,7 @@ final class HostPlanner {
     }
 
     private boolean isMine(int source, int route) {
-        return forwarding.forwarderOf(source, node) == rank ? isInNode(route) : Route.rank(route) == rank;
+        return paths.forwarderHere[source] == rank ? isInNode(route) : Route.rank(route) == rank;
     }
 
     private boolean isInNode(int route) {

@@ -4,15 +4,15 @@ import dev.shunt.comm.internal.failure.Fault;
 import dev.shunt.comm.internal.signal.SignalLayout;
 import dev.shunt.device.internal.KernelSource.Fact;
 import dev.shunt.device.internal.host.HostMemory;
+import dev.shunt.device.internal.host.NativeHeap;
 import dev.shunt.ep.config.Overflow;
 import dev.shunt.ep.kernels.internal.args.Binding;
-import dev.shunt.ep.kernels.internal.args.Route;
 import dev.shunt.ep.kernels.internal.host.HostRouter;
+import dev.shunt.ep.kernels.internal.placement.Route;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
-import java.util.stream.IntStream;
 
 /** The host kernel of {@code ht/route.cuh}. */
 final class HostRoute extends HostHtStep {
@@ -28,20 +28,22 @@ final class HostRoute extends HostHtStep {
     private final HostMetadata allMetadata;
     private final HostRouter router;
     private final HostPlanner planner;
-    private final int[] channelHere;
+    private final long noTokens;
     private final long[] metadataOf;
+    // What an absent source is taken to have sent.
+    private final ByteBuffer emptyMetadata;
     private final int[] histogram;
     private final int[] lastToken;
 
     HostRoute(Binding binding, HtLayout layout) {
         super(binding, layout, layout.geometry().plainRows());
         allMetadata = HostMetadata.of(layout);
-        router = new HostRouter(geometry);
-        channelHere = IntStream.range(0, geometry.ranks())
-                .map(source -> forwarding.channelOf(source, node))
-                .toArray();
+        emptyMetadata = ByteBuffer.allocateDirect(geometry.config().masking() ? (int) allMetadata.bytes(0) : 1);
+        router = new HostRouter(geometry, binding.placement()::routeOf);
+        noTokens = NativeHeap.addressOf(emptyMetadata);
+        HostMemory.prepare(noTokens, emptyMetadata.capacity());
         metadataOf = new long[geometry.ranks()];
-        planner = new HostPlanner(layout, plan, rank, metadataOf, channelHere);
+        planner = new HostPlanner(layout, plan, rank, metadataOf, paths);
         histogram = new int[StagingLayout.buckets(geometry)];
         lastToken = new int[histogram.length];
     }
@@ -57,8 +59,9 @@ final class HostRoute extends HostHtStep {
     @Override
     void work(ByteBuffer arguments) {
         for (int source = 0; source < metadataOf.length; source++) {
-            metadataOf[source] =
-                    staged(forwarding.forwarderOf(source, node), channelHere[source] * staging.metadataBytes());
+            metadataOf[source] = isAbsent(source)
+                    ? noTokens
+                    : staged(paths.forwarderHere[source], paths.channelHere[source] * staging.metadataBytes());
         }
         switch (arguments.getInt(Arguments.FROM_TICK)) {
             case COUNT_TOKENS -> count(arguments);
@@ -68,6 +71,11 @@ final class HostRoute extends HostHtStep {
             case PLAN_ROWS -> planRows();
             default -> planner.writeRecords();
         }
+    }
+
+    @Override
+    boolean usesPlan() {
+        return false;
     }
 
     @Override
@@ -133,6 +141,9 @@ final class HostRoute extends HostHtStep {
             return;
         }
         for (int channel = 1; channel < sources.length; channel++) {
+            if (isAbsent(sources[channel])) {
+                continue;
+            }
             long bytes = allMetadata.bytes(allMetadata.batch(netReceiveBuffer(channel)));
             HostMemory.copy(netReceiveBuffer(channel), metadataOf[sources[channel]], bytes);
         }

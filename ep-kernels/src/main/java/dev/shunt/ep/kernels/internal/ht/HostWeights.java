@@ -52,7 +52,10 @@ final class HostWeights extends HostHtStep {
             return;
         }
         for (int channel = 1; channel < sources.length; channel++) {
-            HostMemory.copy(netReceiveBuffer(channel), weightAt(rank, channel, 0, 0), bytesOf(geometry.maxTokens()));
+            if (!isAbsent(sources[channel])) {
+                HostMemory.copy(
+                        netReceiveBuffer(channel), weightAt(rank, channel, 0, 0), bytesOf(geometry.maxTokens()));
+            }
         }
         tellOthers(localPeers, SignalLayout.FILLED, 1);
     }
@@ -75,7 +78,9 @@ final class HostWeights extends HostHtStep {
     }
 
     private long weightAt(int forwarder, int channel, int token, int k) {
-        return entry(staged(forwarder, channel * staging.metadataBytes()), (long) token * topK + k);
+        return entry(
+                staged(forwarder, columnFor(forwarder, 0) * staging.columnBytes() + channel * staging.metadataBytes()),
+                (long) token * topK + k);
     }
 
     private long bytesOf(int tokens) {

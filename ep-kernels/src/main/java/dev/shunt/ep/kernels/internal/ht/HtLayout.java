@@ -1,5 +1,6 @@
 package dev.shunt.ep.kernels.internal.ht;
 
+import dev.shunt.ep.kernels.internal.args.Binding;
 import dev.shunt.ep.kernels.internal.launch.Chunking;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 import dev.shunt.ep.kernels.internal.shape.RowFormat;
@@ -16,6 +17,19 @@ public record HtLayout(
                 chunking,
                 StagingLayout.of(geometry, forwarding, chunking),
                 PlanLayout.of(geometry, forwarding, chunking));
+    }
+
+    /** In the memory that a handle has been given. */
+    static HtLayout of(Binding binding) {
+        HtLayout least = of(binding.geometry(), binding.comm().topology().oneDevice());
+        return binding.geometry().config().masking()
+                ? new HtLayout(
+                        least.geometry,
+                        least.forwarding,
+                        least.chunking,
+                        least.staging.byWriter(binding, least.forwarding),
+                        least.plan)
+                : least;
     }
 
     boolean multiNode() {

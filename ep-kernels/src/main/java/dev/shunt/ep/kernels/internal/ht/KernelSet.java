@@ -66,22 +66,22 @@ public final class KernelSet {
     }
 
     /** Those of {@code route}, and of the weights' gradients. */
-    public static List<KernelSource> routingSources(KernelShape shape) {
+    public static List<KernelSource> routingSources(KernelShape shape, boolean masks) {
         return List.of(
-                sourceWithoutRows(shape, "route", HostRoute.FACTS),
-                sourceWithoutRows(shape, "gradients", HostGradients.FACTS));
+                sourceWithoutRows(shape, masks, "route", HostRoute.FACTS),
+                sourceWithoutRows(shape, masks, "gradients", HostGradients.FACTS));
     }
 
-    public static KernelSource weightsSource(KernelShape shape) {
-        return sourceWithoutRows(shape, "weights", HostWeights.FACTS);
+    public static KernelSource weightsSource(KernelShape shape, boolean masks) {
+        return sourceWithoutRows(shape, masks, "weights", HostWeights.FACTS);
     }
 
-    public static KernelSource dispatchSource(KernelShape shape) {
-        return shape.sourceOf("ht", "dispatch", Arguments.STRUCT, Arguments.FACTS);
+    public static KernelSource dispatchSource(KernelShape shape, boolean masks) {
+        return shape.sourceOf("ht", "dispatch", nameOf(shape, masks), Arguments.STRUCT, Arguments.FACTS);
     }
 
-    public static KernelSource combineSource(KernelShape shape, boolean extended) {
-        String name = extended ? KernelShape.extended(shape.cppName()) : shape.cppName();
+    public static KernelSource combineSource(KernelShape shape, boolean masks, boolean extended) {
+        String name = extended ? KernelShape.extended(nameOf(shape, masks)) : nameOf(shape, masks);
         return shape.sourceOf("ht", "combine", name, Arguments.STRUCT, Arguments.FACTS);
     }
 
@@ -95,14 +95,15 @@ public final class KernelSet {
 
     private static KernelSource sourceOf(Geometry geometry, Role role) {
         KernelShape shape = KernelShape.of(geometry, geometry.rowsOf(role.operation));
+        boolean masks = geometry.config().masking();
         return switch (role) {
-            case ROUTE -> routingSources(shape).get(0);
-            case WEIGHT_GRADIENTS -> routingSources(shape).get(1);
-            case GIVEN_WEIGHTS -> weightsSource(shape);
+            case ROUTE -> routingSources(shape, masks).get(0);
+            case WEIGHT_GRADIENTS -> routingSources(shape, masks).get(1);
+            case GIVEN_WEIGHTS -> weightsSource(shape, masks);
             default ->
                 role.operation.dispatches()
-                        ? dispatchSource(shape)
-                        : combineSource(shape, role == Role.EXTENDED_COMBINE);
+                        ? dispatchSource(shape, masks)
+                        : combineSource(shape, masks, role == Role.EXTENDED_COMBINE);
         };
     }
 
@@ -119,9 +120,13 @@ public final class KernelSet {
         };
     }
 
-    private static KernelSource sourceWithoutRows(KernelShape shape, String name, List<Fact> ownFacts) {
+    private static String nameOf(KernelShape shape, boolean masks) {
+        return masks ? KernelShape.masked(shape.cppName()) : shape.cppName();
+    }
+
+    private static KernelSource sourceWithoutRows(KernelShape shape, boolean masks, String name, List<Fact> ownFacts) {
         List<Fact> facts = new ArrayList<>(Arguments.FACTS);
         facts.addAll(ownFacts);
-        return shape.withoutRows().sourceOf("ht", name, Arguments.STRUCT, facts);
+        return shape.withoutRows().sourceOf("ht", name, nameOf(shape.withoutRows(), masks), Arguments.STRUCT, facts);
     }
 }

@@ -40,6 +40,10 @@ record PlanLayout(
     static final int SUMMARY_TOTAL = SUMMARY.int32("total");
     static final int SUMMARY_BATCH = SUMMARY.int32("batch");
     static final int SUMMARY_ROUNDS = SUMMARY.int32("rounds");
+    /** With masking, these follow the summary: the lane's view when the plan, and the forwarding table, were made. */
+    static final int PLAN_VIEW = 16;
+
+    static final int FORWARDING_VIEW = PLAN_VIEW + Long.BYTES;
 
     /** For a carried token, {@code via} is its position in the source's packed chunk; for another, its forwarder. */
     static final StructLayout TOKEN_RECORD = new StructLayout("shunt::ht::TokenRecord", 8);

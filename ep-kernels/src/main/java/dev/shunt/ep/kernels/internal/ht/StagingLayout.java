@@ -4,9 +4,11 @@ import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.device.internal.StructLayout;
 import dev.shunt.ep.config.Transfer;
+import dev.shunt.ep.kernels.internal.args.Binding;
 import dev.shunt.ep.kernels.internal.launch.Chunking;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 import dev.shunt.ep.kernels.internal.shape.RankRoles;
+import java.util.Collections;
 import java.util.List;
 import java.util.stream.IntStream;
 
@@ -30,6 +32,9 @@ import java.util.stream.IntStream;
  * half:  | buffers to receive in | buffers to send from |
  * each:  metadata; packed rows [slots][chunk]; or gradients [T][K]
  * </pre>
+ *
+ * <p>With masking, a rank may wake and write at any time, so each has a column and a network buffer that only it ever
+ * writes, the same for every handle. Routing has the first column. A rank's own holds its node sums and its weights.
  */
 public record StagingLayout(
         long routingEntriesOffset,
@@ -81,6 +86,26 @@ public record StagingLayout(
                 Math.max(metadata, packed));
     }
 
+    /** With masking: the same, spread over all of a lane's memory. */
+    StagingLayout byWriter(Binding binding, ForwardingTable forwarding) {
+        int rank = binding.comm().rank();
+        long column = partOf(binding.segment().halfBytes(rank), 1 + forwarding.mostLocalRanks());
+        return new StagingLayout(
+                routingEntriesOffset,
+                metadataBytes,
+                basesOffset,
+                placesOffset,
+                column,
+                forwarding.columnOf(rank) * column,
+                routingBytes,
+                netBuffers,
+                partOf(binding.regionHalfBytes(), Math.max(1, 2 * netBuffers)));
+    }
+
+    private static long partOf(long bytes, int parts) {
+        return bytes / parts / Backend.ALIGNMENT * Backend.ALIGNMENT;
+    }
+
     /** Each rank's, followed by its experts'; then each node's. */
     static int buckets(Geometry geometry) {
         return geometry.ranks() * geometry.rankBuckets() + geometry.nodes();
@@ -98,6 +123,10 @@ public record StagingLayout(
 
     /** By rank. They differ only on one node, where a rank stages for no other's tokens. */
     List<Long> segmentBytes(Geometry geometry, ForwardingTable forwarding) {
+        if (geometry.config().masking()) {
+            return Collections.nCopies(
+                    geometry.ranks(), 2L * (1 + forwarding.mostLocalRanks()) * Math.max(routingBytes, columnBytes));
+        }
         RankRoles roles = geometry.roles();
         // A column is of every channel, and the node sums are like those of one.
         long acrossNodes = nodeSumsOffset + columnBytes / forwarding.mostChannels();

@@ -11,9 +11,9 @@ import dev.shunt.device.internal.StructLayout;
 import dev.shunt.ep.config.internal.Limit;
 import dev.shunt.ep.kernels.internal.args.Binding;
 import dev.shunt.ep.kernels.internal.args.CommonArguments;
-import dev.shunt.ep.kernels.internal.args.Route;
 import dev.shunt.ep.kernels.internal.args.RowArguments;
 import dev.shunt.ep.kernels.internal.args.TransferFlags;
+import dev.shunt.ep.kernels.internal.placement.Route;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 import dev.shunt.ep.kernels.internal.shape.RowFormat;
 import java.nio.ByteBuffer;
@@ -59,12 +59,12 @@ public record KernelShape(RowFormat rows, int topK, boolean expertMajor, boolean
         return "shunt::ep::Extended<" + shape + ">";
     }
 
-    /** The kernel {@code shunt::FOLDER::NAME}, which is in {@code FOLDER/NAME.cuh}. */
-    public KernelSource sourceOf(String folder, String name, StructLayout arguments, List<Fact> ownFacts) {
-        return sourceOf(folder, name, cppName(), arguments, ownFacts);
+    /** For high throughput with masking. */
+    public static String masked(String shape) {
+        return "shunt::ep::Masked<" + shape + ">";
     }
 
-    /** The same, for a C++ type that extends this shape. */
+    /** The kernel {@code shunt::FOLDER::NAME}, which is in {@code FOLDER/NAME.cuh}, for a C++ type of this shape. */
     public KernelSource sourceOf(
             String folder, String name, String shape, StructLayout arguments, List<Fact> ownFacts) {
         List<Fact> facts = new ArrayList<>(arguments.facts());

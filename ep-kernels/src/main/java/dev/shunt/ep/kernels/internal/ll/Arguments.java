@@ -6,11 +6,12 @@ import dev.shunt.device.internal.Sizes;
 import dev.shunt.device.internal.StructLayout;
 import dev.shunt.ep.kernels.internal.args.Binding;
 import dev.shunt.ep.kernels.internal.args.CommonArguments;
-import dev.shunt.ep.kernels.internal.args.ExpertTables;
 import dev.shunt.ep.kernels.internal.args.ReceivedTopK;
 import dev.shunt.ep.kernels.internal.args.RowArguments;
 import dev.shunt.ep.kernels.internal.args.TopK;
 import dev.shunt.ep.kernels.internal.launch.KernelShape;
+import dev.shunt.ep.kernels.internal.mask.RankMask;
+import dev.shunt.ep.kernels.internal.placement.PlacementTables;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 import java.nio.ByteBuffer;
 import java.util.List;
@@ -39,7 +40,7 @@ final class Arguments {
     static final int WARP_STRETCHES = STRUCT.int32("warpStretches");
     static final int MUST_DELIVER = STRUCT.int32("mustDeliver");
     static final TopK TOP_K = new TopK(STRUCT);
-    private static final int PLACEMENT = STRUCT.struct("placement", ExpertTables.PLACEMENT);
+    private static final int PLACEMENT = STRUCT.struct("placement", PlacementTables.ARGUMENT);
     private static final int BUCKETS = STRUCT.int32("buckets.count");
     static final int CHUNK_WORDS = STRUCT.int32("buckets.chunkWords");
     private static final int RANK_BUCKETS = STRUCT.int32("rankBuckets");
@@ -88,8 +89,7 @@ final class Arguments {
                             new Fact("shunt::kWorkerWarps", WORKER_WARPS),
                             new Fact("shunt::ll::kMaxDirectRanks", MOST_DIRECT_RANKS),
                             new Fact("shunt::ll::Arrival::kWantsMarked", HandleLayout.WANTS_MARKED),
-                            new Fact("shunt::ll::kMaxChunkTokens", MOST_CHUNK_WORDS * Integer.SIZE),
-                            new Fact("shunt::ll::kStallDeadlines", HostMaskBarrier.STALL_DEADLINES)))
+                            new Fact("shunt::ll::kMaxChunkTokens", MOST_CHUNK_WORDS * Integer.SIZE)))
             .flatMap(List::stream)
             .toList();
 
@@ -119,9 +119,9 @@ final class Arguments {
         Binding binding = lane.base();
         Geometry geometry = binding.geometry();
         CommonArguments.bind(arguments, binding);
-        RECEIVED_TOP_K.bind(arguments, binding.tables());
+        RECEIVED_TOP_K.bind(arguments, binding.placement());
         TENSORS.bind(arguments, geometry);
-        binding.tables().writePlacement(arguments, PLACEMENT);
+        binding.placement().writeArgument(arguments, PLACEMENT);
         int scanLanes = Math.min(geometry.ranks(), WARP_LANES);
         arguments
                 .putInt(BUCKETS, geometry.ranks() * geometry.rankBuckets())
@@ -132,9 +132,9 @@ final class Arguments {
                 .putInt(GROUPS, geometry.groups(binding.comm().rank()))
                 .putInt(GROUP_ROWS, geometry.groupRows())
                 .putInt(UNSTAGED_BYTES, geometry.unstagedBytes())
-                .putLong(SENDERS, binding.tables().senders())
-                .putLong(SENDER_INDICES, binding.tables().senderIndices())
-                .putLong(STAGING_PARTS, binding.tables().stagingParts())
+                .putLong(SENDERS, binding.senders().senders())
+                .putLong(SENDER_INDICES, binding.senders().senderIndices())
+                .putLong(STAGING_PARTS, binding.senders().stagingParts())
                 .putInt(SCAN_SHIFT, Integer.SIZE - Integer.numberOfLeadingZeros(scanLanes - 1))
                 .putInt(PARTIALS_PER_TOKEN, BufferLayout.partialsPerToken(geometry));
 

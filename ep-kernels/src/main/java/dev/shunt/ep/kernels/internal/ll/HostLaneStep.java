@@ -7,6 +7,9 @@ import dev.shunt.comm.internal.signal.SignalLayout;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.ep.kernels.internal.args.Binding;
 import dev.shunt.ep.kernels.internal.args.CommonArguments;
+import dev.shunt.ep.kernels.internal.mask.HostMaskBarrier;
+import dev.shunt.ep.kernels.internal.mask.RankMask;
+import dev.shunt.ep.kernels.internal.placement.PlacementTables;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 import dev.shunt.ep.kernels.internal.shape.RowFormat;
 import java.nio.ByteBuffer;
@@ -28,6 +31,7 @@ final class HostLaneStep {
     final HostSignals signals;
     final WaitGuard guard;
     final HostHandleMemory kept;
+    final PlacementTables placement;
     final int rank;
     final int ranks;
     final int wireBytes;
@@ -61,6 +65,7 @@ final class HostLaneStep {
         geometry = binding.geometry();
         signals = new HostSignals(binding.signals());
         guard = binding.guard();
+        placement = binding.placement();
         kept = new HostHandleMemory(geometry, binding.kept());
         rank = binding.comm().rank();
         ranks = geometry.ranks();
@@ -73,7 +78,7 @@ final class HostLaneStep {
         partialsPerToken = BufferLayout.partialsPerToken(geometry);
         unstagedBytes = format.isScaled() ? geometry.unstagedBytes() : 0;
         RankMask mask = lane.mask();
-        maskBarrier = mask == null ? null : new HostMaskBarrier(this, binding, mask);
+        maskBarrier = mask == null ? null : new HostMaskBarrier(binding, mask, this::hasAnswered, peer -> {});
     }
 
     /** False if an earlier operation has failed, or this one is out of turn. */
@@ -122,7 +127,17 @@ final class HostLaneStep {
 
     /** False if this rank has failed, or has itself been masked. */
     boolean passMaskBarrier() {
-        return maskBarrier == null || maskBarrier.pass();
+        return maskBarrier == null || maskBarrier.pass(operation);
+    }
+
+    private boolean hasAnswered(int peer) {
+        if (signals.isInternode(peer)
+                ? !signals.hasPutCome(peer, epoch)
+                : signals.peek(SignalLayout.ROWS, peer) < epoch) {
+            return false;
+        }
+        awaitHeader(peer); // which fails if the peer is in another operation
+        return true;
     }
 
     void sendHeaders(int told) {

@@ -1,7 +1,7 @@
 package dev.shunt.ep.kernels.internal.ll;
 
 import dev.shunt.device.internal.host.HostMemory;
-import dev.shunt.ep.kernels.internal.args.Route;
+import dev.shunt.ep.kernels.internal.placement.Route;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 import java.nio.ByteBuffer;
 import java.util.function.Consumer;

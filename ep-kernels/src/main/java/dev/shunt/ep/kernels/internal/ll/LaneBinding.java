@@ -1,6 +1,7 @@
 package dev.shunt.ep.kernels.internal.ll;
 
 import dev.shunt.ep.kernels.internal.args.Binding;
+import dev.shunt.ep.kernels.internal.mask.RankMask;
 import org.jspecify.annotations.Nullable;
 
 /**

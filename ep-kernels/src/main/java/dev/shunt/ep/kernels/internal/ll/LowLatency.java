@@ -20,6 +20,8 @@ import dev.shunt.ep.kernels.internal.args.SavedArguments;
 import dev.shunt.ep.kernels.internal.launch.KernelShape;
 import dev.shunt.ep.kernels.internal.launch.RowPath;
 import dev.shunt.ep.kernels.internal.launch.Strategy;
+import dev.shunt.ep.kernels.internal.mask.RankMask;
+import dev.shunt.ep.kernels.internal.mask.RerouteKernel;
 import dev.shunt.ep.kernels.internal.shape.BufferSizes;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 import dev.shunt.ep.kernels.internal.shape.Operation;
@@ -52,6 +54,7 @@ public final class LowLatency {
     private final Kernel combine;
     private final Kernel extendedCombine;
     private final @Nullable Kernel weights;
+    private final @Nullable RerouteKernel reroute;
     private final int weightBlocks;
     private final long weightBytes;
     private final boolean stagesRows;
@@ -82,7 +85,7 @@ public final class LowLatency {
         windows = comm.windows();
         exchange = binding.signals().exchange();
         modes = new ModeChooser(strategy, comm.topology(), exchange != null);
-        keptRoutes = new KeptRoutes(binding.kept(), 0, Integer.BYTES, 0, geometry.topK());
+        keptRoutes = new KeptRoutes(binding.kept(), 0, 0, Integer.BYTES, 0, geometry.topK());
         LaneBinding lane = new LaneBinding(
                 binding,
                 LaneBuffer.of(buffers.routing, comm.size()),
@@ -123,6 +126,7 @@ public final class LowLatency {
         combine = kernels.get(1);
         extendedCombine = kernels.get(2);
         weights = geometry.isExpertMajor() ? kernels.get(3) : null;
+        reroute = mask != null && geometry.reroutes() ? new RerouteKernel(binding, mask) : null;
         lastCombine = combine;
     }
 
@@ -147,6 +151,11 @@ public final class LowLatency {
                 BufferLayout.stagingBytes(geometry),
                 BufferLayout.networkBytes(geometry),
                 HandleLayout.of(geometry).bytes());
+    }
+
+    /** Where the handle keeps the size of the batch that it has routed. */
+    public long keptBatch() {
+        return kept + keptLayout.summary() + HandleLayout.SUMMARY_BATCH;
     }
 
     public KeptRoutes keptRoutes() {
@@ -191,6 +200,9 @@ public final class LowLatency {
                 .putLong(Arguments.SCALES_OFFER, rows.scalesWindowOffset(windows));
         boolean namesOutput = Mode.has(mode, Mode.OFFERS_OUTPUT) && !Mode.has(mode, Mode.ZERO_COPY);
         describe(dispatch, batch, mode, namesOutput ? outputOffset : inputOffset);
+        if (reroute != null && Arguments.TOP_K.isSet(dispatch.arguments())) {
+            reroute.enqueue(stream);
+        }
         begin(dispatch, dispatchedBytes, null, split, stream);
     }
 

@@ -10,7 +10,7 @@ import java.util.ArrayList;
 import java.util.List;
 
 /** What a low-latency kernel is compiled for. The device half is in {@code ll/arguments.cuh}. */
-public record LowLatencyShape(KernelShape base, boolean masks, boolean allSend) {
+public record LowLatencyShape(KernelShape base, boolean masks, boolean allSend, boolean replicas) {
     private static final int VECTOR_BYTES = 16;
 
     // Under every recipe, this many elements are whole vectors of payload, and whole blocks.
@@ -28,7 +28,8 @@ public record LowLatencyShape(KernelShape base, boolean masks, boolean allSend) 
         return new LowLatencyShape(
                 KernelShape.of(geometry, rows),
                 geometry.config().masking(),
-                geometry.config().senders().isEmpty());
+                geometry.config().senders().isEmpty(),
+                geometry.hasSpareSlots());
     }
 
     /** Whether rows can announce themselves. With internode peers or masking, a signal must follow them anyway. */
@@ -42,7 +43,7 @@ public record LowLatencyShape(KernelShape base, boolean masks, boolean allSend) 
     }
 
     public KernelSource dispatchSource() {
-        return sourceOf("dispatch", cppName());
+        return sourceOf("dispatch", replicas ? "shunt::ll::Replicated<" + cppName() + ">" : cppName());
     }
 
     public KernelSource combineSource(boolean extended) {
@@ -50,7 +51,7 @@ public record LowLatencyShape(KernelShape base, boolean masks, boolean allSend) 
     }
 
     public KernelSource weightsSource() {
-        LowLatencyShape withoutRows = new LowLatencyShape(base.withoutRows(), masks, true);
+        LowLatencyShape withoutRows = new LowLatencyShape(base.withoutRows(), masks, true, false);
         return withoutRows.sourceOf("weights", withoutRows.cppName());
     }
 

@@ -196,14 +196,30 @@ public record Geometry(EpConfig config, Placement placement, HandleConfig handle
         return mayDeliver() && dispatchRows().isScaled() ? dispatchRows().wireBytes() - unstagedBytes() : 0;
     }
 
+    /** Whether an expert can have several replicas. */
+    public boolean hasSpareSlots() {
+        return placement.slots() > placement.experts();
+    }
+
+    /** Whether routes must leave out masked ranks. Without replicas, low latency's kernels simply drop those. */
+    public boolean reroutes() {
+        return config.masking() && (hasSpareSlots() || isHighThroughput());
+    }
+
+    /** Its slots. */
     public int localExperts(int rank) {
         return placement.expertsOn(rank).length;
     }
 
     /** What a source counts for each rank: its tokens, and unless the layout is rank-major, those of each expert. */
     public int rankBuckets() {
-        IntStream localCounts = IntStream.range(0, config.experts()).map(expert -> placement.localIndexOf(expert) + 1);
-        return 1 + (layout() == Layout.RANK_MAJOR ? 0 : localCounts.max().orElse(0));
+        return 1
+                + (layout() == Layout.RANK_MAJOR
+                        ? 0
+                        : IntStream.range(0, ranks())
+                                .map(this::localExperts)
+                                .max()
+                                .orElse(0));
     }
 
     /** Low latency: the first dimension of what a rank receives, which is its experts or the senders. */

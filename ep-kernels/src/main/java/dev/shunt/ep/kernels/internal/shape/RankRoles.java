@@ -26,8 +26,8 @@ public record RankRoles(List<Integer> senders, Set<Integer> receivers, boolean s
         }
         return new RankRoles(
                 senders,
-                IntStream.range(0, placement.experts())
-                        .mapToObj(placement::rankOf)
+                all.stream()
+                        .filter(rank -> placement.expertsOn(rank).length > 0)
                         .collect(Collectors.toSet()),
                 true);
     }

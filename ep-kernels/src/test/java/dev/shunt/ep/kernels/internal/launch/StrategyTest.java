@@ -11,14 +11,17 @@ import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 import java.util.List;
+import java.util.Optional;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
 class StrategyTest {
     private static final long IN_A_WINDOW = 4096;
-    private static final Topology NVLINK = new Topology(List.of(), List.of(), List.of(), 1, true, false, true);
-    private static final Topology PCIE = new Topology(List.of(), List.of(), List.of(), 1, true, false, false);
+    private static final Topology NVLINK =
+            new Topology(List.of(), List.of(), List.of(), 1, true, false, true, Optional.empty());
+    private static final Topology PCIE =
+            new Topology(List.of(), List.of(), List.of(), 1, true, false, false, Optional.empty());
 
     @ParameterizedTest
     @CsvSource({"1, 2, 132", "8, 2, 16", "8, 1, 16", "8, 4, 8", "1, 3, 88"})

@@ -13,6 +13,7 @@ import dev.shunt.ep.kernels.internal.launch.Strategy;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
@@ -23,9 +24,9 @@ class ModeChooserTest {
     private static final Map<String, Integer> NAMED = Map.of(
             "push", 0, "pull", Mode.PULLED, "window", Mode.ZERO_COPY, "marked", Mode.MARKED, "direct", Mode.DIRECT);
     private static final Map<String, Topology> LINKS = Map.of(
-            "nvlink", new Topology(List.of(), List.of(), List.of(), 1, true, false, true),
-            "pcie", new Topology(List.of(), List.of(), List.of(), 1, true, false, false),
-            "oneCard", new Topology(List.of(), List.of(), List.of(), 8, true, true, true));
+            "nvlink", new Topology(List.of(), List.of(), List.of(), 1, true, false, true, Optional.empty()),
+            "pcie", new Topology(List.of(), List.of(), List.of(), 1, true, false, false, Optional.empty()),
+            "oneCard", new Topology(List.of(), List.of(), List.of(), 8, true, true, true, Optional.empty()));
 
     @ParameterizedTest
     @CsvSource({

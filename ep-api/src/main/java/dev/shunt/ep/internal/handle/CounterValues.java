@@ -1,4 +1,4 @@
-package dev.shunt.ep.internal;
+package dev.shunt.ep.internal.handle;
 
 import dev.shunt.ep.Counters;
 import java.time.Duration;

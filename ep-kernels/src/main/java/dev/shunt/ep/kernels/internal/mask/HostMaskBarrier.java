@@ -1,4 +1,4 @@
-package dev.shunt.ep.kernels.internal.ll;
+package dev.shunt.ep.kernels.internal.mask;
 
 import dev.shunt.comm.internal.failure.Fault;
 import dev.shunt.comm.internal.failure.WaitGuard;
@@ -7,14 +7,17 @@ import dev.shunt.comm.internal.signal.SignalLayout;
 import dev.shunt.comm.internal.system.Deadline;
 import dev.shunt.ep.kernels.internal.args.Binding;
 import java.util.BitSet;
+import java.util.function.IntConsumer;
+import java.util.function.IntPredicate;
 
-/** The host half of {@code ll/mask_barrier.cuh}. */
-final class HostMaskBarrier {
+/** The host half of {@code ep/mask_barrier.cuh}. */
+public final class HostMaskBarrier {
     static final int STALL_DEADLINES = 4;
     private static final int EVICTS = SignalLayout.DONE;
     private static final int EXTENSION = SignalLayout.READY;
 
-    private final HostLaneStep step;
+    private final IntPredicate hasAnswered;
+    private final IntConsumer onMasked;
     private final RankMask mask;
     private final WaitGuard guard;
     private final HostSignals lane;
@@ -28,8 +31,9 @@ final class HostMaskBarrier {
     private int operation;
     private long startNs;
 
-    HostMaskBarrier(HostLaneStep step, Binding binding, RankMask mask) {
-        this.step = step;
+    public HostMaskBarrier(Binding binding, RankMask mask, IntPredicate hasAnswered, IntConsumer onMasked) {
+        this.hasAnswered = hasAnswered;
+        this.onMasked = onMasked;
         this.mask = mask;
         guard = binding.guard();
         lane = new HostSignals(binding.signals());
@@ -41,8 +45,8 @@ final class HostMaskBarrier {
     }
 
     /** False if this rank has failed, or has itself been masked. */
-    boolean pass() {
-        operation = step.operation;
+    public boolean pass(int ofOperation) {
+        operation = ofOperation;
         open.clear();
         if (!guard.hasFailed() && mask.stateOf(rank) != RankMask.ACTIVE) {
             retire(Fault.Kind.EVICTED, rank);
@@ -90,7 +94,7 @@ final class HostMaskBarrier {
             }
         }
         for (int peer = open.nextSetBit(0); peer >= 0; peer = open.nextSetBit(peer + 1)) {
-            if (hasAnswered(peer)) {
+            if (hasAnswered.test(peer)) {
                 open.clear(peer);
                 guard.waits().add(peer, startNs);
             } else if (verdicts[peer] != RankMask.ACTIVE) {
@@ -99,16 +103,6 @@ final class HostMaskBarrier {
             }
         }
         return open.isEmpty();
-    }
-
-    private boolean hasAnswered(int peer) {
-        if (lane.isInternode(peer)
-                ? !lane.hasPutCome(peer, step.epoch)
-                : lane.peek(SignalLayout.ROWS, peer) < step.epoch) {
-            return false;
-        }
-        step.awaitHeader(peer); // which fails if the peer is in another operation
-        return true;
     }
 
     private boolean mayGoOn(long timeoutNs) {
@@ -140,6 +134,7 @@ final class HostMaskBarrier {
         lane.markAbsent(peer);
         mask.setState(peer, state);
         group.raiseTo(EVICTS, operation, peer, mask.generation());
+        onMasked.accept(peer);
     }
 
     private void retire(Fault.Kind kind, int by) {

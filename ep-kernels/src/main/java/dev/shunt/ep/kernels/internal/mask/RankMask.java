@@ -1,8 +1,8 @@
-package dev.shunt.ep.kernels.internal.ll;
+package dev.shunt.ep.kernels.internal.mask;
 
 import dev.shunt.comm.internal.CommunicatorImpl;
+import dev.shunt.comm.internal.bootstrap.Topology;
 import dev.shunt.comm.internal.failure.WaitGuard;
-import dev.shunt.comm.internal.signal.SignalLayout;
 import dev.shunt.comm.internal.signal.Signals;
 import dev.shunt.comm.internal.system.Deadline;
 import dev.shunt.device.internal.Allocation;
@@ -17,18 +17,19 @@ import java.util.List;
 import java.util.stream.IntStream;
 
 /**
- * Which ranks a masking group still counts, as one rank sees it. The device half is in {@code ll/mask_barrier.cuh}.
+ * Which ranks a masking group still counts, as one rank sees it. The device half is {@code ep/rank_mask.cuh}.
  *
  * <pre>
- * pinned:  | generation | state [ranks] |
+ * pinned:  | generation | skipped operations | state [ranks] |
  * </pre>
  */
 public final class RankMask {
     /** Shorter deadlines would be lost in the failure detector's own period. */
     public static final Duration LEAST_TIMEOUT = Duration.ofMillis(100);
 
-    public static final StructLayout STRUCT = new StructLayout("shunt::ll::RankMask");
+    public static final StructLayout STRUCT = new StructLayout("shunt::ep::RankMask");
     private static final int GENERATION = STRUCT.int64("generation");
+    private static final int SKIPPED = STRUCT.int64("skippedOperations");
     private static final int STATES = STRUCT.bytes();
 
     // States.
@@ -38,9 +39,10 @@ public final class RankMask {
     public static final long LEFT_OUT = 3;
 
     public static final List<Fact> FACTS = List.of(
-            new Fact("shunt::ll::kLate", LATE),
-            new Fact("shunt::ll::kLost", LOST),
-            new Fact("shunt::ll::kLeftOut", LEFT_OUT));
+            new Fact("shunt::ep::kLate", LATE),
+            new Fact("shunt::ep::kLost", LOST),
+            new Fact("shunt::ep::kLeftOut", LEFT_OUT),
+            new Fact("shunt::ep::kStallDeadlines", HostMaskBarrier.STALL_DEADLINES));
 
     private final int rank;
     private final WaitGuard guard;
@@ -58,7 +60,7 @@ public final class RankMask {
                 .together(call, () -> owner.add(comm.device().allocateMapped(bytes), Allocation::release))
                 .address();
         HostMemory.fill(address, bytes, (byte) 0);
-        HostMemory.storeRelease(address + GENERATION, 1);
+        beginGeneration(1, comm.topology());
         guard.maskLostPeers(this::logMasks);
         owner.add(this::stopLogging);
         signals = owner.add(new Signals(comm, guard, call), Signals::close);
@@ -85,12 +87,20 @@ public final class RankMask {
         HostMemory.storeRelease(address + STATES + (long) peer * Long.BYTES, state);
     }
 
-    /** Makes every rank active, and returns the epoch that lanes go on from. No kernel may be running. */
-    public synchronized long beginGeneration() {
-        IntStream.range(0, guard.ranks()).forEach(peer -> setState(peer, ACTIVE));
+    public long skippedOperations() {
+        return HostMemory.loadAcquire(address + SKIPPED);
+    }
+
+    /** For host kernels. */
+    public void countSkippedOperation() {
+        HostMemory.storeRelease(address + SKIPPED, skippedOperations() + 1);
+    }
+
+    /** Makes every rank active that is not vacant. No kernel may be running. */
+    public synchronized void beginGeneration(long generation, Topology topology) {
+        IntStream.range(0, guard.ranks()).forEach(peer -> setState(peer, topology.isVacant(peer) ? LEFT_OUT : ACTIVE));
         logged.clear();
-        HostMemory.storeRelease(address + GENERATION, generation() + 1);
-        return generation() << SignalLayout.GENERATION_SHIFT; // above all that any rank has reached
+        HostMemory.storeRelease(address + GENERATION, generation);
     }
 
     private synchronized void stopLogging() {

@@ -1,7 +1,6 @@
-package dev.shunt.ep.kernels.internal.args;
+package dev.shunt.ep.kernels.internal.placement;
 
 import dev.shunt.device.internal.KernelSource.Fact;
-import dev.shunt.ep.config.Placement;
 import java.util.List;
 
 /**
@@ -29,8 +28,8 @@ public final class Route {
 
     private Route() {}
 
-    public static int to(Placement placement, int expert) {
-        return (placement.rankOf(expert) << RANK_SHIFT) | placement.localIndexOf(expert);
+    public static int to(int rank, int slot) {
+        return (rank << RANK_SHIFT) | slot;
     }
 
     public static int complete(int route, boolean leads, int partial) {

@@ -88,7 +88,8 @@ class NullArgumentTest {
     private static List<Executable> publicCalls() {
         List<Executable> calls = new ArrayList<>();
         for (Class<?> type : PublicApiTest.TYPES) {
-            boolean callersOwn = type.isInterface() && (type.getEnclosingClass() == Communicator.class || type == Rebalancer.Loader.class);
+            boolean callersOwn = type.isInterface()
+                    && (type.getEnclosingClass() == Communicator.class || type == Rebalancer.Loader.class);
             if (!callersOwn && !type.isEnum() && !Throwable.class.isAssignableFrom(type)) {
                 calls.addAll(List.of(type.getDeclaredMethods()));
                 calls.addAll(List.of(type.getDeclaredConstructors()));
@@ -156,8 +157,8 @@ class NullArgumentTest {
         samples.addAll(List.of(Converter.create(cpu, DType.BF16, DType.FP32), ReshardConfig.defaults()));
         samples.addAll(List.of(resharder, resharder.plan(), mesh, sharding, Sharding.replicate(), shard, Box.whole(1)));
         Rebalancer.Loader loader = (expert, weights, on) -> {};
-samples.addAll(List.of(Rebalancer.create(communicator), Balancer.forNodes(List.of(0)), loader));
-Path file = directory.resolve("w.safetensors");
+        samples.addAll(List.of(Rebalancer.create(communicator), Balancer.forNodes(List.of(0)), loader));
+        Path file = directory.resolve("w.safetensors");
         Safetensors.write(file, Map.of("text", tensor), Map.of(), stream);
         samples.add(Safetensors.open(file));
         samples.add(resharder

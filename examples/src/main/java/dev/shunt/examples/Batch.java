@@ -32,11 +32,11 @@ final class Batch implements AutoCloseable {
 
     /** New tokens. Each chooses different experts, with equal weights. */
     void fill(long seed, Stream stream) {
-fill(seed, config.experts(), stream);
-}
+        fill(seed, config.experts(), stream);
+    }
 
-/** The same, among only the first experts. */
-void fill(long seed, int experts, Stream stream) {
+    /** The same, among only the first experts. */
+    void fill(long seed, int experts, Stream stream) {
         int size = (int) tokens.size(0);
         values = Values.random(seed, size * config.hidden());
         Values.write(values, tokens, stream);

@@ -24,9 +24,9 @@ import java.util.Locale;
 import java.util.Set;
 
 /**
- * A real Qwen3-MoE layer on four ranks, as one captured graph: dispatch, the experts by cuBLAS, and combine. Between its
- * replays, experts are moved and copied. It needs a GPU. Its arguments are a file with the layer and its routed tokens,
- * and one with the output that PyTorch gives.
+ * A real Qwen3-MoE layer on four ranks, as one captured graph: dispatch, the experts by cuBLAS, and combine. Between
+ * its replays, experts are moved and copied. It needs a GPU. Its arguments are a file with the layer and its routed
+ * tokens, and one with the output that PyTorch gives.
  */
 public final class Qwen3Layer {
     private static final int RANKS = 4;
@@ -59,10 +59,14 @@ public final class Qwen3Layer {
         Tensor tokens = ownPartOf(layer, "tokens");
         Tensor ids = ownPartOf(layer, "topk_idx");
         Tensor weights = ownPartOf(layer, "topk_weights");
-Tensor wanted = ownPartOf(expected, "output");
-        Placement first = Placement.contiguous(RANKS, (int) layer.shape("down_proj")[0]).withSpareSlots((int) layer.shape("down_proj")[0]);
-List<Tensor> matrices = List.of(slotsOf("gate_up_proj", first), slotsOf("down_proj", first));
-EpConfig config = EpConfig.lowLatency().experts(first.experts()).placement(first).counters(true)
+        Tensor wanted = ownPartOf(expected, "output");
+        Placement first = Placement.contiguous(RANKS, (int) layer.shape("down_proj")[0])
+                .withSpareSlots((int) layer.shape("down_proj")[0]);
+        List<Tensor> matrices = List.of(slotsOf("gate_up_proj", first), slotsOf("down_proj", first));
+        EpConfig config = EpConfig.lowLatency()
+                .experts(first.experts())
+                .placement(first)
+                .counters(true)
                 .topK((int) ids.size(1))
                 .hidden((int) tokens.size(1))
                 .maxTokens((int) tokens.size(0))
@@ -75,7 +79,8 @@ EpConfig config = EpConfig.lowLatency().experts(first.experts()).placement(first
                 Tensor output = communicator.device().allocate(DType.FP32, tokens.shape());
                 CublasExperts experts = new CublasExperts(
                         communicator.device(),
-                        matrices.get(0), matrices.get(1),
+                        matrices.get(0),
+                        matrices.get(1),
                         in.tokens().size(1),
                         stream)) {
             // cuBLAS loads a kernel on first use, which would block while another rank's waits for this one.
@@ -89,39 +94,42 @@ EpConfig config = EpConfig.lowLatency().experts(first.experts()).placement(first
                 experts.enqueue(in.tokens(), results);
                 handle.combine(results, output, stream);
             };
-            try (Graph graph = stream.capture(step); Rebalancer rebalancer = Rebalancer.create(communicator)) {
-communicator.barrier();
-for (int round = 0; round <= 2; round++) {
-if (round > 0) {
-// The second time, rank 0 gives all its experts up.
-Balancer balancer = round == 1 ? rebalancer.balancer().withTolerance(1) : rebalancer.balancer().withRanks(Set.of(1, 2, 3));
-Placement next = balancer.balance(handle.placement(), rebalancer.loads(handle, stream));
-rebalancer.move(List.of(handle), next, matrices);
-}
-graph.launch(stream);
-stream.synchronize();
-group.checkErrors();
-check(output, wanted);
-}
-communicator.barrier(); // freeing blocks in the same way
-}
+            try (Graph graph = stream.capture(step);
+                    Rebalancer rebalancer = Rebalancer.create(communicator)) {
+                communicator.barrier();
+                for (int round = 0; round <= 2; round++) {
+                    if (round > 0) {
+                        // The second time, rank 0 gives all its experts up.
+                        Balancer balancer = round == 1
+                                ? rebalancer.balancer().withTolerance(1)
+                                : rebalancer.balancer().withRanks(Set.of(1, 2, 3));
+                        Placement next = balancer.balance(handle.placement(), rebalancer.loads(handle, stream));
+                        rebalancer.move(List.of(handle), next, matrices);
+                    }
+                    graph.launch(stream);
+                    stream.synchronize();
+                    group.checkErrors();
+                    check(output, wanted);
+                }
+                communicator.barrier(); // freeing blocks in the same way
+            }
         } finally {
             owned.forEach(Tensor::close);
         }
     }
 
     /** This rank's experts, followed by its spare slots. */
-private Tensor slotsOf(String name, Placement placement) {
-Tensor own = ownPartOf(layer, name);
-long[] shape = own.shape();
-shape[0] = placement.expertsOn(communicator.rank()).length;
-Tensor slots = communicator.device().allocate(own.dtype(), shape);
-owned.add(slots);
-slots.slice(0, own.size(0)).copyFrom(Values.read(own, stream), stream);
-return slots;
-}
+    private Tensor slotsOf(String name, Placement placement) {
+        Tensor own = ownPartOf(layer, name);
+        long[] shape = own.shape();
+        shape[0] = placement.expertsOn(communicator.rank()).length;
+        Tensor slots = communicator.device().allocate(own.dtype(), shape);
+        owned.add(slots);
+        slots.slice(0, own.size(0)).copyFrom(Values.read(own, stream), stream);
+        return slots;
+    }
 
-/** This rank's even share of a tensor's first dimension, which for the experts is their default placement. */
+    /** This rank's even share of a tensor's first dimension, which for the experts is their default placement. */
     private Tensor ownPartOf(Safetensors file, String name) {
         Tensor whole = communicator.device().allocate(file.dtype(name), file.shape(name));
         owned.add(whole);

@@ -40,9 +40,11 @@ public final class Rebalance {
         try (Stream stream = communicator.device().newStream();
                 Batch batch = new Batch(communicator.device(), config, 64);
                 EpGroup group = EpGroup.create(communicator, config);
-                EpHandle handle = group.newHandle(HandleConfig.of(Layout.EXPERT_MAJOR).withWeightsInCombine(true));
+                EpHandle handle =
+                        group.newHandle(HandleConfig.of(Layout.EXPERT_MAJOR).withWeightsInCombine(true));
                 Received in = handle.allocateReceived();
-                Tensor weights = communicator.device().allocate(DType.BF16, in.tokens().size(0));
+                Tensor weights =
+                        communicator.device().allocate(DType.BF16, in.tokens().size(0));
                 Rebalancer rebalancer = Rebalancer.create(communicator);
                 Graph decode = stream.capture(() -> {
                     handle.route(batch.ids, batch.weights, stream);
@@ -63,7 +65,8 @@ public final class Rebalance {
 
                 checkSlots(weights, weightsOf(handle, communicator.rank()), stream);
                 if (communicator.rank() == 0) {
-                    System.out.printf(Locale.ROOT, "in step %d the busiest rank had %.2f times the mean%n", step, imbalance);
+                    System.out.printf(
+                            Locale.ROOT, "in step %d the busiest rank had %.2f times the mean%n", step, imbalance);
                 }
             }
         }

@@ -21,7 +21,8 @@ class ExamplesTest {
                 Prefill.class,
                 Disaggregated.class,
                 Refit.class,
-                Survivor.class, Rebalance.class,
+                Survivor.class,
+                Rebalance.class,
                 Interop.class
             })
     void runsToItsEnd(Class<?> example) throws ReflectiveOperationException {

@@ -15,8 +15,8 @@ import java.util.stream.IntStream;
  */
 public final class Balancer {
     private static final double DEFAULT_TOLERANCE = 1.02;
-// Of the imbalance, since that moves more experts.
-private static final double WORTH_STARTING_AGAIN = 0.01;
+    // Of the imbalance, since that moves more experts.
+    private static final double WORTH_STARTING_AGAIN = 0.01;
 
     private final List<Integer> nodeOfRank;
     private final Set<Integer> ranks;
@@ -84,20 +84,20 @@ private static final double WORTH_STARTING_AGAIN = 0.01;
                             + current.experts() + " experts; create the group with more spare slots");
         }
         Placement near = search(table);
-if (imbalance(near, loads) <= tolerance) {
-return near;
-}
-// Single changes have stalled, so start again with every spare slot in use.
-table = tableOf(current, loads);
-Coverage.ensure(table, leastReplicas);
-Coverage.replicateHottest(table, leastReplicas);
-Placement far = search(table);
-return imbalance(far, loads) <= Math.max(tolerance, imbalance(near, loads) - WORTH_STARTING_AGAIN) ? far : near;
-}
+        if (imbalance(near, loads) <= tolerance) {
+            return near;
+        }
+        // Single changes have stalled, so start again with every spare slot in use.
+        table = tableOf(current, loads);
+        Coverage.ensure(table, leastReplicas);
+        Coverage.replicateHottest(table, leastReplicas);
+        Placement far = search(table);
+        return imbalance(far, loads) <= Math.max(tolerance, imbalance(near, loads) - WORTH_STARTING_AGAIN) ? far : near;
+    }
 
-private Placement search(SlotTable table) {
-Coverage.ensure(table, leastReplicas);
-return Placement.ofSlots(table.experts(), new LocalSearch(table, leastReplicas).run(tolerance));
+    private Placement search(SlotTable table) {
+        Coverage.ensure(table, leastReplicas);
+        return Placement.ofSlots(table.experts(), new LocalSearch(table, leastReplicas).run(tolerance));
     }
 
     /** The busiest rank's load over the mean, if each expert's replicas share its load evenly. It is 1 with no load. */

@@ -32,27 +32,29 @@ final class Coverage {
     }
 
     /** Deals all the spare slots out, each to the expert whose replicas have the most load. */
-static void replicateHottest(SlotTable table, int leastReplicas) {
-int[] counts = new int[table.experts()];
-Arrays.setAll(counts, expert -> (int) Math.min(leastReplicas, ranksOf(table, expert)));
-for (int spare = table.usableSlots() - Arrays.stream(counts).sum(); spare > 0; spare--) {
-IntStream.range(0, counts.length).filter(expert -> counts[expert] < table.usableRanks() && table.loadOfExpert(expert) > 0).boxed()
-.max(Comparator.comparingDouble(expert -> table.loadOfExpert(expert) / counts[expert]))
-.ifPresent(expert -> counts[expert]++);
-}
-for (int slot = 0; slot < table.usableSlots(); slot++) {
-if (table.expertIn(slot) != Slots.EMPTY && isSpare(table, slot, counts[table.expertIn(slot)])) {
-table.put(slot, Slots.EMPTY);
-}
-}
-for (int expert = 0; expert < counts.length; expert++) {
-for (long has = ranksOf(table, expert); has < counts[expert]; has++) {
-addReplica(table, expert, Integer.MAX_VALUE);
-}
-}
-}
+    static void replicateHottest(SlotTable table, int leastReplicas) {
+        int[] counts = new int[table.experts()];
+        Arrays.setAll(counts, expert -> (int) Math.min(leastReplicas, ranksOf(table, expert)));
+        for (int spare = table.usableSlots() - Arrays.stream(counts).sum(); spare > 0; spare--) {
+            IntStream.range(0, counts.length)
+                    .filter(expert -> counts[expert] < table.usableRanks() && table.loadOfExpert(expert) > 0)
+                    .boxed()
+                    .max(Comparator.comparingDouble(expert -> table.loadOfExpert(expert) / counts[expert]))
+                    .ifPresent(expert -> counts[expert]++);
+        }
+        for (int slot = 0; slot < table.usableSlots(); slot++) {
+            if (table.expertIn(slot) != Slots.EMPTY && isSpare(table, slot, counts[table.expertIn(slot)])) {
+                table.put(slot, Slots.EMPTY);
+            }
+        }
+        for (int expert = 0; expert < counts.length; expert++) {
+            for (long has = ranksOf(table, expert); has < counts[expert]; has++) {
+                addReplica(table, expert, Integer.MAX_VALUE);
+            }
+        }
+    }
 
-/** Whether a slot can be given up without leaving its expert on fewer than {@code wanted} ranks. */
+    /** Whether a slot can be given up without leaving its expert on fewer than {@code wanted} ranks. */
     static boolean isSpare(SlotTable table, int slot, int wanted) {
         int expert = table.expertIn(slot);
         if (expert == Slots.EMPTY || table.slotsOf(expert).size() == 1) {

@@ -68,10 +68,10 @@ final class SlotTable {
     }
 
     int usableRanks() {
-return ranks.length;
-}
+        return ranks.length;
+    }
 
-int experts() {
+    int experts() {
         return loadOfExpert.length;
     }
 

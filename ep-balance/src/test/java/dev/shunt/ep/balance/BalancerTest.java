@@ -20,13 +20,16 @@ class BalancerTest {
     private static final int EXPERTS = 256;
 
     private static Balancer on(int ranks, int ranksPerNode) {
-        return Balancer.forNodes(IntStream.range(0, ranks).mapToObj(rank -> rank / ranksPerNode).toList());
+        return Balancer.forNodes(
+                IntStream.range(0, ranks).mapToObj(rank -> rank / ranksPerNode).toList());
     }
 
     /** Of tokens that each choose 8 different experts, by Zipf's law with exponent 1.2. */
     private static List<Long> zipf(long seed) {
         Random random = new Random(seed);
-        double[] ends = IntStream.rangeClosed(1, EXPERTS).mapToDouble(place -> Math.pow(place, -1.2)).toArray();
+        double[] ends = IntStream.rangeClosed(1, EXPERTS)
+                .mapToDouble(place -> Math.pow(place, -1.2))
+                .toArray();
         Arrays.parallelPrefix(ends, Double::sum);
         List<Long> loads = new ArrayList<>(Collections.nCopies(EXPERTS, 0L));
         for (int token = 0; token < 4096; token++) {
@@ -43,7 +46,9 @@ class BalancerTest {
     private static long moved(Placement from, Placement to) {
         int[] before = Slots.flatten(from);
         int[] after = Slots.flatten(to);
-        return IntStream.range(0, after.length).filter(slot -> after[slot] >= 0 && after[slot] != before[slot]).count();
+        return IntStream.range(0, after.length)
+                .filter(slot -> after[slot] >= 0 && after[slot] != before[slot])
+                .count();
     }
 
     private static List<Integer> ranksOf(Placement placement, int expert) {
@@ -81,14 +86,15 @@ class BalancerTest {
     }
 
     @Test
-void fewHotExpertsEndOnEveryRank() {
-List<Long> loads = IntStream.range(0, 32).mapToObj(expert -> expert < 3 ? 100L : 0).toList();
-Placement next = on(4, 4).balance(Placement.contiguous(4, 32).withSpareSlots(9), loads);
+    void fewHotExpertsEndOnEveryRank() {
+        List<Long> loads =
+                IntStream.range(0, 32).mapToObj(expert -> expert < 3 ? 100L : 0).toList();
+        Placement next = on(4, 4).balance(Placement.contiguous(4, 32).withSpareSlots(9), loads);
 
-assertThat(on(4, 4).imbalance(next, loads)).isLessThanOrEqualTo(1.02);
-}
+        assertThat(on(4, 4).imbalance(next, loads)).isLessThanOrEqualTo(1.02);
+    }
 
-@Test
+    @Test
     void withNoSpareSlotExpertsSwap() {
         List<Long> loads = List.of(9L, 9L, 1L, 1L);
         Placement next = on(2, 2).balance(Placement.contiguous(2, 4), loads);
@@ -119,7 +125,8 @@ assertThat(on(4, 4).imbalance(next, loads)).isLessThanOrEqualTo(1.02);
     @Test
     void mistakesAreNamed() {
         Placement first = Placement.contiguous(2, 2);
-        assertThatThrownBy(() -> on(2, 2).withRanks(Set.of(0)).balance(first, List.of(1L, 1L))).hasMessageContaining("more spare slots");
+        assertThatThrownBy(() -> on(2, 2).withRanks(Set.of(0)).balance(first, List.of(1L, 1L)))
+                .hasMessageContaining("more spare slots");
         assertThatThrownBy(() -> on(2, 2).balance(first, List.of(1L))).hasMessageContaining("got 1 loads");
         assertThatThrownBy(() -> on(2, 2).balance(first, List.of(1L, -1L))).hasMessageContaining("negative");
         assertThatThrownBy(() -> on(2, 2).withTolerance(Double.NaN)).hasMessageContaining("at least 1");

@@ -16,7 +16,8 @@ import org.junit.jupiter.api.Test;
 
 class MovePlanTest {
     private static Placement shuffled(Placement like, Random random) {
-        List<Integer> experts = new ArrayList<>(IntStream.range(0, like.experts()).boxed().toList());
+        List<Integer> experts =
+                new ArrayList<>(IntStream.range(0, like.experts()).boxed().toList());
         random.ints(like.slots() - like.experts(), -1, like.experts()).forEach(experts::add);
         Collections.shuffle(experts, random);
         Iterator<Integer> next = experts.iterator();
@@ -31,14 +32,17 @@ class MovePlanTest {
             Random random = new Random(seed);
             int ranks = random.nextInt(1, 7);
             int room = random.nextInt(MovePlan.LEAST_ROOM, 5);
-            Placement like = Placement.contiguous(ranks, random.nextInt(1, 30)).withSpareSlots(seed % 2 * random.nextInt(9));
+            Placement like =
+                    Placement.contiguous(ranks, random.nextInt(1, 30)).withSpareSlots(seed % 2 * random.nextInt(9));
             Placement now = shuffled(like, random).without(seed % 5 == 0 ? Set.of(0) : Set.of());
             Placement goal = shuffled(like, random);
             int[][] weights = Slots.of(now);
 
             for (MovePlan.Round round : MovePlan.of(now, goal, Collections.nCopies(ranks, 0), room)) {
                 carryOut(round, weights, now, room);
-                assertThat(now.unplaced()).as("seed %d", seed).containsAll(round.result().unplaced());
+                assertThat(now.unplaced())
+                        .as("seed %d", seed)
+                        .containsAll(round.result().unplaced());
                 now = round.result();
             }
             assertThat(now).isEqualTo(goal);
@@ -55,7 +59,8 @@ class MovePlanTest {
                 assertThat(weights[move.source().rank()][move.source().index()]).isEqualTo(move.expert());
             }
         }
-        round.moves().forEach(move -> weights[move.target().rank()][move.target().index()] = move.expert());
+        round.moves()
+                .forEach(move -> weights[move.target().rank()][move.target().index()] = move.expert());
         for (int rank = 0; rank < weights.length; rank++) {
             int[] placed = round.result().expertsOn(rank);
             for (int slot = 0; slot < placed.length; slot++) {

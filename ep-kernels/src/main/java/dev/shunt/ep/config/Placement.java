@@ -95,10 +95,9 @@ public final class Placement {
         int[] sizes =
                 Arrays.stream(expertOfSlot).mapToInt(slots -> slots.length).toArray();
         for (int added = 0; added < Limit.SPARE_SLOTS.check(count); added++) {
-            sizes[
-                    IntStream.range(0, ranks())
-                            .reduce((first, next) -> sizes[next] < sizes[first] ? next : first)
-                            .orElseThrow()]++;
+            int fewest =
+                    IntStream.range(0, ranks()).reduce(0, (first, next) -> sizes[next] < sizes[first] ? next : first);
+            sizes[fewest]++;
         }
         return map((rank, slot) -> slot < expertOfSlot[rank].length ? expertOfSlot[rank][slot] : NONE, sizes);
     }
@@ -150,8 +149,8 @@ public final class Placement {
     }
 
     /**
-     * The experts that have no slot, and so add nothing to their tokens, as those of a masked rank do. Only a group with
-     * masking may have any.
+     * The experts that have no slot, and so add nothing to their tokens, as those of a masked rank do. Only a group
+     * with masking may have any.
      */
     public List<Integer> unplaced() {
         return IntStream.range(0, experts())

@@ -139,6 +139,4 @@ class KillTest {
     private String outputOf(int rank) throws IOException {
         return Files.readString(directory.resolve("rank " + rank));
     }
-
-    
 }

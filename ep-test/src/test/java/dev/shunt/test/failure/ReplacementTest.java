@@ -95,7 +95,10 @@ class ReplacementTest {
 
     @AfterEach
     void nothingIsLeft() {
-        List<Process> alive = Arrays.stream(processes).filter(Objects::nonNull).filter(Process::isAlive).toList();
+        List<Process> alive = Arrays.stream(processes)
+                .filter(Objects::nonNull)
+                .filter(Process::isAlive)
+                .toList();
         alive.forEach(Process::destroyForcibly);
         assertThat(alive).isEmpty();
         assertThat(Segments.now()).isSubsetOf(segmentsBefore);
@@ -115,18 +118,30 @@ class ReplacementTest {
         ProcessBuilder builder = Jvm.of(EpTest.class, List.of(), List.of(flags.split(" ")));
         builder.environment()
                 .putAll(Map.of(
-                        "RANK", "" + rank,
-                        "WORLD_SIZE", "" + RANKS,
-                        "SHUNT_NODE", "node " + rank / ranksPerNode,
-                        "SHUNT_RENDEZVOUS", rendezvous,
-                        "SHUNT_TOKEN", token,
-                        "SHUNT_TRANSPORT", "tcp",
-                        "SHUNT_TIMEOUT_MS", deadlineMs));
-        processes[rank] = builder.redirectErrorStream(true).redirectOutput(directory.resolve("rank " + rank).toFile()).start();
+                        "RANK",
+                        "" + rank,
+                        "WORLD_SIZE",
+                        "" + RANKS,
+                        "SHUNT_NODE",
+                        "node " + rank / ranksPerNode,
+                        "SHUNT_RENDEZVOUS",
+                        rendezvous,
+                        "SHUNT_TOKEN",
+                        token,
+                        "SHUNT_TRANSPORT",
+                        "tcp",
+                        "SHUNT_TIMEOUT_MS",
+                        deadlineMs));
+        processes[rank] = builder.redirectErrorStream(true)
+                .redirectOutput(directory.resolve("rank " + rank).toFile())
+                .start();
     }
 
     private void signal(int rank, String name) throws Exception {
-        assertThat(new ProcessBuilder("sh", "-c", "kill -" + name + " " + processes[rank].pid()).start().waitFor()).isZero();
+        assertThat(new ProcessBuilder("sh", "-c", "kill -" + name + " " + processes[rank].pid())
+                        .start()
+                        .waitFor())
+                .isZero();
     }
 
     private void await(int rank, String text) throws Exception {

@@ -307,8 +307,6 @@ public abstract non-sealed class AbstractHandle implements EpHandle {
         awaitsComplete(quantized == null ? null : quantized.scales());
     }
 
-    
-
     public final HandlePlacement placed() {
         return placed;
     }

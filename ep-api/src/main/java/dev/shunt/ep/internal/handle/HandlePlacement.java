@@ -33,11 +33,11 @@ public final class HandlePlacement {
     }
 
     @SuppressWarnings("ReferenceEquality") // communicators have no value
-public boolean isOn(CommunicatorImpl comm) {
-return binding.comm() == comm;
-}
+    public boolean isOn(CommunicatorImpl comm) {
+        return binding.comm() == comm;
+    }
 
-public Placement current() {
+    public Placement current() {
         return current;
     }
 

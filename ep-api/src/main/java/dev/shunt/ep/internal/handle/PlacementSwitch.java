@@ -13,12 +13,12 @@ public final class PlacementSwitch {
     private PlacementSwitch() {}
 
     static void switchOne(AbstractHandle handle, Placement next) {
-String call = "setPlacement";
-handle.comm.beginCollective(call, Map.of("the placement", Slots.digestOf(next)));
-switchAll(call, handle.comm, List.of(handle), next, () -> {});
-}
+        String call = "setPlacement";
+        handle.comm.beginCollective(call, Map.of("the placement", Slots.digestOf(next)));
+        switchAll(call, handle.comm, List.of(handle), next, () -> {});
+    }
 
-/** Part of a collective: refuses on all ranks if one's handles cannot take the placement now. */
+    /** Part of a collective: refuses on all ranks if one's handles cannot take the placement now. */
     public static void checkAll(String call, CommunicatorImpl comm, List<AbstractHandle> handles, Placement next) {
         comm.collectives().together(call, () -> check(call, comm, handles, next));
     }

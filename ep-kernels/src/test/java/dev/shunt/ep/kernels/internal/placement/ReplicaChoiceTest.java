@@ -11,12 +11,16 @@ import org.junit.jupiter.api.Test;
 /** One expert, on eight ranks in two nodes. */
 class ReplicaChoiceTest {
     private static final List<Integer> RANKS = IntStream.range(0, 8).boxed().toList();
-    private static final List<Integer> NODES = RANKS.stream().map(rank -> rank / 4).toList();
+    private static final List<Integer> NODES =
+            RANKS.stream().map(rank -> rank / 4).toList();
 
     private static int[] ranksChosenBy(int sender, int hosts) {
-        int[][] table = RANKS.stream().map(rank -> new int[] {(hosts >> rank & 1) - 1}).toArray(int[][]::new);
+        int[][] table =
+                RANKS.stream().map(rank -> new int[] {(hosts >> rank & 1) - 1}).toArray(int[][]::new);
         ReplicaChoice choice = new ReplicaChoice(Placement.ofSlots(1, table), RANKS, NODES);
-        return Arrays.stream(choice.tableOf(sender, ReplicaChoice.WAYS)).map(Route::rank).toArray();
+        return Arrays.stream(choice.tableOf(sender, ReplicaChoice.WAYS))
+                .map(Route::rank)
+                .toArray();
     }
 
     @Test

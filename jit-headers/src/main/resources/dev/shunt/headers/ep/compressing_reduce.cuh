@@ -41,8 +41,9 @@ private:
     static constexpr u32 kCachedRows = ceilDiv(96 * 1024, S::kRowBytes);
 
     // As many as there are registers for.
-    static constexpr u32 kMostInFlight = (Element::kBytes == 4 ? 2 : 3) - (Codec::kHasFactor ? 1 : 0) -
-                                         (Codec::kHasFactor && Element::kBytes == 2 && __CUDA_ARCH__ < 890 ? 1 : 0);
+    static constexpr bool kHasRoom =
+        Codec::kHasFactor ? __CUDA_ARCH__ >= 890 && !S::kMultiNode : __CUDA_ARCH__ < 1000 || !S::kExtended;
+    static constexpr u32 kMostInFlight = !kHasRoom ? 1 : (Element::kBytes == 4 ? 2 : 3) - (Codec::kHasFactor ? 1 : 0);
 
     // What a walk makes.
     enum Sink : u32 { kPartialAmaxes, kSumAmaxes, kWire, kTokens, kSinks };

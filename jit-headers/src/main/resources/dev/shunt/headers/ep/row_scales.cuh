@@ -39,7 +39,7 @@ struct RowScales {
     SHUNT_INLINE void storeWord(u32 word, u32 bits) const {
         if (kPadding != 0 && word == kWords - 1) bits &= ~0u >> kPadding * 32 / kPerWord;
         if (isWhole(word)) return Vector<4>{bits}.store(at(word * kPerWord));
-#pragma unroll
+#pragma unroll(__CUDA_ARCH__ >= 900 ? kPerWord : 1) // before sm_90 there are no registers for the addresses
         for (u32 i = 0; i < kPerWord; ++i) {
             const u32 scale = word * kPerWord + i;
             if (tiled || scale < S::kScales) Scale{bits >> i * 32 / kPerWord}.store(at(scale));

@@ -32,7 +32,7 @@ struct TokenSum {
     SHUNT_INLINE bool run(u8* token, u32 begin, u32 end, bool aligned) const {
         constexpr u32 kBytes = S::kVectorBytes;
         constexpr u32 kGroup = S::kHasRoom ? (S::kTopK <= (S::kExtended ? 4 : 8) ? S::kTopK : 4)
-                                           : lesserOf(S::kTopK, S::kExpertMajor ? 3 : 4);
+                                           : lesserOf(S::kTopK, (S::kExpertMajor ? 3 : 4) - S::kExtended);
         constexpr u32 kNarrow = S::kMarks ? 4 : S::kUnitBytes;
         if (!aligned && kBytes != S::kUnitBytes) return sum<kNarrow, S::kUnitBytes, 1, S::kMarks>(token, begin, end);
         if (marked != 0) return sum<kBytes, kBytes, kGroup, S::kMarks>(token, begin, end);

@@ -1,6 +1,6 @@
 package dev.shunt.ep;
 
-import dev.shunt.ep.internal.handle.CounterValues;
+import dev.shunt.ep.internal.counters.CounterValues;
 import java.time.Duration;
 import java.util.List;
 

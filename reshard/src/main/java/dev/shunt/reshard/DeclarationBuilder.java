@@ -27,15 +27,14 @@ import java.util.stream.IntStream;
 final class DeclarationBuilder {
     private static final int MOST_ENTRIES = 250_000;
 
-    private final CommunicatorImpl comm;
+    private final CommunicatorImpl comm; private final Request request; private final List<String> rounded = new ArrayList<>();
     private final List<Declaration> declarations = new ArrayList<>();
     private final List<String> errors = new ArrayList<>();
 
     // By slot.
     private final List<Tensor> tensors = new ArrayList<>();
 
-    DeclarationBuilder(CommunicatorImpl comm, List<Entry> entries) {
-        this.comm = comm;
+    DeclarationBuilder(CommunicatorImpl comm, Request request) { this.comm = comm; this.request = request; List<Entry> entries = request.entries(); errors.addAll(request.errors());
         if (entries.size() > MOST_ENTRIES) {
             errors.add("rank " + comm.rank() + " has " + entries.size() + " entries, but the limit is " + MOST_ENTRIES
                     + "; build several plans");
@@ -55,7 +54,9 @@ final class DeclarationBuilder {
     }
 
     RankDeclarations declared() {
-        return new RankDeclarations(declarations, errors);
+        if (request.role() == Request.Role.AS_DECLARED) { return new RankDeclarations(declarations, errors, rounded); }
+boolean takes = request.role() == Request.Role.TAKES_TARGETS;
+return new RankDeclarations(declarations.stream().filter(Declaration::isTarget).flatMap(target -> target.betweenTargets(takes).stream()).toList(), errors);
     }
 
     List<Tensor> tensors() {
@@ -72,12 +73,13 @@ final class DeclarationBuilder {
     private void declare(int index, Entry entry, boolean isTarget) {
         Shard shard = isTarget ? entry.target() : entry.source();
         View view = viewOf(shard);
-        List<Part> parts = ShardParts.of(shard, entry.name(), view, comm.size());
+        List<Part> parts = ShardParts.of(shard, entry.name(), view, request.place());
         if (parts.isEmpty()) {
             return;
         }
-        Recipe recipe = entry.recipe();
-        boolean keepsScales = recipe != null && (entry.scaled() || (isTarget && view.dtype() == DType.E4M3));
+        if (entry.kind() == Entry.Kind.ROUNDED) { parts.forEach(part -> rounded.add(part.tensor())); }
+Recipe recipe = entry.recipe();
+        boolean keepsScales = recipe != null && (entry.isScaled() || (isTarget && view.dtype() == DType.E4M3));
         if (shard.scaled.isPresent() != keepsScales) {
             throw new IllegalArgumentException(
                     keepsScales
@@ -86,13 +88,13 @@ final class DeclarationBuilder {
                                     + " and only an E4M3 target of a quantized one keeps");
         }
         Declaration plain = new Declaration(index, entry.name(), isTarget, view, parts, null);
-        if (recipe == null || (!entry.scaled() && !isTarget)) {
+        if (recipe == null || (!entry.isScaled() && !isTarget)) {
             declarations.add(plain);
             return;
         }
 
         explained(() -> recipe.scaleShape(view.shape()));
-        if (entry.scaled()) {
+        if (entry.isScaled()) {
             Quantized scaled = shard.scaled.orElseThrow();
             if (!isTarget && ScaleShapes.isTiled(scaled.scaleLayout())) {
                 throw new IllegalArgumentException("has " + scaled.scaleLayout()

@@ -1,4 +1,12 @@
 package dev.shunt.reshard;
+import java.util.function.ToLongBiFunction;
+import org.jspecify.annotations.Nullable;
+import java.util.LinkedHashMap;
+import dev.shunt.reshard.internal.program.Tracking;
+import dev.shunt.reshard.internal.refit.Baseline;
+import dev.shunt.reshard.internal.program.ChangeLowering;
+import dev.shunt.reshard.internal.refit.PassReader;
+import static java.util.Objects.requireNonNull;
 
 import dev.shunt.comm.internal.CommunicatorImpl;
 import dev.shunt.device.Tensor;
@@ -32,7 +40,7 @@ final class PlanCompiler {
     private int plansMade;
 
     /** The bytes are over all ranks. */
-    record Made(ProgramLauncher launcher, List<Tensor> tensors, Cleanup memory, long linkBytes, long networkBytes) {}
+record Made(ProgramLauncher launcher, List<Tensor> tensors, Cleanup memory, long linkBytes, long networkBytes, PassReader passes) {}
 
     PlanCompiler(CommunicatorImpl comm, ReshardConfig config, ReshardContext context) {
         this.comm = comm;
@@ -41,12 +49,14 @@ final class PlanCompiler {
     }
 
     /** Until it calls {@code onceAccepted}, it does nothing that would spoil a capture. */
-    Made make(List<Entry> entries, List<String> errors, Duration deadline, Runnable onceAccepted) {
+    Made make(Request request, Duration deadline, Runnable onceAccepted) {
         comm.collectives().open(CALL, Map.of("the number of earlier plans", plansMade), deadline);
-        DeclarationBuilder builder = comm.collectives().together(CALL, () -> new DeclarationBuilder(comm, entries));
-        Schedule schedule = schedule(builder.declared(), errors);
+        DeclarationBuilder builder = comm.collectives().together(CALL, () -> new DeclarationBuilder(comm, request));
+        Schedule schedule = schedule(builder.declared(), request.changes() != null);
         Buckets buckets = context.buckets();
-        Lowering sized = new Lowering(schedule, buckets, comm.rank(), builder::addressOf, Backend.ALIGNMENT);
+        Map<List<Object>, Long> pieces = new LinkedHashMap<>();
+Tracking sizing = trackingOf(request, (piece, bytes) -> { pieces.put(piece, bytes); return Backend.ALIGNMENT; }, Backend.ALIGNMENT);
+Lowering sized = new Lowering(schedule, buckets, comm.rank(), builder::addressOf, Backend.ALIGNMENT, sizing);
 
         comm.collectives().together(CALL, () -> {
             onceAccepted.run();
@@ -61,9 +71,8 @@ final class PlanCompiler {
             ProgramLauncher launcher = comm.collectives().together(CALL, () -> {
                 Allocation scratch =
                         onFailure.add(comm.device().allocateBytes(sized.scratchBytes()), Allocation::release);
-                Lowering lowering = scratch.bytes() == 0
-                        ? sized
-                        : new Lowering(schedule, buckets, comm.rank(), builder::addressOf, scratch.address());
+                Tracking tracking = allocateTracking(request, pieces, sized, onFailure);
+Lowering lowering = scratch.bytes() == 0 && tracking == null ? sized : new Lowering(schedule, buckets, comm.rank(), builder::addressOf, scratch.address(), tracking);
                 Program program = StepScheduler.programOf(
                         lowering, buckets, context.windowLayout(), comm.rank(), config.chunkBytes());
                 return new ProgramLauncher(context, program, scratch, blocksFor(program), plansMade, onFailure);
@@ -75,18 +84,26 @@ final class PlanCompiler {
                     builder.tensors(),
                     onFailure.transfer(),
                     schedule.linkBytes(),
-                    schedule.networkBytes(cluster));
+                    schedule.networkBytes(cluster), new PassReader(launcher, schedule, sized, cluster, comm.rank(), context.windowLayout().twoSided()));
         }
     }
 
-    private Schedule schedule(RankDeclarations own, List<String> ofCall) {
-        List<String> ownErrors = new ArrayList<>(ofCall);
-        ownErrors.addAll(own.errors());
-        List<byte[]> all =
-                comm.collectives().gather(CALL, new RankDeclarations(own.declarations(), ownErrors)::toBytes);
-        Catalog catalog = Catalog.of(all, comm.rank());
-        Planner planner = new Planner(catalog, context.buckets().cluster(), comm.rank());
-        Schedule schedule = planner.plan();
+    private @Nullable Tracking allocateTracking(Request request, Map<List<Object>, Long> pieces, Lowering sized, Cleanup owner) {
+Baseline baseline = request.changes() == null ? null : request.changes().baseline();
+if (baseline != null) { baseline.fit(pieces); }
+long workBytes = sized.changes().map(ChangeLowering::workBytes).orElse(0L);
+return trackingOf(request, (piece, bytes) -> requireNonNull(baseline).addressOf(piece), workBytes == 0 ? 0 : context.allocateSleepable(workBytes, owner));
+}
+
+private @Nullable Tracking trackingOf(Request request, ToLongBiFunction<List<Object>, Long> baselines, long work) {
+Request.Changes changes = request.changes();
+return changes == null ? null : new Tracking(changes.baseline() == null ? (piece, bytes) -> 0 : baselines, work, changes.checksums(), context.windowLayout().twoSided());
+}
+
+private Schedule schedule(RankDeclarations own, boolean tracks) {
+List<byte[]> all = comm.collectives().gather(CALL, own::toBytes);
+        Catalog catalog = Catalog.of(all, comm.rank(), config.strict());
+        Planner planner = new Planner(catalog, context.buckets().cluster(), comm.rank(), tracks); Schedule schedule = planner.plan();
         if (config.path() == ReshardConfig.Path.DIRECT) {
             PlanErrors.throwIfAny(
                     comm.rank(),

@@ -12,14 +12,14 @@ import java.util.OptionalInt;
  */
 public final class ReshardConfig {
     private static final ReshardConfig DEFAULTS =
-            new ReshardConfig(OptionalInt.empty(), 4, 64 << 10, OptionalInt.empty(), Path.AUTO, Optional.empty());
+            new ReshardConfig(OptionalInt.empty(), 4, 64 << 10, OptionalInt.empty(), Path.AUTO, Optional.empty(), false);
 
     private final OptionalInt bucketBytes;
     private final int buckets;
     private final int chunkBytes;
     private final OptionalInt maxSms;
     private final Path path;
-    private final Optional<Duration> timeout;
+    private final Optional<Duration> timeout; private final boolean strict;
 
     /** How data reaches other ranks. The choice never shows in the result. */
     public enum Path {
@@ -37,7 +37,7 @@ public final class ReshardConfig {
             int chunkBytes,
             OptionalInt maxSms,
             Path path,
-            Optional<Duration> timeout) {
+            Optional<Duration> timeout, boolean strict) { this.strict = strict;
         this.bucketBytes = bucketBytes;
         this.buckets = buckets;
         this.chunkBytes = chunkBytes;
@@ -57,40 +57,46 @@ public final class ReshardConfig {
     /** More buckets let a sender run further ahead of its receivers. */
     public ReshardConfig withBuckets(int count) {
         checkRange("the number of buckets", count, 1, 64);
-        return new ReshardConfig(bucketBytes, count, chunkBytes, maxSms, path, timeout);
+        return new ReshardConfig(bucketBytes, count, chunkBytes, maxSms, path, timeout, strict);
     }
 
     /** The same, with the size of each. They are all of a rank's staging. */
     public ReshardConfig withBuckets(int count, int bytes) {
         checkRange("the size of a bucket", bytes, 256, 1 << 30);
-        return new ReshardConfig(OptionalInt.of(bytes), buckets, chunkBytes, maxSms, path, timeout).withBuckets(count);
+        return new ReshardConfig(OptionalInt.of(bytes), buckets, chunkBytes, maxSms, path, timeout, strict).withBuckets(count);
     }
 
     /** How much a group of 256 threads moves at a time. */
     public ReshardConfig withChunkBytes(int bytes) {
         checkRange("the size of a chunk", bytes, 512, 1 << 24);
-        return new ReshardConfig(bucketBytes, buckets, bytes, maxSms, path, timeout);
+        return new ReshardConfig(bucketBytes, buckets, bytes, maxSms, path, timeout, strict);
     }
 
     /** The most SMs that a run uses. */
     public ReshardConfig withMaxSms(int count) {
         checkRange("maxSms", count, 1, 1 << 16);
-        return new ReshardConfig(bucketBytes, buckets, chunkBytes, OptionalInt.of(count), path, timeout);
+        return new ReshardConfig(bucketBytes, buckets, chunkBytes, OptionalInt.of(count), path, timeout, strict);
     }
 
     /** Whether to copy directly, or through buckets. */
     public ReshardConfig withPath(Path choice) {
         Require.nonNull(choice, "choice");
-        return new ReshardConfig(bucketBytes, buckets, chunkBytes, maxSms, choice, timeout);
+        return new ReshardConfig(bucketBytes, buckets, chunkBytes, maxSms, choice, timeout, strict);
     }
 
     /** How long a run waits for a peer, and a one-shot call for the other ranks to make it too. */
     public ReshardConfig withTimeout(Duration deadline) {
         Require.nonNull(deadline, "deadline");
-        return new ReshardConfig(bucketBytes, buckets, chunkBytes, maxSms, path, Optional.of(Deadline.check(deadline)));
+        return new ReshardConfig(bucketBytes, buckets, chunkBytes, maxSms, path, Optional.of(Deadline.check(deadline)), strict);
     }
 
-    /** Empty unless {@link #withBuckets(int, int)} was called. */
+    /**
+ * Whether to refuse a plan that offers a tensor which no rank wants, or that rounds FP32 without {@link
+ * ReshardPlan.Builder#addRounded}. So a misspelt name cannot leave stale weights. Off by default.
+ */
+public ReshardConfig withStrict(boolean refuses) { return new ReshardConfig(bucketBytes, buckets, chunkBytes, maxSms, path, timeout, refuses); }
+
+/** Empty unless {@link #withBuckets(int, int)} was called. */
     public OptionalInt bucketBytes() {
         return bucketBytes;
     }
@@ -120,7 +126,10 @@ public final class ReshardConfig {
         return timeout;
     }
 
-    private static void checkRange(String quantity, int value, int least, int most) {
+    /** See {@link #withStrict}. */
+public boolean strict() { return strict; }
+
+private static void checkRange(String quantity, int value, int least, int most) {
         if (value < least || value > most) {
             throw new IllegalArgumentException(
                     quantity + " must be from " + least + " to " + most + ", but is " + value);

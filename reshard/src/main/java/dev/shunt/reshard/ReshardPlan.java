@@ -40,7 +40,9 @@ public final class ReshardPlan implements AutoCloseable {
         }
     }
 
-    /** How many kernels, fills and network exchanges this rank's last run enqueued. */
+    PlanCompiler.Made made() { return made; }
+
+/** How many kernels, fills and network exchanges this rank's last run enqueued. */
     public int launches() {
         return launches;
     }
@@ -83,23 +85,19 @@ public final class ReshardPlan implements AutoCloseable {
 
         /** Moves elements bit for bit; or from FP32 to a BF16 or FP16 target, rounding them before they are sent. */
         public Builder add(String name, Shard source, Shard target) {
-            Require.nonNull(name, "name");
-            Require.nonNull(source, "source");
-            Require.nonNull(target, "target");
-            entries.add(new Entry(name, source, target, null, false));
+            entries.add(Entry.plain(name, source, target));
             return this;
         }
 
-        /**
+        /** The same, and asks for that rounding, as a {@linkplain ReshardConfig#withStrict strict} plan must on either side. */
+public Builder addRounded(String name, Shard source, Shard target) { entries.add(Entry.rounded(name, source, target)); return this; }
+
+/**
          * Quantizes on the way, with the result of quantizing the target's whole local tensor. An E4M3 target keeps the
          * payload, and needs {@link Shard#withScales}; one of the source's type gets it dequantized.
          */
         public Builder add(String name, Shard source, Shard target, Recipe recipe) {
-            Require.nonNull(name, "name");
-            Require.nonNull(source, "source");
-            Require.nonNull(target, "target");
-            Require.nonNull(recipe, "recipe");
-            entries.add(new Entry(name, source, target, recipe, false));
+            entries.add(Entry.quantized(name, source, target, recipe));
             return this;
         }
 
@@ -109,11 +107,7 @@ public final class ReshardPlan implements AutoCloseable {
          * @param blocks only its blocks count: the scales may be of any type
          */
         public Builder addScaled(String name, Shard source, Shard target, Recipe blocks) {
-            Require.nonNull(name, "name");
-            Require.nonNull(source, "source");
-            Require.nonNull(target, "target");
-            Require.nonNull(blocks, "blocks");
-            entries.add(new Entry(name, source, target, blocks, true));
+            entries.add(Entry.scaled(name, source, target, blocks));
             return this;
         }
 

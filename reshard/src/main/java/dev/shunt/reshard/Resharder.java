@@ -97,7 +97,7 @@ public final class Resharder implements AutoCloseable {
                         "bucketBytes",
                         config.bucketBytes().isPresent() ? config.bucketBytes().getAsInt() : "none",
                         "path",
-                        config.path())));
+                        config.path(), "strict", config.strict())));
         Cleanup cleanup = new Cleanup();
         try (Cleanup onFailure = new Cleanup()) {
             onFailure.add(cleanup::close);
@@ -118,10 +118,8 @@ public final class Resharder implements AutoCloseable {
      * @apiNote Collective. It blocks and allocates, and cannot be captured.
      */
     public void reshard(Shard source, Shard target, Stream stream) {
-        Require.nonNull(source, "source");
-        Require.nonNull(target, "target");
         Require.nonNull(stream, "stream");
-        runOnce(new Entry(ONE_SHOT, source, target, null, false), stream);
+        runOnce(Entry.plain(ONE_SHOT, source, target), stream);
     }
 
     /**
@@ -130,11 +128,8 @@ public final class Resharder implements AutoCloseable {
      * @apiNote Collective. It blocks and allocates, and cannot be captured.
      */
     public void reshardScaled(Shard source, Shard target, Recipe blocks, Stream stream) {
-        Require.nonNull(source, "source");
-        Require.nonNull(target, "target");
-        Require.nonNull(blocks, "blocks");
         Require.nonNull(stream, "stream");
-        runOnce(new Entry(ONE_SHOT, source, target, blocks, true), stream);
+        runOnce(Entry.scaled(ONE_SHOT, source, target, blocks), stream);
     }
 
     /**
@@ -143,11 +138,8 @@ public final class Resharder implements AutoCloseable {
      * @apiNote Collective. It blocks and allocates, and cannot be captured.
      */
     public void reshardQuantized(Shard source, Shard target, Recipe recipe, Stream stream) {
-        Require.nonNull(source, "source");
-        Require.nonNull(target, "target");
-        Require.nonNull(recipe, "recipe");
         Require.nonNull(stream, "stream");
-        runOnce(new Entry(ONE_SHOT, source, target, recipe, false), stream);
+        runOnce(Entry.quantized(ONE_SHOT, source, target, recipe), stream);
     }
 
     /** What this rank's buckets take now. */
@@ -233,23 +225,29 @@ public final class Resharder implements AutoCloseable {
                     + " build a plan first, and capture its run");
         }
         ReshardPlan previous = lastOneShot;
-        lastOneShot = build(List.of(entry), errors, timeout, previous == null ? () -> {} : previous::close);
+        lastOneShot = build(Request.of(List.of(entry), errors, comm), timeout, previous == null ? () -> {} : previous::close);
         lastOneShot.run(stream);
     }
 
     ReshardPlan build(List<Entry> entries) {
-        return build(entries, List.of(), comm.timeout(), () -> {});
-    }
+        return build(Request.of(entries, List.of(), comm)); }
+
+ReshardPlan build(Request request) { return build(request, comm.timeout(), () -> {}); }
+
+/** Why runs have failed, if they have. Unlike {@link #checkErrors}, it waits for nothing. */
+@Nullable String failure() { return context.failure(); }
+
+boolean isAsleep() { return context.isAsleep(); }
 
     /** Ranks have {@code deadline} to arrive. {@code onceAccepted} runs when the plan is known to be sound. */
-    private ReshardPlan build(List<Entry> entries, List<String> errors, Duration deadline, Runnable onceAccepted) {
+    private ReshardPlan build(Request request, Duration deadline, Runnable onceAccepted) {
         checkErrors();
         ReshardPlan plan = new ReshardPlan(
                 this,
                 Trace.setUp(
                         "ReshardPlan.build",
                         comm.rank(),
-                        () -> compiler.make(entries, errors, deadline, onceAccepted)));
+                        () -> compiler.make(request, deadline, onceAccepted)));
         plans.add(plan);
         return plan;
     }

@@ -15,14 +15,13 @@ final class ShardParts {
     private ShardParts() {}
 
     /** Without the empty ones. */
-    static List<Part> of(Shard shard, String name, View view, int ranks) {
-        boolean hasElements = Arrays.stream(view.shape()).allMatch(length -> length > 0);
+    static List<Part> of(Shard shard, String name, View view, Request.Place place) { boolean hasElements = Arrays.stream(view.shape()).allMatch(length -> length > 0);
         if (shard.placed.isPresent() == !shard.boxes.isEmpty() && (hasElements || shard.placed.isPresent())) {
             throw new IllegalArgumentException("needs either a sharding or boxes, to say what it is part of");
         }
         List<Part> parts = new ArrayList<>();
         shard.placed
-                .flatMap(placed -> placedPart(placed, name, view, ranks, hasElements))
+                .flatMap(placed -> placedPart(placed, name, view, place, hasElements))
                 .ifPresent(parts::add);
         shard.boxes.forEach(boxed -> parts.add(boxedPart(boxed, view)));
         parts.removeIf(part -> part.box().volume() == 0);
@@ -30,14 +29,14 @@ final class ShardParts {
     }
 
     private static Optional<Part> placedPart(
-            Shard.Placed placed, String name, View view, int ranks, boolean hasElements) {
+            Shard.Placed placed, String name, View view, Request.Place place, boolean hasElements) { int ranks = place.ranks();
         Sharding sharding = placed.sharding();
         if (Arrays.stream(sharding.mesh().ranks()).anyMatch(rank -> rank >= ranks)) {
             throw new IllegalArgumentException(
                     "is on " + sharding.mesh() + ", but the communicator has " + ranks + " ranks");
         }
         Optional<Box> box = PlanErrors.explained(
-                () -> sharding.boxOf(view.rank(), placed.whole().shape()));
+                () -> sharding.boxOf(place.rank(), placed.whole().shape()));
         boolean expectsElements = box.filter(own -> Arrays.stream(own.shape()).allMatch(length -> length > 0))
                 .isPresent();
         if (expectsElements ? !Arrays.equals(box.orElseThrow().shape(), view.shape()) : hasElements) {

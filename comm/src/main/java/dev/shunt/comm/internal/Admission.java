@@ -1,4 +1,6 @@
 package dev.shunt.comm.internal;
+import java.util.Optional;
+import java.time.Duration;
 
 import dev.shunt.comm.Communicator;
 import dev.shunt.comm.internal.bootstrap.Collectives;
@@ -45,12 +47,12 @@ final class Admission {
     }
 
     /** It starts again whenever a rank is lost meanwhile, or a newcomer turns out not to fit. */
-    boolean admit() {
+    boolean admit(Optional<Duration> patience) {
         while (true) {
             isNewcomer |= !bootstrap.isMember();
             Set<Integer> newcomers = new TreeSet<>();
             try {
-                if (!regroup()) {
+                if (!regroup(isNewcomer || isUnfinished ? Optional.empty() : patience)) {
                     return false;
                 }
                 isUnfinished = true;
@@ -81,9 +83,9 @@ final class Admission {
     }
 
     /** Whether there is anything to do. */
-    private boolean regroup() {
+    private boolean regroup(Optional<Duration> patience) {
         boolean changed = isNewcomer || isUnfinished || parts.stream().anyMatch(Rejoinable::hasMasked);
-        List<String> all = textsOf(bootstrap.regroup((changed ? CHANGED : "").getBytes(StandardCharsets.UTF_8)));
+        List<String> all = textsOf(bootstrap.regroup((changed ? CHANGED : "").getBytes(StandardCharsets.UTF_8), patience));
         for (int rank = 0; rank < all.size(); rank++) {
             if (!all.get(rank).isEmpty() && !all.get(rank).equals(CHANGED)) {
                 throw new IllegalArgumentException("rank " + comm.rank() + ": ranks disagree on the call: rank " + rank

@@ -1,4 +1,5 @@
 package dev.shunt.comm.internal;
+import java.util.Optional;
 
 import dev.shunt.comm.Communicator;
 import dev.shunt.comm.internal.bootstrap.Bootstrap;
@@ -131,13 +132,16 @@ public final class CommunicatorImpl implements Communicator {
     }
 
     @Override
-    public boolean admit() {
+    public boolean admit() { return admit(Optional.empty()); }
+
+/** The same; with {@code patience}, it goes on without the ranks that have not come after that long. */
+public boolean admit(Optional<Duration> patience) {
         checkOpen("admit");
         if (admission == null) {
             throw new IllegalStateException(
                     "rank " + rank() + ": admit needs a communicator that was built with elastic()");
         }
-        return admission.admit();
+        return admission.admit(patience);
     }
 
     /** Gives {@code part} its share in each admission, until {@code owner} is cleaned up. */

@@ -13,7 +13,7 @@ import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Placement;
 import dev.shunt.ep.config.ZeroCopy;
-import dev.shunt.ep.internal.handle.CounterValues;
+import dev.shunt.ep.internal.counters.CounterValues;
 import dev.shunt.ep.internal.handle.GroupState;
 import dev.shunt.ep.internal.handle.Lane;
 import dev.shunt.ep.kernels.internal.args.SenderTables;

@@ -61,9 +61,9 @@ public record Slice(GlobalTensor tensor, long[] offset, long[] shape, long[] loc
             }
         }
         int start = index.length == 0 ? 0 : (int) localOffset[along];
-        long key = tensor.keyFor(seed);
+        
         for (int i = 0; i < count; i++) {
-            action.accept(start + i, tensor.bitsAt(key, first + i * step));
+            action.accept(start + i, tensor.bitsAt(seed, first + i * step));
         }
     }
 

@@ -1,4 +1,6 @@
 package dev.shunt.test.reshard;
+import dev.shunt.device.Tensor;
+import java.util.List;
 
 import dev.shunt.device.Stream;
 import dev.shunt.reshard.Shard;
@@ -43,7 +45,9 @@ final class GuardedShard {
                 .orElse(shard);
     }
 
-    void poison() {
+    List<Tensor> tensors() { return scales.map(tensor -> List.of(values.tensor(), tensor.tensor())).orElse(List.of(values.tensor())); }
+
+void poison() {
         values.poison();
         scales.ifPresent(GuardedTensor::poison);
     }

@@ -1,4 +1,5 @@
 package dev.shunt.test.reshard;
+import dev.shunt.reshard.Refitter;
 
 import dev.shunt.comm.Communicator;
 import dev.shunt.device.DType;
@@ -105,7 +106,32 @@ public final class ReshardFixture implements AutoCloseable {
         return plan;
     }
 
-    /** Makes a one-shot call for one entry. */
+    /** The same for a refit. */
+public Refitter.Builder addTo(Refitter.Builder refit) {
+for (int index = 0; index < entries.size(); index++) {
+ReshardEntry entry = entries.get(index);
+if (entry.recipe().isEmpty()) { refit.add(entry.name(), source(index), target(index)); }
+else if (entry.scaled()) { refit.addScaled(entry.name(), source(index), target(index), entry.recipe().get()); }
+else { refit.add(entry.name(), source(index), target(index), entry.recipe().get()); }
+}
+return refit;
+}
+
+/** Runs as a source if this rank is one. */
+public Refitter.Result refit(Refitter refitter, long version) {
+return sourceTensors().stream().anyMatch(tensor -> tensor.bytes() > 0) ? refitter.run(version, stream) : refitter.run(stream);
+}
+
+/** With their scales. */
+public List<Tensor> sourceTensors() { return tensorsOf(sources); }
+
+public List<Tensor> targetTensors() { return tensorsOf(targets); }
+
+private static List<Tensor> tensorsOf(List<Optional<GuardedShard>> ends) {
+return ends.stream().flatMap(Optional::stream).flatMap(end -> end.tensors().stream()).toList();
+}
+
+/** Makes a one-shot call for one entry. */
     public void callOnce(Resharder resharder, int index, Stream on) {
         ReshardEntry entry = entries.get(index);
         if (entry.recipe().isEmpty()) {
@@ -129,19 +155,29 @@ public final class ReshardFixture implements AutoCloseable {
     public void load(long seed) {
         forEach(targets, GuardedShard::poison);
         forEach(sources, GuardedShard::poison);
-        forEach(sources, end -> end.load(seed));
-        stream.synchronize();
+        loadSources(seed); stream.synchronize();
     }
 
-    /** Collective: the same as loading, running and checking targets, but no rank waits long for a busier one. */
+    /** Writes the sources, and leaves the targets as they are. */
+public void loadSources(long seed) { forEach(sources, end -> end.load(seed)); }
+
+/** Collective: the same, but no rank waits long for a busier one. */
+public void loadSourcesInStep(long seed) { inStep(sources, end -> end.load(seed)); }
+
+public void expectTargets(long seed) { forEach(targets, end -> end.expectResult(seed)); }
+
+/** Collective: likewise. */
+public void expectTargetsInStep(long seed) { inStep(targets, end -> end.expectResult(seed)); }
+
+public void poisonTargets() { forEach(targets, GuardedShard::poison); }
+
+/** Collective: the same as loading, running and checking targets, but no rank waits long for a busier one. */
     public void runInStep(Resharder resharder, ReshardPlan plan, long seed) {
         forEach(targets, GuardedShard::poison);
         forEach(sources, GuardedShard::poison);
-        inStep(sources, end -> end.load(seed));
-        plan.run(stream);
+        loadSourcesInStep(seed); plan.run(stream);
         stream.synchronize();
-        resharder.checkErrors();
-        inStep(targets, end -> end.expectResult(seed));
+        resharder.checkErrors(); expectTargetsInStep(seed);
     }
 
     private void inStep(List<Optional<GuardedShard>> ends, Consumer<GuardedShard> action) {
@@ -169,8 +205,7 @@ public final class ReshardFixture implements AutoCloseable {
 
     public void checkTargets(Resharder resharder, long seed) {
         stream.synchronize();
-        resharder.checkErrors();
-        forEach(targets, end -> end.expectResult(seed));
+        resharder.checkErrors(); expectTargets(seed);
     }
 
     public void expectTargetsUntouched() {

@@ -1,4 +1,6 @@
 package dev.shunt.test.suite;
+import dev.shunt.test.suite.reshard.FleetCases;
+import dev.shunt.test.suite.reshard.RefitCases;
 
 import dev.shunt.ep.config.Algorithm;
 import dev.shunt.test.suite.comm.CommunicatorCases;
@@ -67,7 +69,7 @@ public final class Suite {
                 ReshardFp8Cases.all(),
                 ReshardPlanCases.all(),
                 ReshardRefusalCases.all(),
-                ReshardRandomCases.all()));
+                ReshardRandomCases.all(), RefitCases.all(), FleetCases.all()));
     }
 
     private static List<Case> ofBothAlgorithms(Algorithm algorithm) {

@@ -31,6 +31,10 @@ enum Kind : u32 {
     kQuantize, // by the cell's amax if it has one, and otherwise as a whole block
     kPlace,    // copies a quantized cell and its scale
     kDequantize,
+    kUpdate, // compares elements with their baseline, or stores the changed ones in a target, or both
+    kPack,
+    kUnpack,
+    kChecksum,
 };
 
 enum Type : u32 { kBf16, kFp16, kFp32 };
@@ -42,12 +46,15 @@ struct Axis {
     u32 extent;
 };
 
-// A grid of units: short runs of elements or, from kPeak on, cells, which are rectangles within one block.
+// A grid of units: short runs of elements or, from kAmax on, cells, which are rectangles within one block; or, from
+// kUpdate on, spans of elements whose changes are tracked.
 // An array with no base is on the wire, where a segment's units lie end to end, and then their scales.
 struct Move {
     u8* bases[kArrays];
     u64 rowStrides[2]; // in a cell, of kFrom and kTo
     u64 columnStrides[2];
+    u8* baseline; // the elements as the last run sent them, end to end
+    u8* changed;  // a bit for each element
     u32 kind;
     u32 firstAxis; // the innermost
     u32 axes;
@@ -60,6 +67,10 @@ struct Move {
     u32 scaleBytes;
     u32 scaleCopies; // a word apart: packed scales have one for each row of a tall block
     u32 powerOfTwo;
+    u32 elements;
+    u32 elementBytes;
+    u32 peer;    // that gets the changes
+    u32 counter; // of the bytes sent to it, or of a checksum
 };
 
 // Some consecutive units of a move. A warp group takes a tile of them at a time.
@@ -70,6 +81,8 @@ struct Segment {
     u32 count;
     u32 tileUnits;
     u32 firstTile; // among those of its step
+    u32 records;   // of changes: where the round's records start, from `wire`
+    u32 counter;   // of their bytes
 };
 
 // A signal's value is | the pair's epoch (32) | how many of its kind this run has had (22) | the plan's tag (10) |.
@@ -90,6 +103,7 @@ struct Post {
     u64 putBytes;
     u32 peer;
     u32 count;
+    u32 counter; // of records, whose bytes are put too
 };
 
 // Every block waits and moves its tiles, and the last to finish posts. Each list ends where the next step's begins.
@@ -113,6 +127,8 @@ struct Arguments {
     const Post* posts;
     Step* steps;
     Roster* roster;
+    u64* counters;    // zero when a run starts
+    const u32* whole; // by peer: whether it needs every element, changed or not
     u32 signalRegion;
     u32 bucketRegion;
     u32 tag;

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "reshard/cells.cuh"
+#include "reshard/changes.cuh"
 
 namespace shunt::reshard {
 
@@ -34,7 +35,7 @@ struct Runner {
 
     // Neighbouring tiles go to different blocks, so that a small step still uses every SM. Those after a warp group's
     // first go to whichever is free, since some SMs get a third more of the memory's bandwidth than others.
-    template <u32 kCellTypes>
+    template <u32 kCellTypes, bool kTracks>
     SHUNT_INLINE void move(u32 step) const {
         __shared__ u32 nextTiles[2][kWarpGroups];
         const u32 tiles = uniform(a.steps[step].tiles);
@@ -51,6 +52,8 @@ struct Runner {
             if (indexInWarpGroup() == 0) nextTiles[turn][warpGroup] = kWarpGroups * resident.count + ticket;
             if (work.move.kind < kAmax) {
                 moveRuns(work);
+            } else if (kTracks && work.move.kind >= kUpdate) {
+                if constexpr (kTracks) moveChanges(work);
             } else if constexpr (kCellTypes != 0) {
                 moveCells<kCellTypes>(work);
             }
@@ -60,6 +63,7 @@ struct Runner {
     }
 
     // For one warp of every block, once the block has finished the step.
+    template <bool kTracks>
     SHUNT_INLINE void post(u32 step) const {
         const bool last = laneIndex() == 0 && arriveLast(&a.steps[step].arrivals, resident.count);
         __syncwarp(); // passes what lane 0 acquired on to the other lanes
@@ -74,7 +78,8 @@ struct Runner {
             } else if (post.word != nullptr) {
                 storeRelease(post.word, value);
             } else {
-                a.gin.send(a.guard, a.tag, post.peer, {a.bucketRegion, post.putOffset, post.putSource, post.putBytes},
+                const u64 bytes = post.putBytes + (kTracks ? loadRelaxed(&a.counters[post.counter]) : 0);
+ a.gin.send(a.guard, a.tag, post.peer, {a.bucketRegion, post.putOffset, post.putSource, bytes},
                            {a.signalRegion, post.internodeWord, value});
             }
         }
@@ -104,7 +109,7 @@ private:
     }
 };
 
-template <u32 kCellTypes>
+template <u32 kCellTypes, bool kTracks>
 __global__ void __launch_bounds__(kWarpGroups* kWarpGroupThreads, 1) run(const __grid_constant__ Arguments a) {
     __shared__ ResidentBlocks resident;
     const Runner runner = {a, resident};
@@ -119,12 +124,12 @@ __global__ void __launch_bounds__(kWarpGroups* kWarpGroupThreads, 1) run(const _
         if (!__syncthreads_and(runner.await(a.steps[step].firstWait, a.steps[step + 1].firstWait))) return;
 
         // Move its tiles.
-        runner.move<kCellTypes>(step);
+        runner.move<kCellTypes, kTracks>(step);
 
         // Tell the peers.
         if (a.steps[step].firstPost == a.steps[step + 1].firstPost) continue;
         __syncthreads();
-        if (warpIndex() == 0) runner.post(step);
+        if (warpIndex() == 0) runner.post<kTracks>(step);
     }
 }
 

@@ -122,8 +122,8 @@ public final class ElasticBootstrap implements Bootstrap, MemberLinks.Reader {
      * The first all-gather of an admission. It goes on without the members that have been lost, and with the processes
      * that are waiting, as this one does if it is no member.
      */
-    public List<byte[]> regroup(byte[] message) {
-        Contribution own = new Contribution(ADMIT, true, message);
+    public List<byte[]> regroup(byte[] message, Optional<Duration> patience) {
+        Contribution own = new Contribution(ADMIT, true, message, patience);
         Decision decision = isMember() ? gather(own) : apply(own);
         synchronized (this) {
             decision.members().stream()

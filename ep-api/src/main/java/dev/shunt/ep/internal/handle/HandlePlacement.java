@@ -1,5 +1,6 @@
 package dev.shunt.ep.internal.handle;
 
+import dev.shunt.ep.internal.counters.CounterValues;
 import dev.shunt.comm.internal.CommunicatorImpl;
 import dev.shunt.device.internal.BackendStream;
 import dev.shunt.ep.Counters;

@@ -36,24 +36,6 @@ public record AdmissionCases(Algorithm algorithm) {
                 new Case("elastic/replacementThatDiffersIsTurnedAway", 3, this::misfit));
     }
 
-    private static Communicator.Builder builder(Communicator world, int ranksPerNode) {
-        CommunicatorImpl comm = CommunicatorImpl.of(world);
-        byte[] address = comm.collectives()
-                .gather("the case", () -> {
-                    try (Acceptor free = Acceptor.openFor(comm.topology().members(), Settings.ofEnvironment())) {
-                        return free.address().getBytes(StandardCharsets.UTF_8);
-                    }
-                })
-                .get(0);
-        return Communicator.builder()
-                .rank(world.rank(), world.size())
-                .device(world.device())
-                .ranksPerNode(ranksPerNode)
-                .token(comm.topology().commId())
-                .variable("SHUNT_TRANSPORT", "tcp")
-                .variable("SHUNT_RENDEZVOUS", new String(address, StandardCharsets.UTF_8))
-                .elastic();
-    }
 
     /**
      * Any rank has room for all the experts. Few SMs, since a rank that is alone cannot know that it shares its GPU.
@@ -82,7 +64,7 @@ public record AdmissionCases(Algorithm algorithm) {
     }
 
     private void replaceEach(Communicator world, int ranksPerNode) {
-        Communicator.Builder builder = builder(world, ranksPerNode);
+        Communicator.Builder builder = ElasticJobs.builder(world, ranksPerNode);
         try (Cleanup process = new Cleanup()) {
             Communicator communicator = process.add(builder.connect(), Communicator::close);
             ToyServer server = process.add(serverOn(communicator, 16), ToyServer::close);
@@ -109,7 +91,7 @@ public record AdmissionCases(Algorithm algorithm) {
     }
 
     private void growAndShrink(Communicator world) {
-        Communicator.Builder builder = builder(world, 2).elastic(2);
+        Communicator.Builder builder = ElasticJobs.builder(world, 2).elastic(2);
         try (Communicator communicator = builder.connect();
                 ToyServer server = serverOn(communicator, 16)) {
             if (world.rank() < 2) {
@@ -132,7 +114,7 @@ public record AdmissionCases(Algorithm algorithm) {
     }
 
     private void misfit(Communicator world) {
-        try (Communicator communicator = builder(world, 3).elastic(2).connect();
+        try (Communicator communicator = ElasticJobs.builder(world, 3).elastic(2).connect();
                 ToyServer server = serverOn(communicator, world.rank() == 2 ? 8 : 16)) {
             if (world.rank() == 2) {
                 Expect.refusal(IllegalArgumentException.class, communicator::admit, "disagree on maxTokens");

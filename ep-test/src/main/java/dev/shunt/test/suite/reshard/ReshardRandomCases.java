@@ -52,7 +52,7 @@ public final class ReshardRandomCases {
                 .withChunkBytes(512 + own.nextInt(9000))
                 .withMaxSms(1 + own.nextInt(9));
         List<ReshardEntry> entries = IntStream.range(0, ENTRIES)
-                .mapToObj(index -> entry("t" + index, communicator.size(), random))
+                .mapToObj(index -> entry("t" + index, communicator.size(), 1, random))
                 .toList();
         ReshardFixtures.run(
                 communicator,
@@ -61,7 +61,8 @@ public final class ReshardRandomCases {
                 entries);
     }
 
-    private static ReshardEntry entry(String name, int ranks, SplittableRandom random) {
+    /** {@code changing} is the share of its values that differ between seeds. */
+static ReshardEntry entry(String name, int ranks, double changing, SplittableRandom random) {
         int dimensions = 1 + random.nextInt(4);
         long[] shape = IntStream.range(0, dimensions)
                 .mapToLong(index -> (1L + random.nextInt(index < dimensions - 2 ? 4 : 40))
@@ -69,14 +70,14 @@ public final class ReshardRandomCases {
                 .toArray();
         if (random.nextBoolean()) {
             DType dtype = pick(random, List.of(DType.values()));
-            GlobalTensor tensor = GlobalTensor.ofBits(name, dtype.bytes(), shape);
+            GlobalTensor tensor = GlobalTensor.ofBits(name, dtype.bytes(), shape).changingBy(changing);
             return ReshardEntry.plain(
                     name,
                     side(tensor, dtype, ranks, random.nextInt(4) == 0, random),
                     side(tensor, dtype, ranks, random.nextInt(4) == 0, random));
         }
         DType dtype = pick(random, List.of(DType.BF16, DType.FP16, DType.FP32));
-        GlobalTensor tensor = GlobalTensor.ofValues(name, Recipes.elementOf(dtype), shape);
+        GlobalTensor tensor = GlobalTensor.ofValues(name, Recipes.elementOf(dtype), shape).changingBy(changing);
         Recipe recipe = pick(
                 random,
                 List.of(

@@ -1,4 +1,5 @@
 package dev.shunt.reshard.internal.plan;
+import java.util.Map;
 
 import static java.util.Objects.requireNonNull;
 
@@ -24,6 +25,7 @@ import java.util.stream.Collectors;
 public final class Planner {
     // A transfer's units are counted in 32 bits.
     private static final long MOST_ELEMENTS = 1L << 30;
+private static final long MOST_TRACKED_ELEMENTS = MOST_ELEMENTS / (Long.BYTES / 2);
 
     // Less than this is not worth sharing between ranks.
     private static final long LEAST_SHARED_BYTES = 1 << 18;
@@ -35,7 +37,8 @@ public final class Planner {
     private final Schedule.Stage first;
     private final Schedule.Stage forwarded;
     private final TrafficMatrix all;
-    private final TrafficMatrix quantized;
+    private final TrafficMatrix quantized; private final TrafficMatrix tracked; private final boolean tracks;
+private final Map<Declaration, String> likenesses = new IdentityHashMap<>();
     private final long[] sentIntranode;
     private final long[] sentInternode;
     private final long[] receivedInternode;
@@ -43,7 +46,10 @@ public final class Planner {
     private long leastNetworkBytes;
 
     /** For a catalog with no errors. Only the transfers that {@code rank} has a part in are kept. */
-    public Planner(Catalog catalog, Cluster cluster, int rank) {
+    public Planner(Catalog catalog, Cluster cluster, int rank) { this(catalog, cluster, rank, false); }
+
+/** With {@code tracks}, sources send what has changed, and cut a box alike for all who want it. */
+public Planner(Catalog catalog, Cluster cluster, int rank, boolean tracks) { this.tracks = tracks;
         this.catalog = catalog;
         this.cluster = cluster;
         this.rank = rank;
@@ -52,7 +58,7 @@ public final class Planner {
         first = new Schedule.Stage(new ArrayList<>(), new TrafficMatrix(ranks));
         forwarded = new Schedule.Stage(new ArrayList<>(), new TrafficMatrix(ranks));
         all = new TrafficMatrix(ranks);
-        quantized = new TrafficMatrix(ranks);
+        quantized = new TrafficMatrix(ranks); tracked = new TrafficMatrix(ranks);
         sentIntranode = new long[ranks];
         sentInternode = new long[ranks];
         receivedInternode = new long[ranks];
@@ -72,9 +78,9 @@ public final class Planner {
                 }
             }
         }
-        groupsOf(catalog.quantizedTargets(), target -> List.of(nodeOf[target.rank()], likenessOf(target)))
+        groupsOf(catalog.quantizedTargets(), target -> List.of(nodeOf[target.rank()], target.likeness()))
                 .forEach(this::deliverQuantized);
-        return new Schedule(first, forwarded, all, quantized, leastNetworkBytes);
+        return new Schedule(first, forwarded, all, quantized, tracked, leastNetworkBytes);
     }
 
     /** The targets that {@link #plan} could not reach without staging, in words. */
@@ -89,7 +95,7 @@ public final class Planner {
         }
         long bytes = wireBytes(neighbours.get(0).owner(), box);
         leastNetworkBytes += bytes;
-        boolean shared = neighbours.size() > 1 && bytes >= LEAST_SHARED_BYTES * neighbours.size();
+        boolean shared = !tracks && neighbours.size() > 1 && bytes >= LEAST_SHARED_BYTES * neighbours.size();
         for (Cuboid share : shared ? box.split(neighbours.size()) : List.of(box)) {
             int chosen = indexOfLeast(neighbours, target -> receivedInternode[target.rank()]);
             LocalPart leader = neighbours.get(chosen);
@@ -115,7 +121,8 @@ public final class Planner {
                 sendQuantized(target);
                 continue;
             }
-            send(forwarded, wholeOf(leader, leader.view()), wholeOf(target, target.view()));
+            if (isTracked(target)) { forwardQuantized(leader, target); continue; }
+send(forwarded, wholeOf(leader, leader.view()), wholeOf(target, target.view()));
             View scales = requireNonNull(target.quantization()).scales();
             if (scales != null) {
                 View theirs =
@@ -139,32 +146,30 @@ public final class Planner {
         }
     }
 
-    private static String likenessOf(Declaration target) {
-        TargetQuantization quantization = requireNonNull(target.quantization());
-        View scales = quantization.scales();
-        ScaleTiling tiling = scales == null ? null : scales.tiling();
-        StringBuilder text = new StringBuilder()
-                .append(target.view().dtype())
-                .append(Arrays.toString(target.view().shape()));
-        text.append(Arrays.toString(quantization.blocks()))
-                .append(quantization.scaleBytes())
-                .append(quantization.format().powerOfTwo())
-                .append(tiling == null ? ScaleShapes.UNTILED : tiling.kind());
-        target.parts().forEach(part -> text.append('\0')
-                .append(part.tensor())
-                .append(part.box())
-                .append(part.localBox()));
-        return text.toString();
-    }
+    /** In the boxes in which it came, whose changes the leader knows. */
+private void forwardQuantized(Declaration leader, Declaration target) {
+for (int index = 0; index < target.parts().size(); index++) {
+Part part = target.parts().get(index);
+for (LocalPart.Atom source : catalog.held(part.tensor())) {
+if (source.box().meets(part.box())) {
+send(forwarded, new LocalPart(leader, leader.parts().get(index)), new LocalPart(target, part), source.box().intersect(part.box()));
+}
+}
+}
+}
 
-    /** One of a target's views, as a plain tensor. */
-    private static LocalPart wholeOf(Declaration target, View view) {
-        long[] origin = new long[view.shape().length];
-        Part part = new Part(target.name(), view.shape(), "", Cuboid.at(origin, view.shape()), origin);
-        return new LocalPart(new Declaration(target.entry(), target.name(), true, view, List.of(part), null), part);
-    }
+/** A target that is dequantized cannot be patched, since a changed scale needs its block's whole payload. */
+private boolean isTracked(Declaration target) {
+TargetQuantization quantization = target.quantization();
+return tracks && (quantization == null || quantization.scales() != null);
+}
 
-    private boolean isOnNode(List<LocalPart> holders, int target) {
+private static LocalPart wholeOf(Declaration target, View view) {
+Declaration whole = target.wholeOf(view, target.name(), true);
+return new LocalPart(whole, whole.parts().get(0));
+}
+
+private boolean isOnNode(List<LocalPart> holders, int target) {
         for (LocalPart holder : holders) {
             if (nodeOf[holder.rank()] == nodeOf[target]) {
                 return true;
@@ -190,7 +195,8 @@ public final class Planner {
     }
 
     private void send(Schedule.Stage stage, LocalPart from, LocalPart to, Cuboid box) {
-        if (box.volume() > MOST_ELEMENTS) {
+        boolean isTracked = isTracked(to.owner());
+if (box.volume() > (isTracked ? MOST_TRACKED_ELEMENTS : MOST_ELEMENTS)) {
             box.split(2).forEach(half -> send(stage, from, to, half));
             return;
         }
@@ -198,6 +204,7 @@ public final class Planner {
         View target = to.owner().view();
         TargetQuantization quantization = to.owner().quantization();
         BoxTransfer.Way way = cluster.wayOf(source, target, quantization);
+way = isTracked && way == BoxTransfer.Way.PULLED ? BoxTransfer.Way.STAGED : way;
         long bytes = wireBytes(to.owner(), box);
         count(source.rank(), target.rank(), bytes);
         if (way == BoxTransfer.Way.STAGED) {
@@ -207,12 +214,14 @@ public final class Planner {
         if (quantization != null) {
             quantized.add(source.rank(), target.rank(), bytes);
         }
-        if (source.rank() != rank && target.rank() != rank) {
+        if (isTracked) { tracked.add(source.rank(), target.rank(), bytes); }
+if (source.rank() != rank && target.rank() != rank) {
             return;
         }
+String likeness = !isTracked ? null : quantization == null ? "" : likenesses.computeIfAbsent(to.owner(), Declaration::likeness);
 
         // On one GPU the sources' SMs alone cannot keep its memory busy.
-        boolean bothMove = cluster.oneGpu()
+        boolean bothMove = cluster.oneGpu() && !isTracked
                 && way == BoxTransfer.Way.PUSHED
                 && source.rank() != target.rank()
                 && bytes >= LEAST_SHARED_BYTES
@@ -221,7 +230,7 @@ public final class Planner {
             Cuboid local =
                     Cuboid.at(to.part().localIndexOf(share), View.lastOf(share.shape(), target.shape().length, 1));
             stage.transfers()
-                    .add(new BoxTransfer(source, from.part().localIndexOf(share), target, local, quantization, way));
+                    .add(new BoxTransfer(source, from.part().localIndexOf(share), target, local, quantization, way, likeness));
             way = BoxTransfer.Way.PULLED;
         }
     }

@@ -9,10 +9,11 @@ import java.util.List;
  * @param forwarded from the targets that got them over the network, to the others of their nodes
  * @param all the bytes of both, whatever their way
  * @param quantized the bytes of those that are quantized on the way
+ * @param tracked the bytes of those whose changes are tracked
  * @param leastNetworkBytes what each node wants and does not have, counted once
  */
 public record Schedule(
-        Stage first, Stage forwarded, TrafficMatrix all, TrafficMatrix quantized, long leastNetworkBytes) {
+        Stage first, Stage forwarded, TrafficMatrix all, TrafficMatrix quantized, TrafficMatrix tracked, long leastNetworkBytes) {
     /** Ranks that exchange a transfer list it in the same order. */
     public record Stage(List<BoxTransfer> transfers, TrafficMatrix staged) {}
 

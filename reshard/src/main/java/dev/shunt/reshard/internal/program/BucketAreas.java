@@ -10,7 +10,7 @@ import java.util.List;
  * round, in proportion to its length, so that all of a rank's streams advance together and end together.
  */
 final class BucketAreas {
-    private static final int LEAST_BYTES = 32;
+    static final int LEAST_BYTES = 32;
 
     private final TrafficMatrix traffic;
     private final Buckets buckets;
@@ -20,7 +20,9 @@ final class BucketAreas {
 
     record Area(int sendingOffset, int receivingOffset, int bytes) {}
 
-    BucketAreas(TrafficMatrix traffic, Buckets buckets) {
+    BucketAreas(TrafficMatrix traffic, Buckets buckets) { this(traffic, buckets, LEAST_BYTES); }
+
+BucketAreas(TrafficMatrix traffic, Buckets buckets, int neededBytes) {
         this.traffic = traffic;
         this.buckets = buckets;
         cluster = buckets.cluster();
@@ -36,10 +38,10 @@ final class BucketAreas {
         int evenShare = (int) (buckets.partBytes() / 2 / streams);
         grain = Buckets.grainOf(evenShare);
         leastBytes = evenShare / grain * grain;
-        if (leastBytes < LEAST_BYTES) {
+        if (leastBytes < neededBytes) {
             throw new IllegalArgumentException(
                     "a rank exchanges data with " + streams + " others, which needs buckets of "
-                            + streams * 2 * LEAST_BYTES * (buckets.multiNode() ? 3 : 1) + " bytes, but they have "
+                            + streams * 2 * neededBytes * (buckets.multiNode() ? 3 : 1) + " bytes, but they have "
                             + buckets.bucketBytes() + "; raise that with withBuckets");
         }
     }

@@ -1,4 +1,6 @@
 package dev.shunt.reshard.internal.program;
+import java.util.stream.LongStream;
+import dev.shunt.device.internal.Sizes;
 
 import static java.util.Objects.requireNonNull;
 
@@ -36,7 +38,43 @@ record CellMoves(BoxTransfer transfer, TargetQuantization quantization, CellGrid
         return move(Move.Kind.QUANTIZE, source(), staged ? wire() : target(), staged ? wire() : scales(), amaxes);
     }
 
-    Move unpack() {
+    /** The same, to the wire whatever the way. */
+Move quantizeToWire(long sourceAmaxes) {
+return move(Move.Kind.QUANTIZE, source(), wire(), wire(), grid.cut() ? ownAmaxes(sourceAmaxes) : wire());
+}
+
+/** Equal for moves that give the same bytes. Those of a cut block depend on the rest of the target too. */
+List<Object> identity() {
+return List.of(Copies.identityOf(payloadShape(), payloadOf(source(), transfer.from().dtype())), grid.rows(), grid.columns(), quantization.format(), grid.cut() ? requireNonNull(transfer.likeness()) : "");
+}
+
+/** The same grid of a like target. */
+CellMoves into(View to, TargetQuantization its) {
+BoxTransfer other = new BoxTransfer(transfer.from(), transfer.fromIndex(), to, transfer.box(), its, transfer.way(), transfer.likeness());
+return new CellMoves(other, its, grid, addresses);
+}
+
+/** The elements of the cells, in the order of the wire. */
+long[] payloadShape() { return countsAnd(grid.rows(), grid.columns()); }
+
+Copies.End payloadAtTarget() { return payloadOf(target(), DType.E4M3); }
+
+/** Likewise their scales, each as many times as the target holds it. */
+long[] scaleShape() { return countsAnd(scaleRowStride() == 0 ? 1 : grid.rows()); }
+
+Copies.End scalesAtTarget() {
+Array scales = scales();
+return new Copies.End(scales.address, joined(scales.steps, scales.rowStride), quantization.format().scaleType());
+}
+
+/** Of a wire that holds the whole grid. */
+Copies.End scalesOnWire(long wire) {
+long payloadBytes = Arrays.stream(payloadShape()).reduce(1, Math::multiplyExact);
+Copies.End once = Copies.End.dense(wire + Sizes.roundUp(payloadBytes, Integer.BYTES), countsAnd(), quantization.format().scaleType());
+return new Copies.End(once.address(), joined(once.strides(), 0), once.dtype());
+}
+
+Move unpack() {
         return quantization.scales() == null
                 ? move(Move.Kind.DEQUANTIZE, wire(), target(), wire(), wire())
                 : move(Move.Kind.PLACE, wire(), target(), scales(), wire());
@@ -48,10 +86,7 @@ record CellMoves(BoxTransfer transfer, TargetQuantization quantization, CellGrid
 
     /** The amaxes of the grid's blocks, as the source keeps them. */
     Copies.End atSource(long amaxes) {
-        long[] strides = Arrays.stream(View.denseStrides(blockCounts()))
-                .map(stride -> stride * Integer.BYTES)
-                .toArray();
-        return new Copies.End(amaxes, strides, DType.INT32);
+        return Copies.End.dense(amaxes, blockCounts(), DType.INT32);
     }
 
     /** The same, among the target's: those have the shape of its scales. */
@@ -67,7 +102,21 @@ record CellMoves(BoxTransfer transfer, TargetQuantization quantization, CellGrid
                 DType.INT32);
     }
 
-    private Array source() {
+    private long[] countsAnd(long... inner) { return joined(grid.steps().stream().mapToLong(CellGrid.Step::count).toArray(), inner); }
+
+private static Copies.End payloadOf(Array array, DType dtype) {
+return new Copies.End(array.address, joined(array.steps, array.rowStride, array.columnStride), dtype);
+}
+
+private static long[] joined(long[] outer, long... inner) { return LongStream.concat(Arrays.stream(outer), Arrays.stream(inner)).toArray(); }
+
+/** A tall block's scale may be held for each of its rows. */
+private long scaleRowStride() {
+ScaleTiling tiling = requireNonNull(quantization.scales()).tiling();
+return tiling == null || tiling.blockRows() == 1 ? 0 : tiling.rowStride();
+}
+
+private Array source() {
         View from = transfer.from();
         long[] strides = from.byteStrides(grid.origin().length);
         long address = addresses.applyAsLong(from) + from.offsetOf(transfer.fromIndex());
@@ -98,10 +147,7 @@ record CellMoves(BoxTransfer transfer, TargetQuantization quantization, CellGrid
 
     private Array scales() {
         View scales = requireNonNull(quantization.scales());
-        ScaleTiling tiling = scales.tiling();
-        // A tall block's scale may be held for each of its rows.
-        long rowStride = tiling == null || tiling.blockRows() == 1 ? 0 : tiling.rowStride();
-        long[] steps = grid.steps().stream()
+        long rowStride = scaleRowStride(); long[] steps = grid.steps().stream()
                 .mapToLong(step -> step.toNextBlock()
                         ? scales.strideFrom(firstBlock(), step.dimension(), blocksIn(step))
                         : step.dimension() == grid.rowDimension() ? step.elements() * rowStride : 0)

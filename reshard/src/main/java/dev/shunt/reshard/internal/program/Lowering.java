@@ -1,4 +1,6 @@
 package dev.shunt.reshard.internal.program;
+import org.jspecify.annotations.Nullable;
+import java.util.Optional;
 
 import dev.shunt.device.DType;
 import dev.shunt.device.internal.DenseTensor;
@@ -32,10 +34,14 @@ public final class Lowering {
     private final Phase forwarding;
     private final int mostStagedElements;
     private final Map<Integer, Long> amaxesOfTarget = new HashMap<>();
-    private long scratchBytes;
+    private final @Nullable ChangeLowering changes;
+private long scratchBytes;
 
     /** {@code scratch} is the address of {@link #scratchBytes}, which are zero when a run starts. */
-    public Lowering(Schedule schedule, Buckets buckets, int rank, ToLongFunction<View> addresses, long scratch) {
+    public Lowering(Schedule schedule, Buckets buckets, int rank, ToLongFunction<View> addresses, long scratch) { this(schedule, buckets, rank, addresses, scratch, null); }
+
+/** The same, with {@code tracking} if the schedule was planned for that. */
+public Lowering(Schedule schedule, Buckets buckets, int rank, ToLongFunction<View> addresses, long scratch, @Nullable Tracking tracking) {
         this.rank = rank;
         this.addresses = addresses;
         this.scratch = scratch;
@@ -46,9 +52,15 @@ public final class Lowering {
         forwarding = new Phase(schedule.forwarded().staged());
         mostStagedElements =
                 Math.min(MOST_CELL_ELEMENTS, new BucketAreas(moving.traffic, buckets).leastBytes() - 2 * Integer.BYTES);
-        schedule.first().transfers().forEach(transfer -> lower(transfer, moving));
-        schedule.forwarded().transfers().forEach(transfer -> lower(transfer, forwarding));
-    }
+        changes = tracking == null ? null : new ChangeLowering(schedule, buckets.cluster(), rank, addresses, tracking);
+schedule.first().transfers().forEach(transfer -> lower(transfer, false));
+schedule.forwarded().transfers().forEach(transfer -> lower(transfer, true));
+if (changes != null) { changes.finish(); }
+}
+
+public Optional<ChangeLowering> changes() { return Optional.ofNullable(changes); }
+
+int counters() { return changes == null ? 0 : changes.counters(); }
 
     public long scratchBytes() {
         return scratchBytes;
@@ -59,12 +71,25 @@ public final class Lowering {
     }
 
     List<Phase> phases() {
-        return Stream.of(measuring, agreeing, telling, moving, forwarding)
+        return Stream.concat(Stream.of(measuring, agreeing, telling, moving, forwarding), changes().stream().flatMap(tracked -> tracked.phases().stream()))
                 .filter(phase -> !phase.isEmpty())
                 .toList();
     }
 
-    private void lower(BoxTransfer transfer, Phase phase) {
+    private void lower(BoxTransfer transfer, boolean forwarded) {
+if (changes == null || transfer.likeness() == null) { lowerWhole(transfer, forwarded ? forwarding : moving); return; }
+TargetQuantization quantization = transfer.quantization();
+if (quantization == null) {
+StridedCopy.partsOf(transfer).forEach(part -> changes.addCopy(transfer, part, forwarded));
+return;
+}
+for (CellGrid grid : CellGrid.of(transfer.box(), transfer.to().shape(), quantization, MOST_CELL_ELEMENTS)) {
+CellMoves moves = new CellMoves(transfer, quantization, grid, addresses);
+changes.addCells(moves, forwarded ? 0 : agreeOnAmaxes(moves), forwarded);
+}
+}
+
+private void lowerWhole(BoxTransfer transfer, Phase phase) {
         int source = transfer.from().rank();
         int target = transfer.to().rank();
         if (transfer.way() != BoxTransfer.Way.STAGED && source != target) {
@@ -79,12 +104,10 @@ public final class Lowering {
         int most = transfer.way() == BoxTransfer.Way.STAGED ? mostStagedElements : MOST_CELL_ELEMENTS;
         for (CellGrid grid : CellGrid.of(transfer.box(), transfer.to().shape(), quantization, most)) {
             CellMoves moves = new CellMoves(transfer, quantization, grid, addresses);
-            if (source == rank) {
-                lowerAtSource(moves, target);
-            }
-            if (target == rank) {
-                lowerAtTarget(moves, source);
-            }
+            long amaxes = agreeOnAmaxes(moves);
+boolean staged = transfer.way() == BoxTransfer.Way.STAGED;
+if (source == rank && staged) { moving.send(target, moves.quantize(amaxes)); } else if (source == rank) { moving.direct.add(moves.quantize(amaxes)); }
+if (target == rank && staged) { moving.receive(source, moves.unpack()); }
         }
     }
 
@@ -92,8 +115,8 @@ public final class Lowering {
         long[] shape = part.shape();
         View from = transfer.from();
         View to = transfer.to();
-        Supplier<Copies.End> source = () -> endOf(from, part.fromOffset(), part.fromStrides());
-        Supplier<Copies.End> target = () -> endOf(to, part.toOffset(), part.toStrides());
+        Supplier<Copies.End> source = () -> part.from(transfer, addresses);
+        Supplier<Copies.End> target = () -> part.to(transfer, addresses);
         if (transfer.way() == BoxTransfer.Way.STAGED) {
             Copies.End wire = Copies.End.wire(shape.length, to.dtype());
             if (from.rank() == rank) {
@@ -110,42 +133,29 @@ public final class Lowering {
         }
     }
 
-    private Copies.End endOf(View view, long offset, long[] strides) {
-        return new Copies.End(addresses.applyAsLong(view) + offset, strides, view.dtype());
-    }
+    /** Returns where the source then has them, if the grid is cut. */
+private long agreeOnAmaxes(CellMoves moves) {
+if (!moves.grid().cut()) { return 0; }
+int source = moves.transfer().from().rank();
+View to = moves.transfer().to();
+long[] blocks = moves.blockCounts();
+Copies.End wire = Copies.End.wire(blocks.length, DType.INT32);
+long atSource = source == rank ? take(moves.sourceAmaxBytes()) : 0;
+if (source == rank) {
+measuring.direct.add(moves.measure(atSource));
+agreeing.send(to.rank(), Copies.copy(blocks, moves.atSource(atSource), wire));
+telling.receive(to.rank(), Copies.copy(blocks, wire, moves.atSource(atSource)));
+}
+if (to.rank() == rank) {
+long bytes = DenseTensor.bytesOf(DType.INT32, moves.quantization().scaleShape(to.shape()));
+Copies.End amaxes = moves.atTarget(amaxesOfTarget.computeIfAbsent(to.slot(), unused -> take(bytes)));
+agreeing.receive(source, Copies.max(blocks, amaxes));
+telling.send(source, Copies.copy(blocks, amaxes, wire));
+}
+return atSource;
+}
 
-    private void lowerAtSource(CellMoves moves, int target) {
-        long amaxes = 0;
-        if (moves.grid().cut()) {
-            amaxes = take(moves.sourceAmaxBytes());
-            long[] blocks = moves.blockCounts();
-            Copies.End wire = Copies.End.wire(blocks.length, DType.INT32);
-            measuring.direct.add(moves.measure(amaxes));
-            agreeing.send(target, Copies.copy(blocks, moves.atSource(amaxes), wire));
-            telling.receive(target, Copies.copy(blocks, wire, moves.atSource(amaxes)));
-        }
-        if (moves.transfer().way() == BoxTransfer.Way.STAGED) {
-            moving.send(target, moves.quantize(amaxes));
-        } else {
-            moving.direct.add(moves.quantize(amaxes));
-        }
-    }
-
-    private void lowerAtTarget(CellMoves moves, int source) {
-        if (moves.grid().cut()) {
-            View to = moves.transfer().to();
-            long bytes = DenseTensor.bytesOf(DType.INT32, moves.quantization().scaleShape(to.shape()));
-            Copies.End amaxes = moves.atTarget(amaxesOfTarget.computeIfAbsent(to.slot(), unused -> take(bytes)));
-            long[] blocks = moves.blockCounts();
-            agreeing.receive(source, Copies.max(blocks, amaxes));
-            telling.send(source, Copies.copy(blocks, amaxes, Copies.End.wire(blocks.length, DType.INT32)));
-        }
-        if (moves.transfer().way() == BoxTransfer.Way.STAGED) {
-            moving.receive(source, moves.unpack());
-        }
-    }
-
-    private long take(long bytes) {
+private long take(long bytes) {
         long address = scratch + scratchBytes;
         scratchBytes += Sizes.roundUp(bytes, Move.GRAIN);
         return address;

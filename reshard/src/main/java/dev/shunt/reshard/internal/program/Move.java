@@ -12,10 +12,10 @@ import java.util.stream.IntStream;
  * @param bases of each array; {@link #WIRE} for one that is on the wire, or that the move does not have
  * @param axes from the outermost
  * @param width of an access: bytes for a copy, and otherwise elements
- * @param type that a cast gives, or of a cell's values
+ * @param type that a cast gives, or of a cell's values, or of tracked elements
  */
 @SuppressWarnings("ArrayRecordComponent") // never compared or changed
-public record Move(Kind kind, long[] bases, List<Axis> axes, int width, DType type, Cell cell) {
+public record Move(Kind kind, long[] bases, List<Axis> axes, int width, DType type, Cell cell, Tracked tracked) {
     public static final int FROM = 0;
     public static final int TO = 1;
     public static final int SCALES = 2;
@@ -34,8 +34,14 @@ public record Move(Kind kind, long[] bases, List<Axis> axes, int width, DType ty
         AMAX,
         QUANTIZE,
         PLACE,
-        DEQUANTIZE
-    }
+        DEQUANTIZE, UPDATE, PACK, UNPACK, CHECKSUM;
+
+public boolean isTracked() { return compareTo(UPDATE) >= 0; }
+}
+
+Move(Kind kind, long[] bases, List<Axis> axes, int width, DType type, Cell cell) {
+this(kind, bases, axes, width, type, cell, Tracked.NONE);
+}
 
     /** With the bytes from one index to the next, in each array. */
     record Axis(long extent, long[] strides) {}
@@ -89,26 +95,25 @@ public record Move(Kind kind, long[] bases, List<Axis> axes, int width, DType ty
         return cell.elements() > 0;
     }
 
-    long units() {
-        long units = 1;
-        for (Axis axis : axes) {
-            units *= axis.extent;
-        }
-        return units;
-    }
+    long units() { return kind.isTracked() ? Sizes.ceilDiv(elements(), Tracked.SPAN) : points(); }
+
+/** If it is tracked. */
+long elements() { return points() * width; }
+
+private long points() { long points = 1; for (Axis axis : axes) { points *= axis.extent; } return points; }
 
     /** On the wire, without a scale. */
-    int unitBytes() {
+    int unitBytes() { if (kind.isTracked()) { return Tracked.SPAN * type.bytes(); }
         return hasCells() ? cell.elements() : kind == Kind.CAST ? width * type.bytes() : width;
     }
 
     /** Padded. Both ends of a stream get the same for the same data, even where their units differ. */
-    long wireBytes(long units) {
+    long wireBytes(long units) { if (kind.isTracked()) { return Tracked.entryBytes(units) + units * unitBytes(); }
         return Sizes.roundUp(Sizes.roundUp(units * unitBytes(), Integer.BYTES) + units * cell.scaleBytes, GRAIN);
     }
 
     /** How many units fit in some grains. */
-    long unitsIn(long bytes) {
+    long unitsIn(long bytes) { if (kind.isTracked()) { return Tracked.spansIn(bytes, unitBytes()); }
         return hasCells()
                 ? Math.max(0, bytes - (Integer.BYTES - 1)) / (unitBytes() + cell.scaleBytes)
                 : bytes / unitBytes();

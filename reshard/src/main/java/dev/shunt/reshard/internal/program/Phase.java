@@ -13,7 +13,10 @@ final class Phase {
     /** With nothing on the wire. */
     final List<Move> direct = new ArrayList<>();
 
-    /** The peers whose memory those touch, and the peers whose own direct moves touch this rank's. */
+    /** Likewise, but each writes the wire's format to memory of its own. */
+final List<Kept> kept = new ArrayList<>();
+
+/** The peers whose memory those touch, and the peers whose own direct moves touch this rank's. */
     final Set<Integer> visited = new TreeSet<>();
 
     final Set<Integer> visitors = new TreeSet<>();
@@ -26,9 +29,13 @@ final class Phase {
     /** Of all ranks, in proportion: buckets are shared out by it. */
     final TrafficMatrix traffic;
 
-    Phase(TrafficMatrix traffic) {
-        this.traffic = traffic;
-    }
+    final int leastAreaBytes;
+
+record Kept(Move move, long address) {}
+
+Phase(TrafficMatrix traffic) { this(traffic, BucketAreas.LEAST_BYTES); }
+
+Phase(TrafficMatrix traffic, int leastAreaBytes) { this.traffic = traffic; this.leastAreaBytes = leastAreaBytes; }
 
     void send(int peer, Move move) {
         sends.computeIfAbsent(peer, unused -> new ArrayList<>()).add(move);
@@ -45,6 +52,6 @@ final class Phase {
     }
 
     boolean isEmpty() {
-        return direct.isEmpty() && peers().isEmpty();
+        return direct.isEmpty() && kept.isEmpty() && peers().isEmpty();
     }
 }

@@ -27,7 +27,9 @@ public final class ProgramStructs {
     public static final int MOVE_BASES = int64s(MOVE, "bases", Move.ARRAYS);
     public static final int MOVE_ROW_STRIDES = int64s(MOVE, "rowStrides", 2);
     public static final int MOVE_COLUMN_STRIDES = int64s(MOVE, "columnStrides", 2);
-    public static final int MOVE_KIND = MOVE.int32("kind");
+    public static final int MOVE_BASELINE = MOVE.int64("baseline");
+public static final int MOVE_CHANGED = MOVE.int64("changed");
+public static final int MOVE_KIND = MOVE.int32("kind");
     public static final int MOVE_FIRST_AXIS = MOVE.int32("firstAxis");
     public static final int MOVE_AXES = MOVE.int32("axes");
     public static final int MOVE_WIDTH = MOVE.int32("width");
@@ -39,6 +41,10 @@ public final class ProgramStructs {
     public static final int MOVE_SCALE_BYTES = MOVE.int32("scaleBytes");
     public static final int MOVE_SCALE_COPIES = MOVE.int32("scaleCopies");
     public static final int MOVE_POWER_OF_TWO = MOVE.int32("powerOfTwo");
+public static final int MOVE_ELEMENTS = MOVE.int32("elements");
+public static final int MOVE_ELEMENT_BYTES = MOVE.int32("elementBytes");
+public static final int MOVE_PEER = MOVE.int32("peer");
+public static final int MOVE_COUNTER = MOVE.int32("counter");
 
     public static final StructLayout SEGMENT = new StructLayout("shunt::reshard::Segment");
     public static final int SEGMENT_WIRE = SEGMENT.int64("wire");
@@ -47,6 +53,8 @@ public final class ProgramStructs {
     public static final int SEGMENT_COUNT = SEGMENT.int32("count");
     static final int SEGMENT_TILE_UNITS = SEGMENT.int32("tileUnits");
     static final int SEGMENT_FIRST_TILE = SEGMENT.int32("firstTile");
+public static final int SEGMENT_RECORDS = SEGMENT.int32("records");
+public static final int SEGMENT_COUNTER = SEGMENT.int32("counter");
 
     public static final StructLayout WAIT = new StructLayout("shunt::reshard::Wait");
     public static final int WAIT_WORD = WAIT.int64("word");
@@ -61,6 +69,7 @@ public final class ProgramStructs {
     public static final int POST_PUT_BYTES = POST.int64("putBytes");
     public static final int POST_PEER = POST.int32("peer");
     public static final int POST_COUNT = POST.int32("count");
+public static final int POST_COUNTER = POST.int32("counter");
 
     public static final StructLayout STEP = new StructLayout("shunt::reshard::Step");
     public static final int STEP_FIRST_WAIT = STEP.int32("firstWait");
@@ -87,6 +96,8 @@ public final class ProgramStructs {
     public static final int POSTS = ARGUMENTS.int64("posts");
     public static final int STEPS = ARGUMENTS.int64("steps");
     public static final int ROSTER = ARGUMENTS.int64("roster");
+public static final int COUNTERS = ARGUMENTS.int64("counters");
+public static final int WHOLE = ARGUMENTS.int64("whole");
     public static final int SIGNAL_REGION = ARGUMENTS.int32("signalRegion");
     public static final int BUCKET_REGION = ARGUMENTS.int32("bucketRegion");
     public static final int TAG = ARGUMENTS.int32("tag");
@@ -102,7 +113,10 @@ public final class ProgramStructs {
         facts.add(new Fact("shunt::reshard::kWarpGroups", WARP_GROUPS));
         facts.add(new Fact("shunt::reshard::kTagBits", TAG_BITS));
         facts.add(new Fact("sizeof(shunt::Roster)", WindowLayout.ROSTER_BYTES));
-        KINDS.forEach(kind -> facts.add(new Fact(cppNameOf(kind), KINDS.indexOf(kind))));
+        facts.add(new Fact("shunt::reshard::kSpan", Tracked.SPAN));
+facts.add(new Fact("shunt::reshard::kChunkSpans", Tracked.CHUNK_SPANS));
+facts.add(new Fact("sizeof(shunt::reshard::Entry)", Tracked.ENTRY_BYTES));
+KINDS.forEach(kind -> facts.add(new Fact(cppNameOf(kind), KINDS.indexOf(kind))));
         TYPES.forEach(type -> facts.add(new Fact(cppNameOf(type), TYPES.indexOf(type))));
         return facts;
     }

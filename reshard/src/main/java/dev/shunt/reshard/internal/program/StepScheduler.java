@@ -18,7 +18,7 @@ import java.util.stream.Stream;
  * drained a lap ago, and a receive until it was filled some rounds ago: both at earlier ticks, on every rank.
  */
 public final class StepScheduler {
-    private static final Program.Put NOTHING = new Program.Put(0, 0, 0);
+    private static final Program.Put NOTHING = new Program.Put(0, 0, 0, 0);
 
     private final Buckets buckets;
     private final WindowLayout windowLayout;
@@ -28,11 +28,10 @@ public final class StepScheduler {
     private final Map<WindowLayout.Signal, int[]> awaited = new EnumMap<>(WindowLayout.Signal.class);
     private final Set<Integer> met = new TreeSet<>();
 
-    private StepScheduler(Buckets buckets, WindowLayout windowLayout, int rank, int chunkBytes) {
-        this.buckets = buckets;
+    private StepScheduler(Buckets buckets, WindowLayout windowLayout, int rank, Program program) { this.buckets = buckets;
         this.windowLayout = windowLayout;
         this.rank = rank;
-        program = new Program(chunkBytes);
+        this.program = program;
         for (WindowLayout.Signal signal : WindowLayout.Signal.values()) {
             posted.put(signal, new int[buckets.cluster().ranks()]);
             awaited.put(signal, new int[buckets.cluster().ranks()]);
@@ -41,7 +40,7 @@ public final class StepScheduler {
 
     public static Program programOf(
             Lowering lowering, Buckets buckets, WindowLayout windowLayout, int rank, int chunkBytes) {
-        StepScheduler scheduler = new StepScheduler(buckets, windowLayout, rank, chunkBytes);
+        StepScheduler scheduler = new StepScheduler(buckets, windowLayout, rank, new Program(chunkBytes, lowering.counters()));
         List<Phase> phases = lowering.phases();
         IntStream.range(0, phases.size()).forEach(index -> scheduler.script(phases.get(index), index > 0));
         scheduler.met.forEach(scheduler.program::endEpoch);
@@ -61,7 +60,8 @@ public final class StepScheduler {
 
         peers.forEach(peer -> awaitNext(WindowLayout.Signal.READY, peer));
         phase.direct.forEach(move -> program.move(move, 0, move.units(), Move.WIRE));
-        phase.visited.forEach(peer -> post(WindowLayout.Signal.DONE, peer));
+        phase.kept.forEach(kept -> program.move(kept.move(), 0, kept.move().units(), kept.address()));
+phase.visited.forEach(peer -> post(WindowLayout.Signal.DONE, peer));
         program.endStep();
 
         if (!phase.sends.isEmpty() || !phase.receives.isEmpty()) {
@@ -75,7 +75,7 @@ public final class StepScheduler {
     }
 
     private void scriptRounds(Phase phase) {
-        BucketAreas areas = new BucketAreas(phase.traffic, buckets);
+        BucketAreas areas = new BucketAreas(phase.traffic, buckets, phase.leastAreaBytes);
         List<Cursor> sending = new ArrayList<>();
         List<Cursor> receiving = new ArrayList<>();
         List<Cursor> arriving = new ArrayList<>();
@@ -96,7 +96,7 @@ public final class StepScheduler {
                     .map(stream -> new ExchangeBuffers.End(
                             stream.peer,
                             receiveBufferOf(stream, round),
-                            stream.advance((move, first, count, offset) -> {})))
+                            stream.advance().stream().mapToLong(Cut::bytes).sum()))
                     .toList();
             exchange(
                     new ExchangeBuffers(sent, arrived),
@@ -148,23 +148,35 @@ public final class StepScheduler {
         long offset = buckets.offsetOf(round) + stream.area.sendingOffset();
         long address = offset
                 + (isIntranode(peer) ? windowLayout.sendBuffers().applyAsLong(rank) : windowLayout.internodeBuckets());
-        long bytes = stream.advance((move, first, count, at) -> program.move(move, first, count, address + at));
+        List<Cut> cuts = stream.advance();
+int counter = cuts.get(0).move.kind().isTracked() ? program.newCounter() : 0;
+long bytes = moveAll(cuts, address, counter);
 
         if (isExchanged(peer)) {
             exchanged.add(new ExchangeBuffers.End(peer, address, bytes));
         }
         long there = buckets.receivingOffsetOf(round) + stream.area.receivingOffset();
-        post(WindowLayout.Signal.FILLED, peer, new Program.Put(there, offset, bytes));
+        post(WindowLayout.Signal.FILLED, peer, new Program.Put(there, offset, bytes, counter));
     }
 
     private void receive(Cursor stream, int round) {
         awaitNext(WindowLayout.Signal.FILLED, stream.peer);
-        long address = receiveBufferOf(stream, round);
-        stream.advance((move, first, count, at) -> program.move(move, first, count, address + at));
+        moveAll(stream.advance(), receiveBufferOf(stream, round), 0);
         post(WindowLayout.Signal.DRAINED, stream.peer);
     }
 
-    private long receiveBufferOf(Cursor stream, int round) {
+    /** Returns the bytes that have fixed places. Records of changes follow those. */
+private long moveAll(List<Cut> cuts, long address, int counter) {
+long bytes = cuts.stream().mapToLong(Cut::fixedBytes).sum();
+long at = 0;
+for (Cut cut : cuts) {
+program.move(cut.move, cut.first, cut.count, address + at, bytes - at, counter);
+at += cut.fixedBytes();
+}
+return bytes;
+}
+
+private long receiveBufferOf(Cursor stream, int round) {
         long bucket = isIntranode(stream.peer)
                 ? windowLayout.sendBuffers().applyAsLong(stream.peer) + buckets.offsetOf(round)
                 : windowLayout.internodeBuckets() + buckets.receivingOffsetOf(round);
@@ -213,7 +225,14 @@ public final class StepScheduler {
         return windowLayout.twoSided() && !isIntranode(peer);
     }
 
-    /** A place in a stream. Its two ends cut it alike. */
+    /** The units of a move that go in one round. */
+private record Cut(Move move, long first, long count) {
+long bytes() { return move.wireBytes(count); }
+
+long fixedBytes() { return move.kind().isTracked() ? Tracked.entryBytes(count) : bytes(); }
+}
+
+/** A place in a stream. Its two ends cut it alike. */
     private static final class Cursor {
         final int peer;
         final BucketAreas.Area area;
@@ -221,9 +240,7 @@ public final class StepScheduler {
         private int next;
         private long unitsDone;
 
-        interface Cut {
-            void accept(Move move, long first, long count, long offset);
-        }
+        
 
         Cursor(int peer, List<Move> moves, BucketAreas.Area area) {
             this.peer = peer;
@@ -235,15 +252,15 @@ public final class StepScheduler {
             return next == moves.size();
         }
 
-        /** Passes what one round holds, and returns its bytes. */
-        long advance(Cut cut) {
+        /** Passes what one round holds. */
+List<Cut> advance() { List<Cut> cuts = new ArrayList<>();
             long used = 0;
             while (!isDone()) {
                 Move move = moves.get(next);
                 long left = move.units() - unitsDone;
                 long count = Math.min(left, move.unitsIn(area.bytes() - used));
                 if (count > 0) {
-                    cut.accept(move, unitsDone, count, used);
+                    cuts.add(new Cut(move, unitsDone, count));
                     used += move.wireBytes(count);
                 }
                 if (count < left) {
@@ -253,7 +270,7 @@ public final class StepScheduler {
                 next++;
                 unitsDone = 0;
             }
-            return used;
+            return cuts;
         }
     }
 }

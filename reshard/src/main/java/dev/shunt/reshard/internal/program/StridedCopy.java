@@ -1,4 +1,5 @@
 package dev.shunt.reshard.internal.program;
+import java.util.function.ToLongFunction;
 
 import dev.shunt.reshard.internal.plan.BoxTransfer;
 import dev.shunt.reshard.internal.plan.Cuboid;
@@ -45,7 +46,17 @@ record StridedCopy(long[] shape, long fromOffset, long[] fromStrides, long toOff
         return parts;
     }
 
-    /** With a run for each dimension of the target. A source that is tiled is tiled alike. */
+    /** For a rank that can reach it. */
+Copies.End from(BoxTransfer transfer, ToLongFunction<View> addresses) {
+return new Copies.End(addresses.applyAsLong(transfer.from()) + fromOffset, fromStrides, transfer.from().dtype());
+}
+
+/** Likewise. */
+Copies.End to(BoxTransfer transfer, ToLongFunction<View> addresses) {
+return new Copies.End(addresses.applyAsLong(transfer.to()) + toOffset, toStrides, transfer.to().dtype());
+}
+
+/** With a run for each dimension of the target. A source that is tiled is tiled alike. */
     private static StridedCopy of(BoxTransfer transfer, List<ScaleTiling.Run> runs, Axis repeats) {
         long[] there = runs.stream().mapToLong(ScaleTiling.Run::start).toArray();
         long[] here = transfer.fromIndex().clone();

@@ -23,7 +23,7 @@ final class HostRun implements Consumer<ByteBuffer> {
     private final @Nullable Ring ring;
     private final HostSegment segment = new HostSegment();
     private final HostCopies copies = new HostCopies();
-    private final HostCells cells = new HostCells();
+    private final HostCells cells = new HostCells(); private final HostChanges changes = new HostChanges();
 
     HostRun(WaitGuard guard, @Nullable Ring ring) {
         this.guard = guard;
@@ -44,7 +44,7 @@ final class HostRun implements Consumer<ByteBuffer> {
                     i < endOf(step, ProgramStructs.STEP_FIRST_SEGMENT);
                     i++) {
                 segment.open(arguments, arguments.getLong(ProgramStructs.SEGMENTS) + i * SEGMENT_BYTES);
-                if (segment.field(ProgramStructs.MOVE_ROWS) == 0) {
+                if (segment.kind.isTracked()) { changes.run(segment, arguments); } else if (segment.field(ProgramStructs.MOVE_ROWS) == 0) {
                     copies.run(segment);
                 } else {
                     cells.run(segment);
@@ -92,13 +92,15 @@ final class HostRun implements Consumer<ByteBuffer> {
         } else if (word != 0) {
             HostMemory.storeRelease(word, value);
         } else {
-            Command command = requireNonNull(ring)
+            long counter = HostMemory.getInt(post + ProgramStructs.POST_COUNTER);
+long recordBytes = counter == 0 ? 0 : HostMemory.getLong(arguments.getLong(ProgramStructs.COUNTERS) + counter * Long.BYTES);
+Command command = requireNonNull(ring)
                     .commandTo(peer)
                     .put(
                             arguments.getInt(ProgramStructs.BUCKET_REGION),
                             HostMemory.getLong(post + ProgramStructs.POST_PUT_OFFSET),
                             HostMemory.getLong(post + ProgramStructs.POST_PUT_SOURCE),
-                            HostMemory.getLong(post + ProgramStructs.POST_PUT_BYTES));
+                            HostMemory.getLong(post + ProgramStructs.POST_PUT_BYTES) + recordBytes);
             command.signal(
                     arguments.getInt(ProgramStructs.SIGNAL_REGION),
                     HostMemory.getLong(post + ProgramStructs.POST_INTERNODE_WORD),

@@ -15,14 +15,14 @@ final class HostSegment {
     final long[] at = new long[Move.ARRAYS];
 
     long wire;
-    int count;
+    int count; int first;
     Move.Kind kind = Move.Kind.COPY;
     DType type = DType.BF16;
-    private long move;
+    private long segment; private long move;
     private long axes;
-    private int first;
+    
 
-    void open(ByteBuffer arguments, long segment) {
+    void open(ByteBuffer arguments, long next) { segment = next;
         wire = HostMemory.getLong(segment + ProgramStructs.SEGMENT_WIRE);
         first = HostMemory.getInt(segment + ProgramStructs.SEGMENT_FIRST);
         count = HostMemory.getInt(segment + ProgramStructs.SEGMENT_COUNT);
@@ -37,7 +37,9 @@ final class HostSegment {
         return HostMemory.getInt(move + offset);
     }
 
-    /** Of a field that has a value for each array. */
+    int segmentField(int offset) { return HostMemory.getInt(segment + offset); }
+
+/** Of a field that has a value for each array. */
     long field(int offset, int array) {
         return HostMemory.getLong(move + offset + (long) array * Long.BYTES);
     }
@@ -50,11 +52,14 @@ final class HostSegment {
      * Takes a unit counted from the segment's first. Returns how many there are from it to the end of its innermost
      * axis.
      */
-    int locate(int unit) {
+    int locate(int unit) { return Math.min(locatePoint(first + unit), count - unit); }
+
+/** The same for a point of the axes, counted from the move's first. */
+int locatePoint(int point) {
         for (int array = 0; array < Move.ARRAYS; array++) {
             at[array] = field(ProgramStructs.MOVE_BASES, array);
         }
-        int rest = first + unit;
+        int rest = point;
         int inLine = 1;
         for (int index = 0; index < field(ProgramStructs.MOVE_AXES); index++) {
             int extent = HostMemory.getInt(axes + (long) index * AXIS_BYTES + ProgramStructs.AXIS_EXTENT);
@@ -64,7 +69,7 @@ final class HostSegment {
             inLine = index == 0 ? extent - rest % extent : inLine;
             rest /= extent;
         }
-        return Math.min(inLine, count - unit);
+        return inLine;
     }
 
     long innermostStride(int array) {

@@ -1,4 +1,8 @@
 package dev.shunt.reshard.internal.run;
+import java.nio.ByteOrder;
+import java.nio.ByteBuffer;
+import java.nio.LongBuffer;
+import java.util.function.IntPredicate;
 
 import dev.shunt.comm.internal.net.ExchangeBuffers;
 import dev.shunt.device.Stream;
@@ -20,7 +24,7 @@ public final class ProgramLauncher {
     private final List<Program.Launch> launches;
     private final Kernel kernel;
     private final int blocks;
-    private final Allocation scratch;
+    private final Allocation scratch; private final long counters; private final int counterCount;
 
     /**
      * Loads the kernel, so it belongs inside a collective.
@@ -35,13 +39,17 @@ public final class ProgramLauncher {
         launches = program.launches();
         Backend device = context.comm.device();
         kernel = device.load(List.of(new KernelSpec(
-                        sourceOf(program.cellTypes()),
+                        sourceOf(program.cellTypes(), program.tracks()),
                         ProgramStructs.WARP_GROUPS * ProgramStructs.WARP_GROUP_THREADS,
                         false,
                         ProgramStructs.ARGUMENTS.bytes(),
                         context::hostKernel)))
                 .get(0);
         context.bind(kernel.arguments());
+counterCount = program.counters();
+long flagBytes = (long) context.comm.size() * Integer.BYTES;
+counters = counterCount == 0 ? 0 : owner.add(device.allocateBytes(counterBytes() + flagBytes), Allocation::release).address();
+kernel.arguments().putLong(ProgramStructs.COUNTERS, counters).putLong(ProgramStructs.WHOLE, counters + counterBytes());
         kernel.arguments().putInt(ProgramStructs.TAG, number & ((1 << ProgramStructs.TAG_BITS) - 1));
         program.upload(
                 device,
@@ -50,12 +58,28 @@ public final class ProgramLauncher {
                 kernel.arguments());
     }
 
-    /** See {@link Program#cellTypes}. */
-    public static KernelSource sourceOf(int cellTypes) {
-        return new KernelSource("reshard/run.cuh", "shunt::reshard::run<" + cellTypes + ">", ProgramStructs.facts());
+    /** See {@link Program#cellTypes} and {@link Program#tracks}. */
+    public static KernelSource sourceOf(int cellTypes, boolean tracks) {
+        return new KernelSource("reshard/run.cuh", "shunt::reshard::run<" + cellTypes + ", " + tracks + ">", ProgramStructs.facts());
     }
 
-    /** Returns how many kernels, fills and exchanges it enqueued. */
+    /** For a program of changes, before a run: zeroes its counters, and says which ranks need every element. It blocks. */
+public void begin(IntPredicate needsAll, Stream stream) {
+ByteBuffer state = ByteBuffer.allocate(counterBytes() + context.comm.size() * Integer.BYTES).order(ByteOrder.LITTLE_ENDIAN);
+for (int peer = 0; peer < context.comm.size(); peer++) { state.putInt(counterBytes() + peer * Integer.BYTES, needsAll.test(peer) ? 1 : 0); }
+((BackendStream) stream).upload(state, counters);
+}
+
+/** Likewise, after the run. */
+public LongBuffer counters(Stream stream) {
+ByteBuffer values = ByteBuffer.allocate(counterBytes());
+((BackendStream) stream).download(counters, values);
+return values.clear().order(ByteOrder.LITTLE_ENDIAN).asLongBuffer();
+}
+
+private int counterBytes() { return counterCount * Long.BYTES; }
+
+/** Returns how many kernels, fills and exchanges it enqueued. */
     public int run(Stream stream) {
         int enqueued = 0;
         if (scratch.bytes() > 0) {

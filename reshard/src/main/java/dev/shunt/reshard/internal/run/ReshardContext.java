@@ -1,4 +1,5 @@
 package dev.shunt.reshard.internal.run;
+import dev.shunt.device.internal.Mapping;
 
 import static java.util.Objects.requireNonNull;
 
@@ -32,7 +33,7 @@ public final class ReshardContext {
     private final Lifetime lifetime = new Lifetime("a Resharder", null, null);
     private final SleepableMemory memory;
     private final Cleanup staging = new Cleanup();
-    private @Nullable Region internodeSignals;
+    private long ownBytes; private @Nullable Region internodeSignals;
     private @Nullable Ring ring;
     private @Nullable Exchange exchange;
     private @Nullable Window sendBuffers;
@@ -77,7 +78,21 @@ public final class ReshardContext {
         }
     }
 
-    /** See {@link WaitGuard#shut}. */
+    /** Memory for this rank alone, which is given back with the buckets, and so keeps nothing between runs. */
+public long allocateSleepable(long bytes, Cleanup owner) {
+Mapping mapping = comm.device().windowMemory().allocate(bytes, false);
+owner.add(mapping.memory()::release);
+memory.add(new SleepableMemory.Part() {
+@Override public void sleep() { mapping.sleep(); }
+
+@Override public void wake(String call) { mapping.wake(""); }
+}, owner);
+ownBytes += bytes;
+owner.add(() -> ownBytes -= bytes);
+return mapping.memory().address();
+}
+
+/** See {@link WaitGuard#shut}. */
     public void shut() {
         guard.shut();
     }
@@ -90,7 +105,7 @@ public final class ReshardContext {
     }
 
     public long stagingBytes() {
-        return sendBuffers == null || lifetime.isAsleep() ? 0 : buckets.windowBytes() + buckets.regionBytes();
+        return lifetime.isAsleep() ? 0 : ownBytes + (sendBuffers == null ? 0 : buckets.windowBytes() + buckets.regionBytes());
     }
 
     /** What it gives back while it sleeps. */

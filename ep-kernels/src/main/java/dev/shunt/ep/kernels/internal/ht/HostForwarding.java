@@ -1,5 +1,6 @@
 package dev.shunt.ep.kernels.internal.ht;
 
+import dev.shunt.ep.kernels.internal.ht.layout.ForwardingTable;
 import dev.shunt.comm.internal.signal.HostSignals;
 import java.util.Arrays;
 import java.util.stream.IntStream;

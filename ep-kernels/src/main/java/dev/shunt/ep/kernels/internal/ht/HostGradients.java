@@ -1,5 +1,7 @@
 package dev.shunt.ep.kernels.internal.ht;
 
+import dev.shunt.ep.kernels.internal.ht.layout.PlanLayout;
+import dev.shunt.ep.kernels.internal.ht.layout.HtLayout;
 import dev.shunt.comm.internal.signal.SignalLayout;
 import dev.shunt.device.internal.KernelSource.Fact;
 import dev.shunt.device.internal.host.HostMemory;

@@ -1,5 +1,7 @@
 package dev.shunt.ep.kernels.internal.ht;
 
+import dev.shunt.ep.kernels.internal.ht.layout.PlanLayout;
+import dev.shunt.ep.kernels.internal.ht.layout.HtLayout;
 import static java.util.Objects.requireNonNull;
 
 import dev.shunt.comm.internal.signal.HostSignals;

@@ -1,5 +1,6 @@
 package dev.shunt.ep.kernels.internal.ht;
 
+import dev.shunt.ep.kernels.internal.ht.layout.HtLayout;
 import dev.shunt.comm.internal.net.ExchangeBuffers;
 import dev.shunt.comm.internal.net.TaggedExchange;
 import dev.shunt.device.Stream;

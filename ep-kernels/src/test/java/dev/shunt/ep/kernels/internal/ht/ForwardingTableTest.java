@@ -1,5 +1,6 @@
 package dev.shunt.ep.kernels.internal.ht;
 
+import dev.shunt.ep.kernels.internal.ht.layout.ForwardingTable;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import dev.shunt.ep.config.EpConfig;

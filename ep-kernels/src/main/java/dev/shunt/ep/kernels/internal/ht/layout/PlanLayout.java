@@ -1,4 +1,4 @@
-package dev.shunt.ep.kernels.internal.ht;
+package dev.shunt.ep.kernels.internal.ht.layout;
 
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Sizes;
@@ -19,7 +19,7 @@ import dev.shunt.ep.kernels.internal.shape.Geometry;
  * other forwarders, each kind in order of chunk. The counts are of each expert's rows, without and with padding, its
  * offset, and where its rows end.
  */
-record PlanLayout(
+public record PlanLayout(
         long forwarding,
         long counts,
         long countsBytes,
@@ -33,41 +33,41 @@ record PlanLayout(
         long givenWeights,
         long bytes) {
 
-    static final int CARRIED = 0;
-    static final int ARRIVING = 1;
+    public static final int CARRIED = 0;
+    public static final int ARRIVING = 1;
 
-    static final StructLayout SUMMARY = new StructLayout("shunt::ht::Summary");
-    static final int SUMMARY_TOTAL = SUMMARY.int32("total");
-    static final int SUMMARY_BATCH = SUMMARY.int32("batch");
-    static final int SUMMARY_ROUNDS = SUMMARY.int32("rounds");
+    public static final StructLayout SUMMARY = new StructLayout("shunt::ht::Summary");
+    public static final int SUMMARY_TOTAL = SUMMARY.int32("total");
+    public static final int SUMMARY_BATCH = SUMMARY.int32("batch");
+    public static final int SUMMARY_ROUNDS = SUMMARY.int32("rounds");
     /** With masking, these follow the summary: the lane's view when the plan, and the forwarding table, were made. */
-    static final int PLAN_VIEW = 16;
+    public static final int PLAN_VIEW = 16;
 
-    static final int FORWARDING_VIEW = PLAN_VIEW + Long.BYTES;
+    public static final int FORWARDING_VIEW = PLAN_VIEW + Long.BYTES;
 
     /** For a carried token, {@code via} is its position in the source's packed chunk; for another, its forwarder. */
-    static final StructLayout TOKEN_RECORD = new StructLayout("shunt::ht::TokenRecord", 8);
+    public static final StructLayout TOKEN_RECORD = new StructLayout("shunt::ht::TokenRecord", 8);
 
-    static final int RECORD_TOKEN = TOKEN_RECORD.int32("token");
-    static final int RECORD_CHANNEL = TOKEN_RECORD.int16("channel");
-    static final int RECORD_VIA = TOKEN_RECORD.int16("via");
+    public static final int RECORD_TOKEN = TOKEN_RECORD.int32("token");
+    public static final int RECORD_CHANNEL = TOKEN_RECORD.int16("channel");
+    public static final int RECORD_VIA = TOKEN_RECORD.int16("via");
 
     /** One of a token record's top-k entries, and the received row that it becomes on this node, or -1. */
-    static final StructLayout TOP_K_RECORD = new StructLayout("shunt::ht::TopKRecord");
+    public static final StructLayout TOP_K_RECORD = new StructLayout("shunt::ht::TopKRecord");
 
-    static final int ENTRY_ROUTE = TOP_K_RECORD.int32("route");
-    static final int ENTRY_SLOT = TOP_K_RECORD.int32("slot");
-    static final int ENTRY_WEIGHT = TOP_K_RECORD.int32("weight");
+    public static final int ENTRY_ROUTE = TOP_K_RECORD.int32("route");
+    public static final int ENTRY_SLOT = TOP_K_RECORD.int32("slot");
+    public static final int ENTRY_WEIGHT = TOP_K_RECORD.int32("weight");
 
     /** An entry of the rank's own: its position in the packed chunk for its node, and the first entry with its id. */
-    static final StructLayout ORIGIN = new StructLayout("shunt::ht::Origin", 4);
+    public static final StructLayout ORIGIN = new StructLayout("shunt::ht::Origin", 4);
 
-    static final int ORIGIN_POSITION = ORIGIN.int16("position");
-    static final int ORIGIN_FIRST = ORIGIN.int16("first");
+    public static final int ORIGIN_POSITION = ORIGIN.int16("position");
+    public static final int ORIGIN_FIRST = ORIGIN.int16("first");
 
     private static final int MOST_STAGES = 3;
 
-    static PlanLayout of(Geometry geometry, ForwardingTable network, Chunking chunking) {
+    public static PlanLayout of(Geometry geometry, ForwardingTable network, Chunking chunking) {
         long chunks = chunking.count();
         long tokens = (long) geometry.ranks() * geometry.maxTokens();
         long forwarding = aligned(SUMMARY.bytes());
@@ -97,19 +97,19 @@ record PlanLayout(
                 bytes);
     }
 
-    long paddedCounts() {
+    public long paddedCounts() {
         return counts + countsBytes;
     }
 
-    long offsets() {
+    public long offsets() {
         return counts + 2 * countsBytes;
     }
 
-    long expertSums() {
+    public long expertSums() {
         return counts + 3 * countsBytes;
     }
 
-    long rankSums() {
+    public long rankSums() {
         return counts + 4 * countsBytes;
     }
 

@@ -1,4 +1,4 @@
-package dev.shunt.ep.internal.handle;
+package dev.shunt.ep.internal.counters;
 
 import dev.shunt.ep.Counters;
 import java.time.Duration;

@@ -1,4 +1,4 @@
-package dev.shunt.ep.kernels.internal.ht;
+package dev.shunt.ep.kernels.internal.ht.layout;
 
 import dev.shunt.ep.kernels.internal.args.Binding;
 import dev.shunt.ep.kernels.internal.launch.Chunking;
@@ -20,7 +20,7 @@ public record HtLayout(
     }
 
     /** In the memory that a handle has been given. */
-    static HtLayout of(Binding binding) {
+    public static HtLayout of(Binding binding) {
         HtLayout least = of(binding.geometry(), binding.comm().topology().oneDevice());
         return binding.geometry().config().masking()
                 ? new HtLayout(
@@ -32,7 +32,7 @@ public record HtLayout(
                 : least;
     }
 
-    boolean multiNode() {
+    public boolean multiNode() {
         return forwarding.nodes() > 1;
     }
 
@@ -41,11 +41,11 @@ public record HtLayout(
         return (long) chunking.tokens() * rows.wireBytes();
     }
 
-    long netReceiveOffset(int index) {
+    public long netReceiveOffset(int index) {
         return index * staging.netBufferBytes();
     }
 
-    long netSendOffset(int index) {
+    public long netSendOffset(int index) {
         return netReceiveOffset(staging.netBuffers() + index);
     }
 }

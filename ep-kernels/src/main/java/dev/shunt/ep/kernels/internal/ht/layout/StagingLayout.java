@@ -1,4 +1,4 @@
-package dev.shunt.ep.kernels.internal.ht;
+package dev.shunt.ep.kernels.internal.ht.layout;
 
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Sizes;
@@ -48,19 +48,19 @@ public record StagingLayout(
         long netBufferBytes) {
 
     /** Where the counts start in a source's metadata. */
-    static final int COUNTS_OFFSET = 16;
+    public static final int COUNTS_OFFSET = 16;
 
     /** A top-k entry, and how many earlier tokens of its chunk go to the same expert, rank and node. */
-    static final StructLayout ROUTING_ENTRY = new StructLayout("shunt::ht::RoutingEntry", 16);
+    public static final StructLayout ROUTING_ENTRY = new StructLayout("shunt::ht::RoutingEntry", 16);
 
-    static final int ROUTING_ENTRY_ROUTE = ROUTING_ENTRY.int32("route");
-    static final int ROUTING_ENTRY_WEIGHT = ROUTING_ENTRY.int32("weight");
-    static final int ROUTING_ENTRY_IN_EXPERT = ROUTING_ENTRY.int16("inExpert");
-    static final int ROUTING_ENTRY_IN_RANK = ROUTING_ENTRY.int16("inRank");
-    static final int ROUTING_ENTRY_IN_NODE = ROUTING_ENTRY.int16("inNode");
-    static final int ROUTING_ENTRY_FIRST = ROUTING_ENTRY.int16("first");
+    public static final int ROUTING_ENTRY_ROUTE = ROUTING_ENTRY.int32("route");
+    public static final int ROUTING_ENTRY_WEIGHT = ROUTING_ENTRY.int32("weight");
+    public static final int ROUTING_ENTRY_IN_EXPERT = ROUTING_ENTRY.int16("inExpert");
+    public static final int ROUTING_ENTRY_IN_RANK = ROUTING_ENTRY.int16("inRank");
+    public static final int ROUTING_ENTRY_IN_NODE = ROUTING_ENTRY.int16("inNode");
+    public static final int ROUTING_ENTRY_FIRST = ROUTING_ENTRY.int16("first");
 
-    static StagingLayout of(Geometry geometry, ForwardingTable forwarding, Chunking chunking) {
+    public static StagingLayout of(Geometry geometry, ForwardingTable forwarding, Chunking chunking) {
         long ranks = geometry.ranks();
         long routingEntries = aligned(COUNTS_OFFSET + buckets(geometry) * (chunking.count() + 1L) * Integer.BYTES);
         long metadata = routingEntries + aligned((long) geometry.maxTokens() * geometry.topK() * ROUTING_ENTRY.bytes());
@@ -87,7 +87,7 @@ public record StagingLayout(
     }
 
     /** With masking: the same, spread over all of a lane's memory. */
-    StagingLayout byWriter(Binding binding, ForwardingTable forwarding) {
+    public StagingLayout byWriter(Binding binding, ForwardingTable forwarding) {
         int rank = binding.comm().rank();
         long column = partOf(binding.segment().halfBytes(rank), 1 + forwarding.mostLocalRanks());
         return new StagingLayout(
@@ -107,22 +107,22 @@ public record StagingLayout(
     }
 
     /** Each rank's, followed by its experts'; then each node's. */
-    static int buckets(Geometry geometry) {
+    public static int buckets(Geometry geometry) {
         return geometry.ranks() * geometry.rankBuckets() + geometry.nodes();
     }
 
-    static boolean hasReceiveBuffers(Geometry geometry) {
+    public static boolean hasReceiveBuffers(Geometry geometry) {
         return geometry.stagesRows() && geometry.config().transfer() != Transfer.PULL;
     }
 
     /** The rows that a half holds for each token of a slot. */
-    static long rowsPerToken(Geometry geometry, ForwardingTable forwarding) {
+    public static long rowsPerToken(Geometry geometry, ForwardingTable forwarding) {
         return (long) columns(geometry, forwarding) * forwarding.mostChannels()
                 + (forwarding.nodes() > 1 ? 1 + 2L * netBuffers(forwarding) : 0);
     }
 
     /** By rank. They differ only on one node, where a rank stages for no other's tokens. */
-    List<Long> segmentBytes(Geometry geometry, ForwardingTable forwarding) {
+    public List<Long> segmentBytes(Geometry geometry, ForwardingTable forwarding) {
         if (geometry.config().masking()) {
             return Collections.nCopies(
                     geometry.ranks(), 2L * (1 + forwarding.mostLocalRanks()) * Math.max(routingBytes, columnBytes));
@@ -146,7 +146,7 @@ public record StagingLayout(
                 : 1;
     }
 
-    long regionBytes() {
+    public long regionBytes() {
         return 2 * 2 * netBufferBytes * netBuffers;
     }
 

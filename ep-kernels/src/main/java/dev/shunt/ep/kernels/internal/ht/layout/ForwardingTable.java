@@ -1,4 +1,4 @@
-package dev.shunt.ep.kernels.internal.ht;
+package dev.shunt.ep.kernels.internal.ht.layout;
 
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.StructLayout;
@@ -26,7 +26,7 @@ public final class ForwardingTable {
     private static final int PEER_CHANNEL = PEER.int32("channel");
 
     /** One rank's forwarding table, as a kernel's argument. */
-    static final StructLayout ARGUMENT = new StructLayout("shunt::ht::ForwardingTable").pointsTo(PEER);
+    public static final StructLayout ARGUMENT = new StructLayout("shunt::ht::ForwardingTable").pointsTo(PEER);
 
     private static final int PEERS = ARGUMENT.int64("peers");
     private static final int LOCAL_PEERS = ARGUMENT.int64("localPeers");
@@ -44,7 +44,7 @@ public final class ForwardingTable {
     private final int[] columnOf;
     private final boolean masks;
 
-    ForwardingTable(Geometry geometry) {
+    public ForwardingTable(Geometry geometry) {
         nodeOf = geometry.nodeOfRank().stream().mapToInt(Integer::intValue).toArray();
         localRankOf = new int[nodeOf.length];
         masks = geometry.config().masking();
@@ -71,12 +71,12 @@ public final class ForwardingTable {
         return nodeOf[rank];
     }
 
-    int localRankOf(int rank) {
+    public int localRankOf(int rank) {
         return localRankOf[rank];
     }
 
     /** The column of staging that a forwarder's rows go to in dispatch. */
-    int columnOf(int forwarder) {
+    public int columnOf(int forwarder) {
         return columnOf[forwarder];
     }
 
@@ -85,7 +85,7 @@ public final class ForwardingTable {
     }
 
     /** With masking. The number of ranks, which is no rank, if the source or the whole node is absent. */
-    int forwarderOf(int source, int node, IntPredicate isAbsent) {
+    public int forwarderOf(int source, int node, IntPredicate isAbsent) {
         int usual = forwarderOf(source, node);
         if (isAbsent.test(source) || !isAbsent.test(usual)) {
             return isAbsent.test(source) ? nodeOf.length : usual;
@@ -100,24 +100,24 @@ public final class ForwardingTable {
     }
 
     /** Its forwarders, by node. */
-    int[] forwardersOf(int source) {
+    public int[] forwardersOf(int source) {
         return IntStream.range(0, nodes())
                 .map(node -> forwarderOf(source, node))
                 .toArray();
     }
 
     /** By channel. */
-    int[] sourcesOf(int forwarder) {
+    public int[] sourcesOf(int forwarder) {
         IntStream internode = ranks().filter(source -> source != forwarder && hasChannelAt(forwarder, source));
         return IntStream.concat(IntStream.of(forwarder), internode).toArray();
     }
 
     /** A source's channel at each of its forwarders. */
-    int[] channelsOf(int source) {
+    public int[] channelsOf(int source) {
         return IntStream.range(0, nodes()).map(node -> channelOf(source, node)).toArray();
     }
 
-    int channelOf(int source, int node) {
+    public int channelOf(int source, int node) {
         int forwarder = forwarderOf(source, node);
         return forwarder == source
                 ? 0
@@ -131,11 +131,11 @@ public final class ForwardingTable {
         return masks ? nodeOf[source] != nodeOf[forwarder] : forwarderOf(source, nodeOf[forwarder]) == forwarder;
     }
 
-    int mostLocalRanks() {
+    public int mostLocalRanks() {
         return Arrays.stream(members).mapToInt(node -> node.length).max().orElseThrow();
     }
 
-    int mostChannels() {
+    public int mostChannels() {
         return Arrays.stream(members)
                 .mapToInt(node -> sourcesOf(node[0]).length)
                 .max()
@@ -143,12 +143,12 @@ public final class ForwardingTable {
     }
 
     /** Room for any rank's tables. */
-    long tableBytes() {
+    public long tableBytes() {
         return (long) nodeOf.length * PEER.bytes() + (mostLocalRanks() + 2L * nodes() + mostChannels()) * Integer.BYTES;
     }
 
     /** Writes a rank's tables at {@code address}, and returns the argument that points to them. */
-    ByteBuffer upload(int rank, Backend backend, long address) {
+    public ByteBuffer upload(int rank, Backend backend, long address) {
         ByteBuffer tables = ByteBuffer.allocate((int) tableBytes()).order(ByteOrder.LITTLE_ENDIAN);
         for (int peer = 0; peer < nodeOf.length; peer++) {
             int at = peer * PEER.bytes();

@@ -1,0 +1,52 @@
+package dev.shunt.bench.reshard;
+import dev.shunt.bench.timing.Samples;
+import dev.shunt.reshard.ReshardConfig;
+import java.util.ArrayList;
+import dev.shunt.bench.timing.Timer;
+import java.util.List;
+import dev.shunt.device.internal.BackendStream;
+import dev.shunt.device.Tensor;
+import dev.shunt.test.traffic.LinkTraffic;
+import dev.shunt.device.internal.Allocation;
+import dev.shunt.test.reshard.ReshardFixture;
+import dev.shunt.device.internal.Cleanup;
+import java.util.concurrent.atomic.AtomicReference;
+import dev.shunt.reshard.Refitter;
+
+/** Times whole runs of a refitter, by the host's clock, with their exchanges of versions. */
+final class RefitMeter {
+    /** The sources, their baseline, and two versions of them to take turns. */
+    static final int COPIES_OF_SOURCES = 4;
+
+    private RefitMeter() {}
+
+    /** Collective. */
+    static ReshardMeter.Timed time(Timer timer, ReshardFixture fixture, ReshardConfig config, boolean validate) {
+        try (Cleanup copies = new Cleanup();
+                Refitter refitter = fixture.addTo(Refitter.builder(timer.comm())).config(config).changesOnly(Refitter.Memory.DEVICE).build()) {
+            fixture.poisonTargets();
+            List<Runnable> loads = List.of(keep(0, timer, fixture, copies), keep(1, timer, fixture, copies));
+            AtomicReference<Refitter.Result> last = new AtomicReference<>(fixture.refit(refitter, 1));
+            Samples time = timer.timeCalls(() -> loads.get((int) (last.get().version() + 1) % 2).run(), () -> last.set(fixture.refit(refitter, last.get().version() + 1)));
+            if (validate) {
+                fixture.loadSourcesInStep(2);
+                fixture.refit(refitter, last.get().version() + 1);
+                fixture.expectTargetsInStep(2);
+            }
+            return new ReshardMeter.Timed(time, new LinkTraffic.Bytes(last.get().linkBytes(), last.get().networkBytes()), refitter.stagingBytes(), 1, refitter.baselineBytes());
+        }
+    }
+
+    /** Loads the sources, and returns what loads the same again quickly. */
+    private static Runnable keep(long seed, Timer timer, ReshardFixture fixture, Cleanup owner) {
+        fixture.loadSourcesInStep(seed);
+        BackendStream stream = (BackendStream) fixture.stream();
+        List<Runnable> restores = new ArrayList<>();
+        for (Tensor source : fixture.sourceTensors()) {
+            long copy = owner.add(timer.comm().device().allocateBytes(source.bytes()), Allocation::release).address();
+            stream.copy(source.address(), copy, source.bytes());
+            restores.add(() -> stream.copy(copy, source.address(), source.bytes()));
+        }
+        return () -> restores.forEach(Runnable::run);
+    }
+}

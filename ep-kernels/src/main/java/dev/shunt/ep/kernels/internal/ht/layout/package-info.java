@@ -1,0 +1,2 @@
+/** Where high throughput's tables, plan and staging lie, for both backends. */
+package dev.shunt.ep.kernels.internal.ht.layout;

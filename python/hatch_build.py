@@ -11,6 +11,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 # Of the commands' class path, the library and what it depends on.
 LIBRARY_JARS = ("jit-headers", "device", "quant-fp8", "comm-", "ep-kernels", "ep-api", "reshard", "ep-balance")
+RULES_JARS = ("checkpoint", "tensor-io", "jackson-")
 DEPENDENCY_JARS = ("javacpp-", "cuda-", "jna-")
 
 
@@ -25,7 +26,7 @@ class BuildJava(BuildHookInterface):  # type: ignore[misc]
         shutil.rmtree(java, ignore_errors=True)
         (java / "jars").mkdir(parents=True)
         for jar in map(Path, class_path.strip().split(os.pathsep)):
-            if jar.name.startswith(LIBRARY_JARS + DEPENDENCY_JARS):
+            if jar.name.startswith(LIBRARY_JARS + RULES_JARS + DEPENDENCY_JARS):
                 shutil.copy(jar, java / "jars")
         shutil.copytree(self._run(libexec / "cuda12").strip(), java / "jars" / "cuda12")
         self._run(libexec / "runtime", java / "runtime")

@@ -68,10 +68,32 @@ class Communicator:
                 that the job starts with only so many ranks.
         """
 
+        communicator = cls.__new__(cls)
+        communicator._open(lambda builder: _made_elastic(builder, elastic).connect(), device, timeout)
+        return communicator
+
+    @classmethod
+    def connect(
+        cls,
+        rendezvous: str,
+        rank: int,
+        size: int,
+        *,
+        token: str,
+        device: torch.device | str | int | None = None,
+        timeout: float | None = None,
+        elastic: bool | int = False,
+    ) -> "Communicator":
+        """The same for a job of processes that were launched apart, such as a trainer and its servers.
+
+        Args:
+            rendezvous: `host:port`, where rank 0 listens.
+            token: the job's secret.
+        """
+
         def connect(builder: JavaObject) -> JavaObject:
-            if elastic is not False:
-                builder = builder.elastic() if elastic is True else builder.elastic(elastic)
-            return builder.connect()
+            builder.rank(rank, size).token(token).variable("SHUNT_RENDEZVOUS", rendezvous)
+            return _made_elastic(builder, elastic).connect()
 
         communicator = cls.__new__(cls)
         communicator._open(connect, device, timeout)
@@ -175,6 +197,10 @@ class Communicator:
         self._windows.clear()
         self._closed = False
         self.close()
+
+
+def _made_elastic(builder: JavaObject, elastic: bool | int) -> JavaObject:
+    return builder if elastic is False else builder.elastic() if elastic is True else builder.elastic(elastic)
 
 
 class _AllGather:

@@ -21,6 +21,7 @@ _HOME = Path(__file__).parent / "java"
 _STANDARD_ERROR = 2
 _LARGEST_STACK = 256 << 20
 _PACKAGES = {
+    "dev.shunt.checkpoint.internal.reshard": "EngineLayout",
     "dev.shunt.comm": "Communicator",
     "dev.shunt.device": "Device DType Tensor",
     "dev.shunt.device.internal.cuda": "CudaDevices",
@@ -28,10 +29,10 @@ _PACKAGES = {
     "dev.shunt.ep.balance": "Rebalancer",
     "dev.shunt.ep.config": "CombineFormat EpConfig ExpertIds Forwarding HandleConfig Layout Overflow Placement",
     "dev.shunt.quant": "Quantized Quantizer Recipe ScaleLayout",
-    "dev.shunt.reshard": "Box ReshardConfig Resharder Shard",
+    "dev.shunt.reshard": "Box Refitter ReshardConfig Resharder Shard",
     "java.lang": "IllegalArgumentException IllegalStateException Integer Long OutOfMemoryError Thread",
     "java.time": "Duration",
-    "java.util": "ArrayList HashSet",
+    "java.util": "ArrayList HashMap HashSet",
 }
 
 

@@ -28,4 +28,4 @@ def frozen(placement: Sequence[int] | Placement) -> tuple[int, ...] | tuple[tupl
     entries = placement.tolist() if hasattr(placement, "tolist") else placement
     if any(isinstance(entry, Sequence) for entry in entries):
         return tuple(tuple(map(int, slots)) for slots in entries)  # type: ignore[arg-type]
-    return tuple(map(int, entries))  # type: ignore[arg-type]
+    return tuple(map(int, entries))

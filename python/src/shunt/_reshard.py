@@ -1,18 +1,10 @@
 """Moves state dicts from one sharding to another."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, TypeAlias
-
-import torch
-
-from shunt import _formats as formats
 from shunt._communicator import Communicator
-from shunt._formats import Quantized, Recipe
+from shunt._formats import Recipe
 from shunt._jvm import JavaObject, is_forked, java, translated
 from shunt._launcher import Launcher
-from shunt._tensors import wrap
-
-State: TypeAlias = Mapping[str, Any] | torch.Tensor | Quantized | None
+from shunt._state import State, add_entries
 
 
 class ReshardPlan:
@@ -45,11 +37,15 @@ class ReshardPlan:
 
 
 class Resharder:
-    """Holds the staging of a communicator's reshards. Creating it is collective."""
+    """Holds the staging of a communicator's reshards. Creating it is collective.
 
-    def __init__(self, communicator: Communicator, *, max_sms: int | None = None) -> None:
+    Args:
+        strict: whether to refuse a plan that offers a tensor which no rank wants, or rounds FP32 without `rounds`.
+    """
+
+    def __init__(self, communicator: Communicator, *, max_sms: int | None = None, strict: bool = False) -> None:
         with translated():
-            config = java.ReshardConfig.defaults()
+            config = java.ReshardConfig.defaults().withStrict(strict)
             config = config if max_sms is None else config.withMaxSms(max_sms)
         self._communicator = communicator
         self._java = communicator._collective(java.Resharder.create, communicator._java, config)
@@ -57,7 +53,9 @@ class Resharder:
         self._plans: list[ReshardPlan] = []
         communicator._dependents.append(self)
 
-    def plan(self, source: State = None, target: State = None, recipe: Recipe | None = None) -> ReshardPlan:
+    def plan(
+        self, source: State = None, target: State = None, recipe: Recipe | None = None, *, rounds: bool = False
+    ) -> ReshardPlan:
         """Collective. Each rank gives what it holds and what it wants, and tensors are matched by their names.
 
         Args:
@@ -65,23 +63,11 @@ class Resharder:
                 a plain tensor for the whole. What is not a tensor is passed over.
             target: the same. Its tensors are written in place.
             recipe: how the local tensors of `Quantized` targets are quantized, or those of such sources were.
+            rounds: asks for FP32 to be rounded to narrower targets, as one side of a strict plan must.
         """
-        sources, targets = dict(_flatten(source, "")), dict(_untied(_flatten(target, "")))
         with translated():
             builder = self._java.plan()
-            for name in sources | targets:
-                held, wanted = sources.get(name), targets.get(name)
-                sides = name, self._shard(name, held), self._shard(name, wanted)
-                if not isinstance(held, Quantized) and not isinstance(wanted, Quantized):
-                    builder.add(*sides)
-                elif recipe is None:
-                    raise ValueError(f"'{name}' is quantized, but the plan has no recipe; pass one")
-                elif isinstance(held, Quantized):
-                    builder.addScaled(*sides, formats.java_recipe(recipe))
-                else:
-                    builder.add(*sides, formats.java_recipe(recipe))
-        # The storages, since a parameter's may be replaced.
-        storages = [_local(tensor).untyped_storage() for side in (sources, targets) for tensor in _tensors_in(side)]
+        storages = add_entries(builder, self._launcher, source, target, recipe, rounds)
         plan = ReshardPlan(self._launcher, self._communicator._collective(builder.build), self._java, storages)
         self._plans = [kept for kept in self._plans if kept._tensors is not None] + [plan]
         return plan
@@ -119,66 +105,3 @@ class Resharder:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-    def _shard(self, name: str, value: torch.Tensor | Quantized | None) -> JavaObject:
-        from torch.distributed.tensor import DTensor  # slow to import, and only reshard needs it
-
-        from shunt._dtensor import Run, boxes_of
-
-        if value is None:
-            return java.Shard.NONE
-        tensor = value.payload if isinstance(value, Quantized) else value
-        whole = tuple(Run(0, length, 0) for length in tensor.shape)
-        boxes = boxes_of(name, tensor) if isinstance(tensor, DTensor) else [whole]
-        if not boxes or tensor.numel() == 0:
-            return java.Shard.NONE
-        shard = self._shard_of_memory(name, _local(tensor))
-        for runs in boxes:
-            box = java.Box.whole(*tensor.shape)
-            for dimension, run in enumerate(runs):
-                box = box.narrow(dimension, run.start, run.length)
-            shard = shard.withBox(name, box, *(run.local_start for run in runs))
-        if isinstance(value, Quantized):
-            scales = formats.wrap_scales(self._launcher, _local(value.scales), value.scale_layout)
-            shard = shard.withScales(scales, formats.java_layout(value.scale_layout))
-        return shard
-
-    def _shard_of_memory(self, name: str, local: torch.Tensor) -> JavaObject:
-        self._launcher.check_device(local, f"'{name}'")
-        if local.is_contiguous():
-            return java.Shard.of(self._launcher.wrap(local, name))
-        extent = 1 + sum((length - 1) * stride for length, stride in zip(local.shape, local.stride(), strict=True))
-        memory = wrap(local.data_ptr(), local.dtype, (extent,))
-        return java.Shard.of(memory).withStrides(list(local.shape), list(local.stride()))
-
-
-def _flatten(state: Any, name: str) -> Iterator[tuple[str, torch.Tensor | Quantized]]:
-    if isinstance(state, torch.Tensor | Quantized):
-        yield name or "tensor", state  # as Java's one-shot calls name theirs
-    elif isinstance(state, Mapping):
-        for key, value in state.items():
-            yield from _flatten(value, f"{name}.{key}" if name else str(key))
-    elif not name and state is not None:
-        raise ValueError(f"a reshard takes a state dict or a tensor, but got a {type(state).__name__}")
-
-
-def _untied(
-    entries: Iterator[tuple[str, torch.Tensor | Quantized]],
-) -> Iterator[tuple[str, torch.Tensor | Quantized]]:
-    """Tied weights are one tensor under several names, and are written once."""
-    seen = set()
-    for name, value in entries:
-        local = _local(value.payload if isinstance(value, Quantized) else value)
-        view = local.data_ptr(), local.dtype, local.shape, local.stride()
-        if view not in seen:
-            seen.add(view)
-            yield name, value
-
-
-def _tensors_in(side: Mapping[str, torch.Tensor | Quantized]) -> Iterator[torch.Tensor]:
-    for value in side.values():
-        yield from value[:2] if isinstance(value, Quantized) else (value,)
-
-
-def _local(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.detach().to_local() if hasattr(tensor, "to_local") else tensor  # type: ignore[attr-defined]

@@ -53,8 +53,8 @@ def start():
         process.communicate()
 
 
-def finish(process, status=0):
-    output, errors = process.communicate(timeout=100)
+def finish(process, status=0, timeout=100):
+    output, errors = process.communicate(timeout=timeout)
     assert process.returncode == status, errors
     return output + errors
 
@@ -231,3 +231,10 @@ def test_example(start, name):
     example = Path(__file__).parents[2] / "examples" / f"{name}.py"
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
     assert "rank 1 " in finish(start([*launcher, str(example)]))
+
+
+@pytest.mark.timeout(600)
+def test_example_of_a_refit_loop(start):
+    example = Path(__file__).parents[2] / "examples" / "refit_loop.py"
+    output = finish(start([sys.executable, str(example)]), timeout=500)
+    assert "has taken version 5" in output and "step 8" in output

@@ -16,8 +16,9 @@ module dev.shunt.ep.kernels {
             dev.shunt.ep;
     exports dev.shunt.ep.kernels.internal.ht to
             dev.shunt.ep;
-    exports dev.shunt.ep.kernels.internal.ht.layout to dev.shunt.ep;
-exports dev.shunt.ep.kernels.internal.launch to
+    exports dev.shunt.ep.kernels.internal.ht.layout to
+            dev.shunt.ep;
+    exports dev.shunt.ep.kernels.internal.launch to
             dev.shunt.ep;
     exports dev.shunt.ep.kernels.internal.ll to
             dev.shunt.ep;

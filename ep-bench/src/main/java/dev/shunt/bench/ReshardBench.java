@@ -1,5 +1,4 @@
 package dev.shunt.bench;
-import java.util.OptionalDouble;
 
 import dev.shunt.bench.reshard.NcclM2nFlags;
 import dev.shunt.bench.reshard.PlanReport;
@@ -26,6 +25,7 @@ import dev.shunt.reshard.internal.program.Buckets;
 import dev.shunt.test.harness.ep.StepMemory;
 import java.util.Arrays;
 import java.util.List;
+import java.util.OptionalDouble;
 import java.util.function.UnaryOperator;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
@@ -67,10 +67,13 @@ public final class ReshardBench extends BaseCommand {
             description = "Time quantize and dequantize alone. Each rank has its own tensor.")
     private boolean quantizeOnly;
 
-    @Option(names = "--changed", paramLabel = "FRACTION", description = "Change this share of the values before each run, and send only the changes.")
-private @Nullable Double changed;
+    @Option(
+            names = "--changed",
+            paramLabel = "FRACTION",
+            description = "Change this share of the values before each run, and send only the changes.")
+    private @Nullable Double changed;
 
-@Option(names = "--warmup", paramLabel = "N", description = "Replays before timing; 5 by default.")
+    @Option(names = "--warmup", paramLabel = "N", description = "Replays before timing; 5 by default.")
     private int warmups = 5;
 
     @Option(names = "--iterations", paramLabel = "N", description = "Timed replays; 9 by default.")
@@ -92,8 +95,11 @@ private @Nullable Double changed;
         if (gpusPerNode != null) {
             where.groupBy(gpusPerNode);
         }
-        if (changed != null && !(changed >= 0 && changed <= 1)) { throw new IllegalArgumentException("--changed is a share of the values, from 0 to 1 as in 0.02, but is " + changed); }
-if (quantizeOnly) {
+        if (changed != null && !(changed >= 0 && changed <= 1)) {
+            throw new IllegalArgumentException(
+                    "--changed is a share of the values, from 0 to 1 as in 0.02, but is " + changed);
+        }
+        if (quantizeOnly) {
             List.of(
                             ReshardWorkload.MESH_FLAGS,
                             ReshardWorkload.MODEL_FLAGS,
@@ -115,7 +121,8 @@ if (quantizeOnly) {
         List<ReshardWorkload.Job> jobs = workload.jobs(wire.recipe(), wire.dequantizes());
         jobs.forEach(job -> StepMemory.checkHeap(job.planningBytes(), "tensors or ranks"));
         if (planOnly) {
-            refuse("has nothing to check with --plan-only", "--validate"); refuse("has no effect with --plan-only", "--changed");
+            refuse("has nothing to check with --plan-only", "--validate");
+            refuse("has no effect with --plan-only", "--changed");
             jobs.forEach(this::reportPlan);
         } else {
             ReshardConfig config = settings.config();
@@ -141,7 +148,8 @@ if (quantizeOnly) {
     }
 
     private void timeReshard(RankLauncher launcher, ReshardWorkload.Job job, ReshardConfig config, Replays replays) {
-        ReshardMeter meter = new ReshardMeter(job, changed == null ? OptionalDouble.empty() : OptionalDouble.of(changed));
+        ReshardMeter meter =
+                new ReshardMeter(job, changed == null ? OptionalDouble.empty() : OptionalDouble.of(changed));
         int ranks = launcher.ranks(where.ranks(), job.ranks());
         if (where.ranks().orElse(job.ranks()) != job.ranks() || launcher.mostRanks() < job.ranks()) {
             throw new IllegalArgumentException("the two meshes have " + job.ranks() + " ranks, but there are " + ranks
@@ -161,7 +169,9 @@ if (quantizeOnly) {
             ReshardMeter.Result result = measure(meter, CommunicatorImpl.of(communicator), job.bytes(), replays);
             print(communicator, titleOf(job), List.of(result.measurement()), line -> withParameters(line, job)
                     .with("staging_bytes", result.stagingBytes())
-                    .with("launches", result.launches()).with("baseline_bytes", result.baselineBytes()).with("changed", changed == null ? 1 : changed));
+                    .with("launches", result.launches())
+                    .with("baseline_bytes", result.baselineBytes())
+                    .with("changed", changed == null ? 1 : changed));
         });
     }
 
@@ -204,7 +214,8 @@ if (quantizeOnly) {
         return job.label() + job.reshards().size() + (job.reshards().size() == 1 ? " tensor, " : " tensors, ")
                 + Sizes.describe(job.bytes()) + ", from " + job.sourceRanks()
                 + (job.sourceRanks() == 1 ? " rank to " : " ranks to ") + job.targetRanks()
-                + wire.recipe().map(recipe -> ", as " + recipe).orElse("") + (changed == null ? "" : ", with " + changed + " changed");
+                + wire.recipe().map(recipe -> ", as " + recipe).orElse("")
+                + (changed == null ? "" : ", with " + changed + " changed");
     }
 
     private JsonLine withParameters(JsonLine line, ReshardWorkload.Job job) {

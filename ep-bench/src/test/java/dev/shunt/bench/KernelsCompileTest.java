@@ -116,7 +116,10 @@ class KernelsCompileTest {
                 RerouteKernel.SOURCE,
                 Permutation.COPY,
                 Permutation.sumOf(DType.BF16),
-                ProgramLauncher.sourceOf(0, false), ProgramLauncher.sourceOf(0, true), ProgramLauncher.sourceOf(0b111, false), ProgramLauncher.sourceOf(0b111, true)));
+                ProgramLauncher.sourceOf(0, false),
+                ProgramLauncher.sourceOf(0, true),
+                ProgramLauncher.sourceOf(0b111, false),
+                ProgramLauncher.sourceOf(0b111, true)));
         SHAPES.forEach(shape -> sources.addAll(KernelSet.routingSources(shape, false)));
         List<KernelShape> otherFormats = OTHER_RECIPES.stream()
                 .map(recipe -> RowFormat.ofDispatch(DType.BF16, 7168, PLAIN.withQuantizedDispatch(recipe)))

@@ -27,14 +27,20 @@ import java.util.stream.IntStream;
 final class DeclarationBuilder {
     private static final int MOST_ENTRIES = 250_000;
 
-    private final CommunicatorImpl comm; private final Request request; private final List<String> rounded = new ArrayList<>();
+    private final CommunicatorImpl comm;
+    private final Request request;
+    private final List<String> rounded = new ArrayList<>();
     private final List<Declaration> declarations = new ArrayList<>();
     private final List<String> errors = new ArrayList<>();
 
     // By slot.
     private final List<Tensor> tensors = new ArrayList<>();
 
-    DeclarationBuilder(CommunicatorImpl comm, Request request) { this.comm = comm; this.request = request; List<Entry> entries = request.entries(); errors.addAll(request.errors());
+    DeclarationBuilder(CommunicatorImpl comm, Request request) {
+        this.comm = comm;
+        this.request = request;
+        List<Entry> entries = request.entries();
+        errors.addAll(request.errors());
         if (entries.size() > MOST_ENTRIES) {
             errors.add("rank " + comm.rank() + " has " + entries.size() + " entries, but the limit is " + MOST_ENTRIES
                     + "; build several plans");
@@ -54,9 +60,16 @@ final class DeclarationBuilder {
     }
 
     RankDeclarations declared() {
-        if (request.role() == Request.Role.AS_DECLARED) { return new RankDeclarations(declarations, errors, rounded); }
-boolean takes = request.role() == Request.Role.TAKES_TARGETS;
-return new RankDeclarations(declarations.stream().filter(Declaration::isTarget).flatMap(target -> target.betweenTargets(takes).stream()).toList(), errors);
+        if (request.role() == Request.Role.AS_DECLARED) {
+            return new RankDeclarations(declarations, errors, rounded);
+        }
+        boolean takes = request.role() == Request.Role.TAKES_TARGETS;
+        return new RankDeclarations(
+                declarations.stream()
+                        .filter(Declaration::isTarget)
+                        .flatMap(target -> target.betweenTargets(takes).stream())
+                        .toList(),
+                errors);
     }
 
     List<Tensor> tensors() {
@@ -77,8 +90,10 @@ return new RankDeclarations(declarations.stream().filter(Declaration::isTarget).
         if (parts.isEmpty()) {
             return;
         }
-        if (entry.kind() == Entry.Kind.ROUNDED) { parts.forEach(part -> rounded.add(part.tensor())); }
-Recipe recipe = entry.recipe();
+        if (entry.kind() == Entry.Kind.ROUNDED) {
+            parts.forEach(part -> rounded.add(part.tensor()));
+        }
+        Recipe recipe = entry.recipe();
         boolean keepsScales = recipe != null && (entry.isScaled() || (isTarget && view.dtype() == DType.E4M3));
         if (shard.scaled.isPresent() != keepsScales) {
             throw new IllegalArgumentException(

@@ -1,11 +1,5 @@
 package dev.shunt.reshard;
-import java.util.function.ToLongBiFunction;
-import org.jspecify.annotations.Nullable;
-import java.util.LinkedHashMap;
-import dev.shunt.reshard.internal.program.Tracking;
-import dev.shunt.reshard.internal.refit.Baseline;
-import dev.shunt.reshard.internal.program.ChangeLowering;
-import dev.shunt.reshard.internal.refit.PassReader;
+
 import static java.util.Objects.requireNonNull;
 
 import dev.shunt.comm.internal.CommunicatorImpl;
@@ -20,15 +14,21 @@ import dev.shunt.reshard.internal.plan.Planner;
 import dev.shunt.reshard.internal.plan.RankDeclarations;
 import dev.shunt.reshard.internal.plan.Schedule;
 import dev.shunt.reshard.internal.program.Buckets;
+import dev.shunt.reshard.internal.program.ChangeLowering;
 import dev.shunt.reshard.internal.program.Lowering;
 import dev.shunt.reshard.internal.program.Program;
 import dev.shunt.reshard.internal.program.StepScheduler;
+import dev.shunt.reshard.internal.program.Tracking;
+import dev.shunt.reshard.internal.refit.Baseline;
+import dev.shunt.reshard.internal.refit.PassReader;
 import dev.shunt.reshard.internal.run.ProgramLauncher;
 import dev.shunt.reshard.internal.run.ReshardContext;
 import java.time.Duration;
-import java.util.ArrayList;
+import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.function.ToLongBiFunction;
+import org.jspecify.annotations.Nullable;
 
 /** Takes the ranks through building a plan: declare, check, plan, and load. */
 final class PlanCompiler {
@@ -40,7 +40,13 @@ final class PlanCompiler {
     private int plansMade;
 
     /** The bytes are over all ranks. */
-record Made(ProgramLauncher launcher, List<Tensor> tensors, Cleanup memory, long linkBytes, long networkBytes, PassReader passes) {}
+    record Made(
+            ProgramLauncher launcher,
+            List<Tensor> tensors,
+            Cleanup memory,
+            long linkBytes,
+            long networkBytes,
+            PassReader passes) {}
 
     PlanCompiler(CommunicatorImpl comm, ReshardConfig config, ReshardContext context) {
         this.comm = comm;
@@ -55,8 +61,14 @@ record Made(ProgramLauncher launcher, List<Tensor> tensors, Cleanup memory, long
         Schedule schedule = schedule(builder.declared(), request.changes() != null);
         Buckets buckets = context.buckets();
         Map<List<Object>, Long> pieces = new LinkedHashMap<>();
-Tracking sizing = trackingOf(request, (piece, bytes) -> { pieces.put(piece, bytes); return Backend.ALIGNMENT; }, Backend.ALIGNMENT);
-Lowering sized = new Lowering(schedule, buckets, comm.rank(), builder::addressOf, Backend.ALIGNMENT, sizing);
+        Tracking sizing = trackingOf(
+                request,
+                (piece, bytes) -> {
+                    pieces.put(piece, bytes);
+                    return Backend.ALIGNMENT;
+                },
+                Backend.ALIGNMENT);
+        Lowering sized = new Lowering(schedule, buckets, comm.rank(), builder::addressOf, Backend.ALIGNMENT, sizing);
 
         comm.collectives().together(CALL, () -> {
             onceAccepted.run();
@@ -72,7 +84,9 @@ Lowering sized = new Lowering(schedule, buckets, comm.rank(), builder::addressOf
                 Allocation scratch =
                         onFailure.add(comm.device().allocateBytes(sized.scratchBytes()), Allocation::release);
                 Tracking tracking = allocateTracking(request, pieces, sized, onFailure);
-Lowering lowering = scratch.bytes() == 0 && tracking == null ? sized : new Lowering(schedule, buckets, comm.rank(), builder::addressOf, scratch.address(), tracking);
+                Lowering lowering = scratch.bytes() == 0 && tracking == null
+                        ? sized
+                        : new Lowering(schedule, buckets, comm.rank(), builder::addressOf, scratch.address(), tracking);
                 Program program = StepScheduler.programOf(
                         lowering, buckets, context.windowLayout(), comm.rank(), config.chunkBytes());
                 return new ProgramLauncher(context, program, scratch, blocksFor(program), plansMade, onFailure);
@@ -84,26 +98,46 @@ Lowering lowering = scratch.bytes() == 0 && tracking == null ? sized : new Lower
                     builder.tensors(),
                     onFailure.transfer(),
                     schedule.linkBytes(),
-                    schedule.networkBytes(cluster), new PassReader(launcher, schedule, sized, cluster, comm.rank(), context.windowLayout().twoSided()));
+                    schedule.networkBytes(cluster),
+                    new PassReader(
+                            launcher,
+                            schedule,
+                            sized,
+                            cluster,
+                            comm.rank(),
+                            context.windowLayout().twoSided()));
         }
     }
 
-    private @Nullable Tracking allocateTracking(Request request, Map<List<Object>, Long> pieces, Lowering sized, Cleanup owner) {
-Baseline baseline = request.changes() == null ? null : request.changes().baseline();
-if (baseline != null) { baseline.fit(pieces); }
-long workBytes = sized.changes().map(ChangeLowering::workBytes).orElse(0L);
-return trackingOf(request, (piece, bytes) -> requireNonNull(baseline).addressOf(piece), workBytes == 0 ? 0 : context.allocateSleepable(workBytes, owner));
-}
+    private @Nullable Tracking allocateTracking(
+            Request request, Map<List<Object>, Long> pieces, Lowering sized, Cleanup owner) {
+        Baseline baseline = request.changes() == null ? null : request.changes().baseline();
+        if (baseline != null) {
+            baseline.fit(pieces);
+        }
+        long workBytes = sized.changes().map(ChangeLowering::workBytes).orElse(0L);
+        return trackingOf(
+                request,
+                (piece, bytes) -> requireNonNull(baseline).addressOf(piece),
+                workBytes == 0 ? 0 : context.allocateSleepable(workBytes, owner));
+    }
 
-private @Nullable Tracking trackingOf(Request request, ToLongBiFunction<List<Object>, Long> baselines, long work) {
-Request.Changes changes = request.changes();
-return changes == null ? null : new Tracking(changes.baseline() == null ? (piece, bytes) -> 0 : baselines, work, changes.checksums(), context.windowLayout().twoSided());
-}
+    private @Nullable Tracking trackingOf(Request request, ToLongBiFunction<List<Object>, Long> baselines, long work) {
+        Request.Changes changes = request.changes();
+        return changes == null
+                ? null
+                : new Tracking(
+                        changes.baseline() == null ? (piece, bytes) -> 0 : baselines,
+                        work,
+                        changes.checksums(),
+                        context.windowLayout().twoSided());
+    }
 
-private Schedule schedule(RankDeclarations own, boolean tracks) {
-List<byte[]> all = comm.collectives().gather(CALL, own::toBytes);
+    private Schedule schedule(RankDeclarations own, boolean tracks) {
+        List<byte[]> all = comm.collectives().gather(CALL, own::toBytes);
         Catalog catalog = Catalog.of(all, comm.rank(), config.strict());
-        Planner planner = new Planner(catalog, context.buckets().cluster(), comm.rank(), tracks); Schedule schedule = planner.plan();
+        Planner planner = new Planner(catalog, context.buckets().cluster(), comm.rank(), tracks);
+        Schedule schedule = planner.plan();
         if (config.path() == ReshardConfig.Path.DIRECT) {
             PlanErrors.throwIfAny(
                     comm.rank(),

@@ -1,16 +1,17 @@
 package dev.shunt.reshard;
-import java.util.List;
+
+import dev.shunt.comm.internal.CommunicatorImpl;
+import dev.shunt.device.ShuntException;
 import dev.shunt.device.Stream;
-import java.util.TreeMap;
+import dev.shunt.reshard.internal.refit.RankState;
+import dev.shunt.reshard.internal.refit.Turn;
 import java.time.Duration;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
 import java.util.Set;
 import java.util.SortedMap;
-import dev.shunt.device.ShuntException;
-import dev.shunt.reshard.internal.refit.RankState;
-import java.util.Map;
-import dev.shunt.comm.internal.CommunicatorImpl;
-import java.util.Optional;
-import dev.shunt.reshard.internal.refit.Turn;
+import java.util.TreeMap;
 import java.util.concurrent.locks.LockSupport;
 
 /** One rank's way through one run: it meets the ranks that are alive, does what their {@link Turn} says, and repeats. */
@@ -63,7 +64,8 @@ final class RefitRun {
     /** Empty if a rank has been lost. */
     private Optional<Turn> meet(Set<Integer> expected) {
         List<Integer> present = comm.topology().presentRanks();
-        state.awaitsRanks = !present.containsAll(expected) && System.nanoTime() - startNs < comm.timeout().toNanos();
+        state.awaitsRanks = !present.containsAll(expected)
+                && System.nanoTime() - startNs < comm.timeout().toNanos();
         state.planned = plan.isCurrent();
         state.baseline = plan.baselineStamp();
         List<byte[]> all;
@@ -115,5 +117,7 @@ final class RefitRun {
     }
 
     /** Servers may be early, so only a source's wait expels the others. */
-    private Optional<Duration> asSource(Duration wait) { return state.isSource() ? Optional.of(wait) : Optional.empty(); }
+    private Optional<Duration> asSource(Duration wait) {
+        return state.isSource() ? Optional.of(wait) : Optional.empty();
+    }
 }

@@ -1,24 +1,25 @@
 package dev.shunt.reshard;
-import dev.shunt.device.Stream;
-import dev.shunt.quant.Recipe;
-import java.util.ArrayList;
+
 import dev.shunt.comm.Communicator;
-import dev.shunt.reshard.internal.refit.RankState;
-import java.nio.ByteBuffer;
-import org.jspecify.annotations.Nullable;
-import java.util.Collections;
-import java.util.List;
-import java.util.Set;
-import java.util.Comparator;
-import dev.shunt.device.internal.Cleanup;
-import dev.shunt.device.ShuntException;
-import java.util.concurrent.ThreadLocalRandom;
-import dev.shunt.reshard.internal.refit.Baseline;
-import java.util.OptionalLong;
 import dev.shunt.comm.internal.CommunicatorImpl;
-import dev.shunt.reshard.internal.refit.Turn;
-import dev.shunt.internal.Require;
+import dev.shunt.device.ShuntException;
+import dev.shunt.device.Stream;
 import dev.shunt.device.internal.BackendStream;
+import dev.shunt.device.internal.Cleanup;
+import dev.shunt.internal.Require;
+import dev.shunt.quant.Recipe;
+import dev.shunt.reshard.internal.refit.Baseline;
+import dev.shunt.reshard.internal.refit.RankState;
+import dev.shunt.reshard.internal.refit.Turn;
+import java.nio.ByteBuffer;
+import java.util.ArrayList;
+import java.util.Collections;
+import java.util.Comparator;
+import java.util.List;
+import java.util.OptionalLong;
+import java.util.Set;
+import java.util.concurrent.ThreadLocalRandom;
+import org.jspecify.annotations.Nullable;
 
 /**
  * Brings servers' weights up to a trainer's, again and again. Beyond a {@link ReshardPlan}, it knows which version each
@@ -51,7 +52,8 @@ public final class Refitter implements AutoCloseable {
      * @param linkBytes what passed between different ranks, over all ranks
      * @param networkBytes the part of that between nodes
      */
-    public record Result(long version, Set<Integer> updated, Set<Integer> sentEverything, long linkBytes, long networkBytes) {}
+    public record Result(
+            long version, Set<Integer> updated, Set<Integer> sentEverything, long linkBytes, long networkBytes) {}
 
     private Refitter(CommunicatorImpl comm, RefitPlan plan) {
         this.comm = comm;
@@ -71,7 +73,9 @@ public final class Refitter implements AutoCloseable {
      * @throws IllegalArgumentException on every rank, if the plan is unsound; then no target has changed
      * @apiNote Collective, among the ranks that are alive. It blocks, and cannot be captured.
      */
-    public Result run(long version, Stream stream) { return run(version, Set.of(), stream); }
+    public Result run(long version, Stream stream) {
+        return run(version, Set.of(), stream);
+    }
 
     /**
      * The same, but first it waits up to the deadline for these ranks to join.
@@ -81,7 +85,8 @@ public final class Refitter implements AutoCloseable {
     public Result run(long version, Set<Integer> expected, Stream stream) {
         Require.noNulls(Require.nonNull(expected, "expected").toArray(), "expected");
         if (expected.stream().anyMatch(rank -> rank < 0 || rank >= comm.size())) {
-            throw new IllegalArgumentException("rank " + comm.rank() + ": ranks are from 0 to " + (comm.size() - 1) + ", but run expects " + expected);
+            throw new IllegalArgumentException("rank " + comm.rank() + ": ranks are from 0 to " + (comm.size() - 1)
+                    + ", but run expects " + expected);
         }
         RankState state = new RankState();
         state.version = version;
@@ -109,7 +114,9 @@ public final class Refitter implements AutoCloseable {
     }
 
     /** Says that something else has written this rank's targets, so that they hold no version, and get every value next. */
-    public void invalidate() { held = null; }
+    public void invalidate() {
+        held = null;
+    }
 
     /**
      * Copies the newest version that any rank of {@code servers} holds to those that do not, with no trainer. They then
@@ -126,7 +133,8 @@ public final class Refitter implements AutoCloseable {
             Held own = held;
             Held newest = newestOf(peers, own);
             boolean gives = newest.equals(own);
-            ReshardPlan copy = resharder.build(plan.requestTo(gives ? Request.Role.GIVES_TARGETS : Request.Role.TAKES_TARGETS));
+            ReshardPlan copy =
+                    resharder.build(plan.requestTo(gives ? Request.Role.GIVES_TARGETS : Request.Role.TAKES_TARGETS));
             held = gives ? own : null;
             copy.run(stream);
             stream.synchronize();
@@ -137,10 +145,14 @@ public final class Refitter implements AutoCloseable {
     }
 
     /** What a source's copy for the comparison takes now. */
-    public long baselineBytes() { return plan.baselineBytes(); }
+    public long baselineBytes() {
+        return plan.baselineBytes();
+    }
 
     /** What this rank's buckets, converted values and marks of changes take now. */
-    public long stagingBytes() { return plan.stagingBytes(); }
+    public long stagingBytes() {
+        return plan.stagingBytes();
+    }
 
     /**
      * Frees its memory.
@@ -164,9 +176,15 @@ public final class Refitter implements AutoCloseable {
             held = new Held(last.version(), last.stamp());
         }
         if (last.failure().isPresent()) {
-            throw new ShuntException("rank " + comm.rank() + ": a refit has updated only ranks " + last.updated() + ": " + last.failure().get());
+            throw new ShuntException("rank " + comm.rank() + ": a refit has updated only ranks " + last.updated() + ": "
+                    + last.failure().get());
         }
-        return new Result(last.version(), Collections.unmodifiableSet(last.updated()), Collections.unmodifiableSet(last.ranksThat(each -> each.gotAll)), last.sum(each -> each.linkBytes), last.sum(each -> each.networkBytes));
+        return new Result(
+                last.version(),
+                Collections.unmodifiableSet(last.updated()),
+                Collections.unmodifiableSet(last.ranksThat(each -> each.gotAll)),
+                last.sum(each -> each.linkBytes),
+                last.sum(each -> each.networkBytes));
     }
 
     private void check(String call, Stream stream) {
@@ -175,18 +193,25 @@ public final class Refitter implements AutoCloseable {
             throw new IllegalStateException("rank " + comm.rank() + ": " + call + " needs an open refitter");
         }
         if (!comm.device().drives(stream) || ((BackendStream) stream).isCapturing()) {
-            throw new IllegalArgumentException("rank " + comm.rank() + ": " + call + " needs an open stream of " + comm.device() + " that is not being captured");
+            throw new IllegalArgumentException("rank " + comm.rank() + ": " + call + " needs an open stream of "
+                    + comm.device() + " that is not being captured");
         }
     }
 
     private static Held newestOf(CommunicatorImpl peers, @Nullable Held own) {
-        byte[] message = own == null ? new byte[0] : ByteBuffer.allocate(2 * Long.BYTES).putLong(own.version).putLong(own.stamp).array();
+        byte[] message = own == null
+                ? new byte[0]
+                : ByteBuffer.allocate(2 * Long.BYTES)
+                        .putLong(own.version)
+                        .putLong(own.stamp)
+                        .array();
         return peers.collectives().allGather(CATCH_UP, message).stream()
                 .filter(theirs -> theirs.length > 0)
                 .map(ByteBuffer::wrap)
                 .map(theirs -> new Held(theirs.getLong(), theirs.getLong()))
                 .max(Comparator.comparingLong(Held::version))
-                .orElseThrow(() -> new IllegalStateException("rank " + peers.rank() + ": catchUp needs a rank that holds a version, but none does; take part in a run instead"));
+                .orElseThrow(() -> new IllegalStateException("rank " + peers.rank()
+                        + ": catchUp needs a rank that holds a version, but none does; take part in a run instead"));
     }
 
     /** Entries are as those of a {@link ReshardPlan.Builder}. All ranks must agree on the settings, except the memory. */
@@ -198,31 +223,57 @@ public final class Refitter implements AutoCloseable {
         private boolean checksum;
         private boolean releasesStaging;
 
-        private Builder(CommunicatorImpl comm) { this.comm = comm; }
+        private Builder(CommunicatorImpl comm) {
+            this.comm = comm;
+        }
 
         /** Buckets, SMs and strictness. */
-        public Builder config(ReshardConfig settings) { config = Require.nonNull(settings, "settings"); return this; }
+        public Builder config(ReshardConfig settings) {
+            config = Require.nonNull(settings, "settings");
+            return this;
+        }
 
         /** Sends only the values whose bits differ from the last run's. Each source keeps a copy of what it sends. */
-        public Builder changesOnly(Memory memory) { baseline = Require.nonNull(memory, "memory"); return this; }
+        public Builder changesOnly(Memory memory) {
+            baseline = Require.nonNull(memory, "memory");
+            return this;
+        }
 
         /** Confirms after each run that targets and sources agree, and sends every value to a target that does not. */
-        public Builder checksum(boolean on) { checksum = on; return this; }
+        public Builder checksum(boolean on) {
+            checksum = on;
+            return this;
+        }
 
         /** Gives the memory of {@link #stagingBytes} back after each run. */
-        public Builder releaseStaging(boolean on) { releasesStaging = on; return this; }
+        public Builder releaseStaging(boolean on) {
+            releasesStaging = on;
+            return this;
+        }
 
         /** See {@link ReshardPlan.Builder#add(String, Shard, Shard)}. */
-        public Builder add(String name, Shard source, Shard target) { entries.add(Entry.plain(name, source, target)); return this; }
+        public Builder add(String name, Shard source, Shard target) {
+            entries.add(Entry.plain(name, source, target));
+            return this;
+        }
 
         /** See {@link ReshardPlan.Builder#add(String, Shard, Shard, Recipe)}. */
-        public Builder add(String name, Shard source, Shard target, Recipe recipe) { entries.add(Entry.quantized(name, source, target, recipe)); return this; }
+        public Builder add(String name, Shard source, Shard target, Recipe recipe) {
+            entries.add(Entry.quantized(name, source, target, recipe));
+            return this;
+        }
 
         /** See {@link ReshardPlan.Builder#addRounded}. */
-        public Builder addRounded(String name, Shard source, Shard target) { entries.add(Entry.rounded(name, source, target)); return this; }
+        public Builder addRounded(String name, Shard source, Shard target) {
+            entries.add(Entry.rounded(name, source, target));
+            return this;
+        }
 
         /** See {@link ReshardPlan.Builder#addScaled}. */
-        public Builder addScaled(String name, Shard source, Shard target, Recipe blocks) { entries.add(Entry.scaled(name, source, target, blocks)); return this; }
+        public Builder addScaled(String name, Shard source, Shard target, Recipe blocks) {
+            entries.add(Entry.scaled(name, source, target, blocks));
+            return this;
+        }
 
         /**
          * It holds nothing until it first runs.
@@ -232,7 +283,8 @@ public final class Refitter implements AutoCloseable {
         public Refitter build() {
             Baseline copy = baseline == null ? null : new Baseline(comm.device(), baseline == Memory.HOST);
             Request.Changes changes = copy == null && !checksum ? null : new Request.Changes(copy, checksum);
-            Request request = new Request(List.copyOf(entries), List.of(), Request.Place.in(comm), Request.Role.AS_DECLARED, changes);
+            Request request = new Request(
+                    List.copyOf(entries), List.of(), Request.Place.in(comm), Request.Role.AS_DECLARED, changes);
             return new Refitter(comm, new RefitPlan(comm, config, request, releasesStaging));
         }
     }

@@ -1,8 +1,9 @@
 package dev.shunt.reshard;
-import org.jspecify.annotations.Nullable;
-import java.util.List;
-import dev.shunt.reshard.internal.refit.Baseline;
+
 import dev.shunt.comm.Communicator;
+import dev.shunt.reshard.internal.refit.Baseline;
+import java.util.List;
+import org.jspecify.annotations.Nullable;
 
 /**
  * What one rank asks of a plan.
@@ -11,10 +12,17 @@ import dev.shunt.comm.Communicator;
  * @param role that the entries' tensors have in it
  * @param changes if the plan is to track them
  */
-record Request(List<Entry> entries, List<String> errors, Place place, Role role, @Nullable Changes changes) {
+record Request(
+        List<Entry> entries,
+        List<String> errors,
+        Place place,
+        Role role,
+        @Nullable Changes changes) {
     /** In the communicator that the entries' meshes refer to, of which the plan's may be a part. */
     record Place(int rank, int ranks) {
-        static Place in(Communicator communicator) { return new Place(communicator.rank(), communicator.size()); }
+        static Place in(Communicator communicator) {
+            return new Place(communicator.rank(), communicator.size());
+        }
     }
 
     enum Role {

@@ -11,15 +11,16 @@ import java.util.OptionalInt;
  * of range. All ranks must agree, except on the chunk, the SMs and the timeout.
  */
 public final class ReshardConfig {
-    private static final ReshardConfig DEFAULTS =
-            new ReshardConfig(OptionalInt.empty(), 4, 64 << 10, OptionalInt.empty(), Path.AUTO, Optional.empty(), false);
+    private static final ReshardConfig DEFAULTS = new ReshardConfig(
+            OptionalInt.empty(), 4, 64 << 10, OptionalInt.empty(), Path.AUTO, Optional.empty(), false);
 
     private final OptionalInt bucketBytes;
     private final int buckets;
     private final int chunkBytes;
     private final OptionalInt maxSms;
     private final Path path;
-    private final Optional<Duration> timeout; private final boolean strict;
+    private final Optional<Duration> timeout;
+    private final boolean strict;
 
     /** How data reaches other ranks. The choice never shows in the result. */
     public enum Path {
@@ -37,7 +38,9 @@ public final class ReshardConfig {
             int chunkBytes,
             OptionalInt maxSms,
             Path path,
-            Optional<Duration> timeout, boolean strict) { this.strict = strict;
+            Optional<Duration> timeout,
+            boolean strict) {
+        this.strict = strict;
         this.bucketBytes = bucketBytes;
         this.buckets = buckets;
         this.chunkBytes = chunkBytes;
@@ -63,7 +66,8 @@ public final class ReshardConfig {
     /** The same, with the size of each. They are all of a rank's staging. */
     public ReshardConfig withBuckets(int count, int bytes) {
         checkRange("the size of a bucket", bytes, 256, 1 << 30);
-        return new ReshardConfig(OptionalInt.of(bytes), buckets, chunkBytes, maxSms, path, timeout, strict).withBuckets(count);
+        return new ReshardConfig(OptionalInt.of(bytes), buckets, chunkBytes, maxSms, path, timeout, strict)
+                .withBuckets(count);
     }
 
     /** How much a group of 256 threads moves at a time. */
@@ -87,16 +91,19 @@ public final class ReshardConfig {
     /** How long a run waits for a peer, and a one-shot call for the other ranks to make it too. */
     public ReshardConfig withTimeout(Duration deadline) {
         Require.nonNull(deadline, "deadline");
-        return new ReshardConfig(bucketBytes, buckets, chunkBytes, maxSms, path, Optional.of(Deadline.check(deadline)), strict);
+        return new ReshardConfig(
+                bucketBytes, buckets, chunkBytes, maxSms, path, Optional.of(Deadline.check(deadline)), strict);
     }
 
     /**
- * Whether to refuse a plan that offers a tensor which no rank wants, or that rounds FP32 without {@link
- * ReshardPlan.Builder#addRounded}. So a misspelt name cannot leave stale weights. Off by default.
- */
-public ReshardConfig withStrict(boolean refuses) { return new ReshardConfig(bucketBytes, buckets, chunkBytes, maxSms, path, timeout, refuses); }
+     * Whether to refuse a plan that offers a tensor which no rank wants, or that rounds FP32 without {@link
+     * ReshardPlan.Builder#addRounded}. So a misspelt name cannot leave stale weights. Off by default.
+     */
+    public ReshardConfig withStrict(boolean refuses) {
+        return new ReshardConfig(bucketBytes, buckets, chunkBytes, maxSms, path, timeout, refuses);
+    }
 
-/** Empty unless {@link #withBuckets(int, int)} was called. */
+    /** Empty unless {@link #withBuckets(int, int)} was called. */
     public OptionalInt bucketBytes() {
         return bucketBytes;
     }
@@ -127,9 +134,11 @@ public ReshardConfig withStrict(boolean refuses) { return new ReshardConfig(buck
     }
 
     /** See {@link #withStrict}. */
-public boolean strict() { return strict; }
+    public boolean strict() {
+        return strict;
+    }
 
-private static void checkRange(String quantity, int value, int least, int most) {
+    private static void checkRange(String quantity, int value, int least, int most) {
         if (value < least || value > most) {
             throw new IllegalArgumentException(
                     quantity + " must be from " + least + " to " + most + ", but is " + value);

@@ -40,9 +40,11 @@ public final class ReshardPlan implements AutoCloseable {
         }
     }
 
-    PlanCompiler.Made made() { return made; }
+    PlanCompiler.Made made() {
+        return made;
+    }
 
-/** How many kernels, fills and network exchanges this rank's last run enqueued. */
+    /** How many kernels, fills and network exchanges this rank's last run enqueued. */
     public int launches() {
         return launches;
     }
@@ -90,9 +92,12 @@ public final class ReshardPlan implements AutoCloseable {
         }
 
         /** The same, and asks for that rounding, as a {@linkplain ReshardConfig#withStrict strict} plan must on either side. */
-public Builder addRounded(String name, Shard source, Shard target) { entries.add(Entry.rounded(name, source, target)); return this; }
+        public Builder addRounded(String name, Shard source, Shard target) {
+            entries.add(Entry.rounded(name, source, target));
+            return this;
+        }
 
-/**
+        /**
          * Quantizes on the way, with the result of quantizing the target's whole local tensor. An E4M3 target keeps the
          * payload, and needs {@link Shard#withScales}; one of the source's type gets it dequantized.
          */

@@ -97,7 +97,9 @@ public final class Resharder implements AutoCloseable {
                         "bucketBytes",
                         config.bucketBytes().isPresent() ? config.bucketBytes().getAsInt() : "none",
                         "path",
-                        config.path(), "strict", config.strict())));
+                        config.path(),
+                        "strict",
+                        config.strict())));
         Cleanup cleanup = new Cleanup();
         try (Cleanup onFailure = new Cleanup()) {
             onFailure.add(cleanup::close);
@@ -225,29 +227,35 @@ public final class Resharder implements AutoCloseable {
                     + " build a plan first, and capture its run");
         }
         ReshardPlan previous = lastOneShot;
-        lastOneShot = build(Request.of(List.of(entry), errors, comm), timeout, previous == null ? () -> {} : previous::close);
+        lastOneShot =
+                build(Request.of(List.of(entry), errors, comm), timeout, previous == null ? () -> {} : previous::close);
         lastOneShot.run(stream);
     }
 
     ReshardPlan build(List<Entry> entries) {
-        return build(Request.of(entries, List.of(), comm)); }
+        return build(Request.of(entries, List.of(), comm));
+    }
 
-ReshardPlan build(Request request) { return build(request, comm.timeout(), () -> {}); }
+    ReshardPlan build(Request request) {
+        return build(request, comm.timeout(), () -> {});
+    }
 
-/** Why runs have failed, if they have. Unlike {@link #checkErrors}, it waits for nothing. */
-@Nullable String failure() { return context.failure(); }
+    /** Why runs have failed, if they have. Unlike {@link #checkErrors}, it waits for nothing. */
+    @Nullable
+    String failure() {
+        return context.failure();
+    }
 
-boolean isAsleep() { return context.isAsleep(); }
+    boolean isAsleep() {
+        return context.isAsleep();
+    }
 
     /** Ranks have {@code deadline} to arrive. {@code onceAccepted} runs when the plan is known to be sound. */
     private ReshardPlan build(Request request, Duration deadline, Runnable onceAccepted) {
         checkErrors();
         ReshardPlan plan = new ReshardPlan(
                 this,
-                Trace.setUp(
-                        "ReshardPlan.build",
-                        comm.rank(),
-                        () -> compiler.make(request, deadline, onceAccepted)));
+                Trace.setUp("ReshardPlan.build", comm.rank(), () -> compiler.make(request, deadline, onceAccepted)));
         plans.add(plan);
         return plan;
     }

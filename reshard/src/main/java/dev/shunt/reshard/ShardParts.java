@@ -15,7 +15,8 @@ final class ShardParts {
     private ShardParts() {}
 
     /** Without the empty ones. */
-    static List<Part> of(Shard shard, String name, View view, Request.Place place) { boolean hasElements = Arrays.stream(view.shape()).allMatch(length -> length > 0);
+    static List<Part> of(Shard shard, String name, View view, Request.Place place) {
+        boolean hasElements = Arrays.stream(view.shape()).allMatch(length -> length > 0);
         if (shard.placed.isPresent() == !shard.boxes.isEmpty() && (hasElements || shard.placed.isPresent())) {
             throw new IllegalArgumentException("needs either a sharding or boxes, to say what it is part of");
         }
@@ -29,7 +30,8 @@ final class ShardParts {
     }
 
     private static Optional<Part> placedPart(
-            Shard.Placed placed, String name, View view, Request.Place place, boolean hasElements) { int ranks = place.ranks();
+            Shard.Placed placed, String name, View view, Request.Place place, boolean hasElements) {
+        int ranks = place.ranks();
         Sharding sharding = placed.sharding();
         if (Arrays.stream(sharding.mesh().ranks()).anyMatch(rank -> rank >= ranks)) {
             throw new IllegalArgumentException(

@@ -1,6 +1,4 @@
 package dev.shunt.comm.internal;
-import java.util.Optional;
-import java.time.Duration;
 
 import dev.shunt.comm.Communicator;
 import dev.shunt.comm.internal.bootstrap.Collectives;
@@ -12,11 +10,13 @@ import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Cleanup;
 import java.lang.System.Logger.Level;
 import java.nio.charset.StandardCharsets;
+import java.time.Duration;
 import java.util.Arrays;
 import java.util.BitSet;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import java.util.Set;
 import java.util.TreeSet;
 import java.util.concurrent.CopyOnWriteArrayList;
@@ -85,7 +85,8 @@ final class Admission {
     /** Whether there is anything to do. */
     private boolean regroup(Optional<Duration> patience) {
         boolean changed = isNewcomer || isUnfinished || parts.stream().anyMatch(Rejoinable::hasMasked);
-        List<String> all = textsOf(bootstrap.regroup((changed ? CHANGED : "").getBytes(StandardCharsets.UTF_8), patience));
+        List<String> all =
+                textsOf(bootstrap.regroup((changed ? CHANGED : "").getBytes(StandardCharsets.UTF_8), patience));
         for (int rank = 0; rank < all.size(); rank++) {
             if (!all.get(rank).isEmpty() && !all.get(rank).equals(CHANGED)) {
                 throw new IllegalArgumentException("rank " + comm.rank() + ": ranks disagree on the call: rank " + rank

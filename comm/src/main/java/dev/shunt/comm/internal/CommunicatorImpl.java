@@ -1,5 +1,4 @@
 package dev.shunt.comm.internal;
-import java.util.Optional;
 
 import dev.shunt.comm.Communicator;
 import dev.shunt.comm.internal.bootstrap.Bootstrap;
@@ -28,6 +27,7 @@ import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import java.util.function.Function;
 import java.util.function.UnaryOperator;
 import org.jspecify.annotations.Nullable;
@@ -132,10 +132,12 @@ public final class CommunicatorImpl implements Communicator {
     }
 
     @Override
-    public boolean admit() { return admit(Optional.empty()); }
+    public boolean admit() {
+        return admit(Optional.empty());
+    }
 
-/** The same; with {@code patience}, it goes on without the ranks that have not come after that long. */
-public boolean admit(Optional<Duration> patience) {
+    /** The same; with {@code patience}, it goes on without the ranks that have not come after that long. */
+    public boolean admit(Optional<Duration> patience) {
         checkOpen("admit");
         if (admission == null) {
             throw new IllegalStateException(

@@ -1,17 +1,18 @@
 package dev.shunt.bench.reshard;
+
 import dev.shunt.bench.timing.Samples;
-import dev.shunt.reshard.ReshardConfig;
-import java.util.ArrayList;
 import dev.shunt.bench.timing.Timer;
-import java.util.List;
-import dev.shunt.device.internal.BackendStream;
 import dev.shunt.device.Tensor;
-import dev.shunt.test.traffic.LinkTraffic;
 import dev.shunt.device.internal.Allocation;
-import dev.shunt.test.reshard.ReshardFixture;
+import dev.shunt.device.internal.BackendStream;
 import dev.shunt.device.internal.Cleanup;
-import java.util.concurrent.atomic.AtomicReference;
 import dev.shunt.reshard.Refitter;
+import dev.shunt.reshard.ReshardConfig;
+import dev.shunt.test.reshard.ReshardFixture;
+import dev.shunt.test.traffic.LinkTraffic;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.concurrent.atomic.AtomicReference;
 
 /** Times whole runs of a refitter, by the host's clock, with their exchanges of versions. */
 final class RefitMeter {
@@ -23,17 +24,27 @@ final class RefitMeter {
     /** Collective. */
     static ReshardMeter.Timed time(Timer timer, ReshardFixture fixture, ReshardConfig config, boolean validate) {
         try (Cleanup copies = new Cleanup();
-                Refitter refitter = fixture.addTo(Refitter.builder(timer.comm())).config(config).changesOnly(Refitter.Memory.DEVICE).build()) {
+                Refitter refitter = fixture.addTo(Refitter.builder(timer.comm()))
+                        .config(config)
+                        .changesOnly(Refitter.Memory.DEVICE)
+                        .build()) {
             fixture.poisonTargets();
             List<Runnable> loads = List.of(keep(0, timer, fixture, copies), keep(1, timer, fixture, copies));
             AtomicReference<Refitter.Result> last = new AtomicReference<>(fixture.refit(refitter, 1));
-            Samples time = timer.timeCalls(() -> loads.get((int) (last.get().version() + 1) % 2).run(), () -> last.set(fixture.refit(refitter, last.get().version() + 1)));
+            Samples time = timer.timeCalls(
+                    () -> loads.get((int) (last.get().version() + 1) % 2).run(),
+                    () -> last.set(fixture.refit(refitter, last.get().version() + 1)));
             if (validate) {
                 fixture.loadSourcesInStep(2);
                 fixture.refit(refitter, last.get().version() + 1);
                 fixture.expectTargetsInStep(2);
             }
-            return new ReshardMeter.Timed(time, new LinkTraffic.Bytes(last.get().linkBytes(), last.get().networkBytes()), refitter.stagingBytes(), 1, refitter.baselineBytes());
+            return new ReshardMeter.Timed(
+                    time,
+                    new LinkTraffic.Bytes(last.get().linkBytes(), last.get().networkBytes()),
+                    refitter.stagingBytes(),
+                    1,
+                    refitter.baselineBytes());
         }
     }
 
@@ -43,7 +54,8 @@ final class RefitMeter {
         BackendStream stream = (BackendStream) fixture.stream();
         List<Runnable> restores = new ArrayList<>();
         for (Tensor source : fixture.sourceTensors()) {
-            long copy = owner.add(timer.comm().device().allocateBytes(source.bytes()), Allocation::release).address();
+            long copy = owner.add(timer.comm().device().allocateBytes(source.bytes()), Allocation::release)
+                    .address();
             stream.copy(source.address(), copy, source.bytes());
             restores.add(() -> stream.copy(copy, source.address(), source.bytes()));
         }

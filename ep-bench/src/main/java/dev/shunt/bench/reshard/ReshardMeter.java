@@ -1,5 +1,4 @@
 package dev.shunt.bench.reshard;
-import java.util.OptionalDouble;
 
 import dev.shunt.bench.timing.Measurement;
 import dev.shunt.bench.timing.Replays;
@@ -22,6 +21,7 @@ import dev.shunt.test.reshard.ReshardFixture;
 import dev.shunt.test.reshard.Side;
 import dev.shunt.test.traffic.LinkTraffic;
 import java.util.List;
+import java.util.OptionalDouble;
 import java.util.function.BiFunction;
 import java.util.function.IntFunction;
 import java.util.stream.IntStream;
@@ -33,25 +33,31 @@ public final class ReshardMeter {
     private static final long REPEATED_BYTES = 4L << 30;
 
     private final ReshardWorkload.Job job;
-    private final List<ReshardEntry> entries; private final OptionalDouble changed;
+    private final List<ReshardEntry> entries;
+    private final OptionalDouble changed;
 
     /** The time and the traffic are of all ranks, and the rest this one's. */
-record Timed(Samples time, LinkTraffic.Bytes traffic, long stagingBytes, long launches, long baselineBytes) {}
+    record Timed(Samples time, LinkTraffic.Bytes traffic, long stagingBytes, long launches, long baselineBytes) {}
 
-/** The bytes are the most on one rank. */
+    /** The bytes are the most on one rank. */
     public record Result(Measurement measurement, long stagingBytes, long launches, long baselineBytes) {}
 
     /** With {@code changed}, it times a refit of that share of the values. */
-public ReshardMeter(ReshardWorkload.Job job, OptionalDouble changed) { this.changed = changed;
+    public ReshardMeter(ReshardWorkload.Job job, OptionalDouble changed) {
+        this.changed = changed;
         this.job = job;
-        entries = job.reshards().stream().map(reshard -> entryOf(reshard, changed.orElse(1))).toList();
+        entries = job.reshards().stream()
+                .map(reshard -> entryOf(reshard, changed.orElse(1)))
+                .toList();
     }
 
     /** What all ranks' tensors take, and so about what the floor does, before them. */
     public long bytes() {
         return IntStream.range(0, job.ranks())
                 .mapToLong(rank -> entries.stream()
-                        .mapToLong(entry -> entry.bytesOn(rank, false) * (changed.isPresent() ? RefitMeter.COPIES_OF_SOURCES : 1) + entry.bytesOn(rank, true))
+                        .mapToLong(entry ->
+                                entry.bytesOn(rank, false) * (changed.isPresent() ? RefitMeter.COPIES_OF_SOURCES : 1)
+                                        + entry.bytesOn(rank, true))
                         .sum())
                 .sum();
     }
@@ -65,25 +71,47 @@ public ReshardMeter(ReshardWorkload.Job job, OptionalDouble changed) { this.chan
         try (Stream stream = comm.device().newStream()) {
             floor = new Timer(comm, stream, repeats, replays).timeFloor(movedBytes);
         }
-        try (ReshardFixture fixture = new ReshardFixture(comm, entries, inWindows ? ReshardFixture.Memory.WINDOWS : ReshardFixture.Memory.PLAIN)) {
-Timer timer = new Timer(comm, fixture.stream(), repeats, replays);
-Timed timed = changed.isPresent() ? RefitMeter.time(timer, fixture, config, validate) : timePlan(timer, fixture, config, validate);
-List<long[]> all = timer.gather(new long[] {movedBytes, timed.stagingBytes, timed.launches, timed.baselineBytes});
-IntFunction<LongStream> each = index -> all.stream().mapToLong(rank -> rank[index]);
-long staging = each.apply(1).max().orElseThrow();
-return new Result(new Measurement("reshard", staging == 0 ? "direct" : "staged", timed.time, floor, each.apply(0).sum(), timed.traffic), staging, each.apply(2).max().orElseThrow(), each.apply(3).max().orElseThrow());
-}
-}
+        try (ReshardFixture fixture = new ReshardFixture(
+                comm, entries, inWindows ? ReshardFixture.Memory.WINDOWS : ReshardFixture.Memory.PLAIN)) {
+            Timer timer = new Timer(comm, fixture.stream(), repeats, replays);
+            Timed timed = changed.isPresent()
+                    ? RefitMeter.time(timer, fixture, config, validate)
+                    : timePlan(timer, fixture, config, validate);
+            List<long[]> all =
+                    timer.gather(new long[] {movedBytes, timed.stagingBytes, timed.launches, timed.baselineBytes});
+            IntFunction<LongStream> each = index -> all.stream().mapToLong(rank -> rank[index]);
+            long staging = each.apply(1).max().orElseThrow();
+            return new Result(
+                    new Measurement(
+                            "reshard",
+                            staging == 0 ? "direct" : "staged",
+                            timed.time,
+                            floor,
+                            each.apply(0).sum(),
+                            timed.traffic),
+                    staging,
+                    each.apply(2).max().orElseThrow(),
+                    each.apply(3).max().orElseThrow());
+        }
+    }
 
-private static Timed timePlan(Timer timer, ReshardFixture fixture, ReshardConfig config, boolean validate) {
-try (Resharder resharder = Resharder.create(timer.comm(), config); ReshardPlan plan = fixture.plan(resharder).build()) {
-fixture.fillSourcesAtRandom();
-Samples time = timer.time(() -> plan.run(fixture.stream()));
-resharder.checkErrors();
-if (validate) { fixture.runInStep(resharder, plan, 1); }
-return new Timed(time, new LinkTraffic.Bytes(plan.linkBytes(), plan.networkBytes()), resharder.stagingBytes(), plan.launches(), 0);
-}
-}
+    private static Timed timePlan(Timer timer, ReshardFixture fixture, ReshardConfig config, boolean validate) {
+        try (Resharder resharder = Resharder.create(timer.comm(), config);
+                ReshardPlan plan = fixture.plan(resharder).build()) {
+            fixture.fillSourcesAtRandom();
+            Samples time = timer.time(() -> plan.run(fixture.stream()));
+            resharder.checkErrors();
+            if (validate) {
+                fixture.runInStep(resharder, plan, 1);
+            }
+            return new Timed(
+                    time,
+                    new LinkTraffic.Bytes(plan.linkBytes(), plan.networkBytes()),
+                    resharder.stagingBytes(),
+                    plan.launches(),
+                    0);
+        }
+    }
 
     /** Each target is written once, and each byte of a tensor read once, whichever replica has it. */
     private long leastBytesOf(int rank) {
@@ -101,7 +129,8 @@ return new Timed(time, new LinkTraffic.Bytes(plan.linkBytes(), plan.networkBytes
                 : GlobalTensor.ofBits(tensor.name(), tensor.dtype().bytes(), tensor.lengths());
         DType scaleType = tensor.scaled().map(scaled -> scaled.scales().dtype()).orElse(DType.FP32);
         BiFunction<MeshPlacement, DType, Side> side = (placement, dtype) -> Side.from(
-                        placement.firstRank(), global.changingBy(changing),
+                        placement.firstRank(),
+                        global.changingBy(changing),
                         dtype,
                         arrayOf(placement.mesh()),
                         arrayOf(placement.placements()))

@@ -42,23 +42,26 @@ public record Timer(CommunicatorImpl comm, Stream stream, int repeats, Replays r
                 replays.afterEach().run();
             }
         }
-        return slowest(nanos, repeats); }
+        return slowest(nanos, repeats);
+    }
 
-/** The time of a call that blocks, once each replay, after {@code prepare} has run untimed. */
-public Samples timeCalls(Runnable prepare, Runnable call) {
-long[] nanos = new long[replays.timed()];
-for (int replay = -replays.warmups(); replay < replays.timed(); replay++) {
-prepare.run(); stream.synchronize(); comm.barrier();
-long startNs = System.nanoTime();
-call.run();
-nanos[Math.max(replay, 0)] = System.nanoTime() - startNs;
-replays.afterEach().run();
-}
-return slowest(nanos, 1);
-}
+    /** The time of a call that blocks, once each replay, after {@code prepare} has run untimed. */
+    public Samples timeCalls(Runnable prepare, Runnable call) {
+        long[] nanos = new long[replays.timed()];
+        for (int replay = -replays.warmups(); replay < replays.timed(); replay++) {
+            prepare.run();
+            stream.synchronize();
+            comm.barrier();
+            long startNs = System.nanoTime();
+            call.run();
+            nanos[Math.max(replay, 0)] = System.nanoTime() - startNs;
+            replays.afterEach().run();
+        }
+        return slowest(nanos, 1);
+    }
 
-private Samples slowest(long[] nanos, int each) {
-List<long[]> all = gather(nanos);
+    private Samples slowest(long[] nanos, int each) {
+        List<long[]> all = gather(nanos);
         return new Samples(IntStream.range(0, replays.timed())
                 .mapToObj(replay ->
                         all.stream().mapToLong(rank -> rank[replay]).max().orElseThrow() / 1e3 / each)

@@ -7,10 +7,11 @@ import java.util.Optional;
  *
  * @param element if it is to be rounded or quantized, and so must have ordinary values; otherwise any bits will do
  * @param nanIndex of the one element that is NaN; negative for none
-  * @param changing the share of the elements that differ from one seed to the next, counted from 0
+ * @param changing the share of the elements that differ from one seed to the next, counted from 0
  */
 @SuppressWarnings("ArrayRecordComponent") // never compared or changed
-public record GlobalTensor(String name, long[] shape, int elementBytes, Optional<Element> element, long nanIndex, double changing) {
+public record GlobalTensor(
+        String name, long[] shape, int elementBytes, Optional<Element> element, long nanIndex, double changing) {
     public static GlobalTensor ofBits(String name, int elementBytes, long... shape) {
         return new GlobalTensor(name, shape, elementBytes, Optional.empty(), -1, 1);
     }
@@ -20,9 +21,12 @@ public record GlobalTensor(String name, long[] shape, int elementBytes, Optional
     }
 
     public GlobalTensor withNanAt(long index) {
-        return new GlobalTensor(name, shape, elementBytes, element, index, changing); }
+        return new GlobalTensor(name, shape, elementBytes, element, index, changing);
+    }
 
-public GlobalTensor changingBy(double share) { return new GlobalTensor(name, shape, elementBytes, element, nanIndex, share); }
+    public GlobalTensor changingBy(double share) {
+        return new GlobalTensor(name, shape, elementBytes, element, nanIndex, share);
+    }
 
     private long keyFor(long seed) {
         return (seed * 31 + name.hashCode()) * 0x9e3779b97f4a7c15L;
@@ -30,9 +34,11 @@ public GlobalTensor changingBy(double share) { return new GlobalTensor(name, sha
 
     /** Of the element at a row-major index. */
     long bitsAt(long seed, long index) {
-long lastChange = seed;
-while (changing < 1 && lastChange > 0 && (mix(~index + keyFor(lastChange)) >>> 11) * 0x1p-53 >= changing) { lastChange--; }
-long random = mix(index + keyFor(lastChange));
+        long lastChange = seed;
+        while (changing < 1 && lastChange > 0 && (mix(~index + keyFor(lastChange)) >>> 11) * 0x1p-53 >= changing) {
+            lastChange--;
+        }
+        long random = mix(index + keyFor(lastChange));
         if (element.isEmpty()) {
             return random;
         }

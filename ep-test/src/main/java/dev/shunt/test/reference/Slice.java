@@ -61,7 +61,7 @@ public record Slice(GlobalTensor tensor, long[] offset, long[] shape, long[] loc
             }
         }
         int start = index.length == 0 ? 0 : (int) localOffset[along];
-        
+
         for (int i = 0; i < count; i++) {
             action.accept(start + i, tensor.bitsAt(seed, first + i * step));
         }

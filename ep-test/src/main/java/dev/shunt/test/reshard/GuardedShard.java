@@ -1,8 +1,7 @@
 package dev.shunt.test.reshard;
-import dev.shunt.device.Tensor;
-import java.util.List;
 
 import dev.shunt.device.Stream;
+import dev.shunt.device.Tensor;
 import dev.shunt.reshard.Shard;
 import dev.shunt.test.harness.check.GuardedAllocator;
 import dev.shunt.test.harness.check.GuardedTensor;
@@ -14,6 +13,7 @@ import dev.shunt.test.reference.Element;
 import java.io.ByteArrayOutputStream;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
+import java.util.List;
 import java.util.Optional;
 import java.util.stream.LongStream;
 
@@ -45,9 +45,11 @@ final class GuardedShard {
                 .orElse(shard);
     }
 
-    List<Tensor> tensors() { return scales.map(tensor -> List.of(values.tensor(), tensor.tensor())).orElse(List.of(values.tensor())); }
+    List<Tensor> tensors() {
+        return scales.map(tensor -> List.of(values.tensor(), tensor.tensor())).orElse(List.of(values.tensor()));
+    }
 
-void poison() {
+    void poison() {
         values.poison();
         scales.ifPresent(GuardedTensor::poison);
     }

@@ -1,5 +1,4 @@
 package dev.shunt.test.reshard;
-import dev.shunt.reshard.Refitter;
 
 import dev.shunt.comm.Communicator;
 import dev.shunt.device.DType;
@@ -8,6 +7,7 @@ import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.Sizes;
+import dev.shunt.reshard.Refitter;
 import dev.shunt.reshard.ReshardPlan;
 import dev.shunt.reshard.Resharder;
 import dev.shunt.reshard.Shard;
@@ -107,31 +107,52 @@ public final class ReshardFixture implements AutoCloseable {
     }
 
     /** The same for a refit. */
-public Refitter.Builder addTo(Refitter.Builder refit) {
-for (int index = 0; index < entries.size(); index++) {
-ReshardEntry entry = entries.get(index);
-if (entry.recipe().isEmpty()) { refit.add(entry.name(), source(index), target(index)); }
-else if (entry.scaled()) { refit.addScaled(entry.name(), source(index), target(index), entry.recipe().get()); }
-else { refit.add(entry.name(), source(index), target(index), entry.recipe().get()); }
-}
-return refit;
-}
+    public Refitter.Builder addTo(Refitter.Builder refit) {
+        for (int index = 0; index < entries.size(); index++) {
+            ReshardEntry entry = entries.get(index);
+            if (entry.recipe().isEmpty()) {
+                refit.add(entry.name(), source(index), target(index));
+            } else if (entry.scaled()) {
+                refit.addScaled(
+                        entry.name(),
+                        source(index),
+                        target(index),
+                        entry.recipe().get());
+            } else {
+                refit.add(
+                        entry.name(),
+                        source(index),
+                        target(index),
+                        entry.recipe().get());
+            }
+        }
+        return refit;
+    }
 
-/** Runs as a source if this rank is one. */
-public Refitter.Result refit(Refitter refitter, long version) {
-return sourceTensors().stream().anyMatch(tensor -> tensor.bytes() > 0) ? refitter.run(version, stream) : refitter.run(stream);
-}
+    /** Runs as a source if this rank is one. */
+    public Refitter.Result refit(Refitter refitter, long version) {
+        return sourceTensors().stream().anyMatch(tensor -> tensor.bytes() > 0)
+                ? refitter.run(version, stream)
+                : refitter.run(stream);
+    }
 
-/** With their scales. */
-public List<Tensor> sourceTensors() { return tensorsOf(sources); }
+    /** With their scales. */
+    public List<Tensor> sourceTensors() {
+        return tensorsOf(sources);
+    }
 
-public List<Tensor> targetTensors() { return tensorsOf(targets); }
+    public List<Tensor> targetTensors() {
+        return tensorsOf(targets);
+    }
 
-private static List<Tensor> tensorsOf(List<Optional<GuardedShard>> ends) {
-return ends.stream().flatMap(Optional::stream).flatMap(end -> end.tensors().stream()).toList();
-}
+    private static List<Tensor> tensorsOf(List<Optional<GuardedShard>> ends) {
+        return ends.stream()
+                .flatMap(Optional::stream)
+                .flatMap(end -> end.tensors().stream())
+                .toList();
+    }
 
-/** Makes a one-shot call for one entry. */
+    /** Makes a one-shot call for one entry. */
     public void callOnce(Resharder resharder, int index, Stream on) {
         ReshardEntry entry = entries.get(index);
         if (entry.recipe().isEmpty()) {
@@ -155,29 +176,42 @@ return ends.stream().flatMap(Optional::stream).flatMap(end -> end.tensors().stre
     public void load(long seed) {
         forEach(targets, GuardedShard::poison);
         forEach(sources, GuardedShard::poison);
-        loadSources(seed); stream.synchronize();
+        loadSources(seed);
+        stream.synchronize();
     }
 
     /** Writes the sources, and leaves the targets as they are. */
-public void loadSources(long seed) { forEach(sources, end -> end.load(seed)); }
+    public void loadSources(long seed) {
+        forEach(sources, end -> end.load(seed));
+    }
 
-/** Collective: the same, but no rank waits long for a busier one. */
-public void loadSourcesInStep(long seed) { inStep(sources, end -> end.load(seed)); }
+    /** Collective: the same, but no rank waits long for a busier one. */
+    public void loadSourcesInStep(long seed) {
+        inStep(sources, end -> end.load(seed));
+    }
 
-public void expectTargets(long seed) { forEach(targets, end -> end.expectResult(seed)); }
+    public void expectTargets(long seed) {
+        forEach(targets, end -> end.expectResult(seed));
+    }
 
-/** Collective: likewise. */
-public void expectTargetsInStep(long seed) { inStep(targets, end -> end.expectResult(seed)); }
+    /** Collective: likewise. */
+    public void expectTargetsInStep(long seed) {
+        inStep(targets, end -> end.expectResult(seed));
+    }
 
-public void poisonTargets() { forEach(targets, GuardedShard::poison); }
+    public void poisonTargets() {
+        forEach(targets, GuardedShard::poison);
+    }
 
-/** Collective: the same as loading, running and checking targets, but no rank waits long for a busier one. */
+    /** Collective: the same as loading, running and checking targets, but no rank waits long for a busier one. */
     public void runInStep(Resharder resharder, ReshardPlan plan, long seed) {
         forEach(targets, GuardedShard::poison);
         forEach(sources, GuardedShard::poison);
-        loadSourcesInStep(seed); plan.run(stream);
+        loadSourcesInStep(seed);
+        plan.run(stream);
         stream.synchronize();
-        resharder.checkErrors(); expectTargetsInStep(seed);
+        resharder.checkErrors();
+        expectTargetsInStep(seed);
     }
 
     private void inStep(List<Optional<GuardedShard>> ends, Consumer<GuardedShard> action) {
@@ -205,7 +239,8 @@ public void poisonTargets() { forEach(targets, GuardedShard::poison); }
 
     public void checkTargets(Resharder resharder, long seed) {
         stream.synchronize();
-        resharder.checkErrors(); expectTargets(seed);
+        resharder.checkErrors();
+        expectTargets(seed);
     }
 
     public void expectTargetsUntouched() {

@@ -1,6 +1,4 @@
 package dev.shunt.test.suite;
-import dev.shunt.test.suite.reshard.FleetCases;
-import dev.shunt.test.suite.reshard.RefitCases;
 
 import dev.shunt.ep.config.Algorithm;
 import dev.shunt.test.suite.comm.CommunicatorCases;
@@ -35,6 +33,8 @@ import dev.shunt.test.suite.failure.RefusalCases;
 import dev.shunt.test.suite.quant.FormatCases;
 import dev.shunt.test.suite.quant.QuantizedCases;
 import dev.shunt.test.suite.quant.QuantizerCases;
+import dev.shunt.test.suite.reshard.FleetCases;
+import dev.shunt.test.suite.reshard.RefitCases;
 import dev.shunt.test.suite.reshard.ReshardCases;
 import dev.shunt.test.suite.reshard.ReshardFp8Cases;
 import dev.shunt.test.suite.reshard.ReshardPlanCases;
@@ -69,7 +69,9 @@ public final class Suite {
                 ReshardFp8Cases.all(),
                 ReshardPlanCases.all(),
                 ReshardRefusalCases.all(),
-                ReshardRandomCases.all(), RefitCases.all(), FleetCases.all()));
+                ReshardRandomCases.all(),
+                RefitCases.all(),
+                FleetCases.all()));
     }
 
     private static List<Case> ofBothAlgorithms(Algorithm algorithm) {

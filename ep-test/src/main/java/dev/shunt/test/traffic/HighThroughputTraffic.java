@@ -2,8 +2,8 @@ package dev.shunt.test.traffic;
 
 import dev.shunt.comm.internal.signal.SignalLayout;
 import dev.shunt.device.internal.Sizes;
-import dev.shunt.ep.kernels.internal.ht.layout.ForwardingTable;
 import dev.shunt.ep.kernels.internal.ht.HostMetadata;
+import dev.shunt.ep.kernels.internal.ht.layout.ForwardingTable;
 import dev.shunt.ep.kernels.internal.ht.layout.HtLayout;
 import dev.shunt.ep.kernels.internal.launch.RowPath;
 import dev.shunt.ep.kernels.internal.placement.Route;

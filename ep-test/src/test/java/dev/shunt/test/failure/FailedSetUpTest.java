@@ -85,7 +85,9 @@ class FailedSetUpTest {
 
     private static void setUp(Communicator communicator, Cleanup made) {
         for (EpConfig.Builder config : List.of(
-                EpConfig.lowLatency().masking(true), EpConfig.lowLatency().counters(true), EpConfig.highThroughput().stagingBudget(1 << 20))) {
+                EpConfig.lowLatency().masking(true),
+                EpConfig.lowLatency().counters(true),
+                EpConfig.highThroughput().stagingBudget(1 << 20))) {
             EpGroup group = made.add(EpGroup.create(communicator, shape(config)), EpGroup::close);
             long before = group.stagingBytes();
             EpHandle handle;

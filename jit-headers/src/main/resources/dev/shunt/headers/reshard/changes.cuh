@@ -69,7 +69,9 @@ private:
         return data.words[index * kBytes / 4] >> index * kBytes % 4 * 8 & ((1u << 8 * kBytes) - 1);
     }
 
-    SHUNT_INLINE u32 accessAt(u32 span) const { return (tile.segment.first + span) * (kSpan / kWidth); }
+    SHUNT_INLINE u32 accessAt(u32 span) const {
+        return (tile.segment.first + span) * (kSpan / kWidth);
+    }
 
     SHUNT_INLINE u8* addressOf(u32 array, u32 element) const {
         u32 accesses[1] = {element / kWidth};
@@ -192,7 +194,7 @@ private:
         u8* record = tile.segment.wire + tile.segment.records + uniform(offset);
         if (uniform(dense)) return copyAll<kFrom>(chunk, record);
 
-        // Deal the changes out among the lanes, so that stores are side by side: the record may be across PCIe.
+            // Deal the changes out among the lanes, so that stores are side by side: the record may be across PCIe.
 #pragma unroll 1
         for (u32 base = 0; base < changes; base += kWarpSize) {
             const u32 change = base + laneIndex();
@@ -237,7 +239,8 @@ private:
             const auto value = Vector<kBytes>::loadIf(true, record + 2 * changes + change * kBytes);
             const u32 element = chunk.first + Vector<2>::loadIf(true, record + 2 * change).words[0];
             value.store(addressOf(kTo, element));
-            if (move.changed != nullptr) atomicOr(reinterpret_cast<u32*>(move.changed) + element / 32, 1u << element % 32);
+            if (move.changed != nullptr)
+                atomicOr(reinterpret_cast<u32*>(move.changed) + element / 32, 1u << element % 32);
         }
     }
 
@@ -264,7 +267,8 @@ private:
 
 template <u32 kBytes>
 SHUNT_INLINE void moveChanges(const Tile& tile) {
-    tile.move.width == kOctet ? Changes<kBytes, kOctet>{tile, tile.move}.run() : Changes<kBytes, 1>{tile, tile.move}.run();
+    tile.move.width == kOctet ? Changes<kBytes, kOctet>{tile, tile.move}.run()
+                              : Changes<kBytes, 1>{tile, tile.move}.run();
 }
 
 SHUNT_INLINE void moveChanges(const Tile& tile) {

@@ -79,7 +79,7 @@ struct Runner {
                 storeRelease(post.word, value);
             } else {
                 const u64 bytes = post.putBytes + (kTracks ? loadRelaxed(&a.counters[post.counter]) : 0);
- a.gin.send(a.guard, a.tag, post.peer, {a.bucketRegion, post.putOffset, post.putSource, bytes},
+                a.gin.send(a.guard, a.tag, post.peer, {a.bucketRegion, post.putOffset, post.putSource, bytes},
                            {a.signalRegion, post.internodeWord, value});
             }
         }

@@ -10,7 +10,7 @@ import java.util.Optional;
  * @param transposed whether the columns of a weight, and not its rows, are its outputs
  */
 public record Split(Axis axis, List<Part> parts, boolean transposed) {
-    static final Split NONE = along(Axis.NONE);
+    public static final Split NONE = along(Axis.NONE);
 
     /** Rows are the first dimension after that of the experts, and columns the second. */
     public enum Axis {

@@ -1,14 +1,14 @@
 package dev.shunt.comm.internal.rendezvous;
-import java.time.Duration;
-import java.util.Optional;
 
 import dev.shunt.comm.internal.bootstrap.Contribution;
 import java.io.DataInputStream;
 import java.io.DataOutput;
 import java.io.IOException;
+import java.time.Duration;
 import java.util.Collection;
 import java.util.LinkedHashMap;
 import java.util.Map;
+import java.util.Optional;
 import java.util.Set;
 
 /**
@@ -52,10 +52,15 @@ record Decision(long number, Map<Member, Contribution> parts) {
         out.writeUTF(part.call());
         out.writeBoolean(part.opensCall());
         out.writeInt(part.message().length);
-        out.write(part.message()); out.writeLong(part.patience().map(Duration::toNanos).orElse(-1L));
+        out.write(part.message());
+        out.writeLong(part.patience().map(Duration::toNanos).orElse(-1L));
     }
 
     static Contribution readPart(DataInputStream in) throws IOException {
-        return new Contribution(in.readUTF(), in.readBoolean(), in.readNBytes(Math.max(0, in.readInt())), Optional.of(Duration.ofNanos(in.readLong())).filter(patience -> !patience.isNegative()));
+        return new Contribution(
+                in.readUTF(),
+                in.readBoolean(),
+                in.readNBytes(Math.max(0, in.readInt())),
+                Optional.of(Duration.ofNanos(in.readLong())).filter(patience -> !patience.isNegative()));
     }
 }

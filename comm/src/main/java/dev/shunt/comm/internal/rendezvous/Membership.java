@@ -48,7 +48,7 @@ final class Membership {
     // A clock that stands while this process is paused, so that it does not then blame the others.
     private long awakeNs;
     private long gatherStartNs = -1;
-private long expulsionNs = Long.MAX_VALUE;
+    private long expulsionNs = Long.MAX_VALUE;
 
     Membership(RendezvousId job, Member self, MemberLinks links, Consumer<FailureNotice> news) {
         this.job = job;
@@ -268,12 +268,23 @@ private long expulsionNs = Long.MAX_VALUE;
 
     // Two deadlines, since a rank may spend one on masking another.
     private void awaitTheRest(Map<Member, Contribution> parts) {
-        if (gatherStartNs < 0) { expulsionNs = Long.MAX_VALUE; }
-gatherStartNs = parts.isEmpty() ? -1 : gatherStartNs < 0 ? awakeNs : gatherStartNs;
-parts.values().forEach(part -> part.patience().ifPresent(own -> expulsionNs = Math.min(expulsionNs, awakeNs + own.toNanos())));
-boolean insisted = expulsionNs != Long.MAX_VALUE;
-if (gatherStartNs < 0 || awakeNs < (insisted ? expulsionNs : gatherStartNs + 2 * job.timeout().toNanos())) { return; }
-Duration patience = insisted ? Duration.ofMillis((expulsionNs - gatherStartNs) / 1_000_000) : job.timeout().multipliedBy(2);
+        if (gatherStartNs < 0) {
+            expulsionNs = Long.MAX_VALUE;
+        }
+        gatherStartNs = parts.isEmpty() ? -1 : gatherStartNs < 0 ? awakeNs : gatherStartNs;
+        parts.values().forEach(part -> part.patience()
+                .ifPresent(own -> expulsionNs = Math.min(expulsionNs, awakeNs + own.toNanos())));
+        boolean insisted = expulsionNs != Long.MAX_VALUE;
+        if (gatherStartNs < 0
+                || awakeNs
+                        < (insisted
+                                ? expulsionNs
+                                : gatherStartNs + 2 * job.timeout().toNanos())) {
+            return;
+        }
+        Duration patience = insisted
+                ? Duration.ofMillis((expulsionNs - gatherStartNs) / 1_000_000)
+                : job.timeout().multipliedBy(2);
         String call = parts.values().iterator().next().call();
         Function<Member, String> missed =
                 member -> SocketBootstrap.missed(member.rank(), call, Deadline.describe(patience));

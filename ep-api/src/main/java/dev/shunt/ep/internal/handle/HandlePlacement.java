@@ -1,10 +1,10 @@
 package dev.shunt.ep.internal.handle;
 
-import dev.shunt.ep.internal.counters.CounterValues;
 import dev.shunt.comm.internal.CommunicatorImpl;
 import dev.shunt.device.internal.BackendStream;
 import dev.shunt.ep.Counters;
 import dev.shunt.ep.config.Placement;
+import dev.shunt.ep.internal.counters.CounterValues;
 import dev.shunt.ep.kernels.internal.args.Binding;
 import dev.shunt.ep.kernels.internal.counters.CounterBuffer;
 import dev.shunt.ep.kernels.internal.placement.Slots;

@@ -1,11 +1,8 @@
 package dev.shunt.test.suite.elastic;
 
 import dev.shunt.comm.Communicator;
-import dev.shunt.comm.internal.CommunicatorImpl;
-import dev.shunt.comm.internal.rendezvous.Acceptor;
 import dev.shunt.device.ShuntException;
 import dev.shunt.device.internal.Cleanup;
-import dev.shunt.device.internal.environment.Settings;
 import dev.shunt.ep.EpGroup;
 import dev.shunt.ep.config.Algorithm;
 import dev.shunt.ep.config.EpConfig;
@@ -19,7 +16,6 @@ import dev.shunt.test.reference.Routers;
 import dev.shunt.test.serve.ToyServer;
 import dev.shunt.test.suite.common.Case;
 import dev.shunt.test.suite.common.Fixtures;
-import java.nio.charset.StandardCharsets;
 import java.util.List;
 import java.util.Set;
 
@@ -35,7 +31,6 @@ public record AdmissionCases(Algorithm algorithm) {
                 new Case("elastic/growsByANodeAndShrinksAgain", 4, this::growAndShrink),
                 new Case("elastic/replacementThatDiffersIsTurnedAway", 3, this::misfit));
     }
-
 
     /**
      * Any rank has room for all the experts. Few SMs, since a rank that is alone cannot know that it shares its GPU.
@@ -114,7 +109,8 @@ public record AdmissionCases(Algorithm algorithm) {
     }
 
     private void misfit(Communicator world) {
-        try (Communicator communicator = ElasticJobs.builder(world, 3).elastic(2).connect();
+        try (Communicator communicator =
+                        ElasticJobs.builder(world, 3).elastic(2).connect();
                 ToyServer server = serverOn(communicator, world.rank() == 2 ? 8 : 16)) {
             if (world.rank() == 2) {
                 Expect.refusal(IllegalArgumentException.class, communicator::admit, "disagree on maxTokens");

@@ -1,15 +1,16 @@
 package dev.shunt.test.suite.elastic;
+
 import dev.shunt.comm.Communicator;
+import dev.shunt.comm.internal.CommunicatorImpl;
 import dev.shunt.comm.internal.rendezvous.Acceptor;
 import dev.shunt.device.internal.environment.Settings;
 import java.nio.charset.StandardCharsets;
-import dev.shunt.comm.internal.CommunicatorImpl;
 
 /** Lets a case make elastic jobs of its ranks. */
 public final class ElasticJobs {
-private ElasticJobs() {}
+    private ElasticJobs() {}
 
-/** Collective: for one at a free port. */
+    /** Collective: for one at a free port. */
     public static Communicator.Builder builder(Communicator world, int ranksPerNode) {
         CommunicatorImpl comm = CommunicatorImpl.of(world);
         byte[] address = comm.collectives()

@@ -62,7 +62,7 @@ public final class ReshardRandomCases {
     }
 
     /** {@code changing} is the share of its values that differ between seeds. */
-static ReshardEntry entry(String name, int ranks, double changing, SplittableRandom random) {
+    static ReshardEntry entry(String name, int ranks, double changing, SplittableRandom random) {
         int dimensions = 1 + random.nextInt(4);
         long[] shape = IntStream.range(0, dimensions)
                 .mapToLong(index -> (1L + random.nextInt(index < dimensions - 2 ? 4 : 40))
@@ -70,14 +70,16 @@ static ReshardEntry entry(String name, int ranks, double changing, SplittableRan
                 .toArray();
         if (random.nextBoolean()) {
             DType dtype = pick(random, List.of(DType.values()));
-            GlobalTensor tensor = GlobalTensor.ofBits(name, dtype.bytes(), shape).changingBy(changing);
+            GlobalTensor tensor =
+                    GlobalTensor.ofBits(name, dtype.bytes(), shape).changingBy(changing);
             return ReshardEntry.plain(
                     name,
                     side(tensor, dtype, ranks, random.nextInt(4) == 0, random),
                     side(tensor, dtype, ranks, random.nextInt(4) == 0, random));
         }
         DType dtype = pick(random, List.of(DType.BF16, DType.FP16, DType.FP32));
-        GlobalTensor tensor = GlobalTensor.ofValues(name, Recipes.elementOf(dtype), shape).changingBy(changing);
+        GlobalTensor tensor =
+                GlobalTensor.ofValues(name, Recipes.elementOf(dtype), shape).changingBy(changing);
         Recipe recipe = pick(
                 random,
                 List.of(

@@ -16,7 +16,9 @@ public record BoxTransfer(
         long[] fromIndex,
         View to,
         Cuboid box,
-        @Nullable TargetQuantization quantization, Way way, @Nullable String likeness) {
+        @Nullable TargetQuantization quantization,
+        Way way,
+        @Nullable String likeness) {
     public enum Way {
         /** The source writes the target. */
         PUSHED,

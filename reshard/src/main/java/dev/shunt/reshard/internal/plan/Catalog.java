@@ -47,21 +47,27 @@ public final class Catalog {
     }
 
     /** From every rank's {@link RankDeclarations#toBytes}. It throws with all their errors, and those between them. */
-    public static Catalog of(List<byte[]> allDeclared, int rank) { return of(allDeclared, rank, false); }
+    public static Catalog of(List<byte[]> allDeclared, int rank) {
+        return of(allDeclared, rank, false);
+    }
 
-/** The same, perhaps {@code strict}: with errors too for what nobody wants, and for rounding that nobody asked for. */
-public static Catalog of(List<byte[]> allDeclared, int rank, boolean strict) { Set<String> rounded = new HashSet<>();
+    /** The same, perhaps {@code strict}: with errors too for what nobody wants, and for rounding that nobody asked for. */
+    public static Catalog of(List<byte[]> allDeclared, int rank, boolean strict) {
+        Set<String> rounded = new HashSet<>();
         List<Declaration> declarations = new ArrayList<>();
         List<String> errors = new ArrayList<>();
         Map<ByteBuffer, Declaration> known = new HashMap<>();
         for (int sender = 0; sender < allDeclared.size(); sender++) {
             RankDeclarations declared = RankDeclarations.of(sender, allDeclared.get(sender), known);
             declarations.addAll(declared.declarations());
-            errors.addAll(declared.errors()); rounded.addAll(declared.rounded());
+            errors.addAll(declared.errors());
+            rounded.addAll(declared.rounded());
         }
         Catalog catalog = new Catalog(declarations);
-        if (strict) { catalog.checkStrictly(declarations, rounded); }
-errors.addAll(catalog.errors);
+        if (strict) {
+            catalog.checkStrictly(declarations, rounded);
+        }
+        errors.addAll(catalog.errors);
         PlanErrors.throwIfAny(rank, errors);
         return catalog;
     }
@@ -87,7 +93,8 @@ errors.addAll(catalog.errors);
                     .add(localPart);
         } else if (owner.quantization() == null) {
             // Those of one list may forward to one another, which tiled scales can only if they are tiled alike.
-String key = owner.view().dtype() + " " + localPart.part().tensor() + (owner.view().tiling() == null ? "" : owner.likeness());
+            String key = owner.view().dtype() + " " + localPart.part().tensor()
+                    + (owner.view().tiling() == null ? "" : owner.likeness());
             plainTargets.computeIfAbsent(key, unused -> new ArrayList<>()).add(localPart);
         }
     }
@@ -147,24 +154,32 @@ String key = owner.view().dtype() + " " + localPart.part().tensor() + (owner.vie
     }
 
     private void checkStrictly(List<Declaration> declarations, Set<String> rounded) {
-Set<String> wanted = new HashSet<>();
-for (Declaration target : declarations) {
-for (Part part : target.isTarget() ? target.parts() : List.<Part>of()) {
-wanted.add(part.tensor());
-List<LocalPart> holders = sources.getOrDefault(part.tensor(), List.of());
-if (target.quantization() == null && !holders.isEmpty() && holders.get(0).owner().view().dtype() == DType.FP32 && FloatTypes.isWide(target.view().dtype()) && target.view().dtype() != DType.FP32 && rounded.add(part.tensor())) {
-errors.add(target + " would round '" + part.tensor() + "' from FP32 to " + target.view().dtype() + ", which a strict plan must ask for; use addRounded on either side");
-}
-}
-}
-sources.forEach((tensor, holders) -> {
-if (!wanted.contains(tensor)) {
-errors.add(holders.get(0).owner() + " offers '" + tensor + "', which no target wants; check its name, or leave it out");
-}
-});
-}
+        Set<String> wanted = new HashSet<>();
+        for (Declaration target : declarations) {
+            for (Part part : target.isTarget() ? target.parts() : List.<Part>of()) {
+                wanted.add(part.tensor());
+                List<LocalPart> holders = sources.getOrDefault(part.tensor(), List.of());
+                if (target.quantization() == null
+                        && !holders.isEmpty()
+                        && holders.get(0).owner().view().dtype() == DType.FP32
+                        && FloatTypes.isWide(target.view().dtype())
+                        && target.view().dtype() != DType.FP32
+                        && rounded.add(part.tensor())) {
+                    errors.add(target + " would round '" + part.tensor() + "' from FP32 to "
+                            + target.view().dtype()
+                            + ", which a strict plan must ask for; use addRounded on either side");
+                }
+            }
+        }
+        sources.forEach((tensor, holders) -> {
+            if (!wanted.contains(tensor)) {
+                errors.add(holders.get(0).owner() + " offers '" + tensor
+                        + "', which no target wants; check its name, or leave it out");
+            }
+        });
+    }
 
-private static Optional<Cuboid> gapIn(Cuboid box, List<LocalPart.Atom> atoms) {
+    private static Optional<Cuboid> gapIn(Cuboid box, List<LocalPart.Atom> atoms) {
         List<Cuboid> met =
                 atoms.stream().map(LocalPart.Atom::box).filter(box::meets).toList();
         if (met.stream().mapToLong(atom -> atom.intersect(box).volume()).sum() == box.volume()) {

@@ -1,11 +1,12 @@
 package dev.shunt.reshard.internal.plan;
-import java.nio.charset.StandardCharsets;
-import java.util.Arrays;
-import dev.shunt.quant.internal.ScaleShapes;
 
 import dev.shunt.quant.Recipe;
 import dev.shunt.quant.internal.BlockFormat;
-import java.util.List; import java.util.UUID;
+import dev.shunt.quant.internal.ScaleShapes;
+import java.nio.charset.StandardCharsets;
+import java.util.Arrays;
+import java.util.List;
+import java.util.UUID;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -51,39 +52,61 @@ public record Declaration(
     }
 
     /** Equal for targets that hold the same bytes. */
-String likeness() {
-View scales = quantization == null ? null : quantization.scales();
-ScaleTiling tiling = (scales == null ? view : scales).tiling();
-StringBuilder text = new StringBuilder().append(view.dtype()).append(Arrays.toString(view.shape()));
-if (quantization != null) {
-text.append(Arrays.toString(quantization.blocks())).append(quantization.scaleBytes()).append(quantization.format().powerOfTwo());
-}
-text.append(tiling == null ? ScaleShapes.UNTILED : tiling.kind());
-parts.forEach(part -> text.append(' ').append(part.tensor().length()).append(part.tensor()).append(part.box()).append(part.localBox()));
-return text.toString();
-}
+    String likeness() {
+        View scales = quantization == null ? null : quantization.scales();
+        ScaleTiling tiling = (scales == null ? view : scales).tiling();
+        StringBuilder text = new StringBuilder().append(view.dtype()).append(Arrays.toString(view.shape()));
+        if (quantization != null) {
+            text.append(Arrays.toString(quantization.blocks()))
+                    .append(quantization.scaleBytes())
+                    .append(quantization.format().powerOfTwo());
+        }
+        text.append(tiling == null ? ScaleShapes.UNTILED : tiling.kind());
+        parts.forEach(part -> text.append(' ')
+                .append(part.tensor().length())
+                .append(part.tensor())
+                .append(part.box())
+                .append(part.localBox()));
+        return text.toString();
+    }
 
-/** One of its views, as the whole of a plain tensor. */
-Declaration wholeOf(View own, String tensor, boolean asTarget) {
-long[] origin = new long[own.shape().length];
-return new Declaration(entry, name, asTarget, own, List.of(new Part(tensor, own.shape(), "", Cuboid.at(origin, own.shape()), origin)), null);
-}
+    /** One of its views, as the whole of a plain tensor. */
+    Declaration wholeOf(View own, String tensor, boolean asTarget) {
+        long[] origin = new long[own.shape().length];
+        return new Declaration(
+                entry,
+                name,
+                asTarget,
+                own,
+                List.of(new Part(tensor, own.shape(), "", Cuboid.at(origin, own.shape()), origin)),
+                null);
+    }
 
-/**
- * This target, for a copy from one server to another. What has scales depends on the layout, so it comes only from a like
- * target.
- */
-public List<Declaration> betweenTargets(boolean asTarget) {
-if (quantization == null && parts.get(0).blocks().isEmpty()) {
-List<Part> typed = parts.stream().map(part -> new Part(part.tensor() + " as " + view.dtype(), part.globalShape(), "", part.box(), part.localOffset())).toList();
-return List.of(new Declaration(entry, name, asTarget, view, typed, null));
-}
-String like = name + ", laid out as " + UUID.nameUUIDFromBytes(likeness().getBytes(StandardCharsets.UTF_8));
-View scales = quantization == null ? null : quantization.scales();
-return scales == null ? List.of(wholeOf(view, like, asTarget)) : List.of(wholeOf(view, like, asTarget), wholeOf(scales, "the scales of " + like, asTarget));
-}
+    /**
+     * This target, for a copy from one server to another. What has scales depends on the layout, so it comes only from a like
+     * target.
+     */
+    public List<Declaration> betweenTargets(boolean asTarget) {
+        if (quantization == null && parts.get(0).blocks().isEmpty()) {
+            List<Part> typed = parts.stream()
+                    .map(part -> new Part(
+                            part.tensor() + " as " + view.dtype(),
+                            part.globalShape(),
+                            "",
+                            part.box(),
+                            part.localOffset()))
+                    .toList();
+            return List.of(new Declaration(entry, name, asTarget, view, typed, null));
+        }
+        String like =
+                name + ", laid out as " + UUID.nameUUIDFromBytes(likeness().getBytes(StandardCharsets.UTF_8));
+        View scales = quantization == null ? null : quantization.scales();
+        return scales == null
+                ? List.of(wholeOf(view, like, asTarget))
+                : List.of(wholeOf(view, like, asTarget), wholeOf(scales, "the scales of " + like, asTarget));
+    }
 
-Declaration onRank(int other) {
+    Declaration onRank(int other) {
         TargetQuantization moved = quantization == null ? null : quantization.onRank(other);
         return new Declaration(entry, name, isTarget, view.onRank(other), parts, moved);
     }

@@ -1,16 +1,14 @@
 package dev.shunt.reshard.internal.plan;
-import java.util.Map;
 
 import static java.util.Objects.requireNonNull;
 
-import dev.shunt.quant.internal.ScaleShapes;
 import java.util.ArrayList;
-import java.util.Arrays;
 import java.util.Collection;
 import java.util.Collections;
 import java.util.IdentityHashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
+import java.util.Map;
 import java.util.Set;
 import java.util.function.Function;
 import java.util.function.ToLongFunction;
@@ -25,7 +23,7 @@ import java.util.stream.Collectors;
 public final class Planner {
     // A transfer's units are counted in 32 bits.
     private static final long MOST_ELEMENTS = 1L << 30;
-private static final long MOST_TRACKED_ELEMENTS = MOST_ELEMENTS / (Long.BYTES / 2);
+    private static final long MOST_TRACKED_ELEMENTS = MOST_ELEMENTS / (Long.BYTES / 2);
 
     // Less than this is not worth sharing between ranks.
     private static final long LEAST_SHARED_BYTES = 1 << 18;
@@ -37,8 +35,10 @@ private static final long MOST_TRACKED_ELEMENTS = MOST_ELEMENTS / (Long.BYTES / 
     private final Schedule.Stage first;
     private final Schedule.Stage forwarded;
     private final TrafficMatrix all;
-    private final TrafficMatrix quantized; private final TrafficMatrix tracked; private final boolean tracks;
-private final Map<Declaration, String> likenesses = new IdentityHashMap<>();
+    private final TrafficMatrix quantized;
+    private final TrafficMatrix tracked;
+    private final boolean tracks;
+    private final Map<Declaration, String> likenesses = new IdentityHashMap<>();
     private final long[] sentIntranode;
     private final long[] sentInternode;
     private final long[] receivedInternode;
@@ -46,10 +46,13 @@ private final Map<Declaration, String> likenesses = new IdentityHashMap<>();
     private long leastNetworkBytes;
 
     /** For a catalog with no errors. Only the transfers that {@code rank} has a part in are kept. */
-    public Planner(Catalog catalog, Cluster cluster, int rank) { this(catalog, cluster, rank, false); }
+    public Planner(Catalog catalog, Cluster cluster, int rank) {
+        this(catalog, cluster, rank, false);
+    }
 
-/** With {@code tracks}, sources send what has changed, and cut a box alike for all who want it. */
-public Planner(Catalog catalog, Cluster cluster, int rank, boolean tracks) { this.tracks = tracks;
+    /** With {@code tracks}, sources send what has changed, and cut a box alike for all who want it. */
+    public Planner(Catalog catalog, Cluster cluster, int rank, boolean tracks) {
+        this.tracks = tracks;
         this.catalog = catalog;
         this.cluster = cluster;
         this.rank = rank;
@@ -58,7 +61,8 @@ public Planner(Catalog catalog, Cluster cluster, int rank, boolean tracks) { thi
         first = new Schedule.Stage(new ArrayList<>(), new TrafficMatrix(ranks));
         forwarded = new Schedule.Stage(new ArrayList<>(), new TrafficMatrix(ranks));
         all = new TrafficMatrix(ranks);
-        quantized = new TrafficMatrix(ranks); tracked = new TrafficMatrix(ranks);
+        quantized = new TrafficMatrix(ranks);
+        tracked = new TrafficMatrix(ranks);
         sentIntranode = new long[ranks];
         sentInternode = new long[ranks];
         receivedInternode = new long[ranks];
@@ -121,8 +125,11 @@ public Planner(Catalog catalog, Cluster cluster, int rank, boolean tracks) { thi
                 sendQuantized(target);
                 continue;
             }
-            if (isTracked(target)) { forwardQuantized(leader, target); continue; }
-send(forwarded, wholeOf(leader, leader.view()), wholeOf(target, target.view()));
+            if (isTracked(target)) {
+                forwardQuantized(leader, target);
+                continue;
+            }
+            send(forwarded, wholeOf(leader, leader.view()), wholeOf(target, target.view()));
             View scales = requireNonNull(target.quantization()).scales();
             if (scales != null) {
                 View theirs =
@@ -147,29 +154,33 @@ send(forwarded, wholeOf(leader, leader.view()), wholeOf(target, target.view()));
     }
 
     /** In the boxes in which it came, whose changes the leader knows. */
-private void forwardQuantized(Declaration leader, Declaration target) {
-for (int index = 0; index < target.parts().size(); index++) {
-Part part = target.parts().get(index);
-for (LocalPart.Atom source : catalog.held(part.tensor())) {
-if (source.box().meets(part.box())) {
-send(forwarded, new LocalPart(leader, leader.parts().get(index)), new LocalPart(target, part), source.box().intersect(part.box()));
-}
-}
-}
-}
+    private void forwardQuantized(Declaration leader, Declaration target) {
+        for (int index = 0; index < target.parts().size(); index++) {
+            Part part = target.parts().get(index);
+            for (LocalPart.Atom source : catalog.held(part.tensor())) {
+                if (source.box().meets(part.box())) {
+                    send(
+                            forwarded,
+                            new LocalPart(leader, leader.parts().get(index)),
+                            new LocalPart(target, part),
+                            source.box().intersect(part.box()));
+                }
+            }
+        }
+    }
 
-/** A target that is dequantized cannot be patched, since a changed scale needs its block's whole payload. */
-private boolean isTracked(Declaration target) {
-TargetQuantization quantization = target.quantization();
-return tracks && (quantization == null || quantization.scales() != null);
-}
+    /** A target that is dequantized cannot be patched, since a changed scale needs its block's whole payload. */
+    private boolean isTracked(Declaration target) {
+        TargetQuantization quantization = target.quantization();
+        return tracks && (quantization == null || quantization.scales() != null);
+    }
 
-private static LocalPart wholeOf(Declaration target, View view) {
-Declaration whole = target.wholeOf(view, target.name(), true);
-return new LocalPart(whole, whole.parts().get(0));
-}
+    private static LocalPart wholeOf(Declaration target, View view) {
+        Declaration whole = target.wholeOf(view, target.name(), true);
+        return new LocalPart(whole, whole.parts().get(0));
+    }
 
-private boolean isOnNode(List<LocalPart> holders, int target) {
+    private boolean isOnNode(List<LocalPart> holders, int target) {
         for (LocalPart holder : holders) {
             if (nodeOf[holder.rank()] == nodeOf[target]) {
                 return true;
@@ -196,7 +207,7 @@ private boolean isOnNode(List<LocalPart> holders, int target) {
 
     private void send(Schedule.Stage stage, LocalPart from, LocalPart to, Cuboid box) {
         boolean isTracked = isTracked(to.owner());
-if (box.volume() > (isTracked ? MOST_TRACKED_ELEMENTS : MOST_ELEMENTS)) {
+        if (box.volume() > (isTracked ? MOST_TRACKED_ELEMENTS : MOST_ELEMENTS)) {
             box.split(2).forEach(half -> send(stage, from, to, half));
             return;
         }
@@ -204,7 +215,7 @@ if (box.volume() > (isTracked ? MOST_TRACKED_ELEMENTS : MOST_ELEMENTS)) {
         View target = to.owner().view();
         TargetQuantization quantization = to.owner().quantization();
         BoxTransfer.Way way = cluster.wayOf(source, target, quantization);
-way = isTracked && way == BoxTransfer.Way.PULLED ? BoxTransfer.Way.STAGED : way;
+        way = isTracked && way == BoxTransfer.Way.PULLED ? BoxTransfer.Way.STAGED : way;
         long bytes = wireBytes(to.owner(), box);
         count(source.rank(), target.rank(), bytes);
         if (way == BoxTransfer.Way.STAGED) {
@@ -214,14 +225,19 @@ way = isTracked && way == BoxTransfer.Way.PULLED ? BoxTransfer.Way.STAGED : way;
         if (quantization != null) {
             quantized.add(source.rank(), target.rank(), bytes);
         }
-        if (isTracked) { tracked.add(source.rank(), target.rank(), bytes); }
-if (source.rank() != rank && target.rank() != rank) {
+        if (isTracked) {
+            tracked.add(source.rank(), target.rank(), bytes);
+        }
+        if (source.rank() != rank && target.rank() != rank) {
             return;
         }
-String likeness = !isTracked ? null : quantization == null ? "" : likenesses.computeIfAbsent(to.owner(), Declaration::likeness);
+        String likeness = !isTracked
+                ? null
+                : quantization == null ? "" : likenesses.computeIfAbsent(to.owner(), Declaration::likeness);
 
         // On one GPU the sources' SMs alone cannot keep its memory busy.
-        boolean bothMove = cluster.oneGpu() && !isTracked
+        boolean bothMove = cluster.oneGpu()
+                && !isTracked
                 && way == BoxTransfer.Way.PUSHED
                 && source.rank() != target.rank()
                 && bytes >= LEAST_SHARED_BYTES
@@ -230,7 +246,8 @@ String likeness = !isTracked ? null : quantization == null ? "" : likenesses.com
             Cuboid local =
                     Cuboid.at(to.part().localIndexOf(share), View.lastOf(share.shape(), target.shape().length, 1));
             stage.transfers()
-                    .add(new BoxTransfer(source, from.part().localIndexOf(share), target, local, quantization, way, likeness));
+                    .add(new BoxTransfer(
+                            source, from.part().localIndexOf(share), target, local, quantization, way, likeness));
             way = BoxTransfer.Way.PULLED;
         }
     }

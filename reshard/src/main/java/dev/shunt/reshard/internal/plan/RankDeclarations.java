@@ -25,13 +25,20 @@ import java.util.zip.InflaterInputStream;
  * @param rounded the tensors whose rounding it has asked for
  */
 public record RankDeclarations(List<Declaration> declarations, List<String> errors, List<String> rounded) {
-public RankDeclarations(List<Declaration> declarations, List<String> errors) { this(declarations, errors, List.of()); }
+    public RankDeclarations(List<Declaration> declarations, List<String> errors) {
+        this(declarations, errors, List.of());
+    }
 
     /** Compressed, since layers are alike and every rank gets every rank's. */
     public byte[] toBytes() {
         ByteArrayOutputStream bytes = new ByteArrayOutputStream();
         try (DataOutputStream out = new DataOutputStream(new BufferedOutputStream(new DeflaterOutputStream(bytes)))) {
-            for (List<String> texts : List.of(errors, rounded)) { out.writeInt(texts.size()); for (String text : texts) { write(out, text); } }
+            for (List<String> texts : List.of(errors, rounded)) {
+                out.writeInt(texts.size());
+                for (String text : texts) {
+                    write(out, text);
+                }
+            }
             out.writeInt(declarations.size());
             for (Declaration declaration : declarations) {
                 ByteArrayOutputStream one = new ByteArrayOutputStream();
@@ -49,11 +56,14 @@ public RankDeclarations(List<Declaration> declarations, List<String> errors) { t
     static RankDeclarations of(int rank, byte[] bytes, Map<ByteBuffer, Declaration> known) {
         try (InputStream in = new InflaterInputStream(new ByteArrayInputStream(bytes))) {
             Reader reader = new Reader(rank, ByteBuffer.wrap(in.readAllBytes()));
-            List<String> errors = reader.list(reader::text); List<String> rounded = reader.list(reader::text);
+            List<String> errors = reader.list(reader::text);
+            List<String> rounded = reader.list(reader::text);
             return new RankDeclarations(
                     reader.list(() -> known.computeIfAbsent(
                                     reader.frame(), frame -> new Reader(rank, frame.duplicate()).declaration())
-                            .onRank(rank)), errors, rounded);
+                            .onRank(rank)),
+                    errors,
+                    rounded);
         } catch (IOException e) {
             throw new UncheckedIOException(e);
         }

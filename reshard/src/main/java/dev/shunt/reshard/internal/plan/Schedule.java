@@ -13,7 +13,12 @@ import java.util.List;
  * @param leastNetworkBytes what each node wants and does not have, counted once
  */
 public record Schedule(
-        Stage first, Stage forwarded, TrafficMatrix all, TrafficMatrix quantized, TrafficMatrix tracked, long leastNetworkBytes) {
+        Stage first,
+        Stage forwarded,
+        TrafficMatrix all,
+        TrafficMatrix quantized,
+        TrafficMatrix tracked,
+        long leastNetworkBytes) {
     /** Ranks that exchange a transfer list it in the same order. */
     public record Stage(List<BoxTransfer> transfers, TrafficMatrix staged) {}
 

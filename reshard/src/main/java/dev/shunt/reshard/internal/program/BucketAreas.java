@@ -20,9 +20,11 @@ final class BucketAreas {
 
     record Area(int sendingOffset, int receivingOffset, int bytes) {}
 
-    BucketAreas(TrafficMatrix traffic, Buckets buckets) { this(traffic, buckets, LEAST_BYTES); }
+    BucketAreas(TrafficMatrix traffic, Buckets buckets) {
+        this(traffic, buckets, LEAST_BYTES);
+    }
 
-BucketAreas(TrafficMatrix traffic, Buckets buckets, int neededBytes) {
+    BucketAreas(TrafficMatrix traffic, Buckets buckets, int neededBytes) {
         this.traffic = traffic;
         this.buckets = buckets;
         cluster = buckets.cluster();

@@ -1,10 +1,9 @@
 package dev.shunt.reshard.internal.program;
-import java.util.stream.LongStream;
-import dev.shunt.device.internal.Sizes;
 
 import static java.util.Objects.requireNonNull;
 
 import dev.shunt.device.DType;
+import dev.shunt.device.internal.Sizes;
 import dev.shunt.reshard.internal.plan.BoxTransfer;
 import dev.shunt.reshard.internal.plan.ScaleTiling;
 import dev.shunt.reshard.internal.plan.TargetQuantization;
@@ -13,6 +12,7 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.function.ToLongFunction;
 import java.util.stream.IntStream;
+import java.util.stream.LongStream;
 
 /** Makes the moves of one grid of a transfer that is quantized. Each is for the rank that can reach its arrays. */
 record CellMoves(BoxTransfer transfer, TargetQuantization quantization, CellGrid grid, ToLongFunction<View> addresses) {
@@ -39,42 +39,61 @@ record CellMoves(BoxTransfer transfer, TargetQuantization quantization, CellGrid
     }
 
     /** The same, to the wire whatever the way. */
-Move quantizeToWire(long sourceAmaxes) {
-return move(Move.Kind.QUANTIZE, source(), wire(), wire(), grid.cut() ? ownAmaxes(sourceAmaxes) : wire());
-}
+    Move quantizeToWire(long sourceAmaxes) {
+        return move(Move.Kind.QUANTIZE, source(), wire(), wire(), grid.cut() ? ownAmaxes(sourceAmaxes) : wire());
+    }
 
-/** Equal for moves that give the same bytes. Those of a cut block depend on the rest of the target too. */
-List<Object> identity() {
-return List.of(Copies.identityOf(payloadShape(), payloadOf(source(), transfer.from().dtype())), grid.rows(), grid.columns(), quantization.format(), grid.cut() ? requireNonNull(transfer.likeness()) : "");
-}
+    /** Equal for moves that give the same bytes. Those of a cut block depend on the rest of the target too. */
+    List<Object> identity() {
+        return List.of(
+                Copies.identityOf(
+                        payloadShape(), payloadOf(source(), transfer.from().dtype())),
+                grid.rows(),
+                grid.columns(),
+                quantization.format(),
+                grid.cut() ? requireNonNull(transfer.likeness()) : "");
+    }
 
-/** The same grid of a like target. */
-CellMoves into(View to, TargetQuantization its) {
-BoxTransfer other = new BoxTransfer(transfer.from(), transfer.fromIndex(), to, transfer.box(), its, transfer.way(), transfer.likeness());
-return new CellMoves(other, its, grid, addresses);
-}
+    /** The same grid of a like target. */
+    CellMoves into(View to, TargetQuantization its) {
+        BoxTransfer other = new BoxTransfer(
+                transfer.from(), transfer.fromIndex(), to, transfer.box(), its, transfer.way(), transfer.likeness());
+        return new CellMoves(other, its, grid, addresses);
+    }
 
-/** The elements of the cells, in the order of the wire. */
-long[] payloadShape() { return countsAnd(grid.rows(), grid.columns()); }
+    /** The elements of the cells, in the order of the wire. */
+    long[] payloadShape() {
+        return countsAnd(grid.rows(), grid.columns());
+    }
 
-Copies.End payloadAtTarget() { return payloadOf(target(), DType.E4M3); }
+    Copies.End payloadAtTarget() {
+        return payloadOf(target(), DType.E4M3);
+    }
 
-/** Likewise their scales, each as many times as the target holds it. */
-long[] scaleShape() { return countsAnd(scaleRowStride() == 0 ? 1 : grid.rows()); }
+    /** Likewise their scales, each as many times as the target holds it. */
+    long[] scaleShape() {
+        return countsAnd(scaleRowStride() == 0 ? 1 : grid.rows());
+    }
 
-Copies.End scalesAtTarget() {
-Array scales = scales();
-return new Copies.End(scales.address, joined(scales.steps, scales.rowStride), quantization.format().scaleType());
-}
+    Copies.End scalesAtTarget() {
+        Array scales = scales();
+        return new Copies.End(
+                scales.address,
+                joined(scales.steps, scales.rowStride),
+                quantization.format().scaleType());
+    }
 
-/** Of a wire that holds the whole grid. */
-Copies.End scalesOnWire(long wire) {
-long payloadBytes = Arrays.stream(payloadShape()).reduce(1, Math::multiplyExact);
-Copies.End once = Copies.End.dense(wire + Sizes.roundUp(payloadBytes, Integer.BYTES), countsAnd(), quantization.format().scaleType());
-return new Copies.End(once.address(), joined(once.strides(), 0), once.dtype());
-}
+    /** Of a wire that holds the whole grid. */
+    Copies.End scalesOnWire(long wire) {
+        long payloadBytes = Arrays.stream(payloadShape()).reduce(1, Math::multiplyExact);
+        Copies.End once = Copies.End.dense(
+                wire + Sizes.roundUp(payloadBytes, Integer.BYTES),
+                countsAnd(),
+                quantization.format().scaleType());
+        return new Copies.End(once.address(), joined(once.strides(), 0), once.dtype());
+    }
 
-Move unpack() {
+    Move unpack() {
         return quantization.scales() == null
                 ? move(Move.Kind.DEQUANTIZE, wire(), target(), wire(), wire())
                 : move(Move.Kind.PLACE, wire(), target(), scales(), wire());
@@ -102,21 +121,25 @@ Move unpack() {
                 DType.INT32);
     }
 
-    private long[] countsAnd(long... inner) { return joined(grid.steps().stream().mapToLong(CellGrid.Step::count).toArray(), inner); }
+    private long[] countsAnd(long... inner) {
+        return joined(grid.steps().stream().mapToLong(CellGrid.Step::count).toArray(), inner);
+    }
 
-private static Copies.End payloadOf(Array array, DType dtype) {
-return new Copies.End(array.address, joined(array.steps, array.rowStride, array.columnStride), dtype);
-}
+    private static Copies.End payloadOf(Array array, DType dtype) {
+        return new Copies.End(array.address, joined(array.steps, array.rowStride, array.columnStride), dtype);
+    }
 
-private static long[] joined(long[] outer, long... inner) { return LongStream.concat(Arrays.stream(outer), Arrays.stream(inner)).toArray(); }
+    private static long[] joined(long[] outer, long... inner) {
+        return LongStream.concat(Arrays.stream(outer), Arrays.stream(inner)).toArray();
+    }
 
-/** A tall block's scale may be held for each of its rows. */
-private long scaleRowStride() {
-ScaleTiling tiling = requireNonNull(quantization.scales()).tiling();
-return tiling == null || tiling.blockRows() == 1 ? 0 : tiling.rowStride();
-}
+    /** A tall block's scale may be held for each of its rows. */
+    private long scaleRowStride() {
+        ScaleTiling tiling = requireNonNull(quantization.scales()).tiling();
+        return tiling == null || tiling.blockRows() == 1 ? 0 : tiling.rowStride();
+    }
 
-private Array source() {
+    private Array source() {
         View from = transfer.from();
         long[] strides = from.byteStrides(grid.origin().length);
         long address = addresses.applyAsLong(from) + from.offsetOf(transfer.fromIndex());
@@ -147,7 +170,8 @@ private Array source() {
 
     private Array scales() {
         View scales = requireNonNull(quantization.scales());
-        long rowStride = scaleRowStride(); long[] steps = grid.steps().stream()
+        long rowStride = scaleRowStride();
+        long[] steps = grid.steps().stream()
                 .mapToLong(step -> step.toNextBlock()
                         ? scales.strideFrom(firstBlock(), step.dimension(), blocksIn(step))
                         : step.dimension() == grid.rowDimension() ? step.elements() * rowStride : 0)

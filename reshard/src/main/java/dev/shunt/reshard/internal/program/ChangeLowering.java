@@ -1,23 +1,25 @@
 package dev.shunt.reshard.internal.program;
-import java.util.function.Supplier;
-import java.util.ArrayList;
-import dev.shunt.reshard.internal.plan.Cluster;
-import java.util.LinkedHashMap;
-import java.util.Map;
-import org.jspecify.annotations.Nullable;
-import java.util.List;
-import dev.shunt.reshard.internal.plan.View;
-import dev.shunt.reshard.internal.plan.TrafficMatrix;
-import java.util.function.ToLongFunction;
-import dev.shunt.device.DType;
-import dev.shunt.reshard.internal.plan.TargetQuantization;
-import dev.shunt.reshard.internal.plan.BoxTransfer;
-import java.util.Arrays;
-import dev.shunt.device.internal.Backend;
-import java.util.HashMap;
-import dev.shunt.reshard.internal.plan.Schedule;
-import dev.shunt.device.internal.Sizes;
+
 import static java.util.Objects.requireNonNull;
+
+import dev.shunt.device.DType;
+import dev.shunt.device.internal.Backend;
+import dev.shunt.device.internal.Sizes;
+import dev.shunt.reshard.internal.plan.BoxTransfer;
+import dev.shunt.reshard.internal.plan.Cluster;
+import dev.shunt.reshard.internal.plan.Schedule;
+import dev.shunt.reshard.internal.plan.TargetQuantization;
+import dev.shunt.reshard.internal.plan.TrafficMatrix;
+import dev.shunt.reshard.internal.plan.View;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.HashMap;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.function.Supplier;
+import java.util.function.ToLongFunction;
+import org.jspecify.annotations.Nullable;
 
 /**
  * Turns one rank's tracked transfers into the moves of five phases. Sources first <em>convert</em> what is to be cast or
@@ -58,7 +60,8 @@ public final class ChangeLowering {
         long changed;
         int checksum;
         // The one peer whose window is written as the piece is compared.
-        @Nullable Hop first;
+        @Nullable
+        Hop first;
 
         Piece(long[] shape, Copies.End end) {
             this.shape = shape;
@@ -68,8 +71,6 @@ public final class ChangeLowering {
 
     /** A piece on its way to or from a peer. {@code there} is the target, if the sender writes it directly. */
     private record Hop(Phase phase, int peer, boolean sent, boolean staged, Piece piece, Copies.@Nullable End there) {}
-
-    
 
     ChangeLowering(Schedule schedule, Cluster cluster, int rank, ToLongFunction<View> addresses, Tracking tracking) {
         this.rank = rank;
@@ -86,13 +87,21 @@ public final class ChangeLowering {
     }
 
     /** Of converted values, and of the bits that say what has changed. */
-    public long workBytes() { return workBytes; }
+    public long workBytes() {
+        return workBytes;
+    }
 
-    public List<Checksum> checksums() { return checksums; }
+    public List<Checksum> checksums() {
+        return checksums;
+    }
 
-    int counters() { return counters; }
+    int counters() {
+        return counters;
+    }
 
-    List<Phase> phases() { return List.of(converting, comparing, sending, forwarding, summing); }
+    List<Phase> phases() {
+        return List.of(converting, comparing, sending, forwarding, summing);
+    }
 
     void addCopy(BoxTransfer transfer, StridedCopy part, boolean forwarded) {
         long[] shape = part.shape();
@@ -105,7 +114,9 @@ public final class ChangeLowering {
                 return; // the data is in place
             }
             List<Object> identity = List.of(Copies.identityOf(shape, from), dtype);
-            own = forwarded ? toForward(shape, from) : toOffer(identity, shape, from.dtype() == dtype ? from : cast(identity, shape, from, dtype));
+            own = forwarded
+                    ? toForward(shape, from)
+                    : toOffer(identity, shape, from.dtype() == dtype ? from : cast(identity, shape, from, dtype));
         }
         addHops(transfer, forwarded, own, shape, to);
     }
@@ -116,7 +127,9 @@ public final class ChangeLowering {
         Piece payload = null;
         Piece scales = null;
         if (transfer.from().rank() == rank && forwarded) {
-            CellMoves own = cells.into(transfer.from(), requireNonNull(quantizationOfSlot.get(transfer.from().slot())));
+            CellMoves own = cells.into(
+                    transfer.from(),
+                    requireNonNull(quantizationOfSlot.get(transfer.from().slot())));
             payload = toForward(own.payloadShape(), own.payloadAtTarget());
             scales = toForward(own.scaleShape(), own.scalesAtTarget());
         } else if (transfer.from().rank() == rank) {
@@ -144,12 +157,15 @@ public final class ChangeLowering {
             if (hop.sent && !hop.staged && piece.baseline != 0 && piece.first == null) {
                 piece.first = hop;
             } else if (hop.sent && !isExchanged(hop.peer) && piece.knowsChanges && piece.changed == 0) {
-                long elements = bytesOf(piece.shape, piece.end.dtype()) / Math.min(piece.end.dtype().bytes(), Tracked.MOST_ELEMENT_BYTES);
+                long elements = bytesOf(piece.shape, piece.end.dtype())
+                        / Math.min(piece.end.dtype().bytes(), Tracked.MOST_ELEMENT_BYTES);
                 piece.changed = take(Sizes.ceilDiv(elements, Byte.SIZE));
             }
         }
-        offered.values().stream().filter(piece -> piece.baseline != 0 && piece.first == null)
-                .forEach(piece -> comparing.direct.add(moveOf(Move.Kind.UPDATE, piece, new Tracked(piece.baseline, piece.changed, 0, 0))));
+        offered.values().stream()
+                .filter(piece -> piece.baseline != 0 && piece.first == null)
+                .forEach(piece -> comparing.direct.add(
+                        moveOf(Move.Kind.UPDATE, piece, new Tracked(piece.baseline, piece.changed, 0, 0))));
         hops.forEach(this::lower);
     }
 
@@ -177,7 +193,8 @@ public final class ChangeLowering {
         return received.computeIfAbsent(Copies.identityOf(shape, end), unused -> new Piece(shape, end));
     }
 
-    private void addHops(BoxTransfer transfer, boolean forwarded, @Nullable Piece own, long[] shape, Supplier<Copies.End> to) {
+    private void addHops(
+            BoxTransfer transfer, boolean forwarded, @Nullable Piece own, long[] shape, Supplier<Copies.End> to) {
         Phase phase = forwarded ? forwarding : sending;
         boolean staged = transfer.way() == BoxTransfer.Way.STAGED;
         if (own != null) {
@@ -198,9 +215,17 @@ public final class ChangeLowering {
         if (!hop.staged) {
             lowerDirect(hop, tracked);
         } else if (hop.sent) {
-            hop.phase.send(hop.peer, isExchanged(hop.peer) ? Copies.copy(piece.shape, piece.end, wire) : moveOf(Move.Kind.PACK, piece, tracked));
+            hop.phase.send(
+                    hop.peer,
+                    isExchanged(hop.peer)
+                            ? Copies.copy(piece.shape, piece.end, wire)
+                            : moveOf(Move.Kind.PACK, piece, tracked));
         } else {
-            hop.phase.receive(hop.peer, isExchanged(hop.peer) ? Copies.copy(piece.shape, wire, piece.end) : Copies.tracked(Move.Kind.UNPACK, piece.shape, wire, piece.end, tracked));
+            hop.phase.receive(
+                    hop.peer,
+                    isExchanged(hop.peer)
+                            ? Copies.copy(piece.shape, wire, piece.end)
+                            : Copies.tracked(Move.Kind.UNPACK, piece.shape, wire, piece.end, tracked));
         }
         if (tracking.checksums()) {
             if (piece.checksum == 0) {
@@ -223,17 +248,23 @@ public final class ChangeLowering {
         if (hop.there != null) {
             boolean compares = hop == piece.first;
             Tracked how = new Tracked(compares ? piece.baseline : 0, piece.changed, hop.peer, tracked.counter());
-            (compares ? comparing : hop.phase).direct.add(Copies.tracked(Move.Kind.UPDATE, piece.shape, piece.end, hop.there, how));
+            (compares ? comparing : hop.phase)
+                    .direct.add(Copies.tracked(Move.Kind.UPDATE, piece.shape, piece.end, hop.there, how));
         }
     }
 
     private static Move moveOf(Move.Kind kind, Piece piece, Tracked tracked) {
-        return Copies.tracked(kind, piece.shape, piece.end, Copies.End.wire(piece.shape.length, piece.end.dtype()), tracked);
+        return Copies.tracked(
+                kind, piece.shape, piece.end, Copies.End.wire(piece.shape.length, piece.end.dtype()), tracked);
     }
 
-    private boolean isExchanged(int peer) { return tracking.twoSided() && !cluster.shareANode(rank, peer); }
+    private boolean isExchanged(int peer) {
+        return tracking.twoSided() && !cluster.shareANode(rank, peer);
+    }
 
-    private static long bytesOf(long[] shape, DType dtype) { return Arrays.stream(shape).reduce(dtype.bytes(), Math::multiplyExact); }
+    private static long bytesOf(long[] shape, DType dtype) {
+        return Arrays.stream(shape).reduce(dtype.bytes(), Math::multiplyExact);
+    }
 
     private long take(long bytes) {
         long address = tracking.work() + workBytes;

@@ -1,7 +1,7 @@
 package dev.shunt.reshard.internal.program;
-import dev.shunt.reshard.internal.plan.View;
 
 import dev.shunt.device.DType;
+import dev.shunt.reshard.internal.plan.View;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Comparator;
@@ -22,10 +22,15 @@ final class Copies {
             return new End(Move.WIRE, new long[dimensions], dtype);
         }
 
-/** The same order, in memory. */
-static End dense(long address, long[] shape, DType dtype) {
-return new End(address, Arrays.stream(View.denseStrides(shape)).map(stride -> stride * dtype.bytes()).toArray(), dtype);
-}
+        /** The same order, in memory. */
+        static End dense(long address, long[] shape, DType dtype) {
+            return new End(
+                    address,
+                    Arrays.stream(View.denseStrides(shape))
+                            .map(stride -> stride * dtype.bytes())
+                            .toArray(),
+                    dtype);
+        }
     }
 
     /** A cast, if the types differ. */
@@ -47,24 +52,28 @@ return new End(address, Arrays.stream(View.denseStrides(shape)).map(stride -> st
     }
 
     /** A move of changes, in the order of the shape. Both ends have one type. */
-static Move tracked(Move.Kind kind, long[] shape, End from, End to, Tracked tracked) {
-long[] bases = {from.address, to.address, 0, 0};
-DType element = from.dtype.bytes() < Tracked.MOST_ELEMENT_BYTES ? DType.UINT8 : DType.BF16;
-List<Move.Axis> axes = axesOf(shape, from, to);
-axes.add(new Move.Axis(from.dtype.bytes() / element.bytes(), Arrays.stream(bases).map(base -> base == Move.WIRE ? 0 : element.bytes()).toArray()));
-axes = Move.merged(axes);
-End either = End.wire(0, element);
-int width = canWiden(bases, axes, List.of(either, either), OCTET) ? OCTET : 1;
-widen(axes, width);
-return new Move(kind, bases, axes, width, element, Move.Cell.NONE, tracked);
-}
+    static Move tracked(Move.Kind kind, long[] shape, End from, End to, Tracked tracked) {
+        long[] bases = {from.address, to.address, 0, 0};
+        DType element = from.dtype.bytes() < Tracked.MOST_ELEMENT_BYTES ? DType.UINT8 : DType.BF16;
+        List<Move.Axis> axes = axesOf(shape, from, to);
+        axes.add(new Move.Axis(
+                from.dtype.bytes() / element.bytes(),
+                Arrays.stream(bases)
+                        .map(base -> base == Move.WIRE ? 0 : element.bytes())
+                        .toArray()));
+        axes = Move.merged(axes);
+        End either = End.wire(0, element);
+        int width = canWiden(bases, axes, List.of(either, either), OCTET) ? OCTET : 1;
+        widen(axes, width);
+        return new Move(kind, bases, axes, width, element, Move.Cell.NONE, tracked);
+    }
 
-/** Equal for the same memory with the same shape. */
-static List<Object> identityOf(long[] shape, End end) {
-return List.of(end.address, end.dtype, Arrays.toString(shape), Arrays.toString(end.strides));
-}
+    /** Equal for the same memory with the same shape. */
+    static List<Object> identityOf(long[] shape, End end) {
+        return List.of(end.address, end.dtype, Arrays.toString(shape), Arrays.toString(end.strides));
+    }
 
-/** Raises each of some 32-bit words to the one on the wire. */
+    /** Raises each of some 32-bit words to the one on the wire. */
     static Move max(long[] shape, End to) {
         List<Move.Axis> axes = Move.merged(axesOf(shape, End.wire(shape.length, to.dtype), to));
         return new Move(
@@ -81,13 +90,17 @@ return List.of(end.address, end.dtype, Arrays.toString(shape), Arrays.toString(e
     }
 
     private static void widen(List<Move.Axis> axes, int elements) {
-if (elements > 1) {
-Move.Axis inner = axes.remove(axes.size() - 1);
-axes.add(new Move.Axis(inner.extent() / elements, Arrays.stream(inner.strides()).map(stride -> stride * elements).toArray()));
-}
-}
+        if (elements > 1) {
+            Move.Axis inner = axes.remove(axes.size() - 1);
+            axes.add(new Move.Axis(
+                    inner.extent() / elements,
+                    Arrays.stream(inner.strides())
+                            .map(stride -> stride * elements)
+                            .toArray()));
+        }
+    }
 
-private static boolean canWiden(long[] bases, List<Move.Axis> axes, List<End> ends, int elements) {
+    private static boolean canWiden(long[] bases, List<Move.Axis> axes, List<End> ends, int elements) {
         if (axes.isEmpty() || axes.get(axes.size() - 1).extent() % elements != 0) {
             return false;
         }

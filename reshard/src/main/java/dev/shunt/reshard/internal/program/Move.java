@@ -34,14 +34,20 @@ public record Move(Kind kind, long[] bases, List<Axis> axes, int width, DType ty
         AMAX,
         QUANTIZE,
         PLACE,
-        DEQUANTIZE, UPDATE, PACK, UNPACK, CHECKSUM;
+        DEQUANTIZE,
+        UPDATE,
+        PACK,
+        UNPACK,
+        CHECKSUM;
 
-public boolean isTracked() { return compareTo(UPDATE) >= 0; }
-}
+        public boolean isTracked() {
+            return compareTo(UPDATE) >= 0;
+        }
+    }
 
-Move(Kind kind, long[] bases, List<Axis> axes, int width, DType type, Cell cell) {
-this(kind, bases, axes, width, type, cell, Tracked.NONE);
-}
+    Move(Kind kind, long[] bases, List<Axis> axes, int width, DType type, Cell cell) {
+        this(kind, bases, axes, width, type, cell, Tracked.NONE);
+    }
 
     /** With the bytes from one index to the next, in each array. */
     record Axis(long extent, long[] strides) {}
@@ -95,25 +101,44 @@ this(kind, bases, axes, width, type, cell, Tracked.NONE);
         return cell.elements() > 0;
     }
 
-    long units() { return kind.isTracked() ? Sizes.ceilDiv(elements(), Tracked.SPAN) : points(); }
+    long units() {
+        return kind.isTracked() ? Sizes.ceilDiv(elements(), Tracked.SPAN) : points();
+    }
 
-/** If it is tracked. */
-long elements() { return points() * width; }
+    /** If it is tracked. */
+    long elements() {
+        return points() * width;
+    }
 
-private long points() { long points = 1; for (Axis axis : axes) { points *= axis.extent; } return points; }
+    private long points() {
+        long points = 1;
+        for (Axis axis : axes) {
+            points *= axis.extent;
+        }
+        return points;
+    }
 
     /** On the wire, without a scale. */
-    int unitBytes() { if (kind.isTracked()) { return Tracked.SPAN * type.bytes(); }
+    int unitBytes() {
+        if (kind.isTracked()) {
+            return Tracked.SPAN * type.bytes();
+        }
         return hasCells() ? cell.elements() : kind == Kind.CAST ? width * type.bytes() : width;
     }
 
     /** Padded. Both ends of a stream get the same for the same data, even where their units differ. */
-    long wireBytes(long units) { if (kind.isTracked()) { return Tracked.entryBytes(units) + units * unitBytes(); }
+    long wireBytes(long units) {
+        if (kind.isTracked()) {
+            return Tracked.entryBytes(units) + units * unitBytes();
+        }
         return Sizes.roundUp(Sizes.roundUp(units * unitBytes(), Integer.BYTES) + units * cell.scaleBytes, GRAIN);
     }
 
     /** How many units fit in some grains. */
-    long unitsIn(long bytes) { if (kind.isTracked()) { return Tracked.spansIn(bytes, unitBytes()); }
+    long unitsIn(long bytes) {
+        if (kind.isTracked()) {
+            return Tracked.spansIn(bytes, unitBytes());
+        }
         return hasCells()
                 ? Math.max(0, bytes - (Integer.BYTES - 1)) / (unitBytes() + cell.scaleBytes)
                 : bytes / unitBytes();

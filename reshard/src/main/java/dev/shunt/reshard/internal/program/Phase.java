@@ -14,9 +14,9 @@ final class Phase {
     final List<Move> direct = new ArrayList<>();
 
     /** Likewise, but each writes the wire's format to memory of its own. */
-final List<Kept> kept = new ArrayList<>();
+    final List<Kept> kept = new ArrayList<>();
 
-/** The peers whose memory those touch, and the peers whose own direct moves touch this rank's. */
+    /** The peers whose memory those touch, and the peers whose own direct moves touch this rank's. */
     final Set<Integer> visited = new TreeSet<>();
 
     final Set<Integer> visitors = new TreeSet<>();
@@ -31,11 +31,16 @@ final List<Kept> kept = new ArrayList<>();
 
     final int leastAreaBytes;
 
-record Kept(Move move, long address) {}
+    record Kept(Move move, long address) {}
 
-Phase(TrafficMatrix traffic) { this(traffic, BucketAreas.LEAST_BYTES); }
+    Phase(TrafficMatrix traffic) {
+        this(traffic, BucketAreas.LEAST_BYTES);
+    }
 
-Phase(TrafficMatrix traffic, int leastAreaBytes) { this.traffic = traffic; this.leastAreaBytes = leastAreaBytes; }
+    Phase(TrafficMatrix traffic, int leastAreaBytes) {
+        this.traffic = traffic;
+        this.leastAreaBytes = leastAreaBytes;
+    }
 
     void send(int peer, Move move) {
         sends.computeIfAbsent(peer, unused -> new ArrayList<>()).add(move);

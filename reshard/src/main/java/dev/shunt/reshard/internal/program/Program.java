@@ -25,7 +25,9 @@ public final class Program {
     private final List<Launch> launches = new ArrayList<>();
     private int cellTypes;
 
-    private long allTiles; private boolean tracks; private int counters;
+    private long allTiles;
+    private boolean tracks;
+    private int counters;
 
     // Of the step in the making.
     private int firstWait;
@@ -38,12 +40,17 @@ public final class Program {
             int firstStep, int endStep, @Nullable ExchangeBuffers buffers) {}
 
     /** Between offsets in the internode buckets of the peer and of this rank. A counter's bytes are added. */
-record Put(long offset, long source, long bytes, int counter) {}
+    record Put(long offset, long source, long bytes, int counter) {}
 
     /** The first counters are the moves' own. */
-Program(int chunkBytes, int counters) { this.chunkBytes = chunkBytes; this.counters = counters; }
+    Program(int chunkBytes, int counters) {
+        this.chunkBytes = chunkBytes;
+        this.counters = counters;
+    }
 
-int newCounter() { return counters++; }
+    int newCounter() {
+        return counters++;
+    }
 
     void await(int peer, int count, long word) {
         waits.add()
@@ -52,12 +59,17 @@ int newCounter() { return counters++; }
                 .putInt(ProgramStructs.WAIT_COUNT, count);
     }
 
-    void move(Move move, long first, long count, long wire) { move(move, first, count, wire, 0, 0); }
+    void move(Move move, long first, long count, long wire) {
+        move(move, first, count, wire, 0, 0);
+    }
 
-/** For changes, whose records start this far from {@code wire}, and take the bytes in {@code counter}. */
-void move(Move move, long first, long count, long wire, long records, int counter) {
-int tileUnits = (int) Sizes.roundUp(Math.max(1, chunkBytes / move.unitBytes()), move.kind().isTracked() ? Tracked.CHUNK_SPANS : 1);
-segments.add().putInt(ProgramStructs.SEGMENT_RECORDS, Math.toIntExact(records)).putInt(ProgramStructs.SEGMENT_COUNTER, counter)
+    /** For changes, whose records start this far from {@code wire}, and take the bytes in {@code counter}. */
+    void move(Move move, long first, long count, long wire, long records, int counter) {
+        int tileUnits = (int) Sizes.roundUp(
+                Math.max(1, chunkBytes / move.unitBytes()), move.kind().isTracked() ? Tracked.CHUNK_SPANS : 1);
+        segments.add()
+                .putInt(ProgramStructs.SEGMENT_RECORDS, Math.toIntExact(records))
+                .putInt(ProgramStructs.SEGMENT_COUNTER, counter)
                 .putLong(ProgramStructs.SEGMENT_WIRE, wire)
                 .putInt(ProgramStructs.SEGMENT_MOVE, indexOfMove.computeIfAbsent(move, this::add))
                 .putInt(ProgramStructs.SEGMENT_FIRST, Math.toIntExact(first))
@@ -78,7 +90,8 @@ segments.add().putInt(ProgramStructs.SEGMENT_RECORDS, Math.toIntExact(records)).
                 .putLong(ProgramStructs.POST_INTERNODE_WORD, internodeWord)
                 .putLong(ProgramStructs.POST_PUT_OFFSET, put.offset)
                 .putLong(ProgramStructs.POST_PUT_SOURCE, put.source)
-                .putLong(ProgramStructs.POST_PUT_BYTES, put.bytes).putInt(ProgramStructs.POST_COUNTER, put.counter)
+                .putLong(ProgramStructs.POST_PUT_BYTES, put.bytes)
+                .putInt(ProgramStructs.POST_COUNTER, put.counter)
                 .putInt(ProgramStructs.POST_PEER, peer)
                 .putInt(ProgramStructs.POST_COUNT, count);
     }
@@ -115,11 +128,15 @@ segments.add().putInt(ProgramStructs.SEGMENT_RECORDS, Math.toIntExact(records)).
     }
 
     /** Whether it has moves of changes. */
-public boolean tracks() { return tracks; }
+    public boolean tracks() {
+        return tracks;
+    }
 
-public int counters() { return counters; }
+    public int counters() {
+        return counters;
+    }
 
-public List<Launch> launches() {
+    public List<Launch> launches() {
         return launches;
     }
 
@@ -201,15 +218,15 @@ public List<Launch> launches() {
                 .putInt(ProgramStructs.MOVE_SCALE_COPIES, move.cell().scaleCopies())
                 .putInt(ProgramStructs.MOVE_POWER_OF_TWO, move.cell().powerOfTwo() ? 1 : 0);
         if (move.kind().isTracked()) {
-tracks = true;
-row.putLong(ProgramStructs.MOVE_BASELINE, move.tracked().baseline())
-.putLong(ProgramStructs.MOVE_CHANGED, move.tracked().changed())
-.putInt(ProgramStructs.MOVE_ELEMENTS, Math.toIntExact(move.elements()))
-.putInt(ProgramStructs.MOVE_ELEMENT_BYTES, move.type().bytes())
-.putInt(ProgramStructs.MOVE_PEER, move.tracked().peer())
-.putInt(ProgramStructs.MOVE_COUNTER, move.tracked().counter());
-}
-put(row, ProgramStructs.MOVE_BASES, move.bases());
+            tracks = true;
+            row.putLong(ProgramStructs.MOVE_BASELINE, move.tracked().baseline())
+                    .putLong(ProgramStructs.MOVE_CHANGED, move.tracked().changed())
+                    .putInt(ProgramStructs.MOVE_ELEMENTS, Math.toIntExact(move.elements()))
+                    .putInt(ProgramStructs.MOVE_ELEMENT_BYTES, move.type().bytes())
+                    .putInt(ProgramStructs.MOVE_PEER, move.tracked().peer())
+                    .putInt(ProgramStructs.MOVE_COUNTER, move.tracked().counter());
+        }
+        put(row, ProgramStructs.MOVE_BASES, move.bases());
         put(row, ProgramStructs.MOVE_ROW_STRIDES, move.cell().rowStrides());
         put(row, ProgramStructs.MOVE_COLUMN_STRIDES, move.cell().columnStrides());
         for (int index = move.axes().size() - 1; index >= 0; index--) {

@@ -28,7 +28,8 @@ public final class StepScheduler {
     private final Map<WindowLayout.Signal, int[]> awaited = new EnumMap<>(WindowLayout.Signal.class);
     private final Set<Integer> met = new TreeSet<>();
 
-    private StepScheduler(Buckets buckets, WindowLayout windowLayout, int rank, Program program) { this.buckets = buckets;
+    private StepScheduler(Buckets buckets, WindowLayout windowLayout, int rank, Program program) {
+        this.buckets = buckets;
         this.windowLayout = windowLayout;
         this.rank = rank;
         this.program = program;
@@ -40,7 +41,8 @@ public final class StepScheduler {
 
     public static Program programOf(
             Lowering lowering, Buckets buckets, WindowLayout windowLayout, int rank, int chunkBytes) {
-        StepScheduler scheduler = new StepScheduler(buckets, windowLayout, rank, new Program(chunkBytes, lowering.counters()));
+        StepScheduler scheduler =
+                new StepScheduler(buckets, windowLayout, rank, new Program(chunkBytes, lowering.counters()));
         List<Phase> phases = lowering.phases();
         IntStream.range(0, phases.size()).forEach(index -> scheduler.script(phases.get(index), index > 0));
         scheduler.met.forEach(scheduler.program::endEpoch);
@@ -61,7 +63,7 @@ public final class StepScheduler {
         peers.forEach(peer -> awaitNext(WindowLayout.Signal.READY, peer));
         phase.direct.forEach(move -> program.move(move, 0, move.units(), Move.WIRE));
         phase.kept.forEach(kept -> program.move(kept.move(), 0, kept.move().units(), kept.address()));
-phase.visited.forEach(peer -> post(WindowLayout.Signal.DONE, peer));
+        phase.visited.forEach(peer -> post(WindowLayout.Signal.DONE, peer));
         program.endStep();
 
         if (!phase.sends.isEmpty() || !phase.receives.isEmpty()) {
@@ -149,8 +151,8 @@ phase.visited.forEach(peer -> post(WindowLayout.Signal.DONE, peer));
         long address = offset
                 + (isIntranode(peer) ? windowLayout.sendBuffers().applyAsLong(rank) : windowLayout.internodeBuckets());
         List<Cut> cuts = stream.advance();
-int counter = cuts.get(0).move.kind().isTracked() ? program.newCounter() : 0;
-long bytes = moveAll(cuts, address, counter);
+        int counter = cuts.get(0).move.kind().isTracked() ? program.newCounter() : 0;
+        long bytes = moveAll(cuts, address, counter);
 
         if (isExchanged(peer)) {
             exchanged.add(new ExchangeBuffers.End(peer, address, bytes));
@@ -166,17 +168,17 @@ long bytes = moveAll(cuts, address, counter);
     }
 
     /** Returns the bytes that have fixed places. Records of changes follow those. */
-private long moveAll(List<Cut> cuts, long address, int counter) {
-long bytes = cuts.stream().mapToLong(Cut::fixedBytes).sum();
-long at = 0;
-for (Cut cut : cuts) {
-program.move(cut.move, cut.first, cut.count, address + at, bytes - at, counter);
-at += cut.fixedBytes();
-}
-return bytes;
-}
+    private long moveAll(List<Cut> cuts, long address, int counter) {
+        long bytes = cuts.stream().mapToLong(Cut::fixedBytes).sum();
+        long at = 0;
+        for (Cut cut : cuts) {
+            program.move(cut.move, cut.first, cut.count, address + at, bytes - at, counter);
+            at += cut.fixedBytes();
+        }
+        return bytes;
+    }
 
-private long receiveBufferOf(Cursor stream, int round) {
+    private long receiveBufferOf(Cursor stream, int round) {
         long bucket = isIntranode(stream.peer)
                 ? windowLayout.sendBuffers().applyAsLong(stream.peer) + buckets.offsetOf(round)
                 : windowLayout.internodeBuckets() + buckets.receivingOffsetOf(round);
@@ -226,21 +228,23 @@ private long receiveBufferOf(Cursor stream, int round) {
     }
 
     /** The units of a move that go in one round. */
-private record Cut(Move move, long first, long count) {
-long bytes() { return move.wireBytes(count); }
+    private record Cut(Move move, long first, long count) {
+        long bytes() {
+            return move.wireBytes(count);
+        }
 
-long fixedBytes() { return move.kind().isTracked() ? Tracked.entryBytes(count) : bytes(); }
-}
+        long fixedBytes() {
+            return move.kind().isTracked() ? Tracked.entryBytes(count) : bytes();
+        }
+    }
 
-/** A place in a stream. Its two ends cut it alike. */
+    /** A place in a stream. Its two ends cut it alike. */
     private static final class Cursor {
         final int peer;
         final BucketAreas.Area area;
         private final List<Move> moves;
         private int next;
         private long unitsDone;
-
-        
 
         Cursor(int peer, List<Move> moves, BucketAreas.Area area) {
             this.peer = peer;
@@ -253,7 +257,8 @@ long fixedBytes() { return move.kind().isTracked() ? Tracked.entryBytes(count) :
         }
 
         /** Passes what one round holds. */
-List<Cut> advance() { List<Cut> cuts = new ArrayList<>();
+        List<Cut> advance() {
+            List<Cut> cuts = new ArrayList<>();
             long used = 0;
             while (!isDone()) {
                 Move move = moves.get(next);

@@ -1,5 +1,4 @@
 package dev.shunt.reshard.internal.program;
-import java.util.function.ToLongFunction;
 
 import dev.shunt.reshard.internal.plan.BoxTransfer;
 import dev.shunt.reshard.internal.plan.Cuboid;
@@ -7,6 +6,7 @@ import dev.shunt.reshard.internal.plan.ScaleTiling;
 import dev.shunt.reshard.internal.plan.View;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.function.ToLongFunction;
 import java.util.stream.IntStream;
 
 /**
@@ -47,16 +47,22 @@ record StridedCopy(long[] shape, long fromOffset, long[] fromStrides, long toOff
     }
 
     /** For a rank that can reach it. */
-Copies.End from(BoxTransfer transfer, ToLongFunction<View> addresses) {
-return new Copies.End(addresses.applyAsLong(transfer.from()) + fromOffset, fromStrides, transfer.from().dtype());
-}
+    Copies.End from(BoxTransfer transfer, ToLongFunction<View> addresses) {
+        return new Copies.End(
+                addresses.applyAsLong(transfer.from()) + fromOffset,
+                fromStrides,
+                transfer.from().dtype());
+    }
 
-/** Likewise. */
-Copies.End to(BoxTransfer transfer, ToLongFunction<View> addresses) {
-return new Copies.End(addresses.applyAsLong(transfer.to()) + toOffset, toStrides, transfer.to().dtype());
-}
+    /** Likewise. */
+    Copies.End to(BoxTransfer transfer, ToLongFunction<View> addresses) {
+        return new Copies.End(
+                addresses.applyAsLong(transfer.to()) + toOffset,
+                toStrides,
+                transfer.to().dtype());
+    }
 
-/** With a run for each dimension of the target. A source that is tiled is tiled alike. */
+    /** With a run for each dimension of the target. A source that is tiled is tiled alike. */
     private static StridedCopy of(BoxTransfer transfer, List<ScaleTiling.Run> runs, Axis repeats) {
         long[] there = runs.stream().mapToLong(ScaleTiling.Run::start).toArray();
         long[] here = transfer.fromIndex().clone();

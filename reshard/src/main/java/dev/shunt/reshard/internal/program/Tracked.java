@@ -1,4 +1,5 @@
 package dev.shunt.reshard.internal.program;
+
 import dev.shunt.device.internal.Sizes;
 
 /**

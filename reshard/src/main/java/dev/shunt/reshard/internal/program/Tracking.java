@@ -1,6 +1,7 @@
 package dev.shunt.reshard.internal.program;
-import java.util.function.ToLongBiFunction;
+
 import java.util.List;
+import java.util.function.ToLongBiFunction;
 
 /**
  * How a plan tracks changes, and where it keeps what that takes.
@@ -9,4 +10,5 @@ import java.util.List;
  * @param work the address of {@link ChangeLowering#workBytes}
  * @param twoSided whether the size of what goes to an internode peer must be known beforehand
  */
-public record Tracking(ToLongBiFunction<List<Object>, Long> baselines, long work, boolean checksums, boolean twoSided) {}
+public record Tracking(
+        ToLongBiFunction<List<Object>, Long> baselines, long work, boolean checksums, boolean twoSided) {}

@@ -1,9 +1,10 @@
 package dev.shunt.reshard.internal.refit;
+
 import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
 import java.util.Arrays;
-import java.util.Map;
 import java.util.List;
+import java.util.Map;
 import java.util.TreeMap;
 
 /**
@@ -21,6 +22,7 @@ public final class RankState {
     public boolean awaitsRanks;
     /** Of a source: the caller's version, the stamp that it proposes for it, and that of its baseline. */
     public long version;
+
     public long proposed = NO_STAMP;
     public long baseline = NO_STAMP;
     /** The stamp of what its targets hold, unless a checksum says otherwise. */
@@ -33,16 +35,21 @@ public final class RankState {
     public boolean gotAll;
     /** What it has sent in this run. */
     public long linkBytes;
+
     public long networkBytes;
     /** By peer: the checksums of what it sent and received in the last pass, if that ended well. */
     public final Map<Integer, Long> sent = new TreeMap<>();
+
     public final Map<Integer, Long> received = new TreeMap<>();
 
-    public boolean isSource() { return proposed != NO_STAMP; }
+    public boolean isSource() {
+        return proposed != NO_STAMP;
+    }
 
     public byte[] toBytes() {
         byte[] text = failure.getBytes(StandardCharsets.UTF_8);
-        ByteBuffer out = ByteBuffer.allocate(128 + (sent.size() + received.size()) * (Integer.BYTES + Long.BYTES) + text.length);
+        ByteBuffer out =
+                ByteBuffer.allocate(128 + (sent.size() + received.size()) * (Integer.BYTES + Long.BYTES) + text.length);
         List.of(wants, planned, awaitsRanks, gotAll).forEach(flag -> out.put((byte) (flag ? 1 : 0)));
         List.of(version, proposed, baseline, held, linkBytes, networkBytes).forEach(out::putLong);
         out.putInt(passes);

@@ -1,14 +1,15 @@
 package dev.shunt.reshard.internal.run;
-import java.nio.ByteOrder;
-import dev.shunt.reshard.internal.program.Tracked;
+
+import dev.shunt.device.internal.Sizes;
 import dev.shunt.device.internal.host.HostMemory;
+import dev.shunt.reshard.internal.program.Move;
+import dev.shunt.reshard.internal.program.ProgramStructs;
+import dev.shunt.reshard.internal.program.Tracked;
+import java.lang.invoke.MethodHandles;
 import java.lang.invoke.VarHandle;
 import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
 import java.util.Arrays;
-import java.lang.invoke.MethodHandles;
-import dev.shunt.reshard.internal.program.ProgramStructs;
-import dev.shunt.device.internal.Sizes;
-import dev.shunt.reshard.internal.program.Move;
 
 /** The host kernel of {@code reshard/changes.cuh}. It takes a chunk at a time into arrays. */
 final class HostChanges {
@@ -29,24 +30,27 @@ final class HostChanges {
     private int first;
     private int elements;
 
-// The run of evenly spaced accesses that was last located, counted from the move's first.
-private int lineFirst;
-private int lineEnd;
-private final long[] strides = new long[2];
+    // The run of evenly spaced accesses that was last located, counted from the move's first.
+    private int lineFirst;
+    private int lineEnd;
+    private final long[] strides = new long[2];
 
     void run(HostSegment next, ByteBuffer arguments) {
         segment = next;
         counters = arguments.getLong(ProgramStructs.COUNTERS);
         width = segment.field(ProgramStructs.MOVE_WIDTH);
         elementBytes = segment.field(ProgramStructs.MOVE_ELEMENT_BYTES);
-        long whole = arguments.getLong(ProgramStructs.WHOLE) + (long) segment.field(ProgramStructs.MOVE_PEER) * Integer.BYTES;
+        long whole = arguments.getLong(ProgramStructs.WHOLE)
+                + (long) segment.field(ProgramStructs.MOVE_PEER) * Integer.BYTES;
         lineEnd = 0;
-strides[Move.FROM] = segment.innermostStride(Move.FROM);
-strides[Move.TO] = segment.innermostStride(Move.TO);
-sendsAll = HostMemory.getInt(whole) != 0 || (baseline() == 0 && bits() == 0);
+        strides[Move.FROM] = segment.innermostStride(Move.FROM);
+        strides[Move.TO] = segment.innermostStride(Move.TO);
+        sendsAll = HostMemory.getInt(whole) != 0 || (baseline() == 0 && bits() == 0);
         for (int span = 0; span < segment.count; span += Tracked.CHUNK_SPANS) {
             first = (segment.first + span) * Tracked.SPAN;
-            elements = Math.min(segment.field(ProgramStructs.MOVE_ELEMENTS) - first, Math.min(segment.count - span, Tracked.CHUNK_SPANS) * Tracked.SPAN);
+            elements = Math.min(
+                    segment.field(ProgramStructs.MOVE_ELEMENTS) - first,
+                    Math.min(segment.count - span, Tracked.CHUNK_SPANS) * Tracked.SPAN);
             long entry = segment.wire + (long) span / Tracked.CHUNK_SPANS * Tracked.ENTRY_BYTES;
             switch (segment.kind) {
                 case UPDATE -> update();
@@ -91,7 +95,9 @@ sendsAll = HostMemory.getInt(whole) != 0 || (baseline() == 0 && bits() == 0);
             long found = 0;
             for (int bit = 0; bit < Long.SIZE; bit += perLong, at += Long.BYTES) {
                 long difference = (long) LONGS.get(now, at) ^ (long) LONGS.get(before, at);
-                found |= (((((difference & low) + low) | difference) & ~low) * gatherer) >>> (Long.SIZE - perLong) << bit;
+                found |= (((((difference & low) + low) | difference) & ~low) * gatherer)
+                        >>> (Long.SIZE - perLong)
+                        << bit;
             }
             changed[word] = found;
             changes += Long.bitCount(found);
@@ -149,7 +155,9 @@ sendsAll = HostMemory.getInt(whole) != 0 || (baseline() == 0 && bits() == 0);
         copyAll(Move.FROM);
         long sum = 0;
         for (int index = 0; index < elements; index++) {
-            int value = elementBytes == 1 ? now[index] & 0xff : (now[2 * index] & 0xff) | (now[2 * index + 1] & 0xff) << Byte.SIZE;
+            int value = elementBytes == 1
+                    ? now[index] & 0xff
+                    : (now[2 * index] & 0xff) | (now[2 * index + 1] & 0xff) << Byte.SIZE;
             long once = (((long) first + index) << Short.SIZE | value) * 0x9e3779b97f4a7c15L;
             long twice = (once ^ once >>> 32) * 0xbf58476d1ce4e5b9L;
             sum += twice ^ twice >>> 29;
@@ -160,23 +168,34 @@ sendsAll = HostMemory.getInt(whole) != 0 || (baseline() == 0 && bits() == 0);
     /** From the first array to {@link #now}, or from there to the second. */
     private void copyAll(int array) {
         for (int index = 0; index < elements; ) {
-long address = addressOf(array, index);
-int count = strides[array] == (long) width * elementBytes ? Math.min(lineEnd * width - first, elements) - index : width;
-if (array == Move.FROM) { HostMemory.viewOf(address).get(HostMemory.indexOf(address), now, index * elementBytes, count * elementBytes); }
-else { HostMemory.viewOf(address).put(HostMemory.indexOf(address), now, index * elementBytes, count * elementBytes); }
-index += count;
-}
-}
+            long address = addressOf(array, index);
+            int count = strides[array] == (long) width * elementBytes
+                    ? Math.min(lineEnd * width - first, elements) - index
+                    : width;
+            if (array == Move.FROM) {
+                HostMemory.viewOf(address)
+                        .get(HostMemory.indexOf(address), now, index * elementBytes, count * elementBytes);
+            } else {
+                HostMemory.viewOf(address)
+                        .put(HostMemory.indexOf(address), now, index * elementBytes, count * elementBytes);
+            }
+            index += count;
+        }
+    }
 
     private long addressOf(int array, int index) {
         int access = (first + index) >> Integer.numberOfTrailingZeros(width);
-if (access < lineFirst || access >= lineEnd) { lineFirst = access; lineEnd = access + segment.locatePoint(access); }
-return segment.at[array] + (access - lineFirst) * strides[array] + (long) (index & (width - 1)) * elementBytes;
+        if (access < lineFirst || access >= lineEnd) {
+            lineFirst = access;
+            lineEnd = access + segment.locatePoint(access);
+        }
+        return segment.at[array] + (access - lineFirst) * strides[array] + (long) (index & (width - 1)) * elementBytes;
     }
 
     private void copyElement(long from, long to) {
         if (elementBytes == 1) {
-            HostMemory.viewOf(to).put(HostMemory.indexOf(to), HostMemory.viewOf(from).get(HostMemory.indexOf(from)));
+            HostMemory.viewOf(to)
+                    .put(HostMemory.indexOf(to), HostMemory.viewOf(from).get(HostMemory.indexOf(from)));
         } else {
             HostMemory.putShort(to, HostMemory.getShort(from));
         }
@@ -209,13 +228,21 @@ return segment.at[array] + (access - lineFirst) * strides[array] + (long) (index
         }
     }
 
-    private int words() { return (int) Sizes.ceilDiv(elements, Long.SIZE); }
+    private int words() {
+        return (int) Sizes.ceilDiv(elements, Long.SIZE);
+    }
 
-    private long baseline() { return segment.field(ProgramStructs.MOVE_BASELINE, 0); }
+    private long baseline() {
+        return segment.field(ProgramStructs.MOVE_BASELINE, 0);
+    }
 
-    private long bits() { return segment.field(ProgramStructs.MOVE_CHANGED, 0); }
+    private long bits() {
+        return segment.field(ProgramStructs.MOVE_CHANGED, 0);
+    }
 
-    private long recordOf(long entry) { return segment.wire + segment.segmentField(ProgramStructs.SEGMENT_RECORDS) + HostMemory.getInt(entry); }
+    private long recordOf(long entry) {
+        return segment.wire + segment.segmentField(ProgramStructs.SEGMENT_RECORDS) + HostMemory.getInt(entry);
+    }
 
     /** Returns what it had before. */
     private long add(int counter, long value) {

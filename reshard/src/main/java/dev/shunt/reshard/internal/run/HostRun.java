@@ -23,7 +23,8 @@ final class HostRun implements Consumer<ByteBuffer> {
     private final @Nullable Ring ring;
     private final HostSegment segment = new HostSegment();
     private final HostCopies copies = new HostCopies();
-    private final HostCells cells = new HostCells(); private final HostChanges changes = new HostChanges();
+    private final HostCells cells = new HostCells();
+    private final HostChanges changes = new HostChanges();
 
     HostRun(WaitGuard guard, @Nullable Ring ring) {
         this.guard = guard;
@@ -44,7 +45,9 @@ final class HostRun implements Consumer<ByteBuffer> {
                     i < endOf(step, ProgramStructs.STEP_FIRST_SEGMENT);
                     i++) {
                 segment.open(arguments, arguments.getLong(ProgramStructs.SEGMENTS) + i * SEGMENT_BYTES);
-                if (segment.kind.isTracked()) { changes.run(segment, arguments); } else if (segment.field(ProgramStructs.MOVE_ROWS) == 0) {
+                if (segment.kind.isTracked()) {
+                    changes.run(segment, arguments);
+                } else if (segment.field(ProgramStructs.MOVE_ROWS) == 0) {
                     copies.run(segment);
                 } else {
                     cells.run(segment);
@@ -93,8 +96,10 @@ final class HostRun implements Consumer<ByteBuffer> {
             HostMemory.storeRelease(word, value);
         } else {
             long counter = HostMemory.getInt(post + ProgramStructs.POST_COUNTER);
-long recordBytes = counter == 0 ? 0 : HostMemory.getLong(arguments.getLong(ProgramStructs.COUNTERS) + counter * Long.BYTES);
-Command command = requireNonNull(ring)
+            long recordBytes = counter == 0
+                    ? 0
+                    : HostMemory.getLong(arguments.getLong(ProgramStructs.COUNTERS) + counter * Long.BYTES);
+            Command command = requireNonNull(ring)
                     .commandTo(peer)
                     .put(
                             arguments.getInt(ProgramStructs.BUCKET_REGION),

@@ -15,14 +15,16 @@ final class HostSegment {
     final long[] at = new long[Move.ARRAYS];
 
     long wire;
-    int count; int first;
+    int count;
+    int first;
     Move.Kind kind = Move.Kind.COPY;
     DType type = DType.BF16;
-    private long segment; private long move;
+    private long segment;
+    private long move;
     private long axes;
-    
 
-    void open(ByteBuffer arguments, long next) { segment = next;
+    void open(ByteBuffer arguments, long next) {
+        segment = next;
         wire = HostMemory.getLong(segment + ProgramStructs.SEGMENT_WIRE);
         first = HostMemory.getInt(segment + ProgramStructs.SEGMENT_FIRST);
         count = HostMemory.getInt(segment + ProgramStructs.SEGMENT_COUNT);
@@ -37,9 +39,11 @@ final class HostSegment {
         return HostMemory.getInt(move + offset);
     }
 
-    int segmentField(int offset) { return HostMemory.getInt(segment + offset); }
+    int segmentField(int offset) {
+        return HostMemory.getInt(segment + offset);
+    }
 
-/** Of a field that has a value for each array. */
+    /** Of a field that has a value for each array. */
     long field(int offset, int array) {
         return HostMemory.getLong(move + offset + (long) array * Long.BYTES);
     }
@@ -52,10 +56,12 @@ final class HostSegment {
      * Takes a unit counted from the segment's first. Returns how many there are from it to the end of its innermost
      * axis.
      */
-    int locate(int unit) { return Math.min(locatePoint(first + unit), count - unit); }
+    int locate(int unit) {
+        return Math.min(locatePoint(first + unit), count - unit);
+    }
 
-/** The same for a point of the axes, counted from the move's first. */
-int locatePoint(int point) {
+    /** The same for a point of the axes, counted from the move's first. */
+    int locatePoint(int point) {
         for (int array = 0; array < Move.ARRAYS; array++) {
             at[array] = field(ProgramStructs.MOVE_BASES, array);
         }

@@ -1,8 +1,4 @@
 package dev.shunt.reshard.internal.run;
-import java.nio.ByteOrder;
-import java.nio.ByteBuffer;
-import java.nio.LongBuffer;
-import java.util.function.IntPredicate;
 
 import dev.shunt.comm.internal.net.ExchangeBuffers;
 import dev.shunt.device.Stream;
@@ -15,7 +11,11 @@ import dev.shunt.device.internal.KernelSource;
 import dev.shunt.device.internal.KernelSpec;
 import dev.shunt.reshard.internal.program.Program;
 import dev.shunt.reshard.internal.program.ProgramStructs;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.nio.LongBuffer;
 import java.util.List;
+import java.util.function.IntPredicate;
 
 /** A program on its device. Running it allocates nothing. */
 public final class ProgramLauncher {
@@ -24,7 +24,9 @@ public final class ProgramLauncher {
     private final List<Program.Launch> launches;
     private final Kernel kernel;
     private final int blocks;
-    private final Allocation scratch; private final long counters; private final int counterCount;
+    private final Allocation scratch;
+    private final long counters;
+    private final int counterCount;
 
     /**
      * Loads the kernel, so it belongs inside a collective.
@@ -46,10 +48,15 @@ public final class ProgramLauncher {
                         context::hostKernel)))
                 .get(0);
         context.bind(kernel.arguments());
-counterCount = program.counters();
-long flagBytes = (long) context.comm.size() * Integer.BYTES;
-counters = counterCount == 0 ? 0 : owner.add(device.allocateBytes(counterBytes() + flagBytes), Allocation::release).address();
-kernel.arguments().putLong(ProgramStructs.COUNTERS, counters).putLong(ProgramStructs.WHOLE, counters + counterBytes());
+        counterCount = program.counters();
+        long flagBytes = (long) context.comm.size() * Integer.BYTES;
+        counters = counterCount == 0
+                ? 0
+                : owner.add(device.allocateBytes(counterBytes() + flagBytes), Allocation::release)
+                        .address();
+        kernel.arguments()
+                .putLong(ProgramStructs.COUNTERS, counters)
+                .putLong(ProgramStructs.WHOLE, counters + counterBytes());
         kernel.arguments().putInt(ProgramStructs.TAG, number & ((1 << ProgramStructs.TAG_BITS) - 1));
         program.upload(
                 device,
@@ -60,26 +67,32 @@ kernel.arguments().putLong(ProgramStructs.COUNTERS, counters).putLong(ProgramStr
 
     /** See {@link Program#cellTypes} and {@link Program#tracks}. */
     public static KernelSource sourceOf(int cellTypes, boolean tracks) {
-        return new KernelSource("reshard/run.cuh", "shunt::reshard::run<" + cellTypes + ", " + tracks + ">", ProgramStructs.facts());
+        return new KernelSource(
+                "reshard/run.cuh", "shunt::reshard::run<" + cellTypes + ", " + tracks + ">", ProgramStructs.facts());
     }
 
     /** For a program of changes, before a run: zeroes its counters, and says which ranks need every element. It blocks. */
-public void begin(IntPredicate needsAll, Stream stream) {
-ByteBuffer state = ByteBuffer.allocate(counterBytes() + context.comm.size() * Integer.BYTES).order(ByteOrder.LITTLE_ENDIAN);
-for (int peer = 0; peer < context.comm.size(); peer++) { state.putInt(counterBytes() + peer * Integer.BYTES, needsAll.test(peer) ? 1 : 0); }
-((BackendStream) stream).upload(state, counters);
-}
+    public void begin(IntPredicate needsAll, Stream stream) {
+        ByteBuffer state = ByteBuffer.allocate(counterBytes() + context.comm.size() * Integer.BYTES)
+                .order(ByteOrder.LITTLE_ENDIAN);
+        for (int peer = 0; peer < context.comm.size(); peer++) {
+            state.putInt(counterBytes() + peer * Integer.BYTES, needsAll.test(peer) ? 1 : 0);
+        }
+        ((BackendStream) stream).upload(state, counters);
+    }
 
-/** Likewise, after the run. */
-public LongBuffer counters(Stream stream) {
-ByteBuffer values = ByteBuffer.allocate(counterBytes());
-((BackendStream) stream).download(counters, values);
-return values.clear().order(ByteOrder.LITTLE_ENDIAN).asLongBuffer();
-}
+    /** Likewise, after the run. */
+    public LongBuffer counters(Stream stream) {
+        ByteBuffer values = ByteBuffer.allocate(counterBytes());
+        ((BackendStream) stream).download(counters, values);
+        return values.clear().order(ByteOrder.LITTLE_ENDIAN).asLongBuffer();
+    }
 
-private int counterBytes() { return counterCount * Long.BYTES; }
+    private int counterBytes() {
+        return counterCount * Long.BYTES;
+    }
 
-/** Returns how many kernels, fills and exchanges it enqueued. */
+    /** Returns how many kernels, fills and exchanges it enqueued. */
     public int run(Stream stream) {
         int enqueued = 0;
         if (scratch.bytes() > 0) {

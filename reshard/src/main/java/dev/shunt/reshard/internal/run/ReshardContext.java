@@ -1,5 +1,4 @@
 package dev.shunt.reshard.internal.run;
-import dev.shunt.device.internal.Mapping;
 
 import static java.util.Objects.requireNonNull;
 
@@ -16,6 +15,7 @@ import dev.shunt.comm.internal.net.Ring;
 import dev.shunt.comm.internal.system.Deadline;
 import dev.shunt.device.internal.Cleanup;
 import dev.shunt.device.internal.Lifetime;
+import dev.shunt.device.internal.Mapping;
 import dev.shunt.reshard.internal.program.Buckets;
 import dev.shunt.reshard.internal.program.ProgramStructs;
 import dev.shunt.reshard.internal.program.WindowLayout;
@@ -33,7 +33,8 @@ public final class ReshardContext {
     private final Lifetime lifetime = new Lifetime("a Resharder", null, null);
     private final SleepableMemory memory;
     private final Cleanup staging = new Cleanup();
-    private long ownBytes; private @Nullable Region internodeSignals;
+    private long ownBytes;
+    private @Nullable Region internodeSignals;
     private @Nullable Ring ring;
     private @Nullable Exchange exchange;
     private @Nullable Window sendBuffers;
@@ -79,20 +80,28 @@ public final class ReshardContext {
     }
 
     /** Memory for this rank alone, which is given back with the buckets, and so keeps nothing between runs. */
-public long allocateSleepable(long bytes, Cleanup owner) {
-Mapping mapping = comm.device().windowMemory().allocate(bytes, false);
-owner.add(mapping.memory()::release);
-memory.add(new SleepableMemory.Part() {
-@Override public void sleep() { mapping.sleep(); }
+    public long allocateSleepable(long bytes, Cleanup owner) {
+        Mapping mapping = comm.device().windowMemory().allocate(bytes, false);
+        owner.add(mapping.memory()::release);
+        memory.add(
+                new SleepableMemory.Part() {
+                    @Override
+                    public void sleep() {
+                        mapping.sleep();
+                    }
 
-@Override public void wake(String call) { mapping.wake(""); }
-}, owner);
-ownBytes += bytes;
-owner.add(() -> ownBytes -= bytes);
-return mapping.memory().address();
-}
+                    @Override
+                    public void wake(String call) {
+                        mapping.wake("");
+                    }
+                },
+                owner);
+        ownBytes += bytes;
+        owner.add(() -> ownBytes -= bytes);
+        return mapping.memory().address();
+    }
 
-/** See {@link WaitGuard#shut}. */
+    /** See {@link WaitGuard#shut}. */
     public void shut() {
         guard.shut();
     }
@@ -105,7 +114,9 @@ return mapping.memory().address();
     }
 
     public long stagingBytes() {
-        return lifetime.isAsleep() ? 0 : ownBytes + (sendBuffers == null ? 0 : buckets.windowBytes() + buckets.regionBytes());
+        return lifetime.isAsleep()
+                ? 0
+                : ownBytes + (sendBuffers == null ? 0 : buckets.windowBytes() + buckets.regionBytes());
     }
 
     /** What it gives back while it sleeps. */

@@ -72,6 +72,11 @@ public final class JsonFiles {
         } catch (IOException e) {
             throw new BadFileException(file, "cannot read it", e);
         }
+        return parse(file, bytes);
+    }
+
+    /** Of bytes that stand for a file. */
+    public static ObjectNode parse(Path file, byte[] bytes) {
         try {
             if (JSON.readTree(bytes) instanceof ObjectNode object) {
                 return object;

@@ -1,9 +1,5 @@
 package dev.shunt.ep.kernels.internal.ht;
 
-import dev.shunt.ep.kernels.internal.ht.layout.StagingLayout;
-import dev.shunt.ep.kernels.internal.ht.layout.PlanLayout;
-import dev.shunt.ep.kernels.internal.ht.layout.HtLayout;
-import dev.shunt.ep.kernels.internal.ht.layout.ForwardingTable;
 import dev.shunt.comm.internal.memory.WindowTable;
 import dev.shunt.device.internal.KernelSource.Fact;
 import dev.shunt.device.internal.StructLayout;
@@ -13,6 +9,10 @@ import dev.shunt.ep.kernels.internal.args.CommonArguments;
 import dev.shunt.ep.kernels.internal.args.ReceivedTopK;
 import dev.shunt.ep.kernels.internal.args.RowArguments;
 import dev.shunt.ep.kernels.internal.args.TopK;
+import dev.shunt.ep.kernels.internal.ht.layout.ForwardingTable;
+import dev.shunt.ep.kernels.internal.ht.layout.HtLayout;
+import dev.shunt.ep.kernels.internal.ht.layout.PlanLayout;
+import dev.shunt.ep.kernels.internal.ht.layout.StagingLayout;
 import dev.shunt.ep.kernels.internal.launch.Chunking;
 import dev.shunt.ep.kernels.internal.launch.KernelShape;
 import dev.shunt.ep.kernels.internal.placement.PlacementTables;

@@ -1,7 +1,5 @@
 package dev.shunt.ep.kernels.internal.ht;
 
-import dev.shunt.ep.kernels.internal.ht.layout.PlanLayout;
-import dev.shunt.ep.kernels.internal.ht.layout.HtLayout;
 import static java.util.Objects.requireNonNull;
 
 import dev.shunt.comm.internal.CommunicatorImpl;
@@ -19,6 +17,8 @@ import dev.shunt.ep.kernels.internal.args.DispatchTensors;
 import dev.shunt.ep.kernels.internal.args.KeptRoutes;
 import dev.shunt.ep.kernels.internal.args.SavedArguments;
 import dev.shunt.ep.kernels.internal.args.TransferFlags;
+import dev.shunt.ep.kernels.internal.ht.layout.HtLayout;
+import dev.shunt.ep.kernels.internal.ht.layout.PlanLayout;
 import dev.shunt.ep.kernels.internal.launch.RowPath;
 import dev.shunt.ep.kernels.internal.launch.Strategy;
 import dev.shunt.ep.kernels.internal.mask.RankMask;

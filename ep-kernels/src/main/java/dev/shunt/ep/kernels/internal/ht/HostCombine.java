@@ -1,12 +1,12 @@
 package dev.shunt.ep.kernels.internal.ht;
 
-import dev.shunt.ep.kernels.internal.ht.layout.PlanLayout;
-import dev.shunt.ep.kernels.internal.ht.layout.HtLayout;
 import dev.shunt.comm.internal.signal.SignalLayout;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.ep.kernels.internal.args.Binding;
 import dev.shunt.ep.kernels.internal.args.TransferFlags;
 import dev.shunt.ep.kernels.internal.host.HostReduce;
+import dev.shunt.ep.kernels.internal.ht.layout.HtLayout;
+import dev.shunt.ep.kernels.internal.ht.layout.PlanLayout;
 import dev.shunt.ep.kernels.internal.placement.Route;
 import dev.shunt.ep.kernels.internal.shape.RowFormat;
 import java.nio.ByteBuffer;

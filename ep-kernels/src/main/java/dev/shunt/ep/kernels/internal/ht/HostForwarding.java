@@ -1,7 +1,7 @@
 package dev.shunt.ep.kernels.internal.ht;
 
-import dev.shunt.ep.kernels.internal.ht.layout.ForwardingTable;
 import dev.shunt.comm.internal.signal.HostSignals;
+import dev.shunt.ep.kernels.internal.ht.layout.ForwardingTable;
 import java.util.Arrays;
 import java.util.stream.IntStream;
 

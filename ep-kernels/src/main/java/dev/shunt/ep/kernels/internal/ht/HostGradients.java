@@ -1,11 +1,11 @@
 package dev.shunt.ep.kernels.internal.ht;
 
-import dev.shunt.ep.kernels.internal.ht.layout.PlanLayout;
-import dev.shunt.ep.kernels.internal.ht.layout.HtLayout;
 import dev.shunt.comm.internal.signal.SignalLayout;
 import dev.shunt.device.internal.KernelSource.Fact;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.ep.kernels.internal.args.Binding;
+import dev.shunt.ep.kernels.internal.ht.layout.HtLayout;
+import dev.shunt.ep.kernels.internal.ht.layout.PlanLayout;
 import java.nio.ByteBuffer;
 import java.util.List;
 

@@ -1,9 +1,5 @@
 package dev.shunt.ep.kernels.internal.ht;
 
-import dev.shunt.ep.kernels.internal.ht.layout.StagingLayout;
-import dev.shunt.ep.kernels.internal.ht.layout.PlanLayout;
-import dev.shunt.ep.kernels.internal.ht.layout.HtLayout;
-import dev.shunt.ep.kernels.internal.ht.layout.ForwardingTable;
 import dev.shunt.comm.internal.failure.Fault;
 import dev.shunt.comm.internal.net.Command;
 import dev.shunt.comm.internal.signal.OperationSkipping;
@@ -11,6 +7,10 @@ import dev.shunt.comm.internal.signal.SignalLayout;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.ep.kernels.internal.args.Binding;
 import dev.shunt.ep.kernels.internal.host.HostStep;
+import dev.shunt.ep.kernels.internal.ht.layout.ForwardingTable;
+import dev.shunt.ep.kernels.internal.ht.layout.HtLayout;
+import dev.shunt.ep.kernels.internal.ht.layout.PlanLayout;
+import dev.shunt.ep.kernels.internal.ht.layout.StagingLayout;
 import dev.shunt.ep.kernels.internal.launch.Chunking;
 import dev.shunt.ep.kernels.internal.placement.Route;
 import dev.shunt.ep.kernels.internal.shape.RowFormat;

@@ -1,8 +1,8 @@
 package dev.shunt.ep.kernels.internal.ht;
 
-import dev.shunt.ep.kernels.internal.ht.layout.StagingLayout;
-import dev.shunt.ep.kernels.internal.ht.layout.HtLayout;
 import dev.shunt.device.internal.host.HostMemory;
+import dev.shunt.ep.kernels.internal.ht.layout.HtLayout;
+import dev.shunt.ep.kernels.internal.ht.layout.StagingLayout;
 import dev.shunt.ep.kernels.internal.placement.Route;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 

@@ -1,7 +1,7 @@
 package dev.shunt.ep.kernels.internal.ht;
 
-import dev.shunt.ep.kernels.internal.ht.layout.PlanLayout;
 import dev.shunt.device.internal.host.HostMemory;
+import dev.shunt.ep.kernels.internal.ht.layout.PlanLayout;
 import dev.shunt.ep.kernels.internal.launch.Chunking;
 import dev.shunt.ep.kernels.internal.placement.Route;
 

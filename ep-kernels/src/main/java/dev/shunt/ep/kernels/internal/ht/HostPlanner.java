@@ -1,11 +1,11 @@
 package dev.shunt.ep.kernels.internal.ht;
 
-import dev.shunt.ep.kernels.internal.ht.layout.StagingLayout;
-import dev.shunt.ep.kernels.internal.ht.layout.PlanLayout;
-import dev.shunt.ep.kernels.internal.ht.layout.HtLayout;
-import dev.shunt.ep.kernels.internal.ht.layout.ForwardingTable;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.device.internal.host.HostMemory;
+import dev.shunt.ep.kernels.internal.ht.layout.ForwardingTable;
+import dev.shunt.ep.kernels.internal.ht.layout.HtLayout;
+import dev.shunt.ep.kernels.internal.ht.layout.PlanLayout;
+import dev.shunt.ep.kernels.internal.ht.layout.StagingLayout;
 import dev.shunt.ep.kernels.internal.launch.Chunking;
 import dev.shunt.ep.kernels.internal.placement.Route;
 import dev.shunt.ep.kernels.internal.shape.Geometry;

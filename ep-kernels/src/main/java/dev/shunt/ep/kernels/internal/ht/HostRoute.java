@@ -1,8 +1,5 @@
 package dev.shunt.ep.kernels.internal.ht;
 
-import dev.shunt.ep.kernels.internal.ht.layout.StagingLayout;
-import dev.shunt.ep.kernels.internal.ht.layout.PlanLayout;
-import dev.shunt.ep.kernels.internal.ht.layout.HtLayout;
 import dev.shunt.comm.internal.failure.Fault;
 import dev.shunt.comm.internal.signal.SignalLayout;
 import dev.shunt.device.internal.KernelSource.Fact;
@@ -11,6 +8,9 @@ import dev.shunt.device.internal.host.NativeHeap;
 import dev.shunt.ep.config.Overflow;
 import dev.shunt.ep.kernels.internal.args.Binding;
 import dev.shunt.ep.kernels.internal.host.HostRouter;
+import dev.shunt.ep.kernels.internal.ht.layout.HtLayout;
+import dev.shunt.ep.kernels.internal.ht.layout.PlanLayout;
+import dev.shunt.ep.kernels.internal.ht.layout.StagingLayout;
 import dev.shunt.ep.kernels.internal.placement.Route;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;

@@ -1,7 +1,5 @@
 package dev.shunt.ep.kernels.internal.ht;
 
-import dev.shunt.ep.kernels.internal.ht.layout.PlanLayout;
-import dev.shunt.ep.kernels.internal.ht.layout.HtLayout;
 import static java.util.Objects.requireNonNull;
 
 import dev.shunt.comm.internal.signal.HostSignals;
@@ -10,6 +8,8 @@ import dev.shunt.comm.internal.signal.SignalLayout;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.ep.kernels.internal.args.Binding;
 import dev.shunt.ep.kernels.internal.args.CommonArguments;
+import dev.shunt.ep.kernels.internal.ht.layout.HtLayout;
+import dev.shunt.ep.kernels.internal.ht.layout.PlanLayout;
 import dev.shunt.ep.kernels.internal.mask.HostMaskBarrier;
 import dev.shunt.ep.kernels.internal.mask.RankMask;
 import java.nio.ByteBuffer;

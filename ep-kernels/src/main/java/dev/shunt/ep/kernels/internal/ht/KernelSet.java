@@ -1,10 +1,10 @@
 package dev.shunt.ep.kernels.internal.ht;
 
-import dev.shunt.ep.kernels.internal.ht.layout.HtLayout;
 import dev.shunt.device.internal.Kernel;
 import dev.shunt.device.internal.KernelSource;
 import dev.shunt.device.internal.KernelSource.Fact;
 import dev.shunt.ep.kernels.internal.args.Binding;
+import dev.shunt.ep.kernels.internal.ht.layout.HtLayout;
 import dev.shunt.ep.kernels.internal.launch.KernelShape;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 import dev.shunt.ep.kernels.internal.shape.Operation;

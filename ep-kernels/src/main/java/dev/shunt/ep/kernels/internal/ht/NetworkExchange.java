@@ -1,12 +1,12 @@
 package dev.shunt.ep.kernels.internal.ht;
 
-import dev.shunt.ep.kernels.internal.ht.layout.HtLayout;
 import dev.shunt.comm.internal.net.ExchangeBuffers;
 import dev.shunt.comm.internal.net.TaggedExchange;
 import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Kernel;
 import dev.shunt.ep.kernels.internal.args.Binding;
 import dev.shunt.ep.kernels.internal.args.CommonArguments;
+import dev.shunt.ep.kernels.internal.ht.layout.HtLayout;
 import java.util.List;
 import java.util.function.IntToLongFunction;
 import java.util.stream.IntStream;

@@ -1,10 +1,10 @@
 package dev.shunt.ep.kernels.internal.ht;
 
-import dev.shunt.ep.kernels.internal.ht.layout.HtLayout;
 import dev.shunt.device.Stream;
 import dev.shunt.device.internal.Kernel;
 import dev.shunt.ep.kernels.internal.args.CommonArguments;
 import dev.shunt.ep.kernels.internal.args.TransferFlags;
+import dev.shunt.ep.kernels.internal.ht.layout.HtLayout;
 import dev.shunt.ep.kernels.internal.launch.Chunking;
 
 /**

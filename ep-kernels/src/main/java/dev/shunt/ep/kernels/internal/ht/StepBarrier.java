@@ -1,7 +1,5 @@
 package dev.shunt.ep.kernels.internal.ht;
 
-import dev.shunt.ep.kernels.internal.ht.layout.PlanLayout;
-import dev.shunt.ep.kernels.internal.ht.layout.HtLayout;
 import dev.shunt.comm.internal.signal.SignalLayout;
 import dev.shunt.comm.internal.signal.Signals;
 import dev.shunt.device.Stream;
@@ -12,6 +10,8 @@ import dev.shunt.device.internal.KernelSpec;
 import dev.shunt.device.internal.StructLayout;
 import dev.shunt.ep.kernels.internal.args.Binding;
 import dev.shunt.ep.kernels.internal.args.CommonArguments;
+import dev.shunt.ep.kernels.internal.ht.layout.HtLayout;
+import dev.shunt.ep.kernels.internal.ht.layout.PlanLayout;
 import dev.shunt.ep.kernels.internal.launch.KernelShape;
 import dev.shunt.ep.kernels.internal.mask.RankMask;
 import dev.shunt.ep.kernels.internal.shape.Geometry;

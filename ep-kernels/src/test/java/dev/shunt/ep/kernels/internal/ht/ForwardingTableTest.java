@@ -1,11 +1,11 @@
 package dev.shunt.ep.kernels.internal.ht;
 
-import dev.shunt.ep.kernels.internal.ht.layout.ForwardingTable;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
+import dev.shunt.ep.kernels.internal.ht.layout.ForwardingTable;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
 import java.util.List;
 import net.jqwik.api.ForAll;

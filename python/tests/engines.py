@@ -1,6 +1,7 @@
 """What the tests of engines share: rank 0 trains a tiny Qwen3-MoE, and ranks 1 and 2 serve it."""
 
 import socket
+from types import SimpleNamespace
 
 import torch
 import torch.distributed as dist
@@ -52,6 +53,14 @@ def apart(weights):
 
 def shapes_of(weights):
     return {name: list(weight.shape) for name, weight in weights.items()}
+
+
+def group(rank, size):
+    """Stands in for one of an engine's process groups, since its layers are only built."""
+    ends = {"is_first_rank": rank == 0, "is_last_rank": rank == size - 1}
+    device_group = SimpleNamespace(rank=lambda: rank, size=lambda: size)
+    groups = {"device_group": device_group, "cpu_group": None}
+    return SimpleNamespace(rank=rank, rank_in_group=rank, world_size=size, **groups, **ends)
 
 
 def fleet():

@@ -105,6 +105,7 @@ def test_strict_plan_names_what_is_unwanted_or_rounded(communicator, device):
     [
         ({f"{LAYER}.mlp.router.weight": torch.zeros(4, 256)}, "needs the trainer's .*router.weight"),
         ({f"{LAYER}.mlp.experts.w13_weight": torch.zeros(4, 320, 256)}, "no rank's part"),
+        ({f"{LAYER}.mlp.experts.w2_weight": torch.zeros(5, 256, 128)}, "no rank's part"),  # with a shared expert
         ({"lm_head.weight": torch.zeros(160, 256, dtype=torch.float8_e4m3fn)}, r"needs FP32 scales \[2, 2\]"),
         ({f"{LAYER}.self_attn.kv_b_proj.weight": torch.zeros(1)}, "derive other tensors"),
     ],

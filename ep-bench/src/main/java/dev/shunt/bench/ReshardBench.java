@@ -167,11 +167,12 @@ public final class ReshardBench extends BaseCommand {
                 launcher);
         launcher.run(job.ranks(), communicator -> {
             ReshardMeter.Result result = measure(meter, CommunicatorImpl.of(communicator), job.bytes(), replays);
-            print(communicator, titleOf(job), List.of(result.measurement()), line -> withParameters(line, job)
-                    .with("staging_bytes", result.stagingBytes())
-                    .with("launches", result.launches())
-                    .with("baseline_bytes", result.baselineBytes())
-                    .with("changed", changed == null ? 1 : changed));
+            print(communicator, titleOf(job), List.of(result.measurement()), line -> {
+                withParameters(line, job).with("staging_bytes", result.stagingBytes());
+                return changed == null
+                        ? line.with("launches", result.launches())
+                        : line.with("changed", changed).with("baseline_bytes", result.baselineBytes());
+            });
         });
     }
 

@@ -41,6 +41,17 @@ class ReshardBenchTest {
     }
 
     @ParameterizedTest
+    @CsvSource({"0.02, 0.038, 0.05, ''", "0.02, 0.018, 0.022, --api window", "1, 1, 1.02, --disable-nvlink"})
+    void changedCountsWhatCrossed(double share, double least, double most, String flags) throws IOException {
+        JsonNode line = json((MESHES + "--warmup 1 --validate --changed " + share + " " + flags).strip())
+                .get(0);
+
+        assertThat(line.get("validated").asBoolean()).isTrue();
+        assertThat(line.get("link_bytes").asDouble() / (256 * 512 * 2)).isBetween(least, most);
+        assertThat(line.get("baseline_bytes").asLong()).isEqualTo(256 * 512);
+    }
+
+    @ParameterizedTest
     @CsvSource({
         "--api window, direct, 1, 0",
         "--ranks-per-node 2 --num-tensors 3 --dtype int64, staged, 12, 12",

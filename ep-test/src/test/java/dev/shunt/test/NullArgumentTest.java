@@ -27,6 +27,7 @@ import dev.shunt.quant.Quantizer;
 import dev.shunt.quant.Recipe;
 import dev.shunt.reshard.Box;
 import dev.shunt.reshard.Mesh;
+import dev.shunt.reshard.Refitter;
 import dev.shunt.reshard.ReshardConfig;
 import dev.shunt.reshard.Resharder;
 import dev.shunt.reshard.Shard;
@@ -156,6 +157,8 @@ class NullArgumentTest {
         samples.addAll(List.of(Recipe.mxfp8(), Quantizer.create(cpu, Recipe.mxfp8(), DType.BF16)));
         samples.addAll(List.of(Converter.create(cpu, DType.BF16, DType.FP32), ReshardConfig.defaults()));
         samples.addAll(List.of(resharder, resharder.plan(), mesh, sharding, Sharding.replicate(), shard, Box.whole(1)));
+        samples.addAll(List.of(
+                Refitter.builder(communicator), Refitter.builder(communicator).build()));
         Rebalancer.Loader loader = (expert, weights, on) -> {};
         samples.addAll(List.of(Rebalancer.create(communicator), Balancer.forNodes(List.of(0)), loader));
         Path file = directory.resolve("w.safetensors");

@@ -14,7 +14,9 @@ import java.util.SortedMap;
 import java.util.TreeMap;
 import java.util.concurrent.locks.LockSupport;
 
-/** One rank's way through one run: it meets the ranks that are alive, does what their {@link Turn} says, and repeats. */
+/**
+ * One rank's way through one run: it meets the ranks that are alive, does what their {@link Turn} says, and repeats.
+ */
 final class RefitRun {
     private static final String CALL = "a refit";
     private static final long RETRY_NS = 20_000_000;

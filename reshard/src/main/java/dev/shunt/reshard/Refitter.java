@@ -18,13 +18,14 @@ import java.util.Comparator;
 import java.util.List;
 import java.util.OptionalLong;
 import java.util.Set;
+import java.util.TreeSet;
 import java.util.concurrent.ThreadLocalRandom;
 import org.jspecify.annotations.Nullable;
 
 /**
  * Brings servers' weights up to a trainer's, again and again. Beyond a {@link ReshardPlan}, it knows which version each
- * rank holds, can send only what has changed, and on an {@linkplain Communicator.Builder#elastic() elastic} communicator
- * goes on as replicas die and join. One thread at a time may use it.
+ * rank holds, can send only what has changed, and on an {@linkplain Communicator.Builder#elastic() elastic}
+ * communicator goes on as replicas die and join. One thread at a time may use it.
  */
 public final class Refitter implements AutoCloseable {
     private static final String CATCH_UP = "catchUp";
@@ -39,6 +40,7 @@ public final class Refitter implements AutoCloseable {
 
     /** Where a source keeps its copy of what it last sent. */
     public enum Memory {
+        /** The communicator's. */
         DEVICE,
         /** Pinned, so each run reads it across PCIe. */
         HOST
@@ -53,7 +55,14 @@ public final class Refitter implements AutoCloseable {
      * @param networkBytes the part of that between nodes
      */
     public record Result(
-            long version, Set<Integer> updated, Set<Integer> sentEverything, long linkBytes, long networkBytes) {}
+            long version, Set<Integer> updated, Set<Integer> sentEverything, long linkBytes, long networkBytes) {
+        /** The sets are copied, and in order. */
+        public Result {
+            updated = Collections.unmodifiableSet(new TreeSet<>(Require.nonNull(updated, "updated")));
+            sentEverything =
+                    Collections.unmodifiableSet(new TreeSet<>(Require.nonNull(sentEverything, "sentEverything")));
+        }
+    }
 
     private Refitter(CommunicatorImpl comm, RefitPlan plan) {
         this.comm = comm;
@@ -107,13 +116,17 @@ public final class Refitter implements AutoCloseable {
         return run(new RankState(), Set.of(), stream);
     }
 
-    /** The version that this rank's targets hold whole: none during a run, or after one that failed. Any thread may ask. */
+    /**
+     * The version that this rank's targets hold whole: none during a run, or after one that failed. Any thread may ask.
+     */
     public OptionalLong version() {
         Held now = held;
         return now == null ? OptionalLong.empty() : OptionalLong.of(now.version);
     }
 
-    /** Says that something else has written this rank's targets, so that they hold no version, and get every value next. */
+    /**
+     * Says that something else has written this rank's targets, so that they hold no version, and get every value next.
+     */
     public void invalidate() {
         held = null;
     }
@@ -181,8 +194,8 @@ public final class Refitter implements AutoCloseable {
         }
         return new Result(
                 last.version(),
-                Collections.unmodifiableSet(last.updated()),
-                Collections.unmodifiableSet(last.ranksThat(each -> each.gotAll)),
+                last.updated(),
+                last.ranksThat(each -> each.gotAll),
                 last.sum(each -> each.linkBytes),
                 last.sum(each -> each.networkBytes));
     }
@@ -214,7 +227,9 @@ public final class Refitter implements AutoCloseable {
                         + ": catchUp needs a rank that holds a version, but none does; take part in a run instead"));
     }
 
-    /** Entries are as those of a {@link ReshardPlan.Builder}. All ranks must agree on the settings, except the memory. */
+    /**
+     * Entries are as those of a {@link ReshardPlan.Builder}. All ranks must agree on the settings, except the memory.
+     */
     public static final class Builder {
         private final CommunicatorImpl comm;
         private final List<Entry> entries = new ArrayList<>();

@@ -91,7 +91,10 @@ public final class ReshardPlan implements AutoCloseable {
             return this;
         }
 
-        /** The same, and asks for that rounding, as a {@linkplain ReshardConfig#withStrict strict} plan must on either side. */
+        /**
+         * The same, and asks for that rounding, as a {@linkplain ReshardConfig#withStrict strict} plan must on either
+         * side.
+         */
         public Builder addRounded(String name, Shard source, Shard target) {
             entries.add(Entry.rounded(name, source, target));
             return this;

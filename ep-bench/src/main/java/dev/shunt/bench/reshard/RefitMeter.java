@@ -43,7 +43,7 @@ final class RefitMeter {
                     time,
                     new LinkTraffic.Bytes(last.get().linkBytes(), last.get().networkBytes()),
                     refitter.stagingBytes(),
-                    1,
+                    0,
                     refitter.baselineBytes());
         }
     }

@@ -39,7 +39,7 @@ public final class ReshardMeter {
     /** The time and the traffic are of all ranks, and the rest this one's. */
     record Timed(Samples time, LinkTraffic.Bytes traffic, long stagingBytes, long launches, long baselineBytes) {}
 
-    /** The bytes are the most on one rank. */
+    /** The bytes are the most on one rank. Only a plan's launches are counted, and only a refit has a baseline. */
     public record Result(Measurement measurement, long stagingBytes, long launches, long baselineBytes) {}
 
     /** With {@code changed}, it times a refit of that share of the values. */

@@ -21,6 +21,7 @@ record Goal(String name, Unit unit, double target, Function<Runs, Result> measur
         FLOORS("x floor"),
         TUNED("x tuned"),
         FP8("x fp8"),
+        FULL("x a full run"),
         PER_SM("GB/s an SM, or more");
 
         private final String words;

@@ -34,6 +34,7 @@ final class Goals {
                         cliffs(),
                         formats(),
                         network(),
+                        refits(),
                         HostCosts.goals())
                 .forEach(goals::addAll);
         return goals;
@@ -132,6 +133,19 @@ final class Goals {
             }
         });
         return goals;
+    }
+
+    private static List<Goal> refits() {
+        String changes = " --changed 0.02";
+        String network = RESHARD + " --ranks-per-node 4 --warmup 1 --iterations 3";
+        return List.of(
+                ratio("refit 1 GiB between windows, 2% changed", 1.8, RESHARD + " --api window" + changes),
+                new Goal(
+                        "refit 1 GiB over the network, 2% changed",
+                        Unit.FULL, 1 / 8.0, runs -> {
+                            Runs.Timing timing = runs.of(network + changes);
+                            return Result.of(timing.micros() / runs.of(network).micros(), timing);
+                        }));
     }
 
     private static List<Goal> formats() {

@@ -7,6 +7,7 @@ import dev.shunt.comm.Communicator;
 import dev.shunt.device.DType;
 import dev.shunt.device.Device;
 import dev.shunt.device.ShuntException;
+import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Backend;
@@ -21,6 +22,7 @@ import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
 import dev.shunt.quant.Recipe;
 import dev.shunt.reshard.Mesh;
+import dev.shunt.reshard.Refitter;
 import dev.shunt.reshard.Resharder;
 import dev.shunt.reshard.Shard;
 import dev.shunt.reshard.Sharding;
@@ -103,13 +105,16 @@ class FailedSetUpTest {
         Tensor rows = made.add(communicator.allocate(DType.BF16, 2, 6), Tensor::close);
         Tensor columns = made.add(communicator.allocate(DType.BF16, 6, 2), Tensor::close);
         Mesh mesh = Mesh.startingAt(0, RANKS);
-        resharder
-                .plan()
-                .add(
-                        "w",
-                        Shard.of(rows, Sharding.of(mesh, Sharding.shard(0)), 6, 6),
-                        Shard.of(columns, Sharding.of(mesh, Sharding.shard(1)), 6, 6))
-                .build();
+        Shard source = Shard.of(rows, Sharding.of(mesh, Sharding.shard(0)), 6, 6);
+        Shard target = Shard.of(columns, Sharding.of(mesh, Sharding.shard(1)), 6, 6);
+        resharder.plan().add("w", source, target).build();
+        made.add(
+                        Refitter.builder(communicator)
+                                .changesOnly(Refitter.Memory.HOST)
+                                .add("w", source, target)
+                                .build(),
+                        Refitter::close)
+                .run(1, made.add(communicator.device().newStream(), Stream::close));
         made.add(communicator.split(0, 0), Communicator::close);
     }
 

@@ -25,8 +25,8 @@ import java.util.regex.Pattern;
 import java.util.stream.IntStream;
 
 /**
- * Finds the boxes of a trainer's tensors that make up each parameter of an inference engine. vLLM and SGLang join Q, K and
- * V, join gate and up, stack experts as {@code w13_weight} and {@code w2_weight}, and pad the vocabulary.
+ * Finds the boxes of a trainer's tensors that make up each parameter of an inference engine. vLLM and SGLang join Q, K
+ * and V, join gate and up, stack experts as {@code w13_weight} and {@code w2_weight}, and pad the vocabulary.
  */
 public final class EngineLayout {
     private static final int VOCABULARY_PADDING = 64;
@@ -69,8 +69,8 @@ public final class EngineLayout {
     }
 
     /**
-     * Adds a parameter's boxes to the shard of its memory. A layer may be split over fewer ranks than all, or none, which
-     * its shape shows.
+     * Adds a parameter's boxes to the shard of its memory. A layer may be split over fewer ranks than all, or none,
+     * which its shape shows.
      *
      * @param experts of a stack, in its order; if there are none, each rank has the next few
      */
@@ -88,20 +88,27 @@ public final class EngineLayout {
         }
         throw refusal != null
                 ? refusal
-                : new IllegalArgumentException(
-                        "the engine's '" + parameter + "' is " + Arrays.toString(shape)
-                                + ", which is no rank's part of the trainer's tensors by the checkpoint rules; run the engine with kernels that do not pad or repack it, or give rules of your own");
+                : new IllegalArgumentException("the engine's '" + parameter + "' is " + Arrays.toString(shape)
+                        + ", which is no rank's part of the trainer's tensors by the checkpoint rules;"
+                        + " run the engine with kernels that do not pad or repack it,"
+                        + " or give rules of your own");
     }
 
     /** Empty if they would not have this shape. */
     private List<Member> membersOf(String parameter, long[] shape, int[] experts, int shards) {
         Matcher stack = EXPERTS.matcher(parameter);
-        if (stack.matches() && shape.length == 3) {
-            int first = rank / shards * (int) shape[0];
+        if (stack.matches() && shape.length == 3 && shape[0] > 0) {
+            int all = countOf(stack.group(1));
+            int first = rank / shards * (int) shape[0] % all;
             int[] own = experts.length > 0
                     ? experts
                     : IntStream.range(first, first + (int) shape[0]).toArray();
-            return expertsOf(parameter, stack.group(1), stack.group(2).equals("w13"), shape, own, shards);
+            boolean fits = own.length == shape[0]
+                    && Arrays.stream(own).allMatch(expert -> expert >= 0 && expert < all)
+                    && (experts.length > 0 || all % shape[0] == 0);
+            return !fits
+                    ? List.of()
+                    : expertsOf(parameter, stack.group(1), stack.group(2).equals("w13"), shape, own, shards);
         }
         Matcher fused = FUSED.matcher(parameter);
         if (!shapes.containsKey(parameter) && fused.matches()) {
@@ -125,16 +132,16 @@ public final class EngineLayout {
         long[] ofOne = Arrays.copyOfRange(shape, 1, shape.length);
         List<Member> members = new ArrayList<>();
         for (int slot = 0; slot < experts.length; slot++) {
-            long all = shapes.containsKey(stacked) ? shapeOf(stacked)[0] : Long.MAX_VALUE;
+
             if (shapes.containsKey(stacked)) {
                 Slice slice = sliceOf(parameter, stacked, shards)
-                        .with(0, List.of(new Slice.Range(experts[slot] % all, experts[slot] % all + 1)));
+                        .with(0, List.of(new Slice.Range(experts[slot], experts[slot] + 1L)));
                 if (Arrays.equals(slice.localShape(), 1, slice.shape().size(), ofOne, 0, ofOne.length)) {
                     members.add(new Member(stacked, slice, List.of((long) slot, 0L, 0L)));
                 }
                 continue;
             }
-            String expert = prefix + "." + experts[slot] % countOf(prefix) + ".";
+            String expert = prefix + "." + experts[slot] + ".";
             boolean numbered = shapes.containsKey(expert + "w1.weight");
             List<String> names = isFirst
                     ? (numbered ? List.of("w1", "w3") : List.of("gate_proj", "up_proj"))
@@ -150,8 +157,11 @@ public final class EngineLayout {
         return members;
     }
 
-    /** Of experts that the trainer keeps apart; at least one, so that a missing one is named. */
+    /** Of the trainer's experts. */
     private int countOf(String prefix) {
+        if (shapes.containsKey(prefix + ".down_proj")) {
+            return (int) shapeOf(prefix + ".down_proj")[0];
+        }
         int count = 1;
         while (shapes.containsKey(prefix + "." + count + ".down_proj.weight")
                 || shapes.containsKey(prefix + "." + count + ".w2.weight")) {

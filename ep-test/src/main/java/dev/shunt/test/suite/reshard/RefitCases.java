@@ -273,8 +273,10 @@ public final class RefitCases {
             Refitter.Builder builder =
                     fixture.addTo(Refitter.builder(communicator)).config(config).checksum(seed % 2 == 0);
             boolean compares = seed % 8 != 4;
-            try (Refitter refitter =
-                    (compares ? builder.changesOnly(Refitter.Memory.values()[own.nextInt(2)]) : builder).build()) {
+            try (Refitter refitter = (compares
+                            ? builder.changesOnly(own.nextBoolean() ? Refitter.Memory.DEVICE : Refitter.Memory.HOST)
+                            : builder)
+                    .build()) {
                 for (int version = 1; version <= 3; version++) {
                     Expect.equal(
                             step(fixture, refitter, version).sentEverything().isEmpty(),

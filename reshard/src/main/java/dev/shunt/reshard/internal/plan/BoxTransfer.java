@@ -8,7 +8,8 @@ import org.jspecify.annotations.Nullable;
  * @param fromIndex of its first element, in the dimensions of {@code from}
  * @param box in the indices of {@code to}
  * @param quantization if it is quantized on the way
- * @param likeness if its changes are tracked: for a quantized target its {@link Declaration#likeness}, and otherwise empty
+ * @param likeness if its changes are tracked: for a quantized target its {@link Declaration#likeness}, and otherwise
+ *     empty
  */
 @SuppressWarnings("ArrayRecordComponent") // never compared or changed
 public record BoxTransfer(

@@ -51,7 +51,9 @@ public final class Catalog {
         return of(allDeclared, rank, false);
     }
 
-    /** The same, perhaps {@code strict}: with errors too for what nobody wants, and for rounding that nobody asked for. */
+    /**
+     * The same, perhaps {@code strict}: with errors too for what nobody wants, and for rounding that nobody asked for.
+     */
     public static Catalog of(List<byte[]> allDeclared, int rank, boolean strict) {
         Set<String> rounded = new HashSet<>();
         List<Declaration> declarations = new ArrayList<>();

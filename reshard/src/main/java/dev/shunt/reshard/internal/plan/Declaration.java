@@ -83,8 +83,8 @@ public record Declaration(
     }
 
     /**
-     * This target, for a copy from one server to another. What has scales depends on the layout, so it comes only from a like
-     * target.
+     * This target, for a copy from one server to another. What has scales depends on the layout, so it comes only from
+     * a like target.
      */
     public List<Declaration> betweenTargets(boolean asTarget) {
         if (quantization == null && parts.get(0).blocks().isEmpty()) {

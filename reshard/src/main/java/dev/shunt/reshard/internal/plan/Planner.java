@@ -8,7 +8,6 @@ import java.util.Collections;
 import java.util.IdentityHashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
-import java.util.Map;
 import java.util.Set;
 import java.util.function.Function;
 import java.util.function.ToLongFunction;
@@ -38,7 +37,7 @@ public final class Planner {
     private final TrafficMatrix quantized;
     private final TrafficMatrix tracked;
     private final boolean tracks;
-    private final Map<Declaration, String> likenesses = new IdentityHashMap<>();
+    private final IdentityHashMap<Declaration, String> likenesses = new IdentityHashMap<>();
     private final long[] sentIntranode;
     private final long[] sentInternode;
     private final long[] receivedInternode;

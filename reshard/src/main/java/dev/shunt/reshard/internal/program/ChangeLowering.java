@@ -22,9 +22,10 @@ import java.util.function.ToLongFunction;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Turns one rank's tracked transfers into the moves of five phases. Sources first <em>convert</em> what is to be cast or
- * quantized, so that all else is a copy of bits. They <em>compare</em> each piece once, however many targets want it. Its
- * changes are then <em>sent</em>, and <em>forwarded</em>; and last every rank takes its pieces' <em>checksums</em>.
+ * Turns one rank's tracked transfers into the moves of five phases. Sources first <em>convert</em> what is to be cast
+ * or quantized, so that all else is a copy of bits. They <em>compare</em> each piece once, however many targets want
+ * it. Its changes are then <em>sent</em>, and <em>forwarded</em>; and last every rank takes its pieces'
+ * <em>checksums</em>.
  */
 public final class ChangeLowering {
     /** The counter that stays zero comes first, and then the bytes sent to each rank. */

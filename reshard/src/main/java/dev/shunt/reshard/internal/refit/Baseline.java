@@ -27,7 +27,7 @@ public final class Baseline implements AutoCloseable {
     /** Makes room for these pieces, which are given with their bytes. What it holds is kept unless one is new. */
     public void fit(Map<List<Object>, Long> pieces) {
         addresses.keySet().retainAll(pieces.keySet());
-        if (!pieces.isEmpty() && addresses.size() == pieces.size()) {
+        if (addresses.size() == pieces.size()) {
             return;
         }
         close();

@@ -17,7 +17,8 @@ import java.util.stream.Stream;
 /**
  * What every rank concludes from all ranks' states. It is pure, and needs no earlier turn, so a rank may join at any.
  *
- * <p>A run is a loop of turns. Each waits for a rank, makes a plan, makes a <em>pass</em> over the weights, or ends the run.
+ * <p>A run is a loop of turns. Each waits for a rank, makes a plan, makes a <em>pass</em> over the weights, or ends the
+ * run.
  */
 public final class Turn {
     /** Among the same ranks: one of changes, and one that sends everything to those whom that left wrong. */

@@ -71,7 +71,9 @@ public final class ProgramLauncher {
                 "reshard/run.cuh", "shunt::reshard::run<" + cellTypes + ", " + tracks + ">", ProgramStructs.facts());
     }
 
-    /** For a program of changes, before a run: zeroes its counters, and says which ranks need every element. It blocks. */
+    /**
+     * For a program of changes, before a run: zeroes its counters, and says which ranks need every element. It blocks.
+     */
     public void begin(IntPredicate needsAll, Stream stream) {
         ByteBuffer state = ByteBuffer.allocate(counterBytes() + context.comm.size() * Integer.BYTES)
                 .order(ByteOrder.LITTLE_ENDIAN);

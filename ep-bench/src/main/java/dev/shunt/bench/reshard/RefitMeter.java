@@ -12,7 +12,6 @@ import dev.shunt.test.reshard.ReshardFixture;
 import dev.shunt.test.traffic.LinkTraffic;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.concurrent.atomic.AtomicReference;
 
 /** Times whole runs of a refitter, by the host's clock, with their exchanges of versions. */
 final class RefitMeter {
@@ -30,18 +29,20 @@ final class RefitMeter {
                         .build()) {
             fixture.poisonTargets();
             List<Runnable> loads = List.of(keep(0, timer, fixture, copies), keep(1, timer, fixture, copies));
-            AtomicReference<Refitter.Result> last = new AtomicReference<>(fixture.refit(refitter, 1));
-            Samples time = timer.timeCalls(
-                    () -> loads.get((int) (last.get().version() + 1) % 2).run(),
-                    () -> last.set(fixture.refit(refitter, last.get().version() + 1)));
+            List<Refitter.Result> runs = new ArrayList<>();
+            Runnable run = () -> runs.add(fixture.refit(refitter, runs.size()));
+            run.run();
+            Samples time =
+                    timer.timeCalls(() -> loads.get((runs.size() + 1) % 2).run(), run);
+            Refitter.Result last = runs.get(runs.size() - 1);
             if (validate) {
                 fixture.loadSourcesInStep(2);
-                fixture.refit(refitter, last.get().version() + 1);
+                run.run();
                 fixture.expectTargetsInStep(2);
             }
             return new ReshardMeter.Timed(
                     time,
-                    new LinkTraffic.Bytes(last.get().linkBytes(), last.get().networkBytes()),
+                    new LinkTraffic.Bytes(last.linkBytes(), last.networkBytes()),
                     refitter.stagingBytes(),
                     0,
                     refitter.baselineBytes());

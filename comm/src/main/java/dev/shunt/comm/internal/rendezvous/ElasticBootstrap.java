@@ -86,6 +86,9 @@ public final class ElasticBootstrap implements Bootstrap, MemberLinks.Reader {
                     settled = Set.copyOf(membership.last().members());
                     return Optional.ofNullable(directory.description());
                 }
+                if (lastEnd != null && lastEnd.getCause() instanceof ShuntException otherSecret) {
+                    throw new ShuntException("rank " + rank + ": " + otherSecret.getMessage(), otherSecret);
+                }
                 boolean retries = (asked == null || asked.isClosed()) && System.nanoTime() - askedNs >= RETRY_NS;
                 if (retries && !(rank == 0 && listeners.takeRendezvous())) {
                     askedNs = System.nanoTime();

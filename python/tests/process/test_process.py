@@ -134,6 +134,7 @@ def test_ctrl_c_ends_a_wait_that_holds_no_gil_and_the_peer_hears(start):
     waiting = start(
         """
         handle = new_handle()
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
         threading.Timer(0.5, lambda: print("waiting", flush=True)).start()
         step(handle)
         """,

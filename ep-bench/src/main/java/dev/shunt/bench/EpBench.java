@@ -109,6 +109,11 @@ public final class EpBench extends BaseCommand {
     private @Nullable String baseline;
 
     @Option(
+            names = "--beside-gemm",
+            description = "Also run each operation while cuBLAS does, and say how much each slows the other.")
+    private boolean besideGemm;
+
+    @Option(
             names = {"-p", "--profile"},
             description = "Start and stop the CUDA profiler around the timed part.")
     private boolean profile;
@@ -142,7 +147,7 @@ public final class EpBench extends BaseCommand {
             refuse("cannot be combined with --mask-test or --baseline, whose experts stay put", "--spare-slots");
         }
         if (timing() != Timing.OPERATIONS) {
-            refuse("needs --timing operations, and no --workspace", "--dispatch-only", "--baseline");
+            refuse("needs --timing operations, and no --workspace", "--dispatch-only", "--baseline", "--beside-gemm");
         } else {
             refuse("makes dispatch and combine alternate, so use --timing step or in-layer", "--workspace");
         }
@@ -191,12 +196,24 @@ public final class EpBench extends BaseCommand {
             throw new IllegalArgumentException(
                     "--mask-test needs at least " + MaskScenario.LEAST_RANKS + " ranks, but there are " + ranks);
         }
+        if (!launcher.isCuda()) {
+            refuse("needs a GPU", "--beside-gemm");
+        }
         StepMemory.of(fullSize, ranks, options.handle(fullSize.hidden()), Optional.empty()); // refuses past a limit
         if (options.namesASize()) {
             StepMemory.checkBatchesFit(fullSize, ranks, launcher);
         }
         BenchFlags flags = new BenchFlags(
-                options, workload, timing(), split, dispatchOnly, maskTest, baseline != null, validate, profile);
+                options,
+                workload,
+                timing(),
+                split,
+                dispatchOnly,
+                maskTest,
+                baseline != null,
+                besideGemm,
+                validate,
+                profile);
         Sizing sizing = new Sizing(flags, ranks);
         Setup setup = sizing.fitting(
                 launcher, workload.withSlots(fullSize, ranks), () -> workload.withSlots(configFor(SMALL), ranks));

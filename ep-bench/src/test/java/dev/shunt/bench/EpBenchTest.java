@@ -1,12 +1,14 @@
 package dev.shunt.bench;
 
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
 import dev.shunt.bench.timing.Samples;
 import dev.shunt.cli.common.Commands;
 import dev.shunt.cli.common.SafetensorsWriter;
+import dev.shunt.device.Device;
 import dev.shunt.io.internal.safetensors.StoredType;
 import java.io.IOException;
 import java.io.PrintWriter;
@@ -44,6 +46,16 @@ class EpBenchTest {
                         line -> line.get("op").asText() + " " + line.get("path").asText())
                 .endsWith("dispatch nccl", "combine nccl");
         assertThat(last.get(2).get("floor_us")).isEqualTo(last.get(0).get("floor_us"));
+    }
+
+    @Test
+    void slowdownsBesideAGemmAreReportedForEachOperation() {
+        assumeTrue(Boolean.getBoolean("shunt.cuda") || Device.auto().isCuda(), "it needs a GPU");
+        String[] arguments = "--device cuda -a ht -q -t 1024 --max-num-sms 16 --beside-gemm -V --json".split(" ");
+
+        assertThat(Commands.run(new EpBench(), new PrintWriter(out), QUIET, arguments))
+                .isZero();
+        assertThat(out.toString().lines().skip(1)).hasSize(2).allMatch(line -> line.contains("gemm_slowdown"));
     }
 
     @Test
@@ -227,6 +239,7 @@ class EpBenchTest {
         "-i 0, --iters must be",
         "--skew NaN, --skew must be",
         "--dynamic-tokens, needs -a ht",
+        "--beside-gemm, needs a GPU",
         "--timing layer, in-layer",
         "--timing step --dispatch-only, needs --timing operations",
         "--workspace --timing operations, alternate",

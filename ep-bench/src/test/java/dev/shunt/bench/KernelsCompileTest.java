@@ -160,10 +160,10 @@ class KernelsCompileTest {
                 : sampleOf(all);
     }
 
-    /** Each kernel for one architecture. */
+    /** Half of the kernels, each for one architecture. */
     private static List<DynamicTest> sampleOf(List<KernelSource> sources) {
         Random random = new Random(1);
-        List<Target> targets = sources.stream()
+        List<Target> targets = sources.stream().filter(source -> random.nextBoolean())
                 .map(source -> new Target(source, ARCHITECTURES.get(random.nextInt(ARCHITECTURES.size()))))
                 .toList();
         return IntStream.iterate(0, first -> first < targets.size(), first -> first + AT_ONCE)

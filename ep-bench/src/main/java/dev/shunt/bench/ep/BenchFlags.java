@@ -12,5 +12,6 @@ public record BenchFlags(
         boolean dispatchOnly,
         boolean maskTest,
         boolean baseline,
+        boolean besideGemm,
         boolean validate,
         boolean profile) {}

@@ -2,6 +2,7 @@ package dev.shunt.bench.ep;
 
 import dev.shunt.bench.file.ArrowRows;
 import dev.shunt.bench.timing.Measurement;
+import dev.shunt.bench.timing.Slowdowns;
 import dev.shunt.cli.common.JsonLine;
 import dev.shunt.cli.option.Choice;
 import dev.shunt.comm.Communicator;
@@ -10,6 +11,7 @@ import java.io.PrintWriter;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.Locale;
+import java.util.Map;
 import org.jspecify.annotations.Nullable;
 
 /** Prints the results of {@code ep_bench}: as a table or JSON lines, and to an Arrow file if one is named. */
@@ -18,19 +20,20 @@ public record BenchReport(
         PrintWriter out,
         boolean json,
         @Nullable Path arrowFile) {
-    void print(
-            List<Measurement> results, MemoryReport memory, double imbalance, Communicator communicator, Setup setup) {
+    /** What a run has found besides its times. The slowdowns are by operation. */
+    record Findings(MemoryReport memory, double imbalance, Map<String, Slowdowns> slowdowns) {}
+
+    void print(List<Measurement> results, Findings findings, Communicator communicator, Setup setup) {
         EpConfig config = setup.config();
         if (arrowFile != null) {
             ArrowRows.write(
                     arrowFile,
                     results.stream()
-                            .flatMap(result ->
-                                    result.samples(jsonOf(result, memory, imbalance, communicator, setup)).stream())
+                            .flatMap(result -> result.samples(jsonOf(result, findings, communicator, setup)).stream())
                             .toList());
         }
         if (json) {
-            results.forEach(result -> out.println(jsonOf(result, memory, imbalance, communicator, setup)));
+            results.forEach(result -> out.println(jsonOf(result, findings, communicator, setup)));
             return;
         }
         out.println(flags.options().describe(config, communicator.size()) + ", on "
@@ -43,16 +46,21 @@ public record BenchReport(
                         "a plain swap of %s's bytes on the network takes %.1f us%n",
                         result.op(),
                         micros)));
-        out.printf(Locale.ROOT, "the busiest rank has %.3f times the mean of the rows%n", imbalance);
-        memory.table().forEach(out::println);
+        out.printf(Locale.ROOT, "the busiest rank has %.3f times the mean of the rows%n", findings.imbalance);
+        findings.slowdowns.forEach((op, both) -> out.printf(
+                Locale.ROOT,
+                "side by side, %s takes %.2f times as long, and a GEMM %.2f%n",
+                op,
+                both.operation(),
+                both.gemm()));
+        findings.memory.table().forEach(out::println);
         if (flags.maskTest()) {
             out.println("mask test passed: right without ranks 1 and 3, and after readmitting them");
         }
         out.println(flags.validate() ? "validated on fresh input" : "not validated; add -V");
     }
 
-    private JsonLine jsonOf(
-            Measurement result, MemoryReport memory, double imbalance, Communicator communicator, Setup setup) {
+    private JsonLine jsonOf(Measurement result, Findings findings, Communicator communicator, Setup setup) {
         EpConfig config = setup.config();
         JsonLine line = result.openLine(communicator.device(), communicator.size(), flags.validate())
                 .with("algorithm", flags.options().algorithm())
@@ -75,9 +83,13 @@ public record BenchReport(
                 .with("max_num_sms", config.maxSms().orElse(0));
         flags.options().quantization().describe(line);
         flags.workload().describe(line, config);
-        line.with("imbalance", imbalance);
+        line.with("imbalance", findings.imbalance);
         result.describe(line);
-        memory.describe(line);
+        findings.memory.describe(line);
+        Slowdowns both = findings.slowdowns.get(result.op());
+        if (both != null) {
+            line.with("slowdown", both.operation()).with("gemm_slowdown", both.gemm());
+        }
         return line;
     }
 }

@@ -1,12 +1,15 @@
 package dev.shunt.bench.ep;
 
 import dev.shunt.bench.timing.Evictor;
+import dev.shunt.bench.timing.Gemm;
 import dev.shunt.bench.timing.Measurement;
 import dev.shunt.bench.timing.Replays;
+import dev.shunt.bench.timing.Slowdowns;
 import dev.shunt.bench.timing.Timer;
 import dev.shunt.comm.Communicator;
 import dev.shunt.comm.internal.CommunicatorImpl;
 import dev.shunt.device.Stream;
+import dev.shunt.device.internal.Cleanup;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.internal.handle.AbstractHandle;
 import dev.shunt.ep.kernels.internal.shape.Geometry;
@@ -16,6 +19,7 @@ import dev.shunt.test.harness.stress.MaskScenario;
 import dev.shunt.test.reference.Batch;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Map;
 import java.util.Optional;
 import java.util.function.Consumer;
 import java.util.stream.IntStream;
@@ -46,6 +50,7 @@ public record BenchRun(BenchFlags flags, Setup setup, Replays counts, BenchRepor
             List<Measurement> results =
                     flags.timing() == Timing.OPERATIONS ? timeOperations(meter) : List.of(meter.step(layer));
             setProfiling(comm, false);
+            Map<String, Slowdowns> slowdowns = flags.besideGemm() ? besideGemm(comm, meter) : Map.of();
             if (flags.baseline()) {
                 compare(fixture, step, meter, results);
             }
@@ -58,7 +63,7 @@ public record BenchRun(BenchFlags flags, Setup setup, Replays counts, BenchRepor
                 validate(fixture, step, () -> meter.enqueueStep(layer.orElse(() -> {}), step.expertOutput()));
             }
             if (comm.rank() == 0) {
-                report.print(reported, memory, imbalance, communicator, setup);
+                report.print(reported, new BenchReport.Findings(memory, imbalance, slowdowns), communicator, setup);
             }
         }
     }
@@ -73,6 +78,21 @@ public record BenchRun(BenchFlags flags, Setup setup, Replays counts, BenchRepor
             results.add(meter.combine());
         }
         return results;
+    }
+
+    private Map<String, Slowdowns> besideGemm(CommunicatorImpl comm, StepMeter meter) {
+        comm.barrier();
+        try (Cleanup cleanup = new Cleanup()) {
+            Gemm gemm = comm.collectives().together("the benchmark", () -> {
+                if (comm.topology().ranksOnDevice() > 1) {
+                    throw new IllegalArgumentException("--beside-gemm needs a GPU for each rank, but "
+                            + comm.topology().ranksOnDevice() + " share one; use --ranks 1");
+                }
+                return cleanup.add(
+                        new Gemm(comm.device(), setup.config().maxSms().orElse(0)), Gemm::close);
+            });
+            return meter.beside(gemm, flags.dispatchOnly());
+        }
     }
 
     /** Adds the baseline's results, and validates it if that was asked for. */

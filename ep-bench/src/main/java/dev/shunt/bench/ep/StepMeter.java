@@ -1,8 +1,10 @@
 package dev.shunt.bench.ep;
 
 import dev.shunt.bench.timing.FloorCopy;
+import dev.shunt.bench.timing.Gemm;
 import dev.shunt.bench.timing.Measurement;
 import dev.shunt.bench.timing.Samples;
+import dev.shunt.bench.timing.Slowdowns;
 import dev.shunt.bench.timing.Timer;
 import dev.shunt.cli.option.Choice;
 import dev.shunt.device.Stream;
@@ -16,7 +18,9 @@ import dev.shunt.test.harness.ep.Step;
 import dev.shunt.test.reference.Batch;
 import dev.shunt.test.traffic.LinkTraffic;
 import java.util.Arrays;
+import java.util.LinkedHashMap;
 import java.util.List;
+import java.util.Map;
 import java.util.Optional;
 import java.util.function.Consumer;
 import java.util.function.IntToLongFunction;
@@ -64,14 +68,27 @@ public final class StepMeter {
     /** Low latency's routing is counted in. */
     public Measurement dispatch() {
         Samples floor = timer.timeFloor(dispatchedBytes());
-        Samples time = timer.time(() -> {
-            if (!handle.geometry().isHighThroughput()) {
-                step.route(stream);
-            }
-            step.dispatch(stream);
-        });
+        Samples time = timer.time(this::enqueueDispatch);
         RowPath path = handle.pathOf(Operation.DISPATCH);
         return summed("dispatch", Choice.nameOf(path), time, floor, dispatchedBytes(), traffic.dispatch(path));
+    }
+
+    /** By operation. */
+    public Map<String, Slowdowns> beside(Gemm gemm, boolean dispatchOnly) {
+        Map<String, Slowdowns> slowdowns = new LinkedHashMap<>();
+        slowdowns.put("dispatch", Slowdowns.measure(timer, gemm, this::enqueueDispatch));
+        if (!dispatchOnly) {
+            slowdowns.put("combine", Slowdowns.measure(timer, gemm, () -> step.combine(stream)));
+        }
+        step.checkErrors();
+        return slowdowns;
+    }
+
+    private void enqueueDispatch() {
+        if (!handle.geometry().isHighThroughput()) {
+            step.route(stream);
+        }
+        step.dispatch(stream);
     }
 
     public Measurement combine() {

@@ -22,6 +22,7 @@ record Goal(String name, Unit unit, double target, Function<Runs, Result> measur
         TUNED("x tuned"),
         FP8("x fp8"),
         FULL("x a full run"),
+        ALONE("x alone"),
         PER_SM("GB/s an SM, or more");
 
         private final String words;
@@ -40,6 +41,11 @@ record Goal(String name, Unit unit, double target, Function<Runs, Result> measur
         static Result alone(double figure) {
             return new Result(figure, Double.NaN, Double.NaN);
         }
+    }
+
+    /** The one that is further from meeting the target. */
+    Result worseOf(Result one, Result other) {
+        return (unit == Unit.PER_SM) == (one.figure < other.figure) ? one : other;
     }
 
     boolean isMissedBy(Result result) {

@@ -19,6 +19,7 @@ final class Goals {
     private static final String RESHARD =
             "reshard_bench --device cuda --src-mesh-dims 1,4 --dst-mesh-dims 1,4 --tensor-dims 16384,32768";
     private static final String HOST = "ep_bench --device cpu --ranks 2 -t 128 -w 100 -i 49";
+    private static final String FP8_DISPATCH = " --dispatch-quantization fp8 --dispatch-only";
     private static final double NO_CLIFF = 1.3;
     private static final double REPORTED = Double.NaN;
 
@@ -30,6 +31,7 @@ final class Goals {
                         DecodeGoals.all(),
                         oneRank(),
                         eightRanks(),
+                        besideGemm(),
                         otherWork(),
                         cliffs(),
                         formats(),
@@ -43,10 +45,14 @@ final class Goals {
     private static List<Goal> oneRank() {
         String fewSms = HIGH_THROUGHPUT + " --max-num-sms 16";
         return List.of(
-                ratio("1 rank, HT expert-major, 4096 tokens", 1.12, HIGH_THROUGHPUT + " -t 4096"),
-                ratio("1 rank, HT flat, 4096 tokens", 1.3, HIGH_THROUGHPUT + " -L fl"),
+                ratio("1 rank, HT expert-major, 4096 tokens", 1.1, HIGH_THROUGHPUT + " -t 4096"),
+                ratio("1 rank, HT flat, 4096 tokens", 1.2, HIGH_THROUGHPUT + " -L fl"),
                 perSm("1 rank, HT on 16 SMs: dispatch", 40, 16, fewSms, "route", "dispatch"),
-                perSm("1 rank, HT on 16 SMs: combine", 40, 16, fewSms, "combine"),
+                new Goal(
+                        "1 rank, HT on 16 SMs: combine",
+                        Unit.MICROS,
+                        600,
+                        runs -> Result.of(runs.of(fewSms, "combine").micros(), runs.of(fewSms, "combine"))),
                 perSm(
                         "1 rank, HT on 32 SMs: dispatch",
                         REPORTED,
@@ -62,10 +68,45 @@ final class Goals {
                 ratio("8 ranks, LL dispatch", 1.2, EIGHT, "dispatch"),
                 ratio("8 ranks, LL combine from a window", 1.15, EIGHT + " --zcopy", "combine"),
                 ratio("8 ranks, LL combine, staged", 2.2, EIGHT, "combine"),
-                ratio("8 ranks, HT dispatch, with routing", 1.35, EIGHT_CHUNKED + " --zcopy", "route", "dispatch"),
+                ratio("8 ranks, HT dispatch, with routing", 1.25, EIGHT_CHUNKED + " --zcopy", "route", "dispatch"),
                 ratio("8 ranks, HT dispatch, with routing, staged", REPORTED, EIGHT_CHUNKED, "route", "dispatch"),
                 ratio("8 ranks, HT combine from a window", 1.1, EIGHT_CHUNKED + " --zcopy", "combine"),
-                ratio("8 ranks, HT combine, staged", 2.2, EIGHT_CHUNKED, "combine"));
+                ratio("8 ranks, HT combine, staged", 2.1, EIGHT_CHUNKED, "combine"),
+                ratio(
+                        "8 ranks, HT dispatch, with routing, fp8",
+                        1.4,
+                        EIGHT_CHUNKED + " --zcopy" + FP8_DISPATCH,
+                        "route",
+                        "dispatch"),
+                ratio("8 ranks, LL dispatch, fp8", 1.3, EIGHT + FP8_DISPATCH, "dispatch"),
+                compressed("8 ranks, HT", 0.85, EIGHT_CHUNKED, "fp8"),
+                compressed("8 ranks, LL", 0.85, EIGHT, "fp8"),
+                compressed("8 ranks, LL", 1, EIGHT, "nvfp4"));
+    }
+
+    private static Goal compressed(String name, double target, String command, String format) {
+        return new Goal(name + " combine, " + format, Unit.STAGED, target, runs -> {
+            Runs.Timing timing = runs.of(command + " --combine-quantization " + format, "combine");
+            return Result.of(timing.micros() / runs.of(command, "combine").micros(), timing);
+        });
+    }
+
+    private static List<Goal> besideGemm() {
+        String command = HIGH_THROUGHPUT + " --max-num-sms 16 --beside-gemm";
+        List<Goal> goals = new ArrayList<>();
+        for (String operation : List.of("dispatch", "combine")) {
+            goals.add(new Goal(
+                    "1 rank, HT on 16 SMs: " + operation + " beside a GEMM",
+                    Unit.ALONE,
+                    REPORTED,
+                    runs -> Result.alone(runs.field(command, operation, "slowdown"))));
+            goals.add(new Goal(
+                    "1 rank, HT on 16 SMs: a GEMM beside " + operation,
+                    Unit.ALONE,
+                    REPORTED,
+                    runs -> Result.alone(runs.field(command, operation, "gemm_slowdown"))));
+        }
+        return goals;
     }
 
     private static List<Goal> otherWork() {
@@ -80,9 +121,10 @@ final class Goals {
         goals.addAll(List.of(
                 ratio("reshard 1 GiB between windows", 1.1, RESHARD + " --api window"),
                 ratio("reshard 1 GiB, staged", 2.1, RESHARD),
-                ratio("reshard 1 GiB to 128x128 FP8 between windows", 1.3, RESHARD + " --api window --recipe fp8"),
-                ratio("host, 2 ranks, LL dispatch", 2, HOST, "dispatch"),
-                ratio("host, 2 ranks, LL combine", 4, HOST, "combine")));
+                ratio("reshard 1 GiB to 128x128 FP8 between windows", 1.2, RESHARD + " --api window --recipe fp8"),
+                ratio("reshard 1 GiB to mxfp8 between windows", 1.3, RESHARD + " --api window --recipe mxfp8"),
+                ratio("host, 2 ranks, LL dispatch", 2.5, HOST, "dispatch"),
+                ratio("host, 2 ranks, LL combine", 5, HOST, "combine")));
         return goals;
     }
 
@@ -99,14 +141,14 @@ final class Goals {
                     HIGH_THROUGHPUT + " -t 4096",
                     HIGH_THROUGHPUT + " " + flags + " -t " + Math.round(4096 / size)));
         });
-        String fp8 = " --dispatch-quantization fp8 --dispatch-only";
+
         String part = " --dispatch-less-than-max-tokens 100";
         goals.addAll(List.of(
-                cliff("8 ranks, LL, FP8 dispatch", EIGHT, EIGHT + fp8 + " -t 224", "dispatch"),
+                cliff("8 ranks, LL, FP8 dispatch", EIGHT, EIGHT + FP8_DISPATCH + " -t 224", "dispatch"),
                 cliff(
                         "1 rank, HT, FP8 dispatch",
                         HIGH_THROUGHPUT + " -t 4096",
-                        HIGH_THROUGHPUT + fp8 + " -t 7168",
+                        HIGH_THROUGHPUT + FP8_DISPATCH + " -t 7168",
                         "route",
                         "dispatch"),
                 cliff("1 rank, LL, 100 tokens of 1024", LOW_LATENCY + " -t 100", LOW_LATENCY + " -t 1024" + part),
@@ -128,7 +170,7 @@ final class Goals {
                         target,
                         runs -> {
                             double micros = runs.of(command, operation).micros();
-                            return new Result(micros, micros, runs.swapMicros(command, operation));
+                            return new Result(micros, micros, runs.field(command, operation, "swap_us"));
                         }));
             }
         });

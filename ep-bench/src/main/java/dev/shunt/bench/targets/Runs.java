@@ -48,11 +48,11 @@ final class Runs {
                 sum(moves, "link_bytes"));
     }
 
-    /** The network's floor for one operation. */
-    double swapMicros(String command, String operation) {
+    /** Any other number in the line of one operation. */
+    double field(String command, String operation, String name) {
         return done.computeIfAbsent(command, this::run).stream()
                 .filter(line -> line.get("op").asText().equals(operation))
-                .mapToDouble(line -> line.get("swap_us").asDouble())
+                .mapToDouble(line -> line.get(name).asDouble())
                 .sum();
     }
 

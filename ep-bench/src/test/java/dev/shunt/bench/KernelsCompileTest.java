@@ -163,7 +163,8 @@ class KernelsCompileTest {
     /** Half of the kernels, each for one architecture. */
     private static List<DynamicTest> sampleOf(List<KernelSource> sources) {
         Random random = new Random(1);
-        List<Target> targets = sources.stream().filter(source -> random.nextBoolean())
+        List<Target> targets = sources.stream()
+                .filter(source -> random.nextBoolean())
                 .map(source -> new Target(source, ARCHITECTURES.get(random.nextInt(ARCHITECTURES.size()))))
                 .toList();
         return IntStream.iterate(0, first -> first < targets.size(), first -> first + AT_ONCE)

@@ -5,55 +5,26 @@ import static org.assertj.core.api.Assertions.assertThat;
 import dev.shunt.test.EpTest;
 import dev.shunt.test.machines.FullRunOnly;
 import java.io.IOException;
-import java.net.InetAddress;
-import java.net.ServerSocket;
-import java.nio.charset.StandardCharsets;
-import java.nio.file.Path;
 import java.time.Duration;
 import java.time.Instant;
-import java.util.Arrays;
 import java.util.List;
 import java.util.LongSummaryStatistics;
-import java.util.Map;
-import java.util.Objects;
 import java.util.Random;
-import java.util.Set;
-import java.util.stream.Collectors;
-import java.util.stream.IntStream;
-import org.assertj.core.util.Files;
-import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
-import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
 /** {@code ep_test --serve} as three processes, each of which checks every row, and that nothing has leaked. */
 @FullRunOnly
-class ReplacementTest {
-    private static final int RANKS = 3;
+class ReplacementTest extends ElasticProcesses {
     private static final String WHOLE = "serves with ranks [0, 1, 2]";
-    private static final String HOUR_MS = "3600000";
 
-    @TempDir
-    Path directory;
-
-    private final Process[] processes = new Process[RANKS];
-    private final Set<String> segmentsBefore = Segments.now();
-    private final String rendezvous;
     private String flags;
-    private int ranksPerNode = RANKS;
-    private String deadlineMs = HOUR_MS;
-
-    ReplacementTest() throws IOException {
-        try (ServerSocket probe = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
-            rendezvous = "127.0.0.1:" + probe.getLocalPort();
-        }
-    }
 
     @ParameterizedTest
     @CsvSource({"3, -L em", "2, -L rm -s both", "3, -a ht -L em", "2, -a ht -L fl"})
     void eachRankInTurnIsKilledAtARandomMomentAndRestarted(int ranksPerNode, String mode) throws Exception {
-        this.ranksPerNode = ranksPerNode;
+        nodeOf = rank -> rank / ranksPerNode;
         startAll("--serve 50 " + mode);
         Instant last = Instant.now().plusSeconds(30);
         Random random = new Random(mode.hashCode());
@@ -93,15 +64,11 @@ class ReplacementTest {
         expectEnd(RANKS, 0, 1, 2);
     }
 
-    @AfterEach
-    void nothingIsLeft() {
-        List<Process> alive = Arrays.stream(processes)
-                .filter(Objects::nonNull)
-                .filter(Process::isAlive)
-                .toList();
-        alive.forEach(Process::destroyForcibly);
-        assertThat(alive).isEmpty();
-        assertThat(Segments.now()).isSubsetOf(segmentsBefore);
+    ReplacementTest() throws IOException {}
+
+    @Override
+    ProcessBuilder program() {
+        return Jvm.of(EpTest.class, List.of(), List.of(flags.split(" ")));
     }
 
     private void startAll(String flags) throws Exception {
@@ -114,55 +81,10 @@ class ReplacementTest {
         }
     }
 
-    private void start(int rank, String token) throws IOException {
-        ProcessBuilder builder = Jvm.of(EpTest.class, List.of(), List.of(flags.split(" ")));
-        builder.environment()
-                .putAll(Map.of(
-                        "RANK",
-                        "" + rank,
-                        "WORLD_SIZE",
-                        "" + RANKS,
-                        "SHUNT_NODE",
-                        "node " + rank / ranksPerNode,
-                        "SHUNT_RENDEZVOUS",
-                        rendezvous,
-                        "SHUNT_TOKEN",
-                        token,
-                        "SHUNT_TRANSPORT",
-                        "tcp",
-                        "SHUNT_TIMEOUT_MS",
-                        deadlineMs));
-        processes[rank] = builder.redirectErrorStream(true)
-                .redirectOutput(directory.resolve("rank " + rank).toFile())
-                .start();
-    }
-
-    private void signal(int rank, String name) throws Exception {
-        assertThat(new ProcessBuilder("sh", "-c", "kill -" + name + " " + processes[rank].pid())
-                        .start()
-                        .waitFor())
-                .isZero();
-    }
-
-    private void await(int rank, String text) throws Exception {
-        while (!outputOf(rank).contains(text)) {
-            assertThat(processes[rank].isAlive()).as(this::allOutput).isTrue();
-            Thread.sleep(20);
-        }
-    }
-
     private void expectEnd(int active, int... ranks) throws Exception {
         for (int rank : ranks) {
             assertThat(processes[rank].waitFor()).as(this::allOutput).isZero();
             assertThat(outputOf(rank)).as(this::allOutput).contains(active + " of " + RANKS + " ranks active");
         }
-    }
-
-    private String allOutput() {
-        return IntStream.range(0, RANKS).mapToObj(this::outputOf).collect(Collectors.joining("\n"));
-    }
-
-    private String outputOf(int rank) {
-        return Files.contentOf(directory.resolve("rank " + rank).toFile(), StandardCharsets.UTF_8);
     }
 }

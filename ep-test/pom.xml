@@ -14,6 +14,8 @@
     <maven.javadoc.skip>true</maven.javadoc.skip>
     <!-- Many tests here only wait for a deadline. -->
     <forkCount>2</forkCount>
+    <!-- So that the longest, the conformance suite, starts early. -->
+    <surefire.runOrder>alphabetical</surefire.runOrder>
   </properties>
 
   <dependencies>

@@ -18,7 +18,7 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.MethodSource;
 
 /** The conformance suite. With {@code -Dshunt.cuda}, a missing GPU fails instead of skipping. */
-class SuiteTest {
+class ConformanceSuiteTest {
     @ParameterizedTest
     @MethodSource("dev.shunt.test.suite.Suite#cases")
     void holdsOnTheHost(Case test) {

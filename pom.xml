@@ -113,7 +113,7 @@
           <artifactId>maven-surefire-plugin</artifactId>
           <version>3.5.4</version>
           <configuration>
-            <argLine>--enable-native-access=ALL-UNNAMED --add-opens=java.base/java.nio=ALL-UNNAMED -Dsun.misc.unsafe.memory.access=allow</argLine>
+            <argLine>-XX:+UseSerialGC --enable-native-access=ALL-UNNAMED --add-opens=java.base/java.nio=ALL-UNNAMED -Dsun.misc.unsafe.memory.access=allow</argLine>
             <useModulePath>false</useModulePath>
             <!-- Stops what Jupiter's timeout cannot: a spin, or a jqwik property. -->
             <forkedProcessTimeoutInSeconds>600</forkedProcessTimeoutInSeconds>

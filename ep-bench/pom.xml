@@ -12,6 +12,7 @@
 
   <properties>
     <maven.javadoc.skip>true</maven.javadoc.skip>
+    <forkCount>2</forkCount>
   </properties>
 
   <dependencies>

@@ -47,6 +47,7 @@
     <jna.version>5.18.1</jna.version>
     <native.platform>linux-x86_64</native.platform>
     <picocli.version>4.7.7</picocli.version>
+    <test.forkSeconds>600</test.forkSeconds>
   </properties>
 
   <dependencies>
@@ -116,7 +117,7 @@
             <argLine>-XX:+UseSerialGC --enable-native-access=ALL-UNNAMED --add-opens=java.base/java.nio=ALL-UNNAMED -Dsun.misc.unsafe.memory.access=allow</argLine>
             <useModulePath>false</useModulePath>
             <!-- Stops what Jupiter's timeout cannot: a spin, or a jqwik property. -->
-            <forkedProcessTimeoutInSeconds>600</forkedProcessTimeoutInSeconds>
+            <forkedProcessTimeoutInSeconds>${test.forkSeconds}</forkedProcessTimeoutInSeconds>
             <environmentVariables>
               <CUDA_DEVICE_MAX_CONNECTIONS>32</CUDA_DEVICE_MAX_CONNECTIONS>
             </environmentVariables>
@@ -231,6 +232,19 @@
       </activation>
       <properties>
         <native.platform>linux-arm64</native.platform>
+      </properties>
+    </profile>
+    <!-- Tests that otherwise take a sample run every case, which is over ten times the work. -->
+    <profile>
+      <id>full</id>
+      <activation>
+        <property>
+          <name>shunt.full</name>
+          <value>true</value>
+        </property>
+      </activation>
+      <properties>
+        <test.forkSeconds>1800</test.forkSeconds>
       </properties>
     </profile>
     <!-- The formatter and Checkstyle on all code; Error Prone and NullAway on the source alone. -->

@@ -42,6 +42,7 @@ public final class CommunicatorImpl implements Communicator {
     private final WindowTable windows;
     private final FailureDetector detector;
     private final List<Runnable> dependents = Collections.synchronizedList(new ArrayList<>());
+    private final Cleanup untilClosed = new Cleanup();
     private Topology topology;
     private @Nullable Network network;
     private SchedulingHook hook = SchedulingHook.NONE;
@@ -155,7 +156,11 @@ public final class CommunicatorImpl implements Communicator {
 
     /** Part of an admission. */
     void moveTo(Topology next, long callsOfTheOthers) {
+        boolean knewOfThreads = topology.gpuThreads();
         topology = next;
+        if (topology.gpuThreads() && !knewOfThreads) {
+            deferFrees(untilClosed); // for the guards that it made while it was alone
+        }
         collectiveCalls = (int) callsOfTheOthers;
     }
 
@@ -180,15 +185,22 @@ public final class CommunicatorImpl implements Communicator {
      */
     public WaitGuard newWaitGuard(Duration deadline, FaultFormatter formatter, Cleanup owner) {
         if (topology.gpuThreads()) {
-            DeferredFrees.hold(topology.commId());
-            owner.add(() -> DeferredFrees.release(topology.commId()));
+            deferFrees(owner);
         }
         WaitGuard guard = new WaitGuard(backend, new RootCause(rank(), size(), formatter), hook, deadline, owner);
         detector.guard(collectiveCalls, guard, owner);
-        if (!topology.gpuThreads()) {
-            owner.add(backend::synchronize); // while the news can still end a wait
-        }
+        owner.add(() -> {
+            if (!topology.gpuThreads()) {
+                backend.synchronize(); // while the news can still end a wait
+            }
+        });
         return guard;
+    }
+
+    private void deferFrees(Cleanup until) {
+        Object commId = topology.commId();
+        DeferredFrees.hold(commId);
+        until.add(() -> DeferredFrees.release(commId));
     }
 
     /** Part of a collective: undoes every rank's failure of a guard. None of its kernels may be running. */
@@ -265,7 +277,15 @@ public final class CommunicatorImpl implements Communicator {
 
     public TransportContext transportContext() {
         return new TransportContext(
-                rank(), topology, backend, collectives, options.settings(), timeout(), options.token(), detector);
+                rank(),
+                topology,
+                backend,
+                collectives,
+                options.settings(),
+                timeout(),
+                options.token(),
+                options.inElasticJob(),
+                detector);
     }
 
     @Override
@@ -277,6 +297,7 @@ public final class CommunicatorImpl implements Communicator {
         detector.guards().forEach(WaitGuard::shut);
         // In reverse: work in flight ends, and what it sent leaves, before the peers are told to stop waiting.
         try (Cleanup rest = new Cleanup()) {
+            rest.add(untilClosed::close);
             rest.add(windows::close);
             rest.add(bootstrap::close);
             rest.add(detector::close);

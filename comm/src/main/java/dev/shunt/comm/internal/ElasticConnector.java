@@ -41,8 +41,11 @@ public final class ElasticConnector {
                     .meet(startingRanks)
                     .map(description -> alone(description, own, job.rank(), backend))
                     .orElseGet(() -> atStart(bootstrap, own, startingRanks, backend, options));
-            CommunicatorImpl comm =
-                    new CommunicatorImpl(backend, bootstrap, topology, options.withToken(rendezvous.secret()));
+            CommunicatorImpl comm = new CommunicatorImpl(
+                    backend,
+                    bootstrap,
+                    topology,
+                    options.withToken(rendezvous.secret()).forElasticJob());
             onFailure.transfer();
             return comm;
         }

@@ -8,6 +8,7 @@ import dev.shunt.comm.internal.memory.SleepableMemory;
 import dev.shunt.device.internal.Allocation;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Cleanup;
+import dev.shunt.device.internal.DeferredFrees;
 import dev.shunt.device.internal.Mapping;
 import dev.shunt.device.internal.Sizes;
 import java.util.List;
@@ -161,8 +162,16 @@ public final class ProxyNetwork implements Network {
     public Ring openRing(Backend producer, WaitGuard guard, Cleanup owner) {
         Ring ring = new Ring(producer, guard, owner);
         proxy.attach(ring);
-        owner.add(() -> proxy.detach(ring));
-        owner.add(producer::synchronize); // kernels in flight have yet to append
+        Runnable detach = () -> {
+            try {
+                producer.synchronize(); // kernels in flight have yet to append
+            } finally {
+                proxy.detach(ring);
+            }
+        };
+        // In an elastic job, threads that share this GPU go on, and their kernels wait to hear that this rank has left.
+        boolean peersGoOn = producer.isCuda() && context.inElasticJob();
+        owner.add(peersGoOn ? () -> DeferredFrees.submit(detach) : detach);
         return ring;
     }
 

@@ -19,6 +19,7 @@ public record TransportContext(
         Settings settings,
         Duration timeout,
         String token,
+        boolean inElasticJob,
         FailureDetector detector) {
     public int size() {
         return topology.members().size();

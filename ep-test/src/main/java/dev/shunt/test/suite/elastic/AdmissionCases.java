@@ -64,7 +64,9 @@ public record AdmissionCases(Algorithm algorithm) {
             Communicator communicator = process.add(builder.connect(), Communicator::close);
             ToyServer server = process.add(serverOn(communicator, 16), ToyServer::close);
             awaitRanks(communicator, server, world.size());
-            for (int victim = 0; victim < world.size(); victim++) {
+            // The last to go is itself a replacement.
+            for (int turn = 0; turn <= world.size(); turn++) {
+                int victim = turn % world.size();
                 world.barrier();
                 if (world.rank() == victim) {
                     process.close();

@@ -1,5 +1,6 @@
 package dev.shunt.test.harness.check;
 
+import dev.shunt.device.ShuntException;
 import java.util.Arrays;
 import java.util.List;
 
@@ -22,6 +23,15 @@ public final class Expect {
     /** Expects a bad argument to be refused, with all of {@code phrases}. */
     public static void refused(Runnable call, String... phrases) {
         refusal(IllegalArgumentException.class, call, phrases);
+    }
+
+    /** Expects a group's failure from {@code check}, or already from {@code call} if a faster rank has reported it. */
+    public static void failure(Runnable call, Runnable check, String... phrases) {
+        Runnable both = () -> {
+            call.run();
+            check.run();
+        };
+        refusal(ShuntException.class, both, phrases);
     }
 
     /** Expects an exception of {@code type} whose message has all of {@code phrases}. */

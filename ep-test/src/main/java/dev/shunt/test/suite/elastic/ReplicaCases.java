@@ -160,6 +160,7 @@ public record ReplicaCases(Algorithm algorithm) {
             Graph onKeptRouting = fixture.capture(() -> step.combine(fixture.stream()));
             step.handle().setPlacement(shuffled(FIRST, 1));
             Expect.refusal(IllegalStateException.class, () -> step.dispatch(fixture.stream()), "call route first");
+            communicator.barrier();
             onKeptRouting.launch(fixture.stream());
             Expect.refusal(ShuntException.class, step::checkErrors, "from before the handle's placement");
         }

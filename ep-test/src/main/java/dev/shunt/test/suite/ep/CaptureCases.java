@@ -170,8 +170,8 @@ public record CaptureCases(Algorithm algorithm) {
         List<Graph> graphs =
                 steps.stream().map(step -> routeAndDispatch(fixture, step)).toList();
         graphs.get(0).launch(fixture.stream());
-        steps.get(1).combine(fixture.stream());
-        Expect.refusal(ShuntException.class, steps.get(1)::checkErrors, "combine was replayed", " 3");
+        Expect.failure(
+                () -> steps.get(1).combine(fixture.stream()), steps.get(1)::checkErrors, "combine was replayed", " 3");
     }
 
     private List<Step> stepsOfTwoSizes(GroupFixture fixture) {
@@ -206,8 +206,9 @@ public record CaptureCases(Algorithm algorithm) {
         List<Step> steps = List.of(loadedStep(fixture, 1, 16), loadedStep(fixture, 2, 16));
         steps.forEach(step -> step.route(fixture.stream()));
         Step own = steps.get(fixture.communicator().rank() == 1 ? 1 : 0);
-        own.dispatch(fixture.stream());
-        Expect.refusal(ShuntException.class, own::checkErrors, "dispatch on handle 0", "dispatch on handle 1");
+        fixture.communicator().barrier();
+        Expect.failure(
+                () -> own.dispatch(fixture.stream()), own::checkErrors, "dispatch on handle 0", "dispatch on handle 1");
     }
 
     private void foreignWhilePending(GroupFixture fixture) {
@@ -215,6 +216,7 @@ public record CaptureCases(Algorithm algorithm) {
         Graph graph = captureAsForeign(fixture, () -> step.enqueue(fixture.stream()));
         step.route(fixture.stream());
         step.handle().sendDispatch(step.tokens(), step.received(), fixture.stream());
+        fixture.communicator().barrier();
         graph.launch(fixture.stream());
         Expect.refusal(ShuntException.class, step::checkErrors, "began while a send was pending");
     }

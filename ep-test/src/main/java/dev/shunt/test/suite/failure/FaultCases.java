@@ -5,6 +5,7 @@ import static dev.shunt.test.suite.common.Fixtures.small;
 import dev.shunt.comm.Communicator;
 import dev.shunt.device.DType;
 import dev.shunt.device.ShuntException;
+import dev.shunt.device.Stream;
 import dev.shunt.device.Tensor;
 import dev.shunt.ep.config.EpConfig;
 import dev.shunt.ep.config.Layout;
@@ -157,12 +158,12 @@ public final class FaultCases {
             Step step = loadedStep(fixture, usage, tokens);
             step.route(fixture.stream());
             step.dispatch(fixture.stream());
-            if (communicator.rank() == 2) {
-                step.dispatch(fixture.stream());
-            } else {
-                step.combine(fixture.stream());
-            }
-            Expect.refusal(ShuntException.class, step::checkErrors, "dispatch on handle 0", "combine on handle 0");
+            Consumer<Stream> next = communicator.rank() == 2 ? step::dispatch : step::combine;
+            Expect.failure(
+                    () -> next.accept(fixture.stream()),
+                    step::checkErrors,
+                    "dispatch on handle 0",
+                    "combine on handle 0");
             communicator.barrier();
         }
     }

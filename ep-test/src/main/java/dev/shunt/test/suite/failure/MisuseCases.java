@@ -191,6 +191,7 @@ public final class MisuseCases {
             few.run(Batch.generate(1, new int[] {16}, Routers.messy(32, 8)));
             Graph graph = fixture.capture(() -> few.dispatch(fixture.stream()));
             many.run(fixture.randomBatch(2, 16));
+            communicator.barrier();
             graph.launch(fixture.stream());
             Expect.refusal(ShuntException.class, few::checkErrors, "dispatch was replayed", "16 tokens and 128 rows");
         }

@@ -209,9 +209,11 @@ public final class ReshardRefusalCases {
                 Resharder resharder = Resharder.create(communicator, SMALL_BUCKETS);
                 ReshardPlan plan = reshardFixture.plan(resharder).build();
                 ReshardPlan other = reshardFixture.plan(resharder).build()) {
-            (communicator.rank() == 0 ? other : plan).run(reshardFixture.stream());
-            reshardFixture.stream().synchronize();
-            Expect.refusal(ShuntException.class, resharder::checkErrors, "in another plan");
+            Runnable run = () -> {
+                (communicator.rank() == 0 ? other : plan).run(reshardFixture.stream());
+                reshardFixture.stream().synchronize();
+            };
+            Expect.failure(run, resharder::checkErrors, "in another plan");
             communicator.barrier();
         }
     }

@@ -1,4 +1,5 @@
 // Token types. Each converts between a 32-bit word of elements and FP32 values, rounding to nearest even.
+// `saturate` replaces each infinity in a word by the greatest finite value of its sign.
 #pragma once
 
 #include "core/types.cuh"
@@ -23,6 +24,11 @@ struct Bf16 {
         asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(values[1]), "f"(values[0]));
         return word;
     }
+
+    static SHUNT_INLINE u32 saturate(u32 word) {
+        asm("min.NaN.bf16x2 %0, %0, %1; max.NaN.bf16x2 %0, %0, %2;" : "+r"(word) : "r"(0x7f7f7f7f), "r"(0xff7fff7f));
+        return word;
+    }
 };
 
 struct Fp16 {
@@ -41,6 +47,11 @@ struct Fp16 {
         asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(values[1]), "f"(values[0]));
         return word;
     }
+
+    static SHUNT_INLINE u32 saturate(u32 word) {
+        asm("min.NaN.f16x2 %0, %0, %1; max.NaN.f16x2 %0, %0, %2;" : "+r"(word) : "r"(0x7bff7bff), "r"(0xfbfffbff));
+        return word;
+    }
 };
 
 struct Fp32 {
@@ -51,6 +62,8 @@ struct Fp32 {
     static SHUNT_INLINE void unpack(u32 word, float* values) { values[0] = __uint_as_float(word); }
 
     static SHUNT_INLINE u32 pack(const float* values) { return __float_as_uint(values[0]); }
+
+    static SHUNT_INLINE u32 saturate(u32 word) { return word - ((word & 0x7fffffff) == kInfinityBits); }
 };
 
 } // namespace shunt

@@ -52,8 +52,22 @@ private:
 using SoftE4m3 = Minifloat<4, 3, 0x7e>;
 using SoftE5m2 = Minifloat<5, 2, 0x7b, 0x7c>;
 
-// A code is a concave function of the magnitude: the least of three lines, which an addition rounds, and of 7.
-struct SoftE2m1 : Minifloat<2, 1, 0x7> {
+struct SoftE2m1 {
+    static constexpr u32 kBits = 4;
+
+    // Each magnitude is the upper byte of an FP16, which one instruction looks up for four codes.
+    static SHUNT_INLINE void unpack(u32 word, float* values) {
+#pragma unroll
+        for (u32 half = 0; half < 2; ++half) {
+            const u32 magnitudes = __byte_perm(0x3e3c3800, 0x46444240, (word & 0x77777777) >> 16 * half);
+            const u32 signs = __byte_perm(word << 4, word, half == 0 ? 0x5140 : 0x7362);
+            const u32 bytes = magnitudes | (signs & 0x80808080);
+            Fp16::unpack(__byte_perm(bytes, 0, 0x1404), values + 4 * half);
+            Fp16::unpack(__byte_perm(bytes, 0, 0x3424), values + 4 * half + 2);
+        }
+    }
+
+    // A code is a concave function of the magnitude: the least of three lines, which an addition rounds, and of 7.
     static SHUNT_INLINE u32 pack(const float* values) {
         constexpr float kAnchor = 0x1p23f;
         u32 codes = 0, signs = 0;

@@ -1,7 +1,11 @@
 // A reduce whose partial sums, and sums of nodes, are compressed. One that never travels is encoded and decoded all the
 // same, so that a token's result does not depend on its source rank, or on zero-copy.
+//
+// Its instructions limit it, more than memory does. So warps take whole pieces of rows in turn, and rows are prefetched
+// to L2, which leaves the registers to the arithmetic.
 #pragma once
 
+#include "ep/piece_sum.cuh"
 #include "ep/reduce.cuh"
 
 namespace shunt::ep {
@@ -12,208 +16,120 @@ struct CompressingReduce : Terms<S> {
     // For a codec with a factor for each row.
     u32 partialAmaxes[S::kTileRows * S::kTopK]; // by the partial sum's last term
     u32 sumAmaxes[S::kTileRows];
-    u32 tileBegin; // kept here, since a walk takes every register
+    u32 tileBegin; // kept here, since a pass takes every register
     u32 tileEnd;
 
     SHUNT_INLINE void run(Rows rows, const Span<S>& tile, bool aligned, const RowArguments& tensors) {
-        const u32 begin = tile.headBytes / Element::kBytes;
+        const u32 begin = tile.headBytes / S::Element::kBytes;
         const u32 end = tile.template endElement<kPitch>();
-        if constexpr (Codec::kHasFactor) {
+#pragma unroll 1
+        for (u32 row = 1 + warpIndex(); row < min(tile.rows(), kRowsAhead); row += kWorkerWarps) prefetchRow(rows, row);
+        if constexpr (S::Codec::kHasFactor) {
             if (threadIdx.x < S::kTileRows * S::kTopK) partialAmaxes[threadIdx.x] = 0;
             if (threadIdx.x < S::kTileRows) sumAmaxes[threadIdx.x] = 0;
             if (threadIdx.x == 0) tileBegin = begin, tileEnd = end;
+            syncWorkers();
             runWithAmaxes(rows, aligned, tensors);
         } else {
-            walk(aligned, rows, rows == Rows::kTokens ? kTokens : kWire, begin, end, tensors);
+            runPass({rows, kOutput, begin, end}, aligned, tensors);
         }
     }
 
 private:
-    using Element = typename S::Element;
-    using Codec = typename S::Codec;
-    using Payload = typename Codec::Payload;
-    using Code = quant::Code<Payload>;
+    // Rows are taken as padded to whole pieces, and laid end to end.
+    static constexpr u32 kPitch = roundUp(S::kHidden, S::kPieceColumns);
 
-    // Rows are taken as padded to what a warp encodes, so that its lanes always take the same branches.
-    static constexpr u32 kPitch = roundUp(S::kHidden, kWarpSize* kOctet);
+    // Few enough that L2 keeps every block's, between a prefetch and the passes that read them.
+    static constexpr u32 kRowsAhead = lesserOf(ceilDiv(56 * 1024, S::kRowBytes), S::kTileRows);
 
-    // Amaxes take walks of their own, over few enough rows that the next walk finds them in L2.
-    static constexpr u32 kCachedRows = ceilDiv(96 * 1024, S::kRowBytes);
+    enum Result : u32 { kPartialAmaxes, kSumAmaxes, kOutput, kResults };
 
-    // As many as there are registers for.
-    static constexpr bool kHasRoom =
-        Codec::kHasFactor ? __CUDA_ARCH__ >= 890 && !S::kMultiNode : __CUDA_ARCH__ < 1000 || !S::kExtended;
-    static constexpr u32 kMostInFlight = !kHasRoom ? 1 : (Element::kBytes == 4 ? 2 : 3) - (Codec::kHasFactor ? 1 : 0);
-
-    // What a walk makes.
-    enum Sink : u32 { kPartialAmaxes, kSumAmaxes, kWire, kTokens, kSinks };
-
-    // An octet of a term. Both kinds of term take the same loads, since a branch would make each wait for the last.
-    struct Packet {
-        Octet<Element> data; // of a compressed row, the 16 bytes that hold the octet
-        u32 scale;
-        u32 factor;
-
-        template <bool kAligned>
-        static SHUNT_INLINE Packet load(bool wanted, bool compressed, const u8* row, u32 column) {
-            // Before sm_90 there is no register to spare for the policy that keeps data.
-            constexpr Reuse kKept = __CUDA_ARCH__ >= 900 ? Reuse::kSoon : Reuse::kUnsaid;
-            constexpr Reuse kReuse = Codec::kHasFactor ? kKept : Reuse::kNone;
-            const bool inRow = wanted && column < S::kHidden;
-            const int count = !inRow ? 0 : compressed ? kOctet : S::kHidden - column;
-            const u32 offset = compressed ? payloadOffset(column) / 16 * 16 : column * Element::kBytes;
-            return {Octet<Element>::template load<kAligned, kReuse>(count, row + offset),
-                    Vector<Codec::kScaleBytes>::template loadIf<kKept>(inRow && compressed, row + scaleOffset(column))
-                        .words[0],
-                    Codec::kHasFactor ? Vector<4>::loadIf<kKept>(wanted && compressed, row + S::kFactorOffset).words[0]
-                                      : 0};
-        }
-
-        SHUNT_INLINE Code code(u32 column) const {
-            constexpr u32 kWords = Octet<Payload>::kWords;
-            Code code = {{}, scale, __uint_as_float(factor)};
-#pragma unroll
-            for (u32 word = 0; word < 4; ++word) {
-                if (word / kWords == column / kOctet % (4 / kWords))
-                    code.payload.words[word % kWords] = data.words[word];
-            }
-            return code;
-        }
+    struct Pass {
+        Rows rows;
+        Result result;
+        u32 begin;
+        u32 end;
     };
 
-    static SHUNT_INLINE u32 payloadOffset(u32 column) {
-        return column / kOctet * Octet<Payload>::kBytes;
-    }
-
-    static SHUNT_INLINE u32 scaleOffset(u32 column) {
-        return S::kScalesOffset + column / Codec::kBlock * Codec::kScaleBytes;
-    }
-
-    static SHUNT_INLINE void send(const Code& code, u8* row, u32 column) {
-        if (column >= S::kHidden) return;
-        code.payload.template store<true, Reuse::kSoon>(kOctet, row + payloadOffset(column));
-        if (column % Codec::kBlock == 0) Vector<Codec::kScaleBytes>{code.scale}.store(row + scaleOffset(column));
-        if (Codec::kHasFactor && column == 0) Vector<4>{__float_as_uint(code.factor)}.store(row + S::kFactorOffset);
-    }
-
-    static SHUNT_INLINE void raise(u32& amax, const Floats& values) {
-        const float ofWarp = quant::amaxAcross<kWarpSize>(quant::amaxOf(values));
-        if (laneIndex() == 0) atomicMax(&amax, __float_as_uint(ofWarp));
-    }
-
-    static SHUNT_INLINE Code encode(const Floats& values, const u32& amax) {
-        return Codec::encode(values, Codec::kHasFactor ? __uint_as_float(amax) : 0);
-    }
-
-    static SHUNT_INLINE void addDecoded(const Code& code, Floats& sum) {
-        Floats values;
-        Codec::decode(code, values);
-#pragma unroll
-        for (float& value : values) value = quant::saturate<Element>(value);
-        roundTo<Element>(values);
-#pragma unroll
-        for (u32 i = 0; i < kOctet; ++i) sum[i] += values[i];
+    // A sum's experts' rows are left out, since they may be a peer's, which this GPU's L2 does not hold.
+    SHUNT_INLINE void prefetchRow(Rows rows, u32 row) const {
+#pragma unroll 1
+        for (const Term* term = this->terms + row * S::kTopK; laneIndex() == 0; ++term) {
+            const bool compressed = term->flags & Term::kWholePartial;
+            if (compressed || (rows == Rows::kPartials && !(term->flags & Term::kAbsent)))
+                prefetchToL2(term->row, compressed ? S::kWireBytes : S::kRowBytes);
+            if (term->flags & Term::kEndsRow) break;
+        }
+        __syncwarp();
     }
 
     SHUNT_INLINE void runWithAmaxes(Rows rows, bool aligned, const RowArguments& tensors) {
 #pragma unroll 1
         for (u32 turn = 0;; ++turn) {
-            const Sink sink = Sink(turn % kSinks);
-            const bool needed = rows == Rows::kTokens
-                                    ? sink == kPartialAmaxes || sink == kTokens
-                                    : sink != kTokens && (sink != kPartialAmaxes || rows != Rows::kPartials);
-            if (!needed) continue;
-            syncWorkers();
-            const u32 from = turn / kSinks * kCachedRows * kPitch;
+            const Result result = Result(turn % kResults);
+            if (rows == (result == kPartialAmaxes ? Rows::kPartials : Rows::kTokens) && result != kOutput) continue;
+            const u32 from = turn / kResults * kRowsAhead * kPitch;
             if (from >= tileEnd) return;
+
             // An amax is of the whole row, even if another block writes part of it.
-            const bool whole = sink == kPartialAmaxes || sink == kSumAmaxes;
-            walk(aligned, rows, sink, whole ? from : max(from, tileBegin),
-                 min(from + kCachedRows * kPitch, whole ? roundUp(tileEnd, kPitch) : tileEnd), tensors);
+            const bool measures = result != kOutput;
+            const u32 end = min(from + kRowsAhead * kPitch, measures ? roundUp(tileEnd, kPitch) : tileEnd);
+            runPass({rows, result, measures ? from : max(from, tileBegin), end}, aligned, tensors);
+            if (measures) syncWorkers();
         }
     }
 
-    SHUNT_INLINE void walk(bool aligned, Rows rows, Sink sink, u32 begin, u32 end, const RowArguments& tensors) {
-        if (aligned && S::kHidden % kOctet == 0) {
-            walk<true, kMostInFlight>(rows == Rows::kPartials, sink, begin, end, tensors);
+    SHUNT_INLINE void runPass(const Pass& pass, bool aligned, const RowArguments& tensors) {
+        if (!aligned || S::kHidden % kOctet != 0) {
+            runPass<1, false>(pass, tensors);
+        } else if (__CUDA_ARCH__ < 900 && pass.rows != Rows::kPartials) { // no registers for two wide sums
+            runPass<1, true>(pass, tensors);
         } else {
-            walk<false, 1>(rows == Rows::kPartials, sink, begin, end, tensors);
+            runPass<S::kPieceOctets, true>(pass, tensors);
         }
     }
 
-    template <bool kAligned, u32 kInFlight>
-    SHUNT_INLINE void walk(bool ofPartials, Sink sink, u32 begin, u32 end, const RowArguments& tensors) {
-        TermCursor<S, kPitch, kWorkers * kOctet> adding(begin + threadIdx.x * kOctet);
-        auto loading = adding;
-        const u32 skipped = Term::kAbsent | (sink == kPartialAmaxes ? Term::kWholePartial : 0);
-        const auto loadNext = [&] {
-            const Term& term = this->terms[loading.term];
-            const u32 flags = loading.at < end ? term.flags : Term::kAbsent | Term::kEndsRow;
-            const u32 column = loading.offset();
-            loading.pass(flags);
-            return Packet::template load<kAligned>(!(flags & skipped), flags & Term::kWholePartial, term.row, column);
-        };
-
-        Floats partial = {}, total = {};
-        Packet packets[kInFlight];
-#pragma unroll
-        for (u32 i = 0; i < kInFlight; ++i) packets[i] = loadNext();
-        while (adding.at < end) {
-#pragma unroll
-            for (u32 i = 0; i < kInFlight && adding.at < end; ++i) {
-                const u32 flags = this->terms[adding.term].flags;
-                Code code = packets[i].code(adding.offset());
-                if (!(flags & (Term::kWholePartial | Term::kAbsent))) {
-                    Floats values;
-                    packets[i].data.unpack(values);
-                    const float weight = this->terms[adding.term].weight;
-#pragma unroll
-                    for (u32 j = 0; j < kOctet; ++j) partial[j] = fmaf(weight, values[j], partial[j]);
-                }
-                if (flags & Term::kEndsPartial) endPartial(sink, partial, partialAmaxes[adding.term], code);
-                if ((flags & (Term::kWholePartial | Term::kEndsPartial)) && sink != kPartialAmaxes)
-                    addDecoded(code, total);
-                if ((flags & Term::kEndsRow) && sink != kPartialAmaxes) {
-                    Floats sum;
-#pragma unroll
-                    for (u32 j = 0; j < kOctet; ++j) {
-                        sum[j] = ofPartials ? partial[j] : total[j];
-                        partial[j] = total[j] = 0;
-                    }
-                    endRow<kAligned>(sink, sum, adding.row(), adding.offset(), tensors);
-                }
-                adding.pass(flags);
-                packets[i] = loadNext();
+    template <u32 kOctets, bool kAligned>
+    SHUNT_INLINE void runPass(const Pass& pass, const RowArguments& tensors) {
+        using Sum = PieceSum<S, kOctets, kAligned>;
+        constexpr u32 kWeighedTogether = kAligned && S::Element::kBytes == 2 ? 2 : 1;
+#pragma unroll 1
+        for (u32 at = pass.begin + warpIndex() * Sum::kColumns; at < pass.end; at += kWorkerWarps * Sum::kColumns) {
+            const u32 row = at / kPitch;
+            if (at % kPitch == 0 && pass.result == kOutput &&
+                at + kRowsAhead * kPitch < (S::Codec::kHasFactor ? tileEnd : pass.end)) {
+                prefetchRow(pass.rows, row + kRowsAhead);
             }
+
+            // Add the terms.
+            Sum sum = {at % kPitch + laneIndex() * kOctet};
+            const Term* term = this->terms + row * S::kTopK;
+            if (pass.rows == Rows::kPartials) {
+                sum.template addWeighted<kWeighedTogether>(term);
+            } else {
+                addPartials<kAligned ? 3 : 1>(sum, term, pass.result == kPartialAmaxes);
+            }
+
+            // Measure the sum, or write it.
+            if (pass.result == kSumAmaxes) sum.raise(sumAmaxes[row]);
+            if (pass.result != kOutput) continue;
+            pass.rows == Rows::kTokens ? sum.storeToken(this->to[row], tensors) : sum.send(this->to[row], sumAmaxes[row]);
         }
     }
 
-    static SHUNT_INLINE void endPartial(Sink sink, Floats& partial, u32& amax, Code& code) {
-        roundTo<Element>(partial);
-        if (sink == kPartialAmaxes) {
-            raise(amax, partial);
-        } else {
-            code = encode(partial, amax);
-        }
-#pragma unroll
-        for (float& value : partial) value = 0;
-    }
-
-    template <bool kAligned>
-    SHUNT_INLINE void endRow(Sink sink, Floats& sum, u32 row, u32 column, const RowArguments& tensors) {
-        if (S::kExtended && sink == kTokens)
-            return runEpilogue<Element, kOctet>(tensors, sum, this->to[row] + column * Element::kBytes,
-                                                S::kHidden - column);
-        const auto rounded = Octet<Element>::of(sum);
-        if (sink == kTokens) {
-            u8* address = this->to[row] + column * Element::kBytes;
-            return rounded.template store<kAligned, Reuse::kNone>(S::kHidden - column, address);
-        }
-        rounded.unpack(sum);
-        if (sink == kSumAmaxes) {
-            raise(sumAmaxes[row], sum);
-        } else {
-            send(encode(sum, sumAmaxes[row]), this->to[row], column);
+    // With `measures` it adds nothing, and raises the amaxes of the partial sums that are made here.
+    template <u32 kTogether, typename Sum>
+    SHUNT_INLINE void addPartials(Sum& sum, const Term* term, bool measures) {
+#pragma unroll 1
+        for (u32 flags = term->flags & Term::kAbsent ? Term::kEndsRow : 0; !(flags & Term::kEndsRow);) {
+            if (term->flags & Term::kWholePartial) {
+                flags = measures ? term++->flags : sum.template addCompressed<kTogether>(term);
+                continue;
+            }
+            Sum partial = {sum.column};
+            flags = partial.template addWeighted<1>(term);
+            u32& amax = partialAmaxes[term - 1 - this->terms];
+            measures ? partial.raise(amax) : sum.addAsSent(partial, amax);
         }
     }
 };

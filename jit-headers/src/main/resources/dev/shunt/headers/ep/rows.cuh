@@ -77,7 +77,9 @@ template <typename Element, u32 kHidden, typename CodecType>
 struct CompressedRows : PlainRows<Element, kHidden> {
     using Codec = CodecType;
     static constexpr bool kCompresses = true;
-    static constexpr u32 kPieceBytes = kWarpSize * kOctet * Element::kBytes;
+    static constexpr u32 kPieceOctets = Element::kBytes == 2 ? 2 : 1; // of each lane
+    static constexpr u32 kPieceColumns = kWarpSize * kPieceOctets * kOctet;
+    static constexpr u32 kPieceBytes = kPieceColumns * Element::kBytes;
     static constexpr u32 kScalesOffset = roundUp(ceilDiv(kHidden * Codec::Payload::kBits, 8), 16);
     static constexpr u32 kFactorOffset =
         kScalesOffset + roundUp(ceilDiv(kHidden, Codec::kBlock) * Codec::kScaleBytes, 16);

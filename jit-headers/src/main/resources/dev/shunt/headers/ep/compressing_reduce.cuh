@@ -113,7 +113,8 @@ private:
             // Measure the sum, or write it.
             if (pass.result == kSumAmaxes) sum.raise(sumAmaxes[row]);
             if (pass.result != kOutput) continue;
-            pass.rows == Rows::kTokens ? sum.storeToken(this->to[row], tensors) : sum.send(this->to[row], sumAmaxes[row]);
+            pass.rows == Rows::kTokens ? sum.storeToken(this->to[row], tensors)
+                                       : sum.send(this->to[row], sumAmaxes[row]);
         }
     }
 

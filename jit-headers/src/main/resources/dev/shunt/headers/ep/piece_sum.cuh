@@ -120,9 +120,13 @@ private:
         return S::kHidden % S::kPieceColumns == 0 ? kOctet : S::kHidden - column - octet * kStride;
     }
 
-    SHUNT_INLINE u32 payloadOffset() const { return column / kOctet * Payload::kBytes; }
+    SHUNT_INLINE u32 payloadOffset() const {
+        return column / kOctet * Payload::kBytes;
+    }
 
-    SHUNT_INLINE u32 scaleOffset() const { return S::kScalesOffset + column / Codec::kBlock * Codec::kScaleBytes; }
+    SHUNT_INLINE u32 scaleOffset() const {
+        return S::kScalesOffset + column / Codec::kBlock * Codec::kScaleBytes;
+    }
 
     SHUNT_INLINE void load(bool wanted, const u8* row, Octet<Element> (&data)[kOctets]) const {
         const u8* address = row + column * Element::kBytes;

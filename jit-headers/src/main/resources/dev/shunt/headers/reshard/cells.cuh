@@ -246,6 +246,8 @@ struct Worklist {
     }
 
 private:
+    using Mx = quant::BlockFormat<1, 32, E8m0, true>;
+
     template <u32 kTypes>
     SHUNT_INLINE void moveCells() const {
         if constexpr (kTypes >> kBf16 & 1) {
@@ -261,7 +263,42 @@ private:
 
     template <typename Element>
     SHUNT_INLINE void moveCellsOf() const {
-        move.width == kOctet ? moveCellsOf<Element, kOctet>() : moveCellsOf<Element, 1>();
+        if (move.width != kOctet) return moveCellsOf<Element, 1>();
+        const bool quantizesMxRows = move.kind == kQuantize && move.rows == 1 && move.columns == Mx::kColumns &&
+                                     move.scaleBytes == 1 && move.scaleCopies == 1 && move.bases[kAmaxes] == nullptr;
+        constexpr bool kHasRoom = __CUDA_ARCH__ >= 900; // earlier GPUs have no register for the choice
+        kHasRoom&& quantizesMxRows ? quantizeMxRows<Element>() : moveCellsOf<Element, kOctet>();
+    }
+
+    // These blocks are so small that a `Cell`'s addressing would cost several times their arithmetic.
+    template <typename Element>
+    SHUNT_INLINE void quantizeMxRows() const {
+        constexpr u32 kLanes = Mx::kColumns / kOctet;
+        constexpr u32 kStride = kWarpGroupThreads / kLanes;
+        constexpr u32 kInFlight = 64 / Octet<Element>::kBytes;
+        const u32 count = min(kWarpGroupThreads, end - first);
+        const u32 column = laneIndex() % kLanes * kOctet;
+#pragma unroll 1
+        for (u32 base = 0; base < count; base += kInFlight * kStride) {
+            const u32 own = base + indexInWarpGroup() / kLanes;
+            Octet<Element> data[kInFlight];
+#pragma unroll
+            for (u32 i = 0; i < kInFlight; ++i) {
+                const u8* from = sites[own + i * kStride].at[kFrom] + column * Element::kBytes;
+                data[i] =
+                    Octet<Element>::template load<true, Reuse::kSoon>(own + i * kStride < count ? kOctet : 0, from);
+            }
+#pragma unroll
+            for (u32 i = 0; i < kInFlight; ++i) {
+                Floats values;
+                data[i].unpack(values);
+                const auto scale = Mx::scaleFor(quant::amaxAcross<kLanes>(quant::amaxOf(values)));
+                if (own + i * kStride >= count) continue;
+                const Site& site = sites[own + i * kStride];
+                scale.encode(values).template store<true, Reuse::kNone>(kOctet, site.at[kTo] + column);
+                if (column == 0) Vector<1>{scale.stored}.store(site.at[kScales]);
+            }
+        }
     }
 
     template <typename Element, u32 kWidth>

@@ -28,8 +28,9 @@ public final class GroupState {
         this.comm = comm;
         formatter = new EpFaultFormatter(comm.rank());
         guard = comm.newWaitGuard(config.timeout().orElse(comm.timeout()), formatter, owner);
-        counters =
-                config.counters() || comm.counts() ? new CounterBuffer(comm.device(), placement, guard, owner) : null;
+        counters = config.counters() || comm.counts()
+                ? new CounterBuffer(comm.device(), comm.rank(), placement, guard, owner)
+                : null;
         memory = new SleepableMemory(comm.collectives(), comm.device(), guard, lifetime);
         handleMemory = new HandleMemory(comm.device(), owner);
     }

@@ -273,7 +273,7 @@ public record FlexibleCases(Algorithm algorithm) {
             refused(() -> handle.combine(input.plus(shifted), output, stream), "an addend", "overlap");
             refused(() -> handle.combine(input.plus(step.weights()), output, stream), "an addend to be FP32[16, 328]");
             refused(() -> input.plus(output).plus(output).plus(output), "at most 2 addends");
-            Tensor strided = Tensor.wrap(output.address(), DType.BF16, 16, 400).sliceColumns(0, 328);
+            Tensor strided = Tensor.wrap(rows.address(), DType.BF16, 16, 400).sliceColumns(0, 328);
             refused(() -> handle.combine(input, strided, stream), "only the tokens of a dispatch may have a stride");
             handle.combine(input, output, stream);
             step.checkErrors();

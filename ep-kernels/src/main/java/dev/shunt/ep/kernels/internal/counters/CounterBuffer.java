@@ -21,6 +21,7 @@ import java.util.stream.IntStream;
  */
 public final class CounterBuffer {
     private final Placement placement;
+    private final int rank;
 
     final long bytesOffset;
 
@@ -29,8 +30,9 @@ public final class CounterBuffer {
     final long shown;
 
     /** Has {@code guard} count its waits here, so it must come before any kernel is bound. */
-    public CounterBuffer(Backend device, Placement placement, WaitGuard guard, Cleanup owner) {
+    public CounterBuffer(Backend device, int rank, Placement placement, WaitGuard guard, Cleanup owner) {
         this.placement = placement;
+        this.rank = rank;
         int ranks = placement.ranks();
         bytesOffset = (long) ranks * WaitCounters.STRUCT.bytes();
         totalBytes = (int) bytesOffset + (ranks + placement.experts()) * Long.BYTES;
@@ -57,10 +59,10 @@ public final class CounterBuffer {
                 .toList();
     }
 
-    /** By peer. */
+    /** By peer. A GPU's blocks also wait for one another, which says nothing of the ranks. */
     public List<Duration> waited() {
         return IntStream.range(0, placement.ranks())
-                .mapToObj(new WaitCounters(shown)::total)
+                .mapToObj(peer -> peer == rank ? Duration.ZERO : new WaitCounters(shown).total(peer))
                 .toList();
     }
 

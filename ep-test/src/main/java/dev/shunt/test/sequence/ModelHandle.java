@@ -20,6 +20,9 @@ final class ModelHandle {
     final boolean workspace;
     boolean closed;
 
+    /** Whether a graph's route has run since the last route was called. The next capture then goes on from that. */
+    boolean routedByLaunch;
+
     /** What a combine, or a dispatch with no new routing, would use. */
     @Nullable
     Routing kept;

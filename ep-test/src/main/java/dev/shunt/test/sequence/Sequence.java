@@ -169,6 +169,7 @@ public final class Sequence {
             return;
         }
         runAndCheck(List.of(bound), true, () -> enqueue(bound));
+        handle.routedByLaunch &= call != Call.ROUTE;
         if (call == Call.ROUTE || call.dispatches()) {
             handle.latest = handle.lastOffered;
             handle.latestUnread = handle.unread;
@@ -179,9 +180,13 @@ public final class Sequence {
         List<Call> calls = GRAPHS.get(random.nextInt(GRAPHS.size()));
         int size = drawSize(handle);
         history.add("capture " + calls + "(" + size + ") on " + handles.indexOf(handle));
-        if (handle.latest != null && handle.latest.equals(handle.unread)) {
+        if (handle.routedByLaunch) {
+            handle.latest = handle.lastOffered;
+        }
+        if (handle.routedByLaunch || (handle.latest != null && handle.latest.equals(handle.unread))) {
             handle.latestUnread = handle.unread;
         }
+        handle.routedByLaunch = false;
         List<Bound> accepted = new ArrayList<>();
         Graph graph = fixture.capture(() -> {
             for (int index = 0; index < calls.size() && index == accepted.size(); index++) {
@@ -224,6 +229,8 @@ public final class Sequence {
         }
         history.add("launch " + captured.calls.stream().map(Bound::call).toList() + " #" + graphs.indexOf(captured));
         if (allowed) {
+            Bound first = captured.calls.get(0);
+            first.handle().routedByLaunch |= lowLatency && first.call() == Call.ROUTE && first.handle().unread == null;
             runAndCheck(captured.calls, false, () -> captured.graph.launch(stream));
         } else if (closed) {
             expectRefusal(() -> captured.graph.launch(stream));

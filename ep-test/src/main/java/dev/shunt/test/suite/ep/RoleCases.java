@@ -4,6 +4,7 @@ import static dev.shunt.test.harness.check.Expect.refused;
 
 import dev.shunt.comm.Communicator;
 import dev.shunt.comm.internal.CommunicatorImpl;
+import dev.shunt.comm.internal.bootstrap.Topology;
 import dev.shunt.comm.internal.signal.SignalLayout;
 import dev.shunt.ep.EpGroup;
 import dev.shunt.ep.Received;
@@ -31,6 +32,7 @@ import java.util.stream.IntStream;
 /** Ranks that only send, and ranks that only host experts. */
 public record RoleCases(Algorithm algorithm) {
     private static final int RANKS = 6;
+    private static final long EMPTY_STAGING_BYTES = 256;
     // Rank 3 does both, and rank 5 neither.
     private static final Set<Integer> SENDERS = Set.of(1, 3, 4);
     private static final int[] HOSTS = {0, 2, 3};
@@ -92,11 +94,13 @@ public record RoleCases(Algorithm algorithm) {
                         "the received bytes");
             }
             long signals = SignalLayout.bytesFor(4);
-            boolean forwards = algorithm == Algorithm.HIGH_THROUGHPUT
-                    && CommunicatorImpl.of(communicator).topology().multiNode();
+            Topology topology = CommunicatorImpl.of(communicator).topology();
+            boolean forwards = algorithm == Algorithm.HIGH_THROUGHPUT && topology.multiNode();
+            boolean nodeHasNoSender = topology.isInternode(0) && topology.isInternode(1);
+            long whole = all.group().stagingBytes() - signals;
             Expect.equal(
                     apart.group().stagingBytes() - signals,
-                    (all.group().stagingBytes() - signals) / (forwards ? 1 : 2),
+                    forwards ? whole : nodeHasNoSender ? EMPTY_STAGING_BYTES : whole / 2,
                     "the staging");
             step.load(apart.randomBatch(1, new int[] {16, 16, 0, 0}));
             usual.load(all.randomBatch(1, 16));

@@ -46,6 +46,7 @@ final class CudaBackend implements Backend {
     private final CudaModules modules;
     private final CudaStream setUp;
     private final Set<CudaBackend> accessors = ConcurrentHashMap.newKeySet();
+    private final OpenCaptures captures = new OpenCaptures();
     private @Nullable CudaWindows windows;
 
     CudaBackend(int ordinal) {
@@ -95,6 +96,10 @@ final class CudaBackend implements Backend {
         return new Allocation(address[0], bytes, () -> reclaim(() -> cudart.cuMemFree(address[0]), "cuMemFree"));
     }
 
+    OpenCaptures captures() {
+        return captures;
+    }
+
     void checkAllocated(int status, long bytes, String call) {
         if (status == cudart.CUDA_ERROR_OUT_OF_MEMORY) {
             throw new ShuntException("out of memory on " + this + ": cannot allocate " + Sizes.describe(bytes)
@@ -122,7 +127,7 @@ final class CudaBackend implements Backend {
             // A free waits for this GPU's kernels, but other GPUs may be touching the memory too.
             for (CudaBackend accessor : accessors) {
                 try (ContextScope scope = accessor.bind()) {
-                    Driver.logFailure(cudart.cuCtxSynchronize(), "cuCtxSynchronize");
+                    Driver.logFailure(accessor.captures.synchronizeContext(), "cuCtxSynchronize");
                 }
             }
             try (ContextScope scope = bind()) {
@@ -155,7 +160,7 @@ final class CudaBackend implements Backend {
     @Override
     public void synchronize() {
         try (ContextScope scope = bind()) {
-            check(cudart.cuCtxSynchronize(), "cuCtxSynchronize");
+            check(captures.synchronizeContext(), "cuCtxSynchronize");
         }
     }
 

@@ -88,8 +88,8 @@ final class CudaIpc {
     }
 
     // The manual does not promise that closing waits for kernels, as freeing does.
-    private static int unmap(long base) {
-        Driver.logFailure(cudart.cuCtxSynchronize(), "cuCtxSynchronize");
+    private int unmap(long base) {
+        Driver.logFailure(device.captures().synchronizeContext(), "cuCtxSynchronize");
         return cudart.cuIpcCloseMemHandle(base);
     }
 

@@ -154,7 +154,7 @@ final class CudaStream implements BackendStream {
             throw new IllegalStateException("CUDA's default stream cannot be captured; use Device.newStream");
         }
         try (ContextScope scope = bind()) {
-            return captureInContext(work);
+            return device.captures().during(() -> captureInContext(work));
         }
     }
 

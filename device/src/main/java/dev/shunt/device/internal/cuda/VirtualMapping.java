@@ -7,7 +7,6 @@ import dev.shunt.device.internal.Mapping;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.device.internal.cuda.VirtualMemory.Piece;
 import java.util.List;
-import org.bytedeco.cuda.global.cudart;
 
 /** Reserved addresses on a GPU, backed by its own pages or by a peer's. */
 final class VirtualMapping implements Mapping {
@@ -122,7 +121,7 @@ final class VirtualMapping implements Mapping {
 
     // Unmapping does not wait for kernels, as freeing does.
     private synchronized int free() {
-        int status = cudart.cuCtxSynchronize();
+        int status = device.captures().synchronizeContext();
         pages.close();
         addresses.close();
         return status;

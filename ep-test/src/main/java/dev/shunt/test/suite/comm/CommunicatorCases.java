@@ -16,6 +16,7 @@ import dev.shunt.test.harness.ep.Step;
 import dev.shunt.test.harness.ep.Usage;
 import dev.shunt.test.harness.ep.Usage.Windows;
 import dev.shunt.test.suite.common.Case;
+import dev.shunt.test.suite.common.Fixtures;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeUnit;
@@ -33,6 +34,7 @@ public final class CommunicatorCases {
                         CommunicatorCases::registered),
                 new Case(
                         "communicator/windowStaysReadableAfterAPeerClosesItsPart", 2, CommunicatorCases::closedByAPeer),
+                new Case("communicator/deviceIsAwaitedWhileAThreadCaptures", 2, CommunicatorCases::besideACapture),
                 new Case("communicator/abortEndsAKernelsWait", 2, CommunicatorCases::abort));
     }
 
@@ -80,6 +82,29 @@ public final class CommunicatorCases {
                     Usage.PLAIN.withWindows(communicator.rank() == 0 ? Usage.Windows.ALL : Usage.Windows.NONE));
             communicator.barrier();
             step.run(fixture.randomBatch(1, 16));
+        }
+    }
+
+    // As a rank that sets up alone does, beside the ranks that serve.
+    private static void besideACapture(Communicator communicator) {
+        try (GroupFixture fixture = new GroupFixture(communicator, small().build())) {
+            Step step = fixture.newStep(Layout.EXPERT_MAJOR, Usage.PLAIN);
+            step.load(fixture.randomBatch(1, 16));
+            communicator.barrier();
+            if (communicator.rank() == 1) {
+                Fixtures.sleepMicros(30_000);
+                CommunicatorImpl.of(communicator).device().synchronize();
+            }
+            try (Graph graph = fixture.stream().capture(() -> {
+                step.route(fixture.stream());
+                Fixtures.sleepMicros(communicator.rank() == 0 ? 100_000 : 0);
+                step.dispatch(fixture.stream());
+            })) {
+                communicator.barrier();
+                graph.launch(fixture.stream());
+                step.checkErrors();
+                step.checkDispatch();
+            }
         }
     }
 

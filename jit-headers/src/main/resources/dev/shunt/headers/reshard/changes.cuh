@@ -10,6 +10,7 @@
 //   record:  | indices (16) [count] | values [count] |, or if that is no shorter, all of the chunk's values
 #pragma once
 
+#include "core/prefetch.cuh"
 #include "reshard/copies.cuh"
 
 namespace shunt::reshard {
@@ -38,15 +39,19 @@ SHUNT_INLINE u32 placeOfBit(const Vector<16>& bits, u32 before) {
 // An access is `kWidth` elements of `kBytes`.
 template <u32 kBytes, u32 kWidth>
 struct Changes {
-    using Access = Vector<kBytes * kWidth>;
+    static constexpr u32 kAccessBytes = kBytes * kWidth;
+    using Access = Vector<kAccessBytes>;
     static constexpr u32 kAll = (1u << kWidth) - 1;
     static constexpr u32 kInFlight = 2;
+    static constexpr u32 kLongRun = 4;
 
     const Tile& tile;
     const Move& move;
 
     SHUNT_INLINE void run() const {
-        if (move.kind == kUpdate) return update();
+        if (move.kind == kUpdate) {
+            return kWidth == kOctet && uniform(hasLongRuns()) ? update<kLongRun>() : update<1>();
+        }
         if (move.kind == kChecksum) return checksum();
 #pragma unroll 1
         for (u32 span = tile.first + uniform(indexInWarpGroup() / kWarpSize) * kChunkSpans; span < tile.end;
@@ -84,28 +89,31 @@ private:
         return tile.a.whole[move.peer] != 0 || (move.baseline == nullptr && move.changed == nullptr);
     }
 
-    SHUNT_INLINE u32 loadChanged(bool present, u32 access) const {
-        return Vector<1>::loadIf(present, move.changed + access * kWidth / 8).words[0] >> access * kWidth % 8 & kAll;
+    static SHUNT_INLINE u32 loadChanged(const u8* changed, bool present, u32 access) {
+        return Vector<1>::loadIf(present, changed + access * kWidth / 8).words[0] >> access * kWidth % 8 & kAll;
     }
 
     // Without `kOctet` accesses, the whole warp must call it.
-    SHUNT_INLINE void storeChanged(u32 access, u32 bits) const {
+    static SHUNT_INLINE void storeChanged(u8* changed, u32 access, u32 bits) {
         if constexpr (kWidth == kOctet) {
-            Vector<1>{bits}.store(move.changed + access);
+            Vector<1>{bits}.store(changed + access);
         } else {
             const Vector<4> word = {__ballot_sync(kWholeWarp, bits)};
-            if (laneIndex() == 0) word.store(move.changed + access / 8);
+            if (laneIndex() == 0) word.store(changed + access / 8);
         }
     }
 
-    // Returns a bit for each element that differs, and leaves the baseline as the elements are now.
-    SHUNT_INLINE u32 compare(u32 access, const Access& now, const Access& before) const {
+    // A bit for each element that differs.
+    static SHUNT_INLINE u32 compare(const Access& now, const Access& before) {
         u32 bits = 0;
 #pragma unroll
         for (u32 i = 0; i < kWidth; ++i) bits |= (elementOf(now, i) != elementOf(before, i)) << i;
-        if (bits != 0) now.store(move.baseline + u64(access) * kBytes * kWidth);
-        if (move.changed != nullptr) storeChanged(access, bits);
         return bits;
+    }
+
+    // Memory rewrites a sector that is written in part, slowly, unless L2 has the rest of it.
+    static SHUNT_INLINE void prefetchToWrite(const u8* address) {
+        prefetchToL2(address);
     }
 
     static SHUNT_INLINE void storeSome(const Access& data, u32 bits, u8* address) {
@@ -116,38 +124,83 @@ private:
         }
     }
 
-    SHUNT_INLINE void update() const {
-        const bool compares = move.baseline != nullptr, stores = move.bases[kTo] != nullptr;
-        const bool all = stores && sendsAll();
-        const u32 end = accessAt(tile.end);
-        u32 stored = 0;
-#pragma unroll 1
-        for (u32 base = accessAt(tile.first) + indexInWarpGroup(); base < end; base += kInFlight * kWarpGroupThreads) {
-            // Find several accesses, and which of their elements may be wanted.
-            u32 accesses[kInFlight], bits[kInFlight];
-            u64 offsets[kInFlight][2] = {};
+    // Whether each of a warp's turns is at neighbouring addresses, in both arrays.
+    SHUNT_INLINE bool hasLongRuns() const {
+        constexpr u32 kTurn = kLongRun * kWarpSize;
+        if (move.axes == 0) return false;
+        const Axis& inner = tile.a.axes[move.firstAxis];
+        return (move.axes == 1 || inner.extent % kTurn == 0) && accessAt(tile.first) % kTurn == 0 &&
+               inner.strides[kFrom] == kAccessBytes &&
+               (move.bases[kTo] == nullptr || inner.strides[kTo] == kAccessBytes);
+    }
+
+    SHUNT_INLINE void find(u32 access, u8* (&ends)[2]) const {
+        u32 accesses[1] = {access};
+        u64 offsets[1][2] = {};
+        locate(tile.a, move, accesses, offsets);
 #pragma unroll
-            for (u32 i = 0; i < kInFlight; ++i) {
-                accesses[i] = base + i * kWarpGroupThreads;
-                const bool present = accesses[i] < min(end, move.elements / kWidth);
-                bits[i] = compares || all ? present * kAll : loadChanged(present, accesses[i]);
+        for (u32 array = kFrom; array <= kTo; ++array) ends[array] = move.bases[array] + offsets[0][array];
+    }
+
+    // A warp takes `kRun` accesses a lane in each turn. The tables are read as seldom as may be, since such a read
+    // queues behind the stores: with long runs, each lane finds the start of one turn.
+    template <u32 kRun>
+    SHUNT_INLINE void update() const {
+        u8* const baseline = move.baseline;
+        u8* const changed = move.changed;
+        const bool compares = baseline != nullptr, stores = move.bases[kTo] != nullptr;
+        const bool all = stores && sendsAll();
+        const u32 end = uniform(accessAt(tile.end)), wanted = min(end, move.elements / kWidth);
+        u32 stored = 0;
+        u8* found[2];
+#pragma unroll 1
+        for (u32 start = uniform(accessAt(tile.first) + indexInWarpGroup() / kWarpSize * kRun * kWarpSize), turn = 0;
+             start < end; start += kRun * kWarpGroupThreads, turn = (turn + 1) % kWarpSize) {
+            // Find the accesses, and which of their elements may be wanted.
+            if (kRun == 1 || turn == 0) find(start + laneIndex() * (kRun == 1 ? 1 : kRun * kWarpGroupThreads), found);
+            const auto runIn = [&](u32 array) {
+                if (kRun == 1) return found[array];
+                return reinterpret_cast<u8*>(__shfl_sync(kWholeWarp, u64(found[array]), turn)) +
+                       laneIndex() * kAccessBytes;
+            };
+            const auto at = [](u8* run, u32 i) { return run + i * kWarpSize * kAccessBytes; };
+            const auto accessOf = [&](u32 i) { return start + laneIndex() + i * kWarpSize; };
+            u8* const from = runIn(kFrom);
+            u8* const kept = baseline + u64(accessOf(0)) * kAccessBytes;
+            u32 bits = 0; // a byte for each access
+#pragma unroll
+            for (u32 i = 0; i < kRun; ++i) {
+                const bool present = accessOf(i) < wanted;
+                bits |= (compares || all ? present * kAll : loadChanged(changed, present, accessOf(i))) << 8 * i;
             }
-            locate(tile.a, move, accesses, offsets);
 
             // Load them all before storing any, so that the loads overlap.
-            Access now[kInFlight], before[kInFlight];
+            Access now[kRun], before[kRun];
 #pragma unroll
-            for (u32 i = 0; i < kInFlight; ++i) {
-                const u8* kept = move.baseline + u64(base + i * kWarpGroupThreads) * kBytes * kWidth;
-                now[i] = Access::template loadIf<Reuse::kUnsaid>(bits[i] != 0, move.bases[kFrom] + offsets[i][kFrom]);
-                before[i] = Access::template loadIf<Reuse::kUnsaid>(compares && bits[i] != 0, kept);
+            for (u32 i = 0; i < kRun; ++i) {
+                now[i] = Access::template loadIf<Reuse::kUnsaid>(bits >> 8 * i & kAll, at(from, i));
+                before[i] = Access::template loadIf<Reuse::kUnsaid>(compares && (bits >> 8 * i & kAll), at(kept, i));
+            }
+
+            // Leave the baseline as the elements are now, and then store the changed ones.
+#pragma unroll
+            for (u32 i = 0; i < kRun && compares; ++i) {
+                const u32 differing = compare(now[i], before[i]);
+                if (differing != 0) now[i].store(at(kept, i));
+                if (changed != nullptr && accessOf(i) < end) storeChanged(changed, accessOf(i), differing);
+                if (!all) bits &= ~((differing ^ kAll) << 8 * i);
+            }
+            if (!stores) continue;
+            u8* const to = runIn(kTo);
+#pragma unroll
+            for (u32 i = 0; i < kRun; ++i) {
+                if ((bits >> 8 * i & kAll) % kAll != 0) prefetchToWrite(at(to, i));
             }
 #pragma unroll
-            for (u32 i = 0; i < kInFlight && base + i * kWarpGroupThreads < end; ++i) {
-                if (compares) bits[i] &= compare(base + i * kWarpGroupThreads, now[i], before[i]) | all * kAll;
-                if (stores && bits[i] != 0) storeSome(now[i], bits[i], move.bases[kTo] + offsets[i][kTo]);
-                stored += __popc(bits[i]);
+            for (u32 i = 0; i < kRun; ++i) {
+                if (bits >> 8 * i & kAll) storeSome(now[i], bits >> 8 * i & kAll, at(to, i));
             }
+            stored += __popc(bits);
         }
         stored = __reduce_add_sync(kWholeWarp, stored);
         if (stores && laneIndex() == 0) atomicAdd(&tile.a.counters[move.counter], u64(stored) * kBytes);
@@ -238,7 +291,9 @@ private:
         for (u32 change = laneIndex(); change < changes; change += kWarpSize) {
             const auto value = Vector<kBytes>::loadIf(true, record + 2 * changes + change * kBytes);
             const u32 element = chunk.first + Vector<2>::loadIf(true, record + 2 * change).words[0];
-            value.store(addressOf(kTo, element));
+            u8* target = addressOf(kTo, element);
+            prefetchToWrite(target);
+            value.store(target);
             if (move.changed != nullptr)
                 atomicOr(reinterpret_cast<u32*>(move.changed) + element / 32, 1u << element % 32);
         }

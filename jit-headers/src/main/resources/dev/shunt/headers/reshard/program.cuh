@@ -88,10 +88,14 @@ struct Segment {
 // A signal's value is | the pair's epoch (32) | how many of its kind this run has had (22) | the plan's tag (10) |.
 constexpr u32 kTagBits = 10;
 
+// An internode peer's word may be in the host's memory, where the reads of a whole grid would queue, and hold up other
+// traffic too. So one block waits for it, and relays it to the rest.
 struct Wait {
     const u64* word;
+    u64 relayed;
     u32 peer;
     u32 count;
+    u32 isInternode;
 };
 
 // A signal, after a put if the peer is internode; or with a count of 0, the end of the pair's epoch.
@@ -123,7 +127,7 @@ struct Arguments {
     const Axis* axes;
     const Move* moves;
     const Segment* segments;
-    const Wait* waits;
+    Wait* waits;
     const Post* posts;
     Step* steps;
     Roster* roster;

@@ -19,16 +19,18 @@ struct Runner {
     SHUNT_INLINE bool await(u32 first, u32 end) const {
 #pragma unroll 1
         for (u32 index = first + threadIdx.x; index < end; index += blockDim.x) {
-            const Wait wait = a.waits[index];
+            Wait& wait = a.waits[index];
             const u64 wanted = valueFor(wait.peer, wait.count);
-            if (!a.guard.await(wait.word, wanted, a.tag, wait.peer)) return false;
+            const u64* word = wait.isInternode && resident.index != 0 ? &wait.relayed : wait.word;
+            if (!a.guard.await(word, wanted, a.tag, wait.peer)) return false;
             // A peer that is in a later run has finished this one.
-            const u64 seen = loadRelaxed(wait.word);
+            const u64 seen = loadRelaxed(word);
             const u32 theirs = seen & ((1u << kTagBits) - 1);
             if (seen >> 32 == wanted >> 32 && theirs != a.tag) {
                 a.guard.fail({kOutOfStep, a.tag, wait.peer, theirs, a.tag});
                 return false;
             }
+            if (wait.isInternode && resident.index == 0) storeRelease(&wait.relayed, wanted | a.tag);
         }
         return true;
     }

@@ -52,11 +52,13 @@ public final class Program {
         return counters++;
     }
 
-    void await(int peer, int count, long word) {
+    void await(int peer, int count, long word, boolean internode) {
         waits.add()
                 .putLong(ProgramStructs.WAIT_WORD, word)
                 .putInt(ProgramStructs.WAIT_PEER, peer)
-                .putInt(ProgramStructs.WAIT_COUNT, count);
+                .putLong(ProgramStructs.WAIT_RELAYED, 0)
+                .putInt(ProgramStructs.WAIT_COUNT, count)
+                .putInt(ProgramStructs.WAIT_IS_INTERNODE, internode ? 1 : 0);
     }
 
     void move(Move move, long first, long count, long wire) {

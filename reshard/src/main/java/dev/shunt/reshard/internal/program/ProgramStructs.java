@@ -58,8 +58,10 @@ public final class ProgramStructs {
 
     public static final StructLayout WAIT = new StructLayout("shunt::reshard::Wait");
     public static final int WAIT_WORD = WAIT.int64("word");
+    static final int WAIT_RELAYED = WAIT.int64("relayed");
     public static final int WAIT_PEER = WAIT.int32("peer");
     public static final int WAIT_COUNT = WAIT.int32("count");
+    static final int WAIT_IS_INTERNODE = WAIT.int32("isInternode");
 
     public static final StructLayout POST = new StructLayout("shunt::reshard::Post");
     public static final int POST_WORD = POST.int64("word");

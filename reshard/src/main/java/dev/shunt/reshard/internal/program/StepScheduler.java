@@ -135,8 +135,8 @@ public final class StepScheduler {
         sends.addAll(data.sends());
         receives.addAll(data.receives());
         program.exchange(new ExchangeBuffers(sends, receives));
-        tagged.forEach(peer ->
-                program.await(peer, exchangeTags[peer], signals + WindowLayout.Signal.EXCHANGE_TAG.offsetFrom(peer)));
+        tagged.forEach(peer -> program.await(
+                peer, exchangeTags[peer], signals + WindowLayout.Signal.EXCHANGE_TAG.offsetFrom(peer), true));
     }
 
     private void send(Cursor stream, int round, List<ExchangeBuffers.End> exchanged) {
@@ -211,7 +211,7 @@ public final class StepScheduler {
         if (!isExchanged(peer)) {
             long signals =
                     isIntranode(peer) ? windowLayout.signals().applyAsLong(rank) : windowLayout.internodeSignals();
-            program.await(peer, count, signals + signal.offsetFrom(peer));
+            program.await(peer, count, signals + signal.offsetFrom(peer), !isIntranode(peer));
         }
     }
 

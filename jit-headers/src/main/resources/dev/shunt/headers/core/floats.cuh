@@ -1,5 +1,5 @@
 // Token types. Each converts between a 32-bit word of elements and FP32 values, rounding to nearest even.
-// `saturate` replaces each infinity in a word by the greatest finite value of its sign.
+// `greaterMagnitudes` compares two words element by element, and keeps a NaN.
 #pragma once
 
 #include "core/types.cuh"
@@ -25,9 +25,11 @@ struct Bf16 {
         return word;
     }
 
-    static SHUNT_INLINE u32 saturate(u32 word) {
-        asm("min.NaN.bf16x2 %0, %0, %1; max.NaN.bf16x2 %0, %0, %2;" : "+r"(word) : "r"(0x7f7f7f7f), "r"(0xff7fff7f));
-        return word;
+    static SHUNT_INLINE u32 greaterMagnitudes(u32 left, u32 right) {
+        asm("{ .reg .b32 a, b; abs.bf16x2 a, %0; abs.bf16x2 b, %1; max.NaN.bf16x2 %0, a, b; }"
+            : "+r"(left)
+            : "r"(right));
+        return left;
     }
 };
 
@@ -48,9 +50,9 @@ struct Fp16 {
         return word;
     }
 
-    static SHUNT_INLINE u32 saturate(u32 word) {
-        asm("min.NaN.f16x2 %0, %0, %1; max.NaN.f16x2 %0, %0, %2;" : "+r"(word) : "r"(0x7bff7bff), "r"(0xfbfffbff));
-        return word;
+    static SHUNT_INLINE u32 greaterMagnitudes(u32 left, u32 right) {
+        asm("{ .reg .b32 a, b; abs.f16x2 a, %0; abs.f16x2 b, %1; max.NaN.f16x2 %0, a, b; }" : "+r"(left) : "r"(right));
+        return left;
     }
 };
 
@@ -63,7 +65,9 @@ struct Fp32 {
 
     static SHUNT_INLINE u32 pack(const float* values) { return __float_as_uint(values[0]); }
 
-    static SHUNT_INLINE u32 saturate(u32 word) { return word - ((word & 0x7fffffff) == kInfinityBits); }
+    static SHUNT_INLINE u32 greaterMagnitudes(u32 left, u32 right) {
+        return max(left & 0x7fffffff, right & 0x7fffffff);
+    }
 };
 
 } // namespace shunt

@@ -55,29 +55,40 @@ using SoftE5m2 = Minifloat<5, 2, 0x7b, 0x7c>;
 struct SoftE2m1 {
     static constexpr u32 kBits = 4;
 
-    // Each magnitude is the upper byte of an FP16, which one instruction looks up for four codes.
-    static SHUNT_INLINE void unpack(u32 word, float* values) {
+    // One instruction looks up a byte for each of four codes. So `uppers` and `lowers` are the bytes of eight 16-bit
+    // floats, one for each magnitude; `pairs` gets those of a word's codes, with their signs.
+    static SHUNT_INLINE void lookUp(u32 word, uint2 uppers, uint2 lowers, u32 (&pairs)[4]) {
 #pragma unroll
         for (u32 half = 0; half < 2; ++half) {
-            const u32 magnitudes = __byte_perm(0x3e3c3800, 0x46444240, (word & 0x77777777) >> 16 * half);
-            const u32 signs = __byte_perm(word << 4, word, half == 0 ? 0x5140 : 0x7362);
-            const u32 bytes = magnitudes | (signs & 0x80808080);
-            Fp16::unpack(__byte_perm(bytes, 0, 0x1404), values + 4 * half);
-            Fp16::unpack(__byte_perm(bytes, 0, 0x3424), values + 4 * half + 2);
+            const u32 magnitudes = (word & 0x77777777) >> 16 * half;
+            const u32 signs = __byte_perm(word << 4, word, half == 0 ? 0x5140 : 0x7362) & 0x80808080;
+            const u32 upper = __byte_perm(uppers.x, uppers.y, magnitudes) | signs;
+            const u32 lower = __byte_perm(lowers.x, lowers.y, magnitudes);
+            pairs[2 * half] = __byte_perm(upper, lower, 0x1504);
+            pairs[2 * half + 1] = __byte_perm(upper, lower, 0x3726);
         }
     }
 
+    static SHUNT_INLINE void unpack(u32 word, float* values) {
+        u32 pairs[4];
+        lookUp(word, {0x3e3c3800, 0x46444240}, {0, 0}, pairs);
+#pragma unroll
+        for (u32 i = 0; i < 4; ++i) Fp16::unpack(pairs[i], values + 2 * i);
+    }
+
     // A code is a concave function of the magnitude: the least of three lines, which an addition rounds, and of 7.
+    // A NaN must be positive, as arithmetic leaves it.
     static SHUNT_INLINE u32 pack(const float* values) {
+        constexpr u32 kAnchorBits = 0x4b000000;
         constexpr float kAnchor = 0x1p23f;
         u32 codes = 0, signs = 0;
 #pragma unroll
         for (int i = 7; i >= 0; --i) {
-            const float magnitude = fabsf(values[i]);
-            const float code = fminf(fminf(fmaf(magnitude, 2.0f, kAnchor), magnitude + (kAnchor + 2)),
-                                     fminf(fmaf(magnitude, 0.5f, kAnchor + 4), kAnchor + 7));
-            codes = codes * 16 + (__float_as_uint(code) - __float_as_uint(kAnchor));
-            signs = __funnelshift_l(__float_as_uint(fminf(values[i], 1.0f)), signs, 4); // a NaN counts as positive
+            const auto line = [&](float slope, float start) {
+                return __float_as_uint(fmaf(fabsf(values[i]), slope, kAnchor + start));
+            };
+            codes = codes * 16 + (min(min(min(line(2, 0), line(1, 2)), line(0.5f, 4)), kAnchorBits + 7) - kAnchorBits);
+            signs = __funnelshift_l(__float_as_uint(values[i]), signs, 4);
         }
         return codes | (signs & 0x88888888);
     }

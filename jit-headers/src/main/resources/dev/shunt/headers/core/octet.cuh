@@ -65,10 +65,4 @@ private:
     }
 };
 
-// Replaces each value by the nearest that `Element` has.
-template <typename Element>
-SHUNT_INLINE void roundTo(Floats& values) {
-    Octet<Element>::of(values).unpack(values);
-}
-
 } // namespace shunt

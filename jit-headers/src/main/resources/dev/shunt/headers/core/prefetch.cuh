@@ -31,6 +31,15 @@ SHUNT_INLINE void prefetchStart(const void* array, u32 bytes) {
     if (offset < bytes) prefetch(static_cast<const u8*>(array) + offset);
 }
 
+// For one warp of every block, which share the lines out.
+SHUNT_INLINE void prefetchLines(const void* array, u32 bytes) {
+#pragma unroll 1
+    for (u32 at = (blockIdx.x * kWarpSize + laneIndex()) * kLineBytes; at < bytes;
+         at += gridDim.x * kWarpSize * kLineBytes)
+        prefetchToL2(static_cast<const u8*>(array) + at);
+    __syncwarp();
+}
+
 // For one thread. Only GPUs with bulk copies do anything, and only with what is aligned.
 SHUNT_INLINE void prefetchToL2(const u8* first, u32 bytes) {
 #if __CUDA_ARCH__ >= 900

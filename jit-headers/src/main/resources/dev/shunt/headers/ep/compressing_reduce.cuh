@@ -23,16 +23,20 @@ struct CompressingReduce : Terms<S> {
         const u32 begin = tile.headBytes / S::Element::kBytes;
         const u32 end = tile.template endElement<kPitch>();
 #pragma unroll 1
-        for (u32 row = 1 + warpIndex(); row < min(tile.rows(), kRowsAhead); row += kWorkerWarps) prefetchRow(rows, row);
+        for (u32 row = warpIndex(); row < min(tile.rows(), kRowsAhead); row += kWorkerWarps) this->prefetch(row);
+        if (threadIdx.x == 0) tileBegin = begin, tileEnd = end;
         if constexpr (S::Codec::kHasFactor) {
             if (threadIdx.x < S::kTileRows * S::kTopK) partialAmaxes[threadIdx.x] = 0;
             if (threadIdx.x < S::kTileRows) sumAmaxes[threadIdx.x] = 0;
-            if (threadIdx.x == 0) tileBegin = begin, tileEnd = end;
-            syncWorkers();
-            runWithAmaxes(rows, aligned, tensors);
+            const bool hasPartials = makesPartials(uniform(tile.rows()));
+            if constexpr (kHeldRows > 0) {
+                if (rows == Rows::kPartials && aligned) return sendHeldPartials();
+            }
+            runWithAmaxes(rows, hasPartials, aligned, tensors);
         } else {
             runPass({rows, kOutput, begin, end}, aligned, tensors);
         }
+        if (S::kDiscardsPartials && rows == Rows::kTokens) discardStaged();
     }
 
 private:
@@ -40,7 +44,13 @@ private:
     static constexpr u32 kPitch = roundUp(S::kHidden, S::kPieceColumns);
 
     // Few enough that L2 keeps every block's, between a prefetch and the passes that read them.
-    static constexpr u32 kRowsAhead = lesserOf(ceilDiv(56 * 1024, S::kRowBytes), S::kTileRows);
+    static constexpr u32 kRowsAhead =
+        lesserOf(ceilDiv((S::Codec::kHasFactor ? 56 : 28) * 1024, S::kRowBytes), S::kTileRows);
+
+    // How many rows the workers' registers can hold, at this many pieces a warp.
+    static constexpr u32 kHeldPieces = 2;
+    static constexpr u32 kHeldRows =
+        S::kHasRoom && S::kHidden % kOctet == 0 ? kHeldPieces * kWorkerWarps * S::kPieceColumns / kPitch : 0;
 
     enum Result : u32 { kPartialAmaxes, kSumAmaxes, kOutput, kResults };
 
@@ -51,23 +61,73 @@ private:
         u32 end;
     };
 
-    // A sum's experts' rows are left out, since they may be a peer's, which this GPU's L2 does not hold.
-    SHUNT_INLINE void prefetchRow(Rows rows, u32 row) const {
+    // The lines of staging that only this tile has read.
+    SHUNT_INLINE void discardStaged() const {
+        syncWorkers();
+        const u32 begin = uniform(tileBegin), end = uniform(tileEnd);
 #pragma unroll 1
-        for (const Term* term = this->terms + row * S::kTopK; laneIndex() == 0; ++term) {
-            const bool compressed = term->flags & Term::kWholePartial;
-            if (compressed || (rows == Rows::kPartials && !(term->flags & Term::kAbsent)))
-                prefetchToL2(term->row, compressed ? S::kWireBytes : S::kRowBytes);
-            if (term->flags & Term::kEndsRow) break;
+        for (u32 row = warpIndex(); row * kPitch < end; row += kWorkerWarps) {
+            const auto byteAt = [&](u32 at) {
+                return min(at - row * kPitch, S::kHidden) * S::Codec::Payload::kBits / 8;
+            };
+            const u32 first = byteAt(max(begin, row * kPitch)), last = byteAt(end);
+#pragma unroll 1
+            for (const Term* term = this->terms + row * S::kTopK;; ++term) {
+                const u32 skipped = (0u - u32(u64(term->row) + first)) % kLineBytes;
+#pragma unroll 1
+                for (u32 at = first + skipped + laneIndex() * kLineBytes;
+                     (term->flags & Term::kStaged) && at + kLineBytes <= last; at += kWarpSize * kLineBytes)
+                    discardLine(term->row + at);
+                __syncwarp();
+                if (term->flags & Term::kEndsRow) break;
+            }
         }
-        __syncwarp();
     }
 
-    SHUNT_INLINE void runWithAmaxes(Rows rows, bool aligned, const RowArguments& tensors) {
+    // Makes each partial sum only once: its pieces wait in registers until the row's amax is known.
+    SHUNT_INLINE void sendHeldPartials() {
+        using Sum = PieceSum<S, S::kPieceOctets, true>;
+        const u32 begin = uniform(tileBegin), end = uniform(tileEnd);
+#pragma unroll 1
+        for (u32 from = 0; from < end; from += kHeldRows * kPitch) {
+            const u32 first = from + warpIndex() * Sum::kColumns;
+            const u32 measured = min(from + kHeldRows * kPitch, roundUp(end, kPitch));
+            typename Sum::Rounded held[kHeldPieces];
+#pragma unroll
+            for (u32 i = 0; i < kHeldPieces; ++i) {
+                const u32 at = first + i * kWorkerWarps * Sum::kColumns, row = at / kPitch;
+                if (at >= measured) break;
+                if (at % kPitch == 0 && at + kRowsAhead * kPitch < end) this->prefetch(row + kRowsAhead);
+                Sum sum = {at % kPitch + laneIndex() * kOctet};
+                const Term* term = this->terms + row * S::kTopK;
+                sum.template addWeighted<S::Element::kBytes == 2 ? 2 : 1>(term);
+                held[i] = sum.rounded();
+                held[i].raise(sumAmaxes[row]);
+            }
+            syncWorkers();
+#pragma unroll
+            for (u32 i = 0; i < kHeldPieces; ++i) {
+                const u32 at = first + i * kWorkerWarps * Sum::kColumns, row = at / kPitch;
+                if (at >= begin && at < min(measured, end))
+                    Sum{at % kPitch + laneIndex() * kOctet}.send(held[i], this->to[row], sumAmaxes[row]);
+            }
+        }
+    }
+
+    // For all workers, as a barrier.
+    SHUNT_INLINE bool makesPartials(u32 rows) const {
+        bool makes = false;
+#pragma unroll 1
+        for (u32 row = warpIndex(); row < rows; row += kWorkerWarps)
+            this->forEachTerm(row, [&](const Term& term) { makes |= term.flags & Term::kEndsPartial; });
+        return anyWorker(makes);
+    }
+
+    SHUNT_INLINE void runWithAmaxes(Rows rows, bool hasPartials, bool aligned, const RowArguments& tensors) {
 #pragma unroll 1
         for (u32 turn = 0;; ++turn) {
             const Result result = Result(turn % kResults);
-            if (rows == (result == kPartialAmaxes ? Rows::kPartials : Rows::kTokens) && result != kOutput) continue;
+            if (result == kPartialAmaxes ? !hasPartials : result == kSumAmaxes && rows == Rows::kTokens) continue;
             const u32 from = turn / kResults * kRowsAhead * kPitch;
             if (from >= tileEnd) return;
 
@@ -98,7 +158,7 @@ private:
             const u32 row = at / kPitch;
             if (at % kPitch == 0 && pass.result == kOutput &&
                 at + kRowsAhead * kPitch < (S::Codec::kHasFactor ? tileEnd : pass.end)) {
-                prefetchRow(pass.rows, row + kRowsAhead);
+                this->prefetch(row + kRowsAhead);
             }
 
             // Add the terms.
@@ -111,10 +171,10 @@ private:
             }
 
             // Measure the sum, or write it.
-            if (pass.result == kSumAmaxes) sum.raise(sumAmaxes[row]);
+            if (pass.result == kSumAmaxes) sum.rounded().raise(sumAmaxes[row]);
             if (pass.result != kOutput) continue;
             pass.rows == Rows::kTokens ? sum.storeToken(this->to[row], tensors)
-                                       : sum.send(this->to[row], sumAmaxes[row]);
+                                       : sum.send(sum.rounded(), this->to[row], sumAmaxes[row]);
         }
     }
 
@@ -130,7 +190,7 @@ private:
             Sum partial = {sum.column};
             flags = partial.template addWeighted<1>(term);
             u32& amax = partialAmaxes[term - 1 - this->terms];
-            measures ? partial.raise(amax) : sum.addAsSent(partial, amax);
+            measures ? partial.rounded().raise(amax) : sum.addAsSent(partial.rounded(), amax);
         }
     }
 };

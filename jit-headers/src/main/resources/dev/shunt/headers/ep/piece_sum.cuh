@@ -62,31 +62,43 @@ struct PieceSum {
         return flags;
     }
 
+    // The sum as it is before it is encoded.
+    struct Rounded {
+        Octet<typename S::Element> octets[kOctets];
+
+        SHUNT_INLINE void raise(u32& rowAmax) const {
+            quant::Amax<typename S::Element> amax;
+#pragma unroll
+            for (const auto& octet : octets) amax.add(octet);
+            const float ofWarp = quant::amaxAcross<kWarpSize>(amax.value());
+            if (laneIndex() == 0) atomicMax(&rowAmax, __float_as_uint(ofWarp));
+        }
+    };
+
+    SHUNT_INLINE Rounded rounded() const {
+        Rounded result;
+#pragma unroll
+        for (u32 i = 0; i < kOctets; ++i) result.octets[i] = Octet<Element>::of(values[i]);
+        return result;
+    }
+
     // Adds a partial sum that was made here, as if it had been sent.
-    SHUNT_INLINE void addAsSent(PieceSum& partial, const u32& rowAmax) {
+    SHUNT_INLINE void addAsSent(const Rounded& partial, const u32& rowAmax) {
+        const float factor = Codec::factorFor(__uint_as_float(rowAmax));
 #pragma unroll
-        for (u32 i = 0; i < kOctets; ++i) addDecoded(partial.encode(i, rowAmax), values[i]);
+        for (u32 i = 0; i < kOctets; ++i) addDecoded(Codec::encode(partial.octets[i], factor), values[i]);
     }
 
-    SHUNT_INLINE void raise(u32& rowAmax) const {
-        float amaxes[2] = {quant::amaxOf(values[0])};
-#pragma unroll
-        for (u32 i = 1; i < kOctets; ++i) amaxes[0] = quant::greater(amaxes[0], quant::amaxOf(values[i]));
-        Element::unpack(Element::pack(amaxes), amaxes); // rounding keeps the order, so only the greatest needs it
-        const float ofWarp = quant::amaxAcross<kWarpSize>(amaxes[0]);
-        if (laneIndex() == 0) atomicMax(&rowAmax, __float_as_uint(ofWarp));
-    }
-
-    SHUNT_INLINE void send(u8* row, const u32& rowAmax) {
+    SHUNT_INLINE void send(const Rounded& sum, u8* row, const u32& rowAmax) const {
+        const float factor = Codec::factorFor(__uint_as_float(rowAmax));
 #pragma unroll
         for (u32 i = 0; i < kOctets; ++i) {
-            const Code code = encode(i, rowAmax);
+            const Code code = Codec::encode(sum.octets[i], factor);
             if (countOf(i) <= 0) continue;
-            code.payload.template store<true, Reuse::kSoon>(kOctet, row + payloadOffset() + i * kPayloadStride);
+            code.payload.template store<true, kSent>(kOctet, row + payloadOffset() + i * kPayloadStride);
             if (column % Codec::kBlock == 0) Scale{code.scale}.store(row + scaleOffset() + i * kScaleStride);
-            if (Codec::kHasFactor && i == 0 && column == 0)
-                Vector<4>{__float_as_uint(code.factor)}.store(row + S::kFactorOffset);
         }
+        if (Codec::kHasFactor && column == 0) Vector<4>{__float_as_uint(factor)}.store(row + S::kFactorOffset);
     }
 
     SHUNT_INLINE void storeToken(u8* row, const RowArguments& tensors) {
@@ -114,6 +126,8 @@ private:
     // A codec with a factor reads its terms twice. Before sm_90 there is no register for the policy that keeps data.
     static constexpr Reuse kKept = __CUDA_ARCH__ >= 900 ? Reuse::kSoon : Reuse::kUnsaid;
     static constexpr Reuse kRead = Codec::kHasFactor ? kKept : Reuse::kNone;
+
+    static constexpr Reuse kSent = S::kDiscardsPartials ? Reuse::kOnce : Reuse::kSoon;
 
     // How many elements the row has from this lane's octet on, which may be none.
     SHUNT_INLINE int countOf(u32 octet) const {
@@ -148,11 +162,6 @@ private:
         }
     }
 
-    SHUNT_INLINE Code encode(u32 octet, const u32& rowAmax) {
-        roundTo<Element>(values[octet]);
-        return Codec::encode(values[octet], Codec::kHasFactor ? __uint_as_float(rowAmax) : 0);
-    }
-
     static SHUNT_INLINE void addProducts(const Octet<Element>& data, float weight, Floats& sum) {
         Floats factors;
         data.unpack(factors);
@@ -162,11 +171,7 @@ private:
 
     static SHUNT_INLINE void addDecoded(const Code& code, Floats& sum) {
         Floats decoded;
-        Codec::decode(code, decoded);
-        auto rounded = Octet<Element>::of(decoded);
-#pragma unroll
-        for (u32& word : rounded.words) word = Element::saturate(word);
-        rounded.unpack(decoded);
+        Codec::template decode<Element>(code).unpack(decoded);
 #pragma unroll
         for (u32 i = 0; i < kOctet; ++i) sum[i] += decoded[i];
     }

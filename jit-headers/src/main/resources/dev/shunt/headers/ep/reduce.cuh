@@ -38,7 +38,6 @@ struct Sum {
     // The same, for a part of a token in an `Extended` combine.
     SHUNT_INLINE void finish(const RowArguments& tensors, const u8* address) {
         runEpilogue<Element, kBytes / Element::kBytes>(tensors, values, address);
-        *this = {};
     }
 };
 
@@ -53,63 +52,87 @@ struct Reduce : Terms<S> {
     }
 
 private:
+    static constexpr u32 kRowsAhead = 3;
+
     // As many as there are registers for.
     static constexpr u32 kMostInFlight = S::kMultiNode || __CUDA_ARCH__ < 900 ? 5 : 6;
 
     template <Rows kRows, bool kHasEpilogue>
     SHUNT_INLINE void run(const Span<S>& tile, bool aligned, const RowArguments& tensors) const {
-        const u32 end = tile.endByte();
         if (!aligned && S::kVectorBytes != S::kUnitBytes) {
-            sum<kRows, kHasEpilogue, S::kUnitBytes, 1>(tile.headBytes, end, tensors);
+            sum<kRows, kHasEpilogue, S::kUnitBytes, 1>(tile, tensors);
         } else {
-            sum<kRows, kHasEpilogue, S::kVectorBytes, kMostInFlight - kHasEpilogue>(tile.headBytes, end, tensors);
+            sum<kRows, kHasEpilogue, S::kVectorBytes, kMostInFlight - kHasEpilogue>(tile, tensors);
         }
     }
 
     template <Rows kRows, bool kHasEpilogue, u32 kBytes, u32 kInFlight>
-    SHUNT_INLINE void sum(u32 begin, u32 end, const RowArguments& tensors) const {
-        constexpr Reuse kWritten = kRows == Rows::kPartials ? S::kPartialsReuse : Reuse::kNone;
-        Sum<typename S::Element, kBytes> partial, total;
-        TermCursor<S, S::kRowBytes, kWorkers * kBytes> adding(begin + threadIdx.x * kBytes);
-        auto loading = adding;
-        const auto loadNext = [&] {
-            const Term& term = this->terms[loading.term];
-            const u32 flags = loading.at < end ? term.flags : Term::kAbsent | Term::kEndsRow;
-            const u8* address = term.row + loading.offset();
-            loading.pass(flags);
-            return Vector<kBytes>::template loadIf<Reuse::kNone>(!(flags & Term::kAbsent), address);
+    SHUNT_INLINE void sum(const Span<S>& tile, const RowArguments& tensors) const {
+        constexpr Reuse kWritten = kRows != Rows::kPartials ? Reuse::kNone
+                                   : S::kDiscardsPartials   ? Reuse::kOnce
+                                                            : Reuse::kSoon;
+        using Cursor = TermCursor<S, kBytes>;
+        const Terms<S>& described = withAddressKept(*this);
+        const u32 first = uniform(tile.headBytes / Cursor::kStretchBytes + warpIndex());
+        const u32 end = uniform(
+            ceilDiv(tile.template endElement<Cursor::kPerRow * Cursor::kStretchBytes, 8>(), Cursor::kStretchBytes));
+        if (const u32 row = 1 + warpIndex(); row < min(kRowsAhead, uniform(tile.rows()))) described.prefetch(row);
+        if (first >= end) return;
+        Cursor adding(described, first), loading = adding;
+
+        // A vector that is not loaded keeps its old words, which are then not added.
+        const auto loadNext = [&](Vector<kBytes>& data) {
+            const Term term = *loading.term++;
+            const bool wanted = loading.stretch < end && !(term.flags & Term::kAbsent) && loading.isInRow();
+            data.template reloadIf<Reuse::kNone>(wanted, loading.in(term.row));
+            if (term.flags & Term::kEndsRow) loading.advance(described, end);
         };
 
         // Vectors are replaced while the others are added, so that loads are always in flight. Replacing each at once
         // is faster for partial sums, which have few terms; for tokens it is a tenth slower than pairs.
         constexpr u32 kGroup = kRows == Rows::kTokens && kInFlight % 2 == 0 ? 2 : 1;
-        Vector<kBytes> data[kInFlight];
+        Sum<typename S::Element, kBytes> partial, total;
+        Vector<kBytes> data[kInFlight] = {};
 #pragma unroll
-        for (u32 i = 0; i < kInFlight; ++i) data[i] = loadNext();
-        if (adding.at >= end) return;
+        for (auto& vector : data) loadNext(vector);
         while (true) {
 #pragma unroll
             for (u32 i = 0; i < kInFlight; ++i) {
-                const Term& term = this->terms[adding.term];
+                const Term& term = *adding.term++;
                 const u32 flags = term.flags;
-                if (kRows == Rows::kPartials || !(flags & (Term::kWholePartial | Term::kAbsent)))
+                if ((flags & ~Term::kPrefetched) == 0) {
                     partial.add(data[i], term.weight);
-                ++adding.term;
-                if (flags != 0) {
+                } else {
+                    if (!(flags & (Term::kWholePartial | Term::kAbsent))) partial.add(data[i], term.weight);
                     if (kRows == Rows::kTokens && (flags & Term::kEndsPartial)) total.add(partial.take(), 1.0f);
-                    if (kRows == Rows::kTokens && (flags & Term::kWholePartial)) total.add(data[i], 1.0f);
+                    if (kRows == Rows::kTokens && (flags & Term::kWholePartial)) {
+                        total.add(data[i], 1.0f);
+                        if constexpr (S::kDiscardsPartials && kBytes == 16) discardIfStaged(flags, adding.in(term.row));
+                    }
                     if (flags & Term::kEndsRow) {
-                        u8* address = this->to[adding.row()] + adding.offset();
+                        u8* address = adding.in(described.to[adding.row()]);
                         auto& ofRow = kRows == Rows::kPartials ? partial : total;
-                        kHasEpilogue ? ofRow.finish(tensors, address) : ofRow.take().template store<kWritten>(address);
-                        adding.pass(flags);
-                        if (adding.at >= end) return;
+                        if (adding.isInRow()) {
+                            kHasEpilogue ? ofRow.finish(tensors, address)
+                                         : ofRow.take().template store<kWritten>(address);
+                        }
+                        ofRow = {};
+                        if (adding.startsRow() && adding.stretch + kRowsAhead * Cursor::kPerRow < end)
+                            described.prefetch(adding.row() + kRowsAhead);
+                        adding.advance(described, end);
+                        if (adding.stretch == end) return;
                     }
                 }
 #pragma unroll
-                for (u32 j = 0; i % kGroup == kGroup - 1 && j < kGroup; ++j) data[i + 1 - kGroup + j] = loadNext();
+                for (u32 j = 0; i % kGroup == kGroup - 1 && j < kGroup; ++j) loadNext(data[i + 1 - kGroup + j]);
             }
         }
+    }
+
+    // For the whole warp, once it has read a stretch.
+    static SHUNT_INLINE void discardIfStaged(u32 flags, const u8* address) {
+        __syncwarp();
+        if ((flags & Term::kStaged) && laneIndex() % (kLineBytes / 16) == 0) discardLine(address);
     }
 };
 

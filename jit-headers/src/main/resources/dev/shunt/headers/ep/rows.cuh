@@ -66,9 +66,9 @@ struct QuantizedRows : ForwardedRows<1, kHiddenValue * BlocksType::Payload::kBit
     static constexpr u32 kScaleSpacing = kScalesRows ? 0 : Blocks::kColumns * Payload::kBits / 8;
 
     // Of the block that this lane's octet is in. The whole warp must call it.
-    static SHUNT_INLINE auto scaleFor(const Floats& values, float rowAmax, float given) {
+    static SHUNT_INLINE auto scaleFor(const Octet<Element>& octet, float rowAmax, float given) {
         constexpr u32 kLanes = kScalesRows ? 1 : Blocks::kColumns / kOctet;
-        return Blocks::scaleFor(kScalesRows ? rowAmax : quant::amaxAcross<kLanes>(quant::amaxOf(values)), given);
+        return Blocks::scaleFor(kScalesRows ? rowAmax : quant::amaxAcross<kLanes>(quant::amaxOf(octet)), given);
     }
 };
 

@@ -32,8 +32,7 @@ struct ScaledScatter : Scatter<S> {
             if (!anyRow(tile, [&](u32 row) { return sources[row].scales != nullptr; })) return;
         }
         prefetchScales(tile);
-        if (anyRow(tile, [&](u32 row) { return this->from[row] != nullptr; }))
-            Scatter<S>::template run<kRead, kWritten, kInFlight>(tile, aligned, tensors);
+        Scatter<S>::template run<kRead, kWritten, kInFlight>(tile, aligned, tensors);
         moveScales(tile, tensors);
     }
 
@@ -46,6 +45,7 @@ struct ScaledScatter : Scatter<S> {
     }
 
 private:
+    using Scatter<S>::anyRow;
     using Run = RowScales<S>;
     static constexpr u64 kInOutput = 1ull << 63;
 
@@ -58,16 +58,6 @@ private:
     // The row, if it is still to be quantized.
     SHUNT_INLINE const u8* tokenAt(u32 row) const {
         return sources[row].scales == nullptr ? sources[row].row : nullptr;
-    }
-
-    template <typename Test>
-    static SHUNT_INLINE bool anyRow(const Span<S>& tile, Test test) {
-        bool found = false;
-#pragma unroll
-        for (u32 first = 0; first < S::kTileRows; first += kWarpSize) {
-            found |= first + laneIndex() < tile.rows() && test(first + laneIndex());
-        }
-        return __any_sync(kWholeWarp, found);
     }
 
     // They come while the payload moves.
@@ -101,7 +91,8 @@ private:
         constexpr u32 kPitch = roundUp(S::kHidden, S::kScalesRows ? kOctet : S::Blocks::kColumns);
         const auto quantizeFrom = [&](u32 first, u32 end) {
             if (aligned && S::kHidden % kOctet == 0) {
-                quantize<kPitch, true, 48 / Octet<typename S::Element>::kBytes, kRead, kWritten>(first, end, tensors);
+                quantize<kPitch, true, (__CUDA_ARCH__ >= 900 ? 64 : 48) / Octet<typename S::Element>::kBytes, kRead,
+                         kWritten>(first, end, tensors);
             } else {
                 quantize<kPitch, false, 1, kRead, kWritten>(first, end, tensors);
             }
@@ -148,11 +139,9 @@ private:
                 const u32 at = first + i * kStride + own;
                 const u32 row = min(at, end - 1) / kPitch;
                 const u32 column = at % kPitch;
-                Floats values;
-                data[i].unpack(values);
                 const auto scale =
-                    S::scaleFor(values, S::kMeasuresRows ? __uint_as_float(amaxes[row]) : 0, tensors.givenScale);
-                const auto payload = scale.encode(values);
+                    S::scaleFor(data[i], S::kMeasuresRows ? __uint_as_float(amaxes[row]) : 0, tensors.givenScale);
+                const auto payload = quant::quantize(data[i], scale);
                 const u32 copies = at < end && tokenAt(row) != nullptr ? this->fanOut[row] : 0;
 #pragma unroll 1
                 for (u32 copy = 0; copy < copies; ++copy) {

@@ -26,6 +26,7 @@ struct Scatter {
 
     template <Reuse kRead, Reuse kWritten, u32 kInFlight = 4>
     SHUNT_INLINE void run(const Span<S>& tile, bool aligned, const RowArguments&) const {
+        if (!anyRow(tile, [&](u32 row) { return from[row] != nullptr; })) return;
         if (aligned || S::kVectorBytes == S::kUnitBytes) {
             move<S::kVectorBytes, kInFlight, kRead, kWritten>(tile.headBytes, tile.endByte());
         } else {
@@ -37,6 +38,17 @@ struct Scatter {
     static SHUNT_INLINE void clear(const RowArguments& tensors, u32 slot) {
         u8* row = tensors.output + u64(slot) * S::kRowBytes;
         S::isAligned(tensors.output) ? clearRow<S::kVectorBytes>(row) : clearRow<S::kUnitBytes>(row);
+    }
+
+protected:
+    template <typename Test>
+    static SHUNT_INLINE bool anyRow(const Span<S>& tile, Test test) {
+        bool found = false;
+#pragma unroll
+        for (u32 first = 0; first < S::kTileRows; first += kWarpSize) {
+            found |= first + laneIndex() < tile.rows() && test(first + laneIndex());
+        }
+        return __any_sync(kWholeWarp, found);
     }
 
 private:

@@ -20,7 +20,11 @@ struct Shape : Format {
     static constexpr bool kScaled = Format::kForwards || Format::kQuantizes;
     static constexpr bool kExtended = false;
     static constexpr bool kMasks = false;
-    static constexpr Reuse kPartialsReuse = Reuse::kSoon;
+    static constexpr bool kHasRoom = false; // whether the kernel has a few registers to spare
+
+    // Partial sums that are discarded while still in L2 never reach memory. That needs whole warps on whole lines.
+    static constexpr bool kDiscardsPartials =
+        __CUDA_ARCH__ >= 900 && !kSpansNodes && Format::kRowBytes % (kWarpSize * 16) == 0;
 
     // A tile is the rows that a block describes at once, with a worker for each top-k entry of each row. Rows with
     // scales take more shared memory to describe.
@@ -41,6 +45,7 @@ struct Extended : Base {
 template <typename Base>
 struct Masked : Base {
     static constexpr bool kMasks = true;
+    static constexpr bool kDiscardsPartials = false;
 };
 
 } // namespace shunt::ep

@@ -13,6 +13,7 @@ struct alignas(16) Term {
         kAbsent = 8,       // stands in for the terms of a row that has none
         kMarked = 16,      // announces itself; see comm/marked.cuh
         kStaged = 32,      // in this rank's staging, where nothing else reads it
+        kPrefetched = 64,  // a row of this rank's experts, to be fetched to L2 ahead of its sum
         kRankShift = 16,   // of the rank that a marked term comes from
     };
 
@@ -27,7 +28,7 @@ enum class Rows { kPartials, kNodeSums, kTokens };
 // Lives in shared memory.
 template <typename S>
 struct Terms {
-    Term terms[S::kTileRows * S::kTopK];
+    Term terms[S::kTileRows * S::kTopK + 8]; // loads that run ahead read a few past the last
     u8* to[S::kTileRows];
 
     // Every entry of a row calls this. `counted` marks the entries that have a term; `order` is this term's place.
@@ -62,25 +63,65 @@ struct Terms {
                  destination, row);
         return bitCount(counted);
     }
+
+    // For a warp: gives `action` each term of a row, a lane each.
+    template <typename Action>
+    SHUNT_INLINE void forEachTerm(u32 row, Action action) const {
+#pragma unroll 1
+        for (u32 k = laneIndex(), ends = 0; ends == 0; k += kWarpSize) {
+            const Term term = terms[row * S::kTopK + min(k, S::kTopK - 1)];
+            ends = __ballot_sync(kWholeWarp, term.flags & Term::kEndsRow);
+            if (laneIndex() <= lowestBit(ends)) action(term);
+            __syncwarp();
+        }
+    }
+
+    // For a warp. Compressed partial sums are always in this GPU's memory, or the host's.
+    SHUNT_INLINE void prefetch(u32 row) const {
+        forEachTerm(row, [](const Term& term) {
+            if (term.flags & Term::kPrefetched) prefetchToL2(term.row, S::kRowBytes);
+            if (S::kCompresses && (term.flags & Term::kWholePartial)) prefetchToL2(term.row, S::kWireBytes);
+        });
+    }
 };
 
-// Walks the terms of one worker's parts of rows as a single sequence, so that the number of loads in flight does not
-// depend on how many terms a row has. It has no branch, since one between two loads makes the second wait.
-template <typename S, u32 kPitch, u32 kStride>
+// Walks the terms of one warp's stretches of rows as a single sequence, so that the number of loads in flight does not
+// depend on how many terms a row has. Rows are taken as padded to whole stretches, which warps take in turn.
+template <typename S, u32 kBytes>
 struct TermCursor {
-    u32 at; // a place in the rows, taken as if they were laid end to end
-    u32 term;
+    static constexpr u32 kStretchBytes = kWarpSize * kBytes;
+    static constexpr u32 kPerRow = ceilDiv(S::kRowBytes, kStretchBytes);
 
-    SHUNT_INLINE explicit TermCursor(u32 place) : at(place), term(min(row(), S::kTileRows - 1) * S::kTopK) {}
+    u32 stretch;
+    u32 vector; // this lane's, in its row
+    const Term* term;
 
-    SHUNT_INLINE u32 row() const { return at / kPitch; }
+    SHUNT_INLINE TermCursor(const Terms<S>& described, u32 at)
+        : stretch(at), vector(at % kPerRow * kWarpSize + laneIndex()), term(described.terms + row() * S::kTopK) {}
 
-    SHUNT_INLINE u32 offset() const { return at % kPitch; }
+    // To this warp's next stretch, or else to `end`.
+    SHUNT_INLINE void advance(const Terms<S>& described, u32 end) {
+        stretch = min(stretch + kWorkerWarps, end);
+        vector += kWorkerWarps % kPerRow * kWarpSize;
+        vector = min(vector, vector - kPerRow * kWarpSize); // which wraps, unless it is past the row's end
+        term = described.terms + row() * S::kTopK;
+    }
 
-    SHUNT_INLINE void pass(u32 flags) {
-        const TermCursor nextPart(at + kStride);
-        at = flags & Term::kEndsRow ? nextPart.at : at;
-        term = flags & Term::kEndsRow ? nextPart.term : term + 1;
+    // Where stretches are few, one multiplication divides exactly.
+    SHUNT_INLINE u32 row() const {
+        constexpr bool kFew = kPerRow > 1 && u64(S::kTileRows + kWorkerWarps) * kPerRow * kPerRow < ~0u;
+        return kFew ? __umulhi(stretch, ~0u / kPerRow + 1) : stretch / kPerRow;
+    }
+
+    SHUNT_INLINE bool startsRow() const { return stretch == row() * kPerRow; }
+
+    SHUNT_INLINE bool isInRow() const { return S::kRowBytes % kStretchBytes == 0 || vector < S::kRowBytes / kBytes; }
+
+    // Left to the compiler, this takes three instructions.
+    template <typename Byte>
+    SHUNT_INLINE Byte* in(Byte* row) const {
+        asm("mad.wide.u32 %0, %1, %2, %0;" : "+l"(row) : "r"(vector), "n"(kBytes));
+        return row;
     }
 };
 

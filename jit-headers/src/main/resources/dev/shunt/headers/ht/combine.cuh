@@ -79,13 +79,19 @@ private:
         return {rows + i64(entry.slot) * S::kRowBytes, S::kExpertMajor && step.a.weighted ? entry.weight : 1.0f, 0};
     }
 
+    static SHUNT_INLINE u32 flagsOfOwnRows(const Step& step) {
+        return S::kCompresses || step.a.hasFewSms ? Term::kPrefetched : 0;
+    }
+
     SHUNT_INLINE void describePartial(const Round<S>& round, bool present, TokenRecord record,
                                       const TopKRecord& entry) {
         const Step& step = round.step;
         const auto here = E::where(entry.route.rank() == step.rank());
         const u32 partial = E::from(lowestBit(here), entry.route.partial());
         const auto counted = E::where(entry.slot >= 0 && (S::kExpertMajor || entry.route.leads()));
-        reduce.describe(present, counted, E::countEarlier(counted), termOf(step, step.a.tensors.input, entry),
+        Term term = termOf(step, step.a.tensors.input, entry);
+        term.flags = flagsOfOwnRows(step);
+        reduce.describe(present, counted, E::countEarlier(counted), term,
                         round.stagedRow(record.via, step.columnFor(step.rank(), partial), record));
     }
 
@@ -98,6 +104,8 @@ private:
         Term term = termOf(step, rows, entry);
         const u32 column = step.columnFor(entry.slot >= 0 ? entry.route.rank() : 0, entry.route.partial());
         if (rows == nullptr) term.row = round.stagedRow(step.rank(), column, record);
+        if (S::kDiscardsPartials && rows == nullptr) term.flags = Term::kStaged;
+        if (entry.route.rank() == step.rank()) term.flags = flagsOfOwnRows(step);
 
         // On one node the sum is the result. Otherwise it waits here, or is packed for its source.
         u8* destination = step.a.tensors.output + u64(record.token) * S::kRowBytes;

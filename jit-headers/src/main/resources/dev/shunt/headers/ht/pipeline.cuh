@@ -31,7 +31,7 @@ struct PeerPaths : TransferFlags {
         const u32 planned = a.plan.summary->rounds;
         const bool listens = step.completes();
         bool misaligned = a.tensors.inputStride % S::kAlignment != 0, anyStages = false, anyIndirect = false,
-             anyWithholds = false;
+             anyWithholds = false, anyLends = false;
         const auto accept = [&](u32 source, u64 header) {
             const bool own = source == step.rank();
             const u64 offer = own                                    ? a.offer
@@ -46,6 +46,7 @@ struct PeerPaths : TransferFlags {
             keep(source, header);
             misaligned |= !S::isAligned(zeroCopyInputs[source]) || !S::isAligned(offered[source]);
             anyStages |= !isZeroCopy(header);
+            anyLends |= isZeroCopy(header);
             anyIndirect |= !isZeroCopy(header) && !(header & kDirect);
             anyWithholds |= !offersOutput;
             if (SHUNT_RARELY(a.mustDeliver && listens && !offersOutput))
@@ -57,8 +58,8 @@ struct PeerPaths : TransferFlags {
         if (!met || (SHUNT_RARELY(a.mustDeliver) && listens && anyWorker(anyWithholds))) return false;
         misaligned = anyWorker(misaligned);
         anyStages = S::kMultiNode || (step.ranks() > 1 && anyWorker(anyStages));
-        const bool inRounds =
-            S::kMultiNode || a.paced || (anyStages && anyWorker(S::kScaled || anyIndirect || anyWithholds));
+        const bool inRounds = S::kMultiNode || (a.paced && anyWorker(anyLends)) ||
+                              (anyStages && anyWorker(S::kScaled || anyIndirect || anyWithholds));
         if (threadIdx.x == 0) {
             rounds = inRounds ? planned : 1;
             chunksPerRound = inRounds ? 1 : planned;
@@ -158,6 +159,7 @@ struct Pipeline {
         for (u32 turn = a.fromTick * Stages::kStages; turn < endTick() * Stages::kStages; ++turn) {
             const bool sentEarly = stageOf(turn) == 0 && roundOf(turn).index < a.earlyRounds;
             if (roundOf(turn).index >= uniform(paths.rounds) || sentEarly == step.completes()) continue;
+            if (isSignaller()) prefetch(turn + Stages::kStages);
             if (!__syncthreads_and(isSignaller() || work(turn))) return;
             if (isSignaller() && step.ranks() > 1 &&
                 Signals::arrive(&a.plan.tickets[stageOf(turn) * a.chunks + roundOf(turn).index])) {
@@ -190,6 +192,16 @@ private:
             step.signals.sendOffer(peer, step.a.offer);
             step.signals.raise(peer, kReady);
         });
+    }
+
+    // Few rows move in a turn, so it would be spent waiting for memory if L2 did not have their records.
+    SHUNT_INLINE void prefetch(u32 turn) const {
+        const Round<S> round = roundOf(turn);
+        if (round.index >= uniform(paths.rounds)) return;
+        const auto range = stages.range(stageOf(turn), round);
+        const Plan& plan = step.a.plan;
+        prefetchLines(plan.records + range.first, range.count * sizeof(TokenRecord));
+        prefetchLines(plan.topKRecords + range.first * S::kTopK, range.count * S::kTopK * sizeof(TopKRecord));
     }
 
     // The first tile is described while the last workers wait, since that needs only the plan.

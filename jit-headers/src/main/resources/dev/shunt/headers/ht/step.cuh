@@ -134,7 +134,8 @@ struct Arguments {
     u32 capacity;
     u32 failsOnOverflow;
     u32 lag;
-    u32 paced; // whether to keep to rounds even if no row is staged
+    u32 paced;     // whether zero-copy rows are read in rounds
+    u32 hasFewSms; // whether memory's latency limits it, and not its bandwidth
 
     TopK topK;
     ReceivedTopK receivedTopK;

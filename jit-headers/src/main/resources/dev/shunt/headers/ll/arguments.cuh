@@ -29,10 +29,7 @@ struct Shape : Base {
     // With less, fewer loads are kept in flight. Before sm_90 the same code takes about eight more registers.
     static constexpr bool kHasRoom = __CUDA_ARCH__ >= 900;
 
-    // Partial sums that are discarded while still in L2 never reach memory. That needs whole warps on whole lines.
-    static constexpr bool kDiscardsPartials =
-        kHasRoom && !Base::kMultiNode && !kMasks && kSumsByWarps && Base::kRowBytes % (kWarpSize * 16) == 0;
-    static constexpr Reuse kPartialsReuse = kDiscardsPartials ? Reuse::kOnce : Reuse::kSoon;
+    static constexpr bool kDiscardsPartials = Base::kDiscardsPartials && !kMasks;
 };
 
 // A dispatch that chooses among replicas. It is a kernel of its own, so that the usual one pays nothing for that.

@@ -27,7 +27,7 @@ struct CombineSignaller {
     const u32 traits;
 
     SHUNT_INLINE void send() const {
-        const bool awaited = (traits & Summary::kAnySignalled) || (step.isSplit() && !wantsMarked());
+        const bool awaited = (traits & Summary::kAnySignalled) || (step.stagesOwnSums() && !wantsMarked());
 
         // Tell every peer how the partial sums travel, while the workers make them.
         if (!step.isAlone()) step.sendHeaders({step.a.mode.bits | (traits & Mode::kWantsMarked)});

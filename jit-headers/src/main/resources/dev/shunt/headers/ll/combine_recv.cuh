@@ -37,7 +37,7 @@ private:
     // Learns where each rank's terms are, and waits for them.
     SHUNT_INLINE bool awaitPeers() const {
         return step.holdsForAll(step.ranks(), [&](u32 peer) {
-            if (peer == step.rank() && !step.isSplit()) return true;
+            if (peer == step.rank() && !step.stagesOwnSums()) return true;
             Header header = step.peekHeader(peer);
             if (!step.awaitHeader(peer, header)) return false;
             outputs[peer] =
@@ -67,7 +67,7 @@ private:
 
         // Find the output that the entry is a row of, or else the partial sum that it is part of.
         const u32 peer = route.rank();
-        const bool own = peer == step.rank() && !step.isSplit();
+        const bool own = peer == step.rank() && !step.stagesOwnSums();
         const u8* output = own ? a.tensors.input : route.exists() && !marked ? outputs[peer] : nullptr;
         bool sound = true;
         if (S::kExpertMajor && output != nullptr && !own) {
@@ -78,6 +78,7 @@ private:
         }
         if (output != nullptr) {
             term.row = output + u64(slot) * S::kRowBytes;
+            if (S::kCompresses && own) term.flags = Term::kPrefetched;
         } else if (route.exists()) {
             term.row = step.isInternode(peer) ? step.networkRow(step.routingFrom(peer), slot)
                                               : step.partialSum(step.rank(), peer, token, route.partial(), marked);

@@ -24,9 +24,8 @@ struct PartialSums {
         if (index < arrivals * S::kTopK) prefetch(a.kept.outputs + index);
     }
 
-    // The rank's own tokens need no partial sum on the wire, unless the call is split.
     SHUNT_INLINE void run() const {
-        const u32 first = step.isSplit() ? 0 : summary.ownArrivals;
+        const u32 first = step.stagesOwnSums() ? 0 : summary.ownArrivals;
         const u32 arrivals = uniform(summary.arrivals - first);
         const u32 traits = uniform(summary.traits);
         if (S::kExpertMajor && step.is(Mode::kZeroCopy) && (traits & Summary::kAnySignalled))
@@ -83,7 +82,8 @@ private:
                 const Output output = present ? a.kept.outputs[number * S::kTopK + E::k()] : Output{-1, 0.0f};
                 const Arrival arrival = present ? a.kept.arrivals[number] : Arrival{};
                 const auto counted = E::where(output.slot >= 0);
-                const Term term = {a.tensors.input + i64(output.slot) * S::kRowBytes, output.weight, 0};
+                const Term term = {a.tensors.input + i64(output.slot) * S::kRowBytes, output.weight,
+                                   S::kCompresses ? Term::kPrefetched : 0};
                 reduce.describe(present, counted, E::countEarlier(counted), term, destinationOf(arrival));
             }
             syncWorkers();

@@ -258,10 +258,8 @@ struct QuantizingPiece : Piece<S, kVectors, false, S::Payload::kBits> {
         this->scales = {};
 #pragma unroll
         for (u32 i = 0; i < kVectors; ++i) {
-            Floats values;
-            octets[i].unpack(values);
-            const auto scale = S::scaleFor(values, rowAmax, tensors.givenScale);
-            const auto payload = scale.encode(values);
+            const auto scale = S::scaleFor(octets[i], rowAmax, tensors.givenScale);
+            const auto payload = quant::quantize(octets[i], scale);
 #pragma unroll
             for (u32 j = 0; j < payload.kWords; ++j) this->data[i].words[j] = payload.words[j];
             keepScale(i, scale.stored);

@@ -96,6 +96,11 @@ struct Step : LaneStep<Arguments> {
     // Whether nothing is sent or awaited at all.
     SHUNT_INLINE bool isAlone() const { return !S::kMasks && ranks() == 1 && !isSplit(); }
 
+    // Whether combine stages this rank's own partial sums too. Compressing them among the others' is the faster.
+    SHUNT_INLINE bool stagesOwnSums() const {
+        return isSplit() || (S::kCompresses && ranks() > 1 && !is(Mode::kZeroCopy));
+    }
+
     // Whether a mode has any of these bits. Those that the shape rules out are compiled away.
     static SHUNT_INLINE bool says(Mode mode, u32 bits) {
         constexpr u32 kUnstaged = Mode::kZeroCopy | Mode::kDirect | Mode::kOffersOutput;

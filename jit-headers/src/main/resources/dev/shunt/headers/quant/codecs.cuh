@@ -13,21 +13,35 @@ struct Code {
     float factor; // of its row, if the codec has one
 };
 
+// No value decodes to more than its amax and a few units in FP32's last place, so only that type can overflow.
+template <typename Element>
+SHUNT_INLINE Octet<Element> roundDecoded(Floats& values) {
+#pragma unroll
+    for (float& value : values) value = Element::kBytes == 4 ? saturate<Element>(value) : value;
+    return Octet<Element>::of(values);
+}
+
 struct Fp8Codec {
     using Payload = E4m3;
     static constexpr u32 kBlock = 128;
     static constexpr u32 kScaleBytes = 4;
     static constexpr bool kHasFactor = false;
 
-    static SHUNT_INLINE Code<Payload> encode(const Floats& values, float) {
-        const auto scale = BlockFormat<1, kBlock, Fp32, false>::scaleFor(amaxAcross<kBlock / kOctet>(amaxOf(values)));
-        return {scale.encode(values), scale.stored};
+    static SHUNT_INLINE float factorFor(float) { return 0; }
+
+    template <typename Element>
+    static SHUNT_INLINE Code<Payload> encode(const Octet<Element>& octet, float) {
+        const auto scale = BlockFormat<1, kBlock, Fp32, false>::scaleFor(amaxAcross<kBlock / kOctet>(amaxOf(octet)));
+        return {quantize(octet, scale), scale.stored};
     }
 
-    static SHUNT_INLINE void decode(const Code<Payload>& code, Floats& values) {
+    template <typename Element>
+    static SHUNT_INLINE Octet<Element> decode(const Code<Payload>& code) {
+        Floats values;
         code.payload.unpack(values);
 #pragma unroll
         for (float& value : values) value *= __uint_as_float(code.scale);
+        return roundDecoded<Element>(values);
     }
 };
 
@@ -38,18 +52,40 @@ struct Nvfp4Codec {
     static constexpr u32 kScaleBytes = 1;
     static constexpr bool kHasFactor = true;
 
-    static SHUNT_INLINE Code<Payload> encode(const Floats& values, float rowAmax) {
-        const float factor = stretchTo(kMaxE4m3 * kMaxE2m1, greater(rowAmax, kLeastAmax));
-        const auto scale = Nvfp4Format::scaleFor(amaxAcross<kBlock / kOctet>(amaxOf(values)), factor);
-        return {scale.encode(values), scale.stored, factor};
+    static SHUNT_INLINE float factorFor(float rowAmax) {
+        return stretchTo(kMaxE4m3 * kMaxE2m1, greater(rowAmax, kLeastAmax));
     }
 
-    static SHUNT_INLINE void decode(const Code<Payload>& code, Floats& values) {
+    template <typename Element>
+    static SHUNT_INLINE Code<Payload> encode(const Octet<Element>& octet, float factor) {
+        const auto scale = Nvfp4Format::scaleFor(amaxAcross<kBlock / kOctet>(amaxOf(octet)), factor);
+        return {quantize(octet, scale), scale.stored, factor};
+    }
+
+    template <typename Element>
+    static SHUNT_INLINE Octet<Element> decode(const Code<Payload>& code) {
         const float scale = valueOf<E4m3>(code.scale);
-        const Divisor factor(code.factor * 4); // so that a quotient overflows only once it is exact
-        code.payload.unpack(values);
+        Floats values;
+        if constexpr (Element::kBytes == 4) {
+            const Divisor factor(code.factor * 4); // so that a quotient overflows only once it is exact
+            code.payload.unpack(values);
 #pragma unroll
-        for (float& value : values) value = factor.into(value * scale) * 4;
+            for (float& value : values) value = factor.into(value * scale) * 4;
+            return roundDecoded<Element>(values);
+        } else {
+            // Each magnitude is a power of two times 1 or 1.5, so two divisions give a table of all eight.
+            const Divisor factor(code.factor);
+            const float one = factor.into(scale), oneAndAHalf = factor.into(1.5f * scale);
+            const auto table = Octet<Element>::of(
+                {0 * one, 0.5f * one, one, oneAndAHalf, 2 * one, 2 * oneAndAHalf, 4 * one, 4 * oneAndAHalf});
+            const auto bytes = [&](u32 selector) {
+                return uint2{__byte_perm(table.words[0], table.words[1], selector),
+                             __byte_perm(table.words[2], table.words[3], selector)};
+            };
+            Octet<Element> decoded;
+            SoftE2m1::lookUp(code.payload.words[0], bytes(0x7531), bytes(0x6420), decoded.words);
+            return decoded;
+        }
     }
 };
 

@@ -11,7 +11,7 @@ template <typename Element>
 SHUNT_INLINE void raise(Octet<Element>& amaxes, const Octet<Element>& octet) {
 #pragma unroll
     for (u32 i = 0; i < Octet<Element>::kWords; ++i) {
-        amaxes.words[i] = raise<Element>(amaxes.words[i], octet.words[i]);
+        amaxes.words[i] = Element::greaterMagnitudes(amaxes.words[i], octet.words[i]);
     }
 }
 

@@ -31,12 +31,6 @@ SHUNT_INLINE float amaxOf(const Floats& values) {
     return amax;
 }
 
-// Raises each element in a word of `amaxes` to the magnitude of that in `word`, without unpacking them.
-template <typename Element>
-SHUNT_INLINE u32 raise(u32 amaxes, u32 word) {
-    return Element::kBytes == 2 ? __vmaxu2(amaxes, word & 0x7fff7fff) : max(amaxes, word & 0x7fffffff);
-}
-
 // The amax of octets of a token type.
 template <typename Element>
 struct Amax {
@@ -44,7 +38,7 @@ struct Amax {
 
     SHUNT_INLINE void add(const Octet<Element>& octet) {
 #pragma unroll
-        for (const u32 more : octet.words) word = raise<Element>(word, more);
+        for (const u32 more : octet.words) word = Element::greaterMagnitudes(word, more);
     }
 
     SHUNT_INLINE float value() const {
@@ -54,6 +48,14 @@ struct Amax {
         return greater(values[0], values[kPerWord - 1]);
     }
 };
+
+template <typename Element>
+SHUNT_INLINE float amaxOf(const Octet<Element>& octet) {
+    Amax<Element> amax = {octet.words[0]};
+#pragma unroll
+    for (u32 i = 1; i < octet.kWords; ++i) amax.word = Element::greaterMagnitudes(amax.word, octet.words[i]);
+    return amax.value();
+}
 
 // Over each group of `kLanes` neighbouring lanes. The whole warp must call it.
 template <u32 kLanes>

@@ -246,8 +246,6 @@ struct Worklist {
     }
 
 private:
-    using Mx = quant::BlockFormat<1, 32, E8m0, true>;
-
     template <u32 kTypes>
     SHUNT_INLINE void moveCells() const {
         if constexpr (kTypes >> kBf16 & 1) {
@@ -264,41 +262,7 @@ private:
     template <typename Element>
     SHUNT_INLINE void moveCellsOf() const {
         if (move.width != kOctet) return moveCellsOf<Element, 1>();
-        const bool quantizesMxRows = move.kind == kQuantize && move.rows == 1 && move.columns == Mx::kColumns &&
-                                     move.scaleBytes == 1 && move.scaleCopies == 1 && move.bases[kAmaxes] == nullptr;
-        constexpr bool kHasRoom = __CUDA_ARCH__ >= 900; // earlier GPUs have no register for the choice
-        kHasRoom&& quantizesMxRows ? quantizeMxRows<Element>() : moveCellsOf<Element, kOctet>();
-    }
-
-    // These blocks are so small that a `Cell`'s addressing would cost several times their arithmetic.
-    template <typename Element>
-    SHUNT_INLINE void quantizeMxRows() const {
-        constexpr u32 kLanes = Mx::kColumns / kOctet;
-        constexpr u32 kStride = kWarpGroupThreads / kLanes;
-        constexpr u32 kInFlight = 64 / Octet<Element>::kBytes;
-        const u32 count = min(kWarpGroupThreads, end - first);
-        const u32 column = laneIndex() % kLanes * kOctet;
-#pragma unroll 1
-        for (u32 base = 0; base < count; base += kInFlight * kStride) {
-            const u32 own = base + indexInWarpGroup() / kLanes;
-            Octet<Element> data[kInFlight];
-#pragma unroll
-            for (u32 i = 0; i < kInFlight; ++i) {
-                const u8* from = sites[own + i * kStride].at[kFrom] + column * Element::kBytes;
-                data[i] =
-                    Octet<Element>::template load<true, Reuse::kSoon>(own + i * kStride < count ? kOctet : 0, from);
-            }
-#pragma unroll
-            for (u32 i = 0; i < kInFlight; ++i) {
-                Floats values;
-                data[i].unpack(values);
-                const auto scale = Mx::scaleFor(quant::amaxAcross<kLanes>(quant::amaxOf(values)));
-                if (own + i * kStride >= count) continue;
-                const Site& site = sites[own + i * kStride];
-                scale.encode(values).template store<true, Reuse::kNone>(kOctet, site.at[kTo] + column);
-                if (column == 0) Vector<1>{scale.stored}.store(site.at[kScales]);
-            }
-        }
+        moveCellsOf<Element, kOctet>();
     }
 
     template <typename Element, u32 kWidth>
@@ -312,8 +276,54 @@ private:
     }
 };
 
+using Mx = quant::BlockFormat<1, 32, E8m0, true>;
+
+// These blocks are so small that a `Cell`'s addressing, and a worklist's barriers, would cost several times their
+// arithmetic. Four lanes share four blocks: each lane finds one and makes its scale, and converts an octet of each.
+template <typename Element>
+SHUNT_INLINE void quantizeMxRows(const Tile& tile) {
+    constexpr u32 kLanes = Mx::kColumns / kOctet;
+    const u32 member = laneIndex() % kLanes;
+#pragma unroll 1
+    for (u32 base = uniform(tile.first + indexInWarpGroup() / kWarpSize * kWarpSize); base < uniform(tile.end);
+         base += kWarpGroupThreads) {
+        const auto unitOf = [&](u32 block) { return base + block * (kWarpSize / kLanes) + laneIndex() / kLanes; };
+        const Site site = Site::of(tile, min(unitOf(member), tile.end - 1));
+        const auto addressOf = [&](u32 array, u32 block) {
+            return reinterpret_cast<u8*>(__shfl_sync(kWholeWarp, u64(site.at[array]), block, kLanes));
+        };
+        Octet<Element> data[kLanes];
+#pragma unroll
+        for (u32 i = 0; i < kLanes; ++i)
+            data[i] = Octet<Element>::template load<true, Reuse::kUnsaid>(
+                kOctet, addressOf(kFrom, i) + member * Octet<Element>::kBytes);
+        float amax = 0;
+#pragma unroll
+        for (u32 i = 0; i < kLanes; ++i) {
+            const float ofBlock = quant::amaxAcross<kLanes>(quant::amaxOf(data[i]));
+            amax = i == member ? ofBlock : amax;
+        }
+        const quant::BlockScale scale = Mx::scaleFor(amax);
+        if (unitOf(member) < tile.end) Vector<1>{scale.stored}.store(site.at[kScales]);
+#pragma unroll
+        for (u32 i = 0; i < kLanes; ++i) {
+            const quant::BlockScale theirs = {__shfl_sync(kWholeWarp, scale.multiplier, i, kLanes)};
+            quant::quantize(data[i], theirs)
+                .template store<true, Reuse::kNone>(unitOf(i) < tile.end ? kOctet : 0,
+                                                    addressOf(kTo, i) + member * kOctet);
+        }
+    }
+}
+
 template <u32 kTypes>
 SHUNT_INLINE void moveCells(const Tile& tile) {
+    const Move& move = tile.move;
+    if constexpr (kTypes >> kBf16 & 1) {
+        if (uniform(move.kind == kQuantize && move.type == kBf16 && move.width == kOctet && move.rows == 1 &&
+                    move.columns == Mx::kColumns && move.scaleBytes == 1 && move.scaleCopies == 1 &&
+                    move.bases[kAmaxes] == nullptr))
+            return quantizeMxRows<Bf16>(tile);
+    }
     __shared__ Worklist lists[kWarpGroups];
     withAddressKept(lists[warpGroupIndex()]).run<kTypes>(tile);
 }

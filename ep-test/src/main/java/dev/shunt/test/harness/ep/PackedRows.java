@@ -68,7 +68,7 @@ final class PackedRows implements ExpertSide {
         EpConfig group = fixture.shapeOf(config);
         boolean inWindow = usage.expertsInWindow();
         GuardedRows tokens = GuardedRows.toReceive(
-                fixture.sharedAllocator(usage, inWindow),
+                fixture.sharedAllocator(usage, usage.receivedInWindow()),
                 fixture.sharedAllocator(usage, inWindow),
                 encoder.inputs(),
                 usage,

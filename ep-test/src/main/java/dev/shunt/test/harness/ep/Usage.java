@@ -26,7 +26,7 @@ public record Usage(
     public enum Windows {
         NONE,
         EXPERTS_SIDE,
-        /** Those that are read: the tokens and the experts' output. High throughput takes it as {@link #ALL}. */
+        /** Those that are read: the tokens and the experts' output. */
         INPUTS,
         ALL
     }

@@ -116,7 +116,7 @@ public record ZeroCopyCases(Algorithm algorithm) {
     }
 
     private boolean writesOutputs(Layout layout, Topology topology) {
-        return layout != Layout.EXPERT_MAJOR || (algorithm == Algorithm.LOW_LATENCY && topology.oneDevice());
+        return layout != Layout.EXPERT_MAJOR || topology.oneDevice();
     }
 
     private void on(Communicator communicator) {

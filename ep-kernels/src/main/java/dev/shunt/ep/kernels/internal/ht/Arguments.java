@@ -75,6 +75,7 @@ final class Arguments {
     private static final int FAILS_ON_OVERFLOW = STRUCT.int32("failsOnOverflow");
     private static final int LAG = STRUCT.int32("lag");
     static final int PACED = STRUCT.int32("paced");
+    static final int HAS_FEW_SMS = STRUCT.int32("hasFewSms");
 
     // Written by each call.
     static final TopK TOP_K = new TopK(STRUCT);

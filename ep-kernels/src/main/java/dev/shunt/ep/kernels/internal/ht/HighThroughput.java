@@ -36,6 +36,9 @@ import org.jspecify.annotations.Nullable;
 /** Launches one handle's high-throughput kernels. Its callers have validated everything; it allocates nothing. */
 public final class HighThroughput {
 
+    // A third of a GPU's SMs cannot keep its memory busy, and L2 has room for the rows that they prefetch.
+    private static final int FEW_SMS_DIVISOR = 3;
+
     private final Binding binding;
     private final HtLayout layout;
     private final Strategy strategy;
@@ -89,7 +92,10 @@ public final class HighThroughput {
 
         // Readers that share a cache should come to a zero-copy row together.
         boolean paced = operation.dispatches() && comm.topology().oneDevice() && comm.size() > 1;
-        kernel.arguments().putInt(Arguments.PACED, paced ? 1 : 0);
+        boolean hasFewSms =
+                FEW_SMS_DIVISOR * strategy.blocks() * comm.topology().ranksOnDevice()
+                        <= comm.device().processors();
+        kernel.arguments().putInt(Arguments.PACED, paced ? 1 : 0).putInt(Arguments.HAS_FEW_SMS, hasFewSms ? 1 : 0);
         long slotBytes = layout.slotBytes(layout.geometry().rowsOf(operation));
         return operation.dispatches()
                 ? new Pipeline(
@@ -198,7 +204,9 @@ public final class HighThroughput {
                 .putInt(Arguments.MUST_DELIVER, delivers && batch > 0 ? 1 : 0)
                 .putLong(
                         CommonArguments.HEADER,
-                        delivers ? TransferFlags.STAGED | TransferFlags.DIRECT : strategy.dispatchHeader(input, split))
+                        delivers
+                                ? TransferFlags.STAGED | TransferFlags.DIRECT
+                                : strategy.dispatchHeader(input, output, split))
                 .putLong(Arguments.OFFER, scales != WindowTable.NO_WINDOW ? scales : strategy.offer(output));
         start(operation, split, stream);
     }

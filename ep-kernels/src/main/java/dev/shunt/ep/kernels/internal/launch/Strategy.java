@@ -5,7 +5,6 @@ import dev.shunt.comm.internal.memory.WindowTable;
 import dev.shunt.device.internal.Backend;
 import dev.shunt.device.internal.Sizes;
 import dev.shunt.ep.config.EpConfig;
-import dev.shunt.ep.config.Layout;
 import dev.shunt.ep.config.Transfer;
 import dev.shunt.ep.config.ZeroCopy;
 import dev.shunt.ep.kernels.internal.args.TransferFlags;
@@ -18,8 +17,10 @@ import dev.shunt.ep.kernels.internal.shape.Geometry;
  * @param readsWell whether reading from intranode peers is about as fast as writing to them
  * @param zeroCopy the group's choice, or {@code OFF} where the ranks cannot have it
  * @param zeroCopyPays whether peers that read the experts' output move hardly more over a link than staging would
+ * @param directPays the same for writing a row to each slot of a peer's output
  */
-public record Strategy(Geometry geometry, int blocks, boolean readsWell, ZeroCopy zeroCopy, boolean zeroCopyPays) {
+public record Strategy(
+        Geometry geometry, int blocks, boolean readsWell, ZeroCopy zeroCopy, boolean zeroCopyPays, boolean directPays) {
     // Zero-copy saves a pass over the rows, which is worth about this many more bytes on the link.
     private static final double ZERO_COPY_ALLOWANCE = 1.1;
 
@@ -37,12 +38,16 @@ public record Strategy(Geometry geometry, int blocks, boolean readsWell, ZeroCop
                         : geometry.config().zeroCopy(),
                 topology.oneDevice()
                         || zeroCopyRowsPerStagedRow(geometry) * geometry.rowBytes()
-                                <= ZERO_COPY_ALLOWANCE * geometry.combineRows().wireBytes());
+                                <= ZERO_COPY_ALLOWANCE * geometry.combineRows().wireBytes(),
+                // Scales would follow in a pass of their own, which on one device costs more than staging saves.
+                (topology.oneDevice() && !geometry.dispatchRows().isScaled())
+                        || zeroCopyRowsPerStagedRow(geometry) <= ZERO_COPY_ALLOWANCE);
     }
 
-    /** Whether a row for each slot of the output puts hardly more on a link than a row for each rank. */
-    public static boolean directPays(Geometry geometry, Topology topology) {
-        return topology.oneDevice() || zeroCopyRowsPerStagedRow(geometry) <= ZERO_COPY_ALLOWANCE;
+    /** As the next, with high throughput. A rank whose own output is in a window takes it that its peers' are too. */
+    public long dispatchHeader(long inputOffset, long outputOffset, boolean split) {
+        boolean direct = writesOutputs() && outputOffset != WindowTable.NO_WINDOW;
+        return dispatchHeader(direct ? WindowTable.NO_WINDOW : inputOffset, split);
     }
 
     /** What dispatch tells its peers, given the window offset of its tokens. A split one's rows are to move at once. */
@@ -92,11 +97,11 @@ public record Strategy(Geometry geometry, int blocks, boolean readsWell, ZeroCop
         return windowOffset == WindowTable.NO_WINDOW ? 0 : windowOffset;
     }
 
-    // Elsewhere a token would cross once for each of its experts, or wait a trip to learn where to; and scales
-    // would need a second offer.
+    // Scales would need a second offer.
     private boolean writesOutputs() {
         return zeroCopy == ZeroCopy.AUTO
-                && geometry.layout() == Layout.FLAT
+                && geometry.isHighThroughput()
+                && directPays
                 && geometry.handle().dispatchRecipe().isEmpty()
                 && geometry.handle().forwarding().isEmpty()
                 && geometry.config().transfer() != Transfer.PULL;

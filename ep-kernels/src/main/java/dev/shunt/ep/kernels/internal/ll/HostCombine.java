@@ -59,16 +59,19 @@ final class HostCombine implements Consumer<ByteBuffer> {
         return Mode.has(kept.summary(HandleLayout.SUMMARY_TRAITS), Mode.WANTS_MARKED);
     }
 
+    private boolean stagesOwnSums() {
+        return step.isSplit() || (geometry.combineRows().codec() != null && step.ranks > 1 && !step.is(Mode.ZERO_COPY));
+    }
+
     private void send() {
         boolean awaited = Mode.has(kept.summary(HandleLayout.SUMMARY_TRAITS), HandleLayout.ANY_SIGNALLED)
-                || (step.isSplit() && !wantsMarked());
+                || (stagesOwnSums() && !wantsMarked());
         step.sendHeaders(step.mode | (wantsMarked() ? Mode.WANTS_MARKED : 0));
         if (awaited && step.is(Mode.ZERO_COPY)) {
             step.signalRows();
         }
 
-        // The rank's own tokens need no partial sum on the wire, unless the call is split.
-        int skipped = step.isSplit() ? 0 : kept.summary(HandleLayout.SUMMARY_OWN_ARRIVALS);
+        int skipped = stagesOwnSums() ? 0 : kept.summary(HandleLayout.SUMMARY_OWN_ARRIVALS);
         for (int arrival = skipped; arrival < kept.summary(HandleLayout.SUMMARY_ARRIVALS); arrival++) {
             if (!step.signals.isAbsent(kept.sourceOf(arrival))) {
                 sendFor(arrival);
@@ -145,7 +148,7 @@ final class HostCombine implements Consumer<ByteBuffer> {
         if (step.signals.isAbsent(peer)) {
             return true;
         }
-        if (peer == step.rank && !step.isSplit()) {
+        if (peer == step.rank && !stagesOwnSums()) {
             return addRows(token, peer, step.input);
         }
         if (wantsMarked()) {

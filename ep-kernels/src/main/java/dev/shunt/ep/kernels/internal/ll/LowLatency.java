@@ -84,7 +84,7 @@ public final class LowLatency {
         mostChunkTokens = Arguments.mostChunkTokens(geometry);
         windows = comm.windows();
         exchange = binding.signals().exchange();
-        modes = new ModeChooser(strategy, comm.topology(), exchange != null);
+        modes = new ModeChooser(strategy, exchange != null);
         keptRoutes = new KeptRoutes(binding.kept(), 0, 0, Integer.BYTES, 0, geometry.topK());
         LaneBinding lane = new LaneBinding(
                 binding,

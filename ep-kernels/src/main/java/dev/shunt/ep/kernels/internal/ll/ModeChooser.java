@@ -1,6 +1,5 @@
 package dev.shunt.ep.kernels.internal.ll;
 
-import dev.shunt.comm.internal.bootstrap.Topology;
 import dev.shunt.comm.internal.memory.WindowTable;
 import dev.shunt.ep.config.Transfer;
 import dev.shunt.ep.config.ZeroCopy;
@@ -23,7 +22,7 @@ public final class ModeChooser {
     private final int directTokens;
 
     /** With {@code twoLaunches}, an exchange comes between the send and the receive of every call. */
-    public ModeChooser(Strategy strategy, Topology topology, boolean twoLaunches) {
+    public ModeChooser(Strategy strategy, boolean twoLaunches) {
         Geometry geometry = strategy.geometry();
         this.strategy = strategy;
         this.twoLaunches = twoLaunches;
@@ -31,7 +30,7 @@ public final class ModeChooser {
         isAlone = geometry.ranks() == 1 && !geometry.config().masking();
         boolean chooses = strategy.zeroCopy() == ZeroCopy.AUTO
                 && geometry.config().transfer() != Transfer.PULL
-                && Strategy.directPays(geometry, topology);
+                && strategy.directPays();
         goesDirect = (chooses || geometry.mayDeliver()) && geometry.ranks() <= Arguments.MOST_DIRECT_RANKS;
         always = geometry.handle().workspace() ? Mode.WORKSPACE : 0;
 

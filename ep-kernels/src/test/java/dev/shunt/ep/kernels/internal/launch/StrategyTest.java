@@ -48,6 +48,24 @@ class StrategyTest {
         assertThat(dispatchPath(overNvlink, IN_A_WINDOW, true)).isEqualTo(RowPath.PUSH);
     }
 
+    @ParameterizedTest
+    @CsvSource({"8, EXPERT_MAJOR, WINDOW", "64, EXPERT_MAJOR, DIRECT", "8, FLAT, DIRECT"})
+    void highThroughputWritesOutputsOnlyWhereThatMovesNoMoreOverTheLink(int ranks, Layout layout, RowPath path) {
+        EpConfig config = EpConfig.highThroughput()
+                .experts(256)
+                .topK(8)
+                .hidden(7168)
+                .maxTokens(128)
+                .build();
+        Geometry geometry = Geometry.of(config, ranks, HandleConfig.of(layout));
+        Strategy strategy = Strategy.choose(geometry, NVLINK, Backend.of(Device.cpu()));
+
+        long header = strategy.dispatchHeader(IN_A_WINDOW, IN_A_WINDOW, false);
+        assertThat(RowPath.ofDispatch(header, strategy.offer(IN_A_WINDOW))).isEqualTo(path);
+        header = strategy.dispatchHeader(IN_A_WINDOW, WindowTable.NO_WINDOW, false);
+        assertThat(RowPath.ofDispatch(header, WindowTable.NO_WINDOW)).isEqualTo(RowPath.WINDOW);
+    }
+
     private static RowPath dispatchPath(Strategy strategy, long windowOffset, boolean split) {
         return RowPath.ofDispatch(strategy.dispatchHeader(windowOffset, split), WindowTable.NO_WINDOW);
     }

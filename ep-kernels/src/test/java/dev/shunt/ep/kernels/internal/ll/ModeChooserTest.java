@@ -72,6 +72,6 @@ class ModeChooserTest {
                 .build();
         Geometry geometry = Geometry.of(config, ranks, HandleConfig.of(layout));
         Topology topology = LINKS.get(link);
-        return new ModeChooser(Strategy.choose(geometry, topology, Backend.of(Device.cpu())), topology, false);
+        return new ModeChooser(Strategy.choose(geometry, topology, Backend.of(Device.cpu())), false);
     }
 }

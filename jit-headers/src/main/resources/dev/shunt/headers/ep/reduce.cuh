@@ -52,6 +52,7 @@ struct Reduce : Terms<S> {
     }
 
 private:
+    // Of the rows whose terms ask to be prefetched.
     static constexpr u32 kRowsAhead = 3;
 
     // As many as there are registers for.
@@ -88,8 +89,8 @@ private:
             if (term.flags & Term::kEndsRow) loading.advance(described, end);
         };
 
-        // Vectors are replaced while the others are added, so that loads are always in flight. Replacing each at once
-        // is faster for partial sums, which have few terms; for tokens it is a tenth slower than pairs.
+        // Vectors are replaced while the others are added. ptxas gives all these loads one scoreboard, so each time
+        // round the warp waits for the last. For tokens, replacing them singly is a tenth slower than in pairs.
         constexpr u32 kGroup = kRows == Rows::kTokens && kInFlight % 2 == 0 ? 2 : 1;
         Sum<typename S::Element, kBytes> partial, total;
         Vector<kBytes> data[kInFlight] = {};

@@ -58,13 +58,7 @@ struct Vector {
     template <Reuse kReuse = Reuse::kSoon>
     static SHUNT_INLINE Vector loadIf(bool condition, const u8* address) {
         Vector loaded = {};
-        loaded.reloadIf<kReuse>(condition, address);
-        return loaded;
-    }
-
-    template <Reuse kReuse>
-    SHUNT_INLINE void reloadIf(bool condition, const u8* address) {
-        u32* w = words;
+        u32* w = loaded.words;
         const u32 on = condition;
         if constexpr (kBytes == 16) {
             SHUNT_LOAD_IF("%4", "v4.u32 {%0, %1, %2, %3}, [%5]", "%6", "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3]))
@@ -77,6 +71,7 @@ struct Vector {
         } else {
             SHUNT_LOAD_IF("%1", "u16 %0, [%2]", "%3", "+r"(w[0]))
         }
+        return loaded;
     }
 
     template <Reuse kReuse = Reuse::kSoon>

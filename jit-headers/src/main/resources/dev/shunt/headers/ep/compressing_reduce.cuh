@@ -28,11 +28,12 @@ struct CompressingReduce : Terms<S> {
         if constexpr (S::Codec::kHasFactor) {
             if (threadIdx.x < S::kTileRows * S::kTopK) partialAmaxes[threadIdx.x] = 0;
             if (threadIdx.x < S::kTileRows) sumAmaxes[threadIdx.x] = 0;
-            const bool hasPartials = makesPartials(uniform(tile.rows()));
+            syncWorkers();
             if constexpr (kHeldRows > 0) {
                 if (rows == Rows::kPartials && aligned) return sendHeldPartials();
             }
-            runWithAmaxes(rows, hasPartials, aligned, tensors);
+            runWithAmaxes(rows, rows != Rows::kPartials && (!S::kHasRoom || makesPartials(uniform(tile.rows()))),
+                          aligned, tensors);
         } else {
             runPass({rows, kOutput, begin, end}, aligned, tensors);
         }
@@ -114,7 +115,7 @@ private:
         }
     }
 
-    // For all workers, as a barrier.
+    // For all workers: whether any of the partial sums is still to be made.
     SHUNT_INLINE bool makesPartials(u32 rows) const {
         bool makes = false;
 #pragma unroll 1

@@ -24,12 +24,10 @@ struct MaskBarrier {
 
     // For the workers of the first block.
     SHUNT_INLINE void decide() {
-        constexpr u32 kPeersPerWorker = ceilDiv(kMaxRanks, kWorkers);
         const u64 generation = threadIdx.x < lane.a.ranks ? loadRelaxed(&rankMask->generation) : 0;
         const Signals group = {groupSignals, lane.guard, generation, lane.operation, lane.multiNode, false};
-        Peer peers[kPeersPerWorker];
-#pragma unroll
-        for (u32 i = 0; i < kPeersPerWorker; ++i) peers[i] = meet(group, threadIdx.x + i * kWorkers);
+        Peer peers[kPeersPerWorker] = {};
+        forEachPeer(peers, [&](u32 rank, Peer& peer) { peer = meet(group, rank); });
 
         // Poll until every peer has sent or been masked.
         u64 startAwakeNs = 0;
@@ -37,10 +35,9 @@ struct MaskBarrier {
 #pragma unroll 1
         for (u32 spins = 1;; ++spins) {
             bool open = false;
-#pragma unroll
-            for (u32 i = 0; i < kPeersPerWorker; ++i) {
-                open |= peers[i].open = peers[i].open && !settle(group, threadIdx.x + i * kWorkers, peers[i].verdict);
-            }
+            forEachPeer(peers, [&](u32 rank, Peer& peer) {
+                open |= peer.open = peer.open && !settle(group, rank, peer.verdict);
+            });
             if (!open) return;
 
             // Now and then, look at the clock and judge those that are still missing.
@@ -50,10 +47,9 @@ struct MaskBarrier {
             if (failed) return;
             const u64 waitedNs = lane.guard.awakeNs() - startAwakeNs;
             if (waitedNs > lane.guard.timeoutNs / 2 && !extended) askForExtension(group), extended = true;
-#pragma unroll
-            for (u32 i = 0; i < kPeersPerWorker; ++i) {
-                if (peers[i].open) peers[i].verdict = judge(group, threadIdx.x + i * kWorkers, peers[i], waitedNs);
-            }
+            forEachPeer(peers, [&](u32 rank, Peer& peer) {
+                if (peer.open) peer.verdict = judge(group, rank, peer, waitedNs);
+            });
         }
     }
 
@@ -72,12 +68,26 @@ struct MaskBarrier {
 
 private:
     static constexpr u32 kSpinsPerCheck = 128;
+    static constexpr u32 kPeersPerWorker = ceilDiv(kMaxRanks, kWorkers);
 
     struct Peer {
         bool open;
         u8 verdict; // which stands only after one more look
         u32 firstExtension;
     };
+
+    // The peers take turns in the first place, which keeps them in registers though the loop is rolled.
+    template <typename Action>
+    static SHUNT_INLINE void forEachPeer(Peer (&peers)[kPeersPerWorker], Action action) {
+#pragma unroll 1
+        for (u32 rank = threadIdx.x; rank < kPeersPerWorker * kWorkers; rank += kWorkers) {
+            Peer peer = peers[0];
+            action(rank, peer);
+#pragma unroll
+            for (u32 i = 1; i < kPeersPerWorker; ++i) peers[i - 1] = peers[i];
+            peers[kPeersPerWorker - 1] = peer;
+        }
+    }
 
     // The rank waits for its own signal too, which says that all its blocks have sent.
     SHUNT_INLINE Peer meet(const Signals& group, u32 rank) {

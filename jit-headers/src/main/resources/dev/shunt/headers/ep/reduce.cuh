@@ -63,7 +63,7 @@ private:
         if (!aligned && S::kVectorBytes != S::kUnitBytes) {
             sum<kRows, kHasEpilogue, S::kUnitBytes, 1>(tile, tensors);
         } else {
-            sum<kRows, kHasEpilogue, S::kVectorBytes, kMostInFlight - kHasEpilogue>(tile, tensors);
+            sum<kRows, kHasEpilogue, S::kVectorBytes, kHasEpilogue ? 4 - S::kMultiNode : kMostInFlight>(tile, tensors);
         }
     }
 
@@ -77,15 +77,15 @@ private:
         const u32 first = uniform(tile.headBytes / Cursor::kStretchBytes + warpIndex());
         const u32 end = uniform(
             ceilDiv(tile.template endElement<Cursor::kPerRow * Cursor::kStretchBytes, 8>(), Cursor::kStretchBytes));
-        if (const u32 row = 1 + warpIndex(); row < min(kRowsAhead, uniform(tile.rows()))) described.prefetch(row);
+        if (const u32 row = 1 + warpIndex(); S::kMayPrefetch && row < min(kRowsAhead, uniform(tile.rows())))
+            described.prefetch(row);
         if (first >= end) return;
         Cursor adding(described, first), loading = adding;
 
-        // A vector that is not loaded keeps its old words, which are then not added.
         const auto loadNext = [&](Vector<kBytes>& data) {
             const Term term = *loading.term++;
             const bool wanted = loading.stretch < end && !(term.flags & Term::kAbsent) && loading.isInRow();
-            data.template reloadIf<Reuse::kNone>(wanted, loading.in(term.row));
+            data = Vector<kBytes>::template loadIf<Reuse::kNone>(wanted, loading.in(term.row));
             if (term.flags & Term::kEndsRow) loading.advance(described, end);
         };
 
@@ -93,7 +93,7 @@ private:
         // round the warp waits for the last. For tokens, replacing them singly is a tenth slower than in pairs.
         constexpr u32 kGroup = kRows == Rows::kTokens && kInFlight % 2 == 0 ? 2 : 1;
         Sum<typename S::Element, kBytes> partial, total;
-        Vector<kBytes> data[kInFlight] = {};
+        Vector<kBytes> data[kInFlight];
 #pragma unroll
         for (auto& vector : data) loadNext(vector);
         while (true) {
@@ -118,7 +118,8 @@ private:
                                          : ofRow.take().template store<kWritten>(address);
                         }
                         ofRow = {};
-                        if (adding.startsRow() && adding.stretch + kRowsAhead * Cursor::kPerRow < end)
+                        if (S::kMayPrefetch && adding.startsRow() &&
+                            adding.stretch + kRowsAhead * Cursor::kPerRow < end)
                             described.prefetch(adding.row() + kRowsAhead);
                         adding.advance(described, end);
                         if (adding.stretch == end) return;

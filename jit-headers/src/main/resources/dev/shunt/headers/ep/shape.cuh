@@ -20,7 +20,8 @@ struct Shape : Format {
     static constexpr bool kScaled = Format::kForwards || Format::kQuantizes;
     static constexpr bool kExtended = false;
     static constexpr bool kMasks = false;
-    static constexpr bool kHasRoom = false; // whether the kernel has a few registers to spare
+    static constexpr bool kMayPrefetch = true; // the rows of a plain sum
+    static constexpr bool kHasRoom = false;    // whether the kernel has a few registers to spare
 
     // Partial sums that are discarded while still in L2 never reach memory. That needs whole warps on whole lines.
     static constexpr bool kDiscardsPartials =

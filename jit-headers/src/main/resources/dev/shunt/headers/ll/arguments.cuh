@@ -23,6 +23,7 @@ struct Shape : Base {
     static constexpr bool kMarks = kMarksRows;
     static constexpr bool kAllSend = kEveryRankSends;
     static constexpr bool kReplicated = false;
+    static constexpr bool kMayPrefetch = false;
     // Whether each warp sums stretches of tokens by itself. Compression, and top-k above 32, need more threads.
     static constexpr bool kSumsByWarps = !Base::kCompresses && Base::kTopK <= kWarpSize;
 

@@ -98,9 +98,11 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) combine(const __grid_c
     }
     if (!step.completes()) return;
 
-    // Sum this rank's own tokens.
-    if (passMaskBarrier(step))
-        Totals<S>{step, shared.reduce, shared.outputs, step.says({traits}, Mode::kWantsMarked)}.run();
+    // Sum this rank's own tokens. The traits are read again, so that no register keeps them.
+    if (passMaskBarrier(step)) {
+        const bool marked = step.says({uniform(shared.summary.traits)}, Mode::kWantsMarked);
+        Totals<S>{step, shared.reduce, shared.outputs, marked}.run();
+    }
     if constexpr (!S::kMasks) handOff<kDone>();
 }
 

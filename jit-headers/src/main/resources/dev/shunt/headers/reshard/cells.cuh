@@ -318,7 +318,7 @@ SHUNT_INLINE void quantizeMxRows(const Tile& tile) {
 template <u32 kTypes>
 SHUNT_INLINE void moveCells(const Tile& tile) {
     const Move& move = tile.move;
-    if constexpr (kTypes >> kBf16 & 1) {
+    if constexpr (__CUDA_ARCH__ >= 900 && (kTypes >> kBf16 & 1)) { // earlier GPUs have no register for the choice
         if (uniform(move.kind == kQuantize && move.type == kBf16 && move.width == kOctet && move.rows == 1 &&
                     move.columns == Mx::kColumns && move.scaleBytes == 1 && move.scaleCopies == 1 &&
                     move.bases[kAmaxes] == nullptr))

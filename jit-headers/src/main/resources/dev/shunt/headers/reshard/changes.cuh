@@ -43,7 +43,7 @@ struct Changes {
     using Access = Vector<kAccessBytes>;
     static constexpr u32 kAll = (1u << kWidth) - 1;
     static constexpr u32 kInFlight = 2;
-    static constexpr u32 kLongRun = 4;
+    static constexpr u32 kLongRun = __CUDA_ARCH__ >= 900 ? 4 : 1; // as registers allow
 
     const Tile& tile;
     const Move& move;

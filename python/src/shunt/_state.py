@@ -75,6 +75,8 @@ def _with_own_boxes(shard: JavaObject, name: str, tensor: torch.Tensor) -> JavaO
 
 
 def _shard_of_memory(launcher: Launcher, name: str, local: torch.Tensor) -> JavaObject:
+    if local.numel() == 0:  # outside its mesh, a DTensor's part is on the CPU
+        local = torch.empty_like(local, device=launcher.device)
     launcher.check_device(local, f"'{name}'")
     if local.is_contiguous():
         return java.Shard.of(launcher.wrap(local, name))

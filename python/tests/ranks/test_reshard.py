@@ -53,6 +53,16 @@ def test_state_dict_between_meshes_and_again(resharder, device):
     assert target["steps"].item() == 3
 
 
+def test_rank_outside_the_mesh_may_have_its_empty_part_anywhere(resharder, device, monkeypatch):
+    whole = values(4, 3)
+    source = spread(whole, DeviceMesh(device.type, [0, 1]), Replicate())
+    target = torch.zeros_like(whole, device=device)
+    if dist.get_rank() > 1:  # torch makes that part on the CPU, which is another device only in a job on GPUs
+        monkeypatch.setattr(DTensor, "to_local", lambda _: torch.empty(0, device="meta"))
+    resharder.reshard(source, target)
+    assert_same(target, whole)
+
+
 def tied_model(seed, device):
     torch.manual_seed(seed)
     model = nn.ModuleDict(

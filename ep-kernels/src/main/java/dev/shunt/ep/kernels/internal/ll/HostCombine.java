@@ -25,6 +25,7 @@ final class HostCombine implements Consumer<ByteBuffer> {
 
     // Of one token: the entry that leads for each rank that it visits, in rank order.
     private final int[] leaders;
+    private final boolean compresses;
 
     HostCombine(LaneBinding lane, boolean extended) {
         geometry = lane.base().geometry();
@@ -38,6 +39,7 @@ final class HostCombine implements Consumer<ByteBuffer> {
         scratchAddress = NativeHeap.addressOf(scratch);
         HostMemory.prepare(scratchAddress, scratch.capacity());
         leaders = new int[geometry.topK()];
+        compresses = geometry.combineRows().codec() != null;
     }
 
     @Override
@@ -60,7 +62,7 @@ final class HostCombine implements Consumer<ByteBuffer> {
     }
 
     private boolean stagesOwnSums() {
-        return step.isSplit() || (geometry.combineRows().codec() != null && step.ranks > 1 && !step.is(Mode.ZERO_COPY));
+        return step.isSplit() || (compresses && step.ranks > 1 && !step.is(Mode.ZERO_COPY));
     }
 
     private void send() {

@@ -192,7 +192,8 @@ class EpBenchTest {
     @ParameterizedTest
     @CsvSource({
         "--ranks 3 --expert-major-alignment 16 --user-handle-mem --chunk-tokens 1, pull, staged",
-        "--ranks 3 --zcopy --dynamic-tokens --non-uniform-tokens, window, window",
+        "--ranks 3 --zcopy --dynamic-tokens --non-uniform-tokens, direct, window",
+        "--ranks 3 --zcopy --transfer pull --dynamic-tokens --non-uniform-tokens, window, window",
         "--ranks 2 -L fl --zcopy --transfer push --max-recv-token-slots-per-rank 0, direct, window",
         "--ranks 2 -L flat --transfer push --max-recv-token-slots-per-rank 16 --expert-id-kind global, push, staged"
     })

@@ -104,7 +104,8 @@ private:
         u8* output = entry.slot >= 0 ? round.paths.offered[entry.route.rank()] : nullptr;
         const bool scalesApart = S::kScaled && output != nullptr && entry.route.rank() != step.rank();
         const bool stages = leads && (output == nullptr ? forwarded || !isZeroCopy(step.header()) : scalesApart);
-        const bool firstToStage = E::countEarlier(E::where(stages)) == 0;
+        const auto staging = E::where(stages), whole = E::where(stages && !scalesApart);
+        const bool firstToStage = E::k() == lowestBit(whole != 0 ? whole : staging);
 
         // Stage the row, or else write it straight into an output that is offered.
         Destination<S> destination;
@@ -130,7 +131,7 @@ private:
         const u32 forwarder = record.via;
 
         // Read the row where its forwarder left it, unless that has delivered it, and so staged only any scales.
-        const bool delivered = paths.says(forwarder, kDirect) && step.a.offer != kNoWindow;
+        const bool delivered = paths.says(forwarder, kDirect) && offersOutput<S>(step.header(), step.a.offer);
         const bool wanted = (S::kScaled || !delivered) && (S::kExpertMajor ? entry.slot >= 0 : leads);
         const u32 holder = paths.says(forwarder, kPushed) ? step.rank() : forwarder;
         const RowArguments& tensors = step.a.tensors;

@@ -9,12 +9,19 @@
 
 namespace shunt::ht {
 
+// A rank whose scaled input is zero-copy offers its scales instead.
+template <typename S>
+SHUNT_INLINE bool offersOutput(u64 header, u64 offer) {
+    return offer != kNoWindow && !(S::kForwards && isZeroCopy(header));
+}
+
 // How rows move in this operation, as the ranks' headers say. Lives in shared memory.
 struct PeerPaths : TransferFlags {
     const u8* zeroCopyInputs[kMaxRanks]; // each local peer's input, where this rank may read it
     u8* offered[kMaxRanks];              // each local peer's output, where this rank may write it
     u32 rounds;
-    u32 chunksPerRound; // all of them, if no row is staged
+    u32 chunksPerRound; // all of them if nothing is staged, and many if only scales are
+    u32 unstagedBytes;  // of the start of each row
     bool allZeroCopy;
     bool aligned;
 
@@ -37,8 +44,8 @@ struct PeerPaths : TransferFlags {
             const u64 offer = own                                    ? a.offer
                               : listens && !step.isInternode(source) ? step.signals.offerOf(source)
                                                                      : kNoWindow;
-            const bool offersOutput = offer != kNoWindow && !(S::kForwards && isZeroCopy(header));
-            const bool writes = (step.header() & kDirect) && offersOutput;
+            const bool offers = offersOutput<S>(header, offer);
+            const bool writes = (step.header() & kDirect) && offers;
             zeroCopyInputs[source] = own                  ? a.tensors.input
                                      : isZeroCopy(header) ? step.resolve(source, header)
                                                           : nullptr;
@@ -48,8 +55,8 @@ struct PeerPaths : TransferFlags {
             anyStages |= !isZeroCopy(header);
             anyLends |= isZeroCopy(header);
             anyIndirect |= !isZeroCopy(header) && !(header & kDirect);
-            anyWithholds |= !offersOutput;
-            if (SHUNT_RARELY(a.mustDeliver && listens && !offersOutput))
+            anyWithholds |= !offers;
+            if (SHUNT_RARELY(a.mustDeliver && listens && !offers))
                 a.common.guard.fail({kUnoffered, a.common.operation, source});
         };
         if (threadIdx.x == 0) accept(step.rank(), step.header());
@@ -58,15 +65,23 @@ struct PeerPaths : TransferFlags {
         if (!met || (SHUNT_RARELY(a.mustDeliver) && listens && anyWorker(anyWithholds))) return false;
         misaligned = anyWorker(misaligned);
         anyStages = S::kMultiNode || (step.ranks() > 1 && anyWorker(anyStages));
-        const bool inRounds = S::kMultiNode || (a.paced && anyWorker(anyLends)) ||
-                              (anyStages && anyWorker(S::kScaled || anyIndirect || anyWithholds));
+        const bool stagesRows = S::kMultiNode || (anyStages && anyWorker(anyIndirect || anyWithholds));
+        const bool singly = stagesRows || (a.paced && anyWorker(anyLends));
         if (threadIdx.x == 0) {
-            rounds = inRounds ? planned : 1;
-            chunksPerRound = inRounds ? 1 : planned;
+            unstagedBytes = stagesRows ? a.staging.unstagedBytes : S::kScalesOffset;
+            chunksPerRound = singly ? 1 : S::kScaled && anyStages ? chunksOfScales<S>(a) : a.chunks;
+            rounds = ceilDiv(planned, chunksPerRound);
             allZeroCopy = !anyStages;
             aligned = !misaligned;
         }
         return true;
+    }
+
+private:
+    // How many chunks' scales a slot holds.
+    template <typename S>
+    static SHUNT_INLINE u32 chunksOfScales(const Arguments& a) {
+        return (S::kWireBytes - a.staging.unstagedBytes) / (S::kWireBytes - S::kScalesOffset);
     }
 };
 
@@ -94,8 +109,8 @@ struct Round {
 
     SHUNT_INLINE Range records(Kind kind) const {
         const u32 first = step.start(kind, index * paths.chunksPerRound);
-        return {uniform(first), uniform(step.start(kind, (index + 1) * paths.chunksPerRound) - first),
-                kind == kCarried};
+        const u32 end = step.start(kind, min((index + 1) * paths.chunksPerRound, step.a.chunks));
+        return {uniform(first), uniform(end - first), kind == kCarried};
     }
 
     // Of a job with internode peers, whose rounds are single chunks.
@@ -111,12 +126,15 @@ struct Round {
     // writer.
     SHUNT_INLINE u8* stagedRow(u32 owner, u32 column, const TokenRecord& record) const {
         const Arguments& a = step.a;
-        const u32 row = (index % kSlots * a.staging.channelLimit + record.channel) * a.chunkTokens + offsetOf(record);
-        const u32 unstaged = S::kScaled ? a.staging.unstagedBytes : 0;
+        const u32 row = (index % kSlots * a.staging.channelLimit + record.channel) * tokens() + offsetOf(record);
+        const u32 unstaged = S::kScaled ? paths.unstagedBytes : 0;
         return step.staged(owner, column * a.staging.columnBytes + u64(row) * (S::kWireBytes - unstaged) - unstaged);
     }
 
-    SHUNT_INLINE u32 offsetOf(const TokenRecord& record) const { return record.token - index * step.a.chunkTokens; }
+    // Of each rank, in a round that stages anything.
+    SHUNT_INLINE u32 tokens() const { return step.a.chunkTokens * (S::kScaled ? paths.chunksPerRound : 1); }
+
+    SHUNT_INLINE u32 offsetOf(const TokenRecord& record) const { return record.token - index * tokens(); }
 
     // Where a row of this round is in a network buffer, or among the node's sums.
     SHUNT_INLINE u64 packed(u32 position) const {

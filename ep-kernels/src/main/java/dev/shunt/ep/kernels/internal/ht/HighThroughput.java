@@ -196,17 +196,16 @@ public final class HighThroughput {
         long input = rows.inputWindowOffset(windows);
         long output = rows.outputWindowOffset(windows, layout.geometry().mayDeliver());
         boolean delivers = strategy.delivers(batch, input, output);
-        long scales = delivers ? WindowTable.NO_WINDOW : rows.scalesWindowOffset(windows);
+        long header = delivers
+                ? TransferFlags.STAGED | TransferFlags.DIRECT
+                : strategy.dispatchHeader(input, output, split);
+        long scales = TransferFlags.isZeroCopy(header) ? rows.scalesWindowOffset(windows) : WindowTable.NO_WINDOW;
         rows.writeTo(Arguments.TENSORS, argumentsOf(operation));
         argumentsOf(operation)
                 .putInt(Arguments.BATCH, batch)
                 .putInt(Arguments.ROWS, (int) rows.output().size(0))
                 .putInt(Arguments.MUST_DELIVER, delivers && batch > 0 ? 1 : 0)
-                .putLong(
-                        CommonArguments.HEADER,
-                        delivers
-                                ? TransferFlags.STAGED | TransferFlags.DIRECT
-                                : strategy.dispatchHeader(input, output, split))
+                .putLong(CommonArguments.HEADER, header)
                 .putLong(Arguments.OFFER, scales != WindowTable.NO_WINDOW ? scales : strategy.offer(output));
         start(operation, split, stream);
     }

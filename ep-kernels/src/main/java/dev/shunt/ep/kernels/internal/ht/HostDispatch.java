@@ -1,6 +1,5 @@
 package dev.shunt.ep.kernels.internal.ht;
 
-import dev.shunt.comm.internal.memory.WindowTable;
 import dev.shunt.comm.internal.signal.SignalLayout;
 import dev.shunt.device.internal.host.HostMemory;
 import dev.shunt.ep.kernels.internal.args.Binding;
@@ -114,7 +113,7 @@ final class HostDispatch extends HostPipeline {
     /** Whether a forwarder writes straight into the output of a local peer. */
     private boolean isDelivered(int forwarder, int target) {
         return TransferFlags.isDirect(headerFrom(forwarder))
-                && signals.offerFrom(target, epoch) != WindowTable.NO_WINDOW;
+                && offersOutput(target);
     }
 
     private long stagedFor(int forwarder, int target, int record) {

@@ -39,8 +39,10 @@ public record Strategy(
                 topology.oneDevice()
                         || zeroCopyRowsPerStagedRow(geometry) * geometry.rowBytes()
                                 <= ZERO_COPY_ALLOWANCE * geometry.combineRows().wireBytes(),
-                // Scales would follow in a pass of their own, which on one device costs more than staging saves.
-                (topology.oneDevice() && !geometry.dispatchRows().isScaled())
+                // Scales follow in a pass of their own, which for a small batch costs more than staging saves.
+                (topology.oneDevice()
+                                && (geometry.isHighThroughput()
+                                        || !geometry.dispatchRows().isScaled()))
                         || zeroCopyRowsPerStagedRow(geometry) <= ZERO_COPY_ALLOWANCE);
     }
 
@@ -97,13 +99,10 @@ public record Strategy(
         return windowOffset == WindowTable.NO_WINDOW ? 0 : windowOffset;
     }
 
-    // Scales would need a second offer.
     private boolean writesOutputs() {
         return zeroCopy == ZeroCopy.AUTO
                 && geometry.isHighThroughput()
                 && directPays
-                && geometry.handle().dispatchRecipe().isEmpty()
-                && geometry.handle().forwarding().isEmpty()
                 && geometry.config().transfer() != Transfer.PULL;
     }
 

@@ -73,7 +73,9 @@ public final class HighThroughputTraffic implements LinkTraffic {
     @Override
     public Bytes dispatch(RowPath path) {
         RowFormat rows = layout.geometry().dispatchRows();
-        return withSignals(rankRows * rows.wireBytes(), rows);
+        boolean direct = path == RowPath.DIRECT && layout.geometry().isExpertMajor();
+        long repeated = direct ? (expertRows - rankRows) * rows.outputBytes() : 0;
+        return withSignals(rankRows * rows.wireBytes() + repeated, rows);
     }
 
     @Override

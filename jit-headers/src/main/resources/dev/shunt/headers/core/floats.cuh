@@ -1,5 +1,5 @@
 // Token types. Each converts between a 32-bit word of elements and FP32 values, rounding to nearest even.
-// `greaterMagnitudes` compares two words element by element, and keeps a NaN.
+// `greaterMagnitudes` compares two words element by element, and keeps a NaN. Its signs are arbitrary.
 #pragma once
 
 #include "core/types.cuh"
@@ -8,6 +8,15 @@ namespace shunt {
 
 constexpr u32 kInfinityBits = 0x7f800000;
 constexpr u32 kNanBits = 0x7fc00000;
+
+#if __CUDA_ARCH__ >= 860
+#define SHUNT_MAX_ABS(type, left, right) asm("max.NaN.xorsign.abs." type " %0, %0, %1;" : "+r"(left) : "r"(right))
+#else
+#define SHUNT_MAX_ABS(type, left, right)                                                         \
+    asm("{ .reg .b32 a, b; abs." type " a, %0; abs." type " b, %1; max.NaN." type " %0, a, b; }" \
+        : "+r"(left)                                                                             \
+        : "r"(right))
+#endif
 
 struct Bf16 {
     static constexpr u32 kBytes = 2;
@@ -26,9 +35,7 @@ struct Bf16 {
     }
 
     static SHUNT_INLINE u32 greaterMagnitudes(u32 left, u32 right) {
-        asm("{ .reg .b32 a, b; abs.bf16x2 a, %0; abs.bf16x2 b, %1; max.NaN.bf16x2 %0, a, b; }"
-            : "+r"(left)
-            : "r"(right));
+        SHUNT_MAX_ABS("bf16x2", left, right);
         return left;
     }
 };
@@ -51,10 +58,12 @@ struct Fp16 {
     }
 
     static SHUNT_INLINE u32 greaterMagnitudes(u32 left, u32 right) {
-        asm("{ .reg .b32 a, b; abs.f16x2 a, %0; abs.f16x2 b, %1; max.NaN.f16x2 %0, a, b; }" : "+r"(left) : "r"(right));
+        SHUNT_MAX_ABS("f16x2", left, right);
         return left;
     }
 };
+
+#undef SHUNT_MAX_ABS
 
 struct Fp32 {
     static constexpr u32 kBytes = 4;

@@ -54,6 +54,7 @@ using SoftE5m2 = Minifloat<5, 2, 0x7b, 0x7c>;
 
 struct SoftE2m1 {
     static constexpr u32 kBits = 4;
+    static constexpr bool kIsSoft = true;
 
     // One instruction looks up a byte for each of four codes. So `uppers` and `lowers` are the bytes of eight 16-bit
     // floats, one for each magnitude; `pairs` gets those of a word's codes, with their signs.
@@ -76,19 +77,27 @@ struct SoftE2m1 {
         for (u32 i = 0; i < 4; ++i) Fp16::unpack(pairs[i], values + 2 * i);
     }
 
-    // A code is a concave function of the magnitude: the least of three lines, which an addition rounds, and of 7.
     // A NaN must be positive, as arithmetic leaves it.
     static SHUNT_INLINE u32 pack(const float* values) {
+        float eighths[8];
+#pragma unroll
+        for (u32 i = 0; i < 8; ++i) eighths[i] = fminf(fabsf(values[i]) * 0.125f, 1);
+        return pack(eighths, values);
+    }
+
+    // From an eighth of each magnitude, up to 1. A code is the least of three lines, which an addition rounds. The
+    // last has only to tell 4 from 6, so it rises by a half just after 5, and never reaches 8.
+    static SHUNT_INLINE u32 pack(const float* eighths, const float* withSigns) {
         constexpr u32 kAnchorBits = 0x4b000000;
-        constexpr float kAnchor = 0x1p23f;
+        constexpr float kAnchor = 0x1p23f, kBelowFourFifths = 0x1.999998p-1f;
         u32 codes = 0, signs = 0;
 #pragma unroll
         for (int i = 7; i >= 0; --i) {
             const auto line = [&](float slope, float start) {
-                return __float_as_uint(fmaf(fabsf(values[i]), slope, kAnchor + start));
+                return __float_as_uint(fmaf(eighths[i], slope, kAnchor + start));
             };
-            codes = codes * 16 + (min(min(min(line(2, 0), line(1, 2)), line(0.5f, 4)), kAnchorBits + 7) - kAnchorBits);
-            signs = __funnelshift_l(__float_as_uint(values[i]), signs, 4);
+            codes = codes * 16 + (min(min(line(16, 0), line(8, 2)), line(kBelowFourFifths, 6)) - kAnchorBits);
+            signs = __funnelshift_l(__float_as_uint(withSigns[i]), signs, 4);
         }
         return codes | (signs & 0x88888888);
     }
@@ -130,6 +139,7 @@ using E5m2 = SoftE5m2;
 #if __CUDA_ARCH__ >= 1000 && defined(__CUDA_ARCH_SPECIFIC__)
 struct E2m1 {
     static constexpr u32 kBits = 4;
+    static constexpr bool kIsSoft = false;
 
     static SHUNT_INLINE void unpack(u32 word, float* values) {
 #pragma unroll

@@ -9,13 +9,14 @@ enum class Reuse {
     kNone,   // the data is touched for the last time, and should be the first to leave L2
     kSoon,   // it will be read again
     kOnce,   // it will be read once and then discarded, so it should be the last to leave L2
+    kLast,   // like kNone, but the rest of its sector is read next, so L1 should keep that
     kUnsaid, // saves a load the registers and instructions of a policy, but L2 keeps its data less well than kSoon's
 };
 
 template <Reuse kReuse>
 SHUNT_INLINE u64 cachePolicy() {
     u64 policy;
-    if constexpr (kReuse == Reuse::kNone) {
+    if constexpr (kReuse == Reuse::kNone || kReuse == Reuse::kLast) {
         asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
     } else if constexpr (kReuse == Reuse::kOnce) {
         asm("createpolicy.fractional.L2::evict_last.b64 %0;" : "=l"(policy));
@@ -33,7 +34,11 @@ SHUNT_INLINE void discardLine(const u8* line) {
 // Never `ld.global.nc`: the address may be in a window that a peer wrote while this kernel was running.
 #define SHUNT_IF(condition, access) "{ .reg .pred p; setp.ne.u32 p, " condition ", 0; @p " access "; }"
 #define SHUNT_LOAD_IF(condition, access, policy, ...)                                                                 \
-    if constexpr (kReuse != Reuse::kUnsaid) {                                                                         \
+    if constexpr (kReuse == Reuse::kLast) {                                                                           \
+        asm volatile(SHUNT_IF(condition, "ld.global.L1::evict_first.L2::cache_hint." access ", " policy)              \
+                     : __VA_ARGS__                                                                                    \
+                     : "r"(on), "l"(address), "l"(cachePolicy<kReuse>()));                                            \
+    } else if constexpr (kReuse != Reuse::kUnsaid) {                                                                  \
         asm volatile(SHUNT_IF(condition, "ld.global.L1::no_allocate.L2::cache_hint." access ", " policy)              \
                      : __VA_ARGS__                                                                                    \
                      : "r"(on), "l"(address), "l"(cachePolicy<kReuse>()));                                            \
@@ -58,7 +63,13 @@ struct Vector {
     template <Reuse kReuse = Reuse::kSoon>
     static SHUNT_INLINE Vector loadIf(bool condition, const u8* address) {
         Vector loaded = {};
-        u32* w = loaded.words;
+        loaded.template reloadIf<kReuse>(condition, address);
+        return loaded;
+    }
+
+    template <Reuse kReuse>
+    SHUNT_INLINE void reloadIf(bool condition, const u8* address) {
+        u32* w = words;
         const u32 on = condition;
         if constexpr (kBytes == 16) {
             SHUNT_LOAD_IF("%4", "v4.u32 {%0, %1, %2, %3}, [%5]", "%6", "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3]))
@@ -71,7 +82,6 @@ struct Vector {
         } else {
             SHUNT_LOAD_IF("%1", "u16 %0, [%2]", "%3", "+r"(w[0]))
         }
-        return loaded;
     }
 
     template <Reuse kReuse = Reuse::kSoon>

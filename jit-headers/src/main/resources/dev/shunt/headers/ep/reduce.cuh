@@ -82,10 +82,13 @@ private:
         if (first >= end) return;
         Cursor adding(described, first), loading = adding;
 
+        // A vector that is not loaded is not added, so it need not be cleared. But that keeps its registers taken.
+        constexpr bool kKeepsWords = S::kMayPrefetch && !S::kExtended && kMostInFlight == 6;
         const auto loadNext = [&](Vector<kBytes>& data) {
             const Term term = *loading.term++;
             const bool wanted = loading.stretch < end && !(term.flags & Term::kAbsent) && loading.isInRow();
-            data = Vector<kBytes>::template loadIf<Reuse::kNone>(wanted, loading.in(term.row));
+            if (!kKeepsWords) data = {};
+            data.template reloadIf<Reuse::kNone>(wanted, loading.in(term.row));
             if (term.flags & Term::kEndsRow) loading.advance(described, end);
         };
 
@@ -93,7 +96,7 @@ private:
         // round the warp waits for the last. For tokens, replacing them singly is a tenth slower than in pairs.
         constexpr u32 kGroup = kRows == Rows::kTokens && kInFlight % 2 == 0 ? 2 : 1;
         Sum<typename S::Element, kBytes> partial, total;
-        Vector<kBytes> data[kInFlight];
+        Vector<kBytes> data[kInFlight] = {};
 #pragma unroll
         for (auto& vector : data) loadNext(vector);
         while (true) {

@@ -4,6 +4,7 @@
 // there is more than the first.
 #pragma once
 
+#include "core/prefetch.cuh"
 #include "quant/codecs.cuh"
 
 namespace shunt::ep {
@@ -85,5 +86,11 @@ struct CompressedRows : PlainRows<Element, kHidden> {
         kScalesOffset + roundUp(ceilDiv(kHidden, Codec::kBlock) * Codec::kScaleBytes, 16);
     static constexpr u32 kWireBytes = kFactorOffset + (Codec::kHasFactor ? 16 : 0);
 };
+
+// From one row to the next in staging: whole cache lines, where that adds little to a row that has scales.
+template <typename Format>
+constexpr u32 kStagedBytes = Format::kWireBytes != Format::kRowBytes&& Format::kWireBytes >= 16 * kLineBytes
+                                 ? roundUp(Format::kWireBytes, kLineBytes)
+                                 : Format::kWireBytes;
 
 } // namespace shunt::ep

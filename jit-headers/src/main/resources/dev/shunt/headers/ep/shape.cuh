@@ -24,8 +24,12 @@ struct Shape : Format {
     static constexpr bool kHasRoom = false;    // whether the kernel has a few registers to spare
 
     // Partial sums that are discarded while still in L2 never reach memory. That needs whole warps on whole lines.
-    static constexpr bool kDiscardsPartials =
-        __CUDA_ARCH__ >= 900 && !kSpansNodes && Format::kRowBytes % (kWarpSize * 16) == 0;
+    static constexpr bool kCanDiscard = __CUDA_ARCH__ >= 900 && !kSpansNodes &&
+                                        Format::kRowBytes % Format::kPieceBytes == 0 &&
+                                        kStagedBytes<Format> % kLineBytes == 0;
+
+    // With high throughput, compressed ones come in chunks too large for that to pay.
+    static constexpr bool kDiscardsPartials = kCanDiscard && !Format::kCompresses;
 
     // A tile is the rows that a block describes at once, with a worker for each top-k entry of each row. Rows with
     // scales take more shared memory to describe.

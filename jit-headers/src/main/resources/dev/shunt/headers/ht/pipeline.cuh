@@ -81,7 +81,7 @@ private:
     // How many chunks' scales a slot holds.
     template <typename S>
     static SHUNT_INLINE u32 chunksOfScales(const Arguments& a) {
-        return (S::kWireBytes - a.staging.unstagedBytes) / (S::kWireBytes - S::kScalesOffset);
+        return (kStagedBytes<S> - a.staging.unstagedBytes) / (kStagedBytes<S> - S::kScalesOffset);
     }
 };
 
@@ -128,7 +128,7 @@ struct Round {
         const Arguments& a = step.a;
         const u32 row = (index % kSlots * a.staging.channelLimit + record.channel) * tokens() + offsetOf(record);
         const u32 unstaged = S::kScaled ? paths.unstagedBytes : 0;
-        return step.staged(owner, column * a.staging.columnBytes + u64(row) * (S::kWireBytes - unstaged) - unstaged);
+        return step.staged(owner, column * a.staging.columnBytes + u64(row) * (kStagedBytes<S> - unstaged) - unstaged);
     }
 
     // Of each rank, in a round that stages anything.

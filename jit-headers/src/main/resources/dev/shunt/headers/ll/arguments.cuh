@@ -30,7 +30,7 @@ struct Shape : Base {
     // With less, fewer loads are kept in flight. Before sm_90 the same code takes about eight more registers.
     static constexpr bool kHasRoom = __CUDA_ARCH__ >= 900;
 
-    static constexpr bool kDiscardsPartials = Base::kDiscardsPartials && !kMasks;
+    static constexpr bool kDiscardsPartials = Base::kCanDiscard && !kMasks;
 };
 
 // A dispatch that chooses among replicas. It is a kernel of its own, so that the usual one pays nothing for that.

@@ -34,16 +34,24 @@ struct Totals {
     }
 
 private:
-    // Learns where each rank's terms are, and waits for them.
+    // Whether the first tile is described, and its first rows prefetched, while the peers' signals are on their way.
+    static constexpr bool kPrefetchesFirst = S::kCompresses && S::kHasRoom;
+
+    // Learns where each rank's terms are, and otherwise waits for them too.
     SHUNT_INLINE bool awaitPeers() const {
-        return step.holdsForAll(step.ranks(), [&](u32 peer) {
-            if (peer == step.rank() && !step.stagesOwnSums()) return true;
+        return holdsForWriters([&](u32 peer) {
             Header header = step.peekHeader(peer);
             if (!step.awaitHeader(peer, header)) return false;
             outputs[peer] =
                 step.says(header.mode(), Mode::kZeroCopy) ? step.resolve(peer, header.windowOffset()) : nullptr;
-            return step.awaitSignal(peer, kRows);
+            return kPrefetchesFirst || step.awaitSignal(peer, kRows);
         });
+    }
+
+    template <typename Check>
+    SHUNT_INLINE bool holdsForWriters(Check holds) const {
+        return step.holdsForAll(
+            step.ranks(), [&](u32 peer) { return (peer == step.rank() && !step.stagesOwnSums()) || holds(peer); });
     }
 
     struct Described {
@@ -118,11 +126,19 @@ private:
     SHUNT_INLINE void sumByTiles() const {
         const auto span = Span<S>::ofBlock(step.a.batch);
 #pragma unroll 1
-        for (u32 token = span.first; token < span.end; token += S::kTileRows) {
+        for (u32 token = span.first; token < span.end || (kPrefetchesFirst && token == span.first);
+             token += S::kTileRows) {
             if (token != span.first) syncWorkers();
             const auto tile = span.tileAt(token);
-            const bool aligned = !E::teamIsIn(tile) || describe(E::isIn(tile), token + E::row(), E::row()).aligned;
-            reduce.run(Rows::kTokens, tile, !anyWorker(!aligned), step.a.tensors);
+            const bool aligned =
+                !anyWorker(E::teamIsIn(tile) && !describe(E::isIn(tile), token + E::row(), E::row()).aligned);
+            if constexpr (kPrefetchesFirst) {
+                if (token == span.first && !step.isAlone()) {
+                    reduce.prefetchFirst(tile);
+                    if (anyWorker(!holdsForWriters([&](u32 peer) { return step.awaitSignal(peer, kRows); }))) return;
+                }
+            }
+            if (!kPrefetchesFirst || token < span.end) reduce.run(Rows::kTokens, tile, aligned, step.a.tensors);
         }
     }
 };

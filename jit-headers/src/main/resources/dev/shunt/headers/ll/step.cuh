@@ -242,7 +242,7 @@ struct Step : LaneStep<Arguments> {
                          : S::kMasks   ? source
                                        : senderIndexOf(source);
         const u32 unstaged = S::kScaled ? a.unstagedBytes : 0;
-        return staged(owner, part * a.stagingPartBytes + u64(row) * (S::kWireBytes - unstaged) - unstaged);
+        return staged(owner, part * a.stagingPartBytes + u64(row) * (kStagedBytes<S> - unstaged) - unstaged);
     }
 
     // In dispatch, each marked row is followed by its shadow.
@@ -254,7 +254,7 @@ struct Step : LaneStep<Arguments> {
     // part of a peer's staging, since it may wake and write at any time.
     SHUNT_INLINE u8* partialSum(u32 owner, u32 writer, u32 token, u32 partial, bool marked) const {
         if constexpr (S::kMasks) return stagedRow(owner, writer, token);
-        const u64 offset = u64(token * a.partialsPerToken + partial) * S::kWireBytes;
+        const u64 offset = u64(token * a.partialsPerToken + partial) * kStagedBytes<S>;
         return S::kMarks && marked ? partOf(a.marked, a.marked.ofRank[owner], 0) + offset : staged(owner, offset);
     }
 

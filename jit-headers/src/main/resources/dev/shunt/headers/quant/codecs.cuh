@@ -1,4 +1,4 @@
-// The two ways in which combine compresses a row. A warp encodes 256 neighbouring values, an octet a lane.
+// The two ways in which combine compresses a row. A whole warp encodes, and a lane has `kOctets` neighbouring octets.
 // The host half is RowCodec.java.
 #pragma once
 
@@ -6,11 +6,33 @@
 
 namespace shunt::quant {
 
-template <typename Payload>
+template <typename Payload, u32 kOctets>
 struct Code {
-    Octet<Payload> payload;
+    using Data = Vector<kOctets * Octet<Payload>::kBytes>;
+    Data payload;
     u32 scale;    // of its block
     float factor; // of its row, if the codec has one
+
+    template <typename Element, typename Scale>
+    static SHUNT_INLINE Code of(const Octet<Element> (&octets)[kOctets], const Scale& scale, float factor = 0) {
+        Code code = {{}, scale.stored, factor};
+#pragma unroll
+        for (u32 i = 0; i < kOctets; ++i) {
+            const Octet<Payload> encoded = quantize(octets[i], scale);
+#pragma unroll
+            for (u32 word = 0; word < kWords; ++word) code.payload.words[i * kWords + word] = encoded.words[word];
+        }
+        return code;
+    }
+
+    SHUNT_INLINE void unpack(u32 octet, Floats& values) const {
+#pragma unroll
+        for (u32 word = 0; word < kWords; ++word)
+            Payload::unpack(payload.words[octet * kWords + word], values + word * kOctet / kWords);
+    }
+
+private:
+    static constexpr u32 kWords = Octet<Payload>::kWords;
 };
 
 // No value decodes to more than its amax and a few units in FP32's last place, so only that type can overflow.
@@ -29,16 +51,16 @@ struct Fp8Codec {
 
     static SHUNT_INLINE float factorFor(float) { return 0; }
 
-    template <typename Element>
-    static SHUNT_INLINE Code<Payload> encode(const Octet<Element>& octet, float) {
-        const auto scale = BlockFormat<1, kBlock, Fp32, false>::scaleFor(amaxAcross<kBlock / kOctet>(amaxOf(octet)));
-        return {quantize(octet, scale), scale.stored};
+    template <typename Element, u32 kOctets>
+    static SHUNT_INLINE Code<Payload, kOctets> encode(const Octet<Element> (&octets)[kOctets], float ownAmax, float) {
+        const float amax = amaxAcross<kBlock / kOctet / kOctets>(ownAmax);
+        return Code<Payload, kOctets>::of(octets, BlockFormat<1, kBlock, Fp32, false>::scaleFor(amax));
     }
 
-    template <typename Element>
-    static SHUNT_INLINE Octet<Element> decode(const Code<Payload>& code) {
+    template <typename Element, u32 kOctets>
+    static SHUNT_INLINE Octet<Element> decode(const Code<Payload, kOctets>& code, u32 octet) {
         Floats values;
-        code.payload.unpack(values);
+        code.unpack(octet, values);
 #pragma unroll
         for (float& value : values) value *= __uint_as_float(code.scale);
         return roundDecoded<Element>(values);
@@ -56,19 +78,20 @@ struct Nvfp4Codec {
         return stretchTo(kMaxE4m3 * kMaxE2m1, greater(rowAmax, kLeastAmax));
     }
 
-    template <typename Element>
-    static SHUNT_INLINE Code<Payload> encode(const Octet<Element>& octet, float factor) {
-        const auto scale = Nvfp4Format::scaleFor(amaxAcross<kBlock / kOctet>(amaxOf(octet)), factor);
-        return {quantize(octet, scale), scale.stored, factor};
+    template <typename Element, u32 kOctets>
+    static SHUNT_INLINE Code<Payload, kOctets> encode(const Octet<Element> (&octets)[kOctets], float ownAmax,
+                                                      float factor) {
+        const float amax = amaxAcross<kBlock / kOctet / kOctets>(ownAmax);
+        return Code<Payload, kOctets>::of(octets, Nvfp4Format::scaleFor(amax, factor), factor);
     }
 
-    template <typename Element>
-    static SHUNT_INLINE Octet<Element> decode(const Code<Payload>& code) {
+    template <typename Element, u32 kOctets>
+    static SHUNT_INLINE Octet<Element> decode(const Code<Payload, kOctets>& code, u32 octet) {
         const float scale = valueOf<E4m3>(code.scale);
         Floats values;
         if constexpr (Element::kBytes == 4) {
             const Divisor factor(code.factor * 4); // so that a quotient overflows only once it is exact
-            code.payload.unpack(values);
+            code.unpack(octet, values);
 #pragma unroll
             for (float& value : values) value = factor.into(value * scale) * 4;
             return roundDecoded<Element>(values);
@@ -83,7 +106,7 @@ struct Nvfp4Codec {
                              __byte_perm(table.words[2], table.words[3], selector)};
             };
             Octet<Element> decoded;
-            SoftE2m1::lookUp(code.payload.words[0], bytes(0x7531), bytes(0x6420), decoded.words);
+            SoftE2m1::lookUp(code.payload.words[octet], bytes(0x7531), bytes(0x6420), decoded.words);
             return decoded;
         }
     }

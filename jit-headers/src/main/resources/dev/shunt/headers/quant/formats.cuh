@@ -91,8 +91,19 @@ struct Nvfp4Format : BlockFormat<1, 16, E4m3, false> {
         SHUNT_INLINE Octet<E2m1> encode(const Floats& values) const {
             Floats scaled;
 #pragma unroll
-            for (u32 i = 0; i < kOctet; ++i) scaled[i] = scale.into(values[i] * global);
-            return {scale.value > 0 ? Octet<E2m1>::of(scaled).words[0] : 0};
+            for (u32 i = 0; i < kOctet; ++i) {
+                const float value = values[i] * global;
+                scaled[i] = E2m1::kIsSoft ? eighthOfQuotient(fabsf(value)) : scale.into(value);
+            }
+            const u32 codes = E2m1::kIsSoft ? SoftE2m1::pack(scaled, values) : E2m1::pack(scaled);
+            return {scale.value > 0 ? codes : 0};
+        }
+
+        // Up to 1. A scale has four significant bits, so a quotient is either exactly between two codes or more than
+        // half a unit in the last place from that. Two terms of the reciprocal tell which.
+        SHUNT_INLINE float eighthOfQuotient(float magnitude) const {
+            const float first = scale.reciprocal * 0.125f, second = fmaf(-scale.value, scale.reciprocal, 1) * first;
+            return __saturatef(fmaf(magnitude, first, magnitude * second));
         }
     };
 

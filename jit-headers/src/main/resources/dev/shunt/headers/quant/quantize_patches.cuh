@@ -64,7 +64,7 @@ __global__ void __launch_bounds__(kThreads, kQuantizersPerSm<Element, P>) quanti
         ofColumns.unpack(values);
         float(&own)[kGroups] = amaxes[top / kOwnRows];
 #pragma unroll
-        for (u32 i = 0; i < kOctet; ++i) own[i / kOwnColumns] = greater(own[i / kOwnColumns], values[i]);
+        for (u32 i = 0; i < kOctet; ++i) own[i / kOwnColumns] = greater(own[i / kOwnColumns], fabsf(values[i]));
         own[0] = amaxAcross<R::kColumns / kOwnColumns>(own[0]);
     }
     if constexpr (R::kRows > kOwnRows) amaxDown<R, P>(amaxes[0]);

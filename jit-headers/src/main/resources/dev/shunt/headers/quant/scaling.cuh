@@ -45,16 +45,23 @@ struct Amax {
         constexpr u32 kPerWord = 4 / Element::kBytes;
         float values[kPerWord];
         Element::unpack(word, values);
-        return greater(values[0], values[kPerWord - 1]);
+        return greater(fabsf(values[0]), fabsf(values[kPerWord - 1]));
     }
 };
 
+template <typename Element, u32 kOctets>
+SHUNT_INLINE float amaxOf(const Octet<Element> (&octets)[kOctets]) {
+    constexpr u32 kWords = Octet<Element>::kWords;
+    Amax<Element> amax = {octets[0].words[0]};
+#pragma unroll
+    for (u32 i = 1; i < kOctets * kWords; ++i)
+        amax.word = Element::greaterMagnitudes(amax.word, octets[i / kWords].words[i % kWords]);
+    return amax.value();
+}
+
 template <typename Element>
 SHUNT_INLINE float amaxOf(const Octet<Element>& octet) {
-    Amax<Element> amax = {octet.words[0]};
-#pragma unroll
-    for (u32 i = 1; i < octet.kWords; ++i) amax.word = Element::greaterMagnitudes(amax.word, octet.words[i]);
-    return amax.value();
+    return amaxOf<Element, 1>({octet});
 }
 
 // Over each group of `kLanes` neighbouring lanes. The whole warp must call it.

@@ -4,11 +4,21 @@ import static dev.shunt.test.suite.common.Fixtures.chunked;
 import static dev.shunt.test.suite.common.Fixtures.inEveryMode;
 
 import dev.shunt.comm.Communicator;
+import dev.shunt.comm.internal.CommunicatorImpl;
+import dev.shunt.device.DType;
 import dev.shunt.device.Stream;
 import dev.shunt.ep.config.Algorithm;
 import dev.shunt.ep.config.EpConfig;
+import dev.shunt.ep.config.Forwarding;
 import dev.shunt.ep.config.HandleConfig;
 import dev.shunt.ep.config.Layout;
+import dev.shunt.ep.config.Transfer;
+import dev.shunt.ep.internal.handle.AbstractHandle;
+import dev.shunt.ep.kernels.internal.launch.RowPath;
+import dev.shunt.ep.kernels.internal.shape.Operation;
+import dev.shunt.quant.Recipe;
+import dev.shunt.quant.ScaleLayout;
+import dev.shunt.test.harness.check.Expect;
 import dev.shunt.test.harness.ep.GroupFixture;
 import dev.shunt.test.harness.ep.Split;
 import dev.shunt.test.harness.ep.Step;
@@ -47,6 +57,7 @@ public final class PipelineCases {
                         2,
                         chunked().chunkTokens(1).maxTokens(500)),
                 new Case("chunks/ranksMayDifferInHowTheyCall", 4, PipelineCases::mixedUsage),
+                new Case("chunks/scaledRowsGoDirectBesideRanksThatStage", 3, PipelineCases::scaledDirect),
                 new Case("chunks/ranksMayDifferInSms", 3, PipelineCases::mixedGrids),
                 new Case("chunks/splitSendsInterleaveOnTwoLanes", 3, PipelineCases::interleave),
                 new Case("graph/replaysOnNewRouting", 3, PipelineCases::replay),
@@ -69,6 +80,38 @@ public final class PipelineCases {
                     Batch batch = fixture.randomBatch(stride, 16);
                     step.run(batch);
                     step.runBackward(batch);
+                }
+            }
+        }
+    }
+
+    // Where all go direct, a round is many chunks; these are enough to use every slot again.
+    private static void scaledDirect(Communicator communicator) {
+        Usage direct = Usage.PLAIN.withWindows(Usage.Windows.EXPERTS_SIDE);
+        List<Usage> usagesOfRankOne = List.of(
+                direct.withScales(ScaleLayout.COLUMN_MAJOR),
+                Usage.PLAIN,
+                Usage.PLAIN.withWindows(Usage.Windows.INPUTS),
+                direct.withSplit(Split.BOTH));
+        List<HandleConfig> handles = List.of(
+                HandleConfig.of(Layout.EXPERT_MAJOR).withQuantizedDispatch(Recipe.fp8(1, 128)),
+                HandleConfig.of(Layout.FLAT).withForwardedDispatch(new Forwarding(DType.E4M3, DType.E8M0, 11)));
+        for (Transfer transfer : List.of(Transfer.AUTO, Transfer.PUSH)) {
+            EpConfig config =
+                    chunked().chunkTokens(1).maxTokens(128).transfer(transfer).build();
+            try (GroupFixture fixture = new GroupFixture(communicator, config)) {
+                for (HandleConfig handle : handles) {
+                    Step step = fixture.newStep(handle, direct);
+                    step.run(fixture.randomBatch(1, 128));
+                    boolean flat = handle == handles.get(1);
+                    Expect.equal(
+                            ((AbstractHandle) step.handle()).pathOf(Operation.DISPATCH) == RowPath.DIRECT,
+                            flat || CommunicatorImpl.of(communicator).topology().oneDevice(),
+                            "whether the rows went direct");
+                    for (Usage usage : usagesOfRankOne) {
+                        step.sibling(communicator.rank() == 1 ? usage : direct)
+                                .run(fixture.randomBatch(2, new int[] {9, 16, 3}));
+                    }
                 }
             }
         }

@@ -196,9 +196,8 @@ public final class HighThroughput {
         long input = rows.inputWindowOffset(windows);
         long output = rows.outputWindowOffset(windows, layout.geometry().mayDeliver());
         boolean delivers = strategy.delivers(batch, input, output);
-        long header = delivers
-                ? TransferFlags.STAGED | TransferFlags.DIRECT
-                : strategy.dispatchHeader(input, output, split);
+        long header =
+                delivers ? TransferFlags.STAGED | TransferFlags.DIRECT : strategy.dispatchHeader(input, output, split);
         long scales = TransferFlags.isZeroCopy(header) ? rows.scalesWindowOffset(windows) : WindowTable.NO_WINDOW;
         rows.writeTo(Arguments.TENSORS, argumentsOf(operation));
         argumentsOf(operation)

@@ -112,8 +112,7 @@ final class HostDispatch extends HostPipeline {
 
     /** Whether a forwarder writes straight into the output of a local peer. */
     private boolean isDelivered(int forwarder, int target) {
-        return TransferFlags.isDirect(headerFrom(forwarder))
-                && offersOutput(target);
+        return TransferFlags.isDirect(headerFrom(forwarder)) && offersOutput(target);
     }
 
     private long stagedFor(int forwarder, int target, int record) {

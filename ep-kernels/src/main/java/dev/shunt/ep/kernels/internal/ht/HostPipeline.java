@@ -15,12 +15,14 @@ import java.nio.ByteBuffer;
 abstract class HostPipeline extends HostHtStep {
     private final int stages;
     private final int channelLimit;
+    private final int stagedBytes;
     private final int unstagedBytes;
 
     HostPipeline(Binding binding, HtLayout layout, RowFormat format) {
         super(binding, layout, format);
         stages = layout.multiNode() ? 3 : 2;
         channelLimit = forwarding.mostChannels();
+        stagedBytes = format.stagedBytes();
         unstagedBytes = format.isScaled() ? geometry.unstagedBytes() : 0;
     }
 
@@ -79,7 +81,7 @@ abstract class HostPipeline extends HostHtStep {
         int token = plan.token(record);
         long slot = token / chunking.tokens() % Chunking.SLOTS;
         long row = (slot * channelLimit + plan.channel(record)) * chunking.tokens() + token % chunking.tokens();
-        return staged(owner, column * staging.columnBytes() + row * (wireBytes - unstagedBytes) - unstagedBytes);
+        return staged(owner, column * staging.columnBytes() + row * (stagedBytes - unstagedBytes) - unstagedBytes);
     }
 
     /** Where a row of a round is in a network buffer, or among the node's sums. */

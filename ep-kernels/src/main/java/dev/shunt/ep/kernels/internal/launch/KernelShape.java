@@ -79,6 +79,7 @@ public record KernelShape(RowFormat rows, int topK, boolean expertMajor, boolean
                         WindowTable.FACTS)
                 .forEach(facts::addAll);
         facts.add(new Fact(rows.cppName() + "::kWireBytes", rows.wireBytes()));
+        facts.add(new Fact("shunt::ep::kStagedBytes<" + rows.cppName() + ">", rows.stagedBytes()));
         facts.add(new Fact("shunt::kThreads", THREADS));
         facts.add(new Fact("shunt::kBlocksPerSm", BLOCKS_PER_SM));
         facts.add(new Fact("shunt::ep::kMaxRanks", Limit.RANKS.most()));

@@ -55,6 +55,7 @@ final class HostLaneStep {
     private final int[] stagingParts;
     private final long networkHalfBytes;
     private final int partialsPerToken;
+    private final int stagedBytes;
     private final int unstagedBytes;
     private final @Nullable HostMaskBarrier maskBarrier;
 
@@ -76,6 +77,7 @@ final class HostLaneStep {
                 .stagingParts(geometry.nodeOfRank(), geometry.config().masking());
         networkHalfBytes = BufferLayout.networkHalfBytes(binding);
         partialsPerToken = BufferLayout.partialsPerToken(geometry);
+        stagedBytes = format.stagedBytes();
         unstagedBytes = format.isScaled() ? geometry.unstagedBytes() : 0;
         RankMask mask = lane.mask();
         maskBarrier = mask == null ? null : new HostMaskBarrier(binding, mask, this::hasAnswered, peer -> {});
@@ -269,7 +271,7 @@ final class HostLaneStep {
         return staged(
                 owner,
                 stagingParts[source] * layout.stagingPartBytes()
-                        + (long) row * (wireBytes - unstagedBytes)
+                        + (long) row * (stagedBytes - unstagedBytes)
                         - unstagedBytes);
     }
 
@@ -282,7 +284,7 @@ final class HostLaneStep {
         if (maskBarrier != null) {
             return stagedRow(owner, writer, token);
         }
-        long offset = ((long) token * partialsPerToken + partial) * wireBytes;
+        long offset = ((long) token * partialsPerToken + partial) * stagedBytes;
         return marked ? lane.marked().part(owner, 0, epoch) + offset : staged(owner, offset);
     }
 

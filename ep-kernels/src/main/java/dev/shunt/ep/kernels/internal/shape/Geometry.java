@@ -160,7 +160,7 @@ public record Geometry(EpConfig config, Placement placement, HandleConfig handle
         };
     }
 
-    /** What staging holds for a row: enough for any of the handle's operations. */
+    /** Of a row on the wire: enough for any of the handle's operations. */
     public int wireBytes() {
         int forward = Math.max(dispatchRows().wireBytes(), combineRows().wireBytes());
         return isHighThroughput() ? Math.max(forward, rowBytes()) : forward;
@@ -191,9 +191,11 @@ public record Geometry(EpConfig config, Placement placement, HandleConfig handle
     /** What staging holds for a row. A peer lays out the scales of a delivered row itself, so those are staged. */
     public int stagedRowBytes() {
         if (stagesRows()) {
-            return wireBytes();
+            return Math.max(
+                    wireBytes(),
+                    Math.max(dispatchRows().stagedBytes(), combineRows().stagedBytes()));
         }
-        return mayDeliver() && dispatchRows().isScaled() ? dispatchRows().wireBytes() - unstagedBytes() : 0;
+        return mayDeliver() && dispatchRows().isScaled() ? dispatchRows().stagedBytes() - unstagedBytes() : 0;
     }
 
     /** Whether an expert can have several replicas. */

@@ -1,6 +1,7 @@
 package dev.shunt.ep.kernels.internal.shape;
 
 import dev.shunt.device.DType;
+import dev.shunt.device.internal.Sizes;
 import dev.shunt.ep.config.CombineFormat;
 import dev.shunt.ep.config.Forwarding;
 import dev.shunt.ep.config.HandleConfig;
@@ -28,6 +29,9 @@ public record RowFormat(
         DType scaleType,
         int scales,
         @Nullable BlockFormat blocks) {
+    private static final int LINE_BYTES = 128;
+    private static final int LEAST_PADDED_BYTES = 16 * LINE_BYTES;
+
     public static RowFormat plain(DType dtype, int hidden) {
         return ofCombine(dtype, hidden, CombineFormat.PLAIN);
     }
@@ -104,6 +108,12 @@ public record RowFormat(
             return codec.bytes(length);
         }
         return isScaled() ? WireRow.factorOffset(outputBytes(), scaleBytes()) : outputBytes();
+    }
+
+    /** From one row to the next in staging: whole cache lines, where that adds little to a row that has scales. */
+    public int stagedBytes() {
+        int wire = wireBytes();
+        return wire != outputBytes() && wire >= LEAST_PADDED_BYTES ? (int) Sizes.roundUp(wire, LINE_BYTES) : wire;
     }
 
     public String cppName() {

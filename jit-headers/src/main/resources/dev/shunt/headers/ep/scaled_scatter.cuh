@@ -69,19 +69,33 @@ private:
         }
     }
 
+    // Where rows have been delivered, nothing else hides their latency, so several words are read together.
     SHUNT_INLINE void moveScales(const Span<S>& tile, const RowArguments& tensors) const {
-#pragma unroll 1
-        for (u32 index = threadIdx.x; index < tile.rows() * Run::kWords; index += kWorkers) {
+        constexpr u32 kInFlight = Run::kPerWord == 1 && __CUDA_ARCH__ >= 900 ? 6 : 1;
+        const auto moves = [&](u32 index) {
             const u32 row = index / Run::kWords;
-            const u32 word = index % Run::kWords;
-            const u32 byte = row * S::kRowBytes + word * Run::kPerWord * S::kScaleSpacing;
-            if (sources[row].scales == nullptr || byte < tile.headBytes || byte >= tile.endByte()) continue;
-            const u32 bits = Run(sources[row], tensors).loadWord(word);
+            const u32 byte = row * S::kRowBytes + index % Run::kWords * Run::kPerWord * S::kScaleSpacing;
+            return row < tile.rows() && sources[row].scales != nullptr && byte >= tile.headBytes &&
+                   byte < tile.endByte();
+        };
 #pragma unroll 1
-            for (u32 copy = 0; copy < this->fanOut[row]; ++copy) {
-                const Run theirs = scalesOfCopy(tensors, row, copy);
-                if (theirs.first != nullptr) theirs.storeWord(word, bits);
+        for (u32 first = threadIdx.x; first < tile.rows() * Run::kWords; first += kInFlight * kWorkers) {
+            u32 bits[kInFlight];
+#pragma unroll
+            for (u32 i = 0, index = first; i < kInFlight; ++i, index += kWorkers)
+                bits[i] = moves(index) ? Run(sources[index / Run::kWords], tensors).loadWord(index % Run::kWords) : 0;
+#pragma unroll
+            for (u32 i = 0, index = first; i < kInFlight; ++i, index += kWorkers) {
+                if (moves(index)) storeScales(tensors, index / Run::kWords, index % Run::kWords, bits[i]);
             }
+        }
+    }
+
+    SHUNT_INLINE void storeScales(const RowArguments& tensors, u32 row, u32 word, u32 bits) const {
+#pragma unroll 1
+        for (u32 copy = 0; copy < this->fanOut[row]; ++copy) {
+            const Run theirs = scalesOfCopy(tensors, row, copy);
+            if (theirs.first != nullptr) theirs.storeWord(word, bits);
         }
     }
 

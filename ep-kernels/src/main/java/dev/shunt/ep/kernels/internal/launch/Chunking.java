@@ -19,12 +19,12 @@ public record Chunking(int tokens, int count, int lag) {
     private static final long HALF_BYTES = 256L << 20;
 
     // With no link between the ranks, what counts is that a chunk is still in L2 when it is read.
-    // Twice as many compressed partial sums are.
+    // Compressed partial sums gain more from fewer rounds.
     private static final int MOST_TOKENS_ON_ONE_DEVICE = 32;
 
     public static Chunking of(Geometry geometry, long rowsPerToken, boolean oneDevice) {
         long rows = SLOTS * Math.max(1, rowsPerToken);
-        int cached = MOST_TOKENS_ON_ONE_DEVICE * (geometry.combineRows().codec() == null ? 1 : 2);
+        int cached = MOST_TOKENS_ON_ONE_DEVICE * (geometry.combineRows().codec() == null ? 1 : 4);
         long fitting = Math.min(HALF_BYTES / (rows * geometry.wireBytes()), oneDevice ? cached : MOST_TOKENS);
         int usual = (int) Math.max(fitting, Sizes.ceilDiv(geometry.maxTokens(), Limit.CHUNKS.most()));
         int tokens = Math.min(geometry.config().chunkTokens().orElse(usual), geometry.maxTokens());

@@ -55,7 +55,7 @@ struct PieceSum {
         // Load them all. That even the first is decoded behind a branch keeps ptxas from putting the others off.
         Code codes[kTogether];
 #pragma unroll
-        for (u32 t = 0; t < kTogether; ++t) codes[t] = loadCode(t < count && countOf(0) > 0, term[t].row);
+        for (u32 t = 0; t < kTogether; ++t) codes[t] = loadCode(t < count, term[t].row);
 #pragma unroll
         for (u32 t = 0; t < kTogether && t < count; ++t) addDecoded(codes[t]);
         if constexpr (S::kDiscardsPartials && kAligned) discardStaged(term, count);
@@ -137,10 +137,12 @@ private:
         }
     }
 
+    // A lane past the row's end needs the factor too, or its zeros would decode to NaNs and spoil the sum's amax.
     SHUNT_INLINE Code loadCode(bool wanted, const u8* row) const {
         const u32 factor = Codec::kHasFactor ? Vector<4>::loadIf<kKept>(wanted, row + S::kFactorOffset).words[0] : 0;
-        return {Code::Data::template loadIf<Reuse::kNone>(wanted, row + payloadOffset()),
-                Scale::template loadIf<kKept>(wanted, row + scaleOffset()).words[0], __uint_as_float(factor)};
+        const bool inRow = wanted && countOf(0) > 0;
+        return {Code::Data::template loadIf<Reuse::kNone>(inRow, row + payloadOffset()),
+                Scale::template loadIf<kKept>(inRow, row + scaleOffset()).words[0], __uint_as_float(factor)};
     }
 
     // Once the warp has added this piece of some terms. A lane takes a line.

@@ -89,7 +89,9 @@ final class PlanCompiler {
                         : new Lowering(schedule, buckets, comm.rank(), builder::addressOf, scratch.address(), tracking);
                 Program program = StepScheduler.programOf(
                         lowering, buckets, context.windowLayout(), comm.rank(), config.chunkBytes());
-                return new ProgramLauncher(context, program, scratch, blocksFor(program), plansMade, onFailure);
+                int blocks = blocksFor(program);
+                program.widenTilesFor(blocks);
+                return new ProgramLauncher(context, program, scratch, blocks, plansMade, onFailure);
             });
             plansMade++;
             Cluster cluster = buckets.cluster();

@@ -70,7 +70,7 @@ public final class ReshardConfig {
                 .withBuckets(count);
     }
 
-    /** How much a group of 256 threads moves at a time. */
+    /** How much a group of 256 threads moves at a time. Where each has many to move, it takes up to four. */
     public ReshardConfig withChunkBytes(int bytes) {
         checkRange("the size of a chunk", bytes, 512, 1 << 24);
         return new ReshardConfig(bucketBytes, buckets, bytes, maxSms, path, timeout, strict);

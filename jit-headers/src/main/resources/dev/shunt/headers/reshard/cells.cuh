@@ -1,6 +1,7 @@
 // One warp group's tile of a move whose units are cells. The host half is HostCells.java.
 #pragma once
 
+#include "core/prefetch.cuh"
 #include "quant/formats.cuh"
 #include "reshard/copies.cuh"
 
@@ -284,11 +285,12 @@ template <typename Element>
 SHUNT_INLINE void quantizeMxRows(const Tile& tile) {
     constexpr u32 kLanes = Mx::kColumns / kOctet;
     const u32 member = laneIndex() % kLanes;
+    u32 base = uniform(tile.first + indexInWarpGroup() / kWarpSize * kWarpSize);
+    const auto unitOf = [&](u32 block) { return base + block * (kWarpSize / kLanes) + laneIndex() / kLanes; };
+    Site next = Site::of(tile, min(unitOf(member), tile.end - 1));
 #pragma unroll 1
-    for (u32 base = uniform(tile.first + indexInWarpGroup() / kWarpSize * kWarpSize); base < uniform(tile.end);
-         base += kWarpGroupThreads) {
-        const auto unitOf = [&](u32 block) { return base + block * (kWarpSize / kLanes) + laneIndex() / kLanes; };
-        const Site site = Site::of(tile, min(unitOf(member), tile.end - 1));
+    for (; base < uniform(tile.end); base += kWarpGroupThreads) {
+        const Site site = next;
         const auto addressOf = [&](u32 array, u32 block) {
             return reinterpret_cast<u8*>(__shfl_sync(kWholeWarp, u64(site.at[array]), block, kLanes));
         };
@@ -297,6 +299,13 @@ SHUNT_INLINE void quantizeMxRows(const Tile& tile) {
         for (u32 i = 0; i < kLanes; ++i)
             data[i] = Octet<Element>::template load<true, Reuse::kUnsaid>(
                 kOctet, addressOf(kFrom, i) + member * Octet<Element>::kBytes);
+
+        // While those come, find the next blocks and start them on their way.
+        if (base + kWarpGroupThreads < uniform(tile.end)) {
+            next = Site::of(tile, min(unitOf(member) + kWarpGroupThreads, tile.end - 1));
+            prefetchToL2(next.at[kFrom]);
+        }
+
         float amax = 0;
 #pragma unroll
         for (u32 i = 0; i < kLanes; ++i) {

@@ -39,19 +39,19 @@ struct Runner {
     // first go to whichever is free, since some SMs get a third more of the memory's bandwidth than others.
     template <u32 kCellTypes, bool kTracks>
     SHUNT_INLINE void move(u32 step) const {
-        __shared__ u32 nextTiles[2][kWarpGroups];
+        __shared__ u32 nextTiles[kWarpGroups];
         const u32 tiles = uniform(a.steps[step].tiles);
         const u32 warpGroup = warpGroupIndex();
         u32 taken = warpGroup * resident.count + resident.index;
 #pragma unroll 1
-        for (u32 turn = 0; taken < tiles; turn ^= 1) {
+        while (taken < tiles) {
             // One ticket is drawn for each tile, so the counter ends the step at zero again.
             const u32 ticket = indexInWarpGroup() == 0 ? atomicInc(&a.steps[step].tickets, tiles - 1) : 0;
             const u32 tile = spread(taken, tiles);
             const Segment& segment = a.segments[segmentOf(step, tile)];
             const u32 first = (tile - segment.firstTile) * segment.tileUnits;
             const Tile work = {a, a.moves[segment.move], segment, first, min(segment.count, first + segment.tileUnits)};
-            if (indexInWarpGroup() == 0) nextTiles[turn][warpGroup] = kWarpGroups * resident.count + ticket;
+            if (indexInWarpGroup() == 0) nextTiles[warpGroup] = kWarpGroups * resident.count + ticket;
             if (work.move.kind < kAmax) {
                 moveRuns(work);
             } else if (kTracks && work.move.kind >= kUpdate) {
@@ -60,7 +60,8 @@ struct Runner {
                 moveCells<kCellTypes>(work);
             }
             syncWarpGroup();
-            taken = nextTiles[turn][warpGroup];
+            taken = nextTiles[warpGroup];
+            syncWarpGroup();
         }
     }
 

@@ -13,6 +13,8 @@ import org.jspecify.annotations.Nullable;
 /** One rank's part of a plan: steps that each wait, move and post, in as few launches as its network allows. */
 public final class Program {
     private static final int ACCESSES_IN_FLIGHT = 4;
+    private static final int MOST_CHUNKS_PER_TILE = 4;
+    private static final int LEAST_TILES_PER_WARP_GROUP = 8;
 
     private final int chunkBytes;
     private final StructArray axes = new StructArray(ProgramStructs.AXIS);
@@ -124,6 +126,20 @@ public final class Program {
         addStep(); // where the last one's lists end
     }
 
+    /**
+     * Makes a tile several chunks, in steps so long that a grid of this size still shares them out evenly. Finding a
+     * tile takes about a microsecond, in which its warp group moves nothing.
+     */
+    public void widenTilesFor(int blocks) {
+        int leastTiles = blocks * ProgramStructs.WARP_GROUPS * LEAST_TILES_PER_WARP_GROUP;
+        for (int step = 0; step + 1 < steps.rows(); step++) {
+            int chunks = steps.row(step).getInt(ProgramStructs.STEP_TILES) / leastTiles;
+            if (chunks > 1) {
+                widenTiles(step, Math.min(chunks, MOST_CHUNKS_PER_TILE));
+            }
+        }
+    }
+
     /** A bit for each type that its cells have. */
     public int cellTypes() {
         return cellTypes;
@@ -170,6 +186,20 @@ public final class Program {
             offset += (int) Sizes.roundUp(table.bytes(), Move.GRAIN);
         }
         device.write(address, all);
+    }
+
+    private void widenTiles(int step, int factor) {
+        int end = steps.row(step + 1).getInt(ProgramStructs.STEP_FIRST_SEGMENT);
+        int widened = 0;
+        for (int index = steps.row(step).getInt(ProgramStructs.STEP_FIRST_SEGMENT); index < end; index++) {
+            ByteBuffer segment = segments.row(index);
+            int tileUnits = segment.getInt(ProgramStructs.SEGMENT_TILE_UNITS) * factor;
+            segment.putInt(ProgramStructs.SEGMENT_TILE_UNITS, tileUnits)
+                    .putInt(ProgramStructs.SEGMENT_FIRST_TILE, widened);
+            widened += (int) Sizes.ceilDiv(segment.getInt(ProgramStructs.SEGMENT_COUNT), tileUnits);
+        }
+        allTiles += widened - steps.row(step).getInt(ProgramStructs.STEP_TILES);
+        steps.row(step).putInt(ProgramStructs.STEP_TILES, widened);
     }
 
     private List<StructArray> inOrder() {

@@ -35,7 +35,11 @@ final class StructArray {
                     .order(ByteOrder.LITTLE_ENDIAN)
                     .put(0, bytes, 0, bytes());
         }
-        return bytes.slice(rows++ * rowBytes, rowBytes).order(ByteOrder.LITTLE_ENDIAN);
+        return row(rows++);
+    }
+
+    ByteBuffer row(int index) {
+        return bytes.slice(index * rowBytes, rowBytes).order(ByteOrder.LITTLE_ENDIAN);
     }
 
     ByteBuffer contents() {

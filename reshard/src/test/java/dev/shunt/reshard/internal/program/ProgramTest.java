@@ -14,6 +14,7 @@ import dev.shunt.reshard.internal.plan.RankDeclarations;
 import dev.shunt.reshard.internal.plan.Schedule;
 import dev.shunt.reshard.internal.plan.View;
 import java.util.List;
+import java.util.Map;
 import java.util.Objects;
 import java.util.function.Function;
 import java.util.stream.IntStream;
@@ -38,6 +39,18 @@ class ProgramTest {
         assertThat(programOf(schedule, new Buckets(intranode, 4, 1 << 10), 8192, false)
                         .tiles())
                 .isBetween(1024L, 1100L);
+    }
+
+    @Test
+    void tilesWidenOnlyWhileEveryWarpGroupKeepsEight() {
+        Cluster intranode = new Cluster(List.of(0, 0), false, true);
+        Schedule schedule = new Planner(copyOf(1 << 20, intranode), intranode, 0).plan();
+
+        Map.of(1, 256L, 8, 256L, 10, 342L, 16, 512L, 17, 1024L).forEach((blocks, tiles) -> {
+            Program program = programOf(schedule, new Buckets(intranode, 4, 2 << 20), 1024, false);
+            program.widenTilesFor(blocks);
+            assertThat(program.tiles()).as("on %d blocks", blocks).isEqualTo(tiles);
+        });
     }
 
     @Test

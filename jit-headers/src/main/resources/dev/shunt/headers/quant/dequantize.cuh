@@ -51,7 +51,7 @@ SHUNT_INLINE void dequantizePatch(const Matrices& m, const WidePatch& patch) {
 
 // As many as there are registers for.
 template <typename Element, typename R>
-constexpr u32 kDequantizersPerSm = R::kColumns % kOctet != 0 ? 2
+constexpr u32 kDequantizersPerSm = R::kColumns % kOctet != 0 ? (R::kRows % WidePatch::kPasses == 0 ? 4 : 2)
                                    : Element::kBytes == 2    ? 5
                                    : __CUDA_ARCH__ < 1000    ? 4
                                                              : 3;

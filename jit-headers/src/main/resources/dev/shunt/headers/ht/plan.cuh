@@ -148,22 +148,14 @@ struct RecordWriter {
         const Arguments& a = step.a;
         if (!E::hasTeam()) return;
         const u32 turns = ceilDiv(min(a.maxTokens, a.plan.summary->rounds * a.chunkTokens), E::kTeamRows);
-        const u32 teams = E::kTeams * gridDim.x;
-        u32 turn = E::team() * gridDim.x + blockIdx.x;
+
+        // A block takes a run of turns, and so looks up few sources, and finds the counts of its chunks in L1.
+        const u32 each = ceilDiv(step.ranks() * turns, gridDim.x);
+        const u32 end = min(step.ranks() * turns, (blockIdx.x + 1) * each);
 #pragma unroll 1
-        for (u32 source = 0; source < step.ranks(); ++source, turn -= turns) {
-            if (turn >= turns) continue;
-            const Peer from = step.peer(source);
-            const Metadata metadata = metadataAt(step, from.forwarder, from.channel);
-            const u32 batch = step.isAbsent(source) ? 0 : metadata.batch();
-            RoutingEntry next = routingEntryOf(metadata, tokenOf(turn));
-#pragma unroll 1
-            for (; turn < turns; turn += teams) {
-                const RoutingEntry routingEntry = next;
-                if (turn + teams < turns) next = routingEntryOf(metadata, tokenOf(turn + teams));
-                write(source, from, metadata, tokenOf(turn), tokenOf(turn) < batch && E::k() < S::kTopK, routingEntry);
-                __syncwarp();
-            }
+        for (u32 item = blockIdx.x * each + E::team(); item < end;) {
+            const u32 source = item / turns, first = source * turns;
+            item = first + writeRun(source, item - first, min(turns, end - first));
         }
     }
 
@@ -182,8 +174,27 @@ private:
         return turn * E::kTeamRows + E::laneInTeam() / S::kLanesPerRow;
     }
 
-    SHUNT_INLINE RoutingEntry routingEntryOf(const Metadata& metadata, u32 token) const {
-        return metadata.routingEntries()[min(token, step.a.maxTokens - 1) * S::kTopK + min(E::k(), S::kTopK - 1)];
+    // This team's turns at one source's tokens, up to `end`. Returns the one that would be next.
+    SHUNT_INLINE u32 writeRun(u32 source, u32 turn, u32 end) const {
+        const Peer from = step.peer(source);
+        const Metadata metadata = metadataAt(step, from.forwarder, from.channel);
+        const u32 batch = step.isAbsent(source) ? 0 : metadata.batch();
+        Vector<16> next = wordsOfEntry(metadata, tokenOf(turn));
+#pragma unroll 1
+        for (; turn < end; turn += E::kTeams) {
+            RoutingEntry routingEntry;
+            memcpy(&routingEntry, &next, sizeof(routingEntry));
+            next = wordsOfEntry(metadata, tokenOf(turn + E::kTeams));
+            write(source, from, metadata, tokenOf(turn), tokenOf(turn) < batch && E::k() < S::kTopK, routingEntry);
+            __syncwarp();
+        }
+        return turn;
+    }
+
+    // A `RoutingEntry` that is read ahead stays in words. Its fields would be repacked at once, which waits for it.
+    SHUNT_INLINE Vector<16> wordsOfEntry(const Metadata& metadata, u32 token) const {
+        const u32 index = min(token, step.a.maxTokens - 1) * S::kTopK + min(E::k(), S::kTopK - 1);
+        return Vector<16>::loadIf(true, reinterpret_cast<const u8*>(metadata.routingEntries() + index));
     }
 
     SHUNT_INLINE void write(u32 source, const Peer& from, const Metadata& metadata, u32 token, bool present,

@@ -63,7 +63,7 @@ private:
         if (!aligned && S::kVectorBytes != S::kUnitBytes) {
             sum<kRows, kHasEpilogue, S::kUnitBytes, 1>(tile, tensors);
         } else {
-            sum<kRows, kHasEpilogue, S::kVectorBytes, kHasEpilogue ? 4 - S::kMultiNode : kMostInFlight>(tile, tensors);
+            sum<kRows, kHasEpilogue, S::kVectorBytes, kMostInFlight - (kHasEpilogue ? 2 : 0)>(tile, tensors);
         }
     }
 

@@ -69,33 +69,32 @@ private:
         }
     }
 
-    // Where rows have been delivered, nothing else hides their latency, so several words are read together.
+    // Each row has as many neighbouring workers as can be spared. Where rows have been delivered, nothing else hides
+    // the latency, so each reads several words together.
     SHUNT_INLINE void moveScales(const Span<S>& tile, const RowArguments& tensors) const {
-        constexpr u32 kInFlight = Run::kPerWord == 1 && __CUDA_ARCH__ >= 900 ? 6 : 1;
-        const auto moves = [&](u32 index) {
-            const u32 row = index / Run::kWords;
-            const u32 byte = row * S::kRowBytes + index % Run::kWords * Run::kPerWord * S::kScaleSpacing;
-            return row < tile.rows() && sources[row].scales != nullptr && byte >= tile.headBytes &&
-                   byte < tile.endByte();
+        constexpr u32 kInFlight = __CUDA_ARCH__ < 900 ? 1 : Run::kPerWord == 1 ? 7 : 4;
+        const u32 shift = 31 - __clz(kWorkers / max(tile.rows(), 1));
+        const u32 row = threadIdx.x >> shift;
+        if (row >= tile.rows() || sources[row].scales == nullptr) return;
+        const auto moves = [&](u32 word) {
+            const u32 byte = row * S::kRowBytes + word * Run::kPerWord * S::kScaleSpacing;
+            return word < Run::kWords && byte >= tile.headBytes && byte < tile.endByte();
         };
 #pragma unroll 1
-        for (u32 first = threadIdx.x; first < tile.rows() * Run::kWords; first += kInFlight * kWorkers) {
+        for (u32 first = threadIdx.x - (row << shift); first < Run::kWords; first += kInFlight << shift) {
+            const Run from(sources[row], tensors);
             u32 bits[kInFlight];
 #pragma unroll
-            for (u32 i = 0, index = first; i < kInFlight; ++i, index += kWorkers)
-                bits[i] = moves(index) ? Run(sources[index / Run::kWords], tensors).loadWord(index % Run::kWords) : 0;
-#pragma unroll
-            for (u32 i = 0, index = first; i < kInFlight; ++i, index += kWorkers) {
-                if (moves(index)) storeScales(tensors, index / Run::kWords, index % Run::kWords, bits[i]);
-            }
-        }
-    }
-
-    SHUNT_INLINE void storeScales(const RowArguments& tensors, u32 row, u32 word, u32 bits) const {
+            for (u32 i = 0, word = first; i < kInFlight; ++i, word += 1 << shift)
+                bits[i] = moves(word) ? from.loadWord(word) : 0;
 #pragma unroll 1
-        for (u32 copy = 0; copy < this->fanOut[row]; ++copy) {
-            const Run theirs = scalesOfCopy(tensors, row, copy);
-            if (theirs.first != nullptr) theirs.storeWord(word, bits);
+            for (u32 copy = 0; copy < this->fanOut[row]; ++copy) {
+                const Run to = scalesOfCopy(tensors, row, copy);
+#pragma unroll
+                for (u32 i = 0, word = first; i < kInFlight; ++i, word += 1 << shift) {
+                    if (to.first != nullptr && moves(word)) to.storeWord(word, bits[i]);
+                }
+            }
         }
     }
 

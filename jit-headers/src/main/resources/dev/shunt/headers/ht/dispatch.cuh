@@ -44,13 +44,11 @@ struct DispatchStages {
     SHUNT_INLINE void describe(u32 stage, const Round<S>& round, bool present, TokenRecord record,
                                const TopKRecord& entry) {
         if (exports(stage)) return describeExport(round, present, record, entry);
-        const u32 rank = entry.slot >= 0 ? entry.route.rank() : Route::kNone;
-        const bool leads = E::countEarlier(E::matching(rank)) == 0 && entry.slot >= 0;
-        writeTopK(round.step, present, rank == round.step.rank(), entry);
+        writeTopK(round.step, present, rankOf(entry) == round.step.rank(), entry);
         if (stage == kPublish) {
-            describePublish(round, present, record, entry, leads);
+            describePublish(round, present, record, entry);
         } else {
-            describeGather(round, present, record, entry, leads);
+            describeGather(round, present, record, entry);
         }
     }
 
@@ -82,6 +80,15 @@ struct DispatchStages {
     }
 
 private:
+    static SHUNT_INLINE u32 rankOf(const TopKRecord& entry) {
+        return entry.slot >= 0 ? entry.route.rank() : Route::kNone;
+    }
+
+    // Whether the entry is the first of its token to have a slot on its rank.
+    static SHUNT_INLINE bool leadsOnRank(const TopKRecord& entry) {
+        return E::countEarlier(E::matching(rankOf(entry))) == 0 && entry.slot >= 0;
+    }
+
     SHUNT_INLINE void describeExport(const Round<S>& round, bool present, TokenRecord record, const TopKRecord& entry) {
         const Step& step = round.step;
 
@@ -96,9 +103,10 @@ private:
                          Destination<S>::onWire(destination));
     }
 
-    SHUNT_INLINE void describePublish(const Round<S>& round, bool present, TokenRecord record, const TopKRecord& entry,
-                                      bool leads) {
+    SHUNT_INLINE void describePublish(const Round<S>& round, bool present, TokenRecord record,
+                                      const TopKRecord& entry) {
         const Step& step = round.step;
+        const bool leads = leadsOnRank(entry);
         const bool forwarded = S::kMultiNode && record.channel != 0;
         const bool pushed = step.header() & kPushed;
         u8* output = entry.slot >= 0 ? round.paths.offered[entry.route.rank()] : nullptr;
@@ -111,7 +119,7 @@ private:
         Destination<S> destination;
         if (stages && (pushed || firstToStage)) {
             destination = Destination<S>::onWire(
-                round.stagedRow(pushed ? entry.route.rank() : step.rank(), step.peer(step.rank()).column, record));
+                round.stagedRow(pushed ? entry.route.rank() : step.rank(), round.paths.columns[step.rank()], record));
         }
         if (scalesApart && (S::kExpertMajor || leads)) { // a peer lays out its scales itself, from staging
             destination = {true, output + u64(entry.slot) * S::kRowBytes, destination.scales};
@@ -124,20 +132,19 @@ private:
                          destination);
     }
 
-    SHUNT_INLINE void describeGather(const Round<S>& round, bool present, TokenRecord record, const TopKRecord& entry,
-                                     bool leads) {
+    SHUNT_INLINE void describeGather(const Round<S>& round, bool present, TokenRecord record, const TopKRecord& entry) {
         const Step& step = round.step;
         const PeerPaths& paths = round.paths;
         const u32 forwarder = record.via;
 
         // Read the row where its forwarder left it, unless that has delivered it, and so staged only any scales.
         const bool delivered = paths.says(forwarder, kDirect) && offersOutput<S>(step.header(), step.a.offer);
-        const bool wanted = (S::kScaled || !delivered) && (S::kExpertMajor ? entry.slot >= 0 : leads);
+        const bool wanted = (S::kExpertMajor ? entry.slot >= 0 : leadsOnRank(entry)) && (S::kScaled || !delivered);
         const u32 holder = paths.says(forwarder, kPushed) ? step.rank() : forwarder;
         const RowArguments& tensors = step.a.tensors;
         Source<S> source = record.channel == 0 && !paths.says(forwarder, kStaged)
                                ? Source<S>::ofPeerInput(step, forwarder, paths.zeroCopyInputs[forwarder], record.token)
-                               : Source<S>::onWire(round.stagedRow(holder, step.peer(forwarder).column, record));
+                               : Source<S>::onWire(round.stagedRow(holder, paths.columns[forwarder], record));
         if (S::kScaled && delivered) source.row = nullptr;
         scatter.describe(present, source, Destination<S>::ofSlot(tensors, tensors.output, entry.slot).onlyIf(wanted));
     }

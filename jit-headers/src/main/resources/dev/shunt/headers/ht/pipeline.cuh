@@ -25,6 +25,12 @@ struct PeerPaths : TransferFlags {
     bool allZeroCopy;
     bool aligned;
 
+    // Copies of what each turn looks up. Its wait empties L1, so it would fetch them from L2 one after another.
+    static constexpr u32 kCopiedStarts = kWorkers / 2;
+    u32 starts[2][kCopiedStarts];
+    u8* staging[kMaxRanks];
+    u16 columns[kMaxRanks];
+
     // Where the workers are to go on, while rows move and every register is taken.
     struct {
         u32 turn;
@@ -50,6 +56,8 @@ struct PeerPaths : TransferFlags {
                                      : isZeroCopy(header) ? step.resolve(source, header)
                                                           : nullptr;
             offered[source] = own ? a.tensors.output : writes ? step.resolve(source, offer) : nullptr;
+            staging[source] = step.staged(source, 0);
+            columns[source] = step.peer(source).column;
             keep(source, header);
             misaligned |= !S::isAligned(zeroCopyInputs[source]) || !S::isAligned(offered[source]);
             anyStages |= !isZeroCopy(header);
@@ -59,6 +67,8 @@ struct PeerPaths : TransferFlags {
             if (SHUNT_RARELY(a.mustDeliver && listens && !offers))
                 a.common.guard.fail({kUnoffered, a.common.operation, source});
         };
+        const u32 kind = threadIdx.x % 2, chunk = threadIdx.x / 2;
+        starts[kind][chunk] = step.start(Kind(kind), min(chunk, a.chunks));
         if (threadIdx.x == 0) accept(step.rank(), step.header());
         const bool met = listens ? step.meetPeers(accept)
                                  : step.holdsForPeers([&](u32 peer) { return accept(peer, kStaged), true; });
@@ -107,16 +117,20 @@ struct Round {
         }
     };
 
+    SHUNT_INLINE u32 start(Kind kind, u32 chunk) const {
+        return chunk < paths.kCopiedStarts ? paths.starts[kind][chunk] : step.start(kind, chunk);
+    }
+
     SHUNT_INLINE Range records(Kind kind) const {
-        const u32 first = step.start(kind, index * paths.chunksPerRound);
-        const u32 end = step.start(kind, min((index + 1) * paths.chunksPerRound, step.a.chunks));
+        const u32 first = start(kind, index * paths.chunksPerRound);
+        const u32 end = start(kind, min((index + 1) * paths.chunksPerRound, step.a.chunks));
         return {uniform(first), uniform(end - first), kind == kCarried};
     }
 
     // Of a job with internode peers, whose rounds are single chunks.
     SHUNT_INLINE Range ownRecords() const {
         const u32 firstToken = min(step.a.batch, index * step.a.chunkTokens);
-        return {uniform(step.start(kCarried, index)), min(step.a.chunkTokens, step.a.batch - firstToken)};
+        return {uniform(start(kCarried, index)), min(step.a.chunkTokens, step.a.batch - firstToken)};
     }
 
     // The rounds that must have been drained before this one's slot is written.
@@ -128,7 +142,8 @@ struct Round {
         const Arguments& a = step.a;
         const u32 row = (index % kSlots * a.staging.channelLimit + record.channel) * tokens() + offsetOf(record);
         const u32 unstaged = S::kScaled ? paths.unstagedBytes : 0;
-        return step.staged(owner, column * a.staging.columnBytes + u64(row) * (kStagedBytes<S> - unstaged) - unstaged);
+        return paths.staging[owner] +
+               (column * a.staging.columnBytes + u64(row) * (kStagedBytes<S> - unstaged) - unstaged);
     }
 
     // Of each rank, in a round that stages anything.
@@ -222,6 +237,12 @@ private:
         prefetchLines(plan.topKRecords + range.first * S::kTopK, range.count * S::kTopK * sizeof(TopKRecord));
     }
 
+    // A round of scales is so long that L2 loses those, and its tiles are short. So each fetches the next one's.
+    SHUNT_INLINE void prefetchEntry(u32 record) const {
+        prefetchToL2(step.a.plan.topKRecords + record * S::kTopK + min(E::k(), S::kTopK - 1));
+        prefetchToL2(step.a.plan.records + record);
+    }
+
     // The first tile is described while the last workers wait, since that needs only the plan.
     SHUNT_INLINE bool work(u32& turn) const {
 #pragma unroll 1
@@ -240,6 +261,7 @@ private:
                 if (S::kExtended && step.a.givenWeights != nullptr) entry.weight = step.a.givenWeights[ofEntry];
                 if (!E::isIn(tile)) entry = {{Route::kNone}, -1, 0.0f};
                 stages.describe(stage, round, E::isIn(tile), step.a.plan.records[index], entry);
+                if (S::kScaled && tile.end + E::row() < span.end) prefetchEntry(range.recordAt(tile.end + E::row()));
             }
             if (threadIdx.x == 0) paths.parked = {turn, tile.end == span.end ? 0 : done + S::kTileRows};
             if (anyWorker(lost)) return false;

@@ -12,6 +12,16 @@ def everyones(value):
     return values
 
 
+def everyones_rows(rows, counts):
+    """In rank order. They are not pickled, since Megatron restricts what unpickling may load."""
+    whole = rows.new_empty(sum(counts), *rows.shape[1:])
+    parts = whole.split(counts)
+    parts[dist.get_rank()].copy_(rows)
+    for rank, part in enumerate(parts):
+        dist.broadcast(part, rank)
+    return whole
+
+
 def assert_same(actual, expected):
     """Exactly, but for the sign of a zero."""
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
@@ -52,9 +62,9 @@ class Batch:
         weights = torch.randint(1, 5, ids.shape, generator=random) / 8
         self.x, self.ids, self.weights = x.to(device), ids.to(device), weights.to(device)
 
-        gathered = everyones((x, ids, weights))
-        self.all_x, all_ids, all_weights = (torch.cat(parts) for parts in zip(*gathered, strict=True))
-        self.sources = torch.cat([torch.full((len(part[0]),), rank) for rank, part in enumerate(gathered)])
+        sizes = everyones(size)
+        self.all_x, all_ids, all_weights = (everyones_rows(rows, sizes) for rows in (x, ids, weights))
+        self.sources = torch.arange(ranks).repeat_interleave(torch.tensor(sizes))
         self.experts, self.local_experts = experts, experts // ranks
         self.first_expert = self.rank * self.local_experts
         is_here = all_ids // self.local_experts == self.rank

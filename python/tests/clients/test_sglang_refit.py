@@ -5,6 +5,7 @@ import torch
 import torch.distributed as dist
 
 pytest.importorskip("sglang")
+from sglang.srt.layers.rotary_embedding import base as rotary_embedding  # noqa: E402
 from sglang.srt.model_executor.model_runner_components.weight_updater import WeightUpdater  # noqa: E402
 from sglang.srt.model_loader.utils import set_default_torch_dtype  # noqa: E402
 from sglang.srt.models.qwen3_moe import Qwen3MoeForCausalLM  # noqa: E402
@@ -19,6 +20,7 @@ LOADER = "shunt.sglang.load"
 @pytest.mark.parametrize("by_expert", [False, True])
 def test_refit(world, monkeypatch, by_expert):
     monkeypatch.setattr(engines.CONFIG, "mlp_only_layers", [])  # its model has no dense layers
+    monkeypatch.setattr(rotary_embedding, "_is_cpu", True)  # or it would look for vLLM's kernel, though none runs
     job = engines.fleet()
     if world.rank() == 0:
         return engines.train(job, "cpu")

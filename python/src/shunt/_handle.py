@@ -108,7 +108,7 @@ class EpHandle:
         if weights is not None and weights.dtype != torch.float32:
             weights = weights.float()
         zeroed = is_grad_enabled()
-        differentiable = zeroed and (tokens.requires_grad or (weights is not None and weights.requires_grad))
+        differentiable = zeroed and _any_requires_grad(tokens, weights)
         if differentiable:
             _refuse_gradients("dispatch", out=out is not None, split=split, quantization=self._has_scales)
         if is_compiling():
@@ -155,17 +155,15 @@ class EpHandle:
         ids = received._source_ids
         if ids is None:
             raise ValueError("combine needs what dispatch returned, but got tensors that no dispatch has filled")
-        is_new = weights is not None
+        is_new, compiling = weights is not None, is_compiling()
         if weights is not None:
             weights = weights.float()
         elif not self._delivers_weights:
             weights = received._source_weights
-        differentiable = is_grad_enabled() and any(
-            tensor is not None and tensor.requires_grad for tensor in (results, weights, received.tokens, *addends)
-        )
+        differentiable = is_grad_enabled() and _any_requires_grad(results, weights, received.tokens, *addends)
         if differentiable:
             _refuse_gradients("combine", out=out is not None, split=split)
-        if is_compiling():
+        if compiling:
             if out is not None or split:
                 given = weights if is_new else None
                 eager = torch.compiler.disable(self.combine)
@@ -175,7 +173,7 @@ class EpHandle:
                 "combine needs what this handle's last dispatch returned, but got another's;"
                 " use a handle for each batch that is in flight"
             )
-        if differentiable or is_compiling():
+        if differentiable or compiling:
             arguments = list(addends), is_new, dtype or results.dtype, ids, received.counts, received.tokens
             out = _ops.combine(self._name, results, weights, *arguments)
             assert out is not None
@@ -315,6 +313,10 @@ class EpHandle:
             ids,
             weights,
         )
+
+
+def _any_requires_grad(*tensors: Tensor | None) -> bool:
+    return any(tensor is not None and tensor.requires_grad for tensor in tensors)
 
 
 def _refuse_gradients(call: str, **options: bool) -> None:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import jpype
@@ -44,7 +44,7 @@ class Launcher:
         self._index = -1 if self.on_host else device.index
         self._abort = abort
         self._lock = threading.RLock()
-        self._streams: dict[int, JavaObject] = {}
+        self._stream = cache(partial(_java_stream, device))
 
     def enqueue(self, call: Callable[..., None], *arguments: Any) -> None:
         """Adds the stream to the arguments."""
@@ -55,14 +55,14 @@ class Launcher:
                 return self.enqueue(call, *arguments)
         try:
             with self._lock:
-                call(*arguments, self._stream())
+                call(*arguments, self._stream(torch._C._cuda_getCurrentRawStream(self._index)))
         except jpype.JException as error:
             raise translate(error) from None
 
     def wait_on_stream(self, call: Callable[..., T], *arguments: Any) -> T:
         """The same, for a call that blocks."""
         with translated():
-            stream = self._stream()
+            stream = self._stream(0 if self.on_host else torch._C._cuda_getCurrentRawStream(self._index))
         return self.wait(partial(call, *arguments, stream))
 
     def wait(self, work: Callable[[], T]) -> T:
@@ -78,16 +78,21 @@ class Launcher:
         with translated(), self._lock, torch.cuda.device(self._index):
             closeable.close()
 
-    def wrap(self, tensor: torch.Tensor, name: str) -> JavaObject:
-        if not (tensor.is_contiguous() and (tensor.is_cpu if self.on_host else tensor.get_device() == self._index)):
+    def wrap(self, tensor: torch.Tensor, name: str, copies: list[torch.Tensor] | None = None) -> JavaObject:
+        """If it is not contiguous, it is refused; or copied, and kept alive by `copies`."""
+        if not (tensor.is_cpu if self.on_host else tensor.get_device() == self._index):
             self.check_device(tensor, name)
-            raise ValueError(f"{name} must be contiguous, but has strides {tensor.stride()} for {list(tensor.shape)}")
+        if not tensor.is_contiguous():
+            if copies is None:
+                shape = list(tensor.shape)
+                raise ValueError(f"{name} must be contiguous, but has strides {tensor.stride()} for {shape}")
+            copies.append(tensor := tensor.contiguous())
         return wrap(tensor.data_ptr(), tensor.dtype, tensor.shape)
 
-    def wrap_tokens(self, tokens: torch.Tensor) -> JavaObject:
-        """They come from `readable_tokens`."""
-        if tokens.is_contiguous():
-            return self.wrap(tokens, "tokens")
+    def wrap_tokens(self, tokens: torch.Tensor, copies: list[torch.Tensor]) -> JavaObject:
+        """Dispatch reads a slice of a wider tensor where it lies."""
+        if tokens.is_contiguous() or tokens.dim() != 2 or tokens.stride(1) != 1 or tokens.stride(0) <= tokens.size(1):
+            return self.wrap(tokens, "tokens", copies)
         self.check_device(tokens, "tokens")
         return wrap_strided_rows(tokens.data_ptr(), tokens.dtype, tokens.shape, tokens.stride(0))
 
@@ -95,18 +100,6 @@ class Launcher:
         if tensor.device != self.device:
             raise ValueError(f"{name} must be on {self.device}, but is on {tensor.device}; move it with .to()")
 
-    def _stream(self) -> JavaObject:
-        handle = 0 if self.on_host else torch._C._cuda_getCurrentRawStream(self._index)
-        stream = self._streams.get(handle)
-        if stream is None:
-            stream = self._streams[handle] = (
-                java.Device.cpu().newStream() if self.on_host else java.CudaDevices.wrapStream(self._index, handle)
-            )
-        return stream
 
-
-def readable_tokens(tokens: torch.Tensor) -> torch.Tensor:
-    """Dispatch reads a slice of a wider tensor where it lies."""
-    if tokens.is_contiguous() or (tokens.dim() == 2 and tokens.stride(1) == 1 and tokens.stride(0) > tokens.size(1)):
-        return tokens
-    return tokens.contiguous()
+def _java_stream(device: torch.device, handle: int) -> JavaObject:
+    return java.Device.cpu().newStream() if device == _HOST else java.CudaDevices.wrapStream(device.index, handle)

@@ -8,7 +8,6 @@ import torch
 
 from shunt import _formats as formats
 from shunt._jvm import JavaObject, java, translated
-from shunt._launcher import readable_tokens
 from shunt._settings import HandleSettings
 from shunt._tensors import java_dtype, view_of, wrap
 
@@ -60,6 +59,8 @@ class Steps:
             self.counts = Counts(*(view_of(view, launcher.device) for view in views))
         else:
             self.row_shape = (int(geometry.groups(rank)), int(geometry.groupRows()))
+            self._route_and_dispatch = self.java.routeAndDispatch
+        self._combine = self.java.combine  # JPype would bind it anew at each use
         self._received_at = lru_cache(maxsize=256)(self._new_received)
         self._pending: Any = None  # the tensors of a split call
 
@@ -119,7 +120,7 @@ class Steps:
             return received if weights is None else received.withWeights(wrap(*weights))
 
     def present_scales(self, scales: torch.Tensor | None, tokens: torch.Tensor) -> torch.Tensor | None:
-        return None if scales is None else formats.present_scales(self.settings.scale_layout, scales, tokens.size(-2))
+        return None if scales is None else formats.present_scales(self.settings.scale_layout, scales, tokens.shape[-2])
 
     def check_tokens(self, tokens: torch.Tensor, scales: torch.Tensor | None, ids: torch.Tensor) -> None:
         """For high throughput, before `route`: refusing them after it would leave the peers inside the step."""
@@ -139,12 +140,10 @@ class Steps:
 
     def route(self, ids: torch.Tensor, weights: torch.Tensor | None, rows: int | None = None) -> None:
         """High throughput. If more than `rows` are routed here, the group fails."""
-        launcher, ids = self.launcher, ids.contiguous()
-        if weights is None:
-            launcher.enqueue(self.java.route, launcher.wrap(ids, "ids"))
-        else:
-            weights = weights.contiguous()
-            launcher.enqueue(self.java.route, launcher.wrap(ids, "ids"), launcher.wrap(weights, "weights"))
+        launcher = self.launcher
+        copies: list[torch.Tensor] = []
+        weighting = () if weights is None else (launcher.wrap(weights, "weights", copies),)
+        launcher.enqueue(self.java.route, launcher.wrap(ids, "ids", copies), *weighting)
         if rows is not None:
             self.expect_rows(rows)
 
@@ -164,36 +163,30 @@ class Steps:
         weights: torch.Tensor | None = None,
         split_keeping: object = None,
     ) -> None:
-        """Routes too, if it has `ids`. A split call keeps `split_keeping` alive until it is complete."""
-        launcher, tokens = self.launcher, readable_tokens(tokens)
-        sent = launcher.wrap_tokens(tokens)
+        """Low latency routes here, by `ids`. A split call keeps `split_keeping` alive until it is complete."""
+        launcher, split = self.launcher, split_keeping is not None
+        copies: list[torch.Tensor] = []
+        sent = launcher.wrap_tokens(tokens, copies)
         if scales is not None:
-            layout = "column_major" if not scales.is_contiguous() and formats.is_column_major(scales) else "row_major"
-            scales = scales if layout == "column_major" else scales.contiguous()
-            with translated():
-                sent = java.Quantized(sent, formats.wrap_scales(launcher, scales, layout), formats.java_layout(layout))
-        routing: tuple[JavaObject, ...] = ()
-        if ids is not None:
-            ids = ids.contiguous()
-            routing = (launcher.wrap(ids, "ids"),)
-            if weights is not None:
-                weights = weights.contiguous()
-                routing += (launcher.wrap(weights, "weights"),)
-        launcher.enqueue(self._dispatch, routing, sent, received, split_keeping is not None)
-        if split_keeping is not None:
-            self._pending = split_keeping, tokens, scales
-
-    def _dispatch(
-        self, routing: tuple[JavaObject, ...], sent: JavaObject, received: JavaObject, split: bool, stream: JavaObject
-    ) -> None:
-        if routing:
-            self.java.route(*routing, stream)
-        if split:
-            self.java.sendDispatch(sent, received, stream)
+            sent = self._with_scales(sent, scales, copies)
+        if ids is None:
+            launcher.enqueue(self.java.sendDispatch if split else self.java.dispatch, sent, received)
         else:
-            self.java.dispatch(sent, received, stream)
-        if self.launcher.on_host:
-            self.java.checkHealthy("dispatch")
+            routes = launcher.wrap(ids, "ids", copies)
+            weighting = None if weights is None else launcher.wrap(weights, "weights", copies)
+            launcher.enqueue(self._route_and_dispatch, routes, weighting, sent, received, split)
+        if split:
+            self._pending = split_keeping, tokens, scales, copies
+        if launcher.on_host:
+            self._check_healthy("dispatch")
+
+    def _with_scales(self, payload: JavaObject, scales: torch.Tensor, copies: list[torch.Tensor]) -> JavaObject:
+        with translated():
+            if scales.is_contiguous() or not formats.is_column_major(scales):
+                layout, wrapped = "row_major", self.launcher.wrap(scales, "scales", copies)
+            else:
+                layout, wrapped = "column_major", formats.wrap_scales(self.launcher, scales, "column_major")
+            return java.Quantized(payload, wrapped, formats.java_layout(layout))
 
     def combine(
         self,
@@ -203,27 +196,30 @@ class Steps:
         addends: Sequence[torch.Tensor] = (),
         split: bool = False,
     ) -> None:
-        launcher, results = self.launcher, results.contiguous()
-        inputs: tuple[JavaObject, ...] = (launcher.wrap(results, "the experts' output"),)
-        if weights is not None:
-            weights = weights.contiguous()
-            inputs += (launcher.wrap(weights, "weights"),)
+        launcher, call = self.launcher, self.java.sendCombine if split else self._combine
+        copies: list[torch.Tensor] = []
+        rows, sums = launcher.wrap(results, "the experts' output", copies), launcher.wrap(output, "out")
+        weighting = None if weights is None else launcher.wrap(weights, "weights", copies)
         if addends:
-            addends = [addend.contiguous() for addend in addends]
-            inputs = (self._with_addends(inputs, addends),)
-        launcher.enqueue(self.java.sendCombine if split else self.java.combine, *inputs, launcher.wrap(output, "out"))
+            launcher.enqueue(call, self._with_addends(rows, weighting, addends, copies), sums)
+        elif weighting is None:
+            launcher.enqueue(call, rows, sums)
+        else:
+            launcher.enqueue(call, rows, weighting, sums)
         if split:
-            self._pending = results, output, addends
+            self._pending = results, output, tuple(addends), copies
         elif launcher.on_host:
             self.group.check_errors()
 
-    def _with_addends(self, inputs: tuple[JavaObject, ...], addends: Sequence[torch.Tensor]) -> JavaObject:
+    def _with_addends(
+        self, rows: JavaObject, weights: JavaObject | None, addends: Sequence[torch.Tensor], copies: list[torch.Tensor]
+    ) -> JavaObject:
         with translated():
-            whole = java.CombineInput.of(inputs[0])
-            for weights in inputs[1:]:
+            whole = java.CombineInput.of(rows)
+            if weights is not None:
                 whole = whole.withWeights(weights)
             for addend in addends:
-                whole = whole.plus(self.launcher.wrap(addend, "an addend"))
+                whole = whole.plus(self.launcher.wrap(addend, "an addend", copies))
             return whole
 
     def combine_backward(
@@ -246,8 +242,11 @@ class Steps:
         self.launcher.enqueue(self.java.complete)
         self._pending = None
         if self.launcher.on_host:
-            with translated():
-                self.java.checkHealthy("complete")
+            self._check_healthy("complete")
+
+    def _check_healthy(self, call: str) -> None:
+        with translated():
+            self.java.checkHealthy(call)
 
     def close(self) -> None:
         self.launcher.close(self.java)

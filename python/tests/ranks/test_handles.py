@@ -106,6 +106,7 @@ def test_quantized_and_forwarded_dispatch(groups, device, algorithm):
     for options, x, given in [
         ({"recipe": shunt.Recipe.fp8(), "scale_layout": "column_major"}, batch.x, None),
         ({"forwarding": forwarding}, own.payload, own.scales),
+        ({"forwarding": forwarding}, own.payload, spread(own.scales)),
     ]:
         with groups[algorithm].new_handle(**options) as handle:
             received = handle.dispatch(x, batch.ids, scales=given)
@@ -137,6 +138,33 @@ def test_strided_tokens_late_weights_and_addends(groups, device, algorithm):
     assert_close(
         weights.grad, (batch.x.float().sum(1, True) * batch.factors(batch.ids) * (batch.ids >= 0)).cpu(), 2**-7
     )
+
+
+def spread(tensor):
+    """The same values, with gaps between them."""
+    return torch.stack([tensor, tensor], -1)[..., 0]
+
+
+@pytest.mark.parametrize(("algorithm", "tokens"), [("low_latency", 16), ("high_throughput", 4096)])
+def test_split_calls_keep_their_copies_of_strided_tensors(communicator, device, algorithm, tokens):
+    """High throughput gets more tokens than its staging holds, so that it reads some only in `complete`."""
+
+    def complete(*likes):
+        reusing_freed_memory = [torch.full_like(like, 99) for like in likes for _ in range(8)]
+        handle.complete()
+        del reusing_freed_memory
+
+    batch = Batch(18, [7, 0, tokens], device)
+    with shunt.EpGroup(communicator, algorithm, **SHAPE | {"max_tokens": tokens}) as group, torch.no_grad():
+        handle = group.new_handle()
+        received = handle.dispatch(spread(batch.x), spread(batch.ids), spread(batch.weights), split=True)
+        complete(batch.x)
+        results = experts(batch, received)
+        with pytest.raises(ValueError, match="out must be contiguous"):
+            handle.combine(results, received, out=spread(torch.empty(2, HIDDEN, dtype=results.dtype, device=device)))
+        output = handle.combine(spread(results), received, spread(batch.weights), addends=[spread(batch.x)], split=True)
+        complete(results, batch.x)
+        assert_same(output, batch.expected() + batch.x.cpu())
 
 
 def two_layers(run, batches, x, weights):

@@ -53,7 +53,7 @@ def check_tensor(
 
 def check_routing(x: torch.Tensor, topk_idx: torch.Tensor, topk_weights: torch.Tensor | None) -> None:
     check_matrix("topk_idx", topk_idx)
-    shape = x.size(0), topk_idx.size(1)
+    shape = x.shape[0], topk_idx.shape[1]
     check_tensor("topk_idx", topk_idx, shape, x, torch.int64, torch.int32)
     if topk_weights is not None:
         check_tensor("topk_weights", topk_weights, shape, x, torch.float32)

@@ -68,7 +68,7 @@ class LowLatency:
         steps.dispatch(x, None, steps.describe(outputs), ids, split_keeping=outputs if split else None)
         counts, scales = outputs.counts, steps.present_scales(outputs.scales, outputs.tokens)
         assert counts is not None
-        slot.holder = handle = LowLatencyHandle(experts, slot, x.size(0), ids.clone() if ids.is_cpu else None)
+        slot.holder = handle = LowLatencyHandle(experts, slot, x.shape[0], ids.clone() if ids.is_cpu else None)
 
         def add_counts() -> None:
             if totals is not None:
@@ -91,7 +91,7 @@ class LowLatency:
         slot = handle.slot
         is_own = slot.steps.group is self.pool.groups.get(handle.experts)
         steps = slot.steps if is_own and slot.claim(handle, x) else self._dispatched_again(x, ids, handle)
-        out = x.new_empty((handle.batch, x.size(2))) if out is None else out
+        out = x.new_empty(handle.batch, x.shape[2]) if out is None else out
         # The caller may reuse x at once. A GPU sends its rows now, but the host would have to wait for its peers.
         steps.combine(x.clone() if split and x.is_cpu else x, out, weights, split=split)
         return out, self._after(steps, split, lambda: None)
@@ -104,12 +104,13 @@ class LowLatency:
     def _check_combine(
         x: torch.Tensor, ids: torch.Tensor, weights: torch.Tensor, handle: LowLatencyHandle, out: torch.Tensor | None
     ) -> None:
-        entries = handle.batch, handle.slot.steps.settings.top_k
-        check_tensor("x", x, (*handle.expert_shape[:2], x.size(-1)), x, torch.bfloat16, torch.float16, torch.float32)
+        steps = handle.slot.steps
+        entries = handle.batch, steps.settings.top_k
+        check_tensor("x", x, (*steps.row_shape, x.shape[-1]), x, torch.bfloat16, torch.float16, torch.float32)
         check_tensor("topk_idx", ids, entries, x, torch.int64, torch.int32)
         check_tensor("topk_weights", weights, entries, x, torch.float32)
         if out is not None:
-            check_tensor("out", out, (handle.batch, x.size(2)), x, x.dtype, torch.float32)
+            check_tensor("out", out, (handle.batch, x.shape[2]), x, x.dtype, torch.float32)
         if handle.ids_on_host is not None and not torch.equal(ids.long(), handle.ids_on_host.long()):
             raise ValueError("topk_idx must be that of the handle's dispatch; to leave an expert out, zero its weight")
 

@@ -32,7 +32,7 @@ class Slot:
     def claim(self, holder: object, x: torch.Tensor) -> bool:
         """Whether it can combine `x` for that dispatch. It says so once: graphs may be replayed in any order."""
         settings = self.steps.settings
-        if self.holder is not holder or (settings.hidden, settings.dtype) != (x.size(-1), x.dtype):
+        if self.holder is not holder or (settings.hidden, settings.dtype) != (x.shape[-1], x.dtype):
             return False
         self.holder = None
         return self.for_graphs == is_capturing(x.device)

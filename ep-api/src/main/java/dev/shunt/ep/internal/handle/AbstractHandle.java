@@ -107,7 +107,7 @@ public abstract non-sealed class AbstractHandle implements EpHandle {
         setRouting(Require.nonNull(ids, "ids"), null, stream);
     }
 
-    private void setRouting(Tensor ids, @Nullable Tensor weights, Stream stream) {
+    final void setRouting(Tensor ids, @Nullable Tensor weights, Stream stream) {
         try {
             begin("route", stream);
             SplitCall send = parts.lane.pending().blocking(routing.captureId());
@@ -148,8 +148,7 @@ public abstract non-sealed class AbstractHandle implements EpHandle {
         dispatch(Require.nonNull(tokens, "tokens").payload(), tokens, received, true, stream);
     }
 
-    private void dispatch(
-            Tensor tokens, @Nullable Quantized forwarded, Received received, boolean split, Stream stream) {
+    final void dispatch(Tensor tokens, @Nullable Quantized forwarded, Received received, boolean split, Stream stream) {
         Require.nonNull(tokens, "tokens");
         Require.nonNull(received, "received");
         try {

@@ -71,6 +71,20 @@ public final class LowLatencyHandle extends AbstractHandle {
         return allocator.expertOutput(groups, groupRows);
     }
 
+    /** For Python, where a call into Java costs more than {@link #route} does. */
+    public void routeAndDispatch(
+            Tensor ids, @Nullable Tensor weights, Tensor tokens, Received received, boolean split, Stream stream) {
+        setRouting(ids, weights, stream);
+        dispatch(tokens, null, received, split, stream);
+    }
+
+    /** The same, for tokens that are forwarded with their scales. */
+    public void routeAndDispatch(
+            Tensor ids, @Nullable Tensor weights, Quantized tokens, Received received, boolean split, Stream stream) {
+        setRouting(ids, weights, stream);
+        dispatch(tokens.payload(), tokens, received, split, stream);
+    }
+
     @Override
     void reroute(Tensor ids, @Nullable Tensor weights, Stream stream) {
         checkBetweenSteps();

@@ -4,6 +4,7 @@ Python runs a signal's handler only on the main thread, and only between its own
 such a call to a helper, and waits for that.
 """
 
+import atexit
 import queue
 import threading
 from collections.abc import Callable
@@ -13,6 +14,8 @@ from typing import Any, Generic, TypeVar
 from shunt._jvm import java, translated
 
 T = TypeVar("T")
+
+_EXIT_GRACE_SECONDS = 3
 
 
 class _Call(Generic[T]):
@@ -28,7 +31,8 @@ class _Helper:
     def __init__(self) -> None:
         self.calls: queue.SimpleQueue[_Call[Any] | None] = queue.SimpleQueue()
         self.java_thread: Any = None
-        threading.Thread(target=self._serve, name="shunt", daemon=True).start()
+        self._thread = threading.Thread(target=self._serve, name="shunt", daemon=True)
+        self._thread.start()
 
     def _serve(self) -> None:
         self.java_thread = java.Thread.currentThread()
@@ -48,6 +52,8 @@ class _Helper:
         return call is not None
 
     def retire(self) -> None:
+        # JPype crashes if a thread is inside it while the JVM shuts down. One that stays blocked does no harm.
+        atexit.register(self._thread.join, _EXIT_GRACE_SECONDS)
         self.calls.put(None)
         if self.java_thread is not None:
             self.java_thread.interrupt()

@@ -173,6 +173,23 @@ def test_signal_ends_a_wait_for_ranks_that_never_come(start):
     finish(process, 5)
 
 
+def test_exit_lets_an_interrupted_call_leave_java_first(start):
+    program = """
+        shunt.quantize(torch.ones(32), shunt.Recipe.mxfp8())
+
+        def translate_late(error, translate=shunt._jvm.translate):
+            time.sleep(1)
+            print("left Java with", type(translate(error)).__name__, flush=True)
+            return translate(error)
+
+        shunt._jvm.translate = translate_late
+        signal.signal(signal.SIGALRM, lambda *_: sys.exit(5))
+        signal.alarm(1)
+        new_handle()
+        """
+    assert "left Java with ShuntError" in finish(start(program, **job(2)[0]), 5)
+
+
 def test_python_trainer_refits_a_java_server(start, tmp_path):
     java = Path(shunt.__file__).parent / "java"
     jdk = os.environ.get("SHUNT_TEST_JDK")

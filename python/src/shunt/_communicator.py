@@ -5,6 +5,7 @@ import os
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any
+from weakref import WeakSet
 
 import jpype
 import torch
@@ -115,7 +116,8 @@ class Communicator:
                 builder.timeout(duration(timeout))
         self._java = wait_for(lambda: connect(builder.device(java_device(self.device))))
         self.rank, self.size = int(self._java.rank()), int(self._java.size())
-        self._launcher = Launcher(self.device, self.abort)
+        self._launchers: WeakSet[Launcher] = WeakSet()
+        self._launcher = self._new_launcher()
         self._dependents: list[Any] = []
         self._windows: set[object] = set()
         self._closed = False
@@ -160,6 +162,10 @@ class Communicator:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _new_launcher(self) -> Launcher:
+        self._launchers.add(launcher := Launcher(self.device, self.abort))
+        return launcher
+
     def _collective(self, call: Callable[..., JavaObject], *arguments: Any) -> JavaObject:
         if self._closed:
             raise RuntimeError(f"rank {self.rank}: the communicator is closed")
@@ -194,6 +200,8 @@ class Communicator:
             self._launcher.close(self._java)
 
     def _close_at_exit(self) -> None:
+        if not is_forked() and any(launcher.is_used_by_another_thread() for launcher in list(self._launchers)):
+            self.abort()  # or a daemon's wait would hold up the exit until its deadline
         self._windows.clear()
         self._closed = False
         self.close()

@@ -9,7 +9,6 @@ from shunt._communicator import Communicator
 from shunt._formats import Recipe, ScaleLayout
 from shunt._handle import EpHandle
 from shunt._jvm import integer_set, is_forked, java, translated
-from shunt._launcher import Launcher
 from shunt._placement import Placement, frozen
 from shunt._settings import Algorithm, CombineFormat, Forwarding, GroupSettings, HandleSettings, Layout
 
@@ -76,7 +75,7 @@ class EpGroup:
         with translated():
             config = self._settings.to_java(communicator.size)
         self._java = communicator._collective(java.EpGroup.create, communicator._java, config)
-        self._launcher = Launcher(communicator.device, communicator.abort)
+        self._launcher = communicator._new_launcher()
         self._handles: list[EpHandle] = []
         self._twin: EpGroup | None = None
         self.local_experts = [int(expert) for expert in self._java.placement().expertsOn(communicator.rank)]

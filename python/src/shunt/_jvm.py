@@ -1,11 +1,13 @@
 """The JVM inside this process: starting it, finding its classes, and translating what they throw."""
 
+import atexit
 import faulthandler
 import gc
 import importlib.util
 import os
 import resource
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,6 +22,7 @@ JavaObject: TypeAlias = Any
 _HOME = Path(__file__).parent / "java"
 _STANDARD_ERROR = 2
 _LARGEST_STACK = 256 << 20
+_EXIT_GRACE_SECONDS = 2
 _PACKAGES = {
     "dev.shunt.checkpoint.internal.reshard": "EngineLayout",
     "dev.shunt.comm": "Communicator",
@@ -57,6 +60,8 @@ class _Classes:
 java = _Classes()
 _starting = threading.Lock()
 _owner: int | None = None  # the process that has the JVM's threads
+_calls_in_progress: set[object] = set()
+_is_exiting = False
 
 
 def is_forked() -> bool:
@@ -84,10 +89,25 @@ def translate(error: JavaObject) -> Exception:
 @contextmanager
 def translated() -> Iterator[None]:
     check_not_forked()
+    _calls_in_progress.add(call := object())
     try:
+        if _is_exiting:
+            raise RuntimeError("Shunt cannot be used while the process exits; join the threads that use it first")
         yield
     except jpype.JException as error:
         raise translate(error) from None
+    finally:
+        _calls_in_progress.remove(call)
+
+
+@atexit.register
+def _let_calls_end() -> None:
+    """Just before JPype ends the JVM, which crashes a thread that is returning from it. A blocked one does no harm."""
+    global _is_exiting
+    _is_exiting = True
+    deadline = time.monotonic() + _EXIT_GRACE_SECONDS
+    while _calls_in_progress and not is_forked() and time.monotonic() < deadline:
+        time.sleep(0.005)
 
 
 def duration(seconds: float) -> JavaObject:

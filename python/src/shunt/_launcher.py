@@ -74,6 +74,11 @@ class Launcher:
         with translated(), self._lock, torch.cuda.device(self._index):
             return wait_for(work, self._abort)
 
+    def is_used_by_another_thread(self) -> bool:
+        if is_free := self._lock.acquire(blocking=False):
+            self._lock.release()
+        return not is_free
+
     def close(self, closeable: JavaObject) -> None:
         with translated(), self._lock, torch.cuda.device(self._index):
             closeable.close()

@@ -49,7 +49,7 @@ class Resharder:
             config = config if max_sms is None else config.withMaxSms(max_sms)
         self._communicator = communicator
         self._java = communicator._collective(java.Resharder.create, communicator._java, config)
-        self._launcher = Launcher(communicator.device, communicator.abort)
+        self._launcher = communicator._new_launcher()
         self._plans: list[ReshardPlan] = []
         communicator._dependents.append(self)
 

@@ -4,7 +4,6 @@ Python runs a signal's handler only on the main thread, and only between its own
 such a call to a helper, and waits for that.
 """
 
-import atexit
 import queue
 import threading
 from collections.abc import Callable
@@ -14,8 +13,6 @@ from typing import Any, Generic, TypeVar
 from shunt._jvm import java, translated
 
 T = TypeVar("T")
-
-_EXIT_GRACE_SECONDS = 3
 
 
 class _Call(Generic[T]):
@@ -31,14 +28,14 @@ class _Helper:
     def __init__(self) -> None:
         self.calls: queue.SimpleQueue[_Call[Any] | None] = queue.SimpleQueue()
         self.java_thread: Any = None
-        self._thread = threading.Thread(target=self._serve, name="shunt", daemon=True)
-        self._thread.start()
+        threading.Thread(target=self._serve, name="shunt", daemon=True).start()
 
     def _serve(self) -> None:
         self.java_thread = java.Thread.currentThread()
         while self._serve_one(self.calls.get()):
             pass
-        java.Thread.detach()
+        with suppress(RuntimeError), translated():  # which refuses if the process is exiting
+            java.Thread.detach()
 
     @staticmethod
     def _serve_one(call: _Call[Any] | None) -> bool:
@@ -52,8 +49,6 @@ class _Helper:
         return call is not None
 
     def retire(self) -> None:
-        # JPype crashes if a thread is inside it while the JVM shuts down. One that stays blocked does no harm.
-        atexit.register(self._thread.join, _EXIT_GRACE_SECONDS)
         self.calls.put(None)
         if self.java_thread is not None:
             self.java_thread.interrupt()

@@ -178,7 +178,7 @@ def test_exit_lets_an_interrupted_call_leave_java_first(start):
         shunt.quantize(torch.ones(32), shunt.Recipe.mxfp8())
 
         def translate_late(error, translate=shunt._jvm.translate):
-            time.sleep(1)
+            time.sleep(0.5)
             print("left Java with", type(translate(error)).__name__, flush=True)
             return translate(error)
 
@@ -188,6 +188,21 @@ def test_exit_lets_an_interrupted_call_leave_java_first(start):
         new_handle()
         """
     assert "left Java with ShuntError" in finish(start(program, **job(2)[0]), 5)
+
+
+@pytest.mark.parametrize("call", ["step(handle)", "communicator.barrier()"])
+def test_exit_ends_a_daemon_threads_wait(start, call):
+    program = f"""
+        communicator = shunt.Communicator.from_environment(device="cpu")
+        handle = new_handle(communicator)
+        if communicator.rank == 1:
+            signal.pause()
+        threading.Thread(target=lambda: {call}, daemon=True).start()
+        time.sleep(1)
+        sys.exit(5)
+        """
+    exiting, _ = (start(program, **variables) for variables in job(2))
+    finish(exiting, 5)
 
 
 def test_python_trainer_refits_a_java_server(start, tmp_path):

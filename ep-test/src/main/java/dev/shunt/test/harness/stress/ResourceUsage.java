@@ -19,9 +19,10 @@ import java.util.concurrent.locks.LockSupport;
 public record ResourceUsage(long allocations, long deviceBytes, long nativeBytes, long threads, long descriptors) {
     // The JVM's compilers and the driver keep pools of their own, which grow in steps.
     private static final long POOL_BYTES = 16 << 20;
-    private static final long SETTLING_NS = 1_000_000_000;
+    // HotSpot frees its compilers' scratch memory, which can be more than that, only every five seconds.
+    private static final long SETTLING_NS = 7_000_000_000L;
 
-    /** Lets idle threads end, and the collector run, first. */
+    /** Lets idle threads and compilations end, and the collector run, first. */
     public static ResourceUsage of(Backend device) {
         System.gc();
         for (long startNs = System.nanoTime(); System.nanoTime() - startNs < SETTLING_NS; ) {
